@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.DEFAULT_GOAL := help
+.PHONY: help install run test test-slow lint bench ui
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
+
+install: $(INSTALLED) ## Create .venv and install survcli in it
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+run: $(INSTALLED) ## Choose a network's architecture on WHAS500; ARGS="key=value" changes settings
+	@$(BIN)/survcli select-architecture $(ARGS)
+
+test: $(INSTALLED) ## Run the tests
+	$(BIN)/pytest -m "not slow"
+
+test-slow: $(INSTALLED) ## Run the simulation studies and the wheel check
+	$(BIN)/pytest -m slow
+
+lint: $(INSTALLED) ## Check style, types and the import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED) ## Measure speed and memory beside pycox and scikit-survival; ARGS names benchmarks
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+ui: $(INSTALLED) ## Serve MLflow's page at http://127.0.0.1:5000
+	MLFLOW_DISABLE_TELEMETRY=true $(BIN)/mlflow ui --backend-store-uri sqlite:///outputs/mlflow.db \
+		--host 127.0.0.1 --port $(or $(PORT),5000) --workers 1

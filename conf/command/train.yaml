@@ -1,0 +1,9 @@
+defaults:
+  - settings
+  - split: holdout
+  - data: whas500
+  - optimizer: adam
+  - select: grid
+  - loss: cox
+  - model: mlp
+  - experiment: null

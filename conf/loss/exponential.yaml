@@ -1,0 +1,2 @@
+# A constant hazard for each patient.
+_target_: survcli.losses.exponential.Exponential

@@ -1,0 +1,3 @@
+# The classical regression of the loss, solved to convergence.
+_target_: survcli.models.linear.Linear
+penalty: null # ridge; null is none, unless there are at least as many terms as events

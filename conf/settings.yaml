@@ -1,0 +1,22 @@
+# The keys that belong to no group.
+
+seed: 0 # initial weights and batches; the split has its own
+
+trainer:
+  max_epochs: 300 # iterations; every network runs them all, and keeps its best
+  batch_size: null # null leaves it to the optimizer
+  accelerator: auto # auto, cpu or gpu
+  devices: 1
+  cuda_graph: false # replay full-batch iterations as a CUDA graph; not yet run on a GPU
+
+evaluation:
+  times: [] # horizons for survival, AUC and Brier; empty chooses up to five inside the follow-up
+  resamples: null # null is 1,000, and fewer above 10,000 rows
+  risk_groups: 3
+  importance: true
+  seed: 0 # of the bootstrap and the shuffles
+
+tracking:
+  enabled: true
+  experiment: survcli
+  upload_patient_rows: false # also send predictions and ids to an MLflow server

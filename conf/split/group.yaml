@@ -1,0 +1,8 @@
+# Whole groups, such as sites, are held out. The saved model never sees the test groups.
+_target_: survcli.data.splits.Group
+column: ???
+test_groups: [] # empty draws groups at random, to come near the proportions below
+train: 700
+val: 300
+test: 550
+seed: 0

@@ -1,0 +1,3 @@
+from survcli.cli import main
+
+main()

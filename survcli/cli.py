@@ -1,0 +1,201 @@
+"""The command line. Each command imports its work when it runs, so that --help answers at once."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from survcli import __version__
+from survcli.errors import InputError
+from survcli.runs import overrides
+from survcli.runs.options import GROUPS, options
+
+if TYPE_CHECKING:
+    from survcli.runs.config import Request
+
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Options and settings.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder; by default, one under outputs/.")]
+Multirun = Annotated[bool, typer.Option("--multirun", "-m", help="Run every combination of a,b values.")]
+ConfigDir = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", envvar="SURVCLI_CONFIG_DIR", help="A folder of your own options."),
+]
+ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A run's config.yaml, to repeat.")]
+
+
+def _epilog(*examples: str, groups: bool = True) -> str:
+    """\\b keeps the lines of a paragraph as they are."""
+    text = "\b\nExamples:\n" + "\n".join(f"survcli {example}" for example in examples)
+    if groups:
+        lines = (f"{group + '=':<12}{', '.join(options(group))}" for group in GROUPS)
+        text += "\n\n\b\nConfig groups:\n" + "\n".join(lines)
+    return text
+
+
+app = typer.Typer(
+    help="Run neural survival experiments: fit on Tr, choose on Vl, measure on Ts.",
+    epilog=_epilog(
+        "select-architecture",
+        "train data=table data.path=cohort.csv data.time=days data.event=died",
+        "predict outputs/RUN new.csv --times 365,730",
+    ),
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"survcli {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show it.")] = False,
+) -> None:
+    pass
+
+
+@app.command(epilog=_epilog("prepare", "prepare data=table data.path=cohort.xlsx data.time=days data.event=died"))
+def prepare(
+    arguments: Overrides = None,
+    multirun: Multirun = False,
+    config_dir: ConfigDir = None,
+    config: ConfigFile = None,
+) -> None:
+    """Read, check, split and describe a cohort."""
+    with _messages():
+        from survcli.commands.prepare import prepare
+
+        prepare(_requests("train", arguments, multirun, config_dir, config))
+
+
+@app.command(
+    epilog=_epilog(
+        "train model=linear loss=cox split=none",
+        "train data=table data.path=cohort.csv data.time=days data.event=died",
+        "train -m model=linear,mlp loss=cox,weibull",
+    )
+)
+def train(
+    arguments: Overrides = None,
+    out: Out = None,
+    multirun: Multirun = False,
+    config_dir: ConfigDir = None,
+    config: ConfigFile = None,
+) -> None:
+    """Fit one model and evaluate it."""
+    with _messages():
+        from survcli.commands.fit import fit
+
+        fit(_requests("train", arguments, multirun, config_dir, config), out, multirun)
+
+
+@app.command(
+    epilog=_epilog(
+        "select-architecture",
+        'select-architecture data=simulated "select.hidden=[2,4,8]" select.restarts=20',
+        "select-architecture split=kfold loss=cox",
+    )
+)
+def select_architecture(
+    arguments: Overrides = None,
+    out: Out = None,
+    multirun: Multirun = False,
+    config_dir: ConfigDir = None,
+    config: ConfigFile = None,
+) -> None:
+    """Choose a network on Vl, then test it on Ts."""
+    with _messages():
+        from survcli.commands.fit import fit
+
+        fit(_requests("select-architecture", arguments, multirun, config_dir, config), out, multirun)
+
+
+@app.command(
+    epilog=_epilog(
+        "evaluate outputs/RUN --data external.csv",
+        "evaluate outputs/RUN1 outputs/RUN2",
+        "evaluate predictions.csv data.event_value=2",
+        groups=False,
+    )
+)
+def evaluate(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN... [KEY=VALUE]...", help="Run folders, or predictions files from any tool."),
+    ],
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Another cohort to validate on.")] = None,
+    out: Out = None,
+) -> None:
+    """Score, externally validate or compare runs."""
+    with _messages():
+        from survcli.commands.evaluate import evaluate
+
+        settings = [argument for argument in arguments if "=" in argument and not Path(argument).exists()]
+        sources = [Path(argument) for argument in dict.fromkeys(arguments) if argument not in settings]
+        evaluate(sources, overrides.parse(settings), data, out)
+
+
+@app.command(epilog=_epilog("predict outputs/RUN new.csv --times 365,730 --out risks.csv", groups=False))
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table with the model's covariates.")],
+    arguments: Overrides = None,
+    times: Annotated[str | None, typer.Option(metavar="T,T", help="By default, the run's own.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A CSV file; by default, the screen.")] = None,
+) -> None:
+    """Give risk and survival for new patients."""
+    with _messages():
+        from survcli.commands.predict import predict
+
+        predict(run, file, overrides.parse(arguments or []), times, out)
+
+
+@app.command(epilog=_epilog("reproduce ciampi", "reproduce ciampi select.restarts=3", groups=False))
+def reproduce(
+    paper: Annotated[str, typer.Argument(metavar="PAPER", help="ciampi")],
+    arguments: Overrides = None,
+    out: Out = None,
+    config_dir: ConfigDir = None,
+) -> None:
+    """Repeat a paper's analysis beside its tables."""
+    with _messages():
+        from survcli.commands.reproduce import reproduce
+
+        reproduce(paper, _requests("select-architecture", arguments, False, config_dir, None)[0], out)
+
+
+def _requests(
+    command: str, arguments: list[str] | None, multirun: bool, config_dir: Path | None, config: Path | None
+) -> list["Request"]:
+    from survcli.runs.config import Request
+
+    typed = overrides.parse(arguments or [])
+    return [Request(command, each, config_dir, config) for each in (overrides.sweep(typed) if multirun else [typed])]
+
+
+@contextmanager
+def _messages() -> Iterator[None]:
+    """Bad input, or a path that cannot be used, ends with one message and no traceback."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from error
+
+
+def main() -> None:
+    # Left to itself, Lightning turns SIGTERM into exit status 0.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    app(prog_name="survcli")

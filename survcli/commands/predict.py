@@ -1,0 +1,55 @@
+"""`survcli predict`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from survcli.cohort import Remarks
+from survcli.console import warn
+from survcli.data.table.layout import Layout
+from survcli.errors import InputError, counted
+from survcli.protocol.external import predict_table
+from survcli.protocol.settings import check_times
+from survcli.report.spreadsheet import write_csv
+from survcli.runs.config import build, check_keys, keys_of
+from survcli.runs.contents import FinishedRun
+from survcli.runs.overrides import as_list
+
+
+def predict(run: Path, file: Path, typed: dict[str, str], times: str | None, out: Path | None) -> None:
+    check_keys(list(typed), [f"data.{key}" for key in keys_of(Layout)], {})
+    predictor, layout = FinishedRun.open(run).model()
+    if times is not None:
+        predictor = replace(predictor, times=_times(times))
+        check_times(predictor.times, predictor.follow_up, "--times")
+    if out is not None and out.exists() and not _is_earlier_output(out):
+        raise InputError(f"{out} already exists, and is not a table that predict wrote.\nGive --out a new file.")
+    remarks = Remarks()
+    layout = build(Layout, "data.", layout.for_another_file().model_dump(), typed)
+    table = predict_table(predictor, layout, str(file), remarks)
+    for note in remarks.notes:
+        warn(note)
+    if out is None:
+        write_csv(table, sys.stdout)
+        return
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(table, out)
+    warn(f"Predictions for {counted(len(table), 'row')} are in {out}")
+
+
+def _times(text: str) -> np.ndarray:
+    try:
+        times = np.unique(np.array(as_list(text), float))
+    except ValueError:
+        times = np.empty(0)
+    if not len(times) or not (times >= 0).all():
+        raise InputError(f"--times {text} is not a list of times.\nWrite them as in --times 365,730.")
+    return times
+
+
+def _is_earlier_output(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.readline(100_000)
+    return header.startswith(b"id,risk,") and header.endswith(b",median_survival\n")

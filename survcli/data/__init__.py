@@ -1,0 +1,1 @@
+"""Sources of cohorts, their splits and their preprocessing."""

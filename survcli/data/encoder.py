@@ -1,0 +1,159 @@
+"""From the user's covariates to standardised numbers, with everything learned from the training rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Flags, Floats, Remarks
+from survcli.data.table.values import match_labels
+from survcli.errors import InputError, counted, listing
+from survcli.settings import Settings
+
+MAX_LEVELS = 50  # beyond this, only the commonest levels get a term
+MIN_ROWS_OF_COMMON_LEVEL = 10
+OTHER = "(other)"
+COPY_DISTANCE = 1e-4  # between two standardised columns, in sd: what rounding to six digits leaves
+
+
+class Term(Settings):
+    """One input of a model: a number, or the indicator of one level."""
+
+    level: str | None = None
+    center: float
+    scale: float
+
+
+class Variable(Settings):
+    name: str
+    fill: float | str  # the median, or the commonest level
+    levels: list[str] | None = None  # the reference first
+    terms: list[Term]
+
+    def codes(self, column: pd.Series) -> tuple[np.ndarray, Flags]:
+        """Each row's index into `levels`, and which rows have a level that training never saw."""
+        assert self.levels is not None
+        labels = pd.Categorical(column)
+        codes, fill = match_labels(list(labels.categories), self.levels), self.levels.index(str(self.fill))
+        if OTHER in self.levels:
+            codes[codes < 0] = self.levels.index(OTHER)
+        codes = np.append(codes, fill)[labels.codes]
+        return np.where(codes < 0, fill, codes), codes < 0
+
+    def unscaled(self, column: pd.Series, levels: list[str | None]) -> Iterator[Floats]:
+        if self.levels is None:
+            values = column.to_numpy(float)
+            yield np.where(np.isnan(values), self.fill, values)
+        else:
+            codes, _ = self.codes(column)
+            yield from (1.0 * (codes == self.levels.index(str(level))) for level in levels)
+
+
+class Encoder(Settings):
+    variables: list[Variable]
+
+    @classmethod
+    def fit(cls, covariates: pd.DataFrame, remarks: Remarks) -> "Encoder":
+        variables = []
+        for name, column in covariates.items():
+            variable = _describe(str(name), column, remarks)
+            if isinstance(variable, str):
+                remarks.left_out[str(name)] = variable
+            else:
+                variables.append(variable)
+        if not variables:
+            reasons = listing(f'"{name}" {reason}' for name, reason in remarks.left_out.items())
+            raise InputError(
+                f"no covariate is left to learn from{': ' * bool(reasons)}{reasons}.\n"
+                "Check data.features and data.drop."
+            )
+        return cls(variables=variables)._without_copies(covariates, remarks)
+
+    @property
+    def terms(self) -> list[tuple[Variable, Term]]:
+        return [(variable, term) for variable in self.variables for term in variable.terms]
+
+    @property
+    def term_names(self) -> list[str]:
+        return [v.name if term.level is None else f"{v.name}={term.level}" for v, term in self.terms]
+
+    def transform(self, covariates: pd.DataFrame) -> Floats:
+        x = np.empty((len(self.terms), len(covariates)))
+        columns = (
+            values
+            for variable in self.variables
+            for values in variable.unscaled(covariates[variable.name], [term.level for term in variable.terms])
+        )
+        for row, (_, term), values in zip(x, self.terms, columns, strict=True):
+            row[:] = (values - term.center) / term.scale
+        return np.ascontiguousarray(x.T)
+
+    def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
+        for variable in self.variables:
+            if variable.levels is not None:
+                column = covariates[variable.name]
+                if len(unseen := column[variable.codes(column)[1]]):
+                    remarks.note(f"{lacking(unseen)}; they are treated as {variable.fill}, the commonest level.")
+
+    def _without_copies(self, covariates: pd.DataFrame, remarks: Remarks) -> "Encoder":
+        originals = iter(_affine_originals(self.transform(covariates)))
+        terms, variables = self.terms, []
+        for variable in self.variables:
+            found = [next(originals) for _ in variable.terms]
+            kept = [term for term, original in zip(variable.terms, found, strict=True) if original < 0]
+            if kept:
+                variables.append(variable.replace(terms=kept))
+            else:
+                remarks.left_out[variable.name] = f'is a copy of "{terms[found[0]][0].name}"'
+        return Encoder(variables=variables)
+
+
+def lacking(unseen: pd.Series) -> str:
+    """The start of a sentence about the levels in `unseen`."""
+    levels = (f"{level} ({counted(count, 'row')})" for level, count in unseen.astype(str).value_counts().items())
+    return f'Column "{unseen.name}" has {listing(levels)}, which the training rows lack'
+
+
+def _describe(name: str, column: pd.Series, remarks: Remarks) -> Variable | str:
+    """How to encode a column, or the reason for leaving it out."""
+    if column.isna().all():
+        return "is empty in the training rows"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        counts = column.value_counts(sort=False)
+        counts = counts[counts > 0]
+        levels = list(counts.index)
+        if len(counts) > MAX_LEVELS:
+            counts = counts[counts >= MIN_ROWS_OF_COMMON_LEVEL].nlargest(MAX_LEVELS)
+            if counts.empty:
+                return "is free text: no value is common"
+            remarks.note(f'Column "{name}" has {len(levels):,} levels; all but {len(counts)} are pooled.')
+            levels = [*(level for level in levels if level in counts.index), OTHER]
+        variable = Variable(name=name, fill=str(counts.idxmax()), levels=levels, terms=[])
+        wanted: list[str | None] = [*levels[1:]]
+    else:
+        variable, wanted = Variable(name=name, fill=float(np.nanmedian(column)), terms=[]), [None]
+    terms = [
+        Term(level=level, center=float(values.mean()), scale=float(values.std()))
+        for level, values in zip(wanted, variable.unscaled(column, wanted), strict=True)
+        if np.ptp(values) > 0
+    ]
+    return variable.replace(terms=terms) if terms else "is constant in the training rows"
+
+
+def _affine_originals(x: Floats) -> list[int]:
+    """For each standardised column, the earliest one that equals it or its negative; -1 if there is none.
+
+    Copies have nearly the same projection on a random direction, so only neighbours there are compared.
+    """
+    projection = np.abs(np.random.default_rng(0).standard_normal(len(x)) @ x) / np.sqrt(len(x))
+    order = np.argsort(projection)
+    starts, ends = (np.searchsorted(projection[order], projection + side * 6 * COPY_DISTANCE) for side in (-1, 1))
+    originals = [-1] * x.shape[1]
+    for column in range(x.shape[1]):
+        for other in np.sort(order[starts[column] : ends[column]]):
+            if other >= column:
+                break
+            if 2 * (1 - abs(x[:, column] @ x[:, other]) / len(x)) < COPY_DISTANCE**2:
+                originals[column] = int(other)
+                break
+    return originals

@@ -1,0 +1,119 @@
+"""A cohort with its split, checked and ready for any model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Indices, Remarks
+from survcli.data.source import Source
+from survcli.data.splits import ROLES, TEST, TRAIN, VAL, Split
+from survcli.errors import InputError, counted, listing
+
+FEW_EVENTS = 20
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The patients of one fit. Choosing is given `train` and `val`, and never `test`."""
+
+    train: Cohort
+    val: Cohort | None
+    test: Cohort | None
+
+    def parts(self) -> dict[str, Cohort]:
+        parts = zip(ROLES, (self.train, self.val, self.test), strict=True)
+        return {role: part for role, part in parts if part is not None}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    cohort: Cohort
+    roles: Indices  # for the saved model
+    folds: Indices | None  # from 1, under cross-validation
+    remarks: Remarks
+
+    def partition(self) -> Partition:
+        val, test = (self.cohort[self.roles == role] if role in self.roles else None for role in (VAL, TEST))
+        return Partition(self.cohort[self.roles == TRAIN], val, test)
+
+    @property
+    def fold_count(self) -> int:
+        return 0 if self.folds is None else int(self.folds.max())
+
+    def fold(self, number: int) -> Partition:
+        tested = np.asarray(self.folds == number)
+        return Partition(self.cohort[~tested], None, self.cohort[tested])
+
+    def groups(self) -> dict[str, Indices]:
+        """The rows of each split or fold that has any."""
+        if self.folds is not None:
+            return {f"fold {fold}": np.flatnonzero(self.folds == fold) for fold in np.unique(self.folds)}
+        return {ROLES[role]: np.flatnonzero(self.roles == role) for role in np.unique(self.roles)}
+
+
+def prepare(source: Source, split: Split) -> Prepared:
+    remarks = Remarks()
+    cohort = source.load(remarks, split.source_column)
+    roles, folds = split.roles(cohort), split.fold_numbers(cohort)
+    if split.source_column:
+        cohort = replace(cohort, covariates=cohort.covariates.drop(columns=split.source_column))
+    prepared = Prepared(cohort, roles, folds, remarks)
+    _check_patients(prepared)
+    _check_events(prepared)
+    _count_repeats(prepared)
+    _count_missing(prepared)
+    return prepared
+
+
+def _check_patients(prepared: Prepared) -> None:
+    cohort = prepared.cohort
+    patients, ids = pd.factorize(cohort.ids)
+    role = np.zeros(len(ids), int)
+    role[patients] = prepared.roles
+    if len(torn := ids[np.unique(patients[role[patients] != prepared.roles])]):
+        raise InputError(
+            f"a patient must be in one split only, but {listing(torn)} {'is' if len(torn) == 1 else 'are'} in two.\n"
+            "Give all of a patient's rows the same value in split.column, or use split=holdout."
+        )
+    if len(ids) < len(cohort):
+        prepared.remarks.note(
+            f"The {len(cohort):,} rows belong to {len(ids):,} patients, who are split and resampled whole."
+        )
+
+
+def _check_events(prepared: Prepared) -> None:
+    if TRAIN not in prepared.roles:
+        raise InputError("the split has no training rows.\nMark some rows as train.")
+    events = {name: int(prepared.cohort.event[rows].sum()) for name, rows in prepared.groups().items()}
+    for name, count in events.items():
+        if not count:
+            cure = "Lower split.folds." if prepared.fold_count else "Give it more patients, or use split=none."
+            raise InputError(f"the {name} set has no events, so nothing can be fitted or scored on it.\n{cure}")
+    if np.ptp(prepared.cohort.time[prepared.roles == TRAIN]) == 0:
+        raise InputError("every training row has the same time.\nGive the training set more patients.")
+    totals = {"the cohort": sum(events.values())} if prepared.fold_count else events
+    if few := [f"{count} in {name}" for name, count in totals.items() if count < FEW_EVENTS]:
+        prepared.remarks.note(f"There are few events ({listing(few)}), so the results are imprecise.")
+
+
+def _count_repeats(prepared: Prepared) -> None:
+    cohort = prepared.cohort
+    columns = [cohort.covariates, pd.DataFrame({"time": cohort.time, "event": cohort.event})]
+    rows = pd.util.hash_pandas_object(pd.concat(columns, axis=1, ignore_index=True), index=False).to_numpy()
+    part = pd.Series(prepared.roles if prepared.folds is None else prepared.folds)
+    if repeats := int((part != part.groupby(rows).transform("min")).sum()):
+        prepared.remarks.note(
+            f"{counted(repeats, 'held-out row')} repeated a row of another split, with the same covariates and "
+            "outcome. If they are the same patients, the scores are too good: name the patient in data.id."
+        )
+
+
+def _count_missing(prepared: Prepared) -> None:
+    missing = prepared.cohort.covariates.isna().sum()
+    missing = missing[(missing > 0) & (missing < len(prepared.cohort))]
+    if len(missing):
+        prepared.remarks.note(
+            f"Missing values in {listing((f'{name} ({count:,})' for name, count in missing.items()), 20)} are "
+            "filled with the training rows' median or commonest level."
+        )

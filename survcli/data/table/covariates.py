@@ -1,0 +1,96 @@
+"""Which columns of a table are covariates, and of what kind."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Floats, Indices, Remarks
+from survcli.data.table.dates import holds_dates
+from survcli.data.table.identifiers import is_counter, is_unique, named_like_id
+from survcli.data.table.layout import Layout
+from survcli.data.table.sheet import UNNAMED, fold
+from survcli.data.table.values import Values
+from survcli.errors import InputError, suggestion
+
+MISSING_STRATUM = "(missing)"
+MANY_NUMBERS = 10  # more distinct numbers than a grade or a stage has
+SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+def read_covariates(
+    values: Values, layout: Layout, taken: set[str], patients: Indices, remarks: Remarks
+) -> pd.DataFrame:
+    """The columns in `data.features`, or else all that can be covariates. `taken` ones have another role."""
+    sheet = values.sheet
+    named, dropped, categorical = (
+        [sheet.find(name, f"data.{key}") for name in getattr(layout, key)]
+        for key in ("features", "drop", "categorical")
+    )
+    if clash := taken.intersection(named):
+        raise InputError(f'data.features names "{min(clash)}", which has another role.\nRemove it from the list.')
+    columns = {}
+    for name in named or sheet.columns:
+        if name in taken or name in dropped:
+            continue
+        column = values.categories(name) if name in categorical else _read(values, name, patients, bool(named))
+        if isinstance(column, str):
+            remarks.left_out[name] = column
+        else:
+            columns[name] = column
+    for pair in layout.reference:
+        _put_reference_first(values, columns, pair)
+    return pd.DataFrame(columns, index=range(len(sheet)))
+
+
+def read_known_covariates(values: Values, is_category: Mapping[str, bool], strata: str | None) -> pd.DataFrame:
+    """The columns that a trained model needs, under the names and of the kinds that it knows."""
+    columns: dict[str, Floats | pd.Categorical] = {}
+    for name, category in is_category.items():
+        found = values.sheet.find(name, "the model needs it")
+        if name == strata:
+            columns[name] = read_strata(values, found)
+        else:
+            columns[name] = values.categories(found) if category else values.numbers(found)
+    return pd.DataFrame(columns, index=range(len(values.sheet)))
+
+
+def read_strata(values: Values, name: str) -> pd.Categorical:
+    """A stratum is not imputed: rows without one form their own."""
+    strata = values.categories(name)
+    return strata.add_categories(MISSING_STRATUM).fillna(MISSING_STRATUM) if strata.isna().any() else strata
+
+
+def _read(values: Values, name: str, patients: Indices, asked_for: bool) -> Floats | pd.Categorical | str:
+    """A column's values, or the reason for leaving it out."""
+    if name.startswith(UNNAMED):
+        return "has no heading"
+    numbers, text = values.numbers_and_text(name)
+    known = numbers[~np.isnan(numbers)]
+    measured = len(known) > text.sum() and (not text.any() or len(np.unique(known)) > MANY_NUMBERS)
+    if not measured and holds_dates(values, name):
+        if asked_for:
+            raise InputError(f'data.features names "{name}", which holds dates.\nMake it a number, such as a year.')
+        return "holds dates"
+    could_be_id = not measured or ((known % 1 == 0).all() and (named_like_id(name) or is_counter(known)))
+    if not asked_for and could_be_id and is_unique(values, name, patients):
+        return "identifies the patient or the row"
+    if measured:
+        cure = f'. Or add "data.drop=[{name}]", or "data.categorical=[{name}]" if it holds codes'
+        return values.numbers(name, cure) if text.any() else numbers
+    labels = values.categories(name)
+    if not asked_for and len(labels.categories) > 1 and set(map(fold, labels.categories)) <= SPLIT_WORDS:
+        return f"holds a split; to use it, add split=column split.column={name}"
+    return labels
+
+
+def _put_reference_first(values: Values, columns: dict[str, Floats | pd.Categorical], pair: str) -> None:
+    typed, _, level = pair.partition("=")
+    name = values.sheet.find(typed, "data.reference")
+    column = columns.get(name)
+    if not isinstance(column, pd.Categorical):
+        raise InputError(f'data.reference names "{name}", which is not a category.\nAdd it to data.categorical.')
+    levels: Sequence[str] = list(column.categories)
+    if fold(level) not in map(fold, levels):
+        raise InputError(f'column "{name}" has no level "{level}" (data.reference).\n{suggestion(level, levels)}')
+    columns[name] = column.reorder_categories(sorted(levels, key=lambda label: fold(label) != fold(level)))

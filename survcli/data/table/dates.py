@@ -1,0 +1,79 @@
+"""Dates in the spellings that people use, and the days between two columns of them."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Floats
+from survcli.data.table.values import Values
+from survcli.errors import InputError
+
+DAYS = {"days": 1.0, "months": 365.25 / 12, "years": 365.25}
+LOOKS_LIKE_DATE = re.compile(
+    r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{2,4}(\D.*)?|\d{1,2}[-/. ]*[^\W\d]{3,9}[-/., ]*\d{2,4}(\D.*)?"
+    r"|[^\W\d]{3,9}\.? \d{1,2}(st|nd|rd|th)?,? \d{4}(\D.*)?"
+)
+NUMERIC_DATE = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?!\d)"
+CELLS_TO_INSPECT = 50
+
+
+def holds_dates(values: Values, name: str) -> bool:
+    present = np.flatnonzero(~values.absent(name))[:CELLS_TO_INSPECT]
+    cells = values.sheet.columns[name].take(present).to_pylist()
+    return sum(bool(LOOKS_LIKE_DATE.fullmatch(cell)) for cell in cells) > len(cells) / 2
+
+
+def days_since_epoch(values: Values, names: list[str], order: str | None) -> list[Floats]:
+    """Read columns that share one convention. Plain numbers, such as Excel's day counts, stay as they are."""
+    texts = {name: _text(values, name) for name in names}
+    compact = all(text.dropna().str.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d").all() for text in texts.values())
+    if not compact and not any(holds_dates(values, name) for name in names):
+        return [values.numbers(name) for name in names]
+    day_first = (order or _day_order(texts)) == "dmy"
+    return [_parse(values, name, texts[name], day_first) for name in names]
+
+
+def _text(values: Values, name: str) -> pd.Series:
+    return pd.Series(values.sheet.columns[name].to_pandas(), dtype=str).mask(values.absent(name))
+
+
+def _day_order(texts: dict[str, pd.Series]) -> str:
+    cells = pd.concat(texts.values()).dropna().drop_duplicates(ignore_index=True)
+    parts = cells.str.extract(NUMERIC_DATE).dropna().astype(int)
+    day_first, month_first = (parts[0] > 12).any(), (parts[1] > 12).any()
+    if day_first != month_first or parts.empty:
+        return "dmy" if day_first else "mdy"
+    columns = " and ".join(f'"{name}"' for name in texts)
+    if day_first:
+        examples = cells[parts[0].idxmax()], cells[parts[1].idxmax()]
+        raise InputError(
+            f"columns {columns} mix dates with the day first ({examples[0]}) and the month first "
+            f"({examples[1]}).\nWrite them all one way, such as 2010-01-31."
+        )
+    raise InputError(
+        f"columns {columns} hold dates such as {cells[parts.index[0]]}, where the day or the month could come "
+        "first.\nAdd data.date_order=dmy or data.date_order=mdy."
+    )
+
+
+def _parse(values: Values, name: str, text: pd.Series, day_first: bool) -> Floats:
+    codes, distinct = pd.factorize(text)
+    spelled = pd.Series(distinct, dtype=str)
+    # Reordered here, because the parser silently swaps a day and a month that do not fit.
+    parts = spelled.str.extract(NUMERIC_DATE + "(.*)")
+    day, month = (parts[0], parts[1]) if day_first else (parts[1], parts[0])
+    century = pd.Series(np.where(parts[2].fillna("") > f"{pd.Timestamp.now():%y}", "19", "20"), dtype=str)
+    year = parts[2].where(parts[2].str.len() == 4, century + parts[2])
+    spelled = (year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3]).fillna(spelled)
+    whole = spelled.str.fullmatch(r"\d{8}") | spelled.map(lambda cell: bool(LOOKS_LIKE_DATE.fullmatch(cell)))
+    whole &= ~(pd.to_numeric(month) > 12)
+    dates = pd.to_datetime(spelled.where(whole), format="mixed", errors="coerce", utc=True)
+    days = np.append((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), np.nan)[codes]
+    unread = np.isnan(days) & (codes >= 0)
+    if unread.any():
+        raise InputError(
+            f'column "{name}" should hold whole dates, but not in {values.sheet.where(unread, name)}.\n'
+            "Correct those cells, or list them in data.missing=[...] if they mean no value."
+        )
+    return days

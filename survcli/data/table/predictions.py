@@ -1,0 +1,88 @@
+"""The predictions table, which a run writes and which any other tool may supply.
+
+Its columns are `id`, `split`, `time`, `event`, `risk` and `S_<time>`, and where they apply `fold`,
+`stratum`, `risk_group`, `cost` and `squared_error`.
+"""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Floats, Outcome, Remarks
+from survcli.data.splits import ROLES, roles_from_labels
+from survcli.data.table.covariates import read_strata
+from survcli.data.table.layout import Layout
+from survcli.data.table.outcomes import read_outcome
+from survcli.data.table.source import patient_ids
+from survcli.data.table.values import Values
+from survcli.errors import InputError
+
+SURVIVAL_COLUMN = re.compile(r"s_(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)", re.IGNORECASE)
+ROUNDING = 1e-6
+
+
+def time_key(time: float) -> str:
+    """'365' for 365.0."""
+    return np.format_float_positional(time, trim="-")
+
+
+def survival_columns(times: Floats) -> list[str]:
+    return [f"S_{time_key(time)}" for time in times]
+
+
+def times_of(predictions: pd.DataFrame) -> Floats:
+    return np.sort([float(match[1]) for match in map(SURVIVAL_COLUMN.fullmatch, predictions) if match])
+
+
+def outcome_of(predictions: pd.DataFrame) -> Outcome:
+    """Its strata are the groups within which risks can be compared: those of one fold and one stratum."""
+    keys = [name for name in ("fold", "stratum") if name in predictions]
+    strata = pd.Categorical(predictions.groupby(keys, observed=True).ngroup()) if keys else None
+    return Outcome(predictions["time"].to_numpy(float), predictions["event"].to_numpy(bool), strata)
+
+
+def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFrame:
+    values = layout.open(str(path), [layout.time, layout.event, "risk"])
+    outcome, complete = read_outcome(values, layout, remarks)
+    values = values[complete]
+    sheet = values.sheet
+
+    def optional(name: str | None, default: str) -> str | None:
+        return sheet.find(name or default, "a predictions file") if name or sheet.matches(default) else None
+
+    split = optional(None, "split")
+    predictions = pd.DataFrame(
+        {
+            "id": patient_ids(values, optional(layout.id, "id"), np.flatnonzero(complete)),
+            "split": np.array(ROLES)[roles_from_labels(values.categories(split), split)] if split else "test",
+            "time": outcome.time,
+            "event": outcome.event.astype(int),
+            "risk": _complete_numbers(values, sheet.find("risk", "a predictions file; higher is worse")),
+        }
+    )
+    for name, column in (("fold", optional(None, "fold")), ("stratum", optional(layout.strata, "stratum"))):
+        if column:
+            predictions[name] = read_strata(values, column)
+    matches = [match for match in map(SURVIVAL_COLUMN.fullmatch, sheet.columns) if match]
+    curves = dict(sorted((float(match[1].replace(",", ".")), match[0]) for match in matches))
+    previous = np.ones(len(predictions))
+    for time, name in curves.items():
+        survival = _complete_numbers(values, name)
+        if (wrong := (survival < -ROUNDING) | (survival > previous + ROUNDING)).any():
+            raise InputError(
+                f'column "{name}" is not a survival probability in {sheet.where(wrong, name)}.\n'
+                "Each S_<time> is the probability of no event by that time: from 0 to 1, and falling with time."
+            )
+        predictions[f"S_{time_key(time)}"] = previous = survival
+    return predictions
+
+
+def _complete_numbers(values: Values, name: str) -> Floats:
+    numbers = values.numbers(name)
+    if (missing := np.isnan(numbers)).any():
+        raise InputError(
+            f'column "{name}" has no prediction in {values.sheet.where(missing)}.\nFill in or remove those rows.'
+        )
+    return numbers

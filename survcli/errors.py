@@ -1,0 +1,30 @@
+"""The error that users see, and the phrases that its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Something the user can fix. The message names the cause, then the cure; the command exits 2."""
+
+
+def listing(items: Iterable[object], limit: int = 8) -> str:
+    """'a, b and c', cut short after `limit` items."""
+    words = [str(item) for item in items]
+    if len(words) > limit:
+        words = [*words[:limit], f"{len(words) - limit:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(number: int, noun: str) -> str:
+    """'1 row', '1,200 rows'."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggestion(typed: str, valid: Iterable[str]) -> str:
+    """A sentence offering the valid name nearest to the one typed, or all of them if none is near."""
+    names = {name.casefold(): name for name in valid}
+    nearest = difflib.get_close_matches(typed.casefold(), names, n=1)
+    if nearest:
+        return f"Did you mean {names[nearest[0]]}?"
+    return f"The choices are {listing(names.values(), 30)}."

@@ -1,0 +1,109 @@
+"""What every loss provides."""
+
+from abc import abstractmethod
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from survcli.cohort import Flags, Floats, Outcome
+from survcli.settings import Settings
+
+MAX_INTEGRATION_STEPS = 256
+PATIENTS_PER_BLOCK = 4096
+
+
+class Objective(nn.Module):
+    """A loss bound to the outcomes of some patients, which it keeps as buffers so that `.to()` moves them.
+
+    Outputs are [members, patients, outputs]. A member pays only for its own patients (see `Loss.bind`).
+    """
+
+    def __init__(self, **arrays: np.ndarray) -> None:
+        super().__init__()
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.tensor(array))
+
+    @abstractmethod
+    def per_patient(self, outputs: Tensor) -> Tensor:
+        """Each patient's share of the cost, [members, patients]."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        """The cost of each member, [members]."""
+        return self.per_patient(outputs).sum(1)
+
+
+class Loss(Settings):
+    """A loss owns its statistics: the outputs it needs, what it learns from Tr, and its survival curves.
+
+    The methods that take arrays receive one model's outputs, [patients, outputs].
+    """
+
+    label: ClassVar[str]  # completes "fitted by ..." in the methods paragraph
+    assumes: ClassVar[Literal["constant hazard", "proportional hazards"] | None] = None
+    stratified: ClassVar[bool] = False  # if not, the strata are an ordinary covariate
+    shared_outputs: ClassVar[int] = 0  # further outputs that do not depend on the covariates
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers a network computes from the covariates."""
+        return 1
+
+    @abstractmethod
+    def learn(self, outcome: Outcome) -> Self:
+        """A copy that holds what must be known before training, such as the time scale."""
+
+    def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
+        """A copy that holds what can be known only after training, such as a baseline hazard."""
+        return self
+
+    @abstractmethod
+    def objective(self, outcome: Outcome, rows: Flags) -> Objective:
+        """The cost of the `rows` ([members or 1, patients]) of `outcome`."""
+
+    def bind(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
+        """`objective`, by default of all rows."""
+        return self.objective(outcome, np.ones((1, len(outcome)), bool) if rows is None else rows)
+
+    def risk(self, outputs: Floats) -> Floats:
+        """Higher is worse."""
+        return outputs[:, 0]
+
+    @abstractmethod
+    def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        """S(t), [patients, times], for `times` that are [1, times] or [patients, times]."""
+
+    @property
+    def knots(self) -> Floats | None:
+        """For a curve that stops short of zero, the times where it changes; the last is where it ends."""
+        return None
+
+    @property
+    def horizon(self) -> float:
+        knots = self.knots
+        return np.inf if knots is None else float(knots[-1])
+
+    def residual_life(self, outputs: Floats, time: Floats, strata: pd.Categorical | None) -> Floats:
+        """E[T − t | T > t] for each patient's own t, with T restricted to the horizon.
+
+        A negative t stands for the start, before any event, and gives the mean time. This sums the curve
+        between its knots, so a loss without knots overrides it.
+        """
+        knots = self.knots
+        assert knots is not None
+        steps = min(len(knots), MAX_INTEGRATION_STEPS)
+        edges = np.union1d(0, knots[np.linspace(len(knots) - 1, 0, steps).round().astype(int)])
+        middles, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+        start = np.clip(time, 0, edges[-1])
+        step = np.minimum(np.searchsorted(edges, start, "right") - 1, len(widths) - 1)
+        life = np.empty(len(time))
+        for first in range(0, len(time), PATIENTS_PER_BLOCK):
+            block = slice(first, first + PATIENTS_PER_BLOCK)
+            curve = self.survival(outputs[block], middles[None], None if strata is None else strata[block])
+            now = curve[np.arange(len(curve)), step[block]]
+            later = (curve * (np.arange(len(widths)) > step[block, None])) @ widths
+            area = later + now * (edges[step[block] + 1] - start[block])
+            life[block] = area / np.where((time[block] < 0) | (now == 0), 1, now)
+        return life

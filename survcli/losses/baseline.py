@@ -1,0 +1,78 @@
+"""Survival curves for a loss that only ranks patients: S(t) = exp(−H0(t)·exp(risk))."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Floats, Outcome
+from survcli.settings import Settings
+
+
+class Steps(Settings):
+    """A cumulative hazard, which rises at each event time."""
+
+    times: list[float]
+    hazard: list[float]
+
+    @classmethod
+    def estimate(cls, relative_hazard: Floats, outcome: Outcome, efron: bool) -> "Steps":
+        """Breslow's estimator, or with `efron` the form that R pairs with Efron's likelihood."""
+        times, time = np.unique(outcome.time, return_inverse=True)
+        at_risk = np.bincount(time, relative_hazard)[::-1].cumsum()[::-1]
+        failing = np.bincount(time, relative_hazard * outcome.event)
+        at = np.sort(time[outcome.event])
+        tied = np.bincount(at, minlength=len(times))
+        gone = (np.arange(len(at)) - (tied.cumsum() - tied)[at]) / tied[at] * efron
+        steps = np.bincount(at, 1 / (at_risk[at] - gone * failing[at]), len(times))
+        return cls(times=times[tied > 0].tolist(), hazard=steps.cumsum()[tied > 0].tolist())
+
+    @cached_property
+    def _arrays(self) -> tuple[Floats, Floats]:
+        return np.array(self.times), np.append(0, self.hazard)
+
+    def at(self, times: Floats) -> Floats:
+        jumps, hazard = self._arrays
+        return hazard[np.searchsorted(jumps, times, "right")]
+
+
+class Baseline(Settings):
+    """H0 of each stratum. A stratum that training never saw gets that of all strata pooled."""
+
+    reference_risk: float  # the risk of the patient whom H0 describes
+    last_time: float
+    pooled: Steps
+    strata: dict[str, Steps]
+
+    @classmethod
+    def estimate(cls, risk: Floats, outcome: Outcome, efron: bool) -> "Baseline":
+        reference = float(np.median(risk))
+        hazard = _relative_hazard(risk, reference)
+        members = {} if outcome.strata is None else _rows_by_stratum(outcome.strata)
+        return cls(
+            reference_risk=reference,
+            last_time=float(outcome.time.max()),
+            pooled=Steps.estimate(hazard, outcome, efron),
+            strata={name: Steps.estimate(hazard[rows], outcome[rows], efron) for name, rows in members.items()},
+        )
+
+    @property
+    def knots(self) -> Floats:
+        return np.union1d(self.pooled.times, self.last_time)
+
+    def survival(self, risk: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        shape = (len(risk), times.shape[1])
+        cumulative = np.broadcast_to(self.pooled.at(times), shape)
+        if strata is not None:
+            cumulative = cumulative.copy()
+            for name, rows in _rows_by_stratum(strata).items():
+                cumulative[rows] = self.strata.get(name, self.pooled).at(times[rows] if len(times) > 1 else times)
+        return np.exp(-cumulative * _relative_hazard(risk, self.reference_risk)[:, None])
+
+
+def _relative_hazard(risk: Floats, reference: float) -> Floats:
+    return np.exp(np.clip(risk - reference, -300, 300))
+
+
+def _rows_by_stratum(strata: pd.Categorical) -> dict[str, np.ndarray]:
+    return pd.Series(strata).groupby(strata, observed=True).indices

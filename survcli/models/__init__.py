@@ -1,0 +1,1 @@
+"""The options of the `model` group, one per file."""

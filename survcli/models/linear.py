@@ -1,0 +1,108 @@
+"""`model=linear`: the classical regression of whichever loss, solved to convergence."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import PositiveFloat
+from scipy.special import ndtr
+
+from survcli.cohort import Cohort, Floats, Remarks
+from survcli.data.encoder import Encoder
+from survcli.data.sampling import by_folds
+from survcli.errors import listing
+from survcli.losses.base import Loss
+from survcli.models.base import Arrays, Estimator, Inputs, Model, Recipe
+from survcli.stats.bootstrap import Z_95
+from survcli.training.newton import Solution, linear_outputs, solve
+from survcli.training.ridge import choose_penalty, solve_ridge
+
+MAX_UNPENALISED_TERMS = 1000
+EVENTS_PER_TERM = 5
+PENALTY_FOLDS = 5
+
+
+@dataclass
+class LinearModel(Model):
+    coef: Floats  # per sd of each term
+    bias: Floats
+    estimable: np.ndarray
+
+    def outputs(self, x: Floats) -> Floats:
+        parameters = torch.tensor(np.append(self.coef, self.bias))
+        return linear_outputs(torch.from_numpy(x), parameters[None], self.loss)[0].numpy()
+
+    def arrays(self) -> Arrays:
+        return {"coef": self.coef, "bias": self.bias, "estimable": self.estimable}
+
+    def hazard_terms(self, x: Floats) -> tuple[list[str], Floats]:
+        if not self.estimable.any():
+            return super().hazard_terms(x)
+        return np.array(self.inputs.encoder.term_names)[self.estimable].tolist(), x[:, self.estimable]
+
+
+class Linear(Estimator):
+    penalty: PositiveFloat | None = None
+
+    @property
+    def label(self) -> str:
+        return "the regression"
+
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
+        remarks = Remarks()
+        inputs = Inputs.fit(train, recipe.loss, remarks)
+        sample = inputs.sample(train)
+        loss = recipe.loss.learn(sample.outcome)
+        terms, events, penalty = sample.x.shape[1], int(train.event.sum()), self.penalty
+        if penalty is None and (terms >= events > 1 or terms > MAX_UNPENALISED_TERMS):
+            penalty = choose_penalty(sample, loss, by_folds(train, min(PENALTY_FOLDS, events), recipe.seed))
+            remarks.note(
+                "The regression has too many terms for its events, so it has a ridge penalty, chosen by "
+                "cross-validation on its training rows."
+            )
+        elif penalty is None and terms * EVENTS_PER_TERM > events:
+            remarks.note(f"The regression has fewer than {EVENTS_PER_TERM} events per term, so it will overfit.")
+        solution = solve_ridge(sample, loss, penalty) if penalty else solve(sample, loss, train.patient_codes)
+
+        table = _coefficients(inputs.encoder, solution, penalised=penalty is not None)
+        if len(lost := table.term[table.coef.isna()]):
+            remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
+        elif not solution.converged:
+            remarks.note("The regression did not converge, so its coefficients are unreliable.")
+        description = f"A linear predictor was fitted to convergence on {loss.label}"
+        if penalty:
+            description += f", with a ridge penalty of {penalty:.3g} on the standardised coefficients."
+        elif train.ids.is_unique:
+            description += "; intervals for hazard ratios are Wald's."
+        else:
+            description += "; intervals for hazard ratios use the sandwich variance, clustered by patient."
+        model = LinearModel(self, inputs, loss, solution.coef, solution.bias, np.isfinite(solution.error))
+        model.remarks, model.tables, model.description = remarks, {"coefficients": table}, description
+        model.calibrate(sample)
+        return model
+
+    def load(self, inputs: Inputs, loss: Loss, arrays: Arrays, state: dict[str, Any]) -> Model:
+        return LinearModel(self, inputs, loss, arrays["coef"], arrays["bias"], arrays["estimable"])
+
+
+def _coefficients(encoder: Encoder, solution: Solution, penalised: bool) -> pd.DataFrame:
+    """Log hazard ratios per unit of each covariate as the user has it, or against the reference level."""
+    scale = np.array([term.scale for _, term in encoder.terms])
+    lost = np.isnan(solution.error) & (not penalised)
+    coef, error = np.where(lost, np.nan, solution.coef / scale), solution.error / scale
+    reasons = [solution.aliased, lost], ["determined by other terms", "no finite maximum"]
+    references = [f"against {variable.levels[0]}" if variable.levels else "" for variable, _ in encoder.terms]
+    with np.errstate(over="ignore"):
+        ratios = np.exp([coef, coef - Z_95 * error, coef + Z_95 * error])
+    return pd.DataFrame(
+        {
+            "term": encoder.term_names,
+            "coef": coef,
+            "se": error,
+            **dict(zip(["hr", "hr_lower", "hr_upper"], ratios, strict=True)),
+            "p": 2 * ndtr(-np.abs(coef / error)),
+            "note": np.where(lost, np.char.add("not estimable: ", np.select(*reasons, "")), references),
+        }
+    )

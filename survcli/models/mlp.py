@@ -1,0 +1,90 @@
+"""`model=mlp`: one hidden layer of H sigmoid units, f(z) = Σ v·σ(w·z + b) + c."""
+
+from collections.abc import Hashable, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from survcli.errors import counted
+from survcli.losses.base import Loss
+from survcli.models.neural import NeuralEstimator
+from survcli.training.network import Member, Network
+
+Hidden = Annotated[int, Field(ge=1, le=4096)]
+
+OUTPUT_WEIGHT_SD = 0.1
+ACTIVATIONS_PER_CPU_BLOCK = 2**22  # larger buffers go back to the system, and fault in again, at each step
+
+
+class Mlp(NeuralEstimator):
+    hidden: Hidden
+
+    @property
+    def label(self) -> str:
+        return f"a network with {counted(self.hidden, 'hidden unit')}"
+
+    @property
+    def units(self) -> int:
+        return self.hidden
+
+    @property
+    def family(self) -> Hashable:
+        return Mlp  # every width shares one layer
+
+    def network(self, members: Sequence[Member], inputs: int, loss: Loss) -> Network:
+        return OneHiddenLayer(members, inputs, loss)
+
+
+class OneHiddenLayer(Network):
+    """The hidden units of all members are the rows of one matrix, so that no member is padded."""
+
+    unit_owner: Tensor
+    first_unit: Tensor
+
+    def __init__(self, members: Sequence[Member], inputs: int, loss: Loss) -> None:
+        super().__init__(len(members), loss)
+        widths = torch.tensor([member.architecture.units for member in members])
+        self.register_buffer("unit_owner", torch.repeat_interleave(widths), persistent=False)
+        self.register_buffer("first_unit", widths.cumsum(0) - widths, persistent=False)
+        draws = [m.rng().standard_normal((m.architecture.units, inputs + 1 + loss.outputs)) for m in members]
+        hidden, output = torch.tensor(np.vstack(draws)).float().split([inputs + 1, loss.outputs], 1)
+        self.hidden = nn.Parameter(hidden / (inputs + 1) ** 0.5)  # the last column is b
+        self.output = nn.Parameter(output * OUTPUT_WEIGHT_SD)
+
+    def owner(self, name: str) -> Tensor:
+        return super().owner(name) if name == "bias" else self.unit_owner.cpu()
+
+    def body(self, x: Tensor) -> Tensor:
+        x = nn.functional.pad(x, (0, 1), value=1.0)
+        rows = len(x) if x.is_cuda else max(1, ACTIVATIONS_PER_CPU_BLOCK // len(self.hidden))
+        layer = (self.hidden, self.output, self.unit_owner, self.first_unit)
+        blocks = [_SumOfSigmoids.apply(block, *layer) for block in x.split(rows)]
+        return blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)
+
+
+class _SumOfSigmoids(torch.autograd.Function):
+    """Σ v·σ(w·x) over each member's units. Written out, the gradient takes half the passes over memory."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w: Tensor, v: Tensor, owner: Tensor, first_unit: Tensor) -> Tensor:
+        active = (w @ x.T).sigmoid_()  # [units, patients]
+        ctx.save_for_backward(x, active, v, owner)
+        units = torch.arange(len(w), device=w.device)
+        sums = [
+            nn.functional.embedding_bag(units, active, first_unit, mode="sum", per_sample_weights=weights)
+            for weights in v.T.contiguous()
+        ]
+        return torch.stack(sums).permute(1, 2, 0)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor, None, None]:
+        x, active, v, owner = ctx.saved_tensors
+        by_w, by_v = x.new_zeros(len(v), x.shape[1]), torch.empty_like(v)
+        for output, gradient in enumerate(upstream.unbind(-1)):
+            gradient = gradient.index_select(0, owner).mul_(active)  # g·σ
+            by_v[:, output] = gradient.sum(1)
+            by_w.addcmul_(gradient.addcmul_(gradient, active, value=-1) @ x, v[:, output, None])  # v·g·σ(1 − σ)·x
+        return None, by_w, by_v, None, None

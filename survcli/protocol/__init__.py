@@ -1,0 +1,1 @@
+"""The analyses: cohorts in, results out."""

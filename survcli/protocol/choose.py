@@ -1,0 +1,88 @@
+"""The honest choice of H, iteration and restart. Nothing here is given Ts."""
+
+from dataclasses import dataclass, replace
+
+from survcli.cohort import Cohort, Remarks
+from survcli.models.base import Inputs, Model, Recipe
+from survcli.models.mlp import Mlp
+from survcli.models.neural import best_of, note_training, stopping_task
+from survcli.training.network import Member
+from survcli.training.population import train_population
+from survcli.training.records import Trained
+from survcli.training.task import Task
+
+
+@dataclass(frozen=True)
+class Width:
+    """One H: its restarts as trained on Tr, and rV, the one with the lowest cost on Vl."""
+
+    network: Mlp
+    members: list[Member]
+    trained: list[Trained]
+    restart: int
+
+    @property
+    def best(self) -> Trained:
+        return self.trained[self.restart]
+
+
+@dataclass(frozen=True)
+class Choice:
+    widths: dict[int, Width]
+    inputs: Inputs
+    task: Task
+    train: Cohort
+    val: Cohort
+    remarks: Remarks
+
+    @property
+    def ranking(self) -> list[int]:
+        """H*, the runner-up, and so on."""
+        return sorted(self.widths, key=lambda hidden: self.widths[hidden].best.cost)
+
+    @property
+    def learning_set(self) -> Cohort:
+        return self.train.joined(self.val)
+
+    @property
+    def learning_task(self) -> Task:
+        """Descend on Le. The inputs stay scaled as on Tr, so the same initial weights are the same function."""
+        return replace(self.task, train=self.inputs.sample(self.learning_set), watch=None)
+
+    def model(self, hidden: int) -> Model:
+        """The network at (iV, rV), as trained on Tr."""
+        return self.model_of(hidden, self.widths[hidden].best, self.task)
+
+    def model_of(self, hidden: int, trained: Trained, task: Task) -> Model:
+        return self.widths[hidden].network.trained_model(self.inputs, task.loss, trained, task.train)
+
+    def refit(self, hidden: list[int]) -> dict[int, Model]:
+        """The networks trained on Le from restart rV's initial weights, for iV iterations."""
+        widths, task = [self.widths[each] for each in hidden], self.learning_task
+        members = [replace(width.members[width.restart], stop=width.best.iteration) for width in widths]
+        trained = dict(zip(hidden, train_population(task, members), strict=True))
+        for each in trained.values():
+            best_of([each])
+        return {each: self.model_of(each, trained[each], task) for each in hidden}
+
+
+def choose(train: Cohort, val: Cohort, networks: list[Mlp], recipe: Recipe) -> Choice:
+    remarks = Remarks()
+    inputs, task = stopping_task(train, val, recipe, remarks)
+    members = [network.members(recipe) for network in networks]
+    trained = train_grid(task, members)
+    everyone = [member for restarts in trained for member in restarts]
+    best_of(everyone)
+    widths = {
+        network.hidden: Width(network, restarts, results, best_of(results))
+        for network, restarts, results in zip(networks, members, trained, strict=True)
+        if not all(member.diverged for member in results)
+    }
+    note_training(everyone, {f"H = {hidden}": width.best for hidden, width in widths.items()}, recipe, remarks)
+    return Choice(widths, inputs, task, train, val, remarks)
+
+
+def train_grid(task: Task, grid: list[list[Member]]) -> list[list[Trained]]:
+    """Train every row of the grid as one population."""
+    trained = iter(train_population(task, [member for row in grid for member in row]))
+    return [[next(trained) for _ in row] for row in grid]

@@ -1,0 +1,65 @@
+"""The description of a cohort, by split."""
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Indices
+from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
+
+MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
+
+
+def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
+    if len(groups) > 1:
+        groups = {"all": np.arange(len(cohort)), **groups}
+    columns = {name: _outcomes(cohort, rows) for name, rows in groups.items()}
+    for name, column in cohort.covariates.items():
+        for group, lines in zip(groups, _covariate(str(name), column, list(groups.values())), strict=True):
+            columns[group] |= lines
+    return pd.DataFrame(columns).rename_axis("characteristic").reset_index()
+
+
+def _outcomes(cohort: Cohort, rows: Indices) -> dict[str, str]:
+    outcome = cohort.stratified_by(None)[rows]
+    lines = {"patients": f"{cohort.ids[rows].nunique():,}"}
+    if not cohort.ids.is_unique:
+        lines["rows"] = f"{len(rows):,}"
+    lines["events"] = _share(outcome.event.sum(), len(rows))
+    for name, median in (
+        ("follow-up", median_follow_up(outcome)),
+        ("survival", KaplanMeier(outcome).median()),
+    ):
+        lines[f"median {name}"] = "not reached" if np.isnan(median) else _number(median)
+    return lines
+
+
+def _covariate(name: str, column: pd.Series, groups: list[Indices]) -> list[dict[str, str]]:
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    values = (column.cat.codes.where(column.notna()) if is_category else column).to_numpy(float)
+    missing = np.isnan(values)
+    binary = np.isin(values[~missing], (0, 1)).all()
+    described = []
+    for rows in groups:
+        known = values[rows][~missing[rows]]
+        if is_category and len(column.cat.categories) > MAX_LEVELS_SHOWN:
+            lines = {f"{name}, levels": f"{len(np.unique(known)):,}"}
+        elif is_category:
+            levels = enumerate(column.cat.categories)
+            lines = {f"{name} = {level}": _share((known == code).sum(), len(known)) for code, level in levels}
+        elif binary:
+            lines = {f"{name} = 1": _share(known.sum(), len(known))}
+        else:
+            quartiles = map(_number, np.quantile(known, [0.5, 0.25, 0.75])) if len(known) else None
+            lines = {f"{name}, median (IQR)": "{} ({} to {})".format(*quartiles) if quartiles else ""}
+        if missing.any():
+            lines[f"{name}, missing"] = _share(len(rows) - len(known), len(rows))
+        described.append(lines)
+    return described
+
+
+def _share(count: float, total: int) -> str:
+    return f"{int(count):,} ({count / total:.0%})" if total else ""
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -1,0 +1,88 @@
+"""Applying a saved model to patients it has not seen."""
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Floats, Remarks
+from survcli.data.table.covariates import read_known_covariates
+from survcli.data.table.layout import Layout
+from survcli.data.table.outcomes import read_outcome
+from survcli.data.table.predictions import survival_columns
+from survcli.data.table.source import patient_ids
+from survcli.data.table.values import Values
+from survcli.errors import InputError, listing
+from survcli.protocol.describe import describe
+from survcli.protocol.evaluate import add_importance, ems_horizon, evaluate_predictions, predict_cohort
+from survcli.protocol.groups import risk_group
+from survcli.protocol.overlap import check_overlap, fingerprints
+from survcli.protocol.results import Predictor, Results
+from survcli.protocol.settings import Evaluation
+
+FAR_FROM_TRAINING = 10.0  # sd from the training mean
+
+
+def predict_table(predictor: Predictor, layout: Layout, path: str, remarks: Remarks) -> pd.DataFrame:
+    """Risk, survival and median survival for each row. The table needs no outcome."""
+    values = layout.open(path, list(predictor.model.inputs.is_category))
+    has_ids = layout.id and values.sheet.matches(layout.id)
+    id_column = values.sheet.find(str(layout.id), "data.id") if has_ids else None
+    prediction = predictor.model.predict(_covariates(predictor, values, remarks), remarks)
+    times: Floats = predictor.times
+    return pd.DataFrame(
+        {
+            "id": patient_ids(values, id_column, np.arange(len(values.sheet))),
+            "risk": prediction.risk,
+            **dict(zip(survival_columns(times), prediction.survival(times).T, strict=True)),
+            "risk_group": risk_group(prediction.risk, predictor.risk_cuts),
+            "median_survival": prediction.median(),
+        }
+    )
+
+
+def read_cohort(predictor: Predictor, layout: Layout, path: str, remarks: Remarks) -> Cohort:
+    values = layout.open(path, [layout.time, layout.event])
+    outcome, complete = read_outcome(values, layout, remarks)
+    values = values[complete]
+    id_column = layout.id and values.sheet.find(layout.id, "data.id; data.id=null goes without")
+    ids = patient_ids(values, id_column, np.flatnonzero(complete))
+    covariates = _covariates(predictor, values, remarks)
+    return Cohort(ids, covariates, outcome.time, outcome.event, predictor.model.inputs.strata)
+
+
+def validate(predictor: Predictor, training: pd.DataFrame, layout: Layout, path: str, settings: Evaluation) -> Results:
+    """External validation: the whole table is `test`, and nothing is fitted to it."""
+    remarks, model = Remarks(), predictor.model
+    cohort = read_cohort(predictor, layout, path, remarks)
+    overlap = check_overlap(training, fingerprints(model, cohort), have_ids=layout.id is not None)
+    predictions = predict_cohort(predictor, cohort, "test", remarks)
+    results = evaluate_predictions({"test": predictions}, settings, model.estimator.label, ems_horizon(model))
+    results.predictions = predictions
+    results.tables["cohort"] = describe(cohort, {"test": np.arange(len(cohort))})
+    add_importance(results, [(model, cohort)], settings)
+    results.remarks.include([remarks])
+    if overlap:
+        results.conclusion += f" {overlap}"
+    results.methods.insert(0, "The saved model, with its preprocessing and risk groups, was applied unchanged.")
+    return results
+
+
+def _covariates(predictor: Predictor, values: Values, remarks: Remarks) -> pd.DataFrame:
+    inputs = predictor.model.inputs
+    covariates = read_known_covariates(values, inputs.is_category, inputs.strata)
+    missing, far = covariates.isna().sum(), []
+    if missing.any():
+        counts = listing(f"{name} ({count:,})" for name, count in missing[missing > 0].items())
+        remarks.note(f"Missing values in {counts} are filled with the training rows' median or commonest level.")
+    for variable in inputs.encoder.variables:
+        column, term = covariates[variable.name], variable.terms[0]
+        if variable.levels is None:
+            if count := ((column - term.center).abs() > FAR_FROM_TRAINING * term.scale).sum():
+                far.append(f"{variable.name} ({count:,})")
+        elif column.nunique() > 1 and variable.codes(column)[1].sum() == column.count():
+            raise InputError(
+                f'column "{variable.name}" holds {listing(column.cat.categories)}, but the model knows only '
+                f"{listing(variable.levels)}.\nCode it as the training table does."
+            )
+    if far:
+        remarks.note(f"Values in {listing(far)} lie far outside the training rows'. Check their units.")
+    return covariates

@@ -1,0 +1,238 @@
+"""Ciampi and Lechevallier's protocol: choose H on Vl, compare with the regression on Ts, measure the bias."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from survcli.cohort import Cohort, Floats, Indices
+from survcli.data.prepared import Partition
+from survcli.data.sampling import set_aside
+from survcli.errors import InputError, counted, listing
+from survcli.models.base import Model
+from survcli.models.linear import Linear
+from survcli.models.mlp import Hidden, Mlp
+from survcli.protocol.bias import Shortcut, take_shortcuts
+from survcli.protocol.choose import Choice, choose
+from survcli.protocol.results import Results, interval
+from survcli.protocol.study import Selection, Study
+from survcli.stats.bootstrap import Z_95, sum_and_error
+from survcli.stats.concordance import harrell_c
+
+RESTARTS_DRAWN = 10
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The protocol on one test set. A cross-validation has one trial per fold."""
+
+    choice: Choice
+    test: Cohort
+    regression: Model
+    refits: dict[int, Model]
+    shortcuts: dict[int, Shortcut]
+    joint: Shortcut | None
+
+    def costs(self, model: Model) -> Floats:
+        return _costs(model, self.test)
+
+    def ranked(self, place: int) -> Model:
+        return self.refits[self.choice.ranking[place]]
+
+
+class Grid(Selection):
+    hidden: Annotated[tuple[Hidden, ...], Field(min_length=1)]
+    restarts: Annotated[int, Field(ge=1, le=10_000)]
+    bias: bool
+
+    def run(self, study: Study) -> Results:
+        if not isinstance(study.estimator, Mlp):
+            raise InputError(
+                f"{study.estimator.label} has no architecture to choose.\nUse model=mlp, or fit it with survcli train."
+            )
+        folds = study.folds
+        if not folds and study.partition.test is None:
+            raise InputError(
+                "select-architecture needs test patients, and this split has none.\n"
+                "Use split=holdout or split=kfold, or fit one network with survcli train."
+            )
+        trials = [self._trial(partition, study) for partition in folds or [study.partition]]
+        choice = self._choose(study.partition, study) if folds else trials[0].choice
+        model = choice.model(choice.ranking[0])
+        model.remarks, model.description = choice.remarks, self._description(study)
+        fold_models = [trial.choice.model(trial.choice.ranking[0]) for trial in trials] if folds else []
+
+        results = study.evaluate(model, fold_models)
+        results.remarks.include([trials[0].regression.remarks])
+        results.figures["curves"] = _curves(choice)
+        results.tables["selection"] = _selection(choice, trials)
+        results.tables["comparison"] = comparison = _comparison(trials)
+        summary = {"hidden": choice.ranking[0], **comparison.filter(like="difference").iloc[1]}
+        if folds:
+            summary["hidden_by_fold"] = [trial.choice.ranking[0] for trial in trials]
+        if self.bias:
+            results.tables["bias"] = results.figures["bias"] = _bias(trials)
+            summary |= _joint_bias(trials)
+        results.metrics["selection"], results.conclusion = summary, _conclusion(summary)
+        return results
+
+    def _choose(self, partition: Partition, study: Study) -> Choice:
+        train, val = partition.train, partition.val
+        if val is None:
+            train, val = set_aside(train, study.recipe.seed)
+        networks = [Mlp(hidden=hidden, restarts=self.restarts) for hidden in sorted(set(self.hidden))]
+        return choose(train, val, networks, study.recipe)
+
+    def _trial(self, partition: Partition, study: Study) -> Trial:
+        assert partition.test is not None
+        choice = self._choose(partition, study)
+        regression = Linear().fit(choice.learning_set, None, study.recipe)
+        refits = choice.refit(choice.ranking if self.bias else choice.ranking[:2])
+        shortcuts = take_shortcuts(choice, partition.test, study.recipe.seed) if self.bias else ({}, None)
+        return Trial(choice, partition.test, regression, refits, *shortcuts)
+
+    def _description(self, study: Study) -> str:
+        recipe = study.recipe
+        text = (
+            f"Networks with one hidden layer of H = {listing(sorted(set(self.hidden)), 100)} sigmoid units were "
+            f"trained on {recipe.loss.label} by {recipe.optimizer.label}, each from "
+            f"{counted(self.restarts, 'random start')} for {counted(recipe.trainer.max_epochs, 'iteration')}. "
+            "H, the start and the iteration were chosen by the cost on the validation set. The chosen network "
+            "was trained again on the training and validation sets together, and compared on the test set "
+            "with the regression fitted to the same patients, by the paired difference in cost."
+        )
+        if self.bias:
+            text += (
+                " The optimism of choosing on the test set instead was estimated by ten repeats of tenfold "
+                "cross-validation of that choice, in a reconstruction of Ciampi and Lechevallier's protocol."
+            )
+        return text
+
+
+def _costs(model: Model, cohort: Cohort) -> Floats:
+    return model.predict(cohort.covariates).costs(cohort.outcome)
+
+
+def _patients(trials: list[Trial]) -> Indices:
+    return pd.factorize(np.concatenate([trial.test.ids for trial in trials]))[0]
+
+
+def _common_widths(trials: list[Trial]) -> list[int]:
+    return sorted(set.intersection(*(set(trial.choice.widths) for trial in trials)))
+
+
+def _curves(choice: Choice) -> pd.DataFrame:
+    frames = []
+    for hidden, width in choice.widths.items():
+        for restart in np.argsort([member.cost for member in width.trained], kind="stable")[:RESTARTS_DRAWN]:
+            curve = width.trained[restart].curve
+            frame = pd.DataFrame({"hidden": hidden, "restart": restart + 1, "cost_val": curve})
+            frames.append(frame.assign(iteration=frame.index + 1, chosen=restart == width.restart))
+    return pd.concat(frames)
+
+
+def _selection(choice: Choice, trials: list[Trial]) -> pd.DataFrame:
+    rows, tested = [], _common_widths(trials)
+    for hidden, width in choice.widths.items():
+        model = choice.model(hidden)
+        on_test = [trial.costs(trial.choice.model(hidden)).sum() for trial in trials if hidden in tested]
+        rows.append(
+            {
+                "hidden": hidden,
+                "iteration": width.best.iteration,
+                "restart": width.restart + 1,
+                "cost_train": _costs(model, choice.train).sum(),
+                "cost_val": _costs(model, choice.val).sum(),
+                "cost_test": sum(on_test) if on_test else np.nan,
+                "selected": hidden == choice.ranking[0],
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def _comparison(trials: list[Trial]) -> pd.DataFrame:
+    """The fits on Le. Over folds, Ts costs add up and everything else is averaged."""
+    contenders = {"regression": [trial.regression for trial in trials]}
+    for place, name in enumerate(["H*", "runner-up"][: min(len(trial.refits) for trial in trials)]):
+        hidden = listing((trial.choice.ranking[place] for trial in trials), 100)
+        contenders[f"{name} (H = {hidden})"] = [trial.ranked(place) for trial in trials]
+    rows, baseline = [], None
+    for name, models in contenders.items():
+        fits = list(zip(models, trials, strict=True))
+        on_le = pd.DataFrame(_scores(model, trial.choice.learning_set) for model, trial in fits).mean()
+        on_test = pd.DataFrame(_scores(model, trial.test) for model, trial in fits).mean()
+        costs = np.concatenate([trial.costs(model) for model, trial in fits])
+        row = {
+            "model": name,
+            **on_le.add_suffix("_le"),
+            **on_test.add_suffix("_test"),
+            "cost_test": costs.sum(),
+        }
+        if baseline is None:
+            baseline = costs
+        else:
+            difference, error = sum_and_error(costs - baseline, _patients(trials))
+            row["difference"] = difference
+            row["difference_lower"], row["difference_upper"] = (
+                difference - Z_95 * error,
+                difference + Z_95 * error,
+            )
+        rows.append(row)
+    table = pd.DataFrame(rows)
+    restricted = np.isfinite(trials[0].regression.loss.horizon)
+    return table.assign(ems="restricted to the last training time") if restricted else table
+
+
+def _scores(model: Model, cohort: Cohort) -> dict[str, float]:
+    prediction, outcome = model.predict(cohort.covariates), cohort.outcome
+    return {
+        "cost": prediction.costs(outcome).sum(),
+        "ems": prediction.squared_errors(outcome).mean(),
+        "c_index": harrell_c(outcome, prediction.risk),
+    }
+
+
+def _bias_of(trials: list[Trial], honest: list[Model], shortcuts: list[Shortcut]) -> dict[str, float]:
+    cases = zip(trials, honest, shortcuts, strict=True)
+    gains = np.concatenate([shortcut.gains_over(trial.costs(model)) for trial, model, shortcut in cases])
+    bias, error = sum_and_error(gains, _patients(trials))
+    return {"bias": bias, "bias_se": error, "optimism": sum(shortcut.optimism for shortcut in shortcuts)}
+
+
+def _bias(trials: list[Trial]) -> pd.DataFrame:
+    rows = []
+    for hidden in _common_widths(trials):
+        shortcuts = [trial.shortcuts[hidden] for trial in trials]
+        row = {"hidden": hidden, **_bias_of(trials, [trial.refits[hidden] for trial in trials], shortcuts)}
+        if len(trials) == 1:
+            row |= {"iteration_test": shortcuts[0].iteration, "restart_test": shortcuts[0].restart + 1}
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def _joint_bias(trials: list[Trial]) -> dict[str, Any]:
+    shortcuts = [trial.joint for trial in trials if trial.joint]
+    hidden = [shortcut.hidden for shortcut in shortcuts]
+    on_test = {"hidden_on_test": hidden[0] if len(trials) == 1 else hidden}
+    return on_test | _bias_of(trials, [trial.ranked(0) for trial in trials], shortcuts)
+
+
+def _conclusion(summary: dict[str, Any]) -> str:
+    difference, lower, upper = (summary[f"difference{part}"] for part in ("", "_lower", "_upper"))
+    verdict = "beats" if upper < 0 else "is worse than" if lower > 0 else "does not clearly beat"
+    subject = "on Ts it"
+    if "hidden_by_fold" in summary:
+        subject = f"out of fold that way of choosing (H = {listing(summary['hidden_by_fold'], 100)})"
+    text = (
+        f"The validation set chose the network with H = {summary['hidden']}; {subject} {verdict} the regression, "
+        f"with a cost difference of {interval(difference, lower, upper, 1)}"
+    )
+    if "bias" not in summary:
+        return text + "."
+    return text + (
+        f"; choosing everything on Ts would have picked H = {listing(np.atleast_1d(summary['hidden_on_test']), 100)} "
+        f"and flattered its cost by {summary['optimism']:.1f} (optimism), while looking {summary['bias']:.1f} "
+        f"better than the honest choice (bias, SE {summary['bias_se']:.1f})."
+    )

@@ -1,0 +1,68 @@
+"""Observed survival beside predicted risk: risk groups and calibration."""
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Floats
+from survcli.data.table.predictions import outcome_of, survival_columns, time_key
+from survcli.stats.kaplan_meier import KaplanMeier, log_rank
+
+GROUP_NAMES = {1: ["all"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
+CURVE_POINTS = 400
+EVENTS_PER_CALIBRATION_GROUP = 20
+
+
+def risk_group(risk: Floats, cuts: Floats) -> np.ndarray:
+    """From 1, the lowest risk."""
+    return np.searchsorted(cuts, risk) + 1
+
+
+def risk_groups(predictions: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, float]]:
+    """A table of the groups, their Kaplan-Meier curves with numbers at risk, and the log-rank test."""
+    outcome, groups = outcome_of(predictions), predictions["risk_group"].to_numpy()
+    chi_square, p = log_rank(outcome, groups)
+    ticks = _round_times(outcome.time.max())
+    grid = np.union1d(np.linspace(0, outcome.time.max(), CURVE_POINTS), ticks)
+    rows, curves = [], []
+    for group in np.unique(groups):
+        name = GROUP_NAMES[groups.max()][group - 1] if groups.max() in GROUP_NAMES else f"group {group}"
+        members = outcome[groups == group]
+        fit = KaplanMeier(members)
+        median = "not reached" if np.isnan(fit.median()) else f"{fit.median():.4g}"
+        rows.append({"risk_group": name, "n": len(members), "events": members.event.sum(), "median_survival": median})
+        curve = pd.DataFrame({"risk_group": name, "time": grid, **vars(fit.at(grid))})
+        curves.append(curve.assign(tick=np.isin(grid, ticks), log_rank_p=p))
+    table = pd.DataFrame(rows)
+    table.loc[0, ["log_rank_chi_square", "p"]] = chi_square, p
+    return table, pd.concat(curves), {"chi_square": chi_square, "df": len(rows) - 1, "p": p}
+
+
+def calibration(predictions: pd.DataFrame, times: Floats) -> pd.DataFrame:
+    """Predicted and Kaplan-Meier probabilities of the event, in groups of the predicted one."""
+    outcome = outcome_of(predictions)
+    count = int(np.clip(outcome.event.sum() // EVENTS_PER_CALIBRATION_GROUP, 2, 10))
+    rows = []
+    for time, column in zip(times, survival_columns(times), strict=True):
+        predicted = 1 - predictions[column].to_numpy()
+        groups = np.searchsorted(np.quantile(predicted, np.arange(1, count) / count), predicted)
+        for group in np.unique(groups):
+            members = groups == group
+            curve = KaplanMeier(outcome[members]).at(np.array([time]))
+            rows.append(
+                {
+                    "time": time_key(time),
+                    "n": members.sum(),
+                    "predicted": predicted[members].mean(),
+                    "observed": 1 - curve.survival[0],
+                    "observed_lower": 1 - curve.upper[0],
+                    "observed_upper": 1 - curve.lower[0],
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def _round_times(end: float) -> Floats:
+    """Up to seven round times from 0, for the numbers at risk."""
+    steps = 10 ** np.floor(np.log10(end / 6)) * np.array([1, 2, 2.5, 5, 10])
+    step = steps[np.argmax(end / steps < 7)]
+    return step * np.arange(end // step + 1)

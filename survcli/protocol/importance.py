@@ -1,0 +1,38 @@
+"""Permutation importance: how far C falls when one covariate is shuffled among the patients."""
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort
+from survcli.models.base import Model
+from survcli.stats.concordance import harrell_c
+
+MAX_COLUMNS = 200
+MAX_ROWS = 5000
+SHUFFLES = 5
+
+
+def shuffled_drops(model: Model, cohort: Cohort, seed: int) -> pd.DataFrame:
+    """The fall in C for each of several shuffles (rows) of each covariate (columns)."""
+    rng = np.random.default_rng(seed)
+    if len(cohort) > MAX_ROWS:
+        cohort = cohort[rng.choice(len(cohort), MAX_ROWS, replace=False)]
+    outcome, encoder = cohort.outcome, model.inputs.encoder
+    x = encoder.transform(cohort.covariates)
+    intact = harrell_c(outcome, model.loss.risk(model.outputs(x)))
+    owners = np.array([variable.name for variable, _ in encoder.terms])
+    drops: dict[str, list[float]] = {}
+    for variable in encoder.variables:
+        shuffled, columns = x.copy(), owners == variable.name
+        for _ in range(SHUFFLES):
+            shuffled[:, columns] = rng.permutation(x[:, columns])
+            risk = model.loss.risk(model.outputs(shuffled))
+            drops.setdefault(variable.name, []).append(intact - harrell_c(outcome, risk))
+    return pd.DataFrame(drops)
+
+
+def importance_table(drops: list[pd.DataFrame]) -> pd.DataFrame:
+    """Averaged over shuffles and folds; the sd is theirs, not that of a new cohort."""
+    pooled = pd.concat(drops)
+    table = pd.DataFrame({"importance": pooled.mean(), "sd": pooled.std()})
+    return table.sort_values("importance", ascending=False, kind="stable").rename_axis("covariate").reset_index()

@@ -1,0 +1,94 @@
+"""Every metric of a table of predictions, with its bootstrap interval."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Floats
+from survcli.data.table.predictions import outcome_of, survival_columns, time_key, times_of
+from survcli.protocol.settings import Evaluation
+from survcli.stats.bootstrap import Estimate, Statistics, bootstrap, default_resamples
+from survcli.stats.concordance import Concordance
+from survcli.stats.horizons import CumulativeAuc, Horizons
+
+NAMES = {
+    "cost": "cost",
+    "ems": "EMS",
+    "c_index": "Harrell's C",
+    "uno_c": "Uno's C",
+    "ibs": "integrated Brier",
+    "ibs_km": "integrated Brier, Kaplan-Meier",
+    "auc": "AUC",
+    "brier": "Brier",
+    "brier_km": "Brier, Kaplan-Meier",
+    "observed_expected": "observed / expected",
+}
+
+
+def followed_times(predictions: pd.DataFrame) -> Floats:
+    """The horizons beyond which some of these patients are still followed."""
+    times = times_of(predictions)
+    return times[times < predictions["time"].max()]
+
+
+def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
+    """A function from case weights to all the metrics that the table's columns allow."""
+    outcome, risk = outcome_of(predictions), predictions["risk"].to_numpy(float)
+    survival = predictions[survival_columns(times)].to_numpy(float)
+    horizons = Horizons(outcome, times)
+    concordance, auc = Concordance(outcome, risk), CumulativeAuc(horizons, risk)
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        sample, metrics = horizons.weigh(weights), {}
+        if "cost" in predictions:
+            metrics["cost"] = predictions["cost"].to_numpy(float) @ weights
+        if "squared_error" in predictions:
+            metrics["ems"] = predictions["squared_error"].to_numpy(float) @ weights / weights.sum(0)
+        uno = concordance.uno_weights(weights, sample.uncensored_before, times[-1] if len(times) else np.inf)
+        metrics["c_index"], metrics["uno_c"] = concordance.indices(weights, [weights, uno])
+        brier, baseline = horizons.brier(sample, survival), horizons.brier_of_kaplan_meier(sample)
+        return metrics | {
+            "ibs": horizons.integrate(brier),
+            "ibs_km": horizons.integrate(baseline),
+            "auc": auc(sample),
+            "brier": brier,
+            "brier_km": baseline,
+            "observed_expected": horizons.observed_over_expected(sample, survival),
+        }
+
+    return compute
+
+
+def estimates(compute: Statistics, ids: pd.Series, settings: Evaluation) -> dict[str, Estimate]:
+    resamples = settings.resamples or default_resamples(len(ids))
+    return bootstrap(compute, pd.factorize(ids)[0], resamples, settings.seed)
+
+
+def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | None = None) -> dict[str, Any]:
+    """One split's part of metrics.json."""
+    times = followed_times(predictions)
+    metrics: dict[str, Any] = {"n": len(predictions), "events": int(predictions["event"].sum())}
+    metrics |= {"cost": np.nan, "cost_ci": None, "ems": np.nan, "ems_ci": None}
+    for name, estimate in estimates(statistics(predictions, times), predictions["id"], settings).items():
+        bounds = np.stack([estimate.lower, estimate.upper], -1)
+        for key, values in ((name, estimate.value.tolist()), (f"{name}_ci", bounds.tolist())):
+            metrics[key] = dict(zip(map(time_key, times), values, strict=True)) if estimate.value.ndim else values
+    return metrics | {"ems_restricted_to": ems_horizon, "uno_tau": times[-1] if len(times) else None}
+
+
+def performance_table(metrics: dict[str, Any], splits: list[str]) -> pd.DataFrame:
+    rows: dict[str, dict[str, float]] = {}
+    for name, label in NAMES.items():
+        for split in splits:
+            value, bounds = metrics[split][name], metrics[split][f"{name}_ci"]
+            if isinstance(value, dict):
+                lines = {f"{label} at {time}": (value[time], *bounds[time]) for time in value}
+            else:
+                horizon = metrics[split]["ems_restricted_to"] if name == "ems" else None
+                line = f"{label}, restricted to {horizon:g}" if horizon else label
+                lines = {} if np.isnan(value) else {line: (value, *bounds)}
+            for line, numbers in lines.items():
+                rows.setdefault(line, {}).update(zip([split, f"{split}_lower", f"{split}_upper"], numbers, strict=True))
+    columns = [f"{split}{part}" for split in splits for part in ("", "_lower", "_upper")]
+    return pd.DataFrame(rows.values(), index=pd.Index(rows, name="metric"), columns=columns).reset_index()

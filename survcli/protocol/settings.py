@@ -1,0 +1,56 @@
+"""The `evaluation` section of the config, and the times at which survival is reported."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from survcli.cohort import Floats, Outcome
+from survcli.errors import InputError
+from survcli.settings import Settings
+
+HORIZONS = 5
+LANDMARKS: dict[str, list[float]] = {
+    "days": [1, 2, 3, 7, 14, 30, 60, 90, 180, 365, 730, 1095, 1825, 3650, 5475, 7300],
+    "months": [1, 3, 6, 12, 24, 36, 60, 120, 180, 240],
+    "years": [0.25, 0.5, 1, 2, 3, 5, 10, 15, 20],
+}
+
+
+class Evaluation(Settings):
+    times: Annotated[tuple[PositiveFloat, ...], Field(max_length=100)]
+    resamples: Annotated[int, Field(ge=20, le=100_000)] | None
+    risk_groups: Annotated[int, Field(ge=2, le=10)]
+    importance: bool
+    seed: NonNegativeInt
+
+    def horizons(self, train: Outcome, unit: str | None) -> Floats:
+        """The user's times, or up to five that span the training rows' events while a tenth remain at risk."""
+        if self.times:
+            check_times(np.array(self.times), float(train.time.max()), "evaluation.times")
+            return np.unique(self.times)
+        events = train.time[train.event]
+        first, last = np.quantile(events, np.array([0.1, 0.95]), method="lower")
+        last = min(last, np.quantile(train.time, 0.9, method="lower"))
+        times = np.array([time for time in LANDMARKS.get(unit or "", []) if first <= time <= last], np.float64)
+        if len(times) >= 3:
+            times = times[np.linspace(0, len(times) - 1, min(len(times), HORIZONS)).round().astype(int)]
+        else:
+            spread = np.quantile(np.minimum(events, last), np.linspace(0.1, 0.9, HORIZONS), method="lower")
+            times = np.unique([float(f"{time:.3g}") for time in spread])
+        return times[(times > 0) & (times < train.time.max())]
+
+    def risk_cuts(self, risk: Floats) -> Floats:
+        """Cuts for groups of equal size, each midway between two patients so that rounding moves no one."""
+        distinct = np.unique(risk)
+        quantiles = np.quantile(risk, np.arange(1, self.risk_groups) / self.risk_groups, method="lower")
+        below = np.unique(np.minimum(np.searchsorted(distinct, quantiles), len(distinct) - 2))
+        return (distinct[below] + distinct[below + 1]) / 2 if len(distinct) > 1 else np.empty(0)
+
+
+def check_times(times: Floats, follow_up: float, asked_by: str) -> None:
+    if len(times) and times.max() > follow_up:
+        raise InputError(
+            f"{asked_by} asks for {times.max():g}, but the training rows' follow-up ends at {follow_up:g}.\n"
+            "Give times inside the follow-up, in the unit of the time column."
+        )

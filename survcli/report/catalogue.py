@@ -1,0 +1,103 @@
+"""The title and caption of every table and figure, in the order in which they are shown."""
+
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    title: str
+    caption: str
+    leads: bool = False  # the conclusion rests on it: first on the page, and last on the terminal
+
+
+SCORED = "These are the test patients, if the split has any."
+
+TABLES = {
+    "cohort": Entry("Cohort", "Follow-up is the reverse Kaplan-Meier median; times are in the data's unit."),
+    "left_out": Entry("Columns left out", "These are not covariates."),
+    "coefficients": Entry(
+        "Regression", "Log hazard ratios and hazard ratios per unit of each covariate, with 95% intervals."
+    ),
+    "performance": Entry(
+        "Performance",
+        "With 95% bootstrap intervals. Lower is better for cost, EMS and Brier, and higher for C and AUC; "
+        "observed / expected should be 1. Cost is a sum over patients.",
+    ),
+    "risk_groups": Entry(
+        "Risk groups", "Observed survival in groups of predicted risk, with the log-rank test. " + SCORED
+    ),
+    "importance": Entry("Permutation importance", "The fall in C when a covariate is shuffled; sd over shuffles."),
+    "constant_hazard": Entry(
+        "Is the hazard constant?", "The shape of a Weibull fit to the training rows is 1 if it is."
+    ),
+    "proportional_hazards": Entry(
+        "Are the hazards proportional?",
+        "Score tests for an effect that changes with time, on the training rows.",
+    ),
+    "selection": Entry(
+        "Selection",
+        "For each H, the network trained on Tr at the iteration and restart with the lowest cost on Vl. "
+        "Ts plays no part in the choice.",
+        leads=True,
+    ),
+    "bias": Entry(
+        "Bias of choosing on Ts",
+        "Bias: how much lower the Ts cost is when the iteration and restart are chosen on Ts rather than Vl. "
+        "Optimism: how much worse that choice will do on new patients than it looks.",
+        leads=True,
+    ),
+    "comparison": Entry(
+        "Networks against the regression",
+        "All fitted on Le. The difference is the Ts cost less the regression's, paired by patient, with its 95% "
+        "interval; below zero favours the network.",
+        leads=True,
+    ),
+    "runs": Entry(
+        "Comparison of runs",
+        "On the same test patients. The difference from the run with the highest C is paired by patient; "
+        "intervals are 95%.",
+    ),
+    "ciampi_selection": Entry(
+        "Selection, beside the published table",
+        "The published cohort of 1,550 cardiac patients is not public, so its costs cannot be matched, only "
+        "their pattern. Blank published cells are missing from our copy of the paper.",
+    ),
+    "ciampi_bias": Entry(
+        "Bias, beside the published table",
+        "The definitions of the bias and its standard error are our reconstruction of the paper's.",
+    ),
+    "ciampi_comparison": Entry("Comparison, beside the published table", "All fitted on Le."),
+}
+
+FIGURES = {
+    "curves": Entry(
+        "Validation curves",
+        "The cost on Vl for each H and up to ten restarts; the dot marks the chosen iteration.",
+    ),
+    "bias": Entry("Bias of choosing on Ts", "Bias with one standard error, and optimism, for each H."),
+    "risk_groups": Entry("Survival by risk group", "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED),
+    "calibration": Entry(
+        "Calibration", "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED
+    ),
+    "importance": Entry("Permutation importance", "The fall in C when a covariate is shuffled, with one sd."),
+    "runs": Entry("Concordance of each run", "On the same test patients, with 95% intervals."),
+}
+
+HEADINGS = {
+    "hidden": "H",
+    "cost_train": "Tr cost",
+    "cost_val": "Vl cost",
+    "cost_test": "Ts cost",
+    "cost_le": "Le cost",
+    "ems_le": "Le EMS",
+    "ems_test": "Ts EMS",
+    "ems": "EMS",
+    "c_index_le": "Le C",
+    "c_index_test": "Ts C",
+    "bias_se": "SE",
+    "se": "SE",
+    "hr": "hazard ratio",
+    "iteration_test": "iteration on Ts",
+    "restart_test": "restart on Ts",
+    "chi_square": "chi-square",
+    "log_rank_chi_square": "log-rank chi-square",
+}

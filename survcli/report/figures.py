@@ -1,0 +1,156 @@
+"""The figures, each drawn from the points that the analysis hands over."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, RED, GREEN, GREY = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#8C8C8C"
+COLOURS = [BLUE, ORANGE, RED, GREEN, "#CC79A7", "#56B4E9", "#000000", GREY, "#882255", "#999933"]
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 150,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "text.parse_math": False,  # a dollar sign in a column's name is text
+}
+PANELS_PER_ROW = 5
+BARS = 20
+LABEL_LENGTH = 40
+
+
+def save_figure(name: str, points: pd.DataFrame, time_unit: str | None, folder: Path) -> None:
+    with mpl.rc_context(STYLE):
+        figure = DRAW[name](points, time_unit)
+        figure.savefig(folder / f"{name}.png")
+        figure.set_layout_engine("none")  # it is laid out now, which is most of the work
+        figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+
+
+def _panels(count: int, shared: bool) -> tuple[Figure, list[Axes]]:
+    columns = min(count, PANELS_PER_ROW)
+    rows = -(-count // columns)
+    figure = Figure((max(4.0, 0.6 + 1.9 * columns), 0.5 + 2.0 * rows))
+    panels = list(figure.subplots(rows, columns, sharex=shared, sharey=shared, squeeze=False).flat)
+    for unused in panels[count:]:
+        unused.set_visible(False)
+    for panel in panels[max(0, count - columns) : count]:
+        panel.tick_params(labelbottom=True)
+    return figure, panels[:count]
+
+
+def curves(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    figure, panels = _panels(points["hidden"].nunique(), shared=True)
+    chosen = points[points["chosen"]]
+    lowest = chosen["cost_val"].min()
+    for panel, (hidden, width) in zip(panels, points.groupby("hidden"), strict=True):
+        others = width[~width["chosen"]].pivot(index="iteration", columns="restart", values="cost_val")
+        if not others.empty:
+            panel.plot(others, color=GREY, linewidth=0.5, alpha=0.6)
+        curve = width[width["chosen"]].set_index("iteration")["cost_val"]
+        selected = curve.min() == lowest
+        colour = RED if selected else BLUE
+        panel.plot(curve, color=colour, linewidth=1.3)
+        panel.plot(curve.idxmin(), curve.min(), "o", color=colour, markersize=4)
+        panel.axhline(lowest, color=RED, linewidth=0.6, linestyle=":")
+        panel.set_title(f"H* = {hidden}" if selected else f"H = {hidden}", color=RED if selected else "black")
+    # Overfitted restarts can climb without bound, so the scale is set by where the curves start.
+    span = max(chosen.loc[chosen["iteration"] == 1, "cost_val"].max() - lowest, abs(lowest) * 0.01)
+    panels[0].set_ylim(lowest - 0.08 * span, lowest + 1.15 * span)
+    panels[0].set_xscale("log")
+    panels[0].xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+    figure.supxlabel("Iteration", fontsize="medium")
+    figure.supylabel("Cost on Vl", fontsize="medium")
+    return figure
+
+
+def bias(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    figure = Figure((5.5, 3.2))
+    axes, places = figure.subplots(), np.arange(len(points))
+    axes.errorbar(places - 0.1, points["bias"], points["bias_se"], fmt="o", color=BLUE, label="bias ± SE")
+    axes.plot(places + 0.1, points["optimism"], "D", color=ORANGE, markersize=5, label="optimism")
+    axes.axhline(0, color=GREY, linewidth=0.6)
+    axes.set_xticks(places, points["hidden"])
+    axes.set(xlabel="Hidden units, H", ylabel="Cost on Ts")
+    figure.legend(loc="outside upper center", ncols=2)
+    return figure
+
+
+def risk_groups(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    groups = list(points.groupby("risk_group", sort=False))
+    figure = Figure((6, 3.8 + 0.2 * len(groups)))
+    axes, counts = figure.subplots(2, sharex=True, height_ratios=[3.2, 0.22 * len(groups)])
+    for row, ((name, curve), colour) in enumerate(zip(groups, COLOURS, strict=False)):
+        axes.step(curve["time"], curve["survival"], where="post", color=colour, label=name)
+        axes.fill_between(curve["time"], curve["lower"], curve["upper"], step="post", color=colour, alpha=0.15, lw=0)
+        for point in curve[curve["tick"]].itertuples():
+            counts.text(point.time, row, f"{point.at_risk:,}", ha="center", va="center", color=colour)
+    p = points["log_rank_p"].iloc[0]
+    test = "" if np.isnan(p) else "Log-rank p < 0.001" if p < 0.001 else f"Log-rank p = {p:.3f}"
+    axes.set_title(test, loc="right")
+    axes.set_xticks(points.loc[points["tick"], "time"].unique())
+    axes.set(ylim=(0, 1.02), ylabel="Survival", xlabel=f"Time ({time_unit})" if time_unit else "Time")
+    axes.tick_params(labelbottom=True)
+    axes.legend(title="Risk", loc="best")
+    counts.set_title("Number at risk", loc="left")
+    counts.set_yticks(range(len(groups)), [name for name, _ in groups])
+    counts.set(ylim=(len(groups) - 0.5, -0.5), frame_on=False)
+    counts.tick_params(length=0, labelbottom=False, pad=12)
+    return figure
+
+
+def calibration(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    figure, panels = _panels(points["time"].nunique(), shared=False)
+    for panel, (time, groups) in zip(panels, points.groupby("time", sort=False), strict=True):
+        panel.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
+        panel.vlines(groups["predicted"], groups["observed_lower"], groups["observed_upper"], color=BLUE, lw=1)
+        panel.plot(groups["predicted"], groups["observed"], "o", color=BLUE, markersize=3.5)
+        panel.set(title=f"By {time} {time_unit}" if time_unit else f"By time {time}", aspect="equal")
+        top = min(1, 1.1 * groups[["predicted", "observed", "observed_upper"]].max(axis=None)) or 1
+        ticks = [tick for tick in MaxNLocator(3).tick_values(0, top) if tick <= top]
+        panel.set(xticks=ticks, yticks=ticks, xlim=(-0.04 * top, 1.04 * top), ylim=(-0.04 * top, 1.04 * top))
+    panels[0].set_ylabel("Observed")
+    figure.supxlabel("Predicted probability of the event", fontsize="medium")
+    return figure
+
+
+def importance(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    points = points[:BARS]
+    figure, axes = _rows(points["covariate"])
+    axes.barh(range(len(points)), points["importance"], xerr=points["sd"], color=BLUE, ecolor=GREY, height=0.7)
+    axes.axvline(0, color=GREY, linewidth=0.6)
+    axes.set_xlabel("Fall in C when shuffled")
+    return figure
+
+
+def runs(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    figure, axes = _rows(points["run"])
+    axes.hlines(range(len(points)), points["score_lower"], points["score_upper"], color=BLUE)
+    axes.plot(points["score"], range(len(points)), "o", color=BLUE)
+    axes.set_xlabel("Harrell's C")
+    return figure
+
+
+def _rows(labels: pd.Series) -> tuple[Figure, Axes]:
+    figure = Figure((5.5, 0.9 + 0.24 * len(labels)))
+    axes = figure.subplots()
+    short = [label if len(label) <= LABEL_LENGTH else "…" + label[-LABEL_LENGTH:] for label in map(str, labels)]
+    axes.set_yticks(range(len(labels)), short)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    return figure, axes
+
+
+DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
+    draw.__name__: draw for draw in (curves, bias, risk_groups, calibration, importance, runs)
+}

@@ -1,0 +1,38 @@
+"""report.html: one page that needs no other file."""
+
+import base64
+from pathlib import Path
+
+import jinja2
+
+from survcli import __version__
+from survcli.protocol.results import Results
+from survcli.report.catalogue import FIGURES, TABLES
+from survcli.report.tables import Display
+
+ROWS_ON_PAGE = 200
+ABOUT_THE_COHORT = ("cohort", "left_out")
+
+
+def render_page(title: str, results: Results, figures: Path) -> str:
+    """`figures` is the folder that holds the PNG files."""
+    names = sorted((name for name in TABLES if name in results.tables), key=lambda name: not TABLES[name].leads)
+    tables = {name: Display.of(name, results.tables[name], ROWS_ON_PAGE) for name in names}
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template("page.html.jinja").render(
+        title=title,
+        results=results,
+        cohort=tables.get("cohort"),
+        left_out=tables.get("left_out"),
+        tables=[table for name, table in tables.items() if name not in ABOUT_THE_COHORT],
+        figures=[
+            (entry, base64.b64encode((figures / f"{name}.png").read_bytes()).decode())
+            for name, entry in FIGURES.items()
+            if name in results.figures
+        ],
+        version=__version__,
+    )

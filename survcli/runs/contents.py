@@ -1,0 +1,86 @@
+"""Writing results into a run folder, and reading a finished one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from survcli.data.table.layout import Layout
+from survcli.errors import InputError
+from survcli.protocol.results import Predictor, Results
+from survcli.report.spreadsheet import read_csv, write_csv
+from survcli.report.tables import Display
+from survcli.runs.formats import read_json, write_json
+from survcli.runs.saved_model import load_model, save_model
+
+TEXT_COLUMNS = ("id", "stratum", "covariates", "term", "covariate", "column")
+
+
+def write_results(folder: Path, title: str, results: Results) -> None:
+    from survcli.report.figures import save_figure  # `predict` reads run folders, and draws nothing
+    from survcli.report.page import render_page
+
+    write_json(folder / "metrics.json", results.metrics)
+    write_tables(folder, results.tables)
+    if results.predictor is not None and results.layout is not None:
+        save_model(folder / "model", results.predictor, results.layout)
+    for name in ("predictions", "training_patients"):
+        if (rows := getattr(results, name)) is not None:
+            write_csv(rows, folder / f"{name}.csv")
+    figures = folder / "figures"
+    for name, points in results.figures.items():
+        figures.mkdir(exist_ok=True)
+        write_csv(points, figures / f"{name}.csv")
+        save_figure(name, points, results.layout.time_unit if results.layout else None, figures)
+    (folder / "report.html").write_text(render_page(title, results, figures), encoding="utf-8")
+
+
+def write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
+    (folder / "tables").mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        display, stem = Display.of(name, table), folder / "tables" / name
+        write_csv(table, stem.with_suffix(".csv"))
+        stem.with_suffix(".md").write_text(display.markdown(), encoding="utf-8")
+        stem.with_suffix(".tex").write_text(display.latex(), encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    folder: Path
+    record: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> "FinishedRun":
+        if not (folder / "run.json").is_file():
+            raise InputError(f"{folder} is not a run folder: it has no run.json.\nGive a folder under outputs/.")
+        record = read_json(folder / "run.json")
+        if record["status"] != "finished":
+            raise InputError(f"the run in {folder} did not finish: its status is {record['status']}.\nRun it again.")
+        return cls(folder, record)
+
+    def predictions(self) -> pd.DataFrame:
+        return read_csv(self._part("predictions.csv"), TEXT_COLUMNS)
+
+    def training_patients(self) -> pd.DataFrame:
+        return read_csv(self._part("training_patients.csv"), TEXT_COLUMNS)
+
+    def config(self) -> dict[str, Any]:
+        return yaml.safe_load(self._part("config.yaml").read_bytes())
+
+    def metrics(self) -> dict[str, Any]:
+        return read_json(self._part("metrics.json"))
+
+    def model(self) -> tuple[Predictor, Layout]:
+        return load_model(self._part("model"))
+
+    def tables(self, kind: str = "tables") -> dict[str, pd.DataFrame]:
+        """The tables, or with "figures" the points of the figures."""
+        files = sorted((self.folder / kind).glob("*.csv"))
+        return {file.stem: read_csv(file, TEXT_COLUMNS, all_text=file.stem == "cohort") for file in files}
+
+    def _part(self, name: str) -> Path:
+        if not (self.folder / name).exists():
+            raise InputError(f"{self.folder} has no {name}.\nGive a folder that train or select-architecture wrote.")
+        return self.folder / name

@@ -1,0 +1,70 @@
+"""KEY=VALUE arguments. Values reach the config as typed, without passing through Hydra's grammar."""
+
+import itertools
+import re
+from pathlib import Path
+
+from survcli.errors import InputError
+
+MAX_RUNS = 10_000
+RANGE = re.compile(r"range\((-?\d+), ?(-?\d+)(?:, ?(-?[1-9]\d*))?\)")
+
+
+def parse(arguments: list[str]) -> dict[str, str]:
+    """A later value for a key replaces an earlier one. Hydra's leading + is not needed, and adds no key."""
+    overrides = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals or not key:
+            raise InputError(
+                f'"{argument}" is not KEY=VALUE.\nQuote a value that has spaces, as in "data.path=my cohort.csv".'
+            )
+        overrides[key.lstrip("+")] = value
+    return overrides
+
+
+def sweep(overrides: dict[str, str]) -> list[dict[str, str]]:
+    """Every combination of the comma-separated values. The name of an existing file is one value."""
+    choices, runs = [], 1
+    for value in overrides.values():
+        if match := RANGE.fullmatch(value):
+            numbers = range(*(int(part) for part in match.groups() if part))[: MAX_RUNS + 1]
+            choices.append([str(number) for number in numbers])
+        else:
+            choices.append([value] if len(value) < 255 and Path(value).is_file() else _split(value))
+        runs *= len(choices[-1])
+    if not 0 < runs <= MAX_RUNS:
+        raise InputError(f"a sweep has from 1 to {MAX_RUNS:,} runs, and this one does not.\nCheck its values.")
+    return [dict(zip(overrides, values, strict=True)) for values in itertools.product(*choices)]
+
+
+def as_text(value: str) -> str | None:
+    """None for null; quotes around a whole value are Hydra's way of protecting it."""
+    if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
+        return value[1:-1]
+    return None if value == "null" else value
+
+
+def as_list(value: str) -> list[str | None]:
+    """The items of [a,b], or of a,b."""
+    if value == "null":
+        return []
+    inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+    return [as_text(item) for item in _split(inner)] if inner.strip() else []
+
+
+def _split(text: str) -> list[str]:
+    """Split at the commas outside quotes and brackets."""
+    items, depth, quote = [""], 0, ""
+    for character in text:
+        if quote:
+            quote = "" if character == quote else quote
+        elif character in "'\"" and items[-1].strip()[-1:] in "[,":  # an apostrophe inside a word opens nothing
+            quote = character
+        elif character == "," and depth <= 0:
+            items.append("")
+            continue
+        else:
+            depth += (character in "[(") - (character in "])")
+        items[-1] += character
+    return [item.strip() for item in items]

@@ -1,0 +1,88 @@
+"""Prepared cohorts under data/, each in a folder named after everything that it depends on."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from survcli import __version__
+from survcli.cohort import Cohort, Remarks
+from survcli.data import prepared as preparing
+from survcli.data.prepared import Prepared
+from survcli.protocol.describe import describe
+from survcli.report.spreadsheet import read_csv
+from survcli.runs.config import Config
+from survcli.runs.contents import write_tables
+from survcli.runs.formats import VERSIONS, read_json, write_json
+
+ROOT = Path("data/prepared")
+
+
+@dataclass(frozen=True)
+class Preparation:
+    prepared: Prepared
+    description: pd.DataFrame
+    folder: Path
+    fingerprint: str
+    reused: bool
+
+
+def prepare(config: Config) -> Preparation:
+    settings = {"data": config.data.dump(), "split": config.split.dump()}
+    parts = [settings, config.data.fingerprint(), __version__, VERSIONS["prepared.json"], _reader_digest()]
+    fingerprint = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    folder = ROOT / f"{config.names['data']}-{fingerprint[:16]}"
+    if (folder / "prepared.json").exists():
+        description = read_csv(folder / "tables/cohort.csv", all_text=True)
+        return Preparation(_read(folder), description, folder, fingerprint, reused=True)
+
+    prepared = preparing.prepare(config.data, config.split)
+    description = describe(prepared.cohort, prepared.groups())
+    ROOT.mkdir(parents=True, exist_ok=True)
+    # Written beside its place and then renamed, so that no one reads half of it.
+    with tempfile.TemporaryDirectory(dir=ROOT, prefix=".partial-") as scratch:
+        partial = Path(scratch, "cohort")
+        _write(partial, prepared, description, settings)
+        if not (folder / "prepared.json").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+        try:
+            partial.rename(folder)
+        except OSError:
+            if not folder.exists():  # otherwise another process has just prepared the same cohort
+                raise
+    return Preparation(prepared, description, folder, fingerprint, reused=False)
+
+
+@cache
+def _reader_digest() -> str:
+    """Of the code that reads and splits, so that an edited checkout prepares again."""
+    files = sorted(Path(preparing.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings: dict) -> None:
+    cohort = prepared.cohort
+    write_tables(folder, {"cohort": description})
+    patients = pd.DataFrame({"id": cohort.ids, "time": cohort.time, "event": cohort.event, "role": prepared.roles})
+    (patients if prepared.folds is None else patients.assign(fold=prepared.folds)).to_parquet(
+        folder / "patients.parquet"
+    )
+    cohort.covariates.to_parquet(folder / "covariates.parquet")
+    write_json(
+        folder / "prepared.json",
+        {**settings, "strata": cohort.strata, "id": cohort.id_column, **asdict(prepared.remarks)},
+    )
+
+
+def _read(folder: Path) -> Prepared:
+    record, patients = read_json(folder / "prepared.json"), pd.read_parquet(folder / "patients.parquet")
+    time, event, roles = (patients[name].to_numpy(copy=True) for name in ("time", "event", "role"))
+    covariates = pd.read_parquet(folder / "covariates.parquet")
+    cohort = Cohort(pd.Index(patients["id"]).rename(None), covariates, time, event, record["strata"], record["id"])
+    folds = patients["fold"].to_numpy() if "fold" in patients else None
+    return Prepared(cohort, roles, folds, Remarks(record["notes"], record["left_out"]))

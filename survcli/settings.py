@@ -1,0 +1,44 @@
+"""The base of every class that a YAML file configures."""
+
+import pkgutil
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from survcli.errors import InputError
+
+
+class Settings(BaseModel):
+    """Typed, immutable values. The class gives each key's type and its YAML file the default.
+
+    As in scikit-learn, a field whose name ends in `_` is learned from data and is not a config key.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def dump(self) -> dict[str, Any]:
+        """Plain values with the `_target_` that `restore` needs."""
+        return {"_target_": f"{type(self).__module__}.{type(self).__name__}", **self.model_dump(mode="json")}
+
+    @classmethod
+    def locate(cls, target: str) -> type[Self]:
+        """The subclass that a `_target_` names."""
+        try:
+            found = pkgutil.resolve_name(target)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"_target_ {target} cannot be imported: {error}.\nInstall its package or add it to PYTHONPATH."
+            ) from error
+        if not (isinstance(found, type) and issubclass(found, cls)):
+            raise InputError(f"_target_ {target} must be a subclass of {cls.__module__}.{cls.__name__}.")
+        return found
+
+    @classmethod
+    def restore(cls, values: dict[str, Any]) -> Self:
+        values = dict(values)
+        return cls.locate(values.pop("_target_")).model_validate(values)

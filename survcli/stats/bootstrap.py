@@ -1,0 +1,67 @@
+"""95% intervals from resampling patients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from survcli.cohort import Floats, Indices
+
+Statistics = Callable[[Floats], dict[str, Floats]]
+
+Z_95 = 1.959963984540054
+ENOUGH_FOR_PERCENTILES = 500
+WEIGHTS_PER_BLOCK = 250_000
+MIN_BLOCK = 8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: Floats
+    lower: Floats
+    upper: Floats
+
+
+def default_resamples(rows: int) -> int:
+    """1,000 up to 10,000 rows; fewer beyond, where the estimates are normal and only their sd is needed."""
+    return int(np.clip(10**7 // rows, 50, 1000))
+
+
+def bootstrap(statistics: Statistics, patients: Indices, resamples: int, seed: int) -> dict[str, Estimate]:
+    """Estimate what `statistics` computes from case weights [rows, resamples], with intervals.
+
+    `patients` numbers each row's patient from 0; a resample draws whole patients.
+    """
+    values = statistics(np.ones((len(patients), 1)))
+    rng, count = np.random.default_rng(seed), patients.max() + 1
+    block = max(MIN_BLOCK, WEIGHTS_PER_BLOCK // len(patients))
+    draws = []
+    for start in range(0, resamples, block):
+        size = min(block, resamples - start)
+        drawn = rng.integers(count, size=(size, count)) * size + np.arange(size)[:, None]
+        weights = np.bincount(drawn.ravel(), minlength=count * size).reshape(count, size)
+        draws.append(statistics(weights[patients].astype(float)))
+    return {
+        name: _estimate(value[..., 0], np.concatenate([draw[name] for draw in draws], axis=-1))
+        for name, value in values.items()
+    }
+
+
+def _estimate(value: Floats, draws: Floats) -> Estimate:
+    bounds = np.full((2, *value.shape), np.nan)
+    for index in np.ndindex(value.shape):
+        defined = draws[index][np.isfinite(draws[index])]
+        if len(defined) < 2 or not np.isfinite(value[index]):
+            continue
+        if draws.shape[-1] >= ENOUGH_FOR_PERCENTILES:
+            bounds[:, *index] = np.quantile(defined, [0.025, 0.975])
+        else:
+            bounds[:, *index] = value[index] + stdtrit(len(defined) - 1, [0.025, 0.975]) * defined.std(ddof=1)
+    return Estimate(value, bounds[0], bounds[1])
+
+
+def sum_and_error(per_row: Floats, patients: Indices) -> tuple[float, float]:
+    """A sum over patients and its standard error, √n × the sd of the patients' terms."""
+    terms = np.bincount(patients, per_row)
+    return float(terms.sum()), float(np.sqrt(len(terms)) * terms.std(ddof=1))

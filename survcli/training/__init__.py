@@ -1,0 +1,1 @@
+"""Fitting: gradient descent on populations of networks, and exact solvers for regressions."""

@@ -1,0 +1,80 @@
+"""Every network is a population: many independent members that one forward pass computes together."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from survcli.losses.base import Loss
+from survcli.training.settings import Optimizer
+
+
+class Network(nn.Module):
+    """Maps covariates [patients, inputs] to outputs [members, patients, outputs].
+
+    No member's output may depend on another's weights. The output bias lives here, because it also holds
+    the loss's shared outputs.
+    """
+
+    def __init__(self, members: int, loss: Loss) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(members, 1, loss.outputs + loss.shared_outputs))
+        self.shared_outputs = loss.shared_outputs
+
+    @abstractmethod
+    def body(self, x: Tensor) -> Tensor:
+        """The outputs that depend on the covariates, without a bias."""
+
+    def owner(self, name: str) -> Tensor:
+        """The member that each row of a parameter belongs to."""
+        return torch.arange(len(self.bias))
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = self.body(x)
+        if self.shared_outputs:
+            outputs = nn.functional.pad(outputs, (0, self.shared_outputs))
+        return outputs + self.bias
+
+    def flatten(self) -> tuple[Tensor, Tensor]:
+        """Make every parameter a view of one vector; return it with the member that owns each element."""
+        weights = parameters_to_vector(self.parameters()).detach()
+        vector_to_parameters(weights, self.parameters())
+        owners = [self.owner(name).repeat_interleave(p[0].numel()) for name, p in self.named_parameters()]
+        return weights, torch.cat(owners).to(weights.device)
+
+    def load_members(self, members: Sequence[Tensor]) -> None:
+        """Take each member's weights, as the vector that it has when alone."""
+        weights, owner = self.flatten()
+        weights[owner.argsort(stable=True)] = torch.cat(list(members)).to(weights)
+
+
+class Architecture(Protocol):
+    """The settings of one network."""
+
+    @property
+    def family(self) -> Hashable:
+        """Members of one family can share a `Network`."""
+
+    @property
+    def units(self) -> int:
+        """The hidden units of one member, which decide how much memory it takes."""
+
+    def network(self, members: Sequence["Member"], inputs: int, loss: Loss) -> Network:
+        """A population of this family, with each member at its initial weights."""
+
+
+@dataclass(frozen=True)
+class Member:
+    architecture: Architecture
+    optimizer: Optimizer
+    seed: tuple[int, ...]
+    stop: int | None = None  # its last iteration, if before the trainer's
+
+    def rng(self) -> np.random.Generator:
+        """The same stream of numbers whichever population the member is in."""
+        return np.random.default_rng(self.seed)

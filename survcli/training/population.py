@@ -1,0 +1,72 @@
+"""Training any list of members: together where they can share a network and fit in memory."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from survcli.console import progress
+from survcli.errors import InputError, counted
+from survcli.training.network import Member
+from survcli.training.records import Trained
+from survcli.training.task import Task
+
+FLOATS_PER_FIT = 2**28  # about 1 GB of activations and weights
+FLOATS_PER_OUTPUT = 24  # what a loss and its gradient hold for each output of each patient
+FLOATS_PER_WEIGHT = 12  # the weight, its gradient, its best value, its owner and the optimiser's state
+FLOATS_PER_THREAD = 2**21  # with less work than this, a further thread costs more than it saves
+MAX_CURVE_POINTS = 10**8
+
+
+def train_population(task: Task, members: Sequence[Member]) -> list[Trained]:
+    """Each member ends where it would have ended alone."""
+    if len(members) * task.iterations(members) > MAX_CURVE_POINTS:
+        raise InputError(
+            f"{len(members):,} networks × {task.iterations(members):,} iterations is past the limit of "
+            f"{MAX_CURVE_POINTS:,}.\nLower trainer.max_epochs or the number of restarts."
+        )
+    from survcli.training.engine import fit  # Lightning takes seconds to import
+
+    chunks = [(chunk, [members[index] for index in chunk]) for chunk in _chunks(task, members)]
+    trained: dict[int, Trained] = {}
+    iterations = sum(task.iterations(together) for _, together in chunks)
+    with progress(f"Training {counted(len(members), 'network')}", iterations) as advance:
+        for chunk, together in chunks:
+            with _threads_for(sum(_floats(task, member) for member in together)):
+                trained.update(zip(chunk, fit(task, together, advance), strict=True))
+    return [trained[index] for index in range(len(members))]
+
+
+def _floats(task: Task, member: Member) -> int:
+    rows = max(min(task.batch_size(member), len(task.train)), len(task.watch or ()))
+    units, outputs = member.architecture.units, task.loss.outputs + task.loss.shared_outputs
+    weights = units * (task.train.x.shape[1] + outputs)
+    return rows * (2 * units + FLOATS_PER_OUTPUT * outputs) + FLOATS_PER_WEIGHT * weights
+
+
+def _chunks(task: Task, members: Sequence[Member]) -> Iterator[list[int]]:
+    families = defaultdict(list)
+    for index, member in enumerate(members):
+        families[member.architecture.family, member.optimizer.rule, task.batch_size(member)].append(index)
+    for family in families.values():
+        chunk: list[int] = []
+        floats = 0
+        for index in family:
+            size = _floats(task, members[index])
+            if chunk and floats + size > FLOATS_PER_FIT:
+                yield chunk
+                chunk, floats = [], 0
+            chunk.append(index)
+            floats += size
+        yield chunk
+
+
+@contextmanager
+def _threads_for(floats: int) -> Iterator[None]:
+    available = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(available, floats // FLOATS_PER_THREAD)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(available)

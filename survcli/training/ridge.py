@@ -1,0 +1,63 @@
+"""A penalised linear predictor, for more terms than the events can support."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from survcli.cohort import Flags, Floats, Indices
+from survcli.losses.base import Loss
+from survcli.training.newton import Solution, linear_outputs
+from survcli.training.sample import Sample
+
+# Multiples of the number of terms: at 1, the prior sd of the predictor is about 1.
+RELATIVE_PENALTIES = np.logspace(2, -1, 7)
+MAX_STEPS = 200
+
+
+def choose_penalty(sample: Sample, loss: Loss, folds: Indices) -> float:
+    """The penalty with the lowest cross-validated cost (Verweij and van Houwelingen 1993).
+
+    A fold's cost is that of all rows less that of the training rows, which keeps risk sets whole.
+    """
+    x, _ = _principal_components(sample.x)
+    training = folds != np.unique(folds)[:, None]
+    everyone, fitted = loss.bind(sample.outcome), loss.bind(sample.outcome, training)
+    penalties, costs = RELATIVE_PENALTIES * sample.x.shape[1], []
+    for penalty in penalties:
+        outputs = linear_outputs(x, _minimise(x, sample, loss, training, penalty), loss)
+        costs.append(float((everyone(outputs) - fitted(outputs)).sum()))
+    return float(penalties[np.nanargmin(costs)])
+
+
+def solve_ridge(sample: Sample, loss: Loss, penalty: float) -> Solution:
+    """Minimise the cost plus penalty / 2 × Σ coef². Shrunken coefficients have no standard errors."""
+    x, axes = _principal_components(sample.x)
+    parameters = _minimise(x, sample, loss, np.ones((1, len(x)), bool), penalty)[0].numpy()
+    coef, bias = axes @ parameters[: x.shape[1]], parameters[x.shape[1] :]
+    return Solution(coef, coef * np.nan, bias, bias * np.nan, np.zeros(len(coef), bool), converged=True)
+
+
+def _principal_components(x: Floats) -> tuple[Tensor, Floats]:
+    """A rotation leaves the penalty as it is, and leaves no more columns than rows."""
+    left, singular, right = np.linalg.svd(x, full_matrices=False)
+    return torch.tensor(left * singular), right.T
+
+
+def _minimise(x: Tensor, sample: Sample, loss: Loss, rows: Flags, penalty: float) -> Tensor:
+    """L-BFGS for every member at once, on parameters scaled by their rough curvature."""
+    objective, terms, events = loss.bind(sample.outcome, rows), x.shape[1], float(sample.outcome.event.sum())
+    curvature = x.new_full((terms + loss.outputs + loss.shared_outputs,), events)
+    curvature[:terms] = x.square().mean(0) * events + penalty
+    scaled = x.new_zeros(len(rows), len(curvature), requires_grad=True)
+    solver = torch.optim.LBFGS([scaled], max_iter=MAX_STEPS, history_size=20, line_search_fn="strong_wolfe")
+
+    def cost() -> Tensor:
+        solver.zero_grad()
+        parameters = scaled / curvature.sqrt()
+        total = objective(linear_outputs(x, parameters, loss)).sum()
+        total = total + penalty / 2 * parameters[:, :terms].square().sum()
+        total.backward()
+        return total
+
+    solver.step(cost)
+    return scaled.detach() / curvature.sqrt()
