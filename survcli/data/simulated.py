@@ -11,14 +11,14 @@ from survcli.data.source import Source
 from survcli.data.table.layout import Layout
 
 VARIABLES = 13
-BASE_RATE = 0.1  # per year
+BASE_RATE = 0.15  # per year
 FOLLOW_UP = (2.0, 12.0)  # years
 
 
 def true_log_hazard(z: Floats) -> Floats:
     """Two linear effects, an interaction and a U shape; the other eight variables are noise."""
     linear = 0.5 * z[:, 0] - 0.4 * z[:, 1]
-    return np.log(BASE_RATE) + linear + 0.7 * z[:, 2] * z[:, 3] + np.abs(z[:, 4]) - np.sqrt(2 / np.pi)
+    return np.log(BASE_RATE) + linear + z[:, 2] * z[:, 3] + 1.5 * (np.abs(z[:, 4]) - np.sqrt(2 / np.pi))
 
 
 class Simulated(Source):

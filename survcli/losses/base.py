@@ -44,6 +44,7 @@ class Loss(Settings):
     label: ClassVar[str]  # completes "fitted by ..." in the methods paragraph
     assumes: ClassVar[Literal["constant hazard", "proportional hazards"] | None] = None
     stratified: ClassVar[bool] = False  # if not, the strata are an ordinary covariate
+    has_intercept: ClassVar[bool] = True  # if not, adding a constant to every output changes nothing
     shared_outputs: ClassVar[int] = 0  # further outputs that do not depend on the covariates
 
     @property

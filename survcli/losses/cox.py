@@ -110,6 +110,7 @@ class Cox(Loss):
     label = "Cox's partial likelihood"
     assumes = "proportional hazards"
     stratified = True
+    has_intercept = False
 
     ties: Literal["efron", "breslow"]
     baseline_: Baseline | None = None

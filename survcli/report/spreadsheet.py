@@ -26,7 +26,6 @@ def read_csv(path: Path, text: tuple[str, ...] = (), all_text: bool = False) -> 
         dtype=str if all_text else dict.fromkeys(text, str),
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )
     for name in _text_columns(table):
         cells = table[name].astype("string")

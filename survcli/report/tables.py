@@ -40,7 +40,7 @@ class Display:
 
     @classmethod
     def of(cls, name: str, table: pd.DataFrame, max_rows: int | None = None) -> "Display":
-        title, caption = TABLES[name]
+        title, caption, _ = TABLES[name]
         if max_rows and len(table) > max_rows:
             caption += f" The first {max_rows} of {len(table):,} rows; {name}.csv has them all."
             table = table[:max_rows]

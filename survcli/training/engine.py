@@ -58,7 +58,10 @@ class PopulationModule(pl.LightningModule):
     def on_train_start(self) -> None:
         task = self.task
         weights, owner = self.network.flatten()
-        self.trainable = list(self.network.parameters())
+        self.trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self.gradient = torch.zeros_like(weights)
+        pieces = self.gradient.split([parameter.numel() for parameter in self.network.parameters()])
+        self.slots = [s.view_as(p) for s, p in zip(pieces, self.network.parameters(), strict=True) if p.requires_grad]
         self.x, self.objective = self._tensor(task.train.x), self._placed(task.loss.bind(task.train.outcome))
         if task.watch is not None:
             self.watched_x = self._tensor(task.watch.x)
@@ -92,8 +95,9 @@ class PopulationModule(pl.LightningModule):
     def _descend(self, x: Tensor, objective: Objective) -> None:
         """Members share no weights, so the gradient of their summed costs is each member's own."""
         cost = objective(self.network(x)).sum() / len(x)
-        gradients = torch.autograd.grad(cost, self.trainable)
-        self.descent.step(torch.cat([gradient.reshape(-1) for gradient in gradients]), self.iteration)
+        for slot, gradient in zip(self.slots, torch.autograd.grad(cost, self.trainable), strict=True):
+            slot.copy_(gradient)
+        self.descent.step(self.gradient, self.iteration)
 
     @torch.no_grad()
     def _record(self) -> None:

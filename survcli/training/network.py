@@ -24,6 +24,8 @@ class Network(nn.Module):
     def __init__(self, members: int, loss: Loss) -> None:
         super().__init__()
         self.bias = nn.Parameter(torch.zeros(members, 1, loss.outputs + loss.shared_outputs))
+        # Without an intercept its gradient is rounding error, which Adam would scale up to full steps.
+        self.bias.requires_grad_(loss.has_intercept)
         self.shared_outputs = loss.shared_outputs
 
     @abstractmethod

@@ -1,0 +1,21 @@
+import os
+import platform
+import sys
+import tempfile
+
+from tests.benchmarks import engine, tables
+
+BENCHMARKS = {
+    run.__name__: run
+    for run in (engine.grid, engine.commands, engine.gpu, tables.metrics, tables.long_table, tables.wide_table)
+}
+
+print(f"{platform.platform()}, {os.cpu_count()} cores")
+for name in sys.argv[1:] or BENCHMARKS:
+    if name not in BENCHMARKS:
+        sys.exit(f"The benchmarks are {', '.join(BENCHMARKS)}.")
+    print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        BENCHMARKS[name]()
+        os.chdir(os.path.pardir)

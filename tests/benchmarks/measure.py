@@ -1,0 +1,43 @@
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import redirect_stdout
+from io import StringIO
+
+# A child's peak memory starts at its parent's, so each command is started by a small process of its own.
+WATCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.executable, "-m", "survcli", *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+def seconds(work, repeats=1):
+    """The median wall time."""
+    times = []
+    for _ in range(repeats):
+        with redirect_stdout(StringIO()):
+            start = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def command(*arguments):
+    """The wall time and the peak gigabytes of a whole survcli command."""
+    done = subprocess.run([sys.executable, "-c", WATCHER, *arguments], check=True, stdout=subprocess.PIPE, text=True)
+    elapsed, memory = map(float, done.stdout.split())
+    return elapsed, memory * BYTES_PER_RSS_UNIT / 1e9
+
+
+def report(label, elapsed, *remarks):
+    print(f"  {label:<58}{elapsed:8.2f} s  {', '.join(remarks)}", flush=True)
+
+
+def report_command(label, *arguments):
+    elapsed, memory = command(*arguments)
+    report(label, elapsed, f"{memory:.2f} GB")
+    return elapsed

@@ -1,0 +1,28 @@
+import json
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import shared
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+for variable in ("MLFLOW_TRACKING_URI", "SURVCLI_CONFIG_DIR"):
+    os.environ.pop(variable, None)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def r_values():
+    """From R's survival package."""
+    return json.loads(shared("r-survival/expected.json").read_text())

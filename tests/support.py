@@ -1,0 +1,96 @@
+"""Running survcli in-process, and the data that the tests share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+from survcli.cli import app
+from survcli.cohort import Outcome
+from survcli.data.prepared import prepare
+from survcli.protocol.study import Study, train
+from survcli.runs import overrides
+from survcli.runs.config import Request, load_config
+
+ROOT = Path(__file__).resolve().parents[1]
+CASES = ROOT / "tests/cases"
+QUICK = ("tracking.enabled=false", "evaluation.resamples=20", "evaluation.importance=false")
+SMALL_GRID = ("select.hidden=[1,2,3]", "select.restarts=2", "trainer.max_epochs=30")
+COX = ("model=linear", "loss=cox", "split=none")
+
+
+def shared(name):
+    path = ROOT.parent / "shared/data" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/data/{name}, which is not part of the repository")
+    return path
+
+
+def table(path, time="time", event="event"):
+    return "data=table", f"data.path={path}", f"data.time={time}", f"data.event={event}"
+
+
+def clean():
+    return pd.read_csv(CASES / "clean.csv")
+
+
+def saved(frame, name="cohort.csv"):
+    frame.to_csv(name, index=False)
+    return table(name)
+
+
+def configured(*arguments, command="train"):
+    return load_config(Request(command, overrides.parse([*QUICK, *arguments])))
+
+
+def prepared(*arguments):
+    config = configured(*arguments)
+    return prepare(config.data, config.split)
+
+
+def study_of(config):
+    cohort = prepare(config.data, config.split)
+    return Study(cohort, config.model, config.recipe, config.evaluation, config.data.layout.time_unit)
+
+
+def trained(*arguments):
+    """The results of `survcli train`, without its folder."""
+    return train(study_of(configured(*arguments)))
+
+
+def selected(*arguments):
+    config = configured(*arguments, command="select-architecture")
+    return config.select.run(study_of(config))
+
+
+def survcli(*arguments, status=0):
+    """The command's output."""
+    result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def refused(*arguments):
+    output = survcli(*arguments, status=2)
+    assert output.count("Error: ") == 1
+    return output
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(), parse_constant=lambda name: pytest.fail(f"{name} in {path}"))
+
+
+@st.composite
+def tied_samples(draw, strata=True):
+    """Small outcomes with risks, full of ties and zero times."""
+    size = draw(st.integers(2, 25))
+
+    def column(highest):
+        return np.array(draw(st.lists(st.integers(0, highest), min_size=size, max_size=size)))
+
+    groups = pd.Categorical(column(2).astype(str)) if strata and draw(st.booleans()) else None
+    return Outcome(column(5).astype(float), column(1) == 1, groups), column(6) / 2

@@ -1,0 +1,119 @@
+"""The population engine."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+from survcli.cohort import Remarks
+from survcli.errors import InputError
+from survcli.models import mlp
+from survcli.models.mlp import Mlp
+from survcli.models.neural import stopping_task
+from survcli.training import population
+from survcli.training.population import train_population
+from tests.support import configured, prepared, trained
+
+
+def grid(*arguments):
+    config = configured("data=simulated", "data.patients=300", "trainer.max_epochs=25", *arguments)
+    partition = prepared("data=simulated", "data.patients=300").partition()
+    _, task = stopping_task(partition.train, partition.val, config.recipe, Remarks())
+    return task, [member for h in (1, 3, 4) for member in Mlp(hidden=h, restarts=2).members(config.recipe)]
+
+
+def assert_same(found, expected):
+    assert found.iteration == expected.iteration
+    torch.testing.assert_close(found.weights, expected.weights, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "arguments", [["loss=exponential"], ["loss=cox"], ["loss=weibull", "optimizer=robbins_monro"]], ids=" ".join
+)
+def test_a_member_ends_with_the_weights_it_gets_alone(arguments):
+    task, members = grid(*arguments)
+    for member, together in zip(members, train_population(task, members), strict=True):
+        assert_same(together, train_population(task, [member])[0])
+
+
+def test_chunks_and_blocks_of_patients_change_nothing(monkeypatch):
+    task, members = grid()
+    whole = train_population(task, members)
+    monkeypatch.setattr(population, "FLOATS_PER_FIT", 10_000)
+    monkeypatch.setattr(mlp, "ACTIVATIONS_PER_CPU_BLOCK", 200)
+    assert len(list(population._chunks(task, members))) > 1
+    for found, expected in zip(train_population(task, members), whole, strict=True):
+        assert_same(found, expected)
+
+
+@pytest.mark.parametrize("rule", ["adam", "sgd"])
+def test_training_matches_a_plain_torch_loop(rule):
+    task, members = grid("loss=exponential", f"optimizer.rule={rule}", "optimizer.lr_decay=0.1")
+    start = members[-1].architecture.network(members[-1:], 13, task.loss)
+    w, v, c = (p.detach().clone().requires_grad_() for p in (start.hidden, start.output, start.bias))
+    optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[rule]([w, v, c], lr=members[-1].optimizer.lr)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: 1 / (1 + 0.1 * i))
+
+    def cost(sample):
+        x, time, event = (torch.tensor(a).float() for a in (sample.x, sample.outcome.time, sample.outcome.event))
+        hazard = task.loss.rate_ * ((x @ w[:, :-1].T + w[:, -1]).sigmoid() @ v + c).exp().flatten()
+        return time * hazard - event * hazard.log()
+
+    curve = []
+    for _ in range(25):
+        optimizer.zero_grad()
+        cost(task.train).mean().backward()
+        optimizer.step()
+        schedule.step()
+        curve.append(cost(task.watch).sum().item())
+    found = train_population(task, members)[-1]
+    assert found.curve == approx(curve, rel=1e-5)
+    assert found.iteration == np.argmin(curve) + 1
+
+
+def test_a_member_stops_where_it_is_told():
+    task, members = grid()
+    watched = train_population(task, members)[2]
+    stopped = train_population(replace(task, watch=None), [replace(members[2], stop=watched.iteration), members[0]])
+    assert_same(stopped[0], watched)
+    assert stopped[1].iteration == 25
+
+
+def test_a_member_that_diverges_leaves_the_others_alone():
+    task, members = grid("loss=exponential")
+    wild = replace(members[0], optimizer=members[0].optimizer.replace(lr=1e4))
+    lost, *others = train_population(task, [wild, *members[1:]])
+    assert lost.diverged
+    for found, expected in zip(others, train_population(task, members[1:]), strict=True):
+        assert_same(found, expected)
+
+
+def test_the_user_is_told_if_every_restart_diverges():
+    with pytest.raises(InputError, match=r"optimizer\.lr"):
+        trained("model=mlp", "loss=exponential", "optimizer.lr=1e4", "trainer.max_epochs=5")
+
+
+def test_the_written_out_gradient_is_right_for_several_outputs():
+    torch.manual_seed(0)
+    x, w, v = (torch.randn(shape, dtype=torch.float64) for shape in [(7, 3), (6, 3), (6, 2)])
+    layout = torch.tensor([0, 1, 1, 2, 2, 2]), torch.tensor([0, 1, 3])
+    assert torch.autograd.gradcheck(mlp._SumOfSigmoids.apply, (x, w.requires_grad_(), v.requires_grad_(), *layout))
+
+
+def test_a_slurm_allocation_does_not_start_several_processes(monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    monkeypatch.setenv("SLURM_JOB_NAME", "job")
+    task, members = grid()
+    assert len(train_population(task, members)) == len(members)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("graph", ["false", "true"])
+@pytest.mark.parametrize("loss", ["exponential", "cox"])
+def test_the_gpu_agrees_with_the_cpu(loss, graph):
+    on_cpu = train_population(*grid(f"loss={loss}", "trainer.accelerator=cpu"))
+    on_gpu = train_population(*grid(f"loss={loss}", "trainer.accelerator=gpu", f"trainer.cuda_graph={graph}"))
+    for found, expected in zip(on_gpu, on_cpu, strict=True):
+        assert found.curve == approx(expected.curve, rel=1e-4)

@@ -1,0 +1,75 @@
+"""What every model must do with every loss, and the regression's hard cases."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+from survcli.runs.options import options
+from survcli.runs.saved_model import load_model, save_model
+from tests.support import CASES, COX, clean, configured, prepared, saved, table, trained
+
+
+@pytest.mark.parametrize("loss", options("loss"))
+@pytest.mark.parametrize("model", options("model"))
+def test_a_model_learns_and_predicts_the_same_after_saving(model, loss):
+    arguments = (*table(CASES / "zero_times.csv"), f"model={model}", f"loss={loss}", "trainer.max_epochs=30")
+    results = trained(*arguments)
+    assert results.metrics["train"]["c_index"] > 0.58
+    assert all(np.isfinite(results.metrics["test"][name]) for name in ("cost", "ems", "c_index", "uno_c", "ibs"))
+
+    save_model(Path("model"), results.predictor, configured(*arguments).data.layout)
+    predictor, _ = load_model(Path("model"))
+    prediction = predictor.model.predict(prepared(*arguments).cohort.covariates.iloc[:, ::-1])
+    assert prediction.risk == approx(results.predictions["risk"].to_numpy(), abs=1e-12)
+    assert prediction.survival(predictor.times) == approx(results.predictions.filter(like="S_").to_numpy(), abs=1e-12)
+
+
+def coefficients(frame, *arguments):
+    return trained(*saved(frame), *COX, *arguments).tables["coefficients"].set_index("term")
+
+
+def test_hazard_ratios_are_in_the_users_units():
+    years, decades = coefficients(clean()), coefficients(clean().assign(age=lambda frame: frame["age"] / 10))
+    assert decades.loc["age", "hr"] == approx(years.loc["age", "hr"] ** 10)
+    assert years.loc["stage=III", "note"] == "against I"
+
+
+@pytest.mark.parametrize("loss", ["cox", "exponential", "weibull"])
+def test_a_group_without_events_is_not_estimable_and_the_rest_is(loss):
+    frame = pd.read_csv(CASES / "separation.csv")
+    found = coefficients(frame, f"loss={loss}")
+    assert found.loc["cured", ["coef", "se", "hr"]].isna().all()
+    assert "not estimable" in found.loc["cured", "note"]
+    without = coefficients(frame[frame["cured"] == 0], f"loss={loss}")
+    assert found["coef"].drop("cured").to_dict() == approx(without["coef"].to_dict(), rel=1e-5)
+
+
+def test_a_sum_of_other_terms_is_not_estimable_and_changes_nothing():
+    found = coefficients(clean().assign(total=lambda frame: frame["age"] + frame["marker"]))
+    assert "determined by other terms" in found.loc["total", "note"]
+    assert found["coef"].drop("total").to_dict() == approx(coefficients(clean())["coef"].to_dict())
+
+
+def test_more_terms_than_events_get_a_ridge_that_finds_the_signal():
+    rng = np.random.default_rng(0)
+    factor = rng.standard_normal(200)
+    frame = pd.DataFrame(rng.standard_normal((200, 400)) + factor[:, None] * (np.arange(400) < 40)).add_prefix("g")
+    frame = frame.assign(time=rng.exponential(np.exp(-factor)), event=1 * (rng.random(200) < 0.8))
+    results = trained(*saved(frame), "model=linear", "loss=cox")
+    assert results.metrics["test"]["c_index"] > 0.65
+    assert results.tables["coefficients"]["se"].isna().all()
+    assert any("ridge" in note for note in results.remarks.notes)
+
+
+def test_a_tiny_ridge_is_the_plain_regression():
+    plain, ridge = coefficients(clean()), coefficients(clean(), "model.penalty=1e-8")
+    assert ridge["coef"].to_dict() == approx(plain["coef"].to_dict(), rel=1e-3)
+
+
+def test_an_unseen_stratum_gets_the_pooled_baseline():
+    results = trained(*table(CASES / "unseen_category.csv"), *COX, "split=column", "data.strata=stage")
+    assert results.predictions.filter(like="S_").notna().all(axis=None)
+    assert any("IV" in note and "pooled" in note for note in results.remarks.notes)
