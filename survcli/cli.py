@@ -1,5 +1,8 @@
 """The command line. Each command imports its work when it runs, so that --help answers at once."""
 
+import atexit
+import gc
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -198,4 +201,9 @@ def _messages() -> Iterator[None]:
 def main() -> None:
     # Left to itself, Lightning turns SIGTERM into exit status 0.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The libraries create a million lasting objects; sweeping them, at import and at exit, costs seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="survcli")

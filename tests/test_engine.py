@@ -43,6 +43,7 @@ def test_chunks_and_blocks_of_patients_change_nothing(monkeypatch):
     whole = train_population(task, members)
     monkeypatch.setattr(population, "FLOATS_PER_FIT", 10_000)
     monkeypatch.setattr(mlp, "ACTIVATIONS_PER_CPU_BLOCK", 200)
+    monkeypatch.setattr(mlp, "MIN_BLOCK", 1)
     assert len(list(population._chunks(task, members))) > 1
     for found, expected in zip(train_population(task, members), whole, strict=True):
         assert_same(found, expected)

@@ -111,12 +111,13 @@ def test_a_workbook_with_two_cohorts_asks_which():
     assert_original("export.xlsx", "data.sheet=main")
 
 
-def test_thousands_or_decimals_are_not_guessed():
-    frame = clean()[["time", "event", "age"]]
-    frame.assign(time=frame["time"].map("{:,}".format)).to_csv("export.csv", index=False)
+@pytest.mark.parametrize(("mark", "decimal", "others"), [(",", "point", "age"), (".", "comma", "marker")])
+def test_thousands_or_decimals_are_not_guessed(mark, decimal, others):
+    frame = clean()[["time", "event", others]]
+    frame.assign(time=frame["time"].map("{:,}".format).str.replace(",", mark)).to_csv("export.csv", index=False)
     with pytest.raises(InputError, match=r"data\.decimal"):
         prepared(*table("export.csv"))
-    assert prepared(*table("export.csv"), "data.decimal=point").cohort.time.tolist() == frame["time"].tolist()
+    assert prepared(*table("export.csv"), f"data.decimal={decimal}").cohort.time.tolist() == frame["time"].tolist()
 
 
 @pytest.mark.parametrize(

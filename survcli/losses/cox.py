@@ -2,66 +2,13 @@
 
 from typing import Literal, Self
 
-import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from survcli.cohort import Flags, Floats, Outcome
 from survcli.losses.base import Loss, Objective
 from survcli.losses.baseline import Baseline
-
-# Risk sets are summed in float64, which holds a hazard this far below the highest, and its inverse square.
-LOG_HAZARD_RANGE = 300.0
-
-
-class RiskSets(Objective):
-    """Patients sorted by stratum, then from the latest time to the earliest, with events last among ties.
-
-    In that order, each patient's risk set is the stratum's rows up to the end of the patient's tie.
-    """
-
-    order: Tensor
-    event: Tensor  # sorted, and 0 outside a member's rows
-    rows: Tensor
-    tie: Tensor  # the number of each sorted patient's group: same stratum, time and status
-    tie_start: Tensor
-    tie_end: Tensor
-
-    def __init__(self, outcome: Outcome, rows: Flags) -> None:
-        order = np.lexsort((outcome.event, -outcome.time, outcome.stratum_codes))
-        ranked, rows = outcome[order], rows[:, order]
-        changes = (np.diff(ranked.stratum_codes) != 0) | (np.diff(ranked.time) != 0) | np.diff(ranked.event)
-        starts = np.flatnonzero(np.append(True, changes))
-        tie = np.append(0, changes.cumsum())
-        super().__init__(
-            order=order,
-            event=1.0 * ranked.event * rows,
-            rows=1.0 * rows,
-            tie=tie,
-            tie_start=starts[tie],
-            tie_end=np.append(starts[1:], len(order))[tie] - 1,
-        )
-        self.stratum_sizes = np.unique(ranked.stratum_codes, return_counts=True)[1].tolist()
-
-    def log_hazard(self, outputs: Tensor) -> Tensor:
-        """The sorted outputs in float64, less their highest."""
-        predictor = outputs.squeeze(-1).index_select(1, self.order).double()
-        return (predictor - predictor.detach().amax(1, keepdim=True)).clamp_min(-LOG_HAZARD_RANGE)
-
-    def from_latest(self, values: Tensor) -> Tensor:
-        """Running sums within each stratum, from the latest time."""
-        return torch.cat([stratum.cumsum(1) for stratum in values.split(self.stratum_sizes, 1)], 1)
-
-    def from_earliest(self, values: Tensor) -> Tensor:
-        return torch.cat([part.flip(1).cumsum(1).flip(1) for part in values.split(self.stratum_sizes, 1)], 1)
-
-    def over_ties(self, values: Tensor) -> Tensor:
-        """For each patient, the sum of `values` over the patient's tie."""
-        return torch.zeros_like(values).index_add(1, self.tie, values).index_select(1, self.tie)
-
-    def unsorted(self, values: Tensor) -> Tensor:
-        return torch.zeros_like(values).index_copy(1, self.order, values)
+from survcli.losses.risk_sets import RiskSets, pick
 
 
 class PartialLikelihood(RiskSets):
@@ -75,20 +22,20 @@ class PartialLikelihood(RiskSets):
     def __init__(self, outcome: Outcome, rows: Flags, efron: bool) -> None:
         super().__init__(outcome, rows)
         before = self.event.cumsum(1) - self.event
-        gone = (before - before[:, self.tie_start]) / self.over_ties(self.event).clamp_min(1)
+        gone = (before - pick(before, self.tie)) / self.over_ties(self.event).clamp_min(1)
         self.register_buffer("gone", gone * self.event * efron)
         self.corrects_ties = bool(self.gone.any())
 
     def denominators(self, hazard: Tensor) -> Tensor:
-        """The sum under each event's logarithm, and 1 for everyone else."""
-        total = self.from_latest(hazard).index_select(1, self.tie_end)
+        """The sum under each event's logarithm; 1 where the event is not the member's."""
+        total = pick(self.from_latest(hazard), self.tie_end)
         if self.corrects_ties:
-            total = total - self.gone * self.over_ties(hazard)
-        return torch.where(self.event > 0, total, 1.0)
+            total = total - self.gone * self.over_ties(pick(hazard, self.cases))
+        return total * self.event + (1 - self.event)
 
     def forward(self, outputs: Tensor) -> Tensor:
         log_hazard = self.log_hazard(outputs)
-        terms = self.denominators(log_hazard.exp() * self.rows).log() - self.event * log_hazard
+        terms = self.denominators(log_hazard.exp() * self.rows).log() - self.event * pick(log_hazard, self.cases)
         return terms.sum(1).to(outputs.dtype)
 
     def per_patient(self, outputs: Tensor) -> Tensor:
@@ -100,10 +47,12 @@ class PartialLikelihood(RiskSets):
         log_hazard = self.log_hazard(outputs)
         hazard = log_hazard.exp() * self.rows
         denominators = self.denominators(hazard)
-        own = self.over_ties(denominators.log()) / self.over_ties(self.event).clamp_min(1) - log_hazard
+        own = self.over_ties(denominators.log()) / self.over_ties(self.event).clamp_min(1)
         steps = self.event / denominators
-        exposure = self.from_earliest(steps).index_select(1, self.tie_start) - self.over_ties(steps * self.gone)
-        return self.unsorted(self.event * (own - 1) + hazard * exposure).to(outputs.dtype)
+        not_at_risk = pick(hazard, self.cases) * self.over_ties(steps * self.gone)
+        as_case = self.event * (own - pick(log_hazard, self.cases) - 1) - not_at_risk
+        shares = hazard * self.from_earliest(self.spread(steps, self.tie_end)) + self.spread(as_case, self.cases)
+        return self.spread(shares, self.order).to(outputs.dtype)
 
 
 class Cox(Loss):

@@ -16,7 +16,8 @@ from survcli.training.network import Member, Network
 Hidden = Annotated[int, Field(ge=1, le=4096)]
 
 OUTPUT_WEIGHT_SD = 0.1
-ACTIVATIONS_PER_CPU_BLOCK = 2**22  # larger buffers go back to the system, and fault in again, at each step
+ACTIVATIONS_PER_CPU_BLOCK = 2**19  # so that a block of patients stays in the cache
+MIN_BLOCK = 128
 
 
 class Mlp(NeuralEstimator):
@@ -59,7 +60,7 @@ class OneHiddenLayer(Network):
 
     def body(self, x: Tensor) -> Tensor:
         x = nn.functional.pad(x, (0, 1), value=1.0)
-        rows = len(x) if x.is_cuda else max(1, ACTIVATIONS_PER_CPU_BLOCK // len(self.hidden))
+        rows = len(x) if x.is_cuda else max(MIN_BLOCK, ACTIVATIONS_PER_CPU_BLOCK // len(self.hidden))
         layer = (self.hidden, self.output, self.unit_owner, self.first_unit)
         blocks = [_SumOfSigmoids.apply(block, *layer) for block in x.split(rows)]
         return blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)

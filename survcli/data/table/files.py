@@ -114,7 +114,7 @@ def _read_text(file: Path, wanted: set[str], encoding: str | None) -> Sheet:
         chunksize=CELLS_PER_CHUNK // width,
     )
     frame = pd.concat(chunks)
-    cells = [pa.chunked_array([pa.array(frame[column], pa.string())]).combine_chunks() for column in frame]
+    cells = [column.combine_chunks() for column in pa.Table.from_pandas(frame, preserve_index=False).columns]
     sheet = Sheet.tidy(file.name, header + [""] * (width - len(header)), cells, separator)
     for column in cells[len(header) :]:
         if overflow := [row for row, cell in enumerate(column.to_pylist(), 1) if cell and cell.strip()]:

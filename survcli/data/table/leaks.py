@@ -54,5 +54,9 @@ def _follows_time(values: Floats, time: Floats) -> bool:
     rows = rows[:: len(rows) // ROWS_TO_CORRELATE + 1]
     if len(rows) < MIN_ROWS or np.ptp(values[rows]) == 0 or np.ptp(time[rows]) == 0:
         return False
-    ranks = [pd.Series(column[rows]).rank() for column in (values, time)]
-    return abs(np.corrcoef(*ranks)[0, 1]) > MAX_RANK_CORRELATION
+    return abs(np.corrcoef(_ranks(values[rows]), _ranks(time[rows]))[0, 1]) > MAX_RANK_CORRELATION
+
+
+def _ranks(values: Floats) -> Floats:
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[index]

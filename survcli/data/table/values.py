@@ -31,8 +31,8 @@ _EXPONENT = r"([eE][+-]?\d+)?$"
 WITH_POINT = rf"^[+-]?(([1-9]\d{{0,2}}(,\d{{3}})+|\d+)(\.\d*)?|\.\d+){_EXPONENT}"
 WITH_COMMA = rf"^[+-]?(([1-9]\d{{0,2}}(\.\d{{3}})+|\d+)(,\d*)?|,\d+){_EXPONENT}"
 EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-DECORATION = r"^['$€£]\s?|[\s\x{a0}\x{202f}]?[%€]$"
-THOUSANDS_GAP = r"[ '’\x{a0}\x{202f}\x{2009}](\d{3})"
+DECORATION = r"^['$€£]\s?|\s?[%€]$"
+THOUSANDS_GAP = r"[ '’](\d{3})"
 CELLS_OF_EVIDENCE = 200_000
 
 
@@ -63,10 +63,10 @@ class Values:
         absent = self.absent(name)
         cells = pc.if_else(pa.array(absent), None, self.sheet.columns[name])
         numbers = None
-        if self._usual_mark == ".":
+        if (self.decimal or self._sheet_evidence) != ",":
             with suppress(pa.ArrowInvalid):
                 numbers = _floats(cells)
-        if numbers is None:
+        if numbers is None or (self.sheet.separator and _looks_grouped(numbers)):
             numbers = self._formatted_numbers(name, cells.fill_null(""))
         codes = [float(code) for code in self.declared if re.match(WITH_POINT, code) and "," not in code]
         text = ~absent & ~np.isfinite(numbers)
@@ -107,7 +107,8 @@ class Values:
 
     def _formatted_numbers(self, name: str, cells: pa.StringArray) -> Floats:
         """Numbers with decimal commas, thousands separators, percent or currency signs."""
-        cells = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), DECORATION, "")
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
+        cells = pc.replace_substring_regex(cells, DECORATION, "")
         cells = pc.replace_substring_regex(cells, THOUSANDS_GAP, r"\1")
         point, comma = _match(cells, WITH_POINT), _match(cells, WITH_COMMA)
         either = _match(cells, EITHER_WAY)
@@ -119,24 +120,34 @@ class Values:
         return _floats(pc.if_else(pa.array(point | comma), plain, None))
 
     def _usual_mark_for(self, name: str, cells: pa.StringArray, either: Flags) -> str:
-        if self._sheet_evidence and (self.sheet.separator or _match(cells, ",").any()):
-            return self._sheet_evidence
-        if self.sheet.separator != ";" and not _match(cells, ",").any():
+        """The decimal mark of a column whose own numbers can all be read either way."""
+        seen = "," if _match(cells, ",").any() else "."
+        if seen == "." and self.sheet.separator is None:
             return "."
+        if self._sheet_evidence not in (None, seen):
+            return str(self._sheet_evidence)
+        as_decimals = _floats(
+            pc.if_else(_match(cells, r"^[+-]?\d+([.,]\d+)?$"), pc.replace_substring(cells, ",", "."), None)
+        )
+        if seen == (self._sheet_evidence or ".") and not _looks_grouped(as_decimals):
+            return seen
         raise InputError(
             f'column "{name}" could hold thousands or decimals in {self.sheet.where(either, name)}.\n'
             "Add data.decimal=point if 1.5 is one and a half, or data.decimal=comma if 1,5 is."
         )
 
     @cached_property
-    def _usual_mark(self) -> str | None:
-        return self.decimal or self._sheet_evidence or (None if self.sheet.separator == ";" else ".")
-
-    @cached_property
     def _sheet_evidence(self) -> str | None:
         rows = max(10, CELLS_OF_EVIDENCE // len(self.sheet.columns))
         cells = pa.concat_arrays([column[:rows] for column in self.sheet.columns.values()])
         return _evidence(_match(cells, WITH_POINT), _match(cells, WITH_COMMA))
+
+
+def _looks_grouped(numbers: Floats) -> bool:
+    """Whether whole numbers below 1,000 exceed every fraction, as when 614 and 1.383 are both counts."""
+    whole = numbers % 1 == 0
+    fractions = numbers[~whole & np.isfinite(numbers)]
+    return bool(whole.any() and len(fractions) and fractions.max() < numbers[whole].max() < 1000)
 
 
 def _evidence(point: Flags, comma: Flags) -> str | None:
@@ -162,6 +173,7 @@ def label_keys(labels: Iterable[str]) -> list[str]:
     """What identifies each label. Case matters only among genotypes: AA, Aa and aa."""
     labels = list(labels)
     keys = [plain_number(fold(label)) for label in labels]
+    keys = [key if key in MISSING else key.removesuffix(".") for key in keys]
     real = [key for key in keys if key not in MISSING]
     if len(set(real)) == 1 and re.fullmatch(r"([a-z])\1", real[0]):
         return [key if key in MISSING else label for label, key in zip(labels, keys, strict=True)]
