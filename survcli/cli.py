@@ -85,7 +85,8 @@ def prepare(
     epilog=_epilog(
         "train model=linear loss=cox split=none",
         "train data=table data.path=cohort.csv data.time=days data.event=died",
-        "train -m model=linear,mlp loss=cox,weibull",
+        "train -m model=linear,deepsurv loss=cox,weibull",
+        "train data=table data.path=trial.csv data.time=days data.event=died data.treatment=arm",
     )
 )
 def train(
@@ -106,7 +107,7 @@ def train(
     epilog=_epilog(
         "select-architecture",
         'select-architecture data=simulated "select.hidden=[2,4,8]" select.restarts=20',
-        "select-architecture split=kfold loss=cox",
+        "select-architecture model=deepsurv loss=cox data=metabric",
     )
 )
 def select_architecture(
@@ -163,9 +164,11 @@ def predict(
         predict(run, file, overrides.parse(arguments or []), times, out)
 
 
-@app.command(epilog=_epilog("reproduce ciampi", "reproduce ciampi select.restarts=3", groups=False))
+@app.command(
+    epilog=_epilog("reproduce ciampi", "reproduce deepsurv data=metabric,gbsg data.root=downloads", groups=False)
+)
 def reproduce(
-    paper: Annotated[str, typer.Argument(metavar="PAPER", help="ciampi")],
+    paper: Annotated[str, typer.Argument(metavar="PAPER", help="ciampi or deepsurv.")],
     arguments: Overrides = None,
     out: Out = None,
     config_dir: ConfigDir = None,

@@ -37,7 +37,7 @@ class Cohort:
     """Rows of patients. Rows that share an id are one patient: they are split and resampled together.
 
     Covariates are as the user has them, floats or categories, with missing values in place.
-    `strata` names the covariate that holds the strata, and `id_column` the column that the ids came from.
+    `strata` and `treatment` name covariates, and `id_column` the column that the ids came from.
     """
 
     ids: pd.Index
@@ -46,6 +46,7 @@ class Cohort:
     event: Flags
     strata: str | None = None
     id_column: str | None = None
+    treatment: str | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -64,6 +65,11 @@ class Cohort:
     @property
     def patient_codes(self) -> Indices:
         return pd.factorize(self.ids)[0]
+
+    def row_digests(self) -> NDArray[np.uint64]:
+        """Equal for rows with the same covariates and outcome."""
+        columns = [self.covariates, pd.DataFrame({"time": self.time, "event": self.event})]
+        return pd.util.hash_pandas_object(pd.concat(columns, axis=1, ignore_index=True), index=False).to_numpy()
 
     def joined(self, other: Self) -> Self:
         return replace(

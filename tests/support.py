@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 
 from survcli.cli import app
 from survcli.cohort import Outcome
+from survcli.commands.fit import study_of
 from survcli.data.prepared import prepare
-from survcli.protocol.study import Study, train
+from survcli.protocol.study import train
 from survcli.runs import overrides
 from survcli.runs.config import Request, load_config
 
@@ -52,19 +53,15 @@ def prepared(*arguments):
     return prepare(config.data, config.split)
 
 
-def study_of(config):
-    cohort = prepare(config.data, config.split)
-    return Study(cohort, config.model, config.recipe, config.evaluation, config.data.layout.time_unit)
-
-
 def trained(*arguments):
     """The results of `survcli train`, without its folder."""
-    return train(study_of(configured(*arguments)))
+    config = configured(*arguments)
+    return train(study_of(config, prepare(config.data, config.split)))
 
 
 def selected(*arguments):
     config = configured(*arguments, command="select-architecture")
-    return config.select.run(study_of(config))
+    return config.select.run(study_of(config, prepare(config.data, config.split)))
 
 
 def survcli(*arguments, status=0):

@@ -7,6 +7,7 @@ from pytest import approx
 
 from survcli.cohort import Outcome
 from survcli.stats.concordance import harrell_c
+from survcli.stats.horizons import Horizons
 from survcli.stats.kaplan_meier import KaplanMeier, log_rank, median_follow_up
 from tests.support import QUICK, read_json, saved, shared, survcli, trained
 
@@ -94,6 +95,9 @@ def test_kaplan_meier(r_values, name):
     assert curve.survival == close(expected["survival"])
     assert curve.at_risk.tolist() == expected["n_risk"]
     assert [*curve.lower, *curve.upper] == close(expected["ci_log"]["lower"] + expected["ci_log"]["upper"])
+    restricted = Horizons(outcome, np.array([expected["restricted_mean"]["tau"]]))
+    mean = restricted.restricted_mean(restricted.weigh(np.ones((len(outcome), 1))))
+    assert mean.item() == close(expected["restricted_mean"]["value"])
     medians = [expected["median"], expected["median_follow_up"] or np.nan]
     assert [KaplanMeier(outcome).median(), median_follow_up(outcome)] == approx(medians, nan_ok=True)
 

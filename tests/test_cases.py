@@ -6,14 +6,12 @@ from functools import cache
 import pytest
 from pytest import approx
 
-from survcli.runs.options import options
 from tests.support import CASES, COX, QUICK, read_json, refused, survcli, table, trained
 
 RUNS = [
     pytest.param(case["file"], run, id=f"{case['file']}-{run['expect']}")
     for case in json.loads((CASES / "cases.json").read_text())
     for run in case["runs"]
-    if "model=deepsurv" not in run["args"] or "deepsurv" in options("model")
 ]
 
 

@@ -187,6 +187,7 @@ def test_reproducing_ciampi_shows_the_published_tables_beside_ours():
     output = survcli("reproduce", "ciampi", *QUICK, *SMALL_GRID, "trainer.max_epochs=5", "--out", "paper")
     table = pd.read_csv("paper/tables/ciampi_selection.csv")
     assert table["cohort"].unique().tolist() == ["published", "simulated", "whas500"]
+    assert pd.read_csv("paper/tables/ciampi_rivals.csv")["model"].nunique() == 4
     assert "149.19" in output
     assert "not public" in output
     assert "robbins_monro" in Path("paper/simulated/config.yaml").read_text()

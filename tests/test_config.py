@@ -29,7 +29,7 @@ from tests.support import configured, refused, survcli, table
         ("select.hidden=[]", "at least 1"),
         ("optimizer.lr=nan", "finite"),
         ("loss.ties=efrom", "Did you mean efron?"),
-        ("loss.baseline_=1", "no key loss.baseline_"),
+        ("loss.pooled_=1", "no key loss.pooled_"),
         ("seed=1,2", "Add -m"),
         ("data.path=a.csv", "Add data=table"),
         ("data=table", "data.path=..., data.time=... and data.event=..."),

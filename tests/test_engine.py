@@ -51,10 +51,11 @@ def test_chunks_and_blocks_of_patients_change_nothing(monkeypatch):
 
 @pytest.mark.parametrize("rule", ["adam", "sgd"])
 def test_training_matches_a_plain_torch_loop(rule):
-    task, members = grid("loss=exponential", f"optimizer.rule={rule}", "optimizer.lr_decay=0.1")
+    task, members = grid("loss=exponential", f"optimizer.rule={rule}", "optimizer.lr_decay=0.1", "optimizer.clip=0.02")
     start = members[-1].architecture.network(members[-1:], 13, task.loss)
     w, v, c = (p.detach().clone().requires_grad_() for p in (start.hidden, start.output, start.bias))
-    optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[rule]([w, v, c], lr=members[-1].optimizer.lr)
+    options = {"lr": 0.01} | ({"momentum": 0.9, "nesterov": True} if rule == "sgd" else {})
+    optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[rule]([w, v, c], **options)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: 1 / (1 + 0.1 * i))
 
     def cost(sample):
@@ -66,6 +67,7 @@ def test_training_matches_a_plain_torch_loop(rule):
     for _ in range(25):
         optimizer.zero_grad()
         cost(task.train).mean().backward()
+        torch.nn.utils.clip_grad_norm_([w, v, c], 0.02)
         optimizer.step()
         schedule.step()
         curve.append(cost(task.watch).sum().item())

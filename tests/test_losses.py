@@ -6,11 +6,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 from survcli.cohort import Outcome
+from survcli.losses.censored_ce import CensoredCe
+from survcli.losses.concordance import ConcordanceBound
 from survcli.losses.cox import Cox
 from survcli.losses.exponential import Exponential
+from survcli.losses.logistic_hazard import LogisticHazard
+from survcli.losses.mixture import Mixture
 from survcli.losses.prediction import Prediction
 from survcli.losses.weibull import Weibull
 from survcli.runs.options import options
@@ -105,3 +109,42 @@ def test_cox_ignores_a_shift_that_overflows_float32():
     objective = Cox(ties="efron").bind(TRAINING).float()
     outputs = random_outputs(Cox(ties="efron"), 1, len(TRAINING)).float()
     assert objective(outputs + 90).item() == approx(objective(outputs).item(), rel=1e-5)
+
+
+@given(tied_samples(), st.integers(0, 100))
+def test_the_concordance_bound_is_its_mean_over_pairs(sample, seed):
+    outcome, _ = sample
+    loss = ConcordanceBound()
+    outputs = random_outputs(loss, 1, len(outcome), seed)
+    time, event, strata = outcome.time, outcome.event, outcome.stratum_codes
+    outlives = (time > time[:, None]) | ((time == time[:, None]) & ~event)
+    pairs = torch.tensor(event[:, None] & outlives & (strata == strata[:, None]))
+    weights = torch.ones(len(outcome), dtype=torch.float64, requires_grad=True)
+    weighted = pairs * weights * weights[:, None]
+    terms = torch.exp(outputs[0, :, 0] - outputs[0])
+    cost = weights[event].sum() * (weighted * terms).sum() / weighted.sum().clamp_min(0.5)
+    assert loss.bind(outcome)(outputs).item() == approx(cost.item())
+    assert torch.allclose(loss.bind(outcome).per_patient(outputs)[0], torch.autograd.grad(cost, weights)[0])
+
+
+def test_mixture_cost_is_the_density_or_the_survival():
+    loss = Mixture(components=2, rate_=0.5)
+    outputs = np.tile([np.log(2) - 1, np.log(0.4) + 1, np.log(3)], (2, 1))  # hazards 1 and 0.2, shares 3:1
+    costs = Prediction(loss, outputs, None).costs(Outcome(np.array([2.0, 2.0]), np.array([True, False])))
+    survivors = np.array([0.75, 0.25]) * np.exp([-2, -0.4])
+    assert np.exp(-costs) == approx([survivors @ [1, 0.2], survivors.sum()])
+
+
+def test_censored_cross_entropy_scores_a_bin_or_all_from_it_on():
+    prediction = Prediction(CensoredCe(bins=4, edges_=(1, 2, 3, 9)), np.log([[0.1, 0.2, 0.3, 0.4]] * 2), None)
+    assert np.exp(-prediction.costs(Outcome(np.array([2.0, 2.5]), np.array([True, False])))) == approx([0.2, 0.7])
+    assert prediction.risk == approx([-(0.2 + 2 * 0.3 + 3 * 0.4)] * 2)
+    assert prediction.survival(np.array([1.0, 2, 3]))[0] == approx([0.9, 0.7, 0.4])
+
+
+def test_logistic_hazard_multiplies_the_bins_that_were_entered():
+    loss = LogisticHazard(bins=3, edges_=(1, 2, 4), base_logit_=(0, 0, 0))
+    prediction = Prediction(loss, special.logit([[0.1, 0.2, 0.5]] * 3), None)
+    costs = prediction.costs(Outcome(np.array([1.5, 3.0, 7.0]), np.array([True, False, True])))
+    assert np.exp(-costs) == approx([0.9 * 0.2, 0.9 * 0.8 * 0.5**0.5, 0.9 * 0.8 * 0.5])
+    assert prediction.survival(np.array([3.0]))[0] == approx(np.exp(-costs[1]))

@@ -22,9 +22,11 @@ def test_a_model_learns_and_predicts_the_same_after_saving(model, loss):
 
     save_model(Path("model"), results.predictor, configured(*arguments).data.layout)
     predictor, _ = load_model(Path("model"))
-    prediction = predictor.model.predict(prepared(*arguments).cohort.covariates.iloc[:, ::-1])
-    assert prediction.risk == approx(results.predictions["risk"].to_numpy(), abs=1e-12)
-    assert prediction.survival(predictor.times) == approx(results.predictions.filter(like="S_").to_numpy(), abs=1e-12)
+    own = (results.predictions["split"] != "val").to_numpy()  # Vl's may be out of fold
+    prediction = predictor.model.predict(prepared(*arguments).cohort[own].covariates.iloc[:, ::-1])
+    expected = results.predictions[own]
+    assert prediction.risk == approx(expected["risk"].to_numpy(), abs=1e-12)
+    assert prediction.survival(predictor.times) == approx(expected.filter(like="S_").to_numpy(), abs=1e-12)
 
 
 def coefficients(frame, *arguments):
@@ -73,3 +75,13 @@ def test_an_unseen_stratum_gets_the_pooled_baseline():
     results = trained(*table(CASES / "unseen_category.csv"), *COX, "split=column", "data.strata=stage")
     assert results.predictions.filter(like="S_").notna().all(axis=None)
     assert any("IV" in note and "pooled" in note for note in results.remarks.notes)
+
+
+@pytest.mark.parametrize("loss", options("loss"))
+def test_a_coefficient_is_a_log_hazard_ratio_whatever_the_loss(loss):
+    rng = np.random.default_rng(0)
+    dose, noise = rng.normal(0, 10, (2, 6000))
+    failure, censoring = rng.exponential(np.exp(-0.07 * dose)), rng.uniform(0, 4, 6000)
+    frame = pd.DataFrame({"time": np.minimum(failure, censoring), "event": failure < censoring})
+    found = coefficients(frame.assign(dose=dose, noise=noise), f"loss={loss}")
+    assert found["coef"].tolist() == approx([0.07, 0], abs=0.005)

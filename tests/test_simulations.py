@@ -63,9 +63,9 @@ def predictions_of(patients):
     return frame.assign(cost=patients.time * hazard - patients.event * risk)
 
 
-@pytest.mark.parametrize("resamples", [1000, 50])
-def test_intervals_cover_the_truth_95_percent_of_the_time(resamples):
-    everyone, size = predictions_of(cohort(1_000_000, 10**6)), 400
+@pytest.mark.parametrize(("size", "resamples"), [(400, 1000), (3000, 50)], ids=["percentile", "standard error"])
+def test_intervals_cover_the_truth_95_percent_of_the_time(size, resamples):
+    everyone = predictions_of(cohort(1_000_000, 10**6))
     truth = {name: value[..., 0] for name, value in statistics(everyone, TIMES)(np.ones((len(everyone), 1))).items()}
     truth["cost"] *= size / len(everyone)
     settings, covered = configured(f"evaluation.resamples={resamples}").evaluation, []

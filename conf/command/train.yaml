@@ -5,5 +5,5 @@ defaults:
   - optimizer: adam
   - select: grid
   - loss: cox
-  - model: mlp
+  - model: ensemble
   - experiment: null

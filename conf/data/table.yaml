@@ -16,6 +16,7 @@ drop: []
 categorical: [] # numbers that are codes
 reference: [] # column=level; otherwise the first in sorted order
 strata: null
+treatment: null # the arm; adds recommendations
 
 missing: [] # further spellings of a missing value, such as 999
 labels: [] # spellings that are real labels, such as NA

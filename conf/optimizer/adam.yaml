@@ -1,5 +1,7 @@
 # Adam on the full batch.
 rule: adam
 lr: 0.01
-lr_decay: 0
+lr_decay: 0 # the step is lr / (1 + lr_decay * iteration)
+momentum: 0.9 # Nesterov's, if the rule is sgd
+clip: null # the largest norm of a network's gradient
 batch_size: null

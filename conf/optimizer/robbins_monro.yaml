@@ -2,4 +2,6 @@
 rule: sgd
 lr: 0.2
 lr_decay: 0.01
+momentum: 0
+clip: null
 batch_size: 32

@@ -90,7 +90,7 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
     results.tables = run.tables() | results.tables
     results.figures = run.tables("figures") | results.figures
     results.remarks.include([Remarks(run.record["notes"])])
-    results.methods[:0] = run.record["methods"][:-1]
+    results.methods = run.record["methods"]
     results.layout = run.model()[1] if (run.folder / "model").exists() else None
     return results
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from survcli.commands.finish import finish
 from survcli.console import say, warn
+from survcli.data.prepared import Prepared
 from survcli.errors import counted
 from survcli.protocol.results import Results
 from survcli.protocol.study import Study, train
@@ -11,14 +12,12 @@ from survcli.runs import preparation
 from survcli.runs.config import Config, Request, load_config
 from survcli.runs.folder import check_free, new_folder, start_run
 
-IDLE_KEYS = {"train": ("select.",), "select-architecture": ("model.hidden", "model.restarts")}
-
 
 def fit(requests: list[Request], out: Path | None, is_sweep: bool) -> None:
     configs, command = [load_config(request) for request in requests], requests[0].command
     for key in requests[0].overrides:
-        if key.startswith(IDLE_KEYS[command]):
-            warn(f"Warning: {key} has no effect on {command}.")
+        if key.startswith("select.") if command == "train" else key in configs[0].select.chooses:
+            warn(f"Warning: {key} has no effect on {command}; see the keys of `select`.")
     if not is_sweep:
         fit_one(command, configs[0], out)
         return
@@ -33,6 +32,10 @@ def fit(requests: list[Request], out: Path | None, is_sweep: bool) -> None:
         fit_one(command, config, root / str(number))
 
 
+def study_of(config: Config, prepared: Prepared) -> Study:
+    return Study(prepared, config.model, config.recipe, config.evaluation, config.data.layout.time_unit)
+
+
 def fit_one(command: str, config: Config, out: Path | None, show: bool = True) -> Results:
     with start_run(command, out, config.values()) as run:
         with run.stage("prepare"):
@@ -42,7 +45,7 @@ def fit_one(command: str, config: Config, out: Path | None, show: bool = True) -
         size = f"{counted(cohort.ids.nunique(), 'patient')} with {counted(cohort.event.sum(), 'event')}"
         say(f"Data: {config.data.label}, {size}")
         with run.stage("fit"):
-            study = Study(done.prepared, config.model, config.recipe, config.evaluation, layout.time_unit)
+            study = study_of(config, done.prepared)
             results = train(study) if command == "train" else config.select.run(study)
         results.layout = layout.replace(id=cohort.id_column)
         results.tables["cohort"] = done.description

@@ -52,4 +52,4 @@ def _times(text: str) -> np.ndarray:
 def _is_earlier_output(path: Path) -> bool:
     with path.open("rb") as file:
         header = file.readline(100_000)
-    return header.startswith(b"id,risk,") and header.endswith(b",median_survival\n")
+    return header.startswith(b"id,risk,") and b",risk_group,median_survival" in header

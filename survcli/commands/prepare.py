@@ -3,7 +3,7 @@
 from survcli.cohort import Remarks
 from survcli.commands.finish import left_out_table, print_notes
 from survcli.console import say
-from survcli.models.base import Inputs
+from survcli.models.inputs import Inputs
 from survcli.report.tables import print_tables
 from survcli.runs import preparation
 from survcli.runs.config import Request, load_config

@@ -21,6 +21,10 @@ class Partition:
     val: Cohort | None
     test: Cohort | None
 
+    @property
+    def learning_set(self) -> Cohort:
+        return self.train if self.val is None else self.train.joined(self.val)
+
     def parts(self) -> dict[str, Cohort]:
         parts = zip(ROLES, (self.train, self.val, self.test), strict=True)
         return {role: part for role, part in parts if part is not None}
@@ -98,11 +102,8 @@ def _check_events(prepared: Prepared) -> None:
 
 
 def _count_repeats(prepared: Prepared) -> None:
-    cohort = prepared.cohort
-    columns = [cohort.covariates, pd.DataFrame({"time": cohort.time, "event": cohort.event})]
-    rows = pd.util.hash_pandas_object(pd.concat(columns, axis=1, ignore_index=True), index=False).to_numpy()
     part = pd.Series(prepared.roles if prepared.folds is None else prepared.folds)
-    if repeats := int((part != part.groupby(rows).transform("min")).sum()):
+    if repeats := int((part != part.groupby(prepared.cohort.row_digests()).transform("min")).sum()):
         prepared.remarks.note(
             f"{counted(repeats, 'held-out row')} repeated a row of another split, with the same covariates and "
             "outcome. If they are the same patients, the scores are too good: name the patient in data.id."

@@ -105,12 +105,18 @@ class FromColumn(Split):
 
 
 class Column(FromColumn):
+    val_share: Annotated[float, Field(ge=0, lt=1)]  # of the training patients, if the column marks none as val
+
     @property
     def description(self) -> str:
         return f'The split was given by the column "{self.column}".'
 
     def roles(self, cohort: Cohort) -> Indices:
-        return roles_from_labels(self.labels(cohort), self.column)
+        roles = roles_from_labels(self.labels(cohort), self.column)
+        if self.val_share and VAL not in roles and TRAIN in roles:
+            learning = roles == TRAIN
+            roles[learning] = by_shares(cohort[learning], [1 - self.val_share, self.val_share], self.seed)
+        return roles
 
 
 class Group(FromColumn):

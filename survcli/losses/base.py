@@ -46,15 +46,24 @@ class Loss(Settings):
     stratified: ClassVar[bool] = False  # if not, the strata are an ordinary covariate
     has_intercept: ClassVar[bool] = True  # if not, adding a constant to every output changes nothing
     shared_outputs: ClassVar[int] = 0  # further outputs that do not depend on the covariates
+    yields_hazard_ratios: ClassVar[bool] = False  # whether it is a likelihood whose predictor is a log hazard
+
+    zero_time_: float = 0.0  # stands in for a time of 0 where that is not allowed
+    last_time_: float = 1.0
+
+    @property
+    def direction(self) -> list[float]:
+        """For each output that depends on the covariates, how it moves with one linear predictor of risk."""
+        return [1.0]
 
     @property
     def outputs(self) -> int:
-        """How many numbers a network computes from the covariates."""
-        return 1
+        return len(self.direction)
 
-    @abstractmethod
     def learn(self, outcome: Outcome) -> Self:
-        """A copy that holds what must be known before training, such as the time scale."""
+        """A copy that holds what must be known before training, such as the time scale or the bins."""
+        shortest = float(outcome.time[outcome.time > 0].min())
+        return self.replace(zero_time_=shortest / 2, last_time_=float(outcome.time.max()))
 
     def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
         """A copy that holds what can be known only after training, such as a baseline hazard."""

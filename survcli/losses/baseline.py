@@ -1,11 +1,14 @@
 """Survival curves for a loss that only ranks patients: S(t) = exp(−H0(t)·exp(risk))."""
 
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from survcli.cohort import Floats, Outcome
+from survcli.losses.base import Loss
 from survcli.settings import Settings
 
 
@@ -36,38 +39,42 @@ class Steps(Settings):
         return hazard[np.searchsorted(jumps, times, "right")]
 
 
-class Baseline(Settings):
-    """H0 of each stratum. A stratum that training never saw gets that of all strata pooled."""
+class RankingLoss(Loss):
+    """Keeps an H0 for each stratum. A stratum that training never saw gets that of all strata pooled."""
 
-    reference_risk: float  # the risk of the patient whom H0 describes
-    last_time: float
-    pooled: Steps
-    strata: dict[str, Steps]
+    assumes = "proportional hazards"
+    stratified = True
+    has_intercept = False
 
-    @classmethod
-    def estimate(cls, risk: Floats, outcome: Outcome, efron: bool) -> "Baseline":
-        reference = float(np.median(risk))
-        hazard = _relative_hazard(risk, reference)
+    reference_risk_: float = 0.0  # of the patient whom H0 describes
+    pooled_: Steps = Steps(times=[], hazard=[])
+    strata_: dict[str, Steps] = Field(default_factory=dict)
+
+    @property
+    def efron(self) -> bool:
+        return True
+
+    def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
+        reference = float(np.median(self.risk(outputs)))
+        hazard = _relative_hazard(self.risk(outputs), reference)
         members = {} if outcome.strata is None else _rows_by_stratum(outcome.strata)
-        return cls(
-            reference_risk=reference,
-            last_time=float(outcome.time.max()),
-            pooled=Steps.estimate(hazard, outcome, efron),
-            strata={name: Steps.estimate(hazard[rows], outcome[rows], efron) for name, rows in members.items()},
+        return self.replace(
+            reference_risk_=reference,
+            pooled_=Steps.estimate(hazard, outcome, self.efron),
+            strata_={name: Steps.estimate(hazard[rows], outcome[rows], self.efron) for name, rows in members.items()},
         )
 
     @property
     def knots(self) -> Floats:
-        return np.union1d(self.pooled.times, self.last_time)
+        return np.union1d(self.pooled_.times, self.last_time_)
 
-    def survival(self, risk: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
-        shape = (len(risk), times.shape[1])
-        cumulative = np.broadcast_to(self.pooled.at(times), shape)
+    def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        cumulative = np.broadcast_to(self.pooled_.at(times), (len(outputs), times.shape[1]))
         if strata is not None:
             cumulative = cumulative.copy()
             for name, rows in _rows_by_stratum(strata).items():
-                cumulative[rows] = self.strata.get(name, self.pooled).at(times[rows] if len(times) > 1 else times)
-        return np.exp(-cumulative * _relative_hazard(risk, self.reference_risk)[:, None])
+                cumulative[rows] = self.strata_.get(name, self.pooled_).at(times[rows] if len(times) > 1 else times)
+        return np.exp(-cumulative * _relative_hazard(self.risk(outputs), self.reference_risk_)[:, None])
 
 
 def _relative_hazard(risk: Floats, reference: float) -> Floats:

@@ -1,13 +1,12 @@
 """Cox's partial likelihood, with Efron's or Breslow's treatment of ties, within strata."""
 
-from typing import Literal, Self
+from typing import Literal
 
-import pandas as pd
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Outcome
-from survcli.losses.base import Loss, Objective
-from survcli.losses.baseline import Baseline
+from survcli.cohort import Flags, Outcome
+from survcli.losses.base import Objective
+from survcli.losses.baseline import RankingLoss
 from survcli.losses.risk_sets import RiskSets, pick
 
 
@@ -55,28 +54,15 @@ class PartialLikelihood(RiskSets):
         return self.spread(shares, self.order).to(outputs.dtype)
 
 
-class Cox(Loss):
+class Cox(RankingLoss):
     label = "Cox's partial likelihood"
-    assumes = "proportional hazards"
-    stratified = True
-    has_intercept = False
+    yields_hazard_ratios = True
 
     ties: Literal["efron", "breslow"]
-    baseline_: Baseline | None = None
-
-    def learn(self, outcome: Outcome) -> Self:
-        return self
-
-    def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
-        return self.replace(baseline_=Baseline.estimate(self.risk(outputs), outcome, self.ties == "efron"))
-
-    def objective(self, outcome: Outcome, rows: Flags) -> Objective:
-        return PartialLikelihood(outcome, rows, self.ties == "efron")
-
-    def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
-        assert self.baseline_ is not None
-        return self.baseline_.survival(self.risk(outputs), times, strata)
 
     @property
-    def knots(self) -> Floats | None:
-        return None if self.baseline_ is None else self.baseline_.knots
+    def efron(self) -> bool:
+        return self.ties == "efron"
+
+    def objective(self, outcome: Outcome, rows: Flags) -> Objective:
+        return PartialLikelihood(outcome, rows, self.efron)

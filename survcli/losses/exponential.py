@@ -32,11 +32,12 @@ class ExponentialCost(Objective):
 class Exponential(Loss):
     label = "the exponential likelihood"
     assumes = "constant hazard"
+    yields_hazard_ratios = True
 
     rate_: float = 1.0
 
     def learn(self, outcome: Outcome) -> Self:
-        return self.replace(rate_=crude_rate(outcome))
+        return super().learn(outcome).replace(rate_=crude_rate(outcome))
 
     def objective(self, outcome: Outcome, rows: Flags) -> Objective:
         return ExponentialCost(

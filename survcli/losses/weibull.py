@@ -31,13 +31,12 @@ class Weibull(Loss):
     label = "the Weibull likelihood"
     assumes = "proportional hazards"
     shared_outputs = 1  # log k
+    yields_hazard_ratios = True
 
     rate_: float = 1.0
-    zero_time_: float = 0.0  # stands in for a time of 0, which has no logarithm
 
     def learn(self, outcome: Outcome) -> Self:
-        shortest = float(outcome.time[outcome.time > 0].min())
-        return self.replace(rate_=crude_rate(outcome), zero_time_=shortest / 2)
+        return super().learn(outcome).replace(rate_=crude_rate(outcome))
 
     def objective(self, outcome: Outcome, rows: Flags) -> Objective:
         log_time = np.log(np.where(outcome.time > 0, outcome.time, self.zero_time_))

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Floats, Remarks
-from survcli.data.encoder import Encoder, lacking
-from survcli.data.table.values import match_labels
 from survcli.losses.base import Loss
 from survcli.losses.prediction import Prediction
+from survcli.models.inputs import Inputs
 from survcli.settings import Settings
 from survcli.training.sample import Sample
 from survcli.training.settings import Optimizer, Trainer
@@ -29,41 +28,6 @@ class Recipe:
     seed: int
 
 
-class Inputs(Settings):
-    """How a cohort becomes what a loss and a network take, as learned from the training rows."""
-
-    encoder: Encoder
-    strata: str | None  # the column of strata, if the loss has a use for them
-    known_strata: list[str]
-
-    @classmethod
-    def fit(cls, train: Cohort, loss: Loss, remarks: Remarks) -> "Inputs":
-        strata = train.strata if loss.stratified else None
-        covariates = train.covariates.drop(columns=strata) if strata else train.covariates
-        known = list(train.covariates[strata].unique()) if strata else []
-        return cls(encoder=Encoder.fit(covariates, remarks), strata=strata, known_strata=known)
-
-    @property
-    def is_category(self) -> dict[str, bool]:
-        """The columns that prediction needs."""
-        columns = {variable.name: variable.levels is not None for variable in self.encoder.variables}
-        return columns | ({self.strata: True} if self.strata else {})
-
-    def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
-        self.encoder.note_unseen(covariates, remarks)
-        if self.strata and len(unseen := covariates[self.strata][self.strata_in(covariates).isna()]):
-            remarks.note(f"{lacking(unseen)}; they get the baseline hazard of all strata pooled.")
-
-    def strata_in(self, covariates: pd.DataFrame) -> pd.Categorical:
-        """Each row's stratum as the training rows spell it; missing if they lack it."""
-        labels = pd.Categorical(covariates[self.strata])
-        codes = np.append(match_labels(list(labels.categories), self.known_strata), -1)[labels.codes]
-        return pd.Categorical.from_codes(codes, self.known_strata)
-
-    def sample(self, cohort: Cohort) -> Sample:
-        return Sample(self.encoder.transform(cohort.covariates), cohort.stratified_by(self.strata))
-
-
 @dataclass
 class Model(ABC):
     """A fitted model. Its `arrays` and its `state` are all that is saved."""
@@ -74,6 +38,8 @@ class Model(ABC):
     remarks: Remarks = field(default_factory=Remarks, kw_only=True)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict, kw_only=True)
     description: str = field(default="", kw_only=True)  # sentences for the methods paragraph
+    # For a model that learned from Vl too, the outputs for Vl's rows from fits that left each of them out.
+    out_of_fold: Floats | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def outputs(self, x: Floats) -> Floats:
@@ -91,7 +57,7 @@ class Model(ABC):
         if remarks is not None:
             self.inputs.note_unseen(covariates, remarks)
         outputs = self.outputs(self.inputs.encoder.transform(covariates))
-        return Prediction(self.loss, outputs, self.inputs.strata_in(covariates) if self.inputs.strata else None)
+        return Prediction(self.loss, outputs, self.inputs.strata_of(covariates))
 
     def calibrate(self, train: Sample) -> None:
         self.loss = self.loss.calibrate(self.outputs(train.x), train.outcome)

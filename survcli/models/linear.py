@@ -14,10 +14,13 @@ from survcli.data.encoder import Encoder
 from survcli.data.sampling import by_folds
 from survcli.errors import listing
 from survcli.losses.base import Loss
-from survcli.models.base import Arrays, Estimator, Inputs, Model, Recipe
+from survcli.losses.cox import Cox
+from survcli.models.base import Arrays, Estimator, Model, Recipe
+from survcli.models.inputs import Inputs
 from survcli.stats.bootstrap import Z_95
 from survcli.training.newton import Solution, linear_outputs, solve
 from survcli.training.ridge import choose_penalty, solve_ridge
+from survcli.training.sample import Sample
 
 MAX_UNPENALISED_TERMS = 1000
 EVENTS_PER_TERM = 5
@@ -66,7 +69,7 @@ class Linear(Estimator):
             remarks.note(f"The regression has fewer than {EVENTS_PER_TERM} events per term, so it will overfit.")
         solution = solve_ridge(sample, loss, penalty) if penalty else solve(sample, loss, train.patient_codes)
 
-        table = _coefficients(inputs.encoder, solution, penalised=penalty is not None)
+        table = _coefficients(inputs.encoder, solution, penalty is not None, _hazard_scale(sample, solution, loss))
         if len(lost := table.term[table.coef.isna()]):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
         elif not solution.converged:
@@ -74,6 +77,8 @@ class Linear(Estimator):
         description = f"A linear predictor was fitted to convergence on {loss.label}"
         if penalty:
             description += f", with a ridge penalty of {penalty:.3g} on the standardised coefficients."
+        elif not loss.yields_hazard_ratios:
+            description += "; its coefficients were put on the log hazard scale by a Cox regression on the predictor."
         elif train.ids.is_unique:
             description += "; intervals for hazard ratios are Wald's."
         else:
@@ -87,11 +92,22 @@ class Linear(Estimator):
         return LinearModel(self, inputs, loss, arrays["coef"], arrays["bias"], arrays["estimable"])
 
 
-def _coefficients(encoder: Encoder, solution: Solution, penalised: bool) -> pd.DataFrame:
+def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | None:
+    """What turns the coefficients into log hazard ratios, where the loss does not make them so."""
+    if loss.yields_hazard_ratios:
+        return None
+    predictor = sample.x @ solution.coef
+    spread = predictor.std() or 1
+    return float(solve(Sample(predictor[:, None] / spread, sample.outcome), Cox(ties="efron")).coef[0] / spread)
+
+
+def _coefficients(encoder: Encoder, solution: Solution, penalised: bool, rescale: float | None) -> pd.DataFrame:
     """Log hazard ratios per unit of each covariate as the user has it, or against the reference level."""
     scale = np.array([term.scale for _, term in encoder.terms])
     lost = np.isnan(solution.error) & (not penalised)
     coef, error = np.where(lost, np.nan, solution.coef / scale), solution.error / scale
+    if rescale is not None:
+        coef, error = coef * rescale, error * np.nan
     reasons = [solution.aliased, lost], ["determined by other terms", "no finite maximum"]
     references = [f"against {variable.levels[0]}" if variable.levels else "" for variable, _ in encoder.terms]
     with np.errstate(over="ignore"):

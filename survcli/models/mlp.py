@@ -1,19 +1,16 @@
 """`model=mlp`: one hidden layer of H sigmoid units, f(z) = Σ v·σ(w·z + b) + c."""
 
 from collections.abc import Hashable, Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from survcli.errors import counted
 from survcli.losses.base import Loss
-from survcli.models.neural import NeuralEstimator
+from survcli.models.neural import Hidden, NeuralEstimator
 from survcli.training.network import Member, Network
-
-Hidden = Annotated[int, Field(ge=1, le=4096)]
 
 OUTPUT_WEIGHT_SD = 0.1
 ACTIVATIONS_PER_CPU_BLOCK = 2**19  # so that a block of patients stays in the cache
@@ -58,11 +55,11 @@ class OneHiddenLayer(Network):
     def owner(self, name: str) -> Tensor:
         return super().owner(name) if name == "bias" else self.unit_owner.cpu()
 
-    def body(self, x: Tensor) -> Tensor:
+    def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
         x = nn.functional.pad(x, (0, 1), value=1.0)
-        rows = len(x) if x.is_cuda else max(MIN_BLOCK, ACTIVATIONS_PER_CPU_BLOCK // len(self.hidden))
+        size = len(x) if x.is_cuda else max(MIN_BLOCK, ACTIVATIONS_PER_CPU_BLOCK // len(self.hidden))
         layer = (self.hidden, self.output, self.unit_owner, self.first_unit)
-        blocks = [_SumOfSigmoids.apply(block, *layer) for block in x.split(rows)]
+        blocks = [_SumOfSigmoids.apply(block, *layer) for block in x.split(size)]
         return blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)
 
 

@@ -1,48 +1,38 @@
-"""What all networks share: restarts trained as a population, stopped and chosen on Vl."""
+"""What all single architectures share: trained as a population, then stopped and chosen on held-out rows."""
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
-import torch
 from pydantic import Field
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.cohort import Cohort, Remarks
 from survcli.data.sampling import VALIDATION_SHARE, set_aside
-from survcli.errors import InputError, counted
+from survcli.errors import counted, listing
 from survcli.losses.base import Loss
-from survcli.models.base import Arrays, Estimator, Inputs, Model, Recipe
+from survcli.models.average import Average, Block
+from survcli.models.base import Arrays, Estimator, Model, Recipe
+from survcli.models.cross_fit import cross_fit
+from survcli.models.inputs import Inputs
 from survcli.training.network import Member, Network
-from survcli.training.population import train_population
+from survcli.training.population import best_of, note_diverged, train_population
 from survcli.training.records import Trained
 from survcli.training.sample import Sample
-from survcli.training.settings import Optimizer
 from survcli.training.task import Task
 
-PATIENTS_PER_BLOCK = 16_384
-
-
-@dataclass
-class NetworkModel(Model):
-    """A population of one, which predicts on the CPU in float64 wherever it was trained."""
-
-    network: Network
-
-    def outputs(self, x: Floats) -> Floats:
-        with torch.no_grad():
-            blocks = torch.from_numpy(x).split(PATIENTS_PER_BLOCK)
-            return torch.cat([self.network(block)[0] for block in blocks]).numpy()
-
-    def arrays(self) -> Arrays:
-        return {name: tensor.numpy() for name, tensor in self.network.state_dict().items()}
+Hidden = Annotated[int, Field(ge=1, le=4096)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+Restarts = Annotated[int, Field(ge=1, le=10_000)]
+Folds = Annotated[int, Field(ge=2, le=100)]
 
 
 class NeuralEstimator(Estimator):
-    """Subclasses say how to build the network; the members of one `Network` have equal settings by default."""
+    """Subclasses say how to build the network. With `folds` it is the average of one network per fold of Le;
+    without, the best of the `restarts` on Vl."""
 
-    restarts: Annotated[int, Field(ge=1, le=10_000)]
+    restarts: Restarts
+    folds: Folds | None = None
 
     @property
     @abstractmethod
@@ -55,12 +45,50 @@ class NeuralEstimator(Estimator):
 
     @property
     def family(self) -> Hashable:
+        """By default, only networks with equal settings share a `Network`."""
         return self
+
+    @property
+    def details(self) -> str:
+        """What the methods paragraph should say beyond the label."""
+        return ""
 
     def members(self, recipe: Recipe) -> list[Member]:
         return [Member(self, recipe.optimizer, (recipe.seed, self.units, r)) for r in range(self.restarts)]
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
+        if self.folds:
+            fit = cross_fit(train, val, [(self, recipe.optimizer)], self.folds, recipe)
+            note_unfinished({self.label: fit.iterations[0]}, recipe, fit.remarks)
+            model = fit.average(self, np.ones(1))
+        else:
+            model = self._best_restart(train, val, recipe)
+        model.description = self.description(recipe)
+        return model
+
+    def description(self, recipe: Recipe) -> str:
+        name = self.label[0].upper() + self.label[1:] + (f" ({self.details})" if self.details else "")
+        iterations = counted(recipe.trainer.max_epochs, "iteration")
+        text = f"{name} was trained on {recipe.loss.label} by {recipe.optimizer.label}"
+        if self.folds:
+            return (
+                f"{text}, once for each of {self.folds} folds of the training and validation sets, and stopped at "
+                f"its lowest cost on the fold left out, within {iterations}; the model is their average."
+            )
+        return (
+            f"{text}, from {counted(self.restarts, 'random start')} for {iterations} each; the start and the "
+            "iteration with the lowest validation cost were kept."
+        )
+
+    def trained_model(self, inputs: Inputs, loss: Loss, trained: Trained, train: Sample) -> Average:
+        model = Average(self, inputs, loss, [Block.of(self, [trained], 1, train.x.shape[1], loss)])
+        model.calibrate(train)
+        return model
+
+    def load(self, inputs: Inputs, loss: Loss, arrays: Arrays, state: dict[str, Any]) -> Model:
+        return Average.load(self, inputs, loss, arrays, state)
+
+    def _best_restart(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
         remarks = Remarks()
         if val is None:
             train, val = set_aside(train, recipe.seed)
@@ -68,32 +96,11 @@ class NeuralEstimator(Estimator):
         inputs, task = stopping_task(train, val, recipe, remarks)
         trained = train_population(task, self.members(recipe))
         best = trained[best_of(trained)]
-        note_training(trained, {self.label: best}, recipe, remarks)
+        note_diverged(trained, remarks)
+        note_unfinished({self.label: best.iteration}, recipe, remarks)
         model = self.trained_model(inputs, task.loss, best, task.train)
         model.remarks = remarks
-        model.description = (
-            f"{self.label[0].upper()}{self.label[1:]} was trained on {task.loss.label} by "
-            f"{recipe.optimizer.label}, from {counted(self.restarts, 'random start')} for "
-            f"{counted(recipe.trainer.max_epochs, 'iteration')} each; the start and the iteration with the "
-            "lowest validation cost were kept."
-        )
         return model
-
-    def trained_model(self, inputs: Inputs, loss: Loss, trained: Trained, train: Sample) -> NetworkModel:
-        model = self._blank(inputs, loss)
-        model.network.load_members([trained.weights])
-        model.calibrate(train)
-        return model
-
-    def load(self, inputs: Inputs, loss: Loss, arrays: Arrays, state: dict[str, Any]) -> Model:
-        model = self._blank(inputs, loss)
-        model.network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-        return model
-
-    def _blank(self, inputs: Inputs, loss: Loss) -> NetworkModel:
-        member = Member(self, Optimizer.model_construct(), (0,))
-        network = self.network([member], len(inputs.encoder.terms), loss)
-        return NetworkModel(self, inputs, loss, network.double().eval())
 
 
 def stopping_task(train: Cohort, val: Cohort, recipe: Recipe, remarks: Remarks) -> tuple[Inputs, Task]:
@@ -103,21 +110,10 @@ def stopping_task(train: Cohort, val: Cohort, recipe: Recipe, remarks: Remarks) 
     return inputs, Task(recipe.loss.learn(sample.outcome), recipe.trainer, recipe.seed, sample, inputs.sample(val))
 
 
-def best_of(trained: Sequence[Trained]) -> int:
-    best = int(np.argmin([member.cost for member in trained]))
-    if trained[best].diverged:
-        raise InputError(
-            "every restart of a network diverged.\nLower optimizer.lr, or look for extreme covariate values."
-        )
-    return best
-
-
-def note_training(trained: Sequence[Trained], chosen: dict[str, Trained], recipe: Recipe, remarks: Remarks) -> None:
-    if diverged := sum(member.diverged for member in trained):
-        remarks.note(f"{diverged:,} of {len(trained):,} networks diverged and were dropped.")
+def note_unfinished(chosen_iterations: dict[str, int], recipe: Recipe, remarks: Remarks) -> None:
     last = recipe.trainer.max_epochs
-    if unfinished := [name for name, member in chosen.items() if member.iteration == last]:
+    if unfinished := [name for name, iteration in chosen_iterations.items() if iteration == last]:
         remarks.note(
-            f"The chosen iteration is the last one ({last:,}) for {', '.join(unfinished)}, so training had "
-            "not finished. Raise trainer.max_epochs."
+            f"The chosen iteration is the last one ({last:,}) for {listing(unfinished, 20)}, so training had not "
+            "finished. Raise trainer.max_epochs."
         )

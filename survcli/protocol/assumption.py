@@ -46,7 +46,7 @@ def _constant_hazard(sample: Sample, train: Cohort, remarks: Remarks) -> pd.Data
 
 def _proportional_hazards(sample: Sample, names: list[str], cox: Cox, remarks: Remarks) -> pd.DataFrame:
     coef = solve(sample, cox).coef
-    each, overall = proportional_hazards_test(sample.x, coef, sample.outcome, cox.ties == "efron")
+    each, overall = proportional_hazards_test(sample.x, coef, sample.outcome, cox.efron)
     table = pd.DataFrame({"term": names, "chi_square": each, "df": 1})
     if len(names) > 1:
         table.loc[len(table)] = "all terms", overall, len(names)

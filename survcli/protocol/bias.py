@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from survcli.cohort import Cohort, Floats
-from survcli.models.neural import best_of
-from survcli.protocol.choose import Choice, train_grid
+from survcli.protocol.choose import Choice
+from survcli.protocol.contest import costs as costs_on
 from survcli.stats.optimism import nine_tenths, optimism
+from survcli.training.population import best_of, train_grid
 from survcli.training.records import Trained
 
 
@@ -35,7 +36,7 @@ def take_shortcuts(choice: Choice, test: Cohort, seed: int) -> tuple[dict[int, S
     shortcuts = {}
     for hidden, restarts in zip(choice.widths, grid, strict=True):
         restart = best_of(restarts)
-        costs = choice.model_of(hidden, restarts[restart], task).predict(test.covariates).costs(test.outcome)
+        costs = costs_on(choice.model_of(hidden, restarts[restart], task), test)
         shortcuts[hidden] = Shortcut(hidden, restarts[restart].iteration, restart, costs, _optimism(restarts))
     best = min(shortcuts.values(), key=lambda shortcut: shortcut.costs.sum())
     return shortcuts, replace(best, optimism=_optimism([member for restarts in grid for member in restarts]))

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 from survcli.cohort import Cohort, Remarks
-from survcli.models.base import Inputs, Model, Recipe
+from survcli.models.base import Model, Recipe
+from survcli.models.inputs import Inputs
 from survcli.models.mlp import Mlp
-from survcli.models.neural import best_of, note_training, stopping_task
+from survcli.models.neural import note_unfinished, stopping_task
 from survcli.training.network import Member
-from survcli.training.population import train_population
+from survcli.training.population import best_of, note_diverged, train_grid, train_population
 from survcli.training.records import Trained
 from survcli.training.task import Task
 
@@ -78,11 +79,6 @@ def choose(train: Cohort, val: Cohort, networks: list[Mlp], recipe: Recipe) -> C
         for network, restarts, results in zip(networks, members, trained, strict=True)
         if not all(member.diverged for member in results)
     }
-    note_training(everyone, {f"H = {hidden}": width.best for hidden, width in widths.items()}, recipe, remarks)
+    note_diverged(everyone, remarks)
+    note_unfinished({f"H = {hidden}": width.best.iteration for hidden, width in widths.items()}, recipe, remarks)
     return Choice(widths, inputs, task, train, val, remarks)
-
-
-def train_grid(task: Task, grid: list[list[Member]]) -> list[list[Trained]]:
-    """Train every row of the grid as one population."""
-    trained = iter(train_population(task, [member for row in grid for member in row]))
-    return [[next(trained) for _ in row] for row in grid]

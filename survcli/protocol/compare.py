@@ -47,10 +47,8 @@ def compare(contenders: list[Contender], settings: Evaluation) -> Results:
     for column, metric in enumerate(metrics):
         for run, name in enumerate(names):
             row: dict[str, object] = {"metric": NAMES[metric], "run": name}
-            for part, estimate in found.items():
-                if part == "score" or run != best:
-                    numbers = (values[run, column] for values in (estimate.value, estimate.lower, estimate.upper))
-                    row.update(zip([part, f"{part}_lower", f"{part}_upper"], numbers, strict=True))
+            for part in ["score"] if run == best else found:
+                row |= {key: values[run, column] for key, values in found[part].columns(part).items()}
             rows.append(row)
     results.tables["runs"] = table = pd.DataFrame(rows)
     results.figures["runs"] = table[: len(names)]

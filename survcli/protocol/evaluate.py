@@ -1,5 +1,7 @@
 """The full evaluation: of fitted models on their cohort, or of predictions alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -10,9 +12,11 @@ from survcli.data.table.predictions import survival_columns, times_of
 from survcli.errors import counted, listing
 from survcli.models.base import Model
 from survcli.protocol import importance
+from survcli.protocol.arms import as_treated, under_every_arm
 from survcli.protocol.assumption import check_assumption
 from survcli.protocol.groups import calibration, risk_group, risk_groups
 from survcli.protocol.overlap import fingerprints
+from survcli.protocol.policy import add_policy
 from survcli.protocol.results import Predictor, Results, interval
 from survcli.protocol.scoring import followed_times, performance_table, score
 from survcli.protocol.settings import Evaluation
@@ -54,7 +58,7 @@ def evaluate_fits(
     results.tables |= model.tables | check_assumption(model, partition.train, remarks)
     add_importance(results, tested, settings)
     results.remarks.notes[:0], results.remarks.left_out = remarks.notes, remarks.left_out
-    results.methods[:0] = [_preprocessing(prepared.cohort), model.description]
+    results.methods = [_preprocessing(prepared.cohort), model.description]
     return results
 
 
@@ -75,14 +79,19 @@ def evaluate_predictions(
     if len(times):
         results.figures["calibration"] = calibration(predictions, times)
     results.conclusion = _conclusion(subject, role, metrics, predictions)
-    results.methods.append(_scoring_methods(predictions, times, settings))
+    results.scoring_methods.append(_scoring_methods(predictions, times, settings))
+    if "recommended" in predictions:
+        add_policy(results, predictions, role, times[-1] if len(times) else predictions["time"].max(), settings)
     return results
 
 
 def predict_cohort(predictor: Predictor, cohort: Cohort, role: str, remarks: Remarks) -> pd.DataFrame:
     """Rows of predictions.csv."""
-    prediction, outcome = predictor.model.predict(cohort.covariates, remarks), cohort.outcome
-    return pd.DataFrame(
+    model, outcome = predictor.model, cohort.outcome
+    prediction = model.predict(cohort.covariates, remarks)
+    if role == "val" and model.out_of_fold is not None:
+        prediction = replace(prediction, outputs=model.out_of_fold)
+    rows = pd.DataFrame(
         {
             "id": cohort.ids,
             "split": role,
@@ -96,6 +105,9 @@ def predict_cohort(predictor: Predictor, cohort: Cohort, role: str, remarks: Rem
             **({} if outcome.strata is None else {"stratum": outcome.strata}),
         }
     )
+    if model.inputs.treatment:
+        return rows.join([as_treated(model, cohort), under_every_arm(model, cohort.covariates, predictor.times)])
+    return rows
 
 
 def add_importance(results: Results, tested: list[tuple[Model, Cohort]], settings: Evaluation) -> None:

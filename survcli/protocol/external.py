@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.cohort import Cohort, Remarks
 from survcli.data.table.covariates import read_known_covariates
 from survcli.data.table.layout import Layout
 from survcli.data.table.outcomes import read_outcome
@@ -11,6 +11,7 @@ from survcli.data.table.predictions import survival_columns
 from survcli.data.table.source import patient_ids
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
+from survcli.protocol.arms import under_every_arm
 from survcli.protocol.describe import describe
 from survcli.protocol.evaluate import add_importance, ems_horizon, evaluate_predictions, predict_cohort
 from survcli.protocol.groups import risk_group
@@ -22,13 +23,19 @@ FAR_FROM_TRAINING = 10.0  # sd from the training mean
 
 
 def predict_table(predictor: Predictor, layout: Layout, path: str, remarks: Remarks) -> pd.DataFrame:
-    """Risk, survival and median survival for each row. The table needs no outcome."""
-    values = layout.open(path, list(predictor.model.inputs.is_category))
+    """Risk, survival and median survival for each row, which needs no outcome and no treatment."""
+    model, times, treatment = predictor.model, predictor.times, predictor.model.inputs.treatment
+    values = layout.open(path, list(model.inputs.is_category))
     has_ids = layout.id and values.sheet.matches(layout.id)
     id_column = values.sheet.find(str(layout.id), "data.id") if has_ids else None
-    prediction = predictor.model.predict(_covariates(predictor, values, remarks), remarks)
-    times: Floats = predictor.times
-    return pd.DataFrame(
+    covariates, arms = _covariates(predictor, values, remarks), []
+    if treatment:
+        arms = [under_every_arm(model, covariates, times)]
+        if covariates[treatment].isna().any():
+            remarks.note("For a patient without a treatment, risk and survival are those of the recommended arm.")
+        covariates[treatment] = pd.Categorical(covariates[treatment].astype(object).fillna(arms[0]["recommended"]))
+    prediction = model.predict(covariates, remarks)
+    table = pd.DataFrame(
         {
             "id": patient_ids(values, id_column, np.arange(len(values.sheet))),
             "risk": prediction.risk,
@@ -37,6 +44,7 @@ def predict_table(predictor: Predictor, layout: Layout, path: str, remarks: Rema
             "median_survival": prediction.median(),
         }
     )
+    return pd.concat([table, *arms], axis=1)
 
 
 def read_cohort(predictor: Predictor, layout: Layout, path: str, remarks: Remarks) -> Cohort:
@@ -68,8 +76,13 @@ def validate(predictor: Predictor, training: pd.DataFrame, layout: Layout, path:
 
 def _covariates(predictor: Predictor, values: Values, remarks: Remarks) -> pd.DataFrame:
     inputs = predictor.model.inputs
-    covariates = read_known_covariates(values, inputs.is_category, inputs.strata)
-    missing, far = covariates.isna().sum(), []
+    wanted = inputs.is_category
+    if inputs.treatment and not values.sheet.matches(inputs.treatment):
+        del wanted[inputs.treatment]
+    covariates = read_known_covariates(values, wanted, inputs.strata)
+    missing, far = covariates.isna().sum().drop([inputs.treatment], errors="ignore"), []
+    if inputs.treatment and inputs.treatment not in wanted:
+        covariates[inputs.treatment] = pd.Categorical([None] * len(covariates))
     if missing.any():
         counts = listing(f"{name} ({count:,})" for name, count in missing[missing > 0].items())
         remarks.note(f"Missing values in {counts} are filled with the training rows' median or commonest level.")

@@ -7,19 +7,20 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from survcli.cohort import Cohort, Floats, Indices
+from survcli.cohort import Cohort, Floats
 from survcli.data.prepared import Partition
 from survcli.data.sampling import set_aside
 from survcli.errors import InputError, counted, listing
 from survcli.models.base import Model
 from survcli.models.linear import Linear
-from survcli.models.mlp import Hidden, Mlp
+from survcli.models.mlp import Mlp
+from survcli.models.neural import Hidden, Restarts
 from survcli.protocol.bias import Shortcut, take_shortcuts
 from survcli.protocol.choose import Choice, choose
-from survcli.protocol.results import Results, interval
+from survcli.protocol.contest import Entry, comparison_table, costs, patient_codes, verdict
+from survcli.protocol.results import Results
 from survcli.protocol.study import Selection, Study
-from survcli.stats.bootstrap import Z_95, sum_and_error
-from survcli.stats.concordance import harrell_c
+from survcli.stats.bootstrap import sum_and_error
 
 RESTARTS_DRAWN = 10
 
@@ -35,8 +36,12 @@ class Trial:
     shortcuts: dict[int, Shortcut]
     joint: Shortcut | None
 
+    @property
+    def partition(self) -> Partition:
+        return Partition(self.choice.train, self.choice.val, self.test)
+
     def costs(self, model: Model) -> Floats:
-        return _costs(model, self.test)
+        return costs(model, self.test)
 
     def ranked(self, place: int) -> Model:
         return self.refits[self.choice.ranking[place]]
@@ -44,20 +49,21 @@ class Trial:
 
 class Grid(Selection):
     hidden: Annotated[tuple[Hidden, ...], Field(min_length=1)]
-    restarts: Annotated[int, Field(ge=1, le=10_000)]
+    restarts: Restarts
     bias: bool
+
+    @property
+    def chooses(self) -> list[str]:
+        return ["model.hidden", "model.restarts", "model.folds"]
 
     def run(self, study: Study) -> Results:
         if not isinstance(study.estimator, Mlp):
             raise InputError(
-                f"{study.estimator.label} has no architecture to choose.\nUse model=mlp, or fit it with survcli train."
+                f"{study.estimator.label} has no grid of H to choose from.\n"
+                "Use model=mlp or model=deepsurv, or fit it with survcli train."
             )
+        study.require_test()
         folds = study.folds
-        if not folds and study.partition.test is None:
-            raise InputError(
-                "select-architecture needs test patients, and this split has none.\n"
-                "Use split=holdout or split=kfold, or fit one network with survcli train."
-            )
         trials = [self._trial(partition, study) for partition in folds or [study.partition]]
         choice = self._choose(study.partition, study) if folds else trials[0].choice
         model = choice.model(choice.ranking[0])
@@ -68,7 +74,7 @@ class Grid(Selection):
         results.remarks.include([trials[0].regression.remarks])
         results.figures["curves"] = _curves(choice)
         results.tables["selection"] = _selection(choice, trials)
-        results.tables["comparison"] = comparison = _comparison(trials)
+        results.tables["comparison"] = comparison = comparison_table(_contenders(trials))
         summary = {"hidden": choice.ranking[0], **comparison.filter(like="difference").iloc[1]}
         if folds:
             summary["hidden_by_fold"] = [trial.choice.ranking[0] for trial in trials]
@@ -111,14 +117,6 @@ class Grid(Selection):
         return text
 
 
-def _costs(model: Model, cohort: Cohort) -> Floats:
-    return model.predict(cohort.covariates).costs(cohort.outcome)
-
-
-def _patients(trials: list[Trial]) -> Indices:
-    return pd.factorize(np.concatenate([trial.test.ids for trial in trials]))[0]
-
-
 def _common_widths(trials: list[Trial]) -> list[int]:
     return sorted(set.intersection(*(set(trial.choice.widths) for trial in trials)))
 
@@ -143,8 +141,8 @@ def _selection(choice: Choice, trials: list[Trial]) -> pd.DataFrame:
                 "hidden": hidden,
                 "iteration": width.best.iteration,
                 "restart": width.restart + 1,
-                "cost_train": _costs(model, choice.train).sum(),
-                "cost_val": _costs(model, choice.val).sum(),
+                "cost_train": costs(model, choice.train).sum(),
+                "cost_val": costs(model, choice.val).sum(),
                 "cost_test": sum(on_test) if on_test else np.nan,
                 "selected": hidden == choice.ranking[0],
             }
@@ -152,52 +150,18 @@ def _selection(choice: Choice, trials: list[Trial]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _comparison(trials: list[Trial]) -> pd.DataFrame:
-    """The fits on Le. Over folds, Ts costs add up and everything else is averaged."""
-    contenders = {"regression": [trial.regression for trial in trials]}
+def _contenders(trials: list[Trial]) -> dict[str, list[Entry]]:
+    contenders = {"regression": [Entry(trial.regression, trial.partition) for trial in trials]}
     for place, name in enumerate(["H*", "runner-up"][: min(len(trial.refits) for trial in trials)]):
         hidden = listing((trial.choice.ranking[place] for trial in trials), 100)
-        contenders[f"{name} (H = {hidden})"] = [trial.ranked(place) for trial in trials]
-    rows, baseline = [], None
-    for name, models in contenders.items():
-        fits = list(zip(models, trials, strict=True))
-        on_le = pd.DataFrame(_scores(model, trial.choice.learning_set) for model, trial in fits).mean()
-        on_test = pd.DataFrame(_scores(model, trial.test) for model, trial in fits).mean()
-        costs = np.concatenate([trial.costs(model) for model, trial in fits])
-        row = {
-            "model": name,
-            **on_le.add_suffix("_le"),
-            **on_test.add_suffix("_test"),
-            "cost_test": costs.sum(),
-        }
-        if baseline is None:
-            baseline = costs
-        else:
-            difference, error = sum_and_error(costs - baseline, _patients(trials))
-            row["difference"] = difference
-            row["difference_lower"], row["difference_upper"] = (
-                difference - Z_95 * error,
-                difference + Z_95 * error,
-            )
-        rows.append(row)
-    table = pd.DataFrame(rows)
-    restricted = np.isfinite(trials[0].regression.loss.horizon)
-    return table.assign(ems="restricted to the last training time") if restricted else table
-
-
-def _scores(model: Model, cohort: Cohort) -> dict[str, float]:
-    prediction, outcome = model.predict(cohort.covariates), cohort.outcome
-    return {
-        "cost": prediction.costs(outcome).sum(),
-        "ems": prediction.squared_errors(outcome).mean(),
-        "c_index": harrell_c(outcome, prediction.risk),
-    }
+        contenders[f"{name} (H = {hidden})"] = [Entry(trial.ranked(place), trial.partition) for trial in trials]
+    return contenders
 
 
 def _bias_of(trials: list[Trial], honest: list[Model], shortcuts: list[Shortcut]) -> dict[str, float]:
     cases = zip(trials, honest, shortcuts, strict=True)
     gains = np.concatenate([shortcut.gains_over(trial.costs(model)) for trial, model, shortcut in cases])
-    bias, error = sum_and_error(gains, _patients(trials))
+    bias, error = sum_and_error(gains, patient_codes([trial.test for trial in trials]))
     return {"bias": bias, "bias_se": error, "optimism": sum(shortcut.optimism for shortcut in shortcuts)}
 
 
@@ -220,15 +184,10 @@ def _joint_bias(trials: list[Trial]) -> dict[str, Any]:
 
 
 def _conclusion(summary: dict[str, Any]) -> str:
-    difference, lower, upper = (summary[f"difference{part}"] for part in ("", "_lower", "_upper"))
-    verdict = "beats" if upper < 0 else "is worse than" if lower > 0 else "does not clearly beat"
     subject = "on Ts it"
     if "hidden_by_fold" in summary:
         subject = f"out of fold that way of choosing (H = {listing(summary['hidden_by_fold'], 100)})"
-    text = (
-        f"The validation set chose the network with H = {summary['hidden']}; {subject} {verdict} the regression, "
-        f"with a cost difference of {interval(difference, lower, upper, 1)}"
-    )
+    text = f"The validation set chose the network with H = {summary['hidden']}; {subject} {verdict(pd.Series(summary))}"
     if "bias" not in summary:
         return text + "."
     return text + (

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats
+from survcli.cohort import Floats, Outcome
 from survcli.data.table.predictions import outcome_of, survival_columns, time_key
 from survcli.stats.kaplan_meier import KaplanMeier, log_rank
 
-GROUP_NAMES = {1: ["all"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
+GROUP_NAMES = {1: ["low"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
 CURVE_POINTS = 400
 EVENTS_PER_CALIBRATION_GROUP = 20
 
@@ -18,19 +18,23 @@ def risk_group(risk: Floats, cuts: Floats) -> np.ndarray:
 
 
 def risk_groups(predictions: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, float]]:
+    numbers = predictions["risk_group"].to_numpy()
+    names = GROUP_NAMES.get(numbers.max(), [f"group {number}" for number in range(1, numbers.max() + 1)])
+    return survival_by_group(outcome_of(predictions), pd.Categorical.from_codes(numbers - 1, names))
+
+
+def survival_by_group(outcome: Outcome, groups: pd.Categorical) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, float]]:
     """A table of the groups, their Kaplan-Meier curves with numbers at risk, and the log-rank test."""
-    outcome, groups = outcome_of(predictions), predictions["risk_group"].to_numpy()
-    chi_square, p = log_rank(outcome, groups)
+    chi_square, p = log_rank(outcome, groups.codes)
     ticks = _round_times(outcome.time.max())
     grid = np.union1d(np.linspace(0, outcome.time.max(), CURVE_POINTS), ticks)
     rows, curves = [], []
-    for group in np.unique(groups):
-        name = GROUP_NAMES[groups.max()][group - 1] if groups.max() in GROUP_NAMES else f"group {group}"
-        members = outcome[groups == group]
+    for name in groups.remove_unused_categories().categories:
+        members = outcome[groups == name]
         fit = KaplanMeier(members)
         median = "not reached" if np.isnan(fit.median()) else f"{fit.median():.4g}"
-        rows.append({"risk_group": name, "n": len(members), "events": members.event.sum(), "median_survival": median})
-        curve = pd.DataFrame({"risk_group": name, "time": grid, **vars(fit.at(grid))})
+        rows.append({"group": name, "n": len(members), "events": members.event.sum(), "median_survival": median})
+        curve = pd.DataFrame({"group": name, "time": grid, **vars(fit.at(grid))})
         curves.append(curve.assign(tick=np.isin(grid, ticks), log_rank_p=p))
     table = pd.DataFrame(rows)
     table.loc[0, ["log_rank_chi_square", "p"]] = chi_square, p

@@ -10,6 +10,7 @@ from survcli.stats.concordance import harrell_c
 MAX_COLUMNS = 200
 MAX_ROWS = 5000
 SHUFFLES = 5
+MAX_SHUFFLES_IN_ALL = 400
 
 
 def shuffled_drops(model: Model, cohort: Cohort, seed: int) -> pd.DataFrame:
@@ -24,7 +25,7 @@ def shuffled_drops(model: Model, cohort: Cohort, seed: int) -> pd.DataFrame:
     drops: dict[str, list[float]] = {}
     for variable in encoder.variables:
         shuffled, columns = x.copy(), owners == variable.name
-        for _ in range(SHUFFLES):
+        for _ in range(min(SHUFFLES, MAX_SHUFFLES_IN_ALL // len(encoder.variables))):
             shuffled[:, columns] = rng.permutation(x[:, columns])
             risk = model.loss.risk(model.outputs(shuffled))
             drops.setdefault(variable.name, []).append(intact - harrell_c(outcome, risk))

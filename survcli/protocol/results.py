@@ -23,7 +23,8 @@ class Predictor:
 @dataclass
 class Results:
     conclusion: str = ""
-    methods: list[str] = field(default_factory=list)
+    methods: list[str] = field(default_factory=list)  # how the model was made
+    scoring_methods: list[str] = field(default_factory=list)
     remarks: Remarks = field(default_factory=Remarks)
     metrics: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from survcli.cohort import Floats
 from survcli.data.prepared import Partition, Prepared
+from survcli.errors import InputError
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.protocol.evaluate import evaluate_fits
 from survcli.protocol.results import Results
@@ -34,12 +35,24 @@ class Study:
         """Empty unless the split is a cross-validation."""
         return [self.prepared.fold(number) for number in range(1, self.prepared.fold_count + 1)]
 
+    def require_test(self) -> None:
+        if not self.prepared.fold_count and self.partition.test is None:
+            raise InputError(
+                "select-architecture needs test patients, and this split has none.\n"
+                "Use split=holdout or split=kfold, or fit one network with survcli train."
+            )
+
     def evaluate(self, model: Model, fold_models: list[Model]) -> Results:
         return evaluate_fits(self.prepared, model, fold_models, self.times, self.evaluation)
 
 
 class Selection(Settings):
     """A way of choosing an architecture: the `select` section of the config."""
+
+    @property
+    @abstractmethod
+    def chooses(self) -> list[str]:
+        """The config keys whose values it sets aside."""
 
     @abstractmethod
     def run(self, study: Study) -> Results: ...

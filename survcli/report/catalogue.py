@@ -33,6 +33,20 @@ TABLES = {
         "Are the hazards proportional?",
         "Score tests for an effect that changes with time, on the training rows.",
     ),
+    "ensemble": Entry("Ensemble", "Each kind's median stopping point, cross-validated cost in Le, and share."),
+    "recommendation": Entry(
+        "Patients who did and did not get their recommended arm",
+        "The DeepSurv paper's comparison. It also favours recommending the better arm to everyone, so it does not "
+        "show that personalising helps. " + SCORED,
+        leads=True,
+    ),
+    "policy": Entry(
+        "Treatment policies",
+        "Restricted mean survival (RMST) from the n patients whose treatment agreed with each policy, weighted by "
+        "propensity, and the recommendations' gain over it, with 95% intervals.",
+        leads=True,
+    ),
+    "search": Entry("Search", "The trials, ranked by their cross-validated cost inside Le.", leads=True),
     "selection": Entry(
         "Selection",
         "For each H, the network trained on Tr at the iteration and restart with the lowest cost on Vl. "
@@ -66,6 +80,23 @@ TABLES = {
         "The definitions of the bias and its standard error are our reconstruction of the paper's.",
     ),
     "ciampi_comparison": Entry("Comparison, beside the published table", "All fitted on Le."),
+    "ciampi_rivals": Entry(
+        "The same protocol under other losses",
+        "H* as trained on Tr and scored on Ts, with 95% intervals. Costs of different losses cannot be compared.",
+    ),
+    "deepsurv_concordance": Entry(
+        "Test concordance, beside the published values",
+        "With 95% intervals over patients. The published values are second-hand: we have not read them in the paper.",
+    ),
+    "deepsurv_recommender": Entry(
+        "The recommender experiments",
+        "Median survival of the test patients who did and did not get their recommended arm, with the log-rank "
+        "test; and whether the recommendations beat every single arm in the next table.",
+    ),
+    "deepsurv_policy": Entry(
+        "Recommendations beside treating everyone and no one",
+        "Restricted mean survival (RMST), weighted by propensity, with 95% intervals. Arm 1 is the treatment.",
+    ),
 }
 
 FIGURES = {
@@ -75,10 +106,15 @@ FIGURES = {
     ),
     "bias": Entry("Bias of choosing on Ts", "Bias with one standard error, and optimism, for each H."),
     "risk_groups": Entry("Survival by risk group", "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED),
+    "recommendation": Entry("Survival with and without the recommended arm", "Kaplan-Meier curves. " + SCORED),
     "calibration": Entry(
         "Calibration", "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED
     ),
     "importance": Entry("Permutation importance", "The fall in C when a covariate is shuffled, with one sd."),
+    "surfaces": Entry(
+        "True and learned risk surfaces",
+        "Centred log hazards by the two covariates that matter; for sim_treatment, the treatment's log hazard ratio.",
+    ),
     "runs": Entry("Concordance of each run", "On the same test patients, with 95% intervals."),
 }
 
@@ -87,6 +123,12 @@ HEADINGS = {
     "cost_train": "Tr cost",
     "cost_val": "Vl cost",
     "cost_test": "Ts cost",
+    "cost_cv": "cross-validated cost",
+    "c_index": "C",
+    "uno_c": "Uno's C",
+    "ibs": "integrated Brier",
+    "published": "published (second-hand)",
+    "rmst": "RMST",
     "cost_le": "Le cost",
     "ems_le": "Le EMS",
     "ems_test": "Ts EMS",

@@ -87,8 +87,8 @@ def bias(points: pd.DataFrame, time_unit: str | None) -> Figure:
     return figure
 
 
-def risk_groups(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    groups = list(points.groupby("risk_group", sort=False))
+def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    groups = list(points.groupby("group", sort=False))
     figure = Figure((6, 3.8 + 0.2 * len(groups)))
     axes, counts = figure.subplots(2, sharex=True, height_ratios=[3.2, 0.22 * len(groups)])
     for row, ((name, curve), colour) in enumerate(zip(groups, COLOURS, strict=False)):
@@ -102,7 +102,7 @@ def risk_groups(points: pd.DataFrame, time_unit: str | None) -> Figure:
     axes.set_xticks(points.loc[points["tick"], "time"].unique())
     axes.set(ylim=(0, 1.02), ylabel="Survival", xlabel=f"Time ({time_unit})" if time_unit else "Time")
     axes.tick_params(labelbottom=True)
-    axes.legend(title="Risk", loc="best")
+    axes.legend(loc="best")
     counts.set_title("Number at risk", loc="left")
     counts.set_yticks(range(len(groups)), [name for name, _ in groups])
     counts.set(ylim=(len(groups) - 0.5, -0.5), frame_on=False)
@@ -142,6 +142,24 @@ def runs(points: pd.DataFrame, time_unit: str | None) -> Figure:
     return figure
 
 
+def surfaces(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    sets, models = points["data"].unique(), points["model"].unique()
+    figure = Figure((0.9 + 1.9 * len(models), 0.3 + 2.0 * len(sets)))
+    grid = figure.subplots(len(sets), len(models), sharex=True, sharey=True, squeeze=False)
+    for name, panels in zip(sets, grid, strict=True):
+        rows = points[points["data"] == name]
+        limit = rows.loc[rows["model"] == models[0], "risk"].abs().max()
+        for model, panel in zip(models, panels, strict=True):
+            own = rows[rows["model"] == model]
+            cells = panel.hexbin(own["x0"], own["x1"], own["risk"], gridsize=18, cmap="RdBu_r", vmin=-limit, vmax=limit)
+            panel.set(title=model, aspect="equal", xticks=[-1, 0, 1], yticks=[-1, 0, 1])
+        panels[0].set_ylabel(f"{name}\nx1")
+        figure.colorbar(cells, ax=panels, shrink=0.8)
+    for panel in grid[-1]:
+        panel.set_xlabel("x0")
+    return figure
+
+
 def _rows(labels: pd.Series) -> tuple[Figure, Axes]:
     figure = Figure((5.5, 0.9 + 0.24 * len(labels)))
     axes = figure.subplots()
@@ -152,5 +170,7 @@ def _rows(labels: pd.Series) -> tuple[Figure, Axes]:
 
 
 DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
-    draw.__name__: draw for draw in (curves, bias, risk_groups, calibration, importance, runs)
+    "risk_groups": survival,
+    "recommendation": survival,
+    **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
 }

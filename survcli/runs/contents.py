@@ -15,7 +15,7 @@ from survcli.report.tables import Display
 from survcli.runs.formats import read_json, write_json
 from survcli.runs.saved_model import load_model, save_model
 
-TEXT_COLUMNS = ("id", "stratum", "covariates", "term", "covariate", "column")
+TEXT_COLUMNS = ("id", "stratum", "treatment", "recommended", "covariates", "term", "covariate", "column")
 
 
 def write_results(folder: Path, title: str, results: Results) -> None:

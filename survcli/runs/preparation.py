@@ -75,7 +75,13 @@ def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings
     cohort.covariates.to_parquet(folder / "covariates.parquet")
     write_json(
         folder / "prepared.json",
-        {**settings, "strata": cohort.strata, "id": cohort.id_column, **asdict(prepared.remarks)},
+        {
+            **settings,
+            "strata": cohort.strata,
+            "id": cohort.id_column,
+            "treatment": cohort.treatment,
+            **asdict(prepared.remarks),
+        },
     )
 
 
@@ -83,6 +89,14 @@ def _read(folder: Path) -> Prepared:
     record, patients = read_json(folder / "prepared.json"), pd.read_parquet(folder / "patients.parquet")
     time, event, roles = (patients[name].to_numpy(copy=True) for name in ("time", "event", "role"))
     covariates = pd.read_parquet(folder / "covariates.parquet")
-    cohort = Cohort(pd.Index(patients["id"]).rename(None), covariates, time, event, record["strata"], record["id"])
+    cohort = Cohort(
+        pd.Index(patients["id"]).rename(None),
+        covariates,
+        time,
+        event,
+        record["strata"],
+        record["id"],
+        record["treatment"],
+    )
     folds = patients["fold"].to_numpy() if "fold" in patients else None
     return Prepared(cohort, roles, folds, Remarks(record["notes"], record["left_out"]))

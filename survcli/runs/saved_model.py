@@ -9,7 +9,8 @@ from safetensors.numpy import load_file, save
 from survcli.data.table.layout import Layout
 from survcli.errors import InputError
 from survcli.losses.base import Loss
-from survcli.models.base import Estimator, Inputs
+from survcli.models.base import Estimator
+from survcli.models.inputs import Inputs
 from survcli.protocol.results import Predictor
 from survcli.runs.formats import read_json, write_json
 

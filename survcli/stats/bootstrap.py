@@ -22,6 +22,10 @@ class Estimate:
     lower: Floats
     upper: Floats
 
+    def columns(self, name: str) -> dict[str, Floats]:
+        """As a table holds them."""
+        return {name: self.value, f"{name}_lower": self.lower, f"{name}_upper": self.upper}
+
 
 def default_resamples(rows: int) -> int:
     """1,000 up to 10,000 rows; fewer beyond, where the estimates are normal and only their sd is needed."""

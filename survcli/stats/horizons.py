@@ -59,6 +59,11 @@ class Horizons:
             return np.full(scores.shape[1], np.nan)
         return np.asarray(np.trapezoid(scores, self.times, axis=0)) / np.ptp(self.times)
 
+    def restricted_mean(self, sample: Weighted) -> Floats:
+        """The area under Kaplan-Meier's curve up to each horizon."""
+        lost = np.maximum(self.times - self.outcome.time[:, None], 0)
+        return self.times[:, None] - lost.T @ sample.case_weights / sample.weights.sum(0)
+
     def observed_over_expected(self, sample: Weighted, survival: Floats) -> Floats:
         """Calibration in the large: Kaplan-Meier's probability of the event over the mean predicted one."""
         return ratio(sample.failed, (1 - survival).T @ sample.weights / sample.weights.sum(0))

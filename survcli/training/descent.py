@@ -1,5 +1,6 @@
 """One step of gradient descent for a whole population, each member with its own settings."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,22 +13,35 @@ ADAM_EPSILON = 1e-8
 
 
 class Descent:
-    """Updates a flat weight vector in place. torch.optim would allow only one step size per tensor.
+    """Updates a flat weight vector in place. torch.optim would allow only one setting per tensor.
 
     All state is on the device, counters included, so a step never waits for the host.
     """
 
-    def __init__(self, weights: Tensor, owner: Tensor, optimizers: Sequence[Optimizer]) -> None:
-        def per_weight(name: str) -> Tensor:
-            return weights.new_tensor([getattr(optimizer, name) for optimizer in optimizers])[owner]
-
-        self.weights, self.rule = weights, optimizers[0].rule
-        self.lr, self.lr_decay = per_weight("lr"), per_weight("lr_decay")
-        self.mean, self.square = torch.zeros_like(weights), torch.zeros_like(weights)
+    def __init__(self, weights: Tensor, owner: Tensor, decay: Tensor, optimizers: Sequence[Optimizer]) -> None:
+        self.weights, self.owner = weights, owner
+        self.decay = decay if decay.any() else None
+        self.lr, self.lr_decay, self.momentum = (
+            weights.new_tensor([getattr(optimizer, name) for optimizer in optimizers])[owner]
+            for name in ("lr", "lr_decay", "momentum")
+        )
+        clips = [optimizer.clip or math.inf for optimizer in optimizers]
+        self.clip = weights.new_tensor(clips) if min(clips) < math.inf else None
+        self.rules = {optimizer.rule for optimizer in optimizers}
+        self.uses_adam = owner.new_tensor([optimizer.rule == "adam" for optimizer in optimizers]).bool()[owner]
+        self.mean, self.square, self.velocity = (torch.zeros_like(weights) for _ in range(3))
         self.steps = weights.new_zeros(())
 
     def step(self, gradient: Tensor, iteration: Tensor) -> None:
-        direction = self._adam(gradient) if self.rule == "adam" else gradient
+        if self.decay is not None:
+            gradient = gradient.addcmul(self.decay, self.weights)
+        if self.clip is not None:
+            norms = torch.zeros_like(self.clip).index_add_(0, self.owner, gradient.square()).sqrt()
+            gradient = gradient * (self.clip / norms).clamp_max(1).index_select(0, self.owner)
+        if len(self.rules) > 1:
+            direction = torch.where(self.uses_adam, self._adam(gradient), self._nesterov(gradient))
+        else:
+            direction = self._adam(gradient) if "adam" in self.rules else self._nesterov(gradient)
         self.weights.addcmul_(direction, self.lr / (1 + self.lr_decay * iteration), value=-1)
 
     def _adam(self, gradient: Tensor) -> Tensor:
@@ -38,3 +52,8 @@ class Descent:
         self.square.lerp_(gradient.square(), 1 - second)
         scale = (self.square / (1 - second**self.steps)).sqrt_().add_(ADAM_EPSILON)
         return self.mean / scale.mul_(1 - first**self.steps)
+
+    def _nesterov(self, gradient: Tensor) -> Tensor:
+        """With no momentum, this is the gradient itself."""
+        self.velocity.mul_(self.momentum).add_(gradient)
+        return gradient.addcmul(self.momentum, self.velocity)

@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import Tensor
 
-from survcli.cohort import Indices
+from survcli.cohort import Flags, Indices, Outcome
 from survcli.losses.base import Objective
 from survcli.training.descent import Descent
 from survcli.training.graph import Replayed
@@ -22,13 +22,17 @@ from survcli.training.task import Task
 for name in ("pytorch_lightning", "lightning_fabric"):
     logging.getLogger(name).setLevel(logging.ERROR)
 
+STEPS_BETWEEN_CHECKS = 10  # asking whether every member has stopped makes the host wait for the device
+
 
 def fit(task: Task, members: Sequence[Member], after_iteration: Callable[[], None]) -> list[Trained]:
     """Train members of one family together."""
     module = PopulationModule(task, members, after_iteration)
+    own_random_state = torch.random.fork_rng(devices=[0] if task.trainer.on_gpu else [])
     # A root and an environment of its own keep Lightning from resuming or spawning anything under SLURM.
-    with tempfile.TemporaryDirectory() as root, warnings.catch_warnings():
+    with tempfile.TemporaryDirectory() as root, warnings.catch_warnings(), own_random_state:
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+        torch.manual_seed(task.seed)
         pl.Trainer(
             max_epochs=task.iterations(members),
             accelerator="cuda" if task.trainer.on_gpu else "cpu",
@@ -48,6 +52,7 @@ class PopulationModule(pl.LightningModule):
         self.automatic_optimization = False
         self.task, self.members, self.after_iteration = task, members, after_iteration
         self.network = members[0].architecture.network(members, task.train.x.shape[1], task.loss)
+        self.own_rows = task.own_rows(members)
         self.batch_size = task.batch_size(members[0])
         self.shuffler = np.random.default_rng(task.seed)
         self.batches = self._shuffled_batches()
@@ -57,21 +62,27 @@ class PopulationModule(pl.LightningModule):
 
     def on_train_start(self) -> None:
         task = self.task
-        weights, owner = self.network.flatten()
-        self.trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        self.gradient = torch.zeros_like(weights)
-        pieces = self.gradient.split([parameter.numel() for parameter in self.network.parameters()])
-        self.slots = [s.view_as(p) for s, p in zip(pieces, self.network.parameters(), strict=True) if p.requires_grad]
-        self.x, self.objective = self._tensor(task.train.x), self._placed(task.loss.bind(task.train.outcome))
+        self.x, self.rows = self._tensor(task.train.x), self._tensor(self.own_rows)
+        self.objective = self._objective(task.train.outcome, self.own_rows)
+        self.watched: tuple[Tensor, Objective] | None = None
         if task.watch is not None:
-            self.watched_x = self._tensor(task.watch.x)
-            self.watched = self._placed(task.loss.bind(task.watch.outcome))
+            self.watched = self._tensor(task.watch.x), self._objective(task.watch.outcome)
+        elif not self.own_rows.all():
+            self.watched = self.x, self._objective(task.train.outcome, ~self.own_rows)
         self.subsets = None if task.subsets is None else self._tensor(task.subsets)
+
+        weights, owner = self.network.flatten()
+        parameters = list(self.network.parameters())
+        self.gradient = torch.zeros_like(weights)
+        pieces = zip(parameters, self.gradient.split([parameter.numel() for parameter in parameters]), strict=True)
+        self.slots = {parameter: piece.view_as(parameter) for parameter, piece in pieces if parameter.requires_grad}
+        decay = self.network.penalties() / self.rows.sum(1).expand(len(self.members))[owner]
+        self.descent = Descent(weights, owner, decay, [member.optimizer for member in self.members])
+
         self.iteration = owner.new_zeros(1)
-        self.descent = Descent(weights, owner, [member.optimizer for member in self.members])
         stop = owner.new_tensor([task.iterations([member]) for member in self.members])
         subsets = 0 if task.subsets is None else task.subsets.shape[1]
-        self.records = Records(weights, owner, stop, task.iterations(self.members), subsets)
+        self.records = Records(weights, owner, stop, subsets, task.idle_iterations(len(self.batches)))
         replay = task.trainer.cuda_graph and task.trainer.on_gpu
         self.iterate = Replayed(self._full_iteration) if replay else self._full_iteration
 
@@ -80,22 +91,27 @@ class PopulationModule(pl.LightningModule):
             self.iterate()
             return
         rows = self.batches[batch]
-        self._descend(self.x[rows], self._placed(self.task.loss.bind(self.task.train.outcome[rows])))
+        objective = self._objective(self.task.train.outcome[rows], self.own_rows[:, rows])
+        self._descend(self.x[rows], self.rows[:, rows], objective)
         if batch == len(self.batches) - 1:
             self._record()
             self.batches = self._shuffled_batches()
 
     def on_train_epoch_end(self) -> None:
         self.after_iteration()
+        if self.task.patience and (self.current_epoch + 1) * len(self.batches) % STEPS_BETWEEN_CHECKS < len(
+            self.batches
+        ):
+            self.trainer.should_stop = bool((self.records.stop <= self.iteration).all())
 
     def _full_iteration(self) -> None:
-        self._descend(self.x, self.objective)
+        self._descend(self.x, self.rows, self.objective)
         self._record()
 
-    def _descend(self, x: Tensor, objective: Objective) -> None:
-        """Members share no weights, so the gradient of their summed costs is each member's own."""
-        cost = objective(self.network(x)).sum() / len(x)
-        for slot, gradient in zip(self.slots, torch.autograd.grad(cost, self.trainable), strict=True):
+    def _descend(self, x: Tensor, rows: Tensor, objective: Objective) -> None:
+        """Members share no weights, so the gradient of the sum of their mean costs is each member's own."""
+        cost = (objective(self.network(x, rows)) / rows.sum(1).clamp_min(1)).sum()
+        for slot, gradient in zip(self.slots.values(), torch.autograd.grad(cost, list(self.slots)), strict=True):
             slot.copy_(gradient)
         self.descent.step(self.gradient, self.iteration)
 
@@ -103,12 +119,12 @@ class PopulationModule(pl.LightningModule):
     def _record(self) -> None:
         self.iteration += 1
         subset_costs = None
-        if self.task.watch is None:  # later is better, so each member ends at its stopping point
+        if self.watched is None:  # later is better, so each member ends at its stopping point
             cost = -self.iteration.expand(len(self.members)).float()
         elif self.subsets is None:
-            cost = self.watched(self.network(self.watched_x))
+            cost = self.watched[1](self.network(self.watched[0]))
         else:
-            shares = self.watched.per_patient(self.network(self.watched_x))
+            shares = self.watched[1].per_patient(self.network(self.watched[0]))
             cost, subset_costs = shares.sum(1), shares @ self.subsets
         self.records.update(self.iteration, cost, subset_costs)
 
@@ -120,5 +136,5 @@ class PopulationModule(pl.LightningModule):
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.device)
 
-    def _placed(self, objective: Objective) -> Objective:
-        return objective.to(self.device, torch.float32)
+    def _objective(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
+        return self.task.loss.bind(outcome, rows).to(self.device, torch.float32)

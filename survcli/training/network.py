@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from survcli.cohort import Flags
 from survcli.losses.base import Loss
 from survcli.training.settings import Optimizer
 
@@ -17,8 +18,8 @@ from survcli.training.settings import Optimizer
 class Network(nn.Module):
     """Maps covariates [patients, inputs] to outputs [members, patients, outputs].
 
-    No member's output may depend on another's weights. The output bias lives here, because it also holds
-    the loss's shared outputs.
+    No member's output may depend on another's weights. Whatever a member learns is a parameter, even if no
+    gradient reaches it. The output bias lives here, because it also holds the loss's shared outputs.
     """
 
     def __init__(self, members: int, loss: Loss) -> None:
@@ -29,15 +30,22 @@ class Network(nn.Module):
         self.shared_outputs = loss.shared_outputs
 
     @abstractmethod
-    def body(self, x: Tensor) -> Tensor:
-        """The outputs that depend on the covariates, without a bias."""
+    def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
+        """The outputs that depend on the covariates, without a bias.
+
+        In training, `rows` [members or 1, patients] is 1 for the patients that a member may learn from.
+        """
 
     def owner(self, name: str) -> Tensor:
         """The member that each row of a parameter belongs to."""
         return torch.arange(len(self.bias))
 
-    def forward(self, x: Tensor) -> Tensor:
-        outputs = self.body(x)
+    def penalty(self, name: str) -> Tensor | float:
+        """λ of each member, where λ/2 × the parameter's sum of squares is added to its summed cost."""
+        return 0.0
+
+    def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
+        outputs = self.body(x, rows)
         if self.shared_outputs:
             outputs = nn.functional.pad(outputs, (0, self.shared_outputs))
         return outputs + self.bias
@@ -48,6 +56,14 @@ class Network(nn.Module):
         vector_to_parameters(weights, self.parameters())
         owners = [self.owner(name).repeat_interleave(p[0].numel()) for name, p in self.named_parameters()]
         return weights, torch.cat(owners).to(weights.device)
+
+    def penalties(self) -> Tensor:
+        """λ of each element of the flat vector."""
+        pieces = []
+        for name, parameter in self.named_parameters():
+            by_member = torch.as_tensor(self.penalty(name), dtype=torch.float32).expand(len(self.bias))
+            pieces.append(by_member[self.owner(name)].repeat_interleave(parameter[0].numel()))
+        return torch.cat(pieces).to(self.bias.device)
 
     def load_members(self, members: Sequence[Tensor]) -> None:
         """Take each member's weights, as the vector that it has when alone."""
@@ -76,7 +92,13 @@ class Member:
     optimizer: Optimizer
     seed: tuple[int, ...]
     stop: int | None = None  # its last iteration, if before the trainer's
+    held_out: Flags | None = None  # training rows that it is watched on, and does not learn from
 
     def rng(self) -> np.random.Generator:
         """The same stream of numbers whichever population the member is in."""
         return np.random.default_rng(self.seed)
+
+
+def initial_weights(streams: Sequence[np.random.Generator], shape: tuple[int, ...], sd: float) -> nn.Parameter:
+    """Normal draws, [members, *shape], each member's from its own stream."""
+    return nn.Parameter(torch.tensor(np.array([stream.normal(0, sd, shape) for stream in streams])).float())

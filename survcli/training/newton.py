@@ -35,7 +35,7 @@ class Solution:
 def linear_outputs(x: Tensor, parameters: Tensor, loss: Loss) -> Tensor:
     """Outputs [members, patients, outputs] from parameters [members, terms + outputs]."""
     coef, bias = parameters[:, : x.shape[1]], parameters[:, None, x.shape[1] :]
-    direction = x.new_tensor([1.0] * loss.outputs + [0.0] * loss.shared_outputs)
+    direction = x.new_tensor(loss.direction + [0.0] * loss.shared_outputs)
     return (coef @ x.T)[..., None] * direction + bias
 
 

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
+from survcli.cohort import Floats, Remarks
 from survcli.console import progress
 from survcli.errors import InputError, counted
 from survcli.training.network import Member
@@ -38,8 +40,31 @@ def train_population(task: Task, members: Sequence[Member]) -> list[Trained]:
     return [trained[index] for index in range(len(members))]
 
 
+def train_grid(task: Task, grid: Sequence[Sequence[Member]]) -> list[list[Trained]]:
+    """Train every row of the grid as one population."""
+    trained = iter(train_population(task, [member for row in grid for member in row]))
+    return [[next(trained) for _ in row] for row in grid]
+
+
+def best_of(trained: Sequence[Trained]) -> int:
+    costs = np.array([member.cost for member in trained])
+    require_sound(costs)
+    return int(costs.argmin())
+
+
+def require_sound(costs: Floats) -> None:
+    if not np.isfinite(costs).any():
+        raise InputError("the networks diverged.\nLower optimizer.lr, or look for extreme covariate values.")
+
+
+def note_diverged(trained: Sequence[Trained], remarks: Remarks) -> None:
+    if diverged := sum(member.diverged for member in trained):
+        remarks.note(f"{diverged:,} of {len(trained):,} networks diverged and were dropped.")
+
+
 def _floats(task: Task, member: Member) -> int:
-    rows = max(min(task.batch_size(member), len(task.train)), len(task.watch or ()))
+    watched = len(task.watch or ()) if member.held_out is None else len(task.train)
+    rows = max(min(task.batch_size(member), len(task.train)), watched)
     units, outputs = member.architecture.units, task.loss.outputs + task.loss.shared_outputs
     weights = units * (task.train.x.shape[1] + outputs)
     return rows * (2 * units + FLOATS_PER_OUTPUT * outputs) + FLOATS_PER_WEIGHT * weights
@@ -48,7 +73,7 @@ def _floats(task: Task, member: Member) -> int:
 def _chunks(task: Task, members: Sequence[Member]) -> Iterator[list[int]]:
     families = defaultdict(list)
     for index, member in enumerate(members):
-        families[member.architecture.family, member.optimizer.rule, task.batch_size(member)].append(index)
+        families[member.architecture.family, member.held_out is None, task.batch_size(member)].append(index)
     for family in families.values():
         chunk: list[int] = []
         floats = 0

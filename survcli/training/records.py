@@ -27,10 +27,11 @@ class Trained:
 class Records:
     """Running minima on the device, updated in place."""
 
-    def __init__(self, weights: Tensor, owner: Tensor, stop: Tensor, iterations: int, subsets: int) -> None:
-        self.weights, self.owner, self.stop = weights, owner, stop
+    def __init__(self, weights: Tensor, owner: Tensor, stop: Tensor, subsets: int, patience: int | None) -> None:
+        self.weights, self.owner, self.patience = weights, owner, patience
+        self.limit, self.stop = stop, stop.clone()
         members = len(stop)
-        self.curves = weights.new_zeros(iterations, members)
+        self.curves = weights.new_full((int(stop.max()), members), torch.nan)
         self.best_weights = weights.clone()
         self.best_cost = weights.new_full((members,), torch.inf)
         self.best_iteration = torch.zeros_like(stop)
@@ -46,6 +47,8 @@ class Records:
         torch.where(better, cost, self.best_cost, out=self.best_cost)
         torch.where(better, iteration, self.best_iteration, out=self.best_iteration)
         torch.where(better.index_select(0, self.owner), self.weights, self.best_weights, out=self.best_weights)
+        if self.patience:
+            torch.minimum(self.limit, self.best_iteration + self.patience, out=self.stop)
         if subset_costs is not None:
             better = running[:, None] & (subset_costs < self.subset_costs)
             torch.where(better, subset_costs, self.subset_costs, out=self.subset_costs)

@@ -33,10 +33,14 @@ class Optimizer(Settings):
     rule: Literal["adam", "sgd"]
     lr: PositiveFloat
     lr_decay: NonNegativeFloat
+    momentum: Annotated[float, Field(ge=0, lt=1)]  # Nesterov's, for sgd
+    clip: PositiveFloat | None  # the largest norm of a member's gradient
     batch_size: PositiveInt | None  # unless trainer.batch_size is set; None is the full batch
 
     @property
     def label(self) -> str:
         rule = {"adam": "Adam", "sgd": "stochastic gradient descent"}[self.rule]
         decay = f" / (1 + {self.lr_decay:g} i) in iteration i" if self.lr_decay else ""
-        return f"{rule} with a step of {self.lr:g}{decay}"
+        momentum = f", Nesterov momentum {self.momentum:g}" if self.momentum and self.rule == "sgd" else ""
+        clip = f", gradients clipped at a norm of {self.clip:g}" if self.clip else ""
+        return f"{rule} with a step of {self.lr:g}{decay}{momentum}{clip}"

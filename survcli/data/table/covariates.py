@@ -38,8 +38,6 @@ def read_covariates(
             remarks.left_out[name] = column
         else:
             columns[name] = column
-    for pair in layout.reference:
-        _put_reference_first(values, columns, pair)
     return pd.DataFrame(columns, index=range(len(sheet)))
 
 
@@ -84,10 +82,11 @@ def _read(values: Values, name: str, patients: Indices, asked_for: bool) -> Floa
     return labels
 
 
-def _put_reference_first(values: Values, columns: dict[str, Floats | pd.Categorical], pair: str) -> None:
+def put_reference_first(values: Values, columns: pd.DataFrame, pair: str) -> None:
+    """Apply one column=level of data.reference."""
     typed, _, level = pair.partition("=")
     name = values.sheet.find(typed, "data.reference")
-    column = columns.get(name)
+    column = columns[name].array if name in columns else None
     if not isinstance(column, pd.Categorical):
         raise InputError(f'data.reference names "{name}", which is not a category.\nAdd it to data.categorical.')
     levels: Sequence[str] = list(column.categories)

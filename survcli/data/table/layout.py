@@ -26,6 +26,7 @@ class Layout(Settings):
     categorical: tuple[str, ...] = ()
     reference: tuple[str, ...] = ()
     strata: str | None = None
+    treatment: str | None = None
 
     missing: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()

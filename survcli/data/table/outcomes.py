@@ -32,6 +32,11 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
         if layout.missing_outcome != "drop":
             _refuse_bias(names, time, event)
         remarks.note(f"Left out {counted((~complete).sum(), 'row')} without a time or a status.")
+    if layout.treatment:
+        untold = complete & values.categories(sheet.find(layout.treatment, "data.treatment")).isna()
+        if untold.any():
+            remarks.note(f"Left out {counted(untold.sum(), 'row')} without a treatment, which is never imputed.")
+        complete &= ~untold
     if (time < 0).any():
         cause = f'is before "{names["start"]}"' if "start" in names else "holds a negative time"
         raise InputError(

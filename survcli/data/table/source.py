@@ -8,7 +8,7 @@ import pandas as pd
 
 from survcli.cohort import Cohort, Indices, Remarks
 from survcli.data.source import Source
-from survcli.data.table.covariates import read_covariates, read_strata
+from survcli.data.table.covariates import put_reference_first, read_covariates, read_strata
 from survcli.data.table.files import existing_file
 from survcli.data.table.identifiers import read_ids, repeated_patient_column
 from survcli.data.table.layout import Layout
@@ -41,11 +41,12 @@ class Table(Layout, Source):
         sheet = values.sheet
 
         taken = {sheet.find(name, f"data.{key}") for key, name in self.outcome_columns.items()}
-        strata = self.strata and sheet.find(self.strata, "data.strata")
-        split = split_column and sheet.find(split_column, "split.column")
-        if {strata, split} & taken or (strata and strata == split):
-            raise InputError("data.strata and split.column must each name a column that has no other role.")
-        taken |= {name for name in (strata, split) if name}
+        roles = {"data.strata": self.strata, "data.treatment": self.treatment, "split.column": split_column}
+        strata, treatment, split = (name and sheet.find(name, key) for key, name in roles.items())
+        for key, name in zip(roles, (strata, treatment, split), strict=True):
+            if name in taken:
+                raise InputError(f'{key} names "{name}", which has another role.\nName another column.')
+            taken |= {name} if name else set()
         if self.id:
             id_column: str | None = sheet.find(self.id, "data.id")
         else:
@@ -53,14 +54,21 @@ class Table(Layout, Source):
             id_column = repeated_patient_column(values, free, remarks)
         ids = patient_ids(values, id_column, np.flatnonzero(complete))
 
-        covariates = read_covariates(values, self, taken | {id_column or ""}, pd.factorize(ids)[0], remarks)
+        # These two enter the model in their own way, so data.features may name them or not.
+        taken -= {strata or "", treatment or ""}
+        layout = self.replace(drop=(*self.drop, *filter(None, (strata, treatment))))
+        covariates = read_covariates(values, layout, taken | {id_column or ""}, pd.factorize(ids)[0], remarks)
         if not self.features:
             refuse_leaks(covariates, outcome)
         if strata:
             covariates[strata] = read_strata(values, strata)
+        if treatment:
+            covariates[treatment] = values.categories(treatment)
         if split:
             covariates[split_column] = values.categories(split)
-        return Cohort(ids, covariates, outcome.time, outcome.event, strata or None, id_column)
+        for pair in self.reference:
+            put_reference_first(values, covariates, pair)
+        return Cohort(ids, covariates, outcome.time, outcome.event, strata or None, id_column, treatment or None)
 
 
 def patient_ids(values: Values, column: str | None, positions: Indices) -> pd.Index:

@@ -4,6 +4,9 @@ import pandas as pd
 
 from survcli.protocol.results import Results
 
+# The models between which the paper places its own, and the one that it proposes next, by their loss.
+RIVALS = {"mixture of exponentials": "mixture", "Faraggi-Simon": "cox", "Biganzoli": "logistic_hazard"}
+
 # None marks a cell that our copy of the paper lacks. The labels of its cost columns are our reading.
 PUBLISHED = {
     "selection": pd.DataFrame(
@@ -35,18 +38,32 @@ PUBLISHED = {
 }
 
 
-def beside_the_paper(ours: dict[str, Results]) -> Results:
-    """The published tables, each followed by ours for every cohort."""
+def beside_the_paper(ours: dict[str, Results], rivals: dict[tuple[str, str], Results]) -> Results:
+    """The published tables, each followed by ours for every cohort; then the rival models, by cohort and name."""
     results = Results(metrics={name: each.metrics for name, each in ours.items()})
     for table, published in PUBLISHED.items():
         parts = {name: each.tables[table][published.columns] for name, each in ours.items() if table in each.tables}
         stacked = pd.concat({"published": published, **parts}, names=["cohort"])
         results.tables[f"ciampi_{table}"] = stacked.reset_index("cohort").reset_index(drop=True)
+    contenders = {(name, "Ciampi-Lechevallier"): each for name, each in ours.items()} | rivals
+    results.tables["ciampi_rivals"] = pd.DataFrame(
+        {"cohort": cohort, "model": model, **_scores(each)}
+        for name in ours
+        for (cohort, model), each in contenders.items()
+        if cohort == name
+    )
     for name, each in ours.items():
         results.remarks.notes += [f"{name}: {note}" for note in each.remarks.notes]
-        results.methods += [f"{name}:", *each.methods]
+        results.methods += [f"{name}:", *each.methods, *each.scoring_methods]
     results.conclusion = (
         "The paper's cohort is not public, so this repeats its protocol on other patients, not its numbers. "
         + " ".join(f"For {name}: {each.conclusion}" for name, each in ours.items())
     )
     return results
+
+
+def _scores(results: Results) -> dict[str, float]:
+    test, scores = results.metrics["test"], {"hidden": results.metrics["selection"]["hidden"]}
+    for name in ("c_index", "uno_c", "ibs"):
+        scores |= {name: test[name], f"{name}_lower": test[f"{name}_ci"][0], f"{name}_upper": test[f"{name}_ci"][1]}
+    return scores

@@ -1,0 +1,2 @@
+# A smooth lower bound on the concordance, within each of data.strata.
+_target_: survcli.losses.concordance.ConcordanceBound

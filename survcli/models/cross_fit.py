@@ -1,0 +1,88 @@
+"""Training candidates on every fold of Le at once, to score them and to average them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from survcli.cohort import Cohort, Floats, Indices, Remarks
+from survcli.data.embedding import Embedding
+from survcli.data.sampling import by_folds
+from survcli.errors import InputError
+from survcli.models.average import Average, Block
+from survcli.models.base import Estimator, Recipe
+from survcli.models.inputs import Inputs
+from survcli.training.network import Architecture, Member
+from survcli.training.population import note_diverged, require_sound, train_grid
+from survcli.training.records import Trained
+from survcli.training.sample import Sample
+from survcli.training.settings import Optimizer
+from survcli.training.task import Task
+
+PATIENCE = 60  # steps without a lower held-out cost, after which a network stops
+
+Candidate = tuple[Architecture, Optimizer]
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """Each candidate's networks, one per fold, each stopped at its lowest cost on the fold it left out."""
+
+    candidates: Sequence[Candidate]
+    trained: list[list[Trained]]
+    inputs: Inputs
+    embedding: Embedding | None
+    task: Task
+    sample: Sample  # Le, before the embedding
+    folds: Indices
+    train_rows: int
+    remarks: Remarks
+
+    @property
+    def costs(self) -> Floats:
+        """The cross-validated cost of each candidate; infinite if any of its networks diverged."""
+        return np.array([sum(member.cost for member in row) for row in self.trained])
+
+    @property
+    def iterations(self) -> Indices:
+        """The median stopping point of each candidate."""
+        return np.median([[member.iteration for member in row] for row in self.trained], 1).astype(int)
+
+    def average(self, estimator: Estimator, shares: Floats) -> Average:
+        """The candidates' networks, weighted by `shares`. Vl's rows also get out-of-fold outputs."""
+        x, loss = self.task.train.x, self.task.loss
+        blocks, out_of_fold = [], np.zeros((len(x), loss.outputs + loss.shared_outputs))
+        for number in np.flatnonzero(shares).tolist():
+            block = Block.of(self.candidates[number][0], self.trained[number], shares[number], x.shape[1], loss)
+            if not loss.has_intercept:  # so that the folds' networks agree on where zero is
+                block.network.bias.data -= torch.from_numpy(block.each(x).mean(1, keepdims=True))
+            out_of_fold += shares[number] * block.each(x)[self.folds, np.arange(len(x))]
+            blocks.append(block)
+        model = Average(estimator, self.inputs, loss, blocks, self.embedding, remarks=self.remarks)
+        model.calibrate(self.sample)
+        model.out_of_fold = out_of_fold[self.train_rows :]
+        return model
+
+
+def cross_fit(
+    train: Cohort, val: Cohort | None, candidates: Sequence[Candidate], folds: int, recipe: Recipe, embed: bool = False
+) -> CrossFit:
+    learning, remarks = train if val is None else train.joined(val), Remarks()
+    folds = min(folds, learning.ids[learning.event].nunique())
+    if folds < 2:
+        raise InputError("there are too few events to cross-validate.\nUse model=linear.")
+    inputs = Inputs.fit(learning, recipe.loss, remarks)
+    sample, fold = inputs.sample(learning), by_folds(learning, folds, recipe.seed)
+    embedding = Embedding.fit(sample.x) if embed else None
+    embedded = replace(sample, x=embedding(sample.x)) if embedding else sample
+    task = Task(recipe.loss.learn(sample.outcome), recipe.trainer, recipe.seed, embedded, patience=PATIENCE)
+    held_out = fold == np.arange(folds)[:, None]
+    grid = [
+        [Member(*candidate, (recipe.seed, candidate[0].units, k), held_out=held_out[k]) for k in range(folds)]
+        for candidate in candidates
+    ]
+    fit = CrossFit(candidates, train_grid(task, grid), inputs, embedding, task, sample, fold, len(train), remarks)
+    require_sound(fit.costs)
+    note_diverged([member for row in fit.trained for member in row], remarks)
+    return fit

@@ -1,0 +1,63 @@
+"""`model=deepsurv`: the deep perceptron of Katzman et al. (2018)."""
+
+from collections.abc import Hashable, Sequence
+from typing import Annotated, Literal, cast
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from survcli.errors import counted
+from survcli.losses.base import Loss
+from survcli.models.layers import Layers
+from survcli.models.neural import Dropout, Hidden, NeuralEstimator
+from survcli.training.network import Member, Network
+
+
+class DeepSurv(NeuralEstimator):
+    depth: Annotated[int, Field(ge=1, le=16)]
+    hidden: Hidden
+    activation: Literal["relu", "selu"]
+    batch_norm: bool | None
+    dropout: Dropout
+    weight_decay: NonNegativeFloat
+
+    @property
+    def label(self) -> str:
+        return f"DeepSurv with {counted(self.depth, 'layer')} of {self.hidden} units"
+
+    @property
+    def details(self) -> str:
+        norm = " after batch normalisation" * self.normalises
+        return f"{self.activation.upper()}{norm}, dropout {self.dropout:g}, weight decay {self.weight_decay:g}"
+
+    @property
+    def normalises(self) -> bool:
+        return self.activation == "relu" if self.batch_norm is None else self.batch_norm
+
+    @property
+    def units(self) -> int:
+        return self.depth * self.hidden
+
+    @property
+    def family(self) -> Hashable:
+        return DeepSurv, self.depth, self.hidden, self.activation, self.normalises
+
+    def network(self, members: Sequence[Member], inputs: int, loss: Loss) -> Network:
+        return Perceptron(self, members, inputs, loss)
+
+
+class Perceptron(Network):
+    def __init__(self, shape: DeepSurv, members: Sequence[Member], inputs: int, loss: Loss) -> None:
+        super().__init__(len(members), loss)
+        own = [cast(DeepSurv, member.architecture) for member in members]
+        sizes = [inputs, *[shape.hidden] * shape.depth, loss.outputs]
+        streams = [member.rng() for member in members]
+        self.layers = Layers(streams, sizes, shape.activation, shape.normalises, [each.dropout for each in own])
+        self.weight_decay = [each.weight_decay for each in own]
+
+    def penalty(self, name: str) -> Tensor | float:
+        return torch.tensor(self.weight_decay) if Layers.is_weight(name) else 0.0
+
+    def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
+        return self.layers(x, rows)

@@ -1,0 +1,113 @@
+"""`model=ensemble`: small penalised networks of several kinds on every fold of Le, averaged by how well they do."""
+
+from collections.abc import Hashable, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from survcli.cohort import Cohort
+from survcli.data.embedding import VIEWS
+from survcli.errors import listing
+from survcli.losses.base import Loss
+from survcli.models.average import Average
+from survcli.models.base import Arrays, Estimator, Model, Recipe
+from survcli.models.cross_fit import cross_fit
+from survcli.models.inputs import Inputs
+from survcli.models.layers import Activation, Layers
+from survcli.models.neural import Dropout, Folds, Hidden, note_unfinished
+from survcli.settings import Settings
+from survcli.training.network import Member, Network
+
+NEGLIGIBLE_SHARE = 0.01
+
+
+class Kind(Settings):
+    """A linear term plus an optional perceptron, on some views of the covariates.
+
+    Each covariate passes a gate. Penalising both a gate and the weights behind it acts as a group lasso,
+    which turns useless covariates off.
+    """
+
+    name: str
+    views: Literal["clipped", "ranked", "piecewise"]
+    layers: tuple[Hidden, ...] = ()
+    activation: Activation = "silu"
+    dropout: Dropout = 0
+    linear_penalty: NonNegativeFloat
+    layer_penalty: NonNegativeFloat = 0
+    gate_penalty: PositiveFloat | None = None  # None leaves every gate open
+
+    @property
+    def units(self) -> int:
+        return sum(self.layers) + 1
+
+    @property
+    def family(self) -> Hashable:
+        return self
+
+    def network(self, members: Sequence[Member], inputs: int, loss: Loss) -> Network:
+        return GatedNetwork(self, members, inputs // max(VIEWS.values()), loss)
+
+
+class GatedNetwork(Network):
+    direction: Tensor
+
+    def __init__(self, kind: Kind, members: Sequence[Member], terms: int, loss: Loss) -> None:
+        super().__init__(len(members), loss)
+        self.kind, self.views = kind, VIEWS[kind.views]
+        self.gate = nn.Parameter(torch.ones(len(members), terms), requires_grad=kind.gate_penalty is not None)
+        self.linear = nn.Parameter(torch.zeros(len(members), self.views * terms))
+        self.register_buffer("direction", torch.tensor(loss.direction), persistent=False)
+        self.layers = None
+        if kind.layers:
+            sizes = [self.views * terms, *kind.layers, loss.outputs]
+            self.layers = Layers([member.rng() for member in members], sizes, kind.activation, False, [kind.dropout])
+
+    def penalty(self, name: str) -> float:
+        if Layers.is_weight(name):
+            return self.kind.layer_penalty
+        return {"linear": self.kind.linear_penalty, "gate": self.kind.gate_penalty or 0}.get(name, 0)
+
+    def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
+        x, gate = x[:, : self.linear.shape[1]], self.gate.repeat(1, self.views)
+        outputs = ((self.linear * gate) @ x.T)[..., None] * self.direction
+        return outputs if self.layers is None else outputs + self.layers(x, rows, gate)
+
+
+class Ensemble(Estimator):
+    kinds: Annotated[tuple[Kind, ...], Field(min_length=1)]
+    folds: Folds
+    temperature: PositiveFloat
+    batch_size: PositiveInt
+
+    @property
+    def label(self) -> str:
+        return "the ensemble"
+
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
+        optimizer = recipe.optimizer.replace(batch_size=recipe.optimizer.batch_size or self.batch_size)
+        fit = cross_fit(train, val, [(kind, optimizer) for kind in self.kinds], self.folds, recipe, embed=True)
+        shares = np.exp((fit.costs.min() - fit.costs) / self.temperature)
+        shares[shares < NEGLIGIBLE_SHARE] = 0
+        shares /= shares.sum()
+        model, names = fit.average(self, shares), [kind.name for kind in self.kinds]
+        note_unfinished({names[shares.argmax()]: fit.iterations[shares.argmax()]}, recipe, model.remarks)
+        costs = np.where(np.isfinite(fit.costs), fit.costs, np.nan)
+        model.tables["ensemble"] = pd.DataFrame(
+            {"kind": names, "iteration": fit.iterations, "cost_cv": costs, "share": shares}
+        )
+        model.description = (
+            f"Penalised networks of {len(names)} kinds ({listing(names, 20)}) were trained on {recipe.loss.label} by "
+            f"{optimizer.label}, on clipped, rank-transformed or piecewise-linear covariates. Each kind was fitted "
+            f"once for each of {len(fit.trained[0])} folds of the training and validation sets together, and stopped "
+            "at its lowest cost on the fold left out. The model is their average, each kind weighted by "
+            f"exp(−its cross-validated cost / {self.temperature:g}); validation scores are out of fold."
+        )
+        return model
+
+    def load(self, inputs: Inputs, loss: Loss, arrays: Arrays, state: dict[str, Any]) -> Model:
+        return Average.load(self, inputs, loss, arrays, state)

@@ -1,0 +1,103 @@
+"""Hidden layers for a population whose members have the same shape. Activations are [members, units, patients]."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from survcli.training.network import initial_weights
+
+Activation = Literal["relu", "selu", "silu"]
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "selu": torch.selu,
+    "silu": nn.functional.silu,
+}
+
+FIRST_BIAS_SD = 0.5
+OUTPUT_WEIGHT_SD = 0.02
+SELU_FLOOR = -1.7580993408473766
+NORM_MOMENTUM = 0.1
+NORM_EPSILON = 1e-5
+
+
+class Layers(nn.Module):
+    """A perceptron without an output bias. `rows` is None outside training (see `Network.body`)."""
+
+    dropout: Tensor
+
+    def __init__(
+        self,
+        streams: Sequence[np.random.Generator],
+        sizes: list[int],
+        activation: Activation,
+        batch_norm: bool,
+        dropout: list[float],
+    ) -> None:
+        """`sizes` runs from the inputs through the hidden layers to the outputs."""
+        super().__init__()
+        shapes = list(pairwise(sizes[:-1]))
+        self.weights = nn.ParameterList(initial_weights(streams, (out, size), size**-0.5) for size, out in shapes)
+        self.shifts = nn.ParameterList(
+            initial_weights(streams, (out, 1), 0 if layer else FIRST_BIAS_SD) for layer, (_, out) in enumerate(shapes)
+        )
+        self.output = initial_weights(streams, (sizes[-1], sizes[-2]), OUTPUT_WEIGHT_SD)
+        self.norms = nn.ModuleList(BatchNorm(len(streams), out) for _, out in shapes if batch_norm)
+        self.activation, self.drops = activation, any(dropout)
+        self.register_buffer("dropout", torch.tensor(dropout).float()[:, None, None], persistent=False)
+
+    @staticmethod
+    def is_weight(name: str) -> bool:
+        return "weights." in name or name.endswith("output")
+
+    def forward(self, x: Tensor, rows: Tensor | None, gate: Tensor | None = None) -> Tensor:
+        """[members, patients, outputs]. `gate` [members, inputs] scales each member's inputs."""
+        first = self.weights[0] if gate is None else self.weights[0] * gate[:, None]
+        active = (first.flatten(0, 1) @ x.T).view(len(first), -1, len(x))
+        for layer, shift in enumerate(self.shifts):
+            if layer:
+                active = self.weights[layer] @ active
+            if self.norms:
+                active = self.norms[layer](active, rows)
+            active = ACTIVATIONS[self.activation](active + shift)
+            if self.drops and rows is not None:
+                active = self._dropped(active)
+        return (self.output @ active).transpose(1, 2)
+
+    def _dropped(self, active: Tensor) -> Tensor:
+        """One draw serves all members, each at its own rate, so a member's masks do not depend on the others."""
+        rate = self.dropout
+        kept = (torch.rand(active.shape[1:], device=active.device) - rate).ceil_().clamp_min_(0)
+        if self.activation != "selu":
+            return active * kept.div_(1 - rate)
+        # Alpha dropout, which keeps the mean and the variance (Klambauer et al. 2017).
+        scale = ((1 - rate) * (1 + rate * SELU_FLOOR**2)).rsqrt()
+        return torch.addcmul(scale * SELU_FLOOR * (1 - rate), active - SELU_FLOOR, kept.mul_(scale))
+
+
+class BatchNorm(nn.Module):
+    """Standardises each unit over a member's own rows. The running statistics are parameters without a
+    gradient, so that they are kept with the member's best weights."""
+
+    def __init__(self, members: int, units: int) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(members, units, 1))
+        self.mean = nn.Parameter(torch.zeros(members, units, 1), requires_grad=False)
+        self.variance = nn.Parameter(torch.ones(members, units, 1), requires_grad=False)
+
+    def forward(self, active: Tensor, rows: Tensor | None) -> Tensor:
+        if rows is None:
+            return (active - self.mean) * (self.gain * (self.variance + NORM_EPSILON).rsqrt())
+        count = rows.sum(1)[:, None, None]
+        share = rows[:, None] / count.clamp_min(1)
+        mean = (active * share).sum(2, keepdim=True)
+        centred = active - mean
+        variance = (centred.square() * share).sum(2, keepdim=True)
+        with torch.no_grad():
+            momentum = NORM_MOMENTUM * (count > 1)
+            self.mean.lerp_(mean, momentum)
+            self.variance.lerp_(variance * count / (count - 1).clamp_min(1), momentum)
+        return centred * (self.gain * torch.where(count > 1, variance + NORM_EPSILON, 1.0).rsqrt())

@@ -1,0 +1,1 @@
+"""The published analyses that `survcli reproduce` repeats, with their published figures."""

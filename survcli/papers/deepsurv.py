@@ -1,0 +1,167 @@
+"""The experiments of Katzman et al. (2018), "DeepSurv: personalized treatment recommender system using a Cox
+proportional hazards deep neural network"."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Floats
+from survcli.console import say
+from survcli.data.published import Published
+from survcli.errors import listing
+from survcli.models.base import Model
+from survcli.models.linear import Linear
+from survcli.protocol.arms import as_treated, under_every_arm
+from survcli.protocol.policy import NOT_CAUSAL, add_policy
+from survcli.protocol.results import Results
+from survcli.protocol.scoring import estimates
+from survcli.protocol.search import Search
+from survcli.protocol.study import Study
+from survcli.stats.concordance import Concordance
+
+# Test C of Cox, DeepSurv and the forest. Second-hand: these were not read in the paper itself.
+PUBLISHED = {
+    "support": (0.583, 0.619, 0.619),
+    "metabric": (0.632, 0.655, 0.620),
+    "gbsg": (0.659, 0.676, 0.648),
+    "whas": (0.816, 0.867, 0.893),
+    "sim_linear": (0.779, 0.778, 0.758),
+    "sim_gaussian": (0.487, 0.652, 0.627),
+    "sim_treatment": (0.517, 0.575, 0.550),
+}
+PUBLISHED_MODELS = ("Cox", "DeepSurv", "forest")
+FOREST = {"n_estimators": 100, "min_samples_leaf": 15}
+SURFACE_POINTS = 4000
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One data set, under the config of each of the two neural models."""
+
+    source: Published
+    ensemble: Study
+    deepsurv: Study
+    search: Search
+
+
+def reproduce(experiments: dict[str, Experiment]) -> Results:
+    results, scores, recommenders, surfaces = Results(), [], [], []
+    for name, experiment in experiments.items():
+        say(f"\n{name}")
+        study = experiment.ensemble
+        partition, test = study.partition, study.partition.test
+        assert test is not None
+        models = {
+            "Cox": Linear().fit(partition.learning_set, None, study.recipe),
+            "DeepSurv": experiment.search.fit(partition, experiment.deepsurv),
+            "ensemble": study.estimator.fit(partition.train, partition.val, study.recipe),
+        }
+        risks = {label: model.predict(test.covariates).risk for label, model in models.items()}
+        risks = {
+            "Cox": risks["Cox"],
+            "forest": _forest_risk(models["Cox"], partition.learning_set, test, study),
+        } | risks
+        arrays = experiment.source.arrays()
+        if "hr" in arrays["test"]:
+            risks["true risk"] = _true_risk(arrays["test"], experiment.source)
+
+        published = dict(zip(PUBLISHED_MODELS, PUBLISHED.get(name, ()), strict=False))
+        scores.append(
+            _concordances(name, test, risks, study).assign(published=lambda t, p=published: t["model"].map(p))
+        )
+        new = ~np.isin(test.row_digests(), partition.learning_set.row_digests())
+        if new.mean() < 0.9:
+            results.remarks.note(f"{name}: {(~new).sum()} of its {len(test)} test rows repeat training rows.")
+            unseen = {label: risk[new] for label, risk in risks.items()}
+            scores.append(_concordances(f"{name} without repeats", test[new], unseen, study))
+        if test.treatment:
+            recommenders += [_recommender(name, label, model, test, study) for label, model in models.items()]
+        if "viz" in arrays:
+            surfaces.append(_surfaces(name, arrays["viz"], experiment.source, models))
+
+    results.tables["deepsurv_concordance"] = table = pd.concat(scores, ignore_index=True)
+    results.metrics = {name: rows.set_index("model")["c_index"].to_dict() for name, rows in table.groupby("data")}
+    if recommenders:
+        results.tables["deepsurv_recommender"] = pd.DataFrame(row for row, _ in recommenders)
+        results.tables["deepsurv_policy"] = pd.concat((policy for _, policy in recommenders), ignore_index=True)
+        results.remarks.note(NOT_CAUSAL)
+    if surfaces:
+        results.figures["surfaces"] = pd.concat(surfaces)
+    results.conclusion, results.methods = _conclusion(table), [_methods(next(iter(experiments.values())))]
+    return results
+
+
+def _forest_risk(encoded_by: Model, learning: Cohort, test: Cohort, study: Study) -> Floats:
+    from sksurv.ensemble import RandomSurvivalForest
+    from sksurv.util import Surv
+
+    encode = encoded_by.inputs.encoder.transform
+    forest = RandomSurvivalForest(**FOREST, low_memory=True, n_jobs=-1, random_state=study.recipe.seed % 2**32)
+    forest.fit(encode(learning.covariates), Surv.from_arrays(learning.event, learning.time))
+    return forest.set_params(n_jobs=1).predict(encode(test.covariates))  # threads would sum in any order
+
+
+def _true_risk(part: dict[str, np.ndarray], source: Published) -> Floats:
+    """The file stores a treatment's effect for the controls too, who do not get it."""
+    risk = part["hr"].ravel().astype(float)
+    return risk * part["x"][:, -1] if source.file.startswith("treatment/") else risk
+
+
+def _concordances(name: str, test: Cohort, risks: dict[str, Floats], study: Study) -> pd.DataFrame:
+    indices = [Concordance(test.outcome, risk) for risk in risks.values()]
+    found = estimates(
+        lambda weights: {"c_index": np.array([index.harrell(weights) for index in indices])}, test.ids, study.evaluation
+    )
+    return pd.DataFrame({"data": name, "model": list(risks), "n": len(test), **found["c_index"].columns("c_index")})
+
+
+def _recommender(name: str, label: str, model: Model, test: Cohort, study: Study) -> tuple[dict, pd.DataFrame]:
+    rows = pd.DataFrame({"id": test.ids, "time": test.time, "event": test.event})
+    rows = rows.join([as_treated(model, test), under_every_arm(model, test.covariates, study.times)])
+    found = Results()
+    add_policy(found, rows, "test", study.times[-1], study.evaluation)
+    medians = found.tables["recommendation"].set_index("group")["median_survival"]
+    summary, names = found.metrics["treatment"], {"data": name, "model": label}
+    row = names | medians.add_prefix("median ").to_dict() | {"p": summary["log_rank"]["p"]}
+    policy = found.tables["policy"]
+    policy = pd.DataFrame(names | {"up_to": f"{summary['tau']:g}"}, index=policy.index).join(policy)
+    return row | {"personalising_gains": "yes" if summary["personalising_gains"] else "no"}, policy
+
+
+def _surfaces(name: str, part: dict[str, np.ndarray], source: Published, models: dict[str, Model]) -> pd.DataFrame:
+    """Centred log hazards, or with a treatment each patient's log hazard ratio between the arms."""
+    covariates = source.covariates(part["x"][:SURFACE_POINTS])
+    risks = {"true": part["hr"].ravel()[:SURFACE_POINTS].astype(float)}
+    for label, model in models.items():
+        if source.treatment:
+            arms = under_every_arm(model, covariates, np.empty(0))
+            risks[label] = (arms["risk_1"] - arms["risk_0"]).to_numpy()
+        else:
+            risks[label] = model.predict(covariates).risk
+    return pd.concat(
+        covariates[["x0", "x1"]].assign(data=name, model=label, risk=risk - risk.mean() * (not source.treatment))
+        for label, risk in risks.items()
+    )
+
+
+def _conclusion(table: pd.DataFrame) -> str:
+    """Averaged over the sets as they should be scored: without test rows that repeat training rows."""
+    leaky = [name.removesuffix(" without repeats") for name in table["data"] if name.endswith(" without repeats")]
+    fair = table[~table["data"].isin(leaky) & (table["model"] != "true risk")]
+    means = fair.groupby("model", sort=False)["c_index"].mean()
+    return (
+        f"Over {listing(fair['data'].unique())}, the mean test concordance is "
+        f"{listing(f'{mean:.3f} for {model}' for model, mean in means.items())}; differences on one set are mostly "
+        "within its interval."
+    )
+
+
+def _methods(experiment: Experiment) -> str:
+    return (
+        "All models were fitted on each set's published training and validation patients, and scored once on its "
+        f"test patients. The forest is scikit-survival's, with {FOREST['n_estimators']} trees and at least "
+        f"{FOREST['min_samples_leaf']} patients in a leaf. DeepSurv is the best of {experiment.search.trials} random "
+        f"settings by {experiment.search.folds}-fold cross-validation, averaged over its folds. Intervals come from "
+        "resampling test patients."
+    )

@@ -1,0 +1,48 @@
+"""Each patient's prospects under every treatment arm, and the chance of the arm that they got."""
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Floats
+from survcli.data.table.predictions import survival_columns
+from survcli.models.base import Model
+
+MIN_PER_ARM = 6  # to fit propensities at all
+PROPENSITY_FOLDS = 3
+INVERSE_PENALTIES = np.logspace(-4, 0, 5)
+
+
+def under_every_arm(model: Model, covariates: pd.DataFrame, times: Floats) -> pd.DataFrame:
+    """`recommended`, the arm of lowest risk, then `risk_<arm>` and `S_<time>_<arm>`."""
+    arms, columns = model.inputs.arms, {}
+    for arm in arms:
+        treated = pd.Categorical.from_codes(np.zeros(len(covariates), int), [arm])
+        prediction = model.predict(covariates.assign(**{str(model.inputs.treatment): treated}))
+        columns[f"risk_{arm}"] = prediction.risk
+        for name, survival in zip(survival_columns(times), prediction.survival(times).T, strict=True):
+            columns[f"{name}_{arm}"] = survival
+    best = np.argmin([columns[f"risk_{arm}"] for arm in arms], axis=0)
+    return pd.DataFrame({"recommended": np.array(arms)[best], **columns})
+
+
+def as_treated(model: Model, cohort: Cohort) -> pd.DataFrame:
+    """`treatment` and its `propensity`, from a penalised logistic regression on these rows' own covariates.
+
+    It uses no outcome, and it must be these rows: another cohort may have been treated by other rules.
+    """
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+
+    inputs = model.inputs
+    treatment = inputs.arm_of(cohort.covariates)
+    arm, _ = pd.factorize(treatment)
+    others = [variable.name != inputs.treatment for variable, _ in inputs.encoder.terms]
+    counts = np.bincount(arm)
+    propensity = counts[arm] / len(arm)
+    if any(others) and len(counts) > 1 and counts.min() >= MIN_PER_ARM:
+        x = inputs.encoder.transform(cohort.covariates)[:, others]
+        search = GridSearchCV(
+            LogisticRegression(max_iter=1000), {"C": INVERSE_PENALTIES}, scoring="neg_log_loss", cv=PROPENSITY_FOLDS
+        )
+        propensity = search.fit(x, arm).predict_proba(x)[np.arange(len(arm)), arm]
+    return pd.DataFrame({"treatment": treatment, "propensity": propensity})
