@@ -48,12 +48,15 @@ def test_without_an_interaction_no_gain_is_claimed(seed):
 
 
 def test_propensity_weights_recover_each_arms_true_mean_under_confounding():
-    frame = study(interaction=0.0, patients=40_000, confounded=True)
-    results = analysed(frame, "model=linear", "evaluation.times=[1,2]", "evaluation.resamples=20")
-    hazards = np.exp(log_hazards(frame["age"].to_numpy(), 0.0))
-    truth = (-np.expm1(-2 * hazards) / hazards).mean(0)
-    assert list(results.metrics["treatment"]["rmst_by_arm"].values()) == approx(truth, abs=0.03)
-    assert np.minimum(frame["time"], 2)[frame["arm"] == "drug"].mean() < truth[0] - 0.1
+    errors = []
+    for seed in range(4):
+        frame = study(interaction=0.0, seed=seed, patients=20_000, confounded=True)
+        results = analysed(frame, "model=linear", "evaluation.times=[1,2]", "evaluation.resamples=20")
+        hazards = np.exp(log_hazards(frame["age"].to_numpy(), 0.0))
+        means = -np.expm1(-2 * hazards) / hazards
+        errors.append(list(results.metrics["treatment"]["rmst_by_arm"].values()) - means.mean(0))
+    assert np.mean(errors, 0) == approx(0, abs=0.03)
+    assert means[frame["arm"] == "drug", 0].mean() < means[:, 0].mean() - 0.1  # what no weights would give
     assert "gains nothing: every patient is recommended none" in results.conclusion
 
 

@@ -1,8 +1,10 @@
 # Each kind of network is fitted on every fold of Le; the model is their average.
+defaults:
+  - override /optimizer@_global_.optimizer: ensemble
+
 _target_: survcli.models.ensemble.Ensemble
-folds: 5
+folds: 8
 temperature: 10 # a kind's share falls by a factor of e for each this much of cross-validated cost
-batch_size: 8192 # unless the trainer or the optimizer sets one; a smaller cohort is one batch
 # Half of each penalty times its squared weights is added to the summed cost, so it fades as a cohort grows.
 kinds:
   - { name: sparse linear, views: ranked, linear_penalty: 10, gate_penalty: 3 }

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from survcli.cohort import Cohort
@@ -82,14 +82,13 @@ class Ensemble(Estimator):
     kinds: Annotated[tuple[Kind, ...], Field(min_length=1)]
     folds: Folds
     temperature: PositiveFloat
-    batch_size: PositiveInt
 
     @property
     def label(self) -> str:
         return "the ensemble"
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
-        optimizer = recipe.optimizer.replace(batch_size=recipe.optimizer.batch_size or self.batch_size)
+        optimizer = recipe.optimizer
         fit = cross_fit(train, val, [(kind, optimizer) for kind in self.kinds], self.folds, recipe, embed=True)
         shares = np.exp((fit.costs.min() - fit.costs) / self.temperature)
         shares[shares < NEGLIGIBLE_SHARE] = 0

@@ -3,12 +3,11 @@ import platform
 import sys
 import tempfile
 
-from tests.benchmarks import engine, tables
+from tests.benchmarks import accuracy, engine, tables
 
-BENCHMARKS = {
-    run.__name__: run
-    for run in (engine.grid, engine.commands, engine.gpu, tables.metrics, tables.long_table, tables.wide_table)
-}
+ENGINE = engine.grid, engine.commands, engine.gpu
+TABLES = tables.metrics, tables.long_table, tables.wide_table
+BENCHMARKS = {run.__name__: run for run in (*ENGINE, *TABLES, accuracy.default_train, accuracy.concordance)}
 
 print(f"{platform.platform()}, {os.cpu_count()} cores")
 for name in sys.argv[1:] or BENCHMARKS:
