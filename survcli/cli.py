@@ -5,6 +5,7 @@ import gc
 import io
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -209,4 +210,6 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
+    if not sys.warnoptions:  # what concerns the user is in the notes; python -W brings back the rest
+        warnings.simplefilter("ignore")
     app(prog_name="survcli")

@@ -35,6 +35,7 @@ def encoded(frame, *arguments):
         ("DFS_STATUS", "0:DiseaseFree", "1:Recurred/Progressed"),
         ("censor", "censored", "event"),
         ("survival_status", 0, 1),
+        ("first_event", "None", "Relapse"),
     ],
 )
 def test_evident_event_codings(coding):
@@ -45,7 +46,17 @@ def test_evident_event_codings(coding):
 
 @pytest.mark.parametrize(
     "coding",
-    [("status", 2, 1), ("CNSR", 1, 0), ("is_censored", "TRUE", "FALSE"), ("alive", "yes", "no"), ("state", "A", "B")],
+    [
+        ("status", 2, 1),
+        ("CNSR", 1, 0),
+        ("is_censored", "TRUE", "FALSE"),
+        ("alive", "yes", "no"),
+        ("state", "A", "B"),
+        ("relapse_free", 1, 0),
+        ("isCens", 1, 0),
+        ("Survival status", "Yes", "No"),
+        ("OS", "1:Alive with disease", "0:Died of disease"),
+    ],
 )
 def test_other_event_codings_must_be_declared(coding):
     with pytest.raises(InputError, match=r"data\.event_value="):
@@ -84,7 +95,18 @@ def dated(spelling, first_days=ROWS * 9):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d%b%Y", "%d-%b-%y", "%B %d, %Y", "%Y%m%d", "%Y/%m/%d 00:00"],
+    [
+        "%Y-%m-%d",
+        "%d/%m/%Y",
+        "%m/%d/%y",
+        "%d.%m.%Y",
+        "%d%b%Y",
+        "%d-%b-%y",
+        "%B %d, %Y",
+        "%Y%m%d",
+        "%Y/%m/%d 00:00",
+        "%d%b%Y:00:00:00",
+    ],
 )
 def test_durations_from_dates(spelling):
     cohort = prepared(*saved(dated(spelling)), "data.start=entry").cohort
@@ -99,12 +121,13 @@ def test_the_order_of_day_and_month_is_not_guessed():
     assert prepared(*saved(frame), "data.start=entry", "data.date_order=dmy").cohort.time[0] == 28
 
 
-def test_dates_give_times_in_the_unit_asked_for():
-    cohort = prepared(*saved(dated("%Y-%m-%d")), "data.start=entry", "data.time_unit=years").cohort
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y%m%d"])
+def test_dates_give_times_in_the_unit_asked_for(spelling):
+    cohort = prepared(*saved(dated(spelling)), "data.start=entry", "data.time_unit=years").cohort
     assert cohort.time == approx(clean()["time"] / 365.25)
 
 
-@pytest.mark.parametrize("cell", ["2010-02-30", "March 2011", "soon"])
+@pytest.mark.parametrize("cell", ["2010-02-30", "March 2011", "soon", "9999-12-31"])
 def test_a_broken_date_is_named(cell):
     frame = dated("%Y-%m-%d")
     frame.loc[4, "time"] = cell
@@ -113,7 +136,15 @@ def test_a_broken_date_is_named(cell):
 
 
 @pytest.mark.parametrize(
-    "labels", [["None", "Mild", "Severe"], ["NA", "EU", "APAC"], ["-", "+"], ["Unknown", "Yes"], ["AA", "Aa", "aa"]]
+    "labels",
+    [
+        ["None", "Mild", "Severe"],
+        ["NA", "EU", "APAC"],
+        ["-", "+"],
+        ["None", "1", "2"],
+        ["Unknown", "Yes"],
+        ["AA", "Aa", "aa"],
+    ],
 )
 def test_real_labels_are_neither_missing_nor_merged(labels):
     column = prepared(*saved(clean().assign(kind=np.resize(labels, 200)))).cohort.covariates["kind"]
@@ -148,6 +179,9 @@ def test_ids_stay_text():
         ("age_months", clean()["age"] * 12 + 6),
         ("marker_rounded", (-clean()["marker"] / 7).round(6)),
         ("male", 1 * (clean()["sex"] == "M")),
+        ("name", [f"Patient {min(row, 198)}" for row in ROWS]),
+        ("other_specify", [f"remark {row}" if row < 8 else "" for row in ROWS]),
+        ("operated", pd.date_range("2010-01-01", periods=200).strftime("%Y%m%d")),
         ("set", np.resize(["train", "test"], 200)),
         ("comment", [f"seen by nurse {row // 2}" for row in ROWS]),
     ],
@@ -172,10 +206,22 @@ def test_ordinary_columns_are_kept(name, column):
     assert name in encoded(clean().assign(**{name: column}))[0]
 
 
-def test_a_repeating_patient_id_keeps_patients_together_unasked():
-    found = prepared(*saved(clean().assign(patient_id=ROWS // 2)))
+@pytest.mark.parametrize("name", ["patient_id", "study_id", "Hospital Number"])
+def test_a_repeating_id_keeps_patients_together_unasked(name):
+    found = prepared(*saved(clean().assign(**{name: ROWS // 2})))
     assert pd.Series(found.roles).groupby(ROWS // 2).nunique().max() == 1
-    assert "patient_id" not in found.cohort.covariates
+    assert name not in found.cohort.covariates
+
+
+def test_covariates_on_other_rows_than_the_outcome_are_not_lost_silently():
+    frame = clean().assign(record_id=ROWS)
+    with pytest.raises(InputError, match="age, sex, stage and marker are filled only in rows that have no outcome"):
+        prepared(*saved(pd.concat([frame.drop(columns=["time", "event"]), frame[["record_id", "time", "event"]]])))
+
+
+def test_measurements_mostly_below_a_limit_are_not_taken_for_categories():
+    with pytest.raises(InputError, match=r"<0\.01"):
+        prepared(*saved(clean().assign(troponin=np.where(ROWS % 3, "<0.01", ROWS / 100))))
 
 
 @pytest.mark.parametrize(

@@ -191,3 +191,11 @@ def test_reproducing_ciampi_shows_the_published_tables_beside_ours():
     assert "149.19" in output
     assert "not public" in output
     assert "robbins_monro" in Path("paper/simulated/config.yaml").read_text()
+
+
+def test_a_label_that_looks_missing_keeps_its_meaning_for_a_single_patient():
+    frame = clean().assign(er=np.resize(["-", "+"], 200), region=np.resize(["NA", "EU", "EU"], 200))
+    survcli("train", *saved(frame), *COX, *QUICK, "--out", "run")
+    saved(frame[:1], "one.csv")
+    survcli("predict", "run", "one.csv", "--out", "risk.csv")
+    assert pd.read_csv("risk.csv")["risk"][0] == approx(pd.read_csv("run/predictions.csv")["risk"][0])

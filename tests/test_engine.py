@@ -18,7 +18,7 @@ from tests.support import configured, prepared, trained
 
 
 def grid(*arguments):
-    config = configured("data=simulated", "data.patients=300", "trainer.max_epochs=25", *arguments)
+    config = configured("model=mlp", "data=simulated", "data.patients=300", "trainer.max_epochs=25", *arguments)
     partition = prepared("data=simulated", "data.patients=300").partition()
     _, task = stopping_task(partition.train, partition.val, config.recipe, Remarks())
     return task, [member for h in (1, 3, 4) for member in Mlp(hidden=h, restarts=2).members(config.recipe)]

@@ -52,7 +52,7 @@ def test_on_the_nonlinear_simulation_h_star_beats_the_regression(seed):
 
 
 def test_the_shortcut_matches_a_search_over_every_iteration_and_restart():
-    recipe = configured("loss=exponential", "trainer.max_epochs=12", "optimizer.lr=0.2").recipe
+    recipe = configured("model=mlp", "loss=exponential", "trainer.max_epochs=12", "optimizer.lr=0.2").recipe
     partition = prepared().partition()
     choice = choose(partition.train, partition.val, [Mlp(hidden=3, restarts=3)], recipe)
     shortcut = take_shortcuts(choice, partition.test, seed=0)[0][3]
@@ -95,3 +95,13 @@ def test_one_width_has_no_runner_up():
 def test_selection_needs_a_test_set_and_a_network(argument, cure):
     with pytest.raises(InputError, match=cure):
         selected(argument)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("loss", "age"), [("cox", 999), ("exponential", 999), ("exponential", 99_999)])
+def test_one_mistyped_test_value_is_named_and_wins_no_verdict(loss, age):
+    frame = clean().assign(split=np.resize(["train", "val", "test"], 200))
+    frame.loc[frame[frame["split"] == "test"]["time"].idxmax(), "age"] = age
+    results = selected(*saved(frame), "split=column", f"loss={loss}", *SMALL_GRID)
+    assert "beats" not in results.conclusion
+    assert any("age lie far outside" in note for note in results.remarks.notes)

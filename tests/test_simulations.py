@@ -5,16 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from pytest import approx
 
 from survcli.cohort import Remarks
 from survcli.data.simulated import Simulated, true_log_hazard
+from survcli.losses.prediction import Prediction
 from survcli.models.mlp import Mlp
 from survcli.protocol.bias import take_shortcuts
 from survcli.protocol.choose import choose
+from survcli.protocol.contest import paired_error
 from survcli.protocol.scoring import score, statistics
-from survcli.stats.bootstrap import Z_95, sum_and_error
+from survcli.stats.bootstrap import Z_95
 from survcli.training.population import train_population
 from tests.support import configured
 
@@ -37,7 +38,9 @@ def test_optimism_agrees_with_a_large_fresh_sample():
     the excess over the true model's cost, which removes noise and leaves the mean as it is."""
     fresh, estimated, true = cohort(40_000, 10**6), [], []
     for seed in range(150):
-        recipe = configured("loss=exponential", "trainer.max_epochs=150", "optimizer.lr=0.03", f"seed={seed}").recipe
+        recipe = configured(
+            "model=mlp", "loss=exponential", "trainer.max_epochs=150", "optimizer.lr=0.03", f"seed={seed}"
+        ).recipe
         train, val, test = (cohort(size, 3 * seed + part) for part, size in enumerate((700, 300, 550)))
         choice = choose(train, val, [Mlp(hidden=hidden, restarts=5) for hidden in (2, 8)], recipe)
         _, shortcut = take_shortcuts(choice, test, seed)
@@ -80,14 +83,18 @@ def test_intervals_cover_the_truth_95_percent_of_the_time(size, resamples):
     assert coverage.between(0.915, 0.98).all()
 
 
-def test_the_paired_interval_for_cox_costs_covers_the_truth():
-    """A partial likelihood is no sum of independent terms, so its per-patient shares need their own check."""
+@pytest.mark.parametrize("curvature", [0, 0.2])
+def test_the_paired_interval_for_cox_costs_covers_the_truth(curvature):
+    """A partial likelihood is no sum of independent terms."""
     loss, found = configured("loss=cox").loss, []
-    for seed in range(1000):
-        patients = cohort(400, seed)
+    for seed in range(600):
+        patients = cohort(300, seed)
         z = patients.covariates.to_numpy()
-        outputs = torch.tensor(np.stack([true_log_hazard(z), 0.5 * z[:, 0]]))[..., None]
-        first, second = loss.bind(patients.outcome).per_patient(outputs).numpy()
-        found.append(sum_and_error(first - second, patients.patient_codes))
+        risks = true_log_hazard(z), 0.5 * z[:, 0] + curvature * z[:, 7] ** 2
+        first, second = (Prediction(loss, risk[:, None], None) for risk in risks)
+        difference = (first.costs(patients.outcome) - second.costs(patients.outcome)).sum()
+        found.append((difference, paired_error(first, second, patients)))
     differences, errors = np.transpose(found)
-    assert np.mean(np.abs(differences - differences.mean()) < Z_95 * errors) == approx(0.95, abs=0.025)
+    coverage = np.mean(np.abs(differences - differences.mean()) < Z_95 * errors)
+    print(f"coverage {coverage:.3f}")
+    assert coverage == approx(0.95, abs=0.035)

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from survcli.errors import InputError
-from tests.support import COX, QUICK, clean, read_json, saved, survcli, trained
+from tests.support import COX, QUICK, SMALL_GRID, clean, read_json, saved, selected, survcli, trained
 
 ARMS = np.array(["drug", "none", "surgery"])
 
@@ -57,7 +57,7 @@ def test_propensity_weights_recover_each_arms_true_mean_under_confounding():
         errors.append(list(results.metrics["treatment"]["rmst_by_arm"].values()) - means.mean(0))
     assert np.mean(errors, 0) == approx(0, abs=0.03)
     assert means[frame["arm"] == "drug", 0].mean() < means[:, 0].mean() - 0.1  # what no weights would give
-    assert "gains nothing: every patient is recommended none" in results.conclusion
+    assert "gains nothing with this model: every patient is recommended none" in results.conclusion
 
 
 def test_predict_and_evaluate_repeat_the_runs_recommendations():
@@ -80,3 +80,18 @@ def test_a_treatment_is_never_imputed_and_needs_two_arms():
     assert analysed(frame, *COX, "data.features=[age,arm]").metrics["train"]["n"] == 150
     with pytest.raises(InputError, match="from 2 to 20 arms"):
         analysed(clean().assign(arm="A"), *COX)
+
+
+def test_a_stratum_that_decides_the_treatment_is_weighted_for():
+    rng = np.random.default_rng(0)
+    site = rng.integers(2, size=8000)
+    frame = pd.DataFrame({"time": rng.exponential(np.exp(-1.5 * site)), "event": 1, "site": site})
+    frame = frame.assign(arm=1 * (rng.random(8000) < 0.2 + 0.6 * site), age=rng.random(8000))
+    means = analysed(frame, "model=linear", "data.strata=site").metrics["treatment"]["rmst_by_arm"]
+    assert means["0"] == approx(means["1"], abs=0.05)
+
+
+def test_choosing_an_architecture_keeps_the_warning_about_causes():
+    results = selected(*saved(study(1.0, patients=300)), "data.treatment=arm", *SMALL_GRID)
+    assert results.conclusion.startswith("The validation set chose")
+    assert "cannot show what a treatment causes" in results.conclusion

@@ -15,7 +15,7 @@ from survcli.data.table.layout import Layout
 from survcli.data.table.predictions import read_predictions
 from survcli.errors import InputError
 from survcli.protocol.compare import Contender, compare
-from survcli.protocol.evaluate import evaluate_predictions
+from survcli.protocol.evaluate import evaluate_predictions, split_up
 from survcli.protocol.external import validate
 from survcli.protocol.groups import risk_group
 from survcli.protocol.results import Results
@@ -39,6 +39,8 @@ def evaluate(sources: list[Path], typed: dict[str, str], data: Path | None, out:
             "stored predictions are scored at their own times.\n"
             "Train with evaluation.times, or give the patients' table with --data."
         )
+    if data is None and all(map(Path.is_dir, sources)) and (idle := [key for key in typed if key.startswith("data.")]):
+        raise InputError(f"{idle[0]} says how to read a table, and none is given.\nAdd --data, or train again.")
     values = compose_values("train", {}, None)
     if sources[0].is_dir():
         values |= {name: FinishedRun.open(sources[0]).config()[name] for name in ("evaluation", "tracking")}
@@ -82,7 +84,7 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
     """Score the stored predictions. What needed the covariates is carried over from the run."""
     predictions, stored = run.predictions(), run.metrics()
     horizon = next(stored[role]["ems_restricted_to"] for role in ROLES if stored[role])
-    results = evaluate_predictions(_by_split(predictions), settings, "the run's model", horizon)
+    results = evaluate_predictions(split_up(predictions), settings, "the run's model", horizon)
     results.predictions, results.metrics = (
         predictions,
         stored | {k: v for k, v in results.metrics.items() if v},
@@ -103,7 +105,7 @@ def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results
         remarks.note("The file has no training rows, so the risk groups are cut on the scored patients' risks.")
     cuts = settings.risk_cuts((predictions[training] if training.any() else predictions)["risk"].to_numpy())
     predictions["risk_group"] = risk_group(predictions["risk"].to_numpy(), cuts)
-    results = evaluate_predictions(_by_split(predictions), settings, file.name)
+    results = evaluate_predictions(split_up(predictions), settings, file.name)
     results.predictions = predictions
     results.remarks.include([remarks])
     results.layout = build(Layout, "data.", PREDICTIONS_LAYOUT.model_dump(), typed)
@@ -127,7 +129,3 @@ def _contender(
 def _read(file: Path, typed: dict[str, str], remarks: Remarks) -> pd.DataFrame:
     layout = build(Layout, "data.", PREDICTIONS_LAYOUT.model_dump(), typed)
     return read_predictions(existing_file(file), layout, remarks)
-
-
-def _by_split(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    return {role: rows for role in ROLES if len(rows := predictions[predictions["split"] == role])}

@@ -13,6 +13,7 @@ from survcli.settings import Settings
 MAX_LEVELS = 50  # beyond this, only the commonest levels get a term
 MIN_ROWS_OF_COMMON_LEVEL = 10
 OTHER = "(other)"
+FAR = 5  # sd beyond the training rows
 COPY_DISTANCE = 1e-4  # between two standardised columns, in sd: what rounding to six digits leaves
 
 
@@ -22,6 +23,12 @@ class Term(Settings):
     level: str | None = None
     center: float
     scale: float
+    reach: int  # the training rows lie within this many sd of the center
+
+    @classmethod
+    def fit(cls, values: Floats, level: str | None) -> "Term":
+        center, scale = float(values.mean()), float(values.std())
+        return cls(level=level, center=center, scale=scale, reach=int(np.abs(values - center).max() / scale) + 1)
 
 
 class Variable(Settings):
@@ -89,11 +96,19 @@ class Encoder(Settings):
         return np.ascontiguousarray(x.T)
 
     def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
+        """Levels that the training rows lack, and numbers far outside theirs."""
+        far = []
         for variable in self.variables:
-            if variable.levels is not None:
-                column = covariates[variable.name]
-                if len(unseen := column[variable.codes(column)[1]]):
-                    remarks.note(f"{lacking(unseen)}; they are treated as {variable.fill}, the commonest level.")
+            column, term = covariates[variable.name], variable.terms[0]
+            if variable.levels is None:
+                if (np.abs(column.to_numpy() - term.center) > (term.reach + FAR) * term.scale).any():
+                    far.append(variable.name)
+            elif len(unseen := column[variable.codes(column)[1]]):
+                remarks.note(f"{lacking(unseen)}; they are treated as {variable.fill}, the commonest level.")
+        if far:
+            remarks.note(
+                f"Some values of {listing(far)} lie far outside the training rows'. Check them and their unit."
+            )
 
     def _without_copies(self, covariates: pd.DataFrame, remarks: Remarks) -> "Encoder":
         originals = iter(_affine_originals(self.transform(covariates)))
@@ -133,11 +148,14 @@ def _describe(name: str, column: pd.Series, remarks: Remarks) -> Variable | str:
     else:
         variable, wanted = Variable(name=name, fill=float(np.nanmedian(column)), terms=[]), [None]
     terms = [
-        Term(level=level, center=float(values.mean()), scale=float(values.std()))
+        Term.fit(values, level)
         for level, values in zip(wanted, variable.unscaled(column, wanted), strict=True)
         if np.ptp(values) > 0
     ]
-    return variable.replace(terms=terms) if terms else "is constant in the training rows"
+    if terms:
+        return variable.replace(terms=terms)
+    blanks = ", apart from blanks; if they mean no, fill them in" * bool(column.isna().any())
+    return f"is constant in the training rows{blanks}"
 
 
 def _affine_originals(x: Floats) -> list[int]:

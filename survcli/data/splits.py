@@ -132,7 +132,7 @@ class Group(FromColumn):
         )
 
     def roles(self, cohort: Cohort) -> Indices:
-        """Vl is whole groups too, unless only one is left to learn from."""
+        """Vl is whole groups too, unless those left cannot come near its share."""
         labels = self.labels(cohort)
         names, sizes = [fold(name) for name in labels.categories], np.bincount(labels.codes)
         for typed in self.test_groups:
@@ -150,8 +150,10 @@ class Group(FromColumn):
                 f'column "{self.column}" leaves no group to train on.\nUse split=holdout, or hold out fewer.'
             )
         roles = np.where(np.isin(labels.codes, test), TEST, TRAIN)
-        if len(rest) > 1:
-            roles[np.isin(labels.codes, _nearest_share(rest, sizes, self.val / (self.train + self.val)))] = VAL
+        share = self.val / (self.train + self.val)
+        val = _nearest_share(rest, sizes, share)
+        if len(rest) > 1 and share / 2 <= sizes[val].sum() / sizes[rest].sum() <= max(share, 0.5):
+            roles[np.isin(labels.codes, val)] = VAL
         else:
             learning = roles == TRAIN
             roles[learning] = by_shares(cohort[learning], [self.train, self.val], self.seed)

@@ -41,16 +41,16 @@ class Inputs(Settings):
         return cls(encoder=encoder, strata=strata, known_strata=known_strata, treatment=treatment, arms=arms)
 
     @property
-    def is_category(self) -> dict[str, bool]:
-        """The columns that prediction needs."""
-        columns = {variable.name: variable.levels is not None for variable in self.encoder.variables}
-        return columns | ({self.strata: True} if self.strata else {})
+    def columns(self) -> dict[str, list[str] | None]:
+        """What prediction needs: each column's levels, or None if it is a number."""
+        columns = {variable.name: variable.levels for variable in self.encoder.variables}
+        return columns | ({self.strata: self.known_strata} if self.strata else {})
 
     def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
         self.encoder.note_unseen(covariates, remarks)
-        if self.strata and len(
-            unseen := covariates[self.strata][_as_known(covariates[self.strata], self.known_strata).isna()]
-        ):
+        strata = self.strata_of(covariates)
+        if strata is not None and strata.isna().any():
+            unseen = covariates[self.strata][strata.isna()]
             remarks.note(f"{lacking(unseen)}; they get the baseline hazard of all strata pooled.")
 
     def strata_of(self, covariates: pd.DataFrame) -> pd.Categorical | None:

@@ -55,7 +55,7 @@ def beside_the_paper(ours: dict[str, Results], rivals: dict[tuple[str, str], Res
     for name, each in ours.items():
         results.remarks.notes += [f"{name}: {note}" for note in each.remarks.notes]
         results.methods += [f"{name}:", *each.methods, *each.scoring_methods]
-    results.conclusion = (
+    results.finding = (
         "The paper's cohort is not public, so this repeats its protocol on other patients, not its numbers. "
         + " ".join(f"For {name}: {each.conclusion}" for name, each in ours.items())
     )

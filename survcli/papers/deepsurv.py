@@ -88,7 +88,7 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
         results.remarks.note(NOT_CAUSAL)
     if surfaces:
         results.figures["surfaces"] = pd.concat(surfaces)
-    results.conclusion, results.methods = _conclusion(table), [_methods(next(iter(experiments.values())))]
+    results.finding, results.methods = _conclusion(table), [_methods(next(iter(experiments.values())))]
     return results
 
 

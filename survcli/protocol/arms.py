@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Floats
+from survcli.data.encoder import MAX_LEVELS
 from survcli.data.table.predictions import survival_columns
 from survcli.models.base import Model
 
@@ -31,7 +32,7 @@ def as_treated(model: Model, cohort: Cohort) -> pd.DataFrame:
     It uses no outcome, and it must be these rows: another cohort may have been treated by other rules.
     """
     from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import GridSearchCV
+    from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
     inputs = model.inputs
     treatment = inputs.arm_of(cohort.covariates)
@@ -39,10 +40,14 @@ def as_treated(model: Model, cohort: Cohort) -> pd.DataFrame:
     others = [variable.name != inputs.treatment for variable, _ in inputs.encoder.terms]
     counts = np.bincount(arm)
     propensity = counts[arm] / len(arm)
-    if any(others) and len(counts) > 1 and counts.min() >= MIN_PER_ARM:
-        x = inputs.encoder.transform(cohort.covariates)[:, others]
+    x = inputs.encoder.transform(cohort.covariates)[:, others]
+    if inputs.strata:  # no input of the model, but it may well have decided the treatment
+        common = cohort.covariates[inputs.strata].value_counts().index[:MAX_LEVELS]
+        x = np.column_stack([x, *(2.0 * (cohort.covariates[inputs.strata] == stratum) for stratum in common)])
+    if x.shape[1] and len(counts) > 1 and counts.min() >= MIN_PER_ARM:
+        folds = StratifiedKFold(PROPENSITY_FOLDS, shuffle=True, random_state=0)
         search = GridSearchCV(
-            LogisticRegression(max_iter=1000), {"C": INVERSE_PENALTIES}, scoring="neg_log_loss", cv=PROPENSITY_FOLDS
+            LogisticRegression(max_iter=1000), {"C": INVERSE_PENALTIES}, scoring="neg_log_loss", cv=folds
         )
         propensity = search.fit(x, arm).predict_proba(x)[np.arange(len(arm)), arm]
     return pd.DataFrame({"treatment": treatment, "propensity": propensity})

@@ -63,7 +63,7 @@ def compare(contenders: list[Contender], settings: Evaluation) -> Results:
     results.metrics = {"comparison": summary, "runs": table.to_dict("records")}
     second = table[: len(names)].drop(index=best).sort_values("score").iloc[-1]
     lead = interval(-second["difference"], -second["difference_upper"], -second["difference_lower"])
-    results.conclusion = (
+    results.finding = (
         f"On the same {frames[0]['id'].nunique():,} test patients, {names[best]} has the highest concordance, "
         f"{on_everyone[best]:.3f}, or {summary['c_index_corrected']:.3f} once corrected for having been picked on "
         f"them; it {'beats' if second['difference_upper'] < 0 else 'does not clearly beat'} {second['run']}, "

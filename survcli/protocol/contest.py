@@ -4,13 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import torch
 
 from survcli.cohort import Cohort, Floats, Indices
 from survcli.data.prepared import Partition
+from survcli.losses.baseline import RankingLoss
+from survcli.losses.prediction import Prediction
 from survcli.models.base import Model
 from survcli.protocol.results import interval
 from survcli.stats.bootstrap import Z_95, sum_and_error
 from survcli.stats.concordance import harrell_c
+
+JACKKNIFE_GROUPS = 200
+CELLS_PER_BLOCK = 2**21
 
 
 @dataclass(frozen=True)
@@ -34,26 +40,49 @@ def patient_codes(cohorts: list[Cohort]) -> Indices:
 
 def comparison_table(contenders: dict[str, list[Entry]]) -> pd.DataFrame:
     """The first contender is the regression. Over folds, Ts costs add up and everything else is averaged."""
-    rows, baseline = [], None
+    rows: list[dict] = []
+    regressions = next(iter(contenders.values()))
     for name, entries in contenders.items():
         on_le = pd.DataFrame(_scores(entry.model, entry.partition.learning_set) for entry in entries).mean()
-        on_test = pd.DataFrame(_scores(entry.model, entry.test) for entry in entries).mean()
-        shares = np.concatenate([costs(entry.model, entry.test) for entry in entries])
-        row = {"model": name, **on_le.add_suffix("_le"), **on_test.add_suffix("_test"), "cost_test": shares.sum()}
-        if baseline is None:
-            baseline = shares
-        else:
-            difference, error = sum_and_error(shares - baseline, patient_codes([entry.test for entry in entries]))
-            row["difference"] = difference
-            row["difference_lower"], row["difference_upper"] = difference - Z_95 * error, difference + Z_95 * error
+        on_test = pd.DataFrame(_scores(entry.model, entry.test) for entry in entries)
+        row = {"model": name, **on_le.add_suffix("_le"), **on_test.mean().add_suffix("_test")}
+        row["cost_test"] = on_test["cost"].sum(skipna=False)
+        if rows:
+            pairs = zip(entries, regressions, strict=True)
+            errors = [
+                paired_error(a.model.predict(a.test.covariates), b.model.predict(a.test.covariates), a.test)
+                for a, b in pairs
+            ]
+            row["difference"], margin = row["cost_test"] - rows[0]["cost_test"], Z_95 * np.linalg.norm(errors)
+            row["difference_lower"], row["difference_upper"] = row["difference"] - margin, row["difference"] + margin
         rows.append(row)
     table = pd.DataFrame(rows)
     return table.assign(ems="restricted") if np.isfinite(entries[0].model.loss.horizon) else table
 
 
+def paired_error(first: Prediction, second: Prediction, cohort: Cohort) -> float:
+    """The standard error of the difference between two models' costs on the same patients.
+
+    Where patients share risk sets, one of them can move every other's term, so a patient's part is found by
+    leaving the patient out: a jackknife, over at most JACKKNIFE_GROUPS groups.
+    """
+    outcome, patients = cohort.outcome, cohort.patient_codes
+    if not isinstance(first.loss, RankingLoss):
+        return sum_and_error(first.costs(outcome) - second.costs(outcome), patients)[1]
+    groups = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % JACKKNIFE_GROUPS
+    numbers, differences = np.arange(groups.max() + 1), []
+    for block in np.array_split(numbers, min(len(numbers), len(numbers) * len(cohort) // CELLS_PER_BLOCK + 1)):
+        objective = first.loss.bind(outcome, groups != block[:, None])
+        without = [objective(torch.tensor(each.outputs).expand(len(block), -1, -1)) for each in (first, second)]
+        differences.append((without[0] - without[1]).numpy())
+    return sum_and_error(np.concatenate(differences), numbers)[1]
+
+
 def verdict(row: pd.Series) -> str:
     """'beats the regression, with a cost difference of ...', from a row of the table."""
     difference, lower, upper = row["difference"], row["difference_lower"], row["difference_upper"]
+    if not np.isfinite([lower, upper]).all():
+        return "cannot be compared with the regression, because an extreme covariate makes a cost infinite"
     verb = "beats" if upper < 0 else "is worse than" if lower > 0 else "does not clearly beat"
     return f"{verb} the regression, with a cost difference of {interval(difference, lower, upper, 1)}"
 

@@ -45,20 +45,18 @@ def evaluate_fits(
             frames.append(predict_cohort(fold_predictor, fold.test, "test", remarks).assign(fold=number))
             tested.append((fold_model, fold.test))
 
-    by_split = {
-        role: pd.concat(parts, ignore_index=True)
-        for role in ROLES
-        if (parts := [frame for frame in frames if frame["split"].iloc[0] == role])
-    }
+    # Under cross-validation, the saved model's own predictions are scored, and only the folds' are kept.
+    kept = frames[-len(fold_models) :] if fold_models else frames
+    rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(order)]  # in the cohort's order
+    by_split = {frame["split"].iloc[0]: frame for frame in frames} | split_up(rows)
     results = evaluate_predictions(by_split, settings, model.estimator.label, ems_horizon(model))
-    rows = pd.concat([by_split["test"]] if fold_models else by_split.values(), ignore_index=True)
-    results.predictions = rows.iloc[np.argsort(order)]
+    results.predictions = rows
     results.predictor = predictor
     results.training_patients = fingerprints(model, prepared.cohort[prepared.roles != ROLES.index("test")])
     results.tables |= model.tables | check_assumption(model, partition.train, remarks)
     add_importance(results, tested, settings)
     results.remarks.notes[:0], results.remarks.left_out = remarks.notes, remarks.left_out
-    results.methods = [_preprocessing(prepared.cohort), model.description]
+    results.methods = [_preprocessing(prepared.cohort, model), model.description]
     return results
 
 
@@ -78,11 +76,15 @@ def evaluate_predictions(
     results.tables["risk_groups"], results.figures["risk_groups"], metrics["log_rank"] = risk_groups(predictions)
     if len(times):
         results.figures["calibration"] = calibration(predictions, times)
-    results.conclusion = _conclusion(subject, role, metrics, predictions)
+    results.finding = _conclusion(subject, role, metrics, predictions)
     results.scoring_methods.append(_scoring_methods(predictions, times, settings))
     if "recommended" in predictions:
         add_policy(results, predictions, role, times[-1] if len(times) else predictions["time"].max(), settings)
     return results
+
+
+def split_up(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {role: rows for role in ROLES if len(rows := predictions[predictions["split"] == role])}
 
 
 def predict_cohort(predictor: Predictor, cohort: Cohort, role: str, remarks: Remarks) -> pd.DataFrame:
@@ -147,13 +149,14 @@ def _conclusion(subject: str, role: str, metrics: dict, predictions: pd.DataFram
     return text + ("; that is no better than chance." if metrics["c_index_ci"][0] <= 0.5 else ".")
 
 
-def _preprocessing(cohort: Cohort) -> str:
+def _preprocessing(cohort: Cohort, model: Model) -> str:
     steps = ["covariates were standardised"]
     if any(isinstance(dtype, pd.CategoricalDtype) for dtype in cohort.covariates.dtypes):
         steps.insert(0, "categories were coded as indicators")
     if cohort.covariates.isna().any(axis=None):
         steps.insert(0, "missing values were filled with the median or the commonest level")
-    strata = f' The analysis was stratified by "{cohort.strata}".' if cohort.strata else ""
+    role = "had its own baseline hazard" if model.inputs.strata else "entered as a covariate"
+    strata = f' Each stratum of "{cohort.strata}" {role}.' if cohort.strata else ""
     return f"Using the training rows only, {listing(steps)}.{strata}"
 
 

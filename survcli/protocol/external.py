@@ -19,13 +19,11 @@ from survcli.protocol.overlap import check_overlap, fingerprints
 from survcli.protocol.results import Predictor, Results
 from survcli.protocol.settings import Evaluation
 
-FAR_FROM_TRAINING = 10.0  # sd from the training mean
-
 
 def predict_table(predictor: Predictor, layout: Layout, path: str, remarks: Remarks) -> pd.DataFrame:
     """Risk, survival and median survival for each row, which needs no outcome and no treatment."""
     model, times, treatment = predictor.model, predictor.times, predictor.model.inputs.treatment
-    values = layout.open(path, list(model.inputs.is_category))
+    values = layout.open(path, list(model.inputs.columns))
     has_ids = layout.id and values.sheet.matches(layout.id)
     id_column = values.sheet.find(str(layout.id), "data.id") if has_ids else None
     covariates, arms = _covariates(predictor, values, remarks), []
@@ -69,33 +67,28 @@ def validate(predictor: Predictor, training: pd.DataFrame, layout: Layout, path:
     add_importance(results, [(model, cohort)], settings)
     results.remarks.include([remarks])
     if overlap:
-        results.conclusion += f" {overlap}"
+        results.caveats.append(overlap)
     results.methods.insert(0, "The saved model, with its preprocessing and risk groups, was applied unchanged.")
     return results
 
 
 def _covariates(predictor: Predictor, values: Values, remarks: Remarks) -> pd.DataFrame:
     inputs = predictor.model.inputs
-    wanted = inputs.is_category
+    wanted = inputs.columns
     if inputs.treatment and not values.sheet.matches(inputs.treatment):
         del wanted[inputs.treatment]
     covariates = read_known_covariates(values, wanted, inputs.strata)
-    missing, far = covariates.isna().sum().drop([inputs.treatment], errors="ignore"), []
+    missing = covariates.isna().sum().drop([inputs.treatment], errors="ignore")
     if inputs.treatment and inputs.treatment not in wanted:
         covariates[inputs.treatment] = pd.Categorical([None] * len(covariates))
     if missing.any():
         counts = listing(f"{name} ({count:,})" for name, count in missing[missing > 0].items())
         remarks.note(f"Missing values in {counts} are filled with the training rows' median or commonest level.")
     for variable in inputs.encoder.variables:
-        column, term = covariates[variable.name], variable.terms[0]
-        if variable.levels is None:
-            if count := ((column - term.center).abs() > FAR_FROM_TRAINING * term.scale).sum():
-                far.append(f"{variable.name} ({count:,})")
-        elif column.nunique() > 1 and variable.codes(column)[1].sum() == column.count():
+        column = covariates[variable.name]
+        if variable.levels and column.nunique() > 1 and variable.codes(column)[1].sum() == column.count():
             raise InputError(
                 f'column "{variable.name}" holds {listing(column.cat.categories)}, but the model knows only '
                 f"{listing(variable.levels)}.\nCode it as the training table does."
             )
-    if far:
-        remarks.note(f"Values in {listing(far)} lie far outside the training rows'. Check their units.")
     return covariates

@@ -81,7 +81,7 @@ class Grid(Selection):
         if self.bias:
             results.tables["bias"] = results.figures["bias"] = _bias(trials)
             summary |= _joint_bias(trials)
-        results.metrics["selection"], results.conclusion = summary, _conclusion(summary)
+        results.metrics["selection"], results.finding = summary, _conclusion(summary)
         return results
 
     def _choose(self, partition: Partition, study: Study) -> Choice:

@@ -51,7 +51,11 @@ def add_policy(results: Results, predictions: pd.DataFrame, role: str, tau: floa
         "log_rank": test,
     }
     if len(set(recommended)) == 1:
-        finding = f"Personalising gains nothing: every patient is recommended {recommended[0]}."
+        finding = f"Personalising gains nothing with this model: every patient is recommended {recommended[0]}."
+        results.remarks.note(
+            "A regression has no interactions, so it always recommends one arm; nor can data.strata change a "
+            "recommendation. Only a network, such as model=ensemble, can find patients who differ."
+        )
     elif role != "test" or not enough:
         finding = "There are too few test patients to show a gain from personalising."
     else:
@@ -61,7 +65,7 @@ def add_policy(results: Results, predictions: pd.DataFrame, role: str, tau: floa
             f"recommendations change mean survival up to {tau:g} by "
             f"{interval(best['gain'], best['gain_lower'], best['gain_upper'], digits)}."
         )
-    results.conclusion += f" {finding} {NOT_CAUSAL}"
+    results.caveats += [finding, NOT_CAUSAL]
     results.scoring_methods.append(
         f"Each patient was recommended the arm of lowest predicted risk. A policy's mean survival up to {tau:g} is "
         "the area under the Kaplan-Meier curve of the patients whose treatment agreed with it, weighted by the "

@@ -22,7 +22,8 @@ class Predictor:
 
 @dataclass
 class Results:
-    conclusion: str = ""
+    finding: str = ""
+    caveats: list[str] = field(default_factory=list)  # sentences that follow any finding
     methods: list[str] = field(default_factory=list)  # how the model was made
     scoring_methods: list[str] = field(default_factory=list)
     remarks: Remarks = field(default_factory=Remarks)
@@ -34,7 +35,12 @@ class Results:
     training_patients: pd.DataFrame | None = None
     layout: Layout | None = None  # how the table was read
 
+    @property
+    def conclusion(self) -> str:
+        return " ".join([self.finding, *self.caveats])
+
 
 def interval(value: float, lower: float, upper: float, digits: int = 3) -> str:
     """'0.712 (95% CI 0.655 to 0.768)'."""
-    return f"{value:.{digits}f} (95% CI {lower:.{digits}f} to {upper:.{digits}f})"
+    style = f".{digits}f" if abs(value) < 1e7 else ".2g"
+    return f"{value:{style}} (95% CI {lower:{style}} to {upper:{style}})"

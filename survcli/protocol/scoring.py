@@ -72,6 +72,8 @@ def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | 
     metrics |= {"cost": np.nan, "cost_ci": None, "ems": np.nan, "ems_ci": None}
     for name, estimate in estimates(statistics(predictions, times), predictions["id"], settings).items():
         bounds = np.stack([estimate.lower, estimate.upper], -1)
+        if name not in ("cost", "ems", "observed_expected"):
+            bounds = bounds.clip(0, 1)
         for key, values in ((name, estimate.value.tolist()), (f"{name}_ci", bounds.tolist())):
             metrics[key] = dict(zip(map(time_key, times), values, strict=True)) if estimate.value.ndim else values
     return metrics | {"ems_restricted_to": ems_horizon, "uno_tau": times[-1] if len(times) else None}

@@ -64,7 +64,7 @@ class Search(Selection):
             **comparison.filter(like="difference").iloc[1],
         }
         subject = "out of fold that way of choosing" if folds else "on Ts it"
-        results.conclusion = (
+        results.finding = (
             f"Cross-validation inside Le chose {model.estimator.label}, trial {best['trial']} of {self.trials}; "
             f"{subject} {verdict(comparison.iloc[1])}."
         )

@@ -167,7 +167,7 @@ def _example(section: str) -> str:
 
 
 def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -> None:
-    """A group that is chosen on the command line ignores the file's section."""
+    """A group that is chosen on the command line ignores the file's section; a model brings its own defaults."""
     try:
         stored = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
@@ -179,5 +179,5 @@ def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -
             values[key] = value
         elif "_target_" not in value:
             values[key] |= value
-        elif key not in overrides:
+        elif key not in overrides and not (key in ("select", "optimizer") and "model" in overrides):
             values[key] = value

@@ -54,7 +54,8 @@ class FinishedRun:
     @classmethod
     def open(cls, folder: Path) -> "FinishedRun":
         if not (folder / "run.json").is_file():
-            raise InputError(f"{folder} is not a run folder: it has no run.json.\nGive a folder under outputs/.")
+            cure = f"For the runs inside it, give {folder}/*" if any(folder.glob("*/run.json")) else "Check the path."
+            raise InputError(f"{folder} is not a run folder: it has no run.json.\n{cure}")
         record = read_json(folder / "run.json")
         if record["status"] != "finished":
             raise InputError(f"the run in {folder} did not finish: its status is {record['status']}.\nRun it again.")

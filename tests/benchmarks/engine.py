@@ -15,7 +15,7 @@ WIDTHS = range(1, 11)
 
 
 def population(restarts, *arguments):
-    config = configured("loss=exponential", f"trainer.max_epochs={EPOCHS}", *arguments)
+    config = configured("model=mlp", "loss=exponential", f"trainer.max_epochs={EPOCHS}", *arguments)
     partition = prepared("data=simulated").partition()
     _, task = stopping_task(partition.train, partition.val, config.recipe, Remarks())
     return task, [member for h in WIDTHS for member in Mlp(hidden=h, restarts=restarts).members(config.recipe)]

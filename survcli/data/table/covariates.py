@@ -15,6 +15,8 @@ from survcli.errors import InputError, suggestion
 
 MISSING_STRATUM = "(missing)"
 MANY_NUMBERS = 10  # more distinct numbers than a grade or a stage has
+TEXT_PER_NUMBER = 4  # with more text than this, a column is not one of measurements
+FEW_LABELS = 5
 SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
@@ -33,7 +35,7 @@ def read_covariates(
     for name in named or sheet.columns:
         if name in taken or name in dropped:
             continue
-        column = values.categories(name) if name in categorical else _read(values, name, patients, bool(named))
+        column = values.categories(name) if name in categorical else _read(values, name, patients, bool(named), remarks)
         if isinstance(column, str):
             remarks.left_out[name] = column
         else:
@@ -41,15 +43,19 @@ def read_covariates(
     return pd.DataFrame(columns, index=range(len(sheet)))
 
 
-def read_known_covariates(values: Values, is_category: Mapping[str, bool], strata: str | None) -> pd.DataFrame:
-    """The columns that a trained model needs, under the names and of the kinds that it knows."""
+def read_known_covariates(values: Values, levels: Mapping[str, list[str] | None], strata: str | None) -> pd.DataFrame:
+    """The columns that a trained model needs: numbers, or categories with the `levels` that it knows.
+
+    A known level is never taken for a missing value, however few rows there are to judge by.
+    """
     columns: dict[str, Floats | pd.Categorical] = {}
-    for name, category in is_category.items():
+    for name, known in levels.items():
         found = values.sheet.find(name, "the model needs it")
-        if name == strata:
-            columns[name] = read_strata(values, found)
+        if known is None:
+            columns[name] = values.numbers(found)
         else:
-            columns[name] = values.categories(found) if category else values.numbers(found)
+            labels = values.protecting(known)
+            columns[name] = read_strata(labels, found) if name == strata else labels.categories(found)
     return pd.DataFrame(columns, index=range(len(values.sheet)))
 
 
@@ -59,27 +65,45 @@ def read_strata(values: Values, name: str) -> pd.Categorical:
     return strata.add_categories(MISSING_STRATUM).fillna(MISSING_STRATUM) if strata.isna().any() else strata
 
 
-def _read(values: Values, name: str, patients: Indices, asked_for: bool) -> Floats | pd.Categorical | str:
+def _read(
+    values: Values, name: str, patients: Indices, asked_for: bool, remarks: Remarks
+) -> Floats | pd.Categorical | str:
     """A column's values, or the reason for leaving it out."""
     if name.startswith(UNNAMED):
         return "has no heading"
     numbers, text = values.numbers_and_text(name)
     known = numbers[~np.isnan(numbers)]
-    measured = len(known) > text.sum() and (not text.any() or len(np.unique(known)) > MANY_NUMBERS)
-    if not measured and holds_dates(values, name):
+    whole = bool((known % 1 == 0).all())
+    if (text.any() or whole) and holds_dates(values, name):
         if asked_for:
             raise InputError(f'data.features names "{name}", which holds dates.\nMake it a number, such as a year.')
         return "holds dates"
-    could_be_id = not measured or ((known % 1 == 0).all() and (named_like_id(name) or is_counter(known)))
+    if len(known) < len(numbers) and len(np.unique(known)) <= MANY_NUMBERS:
+        # Beside a few grades or counts, "None" is one of them. Other text makes them categories too.
+        measured = len(known) > 0 and not values.protecting(["none"]).numbers_and_text(name)[1].any()
+    else:
+        measured = len(known) * TEXT_PER_NUMBER > text.sum()
+    could_be_id = not measured or (whole and (named_like_id(name) or is_counter(known)))
     if not asked_for and could_be_id and is_unique(values, name, patients):
         return "identifies the patient or the row"
     if measured:
         cure = f'. Or add "data.drop=[{name}]", or "data.categorical=[{name}]" if it holds codes'
         return values.numbers(name, cure) if text.any() else numbers
     labels = values.categories(name)
-    if not asked_for and len(labels.categories) > 1 and set(map(fold, labels.categories)) <= SPLIT_WORDS:
-        return f"holds a split; to use it, add split=column split.column={name}"
+    if not asked_for and (reason := _why_useless(labels, name)):
+        return reason
+    if len(known) > text.sum():
+        remarks.note(f'Column "{name}" mixes numbers and text, so each of its values is a category.')
     return labels
+
+
+def _why_useless(labels: pd.Categorical, name: str) -> str | None:
+    counts = labels.value_counts()
+    if len(counts) > 1 and set(map(fold, labels.categories)) <= SPLIT_WORDS:
+        return f"holds a split; to use it, add split=column split.column={name}"
+    if len(counts) > FEW_LABELS and counts[counts <= 2].sum() > counts.sum() / 2:
+        return "is free text: most of its values are rare"  # and perhaps names, which must reach no report
+    return None
 
 
 def put_reference_first(values: Values, columns: pd.DataFrame, pair: str) -> None:

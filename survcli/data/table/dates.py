@@ -13,8 +13,11 @@ DAYS = {"days": 1.0, "months": 365.25 / 12, "years": 365.25}
 LOOKS_LIKE_DATE = re.compile(
     r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{2,4}(\D.*)?|\d{1,2}[-/. ]*[^\W\d]{3,9}[-/., ]*\d{2,4}(\D.*)?"
     r"|[^\W\d]{3,9}\.? \d{1,2}(st|nd|rd|th)?,? \d{4}(\D.*)?"
+    r"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
 )
 NUMERIC_DATE = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?!\d)"
+EXCEL_DAYS = (18_000, 73_000)  # 1949 to 2099, as a spreadsheet counts days
+YEARS = (1850, 2200)  # beyond them, a date is a placeholder such as 9999-12-31
 CELLS_TO_INSPECT = 50
 
 
@@ -24,12 +27,13 @@ def holds_dates(values: Values, name: str) -> bool:
     return sum(bool(LOOKS_LIKE_DATE.fullmatch(cell)) for cell in cells) > len(cells) / 2
 
 
-def days_since_epoch(values: Values, names: list[str], order: str | None) -> list[Floats]:
-    """Read columns that share one convention. Plain numbers, such as Excel's day counts, stay as they are."""
+def days_since_epoch(values: Values, names: list[str], order: str | None) -> list[Floats] | None:
+    """Read columns of dates that share one convention; None if they are plain numbers."""
+    if not any(holds_dates(values, name) for name in names):
+        numbers = [values.numbers(name) for name in names]
+        known = np.concatenate(numbers)[~np.isnan(np.concatenate(numbers))]
+        return numbers if ((known > EXCEL_DAYS[0]) & (known < EXCEL_DAYS[1])).all() else None
     texts = {name: _text(values, name) for name in names}
-    compact = all(text.dropna().str.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d").all() for text in texts.values())
-    if not compact and not any(holds_dates(values, name) for name in names):
-        return [values.numbers(name) for name in names]
     day_first = (order or _day_order(texts)) == "dmy"
     return [_parse(values, name, texts[name], day_first) for name in names]
 
@@ -59,16 +63,17 @@ def _day_order(texts: dict[str, pd.Series]) -> str:
 
 def _parse(values: Values, name: str, text: pd.Series, day_first: bool) -> Floats:
     codes, distinct = pd.factorize(text)
-    spelled = pd.Series(distinct, dtype=str)
+    spelled = pd.Series(distinct, dtype=str).str.replace(r"^(\d\d[A-Za-z]{3}\d+):", r"\1 ", regex=True)  # SAS
     # Reordered here, because the parser silently swaps a day and a month that do not fit.
     parts = spelled.str.extract(NUMERIC_DATE + "(.*)")
     day, month = (parts[0], parts[1]) if day_first else (parts[1], parts[0])
     century = pd.Series(np.where(parts[2].fillna("") > f"{pd.Timestamp.now():%y}", "19", "20"), dtype=str)
     year = parts[2].where(parts[2].str.len() == 4, century + parts[2])
     spelled = (year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3]).fillna(spelled)
-    whole = spelled.str.fullmatch(r"\d{8}") | spelled.map(lambda cell: bool(LOOKS_LIKE_DATE.fullmatch(cell)))
+    whole = spelled.map(lambda cell: bool(LOOKS_LIKE_DATE.fullmatch(cell)))
     whole &= ~(pd.to_numeric(month) > 12)
     dates = pd.to_datetime(spelled.where(whole), format="mixed", errors="coerce", utc=True)
+    dates = dates.where(dates.dt.year.between(*YEARS))
     days = np.append((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), np.nan)[codes]
     unread = np.isnan(days) & (codes >= 0)
     if unread.any():

@@ -7,28 +7,30 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Floats, Remarks
-from survcli.data.table.sheet import fold
+from survcli.data.table.sheet import fold, words_of
 from survcli.data.table.values import Values, plain_number
 from survcli.errors import InputError, counted, listing
 
 # These say what happened, whatever the column is called.
 OUTCOME_WORDS = {
     **dict.fromkeys(("dead", "died", "death", "deceased", "event", "failed", "failure"), 1),
-    **dict.fromkeys(("recurred", "relapsed", "progressed", "progression", "recurred/progressed"), 1),
-    **dict.fromkeys(("alive", "living", "censored", "censor", "no event", "diseasefree", "disease free"), 0),
+    **dict.fromkeys(("recurred", "relapse", "relapsed", "progressed", "progression", "recurred/progressed"), 1),
+    **dict.fromkeys(("alive", "living", "censored", "censor", "no event", "none", "diseasefree", "disease free"), 0),
 }
 # These answer the question that the column's name asks, so a column called "censored" reverses them.
 ANSWERS = {
-    **dict.fromkeys(("1", "true", "yes", "y", "t", "wahr", "vrai", "ja", "oui"), 1),
-    **dict.fromkeys(("0", "false", "no", "n", "f", "falsch", "faux", "nein", "non"), 0),
+    **dict.fromkeys(("1", "true", "yes", "y", "t", "checked", "wahr", "vrai", "ja", "oui"), 1),
+    **dict.fromkeys(("0", "false", "no", "n", "f", "unchecked", "falsch", "faux", "nein", "non"), 0),
 }
-REVERSING_NAME = re.compile(r"censor|cnsr|(^|[^a-z])cens($|[^a-z])|alive|living|surviv(ed|or)|event.?free$")
+REVERSING_NAME = re.compile(
+    r"cens[ou]r|cnsr|zensi|\bcens\b|alive|living|vivant|\blebt|surviv(ed|or)|^survival$|free$|^(no|not)\b"
+)
 MAX_CODES = 20
 
 
 def read_events(values: Values, name: str, event_values: Sequence[str], remarks: Remarks) -> Floats:
     """1 for an event, 0 for a censoring and NaN where the status is missing."""
-    labels = pd.Series(values.categories(name)).mask(values.absent(name)).cat.remove_unused_categories()
+    labels = _statuses(values, name)
     counts = labels.value_counts(sort=False)
     found = listing((f"{label} ({counted(count, 'row')})" for label, count in counts.items()), MAX_CODES)
     if counts.empty or len(counts) > MAX_CODES:
@@ -58,6 +60,15 @@ def read_events(values: Values, name: str, event_values: Sequence[str], remarks:
     return np.array([*meaning.values(), np.nan])[labels.cat.codes]
 
 
+def _statuses(values: Values, name: str) -> pd.Series:
+    """Beside the names of events, "None" means no event. Beside codes, or a word for that, it is missing."""
+    labels = pd.Series(values.categories(name))
+    others = {fold(label) for label in labels.cat.categories} - {"none"}
+    if not any(re.match(r"\d", word) or (OUTCOME_WORDS | ANSWERS).get(word) == 0 for word in others):
+        values = values.protecting(["none"])
+    return labels.mask(values.absent(name)).cat.remove_unused_categories()
+
+
 def _declared_meaning(name: str, labels: list[str], event_values: Sequence[str], found: str) -> dict[str, int]:
     declared = {plain_number(fold(value)) for value in event_values}
     spellings = {label: {fold(label), *map(str.strip, fold(label).split(":", 1))} for label in labels}
@@ -70,12 +81,12 @@ def _declared_meaning(name: str, labels: list[str], event_values: Sequence[str],
 
 
 def _evident_meaning(name: str, labels: list[str], found: str) -> dict[str, int]:
-    # cBioPortal writes 1:DECEASED and 0:LIVING, where 1 is always the event.
     words = [fold(label) for label in labels]
-    coded = [int(word[0]) if re.match(r"[01] ?:", word) else None for word in words]
-    described = [OUTCOME_WORDS.get(word.split(":")[-1].strip(), code) for word, code in zip(words, coded, strict=True)]
+    described = [_described(word) for word in words]
     answered = [ANSWERS.get(word) for word in words]
-    reversing = REVERSING_NAME.search(fold(name))
+    question = " ".join(words_of(name))
+    # "survival_status" is 1 for a death by convention, but there is no such convention for "yes".
+    reversing = REVERSING_NAME.search(question) or ("surviv" in question and not set(words) <= {"0", "1"})
     for reading in [described] if reversing else [described, answered]:
         meaning = {label: code for label, code in zip(labels, reading, strict=True) if code is not None}
         if len(meaning) == len(labels):
@@ -93,3 +104,12 @@ def _evident_meaning(name: str, labels: list[str], found: str) -> dict[str, int]
         f'column "{name}" holds {found}, so it is unclear which is the event.\n'
         f"Add data.event_value={typed} if {example} means that the event happened.{others}"
     )
+
+
+def _described(word: str) -> int | None:
+    """cBioPortal writes 1:DECEASED and 0:LIVING, where 1 is the event. Words that disagree leave it open."""
+    coded = re.fullmatch(r"([01]) ?: ?(.+)", word)
+    if coded is None:
+        return OUTCOME_WORDS.get(word)
+    digit, text = int(coded[1]), coded[2]
+    return digit if OUTCOME_WORDS.get(text.split()[0], digit) == digit else None

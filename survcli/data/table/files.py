@@ -53,7 +53,7 @@ def read_sheet(
         if suffix in (".xlsx", ".xlsm"):
             return _read_workbook(file, wanted, worksheet)
         return _read_text(file, wanted, encoding)
-    except (pa.ArrowException, zipfile.BadZipFile, csv.Error, pd.errors.ParserError) as error:
+    except (pa.ArrowException, csv.Error, pd.errors.ParserError) as error:
         raise InputError(
             f"{file.name} cannot be read: {str(error).strip()}\n"
             "Check that line for a stray quote or separator, or save the file again."
@@ -77,7 +77,7 @@ def _header_score(row: Sequence[str], wanted: set[str]) -> tuple[int, bool, int]
 def _read_text(file: Path, wanted: set[str], encoding: str | None) -> Sheet:
     decoded = charset_normalizer.from_path(
         file,
-        cp_isolation=[encoding] if encoding else USUAL_ENCODINGS,
+        cp_isolation=[encoding.lower().removesuffix("-sig")] if encoding else USUAL_ENCODINGS,
         threshold=100,
         preemptive_behaviour=False,
     ).best()
@@ -152,7 +152,10 @@ def _find_header(lines: list[str], wanted: set[str]) -> tuple[int, str, list[str
 def _read_workbook(file: Path, wanted: set[str], worksheet: str | None) -> Sheet:
     import openpyxl
 
-    book = openpyxl.load_workbook(io.BytesIO(file.read_bytes()), read_only=True, data_only=True)
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(file.read_bytes()), read_only=True, data_only=True)
+    except (KeyError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(f"{file.name} cannot be read as a workbook.\nSave it again as xlsx or CSV.") from error
     titles = [page.title for page in book.worksheets]
     if worksheet is not None and worksheet not in titles:
         raise InputError(f'{file.name} has no sheet "{worksheet}".\n{suggestion(worksheet, titles)}')

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from survcli.cohort import Floats, Remarks
-from survcli.data.table.sheet import as_flags, fold
+from survcli.data.table.sheet import as_flags, words_of
 from survcli.data.table.values import Values
 from survcli.errors import InputError
 
@@ -17,6 +17,7 @@ PATIENT_NAME = re.compile(
 )
 ROW_NAME = re.compile(r"(sample|study|row|obs|serial|accession|hospital)(id|no|nr|num|number)|no|nr|index|unnamed\d+")
 MIN_ROWS = 10  # in fewer rows, anything may be unique
+MAX_ROWS_PER_PATIENT = 5
 
 
 def read_ids(values: Values, name: str) -> pd.Index:
@@ -29,20 +30,20 @@ def read_ids(values: Values, name: str) -> pd.Index:
 
 
 def repeated_patient_column(values: Values, candidates: list[str], remarks: Remarks) -> str | None:
-    """A column that is plainly the patient's id and repeats: ignoring it would put patients in two splits."""
-    for name in candidates:
-        if PATIENT_NAME.fullmatch(_letters(name)) and not values.absent(name).any():
-            distinct = len(values.sheet.columns[name].unique())
-            if MIN_ROWS <= distinct < len(values.sheet):
-                remarks.note(f'Column "{name}" repeats, so it serves as data.id: a patient\'s rows stay together.')
-                return name
+    """A column that is plainly an id and repeats: ignoring it would put patients in two splits."""
+    for name in sorted(filter(named_like_id, candidates), key=lambda name: not _named_like_patient(name)):
+        rows, distinct = len(values.sheet), len(values.sheet.columns[name].unique())
+        # A site's or a study's id has few values, and is a covariate.
+        enough = MIN_ROWS if _named_like_patient(name) else max(MIN_ROWS, rows / MAX_ROWS_PER_PATIENT)
+        if enough <= distinct < rows and not values.absent(name).any():
+            remarks.note(f'Column "{name}" repeats, so it serves as data.id: rows that share it stay together.')
+            return name
     return None
 
 
 def named_like_id(name: str) -> bool:
-    words = re.findall(r"[a-z]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
-    marked = {"id", "ids", "identifier", "uuid", "barcode", "mrn"}.intersection(words)
-    return bool(marked or PATIENT_NAME.fullmatch(_letters(name)) or ROW_NAME.fullmatch(_letters(name)))
+    marked = {"id", "ids", "identifier", "uuid", "barcode", "mrn"}.intersection(words_of(name))
+    return bool(marked or _named_like_patient(name) or ROW_NAME.fullmatch("".join(words_of(name))))
 
 
 def is_unique(values: Values, name: str, patients: np.ndarray) -> bool:
@@ -60,5 +61,5 @@ def is_counter(numbers: Floats) -> bool:
     return bool(np.ptp(distinct) < len(distinct) * (2 if len(distinct) > 5 * MIN_ROWS else 1))
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", fold(name))
+def _named_like_patient(name: str) -> bool:
+    return bool(PATIENT_NAME.fullmatch("".join(words_of(name))))

@@ -25,7 +25,7 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
     if layout.missing_outcome == "censored":
         remarks.note(f"{counted(np.isnan(event).sum(), 'row')} with no status count as censored.")
         event = np.nan_to_num(event)
-    time = _read_time(values, layout, names, event)
+    time = _read_time(values, layout, names, event, remarks)
 
     complete = ~np.isnan(time) & ~np.isnan(event)
     if not complete.all():
@@ -59,12 +59,15 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
     return outcome, complete
 
 
-def _read_time(values: Values, layout: Layout, names: dict[str, str], event: Floats) -> Floats:
+def _read_time(values: Values, layout: Layout, names: dict[str, str], event: Floats, remarks: Remarks) -> Floats:
     ends = [names[key] for key in ("time", "censor_time") if key in names]
     if "start" in names:
-        start, *columns = days_since_epoch(values, [names["start"], *ends], layout.date_order)
-        are_dates = holds_dates(values, names["start"])
-        times = [(end - start) / (DAYS[layout.time_unit or "days"] if are_dates else 1) for end in columns]
+        columns = [names["start"], *ends]
+        days, unit = days_since_epoch(values, columns, layout.date_order), layout.time_unit or "days"
+        start, *stops = days or [values.numbers(name) for name in columns]
+        times = [(stop - start) / (DAYS[unit] if days else 1) for stop in stops]
+        how = f"in {unit}" if days else "in their own unit; it is not treated as delayed entry"
+        remarks.note(f'Time runs from "{names["start"]}" to "{names["time"]}", {how}.')
     else:
         for name in ends:
             if holds_dates(values, name):

@@ -17,7 +17,7 @@ from survcli.data.table.layout import Layout
 from survcli.data.table.outcomes import read_outcome
 from survcli.data.table.source import patient_ids
 from survcli.data.table.values import Values
-from survcli.errors import InputError
+from survcli.errors import InputError, listing
 
 SURVIVAL_COLUMN = re.compile(r"s_(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)", re.IGNORECASE)
 ROUNDING = 1e-6
@@ -65,6 +65,12 @@ def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFra
     for name, column in (("fold", optional(None, "fold")), ("stratum", optional(layout.strata, "stratum"))):
         if column:
             predictions[name] = read_strata(values, column)
+    twice = predictions.drop_duplicates(["id", "time", "event", "split"]).duplicated(["id", "time", "event"])
+    if twice.any():
+        raise InputError(
+            f"{sheet.name} has {listing(predictions['id'][twice.index[twice]].unique())} in two splits.\n"
+            "Keep each patient in one; for cross-validation, keep the out-of-fold rows and add a `fold` column."
+        )
     matches = [match for match in map(SURVIVAL_COLUMN.fullmatch, sheet.columns) if match]
     curves = dict(sorted((float(match[1].replace(",", ".")), match[0]) for match in matches))
     previous = np.ones(len(predictions))

@@ -1,5 +1,6 @@
 """The cells of a table, as text, under their column names."""
 
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -18,6 +19,11 @@ UNNAMED = "(unnamed column "
 def fold(text: str) -> str:
     """The form in which names and labels are compared: without regard to case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def words_of(name: str) -> list[str]:
+    """['patient', 'id'] for patient_id, Patient ID and patientId."""
+    return re.findall(r"[^\W_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Indices, Remarks
+from survcli.cohort import Cohort, Flags, Indices, Remarks
 from survcli.data.source import Source
 from survcli.data.table.covariates import put_reference_first, read_covariates, read_strata
 from survcli.data.table.files import existing_file
@@ -15,7 +15,7 @@ from survcli.data.table.layout import Layout
 from survcli.data.table.leaks import refuse_leaks
 from survcli.data.table.outcomes import read_outcome
 from survcli.data.table.values import Values
-from survcli.errors import InputError
+from survcli.errors import InputError, listing
 
 
 class Table(Layout, Source):
@@ -27,8 +27,7 @@ class Table(Layout, Source):
 
     @property
     def layout(self) -> Layout:
-        own = self.replace(time_unit=self.time_unit or "days") if self.start else self
-        return Layout(**own.model_dump(include=set(Layout.model_fields)))
+        return Layout(**self.model_dump(include=set(Layout.model_fields)))
 
     def fingerprint(self) -> str:
         with existing_file(self.path).open("rb") as file:
@@ -37,6 +36,8 @@ class Table(Layout, Source):
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
         values = self.open(self.path, [self.time, self.event])
         outcome, complete = read_outcome(values, self, remarks)
+        if not self.features:
+            _refuse_scattered(values, complete)
         values = values[complete]
         sheet = values.sheet
 
@@ -69,6 +70,20 @@ class Table(Layout, Source):
         for pair in self.reference:
             put_reference_first(values, covariates, pair)
         return Cohort(ids, covariates, outcome.time, outcome.event, strata or None, id_column, treatment or None)
+
+
+def _refuse_scattered(values: Values, complete: Flags) -> None:
+    """As in REDCap's longitudinal exports, where one row holds the baseline and another the outcome."""
+    if complete.all():
+        return
+    present = {name: ~values.absent(name) for name in values.sheet.columns if not name.startswith("redcap_")}
+    lost = [name for name, cells in present.items() if cells.any() and not cells[complete].any()]
+    kept = sum(cells[complete].any() for cells in present.values()) - 3  # the time, the event and an id
+    if len(lost) > max(kept, 0):
+        raise InputError(
+            f"columns {listing(lost)} are filled only in rows that have no outcome.\n"
+            "Merge each patient's rows into one, or list the columns to use in data.features."
+        )
 
 
 def patient_ids(values: Values, column: str | None, positions: Indices) -> pd.Index:

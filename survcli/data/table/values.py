@@ -49,10 +49,14 @@ class Values:
         self.sheet, self.decimal = sheet, decimal
         self.protected = {fold(label) for label in labels}
         self.declared = {fold(value) for value in missing}
-        self.no_value = pa.array([*MISSING, *NOT_A_VALUE, *self.declared])
+        self.no_value = pa.array(sorted(({*MISSING, *NOT_A_VALUE} - self.protected) | self.declared))
 
     def __getitem__(self, keep: Flags) -> "Values":
         return Values(self.sheet[keep], self.decimal, list(self.declared), list(self.protected))
+
+    def protecting(self, labels: Iterable[str]) -> "Values":
+        """The same sheet, with these spellings read as labels."""
+        return Values(self.sheet, self.decimal, list(self.declared), [*self.protected, *labels])
 
     def absent(self, name: str) -> Flags:
         """The missing cells of a column that holds numbers, dates or event codes."""
