@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import signal
 import sys
 import warnings
@@ -212,4 +213,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:  # what concerns the user is in the notes; python -W brings back the rest
         warnings.simplefilter("ignore")
+    # By default torch's idle threads spin for so long that two runs on the same cores take six times as long.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     app(prog_name="survcli")
