@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 SECONDS_BETWEEN_LINES = 15
 
@@ -19,23 +19,23 @@ def warn(text: str) -> None:
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yield a function to call after each of `total` steps: a bar on a terminal, plain lines elsewhere."""
+def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with the steps just done, of `total`: a bar on a terminal, plain lines elsewhere."""
     if sys.stdout.isatty():
-        columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         with Progress(*columns, transient=True, refresh_per_second=4) as bar:
             task = bar.add_task(description, total=total)
-            yield lambda: bar.advance(task)
+            yield lambda steps: bar.advance(task, steps)
         return
 
     say(description)
     done, last_line = 0, time.monotonic()
 
-    def advance() -> None:
+    def advance(steps: int) -> None:
         nonlocal done, last_line
-        done += 1
+        done += steps
         if time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
-            say(f"{description}: {done:,} of {total:,}")
+            say(f"{description}: {done / total:.0%}")
             last_line = time.monotonic()
 
     yield advance

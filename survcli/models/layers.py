@@ -60,9 +60,8 @@ class Layers(nn.Module):
         for layer, shift in enumerate(self.shifts):
             if layer:
                 active = self.weights[layer] @ active
-            if self.norms:
-                active = self.norms[layer](active, rows)
-            active = ACTIVATIONS[self.activation](active + shift)
+            active = self.norms[layer](active, shift, rows) if self.norms else active + shift
+            active = ACTIVATIONS[self.activation](active)
             if self.drops and rows is not None:
                 active = self._dropped(active)
         return (self.output @ active).transpose(1, 2)
@@ -88,16 +87,19 @@ class BatchNorm(nn.Module):
         self.mean = nn.Parameter(torch.zeros(members, units, 1), requires_grad=False)
         self.variance = nn.Parameter(torch.ones(members, units, 1), requires_grad=False)
 
-    def forward(self, active: Tensor, rows: Tensor | None) -> Tensor:
-        if rows is None:
-            return (active - self.mean) * (self.gain * (self.variance + NORM_EPSILON).rsqrt())
+    def forward(self, active: Tensor, shift: Tensor, rows: Tensor | None) -> Tensor:
+        mean, variance = (self.mean, self.variance) if rows is None else self._learn(active, rows)
+        scale = self.gain * (variance + NORM_EPSILON).rsqrt()
+        return torch.addcmul(shift - mean * scale, active, scale)
+
+    def _learn(self, active: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The batch's statistics; a member with fewer than two rows in it uses its running ones."""
         count = rows.sum(1)[:, None, None]
-        share = rows[:, None] / count.clamp_min(1)
-        mean = (active * share).sum(2, keepdim=True)
-        centred = active - mean
-        variance = (centred.square() * share).sum(2, keepdim=True)
+        share = (rows[..., None] / count.clamp_min(1)).expand(len(active), -1, -1)
+        mean = active @ share
+        variance = ((active * active) @ share - mean * mean).clamp_min(0)
         with torch.no_grad():
             momentum = NORM_MOMENTUM * (count > 1)
             self.mean.lerp_(mean, momentum)
             self.variance.lerp_(variance * count / (count - 1).clamp_min(1), momentum)
-        return centred * (self.gain * torch.where(count > 1, variance + NORM_EPSILON, 1.0).rsqrt())
+        return torch.where(count > 1, mean, self.mean), torch.where(count > 1, variance, self.variance)

@@ -13,6 +13,7 @@ from survcli.models.neural import Hidden, NeuralEstimator
 from survcli.training.network import Member, Network
 
 OUTPUT_WEIGHT_SD = 0.1
+DEVIATION_SCALE = 0.1
 ACTIVATIONS_PER_CPU_BLOCK = 2**19  # so that a block of patients stays in the cache
 MIN_BLOCK = 128
 
@@ -41,14 +42,19 @@ class OneHiddenLayer(Network):
 
     unit_owner: Tensor
     first_unit: Tensor
+    mixing: Tensor
 
     def __init__(self, members: Sequence[Member], inputs: int, loss: Loss) -> None:
         super().__init__(len(members), loss)
         widths = torch.tensor([member.architecture.units for member in members])
         self.register_buffer("unit_owner", torch.repeat_interleave(widths), persistent=False)
         self.register_buffer("first_unit", widths.cumsum(0) - widths, persistent=False)
-        draws = [m.rng().standard_normal((m.architecture.units, inputs + 1 + loss.outputs)) for m in members]
-        hidden, output = torch.tensor(np.vstack(draws)).float().split([inputs + 1, loss.outputs], 1)
+        # Several outputs also share one weight per unit, so that an effect on all of them is learned once.
+        self.register_buffer("mixing", torch.eye(loss.outputs), persistent=False)
+        if loss.outputs > 1:
+            self.mixing = torch.vstack([torch.tensor(loss.direction), self.mixing * DEVIATION_SCALE])
+        draws = [m.rng().standard_normal((m.architecture.units, inputs + 1 + len(self.mixing))) for m in members]
+        hidden, output = torch.tensor(np.vstack(draws)).float().split([inputs + 1, len(self.mixing)], 1)
         self.hidden = nn.Parameter(hidden / (inputs + 1) ** 0.5)  # the last column is b
         self.output = nn.Parameter(output * OUTPUT_WEIGHT_SD)
 
@@ -58,7 +64,7 @@ class OneHiddenLayer(Network):
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
         x = nn.functional.pad(x, (0, 1), value=1.0)
         size = len(x) if x.is_cuda else max(MIN_BLOCK, ACTIVATIONS_PER_CPU_BLOCK // len(self.hidden))
-        layer = (self.hidden, self.output, self.unit_owner, self.first_unit)
+        layer = (self.hidden, self.output @ self.mixing, self.unit_owner, self.first_unit)
         blocks = [_SumOfSigmoids.apply(block, *layer) for block in x.split(size)]
         return blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)
 

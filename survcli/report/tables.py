@@ -106,7 +106,7 @@ def _column(table: pd.DataFrame, name: str) -> list[str]:
     if not pd.api.types.is_float_dtype(column):
         return [_text(value) for value in column]
     # Rows of different metrics or units each get their own precision; other columns keep one throughout.
-    mixed = table.columns[0] in ("metric", "term")
+    mixed = table.columns[0] in ("metric", "term") or column.abs().max() >= 1e6
     styles = [_style(abs(value)) for value in column] if mixed else [_style(column.abs().median())] * len(table)
     lower, upper = (table.get(f"{name}_{side}", column * np.nan) for side in ("lower", "upper"))
     return [

@@ -25,9 +25,9 @@ for name in ("pytorch_lightning", "lightning_fabric"):
 STEPS_BETWEEN_CHECKS = 10  # asking whether every member has stopped makes the host wait for the device
 
 
-def fit(task: Task, members: Sequence[Member], after_iteration: Callable[[], None]) -> list[Trained]:
-    """Train members of one family together."""
-    module = PopulationModule(task, members, after_iteration)
+def fit(task: Task, members: Sequence[Member], advance: Callable[[int], None]) -> list[Trained]:
+    """Train members of one family together, telling `advance` of each iteration."""
+    module = PopulationModule(task, members, advance)
     own_random_state = torch.random.fork_rng(devices=[0] if task.trainer.on_gpu else [])
     # A root and an environment of its own keep Lightning from resuming or spawning anything under SLURM.
     with tempfile.TemporaryDirectory() as root, warnings.catch_warnings(), own_random_state:
@@ -41,16 +41,17 @@ def fit(task: Task, members: Sequence[Member], after_iteration: Callable[[], Non
             default_root_dir=root,
             barebones=True,
         ).fit(module, train_dataloaders=range(len(module.batches)))
+    advance(task.iterations(members) - int(module.iteration))  # those that early stopping saved
     return module.records.members()
 
 
 class PopulationModule(pl.LightningModule):
     """The data stay on the device, so a batch is just its number within the epoch."""
 
-    def __init__(self, task: Task, members: Sequence[Member], after_iteration: Callable[[], None]) -> None:
+    def __init__(self, task: Task, members: Sequence[Member], advance: Callable[[int], None]) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.task, self.members, self.after_iteration = task, members, after_iteration
+        self.task, self.members, self.advance = task, members, advance
         self.network = members[0].architecture.network(members, task.train.x.shape[1], task.loss)
         self.own_rows = task.own_rows(members)
         self.batch_size = task.batch_size(members[0])
@@ -98,7 +99,7 @@ class PopulationModule(pl.LightningModule):
             self.batches = self._shuffled_batches()
 
     def on_train_epoch_end(self) -> None:
-        self.after_iteration()
+        self.advance(1)
         if self.task.patience and (self.current_epoch + 1) * len(self.batches) % STEPS_BETWEEN_CHECKS < len(
             self.batches
         ):
