@@ -1,6 +1,8 @@
 """Words and progress on the user's screen."""
 
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +13,12 @@ SECONDS_BETWEEN_LINES = 15
 
 
 def say(text: str = "") -> None:
+    if sys.stdout.isatty():  # break lines between words, and never inside a path
+        width = shutil.get_terminal_size().columns
+        lines = (
+            textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False) for line in text.split("\n")
+        )
+        text = "\n".join(lines)
     print(text, flush=True)
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -138,3 +139,12 @@ def test_every_view_of_a_covariate_is_bounded_and_keeps_its_order(x):
     views = Embedding.fit(x)(np.linspace([-1e9, -1e9], [1e9, 1e9], 3).repeat(20, 0) + np.linspace(-6, 6, 60)[:, None])
     assert np.isfinite(views).all()
     assert (np.diff(views, axis=0) >= -1e-6).all()
+
+
+def test_the_ensemble_finds_two_covariates_among_a_thousand():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.standard_normal((300, 1000))).add_prefix("gene")
+    frame = frame.assign(time=rng.exponential(np.exp(frame["gene0"] - frame["gene1"])), event=1)
+    metrics = trained(*saved(frame), "model.folds=3", "trainer.max_epochs=80").metrics["test"]
+    assert metrics["c_index"] > 0.72
+    assert metrics["ibs"] < 0.85 * metrics["ibs_km"]

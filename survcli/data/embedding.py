@@ -13,6 +13,7 @@ VIEWS = {"clipped": 1, "ranked": 2, "piecewise": 2 + RAMPS}
 CLIP = 3.0
 KNOTS = np.linspace(0.005, 0.995, 33)
 RAMP_SPREAD = 3.0
+MANY_TERMS = 100  # beyond this, each term is scaled down, so that one step of all weights does not overshoot
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Embedding:
         spread = np.where(binary, np.ptp(raw[:, :2], axis=0) / 2, raw[:, :2].std(0))
         ramps = np.sqrt(np.maximum((np.diff(edges, axis=0) > 0).sum(0), 1)) / RAMP_SPREAD
         scale = np.vstack([np.where(spread > 1e-9, spread, 1), np.tile(ramps, (RAMPS, 1))])
-        return cls(knots, scores, edges, raw.mean(0), scale)
+        return cls(knots, scores, edges, raw.mean(0), scale * np.sqrt(max(1, x.shape[1] / MANY_TERMS)))
 
     def __call__(self, x: Floats) -> Floats:
         views = self._views(x)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from survcli.cohort import Cohort, Floats
 from survcli.console import say
+from survcli.data.encoder import Encoder
 from survcli.data.published import Published
 from survcli.errors import listing
 from survcli.models.base import Model
@@ -58,10 +59,7 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
             "ensemble": study.estimator.fit(partition.train, partition.val, study.recipe),
         }
         risks = {label: model.predict(test.covariates).risk for label, model in models.items()}
-        risks = {
-            "Cox": risks["Cox"],
-            "forest": _forest_risk(models["Cox"], partition.learning_set, test, study),
-        } | risks
+        risks["forest"] = forest_risk(models["Cox"].inputs.encoder, partition.learning_set, test, study.recipe.seed)
         arrays = experiment.source.arrays()
         if "hr" in arrays["test"]:
             risks["true risk"] = _true_risk(arrays["test"], experiment.source)
@@ -92,12 +90,12 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
     return results
 
 
-def _forest_risk(encoded_by: Model, learning: Cohort, test: Cohort, study: Study) -> Floats:
+def forest_risk(encoder: Encoder, learning: Cohort, test: Cohort, seed: int) -> Floats:
     from sksurv.ensemble import RandomSurvivalForest
     from sksurv.util import Surv
 
-    encode = encoded_by.inputs.encoder.transform
-    forest = RandomSurvivalForest(**FOREST, low_memory=True, n_jobs=-1, random_state=study.recipe.seed % 2**32)
+    encode = encoder.transform
+    forest = RandomSurvivalForest(**FOREST, low_memory=True, n_jobs=-1, random_state=seed % 2**32)
     forest.fit(encode(learning.covariates), Surv.from_arrays(learning.event, learning.time))
     return forest.set_params(n_jobs=1).predict(encode(test.covariates))  # threads would sum in any order
 

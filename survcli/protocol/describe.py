@@ -37,7 +37,8 @@ def _covariate(name: str, column: pd.Series, groups: list[Indices]) -> list[dict
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
     values = (column.cat.codes.where(column.notna()) if is_category else column).to_numpy(float)
     missing = np.isnan(values)
-    binary = np.isin(values[~missing], (0, 1)).all()
+    low, high = (values[~missing].min(), values[~missing].max()) if not missing.all() else (0, 1)
+    binary = np.isin(values[~missing], (low, high)).all()
     described = []
     for rows in groups:
         known = values[rows][~missing[rows]]
@@ -47,7 +48,7 @@ def _covariate(name: str, column: pd.Series, groups: list[Indices]) -> list[dict
             levels = enumerate(column.cat.categories)
             lines = {f"{name} = {level}": _share((known == code).sum(), len(known)) for code, level in levels}
         elif binary:
-            lines = {f"{name} = 1": _share(known.sum(), len(known))}
+            lines = {f"{name} = {high:g}": _share((known == high).sum(), len(known))}
         else:
             quartiles = map(_number, np.quantile(known, [0.5, 0.25, 0.75])) if len(known) else None
             lines = {f"{name}, median (IQR)": "{} ({} to {})".format(*quartiles) if quartiles else ""}

@@ -94,7 +94,10 @@ class Display:
 def print_tables(tables: dict[str, pd.DataFrame]) -> None:
     for name in sorted(TABLES, key=lambda name: TABLES[name].leads):
         if name in tables:
-            Display.of(name, tables[name], ROWS_ON_TERMINAL).print()
+            table = tables[name]
+            if "test" in table and "test_lower" in table:  # three intervals side by side would not fit
+                table = table.drop(columns=table.filter(regex="^(train|val)_").columns)
+            Display.of(name, table, ROWS_ON_TERMINAL).print()
 
 
 def _column(table: pd.DataFrame, name: str) -> list[str]:

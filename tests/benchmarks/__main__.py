@@ -7,7 +7,8 @@ from tests.benchmarks import accuracy, engine, tables
 
 ENGINE = engine.grid, engine.commands, engine.gpu
 TABLES = tables.metrics, tables.long_table, tables.wide_table
-BENCHMARKS = {run.__name__: run for run in (*ENGINE, *TABLES, accuracy.default_train, accuracy.concordance)}
+ACCURACY = accuracy.default_train, accuracy.concordance, accuracy.development
+BENCHMARKS = {run.__name__: run for run in (*ENGINE, *TABLES, *ACCURACY)}
 
 print(f"{platform.platform()}, {os.cpu_count()} cores")
 for name in sys.argv[1:] or BENCHMARKS:

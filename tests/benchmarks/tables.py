@@ -53,6 +53,6 @@ def wide_table():
     noise = pd.DataFrame(np.random.default_rng(0).standard_normal((300, 5000 - 13))).add_prefix("gene")
     source = saved(pd.concat([cohort.covariates.assign(time=cohort.time, event=1 * cohort.event), noise], axis=1))
     report_command("prepare", "prepare", *source)
-    for model in ("linear", "mlp"):
+    for model in ("linear", "mlp", "ensemble"):
         report_command(f"train model={model}", "train", *source, f"model={model}")
     report_command("select-architecture", "select-architecture", *source)
