@@ -35,5 +35,5 @@ bench: $(INSTALLED) ## Measure speed and memory beside pycox and scikit-survival
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 ui: $(INSTALLED) ## Serve MLflow's page at http://127.0.0.1:5000
-	MLFLOW_DISABLE_TELEMETRY=true $(BIN)/mlflow ui --backend-store-uri sqlite:///outputs/mlflow.db \
-		--host 127.0.0.1 --port $(or $(PORT),5000) --workers 1
+	MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui \
+		--backend-store-uri sqlite:///outputs/mlflow.db --host 127.0.0.1 --port $(or $(PORT),5000) --workers 1

@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 for variable in ("MLFLOW_TRACKING_URI", "SURVCLI_CONFIG_DIR"):
     os.environ.pop(variable, None)
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", GOMP_SPINCOUNT="3000")
 
 
 @pytest.fixture(autouse=True)

@@ -38,6 +38,7 @@ WITHOUT_PATIENT_ROWS = (
     "model",
 )
 PATIENT_ROWS = ("predictions.csv", "training_patients.csv")
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # the page opens on runs, not on traces
 MAX_PARAM_LENGTH = 6000
 CURVE_POINTS = 300
 
@@ -74,7 +75,7 @@ def _connect(uri: str, name: str, embedded: bool) -> tuple[MlflowClient, str]:
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
             location = (OUTPUTS / "mlflow-artifacts").resolve().as_uri() if embedded else None
-            return client, client.create_experiment(name, location)
+            return client, client.create_experiment(name, location, EXPERIMENT_TAGS)
         if experiment.lifecycle_stage == "deleted":  # its name stays taken
             client.restore_experiment(experiment.experiment_id)
         return client, experiment.experiment_id
