@@ -70,7 +70,10 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
         )
         new = ~np.isin(test.row_digests(), partition.learning_set.row_digests())
         if new.mean() < 0.9:
-            results.remarks.note(f"{name}: {(~new).sum()} of its {len(test)} test rows repeat training rows.")
+            results.remarks.note(
+                f"{name}: {(~new).sum()} of its {len(test)} test rows repeat training rows. The rest are no random "
+                f"sample: {test.event[new].mean():.0%} of them are events, against {test.event.mean():.0%} of all."
+            )
             unseen = {label: risk[new] for label, risk in risks.items()}
             scores.append(_concordances(f"{name} without repeats", test[new], unseen, study))
         if test.treatment:
