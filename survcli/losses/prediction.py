@@ -11,6 +11,7 @@ from survcli.losses.base import Loss
 
 LOG_TIME_RANGE = (-40.0, 40.0)
 BISECTIONS = 50
+SIGNIFICANT_DIGITS = 10  # fewer than the bisection finds, so that a step at 450 is reported as 450
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class Prediction:
             passed = self.loss.survival(self.outputs, np.exp(middle), self.strata) <= 0.5
             low, high = np.where(passed, low, middle), np.where(passed, middle, high)
         at_start, at_end = self.survival(np.array([0, end])).T
-        return np.select([at_start <= 0.5, at_end <= 0.5], [0, np.exp(high[:, 0])], np.nan)
+        digits = 10 ** (SIGNIFICANT_DIGITS - np.ceil(high[:, 0] / np.log(10)))
+        found = np.round(np.exp(high[:, 0]) * digits) / digits
+        return np.select([at_start <= 0.5, at_end <= 0.5], [0, found], np.nan)
 
     def costs(self, outcome: Outcome) -> Floats:
         """Each patient's share of the loss."""
