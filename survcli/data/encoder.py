@@ -123,6 +123,12 @@ class Encoder(Settings):
         return Encoder(variables=variables)
 
 
+def filled_in(missing: pd.Series, limit: int = 8) -> str:
+    """A sentence about the columns with these counts of missing values."""
+    counts = listing((f"{name} ({count:,})" for name, count in missing.items()), limit)
+    return f"Missing values in {counts} are filled with the training rows' median or commonest level."
+
+
 def lacking(unseen: pd.Series) -> str:
     """The start of a sentence about the levels in `unseen`."""
     levels = (f"{level} ({counted(count, 'row')})" for level, count in unseen.astype(str).value_counts().items())

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Indices, Remarks
+from survcli.data.encoder import filled_in
 from survcli.data.source import Source
 from survcli.data.splits import ROLES, TEST, TRAIN, VAL, Split
 from survcli.errors import InputError, counted, listing
@@ -114,7 +115,4 @@ def _count_missing(prepared: Prepared) -> None:
     missing = prepared.cohort.covariates.isna().sum()
     missing = missing[(missing > 0) & (missing < len(prepared.cohort))]
     if len(missing):
-        prepared.remarks.note(
-            f"Missing values in {listing((f'{name} ({count:,})' for name, count in missing.items()), 20)} are "
-            "filled with the training rows' median or commonest level."
-        )
+        prepared.remarks.note(filled_in(missing, limit=20))

@@ -114,8 +114,7 @@ class Column(FromColumn):
     def roles(self, cohort: Cohort) -> Indices:
         roles = roles_from_labels(self.labels(cohort), self.column)
         if self.val_share and VAL not in roles and TRAIN in roles:
-            learning = roles == TRAIN
-            roles[learning] = by_shares(cohort[learning], [1 - self.val_share, self.val_share], self.seed)
+            _draw_validation(roles, cohort, [1 - self.val_share, self.val_share], self.seed)
         return roles
 
 
@@ -155,8 +154,7 @@ class Group(FromColumn):
         if len(rest) > 1 and share / 2 <= sizes[val].sum() / sizes[rest].sum() <= max(share, 0.5):
             roles[np.isin(labels.codes, val)] = VAL
         else:
-            learning = roles == TRAIN
-            roles[learning] = by_shares(cohort[learning], [self.train, self.val], self.seed)
+            _draw_validation(roles, cohort, [self.train, self.val], self.seed)
         return roles
 
 
@@ -168,6 +166,12 @@ def roles_from_labels(labels: pd.Categorical, column: str) -> Indices:
             "Correct those values; split=group holds out whole groups."
         )
     return np.array([SPELLINGS[fold(label)] for label in labels.categories])[labels.codes]
+
+
+def _draw_validation(roles: Indices, cohort: Cohort, shares: list[float], seed: int) -> None:
+    """Divide the training patients between Tr and Vl, in place."""
+    learning = roles == TRAIN
+    roles[learning] = by_shares(cohort[learning], shares, seed)
 
 
 def _nearest_share(groups: Indices, sizes: Indices, share: float) -> Indices:

@@ -55,9 +55,12 @@ class CrossFit:
         blocks, out_of_fold = [], np.zeros((len(x), loss.outputs + loss.shared_outputs))
         for number in np.flatnonzero(shares).tolist():
             block = Block.of(self.candidates[number][0], self.trained[number], shares[number], x.shape[1], loss)
+            outputs = block.each(x)
             if not loss.has_intercept:  # so that the folds' networks agree on where zero is
-                block.network.bias.data -= torch.from_numpy(block.each(x).mean(1, keepdims=True))
-            out_of_fold += shares[number] * block.each(x)[self.folds, np.arange(len(x))]
+                means = outputs.mean(1, keepdims=True)
+                block.network.bias.data -= torch.from_numpy(means)
+                outputs -= means
+            out_of_fold += shares[number] * outputs[self.folds, np.arange(len(x))]
             blocks.append(block)
         model = Average(estimator, self.inputs, loss, blocks, self.embedding, remarks=self.remarks)
         model.calibrate(self.sample)

@@ -88,8 +88,7 @@ class Ensemble(Estimator):
         return "the ensemble"
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
-        optimizer = recipe.optimizer
-        fit = cross_fit(train, val, [(kind, optimizer) for kind in self.kinds], self.folds, recipe, embed=True)
+        fit = cross_fit(train, val, [(kind, recipe.optimizer) for kind in self.kinds], self.folds, recipe, embed=True)
         shares = np.exp((fit.costs.min() - fit.costs) / self.temperature)
         shares[shares < NEGLIGIBLE_SHARE] = 0
         shares /= shares.sum()
@@ -101,9 +100,9 @@ class Ensemble(Estimator):
         )
         model.description = (
             f"Penalised networks of {len(names)} kinds ({listing(names, 20)}) were trained on {recipe.loss.label} by "
-            f"{optimizer.label}, on clipped, rank-transformed or piecewise-linear covariates. Each kind was fitted "
-            f"once for each of {len(fit.trained[0])} folds of the training and validation sets together, and stopped "
-            "at its lowest cost on the fold left out. The model is their average, each kind weighted by "
+            f"{recipe.optimizer.label}, on clipped, rank-transformed or piecewise-linear covariates. Each kind was "
+            f"fitted once for each of {len(fit.trained[0])} folds of the training and validation sets together, and "
+            "stopped at its lowest cost on the fold left out. The model is their average, each kind weighted by "
             f"exp(−its cross-validated cost / {self.temperature:g}); validation scores are out of fold."
         )
         return model

@@ -1,6 +1,7 @@
 """Models fitted on Le against the regression, paired by patient on Ts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,15 @@ class Entry:
         assert self.partition.test is not None
         return self.partition.test
 
+    @cached_property
+    def on_test(self) -> Prediction:
+        return self.model.predict(self.test.covariates)
+
+    def scores(self) -> tuple[dict[str, float], dict[str, float]]:
+        """On Le and on Ts."""
+        learning = self.partition.learning_set
+        return _scores(self.model.predict(learning.covariates), learning), _scores(self.on_test, self.test)
+
 
 def costs(model: Model, cohort: Cohort) -> Floats:
     return model.predict(cohort.covariates).costs(cohort.outcome)
@@ -43,16 +53,12 @@ def comparison_table(contenders: dict[str, list[Entry]]) -> pd.DataFrame:
     rows: list[dict] = []
     regressions = next(iter(contenders.values()))
     for name, entries in contenders.items():
-        on_le = pd.DataFrame(_scores(entry.model, entry.partition.learning_set) for entry in entries).mean()
-        on_test = pd.DataFrame(_scores(entry.model, entry.test) for entry in entries)
-        row = {"model": name, **on_le.add_suffix("_le"), **on_test.mean().add_suffix("_test")}
+        on_le, on_test = (pd.DataFrame(list(part)) for part in zip(*map(Entry.scores, entries), strict=True))
+        row = {"model": name, **on_le.mean().add_suffix("_le"), **on_test.mean().add_suffix("_test")}
         row["cost_test"] = on_test["cost"].sum(skipna=False)
         if rows:
             pairs = zip(entries, regressions, strict=True)
-            errors = [
-                paired_error(a.model.predict(a.test.covariates), b.model.predict(a.test.covariates), a.test)
-                for a, b in pairs
-            ]
+            errors = [paired_error(entry.on_test, regression.on_test, entry.test) for entry, regression in pairs]
             row["difference"], margin = row["cost_test"] - rows[0]["cost_test"], Z_95 * np.linalg.norm(errors)
             row["difference_lower"], row["difference_upper"] = row["difference"] - margin, row["difference"] + margin
         rows.append(row)
@@ -87,8 +93,8 @@ def verdict(row: pd.Series) -> str:
     return f"{verb} the regression, with a cost difference of {interval(difference, lower, upper, 1)}"
 
 
-def _scores(model: Model, cohort: Cohort) -> dict[str, float]:
-    prediction, outcome = model.predict(cohort.covariates), cohort.outcome
+def _scores(prediction: Prediction, cohort: Cohort) -> dict[str, float]:
+    outcome = cohort.outcome
     return {
         "cost": prediction.costs(outcome).sum(),
         "ems": prediction.squared_errors(outcome).mean(),

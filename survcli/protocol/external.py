@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Remarks
+from survcli.data.encoder import filled_in
 from survcli.data.table.covariates import read_known_covariates
 from survcli.data.table.layout import Layout
 from survcli.data.table.outcomes import read_outcome
@@ -82,8 +83,7 @@ def _covariates(predictor: Predictor, values: Values, remarks: Remarks) -> pd.Da
     if inputs.treatment and inputs.treatment not in wanted:
         covariates[inputs.treatment] = pd.Categorical([None] * len(covariates))
     if missing.any():
-        counts = listing(f"{name} ({count:,})" for name, count in missing[missing > 0].items())
-        remarks.note(f"Missing values in {counts} are filled with the training rows' median or commonest level.")
+        remarks.note(filled_in(missing[missing > 0]))
     for variable in inputs.encoder.variables:
         column = covariates[variable.name]
         if variable.levels and column.nunique() > 1 and variable.codes(column)[1].sum() == column.count():

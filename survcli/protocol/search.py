@@ -1,5 +1,6 @@
 """Random search, as in the DeepSurv paper: every trial is cross-validated inside Le."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from survcli.data.prepared import Partition
 from survcli.errors import InputError, suggestion
-from survcli.models.base import Model, Recipe
+from survcli.models.base import Model
 from survcli.models.cross_fit import cross_fit
 from survcli.models.linear import Linear
 from survcli.models.neural import Folds, NeuralEstimator, note_unfinished
@@ -81,7 +82,7 @@ class Search(Selection):
         best = int(fit.costs.argmin())
         estimator, optimizer = candidates[best]
         note_unfinished({f"trial {best + 1}": fit.iterations[best]}, recipe, fit.remarks)
-        model = fit.average(estimator, np.eye(self.trials)[best])
+        model = fit.average(estimator, 1.0 * (np.arange(self.trials) == best))
 
         table = pd.DataFrame(draws).assign(iteration=fit.iterations, cost_cv=fit.costs).replace(np.inf, np.nan)
         table.insert(0, "trial", table.index + 1)
@@ -90,7 +91,7 @@ class Search(Selection):
         model.description = (
             f"Of {self.trials} settings drawn at random, that with the lowest {self.folds}-fold cross-validated cost "
             "in the training and validation sets was kept. "
-            + estimator.description(Recipe(recipe.loss, optimizer, recipe.trainer, recipe.seed))
+            + estimator.description(replace(recipe, optimizer=optimizer))
         )
         return model
 

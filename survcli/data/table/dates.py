@@ -31,7 +31,7 @@ def days_since_epoch(values: Values, names: list[str], order: str | None) -> lis
     """Read columns of dates that share one convention; None if they are plain numbers."""
     if not any(holds_dates(values, name) for name in names):
         numbers = [values.numbers(name) for name in names]
-        known = np.concatenate(numbers)[~np.isnan(np.concatenate(numbers))]
+        known = np.concatenate([column[~np.isnan(column)] for column in numbers])
         return numbers if ((known > EXCEL_DAYS[0]) & (known < EXCEL_DAYS[1])).all() else None
     texts = {name: _text(values, name) for name in names}
     day_first = (order or _day_order(texts)) == "dmy"
