@@ -6,7 +6,11 @@ trainer:
   max_epochs: 300 # iterations; every network runs them all, and keeps its best
   batch_size: null # null leaves it to the optimizer
   accelerator: auto # auto, cpu or gpu
-  devices: 1
+  devices: 1 # on each node; only the slide models use several
+  num_nodes: 1
+  checkpoint_seconds: 30 # a checkpoint is written at the first end of an epoch after this long
+  precision: 32 # or bf16, for networks on pixels; not yet run on a GPU
+  gpu_decoding: false # decode JPEG patches on the GPU; not yet run on one
   cuda_graph: false # replay full-batch iterations as a CUDA graph; not yet run on a GPU
 
 evaluation:
@@ -14,6 +18,8 @@ evaluation:
   resamples: null # null is 1,000, and fewer above 10,000 rows
   risk_groups: 3
   importance: true
+  heatmaps: 8 # cases to draw, half of the highest risk and half of the lowest
+  stage: null # the clinical column to show risk groups by; null takes one with "stage" in its name
   seed: 0 # of the bootstrap and the shuffles
 
 tracking:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from survcli.errors import counted
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -33,6 +35,20 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """Patients as a network or a solver sees them: encoded covariates, and outcomes."""
+
+    x: Floats
+    outcome: Outcome
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Indices | Flags) -> "Sample":
+        return Sample(self.x[rows], self.outcome[rows])
+
+
+@dataclass(frozen=True)
 class Cohort:
     """Rows of patients. Rows that share an id are one patient: they are split and resampled together.
 
@@ -42,18 +58,44 @@ class Cohort:
 
     ids: pd.Index
     covariates: pd.DataFrame
-    time: Floats
+    time: Floats  # NaN throughout if there is no follow-up
     event: Flags
     strata: str | None = None
     id_column: str | None = None
     treatment: str | None = None
+    targets: pd.DataFrame | None = None  # classes or numbers to predict
+    slides: NDArray[np.object_] | None = None  # for each case, a tuple of its files of patches or embeddings
+    visit: Floats | None = None  # when each row was recorded; a patient's rows are together, earliest first
+    horizon: float | None = None  # how far ahead of a visit its outcome lies
+
+    @classmethod
+    def without_follow_up(cls, ids: pd.Index, covariates: pd.DataFrame, **parts: Any) -> Self:
+        return cls(ids, covariates, np.full(len(ids), np.nan), np.zeros(len(ids), bool), **parts)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: Indices | Flags) -> Self:
-        covariates = self.covariates.iloc[rows].reset_index(drop=True)
-        return replace(self, ids=self.ids[rows], covariates=covariates, time=self.time[rows], event=self.event[rows])
+        taken = {
+            name: part.iloc[rows].reset_index(drop=True) if isinstance(part, pd.DataFrame) else part[rows]
+            for name, part in self._by_row().items()
+        }
+        return replace(self, ids=self.ids[rows], **taken)
+
+    def joined(self, other: Self) -> Self:
+        pairs = {name: [part, getattr(other, name)] for name, part in self._by_row().items()}
+        both = {
+            name: pd.concat(pair, ignore_index=True) if isinstance(pair[0], pd.DataFrame) else np.concatenate(pair)
+            for name, pair in pairs.items()
+        }
+        return replace(self, ids=self.ids.append(other.ids), **both)
+
+    def _by_row(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, pd.DataFrame | np.ndarray)}
+
+    @property
+    def is_followed(self) -> bool:
+        return not np.isnan(self.time[:1]).any()
 
     @property
     def outcome(self) -> Outcome:
@@ -66,19 +108,18 @@ class Cohort:
     def patient_codes(self) -> Indices:
         return pd.factorize(self.ids)[0]
 
-    def row_digests(self) -> NDArray[np.uint64]:
-        """Equal for rows with the same covariates and outcome."""
-        columns = [self.covariates, pd.DataFrame({"time": self.time, "event": self.event})]
-        return pd.util.hash_pandas_object(pd.concat(columns, axis=1, ignore_index=True), index=False).to_numpy()
+    @property
+    def size(self) -> str:
+        """'500 patients with 215 events'."""
+        patients = counted(self.ids.nunique(), "patient")
+        if self.visit is not None:
+            return f"{patients} with {counted(len(self), 'visit')}"
+        return f"{patients} with {counted(self.event.sum(), 'event')}" if self.is_followed else patients
 
-    def joined(self, other: Self) -> Self:
-        return replace(
-            self,
-            ids=self.ids.append(other.ids),
-            covariates=pd.concat([self.covariates, other.covariates], ignore_index=True),
-            time=np.concatenate([self.time, other.time]),
-            event=np.concatenate([self.event, other.event]),
-        )
+    def row_digests(self) -> NDArray[np.uint64]:
+        """Equal for rows with the same inputs and outcome."""
+        columns = [pd.DataFrame(list(map(str, p)) if name == "slides" else p) for name, p in self._by_row().items()]
+        return pd.util.hash_pandas_object(pd.concat(columns, axis=1, ignore_index=True), index=False).to_numpy()
 
 
 @dataclass

@@ -13,7 +13,7 @@ from survcli.cli import app
 from survcli.cohort import Outcome
 from survcli.commands.fit import study_of
 from survcli.data.prepared import prepare
-from survcli.protocol.study import train
+from survcli.protocol.study import AsConfigured
 from survcli.runs import overrides
 from survcli.runs.config import Request, load_config
 
@@ -49,19 +49,23 @@ def configured(*arguments, command="train"):
 
 
 def prepared(*arguments):
-    config = configured(*arguments)
+    return _prepared(configured(*arguments))
+
+
+def _prepared(config):
+    config.data.make_files()
     return prepare(config.data, config.split)
 
 
 def trained(*arguments):
     """The results of `survcli train`, without its folder."""
     config = configured(*arguments)
-    return train(study_of(config, prepare(config.data, config.split)))
+    return AsConfigured().run(study_of(config, _prepared(config)))
 
 
 def selected(*arguments):
     config = configured(*arguments, command="select-architecture")
-    return config.select.run(study_of(config, prepare(config.data, config.split)))
+    return config.select.run(study_of(config, _prepared(config)))
 
 
 def survcli(*arguments, status=0):

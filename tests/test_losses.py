@@ -9,13 +9,14 @@ from pytest import approx
 from scipy import integrate, special, stats
 
 from survcli.cohort import Outcome
+from survcli.losses.binned import Bins
 from survcli.losses.censored_ce import CensoredCe
 from survcli.losses.concordance import ConcordanceBound
 from survcli.losses.cox import Cox
 from survcli.losses.exponential import Exponential
 from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.losses.mixture import Mixture
-from survcli.losses.prediction import Prediction
+from survcli.losses.prediction import LossPrediction
 from survcli.losses.weibull import Weibull
 from survcli.runs.options import options
 from tests.support import configured, tied_samples
@@ -60,7 +61,7 @@ def test_a_row_mask_or_an_order_is_the_same_as_taking_those_rows(loss, sample, s
 
 
 def test_survival_falls_from_one_and_passes_a_half_at_the_median(loss):
-    prediction = Prediction(loss, random_outputs(loss, 1, 30)[0].numpy(), None)
+    prediction = LossPrediction(loss, random_outputs(loss, 1, 30)[0].numpy(), None)
     curves = prediction.survival(np.linspace(0, TRAINING.time.max(), 50))
     assert (np.diff(curves) <= 1e-12).all()
     assert ((curves >= 0) & (curves <= 1 + 1e-12)).all()
@@ -93,7 +94,7 @@ def test_exponential_cost_shifts_by_events_times_log_k():
 
 
 def test_exponential_ems_completes_a_censored_time_by_one_over_h():
-    prediction = Prediction(Exponential(rate_=0.25), np.zeros((2, 1)), None)
+    prediction = LossPrediction(Exponential(rate_=0.25), np.zeros((2, 1)), None)
     errors = prediction.squared_errors(Outcome(np.array([3.0, 3.0]), np.array([True, False])))
     assert errors == approx([(3 - 4) ** 2, (3 + 4 - 4) ** 2])
 
@@ -101,7 +102,7 @@ def test_exponential_ems_completes_a_censored_time_by_one_over_h():
 def test_weibull_cost_is_scipys_log_likelihood():
     outcome = Outcome(np.array([0.5, 2.0, 4.0]), np.array([True, False, True]))
     law = stats.weibull_min(1.5, scale=1 / 0.3 / np.exp(0.2) ** (1 / 1.5))
-    costs = Prediction(Weibull(rate_=0.3), np.tile([0.2, np.log(1.5)], (3, 1)), None).costs(outcome)
+    costs = LossPrediction(Weibull(rate_=0.3), np.tile([0.2, np.log(1.5)], (3, 1)), None).costs(outcome)
     assert costs == approx(-np.where(outcome.event, law.logpdf(outcome.time), law.logsf(outcome.time)))
 
 
@@ -130,21 +131,25 @@ def test_the_concordance_bound_is_its_mean_over_pairs(sample, seed):
 def test_mixture_cost_is_the_density_or_the_survival():
     loss = Mixture(components=2, rate_=0.5)
     outputs = np.tile([np.log(2) - 1, np.log(0.4) + 1, np.log(3)], (2, 1))  # hazards 1 and 0.2, shares 3:1
-    costs = Prediction(loss, outputs, None).costs(Outcome(np.array([2.0, 2.0]), np.array([True, False])))
+    costs = LossPrediction(loss, outputs, None).costs(Outcome(np.array([2.0, 2.0]), np.array([True, False])))
     survivors = np.array([0.75, 0.25]) * np.exp([-2, -0.4])
     assert np.exp(-costs) == approx([survivors @ [1, 0.2], survivors.sum()])
 
 
 def test_censored_cross_entropy_scores_a_bin_or_all_from_it_on():
-    prediction = Prediction(CensoredCe(bins=4, edges_=(1, 2, 3, 9)), np.log([[0.1, 0.2, 0.3, 0.4]] * 2), None)
+    prediction = LossPrediction(
+        CensoredCe(bins=4, pooled_=Bins(edges=(1, 2, 3, 9), base=(0, 0, 0, 0))),
+        np.log([[0.1, 0.2, 0.3, 0.4]] * 2),
+        None,
+    )
     assert np.exp(-prediction.costs(Outcome(np.array([2.0, 2.5]), np.array([True, False])))) == approx([0.2, 0.7])
     assert prediction.risk == approx([-(0.2 + 2 * 0.3 + 3 * 0.4)] * 2)
     assert prediction.survival(np.array([1.0, 2, 3]))[0] == approx([0.9, 0.7, 0.4])
 
 
 def test_logistic_hazard_multiplies_the_bins_that_were_entered():
-    loss = LogisticHazard(bins=3, edges_=(1, 2, 4), base_logit_=(0, 0, 0))
-    prediction = Prediction(loss, special.logit([[0.1, 0.2, 0.5]] * 3), None)
+    loss = LogisticHazard(bins=3, pooled_=Bins(edges=(1, 2, 4), base=(0, 0, 0)))
+    prediction = LossPrediction(loss, special.logit([[0.1, 0.2, 0.5]] * 3), None)
     costs = prediction.costs(Outcome(np.array([1.5, 3.0, 7.0]), np.array([True, False, True])))
     assert np.exp(-costs) == approx([0.9 * 0.2, 0.9 * 0.8 * 0.5**0.5, 0.9 * 0.8 * 0.5])
     assert prediction.survival(np.array([3.0]))[0] == approx(np.exp(-costs[1]))

@@ -1,5 +1,6 @@
 """What every model must do with every loss, and the regression's hard cases."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,8 @@ def test_a_model_learns_and_predicts_the_same_after_saving(model, loss):
     save_model(Path("model"), results.predictor, configured(*arguments).data.layout)
     predictor, _ = load_model(Path("model"))
     own = (results.predictions["split"] != "val").to_numpy()  # Vl's may be out of fold
-    prediction = predictor.model.predict(prepared(*arguments).cohort[own].covariates.iloc[:, ::-1])
+    cohort = prepared(*arguments).cohort[own]
+    prediction = predictor.model.predict(replace(cohort, covariates=cohort.covariates.iloc[:, ::-1]))
     expected = results.predictions[own]
     assert prediction.risk == approx(expected["risk"].to_numpy(), abs=1e-12)
     assert prediction.survival(predictor.times) == approx(expected.filter(like="S_").to_numpy(), abs=1e-12)

@@ -60,13 +60,13 @@ def test_the_shortcut_matches_a_search_over_every_iteration_and_restart():
     task, test = choice.learning_task, partition.test
     candidates = [replace(member, stop=stop) for member in choice.widths[3].members for stop in range(1, 13)]
     models = [choice.model_of(3, trained, task) for trained in train_population(task, candidates)]
-    costs = np.array([model.predict(test.covariates).costs(test.outcome) for model in models])
+    costs = np.array([model.predict(test).costs(test.outcome) for model in models])
     best, subsets = costs.sum(1).argmin(), nine_tenths(test.patient_codes, 0)
     assert (shortcut.restart, shortcut.iteration) == (best // 12, best % 12 + 1)
     assert shortcut.costs == approx(costs[best], rel=1e-4)
     assert shortcut.optimism == approx(optimism(costs @ subsets, costs @ ~subsets, costs[best].sum()), abs=0.01)
     honest = costs[choice.widths[3].restart * 12 + choice.widths[3].best.iteration - 1]
-    assert choice.refit([3])[3].predict(test.covariates).costs(test.outcome) == approx(honest, rel=1e-4)
+    assert choice.refit([3])[3].predict(test).costs(test.outcome) == approx(honest, rel=1e-4)
 
 
 def test_skipping_the_bias_arm_leaves_the_other_tables():

@@ -9,7 +9,7 @@ from pytest import approx
 
 from survcli.cohort import Remarks
 from survcli.data.simulated import Simulated, true_log_hazard
-from survcli.losses.prediction import Prediction
+from survcli.losses.prediction import LossPrediction
 from survcli.models.mlp import Mlp
 from survcli.protocol.bias import take_shortcuts
 from survcli.protocol.choose import choose
@@ -47,7 +47,7 @@ def test_optimism_agrees_with_a_large_fresh_sample():
         member = replace(choice.widths[shortcut.hidden].members[shortcut.restart], stop=shortcut.iteration)
         task = choice.learning_task
         model = choice.model_of(shortcut.hidden, train_population(task, [member])[0], task)
-        on_fresh = (model.predict(fresh.covariates).costs(fresh.outcome) - true_costs(fresh)).mean() * len(test)
+        on_fresh = (model.predict(fresh).costs(fresh.outcome) - true_costs(fresh)).mean() * len(test)
         true.append(on_fresh - (shortcut.costs - true_costs(test)).sum())
         estimated.append(shortcut.optimism)
     error = np.std(np.subtract(estimated, true)) / np.sqrt(len(true))
@@ -91,7 +91,7 @@ def test_the_paired_interval_for_cox_costs_covers_the_truth(curvature):
         patients = cohort(300, seed)
         z = patients.covariates.to_numpy()
         risks = true_log_hazard(z), 0.5 * z[:, 0] + curvature * z[:, 7] ** 2
-        first, second = (Prediction(loss, risk[:, None], None) for risk in risks)
+        first, second = (LossPrediction(loss, risk[:, None], None) for risk in risks)
         difference = (first.costs(patients.outcome) - second.costs(patients.outcome)).sum()
         found.append((difference, paired_error(first, second, patients)))
     differences, errors = np.transpose(found)

@@ -1,9 +1,10 @@
+# An option may choose for the groups listed above its own.
 defaults:
   - settings
   - split: holdout
-  - data: whas500
   - optimizer: adam
   - select: grid
   - loss: exponential
   - model: mlp
+  - data: whas500
   - experiment: null

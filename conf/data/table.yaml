@@ -9,6 +9,7 @@ start: null # the date on which follow-up began
 censor_time: null # the column that holds the time of the censored rows, if it is another
 time_unit: null # days, months or years; gives round horizons and labelled axes
 missing_outcome: check # check: leave such rows out unless that biases the cohort; drop; censored (a blank status)
+target: [] # instead of a time and an event: the class or number that model=pnn or grnn predicts
 id: null # the patient
 
 features: [] # empty takes every usable column

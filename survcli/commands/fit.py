@@ -5,9 +5,8 @@ from pathlib import Path
 from survcli.commands.finish import finish
 from survcli.console import say, warn
 from survcli.data.prepared import Prepared
-from survcli.errors import counted
 from survcli.protocol.results import Results
-from survcli.protocol.study import Study, train
+from survcli.protocol.study import AsConfigured, Study
 from survcli.runs import preparation
 from survcli.runs.config import Config, Request, load_config
 from survcli.runs.folder import check_free, new_folder, start_run
@@ -42,11 +41,11 @@ def fit_one(command: str, config: Config, out: Path | None, show: bool = True) -
             done = preparation.prepare(config)
         cohort, layout = done.prepared.cohort, config.data.layout
         run.update(data_fingerprint=done.fingerprint, loss=config.values()["loss"])
-        size = f"{counted(cohort.ids.nunique(), 'patient')} with {counted(cohort.event.sum(), 'event')}"
+        size = cohort.size
         say(f"Data: {config.data.label}, {size}")
         with run.stage("fit"):
             study = study_of(config, done.prepared)
-            results = train(study) if command == "train" else config.select.run(study)
+            results = (AsConfigured() if command == "train" else config.select).run(study)
         results.layout = layout.replace(id=cohort.id_column)
         results.tables["cohort"] = done.description
         sizes = ", ".join(f"{name} {len(rows):,}" for name, rows in done.prepared.groups().items())

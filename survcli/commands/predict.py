@@ -1,34 +1,29 @@
 """`survcli predict`."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from survcli.cohort import Remarks
 from survcli.console import warn
-from survcli.data.table.layout import Layout
+from survcli.data.table.spreadsheet import write_csv
 from survcli.errors import InputError, counted
-from survcli.protocol.external import predict_table
-from survcli.protocol.settings import check_times
-from survcli.report.spreadsheet import write_csv
-from survcli.runs.config import build, check_keys, keys_of
+from survcli.runs.config import for_another_file
 from survcli.runs.contents import FinishedRun
 from survcli.runs.overrides import as_list
 
 
 def predict(run: Path, file: Path, typed: dict[str, str], times: str | None, out: Path | None) -> None:
-    check_keys(list(typed), [f"data.{key}" for key in keys_of(Layout)], {})
     predictor, layout = FinishedRun.open(run).model()
     if times is not None:
-        predictor = replace(predictor, times=_times(times))
-        check_times(predictor.times, predictor.follow_up, "--times")
+        predictor = predictor.at_times(_times(times), "--times")
     if out is not None and out.exists() and not _is_earlier_output(out):
         raise InputError(f"{out} already exists, and is not a table that predict wrote.\nGive --out a new file.")
     remarks = Remarks()
-    layout = build(Layout, "data.", layout.for_another_file().model_dump(), typed)
-    table = predict_table(predictor, layout, str(file), remarks)
+    patients = for_another_file(layout, typed).new_patients(file, predictor.model.inputs, remarks)
+    predictor.model.inputs.note_unseen(patients.covariates, remarks)
+    table = predictor.predict(patients, remarks)
     for note in remarks.notes:
         warn(note)
     if out is None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Flags, Floats, Remarks
-from survcli.data.table.values import match_labels
+from survcli.data.table.values import as_known
 from survcli.errors import InputError, counted, listing
 from survcli.settings import Settings
 
@@ -40,12 +40,11 @@ class Variable(Settings):
     def codes(self, column: pd.Series) -> tuple[np.ndarray, Flags]:
         """Each row's index into `levels`, and which rows have a level that training never saw."""
         assert self.levels is not None
-        labels = pd.Categorical(column)
-        codes, fill = match_labels(list(labels.categories), self.levels), self.levels.index(str(self.fill))
+        codes, fill = as_known(column, self.levels).codes, self.levels.index(str(self.fill))
+        unseen = (codes < 0) & column.notna().to_numpy()
         if OTHER in self.levels:
-            codes[codes < 0] = self.levels.index(OTHER)
-        codes = np.append(codes, fill)[labels.codes]
-        return np.where(codes < 0, fill, codes), codes < 0
+            codes, unseen = np.where(unseen, self.levels.index(OTHER), codes), np.zeros_like(unseen)
+        return np.where(codes < 0, fill, codes), unseen
 
     def unscaled(self, column: pd.Series, levels: list[str | None]) -> Iterator[Floats]:
         if self.levels is None:
@@ -123,10 +122,11 @@ class Encoder(Settings):
         return Encoder(variables=variables)
 
 
-def filled_in(missing: pd.Series, limit: int = 8) -> str:
+def filled_in(missing: pd.Series, limit: int = 8, carried: bool = False) -> str:
     """A sentence about the columns with these counts of missing values."""
     counts = listing((f"{name} ({count:,})" for name, count in missing.items()), limit)
-    return f"Missing values in {counts} are filled with the training rows' median or commonest level."
+    first = "the patient's last earlier value, or else " * carried
+    return f"Missing values in {counts} are filled with {first}the training rows' median or commonest level."
 
 
 def lacking(unseen: pd.Series) -> str:

@@ -81,7 +81,7 @@ def _check_patients(prepared: Prepared) -> None:
             f"a patient must be in one split only, but {listing(torn)} {'is' if len(torn) == 1 else 'are'} in two.\n"
             "Give all of a patient's rows the same value in split.column, or use split=holdout."
         )
-    if len(ids) < len(cohort):
+    if len(ids) < len(cohort) and cohort.visit is None:
         prepared.remarks.note(
             f"The {len(cohort):,} rows belong to {len(ids):,} patients, who are split and resampled whole."
         )
@@ -90,12 +90,16 @@ def _check_patients(prepared: Prepared) -> None:
 def _check_events(prepared: Prepared) -> None:
     if TRAIN not in prepared.roles:
         raise InputError("the split has no training rows.\nMark some rows as train.")
-    events = {name: int(prepared.cohort.event[rows].sum()) for name, rows in prepared.groups().items()}
+    cohort = prepared.cohort
+    if cohort.targets is not None:
+        return
+    had_event = cohort.event if cohort.visit is None else cohort.event & ~cohort.ids.duplicated()
+    events = {name: int(had_event[rows].sum()) for name, rows in prepared.groups().items()}
     for name, count in events.items():
         if not count:
             cure = "Lower split.folds." if prepared.fold_count else "Give it more patients, or use split=none."
             raise InputError(f"the {name} set has no events, so nothing can be fitted or scored on it.\n{cure}")
-    if np.ptp(prepared.cohort.time[prepared.roles == TRAIN]) == 0:
+    if np.ptp(cohort.time[prepared.roles == TRAIN]) == 0:
         raise InputError("every training row has the same time.\nGive the training set more patients.")
     totals = {"the cohort": sum(events.values())} if prepared.fold_count else events
     if few := [f"{count} in {name}" for name, count in totals.items() if count < FEW_EVENTS]:
@@ -115,4 +119,4 @@ def _count_missing(prepared: Prepared) -> None:
     missing = prepared.cohort.covariates.isna().sum()
     missing = missing[(missing > 0) & (missing < len(prepared.cohort))]
     if len(missing):
-        prepared.remarks.note(filled_in(missing, limit=20))
+        prepared.remarks.note(filled_in(missing, limit=20, carried=prepared.cohort.visit is not None))

@@ -12,7 +12,8 @@ from pydantic import Field
 from survcli.cohort import Cohort, Remarks
 from survcli.console import say
 from survcli.data.source import Source
-from survcli.data.table.layout import Layout, TimeUnit
+from survcli.data.table.layout import TimeUnit
+from survcli.data.table.reader import Reader
 from survcli.errors import InputError, suggestion
 
 DOWNLOADS = Path("data/downloads")
@@ -34,8 +35,8 @@ class Published(Source):
         return f"DeepSurv's {Path(self.file).parent} data"
 
     @property
-    def layout(self) -> Layout:
-        return Layout(time="time", event="event", time_unit=self.time_unit, treatment=self.treatment)
+    def layout(self) -> Reader:
+        return Reader(time="time", event="event", time_unit=self.time_unit, treatment=self.treatment)
 
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
         parts = {name: part for name, part in self.arrays().items() if name in PARTS}

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt
 
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.data.source import Source
-from survcli.data.table.layout import Layout
+from survcli.data.table.reader import Reader
 
 VARIABLES = 13
 BASE_RATE = 0.15  # per year
@@ -30,8 +30,8 @@ class Simulated(Source):
         return "a simulated cohort"
 
     @property
-    def layout(self) -> Layout:
-        return Layout(time="time", event="event", time_unit="years")
+    def layout(self) -> Reader:
+        return Reader(time="time", event="event", time_unit="years")
 
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
         rng = np.random.default_rng(self.seed)

@@ -3,8 +3,17 @@
 from abc import abstractmethod
 
 from survcli.cohort import Cohort, Remarks
-from survcli.data.table.layout import Layout
+from survcli.data.table.reader import Reader
 from survcli.settings import Settings
+
+# What a source can offer and a model can need, with how to get it.
+OFFERS = {
+    "survival": "one time and event for each row (data.time and data.event, without data.target or visits)",
+    "target": "a class or a number to predict (data=table with data.target)",
+    "patches": "slides (data=slides)",
+    "embeddings": "embeddings (data=embeddings; for slides, model=backbone makes them)",
+    "visits": "visits (data=visits)",
+}
 
 
 class Source(Settings):
@@ -15,8 +24,13 @@ class Source(Settings):
 
     @property
     @abstractmethod
-    def layout(self) -> Layout:
-        """How a table of further patients of this kind is read."""
+    def layout(self) -> Reader:
+        """How further patients of this kind are read."""
+
+    @property
+    def offers(self) -> set[str]:
+        """Keys of OFFERS."""
+        return {"survival"}
 
     @abstractmethod
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
@@ -25,3 +39,6 @@ class Source(Settings):
     def fingerprint(self) -> str:
         """Changes whenever `load` would give other data under the same settings."""
         return ""
+
+    def make_files(self, shard: int = 0, shards: int = 1) -> None:
+        """The slow work that `load` rests on, or one of several shares of it. What is done is not done again."""

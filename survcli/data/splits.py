@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from survcli.cohort import Cohort, Indices
 from survcli.data.sampling import by_folds, by_shares
 from survcli.data.table.sheet import fold
+from survcli.data.table.values import as_labels
 from survcli.errors import InputError, counted, listing, suggestion
 from survcli.settings import Settings
 
@@ -51,7 +52,7 @@ class Holdout(Split):
 
     @property
     def description(self) -> str:
-        return "Patients were split at random, stratified by event."
+        return "Patients were split at random, stratified by outcome."
 
     def roles(self, cohort: Cohort) -> Indices:
         return by_shares(cohort, [self.train, self.val, self.test], self.seed)
@@ -73,7 +74,7 @@ class KFold(Everyone):
     def description(self) -> str:
         return (
             f"Performance was measured by {self.folds}-fold cross-validation over patients, stratified by "
-            "event, with preprocessing, fitting and every choice repeated inside each fold; out-of-fold "
+            "outcome, with preprocessing, fitting and every choice repeated inside each fold; out-of-fold "
             "predictions were pooled, and concordance and AUC count pairs within folds. The saved model is "
             "the same procedure applied to all patients."
         )
@@ -93,9 +94,7 @@ class FromColumn(Split):
         if self.column not in cohort.covariates:
             hint = suggestion(self.column, cohort.covariates)
             raise InputError(f'the data have no column "{self.column}" (split.column).\n{hint}')
-        labels = pd.Categorical(cohort.covariates[self.column]).rename_categories(
-            lambda label: label if isinstance(label, str) else f"{label:.15g}"
-        )
+        labels = as_labels(cohort.covariates[self.column])
         if blank := labels.isna().sum():
             raise InputError(
                 f'column "{self.column}" (split.column) is blank in {counted(blank, "row")}.\n'

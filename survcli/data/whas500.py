@@ -6,7 +6,7 @@ import pandas as pd
 
 from survcli.cohort import Cohort, Remarks
 from survcli.data.source import Source
-from survcli.data.table.layout import Layout
+from survcli.data.table.reader import Reader
 
 
 class Whas500(Source):
@@ -15,8 +15,8 @@ class Whas500(Source):
         return "WHAS500"
 
     @property
-    def layout(self) -> Layout:
-        return Layout(time="lenfol", event="fstat", time_unit="days")
+    def layout(self) -> Reader:
+        return Reader(time="lenfol", event="fstat", time_unit="days")
 
     def fingerprint(self) -> str:
         return f"scikit-survival {version('scikit-survival')}"

@@ -9,9 +9,9 @@ import torch
 
 from survcli.cohort import Floats
 from survcli.data.embedding import Embedding
+from survcli.data.inputs import Inputs
 from survcli.losses.base import Loss
-from survcli.models.base import Arrays, Estimator, Model
-from survcli.models.inputs import Inputs
+from survcli.models.base import Arrays, Estimator, LossModel, Model, load_weights, under, weights_of
 from survcli.settings import Settings
 from survcli.training.network import Architecture, Member, Network
 from survcli.training.records import Trained
@@ -48,7 +48,7 @@ class Block:
 
 
 @dataclass
-class Average(Model):
+class Average(LossModel):
     blocks: list[Block]
     embedding: Embedding | None = None
 
@@ -61,26 +61,24 @@ class Average(Model):
     def arrays(self) -> Arrays:
         arrays = {f"embedding.{name}": array for name, array in vars(self.embedding).items()} if self.embedding else {}
         for number, block in enumerate(self.blocks):
-            arrays |= {f"{number}.{name}": tensor.numpy() for name, tensor in block.network.state_dict().items()}
+            arrays |= weights_of(block.network, f"{number}.")
         return arrays
 
     def state(self) -> dict[str, Any]:
         blocks = [{"architecture": cast(Settings, b.architecture).dump(), "shares": b.shares} for b in self.blocks]
-        return {"blocks": blocks}
+        return super().state() | {"blocks": blocks}
 
     @classmethod
-    def load(cls, estimator: Estimator, inputs: Inputs, loss: Loss, arrays: Arrays, state: dict[str, Any]) -> Model:
-        def under(prefix: str) -> Arrays:
-            return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-
-        embedding = Embedding(**under("embedding.")) if under("embedding.") else None
+    def load(cls, estimator: Estimator, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
+        loss, stored = Loss.restore(state["loss"]), under("embedding.", arrays)
+        embedding = Embedding(**stored) if stored else None
         width = embedding.center.size if embedding else len(inputs.encoder.terms)
         blocks = []
         for number, saved in enumerate(state["blocks"]):
             block = Block.blank(
                 cast(Architecture, Settings.restore(saved["architecture"])), saved["shares"], width, loss
             )
-            block.network.load_state_dict({name: torch.tensor(array) for name, array in under(f"{number}.").items()})
+            load_weights(block.network, under(f"{number}.", arrays))
             blocks.append(block)
         return cls(estimator, inputs, loss, blocks, embedding)
 

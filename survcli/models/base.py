@@ -1,19 +1,23 @@
 """The one interface of all models, so that evaluation and reports know none of them by name."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import nn
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.cohort import Cohort, Floats, Remarks, Sample
+from survcli.data.inputs import Inputs
 from survcli.losses.base import Loss
-from survcli.losses.prediction import Prediction
-from survcli.models.inputs import Inputs
+from survcli.losses.prediction import LossPrediction, Prediction
 from survcli.settings import Settings
-from survcli.training.sample import Sample
 from survcli.training.settings import Optimizer, Trainer
+
+DECIMALS = 5  # of a standardised covariate, so that a table saved again still matches
 
 Arrays = dict[str, np.ndarray]
 
@@ -30,20 +34,16 @@ class Recipe:
 
 @dataclass
 class Model(ABC):
-    """A fitted model. Its `arrays` and its `state` are all that is saved."""
+    """A fitted model. Its `inputs`, its `arrays` and its `state` are all that is saved."""
 
     estimator: "Estimator"
     inputs: Inputs
-    loss: Loss
     remarks: Remarks = field(default_factory=Remarks, kw_only=True)
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict, kw_only=True)
     description: str = field(default="", kw_only=True)  # sentences for the methods paragraph
-    # For a model that learned from Vl too, the outputs for Vl's rows from fits that left each of them out.
-    out_of_fold: Floats | None = field(default=None, kw_only=True)
-
-    @abstractmethod
-    def outputs(self, x: Floats) -> Floats:
-        """What the loss takes, [patients, outputs]."""
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict, kw_only=True)
+    figures: dict[str, pd.DataFrame] = field(default_factory=dict, kw_only=True)
+    metrics: dict[str, Any] = field(default_factory=dict, kw_only=True)  # further parts of metrics.json
+    held_out_cost: float = field(default=np.nan, kw_only=True)  # on the rows that it was stopped on
 
     @abstractmethod
     def arrays(self) -> Arrays: ...
@@ -52,12 +52,53 @@ class Model(ABC):
         """Plain values that `Estimator.load` needs beside the arrays."""
         return {}
 
-    def predict(self, covariates: pd.DataFrame, remarks: Remarks | None = None) -> Prediction:
-        """Levels and strata that training never saw are noted in `remarks`."""
-        if remarks is not None:
-            self.inputs.note_unseen(covariates, remarks)
-        outputs = self.outputs(self.inputs.encoder.transform(covariates))
-        return Prediction(self.loss, outputs, self.inputs.strata_of(covariates))
+    def encode(self, cohort: Cohort) -> Floats:
+        """The numbers that stand for each row."""
+        return self.inputs.encoder.transform(cohort.covariates)
+
+    def identify(self, cohort: Cohort) -> Iterable[bytes]:
+        """Something by which each row would be known again in another cohort."""
+        x = self.inputs.encoder.transform(cohort.covariates).round(DECIMALS) + 0.0  # no −0
+        return (row.tobytes() for row in x.astype("<f8"))
+
+
+@dataclass
+class SurvivalModel(Model):
+    # For a model that learned from Vl too, what fits that left each of Vl's rows out say of it.
+    out_of_fold: Prediction | None = field(default=None, kw_only=True)
+
+    @abstractmethod
+    def prediction(self, x: Floats, strata: pd.Categorical | None) -> Prediction:
+        """For rows as `encode` gives them."""
+
+    @property
+    @abstractmethod
+    def horizon(self) -> float:
+        """Where its curves end; infinite if they run down to zero."""
+
+    def predict(self, cohort: Cohort) -> Prediction:
+        return self.prediction(self.encode(cohort), self.inputs.strata_of(cohort.covariates))
+
+
+@dataclass
+class LossModel(SurvivalModel):
+    """A model whose outputs a loss turns into risks and curves."""
+
+    loss: Loss
+
+    @abstractmethod
+    def outputs(self, x: Floats) -> Floats:
+        """What the loss takes, [patients, outputs]."""
+
+    def prediction(self, x: Floats, strata: pd.Categorical | None) -> LossPrediction:
+        return LossPrediction(self.loss, self.outputs(x), strata)
+
+    @property
+    def horizon(self) -> float:
+        return self.loss.horizon
+
+    def state(self) -> dict[str, Any]:
+        return {"loss": self.loss.dump()}
 
     def calibrate(self, train: Sample) -> None:
         self.loss = self.loss.calibrate(self.outputs(train.x), train.outcome)
@@ -71,6 +112,12 @@ class Model(ABC):
 class Estimator(Settings):
     """An option of the `model` group."""
 
+    needs: ClassVar[str] = "survival"  # of the data; see `Source.offers`
+    analysis: ClassVar[str] = "survival"  # how it is evaluated; see `protocol.analyses`
+    ignores: ClassVar[tuple[str, ...]] = ()  # sections of the config
+    keeps_patients: ClassVar[bool] = False  # whether the saved model holds its training rows
+    distributes: ClassVar[bool] = False  # whether it can train on several devices
+
     @property
     @abstractmethod
     def label(self) -> str:
@@ -81,5 +128,18 @@ class Estimator(Settings):
         """Learn from `train`. Choose on `val`, or without it on a share of `train`."""
 
     @abstractmethod
-    def load(self, inputs: Inputs, loss: Loss, arrays: Arrays, state: dict[str, Any]) -> Model:
+    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
         """The model that gave these `arrays` and this `state`."""
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def weights_of(module: nn.Module, prefix: str = "") -> Arrays:
+    return {prefix + name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
+
+
+def load_weights(module: nn.Module, arrays: Arrays) -> None:
+    shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
+    module.load_state_dict({name: torch.tensor(arrays[name]).view(shape) for name, shape in shapes.items()})

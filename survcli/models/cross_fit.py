@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from survcli.cohort import Cohort, Floats, Indices, Remarks
+from survcli.cohort import Cohort, Floats, Indices, Remarks, Sample
 from survcli.data.embedding import Embedding
+from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import InputError
+from survcli.losses.prediction import LossPrediction
 from survcli.models.average import Average, Block
 from survcli.models.base import Estimator, Recipe
-from survcli.models.inputs import Inputs
 from survcli.training.network import Architecture, Member
 from survcli.training.population import note_diverged, require_sound, train_grid
 from survcli.training.records import Trained
-from survcli.training.sample import Sample
 from survcli.training.settings import Optimizer
 from survcli.training.task import Task
 
@@ -64,18 +64,26 @@ class CrossFit:
             blocks.append(block)
         model = Average(estimator, self.inputs, loss, blocks, self.embedding, remarks=self.remarks)
         model.calibrate(self.sample)
-        model.out_of_fold = out_of_fold[self.train_rows :]
+        val = slice(self.train_rows, None)
+        model.out_of_fold = LossPrediction(model.loss, out_of_fold[val], self.sample.outcome[val].strata)
+        model.held_out_cost = float(self.costs[shares > 0] @ shares[shares > 0])
         return model
+
+
+def possible_folds(cohort: Cohort, wanted: int) -> int:
+    """Each needs an event."""
+    folds = min(wanted, cohort.ids[cohort.event].nunique())
+    if folds < 2:
+        raise InputError("there are too few events to cross-validate.\nUse model=linear.")
+    return folds
 
 
 def cross_fit(
     train: Cohort, val: Cohort | None, candidates: Sequence[Candidate], folds: int, recipe: Recipe, embed: bool = False
 ) -> CrossFit:
     learning, remarks = train if val is None else train.joined(val), Remarks()
-    folds = min(folds, learning.ids[learning.event].nunique())
-    if folds < 2:
-        raise InputError("there are too few events to cross-validate.\nUse model=linear.")
-    inputs = Inputs.fit(learning, recipe.loss, remarks)
+    folds = possible_folds(learning, folds)
+    inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
     sample, fold = inputs.sample(learning), by_folds(learning, folds, recipe.seed)
     embedding = Embedding.fit(sample.x) if embed else None
     embedded = replace(sample, x=embedding(sample.x)) if embedding else sample

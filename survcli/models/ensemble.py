@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from survcli.cohort import Cohort
 from survcli.data.embedding import VIEWS
+from survcli.data.inputs import Inputs
 from survcli.errors import listing
 from survcli.losses.base import Loss
 from survcli.models.average import Average
 from survcli.models.base import Arrays, Estimator, Model, Recipe
 from survcli.models.cross_fit import cross_fit
-from survcli.models.inputs import Inputs
 from survcli.models.layers import Activation, Layers
 from survcli.models.neural import Dropout, Folds, Hidden, note_unfinished
 from survcli.settings import Settings
@@ -107,5 +107,5 @@ class Ensemble(Estimator):
         )
         return model
 
-    def load(self, inputs: Inputs, loss: Loss, arrays: Arrays, state: dict[str, Any]) -> Model:
-        return Average.load(self, inputs, loss, arrays, state)
+    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
+        return Average.load(self, inputs, arrays, state)

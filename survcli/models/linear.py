@@ -9,18 +9,17 @@ import torch
 from pydantic import PositiveFloat
 from scipy.special import ndtr
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.cohort import Cohort, Floats, Remarks, Sample
 from survcli.data.encoder import Encoder
+from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import listing
 from survcli.losses.base import Loss
 from survcli.losses.cox import Cox
-from survcli.models.base import Arrays, Estimator, Model, Recipe
-from survcli.models.inputs import Inputs
+from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe
 from survcli.stats.bootstrap import Z_95
 from survcli.training.newton import Solution, linear_outputs, solve
 from survcli.training.ridge import choose_penalty, solve_ridge
-from survcli.training.sample import Sample
 
 MAX_UNPENALISED_TERMS = 1000
 EVENTS_PER_TERM = 5
@@ -28,7 +27,7 @@ PENALTY_FOLDS = 5
 
 
 @dataclass
-class LinearModel(Model):
+class LinearModel(LossModel):
     coef: Floats  # per sd of each term
     bias: Floats
     estimable: np.ndarray
@@ -47,15 +46,17 @@ class LinearModel(Model):
 
 
 class Linear(Estimator):
+    ignores = ("optimizer",)
+
     penalty: PositiveFloat | None = None
 
     @property
     def label(self) -> str:
         return "the regression"
 
-    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> LossModel:
         remarks = Remarks()
-        inputs = Inputs.fit(train, recipe.loss, remarks)
+        inputs = Inputs.fit(train, recipe.loss.stratified, remarks)
         sample = inputs.sample(train)
         loss = recipe.loss.learn(sample.outcome)
         terms, events, penalty = sample.x.shape[1], int(train.event.sum()), self.penalty
@@ -69,7 +70,7 @@ class Linear(Estimator):
             remarks.note(f"The regression has fewer than {EVENTS_PER_TERM} events per term, so it will overfit.")
         solution = solve_ridge(sample, loss, penalty) if penalty else solve(sample, loss, train.patient_codes)
 
-        table = _coefficients(inputs.encoder, solution, penalty is not None, _hazard_scale(sample, solution, loss))
+        table = coefficient_table(inputs.encoder, solution, penalty is not None, _hazard_scale(sample, solution, loss))
         if len(lost := table.term[table.coef.isna()]):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
         elif not solution.converged:
@@ -88,8 +89,10 @@ class Linear(Estimator):
         model.calibrate(sample)
         return model
 
-    def load(self, inputs: Inputs, loss: Loss, arrays: Arrays, state: dict[str, Any]) -> Model:
-        return LinearModel(self, inputs, loss, arrays["coef"], arrays["bias"], arrays["estimable"])
+    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
+        return LinearModel(
+            self, inputs, Loss.restore(state["loss"]), arrays["coef"], arrays["bias"], arrays["estimable"]
+        )
 
 
 def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | None:
@@ -101,7 +104,9 @@ def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | Non
     return float(solve(Sample(predictor[:, None] / spread, sample.outcome), Cox(ties="efron")).coef[0] / spread)
 
 
-def _coefficients(encoder: Encoder, solution: Solution, penalised: bool, rescale: float | None) -> pd.DataFrame:
+def coefficient_table(
+    encoder: Encoder, solution: Solution, penalised: bool = False, rescale: float | None = None
+) -> pd.DataFrame:
     """Log hazard ratios per unit of each covariate as the user has it, or against the reference level."""
     scale = np.array([term.scale for _, term in encoder.terms])
     lost = np.isnan(solution.error) & (not penalised)

@@ -7,18 +7,17 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from survcli.cohort import Cohort, Remarks
+from survcli.cohort import Cohort, Remarks, Sample
+from survcli.data.inputs import Inputs
 from survcli.data.sampling import VALIDATION_SHARE, set_aside
 from survcli.errors import counted, listing
 from survcli.losses.base import Loss
 from survcli.models.average import Average, Block
 from survcli.models.base import Arrays, Estimator, Model, Recipe
 from survcli.models.cross_fit import cross_fit
-from survcli.models.inputs import Inputs
 from survcli.training.network import Member, Network
 from survcli.training.population import best_of, note_diverged, train_population
 from survcli.training.records import Trained
-from survcli.training.sample import Sample
 from survcli.training.task import Task
 
 Hidden = Annotated[int, Field(ge=1, le=4096)]
@@ -56,7 +55,7 @@ class NeuralEstimator(Estimator):
     def members(self, recipe: Recipe) -> list[Member]:
         return [Member(self, recipe.optimizer, (recipe.seed, self.units, r)) for r in range(self.restarts)]
 
-    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
         if self.folds:
             fit = cross_fit(train, val, [(self, recipe.optimizer)], self.folds, recipe)
             note_unfinished({self.label: fit.iterations[0]}, recipe, fit.remarks)
@@ -85,27 +84,31 @@ class NeuralEstimator(Estimator):
         model.calibrate(train)
         return model
 
-    def load(self, inputs: Inputs, loss: Loss, arrays: Arrays, state: dict[str, Any]) -> Model:
-        return Average.load(self, inputs, loss, arrays, state)
+    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
+        return Average.load(self, inputs, arrays, state)
 
     def _best_restart(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
         remarks = Remarks()
-        if val is None:
-            train, val = set_aside(train, recipe.seed)
-            remarks.note(f"The network was stopped on {VALIDATION_SHARE:.0%} of its training patients, set aside.")
-        inputs, task = stopping_task(train, val, recipe, remarks)
+        inputs, task = stopping_task(*with_validation(train, val, recipe, remarks), recipe, remarks)
         trained = train_population(task, self.members(recipe))
         best = trained[best_of(trained)]
         note_diverged(trained, remarks)
         note_unfinished({self.label: best.iteration}, recipe, remarks)
         model = self.trained_model(inputs, task.loss, best, task.train)
-        model.remarks = remarks
+        model.remarks, model.held_out_cost = remarks, best.cost
         return model
+
+
+def with_validation(train: Cohort, val: Cohort | None, recipe: Recipe, remarks: Remarks) -> tuple[Cohort, Cohort]:
+    if val is not None:
+        return train, val
+    remarks.note(f"The network was stopped on {VALIDATION_SHARE:.0%} of its training patients, set aside.")
+    return set_aside(train, recipe.seed)
 
 
 def stopping_task(train: Cohort, val: Cohort, recipe: Recipe, remarks: Remarks) -> tuple[Inputs, Task]:
     """Descend on Tr and watch Vl."""
-    inputs = Inputs.fit(train, recipe.loss, remarks)
+    inputs = Inputs.fit(train, recipe.loss.stratified, remarks)
     sample = inputs.sample(train)
     return inputs, Task(recipe.loss.learn(sample.outcome), recipe.trainer, recipe.seed, sample, inputs.sample(val))
 

@@ -2,6 +2,7 @@
 proportional hazards deep neural network"."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from survcli.console import say
 from survcli.data.encoder import Encoder
 from survcli.data.published import Published
 from survcli.errors import listing
-from survcli.models.base import Model
+from survcli.models.base import SurvivalModel
 from survcli.models.linear import Linear
 from survcli.protocol.arms import as_treated, under_every_arm
 from survcli.protocol.policy import NOT_CAUSAL, add_policy
@@ -53,12 +54,12 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
         study = experiment.ensemble
         partition, test = study.partition, study.partition.test
         assert test is not None
-        models = {
+        models: dict[str, SurvivalModel] = {
             "Cox": Linear().fit(partition.learning_set, None, study.recipe),
             "DeepSurv": experiment.search.fit(partition, experiment.deepsurv),
-            "ensemble": study.estimator.fit(partition.train, partition.val, study.recipe),
+            "ensemble": cast(SurvivalModel, study.estimator.fit(partition.train, partition.val, study.recipe)),
         }
-        risks = {label: model.predict(test.covariates).risk for label, model in models.items()}
+        risks = {label: model.predict(test).risk for label, model in models.items()}
         risks["forest"] = forest_risk(models["Cox"].inputs.encoder, partition.learning_set, test, study.recipe.seed)
         arrays = experiment.source.arrays()
         if "hr" in arrays["test"]:
@@ -117,9 +118,9 @@ def _concordances(name: str, test: Cohort, risks: dict[str, Floats], study: Stud
     return pd.DataFrame({"data": name, "model": list(risks), "n": len(test), **found["c_index"].columns("c_index")})
 
 
-def _recommender(name: str, label: str, model: Model, test: Cohort, study: Study) -> tuple[dict, pd.DataFrame]:
+def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, study: Study) -> tuple[dict, pd.DataFrame]:
     rows = pd.DataFrame({"id": test.ids, "time": test.time, "event": test.event})
-    rows = rows.join([as_treated(model, test), under_every_arm(model, test.covariates, study.times)])
+    rows = rows.join([as_treated(model, test), under_every_arm(model, test, study.times)])
     found = Results()
     add_policy(found, rows, "test", study.times[-1], study.evaluation)
     medians = found.tables["recommendation"].set_index("group")["median_survival"]
@@ -130,16 +131,19 @@ def _recommender(name: str, label: str, model: Model, test: Cohort, study: Study
     return row | {"personalising_gains": "yes" if summary["personalising_gains"] else "no"}, policy
 
 
-def _surfaces(name: str, part: dict[str, np.ndarray], source: Published, models: dict[str, Model]) -> pd.DataFrame:
+def _surfaces(
+    name: str, part: dict[str, np.ndarray], source: Published, models: dict[str, SurvivalModel]
+) -> pd.DataFrame:
     """Centred log hazards, or with a treatment each patient's log hazard ratio between the arms."""
     covariates = source.covariates(part["x"][:SURFACE_POINTS])
+    points = Cohort.without_follow_up(covariates.index, covariates)
     risks = {"true": part["hr"].ravel()[:SURFACE_POINTS].astype(float)}
     for label, model in models.items():
         if source.treatment:
-            arms = under_every_arm(model, covariates, np.empty(0))
+            arms = under_every_arm(model, points, np.empty(0))
             risks[label] = (arms["risk_1"] - arms["risk_0"]).to_numpy()
         else:
-            risks[label] = model.predict(covariates).risk
+            risks[label] = model.predict(points).risk
     return pd.concat(
         covariates[["x0", "x1"]].assign(data=name, model=label, risk=risk - risk.mean() * (not source.treatment))
         for label, risk in risks.items()

@@ -1,24 +1,27 @@
 """Each patient's prospects under every treatment arm, and the chance of the arm that they got."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Floats
 from survcli.data.encoder import MAX_LEVELS
 from survcli.data.table.predictions import survival_columns
-from survcli.models.base import Model
+from survcli.models.base import SurvivalModel
 
 MIN_PER_ARM = 6  # to fit propensities at all
 PROPENSITY_FOLDS = 3
 INVERSE_PENALTIES = np.logspace(-4, 0, 5)
 
 
-def under_every_arm(model: Model, covariates: pd.DataFrame, times: Floats) -> pd.DataFrame:
+def under_every_arm(model: SurvivalModel, patients: Cohort, times: Floats) -> pd.DataFrame:
     """`recommended`, the arm of lowest risk, then `risk_<arm>` and `S_<time>_<arm>`."""
     arms, columns = model.inputs.arms, {}
     for arm in arms:
-        treated = pd.Categorical.from_codes(np.zeros(len(covariates), int), [arm])
-        prediction = model.predict(covariates.assign(**{str(model.inputs.treatment): treated}))
+        treated = pd.Categorical.from_codes(np.zeros(len(patients), int), [arm])
+        covariates = patients.covariates.assign(**{str(model.inputs.treatment): treated})
+        prediction = model.predict(replace(patients, covariates=covariates))
         columns[f"risk_{arm}"] = prediction.risk
         for name, survival in zip(survival_columns(times), prediction.survival(times).T, strict=True):
             columns[f"{name}_{arm}"] = survival
@@ -26,7 +29,7 @@ def under_every_arm(model: Model, covariates: pd.DataFrame, times: Floats) -> pd
     return pd.DataFrame({"recommended": np.array(arms)[best], **columns})
 
 
-def as_treated(model: Model, cohort: Cohort) -> pd.DataFrame:
+def as_treated(model: SurvivalModel, cohort: Cohort) -> pd.DataFrame:
     """`treatment` and its `propensity`, from a penalised logistic regression on these rows' own covariates.
 
     It uses no outcome, and it must be these rows: another cohort may have been treated by other rules.

@@ -4,25 +4,23 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from survcli.cohort import Cohort, Remarks
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.losses.cox import Cox
 from survcli.losses.weibull import Weibull
-from survcli.models.base import Model
+from survcli.models.base import LossModel
 from survcli.protocol.results import interval
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.proportional import proportional_hazards_test
 from survcli.training.newton import solve
-from survcli.training.sample import Sample
 
 LEVEL = 0.05
 
 
-def check_assumption(model: Model, train: Cohort, remarks: Remarks) -> dict[str, pd.DataFrame]:
+def check_assumption(model: LossModel, train: Cohort, remarks: Remarks) -> dict[str, pd.DataFrame]:
     if model.loss.assumes is None:
         return {}
-    sample = model.inputs.sample(train)
-    names, terms = model.hazard_terms(sample.x)
-    sample = Sample(terms, sample.outcome)
+    names, terms = model.hazard_terms(model.encode(train))
+    sample = Sample(terms, train.stratified_by(model.inputs.strata))
     if model.loss.assumes == "constant hazard":
         return {"constant_hazard": _constant_hazard(sample, train, remarks)}
     cox = model.loss if isinstance(model.loss, Cox) else Cox(ties="efron")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from survcli.cohort import Cohort, Remarks
-from survcli.models.base import Model, Recipe
-from survcli.models.inputs import Inputs
+from survcli.data.inputs import Inputs
+from survcli.models.base import LossModel, Recipe
 from survcli.models.mlp import Mlp
 from survcli.models.neural import note_unfinished, stopping_task
 from survcli.training.network import Member
@@ -50,14 +50,14 @@ class Choice:
         """Descend on Le. The inputs stay scaled as on Tr, so the same initial weights are the same function."""
         return replace(self.task, train=self.inputs.sample(self.learning_set), watch=None)
 
-    def model(self, hidden: int) -> Model:
+    def model(self, hidden: int) -> LossModel:
         """The network at (iV, rV), as trained on Tr."""
         return self.model_of(hidden, self.widths[hidden].best, self.task)
 
-    def model_of(self, hidden: int, trained: Trained, task: Task) -> Model:
+    def model_of(self, hidden: int, trained: Trained, task: Task) -> LossModel:
         return self.widths[hidden].network.trained_model(self.inputs, task.loss, trained, task.train)
 
-    def refit(self, hidden: list[int]) -> dict[int, Model]:
+    def refit(self, hidden: list[int]) -> dict[int, LossModel]:
         """The networks trained on Le from restart rV's initial weights, for iV iterations."""
         widths, task = [self.widths[each] for each in hidden], self.learning_task
         members = [replace(width.members[width.restart], stop=width.best.iteration) for width in widths]

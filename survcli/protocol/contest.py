@@ -10,8 +10,8 @@ import torch
 from survcli.cohort import Cohort, Floats, Indices
 from survcli.data.prepared import Partition
 from survcli.losses.baseline import RankingLoss
-from survcli.losses.prediction import Prediction
-from survcli.models.base import Model
+from survcli.losses.prediction import LossPrediction
+from survcli.models.base import LossModel
 from survcli.protocol.results import interval
 from survcli.stats.bootstrap import Z_95, sum_and_error
 from survcli.stats.concordance import harrell_c
@@ -22,7 +22,7 @@ CELLS_PER_BLOCK = 2**21
 
 @dataclass(frozen=True)
 class Entry:
-    model: Model
+    model: LossModel
     partition: Partition
 
     @property
@@ -31,17 +31,21 @@ class Entry:
         return self.partition.test
 
     @cached_property
-    def on_test(self) -> Prediction:
-        return self.model.predict(self.test.covariates)
+    def on_test(self) -> LossPrediction:
+        return _predict(self.model, self.test)
 
     def scores(self) -> tuple[dict[str, float], dict[str, float]]:
         """On Le and on Ts."""
         learning = self.partition.learning_set
-        return _scores(self.model.predict(learning.covariates), learning), _scores(self.on_test, self.test)
+        return _scores(_predict(self.model, learning), learning), _scores(self.on_test, self.test)
 
 
-def costs(model: Model, cohort: Cohort) -> Floats:
-    return model.predict(cohort.covariates).costs(cohort.outcome)
+def _predict(model: LossModel, cohort: Cohort) -> LossPrediction:
+    return model.prediction(model.encode(cohort), model.inputs.strata_of(cohort.covariates))
+
+
+def costs(model: LossModel, cohort: Cohort) -> Floats:
+    return model.predict(cohort).costs(cohort.outcome)
 
 
 def patient_codes(cohorts: list[Cohort]) -> Indices:
@@ -66,7 +70,7 @@ def comparison_table(contenders: dict[str, list[Entry]]) -> pd.DataFrame:
     return table.assign(ems="restricted") if np.isfinite(entries[0].model.loss.horizon) else table
 
 
-def paired_error(first: Prediction, second: Prediction, cohort: Cohort) -> float:
+def paired_error(first: LossPrediction, second: LossPrediction, cohort: Cohort) -> float:
     """The standard error of the difference between two models' costs on the same patients.
 
     Where patients share risk sets, one of them can move every other's term, so a patient's part is found by
@@ -93,7 +97,7 @@ def verdict(row: pd.Series) -> str:
     return f"{verb} the regression, with a cost difference of {interval(difference, lower, upper, 1)}"
 
 
-def _scores(prediction: Prediction, cohort: Cohort) -> dict[str, float]:
+def _scores(prediction: LossPrediction, cohort: Cohort) -> dict[str, float]:
     outcome = cohort.outcome
     return {
         "cost": prediction.costs(outcome).sum(),

@@ -10,25 +10,39 @@ MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
 
 
 def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
+    """Visits are described by each patient's first."""
     if len(groups) > 1:
         groups = {"all": np.arange(len(cohort)), **groups}
-    columns = {name: _outcomes(cohort, rows) for name, rows in groups.items()}
-    for name, column in cohort.covariates.items():
+    columns = {name: _sizes(cohort, rows) for name, rows in groups.items()}
+    if cohort.visit is not None:
+        first = ~cohort.ids.duplicated()
+        groups = {name: rows[first[rows]] for name, rows in groups.items()}
+    for group, rows in groups.items():
+        columns[group] |= _outcomes(cohort, rows) if cohort.is_followed else {}
+    return profile(pd.concat([cohort.targets, cohort.covariates], axis=1), groups, columns)
+
+
+def profile(table: pd.DataFrame, groups: dict[str, Indices], first_lines: dict[str, dict[str, str]]) -> pd.DataFrame:
+    """A column for each group of rows: its `first_lines`, then its medians and shares."""
+    for name, column in table.items():
         for group, lines in zip(groups, _covariate(str(name), column, list(groups.values())), strict=True):
-            columns[group] |= lines
-    return pd.DataFrame(columns).rename_axis("characteristic").reset_index()
+            first_lines[group] |= lines
+    return pd.DataFrame(first_lines).rename_axis("characteristic").reset_index()
+
+
+def _sizes(cohort: Cohort, rows: Indices) -> dict[str, str]:
+    lines = {"patients": f"{cohort.ids[rows].nunique():,}"}
+    if not cohort.ids.is_unique:
+        lines["rows" if cohort.visit is None else "visits"] = f"{len(rows):,}"
+    if cohort.slides is not None:
+        lines["slides"] = f"{sum(map(len, cohort.slides[rows])):,}"
+    return lines
 
 
 def _outcomes(cohort: Cohort, rows: Indices) -> dict[str, str]:
     outcome = cohort.stratified_by(None)[rows]
-    lines = {"patients": f"{cohort.ids[rows].nunique():,}"}
-    if not cohort.ids.is_unique:
-        lines["rows"] = f"{len(rows):,}"
-    lines["events"] = _share(outcome.event.sum(), len(rows))
-    for name, median in (
-        ("follow-up", median_follow_up(outcome)),
-        ("survival", KaplanMeier(outcome).median()),
-    ):
+    lines = {"events": _share(outcome.event.sum(), len(rows))}
+    for name, median in (("follow-up", median_follow_up(outcome)), ("survival", KaplanMeier(outcome).median())):
         lines[f"median {name}"] = "not reached" if np.isnan(median) else _number(median)
     return lines
 

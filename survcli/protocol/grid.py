@@ -11,7 +11,7 @@ from survcli.cohort import Cohort, Floats
 from survcli.data.prepared import Partition
 from survcli.data.sampling import set_aside
 from survcli.errors import InputError, counted, listing
-from survcli.models.base import Model
+from survcli.models.base import LossModel
 from survcli.models.linear import Linear
 from survcli.models.mlp import Mlp
 from survcli.models.neural import Hidden, Restarts
@@ -31,8 +31,8 @@ class Trial:
 
     choice: Choice
     test: Cohort
-    regression: Model
-    refits: dict[int, Model]
+    regression: LossModel
+    refits: dict[int, LossModel]
     shortcuts: dict[int, Shortcut]
     joint: Shortcut | None
 
@@ -40,10 +40,10 @@ class Trial:
     def partition(self) -> Partition:
         return Partition(self.choice.train, self.choice.val, self.test)
 
-    def costs(self, model: Model) -> Floats:
+    def costs(self, model: LossModel) -> Floats:
         return costs(model, self.test)
 
-    def ranked(self, place: int) -> Model:
+    def ranked(self, place: int) -> LossModel:
         return self.refits[self.choice.ranking[place]]
 
 
@@ -56,21 +56,26 @@ class Grid(Selection):
     def chooses(self) -> list[str]:
         return ["model.hidden", "model.restarts", "model.folds"]
 
-    def run(self, study: Study) -> Results:
+    def check(self, study: Study) -> None:
         if not isinstance(study.estimator, Mlp):
             raise InputError(
                 f"{study.estimator.label} has no grid of H to choose from.\n"
                 "Use model=mlp or model=deepsurv, or fit it with survcli train."
             )
-        study.require_test()
-        folds = study.folds
-        trials = [self._trial(partition, study) for partition in folds or [study.partition]]
-        choice = self._choose(study.partition, study) if folds else trials[0].choice
+        super().check(study)
+
+    def fit(self, partition: Partition, study: Study) -> Trial | Choice:
+        """The model that a cross-validation saves has no test set, and so only a choice."""
+        return self._choose(partition, study) if partition.test is None else self._trial(partition, study)
+
+    def conclude(self, fits: list[Any], study: Study) -> Results:
+        folds = len(fits) > 1
+        choice, trials = (fits[0], fits[1:]) if folds else (fits[0].choice, fits)
         model = choice.model(choice.ranking[0])
         model.remarks, model.description = choice.remarks, self._description(study)
         fold_models = [trial.choice.model(trial.choice.ranking[0]) for trial in trials] if folds else []
 
-        results = study.evaluate(model, fold_models)
+        results = study.evaluate([model, *fold_models])
         results.remarks.include([trials[0].regression.remarks])
         results.figures["curves"] = _curves(choice)
         results.tables["selection"] = _selection(choice, trials)
@@ -158,7 +163,7 @@ def _contenders(trials: list[Trial]) -> dict[str, list[Entry]]:
     return contenders
 
 
-def _bias_of(trials: list[Trial], honest: list[Model], shortcuts: list[Shortcut]) -> dict[str, float]:
+def _bias_of(trials: list[Trial], honest: list[LossModel], shortcuts: list[Shortcut]) -> dict[str, float]:
     cases = zip(trials, honest, shortcuts, strict=True)
     gains = np.concatenate([shortcut.gains_over(trial.costs(model)) for trial, model, shortcut in cases])
     bias, error = sum_and_error(gains, patient_codes([trial.test for trial in trials]))

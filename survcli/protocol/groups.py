@@ -5,6 +5,7 @@ import pandas as pd
 
 from survcli.cohort import Floats, Outcome
 from survcli.data.table.predictions import outcome_of, survival_columns, time_key
+from survcli.settings import Settings
 from survcli.stats.kaplan_meier import KaplanMeier, log_rank
 
 GROUP_NAMES = {1: ["low"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
@@ -12,15 +13,41 @@ CURVE_POINTS = 400
 EVENTS_PER_CALIBRATION_GROUP = 20
 
 
-def risk_group(risk: Floats, cuts: Floats) -> np.ndarray:
-    """From 1, the lowest risk."""
-    return np.searchsorted(cuts, risk) + 1
+class RiskCuts(Settings):
+    """The bounds of risk groups of equal size. Where risks compare only within strata, each has its own."""
+
+    pooled: list[float]
+    strata: dict[str, list[float]]
+
+    @classmethod
+    def fit(cls, risk: Floats, strata: pd.Categorical | None, groups: int) -> "RiskCuts":
+        names = [] if strata is None else strata.dropna().unique()
+        own = {name: _cuts(risk[strata == name], groups) for name in names}
+        return cls(pooled=_cuts(risk, groups), strata={k: cuts for k, cuts in own.items() if len(cuts) == groups - 1})
+
+    def groups(self, risk: Floats, strata: pd.Categorical | None) -> np.ndarray:
+        """From 1, the lowest risk."""
+        numbers = np.searchsorted(self.pooled, risk) + 1
+        for name, cuts in self.strata.items():
+            numbers[strata == name] = np.searchsorted(cuts, risk[strata == name]) + 1
+        return numbers
+
+
+def _cuts(risk: Floats, groups: int) -> list[float]:
+    """Each lies midway between two patients, so that rounding moves no one."""
+    distinct = np.unique(risk)
+    quantiles = np.quantile(risk, np.arange(1, groups) / groups, method="lower")
+    below = np.unique(np.minimum(np.searchsorted(distinct, quantiles), len(distinct) - 2))
+    return ((distinct[below] + distinct[below + 1]) / 2).tolist() if len(distinct) > 1 else []
 
 
 def risk_groups(predictions: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, float]]:
-    numbers = predictions["risk_group"].to_numpy()
+    return survival_by_group(outcome_of(predictions), named_groups(predictions["risk_group"].to_numpy()))
+
+
+def named_groups(numbers: np.ndarray) -> pd.Categorical:
     names = GROUP_NAMES.get(numbers.max(), [f"group {number}" for number in range(1, numbers.max() + 1)])
-    return survival_by_group(outcome_of(predictions), pd.Categorical.from_codes(numbers - 1, names))
+    return pd.Categorical.from_codes(numbers - 1, names)
 
 
 def survival_by_group(outcome: Outcome, groups: pd.Categorical) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, float]]:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort
-from survcli.models.base import Model
+from survcli.models.base import SurvivalModel
 from survcli.stats.concordance import harrell_c
 
 MAX_COLUMNS = 200
@@ -13,21 +13,21 @@ SHUFFLES = 5
 MAX_SHUFFLES_IN_ALL = 400
 
 
-def shuffled_drops(model: Model, cohort: Cohort, seed: int) -> pd.DataFrame:
+def shuffled_drops(model: SurvivalModel, cohort: Cohort, seed: int) -> pd.DataFrame:
     """The fall in C for each of several shuffles (rows) of each covariate (columns)."""
     rng = np.random.default_rng(seed)
     if len(cohort) > MAX_ROWS:
         cohort = cohort[rng.choice(len(cohort), MAX_ROWS, replace=False)]
     outcome, encoder = cohort.outcome, model.inputs.encoder
-    x = encoder.transform(cohort.covariates)
-    intact = harrell_c(outcome, model.loss.risk(model.outputs(x)))
+    x, strata = model.encode(cohort), model.inputs.strata_of(cohort.covariates)
+    intact = harrell_c(outcome, model.prediction(x, strata).risk)
     owners = np.array([variable.name for variable, _ in encoder.terms])
     drops: dict[str, list[float]] = {}
     for variable in encoder.variables:
         shuffled, columns = x.copy(), owners == variable.name
         for _ in range(min(SHUFFLES, MAX_SHUFFLES_IN_ALL // len(encoder.variables))):
             shuffled[:, columns] = rng.permutation(x[:, columns])
-            risk = model.loss.risk(model.outputs(shuffled))
+            risk = model.prediction(shuffled, strata).risk
             drops.setdefault(variable.name, []).append(intact - harrell_c(outcome, risk))
     return pd.DataFrame(drops)
 

@@ -9,12 +9,9 @@ from survcli.cohort import Cohort
 from survcli.errors import InputError, counted, listing
 from survcli.models.base import Model
 
-DECIMALS = 5  # of a standardised covariate, so that a table saved again still matches
-
 
 def fingerprints(model: Model, cohort: Cohort) -> pd.DataFrame:
-    x = (model.inputs.encoder.transform(cohort.covariates).round(DECIMALS) + 0.0).astype("<f8")  # no −0
-    digests = [hashlib.blake2b(row, digest_size=8).hexdigest() for row in x]
+    digests = [hashlib.blake2b(row, digest_size=8).hexdigest() for row in model.identify(cohort)]
     return pd.DataFrame({"id": cohort.ids, "covariates": np.array(digests)})
 
 

@@ -1,23 +1,16 @@
 """What an analysis hands to the report and the run folder."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from survcli.cohort import Floats, Remarks
-from survcli.data.table.layout import Layout
-from survcli.models.base import Model
+from survcli.cohort import Remarks
+from survcli.data.table.reader import Reader
+from survcli.protocol.heatmaps import Heatmaps
 
-
-@dataclass(frozen=True)
-class Predictor:
-    """A model with what its predictions are reported by, all taken from its training rows."""
-
-    model: Model
-    times: Floats
-    risk_cuts: Floats
-    follow_up: float  # the last training time
+if TYPE_CHECKING:
+    from survcli.protocol.predictor import Predictor
 
 
 @dataclass
@@ -31,9 +24,10 @@ class Results:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     figures: dict[str, pd.DataFrame] = field(default_factory=dict)  # the points that each figure shows
     predictions: pd.DataFrame | None = None
-    predictor: Predictor | None = None
+    predictor: "Predictor | None" = None
     training_patients: pd.DataFrame | None = None
-    layout: Layout | None = None  # how the table was read
+    layout: Reader | None = None  # how the table was read
+    heatmaps: Heatmaps | None = None
 
     @property
     def conclusion(self) -> str:

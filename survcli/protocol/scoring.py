@@ -41,7 +41,7 @@ def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
 
     def compute(weights: Floats) -> dict[str, Floats]:
         sample, metrics = horizons.weigh(weights), {}
-        if "cost" in predictions:
+        if "cost" in predictions and predictions["cost"].notna().any():
             metrics["cost"] = predictions["cost"].to_numpy(float) @ weights
         if "squared_error" in predictions:
             metrics["ems"] = predictions["squared_error"].to_numpy(float) @ weights / weights.sum(0)
@@ -79,9 +79,9 @@ def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | 
     return metrics | {"ems_restricted_to": ems_horizon, "uno_tau": times[-1] if len(times) else None}
 
 
-def performance_table(metrics: dict[str, Any], splits: list[str]) -> pd.DataFrame:
+def performance_table(metrics: dict[str, Any], splits: list[str], names: dict[str, str] = NAMES) -> pd.DataFrame:
     rows: dict[str, dict[str, float]] = {}
-    for name, label in NAMES.items():
+    for name, label in names.items():
         for split in splits:
             value, bounds = metrics[split][name], metrics[split][f"{name}_ci"]
             if isinstance(value, dict):

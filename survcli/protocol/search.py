@@ -1,7 +1,7 @@
 """Random search, as in the DeepSurv paper: every trial is cross-validated inside Le."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from survcli.data.prepared import Partition
 from survcli.errors import InputError, suggestion
-from survcli.models.base import Model
+from survcli.models.base import Estimator, LossModel, Recipe
 from survcli.models.cross_fit import cross_fit
 from survcli.models.linear import Linear
 from survcli.models.neural import Folds, NeuralEstimator, note_unfinished
@@ -18,6 +18,8 @@ from survcli.protocol.results import Results
 from survcli.protocol.study import Selection, Study
 from survcli.settings import Settings
 from survcli.training.settings import Optimizer
+
+E = TypeVar("E", bound=Estimator)
 
 
 class Range(Settings):
@@ -46,12 +48,14 @@ class Search(Selection):
     def chooses(self) -> list[str]:
         return [*self.space, "model.restarts", "model.folds"]
 
-    def run(self, study: Study) -> Results:
-        study.require_test()
-        folds = study.folds
-        model, *fold_models = (self.fit(part, study) for part in [study.partition, *folds])
-        results = study.evaluate(model, fold_models)
-        tested = list(zip(fold_models or [model], folds or [study.partition], strict=True))
+    def check(self, study: Study) -> None:
+        if not isinstance(study.estimator, NeuralEstimator):
+            raise InputError(f"{study.estimator.label} has no architecture to search.\nUse model=deepsurv.")
+        super().check(study)
+
+    def conclude(self, fits: list[LossModel], study: Study) -> Results:
+        results, model, folds = study.evaluate(fits), fits[0], len(fits) > 1
+        tested = list(zip(fits, study.parts, strict=True))[folds:]
         contest = {
             "regression": [Entry(Linear().fit(part.learning_set, None, study.recipe), part) for _, part in tested],
             "best trial": [Entry(*pair) for pair in tested],
@@ -71,16 +75,16 @@ class Search(Selection):
         )
         return results
 
-    def fit(self, partition: Partition, study: Study) -> Model:
+    def fit(self, partition: Partition, study: Study) -> LossModel:
         """The best trial's networks, one per fold, averaged."""
-        if not isinstance(study.estimator, NeuralEstimator):
-            raise InputError(f"{study.estimator.label} has no architecture to search.\nUse model=deepsurv.")
+        assert isinstance(study.estimator, NeuralEstimator)
         recipe, rng = study.recipe, np.random.default_rng(study.recipe.seed)
         draws = [{key: _draw(values, rng) for key, values in self.space.items()} for _ in range(self.trials)]
-        candidates = [_applied(draw, study.estimator.replace(folds=self.folds), recipe.optimizer) for draw in draws]
+        trials = [applied(draw, study.estimator.replace(folds=self.folds), recipe) for draw in draws]
+        candidates = [(estimator, own.optimizer) for estimator, own in trials]
         fit = cross_fit(partition.train, partition.val, candidates, self.folds, recipe)
         best = int(fit.costs.argmin())
-        estimator, optimizer = candidates[best]
+        estimator, recipe = trials[best]
         note_unfinished({f"trial {best + 1}": fit.iterations[best]}, recipe, fit.remarks)
         model = fit.average(estimator, 1.0 * (np.arange(self.trials) == best))
 
@@ -90,8 +94,7 @@ class Search(Selection):
         model.tables["search"] = table
         model.description = (
             f"Of {self.trials} settings drawn at random, that with the lowest {self.folds}-fold cross-validated cost "
-            "in the training and validation sets was kept. "
-            + estimator.description(replace(recipe, optimizer=optimizer))
+            "in the training and validation sets was kept. " + estimator.description(recipe)
         )
         return model
 
@@ -100,10 +103,9 @@ def _draw(values: Range | list[Any], rng: np.random.Generator) -> Any:
     return values.draw(rng) if isinstance(values, Range) else values[rng.integers(len(values))]
 
 
-def _applied(
-    draw: dict[str, Any], estimator: NeuralEstimator, optimizer: Optimizer
-) -> tuple[NeuralEstimator, Optimizer]:
-    sections = {"model": estimator.model_dump(), "optimizer": optimizer.model_dump()}
+def applied(draw: dict[str, Any], estimator: E, recipe: Recipe) -> tuple[E, Recipe]:
+    """With the drawn keys of `model` and `optimizer`."""
+    sections = {"model": estimator.model_dump(), "optimizer": recipe.optimizer.model_dump()}
     valid = [f"{section}.{key}" for section, values in sections.items() for key in values]
     for key, value in draw.items():
         if key not in valid:
@@ -111,7 +113,8 @@ def _applied(
         section, name = key.split(".")
         sections[section][name] = value
     try:
-        return type(estimator).model_validate(sections["model"]), Optimizer.model_validate(sections["optimizer"])
+        optimizer = Optimizer.model_validate(sections["optimizer"])
+        return type(estimator).model_validate(sections["model"]), replace(recipe, optimizer=optimizer)
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(

@@ -23,6 +23,8 @@ class Evaluation(Settings):
     risk_groups: Annotated[int, Field(ge=2, le=10)]
     importance: bool
     seed: NonNegativeInt
+    heatmaps: NonNegativeInt = 8
+    stage: str | None = None
 
     def horizons(self, train: Outcome, unit: str | None) -> Floats:
         """The user's times, or up to five that span the training rows' events while a tenth remain at risk."""
@@ -39,13 +41,6 @@ class Evaluation(Settings):
             spread = np.quantile(np.minimum(events, last), np.linspace(0.1, 0.9, HORIZONS), method="lower")
             times = np.unique([float(f"{time:.3g}") for time in spread])
         return times[(times > 0) & (times < train.time.max())]
-
-    def risk_cuts(self, risk: Floats) -> Floats:
-        """Cuts for groups of equal size, each midway between two patients so that rounding moves no one."""
-        distinct = np.unique(risk)
-        quantiles = np.quantile(risk, np.arange(1, self.risk_groups) / self.risk_groups, method="lower")
-        below = np.unique(np.minimum(np.searchsorted(distinct, quantiles), len(distinct) - 2))
-        return (distinct[below] + distinct[below + 1]) / 2 if len(distinct) > 1 else np.empty(0)
 
 
 def check_times(times: Floats, follow_up: float, asked_by: str) -> None:

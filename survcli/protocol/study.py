@@ -1,8 +1,12 @@
 """Everything that an analysis of a prepared cohort is given."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from survcli.cohort import Floats
 from survcli.data.prepared import Partition, Prepared
@@ -23,17 +27,19 @@ class Study:
     time_unit: str | None = None
 
     def __post_init__(self) -> None:
-        self.times: Floats = self.evaluation.horizons(self.partition.train.outcome, self.time_unit)
+        train = self.partition.train
+        has_curves = train.is_followed and train.visit is None
+        self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)
 
     @cached_property
     def partition(self) -> Partition:
         """The patients of the model that is saved."""
         return self.prepared.partition()
 
-    @property
-    def folds(self) -> list[Partition]:
-        """Empty unless the split is a cross-validation."""
-        return [self.prepared.fold(number) for number in range(1, self.prepared.fold_count + 1)]
+    @cached_property
+    def parts(self) -> list[Partition]:
+        """What is fitted, each apart from the others: `partition`, then any folds of a cross-validation."""
+        return [self.partition, *map(self.prepared.fold, range(1, self.prepared.fold_count + 1))]
 
     def require_test(self) -> None:
         if not self.prepared.fold_count and self.partition.test is None:
@@ -42,24 +48,41 @@ class Study:
                 "Use split=holdout or split=kfold, or fit one network with survcli train."
             )
 
-    def evaluate(self, model: Model, fold_models: list[Model]) -> Results:
-        return evaluate_fits(self.prepared, model, fold_models, self.times, self.evaluation)
+    def evaluate(self, models: Sequence[Model]) -> Results:
+        """One model for each of the `parts`."""
+        return evaluate_fits(self.prepared, list(zip(models, self.parts, strict=True)), self.times, self.evaluation)
 
 
 class Selection(Settings):
     """A way of choosing an architecture: the `select` section of the config."""
 
     @property
-    @abstractmethod
     def chooses(self) -> list[str]:
         """The config keys whose values it sets aside."""
+        return []
+
+    def check(self, study: Study) -> None:
+        """Refuse a study that it cannot run, before any work."""
+        study.require_test()
 
     @abstractmethod
-    def run(self, study: Study) -> Results: ...
+    def fit(self, partition: Partition, study: Study) -> Any:
+        """All the training for one of the study's parts."""
+
+    def conclude(self, fits: list[Any], study: Study) -> Results:
+        """By default, each fit is a model."""
+        return study.evaluate(fits)
+
+    def run(self, study: Study) -> Results:
+        self.check(study)
+        return self.conclude([self.fit(part, study) for part in study.parts], study)
 
 
-def train(study: Study) -> Results:
-    """Fit the estimator as it is configured, and evaluate it."""
-    partitions = [study.partition, *study.folds]
-    model, *fold_models = (study.estimator.fit(part.train, part.val, study.recipe) for part in partitions)
-    return study.evaluate(model, fold_models)
+class AsConfigured(Selection):
+    """No choice beyond the estimator's own: what `survcli train` does."""
+
+    def check(self, study: Study) -> None:
+        """Any split will do."""
+
+    def fit(self, partition: Partition, study: Study) -> Model:
+        return study.estimator.fit(partition.train, partition.val, study.recipe)

@@ -46,6 +46,24 @@ TABLES = {
         "propensity, and the recommendations' gain over it, with 95% intervals.",
         leads=True,
     ),
+    "stage_groups": Entry("Risk groups by stage", "Observed survival of the test patients, with the log-rank test."),
+    "multivariable": Entry(
+        "The image score beside the clinical columns",
+        "One Cox regression on the test patients, within strata, with 95% intervals.",
+    ),
+    "subgroups": Entry(
+        "The image score in subgroups",
+        "Its hazard ratio per sd, from that regression in each subgroup with five events or more. The intervals are "
+        "95%, and not adjusted for their number.",
+    ),
+    "added_value_by_stratum": Entry("Added value in each stratum", "The concordance of each model, and the gain."),
+    "added_value": Entry(
+        "Does the image add to the clinical columns?",
+        "Concordance within strata on the test patients, with 95% intervals. Clinical and both are the leave-one-out "
+        "predictions of a Cox regression; the gain is over clinical.",
+        leads=True,
+    ),
+    "candidates": Entry("Candidates", "Each setting's cost on the patients of Le that it was stopped on.", leads=True),
     "search": Entry("Search", "The trials, ranked by their cross-validated cost inside Le.", leads=True),
     "selection": Entry(
         "Selection",
@@ -106,6 +124,9 @@ FIGURES = {
     ),
     "bias": Entry("Bias of choosing on Ts", "Bias with one standard error, and optimism, for each H."),
     "risk_groups": Entry("Survival by risk group", "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED),
+    "stage_groups": Entry("Survival by risk group and stage", "Kaplan-Meier curves of the test patients."),
+    "subgroups": Entry("The image score in subgroups", "Adjusted for the clinical columns, with 95% intervals."),
+    "training": Entry("Training", "Each network's cost on its held-out cases; the dot marks the epoch that was kept."),
     "recommendation": Entry("Survival with and without the recommended arm", "Kaplan-Meier curves. " + SCORED),
     "calibration": Entry(
         "Calibration", "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED

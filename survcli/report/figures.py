@@ -2,32 +2,28 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, ORANGE, RED, GREEN, GREY = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#8C8C8C"
-COLOURS = [BLUE, ORANGE, RED, GREEN, "#CC79A7", "#56B4E9", "#000000", GREY, "#882255", "#999933"]
-STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "figure.constrained_layout.use": True,
-    "savefig.dpi": 150,
-    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
-    "text.parse_math": False,  # a dollar sign in a column's name is text
-}
-PANELS_PER_ROW = 5
+from survcli.report import slide_figures
+from survcli.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    RED,
+    STYLE,
+    labelled_rows,
+    log_rank_label,
+    panel_grid,
+    time_label,
+)
+
 BARS = 20
-LABEL_LENGTH = 40
 
 
 def save_figure(name: str, points: pd.DataFrame, time_unit: str | None, folder: Path) -> None:
@@ -38,20 +34,8 @@ def save_figure(name: str, points: pd.DataFrame, time_unit: str | None, folder: 
         figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
 
 
-def _panels(count: int, shared: bool) -> tuple[Figure, list[Axes]]:
-    columns = min(count, PANELS_PER_ROW)
-    rows = -(-count // columns)
-    figure = Figure((max(4.0, 0.6 + 1.9 * columns), 0.5 + 2.0 * rows))
-    panels = list(figure.subplots(rows, columns, sharex=shared, sharey=shared, squeeze=False).flat)
-    for unused in panels[count:]:
-        unused.set_visible(False)
-    for panel in panels[max(0, count - columns) : count]:
-        panel.tick_params(labelbottom=True)
-    return figure, panels[:count]
-
-
 def curves(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    figure, panels = _panels(points["hidden"].nunique(), shared=True)
+    figure, panels = panel_grid(points["hidden"].nunique(), shared=True)
     chosen = points[points["chosen"]]
     lowest = chosen["cost_val"].min()
     for panel, (hidden, width) in zip(panels, points.groupby("hidden"), strict=True):
@@ -96,11 +80,9 @@ def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
         axes.fill_between(curve["time"], curve["lower"], curve["upper"], step="post", color=colour, alpha=0.15, lw=0)
         for point in curve[curve["tick"]].itertuples():
             counts.text(point.time, row, f"{point.at_risk:,}", ha="center", va="center", color=colour)
-    p = points["log_rank_p"].iloc[0]
-    test = "" if np.isnan(p) else "Log-rank p < 0.001" if p < 0.001 else f"Log-rank p = {p:.3f}"
-    axes.set_title(test, loc="right")
+    axes.set_title(log_rank_label(points["log_rank_p"].iloc[0]), loc="right")
     axes.set_xticks(points.loc[points["tick"], "time"].unique())
-    axes.set(ylim=(0, 1.02), ylabel="Survival", xlabel=f"Time ({time_unit})" if time_unit else "Time")
+    axes.set(ylim=(0, 1.02), ylabel="Survival", xlabel=time_label(time_unit))
     axes.tick_params(labelbottom=True)
     axes.legend(loc="best")
     counts.set_title("Number at risk", loc="left")
@@ -111,7 +93,7 @@ def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 def calibration(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    figure, panels = _panels(points["time"].nunique(), shared=False)
+    figure, panels = panel_grid(points["time"].nunique(), shared=False)
     for panel, (time, groups) in zip(panels, points.groupby("time", sort=False), strict=True):
         panel.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
         panel.vlines(groups["predicted"], groups["observed_lower"], groups["observed_upper"], color=BLUE, lw=1)
@@ -127,7 +109,7 @@ def calibration(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 def importance(points: pd.DataFrame, time_unit: str | None) -> Figure:
     points = points[:BARS]
-    figure, axes = _rows(points["covariate"])
+    figure, axes = labelled_rows(points["covariate"])
     axes.barh(range(len(points)), points["importance"], xerr=points["sd"], color=BLUE, ecolor=GREY, height=0.7)
     axes.axvline(0, color=GREY, linewidth=0.6)
     axes.set_xlabel("Fall in C when shuffled")
@@ -135,7 +117,7 @@ def importance(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 def runs(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    figure, axes = _rows(points["run"])
+    figure, axes = labelled_rows(points["run"])
     axes.hlines(range(len(points)), points["score_lower"], points["score_upper"], color=BLUE)
     axes.plot(points["score"], range(len(points)), "o", color=BLUE)
     axes.set_xlabel("Harrell's C")
@@ -160,17 +142,9 @@ def surfaces(points: pd.DataFrame, time_unit: str | None) -> Figure:
     return figure
 
 
-def _rows(labels: pd.Series) -> tuple[Figure, Axes]:
-    figure = Figure((5.5, 0.9 + 0.24 * len(labels)))
-    axes = figure.subplots()
-    short = [label if len(label) <= LABEL_LENGTH else "…" + label[-LABEL_LENGTH:] for label in map(str, labels)]
-    axes.set_yticks(range(len(labels)), short)
-    axes.set_ylim(len(labels) - 0.4, -0.6)
-    return figure, axes
-
-
 DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
     "risk_groups": survival,
     "recommendation": survival,
     **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
+    **slide_figures.DRAW,
 }

@@ -14,16 +14,18 @@ ROWS_ON_PAGE = 200
 ABOUT_THE_COHORT = ("cohort", "left_out")
 
 
+def render(template: str, **values: object) -> str:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.get_template(f"{template}.html.jinja").render(values)
+
+
 def render_page(title: str, results: Results, figures: Path) -> str:
     """`figures` is the folder that holds the PNG files."""
     names = sorted((name for name in TABLES if name in results.tables), key=lambda name: not TABLES[name].leads)
     tables = {name: Display.of(name, results.tables[name], ROWS_ON_PAGE) for name in names}
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return environment.get_template("page.html.jinja").render(
+    return render(
+        "page",
         title=title,
         results=results,
         cohort=tables.get("cohort"),

@@ -49,7 +49,7 @@ class Display:
         return cls(
             title,
             caption,
-            [HEADINGS.get(name, name if "." in name else name.replace("_", " ")) for name in names],
+            [HEADINGS.get(name, name if re.search("[. ]", name) else name.replace("_", " ")) for name in names],
             [list(row) for row in zip(*columns, strict=True)],
             [pd.api.types.is_numeric_dtype(table[name]) for name in names],
         )
@@ -104,7 +104,7 @@ def _column(table: pd.DataFrame, name: str) -> list[str]:
     column = table[name]
     if name == "p":
         return [_p_value(p) for p in column]
-    if "." in name:  # a config key, shown as it would be typed
+    if name.startswith(("model.", "optimizer.")):  # a config key, shown as it would be typed
         return [str(value).lower() for value in column]
     if not pd.api.types.is_float_dtype(column):
         return [_text(value) for value in column]

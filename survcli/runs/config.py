@@ -8,8 +8,9 @@ from typing import Annotated, Any, TypeVar, get_origin
 import yaml
 from pydantic import Field, ValidationError
 
-from survcli.data.source import Source
+from survcli.data.source import OFFERS, Source
 from survcli.data.splits import Split
+from survcli.data.table.reader import Reader
 from survcli.errors import InputError, listing, suggestion
 from survcli.losses.base import Loss
 from survcli.models.base import Estimator, Recipe
@@ -108,7 +109,21 @@ def load_config(request: Request) -> Config:
     composed += [f"{section}.{key}" for section in SECTIONS for key in values[section]]
     check_keys([*typed, *composed], valid, names)
     sections: dict[str, Any] = {s: build(cls, f"{s}.", values[s], typed) for s, cls in classes.items()}
-    return Config(seed=build(Root, "", {"seed": values["seed"]}, typed).seed, names=names, **sections)
+    config = Config(seed=build(Root, "", {"seed": values["seed"]}, typed).seed, names=names, **sections)
+    _check_fit(config)
+    return config
+
+
+def _check_fit(config: Config) -> None:
+    model, name = config.model, f"model={config.names['model']}"
+    if model.needs not in config.data.offers:
+        hint = "For data.target, use model=pnn (a class) or model=grnn (a number)."
+        raise InputError(
+            f"{name} needs {OFFERS[model.needs]}.\n"
+            + (hint if "target" in config.data.offers else "Choose other data or another model.")
+        )
+    if config.trainer.processes > 1 and not model.distributes:
+        raise InputError(f"{name} trains on one device.\nLeave trainer.devices and trainer.num_nodes at 1.")
 
 
 def keys_of(cls: type[Settings]) -> list[str]:
@@ -143,6 +158,8 @@ def build(cls: type[S], prefix: str, values: dict[str, Any], typed: dict[str, st
             values[name] = (as_list if is_list else as_text)(typed[prefix + name])
         elif is_list and not isinstance(values.get(name, []), list | tuple):
             values[name] = [] if values[name] is None else [str(values[name])]
+    if values.get("target"):  # it stands in for the time and the event
+        values |= {name: None for name in ("time", "event") if values.get(name) == REQUIRED}
     if missing := [f"{prefix}{name}=..." for name, value in values.items() if value == REQUIRED]:
         raise InputError(f"some keys have no default.\nAdd {listing(missing)}")
     try:
@@ -160,6 +177,12 @@ def build(cls: type[S], prefix: str, values: dict[str, Any], typed: dict[str, st
         elif problem["type"] == "literal_error":
             hint = "\n" + suggestion(str(given), re.findall("'(.*?)'", problem["ctx"]["expected"]))
         raise InputError(f"{key}={given} is not valid: {reason}.{hint}") from error
+
+
+def for_another_file(layout: Reader, typed: dict[str, str]) -> Reader:
+    """A saved model's way of reading, with the `typed` keys of `data`."""
+    check_keys(list(typed), [f"data.{key}" for key in keys_of(type(layout))], {})
+    return build(type(layout), "data.", layout.for_another_file().model_dump(), typed)
 
 
 def _example(section: str) -> str:

@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from survcli.data.table.layout import Layout
+from survcli.data.table.reader import Reader
+from survcli.data.table.spreadsheet import read_csv, write_csv
 from survcli.errors import InputError
-from survcli.protocol.results import Predictor, Results
-from survcli.report.spreadsheet import read_csv, write_csv
+from survcli.protocol.predictor import Predictor
+from survcli.protocol.results import Results
 from survcli.report.tables import Display
 from survcli.runs.formats import read_json, write_json
 from survcli.runs.saved_model import load_model, save_model
@@ -20,6 +21,7 @@ TEXT_COLUMNS = ("id", "stratum", "treatment", "recommended", "covariates", "term
 
 def write_results(folder: Path, title: str, results: Results) -> None:
     from survcli.report.figures import save_figure  # `predict` reads run folders, and draws nothing
+    from survcli.report.heatmaps import write_heatmaps
     from survcli.report.page import render_page
 
     write_json(folder / "metrics.json", results.metrics)
@@ -29,6 +31,8 @@ def write_results(folder: Path, title: str, results: Results) -> None:
     for name in ("predictions", "training_patients"):
         if (rows := getattr(results, name)) is not None:
             write_csv(rows, folder / f"{name}.csv")
+    if results.heatmaps is not None:
+        write_heatmaps(folder / "heatmaps", results.heatmaps)
     figures = folder / "figures"
     for name, points in results.figures.items():
         figures.mkdir(exist_ok=True)
@@ -73,7 +77,7 @@ class FinishedRun:
     def metrics(self) -> dict[str, Any]:
         return read_json(self._part("metrics.json"))
 
-    def model(self) -> tuple[Predictor, Layout]:
+    def model(self) -> tuple[Predictor, Reader]:
         return load_model(self._part("model"))
 
     def tables(self, kind: str = "tables") -> dict[str, pd.DataFrame]:

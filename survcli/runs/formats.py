@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from survcli.errors import InputError
+from survcli.files import replacing
 
-VERSIONS = {"run.json": 1, "model.json": 1, "prepared.json": 1}
+VERSIONS = {"run.json": 1, "model.json": 2, "prepared.json": 1}
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:
     """Strict JSON, in which an undefined number is null. The file is replaced whole or not at all."""
     versioned = {"format_version": VERSIONS[path.name]} | values if path.name in VERSIONS else values
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps(_plain(versioned), indent=2, allow_nan=False) + "\n", encoding="utf-8")
-    partial.replace(path)
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(_plain(versioned), indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -25,12 +25,33 @@ def read_json(path: Path) -> dict[str, Any]:
         values = json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}.\nCopy or make it again.") from error
+    while migrate := MIGRATIONS.get((path.name, values.get("format_version"))):
+        values = migrate(values) | {"format_version": values["format_version"] + 1}
     if path.name in VERSIONS and values.get("format_version") != VERSIONS[path.name]:
         raise InputError(
             f"{path} has format version {values.get('format_version')}, and this survcli reads version "
             f"{VERSIONS[path.name]}.\nUpgrade survcli."
         )
     return values
+
+
+def _model_from_1(model: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 held survival models of tables only, and had no bins or risk groups by stratum."""
+    loss = model["loss"]
+    if edges := loss.pop("edges_", None):
+        loss["pooled_"] = {"edges": edges, "base": loss.pop("base_logit_", [0.0] * len(edges))}
+    cuts = {"pooled": model["risk_cuts"], "strata": {}}
+    return {
+        "estimator": model["estimator"],
+        "keeps_patients": False,
+        "inputs": model["inputs"],
+        "state": model["state"] | {"loss": loss},
+        "layout": model["layout"] | {"_target_": "survcli.data.table.reader.Reader"},
+        "predictor": {"times": model["times"], "follow_up": model["follow_up"], "risk_cuts": cuts},
+    }
+
+
+MIGRATIONS = {("model.json", 1): _model_from_1}
 
 
 def _plain(value: Any) -> Any:

@@ -14,8 +14,8 @@ from survcli import __version__
 from survcli.cohort import Cohort, Remarks
 from survcli.data import prepared as preparing
 from survcli.data.prepared import Prepared
+from survcli.data.table.spreadsheet import read_csv
 from survcli.protocol.describe import describe
-from survcli.report.spreadsheet import read_csv
 from survcli.runs.config import Config
 from survcli.runs.contents import write_tables
 from survcli.runs.formats import VERSIONS, read_json, write_json
@@ -33,6 +33,7 @@ class Preparation:
 
 
 def prepare(config: Config) -> Preparation:
+    config.data.make_files()
     settings = {"data": config.data.dump(), "split": config.split.dump()}
     parts = [settings, config.data.fingerprint(), __version__, VERSIONS["prepared.json"], _reader_digest()]
     fingerprint = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -68,35 +69,31 @@ def _reader_digest() -> str:
 def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings: dict) -> None:
     cohort = prepared.cohort
     write_tables(folder, {"cohort": description})
-    patients = pd.DataFrame({"id": cohort.ids, "time": cohort.time, "event": cohort.event, "role": prepared.roles})
-    (patients if prepared.folds is None else patients.assign(fold=prepared.folds)).to_parquet(
-        folder / "patients.parquet"
-    )
+    columns = {"id": cohort.ids, "time": cohort.time, "event": cohort.event, "role": prepared.roles}
+    optional = {"fold": prepared.folds, "visit": cohort.visit, "slides": cohort.slides}
+    present = {name: values for name, values in optional.items() if values is not None}
+    pd.DataFrame(columns | present).to_parquet(folder / "patients.parquet")
     cohort.covariates.to_parquet(folder / "covariates.parquet")
-    write_json(
-        folder / "prepared.json",
-        {
-            **settings,
-            "strata": cohort.strata,
-            "id": cohort.id_column,
-            "treatment": cohort.treatment,
-            **asdict(prepared.remarks),
-        },
-    )
+    if cohort.targets is not None:
+        cohort.targets.to_parquet(folder / "targets.parquet")
+    roles = {"strata": cohort.strata, "id": cohort.id_column, "treatment": cohort.treatment, "horizon": cohort.horizon}
+    write_json(folder / "prepared.json", settings | roles | asdict(prepared.remarks))
 
 
 def _read(folder: Path) -> Prepared:
     record, patients = read_json(folder / "prepared.json"), pd.read_parquet(folder / "patients.parquet")
-    time, event, roles = (patients[name].to_numpy(copy=True) for name in ("time", "event", "role"))
-    covariates = pd.read_parquet(folder / "covariates.parquet")
+    if "slides" in patients:
+        patients["slides"] = patients["slides"].map(tuple)
+    columns = {name: column.to_numpy(copy=True) for name, column in patients.items() if name != "id"}
+    roles, folds, targets = columns.pop("role"), columns.pop("fold", None), folder / "targets.parquet"
     cohort = Cohort(
         pd.Index(patients["id"]).rename(None),
-        covariates,
-        time,
-        event,
-        record["strata"],
-        record["id"],
-        record["treatment"],
+        pd.read_parquet(folder / "covariates.parquet").reindex(patients.index),
+        strata=record["strata"],
+        id_column=record["id"],
+        treatment=record["treatment"],
+        horizon=record.get("horizon"),
+        targets=pd.read_parquet(targets) if targets.exists() else None,
+        **columns,
     )
-    folds = patients["fold"].to_numpy() if "fold" in patients else None
     return Prepared(cohort, roles, folds, Remarks(record["notes"], record["left_out"]))

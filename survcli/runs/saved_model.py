@@ -1,4 +1,4 @@
-"""The model/ folder: JSON and safetensors, with no pickle and no patient rows."""
+"""The model/ folder: JSON and safetensors, with no pickle."""
 
 from pathlib import Path
 
@@ -6,43 +6,40 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from survcli.data.table.layout import Layout
+from survcli.data.inputs import Inputs
+from survcli.data.table.reader import Reader
 from survcli.errors import InputError
-from survcli.losses.base import Loss
 from survcli.models.base import Estimator
-from survcli.models.inputs import Inputs
-from survcli.protocol.results import Predictor
+from survcli.protocol.analyses import predictor_of
+from survcli.protocol.predictor import Predictor
 from survcli.runs.formats import read_json, write_json
 
 
-def save_model(folder: Path, predictor: Predictor, layout: Layout) -> None:
+def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
     model = predictor.model
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     arrays = {name: np.ascontiguousarray(array) for name, array in model.arrays().items()}
     (folder / "weights.safetensors").write_bytes(save(arrays))
     write_json(
         folder / "model.json",
         {
             "estimator": model.estimator.dump(),
-            "state": model.state(),
-            "layout": layout.model_dump(),
-            "times": predictor.times,
-            "follow_up": predictor.follow_up,
-            "risk_cuts": predictor.risk_cuts,
+            "keeps_patients": model.estimator.keeps_patients,
+            "layout": layout.dump(),
+            "predictor": predictor.state(),
             "inputs": model.inputs.model_dump(),
-            "loss": model.loss.dump(),
+            "state": model.state(),
         },
     )
 
 
-def load_model(folder: Path) -> tuple[Predictor, Layout]:
-    """The model, and how its training table was read."""
+def load_model(folder: Path) -> tuple[Predictor, Reader]:
+    """The model, and how its training data were read."""
     record = read_json(folder / "model.json")
     try:
         arrays = load_file(folder / "weights.safetensors")
     except SafetensorError as error:
         raise InputError(f"the weights in {folder} are damaged: {error}.\nCopy the run folder again.") from error
-    inputs, loss = Inputs.model_validate(record["inputs"]), Loss.restore(record["loss"])
-    model = Estimator.restore(record["estimator"]).load(inputs, loss, arrays, record["state"])
-    predictor = Predictor(model, np.array(record["times"]), np.array(record["risk_cuts"]), record["follow_up"])
-    return predictor, Layout.model_validate(record["layout"])
+    estimator = Estimator.restore(record["estimator"])
+    model = estimator.load(Inputs.model_validate(record["inputs"]), arrays, record["state"])
+    return predictor_of(estimator).restore(model, record["predictor"]), Reader.restore(record["layout"])

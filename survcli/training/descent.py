@@ -8,7 +8,7 @@ from torch import Tensor
 
 from survcli.training.settings import Optimizer
 
-ADAM_BETAS = (0.9, 0.999)
+BETAS = {"adam": (0.9, 0.999), "rmsprop": (0.0, 0.9)}
 ADAM_EPSILON = 1e-8
 
 
@@ -17,6 +17,8 @@ class Descent:
 
     All state is on the device, counters included, so a step never waits for the host.
     """
+
+    STATE = ("weights", "mean", "square", "velocity", "steps")
 
     def __init__(self, weights: Tensor, owner: Tensor, decay: Tensor, optimizers: Sequence[Optimizer]) -> None:
         self.weights, self.owner = weights, owner
@@ -28,7 +30,9 @@ class Descent:
         clips = [optimizer.clip or math.inf for optimizer in optimizers]
         self.clip = weights.new_tensor(clips) if min(clips) < math.inf else None
         self.rules = {optimizer.rule for optimizer in optimizers}
-        self.uses_adam = owner.new_tensor([optimizer.rule == "adam" for optimizer in optimizers]).bool()[owner]
+        self.is_adaptive = owner.new_tensor([optimizer.rule != "sgd" for optimizer in optimizers]).bool()[owner]
+        betas = weights.new_tensor([BETAS.get(optimizer.rule, BETAS["adam"]) for optimizer in optimizers])
+        self.betas = BETAS.get(optimizers[0].rule, (0, 0)) if len(self.rules) == 1 else betas[owner].T
         self.mean, self.square, self.velocity = (torch.zeros_like(weights) for _ in range(3))
         self.steps = weights.new_zeros(())
 
@@ -39,14 +43,14 @@ class Descent:
             norms = torch.zeros_like(self.clip).index_add_(0, self.owner, gradient.square()).sqrt()
             gradient = gradient * (self.clip / norms).clamp_max(1).index_select(0, self.owner)
         if len(self.rules) > 1:
-            direction = torch.where(self.uses_adam, self._adam(gradient), self._nesterov(gradient))
+            direction = torch.where(self.is_adaptive, self._adam(gradient), self._nesterov(gradient))
         else:
-            direction = self._adam(gradient) if "adam" in self.rules else self._nesterov(gradient)
+            direction = self._nesterov(gradient) if "sgd" in self.rules else self._adam(gradient)
         self.weights.addcmul_(direction, self.lr / (1 + self.lr_decay * iteration), value=-1)
 
     def _adam(self, gradient: Tensor) -> Tensor:
-        """Kingma and Ba (2015), algorithm 1."""
-        first, second = ADAM_BETAS
+        """Kingma and Ba (2015), algorithm 1. Without its first moment it is RMSprop, with an unbiased start."""
+        first, second = self.betas
         self.steps += 1
         self.mean.lerp_(gradient, 1 - first)
         self.square.lerp_(gradient.square(), 1 - second)

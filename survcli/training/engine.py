@@ -1,141 +1,147 @@
-"""One Lightning fit of one population. An epoch is an iteration of the paper."""
+"""One Lightning fit of a course, on one device or several."""
 
 import logging
+import multiprocessing
+import os
+import signal
+import sys
 import tempfile
+import threading
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import LightningEnvironment
-from torch import Tensor
+from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+from torch.utils._pytree import tree_map_only
 
-from survcli.cohort import Flags, Indices, Outcome
-from survcli.losses.base import Objective
-from survcli.training.descent import Descent
-from survcli.training.graph import Replayed
-from survcli.training.network import Member
-from survcli.training.records import Records, Trained
-from survcli.training.task import Task
+from survcli.training.checkpoints import Checkpoint
+from survcli.training.course import Course, Ranks
 
 for name in ("pytorch_lightning", "lightning_fabric"):
     logging.getLogger(name).setLevel(logging.ERROR)
 
-STEPS_BETWEEN_CHECKS = 10  # asking whether every member has stopped makes the host wait for the device
+Saved = dict[str, Any]
 
 
-def fit(task: Task, members: Sequence[Member], advance: Callable[[int], None]) -> list[Trained]:
-    """Train members of one family together, telling `advance` of each iteration."""
-    module = PopulationModule(task, members, advance)
-    own_random_state = torch.random.fork_rng(devices=[0] if task.trainer.on_gpu else [])
-    # A root and an environment of its own keep Lightning from resuming or spawning anything under SLURM.
-    with tempfile.TemporaryDirectory() as root, warnings.catch_warnings(), own_random_state:
+def fit(course: Course, checkpoint: Checkpoint, saved: Saved | None, advance: Callable[[int], None]) -> Saved:
+    """Go on from `saved`, and return the last state."""
+    settings = course.trainer
+    spawns = settings.processes > 1 and settings.srun_rank is None
+    with ExitStack() as stack:
+        # A root and an environment of its own keep Lightning from resuming or requeueing anything under SLURM.
+        root = stack.enter_context(tempfile.TemporaryDirectory())
+        environment = LightningEnvironment() if settings.srun_rank is None else SLURMEnvironment(auto_requeue=False)
+        stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-        torch.manual_seed(task.seed)
+        stack.enter_context(torch.random.fork_rng(devices=[0] if settings.on_gpu else []))
+        strategy: Any = "auto"
+        if spawns:
+            strategy, advance = _LocalDdp(Path(root, "ranks")), stack.enter_context(_relayed(advance))
+            stack.callback(lambda: strategy.launcher and strategy.launcher.kill(signal.SIGKILL))
+        elif settings.processes > 1:
+            strategy = DDPStrategy()
+        module = CourseModule(course, checkpoint, saved, advance, spawns)
         pl.Trainer(
-            max_epochs=task.iterations(members),
-            accelerator="cuda" if task.trainer.on_gpu else "cpu",
-            devices=task.trainer.devices,
-            plugins=[LightningEnvironment()],
+            max_epochs=course.epochs - module.epochs_done,
+            accelerator="cuda" if settings.on_gpu else "cpu",
+            devices=settings.devices,
+            num_nodes=settings.num_nodes,
+            strategy=strategy,
+            plugins=[environment],
             default_root_dir=root,
             barebones=True,
-        ).fit(module, train_dataloaders=range(len(module.batches)))
-    advance(task.iterations(members) - int(module.iteration))  # those that early stopping saved
-    return module.records.members()
+        ).fit(module, train_dataloaders=range(course.steps))
+    final = checkpoint.read() if spawns else module.saved
+    assert final is not None
+    return final
 
 
-class PopulationModule(pl.LightningModule):
-    """The data stay on the device, so a batch is just its number within the epoch."""
+class CourseModule(pl.LightningModule):
+    """The course holds its own data, so a batch is just its number within the epoch."""
 
-    def __init__(self, task: Task, members: Sequence[Member], advance: Callable[[int], None]) -> None:
+    def __init__(
+        self, course: Course, checkpoint: Checkpoint, saved: Saved | None, advance: Callable[[int], None], spawns: bool
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.task, self.members, self.advance = task, members, advance
-        self.network = members[0].architecture.network(members, task.train.x.shape[1], task.loss)
-        self.own_rows = task.own_rows(members)
-        self.batch_size = task.batch_size(members[0])
-        self.shuffler = np.random.default_rng(task.seed)
-        self.batches = self._shuffled_batches()
+        self.course, self.checkpoint, self.saved, self.advance = course, checkpoint, saved, advance
+        self.epochs_done = saved["epochs"] if saved else 0
+        self.writes = checkpoint.kept or spawns  # spawned ranks hand their result back in the file
 
     def configure_optimizers(self) -> None:
-        """None: `Descent` takes the steps."""
+        """None: the course takes its own steps."""
 
     def on_train_start(self) -> None:
-        task = self.task
-        self.x, self.rows = self._tensor(task.train.x), self._tensor(self.own_rows)
-        self.objective = self._objective(task.train.outcome, self.own_rows)
-        self.watched: tuple[Tensor, Objective] | None = None
-        if task.watch is not None:
-            self.watched = self._tensor(task.watch.x), self._objective(task.watch.outcome)
-        elif not self.own_rows.all():
-            self.watched = self.x, self._objective(task.train.outcome, ~self.own_rows)
-        self.subsets = None if task.subsets is None else self._tensor(task.subsets)
-
-        weights, owner = self.network.flatten()
-        parameters = list(self.network.parameters())
-        self.gradient = torch.zeros_like(weights)
-        pieces = zip(parameters, self.gradient.split([parameter.numel() for parameter in parameters]), strict=True)
-        self.slots = {parameter: piece.view_as(parameter) for parameter, piece in pieces if parameter.requires_grad}
-        decay = self.network.penalties() / self.rows.sum(1).expand(len(self.members))[owner]
-        self.descent = Descent(weights, owner, decay, [member.optimizer for member in self.members])
-
-        self.iteration = owner.new_zeros(1)
-        stop = owner.new_tensor([task.iterations([member]) for member in self.members])
-        subsets = 0 if task.subsets is None else task.subsets.shape[1]
-        self.records = Records(weights, owner, stop, subsets, task.idle_iterations(len(self.batches)))
-        replay = task.trainer.cuda_graph and task.trainer.on_gpu
-        self.iterate = Replayed(self._full_iteration) if replay else self._full_iteration
+        torch.manual_seed(self.course.seed)
+        self.course.start(self.device, Ranks(self.global_rank, self.trainer.world_size))
+        if self.saved:
+            self.course.restore(self.saved["course"])
+            torch.set_rng_state(self.saved["random"])
+            if self.device.type == "cuda" and self.saved["cuda_random"] is not None:
+                torch.cuda.set_rng_state(self.saved["cuda_random"], self.device)
+        self._report(self.epochs_done)
+        self.last_saved = time.monotonic()
 
     def training_step(self, batch: int) -> None:
-        if len(self.batches) == 1:
-            self.iterate()
-            return
-        rows = self.batches[batch]
-        objective = self._objective(self.task.train.outcome[rows], self.own_rows[:, rows])
-        self._descend(self.x[rows], self.rows[:, rows], objective)
-        if batch == len(self.batches) - 1:
-            self._record()
-            self.batches = self._shuffled_batches()
+        self.course.step(batch)
 
     def on_train_epoch_end(self) -> None:
-        self.advance(1)
-        if self.task.patience and (self.current_epoch + 1) * len(self.batches) % STEPS_BETWEEN_CHECKS < len(
-            self.batches
-        ):
-            self.trainer.should_stop = bool((self.records.stop <= self.iteration).all())
+        self.epochs_done += 1
+        self._report(1)
+        if self.course.has_finished(self.epochs_done) or self.epochs_done == self.course.epochs:
+            self.trainer.should_stop = True
+            self._report(self.course.epochs - self.epochs_done)
+            self._save(finished=True)
+        elif self.checkpoint.kept and time.monotonic() - self.last_saved >= self.course.trainer.checkpoint_seconds:
+            self._save(finished=False)
 
-    def _full_iteration(self) -> None:
-        self._descend(self.x, self.rows, self.objective)
-        self._record()
+    def _report(self, epochs: int) -> None:
+        if self.global_rank == 0:
+            self.advance(epochs)
 
-    def _descend(self, x: Tensor, rows: Tensor, objective: Objective) -> None:
-        """Members share no weights, so the gradient of the sum of their mean costs is each member's own."""
-        cost = (objective(self.network(x, rows)) / rows.sum(1).clamp_min(1)).sum()
-        for slot, gradient in zip(self.slots.values(), torch.autograd.grad(cost, list(self.slots)), strict=True):
-            slot.copy_(gradient)
-        self.descent.step(self.gradient, self.iteration)
+    def _save(self, finished: bool) -> None:
+        self.saved = {
+            "course": tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), self.course.snapshot()),
+            "epochs": self.epochs_done,
+            "finished": finished,
+            "random": torch.get_rng_state(),
+            "cuda_random": torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None,
+        }
+        if self.writes and self.global_rank == 0:
+            self.checkpoint.write(self.saved)
+        self.last_saved = time.monotonic()
 
-    @torch.no_grad()
-    def _record(self) -> None:
-        self.iteration += 1
-        subset_costs = None
-        if self.watched is None:  # later is better, so each member ends at its stopping point
-            cost = -self.iteration.expand(len(self.members)).float()
-        elif self.subsets is None:
-            cost = self.watched[1](self.network(self.watched[0]))
-        else:
-            shares = self.watched[1].per_patient(self.network(self.watched[0]))
-            cost, subset_costs = shares.sum(1), shares @ self.subsets
-        self.records.update(self.iteration, cost, subset_costs)
 
-    def _shuffled_batches(self) -> list[Indices]:
-        """A last batch of one row joins the batch before it."""
-        rows = len(self.task.train)
-        return np.split(self.shuffler.permutation(rows), range(self.batch_size, rows - 1, self.batch_size))
+class _LocalDdp(DDPStrategy):
+    """Ranks on one machine. They meet through a file and talk over loopback, so no port faces the network."""
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, dtype=torch.float32, device=self.device)
+    def __init__(self, meeting: Path) -> None:
+        super().__init__(start_method="spawn")
+        self.meeting = meeting
 
-    def _objective(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
-        return self.task.loss.bind(outcome, rows).to(self.device, torch.float32)
+    def setup_distributed(self) -> None:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        warnings.simplefilter("ignore")
+        self.set_world_ranks()
+        torch.distributed.init_process_group(
+            self._get_process_group_backend(), self.meeting.as_uri(), world_size=self.world_size, rank=self.global_rank
+        )
+        super().setup_distributed()
+
+
+@contextmanager
+def _relayed(advance: Callable[[int], None]) -> Iterator[Callable[[int], None]]:
+    """An `advance` that a spawned process can call."""
+    queue = multiprocessing.get_context("spawn").SimpleQueue()
+    relay = threading.Thread(target=lambda: [advance(steps) for steps in iter(queue.get, None)], daemon=True)
+    relay.start()
+    yield queue.put
+    queue.put(None)
+    relay.join()

@@ -45,7 +45,9 @@ class Network(nn.Module):
         return 0.0
 
     def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
-        outputs = self.body(x, rows)
+        return self.with_bias(self.body(x, rows))
+
+    def with_bias(self, outputs: Tensor) -> Tensor:
         if self.shared_outputs:
             outputs = nn.functional.pad(outputs, (0, self.shared_outputs))
         return outputs + self.bias
@@ -54,7 +56,10 @@ class Network(nn.Module):
         """Make every parameter a view of one vector; return it with the member that owns each element."""
         weights = parameters_to_vector(self.parameters()).detach()
         vector_to_parameters(weights, self.parameters())
-        owners = [self.owner(name).repeat_interleave(p[0].numel()) for name, p in self.named_parameters()]
+        owners = [
+            self.owner(name).repeat_interleave(p.numel() // len(self.owner(name)))
+            for name, p in self.named_parameters()
+        ]
         return weights, torch.cat(owners).to(weights.device)
 
     def penalties(self) -> Tensor:
@@ -62,7 +67,7 @@ class Network(nn.Module):
         pieces = []
         for name, parameter in self.named_parameters():
             by_member = torch.as_tensor(self.penalty(name), dtype=torch.float32).expand(len(self.bias))
-            pieces.append(by_member[self.owner(name)].repeat_interleave(parameter[0].numel()))
+            pieces.append(by_member[self.owner(name)].repeat_interleave(parameter.numel() // len(self.owner(name))))
         return torch.cat(pieces).to(self.bias.device)
 
     def load_members(self, members: Sequence[Tensor]) -> None:

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Indices
+from survcli.cohort import Flags, Floats, Indices, Sample
 from survcli.losses.base import Loss
-from survcli.training.sample import Sample
 
 MAX_STEPS = 60
 MAX_HALVINGS = 40

@@ -10,8 +10,9 @@ import torch
 from survcli.cohort import Floats, Remarks
 from survcli.console import progress
 from survcli.errors import InputError, counted
+from survcli.training.descending import Descending
 from survcli.training.network import Member
-from survcli.training.records import Trained
+from survcli.training.records import Trained, trained_members
 from survcli.training.task import Task
 
 FLOATS_PER_FIT = 2**28  # about 1 GB of activations and weights
@@ -28,15 +29,15 @@ def train_population(task: Task, members: Sequence[Member]) -> list[Trained]:
             f"{len(members):,} networks × {task.iterations(members):,} iterations is past the limit of "
             f"{MAX_CURVE_POINTS:,}.\nLower trainer.max_epochs or the number of restarts."
         )
-    from survcli.training.engine import fit  # Lightning takes seconds to import
-
     chunks = [(chunk, [members[index] for index in chunk]) for chunk in _chunks(task, members)]
     trained: dict[int, Trained] = {}
     iterations = sum(task.iterations(together) for _, together in chunks)
     with progress(f"Training {counted(len(members), 'network')}", iterations) as advance:
         for chunk, together in chunks:
             with _threads_for(sum(_floats(task, member) for member in together)):
-                trained.update(zip(chunk, fit(task, together, advance), strict=True))
+                network = together[0].architecture.network(together, task.train.x.shape[1], task.loss)
+                records = Descending(task, together, network).run(advance)["records"]
+                trained.update(zip(chunk, trained_members(records), strict=True))
     return [trained[index] for index in range(len(members))]
 
 

@@ -27,6 +27,18 @@ class Trained:
 class Records:
     """Running minima on the device, updated in place."""
 
+    STATE = (
+        "owner",
+        "stop",
+        "curves",
+        "best_weights",
+        "best_cost",
+        "best_iteration",
+        "diverged",
+        "subset_costs",
+        "held_out_costs",
+    )
+
     def __init__(self, weights: Tensor, owner: Tensor, stop: Tensor, subsets: int, patience: int | None) -> None:
         self.weights, self.owner, self.patience = weights, owner, patience
         self.limit, self.stop = stop, stop.clone()
@@ -54,17 +66,19 @@ class Records:
             torch.where(better, subset_costs, self.subset_costs, out=self.subset_costs)
             torch.where(better, cost[:, None] - subset_costs, self.held_out_costs, out=self.held_out_costs)
 
-    def members(self) -> list[Trained]:
-        owner = self.owner.cpu()
-        weights = self.best_weights.cpu()[owner.argsort(stable=True)].split(owner.bincount().tolist())
-        diverged = self.diverged.cpu() | torch.stack([~each.isfinite().all() for each in weights])
-        columns = zip(
-            weights,
-            self.best_iteration.tolist(),
-            self.best_cost.cpu().masked_fill(diverged, torch.inf).tolist(),
-            self.curves.T.cpu().numpy(),
-            self.subset_costs.cpu().double().numpy(),
-            self.held_out_costs.cpu().double().numpy(),
-            strict=True,
-        )
-        return [Trained(*member) for member in columns]
+
+def trained_members(records: dict[str, Tensor]) -> list[Trained]:
+    """From the `Records.STATE` at the end of training."""
+    owner = records["owner"]
+    weights = records["best_weights"][owner.argsort(stable=True)].split(owner.bincount().tolist())
+    diverged = records["diverged"] | torch.stack([~each.isfinite().all() for each in weights])
+    columns = zip(
+        weights,
+        records["best_iteration"].tolist(),
+        records["best_cost"].masked_fill(diverged, torch.inf).tolist(),
+        records["curves"].T.numpy(),
+        records["subset_costs"].double().numpy(),
+        records["held_out_costs"].double().numpy(),
+        strict=True,
+    )
+    return [Trained(*member) for member in columns]

@@ -4,10 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Indices
+from survcli.cohort import Flags, Floats, Indices, Sample
 from survcli.losses.base import Loss
 from survcli.training.newton import Solution, linear_outputs
-from survcli.training.sample import Sample
 
 # Multiples of the number of terms: at 1, the prior sd of the predictor is about 1.
 RELATIVE_PENALTIES = np.logspace(2, -1, 7)

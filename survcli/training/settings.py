@@ -1,10 +1,12 @@
 """The `trainer` and `optimizer` sections of the config."""
 
+import os
 from typing import Annotated, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
+from survcli.errors import InputError
 from survcli.settings import Settings
 
 
@@ -12,15 +14,45 @@ class Trainer(Settings):
     max_epochs: Annotated[int, Field(ge=1, le=100_000)]
     batch_size: PositiveInt | None
     accelerator: Literal["auto", "cpu", "gpu", "cuda"]
-    devices: Annotated[int, Field(ge=1, le=1)]
-    cuda_graph: bool
+    devices: Annotated[int, Field(ge=1, le=64)] = 1
+    num_nodes: Annotated[int, Field(ge=1, le=1024)] = 1
+    checkpoint_seconds: NonNegativeFloat = 30
+    precision: Literal["32", "bf16"] = "32"
+    gpu_decoding: bool = False
+    cuda_graph: bool = False
 
-    @field_validator("accelerator")
+    @field_validator("precision", mode="before")
     @classmethod
-    def _is_present(cls, accelerator: str) -> str:
-        if accelerator in ("gpu", "cuda") and not torch.cuda.is_available():
-            raise ValueError("torch finds no CUDA device here; use trainer.accelerator=cpu")
-        return accelerator
+    def _as_lightning_spells_it(cls, precision: object) -> str:
+        return str(precision).removesuffix("-mixed").removesuffix("-true")
+
+    def require_devices(self) -> None:
+        """Asked where the run starts, which on a cluster is not where it is submitted."""
+        if self.accelerator in ("gpu", "cuda") and not torch.cuda.is_available():
+            raise InputError("torch finds no CUDA device here.\nUse trainer.accelerator=cpu.")
+        if self.on_gpu and self.devices > torch.cuda.device_count():
+            raise InputError(f"torch finds only {torch.cuda.device_count()} GPUs here.\nLower trainer.devices.")
+        tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+        if self.processes > 1 and tasks != self.processes and (tasks > 1 or self.num_nodes > 1):
+            raise InputError(
+                f"{self.num_nodes} nodes with {self.devices} devices need {self.processes} tasks, not {tasks}.\n"
+                f"Use launcher=slurm, or srun --nodes={self.num_nodes} --ntasks-per-node={self.devices} survcli ..."
+            )
+
+    @property
+    def processes(self) -> int:
+        return self.devices * self.num_nodes
+
+    @property
+    def srun_rank(self) -> int | None:
+        """This process's rank, if srun has started one for each device."""
+        started = self.processes > 1 and os.environ.get("SLURM_STEP_NUM_TASKS") == str(self.processes)
+        return int(os.environ["SLURM_PROCID"]) if started else None
+
+    @property
+    def device(self) -> torch.device:
+        """For work outside the engine."""
+        return torch.device("cuda" if self.on_gpu else "cpu")
 
     @property
     def on_gpu(self) -> bool:
@@ -30,7 +62,7 @@ class Trainer(Settings):
 class Optimizer(Settings):
     """The step in iteration i = 0, 1, ... is lr / (1 + lr_decay·i)."""
 
-    rule: Literal["adam", "sgd"]
+    rule: Literal["adam", "rmsprop", "sgd"]
     lr: PositiveFloat
     lr_decay: NonNegativeFloat
     momentum: Annotated[float, Field(ge=0, lt=1)]  # Nesterov's, for sgd
@@ -39,7 +71,7 @@ class Optimizer(Settings):
 
     @property
     def label(self) -> str:
-        rule = {"adam": "Adam", "sgd": "stochastic gradient descent"}[self.rule]
+        rule = {"adam": "Adam", "rmsprop": "RMSprop", "sgd": "stochastic gradient descent"}[self.rule]
         decay = f" / (1 + {self.lr_decay:g} i) in iteration i" if self.lr_decay else ""
         momentum = f", Nesterov momentum {self.momentum:g}" if self.momentum and self.rule == "sgd" else ""
         clip = f", gradients clipped at a norm of {self.clip:g}" if self.clip else ""

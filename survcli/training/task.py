@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survcli.cohort import Flags
+from survcli.cohort import Flags, Sample
 from survcli.losses.base import Loss
 from survcli.training.network import Member
-from survcli.training.sample import Sample
 from survcli.training.settings import Trainer
 
 MIN_IDLE_ITERATIONS = 3

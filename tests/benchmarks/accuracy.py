@@ -52,7 +52,7 @@ def development():
             with redirect_stdout(StringIO()):
                 configs = {model: configured(f"model={model}") for model in ("linear", "ensemble")}
                 models = {model: each.model.fit(fold.train, None, each.recipe) for model, each in configs.items()}
-            risks = {label: model.predict(fold.test.covariates).risk for label, model in models.items()}
+            risks = {label: model.predict(fold.test).risk for label, model in models.items()}
             risks["forest"] = forest_risk(models["linear"].inputs.encoder, fold.train, fold.test, seed=0)
             scores.append({"cohort": name} | {label: harrell_c(fold.test.outcome, r) for label, r in risks.items()})
     table = pd.DataFrame(scores).groupby("cohort", sort=False).mean()

@@ -1,6 +1,7 @@
 """Opening CSV, TSV, xlsx and Parquet files, and finding the header among the lines above the data."""
 
 import csv
+import hashlib
 import io
 import zipfile
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,8 @@ import pyarrow.parquet as pq
 
 from survcli.data.table.sheet import Sheet, fold
 from survcli.errors import InputError, listing, suggestion
+
+Tabular = str | Path | pd.DataFrame
 
 MAX_BYTES = 2 * 10**9
 MAX_ROWS = 5_000_000
@@ -39,11 +42,18 @@ def existing_file(path: str | Path) -> Path:
     return file
 
 
+def digest_of(path: str | Path) -> str:
+    with existing_file(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def read_sheet(
-    path: str | Path, expected: Sequence[str], *, worksheet: str | None = None, encoding: str | None = None
+    table: Tabular, expected: Sequence[str], *, worksheet: str | None = None, encoding: str | None = None
 ) -> Sheet:
     """Read a table. Its header is the first row that holds the most of the `expected` column names."""
-    file, wanted = existing_file(path), {fold(name) for name in expected}
+    if isinstance(table, pd.DataFrame):
+        return _from_arrow("the DataFrame", as_arrow(table))
+    file, wanted = existing_file(table), {fold(name) for name in expected}
     suffix = file.suffix.lower()
     if suffix in OTHER_FORMATS:
         raise InputError(f"{file.name} is a {suffix} file.\nSave it as CSV, xlsx or Parquet.")
@@ -193,7 +203,20 @@ def _cell_text(cell: object) -> str:
 def _read_parquet(file: Path) -> Sheet:
     with pq.ParquetFile(file) as parquet:
         _check_size(file, parquet.metadata.num_rows, parquet.metadata.num_columns)
-        table = parquet.read()
+        return _from_arrow(file.name, parquet.read())
+
+
+def as_arrow(frame: pd.DataFrame) -> pa.Table:
+    """A named index becomes a column, and a column of mixed objects becomes text."""
+    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()]
+        raise InputError(f"the DataFrame has several columns called {listing(repeated)}.\nRename all but one.")
+    mixed = [name for name, kind in frame.dtypes.items() if pd.api.types.is_object_dtype(kind)]
+    return pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "string")), preserve_index=False)
+
+
+def _from_arrow(name: str, table: pa.Table) -> Sheet:
     cells = []
     for column in table.columns:
         if pa.types.is_duration(column.type):
@@ -201,5 +224,5 @@ def _read_parquet(file: Path) -> Sheet:
         elif pa.types.is_nested(column.type):
             column = pa.chunked_array([pa.nulls(len(column))])
         cells.append(column.cast(pa.string()).combine_chunks())
-    header = ["" if name.startswith("__index_level_") else name for name in table.column_names]
-    return Sheet.tidy(file.name, header, cells, None)
+    header = ["" if title.startswith("__index_level_") else title for title in table.column_names]
+    return Sheet.tidy(name, header, cells, None)

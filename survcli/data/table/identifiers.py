@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from survcli.cohort import Floats, Remarks
+from survcli.cohort import Floats, Indices, Remarks
 from survcli.data.table.sheet import as_flags, words_of
 from survcli.data.table.values import Values
 from survcli.errors import InputError
@@ -20,12 +20,17 @@ MIN_ROWS = 10  # in fewer rows, anything may be unique
 MAX_ROWS_PER_PATIENT = 5
 
 
-def read_ids(values: Values, name: str) -> pd.Index:
+def patient_ids(values: Values, column: str | None, positions: Indices) -> pd.Index:
+    """The ids in `column`, or else each row's number in the table, from 1."""
+    return read_ids(values, column) if column else pd.Index(positions + 1).astype(str)
+
+
+def read_ids(values: Values, name: str, key: str = "data.id") -> pd.Index:
     """Ids stay as typed, leading zeros and all."""
     cells = values.sheet.columns[name]
     blank = as_flags(pc.equal(cells, ""))
     if blank.any():
-        raise InputError(f'column "{name}" (data.id) is blank in {values.sheet.where(blank)}.\nFill in those ids.')
+        raise InputError(f'column "{name}" ({key}) is blank in {values.sheet.where(blank)}.\nFill in those ids.')
     return pd.Index(cells.to_pandas(), dtype=str)
 
 

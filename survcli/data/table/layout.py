@@ -1,9 +1,10 @@
 """Which column of a table means what."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from survcli.data.table.files import read_sheet
+from survcli.data.table.files import Tabular, read_sheet
 from survcli.data.table.values import Values
+from survcli.errors import InputError, listing
 from survcli.settings import Settings
 
 TimeUnit = Literal["days", "months", "years"]
@@ -12,8 +13,9 @@ TimeUnit = Literal["days", "months", "years"]
 class Layout(Settings):
     """The keys are described in conf/data/table.yaml."""
 
-    time: str
-    event: str
+    time: str | None = None
+    event: str | None = None
+    target: tuple[str, ...] = ()
     event_value: tuple[str, ...] = ()
     start: str | None = None
     censor_time: str | None = None
@@ -35,11 +37,11 @@ class Layout(Settings):
     sheet: str | None = None
     encoding: str | None = None
 
-    def open(self, path: str, expected: list[str]) -> Values:
-        sheet = read_sheet(path, expected, worksheet=self.sheet, encoding=self.encoding)
+    def open(self, table: Tabular, expected: list[str]) -> Values:
+        sheet = read_sheet(table, expected, worksheet=self.sheet, encoding=self.encoding)
         return Values(sheet, {"point": ".", "comma": ",", None: None}[self.decimal], self.missing, self.labels)
 
-    def for_another_file(self) -> "Layout":
+    def for_another_file(self) -> Self:
         """The meaning of the columns, without what concerned only the way one file was saved."""
         return self.replace(sheet=None, encoding=None, decimal=None, date_order=None)
 
@@ -48,3 +50,12 @@ class Layout(Settings):
         """The names that were given, by key."""
         named = {key: getattr(self, key) for key in ("time", "event", "start", "censor_time")}
         return {key: name for key, name in named.items() if name is not None}
+
+    @property
+    def expected(self) -> list[str]:
+        """The names by which the header is recognised."""
+        return [*self.target] or [name for name in (self.time, self.event) if name]
+
+    def require(self, *keys: str) -> None:
+        if missing := [f"data.{key}=..." for key in keys if not getattr(self, key)]:
+            raise InputError(f"some keys have no default.\nAdd {listing(missing)}")

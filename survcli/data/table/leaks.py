@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Flags, Floats, Outcome
+from survcli.cohort import Cohort, Flags, Floats
 from survcli.errors import InputError, listing
 
 MAX_RANK_CORRELATION = 0.99
+SAME = 1 - 1e-9
 # With less than this, an honest covariate can match the outcome by chance.
 MIN_ROWS = 20
 MIN_OF_EACH_STATUS = 5
@@ -14,21 +15,40 @@ MIN_ROWS_PER_LEVEL = 5
 ROWS_TO_CORRELATE = 50_000
 
 
-def refuse_leaks(covariates: pd.DataFrame, outcome: Outcome) -> None:
+def refuse_leaks(cohort: Cohort, exempt: list[str | None]) -> None:
     reasons = {}
-    for name, column in covariates.items():
-        is_category = isinstance(column.dtype, pd.CategoricalDtype)
-        values = (column.cat.codes.where(column.notna()) if is_category else column).to_numpy(float)
-        if _determines_event(values, outcome.event, is_category):
+    targets = {} if cohort.targets is None else {name: _numbers(column) for name, column in cohort.targets.items()}
+    for name, column in cohort.covariates.drop(columns=exempt, errors="ignore").items():
+        is_category, values = isinstance(column.dtype, pd.CategoricalDtype), _numbers(column)
+        if _determines_event(values, cohort.event, is_category):
             reasons[name] = f'"{name}" determines the event'
-        elif not is_category and _follows_time(values, outcome.time):
+        elif cohort.is_followed and not is_category and _follows_time(values, cohort.time):
             reasons[name] = f'"{name}" follows the time'
+        elif copied := [target for target in targets if _restates(values, targets[target])]:
+            reasons[name] = f'"{name}" restates "{copied[0]}"'
     if reasons:
         raise InputError(
             f"the outcome is restated among the covariates: {listing(reasons.values())}.\n"
             f'Add "data.drop=[{",".join(map(str, reasons))}]", or name what is really known at the start of '
             "follow-up in data.features."
         )
+
+
+def _numbers(column: pd.Series) -> Floats:
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    return (column.cat.codes.where(column.notna()) if is_category else column).to_numpy(float)
+
+
+def _restates(values: Floats, target: Floats) -> bool:
+    """Whether it is the target recoded or rescaled. Merely predicting a target perfectly is allowed."""
+    both = np.flatnonzero(~np.isnan(values + target))[:ROWS_TO_CORRELATE]
+    values, target = values[both], target[both]
+    levels = {len(np.unique(each, axis=0)) for each in (values, target, np.column_stack([values, target]))}
+    if len(both) < MIN_ROWS or len(levels) > 1 or levels == {1}:
+        return False
+    return (
+        min(levels) * MIN_ROWS_PER_LEVEL <= len(both) or abs(np.corrcoef(_ranks(values), _ranks(target))[0, 1]) > SAME
+    )
 
 
 def _determines_event(values: Floats, event: Flags, is_category: bool) -> bool:

@@ -13,9 +13,9 @@ import pandas as pd
 from survcli.cohort import Floats, Outcome, Remarks
 from survcli.data.splits import ROLES, roles_from_labels
 from survcli.data.table.covariates import read_strata
+from survcli.data.table.identifiers import patient_ids
 from survcli.data.table.layout import Layout
 from survcli.data.table.outcomes import read_outcome
-from survcli.data.table.source import patient_ids
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 
@@ -44,7 +44,7 @@ def outcome_of(predictions: pd.DataFrame) -> Outcome:
 
 
 def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFrame:
-    values = layout.open(str(path), [layout.time, layout.event, "risk"])
+    values = layout.open(str(path), [*layout.expected, "risk"])
     outcome, complete = read_outcome(values, layout, remarks)
     values = values[complete]
     sheet = values.sheet

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from survcli.cohort import Flags, Floats, Indices
+from survcli.cohort import Flags, Floats
 from survcli.data.table.sheet import Sheet, as_flags, fold
 from survcli.errors import InputError
 
@@ -52,7 +52,11 @@ class Values:
         self.no_value = pa.array(sorted(({*MISSING, *NOT_A_VALUE} - self.protected) | self.declared))
 
     def __getitem__(self, keep: Flags) -> "Values":
-        return Values(self.sheet[keep], self.decimal, list(self.declared), list(self.protected))
+        return self.of(self.sheet[keep])
+
+    def of(self, sheet: Sheet) -> "Values":
+        """Another sheet, read by the same conventions."""
+        return Values(sheet, self.decimal, list(self.declared), list(self.protected))
 
     def protecting(self, labels: Iterable[str]) -> "Values":
         """The same sheet, with these spellings read as labels."""
@@ -184,11 +188,17 @@ def label_keys(labels: Iterable[str]) -> list[str]:
     return keys
 
 
-def match_labels(labels: list[str], known: list[str]) -> Indices:
-    """The index in `known` of each label, or -1."""
-    keys = label_keys([*known, *labels])
+def as_known(column: pd.Series, known: list[str]) -> pd.Categorical:
+    """The labels as `known` spells them; missing where it lacks them. Numbers are labels too."""
+    labels = as_labels(column)
+    keys = label_keys([*known, *labels.categories])
     index = {key: position for position, key in enumerate(keys[: len(known)])}
-    return np.array([index.get(key, -1) for key in keys[len(known) :]], np.intp)
+    codes = np.array([*(index.get(key, -1) for key in keys[len(known) :]), -1])
+    return pd.Categorical.from_codes(codes[labels.codes], known)
+
+
+def as_labels(column: pd.Series) -> pd.Categorical:
+    return pd.Categorical(column).rename_categories(lambda each: each if isinstance(each, str) else f"{each:.15g}")
 
 
 def _natural_order(key: str) -> list[tuple[int, str]]:

@@ -1,15 +1,12 @@
 """From a cohort's columns to the inputs of a model."""
 
-import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Remarks
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.encoder import Encoder, lacking
-from survcli.data.table.values import match_labels
+from survcli.data.table.values import as_known
 from survcli.errors import InputError, counted
-from survcli.losses.base import Loss
 from survcli.settings import Settings
-from survcli.training.sample import Sample
 
 MAX_ARMS = 20
 
@@ -24,14 +21,12 @@ class Inputs(Settings):
     arms: list[str]
 
     @classmethod
-    def fit(cls, train: Cohort, loss: Loss, remarks: Remarks) -> "Inputs":
-        strata, treatment = train.strata if loss.stratified else None, train.treatment
+    def fit(cls, train: Cohort, stratified: bool, remarks: Remarks) -> "Inputs":
+        """Unless the model is `stratified`, the strata are an ordinary covariate."""
+        strata, treatment = train.strata if stratified else None, train.treatment
         # The treatment comes first, so that it is kept if another column is a copy of it.
         names = sorted((name for name in train.covariates if name != strata), key=lambda name: name != treatment)
-        known_strata, arms = (
-            list(train.covariates[name].cat.remove_unused_categories().cat.categories) if name else []
-            for name in (strata, treatment)
-        )
+        known_strata, arms = _levels(train, strata), _levels(train, treatment)
         if treatment and not 2 <= len(arms) <= MAX_ARMS:
             raise InputError(
                 f'column "{treatment}" (data.treatment) has {counted(len(arms), "value")} in the training rows.\n'
@@ -39,6 +34,12 @@ class Inputs(Settings):
             )
         encoder = Encoder.fit(train.covariates[names], remarks)
         return cls(encoder=encoder, strata=strata, known_strata=known_strata, treatment=treatment, arms=arms)
+
+    @classmethod
+    def strata_only(cls, train: Cohort) -> "Inputs":
+        """For a model that takes no covariates."""
+        known = _levels(train, train.strata)
+        return cls(encoder=Encoder(variables=[]), strata=train.strata, known_strata=known, treatment=None, arms=[])
 
     @property
     def columns(self) -> dict[str, list[str] | None]:
@@ -51,21 +52,26 @@ class Inputs(Settings):
         strata = self.strata_of(covariates)
         if strata is not None and strata.isna().any():
             unseen = covariates[self.strata][strata.isna()]
-            remarks.note(f"{lacking(unseen)}; they get the baseline hazard of all strata pooled.")
+            whose = lacking(unseen) if unseen.notna().any() else f'There is no "{self.strata}" for these patients'
+            remarks.note(f"{whose}; they get the baseline hazard of all strata pooled.")
 
     def strata_of(self, covariates: pd.DataFrame) -> pd.Categorical | None:
-        return _as_known(covariates[self.strata], self.known_strata) if self.strata else None
+        return as_known(covariates[self.strata], self.known_strata) if self.strata else None
+
+    def spelled_strata(self, covariates: pd.DataFrame) -> pd.Categorical | None:
+        return pd.Categorical(_spelled(covariates[self.strata], self.known_strata)) if self.strata else None
 
     def arm_of(self, covariates: pd.DataFrame) -> pd.Series:
-        """As the training rows spell it, if they have it."""
-        given = covariates[self.treatment]
-        return pd.Series(_as_known(given, self.arms)).astype(object).fillna(given.astype(object))
+        return _spelled(covariates[self.treatment], self.arms)
 
     def sample(self, cohort: Cohort) -> Sample:
         return Sample(self.encoder.transform(cohort.covariates), cohort.stratified_by(self.strata))
 
 
-def _as_known(column: pd.Series, known: list[str]) -> pd.Categorical:
-    """The labels as `known` spells them; missing where it lacks them."""
-    labels = pd.Categorical(column)
-    return pd.Categorical.from_codes(np.append(match_labels(list(labels.categories), known), -1)[labels.codes], known)
+def _spelled(given: pd.Series, known: list[str]) -> pd.Series:
+    """As the training rows spell each label, if they have it."""
+    return pd.Series(as_known(given, known)).astype(object).fillna(given.astype(object))
+
+
+def _levels(cohort: Cohort, name: str | None) -> list[str]:
+    return list(cohort.covariates[name].cat.remove_unused_categories().cat.categories) if name else []

@@ -1,0 +1,15 @@
+# One HDF5 file of embeddings for each slide, as CLAM, TRIDENT and STAMP write them.
+# The other keys of table.yaml that say how to read a file or an outcome work here too.
+defaults:
+  - override /model@_global_.model: bag
+
+_target_: survcli.data.slides.source.Embeddings
+path: ??? # a table with one row for each slide
+folder: ??? # searched with its subfolders
+slide: null # the column of file names, with or without their suffix; null takes data.id
+id: null # the case
+time: ???
+event: ???
+clinical: [] # the baseline that the image is compared with; other columns are not read
+strata: null # such as the cancer type; bins, risk sets, risk groups and concordance are within each
+unusable: refuse # or skip: go on without the slides that cannot be used, and say so

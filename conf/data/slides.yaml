@@ -1,0 +1,22 @@
+# Whole slides, in any format that OpenSlide opens.
+# The other keys of table.yaml that say how to read a file or an outcome work here too.
+defaults:
+  - override /model@_global_.model: patch_cnn
+
+_target_: survcli.data.slides.source.Slides
+path: ??? # a table with one row for each slide
+folder: ??? # searched with its subfolders
+slide: null # the column of file names, with or without their suffix; null takes data.id
+id: null # the case
+time: ???
+event: ???
+clinical: [] # the baseline that the image is compared with; other columns are not read
+strata: null # such as the cancer type; bins, risk sets, risk groups and concordance are within each
+unusable: refuse # or skip: go on without the slides that cannot be used, and say so
+
+mpp: 0.5 # microns per pixel of a patch; 0.5 is about 20x
+patch_size: 256
+min_tissue: 0.5 # the least share of a patch
+max_patches: null # of a slide, drawn at random; null keeps all, which heatmaps need
+slide_mpp: null # a column that gives a slide's microns per pixel; a blank leaves it to the file
+workers: null # null is one for each core

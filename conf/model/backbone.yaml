@@ -1,0 +1,15 @@
+# A pretrained encoder under the networks of bag.yaml, whose keys it has.
+defaults: [bag]
+
+_target_: survcli.models.images.backbone.Backbone
+encoder: resnet18.a1_in1k # a name from timm, hf-hub:OWNER/NAME, torchvision/NAME, or a folder in timm's layout
+weights: pretrained # or random, or a file
+frozen: true # embed each patch once; false trains one network, encoder and all, and stops it on Vl
+
+# For frozen: false only.
+tuning_lr: 0.00002 # the encoder's step
+tuning_batch: 8 # cases
+brightness: 0.1 # each factor is drawn within 1 ± this, for each patch
+contrast: 0.2
+saturation: 0.25
+hue: 0.04 # the share of the colour circle

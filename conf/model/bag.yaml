@@ -1,0 +1,15 @@
+# Small networks on the embeddings of a case's patches.
+defaults:
+  - override /optimizer@_global_.optimizer: bag
+  - override /select@_global_.select: bag_heads
+
+_target_: survcli.models.images.bag.Bag
+hidden: 64 # 0 is a linear layer
+pooling: mean # or attention
+weight_decay: 3 # half of this times the squared weights is added to the summed cost
+restarts: 2 # for each fold; all are averaged
+folds: 5 # of Le, each left out by some of the networks; null stops them on Vl
+patches: 16 # of each case in each step
+validation_patches: 64 # of each case, after each epoch
+evaluation_patches: 1024
+patience: 10 # epochs without a lower held-out cost

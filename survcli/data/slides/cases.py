@@ -1,0 +1,176 @@
+"""A table with one row per slide, and a folder of files, as a cohort with one row per case."""
+
+import hashlib
+import json
+from abc import abstractmethod
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import model_validator
+
+from survcli.cohort import Cohort, Remarks
+from survcli.data.inputs import Inputs
+from survcli.data.slides.finder import Finder
+from survcli.data.slides.slide import UnusableError
+from survcli.data.table.covariates import read_strata
+from survcli.data.table.files import Tabular
+from survcli.data.table.identifiers import read_ids, repeated_patient_column
+from survcli.data.table.outcomes import read_outcome
+from survcli.data.table.reader import Reader
+from survcli.data.table.repeated import filled_within, require_agreement
+from survcli.data.table.source import read_columns
+from survcli.data.table.values import Values
+from survcli.errors import InputError, counted, listing
+
+ROOT = Path("data/slides")
+USABLE = "ok"
+FAULTS_SHOWN = 20
+CURES = {
+    "no resolution": "For a slide without a resolution, put its microns per pixel in a column and name that in "
+    "data.slide_mpp.",
+    "too coarse": "For a slide that is too coarse, raise data.mpp.",
+}
+
+
+class CaseReader(Reader):
+    """A listing is a DataFrame with a row for each slide: its `slide`, its `case` and any `mpp`."""
+
+    suffixes: ClassVar[tuple[str, ...]]
+
+    folder: str
+    slide: str | None
+    clinical: tuple[str, ...]
+    unusable: Literal["refuse", "skip"]
+
+    @model_validator(mode="after")
+    def _has_only_its_own_keys(self) -> Self:
+        self.require("slide" if not self.id else "id")
+        if idle := [key for key in ("features", "drop", "treatment", "target") if getattr(self, key)]:
+            raise InputError(f"data.{idle[0]} has no meaning for slides.\nList the clinical columns in data.clinical.")
+        return self
+
+    @abstractmethod
+    def examine(self, file: Path, row: Any) -> dict[str, Any]:
+        """A slide's `file` for the model, its `patches` and what else is known; or an `UnusableError`."""
+
+    def make(self, listed: pd.DataFrame, finder: Finder) -> None:
+        """Any slow work that `examine` rests on."""
+
+    def stated_mpp(self, values: Values) -> np.ndarray:
+        return np.full(len(values.sheet), np.nan)
+
+    @property
+    def work_folder(self) -> Path:
+        """Named after the folder of slides and everything that shapes what is made of them."""
+        folder = Path(self.folder).expanduser().resolve()
+        digest = hashlib.sha256(json.dumps([str(folder), self.shaping]).encode()).hexdigest()
+        return ROOT / f"{folder.name}-{digest[:10]}"
+
+    @property
+    def shaping(self) -> dict[str, Any]:
+        return {}
+
+    def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
+        """`table` may also be one slide or a folder of them, each of which is then a case."""
+        path = None if isinstance(table, pd.DataFrame) else Path(table).expanduser()
+        if path and (path.is_dir() or (path.is_file() and path.suffix.lower() in self.suffixes)):
+            reader = self.replace(folder=str(path if path.is_dir() else path.parent))
+            slides = Finder(path, self.suffixes).every_slide() if path.is_dir() else [path.name]
+            listed = pd.DataFrame({"slide": slides, "case": slides, "mpp": np.nan})
+            covariates = pd.DataFrame(index=listed.index)
+        else:
+            reader, values = self, self.open(table, [str(self.slide or self.id)])
+            has_id = self.id and values.sheet.matches(self.id)
+            listed = self._listing(values, self.id if has_id else None)
+            covariates = pd.DataFrame(index=listed.index)
+            if inputs.strata and values.sheet.matches(inputs.strata):
+                name = values.sheet.find(inputs.strata, "data.strata")
+                covariates[inputs.strata] = read_strata(filled_within(values, pd.Index(listed["case"]), [name]), name)
+        if inputs.encoder.variables:
+            raise InputError("this model uses clinical columns only.\nTo apply it, train it with data=table.")
+        if inputs.strata and inputs.strata not in covariates:
+            covariates[inputs.strata] = pd.Categorical([None] * len(listed))
+        return reader._ready(Cohort.without_follow_up(pd.Index(listed["case"]), covariates), listed, remarks)
+
+    def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
+        by_slide, listed = self.read_slides(table, None, remarks)
+        names = {name.casefold(): name for name in inputs.columns}
+        covariates = by_slide.covariates.rename(columns=lambda name: names.get(name.casefold(), name))
+        return self._ready(replace(by_slide, covariates=covariates, strata=inputs.strata), listed, remarks)
+
+    def read_slides(self, table: Tabular, split_column: str | None, remarks: Remarks) -> tuple[Cohort, pd.DataFrame]:
+        """A cohort with one row for each slide that has an outcome, and its listing."""
+        values = self.open(table, self.expected)
+        sheet, id_column = values.sheet, self.id
+        if id_column is None:
+            id_column = repeated_patient_column(values, list(sheet.columns), remarks)
+            if id_column is None:
+                remarks.note("Each slide is taken for a patient of its own. If that is not so, set data.id.")
+        listed = self._listing(values, id_column)
+        facts = [sheet.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
+        facts += [sheet.find(name, "data.clinical") for name in self.clinical]
+        facts += [found for name in (self.strata, split_column) if name for found in sheet.matches(name)]
+        values = filled_within(values, pd.Index(listed["case"]), facts)
+        outcome, complete = read_outcome(values, self, remarks)
+        values, listed = values[complete], listed[complete].reset_index(drop=True)
+        ids = pd.Index(listed["case"]).rename(None)
+        layout = self.replace(features=self.clinical, drop=() if self.clinical else tuple(sheet.columns))
+        covariates, roles = read_columns(values, layout, ids, set(), split_column, remarks)
+        require_agreement(
+            covariates.assign(**{str(self.time): outcome.time, str(self.event): outcome.event}), ids, "slides"
+        )
+        return Cohort(ids, covariates, outcome.time, outcome.event, id_column=id_column, **roles), listed
+
+    def survey(self, listed: pd.DataFrame, finder: Finder) -> pd.DataFrame:
+        """What happened to each slide."""
+        rows = []
+        for row in listed.itertuples():
+            try:
+                source = finder.find(row.slide)
+                found = {"status": USABLE, "detail": "", **self.examine(source, row), "source": str(source)}
+            except UnusableError as error:
+                found = dict(zip(("status", "detail"), error.args, strict=True))
+            rows.append({"slide": row.slide, "case": row.case, "patches": 0, "file": None, "source": None} | found)
+        return pd.DataFrame(rows)
+
+    def by_case(self, by_slide: Cohort, survey: pd.DataFrame, remarks: Remarks, report: Path | None = None) -> Cohort:
+        usable = (survey["status"] == USABLE).to_numpy()
+        if not usable.all() and (self.unusable == "refuse" or not usable.any()):
+            raise InputError(_refusal(survey[~usable], len(survey), report))
+        kept = survey[usable].drop_duplicates(["case", "source"])
+        if len(shared := kept[kept["source"].duplicated(keep=False)]):
+            raise InputError(
+                f"a slide belongs to one case, but {listing(shared['slide'].unique())} is listed under "
+                f"{listing(shared['case'].unique())}.\nCorrect the table."
+            )
+        cohort = by_slide[np.flatnonzero(~by_slide.ids.duplicated() & by_slide.ids.isin(kept["case"]))]
+        if not usable.all():
+            reasons = listing(f"{count} {status}" for status, count in survey["status"][~usable].value_counts().items())
+            lost = counted(by_slide.ids.nunique() - len(cohort), "case")
+            remarks.note(f"Left out {counted((~usable).sum(), 'slide')} ({reasons}), and with them {lost}.")
+        files = kept.groupby("case")["file"].agg(lambda files: tuple(sorted(files)))
+        return replace(cohort, slides=files[cohort.ids].to_numpy())
+
+    def _ready(self, by_slide: Cohort, listed: pd.DataFrame, remarks: Remarks) -> Cohort:
+        finder = Finder(self.folder, self.suffixes)
+        self.make(listed, finder)
+        return self.by_case(by_slide, self.survey(listed, finder), remarks)
+
+    def _listing(self, values: Values, id_column: str | None) -> pd.DataFrame:
+        slides = read_ids(values, values.sheet.find(str(self.slide or self.id), "data.slide"), "data.slide")
+        cases = read_ids(values, values.sheet.find(id_column, "data.id")) if id_column else slides
+        return pd.DataFrame({"slide": slides, "case": cases, "mpp": self.stated_mpp(values)})
+
+
+def _refusal(faulty: pd.DataFrame, total: int, report: Path | None) -> str:
+    shown = faulty[:FAULTS_SHOWN].itertuples()
+    lines = [f"{len(faulty):,} of {counted(total, 'slide')} cannot be used:"]
+    lines += [f"  {row.slide}: {row.status}" + f" ({row.detail})" * bool(row.detail) for row in shown]
+    lines += [f"{report} says what happened to every slide."] if report else []
+    lines += [cure for status, cure in CURES.items() if (faulty["status"] == status).any()]
+    if len(faulty) == total:
+        return "\n".join([*lines, "Check data.folder and data.slide."])
+    return "\n".join([*lines, "Correct them and run this again, or add data.unusable=skip to go on without them."])

@@ -1,0 +1,113 @@
+"""From one slide to its file of patches and the preview of its mask."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from openslide import OpenSlideError
+from PIL import Image, ImageDraw
+
+from survcli.cohort import Flags, Floats
+from survcli.data.slides import patch_file
+from survcli.data.slides.patch_file import Geometry, as_jpeg
+from survcli.data.slides.slide import Slide, UnusableError
+from survcli.data.slides.tissue import find_tissue
+from survcli.files import replacing
+
+OVERVIEW_MPP = 8.0
+OVERVIEW_SIDES = (768, 4096)
+PREVIEW_SIDE = 1280
+MAX_ENLARGEMENT = 2.1
+MAX_INK = 0.05  # of a patch
+DONE = "ok"
+SETTLED = (DONE, "no tissue")  # any other slide is tried again, in case its fault has passed
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One slide's job."""
+
+    source: Path
+    source_mpp: float | None  # from the table
+    target: Path
+    mpp: float
+    patch_size: int
+    min_tissue: float
+    max_patches: int | None
+
+    @property
+    def stamp(self) -> str:
+        """Changes with the slide, so that patches of a replaced file are not taken for the new one's."""
+        stat = self.source.stat()
+        return f"{self.source.name} {stat.st_size} {stat.st_mtime_ns} {self.source_mpp}"
+
+    def record(self) -> dict[str, Any]:
+        """What became of it; empty if it has not been tried."""
+        record = patch_file.record_of(self.target)
+        return record if record.get("stamp") == self.stamp else {}
+
+    def fail(self, status: str, detail: str) -> None:
+        record = {"stamp": self.stamp, "status": status, "detail": detail}
+        patch_file.write(self.target, record, Geometry(np.empty((0, 2)), 0), [])
+
+    def run(self) -> None:
+        try:
+            self._cut()
+        except UnusableError as error:
+            self.fail(*error.args)
+        except OpenSlideError as error:
+            self.fail("unreadable", str(error))
+
+    def _cut(self) -> None:
+        stamp, slide = self.stamp, Slide(self.source, self.source_mpp)
+        if slide.mpp > self.mpp * MAX_ENLARGEMENT:
+            raise UnusableError("too coarse", f"it has {slide.mpp:.3g} microns a pixel, and data.mpp is {self.mpp:g}")
+        longest = max(slide.width, slide.height)
+        scale = math.ceil(max(min(OVERVIEW_MPP / slide.mpp, longest / OVERVIEW_SIDES[0]), longest / OVERVIEW_SIDES[1]))
+        overview = slide.overview(scale)
+        tissue, ink = find_tissue(overview, slide.mpp * scale)
+        zoom = self.mpp / slide.mpp
+        extent = self.patch_size * zoom
+        corners = self._corners(tissue, ink, extent / scale)
+        with replacing(self.target.parent / "previews" / f"{self.target.stem}.jpg") as partial:
+            partial.write_bytes(as_jpeg(_preview(overview, tissue, ink, corners, extent / scale)))
+
+        coords = (corners * scale).round() + np.array([slide.x, slide.y])
+        bounds = slide.x, slide.y, overview.width * scale, overview.height * scale
+        overview.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+        size = self.patch_size, self.patch_size
+        patches = (as_jpeg(slide.read(int(x), int(y), zoom, size)) for x, y in coords)
+        record = {"stamp": stamp, "status": DONE, "detail": "", "slide_mpp": slide.mpp, "mpp": self.mpp}
+        if not len(coords):
+            record |= {"status": "no tissue", "detail": f"no patch is {self.min_tissue:.0%} tissue and free of ink"}
+        patch_file.write(self.target, record, Geometry(coords, extent, True, as_jpeg(overview), bounds), patches)
+
+    def _corners(self, tissue: Flags, ink: Flags, side: float) -> Floats:
+        """Of the patches to keep, in the overview's pixels, row by row."""
+        rows, columns = np.nonzero((_shares(tissue, side) >= self.min_tissue) & (_shares(ink, side) <= MAX_INK))
+        kept = np.sort(np.random.default_rng(0).permutation(len(rows))[: self.max_patches])
+        return np.column_stack([columns, rows])[kept] * side
+
+
+def _shares(mask: Flags, side: float) -> np.ndarray:
+    """The share of the mask in each cell of a grid."""
+    rows, columns = (math.ceil(length / side) for length in mask.shape)
+    padded = Image.fromarray(np.pad(mask, (0, math.ceil(side) + 1)).astype(np.float32))
+    return np.asarray(padded.resize((columns, rows), Image.Resampling.BOX, (0, 0, columns * side, rows * side)))
+
+
+def _preview(overview: Image.Image, tissue: Flags, ink: Flags, corners: Floats, side: float) -> Image.Image:
+    """The slide, and beside it the mask: grey glass, yellow ink, and a frame on each patch."""
+    marked = overview.copy()
+    marked.paste((150, 150, 150), mask=Image.fromarray((~tissue).astype(np.uint8) * 170))
+    marked.paste((255, 220, 0), mask=Image.fromarray(ink.astype(np.uint8) * 200))
+    draw = ImageDraw.Draw(marked)
+    for x, y in corners:
+        draw.rectangle((x, y, x + side, y + side), outline=(0, 70, 0))
+    both = Image.new("RGB", (2 * overview.width, overview.height))
+    both.paste(overview)
+    both.paste(marked, (overview.width, 0))
+    both.thumbnail((2 * PREVIEW_SIDE, PREVIEW_SIDE))
+    return both

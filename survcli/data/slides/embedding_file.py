@@ -1,0 +1,76 @@
+"""The file of one slide's embeddings, as CLAM, TRIDENT and STAMP write it: HDF5, one row per patch."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from survcli.cohort import Indices
+from survcli.data.slides.patch_file import Geometry, open_h5
+from survcli.data.slides.slide import UnusableError
+from survcli.files import replacing
+
+NAMES = ("features", "feats")
+ROWS_PER_READ = 4096
+
+
+def _matrix(store: h5py.File) -> h5py.Dataset | np.ndarray:
+    found = next((store[name] for name in NAMES if isinstance(store.get(name), h5py.Dataset)), None)
+    if found is None or found.dtype.kind not in "fiu":
+        raise UnusableError("no embeddings", f"it has no numbers called {' or '.join(NAMES)}")
+    if found.ndim == 2:
+        return found
+    if found.ndim == 1 or (found.ndim == 3 and len(found) == 1):  # a whole slide's, or a batch of one slide
+        return found[:].reshape(-1, found.shape[-1])
+    raise UnusableError("no embeddings", f"their shape is {found.shape}")
+
+
+def checked_shape(file: str) -> tuple[int, int]:
+    """The patches and the width, having read every value."""
+    try:
+        with open_h5(file) as store:
+            matrix = _matrix(store)
+            starts = range(0, len(matrix), ROWS_PER_READ)
+            bad = sum((~np.isfinite(matrix[at : at + ROWS_PER_READ])).any(1).sum() for at in starts)
+            patches, width = matrix.shape
+    except OSError as error:
+        raise UnusableError("unreadable", str(error)) from error
+    if bad:
+        raise UnusableError("not finite", f"{bad:,} of its {patches:,} patches hold NaN or infinity")
+    if not patches * width:
+        raise UnusableError("no tissue", "it has no patches")
+    return patches, width
+
+
+def count(file: str) -> int:
+    with open_h5(file) as store:
+        return len(_matrix(store))
+
+
+def read(file: str, patches: Indices) -> np.ndarray:
+    with open_h5(file) as store:
+        matrix = _matrix(store)
+        if len(matrix) <= ROWS_PER_READ:
+            return matrix[:][patches]
+        distinct, order = np.unique(patches, return_inverse=True)
+        return matrix[distinct][order]
+
+
+def geometry_of(file: str) -> Geometry | None:
+    """None if the file does not say where its patches lie. STAMP's coordinates are in microns."""
+    with open_h5(file) as store:
+        if "coords" not in store or store["coords"].shape != (len(_matrix(store)), 2):
+            return None
+        coords, attributes = store["coords"][:].astype(float), {**store.attrs, **store["coords"].attrs}
+    gaps = np.concatenate([np.diff(coords[np.lexsort(axes.T)], axis=0).max(1) for axes in (coords, coords[:, ::-1])])
+    if "patch_size_level0" not in attributes and not (gaps > 0).any():
+        return None
+    extent = attributes.get("patch_size_level0") or np.median(gaps[gaps > 0])
+    return Geometry(coords, float(extent), in_pixels=not {"unit", "stride", "tile_size_um"} & set(attributes))
+
+
+def write(file: Path, blocks: Iterable[np.ndarray], geometry: Geometry) -> None:
+    with replacing(file) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as store:
+        store["features"], store["coords"] = np.concatenate(list(blocks)), geometry.coords
+        store["coords"].attrs["patch_size_level0"] = geometry.extent

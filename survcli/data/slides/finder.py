@@ -1,0 +1,77 @@
+"""Finding the file that a slide's id names. Ids are text: a dot or a leading zero is part of one."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from survcli.data.slides.slide import UnusableError
+from survcli.data.table.sheet import fold
+from survcli.errors import InputError, listing
+
+SLIDE_SUFFIXES = (
+    ".svs",
+    ".tif",
+    ".tiff",
+    ".ndpi",
+    ".mrxs",
+    ".scn",
+    ".bif",
+    ".vms",
+    ".vmu",
+    ".czi",
+    ".dcm",
+    ".svslide",
+    ".avs",
+)
+EMBEDDING_SUFFIXES = (".h5", ".hdf5")
+
+
+class Finder:
+    """An id is a file's name or its path below the folder, with or without its suffix; or a DICOM folder's name."""
+
+    def __init__(self, folder: str | Path, suffixes: tuple[str, ...]) -> None:
+        self.folder = Path(folder).expanduser()
+        if not self.folder.is_dir():
+            raise InputError(f"There is no folder {folder} (data.folder).\nCheck the path.")
+        self.files = sorted(
+            Path(parent, name)
+            for parent, _, names in os.walk(self.folder, followlinks=True)
+            for name in names
+            if name.lower().endswith(suffixes) and not name.startswith(".")
+        )
+        if not self.files:
+            raise InputError(f"{folder} holds no file that ends in {', '.join(suffixes)}.\nCheck data.folder and data.")
+        self.by_name: dict[str, dict[Path, None]] = defaultdict(dict)
+        for file in self.files:
+            below = file.relative_to(self.folder)
+            for name in (below.as_posix(), file.name):
+                for key in (name, _bare(name)):
+                    self.by_name[fold(key)][file] = None
+            if file.suffix.lower() == ".dcm":  # any file of a series opens all of it
+                self.by_name.setdefault(fold(file.parent.name), {file: None})
+        self.unpadded = {key.lstrip("0"): files for key, files in self.by_name.items()}
+
+    def find(self, slide: str) -> Path:
+        key = fold(slide).replace("\\", "/")
+        files = list(self.by_name.get(key) or self.by_name.get(_bare(key), ()))
+        files = [file for file in files if slide in (file.name, _bare(file.name))] or files
+        if len(files) > 1:
+            raise UnusableError("several files", listing(file.relative_to(self.folder) for file in files))
+        if not files:
+            near = [file.name for file in self.unpadded.get(key.lstrip("0"), ())]
+            raise UnusableError("no file", f"{near[0]} differs in its leading zeros" if near else "")
+        if not files[0].exists():
+            raise UnusableError("no file", f"{files[0].name} is a broken link")
+        return files[0]
+
+    def every_slide(self) -> list[str]:
+        """The id of each, for a folder that comes without a table."""
+        names = [file.relative_to(self.folder) for file in self.files]
+        in_series = [name.suffix.lower() == ".dcm" and name.parent.name for name in names]
+        return list(
+            dict.fromkeys(series or _bare(name.as_posix()) for name, series in zip(names, in_series, strict=True))
+        )
+
+
+def _bare(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(SLIDE_SUFFIXES + EMBEDDING_SUFFIXES) else name

@@ -1,0 +1,91 @@
+"""The file of one slide's patches: HDF5, with the JPEG files end to end and their level-0 coordinates."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import h5py
+import numpy as np
+from PIL import Image
+
+from survcli.cohort import Floats, Indices
+from survcli.files import replacing
+
+FORMAT_VERSION = 1
+QUALITY = 90
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Where a slide's patches lie."""
+
+    coords: Floats  # of each patch's top left corner, [patches, 2]
+    extent: float  # a patch's side
+    in_pixels: bool = True  # of level 0
+    overview: bytes | None = None  # a JPEG file
+    bounds: tuple[float, ...] = ()  # what it shows: x, y, width, height
+
+
+def file_for(folder: Path, slide: str) -> Path:
+    return folder / f"{quote(slide, safe=' ')}.h5"
+
+
+def slide_of(file: str) -> str:
+    return unquote(Path(file).stem)
+
+
+def open_h5(file: str | Path, mode: str = "r") -> h5py.File:
+    """These files never change once written, and many network file systems have no locks."""
+    return h5py.File(file, mode, locking=False)
+
+
+def as_jpeg(image: Image.Image) -> bytes:
+    contents = io.BytesIO()
+    image.save(contents, "JPEG", quality=QUALITY, subsampling="4:4:4")
+    return contents.getvalue()
+
+
+def write(file: Path, record: dict[str, Any], geometry: Geometry, patches: Iterable[bytes]) -> None:
+    # Through a Python file, a full disk is an OSError and not a crash of the library.
+    with replacing(file) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as store:
+        jpeg = store.create_dataset("jpeg", (0,), np.uint8, maxshape=(None,), chunks=(2**16,))
+        offsets = [0]
+        for patch in patches:
+            offsets.append(offsets[-1] + len(patch))
+            jpeg.resize((offsets[-1],))
+            jpeg[offsets[-2] :] = np.frombuffer(patch, np.uint8)
+        store["offsets"], store["coords"] = offsets, geometry.coords.astype(np.int64)
+        store["overview"] = np.frombuffer(geometry.overview or b"", np.uint8)
+        store.attrs.update(record, format_version=FORMAT_VERSION, patches=len(offsets) - 1)
+        store.attrs.update(extent=geometry.extent, bounds=geometry.bounds)
+
+
+def record_of(file: Path) -> dict[str, Any]:
+    """Empty unless the file is whole and of this version."""
+    try:
+        with open_h5(file) as store:
+            record = dict(store.attrs)
+    except OSError:
+        return {}
+    return record if record.get("format_version") == FORMAT_VERSION else {}
+
+
+def count(file: str) -> int:
+    with open_h5(file) as store:
+        return len(store["coords"])
+
+
+def read(file: str, patches: Indices) -> list[np.ndarray]:
+    """The bytes of each patch's JPEG file."""
+    with open_h5(file) as store:
+        offsets, jpeg = store["offsets"][:], store["jpeg"]
+        return [jpeg[offsets[patch] : offsets[patch + 1]] for patch in patches]
+
+
+def geometry_of(file: str) -> Geometry:
+    with open_h5(file) as store:
+        overview, bounds = store["overview"][:].tobytes(), tuple(store.attrs["bounds"])
+        return Geometry(store["coords"][:], float(store.attrs["extent"]), True, overview, bounds)

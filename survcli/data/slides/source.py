@@ -1,0 +1,152 @@
+"""`data=slides` and `data=embeddings`."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, PositiveInt, model_validator
+
+from survcli.cohort import Cohort, Remarks
+from survcli.console import say
+from survcli.data.slides import embedding_file
+from survcli.data.slides.cases import USABLE, CaseReader
+from survcli.data.slides.cutting import DONE, Cut
+from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
+from survcli.data.slides.patch_file import file_for
+from survcli.data.slides.slide import UnusableError
+from survcli.data.slides.workers import cut_all
+from survcli.data.table.source import FileSource
+from survcli.data.table.spreadsheet import write_csv
+from survcli.data.table.values import Values
+from survcli.errors import counted
+from survcli.files import replacing
+
+ENLARGED = 1.1
+
+
+class SlideReader(CaseReader):
+    suffixes = SLIDE_SUFFIXES
+
+    mpp: Annotated[float, Field(ge=0.1, le=16)]
+    patch_size: Annotated[int, Field(ge=32, le=1024)]
+    min_tissue: Annotated[float, Field(gt=0, le=1)]
+    max_patches: PositiveInt | None
+    slide_mpp: str | None
+    workers: PositiveInt | None
+
+    @property
+    def shaping(self) -> dict[str, Any]:
+        return self.model_dump(include={"mpp", "patch_size", "min_tissue", "max_patches"})
+
+    def stated_mpp(self, values: Values) -> np.ndarray:
+        if self.slide_mpp is None:
+            return super().stated_mpp(values)
+        return values.numbers(values.sheet.find(self.slide_mpp, "data.slide_mpp; data.slide_mpp=null goes without"))
+
+    def make(self, listed: pd.DataFrame, finder: Finder) -> None:
+        cuts = []
+        for row in listed.drop_duplicates("slide").itertuples():
+            with suppress(UnusableError):
+                cuts.append(self._cut(finder.find(row.slide), row))
+        cut_all(cuts, self.workers)
+
+    def examine(self, file: Path, row: Any) -> dict[str, Any]:
+        cut = self._cut(file, row)
+        record = cut.record() or {
+            "status": "not cut",
+            "detail": "it changed, or it is listed twice with two resolutions",
+        }
+        if record["status"] != DONE:
+            raise UnusableError(record["status"], record["detail"])
+        return {"file": str(cut.target), "patches": record["patches"], "slide_mpp": record["slide_mpp"]}
+
+    def _cut(self, file: Path, row: Any) -> Cut:
+        stated = None if np.isnan(row.mpp) else float(row.mpp)
+        return Cut(file.resolve(), stated, file_for(self.work_folder.resolve(), row.slide), **self.shaping)
+
+
+class EmbeddingReader(CaseReader):
+    suffixes = EMBEDDING_SUFFIXES
+
+    def examine(self, file: Path, row: Any) -> dict[str, Any]:
+        patches, width = embedding_file.checked_shape(str(file))
+        return {"file": str(file.absolute()), "patches": patches, "width": width}
+
+    def survey(self, listed: pd.DataFrame, finder: Finder) -> pd.DataFrame:
+        survey = super().survey(listed, finder)
+        if "width" in survey:
+            usual = survey["width"].mode().iloc[0]
+            odd = (survey["status"] == USABLE) & (survey["width"] != usual)
+            survey.loc[odd, ["status", "detail"]] = "another width", f"the others have {usual:g} features"
+        return survey
+
+
+class CaseSource(CaseReader, FileSource):
+    @model_validator(mode="after")
+    def _has_an_outcome(self) -> Self:
+        self.require("time", "event")
+        return self
+
+    def make_files(self, shard: int = 0, shards: int = 1) -> None:
+        _, listed = self.read_slides(self.path, None, Remarks())
+        self.make(listed.drop_duplicates("slide")[shard::shards], Finder(self.folder, self.suffixes))
+
+    def fingerprint(self) -> str:
+        files = [file for file in Finder(self.folder, self.suffixes).files if file.exists()]
+        stamps = [(str(file.absolute()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return super().fingerprint() + hashlib.sha256(repr(stamps).encode()).hexdigest()
+
+    def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
+        by_slide, listed = self.read_slides(self.path, split_column, remarks)
+        survey, report = self.survey(listed, Finder(self.folder, self.suffixes)), self.work_folder / "slides.csv"
+        with replacing(report) as partial:
+            write_csv(survey.drop(columns="file"), partial)
+        cohort = self.by_case(by_slide, survey, remarks, report)
+        self.remark_on(survey, remarks)
+        say(f"{counted(survey['patches'].sum(), 'patch', 'patches')} of {counted(len(survey), 'slide')}; see {report}")
+        return cohort
+
+    def remark_on(self, survey: pd.DataFrame, remarks: Remarks) -> None:
+        pass
+
+
+class Slides(SlideReader, CaseSource):
+    @property
+    def layout(self) -> SlideReader:
+        return SlideReader.of(self)
+
+    @property
+    def offers(self) -> set[str]:
+        return {"survival", "patches"}
+
+    def fingerprint(self) -> str:
+        """A slide that failed may since have been cut, and other slides in the folder do not matter."""
+        survey = self.survey(self.read_slides(self.path, None, Remarks())[1], Finder(self.folder, self.suffixes))
+        stamps = [Path(file).stat().st_size for file in survey["source"].dropna()]
+        return FileSource.fingerprint(self) + hashlib.sha256(f"{survey.to_csv()}{stamps}".encode()).hexdigest()
+
+    def remark_on(self, survey: pd.DataFrame, remarks: Remarks) -> None:
+        scanned = survey["slide_mpp"].dropna()
+        if scanned.max() > ENLARGED * scanned.min():
+            remarks.note(
+                f"The slides were scanned at {scanned.min():.3g} to {scanned.max():.3g} microns a pixel, and all "
+                f"resampled to {self.mpp:g}."
+            )
+        if enlarged := (scanned > ENLARGED * self.mpp).sum():
+            remarks.note(
+                f"The patches of {counted(enlarged, 'slide')} are enlarged, so a network may tell them by their blur. "
+                f"With data.mpp={scanned.max():.2g} none would be."
+            )
+
+
+class Embeddings(EmbeddingReader, CaseSource):
+    @property
+    def layout(self) -> EmbeddingReader:
+        return EmbeddingReader.of(self)
+
+    @property
+    def offers(self) -> set[str]:
+        return {"survival", "embeddings"}

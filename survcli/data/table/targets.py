@@ -1,0 +1,25 @@
+"""Classes and numbers to predict. Like any outcome, they are never imputed."""
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Flags, Remarks
+from survcli.data.table.covariates import MANY_NUMBERS
+from survcli.data.table.values import Values
+from survcli.errors import InputError, counted, listing
+
+
+def read_targets(values: Values, names: tuple[str, ...], remarks: Remarks) -> tuple[pd.DataFrame, Flags]:
+    """Every row's targets, as numbers or as categories, and which rows have any."""
+    columns = {}
+    for name in (values.sheet.find(name, "data.target") for name in names):
+        numbers, text = values.numbers_and_text(name)
+        is_number = not text.any() or len(np.unique(numbers[~np.isnan(numbers)])) > MANY_NUMBERS
+        columns[name] = values.numbers(name) if is_number else values.categories(name)
+    targets = pd.DataFrame(columns)
+    known = targets.notna().any(axis=1).to_numpy()
+    if not known.any():
+        raise InputError(f"{listing(columns)} (data.target) is empty.\nName the column to predict.")
+    if not known.all():
+        remarks.note(f"{counted((~known).sum(), 'row')} without {listing(columns)} are neither fitted nor scored.")
+    return targets, known

@@ -1,0 +1,49 @@
+"""`model=bag`: small networks on the embeddings of a case's patches, pooled by their mean or by attention."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from survcli.cohort import Cohort
+from survcli.data.inputs import Inputs
+from survcli.errors import InputError
+from survcli.models.base import Arrays, Recipe
+from survcli.models.images.base import ImageEstimator, ImageModel
+from survcli.models.images.head import Head
+from survcli.models.neural import Folds
+from survcli.training.feeds import Embedded, Feed, Files, Pooled
+
+
+class Bag(Head, ImageEstimator):
+    needs = "embeddings"
+
+    restarts: Annotated[int, Field(ge=1, le=100)]
+    folds: Folds | None
+
+    @property
+    def label(self) -> str:
+        return f"the network on embeddings with {self.pooling} pooling"
+
+    @property
+    def head(self) -> Head:
+        return self
+
+    def feed(self, slides: Files, width: int) -> Feed:
+        feed = Embedded(slides)
+        if feed.width != width:
+            raise InputError(
+                f"these embeddings have {feed.width} features, and the model was trained on {width}.\n"
+                "Make them with the encoder that the training slides went through."
+            )
+        return feed
+
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
+        slides = (train if val is None else train.joined(val)).slides
+        assert slides is not None
+        return self.trained((train, val), self.pool(slides), recipe, None, self.restarts, self.folds)
+
+    def pool(self, slides: Files) -> Pooled:
+        return Pooled(Embedded(slides), self.evaluation_patches)
+
+    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> ImageModel:
+        return ImageModel(self, inputs, *self.restored(arrays, state, None))

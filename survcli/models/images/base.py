@@ -1,0 +1,202 @@
+"""What the image models share: how they are trained, and how they score cases and patches."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, cast
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, PositiveInt
+
+from survcli.cohort import Cohort, Floats, Remarks, Sample
+from survcli.console import progress
+from survcli.data.inputs import Inputs
+from survcli.data.sampling import by_folds
+from survcli.data.slides import embedding_file, patch_file
+from survcli.errors import counted
+from survcli.losses.base import Loss
+from survcli.losses.prediction import LossPrediction
+from survcli.models.base import Arrays, Estimator, LossModel, Recipe, load_weights, weights_of
+from survcli.models.cross_fit import possible_folds
+from survcli.models.images.head import BagNetwork, Encoder, Head
+from survcli.models.neural import note_unfinished, with_validation
+from survcli.training.bags import CASES_AT_ONCE, BagDescending
+from survcli.training.feeds import Feed, Files
+from survcli.training.network import Architecture, Member
+from survcli.training.population import require_sound
+from survcli.training.records import Trained, trained_members
+from survcli.training.settings import Optimizer
+from survcli.training.task import Task
+
+CASES_TO_STANDARDISE = 256
+Patches = Annotated[int, Field(ge=1, le=100_000)]
+
+
+@dataclass
+class ImageModel(LossModel):
+    """The average of its network's members. A case is encoded as its outputs, which are computed once."""
+
+    estimator: "ImageEstimator"
+    network: BagNetwork
+    known: dict[tuple[str, ...], Floats] = field(default_factory=dict, kw_only=True)
+
+    def feed(self, slides: Files) -> Feed:
+        return self.estimator.feed(slides, len(self.network.center))
+
+    def each(self, slides: Files) -> Floats:
+        """Each member's outputs, [members, cases, outputs]."""
+        feed, found = self.feed(slides), []
+        with progress(f"Scoring {counted(len(slides), 'case')}", len(slides)) as advance:
+            for cases in np.split(np.arange(len(slides)), range(CASES_AT_ONCE, len(slides), CASES_AT_ONCE)):
+                found.append(self.network.outputs(feed, cases, self.estimator.evaluation_patches).cpu())
+                advance(len(cases))
+        return torch.cat(found, 1).double().numpy()
+
+    def encode(self, cohort: Cohort) -> Floats:
+        assert cohort.slides is not None
+        new = cohort.slides[[files not in self.known for files in cohort.slides]]
+        if len(new):
+            self.known.update(zip(new, self.each(new).mean(0), strict=True))
+        return np.array([self.known[files] for files in cohort.slides])
+
+    def identify(self, cohort: Cohort) -> Iterable[bytes]:
+        """The first patch of the case's first slide."""
+        assert cohort.slides is not None
+        read = patch_file.read if self.estimator.needs == "patches" else embedding_file.read
+        return (read(files[0], np.arange(1))[0].tobytes() for files in cohort.slides)
+
+    def outputs(self, x: Floats) -> Floats:
+        return x
+
+    @torch.no_grad()
+    def patch_risks(self, file: str) -> Floats:
+        """The risk that a case would have if each patch were all of it."""
+        feed = self.feed(pd.Series([(file,)]).to_numpy())
+        chunks = feed.stream(feed.chunks(feed.fixed(np.arange(1), None)), self.network.bias.device)
+        outputs = [self.network.with_bias(self.network.body(chunk, None)[..., :-1]).mean(0) for chunk in chunks]
+        return self.loss.risk(torch.cat(outputs).cpu().double().numpy())
+
+    def arrays(self) -> Arrays:
+        return weights_of(self.network)
+
+
+class ImageEstimator(Estimator):
+    analysis = "slides"
+    distributes = True
+
+    patches: Patches
+    validation_patches: Patches
+    evaluation_patches: Patches
+    patience: PositiveInt
+
+    @property
+    @abstractmethod
+    def head(self) -> Head: ...
+
+    @abstractmethod
+    def feed(self, slides: Files, width: int) -> Feed:
+        """Of patches to score, for a network that takes features of this `width`."""
+
+    def trained(
+        self,
+        sets: tuple[Cohort, Cohort | None],
+        feed: Feed,
+        recipe: Recipe,
+        encoder: Encoder | None = None,
+        restarts: int = 1,
+        folds: int | None = None,
+        as_model: Callable[..., ImageModel] = ImageModel,
+    ) -> ImageModel:
+        """`feed` holds the cases of Tr and then of Vl. With `folds`, each restart has a network for each fold
+        of them all; without, the networks learn from Tr and stop on Vl."""
+        (train, val), remarks = sets, Remarks()
+        learning = train if val is None else train.joined(val)
+        numbers = Sample(np.arange(len(learning))[:, None] * 1.0, learning.outcome)
+        held_out, watch = [None], None
+        if folds:
+            fold = by_folds(learning, possible_folds(learning, folds), recipe.seed)
+            held_out = list(fold == np.unique(fold)[:, None])
+        else:
+            parts = with_validation(train, val, recipe, remarks)
+            numbers, watch = (numbers[learning.ids.get_indexer(part.ids)] for part in parts)
+        members = [
+            Member(cast(Architecture, self), recipe.optimizer, (recipe.seed, restart, number), held_out=rows)
+            for restart in range(restarts)
+            for number, rows in enumerate(held_out)
+        ]
+        steps = -(-len(numbers) // (recipe.trainer.batch_size or recipe.optimizer.batch_size or len(numbers)))
+        loss = recipe.loss.learn(numbers.outcome)
+        task = Task(loss, recipe.trainer, recipe.seed, numbers, watch, patience=self.patience * steps)
+        network, found = self._descend(task, members, feed, encoder)
+        note_unfinished({self.label: int(np.median([each.iteration for each in found]))}, recipe, remarks)
+
+        model = as_model(self, Inputs.strata_only(learning), loss, network.to(recipe.trainer.device))
+        model.remarks, model.description = remarks, self._description(recipe, restarts, len(held_out))
+        model.held_out_cost = sum(each.cost for each in found) / restarts
+        model.figures["training"] = _curves(found)
+        assert learning.slides is not None
+        outputs = model.each(learning.slides)
+        if not loss.has_intercept:  # so that the members agree on where zero is
+            means = outputs.mean(1, keepdims=True)
+            network.bias.data -= network.bias.new_tensor(means)
+            outputs -= means
+        model.known.update(zip(learning.slides, outputs.mean(0), strict=True))
+        model.calibrate(Sample(outputs.mean(0)[numbers.x[:, 0].astype(int)], numbers.outcome))
+        if folds and val is not None:
+            left_out = np.array([member.held_out for member in members])[:, len(train) :, None]
+            out_of_fold = (outputs[:, len(train) :] * left_out).sum(0) / restarts
+            model.out_of_fold = LossPrediction(model.loss, out_of_fold, model.inputs.strata_of(val.covariates))
+        return model
+
+    def restored(self, arrays: Arrays, state: dict[str, Any], encoder: Encoder | None) -> tuple[Loss, BagNetwork]:
+        loss = Loss.restore(state["loss"])
+        members = [Member(cast(Architecture, self), Optimizer.model_construct(), (0,))] * len(arrays["bias"])
+        network = BagNetwork(self.head, members, len(arrays["center"]), loss, encoder)
+        load_weights(network, arrays)
+        return loss, network.to("cuda" if torch.cuda.is_available() else "cpu")
+
+    def _descend(
+        self, task: Task, members: list[Member], feed: Feed, encoder: Encoder | None
+    ) -> tuple[BagNetwork, list[Trained]]:
+        rng = np.random.default_rng(task.seed)
+        cases = np.sort(rng.choice(task.train.x[:, 0].astype(np.intp), CASES_TO_STANDARDISE))
+        with torch.no_grad():
+            chunks = feed.stream(
+                feed.chunks(feed.random(cases, 1 if encoder else self.patches, rng)), torch.device("cpu")
+            )
+            features = torch.cat([encoder(chunk) if encoder else chunk for chunk in chunks])
+        network = BagNetwork(self.head, members, features.shape[1], task.loss, encoder)
+        network.standardise(features)
+        course = BagDescending(task, members, network, feed, self.patches, self.validation_patches)
+        with progress(f"Training {counted(len(members), 'network')}", course.epochs) as advance:
+            found = trained_members(course.run(advance)["records"])
+        require_sound(np.array([sum(each.cost for each in found)]))
+        network.cpu().load_members([each.weights for each in found])
+        return network, found
+
+    def _description(self, recipe: Recipe, restarts: int, folds: int) -> str:
+        text = (
+            f"{self.label[0].upper()}{self.label[1:]} was trained on {recipe.loss.label} by {recipe.optimizer.label}, "
+            f"on {self.patches} random patches of each case at each step, and scored on up to "
+            f"{self.evaluation_patches:,}. "
+        )
+        if folds > 1:
+            return text + (
+                f"It is the average of {counted(restarts, 'network')} for each of {folds} folds of the training and "
+                "validation sets, each stopped at its lowest cost on the fold left out; validation scores are out of "
+                "fold."
+            )
+        averaged = f", and {restarts} random starts were averaged" * (restarts > 1)
+        return text + f"It was stopped at its lowest validation cost{averaged}."
+
+
+def _curves(found: list[Trained]) -> pd.DataFrame:
+    curves = (
+        pd.DataFrame({"network": number, "epoch": np.arange(len(each.curve)) + 1, "cost": each.curve}).assign(
+            chosen=lambda frame, each=each: frame["epoch"] == each.iteration
+        )
+        for number, each in enumerate(found, 1)
+    )
+    return pd.concat(curves).dropna()

@@ -1,0 +1,77 @@
+"""The network of every image model: an optional encoder of pixels, then a population of small heads."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from survcli.losses.base import Loss
+from survcli.settings import Settings
+from survcli.training.bags import PatchNetwork
+from survcli.training.network import Member, initial_weights
+
+OUTPUT_WEIGHT_SD = 0.01
+DEVIATION_SCALE = 0.1
+
+
+class Head(Settings):
+    hidden: Annotated[int, Field(ge=0, le=4096)]  # 0 is a linear layer
+    pooling: Literal["mean", "attention"]
+    weight_decay: NonNegativeFloat
+
+
+class Encoder(nn.Module):
+    """Maps RGB patches from 0 to 1 to features, [patches, width]. No patch's may depend on another's."""
+
+    pace = 1.0  # its step, as a share of the optimiser's
+    recomputes = False  # whether its activations are too large to keep for a whole batch
+
+
+class BagNetwork(PatchNetwork):
+    center: Tensor
+    scale: Tensor
+    mixing: Tensor
+
+    def __init__(self, head: Head, members: Sequence[Member], width: int, loss: Loss, encoder: Encoder | None) -> None:
+        super().__init__(len(members), loss)
+        self.head, self.encoder = head, encoder
+        self.register_buffer("center", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        # From the last layer to the outputs and the logit. Several outputs share one weight along the loss's
+        # direction, so that an effect on all of them is learned once.
+        to_outputs = torch.tensor([loss.direction])
+        if loss.outputs > 1:
+            to_outputs = torch.vstack([to_outputs, DEVIATION_SCALE * torch.eye(loss.outputs)])
+        to_logit = torch.ones(int(head.pooling == "attention"), 1)
+        self.register_buffer("mixing", torch.block_diag(to_outputs, to_logit), persistent=False)
+        streams = [member.rng() for member in members]
+        self.hidden = initial_weights(streams, (head.hidden, width), width**-0.5) if head.hidden else None
+        self.shift = initial_weights(streams, (head.hidden,), 0) if head.hidden else None
+        self.output = initial_weights(streams, (head.hidden or width, len(self.mixing)), OUTPUT_WEIGHT_SD)
+
+    def standardise(self, features: Tensor) -> None:
+        """By a sample of the training patches' features."""
+        sd = features.std(0).nan_to_num()
+        self.center, self.scale = features.mean(0), sd.clamp_min(0.1 * sd.mean()).clamp_min(1e-12)
+
+    def owner(self, name: str) -> Tensor:
+        return torch.zeros(1, dtype=torch.long) if name.startswith("encoder.") else super().owner(name)
+
+    def penalty(self, name: str) -> float:
+        return self.head.weight_decay if name in ("hidden", "output") else 0.0
+
+    def pace(self, name: str) -> float:
+        return self.encoder.pace if self.encoder and name.startswith("encoder.") else 1.0
+
+    def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
+        if self.encoder is not None:
+            recomputes = self.encoder.recomputes and torch.is_grad_enabled()
+            x = checkpoint(self.encoder, x, use_reentrant=False) if recomputes else self.encoder(x)
+        x = (x - self.center) / self.scale
+        if self.hidden is None or self.shift is None:
+            return x @ self.output @ self.mixing
+        active = torch.addmm(self.shift.flatten()[:, None], self.hidden.flatten(0, 1), x.T).relu_()
+        return ((self.output @ self.mixing).mT @ active.view(len(self.output), -1, len(x))).mT

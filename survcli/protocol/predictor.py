@@ -1,0 +1,57 @@
+"""What evaluation asks of each kind of outcome."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
+
+import pandas as pd
+
+from survcli.cohort import Cohort, Floats, Remarks
+from survcli.errors import InputError
+from survcli.models.base import Model
+from survcli.protocol.results import Results
+from survcli.protocol.settings import Evaluation
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class Predictor(ABC, Generic[M]):
+    """A model with what its predictions are reported by, all taken from its training rows."""
+
+    model: M
+
+    @classmethod
+    def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
+        return cls(model)
+
+    def state(self) -> dict[str, Any]:
+        """Plain values, which are saved beside the model."""
+        return {}
+
+    @classmethod
+    def restore(cls, model: M, state: dict[str, Any]) -> Self:
+        return cls(model)
+
+    def at_times(self, times: Floats, asked_by: str) -> Self:
+        """A copy that reports survival at other times."""
+        raise InputError(f"{self.model.estimator.label} predicts no survival curve.\nLeave out {asked_by}.")
+
+    @abstractmethod
+    def predict(self, patients: Cohort, remarks: Remarks) -> pd.DataFrame:
+        """What `survcli predict` writes, for patients whose outcome is unknown."""
+
+    @abstractmethod
+    def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
+        """Rows of predictions.csv: `id`, `split`, the outcome, and all that `score` needs."""
+
+    @abstractmethod
+    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Results:
+        """The metrics of each split, and the tables and figures of the last."""
+
+    def check_fit(self, results: Results, train: Cohort) -> None:
+        """Add what the training rows say about the model."""
+
+    @classmethod
+    def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:
+        """Add what needs the scored patients themselves: one cohort, or each fold with its own model."""

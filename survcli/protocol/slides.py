@@ -1,0 +1,37 @@
+"""The analysis of an image model: that of any survival model, then Wulczyn et al.'s, and heatmaps."""
+
+from functools import reduce
+from typing import Self
+
+import numpy as np
+
+from survcli.cohort import Cohort
+from survcli.models.images.base import ImageModel
+from survcli.protocol.added_value import Scored, add_added_value
+from survcli.protocol.heatmaps import heatmaps_of
+from survcli.protocol.results import Results
+from survcli.protocol.settings import Evaluation
+from survcli.protocol.survival import SurvivalPredictor
+
+
+class SlidePredictor(SurvivalPredictor[ImageModel]):
+    @classmethod
+    def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:
+        """Under cross-validation, the heatmaps are the first fold's."""
+        if results.metrics["test"] is None:
+            results.remarks.note("What the image adds to the clinical columns is measured only on test patients.")
+        else:
+            risks = [each.model.predict(cohort).risk for each, cohort in tested]
+            groups = [
+                each.risk_cuts.groups(risk, each.model.inputs.strata_of(cohort.covariates))
+                for (each, cohort), risk in zip(tested, risks, strict=True)
+            ]
+            folds = np.repeat(np.arange(len(tested)), list(map(len, risks)))
+            cases = reduce(Cohort.joined, (cohort for _, cohort in tested))
+            add_added_value(results, Scored(cases, np.concatenate(risks), np.concatenate(groups), folds), settings)
+        if settings.heatmaps:
+            predictor, cohort = tested[0]
+            order = np.argsort(-predictor.model.predict(cohort).risk, kind="stable")
+            place = np.arange(len(order))
+            shown = (place < (settings.heatmaps + 1) // 2) | (place[::-1] < settings.heatmaps // 2)
+            results.heatmaps = heatmaps_of(predictor.model, cohort[order[shown]])
