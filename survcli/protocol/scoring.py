@@ -1,12 +1,14 @@
 """Every metric of a table of predictions, with its bootstrap interval."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats
+from survcli.cohort import Floats, Indices
 from survcli.data.table.predictions import outcome_of, survival_columns, time_key, times_of
+from survcli.protocol.results import interval
 from survcli.protocol.settings import Evaluation
 from survcli.stats.bootstrap import Estimate, Statistics, bootstrap, default_resamples
 from survcli.stats.concordance import Concordance
@@ -23,6 +25,22 @@ NAMES = {
     "brier": "Brier",
     "brier_km": "Brier, Kaplan-Meier",
     "observed_expected": "observed / expected",
+}
+
+
+PROPORTIONS = {
+    "c_index",
+    "uno_c",
+    "ibs",
+    "ibs_km",
+    "auc",
+    "brier",
+    "brier_km",
+    "auroc",
+    "auprc",
+    "purity",
+    "nmi",
+    "accuracy",
 }
 
 
@@ -70,13 +88,53 @@ def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | 
     times = followed_times(predictions)
     metrics: dict[str, Any] = {"n": len(predictions), "events": int(predictions["event"].sum())}
     metrics |= {"cost": np.nan, "cost_ci": None, "ems": np.nan, "ems_ci": None}
-    for name, estimate in estimates(statistics(predictions, times), predictions["id"], settings).items():
+    found = estimates(statistics(predictions, times), predictions["id"], settings)
+    metrics |= with_intervals(found, list(map(time_key, times)))
+    return metrics | {"ems_restricted_to": ems_horizon, "uno_tau": times[-1] if len(times) else None}
+
+
+def with_intervals(found: dict[str, Estimate], keys: Sequence[str] = ()) -> dict[str, Any]:
+    """As metrics.json has them: `x` and `x_ci`, by the `keys` where a metric has several values."""
+    metrics = {}
+    for name, estimate in found.items():
         bounds = np.stack([estimate.lower, estimate.upper], -1)
-        if name not in ("cost", "ems", "observed_expected"):
+        if name in PROPORTIONS:
             bounds = bounds.clip(0, 1)
         for key, values in ((name, estimate.value.tolist()), (f"{name}_ci", bounds.tolist())):
-            metrics[key] = dict(zip(map(time_key, times), values, strict=True)) if estimate.value.ndim else values
-    return metrics | {"ems_restricted_to": ems_horizon, "uno_tau": times[-1] if len(times) else None}
+            metrics[key] = dict(zip(keys, values, strict=True)) if estimate.value.ndim else values
+    return metrics
+
+
+def fold_codes(predictions: pd.DataFrame) -> Indices:
+    return predictions["fold"].to_numpy() if "fold" in predictions else np.zeros(len(predictions), np.intp)
+
+
+def rivals_table(
+    contenders: dict[str, Statistics], compared: str, ids: pd.Index | pd.Series, settings: Evaluation
+) -> pd.DataFrame:
+    """Each model's metrics, and the first one's lead over each other in the `compared` metric, paired by patient."""
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        scores = [each(weights) for each in contenders.values()]
+        found = {name: np.array([each[name] for each in scores]) for name in scores[0]}
+        return found | {
+            "difference": np.vstack([found[compared][0] * np.nan, found[compared][0] - found[compared][1:]])
+        }
+
+    found = estimates(compute, ids, settings)
+    columns = {key: values for name, estimate in found.items() for key, values in estimate.columns(name).items()}
+    return pd.DataFrame({"model": list(contenders), **columns})
+
+
+def against_rivals(table: pd.DataFrame, metric: str, higher_is_better: bool) -> list[str]:
+    """A sentence for each rival in a `rivals_table`."""
+    sentences = []
+    for row in table[1:].dropna(subset="difference_lower").itertuples():
+        side = (row.difference_lower > 0) - (row.difference_upper < 0)
+        verb = {1: "beats", 0: "does not clearly differ from", -1: "is worse than"}[side if higher_is_better else -side]
+        difference = interval(row.difference, row.difference_lower, row.difference_upper)
+        sentences.append(f"It {verb} the {row.model}, with a difference in {metric} of {difference}.")
+    return sentences
 
 
 def performance_table(metrics: dict[str, Any], splits: list[str], names: dict[str, str] = NAMES) -> pd.DataFrame:

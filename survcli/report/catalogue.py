@@ -63,6 +63,32 @@ TABLES = {
         "predictions of a Cox regression; the gain is over clinical.",
         leads=True,
     ),
+    "visit_performance": Entry(
+        "Performance",
+        "Over visits, with 95% intervals over patients. Lower is better for cost, the summed cross-entropy, and higher "
+        "for the rest. Purity, NMI and ARI compare phenotypes with outcomes.",
+    ),
+    "profiles": Entry("Profiles", "The visits in each phenotype, with missing values carried forward. " + SCORED),
+    "transitions": Entry("Transitions", "Counts of moves from one visit to the patient's next. " + SCORED),
+    "stability": Entry(
+        "Stability across seeds", "Each restart on Vl, with the ARI of its clusters against the chosen one's."
+    ),
+    "phenotypes": Entry(
+        "Phenotypes",
+        "Numbered by predicted risk. Observed risk allows for censoring, and has its 95% interval; survival is from a "
+        "patient's first visit in the phenotype. " + SCORED,
+        leads=True,
+    ),
+    "clustering_cost": Entry(
+        "What clustering costs, and whether history helps",
+        "With 95% intervals over patients. The difference is the first row's AUROC less this row's. " + SCORED,
+        leads=True,
+    ),
+    "clusters": Entry(
+        "Choice of K",
+        "On Vl. SE is that of the cost's excess over the lowest; the smallest K within it is chosen.",
+        leads=True,
+    ),
     "candidates": Entry("Candidates", "Each setting's cost on the patients of Le that it was stopped on.", leads=True),
     "search": Entry("Search", "The trials, ranked by their cross-validated cost inside Le.", leads=True),
     "selection": Entry(
@@ -126,6 +152,11 @@ FIGURES = {
     "risk_groups": Entry("Survival by risk group", "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED),
     "stage_groups": Entry("Survival by risk group and stage", "Kaplan-Meier curves of the test patients."),
     "subgroups": Entry("The image score in subgroups", "Adjusted for the clinical columns, with 95% intervals."),
+    "clusters": Entry("Quality against K", "On Vl; the dotted line is the chosen K."),
+    "phenotypes": Entry(
+        "Survival by phenotype", "Kaplan-Meier curves from each patient's first visit in the phenotype. " + SCORED
+    ),
+    "transitions": Entry("Transitions between phenotypes", "The share of each phenotype's visits. " + SCORED),
     "training": Entry("Training", "Each network's cost on its held-out cases; the dot marks the epoch that was kept."),
     "recommendation": Entry("Survival with and without the recommended arm", "Kaplan-Meier curves. " + SCORED),
     "calibration": Entry(
@@ -150,6 +181,8 @@ HEADINGS = {
     "ibs": "integrated Brier",
     "published": "published (second-hand)",
     "rmst": "RMST",
+    "clusters": "K",
+    **{name: name.upper() for name in ("auroc", "auprc", "nmi", "ari", "rmse")},
     "cost_le": "Le cost",
     "ems_le": "Le EMS",
     "ems_test": "Ts EMS",

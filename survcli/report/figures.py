@@ -1,6 +1,7 @@
 """The figures, each drawn from the points that the analysis hands over."""
 
 from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 
 import matplotlib as mpl
@@ -9,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
-from survcli.report import slide_figures
+from survcli.report import phenotype_figures, slide_figures
 from survcli.report.style import (
     BLUE,
     COLOURS,
@@ -75,7 +76,7 @@ def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
     groups = list(points.groupby("group", sort=False))
     figure = Figure((6, 3.8 + 0.2 * len(groups)))
     axes, counts = figure.subplots(2, sharex=True, height_ratios=[3.2, 0.22 * len(groups)])
-    for row, ((name, curve), colour) in enumerate(zip(groups, COLOURS, strict=False)):
+    for row, ((name, curve), colour) in enumerate(zip(groups, cycle(COLOURS))):
         axes.step(curve["time"], curve["survival"], where="post", color=colour, label=name)
         axes.fill_between(curve["time"], curve["lower"], curve["upper"], step="post", color=colour, alpha=0.15, lw=0)
         for point in curve[curve["tick"]].itertuples():
@@ -145,6 +146,8 @@ def surfaces(points: pd.DataFrame, time_unit: str | None) -> Figure:
 DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
     "risk_groups": survival,
     "recommendation": survival,
+    "phenotypes": survival,
     **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
     **slide_figures.DRAW,
+    **phenotype_figures.DRAW,
 }

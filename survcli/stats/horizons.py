@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survcli.cohort import Floats, Outcome
+from survcli.cohort import Flags, Floats, Outcome
 from survcli.stats.sums import ratio, running_total
 
 
@@ -67,6 +67,14 @@ class Horizons:
     def observed_over_expected(self, sample: Weighted, survival: Floats) -> Floats:
         """Calibration in the large: Kaplan-Meier's probability of the event over the mean predicted one."""
         return ratio(sample.failed, (1 - survival).T @ sample.weights / sample.weights.sum(0))
+
+
+def status_at(outcome: Outcome, horizon: float) -> tuple[Flags, Floats]:
+    """Who had the event by the horizon, and each row's weight: 1 / G(T−) for those, 1 / G(horizon) for those
+    followed beyond it, and 0 for those censored before. The weights sum to the number of rows."""
+    horizons = Horizons(outcome, np.array([horizon]))
+    sample, ended = horizons.weigh(np.ones((len(outcome), 1))), horizons.ended[:, 0]
+    return ended & outcome.event, np.where(ended, sample.case_weights[:, 0], ratio(np.ones(1), sample.uncensored[0], 0))
 
 
 class CumulativeAuc:

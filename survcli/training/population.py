@@ -34,7 +34,7 @@ def train_population(task: Task, members: Sequence[Member]) -> list[Trained]:
     iterations = sum(task.iterations(together) for _, together in chunks)
     with progress(f"Training {counted(len(members), 'network')}", iterations) as advance:
         for chunk, together in chunks:
-            with _threads_for(sum(_floats(task, member) for member in together)):
+            with threads_for(sum(_floats(task, member) for member in together)):
                 network = together[0].architecture.network(together, task.train.x.shape[1], task.loss)
                 records = Descending(task, together, network).run(advance)["records"]
                 trained.update(zip(chunk, trained_members(records), strict=True))
@@ -89,7 +89,8 @@ def _chunks(task: Task, members: Sequence[Member]) -> Iterator[list[int]]:
 
 
 @contextmanager
-def _threads_for(floats: int) -> Iterator[None]:
+def threads_for(floats: int) -> Iterator[None]:
+    """No more of torch's threads than work of this size can use."""
     available = torch.get_num_threads()
     torch.set_num_threads(max(1, min(available, floats // FLOATS_PER_THREAD)))
     try:

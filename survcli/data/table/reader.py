@@ -54,7 +54,7 @@ class Reader(Layout):
         return {"time": time, "event": event, "targets": targets}, complete
 
 
-def known_covariates(values: Values, inputs: Inputs, remarks: Remarks) -> pd.DataFrame:
+def known_covariates(values: Values, inputs: Inputs, remarks: Remarks, carried: bool = False) -> pd.DataFrame:
     wanted = inputs.columns
     if inputs.treatment and not values.sheet.matches(inputs.treatment):
         del wanted[inputs.treatment]
@@ -63,7 +63,7 @@ def known_covariates(values: Values, inputs: Inputs, remarks: Remarks) -> pd.Dat
     if inputs.treatment and inputs.treatment not in wanted:
         covariates[inputs.treatment] = pd.Categorical([None] * len(covariates))
     if missing.any():
-        remarks.note(filled_in(missing[missing > 0]))
+        remarks.note(filled_in(missing[missing > 0], carried=carried))
     for variable in inputs.encoder.variables:
         column = covariates[variable.name]
         if variable.levels and column.nunique() > 1 and variable.codes(column)[1].sum() == column.count():

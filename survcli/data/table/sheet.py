@@ -69,6 +69,10 @@ class Sheet:
         columns = {name: column.filter(mask) for name, column in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[keep])
 
+    def in_order(self, order: Indices) -> Self:
+        columns = {name: column.take(order) for name, column in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows[order])
+
     def matches(self, typed: str) -> list[str]:
         """The column of this name, or else those that differ from it only in case or spacing."""
         return [typed] if typed in self.columns else [n for n in self.columns if fold(n) == fold(typed)]

@@ -1,0 +1,7 @@
+# Four phenotypes that show only in the first three visits. Times are in years, and the horizon is 3.
+defaults:
+  - override /model@_global_.model: actpc
+
+_target_: survcli.data.visits.simulated.SimulatedVisits
+patients: 5000
+seed: 0

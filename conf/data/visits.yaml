@@ -1,0 +1,13 @@
+# A long table, with one row for each visit.
+# The other keys of table.yaml that say how to read a file, a covariate or an outcome work here too.
+defaults:
+  - override /model@_global_.model: actpc
+
+_target_: survcli.data.visits.source.Visits
+path: ???
+id: ??? # the patient
+visit: ??? # its time, with the origin and unit of `time`; with `start`, its date
+time: ???
+event: ???
+horizon: null # predict an event within this time of each visit
+target: [] # or predict these columns of labels; `time` and `event` then only draw survival curves

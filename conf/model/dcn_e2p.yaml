@@ -1,0 +1,7 @@
+# The unclustered network, trained further with a k-means penalty.
+defaults:
+  - /phenotype_model@_here_
+
+_target_: survcli.models.phenotypes.dcn.Dcn
+aim: predict
+penalty: 1

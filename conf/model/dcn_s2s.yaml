@@ -1,0 +1,7 @@
+# An autoencoder of histories, with a k-means penalty. It sees no outcome.
+defaults:
+  - /phenotype_model@_here_
+
+_target_: survcli.models.phenotypes.dcn.Dcn
+aim: reconstruct
+penalty: 1

@@ -1,0 +1,6 @@
+# k-means on the unclustered network's states.
+defaults:
+  - /phenotype_model@_here_
+
+_target_: survcli.models.phenotypes.k_means.KmE2p
+space: z

@@ -1,0 +1,3 @@
+# SOM-VAE with the predictor in place of its decoder.
+defaults: [som_vae]
+aim: predict

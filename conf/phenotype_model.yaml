@@ -1,0 +1,10 @@
+# What AC-TPC and its baselines share.
+defaults:
+  - override /optimizer@_global_.optimizer: visits
+  - override /select@_global_.select: clusters
+
+clusters: 4 # K
+hidden: [16, 50] # the encoder's sizes to try; the best on Vl is kept
+dropout: 0
+restarts: 3 # the best on Vl is kept, and the others show its stability
+patience: 10 # epochs without a lower cost on Vl, in each stage

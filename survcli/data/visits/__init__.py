@@ -1,0 +1,1 @@
+"""Cohorts with one row for each visit."""

@@ -1,0 +1,58 @@
+"""What is to be predicted at each visit: its labels, or the event within the horizon."""
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Floats, Outcome
+from survcli.data.table.values import as_known
+from survcli.errors import InputError
+from survcli.settings import Settings
+
+EVENT = "event"
+MAX_CLASSES = 50
+
+
+class Labels(Settings):
+    """Each label's classes, its reference first. Probabilities have a column for every class of every label."""
+
+    classes: dict[str, list[str]]
+
+    @classmethod
+    def fit(cls, train: Cohort) -> "Labels":
+        if train.targets is None:
+            return cls(classes={EVENT: ["0", "1"]})
+        classes = {
+            name: list(column.cat.remove_unused_categories().cat.categories) for name, column in train.targets.items()
+        }
+        for name, found in classes.items():
+            if not 2 <= len(found) <= MAX_CLASSES:
+                raise InputError(
+                    f'column "{name}" (data.target) has {len(found):,} values in the training rows.\n'
+                    f"A label needs from 2 to {MAX_CLASSES} classes."
+                )
+        return cls(classes=classes)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(classes) for classes in self.classes.values()]
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"p_{name}={each}" for name, classes in self.classes.items() for each in classes]
+
+    def risk(self, probabilities: Floats) -> Floats:
+        """The probability of any class but the reference, averaged over the labels."""
+        return 1 - probabilities[:, np.cumsum(self.sizes) - self.sizes].mean(1)
+
+    def indicators(self, observed: pd.DataFrame) -> Floats:
+        """[visits, classes], from the columns `y_<label>`; all 0 for a label that is unknown."""
+        codes = [as_known(observed[f"y_{name}"], classes).codes for name, classes in self.classes.items()]
+        return np.hstack(
+            [1.0 * (each[:, None] == np.arange(size)) for each, size in zip(codes, self.sizes, strict=True)]
+        )
+
+
+def remaining(visits: Cohort) -> Outcome:
+    """The follow-up from each visit."""
+    assert visits.visit is not None
+    return Outcome(visits.time - visits.visit, visits.event)

@@ -1,0 +1,114 @@
+"""`model=actpc`: the actor-critic approach to temporal predictive clustering (Lee and van der Schaar 2020)."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+
+from survcli.models.phenotypes.base import PhenotypeEstimator
+from survcli.models.phenotypes.clusterer import Clusterer, Lesson, by_visit, squared_distances
+from survcli.models.phenotypes.network import Predictive, perceptron
+from survcli.training.sequences import Batch, Learner
+
+
+class AcTpc(PhenotypeEstimator):
+    alpha: NonNegativeFloat
+    beta: NonNegativeFloat
+    gradient: Literal["exact", "sampled"]
+
+    @property
+    def label(self) -> str:
+        return "AC-TPC"
+
+    @property
+    def details(self) -> str:
+        how = {"exact": "the exact expectation over clusters", "sampled": "sampled clusters"}[self.gradient]
+        return (
+            f"AC-TPC with K = {self.clusters}, alpha = {self.alpha:g} and beta = {self.beta:g} was started by k-means "
+            f"on those predictions, and trained on {how}; a visit belongs to its most probable cluster."
+        )
+
+    def clusterer(self, network: Predictive) -> Clusterer:
+        return ActorCritic(network, self)
+
+
+class ActorCritic(Clusterer):
+    """The selector turns z into probabilities π over the clusters, whose centroids e are the dictionary."""
+
+    def __init__(self, network: Predictive, settings: AcTpc) -> None:
+        super().__init__(network, settings.clusters)
+        self.settings, self.selector = settings, perceptron(network.hidden, settings.clusters)
+
+    def affinities(self, batch: Batch) -> Tensor:
+        return self.selector(self.latent(batch))
+
+    def probabilities(self) -> Tensor:
+        return self.network.log_probabilities(self.centroids).exp()
+
+    @torch.no_grad()
+    def initialise(self, lesson: Lesson) -> Tensor:
+        """k-means on g(z). Each centroid is the z whose prediction is nearest to a centre; returns the centres."""
+        z = by_visit(self.latent, lesson.train)
+        predictions = self.network.log_probabilities(z).exp()
+        centres = lesson.k_means(predictions, len(self.centroids))
+        self.centroids.data = z[squared_distances(predictions, centres).argmin(0)]
+        return centres
+
+    def learn(self, lesson: Lesson) -> None:
+        lesson.teach(Imitation(self, self.initialise(lesson)))
+        lesson.teach(self)
+
+    def players(self) -> list[list[nn.Parameter]]:
+        """The critic, the actor and the dictionary."""
+        actor = [*self.network.encoder.parameters(), *self.selector.parameters()]
+        return [list(self.network.predictor.parameters()), actor, [self.centroids]]
+
+    def costs(self, batch: Batch) -> Iterator[Tensor]:
+        log_pi = self.selector(self.network.dropout(self.latent(batch))).log_softmax(1)
+        pi = log_pi.exp()
+        sampled = self.settings.gradient == "sampled"
+        # The weight of each cluster in L1: its probability, or 1 for the one that was drawn.
+        chosen = torch.zeros_like(pi).scatter_(1, pi.multinomial(1), 1) if sampled else pi.detach()
+        yield (chosen * self.cluster_costs(batch)).sum(1).mean()
+
+        # With a drawn cluster, this is the score function, whose gradient is L1's on average.
+        l1 = ((chosen * log_pi if sampled else pi) * self.cluster_costs(batch).detach()).sum(1).mean()
+        yield l1 + self.settings.alpha * -(pi * log_pi).sum(1).mean()
+
+        yield (chosen * self.cluster_costs(batch)).sum(1).mean() + self.settings.beta * self.closeness()
+
+    def cluster_costs(self, batch: Batch) -> Tensor:
+        """l(y, g(e_k)), [rows, clusters]."""
+        return -batch.y @ self.network.log_probabilities(self.centroids).T
+
+    def closeness(self) -> Tensor:
+        """L3: minus the mean of l(g(e_i), g(e_j)) over the pairs i ≠ j."""
+        log_p = self.network.log_probabilities(self.centroids)
+        pairs = log_p.exp() @ log_p.T
+        return (pairs.sum() - pairs.trace()) / (len(pairs) * (len(pairs) - 1))
+
+    def watched(self, batch: Batch) -> Tensor:
+        """L1 when each visit takes its most probable cluster."""
+        return self.cluster_costs(batch).gather(1, self.affinities(batch).argmax(1, keepdim=True)).sum()
+
+
+class Imitation(Learner):
+    """The selector's first lesson: to give k-means' clusters."""
+
+    centres: Tensor
+
+    def __init__(self, model: ActorCritic, centres: Tensor) -> None:
+        super().__init__()
+        self.network, self.selector = model.network, model.selector
+        self.register_buffer("centres", centres)
+
+    def players(self) -> list[list[nn.Parameter]]:
+        return [list(self.selector.parameters())]
+
+    def costs(self, batch: Batch) -> Iterator[Tensor]:
+        with torch.no_grad():
+            z = self.network.encode(batch)
+            clusters = squared_distances(self.network.log_probabilities(z).exp(), self.centres).argmin(1)
+        yield nn.functional.cross_entropy(self.selector(z), clusters)

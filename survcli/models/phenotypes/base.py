@@ -1,0 +1,233 @@
+"""What all phenotype models share: the unclustered network, restarts, and clusters numbered by risk."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, PositiveInt
+
+from survcli.cohort import Cohort, Floats, Indices, Remarks
+from survcli.console import progress
+from survcli.data.inputs import Inputs
+from survcli.data.visits.history import History
+from survcli.data.visits.labels import EVENT, Labels, remaining
+from survcli.errors import InputError, counted, listing
+from survcli.models.base import Arrays, Estimator, Model, Recipe, load_weights, weights_of
+from survcli.models.neural import Dropout, Hidden, with_validation
+from survcli.models.phenotypes.clusterer import Clusterer, Lesson, by_visit
+from survcli.models.phenotypes.network import Predictive
+from survcli.models.phenotypes.rivals import LastVisit, Unclustered
+from survcli.stats.clusters import Agreement
+from survcli.stats.horizons import status_at
+from survcli.training.population import threads_for
+from survcli.training.sequences import Sequences
+
+Clusters = Annotated[int, Field(ge=2, le=30)]
+PRIOR_VISITS = 1.0  # at the overall rates, which are added to each cluster's
+
+
+def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
+    """Each visit's `y_<label>`, missing where it is unknown, and its `weight`, which makes up for censoring."""
+    if visits.targets is not None:
+        known = {
+            f"y_{name}": column.array for name, (_, column) in zip(labels.classes, visits.targets.items(), strict=True)
+        }
+        return pd.DataFrame(known).assign(weight=1.0)
+    assert visits.horizon is not None
+    failed, weight = status_at(remaining(visits), visits.horizon)
+    return pd.DataFrame({f"y_{EVENT}": np.where(weight > 0, failed, np.nan), "weight": weight})
+
+
+@dataclass(frozen=True)
+class Coding:
+    """From visits to a network's tensors."""
+
+    inputs: Inputs
+    history: History
+    labels: Labels
+
+    def sequences(self, visits: Cohort, labelled: bool = False) -> Sequences:
+        y = np.zeros((len(visits), sum(self.labels.sizes)))
+        if labelled:
+            known = observed(visits, self.labels)
+            y = self.labels.indicators(known) * known[["weight"]].to_numpy()
+        return Sequences(self.history.transform(visits, self.inputs.encoder), y, visits.patient_codes)
+
+
+@dataclass
+class PhenotypeModel(Model):
+    """It computes in float64 and draws nothing, so a visit's cluster depends on its history alone."""
+
+    estimator: "PhenotypeEstimator"
+    coding: Coding
+    clusterer: Clusterer
+    order: Indices  # the clusterer's clusters that are in use, from the lowest risk
+    probabilities: Floats  # [those, classes]
+    rivals: dict[str, Callable[[Sequences], Floats]] = field(default_factory=dict, kw_only=True)  # not saved
+
+    def assign(self, sequences: Sequences) -> Indices:
+        """From 0."""
+        return by_visit(self.clusterer.affinities, sequences).numpy()[:, self.order].argmax(1)
+
+    def costs(self, sequences: Sequences) -> Floats:
+        """Each visit's weighted cross-entropy."""
+        return -(sequences.y.numpy() * np.log(self.probabilities[self.assign(sequences)])).sum(1)
+
+    def arrays(self) -> Arrays:
+        return weights_of(self.clusterer) | {"order": self.order, "probabilities": self.probabilities}
+
+    def state(self) -> dict[str, Any]:
+        shape = {"inputs": self.clusterer.network.inputs, "hidden": self.clusterer.network.hidden}
+        return shape | {"history": self.coding.history.model_dump(), "labels": self.coding.labels.model_dump()}
+
+
+class PhenotypeEstimator(Estimator):
+    needs = "visits"
+    analysis = "phenotypes"
+    ignores = ("loss",)
+
+    clusters: Clusters
+    hidden: Annotated[tuple[Hidden, ...], Field(min_length=1)]
+    dropout: Dropout
+    restarts: Annotated[int, Field(ge=1, le=100)]
+    patience: PositiveInt
+
+    @abstractmethod
+    def clusterer(self, network: Predictive) -> Clusterer:
+        """Untrained, apart from its network."""
+
+    @property
+    @abstractmethod
+    def details(self) -> str:
+        """A sentence for the methods paragraph."""
+
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> PhenotypeModel:
+        return fit_together([self], train, val, recipe)[0]
+
+    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> PhenotypeModel:
+        coding = Coding(inputs, History(**state["history"]), Labels(**state["labels"]))
+        clusterer = self.clusterer(Predictive(state["inputs"], state["hidden"], 0, coding.labels.sizes)).double()
+        load_weights(clusterer, arrays)
+        return PhenotypeModel(self, inputs, coding, clusterer.eval(), arrays["order"], arrays["probabilities"])
+
+
+def fit_together(
+    estimators: Sequence[PhenotypeEstimator], train: Cohort, val: Cohort | None, recipe: Recipe
+) -> list[PhenotypeModel]:
+    """Models that start from the same unclustered networks, which are the first estimator's."""
+    shape, remarks = estimators[0], Remarks()
+    train, val = with_validation(train, val, recipe, remarks)
+    inputs = Inputs.fit(train, False, remarks)
+    coding = Coding(inputs, History.fit(train, inputs.encoder), Labels.fit(train))
+    sets = coding.sequences(train, labelled=True), coding.sequences(val, labelled=True)
+    _check_labels(*sets, max(each.clusters for each in estimators), train.horizon)
+    singles = [deepcopy(each).float() for each in sets]
+    seeds = np.random.default_rng(recipe.seed).integers(2**31, size=shape.restarts).tolist()
+    lessons = [Lesson(singles[0], singles[1], recipe, seed, shape.patience) for seed in seeds]
+
+    fits = len(shape.hidden) - 1 + shape.restarts * (1 + len(estimators))
+    with progress(f"Training {counted(fits, 'network')}", fits) as advance, threads_for(0), torch.random.fork_rng([]):
+
+        def pretrained(lesson: Lesson, hidden: int) -> tuple[float, Predictive]:
+            torch.manual_seed(lesson.seed)
+            network = Predictive(sets[0].x.shape[1], hidden, shape.dropout, coding.labels.sizes)
+            cost = lesson.teach(network)
+            advance(1)
+            return cost, network
+
+        def clustered(estimator: PhenotypeEstimator, lesson: Lesson, network: Predictive) -> PhenotypeModel:
+            torch.manual_seed(lesson.seed)
+            clusterer = estimator.clusterer(deepcopy(network)).eval()
+            clusterer.learn(lesson)
+            advance(1)
+            return _numbered(estimator, coding, clusterer.double().eval(), sets[0])
+
+        first = min((pretrained(lessons[0], hidden) for hidden in shape.hidden), key=lambda fit: fit[0])
+        networks = [first, *(pretrained(lesson, first[1].hidden) for lesson in lessons[1:])]
+        grid = [
+            [clustered(each, lesson, network) for lesson, (_, network) in zip(lessons, networks, strict=True)]
+            for each in estimators
+        ]
+
+    rivals: dict[str, Callable[[Sequences], Floats]] = {
+        "unclustered network": Unclustered(min(networks, key=lambda fit: fit[0])[1]),
+        "last-visit regression": LastVisit(*sets, coding.labels.sizes),
+    }
+    models = [_best(restarts, sets[1]) for restarts in grid]
+    for model in models:
+        model.rivals = rivals
+        model.remarks.include([remarks])
+        model.description = _description(model.estimator, first[1].hidden, train.horizon, recipe)
+    return models
+
+
+def _check_labels(train: Sequences, val: Sequences, clusters: int, horizon: float | None) -> None:
+    if len(train.x) < clusters:
+        raise InputError(f"there are fewer training visits than {clusters} clusters.\nLower model.clusters.")
+    if horizon and not (train.y.sum(0) > 0).all():
+        cause = "is followed by an event within" if train.y[:, 0].any() else "is followed beyond"
+        raise InputError(
+            f"no training visit {cause} data.horizon={horizon:g}.\nGive a horizon in the unit of data.time."
+        )
+    if not val.y.any():
+        raise InputError("no validation visit has a known outcome.\nGive the validation set more patients.")
+
+
+def _numbered(estimator: PhenotypeEstimator, coding: Coding, clusterer: Clusterer, train: Sequences) -> PhenotypeModel:
+    """Clusters that no training visit falls in are dropped."""
+    members, y = by_visit(clusterer.affinities, train).argmax(1).numpy(), train.y.numpy()
+    used = np.unique(members)
+    with torch.no_grad():
+        own = clusterer.probabilities()
+    if own is None:
+        counts = np.array([y[members == cluster].sum(0) for cluster in used]) + PRIOR_VISITS * y.mean(0) + 1e-9
+        labels = np.split(counts, np.cumsum(coding.labels.sizes)[:-1], 1)
+        probabilities = np.hstack([label / label.sum(1, keepdims=True) for label in labels])
+    else:
+        probabilities = own.numpy()[used]
+    ranks = coding.labels.risk(probabilities).argsort(kind="stable")
+    return PhenotypeModel(estimator, coding.inputs, coding, clusterer, used[ranks], probabilities[ranks])
+
+
+def _best(restarts: list[PhenotypeModel], val: Sequences) -> PhenotypeModel:
+    """The restart with the lowest cost on Vl, with a table of how far the others agree with it there."""
+    costs, clusters = np.array([model.costs(val).sum() for model in restarts]), [m.assign(val) for m in restarts]
+    best = int(costs.argmin())
+    model, everyone = restarts[best], np.ones((len(val.x), 1))
+    model.held_out_cost = costs[best]
+
+    def agreement(first: int, second: int) -> float:
+        return Agreement(clusters[first], clusters[second], everyone[:, 0])(everyone)["ari"][0]
+
+    if len(restarts) > 1:
+        numbers = np.arange(len(restarts))
+        model.tables["stability"] = pd.DataFrame(
+            {
+                "restart": numbers + 1,
+                "clusters_in_use": [len(each.order) for each in restarts],
+                "cost_val": costs,
+                "ari": [agreement(best, other) for other in numbers],
+                "selected": numbers == best,
+            }
+        )
+        model.metrics["stability"] = {"ari": np.mean([agreement(*pair) for pair in combinations(numbers, 2)])}
+    return model
+
+
+def _description(estimator: PhenotypeEstimator, hidden: int, horizon: float | None, recipe: Recipe) -> str:
+    outcome = "each visit's labels"
+    if horizon:
+        outcome = f"an event within {horizon:g} of each visit, with inverse-probability-of-censoring weights"
+    sizes = f" (chosen among {listing(estimator.hidden)})" * (len(estimator.hidden) > 1)
+    return (
+        f"A GRU of {hidden} units{sizes} read each patient's visits in order, with the time since the last, and with "
+        f"missing values carried forward and flagged. It was trained by {recipe.optimizer.label} to predict {outcome}. "
+        f"{estimator.details} Every stage was stopped on the validation set, where the best of "
+        f"{counted(estimator.restarts, 'random start')} was chosen."
+    )

@@ -1,0 +1,42 @@
+"""What DCN and SOM-VAE share: an encoder trained to reconstruct or to predict, under a penalty that forms clusters."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Literal
+
+from torch import Tensor
+
+from survcli.models.phenotypes.clusterer import Clusterer, Lesson
+from survcli.models.phenotypes.network import Decoder, Predictive
+from survcli.training.sequences import Batch
+
+Aim = Literal["reconstruct", "predict"]
+
+
+class Penalised(Clusterer):
+    """To reconstruct, it takes only the size of the unclustered network, and sees no label."""
+
+    def __init__(self, network: Predictive, clusters: int, aim: Aim) -> None:
+        reconstructs = aim == "reconstruct"
+        super().__init__(
+            Predictive(network.inputs, network.hidden, 0, network.sizes) if reconstructs else network, clusters
+        )
+        self.decoder = Decoder(network.inputs, network.hidden) if reconstructs else None
+        self.has_centroids = False
+
+    @abstractmethod
+    def penalty(self, z: Tensor, batch: Batch) -> Tensor: ...
+
+    def fit_cost(self, z: Tensor, batch: Batch) -> Tensor:
+        return (self.decoder or self.network).cost(z, batch)
+
+    def costs(self, batch: Batch) -> Iterator[Tensor]:
+        z = self.latent(batch)
+        yield self.fit_cost(z, batch) + (self.penalty(z, batch) if self.has_centroids else 0)
+
+    def learn(self, lesson: Lesson) -> None:
+        if self.decoder:
+            lesson.teach(self)
+        self.place_centroids(lesson)
+        self.has_centroids = True
+        lesson.teach(self)
