@@ -170,7 +170,7 @@ def predict(
     epilog=_epilog("reproduce ciampi", "reproduce deepsurv data=metabric,gbsg data.root=downloads", groups=False)
 )
 def reproduce(
-    paper: Annotated[str, typer.Argument(metavar="PAPER", help="ciampi or deepsurv.")],
+    paper: Annotated[str, typer.Argument(metavar="PAPER", help="ciampi, deepsurv, wulczyn, actpc or pnn.")],
     arguments: Overrides = None,
     out: Out = None,
     config_dir: ConfigDir = None,

@@ -12,6 +12,7 @@ from torch import nn
 
 from survcli.cohort import Cohort, Floats, Remarks, Sample
 from survcli.data.inputs import Inputs
+from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.losses.prediction import LossPrediction, Prediction
 from survcli.settings import Settings
@@ -55,6 +56,12 @@ class Model(ABC):
     def encode(self, cohort: Cohort) -> Floats:
         """The numbers that stand for each row."""
         return self.inputs.encoder.transform(cohort.covariates)
+
+    def support(self, patients: Cohort, neighbours: int) -> pd.DataFrame:
+        """Columns on the training patients that each prediction rests on."""
+        if neighbours:
+            raise InputError(f"{self.estimator.label} keeps no training patients.\nLeave out --neighbours.")
+        return pd.DataFrame(index=patients.covariates.index)
 
     def identify(self, cohort: Cohort) -> Iterable[bytes]:
         """Something by which each row would be known again in another cohort."""

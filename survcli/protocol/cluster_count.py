@@ -56,7 +56,10 @@ class ClusterCount(Selection):
         best = models[chosen]
         best.tables["clusters"] = best.figures["clusters"] = table.assign(selected=table.index == chosen)
         best.metrics["selection"] = {"clusters": counts[chosen]}
-        best.description += f" Of K = {listing(counts, 30)}, the smallest within one standard error of the lowest validation cost was kept."
+        best.description += (
+            f" Of K = {listing(counts, 30)}, the smallest within one standard error of the lowest "
+            "validation cost was kept."
+        )
         return best
 
     def conclude(self, fits: list[PhenotypeModel], study: Study) -> Results:

@@ -6,7 +6,7 @@ import pandas as pd
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.splits import ROLES, TEST
-from survcli.errors import listing
+from survcli.errors import counted, listing
 from survcli.models.base import Model
 from survcli.protocol.analyses import predictor_of
 from survcli.protocol.describe import describe
@@ -43,6 +43,7 @@ def evaluate_fits(
     results.remarks.notes[:0], results.remarks.left_out = remarks.notes, remarks.left_out
     results.methods = list(filter(None, [_preprocessing(prepared.cohort, model), model.description]))
     predictor.check_fit(results, partition.train)
+    note_far(rows[rows["split"] == "test"], results.remarks)
     kind.explain(results, tested, settings)
     return results
 
@@ -57,6 +58,7 @@ def validate(
     results.predictions = predictions
     results.tables["cohort"] = describe(cohort, {"test": np.arange(len(cohort))})
     predictor.explain(results, [(predictor, cohort)], settings)
+    note_far(predictions, remarks)
     results.remarks.include([remarks])
     results.caveats += [overlap] if overlap else []
     results.methods.insert(0, "The saved model, with its preprocessing and risk groups, was applied unchanged.")
@@ -71,13 +73,22 @@ def predict_external(
     return _rows(predictor, cohort, "test", remarks), overlap
 
 
+def note_far(rows: pd.DataFrame, remarks: Remarks) -> None:
+    if "far" in rows and (far := int(rows["far"].sum())):
+        remarks.note(
+            f'{far:,} of {counted(len(rows), "row")} {"lies" if far == 1 else "lie"} far from all training patients ("far" is 1). '
+            "The model cannot extrapolate, and answers as for the nearest of them."
+        )
+
+
 def split_up(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {role: rows for role in ROLES if len(rows := predictions[predictions["split"] == role])}
 
 
 def _rows(predictor: Predictor, cohort: Cohort, role: str, remarks: Remarks) -> pd.DataFrame:
     predictor.model.inputs.note_unseen(cohort.covariates, remarks)
-    return predictor.rows(cohort, role)
+    rows = predictor.rows(cohort, role)
+    return rows.join(predictor.model.support(cohort, 0)) if role == "test" else rows
 
 
 def _preprocessing(cohort: Cohort, model: Model) -> str:

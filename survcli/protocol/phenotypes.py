@@ -86,7 +86,7 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         }
         results.tables["clustering_cost"] = table = rivals_table(contenders, "auroc", visits.ids, settings)
         results.metrics["rivals"] = table[1:].set_index("model")[["auroc", "auprc", "cost"]].to_dict("index")
-        results.caveats += against_rivals(table, "AUROC", higher_is_better=True)
+        results.caveats += against_rivals(table, "AUROC")
 
     def _assigned(self, visits: Cohort, clusters: Indices) -> pd.DataFrame:
         labels, probabilities = self.model.coding.labels, self.model.probabilities[clusters]

@@ -126,12 +126,12 @@ def rivals_table(
     return pd.DataFrame({"model": list(contenders), **columns})
 
 
-def against_rivals(table: pd.DataFrame, metric: str, higher_is_better: bool) -> list[str]:
-    """A sentence for each rival in a `rivals_table`."""
+def against_rivals(table: pd.DataFrame, metric: str) -> list[str]:
+    """A sentence for each rival in a `rivals_table` of a metric in which higher is better."""
     sentences = []
     for row in table[1:].dropna(subset="difference_lower").itertuples():
         side = (row.difference_lower > 0) - (row.difference_upper < 0)
-        verb = {1: "beats", 0: "does not clearly differ from", -1: "is worse than"}[side if higher_is_better else -side]
+        verb = {1: "beats", 0: "does not clearly differ from", -1: "is worse than"}[side]
         difference = interval(row.difference, row.difference_lower, row.difference_upper)
         sentences.append(f"It {verb} the {row.model}, with a difference in {metric} of {difference}.")
     return sentences
@@ -140,7 +140,7 @@ def against_rivals(table: pd.DataFrame, metric: str, higher_is_better: bool) -> 
 def performance_table(metrics: dict[str, Any], splits: list[str], names: dict[str, str] = NAMES) -> pd.DataFrame:
     rows: dict[str, dict[str, float]] = {}
     for name, label in names.items():
-        for split in splits:
+        for split in (split for split in splits if name in metrics[split]):
             value, bounds = metrics[split][name], metrics[split][f"{name}_ci"]
             if isinstance(value, dict):
                 lines = {f"{label} at {time}": (value[time], *bounds[time]) for time in value}

@@ -86,3 +86,17 @@ class AsConfigured(Selection):
 
     def fit(self, partition: Partition, study: Study) -> Model:
         return study.estimator.fit(partition.train, partition.val, study.recipe)
+
+
+class OwnChoice(AsConfigured):
+    """For a model whose fit is its choice, as a kernel network's is of σ."""
+
+    def conclude(self, fits: list[Any], study: Study) -> Results:
+        results = study.evaluate(fits)
+        if chosen := results.metrics.get("leave_one_out"):
+            results.metrics["selection"] = {"sigma": chosen["sigma"]}
+            results.finding = f"Leaving out one patient at a time chose σ = {chosen['sigma']:.3g}. {results.finding}"
+        return results
+
+    def check(self, study: Study) -> None:
+        study.require_test()

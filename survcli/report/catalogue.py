@@ -89,6 +89,18 @@ TABLES = {
         "On Vl. SE is that of the cost's excess over the lowest; the smallest K within it is chosen.",
         leads=True,
     ),
+    "target_performance": Entry(
+        "Performance",
+        "With 95% bootstrap intervals. With more than two classes, AUC is the mean of each against the rest.",
+    ),
+    "confusion": Entry("Confusion matrix", "Each decision is that of least expected loss. " + SCORED),
+    "smoothing": Entry("Smoothing", "Leave-one-patient-out scores in Le at each σ; the first chooses."),
+    "widths": Entry("Width of each covariate", "A narrower one counts for more."),
+    "rivals": Entry(
+        "Beside the linear model",
+        "Both fitted on Le, with 95% intervals. The difference is in the first metric: the first row's less this row's.",
+        leads=True,
+    ),
     "candidates": Entry("Candidates", "Each setting's cost on the patients of Le that it was stopped on.", leads=True),
     "search": Entry("Search", "The trials, ranked by their cross-validated cost inside Le.", leads=True),
     "selection": Entry(
@@ -128,6 +140,24 @@ TABLES = {
         "The same protocol under other losses",
         "H* as trained on Tr and scored on Ts, with 95% intervals. Costs of different losses cannot be compared.",
     ),
+    "wulczyn_losses": Entry(
+        "The three losses", "Concordance within studies, with 95% intervals. The loss is chosen on Vl, not on Ts."
+    ),
+    "wulczyn_concordance": Entry(
+        "Concordance within studies, beside the published values",
+        "The published values are from pixels, on another split, and second-hand: we have not read them in the paper.",
+        leads=True,
+    ),
+    "actpc_methods": Entry(
+        "AC-TPC and its baselines",
+        "On the test patients, with 95% intervals. True ARI is against the simulation's phenotypes, at each patient's "
+        "last visit. The paper's cohorts are not public, and we lack its tables.",
+    ),
+    "pnn_table": Entry(
+        "Kernel networks on scikit-learn's data sets",
+        "Accuracy, and R² for diabetes. The first row is leave-one-out on all rows; the others are five-fold "
+        "cross-validation, with every choice made inside the folds.",
+    ),
     "deepsurv_concordance": Entry(
         "Test concordance, beside the published values",
         "With 95% intervals over patients. The published values are second-hand: we have not read them in the paper.",
@@ -157,6 +187,11 @@ FIGURES = {
         "Survival by phenotype", "Kaplan-Meier curves from each patient's first visit in the phenotype. " + SCORED
     ),
     "transitions": Entry("Transitions between phenotypes", "The share of each phenotype's visits. " + SCORED),
+    "smoothing": Entry("Smoothing", "The leave-one-patient-out error in Le against σ."),
+    "class_calibration": Entry(
+        "Calibration", "The share of each class, with its exact 95% interval, in groups of its probability. " + SCORED
+    ),
+    "number_calibration": Entry("Calibration", "The mean target ± 2 SE, in groups of the predicted value. " + SCORED),
     "training": Entry("Training", "Each network's cost on its held-out cases; the dot marks the epoch that was kept."),
     "recommendation": Entry("Survival with and without the recommended arm", "Kaplan-Meier curves. " + SCORED),
     "calibration": Entry(
@@ -182,7 +217,10 @@ HEADINGS = {
     "published": "published (second-hand)",
     "rmst": "RMST",
     "clusters": "K",
-    **{name: name.upper() for name in ("auroc", "auprc", "nmi", "ari", "rmse")},
+    **{name: name.upper() for name in ("auroc", "auprc", "nmi", "ari", "rmse", "mse", "mae")},
+    "r2": "R²",
+    "brier": "Brier",
+    "log_loss": "log-loss",
     "cost_le": "Le cost",
     "ems_le": "Le EMS",
     "ems_test": "Ts EMS",

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
-from survcli.report import phenotype_figures, slide_figures
+from survcli.report import kernel_figures, phenotype_figures, slide_figures
 from survcli.report.style import (
     BLUE,
     COLOURS,
@@ -149,5 +149,6 @@ DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
     "phenotypes": survival,
     **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
     **slide_figures.DRAW,
+    **kernel_figures.DRAW,
     **phenotype_figures.DRAW,
 }

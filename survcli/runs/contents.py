@@ -16,7 +16,7 @@ from survcli.report.tables import Display
 from survcli.runs.formats import read_json, write_json
 from survcli.runs.saved_model import load_model, save_model
 
-TEXT_COLUMNS = ("id", "stratum", "treatment", "recommended", "covariates", "term", "covariate", "column")
+TEXT_COLUMNS = ("id", "stratum", "treatment", "recommended", "covariates", "term", "covariate", "column", "panel")
 
 
 def write_results(folder: Path, title: str, results: Results) -> None:
@@ -66,7 +66,9 @@ class FinishedRun:
         return cls(folder, record)
 
     def predictions(self) -> pd.DataFrame:
-        return read_csv(self._part("predictions.csv"), TEXT_COLUMNS)
+        path = self._part("predictions.csv")
+        labels = [name for name in pd.read_csv(path, nrows=0) if name in ("target", "predicted") or name[:2] == "y_"]
+        return read_csv(path, (*TEXT_COLUMNS, *labels))
 
     def training_patients(self) -> pd.DataFrame:
         return read_csv(self._part("training_patients.csv"), TEXT_COLUMNS)
@@ -83,7 +85,7 @@ class FinishedRun:
     def tables(self, kind: str = "tables") -> dict[str, pd.DataFrame]:
         """The tables, or with "figures" the points of the figures."""
         files = sorted((self.folder / kind).glob("*.csv"))
-        return {file.stem: read_csv(file, TEXT_COLUMNS, all_text=file.stem == "cohort") for file in files}
+        return {file.stem: read_csv(file, TEXT_COLUMNS, all_text=file.stem in ("cohort", "profiles")) for file in files}
 
     def _part(self, name: str) -> Path:
         if not (self.folder / name).exists():

@@ -86,7 +86,8 @@ class VisitReader(Reader):
         if self.start is None:
             if holds_dates(values, name):
                 raise InputError(
-                    f'column "{name}" holds dates.\nAdd data.start= with the column of the date on which follow-up began.'
+                    f'column "{name}" holds dates.\n'
+                    "Add data.start= with the column of the date on which follow-up began."
                 )
             return values.numbers(name)
         start, ids = values.sheet.find(self.start, "data.start"), read_ids(values, values.sheet.find(str(self.id), ""))

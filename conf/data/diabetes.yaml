@@ -1,0 +1,6 @@
+# 442 patients' progression of diabetes after a year, from scikit-learn.
+defaults:
+  - override /model@_global_.model: grnn
+
+_target_: survcli.data.toy.Toy
+dataset: diabetes

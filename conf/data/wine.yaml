@@ -1,0 +1,6 @@
+# 178 wines of three cultivars, from scikit-learn.
+defaults:
+  - override /model@_global_.model: pnn
+
+_target_: survcli.data.toy.Toy
+dataset: wine

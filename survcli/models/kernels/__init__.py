@@ -1,0 +1,1 @@
+"""Kernel networks: one Gaussian unit for each training patient, and no descent."""

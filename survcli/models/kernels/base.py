@@ -1,0 +1,138 @@
+"""What the kernel networks share: scaling, the choice of σ, and the training patients that they keep."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, PositiveFloat
+
+from survcli.cohort import Cohort, Floats, Indices, Remarks
+from survcli.data.inputs import Inputs
+from survcli.errors import InputError
+from survcli.models.base import Arrays, Estimator, Model, Recipe, under, weights_of
+from survcli.models.kernels.smoothing import Smoother, smoothing_curve, stretches
+from survcli.models.kernels.units import Units
+
+SIGMAS = {"sd": 2 ** (np.arange(-18, 16) / 3), "range": 2 ** (np.arange(-24, 10) / 3)}
+MAX_ROWS = 200_000  # time is quadratic in them
+USUAL = 0.99  # the share of the training patients whose nearest neighbour counts as near
+ROWS_FOR_REACH = 5000
+
+
+@dataclass
+class KernelModel(Model):
+    units: Units = field(kw_only=True)
+    smoother: Smoother = field(kw_only=True)
+    ids: list[str] = field(kw_only=True)
+    reach: float = field(kw_only=True)  # in widths; a patient with no unit this near is far
+
+    def smoothed(self, x: Floats, patients: Indices | None = None) -> Floats:
+        return np.concatenate([self.smoother(block.weights()).numpy() for block in self.units.blocks(x, patients)])
+
+    def support(self, patients: Cohort, neighbours: int) -> pd.DataFrame:
+        x = self.encode(patients)
+        far = pd.DataFrame({"far": 1 * (self.units.nearest(x) > self.reach)})
+        return far.join(self.units.neighbours(x, neighbours, self.ids)) if neighbours else far
+
+    def arrays(self) -> Arrays:
+        return vars(self.units) | weights_of(self.smoother, "smoother.")
+
+    def state(self) -> dict[str, Any]:
+        return {"ids": self.ids, "reach": self.reach}
+
+
+class KernelEstimator(Estimator):
+    ignores = ("loss", "optimizer")
+    keeps_patients = True
+
+    scaling: Literal["sd", "range"]
+    sigma: Annotated[tuple[Annotated[float, Field(ge=1e-6, le=1e12)], ...], Field(max_length=1000)]
+    per_variable: bool
+    shrinkage: PositiveFloat
+
+    @abstractmethod
+    def smoother(self, learning: Cohort) -> Smoother: ...
+
+    @abstractmethod
+    def model(self, learning: Cohort, val_rows: slice, **parts: Any) -> KernelModel:
+        """From the fields of a `KernelModel`, with what leaving them out says of the `val_rows`."""
+
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> KernelModel:
+        learning, remarks, device = train if val is None else train.joined(val), Remarks(), recipe.trainer.device
+        if not 2 <= learning.ids.nunique() <= len(learning) <= MAX_ROWS:
+            raise InputError(
+                f"{self.label} takes from 2 patients to {MAX_ROWS:,} training rows.\nUse another model, or a sample."
+            )
+        inputs, smoother = Inputs.fit(learning, False, remarks), self.smoother(learning)
+        x = inputs.encoder.transform(learning.covariates)
+        scale = np.ptp(x, axis=0) if self.scaling == "range" else np.ones(x.shape[1])
+        units = Units(x, _left_out_together(learning, remarks), scale)
+
+        curve = smoothing_curve(units, smoother, np.unique(self.sigma or SIGMAS[self.scaling]), device)
+        best = int(curve.iloc[:, 1].argmin())
+        sigma, tables = curve["sigma"].iloc[best], {"smoothing": curve.assign(selected=curve.index == best)}
+        if len(curve) > 2 and best in (0, len(curve) - 1):
+            effect = "every patient gets nearly the same answer" if best else "each gets the nearest patient's answer"
+            remarks.note(f"The best σ is the {'largest' if best else 'smallest'} that was tried, so {effect}.")
+        units = units.scaled(sigma)
+        if self.per_variable:
+            variables, names = pd.factorize(np.array([variable.name for variable, _ in inputs.encoder.terms]))
+            factors = stretches(units, smoother, variables, self.shrinkage, device)
+            units, tables["widths"] = (
+                units.scaled(factors[variables]),
+                pd.DataFrame({"covariate": names, "sigma": sigma * factors}),
+            )
+
+        some = np.random.default_rng(0).permutation(len(x))[:ROWS_FOR_REACH]
+        reach = float(np.quantile(units.nearest(x[some], units.patients[some]), USUAL)) + 1e-6
+        parts = {"inputs": inputs, "units": units, "smoother": smoother, "ids": list(learning.ids), "reach": reach}
+        model = self.model(learning, slice(len(train), len(learning)), estimator=self, **parts)
+        model.remarks, model.tables, model.description = remarks, tables, self._description(curve, sigma)
+        model.figures = {"smoothing": tables["smoothing"]} if len(curve) > 1 else {}
+        model.metrics, model.held_out_cost = {"leave_one_out": curve.iloc[best].to_dict()}, curve.iloc[best, 1]
+        return model
+
+    def parts(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any], kind: type[Smoother]) -> dict[str, Any]:
+        """The fields of a saved `KernelModel`."""
+        units, smoother = Units(arrays["x"], arrays["patients"], arrays["widths"]), kind(**under("smoother.", arrays))
+        return {
+            "estimator": self,
+            "inputs": inputs,
+            "units": units,
+            "smoother": smoother,
+            "ids": state["ids"],
+            "reach": state["reach"],
+        }
+
+    def _description(self, curve: pd.DataFrame, sigma: float) -> str:
+        chosen = f", the best of {len(curve)} values by leave-one-patient-out error" * (len(curve) > 1)
+        own = " Each covariate then got a width of its own, shrunk towards that one." * self.per_variable
+        return (
+            f"{self.label[0].upper()}{self.label[1:]} has a Gaussian unit for each patient of the training and "
+            f"validation sets, on covariates scaled by their {self.scaling}, with σ = {sigma:.3g}{chosen}.{own} "
+            "Validation scores leave each patient out; training scores do not."
+        )
+
+
+def _left_out_together(learning: Cohort, remarks: Remarks) -> Indices:
+    """A patient's rows; and copies of a row, which would predict each other and drive σ to zero.
+
+    Equal rows are copies only if covariates are nearly unique and equal ones always have equal outcomes.
+    With a few categories they are simply similar patients.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    patients, copies = learning.patient_codes, pd.factorize(learning.row_digests())[0]
+    distinct, count = copies.max() + 1, len(learning)
+    if not count / 10 <= distinct < count or len(learning.covariates.drop_duplicates()) < distinct:
+        return patients
+    links = coo_array((np.ones(count), (patients, count + copies)), (2 * count, 2 * count))
+    groups = connected_components(links, directed=False)[1][patients].astype(np.intp)
+    if len(np.unique(groups)) < 2:
+        return patients
+    if len(np.unique(groups)) <= patients.max():
+        remarks.note("Rows that repeat another's covariates and outcome were left out with it in choosing σ.")
+    return groups

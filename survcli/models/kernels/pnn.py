@@ -1,0 +1,106 @@
+"""`model=pnn`: Specht's probabilistic neural network (1990)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import NonNegativeFloat, PositiveFloat, field_validator
+from torch import Tensor
+
+from survcli.cohort import Cohort, Floats
+from survcli.data.inputs import Inputs
+from survcli.data.table.values import as_labels
+from survcli.errors import InputError, listing
+from survcli.models.base import Arrays
+from survcli.models.kernels.base import KernelEstimator, KernelModel
+from survcli.models.kernels.smoothing import Smoother
+from survcli.models.targets import ClassModel
+
+MAX_CLASSES = 100
+
+
+class ClassSums(Smoother):
+    members: Tensor  # [units, classes]
+    correction: Tensor  # each class's prior over its share of the units
+
+    def forward(self, weights: Tensor) -> Tensor:
+        sums = weights @ self.members * self.correction
+        return sums / sums.sum(1, keepdim=True)
+
+    def scores(self, weights: Tensor, rows: Tensor) -> dict[str, Tensor]:
+        """Weighted to the priors. Accuracy alone would tie, and log-loss would answer to one stray patient."""
+        probabilities, own = self(weights), self.members[rows]
+        scores = {
+            "brier": (probabilities - own).square().sum(1),
+            "log_loss": -(probabilities * own).sum(1).clamp_min(1e-15).log(),
+            "accuracy": own.gather(1, probabilities.argmax(1, keepdim=True))[:, 0],
+        }
+        return {name: each * (own @ self.correction) for name, each in scores.items()}
+
+
+@dataclass
+class PnnModel(KernelModel, ClassModel):
+    def estimates(self, x: Floats) -> Floats:
+        return self.smoothed(x)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"classes": self.classes}
+
+
+class Pnn(KernelEstimator):
+    needs = "target"
+    analysis = "classes"
+
+    priors: tuple[PositiveFloat, ...]
+    losses: tuple[tuple[NonNegativeFloat, ...], ...]
+
+    @field_validator("losses", mode="before")
+    @classmethod
+    def _rows_as_typed(cls, rows: Any) -> Any:
+        return [row.strip("[]").split(",") if isinstance(row, str) else row for row in rows]
+
+    @property
+    def label(self) -> str:
+        return "the probabilistic network"
+
+    def smoother(self, learning: Cohort) -> Smoother:
+        labels = _labels(learning)
+        classes, order = len(labels.categories), listing(labels.categories, MAX_CLASSES)
+        if not 2 <= classes <= min(MAX_CLASSES, len(labels) / 2):
+            raise InputError(
+                f"data.target has {classes:,} values in {len(labels):,} training rows, so it is not a class.\n"
+                "For a number, use model=grnn."
+            )
+        if self.priors and len(self.priors) != classes:
+            raise InputError(f"model.priors needs {classes} values.\nGive one for each of {order}, in that order.")
+        if self.losses and {len(self.losses), *map(len, self.losses)} != {classes}:
+            raise InputError(
+                f"model.losses needs {classes} rows of {classes} values.\nGive a row for each true class and a "
+                f"column for each decision, both in the order {order}."
+            )
+        members = np.eye(classes)[labels.codes]
+        priors = np.array(self.priors or members.mean(0))
+        return ClassSums(members=members, correction=priors / priors.sum() / members.mean(0))
+
+    def model(self, learning: Cohort, val_rows: slice, **parts: Any) -> PnnModel:
+        from sklearn.linear_model import LogisticRegression
+
+        labels = _labels(learning)
+        model = self._model(list(labels.categories), parts)
+        x, correction = model.units.x, parts["smoother"].correction.numpy()
+        model.out_of_fold = model.smoothed(x[val_rows], model.units.patients[val_rows]) if len(x[val_rows]) else None
+        regression = LogisticRegression(max_iter=1000).fit(x, labels.codes, correction[labels.codes])
+        model.rivals = {"logistic regression": regression.predict_proba}
+        return model
+
+    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> PnnModel:
+        return self._model(state["classes"], self.parts(inputs, arrays, state, ClassSums))
+
+    def _model(self, classes: list[str], parts: dict[str, Any]) -> PnnModel:
+        return PnnModel(classes=classes, losses=np.array(self.losses or 1 - np.eye(len(classes))), **parts)
+
+
+def _labels(cohort: Cohort) -> pd.Categorical:
+    assert cohort.targets is not None
+    return as_labels(cohort.targets.iloc[:, 0]).remove_unused_categories()

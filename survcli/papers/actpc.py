@@ -1,0 +1,71 @@
+"""Lee and van der Schaar's comparison (2020): AC-TPC and its baselines, from the same unclustered networks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from survcli.errors import InputError
+from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
+from survcli.protocol.phenotype_scores import prediction_statistics, statistics
+from survcli.protocol.phenotypes import PhenotypePredictor
+from survcli.protocol.results import Results
+from survcli.protocol.scoring import estimates
+from survcli.protocol.study import Study
+from survcli.stats.bootstrap import Statistics
+from survcli.stats.clusters import Agreement
+
+METHODS = ("actpc", "km_e2p_z", "km_e2p_y", "dcn_e2p", "som_vae_p", "dcn_s2s", "som_vae", "dtw_kmeans")
+WITH_INTERVALS = ("auroc", "auprc")
+
+
+def compare_methods(study: Study, estimators: Sequence[PhenotypeEstimator], truth: pd.Series | None) -> pd.DataFrame:
+    """A row for each method, and for the two rivals. `truth` gives each id's phenotype."""
+    partition, test = study.partition, study.partition.test
+    if test is None:
+        raise InputError("the methods are compared on one test set.\nUse split=holdout, column or group.")
+    models = fit_together(estimators, partition.train, partition.val, study.recipe)
+
+    def scores(compute: Statistics) -> dict[str, float]:
+        found = estimates(compute, test.ids, study.evaluation)
+        columns = [each.columns(name) if name in WITH_INTERVALS else {name: each.value} for name, each in found.items()]
+        return {key: float(value) for each in columns for key, value in each.items() if key != "cost"}
+
+    lines, labels = [], models[0].coding.labels
+    for model in models:
+        rows = PhenotypePredictor(model).rows(test, "test")
+        line = {"model": model.estimator.label, "clusters_in_use": len(model.order), **scores(statistics(rows, labels))}
+        lines.append(line | ({} if truth is None else {"true ARI": true_ari(rows, truth)}))
+    for name, rival in models[0].rivals.items():
+        lines.append(
+            {"model": name, **scores(prediction_statistics(rival(models[0].coding.sequences(test)), rows, labels))}
+        )
+    return pd.DataFrame(lines).astype({"clusters_in_use": "Int64"})
+
+
+def true_ari(rows: pd.DataFrame, truth: pd.Series) -> float:
+    """At each patient's last visit."""
+    last = rows.drop_duplicates("id", keep="last")
+    everyone = np.ones((len(last), 1))
+    return Agreement(last["cluster"].to_numpy(), truth[last["id"]].to_numpy(), everyone[:, 0])(everyone)["ari"][0]
+
+
+def summary(tables: dict[str, pd.DataFrame]) -> Results:
+    findings = []
+    for name, table in tables.items():
+        metric, label = ("true ARI", "ARI against the true phenotype") if "true ARI" in table else ("auroc", "AUROC")
+        best = table.loc[table[1:].dropna(subset="clusters_in_use")[metric].idxmax()]
+        findings.append(
+            f"On {name}, AC-TPC has an {label} of {table[metric][0]:.3f}, and the best baseline, {best['model']}, "
+            f"{best[metric]:.3f}."
+        )
+    stacked = pd.concat(tables, names=["data"]).reset_index("data").reset_index(drop=True)
+    return Results(
+        finding=" ".join(findings),
+        methods=["Every method has the same K, inputs and split, is stopped on Vl, and keeps its best restart there."],
+        metrics={
+            name: table.astype({"clusters_in_use": float}).set_index("model").to_dict("index")
+            for name, table in tables.items()
+        },
+        tables={"actpc_methods": stacked},
+    )

@@ -1,0 +1,40 @@
+"""Specht's networks (1990, 1991) on four public data sets, beside linear models."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from survcli.errors import listing
+from survcli.protocol.results import Results
+from survcli.protocol.study import AsConfigured, Study
+
+DATA_SETS = {"breast_cancer": "pnn", "wine": "pnn", "iris": "pnn", "diabetes": "grnn"}
+ROWS = ["leave-one-out at sigma = 1", "sigma chosen inside", "one sigma per variable, shrunk", "linear model"]
+
+
+def reproduce(studies: dict[str, Study]) -> Results:
+    """Each study is a cross-validation."""
+    table = pd.DataFrame({name: _column(study) for name, study in studies.items()}, ROWS)
+    better = [name for name in table if table[name].iloc[1:3].max() > table[name].iloc[3]]
+    return Results(
+        finding=f"Cross-validated, a kernel network scores above the linear model on {listing(better) or 'none'} of these data sets.",
+        methods=[
+            "Covariates were scaled by their sd, and σ was chosen by the leave-one-out Brier score or squared error."
+        ],
+        metrics=table.to_dict(),
+        tables={"pnn_table": table.reset_index(names="method")},
+    )
+
+
+def _column(study: Study) -> list[float]:
+    estimator, everyone = study.estimator, study.prepared.cohort
+    fixed = (
+        estimator.replace(sigma=(1.0,), per_variable=False).fit(everyone, None, study.recipe).metrics["leave_one_out"]
+    )
+    metric = "r2" if "r2" in fixed else "accuracy"
+    common, own = (
+        AsConfigured().run(replace(study, estimator=estimator.replace(per_variable=each))).metrics
+        for each in (False, True)
+    )
+    (linear,) = common["rivals"].values()
+    return [fixed[metric], common["test"][metric], own["test"][metric], linear[metric]]
