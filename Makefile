@@ -19,10 +19,10 @@ run: $(INSTALLED) ## Choose a network's architecture on WHAS500; ARGS="key=value
 	@$(BIN)/survcli select-architecture $(ARGS)
 
 test: $(INSTALLED) ## Run the tests
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" -n auto --maxprocesses 4
 
 test-slow: $(INSTALLED) ## Run the simulation studies and the wheel check
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n auto --maxprocesses 2 --dist loadgroup
 
 lint: $(INSTALLED) ## Check style, types and the import layers
 	$(BIN)/ruff check .

@@ -5,6 +5,6 @@ defaults:
 
 clusters: 4 # K
 hidden: [16, 50] # the encoder's sizes to try; the best on Vl is kept
-dropout: 0
-restarts: 3 # the best on Vl is kept, and the others show its stability
+dropout: 0.2 # of z
+restarts: 5 # the best on Vl is kept, and the others show its stability
 patience: 10 # epochs without a lower cost on Vl, in each stage

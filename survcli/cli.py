@@ -1,21 +1,12 @@
 """The command line. Each command imports its work when it runs, so that --help answers at once."""
 
-import atexit
-import gc
-import io
-import os
-import signal
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from survcli import __version__
-from survcli.errors import InputError
+from survcli.process import messages, set_up
 from survcli.runs import overrides
 from survcli.runs.options import GROUPS, options
 
@@ -23,8 +14,10 @@ if TYPE_CHECKING:
     from survcli.runs.config import Request
 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Options and settings.")]
+Folders = Annotated[list[Path] | None, typer.Argument(metavar="[FOLDER]...", help="By default, all started here.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder; by default, one under outputs/.")]
 Multirun = Annotated[bool, typer.Option("--multirun", "-m", help="Run every combination of a,b values.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="With launcher=slurm, show the scripts and submit nothing.")]
 ConfigDir = Annotated[
     Path | None,
     typer.Option(metavar="DIR", envvar="SURVCLI_CONFIG_DIR", help="A folder of your own options."),
@@ -75,19 +68,24 @@ def prepare(
     multirun: Multirun = False,
     config_dir: ConfigDir = None,
     config: ConfigFile = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Only cut the I-th of N shares of the slides.")
+    ] = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Read, check, split and describe a cohort."""
-    with _messages():
-        from survcli.commands.prepare import prepare
+    with messages():
+        from survcli.commands.start import prepare
 
-        prepare(_requests("train", arguments, multirun, config_dir, config))
+        prepare(_requests("train", arguments, multirun, config_dir, config), shard, dry_run)
 
 
 @app.command(
     epilog=_epilog(
         "train model=linear loss=cox split=none",
         "train data=table data.path=cohort.csv data.time=days data.event=died",
-        "train -m model=linear,deepsurv loss=cox,weibull",
+        "train data=demo_slides",
+        "train -m launcher=slurm model=linear,deepsurv loss=cox,weibull",
         "train data=table data.path=trial.csv data.time=days data.event=died data.treatment=arm",
     )
 )
@@ -97,12 +95,13 @@ def train(
     multirun: Multirun = False,
     config_dir: ConfigDir = None,
     config: ConfigFile = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Fit one model and evaluate it."""
-    with _messages():
-        from survcli.commands.fit import fit
+    with messages():
+        from survcli.commands.start import fit
 
-        fit(_requests("train", arguments, multirun, config_dir, config), out, multirun)
+        fit(_requests("train", arguments, multirun, config_dir, config), out, multirun, dry_run)
 
 
 @app.command(
@@ -118,12 +117,13 @@ def select_architecture(
     multirun: Multirun = False,
     config_dir: ConfigDir = None,
     config: ConfigFile = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Choose a network on Vl, then test it on Ts."""
-    with _messages():
-        from survcli.commands.fit import fit
+    with messages():
+        from survcli.commands.start import fit
 
-        fit(_requests("select-architecture", arguments, multirun, config_dir, config), out, multirun)
+        fit(_requests("select-architecture", arguments, multirun, config_dir, config), out, multirun, dry_run)
 
 
 @app.command(
@@ -143,7 +143,7 @@ def evaluate(
     out: Out = None,
 ) -> None:
     """Score, externally validate or compare runs."""
-    with _messages():
+    with messages():
         from survcli.commands.evaluate import evaluate
 
         settings = [argument for argument in arguments if "=" in argument and not Path(argument).exists()]
@@ -154,16 +154,20 @@ def evaluate(
 @app.command(epilog=_epilog("predict outputs/RUN new.csv --times 365,730 --out risks.csv", groups=False))
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table with the model's covariates.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of patients; or a slide, or a folder of them.")],
     arguments: Overrides = None,
     times: Annotated[str | None, typer.Option(metavar="T,T", help="By default, the run's own.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A CSV file; by default, the screen.")] = None,
+    neighbours: Annotated[
+        int, typer.Option(metavar="N", min=0, max=100, help="List a kernel network's nearest training patients.")
+    ] = 0,
+    heatmaps: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw every slide, in this new folder.")] = None,
 ) -> None:
-    """Give risk and survival for new patients."""
-    with _messages():
+    """Apply a run's model to new patients."""
+    with messages():
         from survcli.commands.predict import predict
 
-        predict(run, file, overrides.parse(arguments or []), times, out)
+        predict(run, file, overrides.parse(arguments or []), times, out, neighbours, heatmaps)
 
 
 @app.command(
@@ -174,12 +178,46 @@ def reproduce(
     arguments: Overrides = None,
     out: Out = None,
     config_dir: ConfigDir = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Repeat a paper's analysis beside its tables."""
-    with _messages():
-        from survcli.commands.reproduce import reproduce
+    with messages():
+        from survcli.commands.start import reproduce_paper
 
-        reproduce(paper, _requests("select-architecture", arguments, False, config_dir, None)[0], out)
+        reproduce_paper(paper, _requests("select-architecture", arguments, False, config_dir, None)[0], out, dry_run)
+
+
+@app.command(epilog=_epilog("runs", "runs outputs/SWEEP", groups=False))
+def runs(folders: Folders = None) -> None:
+    """List runs, with their status, job and main metric."""
+    with messages():
+        from survcli.commands.listing import list_runs
+
+        list_runs(folders or [])
+
+
+@app.command(
+    epilog=_epilog("resume outputs/RUN", "resume outputs/SWEEP launcher=slurm launcher.time=480", groups=False)
+)
+def resume(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run or of a sweep.")],
+    arguments: Overrides = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Go on with a run that did not finish."""
+    with messages():
+        from survcli.commands.start import resume
+
+        resume(run, overrides.parse(arguments or []), dry_run)
+
+
+@app.command(epilog=_epilog("sync", groups=False))
+def sync(folders: Folders = None) -> None:
+    """Mirror into MLflow the runs that it lacks."""
+    with messages():
+        from survcli.commands.listing import sync
+
+        sync(folders or [])
 
 
 def _requests(
@@ -191,28 +229,6 @@ def _requests(
     return [Request(command, each, config_dir, config) for each in (overrides.sweep(typed) if multirun else [typed])]
 
 
-@contextmanager
-def _messages() -> Iterator[None]:
-    """Bad input, or a path that cannot be used, ends with one message and no traceback."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(2) from error
-
-
 def main() -> None:
-    # Left to itself, Lightning turns SIGTERM into exit status 0.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # The libraries create a million lasting objects; sweeping them, at import and at exit, costs seconds.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end a run
-        sys.stdout.reconfigure(errors="backslashreplace")
-    if not sys.warnoptions:  # what concerns the user is in the notes; python -W brings back the rest
-        warnings.simplefilter("ignore")
-    # By default torch's idle threads spin for so long that two runs on the same cores take six times as long.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    set_up()
     app(prog_name="survcli")

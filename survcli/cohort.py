@@ -84,7 +84,7 @@ class Cohort:
 
     def joined(self, other: Self) -> Self:
         pairs = {name: [part, getattr(other, name)] for name, part in self._by_row().items()}
-        both = {
+        both: dict[str, Any] = {
             name: pd.concat(pair, ignore_index=True) if isinstance(pair[0], pd.DataFrame) else np.concatenate(pair)
             for name, pair in pairs.items()
         }

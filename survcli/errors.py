@@ -8,6 +8,10 @@ class InputError(Exception):
     """Something the user can fix. The message names the cause, then the cure; the command exits 2."""
 
 
+class Requeued(SystemExit):
+    """The job ends because it has gone back into SLURM's queue."""
+
+
 def listing(items: Iterable[object], limit: int = 8) -> str:
     """'a, b and c', cut short after `limit` items."""
     words = [str(item) for item in items]

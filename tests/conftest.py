@@ -4,6 +4,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # before torch and NumPy read it
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 from tests.support import shared
 
 settings.register_profile(
@@ -11,8 +14,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for variable in ("MLFLOW_TRACKING_URI", "SURVCLI_CONFIG_DIR"):
-    os.environ.pop(variable, None)
+for variable in list(os.environ):
+    if variable in ("MLFLOW_TRACKING_URI", "SURVCLI_CONFIG_DIR") or variable.startswith("SLURM_"):
+        del os.environ[variable]
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", GOMP_SPINCOUNT="3000")
 
 

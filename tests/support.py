@@ -1,6 +1,9 @@
 """Running survcli in-process, and the data that the tests share."""
 
 import json
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +14,14 @@ from typer.testing import CliRunner
 
 from survcli.cli import app
 from survcli.cohort import Outcome
-from survcli.commands.fit import study_of
+from survcli.commands.fitting import study_of
 from survcli.data.prepared import prepare
+from survcli.models.base import Estimator
 from survcli.protocol.study import AsConfigured
 from survcli.runs import overrides
+from survcli.runs.compose import compose_values
 from survcli.runs.config import Request, load_config
+from survcli.runs.options import options
 
 ROOT = Path(__file__).resolve().parents[1]
 CASES = ROOT / "tests/cases"
@@ -48,6 +54,14 @@ def configured(*arguments, command="train"):
     return load_config(Request(command, overrides.parse([*QUICK, *arguments])))
 
 
+def estimator_class(name):
+    return Estimator.locate(compose_values("train", {"model": name}, None)["model"]["_target_"])
+
+
+def models_needing(*needs):
+    return [name for name in options("model") if estimator_class(name).needs in needs]
+
+
 def prepared(*arguments):
     return _prepared(configured(*arguments))
 
@@ -73,6 +87,24 @@ def survcli(*arguments, status=0):
     result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
+
+
+def started(*arguments, **options):
+    """The command in a process of its own."""
+    command = [sys.executable, "-m", "survcli", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+
+
+def same_results(first, second):
+    names = [file.relative_to(first) for file in (*Path(first).glob("tables/*.csv"), Path(first, "predictions.csv"))]
+    return len(names) > 2 and all(Path(first, name).read_bytes() == Path(second, name).read_bytes() for name in names)
 
 
 def refused(*arguments):

@@ -10,11 +10,24 @@ from pytest import approx
 
 from survcli.runs.options import options
 from survcli.runs.saved_model import load_model, save_model
-from tests.support import CASES, COX, clean, configured, prepared, saved, table, trained
+from tests.support import (
+    CASES,
+    COX,
+    clean,
+    configured,
+    estimator_class,
+    models_needing,
+    prepared,
+    saved,
+    table,
+    trained,
+)
 
 
 @pytest.mark.parametrize("loss", options("loss"))
-@pytest.mark.parametrize("model", options("model"))
+@pytest.mark.parametrize(
+    "model", [name for name in models_needing("survival") if "loss" not in estimator_class(name).ignores]
+)
 def test_a_model_learns_and_predicts_the_same_after_saving(model, loss):
     arguments = (*table(CASES / "zero_times.csv"), f"model={model}", f"loss={loss}", "trainer.max_epochs=30")
     results = trained(*arguments)

@@ -7,4 +7,5 @@ defaults:
   - loss: exponential
   - model: mlp
   - data: whas500
+  - launcher: local
   - experiment: null

@@ -7,4 +7,5 @@ defaults:
   - loss: cox
   - model: ensemble
   - data: whas500
+  - launcher: local
   - experiment: null

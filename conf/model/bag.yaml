@@ -4,9 +4,9 @@ defaults:
   - override /select@_global_.select: bag_heads
 
 _target_: survcli.models.images.bag.Bag
-hidden: 64 # 0 is a linear layer
+hidden: 128 # 0 is a linear layer
 pooling: mean # or attention
-weight_decay: 3 # half of this times the squared weights is added to the summed cost
+weight_decay: 10 # half of this times the squared weights is added to the summed cost
 restarts: 2 # for each fold; all are averaged
 folds: 5 # of Le, each left out by some of the networks; null stops them on Vl
 patches: 16 # of each case in each step

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Remarks
-from survcli.commands.finish import finish
+from survcli.commands.finish import finish, working_on
 from survcli.data.splits import ROLES
 from survcli.data.table.files import existing_file
 from survcli.data.table.predictions import read_predictions
@@ -23,14 +23,16 @@ from survcli.protocol.survival_scores import evaluate_predictions
 from survcli.runs.compose import compose_values
 from survcli.runs.config import Tracking, build, check_keys, for_another_file, keys_of
 from survcli.runs.contents import FinishedRun
-from survcli.runs.folder import start_run
+from survcli.runs.folder import Run
+from survcli.runs.sweep import Sweep
 from survcli.settings import Settings
 
 SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "tracking": Tracking}
 PREDICTIONS_LAYOUT = Reader(time="time", event="event")
 
 
-def evaluate(sources: list[Path], keys: dict[str, str], data: Path | None, out: Path | None) -> None:
+def evaluate(sources: list[Path], keys: dict[str, str], data: Path | None, out: Path | None) -> Path:
+    sources = _without_sweeps(sources)
     if not sources:
         raise InputError("there is nothing to evaluate.\nGive a run folder or a predictions file.")
     typed = {key: value for key, value in keys.items() if key.startswith("data.")}  # each model checks its own
@@ -55,7 +57,8 @@ def evaluate(sources: list[Path], keys: dict[str, str], data: Path | None, out: 
         "evaluation": settings.model_dump(mode="json"),
         "tracking": tracking.model_dump(),
     }
-    with start_run("evaluate", out, config) as run:
+    run = Run.claim("evaluate", out, config)
+    with working_on(run):
         with run.stage("evaluate"):
             if len(sources) > 1:
                 remarks = Remarks()
@@ -68,7 +71,19 @@ def evaluate(sources: list[Path], keys: dict[str, str], data: Path | None, out: 
             else:
                 results = _foreign(sources[0], typed, settings)
         title = f"Evaluation of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
-        finish(run, title + (f" on {data.name}" if data else ""), results, tracking)
+        finish(run, title + (f" on {data.name}" if data else ""), results)
+    return run.folder
+
+
+def _without_sweeps(sources: list[Path]) -> list[Path]:
+    """A sweep stands for its finished runs, and its own files, which SWEEP/* names too, for nothing."""
+    found = []
+    for source in sources:
+        if sweep := Sweep.at(source):
+            found += [run.folder for run in sweep.runs() if run.status == "finished"]
+        elif not (source.stem == "sweep" and source.is_file() and Sweep.at(source.parent)):
+            found.append(source)
+    return found
 
 
 def _external(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:

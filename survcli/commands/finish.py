@@ -1,17 +1,44 @@
 """How every command that makes a run ends: write, mirror, print."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
 import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.console import say, warn
 from survcli.protocol.results import Results
 from survcli.report.tables import print_tables
-from survcli.runs.config import Tracking
-from survcli.runs.contents import FinishedRun, write_results
+from survcli.runs import store
+from survcli.runs.contents import write_results
 from survcli.runs.folder import Run
 
 
-def finish(run: Run, title: str, results: Results, tracking: Tracking, show: bool = True) -> None:
+@contextmanager
+def working_on(run: Run) -> Iterator[None]:
+    """Hold the run, and mirror it however it ends."""
+    try:
+        with run.running():
+            yield
+    finally:
+        with suppress(OSError):
+            if store.is_tracked(run):
+                mirror_now(run)
+
+
+def mirror_now(run: Run) -> None:
+    if store.must_wait():
+        say("A job does not write to a SQLite store; survcli sync mirrors this run afterwards.")
+        return
+    try:
+        with run.stage("mlflow"):
+            store.track(run)
+        run.update()
+    except store.MirrorError as error:
+        warn(f"Warning: the run is in {run.folder}, but MLflow did not take it: {error}\nsurvcli sync tries again.")
+
+
+def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
     results.tables |= left_out_table(results.remarks)
     with run.stage("report"):
         write_results(run.folder, title, results)
@@ -22,8 +49,6 @@ def finish(run: Run, title: str, results: Results, tracking: Tracking, show: boo
         notes=results.remarks.notes,
         methods=results.methods,
     )
-    if tracking.enabled:
-        _track(run, tracking)
     if show:
         print_tables(results.tables)
         print_notes(results.remarks.notes)
@@ -38,15 +63,3 @@ def left_out_table(remarks: Remarks) -> dict[str, pd.DataFrame]:
 def print_notes(notes: list[str]) -> None:
     if notes:
         say("\nNotes\n" + "\n".join(f"- {note}" for note in notes))
-
-
-def _track(run: Run, tracking: Tracking) -> None:
-    with run.stage("mlflow"):
-        from survcli.runs.tracking import mirror
-
-        try:
-            run.record["mlflow_run_id"] = mirror(FinishedRun.open(run.folder), tracking)
-        except Exception as error:  # whatever a store or a server does, the results stand
-            cause = str(error).strip().splitlines()[0][:300] if str(error).strip() else type(error).__name__
-            warn(f"Warning: the run is complete in {run.folder}, but MLflow did not take it: {cause}")
-    run.update()

@@ -1,22 +1,31 @@
-"""`survcli prepare`."""
+"""The work of `survcli prepare`."""
+
+import re
 
 from survcli.cohort import Remarks
 from survcli.commands.finish import left_out_table, print_notes
 from survcli.console import say
 from survcli.data.inputs import Inputs
+from survcli.errors import InputError
 from survcli.report.tables import print_tables
 from survcli.runs import preparation
-from survcli.runs.config import Request, load_config
+from survcli.runs.config import Config
 
 
-def prepare(requests: list[Request]) -> None:
-    for config in [load_config(request) for request in requests]:
-        done = preparation.prepare(config)
-        remarks = Remarks()
-        remarks.include([done.prepared.remarks])
-        if done.prepared.cohort.slides is None:
-            inputs = Inputs.fit(done.prepared.partition().train, config.loss.stratified, remarks)
-            inputs.note_unseen(done.prepared.cohort.covariates, remarks)
-        print_tables({"cohort": done.description, **left_out_table(remarks)})
-        print_notes(remarks.notes)
-        say(f"\n{'Already prepared' if done.reused else 'Prepared'} in {done.folder}")
+def prepare_cohort(config: Config) -> None:
+    done, remarks = preparation.prepare(config), Remarks()
+    remarks.include([done.prepared.remarks])
+    if done.prepared.cohort.slides is None:
+        inputs = Inputs.fit(done.prepared.partition().train, config.loss.stratified, remarks)
+        inputs.note_unseen(done.prepared.cohort.covariates, remarks)
+    print_tables({"cohort": done.description, **left_out_table(remarks)})
+    print_notes(remarks.notes)
+    say(f"\n{'Already prepared' if done.reused else 'Prepared'} in {done.folder}")
+
+
+def prepare_shard(config: Config, shard: str) -> None:
+    match = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard {shard} is not a share of the slides.\nWrite the second of eight as --shard 2/8.")
+    config.data.make_files(int(match[1]) - 1, int(match[2]))
+    say(f"Shard {shard} is done. After the last, run this without --shard, to check the slides and split the cohort.")

@@ -1,11 +1,12 @@
-"""`survcli reproduce`: a paper's analysis, beside its published tables."""
+"""The work of `survcli reproduce`: a paper's configs, and its analysis beside the published tables."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from survcli.commands.finish import finish
-from survcli.commands.fit import fit_one, study_of
+from survcli.commands.finish import finish, working_on
+from survcli.commands.fitting import Fitting, study_of
 from survcli.console import say
 from survcli.data.published import Published
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
@@ -13,21 +14,49 @@ from survcli.data.visits.simulated import SimulatedVisits
 from survcli.errors import InputError, suggestion
 from survcli.models.phenotypes.base import PhenotypeEstimator
 from survcli.papers import actpc, ciampi, deepsurv, pnn, wulczyn
+from survcli.protocol.results import Results
 from survcli.protocol.search import Search
+from survcli.protocol.study import Study
 from survcli.runs import preparation
 from survcli.runs.config import Config, Request, load_config
-from survcli.runs.folder import start_run
+from survcli.runs.folder import Run
 from survcli.runs.overrides import as_text
+from survcli.training.checkpoints import keeping_checkpoints
 
 
-def reproduce(paper: str, request: Request, out: Path | None) -> None:
+@dataclass(frozen=True)
+class Experiment:
+    title: str
+    configs: list[Config]  # the first is recorded as the run's
+    results: Callable[[Run], Results]
+
+
+def experiment(paper: str, request: Request) -> Experiment:
+    """With every config checked, and no work done."""
     if paper not in PAPERS:
         raise InputError(f'there is no paper "{paper}".\n{suggestion(paper, PAPERS)}')
-    PAPERS[paper](request, out)
+    return PAPERS[paper](request)
 
 
-def _ciampi(request: Request, out: Path | None) -> None:
-    """Each cohort gets a run folder of its own inside the paper's."""
+def complete(run: Run) -> None:
+    with working_on(run):
+        asked = run.to_resume()
+        request = Request("select-architecture", asked["overrides"], asked["config_dir"] and Path(asked["config_dir"]))
+        found = experiment(run.record["command"].removeprefix("reproduce-"), request)
+        found.configs[0].trainer.require_devices()
+        with run.stage("prepare"):
+            fingerprint = "".join(
+                dict.fromkeys(preparation.prepare(config).fingerprint[:16] for config in found.configs)
+            )
+        if run.record["data_fingerprint"] not in (None, fingerprint):
+            raise InputError("the data have changed since this run started.\nPut them back, or start a new run.")
+        run.update(data_fingerprint=fingerprint)
+        with run.stage("fit"), keeping_checkpoints(run.checkpoints):
+            results = found.results(run)
+        finish(run, found.title, results)
+
+
+def _ciampi(request: Request) -> Experiment:
     cohorts = [request.overrides["data"]] if "data" in request.overrides else ["simulated", "whas500"]
     request = replace(request, overrides={"experiment": "ciampi"} | request.overrides)
     configs = {name: _config(request, {"data": name}) for name in cohorts}
@@ -36,40 +65,39 @@ def _ciampi(request: Request, out: Path | None) -> None:
         for name in cohorts
         for model, loss in ciampi.RIVALS.items()
     }
-    first = configs[cohorts[0]]
-    with start_run("reproduce-ciampi", out, first.values()) as run:
-        with run.stage("fit"):
-            ours = {n: fit_one("select-architecture", c, run.folder / n, show=False) for n, c in configs.items()}
-            others = {}
-            for (name, model), config in rivals.items():
-                say(f"\n{name}: {model}")
-                others[name, model] = config.select.run(study_of(config, preparation.prepare(config).prepared))
-        finish(run, "Ciampi and Lechevallier's protocol", ciampi.beside_the_paper(ours, others), first.tracking)
+
+    def results(run: Run) -> Results:
+        ours, others = {name: _inner(run, name, "select-architecture", each) for name, each in configs.items()}, {}
+        for (name, model), config in rivals.items():
+            say(f"\n{name}: {model}")
+            others[name, model] = config.select.run(_study(config))
+        return ciampi.beside_the_paper(ours, others)
+
+    return Experiment("Ciampi and Lechevallier's protocol", list(configs.values()), results)
 
 
-def _deepsurv(request: Request, out: Path | None) -> None:
+def _deepsurv(request: Request) -> Experiment:
     """Keys of `model` and `select` go to DeepSurv; the ensemble keeps its defaults."""
     names = request.overrides["data"].split(",") if "data" in request.overrides else list(deepsurv.PUBLISHED)
     request = replace(request, overrides={"loss": "cox"} | request.overrides)
+    if other := next((name for name in names if name not in deepsurv.PUBLISHED), None):
+        raise InputError(f"data={other} is not one of the paper's.\n{suggestion(other, deepsurv.PUBLISHED)}")
     configs = {name: _config(request, {"data": name, "model": "deepsurv"}) for name in names}
-    first = configs[names[0]]
-    with start_run("reproduce-deepsurv", out, first.values()) as run:
+    if any(each.names["split"] != "published" or not isinstance(each.select, Search) for each in configs.values()):
+        raise InputError("the paper's figures are for its own splits and its search.\nLeave split and select out.")
+
+    def results(run: Run) -> Results:
         experiments = {}
         for name, config in configs.items():
-            if not (isinstance(config.data, Published) and isinstance(config.select, Search)):
-                raise InputError(f"data={name} is not one of the paper's.\n{suggestion(name, deepsurv.PUBLISHED)}")
-            if config.names["split"] != "published":
-                raise InputError("the paper's figures are for its own splits.\nLeave split out.")
             ensemble = _config(request, {"data": name, "model": "ensemble"}, without=("model.", "select"))
-            prepared = preparation.prepare(config).prepared
-            studies = study_of(ensemble, prepared), study_of(config, prepared)
-            experiments[name] = deepsurv.Experiment(config.data, *studies, config.select)
-        with run.stage("fit"):
-            results = deepsurv.reproduce(experiments)
-        finish(run, "The DeepSurv experiments", results, first.tracking)
+            source, search = cast(Published, config.data), cast(Search, config.select)
+            experiments[name] = deepsurv.Experiment(source, _study(ensemble), _study(config), search)
+        return deepsurv.reproduce(experiments)
+
+    return Experiment("The DeepSurv experiments", list(configs.values()), results)
 
 
-def _wulczyn(request: Request, out: Path | None) -> None:
+def _wulczyn(request: Request) -> Experiment:
     """The folder's files say whether it holds slides or embeddings."""
     folder = as_text(request.overrides.get("data.folder", "null"))
     is_embedded = folder and Finder(folder, SLIDE_SUFFIXES + EMBEDDING_SUFFIXES).files[0].suffix in EMBEDDING_SUFFIXES
@@ -78,45 +106,58 @@ def _wulczyn(request: Request, out: Path | None) -> None:
         defaults |= wulczyn.LAYOUT
     request = replace(request, overrides=defaults | request.overrides)
     configs = {loss: _config(request, {"loss": loss}, without="loss.") for loss in wulczyn.LOSSES}
-    first = configs[wulczyn.LOSSES[0]]
-    with start_run("reproduce-wulczyn", out, first.values()) as run:
-        with run.stage("fit"):
-            ours = {loss: fit_one("train", config, run.folder / loss, show=False) for loss, config in configs.items()}
-        finish(run, "Wulczyn et al.'s analysis", wulczyn.beside_the_paper(ours), first.tracking)
+
+    def results(run: Run) -> Results:
+        return wulczyn.beside_the_paper({loss: _inner(run, loss, "train", each) for loss, each in configs.items()})
+
+    return Experiment("Wulczyn et al.'s analysis", list(configs.values()), results)
 
 
-def _actpc(request: Request, out: Path | None) -> None:
+def _actpc(request: Request) -> Experiment:
     """With `data.path`, the keys of `data` and `split` go to that file, and the simulation keeps its defaults."""
     has_file = "data.path" in request.overrides
     cohorts = {"sim_visits": ("data.", "split") if has_file else ()} | ({"visits": ()} if has_file else {})
-    configs = {data: _config(request, {"data": data, "model": "actpc"}, without) for data, without in cohorts.items()}
-    first = configs["sim_visits"]
-    shared = first.model.model_dump(include=set(PhenotypeEstimator.model_fields))
-    baselines = [
-        _config(replace(request, overrides={}), {"data": "sim_visits", "model": name}).model
-        for name in actpc.METHODS[1:]
-    ]
-    estimators = cast(list[PhenotypeEstimator], [first.model, *(each.replace(**shared) for each in baselines)])
-    with start_run("reproduce-actpc", out, first.values()) as run:
-        studies, tables = [study_of(config, preparation.prepare(config).prepared) for config in configs.values()], {}
-        with run.stage("fit"):
-            for config, study in zip(configs.values(), studies, strict=True):
-                say(f"\n{config.data.label}")
-                truth = config.data.phenotypes() if isinstance(config.data, SimulatedVisits) else None
-                tables[config.data.label] = actpc.compare_methods(study, estimators, truth)
-        finish(run, "AC-TPC and its baselines", actpc.summary(tables), first.tracking)
+    configs = [_config(request, {"data": data, "model": "actpc"}, without) for data, without in cohorts.items()]
+    shared, defaults = (
+        configs[0].model.model_dump(include=set(PhenotypeEstimator.model_fields)),
+        replace(request, overrides={}),
+    )
+    baselines = [_config(defaults, {"data": "sim_visits", "model": name}).model for name in actpc.BASELINES]
+    estimators = cast(list[PhenotypeEstimator], [configs[0].model, *(each.replace(**shared) for each in baselines)])
+
+    def results(run: Run) -> Results:
+        tables = {}
+        for config in configs:
+            say(f"\n{config.data.label}")
+            truth = config.data.phenotypes() if isinstance(config.data, SimulatedVisits) else None
+            tables[config.data.label] = actpc.compare_methods(_study(config), estimators, truth)
+        return actpc.summary(tables)
+
+    return Experiment("AC-TPC and its baselines", configs, results)
 
 
-def _pnn(request: Request, out: Path | None) -> None:
+def _pnn(request: Request) -> Experiment:
     configs = {
         name: _config(request, {"data": name, "model": model, "split": "kfold"})
         for name, model in pnn.DATA_SETS.items()
     }
-    first = next(iter(configs.values()))
-    with start_run("reproduce-pnn", out, first.values()) as run:
-        with run.stage("fit"):
-            results = pnn.reproduce({name: study_of(c, preparation.prepare(c).prepared) for name, c in configs.items()})
-        finish(run, "Specht's kernel networks", results, first.tracking)
+
+    def results(run: Run) -> Results:
+        return pnn.reproduce({name: _study(config) for name, config in configs.items()})
+
+    return Experiment("Specht's kernel networks", list(configs.values()), results)
+
+
+def _inner(paper: Run, name: str, command: str, config: Config) -> Results:
+    """A run of its own inside the paper's folder. Its checkpoints are the paper's, so that after an interruption
+    a finished one's results are found again without training."""
+    folder, fitting = paper.folder / name, Fitting(command, config, paper.checkpoints / name)
+    run = Run.open(folder) if folder.exists() else Run.claim(command, folder, config.values())
+    return fitting.results() if run.status == "finished" else fitting.complete(run, show=False)
+
+
+def _study(config: Config) -> Study:
+    return study_of(config, preparation.prepare(config).prepared)
 
 
 def _config(request: Request, fixed: dict[str, str], without: str | tuple[str, ...] = ()) -> Config:

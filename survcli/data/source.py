@@ -40,5 +40,9 @@ class Source(Settings):
         """Changes whenever `load` would give other data under the same settings."""
         return ""
 
+    def files_to_make(self) -> int:
+        """How many files `make_files` still has to make. It is quick, and refuses a table that is wrong."""
+        return 0
+
     def make_files(self, shard: int = 0, shards: int = 1) -> None:
         """The slow work that `load` rests on, or one of several shares of it. What is done is not done again."""

@@ -15,7 +15,7 @@ from survcli.protocol.study import Study
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.clusters import Agreement
 
-METHODS = ("actpc", "km_e2p_z", "km_e2p_y", "dcn_e2p", "som_vae_p", "dcn_s2s", "som_vae", "dtw_kmeans")
+BASELINES = ("km_e2p_z", "km_e2p_y", "dcn_e2p", "som_vae_p", "dcn_s2s", "som_vae", "dtw_kmeans")
 WITH_INTERVALS = ("auroc", "auprc")
 
 

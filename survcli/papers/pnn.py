@@ -17,7 +17,7 @@ def reproduce(studies: dict[str, Study]) -> Results:
     table = pd.DataFrame({name: _column(study) for name, study in studies.items()}, ROWS)
     better = [name for name in table if table[name].iloc[1:3].max() > table[name].iloc[3]]
     return Results(
-        finding=f"Cross-validated, a kernel network scores above the linear model on {listing(better) or 'none'} of these data sets.",
+        finding=f"Cross-validated, a kernel network scores above the linear model on {listing(better) or 'no set'}.",
         methods=[
             "Covariates were scaled by their sd, and σ was chosen by the leave-one-out Brier score or squared error."
         ],

@@ -6,12 +6,12 @@ import pandas as pd
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.splits import ROLES, TEST
-from survcli.errors import counted, listing
+from survcli.errors import listing
 from survcli.models.base import Model
 from survcli.protocol.analyses import predictor_of
 from survcli.protocol.describe import describe
 from survcli.protocol.overlap import check_overlap, fingerprints
-from survcli.protocol.predictor import Predictor
+from survcli.protocol.predictor import Predictor, note_far
 from survcli.protocol.results import Results
 from survcli.protocol.settings import Evaluation
 
@@ -71,14 +71,6 @@ def predict_external(
     """Rows of predictions.csv, and a warning if the model may have seen some of the patients."""
     overlap = check_overlap(training, fingerprints(predictor.model, cohort), have_ids)
     return _rows(predictor, cohort, "test", remarks), overlap
-
-
-def note_far(rows: pd.DataFrame, remarks: Remarks) -> None:
-    if "far" in rows and (far := int(rows["far"].sum())):
-        remarks.note(
-            f'{far:,} of {counted(len(rows), "row")} {"lies" if far == 1 else "lie"} far from all training patients ("far" is 1). '
-            "The model cannot extrapolate, and answers as for the nearest of them."
-        )
 
 
 def split_up(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:

@@ -1,6 +1,5 @@
 """Where on its slides an image model finds the risk."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -41,22 +40,23 @@ class Heatmaps:
 
 def heatmaps_of(model: "ImageModel", cases: Cohort) -> Heatmaps | None:
     """For every slide of the cases; None if no file says where its patches lie."""
-    from survcli.data.slides import embedding_file, patch_file
-
     assert cases.slides is not None
-    has_pixels = model.estimator.needs == "patches"
-    maps, highest, lowest = [], [], []
-    for case, files, case_risk in zip(cases.ids, cases.slides, model.predict(cases).risk, strict=True):
-        for file in files:
-            if geometry := (patch_file if has_pixels else embedding_file).geometry_of(file):
-                maps.append(Heatmap(case, patch_file.slide_of(file), case_risk, geometry, model.patch_risks(file)))
-                for sign, gallery in ((-1, highest), (1, lowest)) if has_pixels else ():
-                    chosen = np.argsort(sign * maps[-1].risk, kind="stable")[:PER_SLIDE]
-                    gallery += _patches(maps[-1], chosen, patch_file.read(file, chosen))
-                    gallery[:] = sorted(gallery, key=lambda patch, sign=sign: sign * patch.risk)[:EXTREME_PATCHES]
-    return Heatmaps(maps, highest, lowest) if maps else None
+    files, maps = model.estimator.files, {}
+    for case, own, case_risk in zip(cases.ids, cases.slides, model.predict(cases).risk, strict=True):
+        for file in own:
+            if geometry := files.geometry_of(file):
+                maps[file] = Heatmap(case, files.slide_of(file), case_risk, geometry, model.patch_risks(file))
 
+    def gallery(sign: int) -> list[Patch]:
+        pictured = {file: each for file, each in maps.items() if each.geometry.overview}
+        ranked = sorted(
+            (sign * each.risk[patch], file, patch)
+            for file, each in pictured.items()
+            for patch in np.argsort(sign * each.risk, kind="stable")[:PER_SLIDE]
+        )
+        return [
+            Patch(maps[file].slide, sign * risk, files.read(file, np.array([patch]))[0].tobytes())
+            for risk, file, patch in ranked[:EXTREME_PATCHES]
+        ]
 
-def _patches(heatmap: Heatmap, chosen: np.ndarray, jpegs: list[np.ndarray]) -> Iterator[Patch]:
-    for patch, jpeg in zip(chosen, jpegs, strict=True):
-        yield Patch(heatmap.slide, float(heatmap.risk[patch]), jpeg.tobytes())
+    return Heatmaps(list(maps.values()), gallery(-1), gallery(1)) if maps else None

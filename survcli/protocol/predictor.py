@@ -7,8 +7,9 @@ from typing import Any, Generic, Self, TypeVar
 import pandas as pd
 
 from survcli.cohort import Cohort, Floats, Remarks
-from survcli.errors import InputError
+from survcli.errors import InputError, counted
 from survcli.models.base import Model
+from survcli.protocol.heatmaps import Heatmaps
 from survcli.protocol.results import Results
 from survcli.protocol.settings import Evaluation
 
@@ -37,6 +38,9 @@ class Predictor(ABC, Generic[M]):
         """A copy that reports survival at other times."""
         raise InputError(f"{self.model.estimator.label} predicts no survival curve.\nLeave out {asked_by}.")
 
+    def heatmaps(self, cases: Cohort) -> Heatmaps:
+        raise InputError(f"{self.model.estimator.label} looks at no slides.\nLeave out --heatmaps.")
+
     @abstractmethod
     def predict(self, patients: Cohort, remarks: Remarks) -> pd.DataFrame:
         """What `survcli predict` writes, for patients whose outcome is unknown."""
@@ -55,3 +59,18 @@ class Predictor(ABC, Generic[M]):
     @classmethod
     def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:
         """Add what needs the scored patients themselves: one cohort, or each fold with its own model."""
+
+
+def predict_patients(predictor: Predictor, patients: Cohort, remarks: Remarks, neighbours: int = 0) -> pd.DataFrame:
+    predictor.model.inputs.note_unseen(patients.covariates, remarks)
+    support = predictor.model.support(patients, neighbours)
+    note_far(support, remarks)
+    return predictor.predict(patients, remarks).join(support)
+
+
+def note_far(rows: pd.DataFrame, remarks: Remarks) -> None:
+    if "far" in rows and (far := int(rows["far"].sum())):
+        remarks.note(
+            f'"far" marks {far:,} of {counted(len(rows), "row")}, for lying far from all training patients. '
+            "The model cannot extrapolate, and answers as for the nearest of them."
+        )

@@ -6,15 +6,21 @@ from typing import Self
 import numpy as np
 
 from survcli.cohort import Cohort
+from survcli.errors import InputError
 from survcli.models.images.base import ImageModel
 from survcli.protocol.added_value import Scored, add_added_value
-from survcli.protocol.heatmaps import heatmaps_of
+from survcli.protocol.heatmaps import Heatmaps, heatmaps_of
 from survcli.protocol.results import Results
 from survcli.protocol.settings import Evaluation
 from survcli.protocol.survival import SurvivalPredictor
 
 
 class SlidePredictor(SurvivalPredictor[ImageModel]):
+    def heatmaps(self, cases: Cohort) -> Heatmaps:
+        if (found := heatmaps_of(self.model, cases)) is None:
+            raise InputError("these embeddings have no coords, so there is nothing to draw.\nLeave out --heatmaps.")
+        return found
+
     @classmethod
     def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:
         """Under cross-validation, the heatmaps are the first fold's."""

@@ -91,7 +91,7 @@ TABLES = {
     ),
     "target_performance": Entry(
         "Performance",
-        "With 95% bootstrap intervals. With more than two classes, AUC is the mean of each against the rest.",
+        "With 95% bootstrap intervals. For several classes, AUC is the mean of each against the rest.",
     ),
     "confusion": Entry("Confusion matrix", "Each decision is that of least expected loss. " + SCORED),
     "smoothing": Entry("Smoothing", "Leave-one-patient-out scores in Le at each σ; the first chooses."),
@@ -126,6 +126,8 @@ TABLES = {
         "On the same test patients. The difference from the run with the highest C is paired by patient; "
         "intervals are 95%.",
     ),
+    "listing": Entry("Runs", "Oldest first, with each one's main metric on Vl and Ts."),
+    "sweep": Entry("Sweep", "Ranked on Vl. Ts is shown to report the first row's score, not to choose by."),
     "ciampi_selection": Entry(
         "Selection, beside the published table",
         "The published cohort of 1,550 cardiac patients is not public, so its costs cannot be matched, only "

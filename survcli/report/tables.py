@@ -91,13 +91,13 @@ class Display:
         )
 
 
-def print_tables(tables: dict[str, pd.DataFrame]) -> None:
+def print_tables(tables: dict[str, pd.DataFrame], all_rows: bool = False) -> None:
     for name in sorted(TABLES, key=lambda name: TABLES[name].leads):
         if name in tables:
             table = tables[name]
             if "test" in table and "test_lower" in table:  # three intervals side by side would not fit
                 table = table.drop(columns=table.filter(regex="^(train|val)_").columns)
-            Display.of(name, table, ROWS_ON_TERMINAL).print()
+            Display.of(name, table, None if all_rows else ROWS_ON_TERMINAL).print()
 
 
 def _column(table: pd.DataFrame, name: str) -> list[str]:
@@ -105,7 +105,7 @@ def _column(table: pd.DataFrame, name: str) -> list[str]:
     if name == "p":
         return [_p_value(p) for p in column]
     if name.startswith(("model.", "optimizer.")):  # a config key, shown as it would be typed
-        return [str(value).lower() for value in column]
+        return [str(value).lower() if isinstance(value, bool) else _text(value) for value in column]
     if not pd.api.types.is_float_dtype(column):
         return [_text(value) for value in column]
     # Rows of different metrics or units each get their own precision; other columns keep one throughout.

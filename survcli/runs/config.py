@@ -17,6 +17,7 @@ from survcli.models.base import Estimator, Recipe
 from survcli.protocol.settings import Evaluation
 from survcli.protocol.study import Selection
 from survcli.runs.compose import compose_values
+from survcli.runs.launcher import Launcher
 from survcli.runs.options import GROUPS
 from survcli.runs.overrides import as_list, as_text
 from survcli.settings import Settings
@@ -46,6 +47,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "select": Selection,
     "evaluation": Evaluation,
     "tracking": Tracking,
+    "launcher": Launcher,
 }
 
 
@@ -71,6 +73,7 @@ class Config:
     select: Selection
     evaluation: Evaluation
     tracking: Tracking
+    launcher: Launcher
     names: dict[str, str]  # each group's option
 
     @property

@@ -1,11 +1,9 @@
 """Writing results into a run folder, and reading a finished one."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
 from survcli.data.table.reader import Reader
 from survcli.data.table.spreadsheet import read_csv, write_csv
@@ -13,6 +11,7 @@ from survcli.errors import InputError
 from survcli.protocol.predictor import Predictor
 from survcli.protocol.results import Results
 from survcli.report.tables import Display
+from survcli.runs.folder import Run
 from survcli.runs.formats import read_json, write_json
 from survcli.runs.saved_model import load_model, save_model
 
@@ -50,20 +49,16 @@ def write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
         stem.with_suffix(".tex").write_text(display.latex(), encoding="utf-8")
 
 
-@dataclass(frozen=True)
-class FinishedRun:
-    folder: Path
-    record: dict[str, Any]
-
+class FinishedRun(Run):
     @classmethod
     def open(cls, folder: Path) -> "FinishedRun":
-        if not (folder / "run.json").is_file():
-            cure = f"For the runs inside it, give {folder}/*" if any(folder.glob("*/run.json")) else "Check the path."
-            raise InputError(f"{folder} is not a run folder: it has no run.json.\n{cure}")
-        record = read_json(folder / "run.json")
-        if record["status"] != "finished":
-            raise InputError(f"the run in {folder} did not finish: its status is {record['status']}.\nRun it again.")
-        return cls(folder, record)
+        run = Run.open(folder)
+        if run.status != "finished":
+            raise InputError(
+                f"the run in {folder} did not finish: its status is {run.status}.\n"
+                f"See survcli runs, or go on with it: survcli resume {folder}"
+            )
+        return cls(folder, run.record)
 
     def predictions(self) -> pd.DataFrame:
         path = self._part("predictions.csv")
@@ -72,9 +67,6 @@ class FinishedRun:
 
     def training_patients(self) -> pd.DataFrame:
         return read_csv(self._part("training_patients.csv"), TEXT_COLUMNS)
-
-    def config(self) -> dict[str, Any]:
-        return yaml.safe_load(self._part("config.yaml").read_bytes())
 
     def metrics(self) -> dict[str, Any]:
         return read_json(self._part("metrics.json"))

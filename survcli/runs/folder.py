@@ -1,11 +1,14 @@
-"""A run in progress: claiming its folder, and keeping run.json true."""
+"""A run's folder from its claim to its end, and a run.json that stays true."""
 
+import hashlib
 import platform
 import shutil
 import subprocess
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
 from itertools import count
@@ -13,29 +16,97 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from survcli import __version__
-from survcli.errors import InputError
-from survcli.runs.formats import write_json
+from survcli.errors import InputError, Requeued
+from survcli.files import replacing
+from survcli.process import reason_of
+from survcli.runs import slurm
+from survcli.runs.formats import read_json, write_json
 
 OUTPUTS = Path("outputs")
+ELSEWHERE = OUTPUTS / ".elsewhere"  # a file for each folder that --out put outside
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "statsmodels")
+LOCK = ".lock"
+ENDED = ("finished", "failed", "killed")
 
 
+@dataclass
 class Run:
-    def __init__(self, folder: Path, command: str) -> None:
-        self.folder = folder
-        self.record: dict[str, Any] = {
-            "status": "running",
+    """Its status goes from queued to running, and then to one of ENDED."""
+
+    folder: Path
+    record: dict[str, Any]
+    is_new: bool = False  # claimed by this process, and not yet worked on
+    made_folder: bool = False
+
+    @classmethod
+    def claim(cls, command: str, out: Path | None, config: dict[str, Any], **to_resume: Any) -> "Run":
+        existed = out is not None and out.exists()
+        record = {
+            "status": "queued",
             "command": command,
+            "uid": uuid.uuid4().hex,
             "started": datetime.now().astimezone().isoformat(timespec="seconds"),
             "versions": {"survcli": __version__, "python": platform.python_version()}
             | {package: version(package) for package in PACKAGES},
             "git_commit": _git_commit(),
             "data_fingerprint": None,
             "mlflow_run_id": None,
+            "job": slurm.current_job(),
             "seconds": {},
         }
+        run = cls(claim_folder(command, out), record, is_new=True, made_folder=not existed)
+        run.checkpoints.mkdir()  # of two commands given the same folder, one stops here
+        try:
+            write_json(run.checkpoints / "resume.json", {"working_folder": str(Path.cwd()), **to_resume})
+            (run.folder / "config.yaml").write_text(
+                yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8"
+            )
+            run.update()
+        except OSError:
+            run.give_back()
+            raise
+        return run
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        if not (folder / "run.json").is_file():
+            inner = sorted(folder.glob("*/run.json"))
+            cure = f"Give one of the runs inside it, such as {inner[0].parent}" if inner else "Check the path."
+            raise InputError(f"{folder} is not a run folder: it has no run.json.\n{cure}")
+        return cls(folder, read_json(folder / "run.json"))
+
+    @property
+    def status(self) -> str:
+        return self.record["status"]
+
+    @property
+    def checkpoints(self) -> Path:
+        """All that only an unfinished run needs. It is deleted on success."""
+        return self.folder / "checkpoints"
+
+    def to_resume(self) -> dict[str, Any]:
+        return read_json(self.checkpoints / "resume.json")
+
+    def config(self) -> dict[str, Any]:
+        return yaml.safe_load((self.folder / "config.yaml").read_bytes())
+
+    def submitted(self) -> dict[str, Any]:
+        """Its `jobs` and their `logs`. Not in run.json, which a job may already be writing as they are recorded."""
+        file = self.checkpoints / "jobs.json"
+        return read_json(file) if file.exists() else {"jobs": [], "logs": None}
+
+    def jobs(self) -> set[str]:
+        """That may be working on it, apart from this process's own."""
+        return {
+            job for job in (*self.submitted()["jobs"], self.record.get("job")) if job not in (None, slurm.current_job())
+        }
+
+    def is_locked(self) -> bool:
+        """By the process that works on it, or by that of the sweep in which it waits."""
+        return any(map(_is_held, [self.checkpoints / LOCK, *[self.folder.parent / LOCK] * (self.status == "queued")]))
 
     def update(self, **values: Any) -> None:
         self.record |= values
@@ -47,33 +118,87 @@ class Run:
         yield
         self.record["seconds"][name] = round(time.perf_counter() - start, 3)
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold the run, and record how it ends. Bad input leaves no trace of a new run."""
+        with holding(self.checkpoints, f"the run in {self.folder}"), self.recording_failure():
+            self.update(status="running", error=None, job=slurm.current_job(), step=slurm.current_step())
+            yield
+        if self.status == "finished":
+            shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            with suppress(OSError):  # a full disk must not hide the error itself
+                if self.is_new and isinstance(error, InputError):
+                    self.give_back()
+                elif isinstance(error, Requeued) and self.status != "finished":
+                    self.update(status="queued")
+                elif self.status != "finished":
+                    self.update(status="failed" if isinstance(error, Exception) else "killed", error=reason_of(error))
+            raise
+
+    def give_back(self) -> None:
+        """Undo the claim. A run that holds finished runs of its own is kept, as failed."""
+        if any(self.folder.glob("*/run.json")):
+            self.update(status="failed", error="bad input")
+            return
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        for name in ("config.yaml", "run.json"):
+            (self.folder / name).unlink(missing_ok=True)
+        if self.made_folder:
+            with suppress(OSError):
+                self.folder.rmdir()
+
 
 @contextmanager
-def start_run(command: str, out: Path | None, config: dict[str, Any]) -> Iterator[Run]:
-    """Claim a new folder. Bad input gives it back empty; any other failure is recorded in it."""
-    existed = out is not None and out.exists()
-    run = Run(claim(command, out), command)
+def holding(folder: Path, name: str) -> Iterator[None]:
+    lock = FileLock(folder / LOCK, timeout=2)  # long enough for `survcli runs` to have its look
     try:
-        with (run.folder / "config.yaml").open("w", encoding="utf-8") as file:
-            yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True)
-        run.update()
-        yield run
-    except InputError:
-        for name in ("config.yaml", "run.json"):
-            (run.folder / name).unlink(missing_ok=True)
-        if not existed:
-            with suppress(OSError):
-                run.folder.rmdir()
-        raise
-    except BaseException as error:
-        if run.record["status"] == "running":
-            with suppress(OSError):  # a full disk must not hide the error itself
-                run.update(status="failed" if isinstance(error, Exception) else "killed", error=type(error).__name__)
-        raise
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{name} is still running.\nWait for it, or stop it first.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / LOCK).unlink()
+        lock.release()
 
 
-def new_folder(name: str) -> Path:
-    """outputs/<date>_<time>_<name>, numbered if another command has just taken it."""
+def _is_held(file: Path) -> bool:
+    try:
+        if file.exists():
+            with FileLock(file, timeout=0):
+                pass
+    except OSError:  # held, or not ours to ask
+        return True
+    return False
+
+
+def check_free(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        unfinished = f", or go on with it: survcli resume {out}" * any(
+            map(Path.exists, (out / "checkpoints", out / "sweep.json"))
+        )
+        raise InputError(
+            f"{out} already exists, and nothing is overwritten.\nGive --out a new or empty folder{unfinished or '.'}"
+        )
+
+
+def claim_folder(name: str, out: Path | None) -> Path:
+    """`out`, or outputs/<date>_<time>_<name>, numbered if another command has just taken it."""
+    if out is not None:
+        check_free(out)
+        out.mkdir(parents=True, exist_ok=True)
+        if not out.resolve().is_relative_to(OUTPUTS.resolve()):
+            place = str(out.resolve())
+            with suppress(OSError), replacing(ELSEWHERE / hashlib.sha256(place.encode()).hexdigest()[:16]) as partial:
+                partial.write_text(place, "utf-8")
+        return out
     OUTPUTS.mkdir(exist_ok=True)
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name}"
     for number in count(1):
@@ -82,20 +207,6 @@ def new_folder(name: str) -> Path:
             folder.mkdir()
             return folder
     raise AssertionError
-
-
-def check_free(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} already exists, and nothing is overwritten.\nGive --out a new or empty folder.")
-
-
-def claim(command: str, out: Path | None) -> Path:
-    if out is None:
-        return new_folder(command)
-    check_free(out)
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "run.json").touch(exist_ok=False)  # of two commands given the same folder, one stops here
-    return out
 
 
 def _git_commit() -> str | None:

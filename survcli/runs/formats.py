@@ -10,7 +10,7 @@ import numpy as np
 from survcli.errors import InputError
 from survcli.files import replacing
 
-VERSIONS = {"run.json": 1, "model.json": 2, "prepared.json": 1}
+VERSIONS = {"run.json": 1, "model.json": 2, "prepared.json": 1, "sweep.json": 1, "resume.json": 1}
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from importlib import resources
 from pathlib import Path
 
-GROUPS = ("data", "split", "model", "loss", "optimizer", "select", "experiment")
+GROUPS = ("data", "split", "model", "loss", "optimizer", "select", "launcher", "experiment")
 
 
 def options(group: str, config_dir: Path | None = None) -> list[str]:

@@ -1,8 +1,10 @@
 """The model/ folder: JSON and safetensors, with no pickle."""
 
+import platform
 from pathlib import Path
 
 import numpy as np
+import yaml
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
@@ -20,6 +22,9 @@ def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
     folder.mkdir(exist_ok=True)
     arrays = {name: np.ascontiguousarray(array) for name, array in model.arrays().items()}
     (folder / "weights.safetensors").write_bytes(save(arrays))
+    # What mlflow.pyfunc.load_model reads.
+    flavour = {"loader_module": "survcli.pyfunc", "python_version": platform.python_version()}
+    (folder / "MLmodel").write_text(yaml.safe_dump({"flavors": {"python_function": flavour}}))
     write_json(
         folder / "model.json",
         {

@@ -1,19 +1,22 @@
-"""Mirroring a finished run folder into MLflow. The folder is the record."""
+"""Mirroring a run folder into MLflow. The folder is the record."""
 
+import hashlib
 import logging
 import math
 import os
-import time
+import re
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from survcli.runs.config import Tracking
-from survcli.runs.contents import FinishedRun
-from survcli.runs.folder import OUTPUTS
+from survcli.runs.folder import OUTPUTS, Run
+from survcli.runs.formats import read_json
+from survcli.runs.store import is_embedded, tracking_uri
 
 # MLflow reads these as it is imported. Its own retries would block for minutes on a dead server.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -22,85 +25,133 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
+import pandas as pd
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, ViewType
 
 for logger in ("mlflow", "alembic", "urllib3"):
     logging.getLogger(logger).setLevel(logging.ERROR)
 
-WITHOUT_PATIENT_ROWS = (
-    "config.yaml",
-    "run.json",
-    "metrics.json",
-    "report.html",
-    "tables",
-    "figures",
-    "model",
-)
-PATIENT_ROWS = ("predictions.csv", "training_patients.csv")
+WITHOUT_PATIENT_ROWS = ("config.yaml", "run.json", "metrics.json", "report.html", "tables", "figures")
+PATIENT_ROWS = ("predictions.csv", "training_patients.csv", "heatmaps")
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # the page opens on runs, not on traces
+FIRST_CONTACT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
 MAX_PARAM_LENGTH = 6000
 CURVE_POINTS = 300
 
 
-def mirror(run: FinishedRun, settings: Tracking) -> str:
-    """Log the run, with a child run for each row of its selection table, and return its MLflow id."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote((OUTPUTS / 'mlflow.db').resolve().as_posix())}"
-    embedded = urlsplit(uri).scheme == "sqlite"
-    client, experiment = _connect(uri, settings.experiment, embedded)
+def mirror(run: Run) -> tuple[str, bool]:
+    """Log a run that has ended. Returns its MLflow id, and whether anything was new.
+
+    The run is found by its uid and every value has the same timestamp each time, so this can be repeated, or
+    cut short and repeated, without duplicates.
+    """
+    config, uid = run.config(), run.record.get("uid") or f"{run.record['started']}-{run.record['data_fingerprint']}"
     started = int(datetime.fromisoformat(run.record["started"]).timestamp() * 1000)
-    tags = {"mlflow.note.content": run.record["conclusion"], "survcli.command": run.record["command"]}
-    info = client.create_run(experiment, started, tags, run_name=run.folder.resolve().name).info
-    status = "FAILED"
-    try:
-        params = [Param(key, str(value)[:MAX_PARAM_LENGTH]) for key, value in _flat(run.config())]
-        client.log_batch(info.run_id, _metrics(dict(_flat(run.metrics(), lists=True))), params)
-        _log_children(client, experiment, info.run_id, run)
-        stays_here = embedded and urlsplit(info.artifact_uri).scheme in ("", "file")
-        for name in WITHOUT_PATIENT_ROWS + (PATIENT_ROWS if stays_here or settings.upload_patient_rows else ()):
-            if (path := run.folder / name).is_dir():
-                client.log_artifacts(info.run_id, str(path), name)
-            elif path.exists():
-                client.log_artifact(info.run_id, str(path))
-        status = "FINISHED"
-    finally:
-        client.set_terminated(info.run_id, status)
-    return info.run_id
-
-
-def _connect(uri: str, name: str, embedded: bool) -> tuple[MlflowClient, str]:
+    name = config["tracking"]["experiment"]
+    if not is_embedded():
+        with _environment(FIRST_CONTACT):
+            MlflowClient(tracking_uri()).get_experiment_by_name(name)
     OUTPUTS.mkdir(exist_ok=True)
-    with FileLock(OUTPUTS / ".mlflow.lock"):  # processes that create the database together corrupt it
-        client = MlflowClient(uri)
-        experiment = client.get_experiment_by_name(name)
-        if experiment is None:
-            location = (OUTPUTS / "mlflow-artifacts").resolve().as_uri() if embedded else None
-            return client, client.create_experiment(name, location, EXPERIMENT_TAGS)
-        if experiment.lifecycle_stage == "deleted":  # its name stays taken
-            client.restore_experiment(experiment.experiment_id)
-        return client, experiment.experiment_id
+    with ExitStack() as lock:
+        lock.enter_context(FileLock(OUTPUTS / ".mlflow.lock"))  # processes that create a database together corrupt it
+        client = MlflowClient(tracking_uri())
+        log = _Log(client, _experiment(client, name), started)
+        title = (
+            f"{run.folder.resolve().parent.name}/{run.folder.name}"
+            if run.folder.name.isdigit()
+            else run.folder.resolve().name
+        )
+        found = log.run(uid, title, {"survcli.command": run.record["command"]})
+        run_id = found.info.run_id
+        if found.data.tags.get("survcli.mirrored") == run.status or found.info.lifecycle_stage == "deleted":
+            return run_id, False
+        if not is_embedded():
+            lock.close()
+
+        params = [Param(key, str(value)[:MAX_PARAM_LENGTH]) for key, value in _flat(config)]
+        client.log_batch(run_id, params=params)
+        # Of a run that did not finish, only the config goes: its error may name patients.
+        if run.status == "finished":
+            client.set_tag(run_id, "mlflow.note.content", run.record["conclusion"])
+            client.log_batch(run_id, log.metrics(dict(_flat(read_json(run.folder / "metrics.json"), lists=True))))
+            log.children(run, uid, run_id)
+            stays_here = is_embedded() and urlsplit(found.info.artifact_uri).scheme in ("", "file")
+            for part in _files(run, stays_here or config["tracking"]["upload_patient_rows"]):
+                if (path := run.folder / part).is_dir():
+                    client.log_artifacts(run_id, str(path), part)
+                elif path.exists():
+                    client.log_artifact(run_id, str(path))
+        client.set_terminated(run_id, run.status.upper())
+        client.set_tag(run_id, "survcli.mirrored", run.status)
+    return run_id, True
 
 
-def _log_children(client: MlflowClient, experiment: str, parent: str, run: FinishedRun) -> None:
-    tables = run.tables()
-    if "selection" not in tables:
-        return
-    rows = tables["selection"].merge(tables["bias"], how="left") if "bias" in tables else tables["selection"]
-    curves = run.tables("figures")["curves"].query("chosen")
-    for row in rows.to_dict("records"):
-        hidden = row.pop("hidden")
-        curve = curves[curves["hidden"] == hidden]
-        points = curve[:: -(-len(curve) // CURVE_POINTS)].itertuples()
-        metrics = _metrics(row) + [m for p in points for m in _metrics({"val_curve": p.cost_val}, p.iteration)]
-        child = client.create_run(experiment, tags={"mlflow.parentRunId": parent}, run_name=f"H={hidden}").info
-        client.log_batch(child.run_id, metrics, [Param("hidden", str(hidden))])
-        client.set_terminated(child.run_id)
+def _files(run: Run, with_patient_rows: bool) -> tuple[str, ...]:
+    model = run.folder / "model/model.json"
+    if with_patient_rows:
+        return *WITHOUT_PATIENT_ROWS, *PATIENT_ROWS, "model"
+    return WITHOUT_PATIENT_ROWS + ("model",) * (model.exists() and not read_json(model)["keeps_patients"])
 
 
-def _metrics(values: dict[str, Any], step: int = 0) -> list[Metric]:
-    now = int(time.time() * 1000)
-    numbers = {key: float(value) for key, value in values.items() if isinstance(value, int | float)}
-    return [Metric(key, value, now, step) for key, value in numbers.items() if math.isfinite(value)]
+def _experiment(client: MlflowClient, name: str) -> str:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        location = (OUTPUTS / "mlflow-artifacts").resolve().as_uri() if is_embedded() else None
+        return client.create_experiment(name, location, EXPERIMENT_TAGS)
+    if experiment.lifecycle_stage == "deleted":  # its name stays taken
+        client.restore_experiment(experiment.experiment_id)
+    return experiment.experiment_id
+
+
+@dataclass(frozen=True)
+class _Log:
+    client: MlflowClient
+    experiment: str
+    started: int
+
+    def run(self, uid: str, name: str, tags: dict[str, str]) -> Any:
+        key = hashlib.sha256(uid.encode()).hexdigest()[:32]
+        found = self.client.search_runs([self.experiment], f"tags.`survcli.uid` = '{key}'", ViewType.ALL)
+        return (
+            found[0]
+            if found
+            else self.client.create_run(self.experiment, self.started, tags | {"survcli.uid": key}, name)
+        )
+
+    def metrics(self, values: dict[str, Any], step: int = 0) -> list[Metric]:
+        numbers = {re.sub(r"[^\w. -]", "_", key): float(x) for key, x in values.items() if isinstance(x, int | float)}
+        return [Metric(key, value, self.started, step) for key, value in numbers.items() if math.isfinite(value)]
+
+    def children(self, run: Run, uid: str, parent: str) -> None:
+        """One for each H of a grid, with its validation curve."""
+        selection, bias, curves = (
+            run.folder / f"{n}.csv" for n in ("tables/selection", "tables/bias", "figures/curves")
+        )
+        if not selection.exists():
+            return
+        rows = pd.read_csv(selection).merge(pd.read_csv(bias), how="left") if bias.exists() else pd.read_csv(selection)
+        chosen = pd.read_csv(curves).query("chosen")
+        for row in rows.to_dict("records"):
+            hidden = row.pop("hidden")
+            curve = chosen[chosen["hidden"] == hidden]
+            points = curve[:: -(-len(curve) // CURVE_POINTS)].itertuples()
+            metrics = self.metrics(row) + [
+                m for p in points for m in self.metrics({"val_curve": p.cost_val}, p.iteration)
+            ]
+            child = self.run(f"{uid}/{hidden}", f"H={hidden}", {"mlflow.parentRunId": parent}).info.run_id
+            self.client.log_batch(child, metrics, [Param("hidden", str(hidden))])
+            self.client.set_terminated(child)
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name, value) for name, value in values.items()}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        os.environ.update(before)
 
 
 def _flat(values: dict[str, Any], lists: bool = False, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -74,8 +74,8 @@ class BagDescending(Descending):
             self.stream = self.feed.stream(chunks, self.device)
         rows, draw = self.batches[number], self.draws[number]
         with self._precision():
-            chunks = islice(self.stream, len(self.feed.chunks(draw)))
-            own = self.network.pooled(chunks, draw.cases) if len(draw) else self.network.with_bias(self._nothing())
+            patches = islice(self.stream, len(self.feed.chunks(draw)))
+            own = self.network.pooled(patches, draw.cases) if len(draw) else self.network.with_bias(self._nothing())
         self.descend_on(rows, self._gathered(own, len(rows)))
         if number == self.steps - 1:
             del self.stream

@@ -140,7 +140,12 @@ class _LocalDdp(DDPStrategy):
 def _relayed(advance: Callable[[int], None]) -> Iterator[Callable[[int], None]]:
     """An `advance` that a spawned process can call."""
     queue = multiprocessing.get_context("spawn").SimpleQueue()
-    relay = threading.Thread(target=lambda: [advance(steps) for steps in iter(queue.get, None)], daemon=True)
+
+    def pass_on() -> None:
+        for steps in iter(queue.get, None):
+            advance(steps)
+
+    relay = threading.Thread(target=pass_on, daemon=True)
     relay.start()
     yield queue.put
     queue.put(None)

@@ -54,7 +54,7 @@ class Feed(ABC):
     def random(self, cases: Indices, patches: int, rng: np.random.Generator) -> Draw:
         """So many of each case's, with replacement."""
         cases = np.repeat(cases, patches)
-        return Draw(cases, rng.integers(self.sizes[cases]), self.jitter and self.jitter.draw(len(cases), rng))
+        return Draw(cases, rng.integers(self.sizes[cases]), self.jitter.draw(len(cases), rng) if self.jitter else None)
 
     def fixed(self, cases: Indices, limit: int | None) -> Draw:
         """All of each case's, or else the same sample of them every time."""

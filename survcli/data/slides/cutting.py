@@ -88,7 +88,7 @@ class Cut:
         """Of the patches to keep, in the overview's pixels, row by row."""
         rows, columns = np.nonzero((_shares(tissue, side) >= self.min_tissue) & (_shares(ink, side) <= MAX_INK))
         kept = np.sort(np.random.default_rng(0).permutation(len(rows))[: self.max_patches])
-        return np.column_stack([columns, rows])[kept] * side
+        return np.column_stack([columns, rows])[kept].astype(float) * side
 
 
 def _shares(mask: Flags, side: float) -> np.ndarray:

@@ -75,6 +75,10 @@ class DemoSlides(Source):
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
         return self.slides.load(remarks, split_column)
 
+    def files_to_make(self) -> int:
+        undrawn = sum(not (self.folder / "slides" / f"{slide}.svs").exists() for slide in self._table(False)["slide"])
+        return undrawn or self.slides.files_to_make()
+
     def make_files(self, shard: int = 0, shards: int = 1) -> None:
         for name, shuffled in (("cases.csv", False), ("shuffled.csv", True)):
             table = self._table(shuffled)
@@ -119,8 +123,8 @@ class DemoSlides(Source):
 def texture(rng: np.random.Generator, crowded: bool, side: int = 2560) -> Image.Image:
     """Stroma with nuclei, at half a micron a pixel."""
     fibres = Image.fromarray(rng.integers(0, 256, (side // 24, side // 6), np.uint8)).resize((side, side))
-    pinks = (Image.new("RGB", (side, side), colour) for colour in ((224, 140, 182), (242, 196, 218)))
-    image = Image.composite(*pinks, fibres)
+    dark, light = (Image.new("RGB", (side, side), pink) for pink in ((224, 140, 182), (242, 196, 218)))
+    image = Image.composite(dark, light, fibres)
     draw = ImageDraw.Draw(image)
     count, radius = (side**2 // 700, 7.5) if crowded else (side**2 // 1600, 4.5)
     for (x, y), (a, b), shade in zip(

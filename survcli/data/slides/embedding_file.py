@@ -43,6 +43,10 @@ def checked_shape(file: str) -> tuple[int, int]:
     return patches, width
 
 
+def slide_of(file: str) -> str:
+    return Path(file).stem
+
+
 def count(file: str) -> int:
     with open_h5(file) as store:
         return len(_matrix(store))

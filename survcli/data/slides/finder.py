@@ -53,7 +53,7 @@ class Finder:
 
     def find(self, slide: str) -> Path:
         key = fold(slide).replace("\\", "/")
-        files = list(self.by_name.get(key) or self.by_name.get(_bare(key), ()))
+        files = list(self.by_name.get(key) or self.by_name.get(_bare(key), {}))
         files = [file for file in files if slide in (file.name, _bare(file.name))] or files
         if len(files) > 1:
             raise UnusableError("several files", listing(file.relative_to(self.folder) for file in files))

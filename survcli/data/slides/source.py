@@ -13,7 +13,7 @@ from survcli.cohort import Cohort, Remarks
 from survcli.console import say
 from survcli.data.slides import embedding_file
 from survcli.data.slides.cases import USABLE, CaseReader
-from survcli.data.slides.cutting import DONE, Cut
+from survcli.data.slides.cutting import DONE, SETTLED, Cut
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.slides.patch_file import file_for
 from survcli.data.slides.slide import UnusableError
@@ -47,11 +47,14 @@ class SlideReader(CaseReader):
         return values.numbers(values.sheet.find(self.slide_mpp, "data.slide_mpp; data.slide_mpp=null goes without"))
 
     def make(self, listed: pd.DataFrame, finder: Finder) -> None:
+        cut_all(self.pending(listed, finder), self.workers)
+
+    def pending(self, listed: pd.DataFrame, finder: Finder) -> list[Cut]:
         cuts = []
         for row in listed.drop_duplicates("slide").itertuples():
             with suppress(UnusableError):
                 cuts.append(self._cut(finder.find(row.slide), row))
-        cut_all(cuts, self.workers)
+        return [cut for cut in cuts if cut.record().get("status") not in SETTLED]
 
     def examine(self, file: Path, row: Any) -> dict[str, Any]:
         cut = self._cut(file, row)
@@ -121,6 +124,9 @@ class Slides(SlideReader, CaseSource):
     @property
     def offers(self) -> set[str]:
         return {"survival", "patches"}
+
+    def files_to_make(self) -> int:
+        return len(self.pending(self.read_slides(self.path, None, Remarks())[1], Finder(self.folder, self.suffixes)))
 
     def fingerprint(self) -> str:
         """A slide that failed may since have been cut, and other slides in the folder do not matter."""

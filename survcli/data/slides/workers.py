@@ -6,15 +6,14 @@ from queue import SimpleQueue
 import loky
 
 from survcli.console import progress
-from survcli.data.slides.cutting import SETTLED, Cut
+from survcli.data.slides.cutting import Cut
 from survcli.errors import counted
 
 IDLE_SECONDS = 10  # after which a worker leaves, as it must if its parent was killed
 
 
-def cut_all(cuts: list[Cut], workers: int | None) -> None:
+def cut_all(pending: list[Cut], workers: int | None) -> None:
     """Each worker is a process with one slide at a time, so a decoder that crashes takes only its own slide."""
-    pending = [cut for cut in cuts if cut.record().get("status") not in SETTLED]
     if not pending:
         return
     count = min(len(pending), workers or loky.cpu_count())

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
 import charset_normalizer
 import pandas as pd
@@ -17,7 +18,7 @@ import pyarrow.parquet as pq
 from survcli.data.table.sheet import Sheet, fold
 from survcli.errors import InputError, listing, suggestion
 
-Tabular = str | Path | pd.DataFrame
+Tabular: TypeAlias = str | Path | pd.DataFrame
 
 MAX_BYTES = 2 * 10**9
 MAX_ROWS = 5_000_000

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Annotated, Any, cast
 
 import numpy as np
@@ -64,8 +65,7 @@ class ImageModel(LossModel):
     def identify(self, cohort: Cohort) -> Iterable[bytes]:
         """The first patch of the case's first slide."""
         assert cohort.slides is not None
-        read = patch_file.read if self.estimator.needs == "patches" else embedding_file.read
-        return (read(files[0], np.arange(1))[0].tobytes() for files in cohort.slides)
+        return (self.estimator.files.read(files[0], np.arange(1))[0].tobytes() for files in cohort.slides)
 
     def outputs(self, x: Floats) -> Floats:
         return x
@@ -92,6 +92,11 @@ class ImageEstimator(Estimator):
     patience: PositiveInt
 
     @property
+    def files(self) -> ModuleType:
+        """What reads the cohort's files: each has `read`, `geometry_of` and `slide_of`."""
+        return patch_file if self.needs == "patches" else embedding_file
+
+    @property
     @abstractmethod
     def head(self) -> Head: ...
 
@@ -113,7 +118,7 @@ class ImageEstimator(Estimator):
         of them all; without, the networks learn from Tr and stop on Vl."""
         (train, val), remarks = sets, Remarks()
         learning = train if val is None else train.joined(val)
-        numbers = Sample(np.arange(len(learning))[:, None] * 1.0, learning.outcome)
+        numbers = Sample(np.arange(len(learning), dtype=float)[:, None], learning.outcome)
         held_out, watch = [None], None
         if folds:
             fold = by_folds(learning, possible_folds(learning, folds), recipe.seed)

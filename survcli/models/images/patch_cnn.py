@@ -1,6 +1,6 @@
 """`model=patch_cnn`: Wulczyn et al.'s small depthwise-separable network, averaged over a case's patches."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 import torch
@@ -75,7 +75,7 @@ class Separable(Encoder):
     @torch.no_grad()
     def initialise(self, x: Tensor) -> None:
         for layer in self.layers:
-            layer.initialise(x)
+            cast(Standardised, layer).initialise(x)
             x = layer(x)
 
     def forward(self, x: Tensor) -> Tensor:

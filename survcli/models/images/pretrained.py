@@ -1,7 +1,7 @@
 """Encoders from timm and torchvision."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors.torch import load_file
@@ -77,7 +77,7 @@ def _from_timm(name: str, pretrained: bool, file: Path | None) -> Pretrained:
         name, (_, architecture, arguments) = f"hf-hub:{hub}", load_model_config_from_hf(hub)
     overlay = {"file": str(file)} if file else None
     network = timm.create_model(name, pretrained or bool(file), pretrained_cfg_overlay=overlay, num_classes=0)
-    config = network.pretrained_cfg
+    config = cast(dict[str, Any], network.pretrained_cfg)
     side = config["input_size"][-1] if config.get("fixed_input_size") else None
     arguments = {**arguments, "num_classes": 0} | ({"img_size": side} if side else {})
     blueprint = Blueprint(name=architecture, arguments=arguments, mean=config["mean"], std=config["std"], side=side)

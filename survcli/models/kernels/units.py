@@ -60,7 +60,8 @@ class Units:
             if stretch is not None:  # anew for each block, so that each has a gradient of its own
                 block, halves = block / stretch**2, centres.square() @ stretch**-2 / -2
             # Leaving out a row's own square, which all its weights share, keeps the digits of a far one.
-            closeness, own = torch.addmm(halves, block, centres.T), ()
+            closeness = torch.addmm(halves, block, centres.T)
+            own: tuple[Tensor, ...] = ()
             if patients is not None:
                 own = (torch.tensor(patients[rows], device=device)[:, None] == owners).nonzero(as_tuple=True)
                 closeness = closeness.index_put_(own, closeness.new_tensor(-torch.inf))
@@ -77,7 +78,8 @@ class Units:
         found = [(block.log_weights.topk(min(count, len(ids))), block.nearest) for block in self.blocks(x)]
         units = np.concatenate([top.indices.numpy() for top, _ in found])
         distances = np.concatenate([(nearest[:, None] - 2 * top.values).sqrt().numpy() for top, nearest in found])
-        columns, names = {}, np.array(ids)
+        columns: dict[str, np.ndarray] = {}
+        names = np.array(ids)
         for place in range(units.shape[1]):
             columns |= {f"neighbour_{place + 1}": names[units[:, place]], f"distance_{place + 1}": distances[:, place]}
         return pd.DataFrame(columns)

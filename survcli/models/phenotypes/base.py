@@ -206,14 +206,14 @@ def _best(restarts: list[PhenotypeModel], val: Sequences) -> PhenotypeModel:
         return Agreement(clusters[first], clusters[second], everyone[:, 0])(everyone)["ari"][0]
 
     if len(restarts) > 1:
-        numbers = np.arange(len(restarts))
+        numbers = range(len(restarts))
         model.tables["stability"] = pd.DataFrame(
             {
-                "restart": numbers + 1,
+                "restart": np.array(numbers) + 1,
                 "clusters_in_use": [len(each.order) for each in restarts],
                 "cost_val": costs,
                 "ari": [agreement(best, other) for other in numbers],
-                "selected": numbers == best,
+                "selected": np.array(numbers) == best,
             }
         )
         model.metrics["stability"] = {"ari": np.mean([agreement(*pair) for pair in combinations(numbers, 2)])}

@@ -1,0 +1,2 @@
+# Run here and now.
+_target_: survcli.runs.launcher.Launcher

@@ -1,0 +1,143 @@
+"""survcli from Python. Each function does what the command of its name does, and leaves the same run folder."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from survcli.cohort import Remarks
+from survcli.console import warn
+from survcli.data.table.files import Tabular, as_arrow
+from survcli.data.table.reader import Reader
+from survcli.errors import InputError
+from survcli.files import replacing
+from survcli.protocol.predictor import Predictor, predict_patients
+from survcli.runs import overrides
+from survcli.runs.config import Request, for_another_file
+from survcli.runs.contents import FinishedRun
+from survcli.runs.options import GROUPS
+
+FRAMES = Path("data/frames")
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    predictor: Predictor
+    layout: Reader
+
+    def predict(self, table: Tabular, *settings: str, times: Sequence[float] = (), neighbours: int = 0) -> pd.DataFrame:
+        """What `survcli predict` writes, for a DataFrame or a file with the columns as the training table had them."""
+        predictor, remarks = self.predictor, Remarks()
+        if len(times):
+            predictor = predictor.at_times(np.array(times, float), "times")
+        reader = for_another_file(self.layout, overrides.parse(list(settings)))
+        found = predict_patients(
+            predictor, reader.new_patients(table, predictor.model.inputs, remarks), remarks, neighbours
+        )
+        for note in remarks.notes:
+            warn(note)
+        return found
+
+
+class Run:
+    """A finished run's folder."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._run = FinishedRun.open(Path(folder).absolute())
+        self.folder: Path = self._run.folder
+        self.conclusion: str = self._run.record["conclusion"]
+        self.notes: list[str] = self._run.record["notes"]
+
+    def __repr__(self) -> str:
+        return f"<Run {self.folder.name}: {self.conclusion}>"
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return self._run.metrics()
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return self._run.tables()
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        return self._run.predictions()
+
+    @cached_property
+    def model(self) -> SavedModel:
+        return SavedModel(*self._run.model())
+
+    def predict(self, table: Tabular, *settings: str, times: Sequence[float] = (), neighbours: int = 0) -> pd.DataFrame:
+        return self.model.predict(table, *settings, times=times, neighbours=neighbours)
+
+
+def load(folder: str | Path) -> Run:
+    return Run(folder)
+
+
+def train(table: Tabular | None = None, /, *settings: str, **keys: Any) -> Run:
+    """Fit one model and evaluate it.
+
+    `table` is a DataFrame or a file, and `settings` are KEY=VALUE, as on the command line. `keys` are `out`,
+    `config_dir`, `seed`, the groups (`model="linear"`), and the keys of `data` (`time="days"`).
+    """
+    return _fit("train", table, settings, keys)
+
+
+def select_architecture(table: Tabular | None = None, /, *settings: str, **keys: Any) -> Run:
+    """Choose a network on Vl, then test it on Ts. The arguments are those of `train`."""
+    return _fit("select-architecture", table, settings, keys)
+
+
+def evaluate(
+    *runs: Run | str | Path, data: Tabular | None = None, settings: Sequence[str] = (), out: str | Path | None = None
+) -> Run:
+    """Score one run or predictions file, validate it on other `data`, or compare several."""
+    from survcli.commands.evaluate import evaluate
+
+    sources = [each.folder if isinstance(each, Run) else Path(each) for each in runs]
+    return Run(evaluate(sources, overrides.parse(list(settings)), None if data is None else _file(data), _path(out)))
+
+
+def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dict[str, Any]) -> Run:
+    from survcli.commands.start import fit
+
+    out, config_dir = _path(keys.pop("out", None)), _path(keys.pop("config_dir", None))
+    typed = {} if table is None else {"data": "table", "data.path": str(_file(table))}
+    typed |= {key if key in (*GROUPS, "seed") else f"data.{key}": _as_typed(value) for key, value in keys.items()}
+    typed |= overrides.parse(list(settings))
+    if typed.get("launcher", "local") != "local":
+        raise InputError("a function returns a finished run, so it takes no launcher.\nSubmit jobs from the shell.")
+    folder = fit([Request(command, typed, config_dir)], out)
+    assert folder is not None
+    return Run(folder)
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(f'"{item}"' if "'" in str(item) else f"'{item}'" for item in value) + "]"
+    return "null" if value is None else str(value)
+
+
+def _file(table: Tabular) -> Path:
+    """A DataFrame is saved under data/, so that the run's config.yaml can repeat it."""
+    if not isinstance(table, pd.DataFrame):
+        return Path(table)
+    contents = pa.BufferOutputStream()
+    pq.write_table(as_arrow(table), contents)
+    saved = contents.getvalue().to_pybytes()
+    file = FRAMES / f"frame-{hashlib.sha256(saved).hexdigest()[:12]}.parquet"
+    with replacing(file) as partial:
+        partial.write_bytes(saved)
+    return file
+
+
+def _path(path: str | Path | None) -> Path | None:
+    return None if path is None else Path(path)

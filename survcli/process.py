@@ -1,0 +1,60 @@
+"""Setting up a process that runs a command or a job. It comes before the heavy imports, which read some of it."""
+
+import atexit
+import errno
+import gc
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from survcli.errors import InputError
+
+CURES = {
+    **dict.fromkeys(
+        (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space; a run that had started can be resumed."
+    ),
+    **dict.fromkeys(
+        (errno.EACCES, errno.EROFS), "Check its permissions; data/ and outputs/ are made in the working folder."
+    ),
+}
+
+
+def set_up() -> None:
+    # Left to itself, Lightning turns SIGTERM into exit status 0.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The libraries create a million lasting objects; sweeping them, at import and at exit, costs seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if not sys.warnoptions:  # what concerns the user is in the notes; python -W brings back the rest
+        warnings.simplefilter("ignore")
+    # By default torch's idle threads spin for so long that two runs on the same cores take six times as long.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    if cores := os.environ.get("SLURM_CPUS_PER_TASK"):  # not every cluster hides a node's other cores
+        os.environ.setdefault("OMP_NUM_THREADS", cores)
+        os.environ.setdefault("LOKY_MAX_CPU_COUNT", cores)
+
+
+@contextmanager
+def messages() -> Iterator[None]:
+    """Bad input, or a path that cannot be used, ends with one message and no traceback."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (InputError, OSError) as error:
+        print(f"Error: {reason_of(error)}", file=sys.stderr)
+        sys.exit(2)
+
+
+def reason_of(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.errno in CURES:
+        return f"{error.filename or 'a file'}: {os.strerror(error.errno)}.\n{CURES[error.errno]}"
+    if isinstance(error, InputError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "it was cancelled or interrupted"

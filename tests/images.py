@@ -1,0 +1,60 @@
+"""Small slides and embeddings for the tests."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from survcli.data.slides.demo import texture, write_slide
+
+PINK = (225, 150, 190)
+TINY_CNN = ("data.mpp=2", "data.patch_size=32", "model.patches=4", "model.stages=2")
+
+
+def stained(side=512, crowded=False, seed=0):
+    return texture(np.random.default_rng(seed), crowded, side)
+
+
+def slide(name, image=None, mpp=0.5):
+    write_slide(Path("slides", name), image or stained(), mpp)
+
+
+def outcomes(slides, seed=0):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({"slide": slides, "time": rng.uniform(1, 50, len(slides)).round(1), "event": 1})
+
+
+def arguments(frame, kind="slides"):
+    frame.to_csv("cases.csv", index=False)
+    keys = {"path": "cases.csv", "folder": kind, "slide": "slide", "time": "time", "event": "event"}
+    return f"data={kind}", *(f"data.{key}={value}" for key, value in keys.items())
+
+
+def slide_cohort(cases=24):
+    """Crowded nuclei mean an early event."""
+    frame = outcomes([f"s{number}" for number in range(cases)])
+    for row in frame.itertuples():
+        slide(f"{row.slide}.svs", stained(256, row.time < 25, row.Index))
+    return arguments(frame)
+
+
+def embedding(name, features, key="features", coords=True):
+    Path("embeddings").mkdir(exist_ok=True)
+    with h5py.File(Path("embeddings", f"{name}.h5"), "w") as store:
+        store[key] = features
+        if coords:
+            store["coords"] = 512 * np.column_stack(np.divmod(np.arange(len(features)), 3))
+
+
+def embedding_cohort(cases=120, seed=0):
+    """The first feature carries the risk. The second study has times ten times as long."""
+    rng = np.random.default_rng(seed)
+    signal, stage, study = rng.standard_normal(cases), rng.integers(1, 4, cases), np.arange(cases) % 2
+    failure = rng.exponential(np.exp(-1.5 * signal - 0.5 * stage)) * 10**study
+    frame = pd.DataFrame(
+        {"slide": [f"s{n}" for n in range(cases)], "time": failure, "event": 1 * (rng.random(cases) < 0.8)}
+    )
+    for name, own in zip(frame["slide"], signal, strict=True):
+        embedding(name, (rng.standard_normal((rng.integers(3, 10), 6)) + own * np.eye(6)[0] * 2).astype(np.float16))
+    return frame.assign(stage=stage, study=np.array(["a", "b"])[study], signal=signal)

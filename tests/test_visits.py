@@ -1,0 +1,244 @@
+"""Visits, their outcomes under censoring, and the models that cluster them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from sklearn import metrics as reference
+
+from survcli.cohort import Outcome
+from survcli.data.visits.simulated import SimulatedVisits
+from survcli.models.phenotypes.clusterer import by_visit
+from survcli.models.phenotypes.network import Predictive
+from survcli.papers.actpc import true_ari
+from survcli.stats.classes import Ranking
+from survcli.stats.clusters import Agreement
+from survcli.stats.horizons import status_at
+from survcli.training.sequences import Sequences
+from tests.support import QUICK, configured, models_needing, prepared, refused, selected, shared, survcli, trained
+
+BRIEF = ("model.hidden=[8]", "model.restarts=1", "trainer.max_epochs=8")
+
+
+def registry(patients=80, seed=0):
+    """A marker that drifts, and whose level carries the risk."""
+    rng = np.random.default_rng(seed)
+    level, time = rng.standard_normal(patients), rng.exponential(size=patients)
+    frame = pd.DataFrame(
+        (f"p{patient}", day, round(level[patient] + rng.normal(0, 0.3), 3), rng.choice(["a", "b"]))
+        for patient in range(patients)
+        for day in np.append(0, rng.integers(20, 200, 4).cumsum())
+    ).set_axis(["id", "day", "marker", "kind"], axis=1)
+    end = np.repeat(np.ceil(700 * time * np.exp(-1.5 * level)), 5)
+    frame = frame.assign(time=np.minimum(end, 1500), event=1 * (end < 1500))
+    frame.loc[rng.random(len(frame)) < 0.15, "marker"] = np.nan
+    return frame[frame["day"] < frame["time"]].reset_index(drop=True)
+
+
+def visits(frame, *outcome):
+    frame.to_csv("visits.csv", index=False)
+    outcome = outcome or ("data.time=time", "data.event=event", "data.horizon=365")
+    return "data=visits", "data.path=visits.csv", "data.id=id", "data.visit=day", *outcome
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 1), st.integers(1, 3)), min_size=4, max_size=30))
+def test_weighted_metrics_are_scikit_learns_on_repeated_rows(rows):
+    clusters, classes, counts = np.array(rows).T
+    if len(set(classes)) > 1:
+        repeated = np.repeat(classes, counts), np.repeat(clusters, counts)
+        found = Agreement(clusters, classes, np.ones(len(rows)))(counts[:, None] * 1.0)
+        assert found["nmi"] == approx(reference.normalized_mutual_info_score(*repeated), abs=1e-9)
+        assert found["ari"] == approx(reference.adjusted_rand_score(*repeated), abs=1e-9)
+        assert found["purity"] == approx(pd.crosstab(*repeated).max().sum() / counts.sum())
+        auroc, auprc = Ranking(clusters, classes, 1 - classes, 0 * classes).areas(counts[:, None] * 1.0)
+        assert auroc == approx(reference.roc_auc_score(*repeated))
+        assert auprc == approx(reference.average_precision_score(*repeated))
+
+
+def test_weights_undo_censoring_where_dropping_it_would_not():
+    rng = np.random.default_rng(0)
+    failure, censoring = rng.exponential(1, 40_000), rng.exponential(1, 40_000)
+    failed, weight = status_at(Outcome(np.minimum(failure, censoring), failure < censoring), 1)
+    assert np.average(failed, weights=weight) == approx(1 - np.exp(-1), abs=0.01)
+    assert failed[weight > 0].mean() > 0.74
+
+
+def test_the_encoder_is_torchs_gru_on_each_patient_alone():
+    lengths, network, whole = [2, 5, 1, 3], Predictive(3, 4, 0, [2]).double(), torch.nn.GRU(3, 4).double()
+    whole.load_state_dict({f"{name}_l0": each for name, each in network.encoder.state_dict().items()})
+    sequences = Sequences(
+        np.random.default_rng(0).standard_normal((11, 3)), np.zeros((11, 2)), np.repeat(range(4), lengths)
+    )
+    expected = torch.cat([whole(history)[0] for history in sequences.x.split(lengths)])
+    assert torch.allclose(by_visit(network.encode, sequences), expected)
+
+
+def test_the_sampled_actor_has_the_exact_gradient_on_average_and_l3_is_its_formula():
+    torch.manual_seed(0)
+    rng, estimator = np.random.default_rng(0), configured("data=sim_visits", "model.clusters=3").model
+    x, y = np.tile(rng.standard_normal((4, 2)), (20_000, 1)), np.tile(np.eye(2), (40_000, 1))
+    batch = Sequences(x, y, np.arange(len(x))).batch(np.arange(len(x)))
+    model = estimator.clusterer(Predictive(2, 4, 0, [2])).double()
+    model.centroids.data.normal_(0, 6)
+    gradients = []
+    for kind in ("exact", "sampled"):
+        model.settings = estimator.replace(gradient=kind)
+        gradients.append(torch.autograd.grad(list(model.costs(batch))[1], model.selector[-1].bias)[0])
+    assert (gradients[0] - gradients[1]).norm() < 0.1 * gradients[0].norm()
+    p = model.probabilities().detach().numpy()
+    assert model.closeness().item() == approx(
+        np.mean([p[i] @ np.log(p[j]) for i in range(3) for j in range(3) if i != j])
+    )
+
+
+def test_a_messy_file_gives_the_same_cohort():
+    frame = registry()
+    tidy = prepared(*visits(frame))
+    start = pd.Timestamp("2015-03-01") + pd.to_timedelta(frame["id"].str[1:].astype(int), "D")
+    messy = frame.assign(start=start, **{name: start + pd.to_timedelta(frame[name], "D") for name in ("day", "time")})
+    for name in ("start", "day", "time"):
+        messy[name] = messy[name].dt.strftime("%d.%m.%Y")
+    late = messy[-1:].assign(day="01.01.2030")
+    messy = messy.astype({"event": object})
+    messy.loc[messy["id"].duplicated(), ["time", "event", "start"]] = None  # given once for each patient
+    found = prepared(*visits(pd.concat([messy, late]).sample(frac=1, random_state=0)), "data.start=start")
+    assert found.cohort.ids.equals(tidy.cohort.ids)
+    assert all(
+        np.array_equal(getattr(found.cohort, part), getattr(tidy.cohort, part)) for part in ("visit", "time", "event")
+    )
+    assert found.cohort.covariates.equals(tidy.cohort.covariates)
+    assert np.array_equal(found.roles, tidy.roles)
+    assert pd.Series(found.roles).groupby(found.cohort.ids).nunique().max() == 1
+    assert any("1 visit at or after" in note for note in found.remarks.notes)
+
+
+@pytest.mark.parametrize(
+    ("change", "arguments", "mentions"),
+    [
+        (lambda frame: pd.concat([frame, frame[:1]]), (), "two rows for one visit"),
+        (lambda frame: frame.assign(time=frame["time"] + frame.index % 2), (), '"time" differs between the visits'),
+        (lambda frame: frame.assign(day=frame["day"].mask(frame.index == 3)), (), "is blank in data row 4"),
+        (lambda frame: frame.assign(status=frame["event"] * 2), (), '"status" determines the event'),
+        (lambda frame: frame.assign(left=frame["time"] - frame["day"]), (), '"left" follows the time'),
+        (lambda frame: frame.assign(time=frame["time"] / 365), (), "same origin and unit"),
+        (lambda frame: frame, ("data.horizon=99999",), "followed beyond"),
+        (lambda frame: frame, ("data.horizon=null",), "data.horizon"),
+        (lambda frame: frame, ("model=linear",), "needs one time and event"),
+    ],
+)
+def test_bad_visits_are_refused(change, arguments, mentions):
+    assert mentions in refused("train", *visits(change(registry())), *arguments)
+
+
+@pytest.mark.parametrize("model", models_needing("visits"))
+def test_a_later_visit_never_changes_an_earlier_one(model):
+    given = *visits(registry()), f"model={model}", *BRIEF
+    fitted, cohort = trained(*given).predictor.model, prepared(*given).cohort
+    early = cohort.covariates.groupby(cohort.patient_codes).cumcount().to_numpy() < 2
+    changed = cohort.covariates.assign(marker=cohort.covariates["marker"].where(early, 9.0))
+    others = cohort[early], replace(cohort, covariates=changed, visit=np.where(early, cohort.visit, cohort.visit + 500))
+    whole, cut, altered = (
+        by_visit(fitted.clusterer.affinities, fitted.coding.sequences(each)).numpy() for each in (cohort, *others)
+    )
+    assert cut == approx(whole[early], abs=1e-12)
+    assert altered[early] == approx(whole[early], abs=1e-12)
+    assert altered[~early] != approx(whole[~early])
+    assert (np.diff(fitted.coding.labels.risk(fitted.probabilities)) >= 0).all()
+
+
+@pytest.mark.parametrize("gradient", ["exact", "sampled"])
+def test_two_clusters_and_fifty_patients(gradient):
+    results = trained(
+        *visits(registry(50)), "model.clusters=2", "model.hidden=[8]", "model.restarts=2", f"model.gradient={gradient}"
+    )
+    assert results.metrics["test"]["auroc"] > 0.65
+    test = results.predictions.query("split == 'test'")
+    assert results.tables["transitions"].iloc[:, 1:].sum(axis=None) == len(test) - test["id"].nunique()
+    known = test[test["weight"] > 0]
+    assert results.metrics["test"]["auroc"] == approx(
+        reference.roc_auc_score(known["y_event"], known["risk"], sample_weight=known["weight"])
+    )
+    assert results.tables["clustering_cost"]["model"].tolist() == [
+        "AC-TPC",
+        "unclustered network",
+        "last-visit regression",
+    ]
+
+
+def test_collapse_is_stated():
+    frame = registry().assign(marker=0.0, day=lambda frame: frame.groupby("id").cumcount()).query("day == 0")
+    assert "The 4 clusters that were asked for collapsed to" in trained(*visits(frame), *BRIEF).conclusion
+
+
+def test_labels_of_each_visit_may_be_several_and_sometimes_missing():
+    frame = registry(150).dropna().drop(columns=["time", "event"])
+    frame = frame.assign(
+        ill=1.0 * (frame["marker"] > 0),
+        grade=pd.cut(frame["marker"], [-9, -0.5, 0.5, 9], labels=["none", "mild", "bad"]),
+    )
+    frame.loc[frame.index % 9 == 0, "ill"] = np.nan
+    given = visits(frame, "data.target=[ill,grade]", "data.reference=[grade=none]")
+    survcli("train", *given, *BRIEF[:2], *QUICK, "--out", "run")
+    survcli("evaluate", "run", "--out", "again")
+    first, again = (
+        pd.read_csv(f"{run}/tables/visit_performance.csv").set_index("metric")["test"] for run in ("run", "again")
+    )
+    assert first["AUROC"] > 0.85
+    assert again.tolist() == approx(first.tolist())
+    assert pd.read_csv("run/predictions.csv").groupby("cluster")["p_grade=none"].first().iloc[
+        [0, -1]
+    ].round().tolist() == [1, 0]
+
+
+def test_k_is_the_smallest_within_one_error_of_the_best_on_vl():
+    results = selected(*visits(registry(150)), *BRIEF, "select.clusters=[2,3,5]")
+    table = results.tables["clusters"]
+    near = table[table["cost_val"] - table["cost_val"].min() <= table["se"]]
+    assert results.metrics["selection"]["clusters"] == near["clusters"].min()
+    assert results.metrics["val"]["cost"] == approx(table.loc[table["selected"], "cost_val"].item())
+
+
+def test_the_simulation_has_its_stated_risks():
+    source = SimulatedVisits(patients=20_000, seed=0)
+    cohort = source.load(None)
+    fourth = cohort[cohort.covariates.groupby(cohort.patient_codes).cumcount().to_numpy() == 3]
+    failed, weight = status_at(Outcome(fourth.time - fourth.visit, fourth.event), 3)
+    truth = source.phenotypes().to_numpy()
+    assert np.bincount(truth, failed * weight) / np.bincount(truth) == approx([0.05, 0.35, 0.65, 0.95], abs=0.02)
+
+
+@pytest.mark.slow
+def test_actpc_finds_the_simulations_phenotypes_where_raw_k_means_does_not():
+    truth = configured("data=sim_visits").data.phenotypes()
+    found, raw = (
+        true_ari(trained("data=sim_visits", *keys).predictions.query("split == 'test'"), truth)
+        for keys in ((), ("model=dtw_kmeans", *BRIEF))
+    )
+    assert found > 0.95
+    assert abs(raw) < 0.05
+
+
+@pytest.mark.slow
+def test_real_visits_of_the_mayo_clinic():
+    keys = (
+        f"data.path={shared('pbcseq.csv')}",
+        "data.id=id",
+        "data.visit=visit_time",
+        "data.time=time",
+        "data.event=event",
+    )
+    scores = trained("data=visits", *keys, "data.horizon=1096", "data.drop=[status]").metrics["test"]
+    assert scores["auroc"] > 0.85
+    assert scores["clusters"] >= 3
+
+
+def test_reproducing_actpc_runs_every_method_on_the_simulation():
+    survcli("reproduce", "actpc", "data.patients=60", *BRIEF[:2], "trainer.max_epochs=2", *QUICK, "--out", "paper")
+    table = pd.read_csv("paper/tables/actpc_methods.csv")
+    assert len(table) == len(models_needing("visits")) + 2
+    assert table["true ARI"][:-2].notna().all()
