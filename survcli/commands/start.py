@@ -7,7 +7,7 @@ from pathlib import Path
 from survcli.commands import reproduce
 from survcli.commands.fitting import Fitting
 from survcli.commands.prepare import prepare_cohort, prepare_shard
-from survcli.commands.submit import plan_of, show_scripts, submit
+from survcli.commands.submit import Plan, plan_of, show_scripts, submit
 from survcli.commands.work import config_of, follow, go_on, work, work_through, working_folder
 from survcli.console import warn
 from survcli.errors import InputError, listing
@@ -26,12 +26,13 @@ def fit(requests: list[Request], out: Path | None, is_sweep: bool = False, dry_r
     submits = check_launcher(configs, dry_run)
     if out is not None and not (slurm.restarts() or configs[0].trainer.srun_rank):
         check_free(out)
+    plan = plan_of(command, configs) if submits else None
     if submits or is_sweep:  # so that bad data stop it before its first run
         for config in configs:
             if not (submits and config.data.files_to_make()):
                 _ = Fitting(command, config, Path()).study
-    if dry_run:
-        show_scripts(plan_of(command, configs))
+    if plan and dry_run:
+        show_scripts(plan)
         return None
     if not submits and configs[0].trainer.srun_rank:
         if is_sweep:
@@ -44,12 +45,12 @@ def fit(requests: list[Request], out: Path | None, is_sweep: bool = False, dry_r
         return folder
 
     if not is_sweep:
-        return _launch(Run.claim(command, out, configs[0].values()), configs[0])
+        return _launch(Run.claim(command, out, configs[0].values()), plan)
     sweep = Sweep.claim(command, out, [request.overrides for request in requests])
     with holding(sweep.folder, f"the sweep in {sweep.folder}"):
         runs = [Run.claim(command, sweep.folder / str(number), each.values()) for number, each in enumerate(configs)]
-        if submits:
-            submit(plan_of(command, configs), runs, sweep)
+        if plan:
+            submit(plan, runs, sweep)
     if not submits:
         work_through(sweep)
     return sweep.folder
@@ -57,9 +58,9 @@ def fit(requests: list[Request], out: Path | None, is_sweep: bool = False, dry_r
 
 def reproduce_paper(paper: str, request: Request, out: Path | None, dry_run: bool = False) -> Path | None:
     command, configs = f"reproduce-{paper}", reproduce.experiment(paper, request).configs
-    check_launcher(configs[:1], dry_run)
-    if dry_run:
-        show_scripts(plan_of(command, configs[:1]))
+    plan = plan_of(command, configs[:1]) if check_launcher(configs[:1], dry_run) else None
+    if plan and dry_run:
+        show_scripts(plan)
         return None
     if configs[0].trainer.num_nodes > 1 or configs[0].trainer.srun_rank is not None:
         raise InputError("reproduce runs as one task on one node.\nIt starts its own processes for trainer.devices.")
@@ -67,7 +68,7 @@ def reproduce_paper(paper: str, request: Request, out: Path | None, dry_run: boo
     run = _before_requeue(command, configs[0], out) or Run.claim(
         command, out, configs[0].values(), overrides=request.overrides, config_dir=config_dir
     )
-    return _launch(run, configs[0])
+    return _launch(run, plan)
 
 
 def prepare(requests: list[Request], shard: str | None, dry_run: bool) -> None:
@@ -114,9 +115,9 @@ def resume(folder: Path, typed: dict[str, str], dry_run: bool) -> None:
             submit(plan_of(command, configs), runs, sweep)
 
 
-def _launch(run: Run, config: Config) -> Path:
-    if isinstance(config.launcher, Slurm):
-        submit(plan_of(run.record["command"], [config]), [run])
+def _launch(run: Run, plan: Plan | None) -> Path:
+    if plan:
+        submit(plan, [run])
     else:
         work(run)
     return run.folder

@@ -91,14 +91,14 @@ TABLES = {
     ),
     "target_performance": Entry(
         "Performance",
-        "With 95% bootstrap intervals. For several classes, AUC is the mean of each against the rest.",
+        "With 95% bootstrap intervals. For several classes, AUC averages each against the rest.",
     ),
     "confusion": Entry("Confusion matrix", "Each decision is that of least expected loss. " + SCORED),
     "smoothing": Entry("Smoothing", "Leave-one-patient-out scores in Le at each σ; the first chooses."),
     "widths": Entry("Width of each covariate", "A narrower one counts for more."),
     "rivals": Entry(
         "Beside the linear model",
-        "Both fitted on Le, with 95% intervals. The difference is in the first metric: the first row's less this row's.",
+        "Both fitted on Le, with 95% intervals. The difference is the first row's lead in the first metric.",
         leads=True,
     ),
     "candidates": Entry("Candidates", "Each setting's cost on the patients of Le that it was stopped on.", leads=True),

@@ -31,8 +31,8 @@ class Descent:
         self.clip = weights.new_tensor(clips) if min(clips) < math.inf else None
         self.rules = {optimizer.rule for optimizer in optimizers}
         self.is_adaptive = owner.new_tensor([optimizer.rule != "sgd" for optimizer in optimizers]).bool()[owner]
-        betas = weights.new_tensor([BETAS.get(optimizer.rule, BETAS["adam"]) for optimizer in optimizers])
-        self.betas = BETAS.get(optimizers[0].rule, (0, 0)) if len(self.rules) == 1 else betas[owner].T
+        rates = [[1 - beta for beta in BETAS.get(optimizer.rule, BETAS["adam"])] for optimizer in optimizers]
+        self.rates = rates[0] if rates == rates[:1] * len(rates) else weights.new_tensor(rates)[owner].T
         self.mean, self.square, self.velocity = (torch.zeros_like(weights) for _ in range(3))
         self.steps = weights.new_zeros(())
 
@@ -50,12 +50,12 @@ class Descent:
 
     def _adam(self, gradient: Tensor) -> Tensor:
         """Kingma and Ba (2015), algorithm 1. Without its first moment it is RMSprop, with an unbiased start."""
-        first, second = self.betas
+        first, second = self.rates
         self.steps += 1
-        self.mean.lerp_(gradient, 1 - first)
-        self.square.lerp_(gradient.square(), 1 - second)
-        scale = (self.square / (1 - second**self.steps)).sqrt_().add_(ADAM_EPSILON)
-        return self.mean / scale.mul_(1 - first**self.steps)
+        self.mean.lerp_(gradient, first)
+        self.square.lerp_(gradient.square(), second)
+        scale = (self.square / (1 - (1 - second) ** self.steps)).sqrt_().add_(ADAM_EPSILON)
+        return self.mean / scale.mul_(1 - (1 - first) ** self.steps)
 
     def _nesterov(self, gradient: Tensor) -> Tensor:
         """With no momentum, this is the gradient itself."""

@@ -56,7 +56,7 @@ def fit(course: Course, checkpoint: Checkpoint, saved: Saved | None, advance: Ca
             plugins=[environment],
             default_root_dir=root,
             barebones=True,
-        ).fit(module, train_dataloaders=range(course.steps))
+        ).fit(module)
     final = checkpoint.read() if spawns else module.saved
     assert final is not None
     return final
@@ -76,6 +76,9 @@ class CourseModule(pl.LightningModule):
 
     def configure_optimizers(self) -> None:
         """None: the course takes its own steps."""
+
+    def train_dataloader(self) -> range:
+        return range(self.course.steps)
 
     def on_train_start(self) -> None:
         torch.manual_seed(self.course.seed)

@@ -1,5 +1,6 @@
 """Bringing patches to a network: stored JPEG files or embeddings, a chunk at a time."""
 
+import io
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from survcli.cohort import Floats, Indices
@@ -134,21 +136,25 @@ class Pixels(Feed):
             for waiting in ahead:
                 yield self._finished(*waiting, device)
 
-    def _jpegs(self, draw: Draw) -> list[Tensor]:
-        found = {
-            at: jpeg
-            for places, jpegs in self.read(draw, patch_file.read)
-            for at, jpeg in zip(places, jpegs, strict=True)
-        }
-        return [torch.from_numpy(found[position]) for position in range(len(draw))]
+    def _jpegs(self, draw: Draw) -> list[np.ndarray]:
+        found: dict[int, np.ndarray] = {}
+        for positions, jpegs in self.read(draw, patch_file.read):
+            found.update(zip(positions.tolist(), jpegs, strict=True))
+        return [found[position] for position in range(len(draw))]
 
-    def _decoded(self, draw: Draw, device: str | torch.device = "cpu", jpegs: list[Tensor] | None = None) -> Tensor:
-        from torchvision.io import decode_jpeg
-
-        return torch.stack([image.permute(1, 2, 0) for image in decode_jpeg(jpegs or self._jpegs(draw), device=device)])
+    def _decoded(self, draw: Draw) -> Tensor:
+        return torch.from_numpy(
+            np.stack([Image.open(io.BytesIO(jpeg.data), formats=["JPEG"]) for jpeg in self._jpegs(draw)])
+        )
 
     def _finished(self, draw: Draw, loading: Future, device: torch.device) -> Tensor:
-        images = self._decoded(draw, device, loading.result()) if self.gpu_decoding else loading.result().to(device)
+        images = _decoded_on(device, loading.result()) if self.gpu_decoding else loading.result().to(device)
         if draw.jitter is None:
             return images.float().div_(255).permute(0, 3, 1, 2)
         return augmented(oriented(images, draw.jitter), draw.jitter).permute(0, 3, 1, 2)
+
+
+def _decoded_on(device: torch.device, jpegs: list[np.ndarray]) -> Tensor:
+    from torchvision.io import decode_jpeg
+
+    return torch.stack(decode_jpeg(list(map(torch.from_numpy, jpegs)), device=device)).permute(0, 2, 3, 1).contiguous()

@@ -3,12 +3,14 @@ import platform
 import sys
 import tempfile
 
-from tests.benchmarks import accuracy, engine, tables
+from tests.benchmarks import accuracy, engine, kernels, slides, tables, visits
 
 ENGINE = engine.grid, engine.commands, engine.gpu
 TABLES = tables.metrics, tables.long_table, tables.wide_table
 ACCURACY = accuracy.default_train, accuracy.concordance, accuracy.development
-BENCHMARKS = {run.__name__: run for run in (*ENGINE, *TABLES, *ACCURACY)}
+SLIDES = slides.feeding, slides.gpu_feeding, slides.large_slide, slides.demo, slides.tcga
+OTHERS = visits.phenotypes, visits.pbcseq, visits.growth, kernels.sigma, kernels.many_units
+BENCHMARKS = {run.__name__: run for run in (*ENGINE, *TABLES, *ACCURACY, *SLIDES, *OTHERS)}
 
 print(f"{platform.platform()}, {os.cpu_count()} cores")
 for name in sys.argv[1:] or BENCHMARKS:

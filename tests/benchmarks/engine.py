@@ -52,7 +52,12 @@ def grid():
 def commands():
     """Whole commands in a new folder, MLflow included."""
     report("--help", command("--help")[0])
-    report_command("select-architecture (make run)", "select-architecture")
+    report_command("select-architecture (make run)", "select-architecture", "--out", "first")
+    report_command("the same again, once MLflow's database exists", "select-architecture")
+    report_command("train", "train", "--out", "ensemble")
+    prepared().cohort.covariates.to_csv("new.csv", index=False)
+    for arguments in ("prepare", "predict ensemble new.csv", "evaluate ensemble", "runs", "sync"):
+        report_command(arguments, *arguments.split())
     report_command(
         "select-architecture, 100,000 patients", "select-architecture", "data=simulated", "data.patients=100000"
     )

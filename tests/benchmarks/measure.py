@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import redirect_stdout
 from io import StringIO
+from pathlib import Path
 
 # A child's peak memory starts at its parent's, so each command is started by a small process of its own.
 WATCHER = """
@@ -13,6 +14,11 @@ subprocess.run([sys.executable, "-m", "survcli", *sys.argv[1:]], check=True, std
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+def shared_file(name):
+    path = Path(__file__).resolve().parents[3] / "shared/data" / name
+    return path if path.exists() else None
 
 
 def seconds(work, repeats=1):

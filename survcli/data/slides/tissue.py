@@ -46,7 +46,8 @@ def _ink_colours(density: np.ndarray) -> tuple[Flags, Flags]:
     """
     red, green, blue = np.moveaxis(density, -1, 0)
     green_or_blue = (red > 1.25 * green + 0.05) | ((red > green + 0.05) & (blue > 0.75 * green) & (red > 0.5))
-    vivid_red = (green > 0.5) & (blue > 0.88 * green) & (red < 0.3 * green) & (blue < 1.25 * green)
+    as_blue_as_green = blue > np.where(green > 1.8, 0.75, 0.88) * green  # blood lets more blue through
+    vivid_red = (green > 0.5) & as_blue_as_green & (red < 0.3 * green) & (blue < 1.25 * green)
     black = (density.min(-1) > 1.0) & (density.min(-1) > 0.85 * density.max(-1))
     faint = (green > 0.2) & (blue < 1.25 * green) & ((red > 0.85 * green) | (blue > 0.8 * green))
     return green_or_blue | vivid_red | black, faint

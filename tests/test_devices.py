@@ -1,0 +1,52 @@
+"""Several processes give what one gives."""
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from tests import images
+from tests.support import refused, trained
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("loss", ["cox", "concordance", "censored_ce"])
+def test_two_processes_take_the_step_of_one(loss):
+    """After one step of plain descent, equal weights mean equal gradients. The shares are unequal: 27 cases."""
+    frame = images.embedding_cohort(60)
+    given = *images.arguments(frame, "embeddings"), "data.strata=study", f"loss={loss}", "model.pooling=attention"
+    given += (
+        "optimizer=robbins_monro",
+        "model.folds=null",
+        "trainer.max_epochs=1",
+        "evaluation.heatmaps=0",
+        "trainer.accelerator=cpu",
+    )
+    still, one, two = (
+        trained(*given, key).predictor.model.arrays()
+        for key in ("optimizer.lr=1e-12", "trainer.devices=1", "trainer.devices=2")
+    )
+    for name in ("hidden", "shift", "output"):
+        step = one[name] - still[name]
+        assert np.abs(step).max() > 0
+        assert np.linalg.norm(two[name] - one[name]) < 1e-3 * np.linalg.norm(step)
+
+
+def test_on_pixels_the_metrics_are_those_of_one_process_even_if_a_rank_has_no_case():
+    given = (
+        *images.slide_cohort(24),
+        *images.TINY_CNN,
+        "trainer.max_epochs=3",
+        "trainer.batch_size=2",
+        "optimizer=nesterov",
+    )
+    one, three = (
+        trained(*given, "optimizer.lr=0.01", "trainer.accelerator=cpu", f"trainer.devices={n}") for n in (1, 3)
+    )
+    assert three.predictions["id"].tolist() == one.predictions["id"].tolist()
+    assert three.predictions["risk"].to_numpy() == approx(one.predictions["risk"].to_numpy(), abs=1e-3)
+    assert three.figures["training"]["cost"].to_numpy() == approx(one.figures["training"]["cost"].to_numpy(), abs=1e-3)
+
+
+def test_other_models_refuse_several_devices():
+    assert "trains on one device" in refused("train", "trainer.devices=2")

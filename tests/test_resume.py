@@ -1,0 +1,186 @@
+"""No work is lost to an interruption, a full disk or another run's failure."""
+
+import errno
+import resource
+import signal
+import time
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from survcli.training.checkpoints import Checkpoint
+from tests import images
+from tests.support import (
+    COX,
+    QUICK,
+    SMALL_GRID,
+    clean,
+    read_json,
+    refused,
+    same_results,
+    saved,
+    started,
+    survcli,
+    wait_for,
+)
+from tests.test_visits import registry, visits
+
+OFTEN = (*QUICK, "trainer.checkpoint_seconds=0")
+COMMANDS = {
+    "dropout and batches": lambda: ("train", "model=deepsurv", "trainer.max_epochs=12", "trainer.batch_size=64"),
+    "a grid": lambda: ("select-architecture", *SMALL_GRID, "trainer.max_epochs=4"),
+    "folds": lambda: ("train", "model=mlp", "trainer.max_epochs=3", "split=kfold", "split.folds=3"),
+    "slides": lambda: (
+        "train",
+        *images.slide_cohort(16),
+        *images.TINY_CNN,
+        "trainer.max_epochs=12",
+        "evaluation.heatmaps=0",
+    ),
+    "visits": lambda: ("train", *visits(registry(50)), "model.hidden=[4]", "model.restarts=1", "trainer.max_epochs=4"),
+}
+
+
+@contextmanager
+def interrupted_after(checkpoints, error=KeyboardInterrupt):
+    """Yields the epochs of the checkpoints that were written."""
+    written, write = [], Checkpoint.write
+
+    def interrupting(self, state):
+        if len(written) == checkpoints:
+            raise error
+        write(self, state)
+        written.append(state["epochs"])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Checkpoint, "write", interrupting)
+        yield written
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_run_interrupted_twice_ends_as_an_uninterrupted_one_and_repeats_no_epoch(name):
+    command = *COMMANDS[name](), *OFTEN
+    with interrupted_after(None) as whole:
+        survcli(*command, "--out", "whole")
+    with interrupted_after(2, SystemExit(143)) as first:
+        survcli(*command, "--out", "cut", status=143)
+    assert read_json("cut/run.json")["status"] == "killed"
+    with interrupted_after(5, SystemExit(143)) as second:
+        survcli("resume", "cut", status=143)
+    with interrupted_after(None) as third:
+        survcli("resume", "cut")
+    assert first + second + third == whole
+    assert same_results("whole", "cut")
+    assert not Path("cut/checkpoints").exists()
+    assert "has finished" in survcli("resume", "cut")
+
+
+def test_a_paper_resumes_past_its_finished_inner_runs():
+    command = "reproduce", "ciampi", "data=whas500", *SMALL_GRID, "trainer.max_epochs=2", *OFTEN
+    with interrupted_after(10, SystemExit(143)):
+        survcli(*command, "--out", "paper", status=143)
+    inner = Path("paper/whas500/run.json").read_bytes()
+    assert read_json("paper/whas500/run.json")["status"] == "finished"
+    survcli("resume", "paper")
+    assert Path("paper/whas500/run.json").read_bytes() == inner
+    assert len(pd.read_csv("paper/tables/ciampi_rivals.csv")) == 4
+
+
+def test_a_run_resumes_from_any_folder_but_not_on_other_data_or_settings(monkeypatch):
+    with interrupted_after(1, OSError(errno.ENOSPC, "No space left on device")):
+        assert "Free some space" in refused(
+            "train", *saved(clean()), "model=mlp", "trainer.max_epochs=3", *OFTEN, "--out", "run"
+        )
+    assert "No space left" in survcli("runs")
+    assert "survcli resume run" in refused("train", *COX, "--out", "run")
+    assert "cannot change" in refused("resume", "run", "seed=1")
+    saved(clean()[1:])
+    assert "has changed" in refused("resume", "run")
+    saved(clean())
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    survcli("resume", "../run")
+    assert read_json("../run/run.json")["status"] == "finished"
+    assert not list(Path().iterdir())
+
+
+def test_one_failing_run_leaves_the_others_and_the_sweep_is_ranked_on_vl():
+    sweep = "train", "-m", "model=mlp", "optimizer.rule=sgd", "optimizer.lr=0.00001,1e30,0.5", "loss=exponential"
+    assert "1 of 3 runs failed" in survcli(*sweep, "trainer.max_epochs=40", *QUICK, "--out", "sweep", status=2)
+    listed = survcli("runs")
+    assert "sweep/1 failed: the networks diverged" in listed
+    table = pd.read_csv("sweep/sweep.csv")
+    assert table["run"].tolist() == [2, 0, 1]
+    assert table["val"][0] == pytest.approx(read_json("sweep/2/metrics.json")["val"]["c_index"])
+    assert "sweep/2 has the highest" in survcli("evaluate", "sweep", "tracking.enabled=false")
+
+
+def test_a_line_of_a_users_own_script_goes_on_when_slurm_runs_it_again(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "17")
+    command = "train", "model=mlp", "trainer.max_epochs=6", *OFTEN, "tracking.enabled=true"
+    with interrupted_after(4, SystemExit(143)):
+        survcli(*command, status=143)
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    with interrupted_after(None) as written:
+        assert "survcli sync" in survcli(*command)
+    assert written == [5, 6]
+    assert len(list(Path("outputs").iterdir())) == 1  # one run, and no database
+
+
+@pytest.mark.slow
+def test_sigkill_at_random_moments_changes_no_table():
+    command = (
+        "train",
+        "model=deepsurv",
+        "split=kfold",
+        "split.folds=2",
+        "trainer.batch_size=32",
+        "trainer.max_epochs=60",
+        *OFTEN,
+    )
+    started(*command, "--out", "whole").communicate()
+    rng, process = np.random.default_rng(0), started(*command, "--out", "cut")
+    for kills in count():
+        before = {file: file.stat().st_mtime_ns for file in Path().glob("cut/checkpoints/*/*.pt")}
+        wait_for(
+            lambda p=process, b=before: (
+                p.poll() is not None or b != {f: f.stat().st_mtime_ns for f in Path().glob("cut/checkpoints/*/*.pt")}
+            )
+        )
+        if kills == 0:
+            assert "still running" in refused("resume", "cut")
+        time.sleep(rng.uniform(0, 1))
+        if kills < 4:
+            process.kill()
+        output = process.communicate()[0]
+        if process.returncode != -signal.SIGKILL:
+            break
+        if kills == 0:
+            assert "cut killed: its process was killed" in survcli("runs")
+        process = started("resume", "cut")
+    assert process.returncode == 0, output
+    assert kills > 1
+    assert same_results("whole", "cut")
+
+
+@pytest.mark.slow
+def test_a_disk_that_fills_gives_one_message_and_damages_nothing():
+    survcli("train", *COX, *QUICK, "--out", "earlier")
+    before = {file: file.read_bytes() for file in Path("earlier").rglob("*.*")}
+    process = started(
+        "train",
+        *COX,
+        *QUICK,
+        "--out",
+        "full",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),
+    )
+    output = process.communicate()[0]
+    assert (process.returncode, output.count("Error: "), "Traceback" in output) == (2, 1, False)
+    assert before == {file: file.read_bytes() for file in Path("earlier").rglob("*.*")}
+    survcli("resume", "full")
+    assert same_results("earlier", "full")
