@@ -32,16 +32,16 @@ STUDIES = ("data.strata=study", "data.clinical=[stage]")
 
 def test_the_orientations_are_the_squares_eight_symmetries():
     image = torch.arange(27, dtype=torch.uint8).view(1, 3, 3, 3)
-    found = oriented(image.repeat(8, 1, 1, 1), np.arange(8.0)[:, None])
+    found = oriented(image.repeat(8, 1, 1, 1), np.arange(8.0)[:, None]).permute(0, 2, 3, 1)
     expected = [np.rot90(side, turns) for side in (image[0].numpy(), image[0].numpy()[::-1]) for turns in range(4)]
     assert {each.numpy().tobytes() for each in found} == {each.tobytes() for each in expected}
 
 
 def test_each_colour_change_does_what_its_name_says():
     images = torch.tensor([200, 120, 160], dtype=torch.uint8).repeat(5, 4, 4, 1)
-    images[:, 1] = 90
+    images[:, :, 1] = 90
     jitter = np.array([[0, 1, 1, 1, 0], [0, 0.5, 1, 1, 0], [0, 1, 0, 1, 0], [0, 1, 1, 0, 0], [0, 1, 1, 1, 0.3]])
-    same, dim, flat, grey, turned = augmented(images, jitter).numpy()
+    same, dim, flat, grey, turned = augmented(images.permute(0, 3, 1, 2), jitter).permute(0, 2, 3, 1).numpy()
     assert same == approx(images[0].numpy() / 255, abs=1e-5)
     assert dim == approx(same / 2, abs=1e-5)
     assert np.ptp(flat) < 1e-5

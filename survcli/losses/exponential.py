@@ -28,6 +28,13 @@ class ExponentialCost(Objective):
     def per_patient(self, outputs: Tensor) -> Tensor:
         return exponential_cost(self.log_rate + outputs.squeeze(-1), self.time, self.event)
 
+    def forward(self, outputs: Tensor) -> Tensor:
+        """The same sum. Members that share their rows get it as two products, without a term for each patient."""
+        if len(self.time) > 1:
+            return super().forward(outputs)
+        f, time, event = outputs.squeeze(-1), self.time[0], self.event[0]
+        return f.exp() @ (time * self.log_rate.exp()) - f @ event - event.sum() * self.log_rate
+
 
 class Exponential(Loss):
     label = "the exponential likelihood"

@@ -30,17 +30,18 @@ class Jitter(Settings):
 
 
 def oriented(images: Tensor, jitter: Floats) -> Tensor:
-    """The square's eight symmetries, for images [patches, side, side, 3]."""
-    result = torch.empty_like(images)
+    """The square's eight symmetries. From [patches, side, side, 3] to planes, [patches, 3, side, side]."""
+    planes = images.new_empty(len(images), 3, *images.shape[1:3])
     for kind in np.unique(jitter[:, 0]).astype(int).tolist():
         chosen = torch.from_numpy(np.flatnonzero(jitter[:, 0] == kind)).to(images.device)
-        turned = images.index_select(0, chosen).flip([axis for axis in (1, 2) if kind & axis])
-        result.index_copy_(0, chosen, turned.transpose(1, 2) if kind & 4 else turned)
-    return result
+        turned = images.index_select(0, chosen).permute((0, 3, 2, 1) if kind & 4 else (0, 3, 1, 2)).contiguous()
+        flips = [axis + 1 for axis in (1, 2) if kind & axis]
+        planes.index_copy_(0, chosen, turned.flip(flips) if flips else turned)
+    return planes
 
 
 def augmented(images: Tensor, jitter: Floats) -> Tensor:
-    """From bytes to colours between 0 and 1. All four changes are linear in RGB, so they are one product."""
+    """From planes of bytes to colours between 0 and 1. All four changes together are one affine map of RGB."""
     _, brightness, contrast, saturation, angle = jitter.T
     in_yiq = np.zeros((len(jitter), 3, 3))
     in_yiq[:, 0, 0] = 1
@@ -49,7 +50,9 @@ def augmented(images: Tensor, jitter: Floats) -> Tensor:
     in_yiq[:, 1, 2] = -in_yiq[:, 2, 1]
     matrix = np.linalg.inv(YIQ) @ in_yiq @ YIQ * (brightness * contrast / 255)[:, None, None]
 
-    pixels = images.flatten(1, 2).float()
-    grey = images[:, ::4, ::4].float().mean((1, 2)) @ pixels.new_tensor(LUMA / 255)
-    offset = grey * pixels.new_tensor(brightness * (1 - contrast))
-    return torch.baddbmm(offset[:, None, None], pixels, pixels.new_tensor(matrix).mT).clamp_(0, 1).view(images.shape)
+    planes, weights = images.float(), torch.tensor(matrix[..., None, None], dtype=torch.float32, device=images.device)
+    grey = planes[:, :, ::4].mean((2, 3)) @ planes.new_tensor(LUMA / 255)
+    offset = grey * planes.new_tensor(brightness * (1 - contrast))
+    # Written out, since a matrix product with three columns is several times as slow.
+    changed = torch.addcmul(offset[:, None, None, None], planes[:, :1], weights[:, :, 0])
+    return changed.addcmul_(planes[:, 1:2], weights[:, :, 1]).addcmul_(planes[:, 2:], weights[:, :, 2]).clamp_(0, 1)

@@ -1,6 +1,5 @@
 """Bringing patches to a network: stored JPEG files or embeddings, a chunk at a time."""
 
-import io
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,14 +9,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from imagecodecs import jpeg8_decode
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from survcli.cohort import Floats, Indices
 from survcli.data.slides import embedding_file, patch_file
 from survcli.training.augment import Jitter, augmented, oriented
 from survcli.training.settings import Trainer
+from survcli.training.threads import threads_for
 
 Files = NDArray[np.object_]  # a tuple for each case
 
@@ -117,7 +117,7 @@ class Pooled(Feed):
 
 
 class Pixels(Feed):
-    """RGB patches from 0 to 1, [patches, 3, side, side]. Threads read and decode ahead of the network."""
+    """RGB patches from 0 to 1, [patches, 3, side, side]. Threads read, decode and augment ahead of the network."""
 
     def __init__(self, slides: Files, jitter: Jitter | None = None, trainer: Trainer | None = None) -> None:
         super().__init__(slides, patch_file.count)
@@ -126,15 +126,19 @@ class Pixels(Feed):
         self.jitter, self.gpu_decoding = jitter, bool(trainer and on_gpu and trainer.gpu_decoding)
 
     def stream(self, draws: Iterable[Draw], device: torch.device) -> Iterator[Tensor]:
+        def load(draw: Draw) -> Tensor:
+            return _as_colours(_decoded(self._jpegs(draw), device if self.gpu_decoding else None).to(device), draw)
+
         threads = min(MAX_THREADS, torch.get_num_threads())
-        with ThreadPoolExecutor(threads) as pool:
-            ahead: deque[tuple[Draw, Future]] = deque()
+        # Each thread works alone; `threads_for` puts torch's default for new threads back afterwards.
+        with threads_for(None), ThreadPoolExecutor(threads, initializer=_work_alone) as pool:
+            ahead: deque[Future] = deque()
             for draw in draws:
-                ahead.append((draw, pool.submit(self._jpegs if self.gpu_decoding else self._decoded, draw)))
-                if len(ahead) > 2 * threads:
-                    yield self._finished(*ahead.popleft(), device)
-            for waiting in ahead:
-                yield self._finished(*waiting, device)
+                ahead.append(pool.submit(load, draw))
+                if len(ahead) > threads:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
 
     def _jpegs(self, draw: Draw) -> list[np.ndarray]:
         found: dict[int, np.ndarray] = {}
@@ -142,19 +146,27 @@ class Pixels(Feed):
             found.update(zip(positions.tolist(), jpegs, strict=True))
         return [found[position] for position in range(len(draw))]
 
-    def _decoded(self, draw: Draw) -> Tensor:
-        return torch.from_numpy(
-            np.stack([Image.open(io.BytesIO(jpeg.data), formats=["JPEG"]) for jpeg in self._jpegs(draw)])
-        )
 
-    def _finished(self, draw: Draw, loading: Future, device: torch.device) -> Tensor:
-        images = _decoded_on(device, loading.result()) if self.gpu_decoding else loading.result().to(device)
-        if draw.jitter is None:
-            return images.float().div_(255).permute(0, 3, 1, 2)
-        return augmented(oriented(images, draw.jitter), draw.jitter).permute(0, 3, 1, 2)
+def _work_alone() -> None:
+    torch.get_num_threads()  # torch sets a thread up at its first call, which would undo the next line
+    torch.set_num_threads(1)
 
 
-def _decoded_on(device: torch.device, jpegs: list[np.ndarray]) -> Tensor:
-    from torchvision.io import decode_jpeg
+def _decoded(jpegs: list[np.ndarray], gpu: torch.device | None) -> Tensor:
+    """[patches, side, side, 3]."""
+    if gpu is not None:
+        from torchvision.io import decode_jpeg
 
-    return torch.stack(decode_jpeg(list(map(torch.from_numpy, jpegs)), device=device)).permute(0, 2, 3, 1).contiguous()
+        return torch.stack(decode_jpeg(list(map(torch.from_numpy, jpegs)), device=gpu)).permute(0, 2, 3, 1)
+    first = jpeg8_decode(jpegs[0].data)
+    images = np.empty((len(jpegs), *first.shape), np.uint8)
+    images[0] = first
+    for jpeg, image in zip(jpegs[1:], images[1:], strict=True):
+        jpeg8_decode(jpeg.data, out=image)
+    return torch.from_numpy(images)
+
+
+def _as_colours(images: Tensor, draw: Draw) -> Tensor:
+    if draw.jitter is None:
+        return images.float().div_(255).permute(0, 3, 1, 2)
+    return augmented(oriented(images, draw.jitter), draw.jitter)

@@ -2,10 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 import numpy as np
-import torch
 
 from survcli.cohort import Floats, Remarks
 from survcli.console import progress
@@ -14,11 +12,11 @@ from survcli.training.descending import Descending
 from survcli.training.network import Member
 from survcli.training.records import Trained, trained_members
 from survcli.training.task import Task
+from survcli.training.threads import threads_for
 
 FLOATS_PER_FIT = 2**28  # about 1 GB of activations and weights
 FLOATS_PER_OUTPUT = 24  # what a loss and its gradient hold for each output of each patient
 FLOATS_PER_WEIGHT = 12  # the weight, its gradient, its best value, its owner and the optimiser's state
-FLOATS_PER_THREAD = 2**21  # with less work than this, a further thread costs more than it saves
 MAX_CURVE_POINTS = 10**8
 
 
@@ -86,14 +84,3 @@ def _chunks(task: Task, members: Sequence[Member]) -> Iterator[list[int]]:
             chunk.append(index)
             floats += size
         yield chunk
-
-
-@contextmanager
-def threads_for(floats: int) -> Iterator[None]:
-    """No more of torch's threads than work of this size can use."""
-    available = torch.get_num_threads()
-    torch.set_num_threads(max(1, min(available, floats // FLOATS_PER_THREAD)))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(available)

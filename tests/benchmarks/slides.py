@@ -47,8 +47,9 @@ class FromTheSlide(torch.utils.data.Dataset):
         return PATCHES
 
     def __getitem__(self, number):
-        if self.slide is None:  # with its cache of tiles, which a slide this small fits in and a real cohort does not
+        if self.slide is None:
             self.slide = openslide.OpenSlide(self.source)
+            self.slide.set_cache(openslide.OpenSlideCache(0))  # this slide would fit in it, and a cohort does not
         corner = self.coords[number % len(self.coords)].tolist()
         return self.transform(self.slide.read_region(corner, 0, (256, 256)).convert("RGB"))
 
@@ -137,7 +138,8 @@ def demo():
         planted = pd.read_csv("data/demo_slides/150-0/cases.csv").groupby("case")["planted_share"].first()[test["id"]]
         scores = read_json(f"{name}/metrics.json")["test"]
         print(
-            f"  C {scores['c_index']:.3f} {np.round(scores['c_index_ci'], 3)}, rank correlation with the planted share {spearmanr(test['risk'], planted).statistic:.2f}"
+            f"  C {scores['c_index']:.3f} {np.round(scores['c_index_ci'], 3)}, "
+            f"rank correlation with the truth {spearmanr(test['risk'], planted).statistic:.2f}"
         )
 
 

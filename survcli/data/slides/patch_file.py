@@ -16,6 +16,7 @@ from survcli.files import replacing
 
 FORMAT_VERSION = 1
 QUALITY = 90
+SUBSAMPLING = "4:2:0"  # colour at half the resolution takes a third less space and time
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def open_h5(file: str | Path, mode: str = "r") -> h5py.File:
 
 def as_jpeg(image: Image.Image) -> bytes:
     contents = io.BytesIO()
-    image.save(contents, "JPEG", quality=QUALITY, subsampling="4:4:4")
+    image.save(contents, "JPEG", quality=QUALITY, subsampling=SUBSAMPLING)
     return contents.getvalue()
 
 

@@ -80,7 +80,7 @@ class Separable(Encoder):
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.layers:
-            x = layer(x)
+            x = layer(x).contiguous(memory_format=torch.channels_last)  # which depthwise convolutions are quick on
         return x.mean((2, 3))
 
 

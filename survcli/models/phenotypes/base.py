@@ -25,8 +25,8 @@ from survcli.models.phenotypes.network import Predictive
 from survcli.models.phenotypes.rivals import LastVisit, Unclustered
 from survcli.stats.clusters import Agreement
 from survcli.stats.horizons import status_at
-from survcli.training.population import threads_for
 from survcli.training.sequences import Sequences
+from survcli.training.threads import threads_for
 
 Clusters = Annotated[int, Field(ge=2, le=30)]
 PRIOR_VISITS = 1.0  # at the overall rates, which are added to each cluster's
