@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DEEPSURV ?= ../shared/data/deepsurv
+VISITS ?= ../shared/data/pbcseq.csv
+TCGA ?= ../shared/data/tcga/cohort.tar.gz
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-slow lint bench ui
+.PHONY: help install run test test-slow lint bench reproduce ui
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
@@ -21,7 +24,7 @@ run: $(INSTALLED) ## Choose a network's architecture on WHAS500; ARGS="key=value
 test: $(INSTALLED) ## Run the tests
 	$(BIN)/pytest -m "not slow" -n auto --maxprocesses 4
 
-test-slow: $(INSTALLED) ## Run the simulation studies and the wheel check
+test-slow: $(INSTALLED) ## Run the simulation studies, and the checks on real processes, SLURM, MLflow and the wheel
 	$(BIN)/pytest -m slow -n auto --maxprocesses 2 --dist loadgroup
 
 lint: $(INSTALLED) ## Check style, types and the import layers
@@ -30,9 +33,12 @@ lint: $(INSTALLED) ## Check style, types and the import layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED) ## Measure speed and memory beside pycox and scikit-survival; ARGS names benchmarks
+bench: $(INSTALLED) ## Measure speed and memory beside other tools; ARGS names benchmarks
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+reproduce: $(INSTALLED) ## Rebuild every paper's tables that the data allow; DEEPSURV, VISITS and TCGA say where they are
+	@SURVCLI=$(BIN)/survcli DEEPSURV='$(DEEPSURV)' VISITS='$(VISITS)' TCGA='$(TCGA)' bash docs/reproduce.sh $(ARGS)
 
 ui: $(INSTALLED) ## Serve MLflow's page at http://127.0.0.1:5000
 	MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui \

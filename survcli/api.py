@@ -53,6 +53,7 @@ class Run:
         self._run = FinishedRun.open(Path(folder).absolute())
         self.folder: Path = self._run.folder
         self.conclusion: str = self._run.record["conclusion"]
+        self.mlflow_run_id: str | None = self._run.record["mlflow_run_id"]
         self.notes: list[str] = self._run.record["notes"]
 
     def __repr__(self) -> str:

@@ -1,0 +1,47 @@
+"""survcli from Python."""
+
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from pytest import approx
+
+import survcli
+from tests.support import COX, QUICK, clean, read_json, saved
+from tests.support import survcli as command
+from tests.test_visits import BRIEF, registry
+
+
+def test_a_dataframe_gives_what_its_file_gives():
+    command("train", *saved(clean()), "model=linear", "data.drop=[marker]", *QUICK, "--out", "file")
+    frame = clean().astype({"stage": "category", "event": bool, "age": object}).rename_axis("patient")
+    run = survcli.train(frame, *QUICK, time="time", event="event", id="patient", drop=["marker"], model="linear")
+    assert run.metrics["test"]["c_index"] == approx(read_json("file/metrics.json")["test"]["c_index"])
+    assert run.tables["coefficients"]["coef"].tolist() == approx(
+        pd.read_csv("file/tables/coefficients.csv")["coef"].tolist()
+    )
+
+    found = survcli.load(run.folder).predict(frame[::-1], times=[1])
+    assert found["id"].tolist() == [str(number) for number in frame.index[::-1]]
+    assert found["risk"].tolist() == approx(run.predictions["risk"][::-1].tolist())
+    with pytest.raises(survcli.InputError, match="trained on"):
+        survcli.evaluate(run, data=frame)
+    with pytest.raises(survcli.InputError, match='no column "age"'):
+        run.predict(frame.drop(columns="age"))
+
+
+def test_other_kinds_of_data_and_validation_on_a_dataframe():
+    keys = {"data": "visits", "id": "id", "visit": "day", "time": "time", "event": "event", "horizon": 365}
+    run = survcli.select_architecture(registry(), *BRIEF, *QUICK, "select.clusters=[2]", **keys)
+    others = registry(seed=1).assign(id=lambda frame: "new" + frame["id"])
+    assert survcli.evaluate(run, data=others).predictions["cluster"].tolist() == run.predict(others)["cluster"].tolist()
+
+
+def test_commands_that_train_no_network_do_not_import_lightning():
+    command("train", *saved(clean()), "trainer.max_epochs=2", *QUICK, "--out", "run")
+    lines = [["prepare"], ["predict", "run", "cohort.csv"], ["evaluate", "run"], ["runs"], ["train", *COX, *QUICK]]
+    script = f"import sys; from survcli.cli import app; [app(line, standalone_mode=False) for line in {lines}]; print(sorted(sys.modules))"
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "'survcli.commands.listing'" in modules
+    assert "lightning" not in modules.splitlines()[-1]

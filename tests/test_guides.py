@@ -1,0 +1,99 @@
+"""The commands and the code in the README and the docs, run on small files with the names that they use."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests import images
+from tests.support import QUICK, ROOT, clean, survcli
+from tests.test_visits import registry
+
+BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
+PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+FITS = ("train", "select-architecture", "prepare")
+# What a line gets, to keep it short, if it holds the key.
+SMALLER = {
+    "": (*QUICK, "trainer.max_epochs=2"),
+    "data=demo_slides": ("data.cases=20", *images.TINY_CNN),
+    "data=colon": images.TINY_CNN,
+    "data=embeddings": ("model.folds=2", "model.restarts=1", "evaluation.heatmaps=0"),
+    "data=sim_visits": ("data.patients=60", "model.restarts=1"),
+    "data=visits": ("model.restarts=1",),
+    "select-architecture model=deepsurv": ("select.trials=2",),
+    "launcher=slurm": ("--dry-run",),
+}
+
+
+def tables():
+    frame = clean().rename(columns={"time": "days", "event": "died"})
+    frame["days"] *= 2000 / frame["days"].max()
+    frame[:200].to_csv("cohort.csv", index=False)
+    frame[200:].to_csv("external.csv", index=False)
+    frame[200:].to_csv("new.csv", index=False)
+    frame.assign(arm=np.resize(["drug", "placebo"], len(frame))).to_csv("trial.csv", index=False)
+    frame.drop(columns=["days", "died"]).rename(columns={"stage": "grade"}).to_csv("tumours.csv", index=False)
+    frame.rename(columns={"days": "time", "died": "event", "marker": "risk"}).dropna().to_csv(
+        "predictions.csv", index=False
+    )
+
+
+def slides():
+    images.slide_cohort(24)
+    frame = pd.read_csv("cases.csv").rename(columns={"time": "months", "event": "died"})
+    frame.assign(case=frame["slide"], study="colon", age=50 + frame.index, stage=1 + frame.index % 2).to_csv(
+        "cases.csv"
+    )
+    shutil.copytree("slides", "new_slides", ignore=shutil.ignore_patterns("s1*", "s2*"))
+    for number, name in enumerate(frame["slide"]):
+        images.embedding(name, np.random.default_rng(number).standard_normal((3, 4)))
+    shutil.move("embeddings", "features")
+
+
+def visits():
+    for name, seed in (("visits.csv", 0), ("new_visits.csv", 1)):
+        registry(50, seed).rename(columns={"time": "days", "event": "died"}).to_csv(name, index=False)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, page in PAGES.items() if name != "papers" and re.search("```(sh|python)", page.read_text())]
+)
+def test_a_pages_commands_run(name, monkeypatch):
+    {"slides": slides, "phenotypes": visits}.get(name, tables)()
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # so that what a page sets is undone
+    text, names, ran = PAGES[name].read_text(), {}, 0
+    for seed, run in enumerate(sorted(set(re.findall(r"outputs/RUN\d?", text)))):
+        given = "data=table", "data.path=cohort.csv", "data.time=days", "data.event=died"
+        survcli("train", *given, "model=linear", f"model.penalty={seed + 1}", *QUICK, "--out", run)
+    for file, language, code in BLOCK.findall(text):
+        if file:
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
+            Path(file).write_text(code)
+        elif language == "python":
+            exec(code, names)
+            ran += 1
+        elif language == "sh":
+            for line in re.findall(r"^survcli (.*)", code.replace("\\\n", " "), re.MULTILINE):
+                words = shlex.split(line, comments=True)
+                smaller = [key for held, keys in SMALLER.items() if held in line for key in keys]
+                survcli(*words, *smaller * (words[0] in FITS))
+                ran += 1
+    assert ran
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES.values():
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                    page.name,
+                    anchor,
+                )
