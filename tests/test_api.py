@@ -41,7 +41,8 @@ def test_other_kinds_of_data_and_validation_on_a_dataframe():
 def test_commands_that_train_no_network_do_not_import_lightning():
     command("train", *saved(clean()), "trainer.max_epochs=2", *QUICK, "--out", "run")
     lines = [["prepare"], ["predict", "run", "cohort.csv"], ["evaluate", "run"], ["runs"], ["train", *COX, *QUICK]]
-    script = f"import sys; from survcli.cli import app; [app(line, standalone_mode=False) for line in {lines}]; print(sorted(sys.modules))"
+    script = f"from survcli.cli import app; [app(line, standalone_mode=False) for line in {lines}]\n"
+    script += "import sys; print(sorted(sys.modules))"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "'survcli.commands.listing'" in modules
     assert "lightning" not in modules.splitlines()[-1]

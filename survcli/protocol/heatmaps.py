@@ -40,12 +40,11 @@ class Heatmaps:
 
 def heatmaps_of(model: "ImageModel", cases: Cohort) -> Heatmaps | None:
     """For every slide of the cases; None if no file says where its patches lie."""
-    assert cases.slides is not None
     files, maps = model.estimator.files, {}
-    for case, own, case_risk in zip(cases.ids, cases.slides, model.predict(cases).risk, strict=True):
+    for case, (own, stratum), case_risk in zip(cases.ids, model.keys(cases), model.predict(cases).risk, strict=True):
         for file in own:
             if geometry := files.geometry_of(file):
-                maps[file] = Heatmap(case, files.slide_of(file), case_risk, geometry, model.patch_risks(file))
+                maps[file] = Heatmap(case, files.slide_of(file), case_risk, geometry, model.patch_risks(file, stratum))
 
     def gallery(sign: int) -> list[Patch]:
         pictured = {file: each for file, each in maps.items() if each.geometry.overview}

@@ -194,7 +194,9 @@ FIGURES = {
         "Calibration", "The share of each class, with its exact 95% interval, in groups of its probability. " + SCORED
     ),
     "number_calibration": Entry("Calibration", "The mean target ± 2 SE, in groups of the predicted value. " + SCORED),
-    "training": Entry("Training", "Each network's cost on its held-out cases; the dot marks the epoch that was kept."),
+    "training": Entry(
+        "Training", "The cost on held-out cases, averaged over any folds; the dot marks the epoch that was kept."
+    ),
     "recommendation": Entry("Survival with and without the recommended arm", "Kaplan-Meier curves. " + SCORED),
     "calibration": Entry(
         "Calibration", "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED

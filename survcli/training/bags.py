@@ -1,5 +1,6 @@
 """A population's descent on bags of patches, on one device or several."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -18,17 +19,27 @@ CASES_AT_ONCE = 128
 
 
 class PatchNetwork(Network):
-    """Its `body` gives each patch its outputs and, last, its attention logit. A case's outputs are their mean,
-    weighted by the softmax of the logits; for a linear last layer, that is the layer applied to pooled features.
-    """
+    """A case's outputs are the mean of its patches', weighted by the softmax of their attention logits. For a
+    linear last layer, that is the layer applied to the pooled features."""
+
+    @abstractmethod
+    def score(self, x: Tensor, strata: Tensor) -> Tensor:
+        """Each patch's outputs and, last, its logit: [members, patches, outputs + 1]. A stratum of −1 is unknown."""
 
     def pace(self, name: str) -> float:
         """A parameter's step, as a share of the optimiser's."""
         return 1.0
 
-    def pooled(self, chunks: Iterator[Tensor], cases: Indices) -> Tensor:
-        """[members, cases, outputs], from the patches of `cases`, in which each case's are together."""
-        scores = torch.cat([self.body(chunk, None) for chunk in chunks], 1).float()
+    def scores(self, chunks: Iterator[Tensor], strata: Indices) -> Tensor:
+        left, found = torch.from_numpy(strata).to(self.bias.device), []
+        for chunk in chunks:
+            found.append(self.score(chunk, left[: len(chunk)]))
+            left = left[len(chunk) :]
+        return torch.cat(found, 1).float()
+
+    def pooled(self, chunks: Iterator[Tensor], cases: Indices, strata: Indices) -> Tensor:
+        """[members, cases, outputs]. `cases` gives each patch's, which are together, and `strata` each case's."""
+        scores = self.scores(chunks, strata[cases])
         owner = torch.from_numpy(np.append(0, np.diff(cases) != 0).cumsum()).to(scores.device)
         logits, totals = scores[..., -1], scores.new_zeros(len(scores), int(owner[-1]) + 1, scores.shape[2])
         highest = totals[..., 0].scatter_reduce(1, owner.expand_as(logits), logits.detach(), "amax", include_self=False)
@@ -37,12 +48,12 @@ class PatchNetwork(Network):
         return self.with_bias(totals[..., :-1] / totals[..., -1:])
 
     @torch.no_grad()
-    def outputs(self, feed: Feed, cases: Indices, limit: int | None) -> Tensor:
+    def outputs(self, feed: Feed, cases: Indices, strata: Indices, limit: int | None) -> Tensor:
         """Without augmentation, and in memory that does not grow with the cohort."""
         found = [self.bias[:, :0]]
         for start in range(0, len(cases), CASES_AT_ONCE):
             draw = feed.fixed(cases[start : start + CASES_AT_ONCE], limit)
-            found.append(self.pooled(feed.stream(feed.chunks(draw), self.bias.device), draw.cases))
+            found.append(self.pooled(feed.stream(feed.chunks(draw), self.bias.device), draw.cases, strata))
         return torch.cat(found, 1)
 
 
@@ -60,6 +71,9 @@ class BagDescending(Descending):
     ) -> None:
         super().__init__(task, members, network)
         self.feed, self.patches, self.watched_patches = feed, patches, watched
+        self.strata = np.full(len(feed.sizes), -1)
+        for sample in filter(None, (task.train, task.watch)):
+            self.strata[sample.x[:, 0].astype(np.intp)] = sample.outcome.stratum_codes
 
     def start(self, device: torch.device, ranks: Ranks) -> None:
         super().start(device, ranks)
@@ -75,7 +89,11 @@ class BagDescending(Descending):
         rows, draw = self.batches[number], self.draws[number]
         with self._precision():
             patches = islice(self.stream, len(self.feed.chunks(draw)))
-            own = self.network.pooled(patches, draw.cases) if len(draw) else self.network.with_bias(self._nothing())
+            own = (
+                self.network.pooled(patches, draw.cases, self.strata)
+                if len(draw)
+                else self.network.with_bias(self._nothing())
+            )
         self.descend_on(rows, self._gathered(own, len(rows)))
         if number == self.steps - 1:
             del self.stream
@@ -90,10 +108,16 @@ class BagDescending(Descending):
         batches = np.split(order[places.argsort(kind="stable")], self.cuts)
         return [batches[number] for number in self.shuffler.permutation(len(batches))]
 
+    def watched_cost(self, cost: Tensor) -> Tensor:
+        """The folds stop together, since one fold's own curve is too noisy to stop by."""
+        return cost if self.task.watch is not None else cost.mean().expand_as(cost)
+
     def watched_outputs(self, x: Tensor) -> Tensor:
         cases = x[:, 0].long().cpu().numpy()
         with self._precision():
-            own = self.network.outputs(self.feed, cases[self.ranks.share(len(cases))], self.watched_patches)
+            own = self.network.outputs(
+                self.feed, cases[self.ranks.share(len(cases))], self.strata, self.watched_patches
+            )
         return self._gathered(own, len(cases))
 
     def _own_draw(self, rows: Indices) -> Draw:

@@ -96,6 +96,9 @@ class Descending(Course):
     def watched_outputs(self, x: Tensor) -> Tensor:
         return self.network(x)
 
+    def watched_cost(self, cost: Tensor) -> Tensor:
+        return cost
+
     @torch.no_grad()
     def record(self) -> None:
         self.iteration += 1
@@ -103,7 +106,7 @@ class Descending(Course):
         if self.watched is None:  # later is better, so each member ends at its stopping point
             cost = -self.iteration.expand(len(self.members)).float()
         elif self.subsets is None:
-            cost = self.watched[1](self.watched_outputs(self.watched[0]))
+            cost = self.watched_cost(self.watched[1](self.watched_outputs(self.watched[0])))
         else:
             shares = self.watched[1].per_patient(self.watched_outputs(self.watched[0]))
             cost, subset_costs = shares.sum(1), shares @ self.subsets

@@ -96,7 +96,7 @@ def _steps(config, slides):
     def train_on(stream):
         for patches in stream:
             with torch.autocast(device.type, torch.bfloat16, enabled=config.trainer.precision == "bf16"):
-                cost = network.body(patches, None).sum()
+                cost = network.score(patches, None).sum()
             cost.backward()
         cost.item()
 

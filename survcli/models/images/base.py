@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Annotated, Any, cast
 
@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from pydantic import Field, PositiveInt
 
-from survcli.cohort import Cohort, Floats, Remarks, Sample
+from survcli.cohort import Cohort, Floats, Indices, Remarks, Sample
 from survcli.console import progress
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
@@ -41,26 +41,34 @@ class ImageModel(LossModel):
 
     estimator: "ImageEstimator"
     network: BagNetwork
-    known: dict[tuple[str, ...], Floats] = field(default_factory=dict, kw_only=True)
+    known: dict[tuple, Floats] = field(default_factory=dict, kw_only=True)
 
     def feed(self, slides: Files) -> Feed:
         return self.estimator.feed(slides, len(self.network.center))
 
-    def each(self, slides: Files) -> Floats:
+    def strata(self, cases: Cohort) -> Indices:
+        known = self.inputs.strata_of(cases.covariates)
+        return np.full(len(cases), -1) if known is None else known.codes.astype(np.intp)
+
+    def keys(self, cases: Cohort) -> list[tuple]:
+        assert cases.slides is not None
+        return list(zip(cases.slides, self.strata(cases).tolist(), strict=True))
+
+    def each(self, cases: Cohort) -> Floats:
         """Each member's outputs, [members, cases, outputs]."""
-        feed, found = self.feed(slides), []
-        with progress(f"Scoring {counted(len(slides), 'case')}", len(slides)) as advance:
-            for cases in np.split(np.arange(len(slides)), range(CASES_AT_ONCE, len(slides), CASES_AT_ONCE)):
-                found.append(self.network.outputs(feed, cases, self.estimator.evaluation_patches).cpu())
-                advance(len(cases))
+        assert cases.slides is not None
+        feed, strata, found = self.feed(cases.slides), self.strata(cases), []
+        with progress(f"Scoring {counted(len(cases), 'case')}", len(cases)) as advance:
+            for some in np.split(np.arange(len(cases)), range(CASES_AT_ONCE, len(cases), CASES_AT_ONCE)):
+                found.append(self.network.outputs(feed, some, strata, self.estimator.evaluation_patches).cpu())
+                advance(len(some))
         return torch.cat(found, 1).double().numpy()
 
     def encode(self, cohort: Cohort) -> Floats:
-        assert cohort.slides is not None
-        new = cohort.slides[[files not in self.known for files in cohort.slides]]
-        if len(new):
-            self.known.update(zip(new, self.each(new).mean(0), strict=True))
-        return np.array([self.known[files] for files in cohort.slides])
+        keys = self.keys(cohort)
+        if len(new := np.flatnonzero([key not in self.known for key in keys])):
+            self.known.update(zip([keys[row] for row in new], self.each(cohort[new]).mean(0), strict=True))
+        return np.array([self.known[key] for key in keys])
 
     def identify(self, cohort: Cohort) -> Iterable[bytes]:
         """The first patch of the case's first slide."""
@@ -71,12 +79,14 @@ class ImageModel(LossModel):
         return x
 
     @torch.no_grad()
-    def patch_risks(self, file: str) -> Floats:
+    def patch_risks(self, file: str, stratum: int) -> Floats:
         """The risk that a case would have if each patch were all of it."""
         feed = self.feed(pd.Series([(file,)]).to_numpy())
-        chunks = feed.stream(feed.chunks(feed.fixed(np.arange(1), None)), self.network.bias.device)
-        outputs = [self.network.with_bias(self.network.body(chunk, None)[..., :-1]).mean(0) for chunk in chunks]
-        return self.loss.risk(torch.cat(outputs).cpu().double().numpy())
+        draw = feed.fixed(np.arange(1), None)
+        scores = self.network.scores(
+            feed.stream(feed.chunks(draw), self.network.bias.device), np.full(len(draw), stratum)
+        )
+        return self.loss.risk(self.network.with_bias(scores[..., :-1]).mean(0).cpu().double().numpy())
 
     def arrays(self) -> Arrays:
         return weights_of(self.network)
@@ -118,7 +128,9 @@ class ImageEstimator(Estimator):
         of them all; without, the networks learn from Tr and stop on Vl."""
         (train, val), remarks = sets, Remarks()
         learning = train if val is None else train.joined(val)
-        numbers = Sample(np.arange(len(learning), dtype=float)[:, None], learning.outcome)
+        inputs = Inputs.strata_only(learning)
+        outcome = replace(learning.outcome, strata=inputs.strata_of(learning.covariates))
+        numbers = Sample(np.arange(len(learning), dtype=float)[:, None], outcome)
         held_out, watch = [None], None
         if folds:
             fold = by_folds(learning, possible_folds(learning, folds), recipe.seed)
@@ -137,17 +149,16 @@ class ImageEstimator(Estimator):
         network, found = self._descend(task, members, feed, encoder)
         note_unfinished({self.label: int(np.median([each.iteration for each in found]))}, recipe, remarks)
 
-        model = as_model(self, Inputs.strata_only(learning), loss, network.to(recipe.trainer.device))
+        model = as_model(self, inputs, loss, network.to(recipe.trainer.device))
         model.remarks, model.description = remarks, self._description(recipe, restarts, len(held_out))
         model.held_out_cost = sum(each.cost for each in found) / restarts
-        model.figures["training"] = _curves(found)
-        assert learning.slides is not None
-        outputs = model.each(learning.slides)
+        model.figures["training"] = _curves(found[:1] if folds else found)
+        outputs = model.each(learning)
         if not loss.has_intercept:  # so that the members agree on where zero is
             means = outputs.mean(1, keepdims=True)
             network.bias.data -= network.bias.new_tensor(means)
             outputs -= means
-        model.known.update(zip(learning.slides, outputs.mean(0), strict=True))
+        model.known.update(zip(model.keys(learning), outputs.mean(0), strict=True))
         model.calibrate(Sample(outputs.mean(0)[numbers.x[:, 0].astype(int)], numbers.outcome))
         if folds and val is not None:
             left_out = np.array([member.held_out for member in members])[:, len(train) :, None]
@@ -158,7 +169,8 @@ class ImageEstimator(Estimator):
     def restored(self, arrays: Arrays, state: dict[str, Any], encoder: Encoder | None) -> tuple[Loss, BagNetwork]:
         loss = Loss.restore(state["loss"])
         members = [Member(cast(Architecture, self), Optimizer.model_construct(), (0,))] * len(arrays["bias"])
-        network = BagNetwork(self.head, members, len(arrays["center"]), loss, encoder)
+        strata = arrays["deviations"].shape[2] if "deviations" in arrays else 0
+        network = BagNetwork(self.head, members, len(arrays["center"]), loss, encoder, strata)
         load_weights(network, arrays)
         return loss, network.to("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -172,7 +184,8 @@ class ImageEstimator(Estimator):
                 feed.chunks(feed.random(cases, 1 if encoder else self.patches, rng)), torch.device("cpu")
             )
             features = torch.cat([encoder(chunk) if encoder else chunk for chunk in chunks])
-        network = BagNetwork(self.head, members, features.shape[1], task.loss, encoder)
+        strata = 0 if task.train.outcome.strata is None else len(task.train.outcome.strata.categories)
+        network = BagNetwork(self.head, members, features.shape[1], task.loss, encoder, strata)
         network.standardise(features)
         course = BagDescending(task, members, network, feed, self.patches, self.validation_patches)
         with progress(f"Training {counted(len(members), 'network')}", course.epochs) as advance:
@@ -190,8 +203,8 @@ class ImageEstimator(Estimator):
         if folds > 1:
             return text + (
                 f"It is the average of {counted(restarts, 'network')} for each of {folds} folds of the training and "
-                "validation sets, each stopped at its lowest cost on the fold left out; validation scores are out of "
-                "fold."
+                "validation sets, stopped at their lowest mean cost on the folds left out; validation scores are "
+                "out of fold."
             )
         averaged = f", and {restarts} random starts were averaged" * (restarts > 1)
         return text + f"It was stopped at its lowest validation cost{averaged}."

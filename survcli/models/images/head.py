@@ -21,6 +21,7 @@ class Head(Settings):
     hidden: Annotated[int, Field(ge=0, le=4096)]  # 0 is a linear layer
     pooling: Literal["mean", "attention"]
     weight_decay: NonNegativeFloat
+    by_stratum: bool  # whether each stratum adds weights of its own to the last layer
 
 
 class Encoder(nn.Module):
@@ -35,7 +36,9 @@ class BagNetwork(PatchNetwork):
     scale: Tensor
     mixing: Tensor
 
-    def __init__(self, head: Head, members: Sequence[Member], width: int, loss: Loss, encoder: Encoder | None) -> None:
+    def __init__(
+        self, head: Head, members: Sequence[Member], width: int, loss: Loss, encoder: Encoder | None, strata: int = 0
+    ) -> None:
         super().__init__(len(members), loss)
         self.head, self.encoder = head, encoder
         self.register_buffer("center", torch.zeros(width))
@@ -51,6 +54,9 @@ class BagNetwork(PatchNetwork):
         self.hidden = initial_weights(streams, (head.hidden, width), width**-0.5) if head.hidden else None
         self.shift = initial_weights(streams, (head.hidden,), 0) if head.hidden else None
         self.output = initial_weights(streams, (head.hidden or width, len(self.mixing)), OUTPUT_WEIGHT_SD)
+        self.deviations = (
+            initial_weights(streams, (head.hidden or width, strata), 0) if head.by_stratum and strata > 1 else None
+        )
 
     def standardise(self, features: Tensor) -> None:
         """By a sample of the training patches' features."""
@@ -61,17 +67,23 @@ class BagNetwork(PatchNetwork):
         return torch.zeros(1, dtype=torch.long) if name.startswith("encoder.") else super().owner(name)
 
     def penalty(self, name: str) -> float:
-        return self.head.weight_decay if name in ("hidden", "output") else 0.0
+        return self.head.weight_decay if name in ("hidden", "output", "deviations") else 0.0
 
     def pace(self, name: str) -> float:
         return self.encoder.pace if self.encoder and name.startswith("encoder.") else 1.0
 
-    def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
+    def score(self, x: Tensor, strata: Tensor) -> Tensor:
         if self.encoder is not None:
             recomputes = self.encoder.recomputes and torch.is_grad_enabled()
             x = checkpoint(self.encoder, x, use_reentrant=False) if recomputes else self.encoder(x)
-        x = (x - self.center) / self.scale
-        if self.hidden is None or self.shift is None:
-            return x @ self.output @ self.mixing
-        active = torch.addmm(self.shift.flatten()[:, None], self.hidden.flatten(0, 1), x.T).relu_()
-        return ((self.output @ self.mixing).mT @ active.view(len(self.output), -1, len(x))).mT
+        active = ((x - self.center) / self.scale).T  # [units, patches]
+        if self.hidden is not None and self.shift is not None:
+            active = torch.addmm(self.shift.flatten()[:, None], self.hidden.flatten(0, 1), active).relu_()
+            active = active.view(len(self.output), -1, len(x))
+        if self.deviations is None:
+            return ((self.output @ self.mixing).mT @ active).mT
+        shared, by_stratum = (torch.cat([self.output, self.deviations], 2).mT @ active).mT.tensor_split(
+            [len(self.mixing)], 2
+        )
+        is_own = strata[:, None] == torch.arange(by_stratum.shape[2], device=strata.device)
+        return shared @ self.mixing + (by_stratum * is_own).sum(2, keepdim=True) * self.mixing[0]

@@ -33,7 +33,7 @@ class PatchCnn(Jitter, ImageEstimator):
 
     @property
     def head(self) -> Head:
-        return Head(hidden=0, pooling="mean", weight_decay=self.weight_decay)
+        return Head(hidden=0, pooling="mean", weight_decay=self.weight_decay, by_stratum=False)
 
     def feed(self, slides: Files, width: int) -> Feed:
         return Pixels(slides)
