@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,9 +33,9 @@ SMALLER = {
 def tables():
     frame = clean().rename(columns={"time": "days", "event": "died"})
     frame["days"] *= 2000 / frame["days"].max()
-    frame[:200].to_csv("cohort.csv", index=False)
-    frame[200:].to_csv("external.csv", index=False)
-    frame[200:].to_csv("new.csv", index=False)
+    frame[:140].to_csv("cohort.csv", index=False)
+    frame[140:].to_csv("external.csv", index=False)
+    frame[140:].to_csv("new.csv", index=False)
     frame.assign(arm=np.resize(["drug", "placebo"], len(frame))).to_csv("trial.csv", index=False)
     frame.drop(columns=["days", "died"]).rename(columns={"stage": "grade"}).to_csv("tumours.csv", index=False)
     frame.rename(columns={"days": "time", "died": "event", "marker": "risk"}).dropna().to_csv(
@@ -76,6 +77,7 @@ def test_a_pages_commands_run(name, monkeypatch):
             Path(file).write_text(code)
         elif language == "python":
             exec(code, names)
+            mlflow.set_tracking_uri(None)
             ran += 1
         elif language == "sh":
             for line in re.findall(r"^survcli (.*)", code.replace("\\\n", " "), re.MULTILINE):

@@ -14,12 +14,14 @@ from pytest import approx
 from scipy.stats import spearmanr
 from statsmodels.duration.hazard_regression import PHReg
 
-from survcli.cohort import Outcome, Sample
+from survcli.cohort import Cohort, Outcome, Sample
 from survcli.losses.censored_ce import CensoredCe
 from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.models.images.head import BagNetwork, Head
 from survcli.models.images.pretrained import Pretrained, fetch
 from survcli.papers.wulczyn import LAYOUT
+from survcli.protocol.added_value import Scored, add_added_value
+from survcli.protocol.results import Results
 from survcli.training.augment import LUMA, Jitter, augmented, oriented
 from survcli.training.leave_out import left_out_predictor
 from survcli.training.network import Member
@@ -98,7 +100,7 @@ def test_a_bag_learns_and_the_image_adds_to_the_stage(loss):
     frame = embedding_cohort(240)
     results = trained(*arguments(frame, "embeddings"), *SMALL_BAG, *STUDIES, f"loss={loss}", "evaluation.resamples=200")
     test = results.predictions.merge(frame, left_on="id", right_on="slide").query("split == 'test'")
-    assert spearmanr(test["risk"], test["signal"]).statistic > 0.85
+    assert all(spearmanr(rows["risk"], rows["signal"]).statistic > 0.85 for _, rows in test.groupby("study"))
     assert results.metrics["added_value"]["gain_ci"][0] > 0
     assert results.metrics["added_value"]["image"] == approx(results.metrics["test"]["c_index"])
     assert results.tables["added_value"]["model"].tolist() == ["clinical", "image", "both"]
@@ -126,6 +128,26 @@ def test_the_multivariable_table_is_statsmodels_and_noise_adds_nothing():
     assert results.tables["multivariable"][["coef", "se"]].to_numpy() == approx(
         np.column_stack([fit.params, fit.bse]), rel=1e-5
     )
+
+
+@pytest.mark.slow
+def test_a_score_of_pure_noise_seldom_seems_to_add_to_a_discrete_stage():
+    rng, settings, claims, gains = np.random.default_rng(0), configured("evaluation.resamples=200").evaluation, 0, []
+    for _ in range(100):
+        stage = 1.0 * rng.integers(1, 4, 80)
+        cases = Cohort(
+            pd.RangeIndex(80),
+            pd.DataFrame({"grade": stage}),
+            rng.exponential(np.exp(-0.6 * stage)),
+            rng.random(80) < 0.7,
+        )
+        results = Results()
+        add_added_value(results, Scored(cases, rng.standard_normal(80), np.ones(80, int), np.zeros(80, int)), settings)
+        claims += results.metrics["added_value"]["gain_ci"][0] > 0
+        gains.append(results.metrics["added_value"]["gain"])
+    print(f"{claims} claims in 100; mean gain {np.mean(gains):.3f}")
+    assert claims <= 6
+    assert np.mean(gains) < 0.005
 
 
 def test_test_cases_change_nothing_that_is_learned():

@@ -31,7 +31,8 @@ def test_a_selection_is_mirrored_with_a_child_per_width(monkeypatch):
     monkeypatch.chdir("my work #1 (100%)")
     survcli("select-architecture", *TRACKED, *SMALL_GRID, "--out", "run")
     assert sorted(path.name for path in Path().iterdir()) == ["data", "outputs", "run"]
-    client = MlflowClient("sqlite:///outputs/mlflow.db")
+    assert Path("outputs/mlflow.db").exists()
+    client = MlflowClient(tracking_uri())
     run, metrics = client.get_run(read_json("run/run.json")["mlflow_run_id"]), read_json("run/metrics.json")
     assert run.info.status == "FINISHED"
     assert run.data.params["select.restarts"] == "2"

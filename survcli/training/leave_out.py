@@ -15,14 +15,19 @@ CONVERGED = 1e-6
 
 
 def left_out_predictor(sample: Sample) -> Floats:
-    """Each patient's linear predictor, from the regression that did not see the patient."""
+    """Each patient's linear predictor, from the regression that did not see the patient.
+
+    Patients with equal covariates share their mean. Otherwise each one's absence would break their tie against
+    its own outcome, and a further covariate would gain concordance merely by being noise.
+    """
     count = len(sample)
     groups = count if count <= EXACT_UP_TO else max(MIN_GROUPS, EXACT_UP_TO**2 // count)
     group = np.random.default_rng(0).permutation(count) % groups
     start = _solve(sample, np.ones((1, count), bool), np.zeros(sample.x.shape[1]))[0]
     blocks = np.array_split(np.arange(groups), min(groups, groups * count // CELLS_PER_BLOCK + 1))
     coef = np.concatenate([_solve(sample, group != block[:, None], start) for block in blocks])
-    return (sample.x * coef[group]).sum(1)
+    alike = np.unique(sample.x, axis=0, return_inverse=True)[1].ravel()
+    return (np.bincount(alike, (sample.x * coef[group]).sum(1)) / np.bincount(alike))[alike]
 
 
 def _solve(sample: Sample, rows: np.ndarray, start: Floats) -> Floats:

@@ -169,7 +169,7 @@ class ImageEstimator(Estimator):
     def restored(self, arrays: Arrays, state: dict[str, Any], encoder: Encoder | None) -> tuple[Loss, BagNetwork]:
         loss = Loss.restore(state["loss"])
         members = [Member(cast(Architecture, self), Optimizer.model_construct(), (0,))] * len(arrays["bias"])
-        strata = arrays["deviations"].shape[2] if "deviations" in arrays else 0
+        strata = max((arrays[name].shape[2] for name in ("deviations", "offsets") if name in arrays), default=0)
         network = BagNetwork(self.head, members, len(arrays["center"]), loss, encoder, strata)
         load_weights(network, arrays)
         return loss, network.to("cuda" if torch.cuda.is_available() else "cpu")
@@ -187,6 +187,7 @@ class ImageEstimator(Estimator):
         strata = 0 if task.train.outcome.strata is None else len(task.train.outcome.strata.categories)
         network = BagNetwork(self.head, members, features.shape[1], task.loss, encoder, strata)
         network.standardise(features)
+        network.start_offsets(task.train.outcome)
         course = BagDescending(task, members, network, feed, self.patches, self.validation_patches)
         with progress(f"Training {counted(len(members), 'network')}", course.epochs) as advance:
             found = trained_members(course.run(advance)["records"])

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
+import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from survcli.cohort import Outcome
 from survcli.losses.base import Loss
+from survcli.losses.exponential import crude_rate
 from survcli.settings import Settings
 from survcli.training.bags import PatchNetwork
 from survcli.training.network import Member, initial_weights
@@ -57,6 +60,17 @@ class BagNetwork(PatchNetwork):
         self.deviations = (
             initial_weights(streams, (head.hidden or width, strata), 0) if head.by_stratum and strata > 1 else None
         )
+        # Where the loss has no use for strata, each gets an intercept.
+        self.strata = strata
+        self.offsets = initial_weights(streams, (1, strata), 0) if strata > 1 and not loss.stratified else None
+
+    def start_offsets(self, outcome: Outcome) -> None:
+        """At each stratum's crude log hazard ratio."""
+        if self.offsets is not None:
+            events, time = (
+                np.bincount(outcome.stratum_codes, each, self.strata) for each in (outcome.event, outcome.time)
+            )
+            self.offsets.data += torch.tensor(np.log((events + 1) / (time * crude_rate(outcome) + 1))).float()
 
     def standardise(self, features: Tensor) -> None:
         """By a sample of the training patches' features."""
@@ -80,10 +94,11 @@ class BagNetwork(PatchNetwork):
         if self.hidden is not None and self.shift is not None:
             active = torch.addmm(self.shift.flatten()[:, None], self.hidden.flatten(0, 1), active).relu_()
             active = active.view(len(self.output), -1, len(x))
-        if self.deviations is None:
-            return ((self.output @ self.mixing).mT @ active).mT
-        shared, by_stratum = (torch.cat([self.output, self.deviations], 2).mT @ active).mT.tensor_split(
-            [len(self.mixing)], 2
-        )
-        is_own = strata[:, None] == torch.arange(by_stratum.shape[2], device=strata.device)
+        layer = self.output if self.deviations is None else torch.cat([self.output, self.deviations], 2)
+        shared, by_stratum = (layer.mT @ active).mT.tensor_split([len(self.mixing)], 2)
+        if self.deviations is None and self.offsets is None:
+            return shared @ self.mixing
+        if self.offsets is not None:
+            by_stratum = self.offsets if self.deviations is None else by_stratum + self.offsets
+        is_own = strata[:, None] == torch.arange(self.strata, device=strata.device)
         return shared @ self.mixing + (by_stratum * is_own).sum(2, keepdim=True) * self.mixing[0]
