@@ -82,7 +82,9 @@ class Cohort:
         }
         return replace(self, ids=self.ids[rows], **taken)
 
-    def joined(self, other: Self) -> Self:
+    def joined(self, other: Self | None) -> Self:
+        if other is None:
+            return self
         pairs = {name: [part, getattr(other, name)] for name, part in self._by_row().items()}
         both: dict[str, Any] = {
             name: pd.concat(pair, ignore_index=True) if isinstance(pair[0], pd.DataFrame) else np.concatenate(pair)

@@ -26,6 +26,11 @@ class Settings(BaseModel):
         return {"_target_": f"{type(self).__module__}.{type(self).__name__}", **self.model_dump(mode="json")}
 
     @classmethod
+    def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:
+        """Keys without a default that these values make needless."""
+        return ()
+
+    @classmethod
     def locate(cls, target: str) -> type[Self]:
         """The subclass that a `_target_` names."""
         try:

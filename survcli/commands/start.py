@@ -13,8 +13,9 @@ from survcli.console import warn
 from survcli.errors import InputError, listing
 from survcli.runs import slurm
 from survcli.runs.config import Config, Request, load_config
-from survcli.runs.folder import Run, check_free, holding
+from survcli.runs.folder import Run, check_free
 from survcli.runs.launcher import Slurm
+from survcli.runs.locks import holding
 from survcli.runs.register import find_runs
 from survcli.runs.sweep import Sweep
 

@@ -17,7 +17,8 @@ from survcli.process import reason_of
 from survcli.report.tables import print_tables
 from survcli.runs import slurm, store
 from survcli.runs.config import Config, Request, load_config
-from survcli.runs.folder import Run, holding
+from survcli.runs.folder import Run
+from survcli.runs.locks import holding
 from survcli.runs.register import find_runs
 from survcli.runs.sweep import Sweep
 

@@ -24,7 +24,7 @@ class Partition:
 
     @property
     def learning_set(self) -> Cohort:
-        return self.train if self.val is None else self.train.joined(self.val)
+        return self.train.joined(self.val)
 
     def parts(self) -> dict[str, Cohort]:
         parts = zip(ROLES, (self.train, self.val, self.test), strict=True)

@@ -15,16 +15,20 @@ MAX_INTEGRATION_STEPS = 256
 PATIENTS_PER_BLOCK = 4096
 
 
-class Objective(nn.Module):
-    """A loss bound to the outcomes of some patients, which it keeps as buffers so that `.to()` moves them.
-
-    Outputs are [members, patients, outputs]. A member pays only for its own patients (see `Loss.bind`).
-    """
+class Buffers(nn.Module):
+    """Arrays as tensors of the same names, which `.to()` moves together."""
 
     def __init__(self, **arrays: np.ndarray) -> None:
         super().__init__()
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array))
+
+
+class Objective(Buffers):
+    """A loss bound to the outcomes of some patients.
+
+    Outputs are [members, patients, outputs]. A member pays only for its own patients (see `Loss.bind`).
+    """
 
     @abstractmethod
     def per_patient(self, outputs: Tensor) -> Tensor:

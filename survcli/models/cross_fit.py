@@ -81,7 +81,7 @@ def possible_folds(cohort: Cohort, wanted: int) -> int:
 def cross_fit(
     train: Cohort, val: Cohort | None, candidates: Sequence[Candidate], folds: int, recipe: Recipe, embed: bool = False
 ) -> CrossFit:
-    learning, remarks = train if val is None else train.joined(val), Remarks()
+    learning, remarks = train.joined(val), Remarks()
     folds = possible_folds(learning, folds)
     inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
     sample, fold = inputs.sample(learning), by_folds(learning, folds, recipe.seed)

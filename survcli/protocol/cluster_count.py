@@ -9,7 +9,8 @@ from pydantic import Field
 from survcli.data.prepared import Partition
 from survcli.data.sampling import set_aside
 from survcli.errors import InputError, listing
-from survcli.models.phenotypes.base import Clusters, PhenotypeEstimator, PhenotypeModel, fit_together
+from survcli.models.phenotypes.base import Clusters, PhenotypeEstimator, fit_together
+from survcli.models.phenotypes.model import PhenotypeModel
 from survcli.protocol.phenotype_scores import statistics
 from survcli.protocol.phenotypes import PhenotypePredictor
 from survcli.protocol.results import Results

@@ -9,7 +9,7 @@ from survcli.cohort import Cohort, Floats
 
 if TYPE_CHECKING:
     from survcli.data.slides.patch_file import Geometry
-    from survcli.models.images.base import ImageModel
+    from survcli.models.images.model import ImageModel
 
 EXTREME_PATCHES = 24
 PER_SLIDE = 6  # so that no one slide fills the gallery
@@ -54,7 +54,7 @@ def heatmaps_of(model: "ImageModel", cases: Cohort) -> Heatmaps | None:
             for patch in np.argsort(sign * each.risk, kind="stable")[:PER_SLIDE]
         )
         return [
-            Patch(maps[file].slide, sign * risk, files.read(file, np.array([patch]))[0].tobytes())
+            Patch(maps[file].slide, sign * risk, files.read(file, np.array([patch]))[0])
             for risk, file, patch in ranked[:EXTREME_PATCHES]
         ]
 

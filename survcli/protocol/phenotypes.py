@@ -10,8 +10,8 @@ from survcli.cohort import Cohort, Floats, Indices, Remarks
 from survcli.data.splits import ROLES
 from survcli.data.visits.history import carried_forward
 from survcli.errors import counted
-from survcli.models.phenotypes.base import PhenotypeModel, observed
 from survcli.models.phenotypes.clusterer import by_visit
+from survcli.models.phenotypes.model import PhenotypeModel, observed
 from survcli.protocol import phenotype_scores as scores
 from survcli.protocol.describe import profile
 from survcli.protocol.predictor import Predictor

@@ -7,7 +7,7 @@ import numpy as np
 
 from survcli.cohort import Cohort
 from survcli.errors import InputError
-from survcli.models.images.base import ImageModel
+from survcli.models.images.model import ImageModel
 from survcli.protocol.added_value import Scored, add_added_value
 from survcli.protocol.heatmaps import Heatmaps, heatmaps_of
 from survcli.protocol.results import Results

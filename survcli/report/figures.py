@@ -85,7 +85,10 @@ def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
     axes.set_xticks(points.loc[points["tick"], "time"].unique())
     axes.set(ylim=(0, 1.02), ylabel="Survival", xlabel=time_label(time_unit))
     axes.tick_params(labelbottom=True)
-    axes.legend(loc="best")
+    if len(groups) > 3:  # too many for any corner to be free
+        figure.legend(loc="outside upper center", ncols=4)
+    else:
+        axes.legend(loc="best")
     counts.set_title("Number at risk", loc="left")
     counts.set_yticks(range(len(groups)), [name for name, _ in groups])
     counts.set(ylim=(len(groups) - 0.5, -0.5), frame_on=False)

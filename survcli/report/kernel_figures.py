@@ -12,10 +12,10 @@ def smoothing(points: pd.DataFrame, time_unit: str | None) -> Figure:
     figure = Figure((5.5, 3.2))
     axes, error, chosen = figure.subplots(), points.columns[1], points[points["selected"]]
     axes.plot(points["sigma"], points[error], ".-", color=BLUE)
-    axes.plot(chosen["sigma"], chosen[error], "o", color=RED, label=f"σ = {chosen['sigma'].iloc[0]:.3g}")
+    axes.plot(chosen["sigma"], chosen[error], "o", color=RED)
     axes.set(xscale="log", xlabel="σ", ylabel=f"Leave-one-out {HEADINGS.get(error, error)}")
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    axes.legend()
+    axes.set_title(f"σ = {chosen['sigma'].iloc[0]:.3g}", color=RED)
     return figure
 
 

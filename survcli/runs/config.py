@@ -161,8 +161,7 @@ def build(cls: type[S], prefix: str, values: dict[str, Any], typed: dict[str, st
             values[name] = (as_list if is_list else as_text)(typed[prefix + name])
         elif is_list and not isinstance(values.get(name, []), list | tuple):
             values[name] = [] if values[name] is None else [str(values[name])]
-    if values.get("target"):  # it stands in for the time and the event
-        values |= {name: None for name in ("time", "event") if values.get(name) == REQUIRED}
+    values |= {name: None for name in cls.excused(values) if values.get(name) == REQUIRED}
     if missing := [f"{prefix}{name}=..." for name, value in values.items() if value == REQUIRED]:
         raise InputError(f"some keys have no default.\nAdd {listing(missing)}")
     try:

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from survcli import __version__
 from survcli.errors import InputError, Requeued
@@ -24,11 +23,11 @@ from survcli.files import replacing
 from survcli.process import reason_of
 from survcli.runs import slurm
 from survcli.runs.formats import read_json, write_json
+from survcli.runs.locks import LOCK, holding, is_held
 
 OUTPUTS = Path("outputs")
 ELSEWHERE = OUTPUTS / ".elsewhere"  # a file for each folder that --out put outside
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "statsmodels")
-LOCK = ".lock"
 ENDED = ("finished", "failed", "killed")
 
 
@@ -106,7 +105,7 @@ class Run:
 
     def is_locked(self) -> bool:
         """By the process that works on it, or by that of the sweep in which it waits."""
-        return any(map(_is_held, [self.checkpoints / LOCK, *[self.folder.parent / LOCK] * (self.status == "queued")]))
+        return any(map(is_held, [self.checkpoints / LOCK, *[self.folder.parent / LOCK] * (self.status == "queued")]))
 
     def update(self, **values: Any) -> None:
         self.record |= values
@@ -152,31 +151,6 @@ class Run:
         if self.made_folder:
             with suppress(OSError):
                 self.folder.rmdir()
-
-
-@contextmanager
-def holding(folder: Path, name: str) -> Iterator[None]:
-    lock = FileLock(folder / LOCK, timeout=2)  # long enough for `survcli runs` to have its look
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"{name} is still running.\nWait for it, or stop it first.") from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            (folder / LOCK).unlink()
-        lock.release()
-
-
-def _is_held(file: Path) -> bool:
-    try:
-        if file.exists():
-            with FileLock(file, timeout=0):
-                pass
-    except OSError:  # held, or not ours to ask
-        return True
-    return False
 
 
 def check_free(out: Path) -> None:

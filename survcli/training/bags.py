@@ -26,6 +26,10 @@ class PatchNetwork(Network):
     def score(self, x: Tensor, strata: Tensor) -> Tensor:
         """Each patch's outputs and, last, its logit: [members, patches, outputs + 1]. A stratum of −1 is unknown."""
 
+    def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
+        """Each patch as a case of its own, in no stratum."""
+        return self.score(x, x.new_full((len(x),), -1))[..., :-1]
+
     def pace(self, name: str) -> float:
         """A parameter's step, as a share of the optimiser's."""
         return 1.0

@@ -18,7 +18,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
-from torch.utils._pytree import tree_map_only
+from pytorch_lightning.utilities import move_data_to_device
 
 from survcli.training.checkpoints import Checkpoint
 from survcli.training.course import Course, Ranks
@@ -110,7 +110,7 @@ class CourseModule(pl.LightningModule):
 
     def _save(self, finished: bool) -> None:
         self.saved = {
-            "course": tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), self.course.snapshot()),
+            "course": move_data_to_device(self.course.snapshot(), "cpu"),
             "epochs": self.epochs_done,
             "finished": finished,
             "random": torch.get_rng_state(),

@@ -140,8 +140,8 @@ class Pixels(Feed):
             while ahead:
                 yield ahead.popleft().result()
 
-    def _jpegs(self, draw: Draw) -> list[np.ndarray]:
-        found: dict[int, np.ndarray] = {}
+    def _jpegs(self, draw: Draw) -> list[bytes]:
+        found: dict[int, bytes] = {}
         for positions, jpegs in self.read(draw, patch_file.read):
             found.update(zip(positions.tolist(), jpegs, strict=True))
         return [found[position] for position in range(len(draw))]
@@ -152,17 +152,18 @@ def _work_alone() -> None:
     torch.set_num_threads(1)
 
 
-def _decoded(jpegs: list[np.ndarray], gpu: torch.device | None) -> Tensor:
+def _decoded(jpegs: list[bytes], gpu: torch.device | None) -> Tensor:
     """[patches, side, side, 3]."""
     if gpu is not None:
         from torchvision.io import decode_jpeg
 
-        return torch.stack(decode_jpeg(list(map(torch.from_numpy, jpegs)), device=gpu)).permute(0, 2, 3, 1)
-    first = jpeg8_decode(jpegs[0].data)
+        files = [torch.frombuffer(bytearray(jpeg), dtype=torch.uint8) for jpeg in jpegs]
+        return torch.stack(decode_jpeg(files, device=gpu)).permute(0, 2, 3, 1)
+    first = jpeg8_decode(jpegs[0])
     images = np.empty((len(jpegs), *first.shape), np.uint8)
     images[0] = first
     for jpeg, image in zip(jpegs[1:], images[1:], strict=True):
-        jpeg8_decode(jpeg.data, out=image)
+        jpeg8_decode(jpeg, out=image)
     return torch.from_numpy(images)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from survcli.cohort import Floats, Indices
+from survcli.losses.base import Buffers
 from survcli.training.course import Course, Ranks, Snapshot
 from survcli.training.descent import BETAS
 from survcli.training.settings import Optimizer, Trainer
@@ -42,7 +43,7 @@ class Batch:
         return self.sequences.x[self.rows[:, None] - back * exists], exists
 
 
-class Sequences(nn.Module):
+class Sequences(Buffers):
     """A cohort's inputs and weighted labels. Each patient's rows are together, earliest first."""
 
     x: Tensor
@@ -50,11 +51,9 @@ class Sequences(nn.Module):
     position: Tensor
 
     def __init__(self, x: Floats, y: Floats, patients: Indices) -> None:
-        super().__init__()
         self.lengths = np.bincount(patients)
         self.starts = self.lengths.cumsum() - self.lengths
-        for name, array in (("x", x), ("y", y), ("position", np.arange(len(x)) - self.starts[patients])):
-            self.register_buffer(name, torch.tensor(array))
+        super().__init__(x=x, y=y, position=np.arange(len(x)) - self.starts[patients])
 
     def batch(self, patients: Indices) -> Batch:
         patients = patients[np.argsort(-self.lengths[patients], kind="stable")]

@@ -79,11 +79,11 @@ def count(file: str) -> int:
         return len(store["coords"])
 
 
-def read(file: str, patches: Indices) -> list[np.ndarray]:
-    """The bytes of each patch's JPEG file."""
+def read(file: str, patches: Indices) -> list[bytes]:
+    """Each patch's JPEG file."""
     with open_h5(file) as store:
         offsets, jpeg = store["offsets"][:], store["jpeg"]
-        return [jpeg[offsets[patch] : offsets[patch + 1]] for patch in patches]
+        return [jpeg[offsets[patch] : offsets[patch + 1]].tobytes() for patch in patches]
 
 
 def geometry_of(file: str) -> Geometry:

@@ -1,6 +1,6 @@
 """Which column of a table means what."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from survcli.data.table.files import Tabular, read_sheet
 from survcli.data.table.values import Values
@@ -36,6 +36,10 @@ class Layout(Settings):
     date_order: Literal["dmy", "mdy"] | None = None
     sheet: str | None = None
     encoding: str | None = None
+
+    @classmethod
+    def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:
+        return ("time", "event") if values.get("target") else ()
 
     def open(self, table: Tabular, expected: list[str]) -> Values:
         sheet = read_sheet(table, expected, worksheet=self.sheet, encoding=self.encoding)

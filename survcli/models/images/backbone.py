@@ -18,7 +18,7 @@ from survcli.data.slides import embedding_file, patch_file
 from survcli.errors import counted
 from survcli.models.base import Arrays, Recipe, load_weights, under, weights_of
 from survcli.models.images.bag import Bag
-from survcli.models.images.base import ImageModel
+from survcli.models.images.model import ImageModel
 from survcli.models.images.pretrained import Blueprint, Pretrained, fetch
 from survcli.training.augment import Jitter
 from survcli.training.feeds import Feed, Files, Pixels
@@ -100,7 +100,7 @@ class Backbone(Jitter, Bag):
         return f"the {'frozen' if self.frozen else 'fine-tuned'} {Path(self.encoder).name} with {self.pooling} pooling"
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
-        encoder, learning = fetch(self.encoder, self.weights, recipe.seed), train if val is None else train.joined(val)
+        encoder, learning = fetch(self.encoder, self.weights, recipe.seed), train.joined(val)
         assert learning.slides is not None
         if not self.frozen:
             encoder.pace = self.tuning_lr / recipe.optimizer.lr

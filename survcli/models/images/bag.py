@@ -8,8 +8,9 @@ from survcli.cohort import Cohort
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.models.base import Arrays, Recipe
-from survcli.models.images.base import ImageEstimator, ImageModel
+from survcli.models.images.base import ImageEstimator
 from survcli.models.images.head import Head
+from survcli.models.images.model import ImageModel
 from survcli.models.neural import Folds
 from survcli.training.feeds import Embedded, Feed, Files, Pooled
 
@@ -38,7 +39,7 @@ class Bag(Head, ImageEstimator):
         return feed
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
-        slides = (train if val is None else train.joined(val)).slides
+        slides = train.joined(val).slides
         assert slides is not None
         return self.trained((train, val), self.pool(slides), recipe, None, self.restarts, self.folds)
 

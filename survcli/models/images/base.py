@@ -1,8 +1,8 @@
-"""What the image models share: how they are trained, and how they score cases and patches."""
+"""What the image models share: how they are trained and loaded."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from types import ModuleType
 from typing import Annotated, Any, cast
 
@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from pydantic import Field, PositiveInt
 
-from survcli.cohort import Cohort, Floats, Indices, Remarks, Sample
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.console import progress
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
@@ -19,11 +19,12 @@ from survcli.data.slides import embedding_file, patch_file
 from survcli.errors import counted
 from survcli.losses.base import Loss
 from survcli.losses.prediction import LossPrediction
-from survcli.models.base import Arrays, Estimator, LossModel, Recipe, load_weights, weights_of
+from survcli.models.base import Arrays, Estimator, Recipe, load_weights
 from survcli.models.cross_fit import possible_folds
 from survcli.models.images.head import BagNetwork, Encoder, Head
+from survcli.models.images.model import ImageModel
 from survcli.models.neural import note_unfinished, with_validation
-from survcli.training.bags import CASES_AT_ONCE, BagDescending
+from survcli.training.bags import BagDescending
 from survcli.training.feeds import Feed, Files
 from survcli.training.network import Architecture, Member
 from survcli.training.population import require_sound
@@ -33,63 +34,6 @@ from survcli.training.task import Task
 
 CASES_TO_STANDARDISE = 256
 Patches = Annotated[int, Field(ge=1, le=100_000)]
-
-
-@dataclass
-class ImageModel(LossModel):
-    """The average of its network's members. A case is encoded as its outputs, which are computed once."""
-
-    estimator: "ImageEstimator"
-    network: BagNetwork
-    known: dict[tuple, Floats] = field(default_factory=dict, kw_only=True)
-
-    def feed(self, slides: Files) -> Feed:
-        return self.estimator.feed(slides, len(self.network.center))
-
-    def strata(self, cases: Cohort) -> Indices:
-        known = self.inputs.strata_of(cases.covariates)
-        return np.full(len(cases), -1) if known is None else known.codes.astype(np.intp)
-
-    def keys(self, cases: Cohort) -> list[tuple]:
-        assert cases.slides is not None
-        return list(zip(cases.slides, self.strata(cases).tolist(), strict=True))
-
-    def each(self, cases: Cohort) -> Floats:
-        """Each member's outputs, [members, cases, outputs]."""
-        assert cases.slides is not None
-        feed, strata, found = self.feed(cases.slides), self.strata(cases), []
-        with progress(f"Scoring {counted(len(cases), 'case')}", len(cases)) as advance:
-            for some in np.split(np.arange(len(cases)), range(CASES_AT_ONCE, len(cases), CASES_AT_ONCE)):
-                found.append(self.network.outputs(feed, some, strata, self.estimator.evaluation_patches).cpu())
-                advance(len(some))
-        return torch.cat(found, 1).double().numpy()
-
-    def encode(self, cohort: Cohort) -> Floats:
-        keys = self.keys(cohort)
-        if len(new := np.flatnonzero([key not in self.known for key in keys])):
-            self.known.update(zip([keys[row] for row in new], self.each(cohort[new]).mean(0), strict=True))
-        return np.array([self.known[key] for key in keys])
-
-    def identify(self, cohort: Cohort) -> Iterable[bytes]:
-        """The first patch of the case's first slide."""
-        assert cohort.slides is not None
-        return (self.estimator.files.read(files[0], np.arange(1))[0].tobytes() for files in cohort.slides)
-
-    def outputs(self, x: Floats) -> Floats:
-        return x
-
-    @torch.no_grad()
-    def patch_risks(self, file: str, stratum: int) -> Floats:
-        """The risk that a case would have if each patch were all of it."""
-        feed = self.feed(pd.Series([(file,)]).to_numpy())
-        draw = feed.fixed(np.arange(1), None)
-        scores = self.network.scores(
-            feed.stream(feed.chunks(draw), self.network.bias.device), np.full(len(draw), stratum)
-        )
-        return self.loss.risk(self.network.with_bias(scores[..., :-1]).mean(0).cpu().double().numpy())
-
-    def arrays(self) -> Arrays:
-        return weights_of(self.network)
 
 
 class ImageEstimator(Estimator):
@@ -127,7 +71,7 @@ class ImageEstimator(Estimator):
         """`feed` holds the cases of Tr and then of Vl. With `folds`, each restart has a network for each fold
         of them all; without, the networks learn from Tr and stop on Vl."""
         (train, val), remarks = sets, Remarks()
-        learning = train if val is None else train.joined(val)
+        learning = train.joined(val)
         inputs = Inputs.strata_only(learning)
         outcome = replace(learning.outcome, strata=inputs.strata_of(learning.covariates))
         numbers = Sample(np.arange(len(learning), dtype=float)[:, None], outcome)

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from survcli.cohort import Cohort
 from survcli.data.inputs import Inputs
 from survcli.models.base import Arrays, Recipe
-from survcli.models.images.base import ImageEstimator, ImageModel
+from survcli.models.images.base import ImageEstimator
 from survcli.models.images.head import Encoder, Head
+from survcli.models.images.model import ImageModel
 from survcli.training.augment import Jitter
 from survcli.training.feeds import Feed, Files, Pixels
 
@@ -39,7 +40,7 @@ class PatchCnn(Jitter, ImageEstimator):
         return Pixels(slides)
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
-        slides = (train if val is None else train.joined(val)).slides
+        slides = train.joined(val).slides
         assert slides is not None
         feed, rng = Pixels(slides, self, recipe.trainer), np.random.default_rng(recipe.seed)
         draw = feed.random(np.sort(rng.integers(len(train), size=PATCHES_TO_INITIALISE)), 1, rng)

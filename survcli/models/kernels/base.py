@@ -31,6 +31,10 @@ class KernelModel(Model):
     def smoothed(self, x: Floats, patients: Indices | None = None) -> Floats:
         return np.concatenate([self.smoother(block.weights()).numpy() for block in self.units.blocks(x, patients)])
 
+    def left_out(self, rows: slice) -> Floats | None:
+        """The estimates for these training rows, each without its own patient."""
+        return self.smoothed(self.units.x[rows], self.units.patients[rows]) if len(self.units.x[rows]) else None
+
     def support(self, patients: Cohort, neighbours: int) -> pd.DataFrame:
         x = self.encode(patients)
         far = pd.DataFrame({"far": 1 * (self.units.nearest(x) > self.reach)})
@@ -60,7 +64,7 @@ class KernelEstimator(Estimator):
         """From the fields of a `KernelModel`, with what leaving them out says of the `val_rows`."""
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> KernelModel:
-        learning, remarks, device = train if val is None else train.joined(val), Remarks(), recipe.trainer.device
+        learning, remarks, device = train.joined(val), Remarks(), recipe.trainer.device
         if not 2 <= learning.ids.nunique() <= len(learning) <= MAX_ROWS:
             raise InputError(
                 f"{self.label} takes from 2 patients to {MAX_ROWS:,} training rows.\nUse another model, or a sample."

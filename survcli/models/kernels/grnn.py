@@ -50,9 +50,10 @@ class Grnn(KernelEstimator):
         from sklearn.linear_model import LinearRegression
 
         model = GrnnModel(**parts)
-        x = model.units.x
-        model.out_of_fold = model.smoothed(x[val_rows], model.units.patients[val_rows]) if len(x[val_rows]) else None
-        model.rivals = {"linear regression": LinearRegression().fit(x, numbers_of(learning)[:, None]).predict}
+        model.out_of_fold = model.left_out(val_rows)
+        model.rivals = {
+            "linear regression": LinearRegression().fit(model.units.x, numbers_of(learning)[:, None]).predict
+        }
         return model
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> GrnnModel:

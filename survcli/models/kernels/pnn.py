@@ -89,7 +89,7 @@ class Pnn(KernelEstimator):
         labels = _labels(learning)
         model = self._model(list(labels.categories), parts)
         x, correction = model.units.x, parts["smoother"].correction.numpy()
-        model.out_of_fold = model.smoothed(x[val_rows], model.units.patients[val_rows]) if len(x[val_rows]) else None
+        model.out_of_fold = model.left_out(val_rows)
         regression = LogisticRegression(max_iter=1000).fit(x, labels.codes, correction[labels.codes])
         model.rivals = {"logistic regression": regression.predict_proba}
         return model

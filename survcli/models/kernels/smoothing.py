@@ -6,23 +6,19 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.optimize import minimize
-from torch import Tensor, nn
+from torch import Tensor
 
 from survcli.cohort import Floats, Indices
 from survcli.console import progress
+from survcli.losses.base import Buffers
 from survcli.models.kernels.units import Units
 
 ROWS_FOR_WIDTHS = 2000  # that are left out in turn; every row is still a unit
 WIDTH_STEPS = 30
 
 
-class Smoother(nn.Module):
+class Smoother(Buffers):
     """What a model makes of the units' weights. Its buffers hold the training outcomes."""
-
-    def __init__(self, **arrays: np.ndarray) -> None:
-        super().__init__()
-        for name, array in arrays.items():
-            self.register_buffer(name, torch.tensor(array))
 
     @abstractmethod
     def forward(self, weights: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Annotated, Any
 
@@ -12,79 +11,24 @@ import pandas as pd
 import torch
 from pydantic import Field, PositiveInt
 
-from survcli.cohort import Cohort, Floats, Indices, Remarks
+from survcli.cohort import Cohort, Floats, Remarks
 from survcli.console import progress
 from survcli.data.inputs import Inputs
 from survcli.data.visits.history import History
-from survcli.data.visits.labels import EVENT, Labels, remaining
+from survcli.data.visits.labels import Labels
 from survcli.errors import InputError, counted, listing
-from survcli.models.base import Arrays, Estimator, Model, Recipe, load_weights, weights_of
+from survcli.models.base import Arrays, Estimator, Recipe, load_weights
 from survcli.models.neural import Dropout, Hidden, with_validation
 from survcli.models.phenotypes.clusterer import Clusterer, Lesson, by_visit
+from survcli.models.phenotypes.model import Coding, PhenotypeModel
 from survcli.models.phenotypes.network import Predictive
 from survcli.models.phenotypes.rivals import LastVisit, Unclustered
 from survcli.stats.clusters import Agreement
-from survcli.stats.horizons import status_at
 from survcli.training.sequences import Sequences
 from survcli.training.threads import threads_for
 
 Clusters = Annotated[int, Field(ge=2, le=30)]
 PRIOR_VISITS = 1.0  # at the overall rates, which are added to each cluster's
-
-
-def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
-    """Each visit's `y_<label>`, missing where it is unknown, and its `weight`, which makes up for censoring."""
-    if visits.targets is not None:
-        known = {
-            f"y_{name}": column.array for name, (_, column) in zip(labels.classes, visits.targets.items(), strict=True)
-        }
-        return pd.DataFrame(known).assign(weight=1.0)
-    assert visits.horizon is not None
-    failed, weight = status_at(remaining(visits), visits.horizon)
-    return pd.DataFrame({f"y_{EVENT}": np.where(weight > 0, failed, np.nan), "weight": weight})
-
-
-@dataclass(frozen=True)
-class Coding:
-    """From visits to a network's tensors."""
-
-    inputs: Inputs
-    history: History
-    labels: Labels
-
-    def sequences(self, visits: Cohort, labelled: bool = False) -> Sequences:
-        y = np.zeros((len(visits), sum(self.labels.sizes)))
-        if labelled:
-            known = observed(visits, self.labels)
-            y = self.labels.indicators(known) * known[["weight"]].to_numpy()
-        return Sequences(self.history.transform(visits, self.inputs.encoder), y, visits.patient_codes)
-
-
-@dataclass
-class PhenotypeModel(Model):
-    """It computes in float64 and draws nothing, so a visit's cluster depends on its history alone."""
-
-    estimator: "PhenotypeEstimator"
-    coding: Coding
-    clusterer: Clusterer
-    order: Indices  # the clusterer's clusters that are in use, from the lowest risk
-    probabilities: Floats  # [those, classes]
-    rivals: dict[str, Callable[[Sequences], Floats]] = field(default_factory=dict, kw_only=True)  # not saved
-
-    def assign(self, sequences: Sequences) -> Indices:
-        """From 0."""
-        return by_visit(self.clusterer.affinities, sequences).numpy()[:, self.order].argmax(1)
-
-    def costs(self, sequences: Sequences) -> Floats:
-        """Each visit's weighted cross-entropy."""
-        return -(sequences.y.numpy() * np.log(self.probabilities[self.assign(sequences)])).sum(1)
-
-    def arrays(self) -> Arrays:
-        return weights_of(self.clusterer) | {"order": self.order, "probabilities": self.probabilities}
-
-    def state(self) -> dict[str, Any]:
-        shape = {"inputs": self.clusterer.network.inputs, "hidden": self.clusterer.network.hidden}
-        return shape | {"history": self.coding.history.model_dump(), "labels": self.coding.labels.model_dump()}
 
 
 class PhenotypeEstimator(Estimator):

@@ -1,0 +1,36 @@
+"""Which process, if any, is working in a folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from survcli.errors import InputError
+
+LOCK = ".lock"
+
+
+@contextmanager
+def holding(folder: Path, name: str) -> Iterator[None]:
+    lock = FileLock(folder / LOCK, timeout=2)  # long enough for `survcli runs` to have its look
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{name} is still running.\nWait for it, or stop it first.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / LOCK).unlink()
+        lock.release()
+
+
+def is_held(file: Path) -> bool:
+    try:
+        if file.exists():
+            with FileLock(file, timeout=0):
+                pass
+    except OSError:  # held, or not ours to ask
+        return True
+    return False
