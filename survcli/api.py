@@ -35,14 +35,15 @@ class SavedModel:
     def predict(self, table: Tabular, *settings: str, times: Sequence[float] = (), neighbours: int = 0) -> pd.DataFrame:
         """What `survcli predict` writes, for a DataFrame or a file with the columns as the training table had them."""
         predictor, remarks = self.predictor, Remarks()
-        if len(times):
-            predictor = predictor.at_times(np.array(times, float), "times")
-        reader = for_another_file(self.layout, overrides.parse(list(settings)))
-        found = predict_patients(
-            predictor, reader.new_patients(table, predictor.model.inputs, remarks), remarks, neighbours
-        )
+        if np.size(times):
+            predictor = predictor.at_times(np.array(times, float, ndmin=1), "times")
+        reader, table = for_another_file(self.layout, _parsed(settings)), _checked(table)
+        patients = reader.new_patients(table, predictor.model.inputs, remarks)
+        found = predict_patients(predictor, patients, remarks, neighbours)
         for note in remarks.notes:
             warn(note)
+        if isinstance(table, pd.DataFrame) and patients.places is not None:
+            return found.set_axis(table.index[found.index])
         return found
 
 
@@ -104,7 +105,7 @@ def evaluate(
     from survcli.commands.evaluate import evaluate
 
     sources = [each.folder if isinstance(each, Run) else Path(each) for each in runs]
-    return Run(evaluate(sources, overrides.parse(list(settings)), None if data is None else _file(data), _path(out)))
+    return Run(evaluate(sources, _parsed(settings), None if data is None else _file(data), _path(out)))
 
 
 def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dict[str, Any]) -> Run:
@@ -113,7 +114,7 @@ def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dic
     out, config_dir = _path(keys.pop("out", None)), _path(keys.pop("config_dir", None))
     typed = {} if table is None else {"data": "table", "data.path": str(_file(table))}
     typed |= {key if key in (*GROUPS, "seed") else f"data.{key}": _as_typed(value) for key, value in keys.items()}
-    typed |= overrides.parse(list(settings))
+    typed |= _parsed(settings)
     if typed.get("launcher", "local") != "local":
         raise InputError("a function returns a finished run, so it takes no launcher.\nSubmit jobs from the shell.")
     folder = fit([Request(command, typed, config_dir)], out)
@@ -121,15 +122,25 @@ def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dic
     return Run(folder)
 
 
+def _parsed(settings: Sequence[str]) -> dict[str, str]:
+    return overrides.parse([settings] if isinstance(settings, str) else list(map(str, settings)))
+
+
+def _checked(table: Tabular) -> Tabular:
+    if not isinstance(table, pd.DataFrame | str | Path):
+        raise InputError(f"a table is a DataFrame or a path, not a {type(table).__name__}.\nPass pd.DataFrame(...).")
+    return table
+
+
 def _as_typed(value: Any) -> str:
-    if isinstance(value, list | tuple):
+    if pd.api.types.is_list_like(value):
         return "[" + ",".join(f'"{item}"' if "'" in str(item) else f"'{item}'" for item in value) + "]"
     return "null" if value is None else str(value)
 
 
 def _file(table: Tabular) -> Path:
     """A DataFrame is saved under data/, so that the run's config.yaml can repeat it."""
-    if not isinstance(table, pd.DataFrame):
+    if not isinstance(table := _checked(table), pd.DataFrame):
         return Path(table)
     contents = pa.BufferOutputStream()
     pq.write_table(as_arrow(table), contents)

@@ -58,7 +58,7 @@ class Cohort:
 
     ids: pd.Index
     covariates: pd.DataFrame
-    time: Floats  # NaN throughout if there is no follow-up
+    time: Floats  # NaN where there is no follow-up
     event: Flags
     strata: str | None = None
     id_column: str | None = None
@@ -67,6 +67,7 @@ class Cohort:
     slides: NDArray[np.object_] | None = None  # for each case, a tuple of its files of patches or embeddings
     visit: Floats | None = None  # when each row was recorded; a patient's rows are together, earliest first
     horizon: float | None = None  # how far ahead of a visit its outcome lies
+    places: Indices | None = None  # of new patients: each row's in their table, from 0
 
     @classmethod
     def without_follow_up(cls, ids: pd.Index, covariates: pd.DataFrame, **parts: Any) -> Self:
@@ -97,7 +98,7 @@ class Cohort:
 
     @property
     def is_followed(self) -> bool:
-        return not np.isnan(self.time[:1]).any()
+        return not np.isnan(self.time).all()
 
     @property
     def outcome(self) -> Outcome:

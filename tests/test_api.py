@@ -35,7 +35,19 @@ def test_other_kinds_of_data_and_validation_on_a_dataframe():
     keys = {"data": "visits", "id": "id", "visit": "day", "time": "time", "event": "event", "horizon": 365}
     run = survcli.select_architecture(registry(), *BRIEF, *QUICK, "select.clusters=[2]", **keys)
     others = registry(seed=1).assign(id=lambda frame: "new" + frame["id"])
-    assert survcli.evaluate(run, data=others).predictions["cluster"].tolist() == run.predict(others)["cluster"].tolist()
+    found = run.predict(others.sample(frac=1, random_state=0)).sort_index()
+    assert survcli.evaluate(run, data=others).predictions["cluster"].tolist() == found["cluster"].tolist()
+    with pytest.raises(survcli.InputError, match=r"trained with data\.horizon=365"):
+        survcli.evaluate(run, data=others, settings="data.horizon=100")
+    with pytest.raises(survcli.InputError, match="holds visits"):
+        survcli.evaluate(run.folder / "predictions.csv")
+
+
+def test_a_column_called_id_is_never_replaced_by_row_numbers():
+    frame = clean().assign(id=lambda frame: frame.index[::-1] + 1)
+    run = survcli.train(frame, *QUICK, time="time", event="event", model="linear")
+    assert run.predictions["id"].astype(int).tolist() == frame["id"].tolist()
+    assert run.predict(frame[5:8], times=1)["id"].astype(int).equals(frame["id"][5:8])
 
 
 def test_commands_that_train_no_network_do_not_import_lightning():

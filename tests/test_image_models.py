@@ -22,8 +22,9 @@ from survcli.models.images.pretrained import Pretrained, fetch
 from survcli.papers.wulczyn import LAYOUT
 from survcli.protocol.added_value import Scored, add_added_value
 from survcli.protocol.results import Results
+from survcli.stats.pairs import PairConcordance
 from survcli.training.augment import LUMA, Jitter, augmented, oriented
-from survcli.training.leave_out import left_out_predictor
+from survcli.training.leave_out import left_out_coefficients
 from survcli.training.network import Member
 from tests.images import TINY_CNN, arguments, embedding, embedding_cohort, slide_cohort
 from tests.support import QUICK, configured, read_json, refused, selected, shared, survcli, trained
@@ -85,14 +86,22 @@ def test_bins_are_at_each_stratums_own_quartiles(kind):
     assert loss.survival(np.zeros((2, 4)), medians, strata[[0, -1]]) == approx(0.5, abs=0.01)
 
 
-def test_leave_one_out_predictions_are_those_of_refitted_regressions():
+def test_left_out_patients_and_pairs_get_the_scores_of_refitted_regressions():
     rng = np.random.default_rng(0)
     x, strata = rng.standard_normal((40, 2)), np.arange(40) % 2
     time, event = np.ceil(5 * rng.exponential(np.exp(-x[:, 0]))), rng.random(40) < 0.8
     others = ~np.eye(40, dtype=bool)
     fits = [PHReg(time[rows], x[rows], event[rows], strata=strata[rows], ties="efron").fit().params for rows in others]
-    found = left_out_predictor(Sample(x, Outcome(time, event, pd.Categorical(strata))))
-    assert found == approx((x * fits).sum(1), abs=1e-4)
+    outcome = Outcome(time, event, pd.Categorical(strata))
+    whole, found = left_out_coefficients(Sample(x, outcome))
+    assert found == approx(np.array(fits), abs=1e-4)
+
+    later = (time[:, None] < time) | ((time[:, None] == time) & ~event)
+    pairs = np.argwhere(event[:, None] & later & (strata[:, None] == strata))
+    kept = (others[i] & others[j] for i, j in pairs)
+    refits = [PHReg(time[rows], x[rows], event[rows], strata=strata[rows], ties="efron").fit().params for rows in kept]
+    exact = np.mean(((x[pairs[:, 0]] - x[pairs[:, 1]]) * refits).sum(1) > 0)
+    assert PairConcordance(outcome, x, whole, found).harrell(np.ones((40, 1))) == approx(exact, abs=0.005)
 
 
 @pytest.mark.parametrize("loss", ["censored_ce", "cox", "concordance", "weibull"])
@@ -119,7 +128,7 @@ def test_the_multivariable_table_is_statsmodels_and_noise_adds_nothing():
     frame = embedding_cohort(240)
     frame[["time", "event", "stage", "study"]] = frame[["time", "event", "stage", "study"]][::-1].to_numpy()
     results = trained(*arguments(frame, "embeddings"), *SMALL_BAG, *STUDIES, "evaluation.resamples=200")
-    assert results.metrics["added_value"]["gain_ci"][0] <= 0
+    assert "does not clearly add" in results.conclusion
     assert results.metrics["test"]["c_index_ci"][0] < 0.5
     test = results.predictions.query("split == 'test'").merge(frame[["slide", "stage"]], left_on="id", right_on="slide")
     score = test.groupby("stratum")["risk"].transform(lambda risk: (risk - risk.mean()) / risk.std())
@@ -143,11 +152,11 @@ def test_a_score_of_pure_noise_seldom_seems_to_add_to_a_discrete_stage():
         )
         results = Results()
         add_added_value(results, Scored(cases, rng.standard_normal(80), np.ones(80, int), np.zeros(80, int)), settings)
-        claims += results.metrics["added_value"]["gain_ci"][0] > 0
+        claims += "The image adds" in results.conclusion
         gains.append(results.metrics["added_value"]["gain"])
     print(f"{claims} claims in 100; mean gain {np.mean(gains):.3f}")
     assert claims <= 6
-    assert np.mean(gains) < 0.005
+    assert abs(np.mean(gains)) < 0.01
 
 
 def test_test_cases_change_nothing_that_is_learned():
@@ -279,3 +288,17 @@ def test_reproducing_wulczyn_compares_the_losses_and_chooses_on_vl():
     assert losses["loss"].tolist() == ["censored_ce", "cox", "concordance"]
     assert losses["selected"].idxmax() == losses["Vl C"].idxmax()
     assert pd.read_csv("paper/tables/wulczyn_concordance.csv")["published"].tolist() == [0.669, 0.611, 0.706]
+
+
+def test_small_subgroups_are_not_described_and_files_of_one_name_get_a_heatmap_each():
+    frame = embedding_cohort(30).assign(age=lambda frame: 40 + frame.index)
+    for name in frame["slide"]:
+        Path("embeddings", name).mkdir()
+        shutil.move(f"embeddings/{name}.h5", f"embeddings/{name}/features.h5")
+    given = arguments(frame.assign(slide=frame["slide"] + "/features"), "embeddings")
+    survcli("train", *given, *SMALL_BAG, "data.clinical=[age,stage]", "evaluation.heatmaps=4", *QUICK, "--out", "run")
+    assert pd.read_csv("run/tables/subgroups.csv")["n"].min() >= 5
+    assert (
+        pd.read_csv("run/tables/stage_groups.csv").query("n < 5")[["events", "median_survival"]].isna().all(axis=None)
+    )
+    assert len(list(Path("run/heatmaps/slides").glob("*.png"))) == 4

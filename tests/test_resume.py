@@ -129,6 +129,8 @@ def test_a_line_of_a_users_own_script_goes_on_when_slurm_runs_it_again(monkeypat
         assert "survcli sync" in survcli(*command)
     assert written == [5, 6]
     assert len(list(Path("outputs").iterdir())) == 1  # one run, and no database
+    for sweep in ("seed=0,1", "seed=0,2"):  # lines that the first attempt never reached
+        assert "has finished" not in survcli(*command, "-m", sweep)
 
 
 @pytest.mark.slow

@@ -13,7 +13,8 @@ from pytest import approx
 
 from survcli.data.slides import patch_file, workers
 from survcli.data.slides.cutting import Cut
-from survcli.data.slides.slide import Slide
+from survcli.data.slides.finder import SLIDE_SUFFIXES, Finder
+from survcli.data.slides.slide import Slide, UnusableError
 from survcli.data.slides.tissue import find_tissue
 from tests.images import PINK, arguments, embedding, outcomes, slide, stained
 from tests.support import QUICK, prepared, refused, shared, survcli
@@ -217,3 +218,24 @@ def test_real_slides_of_three_formats():
     assert cut(unlabelled).record()["status"] == "no resolution"
     assert pictures(cut(unlabelled, mpp=4, stated=1)).mean((1, 2, 3)).max() < 225
     assert cut(shared("slides/sm_image.dcm")).record()["status"] == "no tissue"
+
+
+def test_a_tcga_barcode_names_its_case():
+    names = [f"TCGA-05-400{case}-01Z-00-DX{number}.ab" for case in range(3) for number in (1, 2)]
+    for name in names:
+        embedding(name, np.ones((2, 4)))
+    cohort = prepared(*arguments(outcomes(names).assign(time=[1, 1, 2, 2, 3, 3]), "embeddings"), "split=none").cohort
+    assert list(cohort.ids) == ["TCGA-05-4000", "TCGA-05-4001", "TCGA-05-4002"]
+
+
+def test_dicom_series_of_one_name_are_told_apart():
+    for name in ("A/series/0.dcm", "A/series/1.dcm", "B/series/0.dcm"):
+        Path("scans", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("scans", name).touch()
+    finder = Finder("scans", SLIDE_SUFFIXES)
+    assert [finder.find(each).parent.as_posix() for each in finder.every_slide()] == [
+        "scans/A/series",
+        "scans/B/series",
+    ]
+    with pytest.raises(UnusableError, match="several files"):
+        finder.find("series")

@@ -243,3 +243,16 @@ def test_reproducing_actpc_runs_every_method_on_the_simulation():
     table = pd.read_csv("paper/tables/actpc_methods.csv")
     assert len(table) == len(models_needing("visits")) + 2
     assert table["true ARI"][:-2].notna().all()
+
+
+def test_beside_labels_a_follow_up_removes_no_visit_and_small_phenotypes_are_not_described():
+    frame = registry(40).assign(high=lambda frame: frame["marker"] > 0)
+    frame["time"] = frame.groupby("id")["day"].transform("max").mask(frame["id"].isin(["p0", "p3"]))
+    given = visits(frame, "data.target=high", "data.time=time", "data.event=event", "data.features=[marker,kind]")
+    results = trained(*given, *BRIEF, "model=km_e2p_z", "model.clusters=12")
+    assert len(results.predictions) == len(frame)
+    table = results.tables["phenotypes"]
+    small = table[table["patients"] < 5]
+    assert len(small)
+    assert small[["observed_risk", "median_survival"]].isna().all(axis=None)
+    assert not {f"phenotype {number}" for number in small["phenotype"]} & set(results.tables.get("profiles", ()))

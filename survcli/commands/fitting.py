@@ -39,9 +39,7 @@ class Fitting:
 
     @cached_property
     def study(self) -> Study:
-        study = study_of(self.config, self.preparation.prepared)
-        self.procedure.check(study)
-        return study
+        return study_of(self.config, self.preparation.prepared)
 
     @property
     def procedure(self) -> Selection:
@@ -52,6 +50,7 @@ class Fitting:
         kept = self.checkpoints / f"part-{number}.pickle"
         if kept.exists():
             return pickle.loads(kept.read_bytes())
+        self.procedure.check(self.study)
         self.config.trainer.require_devices()
         with keeping_checkpoints(self.checkpoints / f"part-{number}"):
             fit = self.procedure.fit(self.study.parts[number], self.study)
@@ -77,7 +76,7 @@ class Fitting:
             )
         if run.record["data_fingerprint"] not in (None, self.preparation.fingerprint):
             raise InputError(
-                f"{self.config.data.label} has changed since this run started.\nPut it back, or start a new run."
+                f"{self.config.data.label} has changed since this run was started.\nPut it back, or start a new run."
             )
 
     def complete(self, run: Run, show: bool = True) -> Results:

@@ -14,6 +14,8 @@ from survcli.runs.folder import ENDED, Run
 from survcli.runs.register import find_runs, headline, settle
 from survcli.runs.sweep import Sweep
 
+FAILURES_IN_A_ROW = 3
+
 
 def list_runs(folders: Sequence[Path]) -> None:
     runs, sweeps = _settled(folders)
@@ -36,14 +38,22 @@ def list_runs(folders: Sequence[Path]) -> None:
 
 
 def sync(folders: Sequence[Path]) -> None:
-    runs = [run for run in _settled(folders)[0] if store.is_tracked(run)]
-    try:
-        new = sum(map(store.track, runs))
-    except store.MirrorError as error:
+    """One run's failure does not stop the others; several in a row mean that the store is down."""
+    new, had, failures, in_a_row = 0, 0, [], 0
+    for run in _settled(folders)[0]:
+        try:
+            if store.is_tracked(run):
+                was_new, in_a_row = store.track(run), 0
+                new, had = new + was_new, had + (not was_new)
+        except (store.MirrorError, OSError) as error:
+            failures.append(f"  {run.folder}: {error}")
+            if (in_a_row := in_a_row + 1) == FAILURES_IN_A_ROW:
+                break
+    say(f"Mirrored {counted(new, 'run')}; MLflow already had {had:,}.")
+    if failures:
         raise InputError(
-            f"MLflow did not take the runs: {error}\nNothing is lost; run survcli sync again later."
-        ) from error
-    say(f"Mirrored {counted(new, 'run')}; MLflow already had {len(runs) - new:,}.")
+            "\n".join(["MLflow did not take:", *failures, "Nothing is lost; run survcli sync again later."])
+        )
 
 
 def _settled(folders: Sequence[Path]) -> tuple[list[Run], dict[Path, pd.DataFrame]]:

@@ -36,7 +36,7 @@ def predict(
     if out is not None and out.exists() and not _is_earlier_output(out):
         raise InputError(f"{out} already exists, and is not a table that predict wrote.\nGive --out a new file.")
     if heatmaps is not None:
-        check_free(heatmaps)
+        check_free(heatmaps, "--heatmaps")
     remarks = Remarks()
     with redirect_stdout(sys.stderr):  # progress must not get into the table
         patients = for_another_file(layout, typed).new_patients(file, predictor.model.inputs, remarks)

@@ -14,6 +14,7 @@ from survcli.errors import InputError, listing
 from survcli.runs import slurm
 from survcli.runs.config import Config, Request, load_config
 from survcli.runs.folder import Run, check_free
+from survcli.runs.formats import write_json
 from survcli.runs.launcher import Slurm
 from survcli.runs.locks import holding
 from survcli.runs.register import find_runs
@@ -28,10 +29,7 @@ def fit(requests: list[Request], out: Path | None, is_sweep: bool = False, dry_r
     if out is not None and not (slurm.restarts() or configs[0].trainer.srun_rank):
         check_free(out)
     plan = plan_of(command, configs) if submits else None
-    if submits or is_sweep:  # so that bad data stop it before its first run
-        for config in configs:
-            if not (submits and config.data.files_to_make()):
-                _ = Fitting(command, config, Path()).study
+    fingerprints = [_checked(command, config, submits) if submits or is_sweep else None for config in configs]
     if plan and dry_run:
         show_scripts(plan)
         return None
@@ -40,21 +38,35 @@ def fit(requests: list[Request], out: Path | None, is_sweep: bool = False, dry_r
             raise InputError("a sweep under srun would hold all its devices throughout.\nUse launcher=slurm.")
         follow(None)
         return None
-    if earlier := _before_requeue(command, configs[0], out):
-        folder = earlier.folder.parent if is_sweep else earlier.folder
-        go_on(folder)
-        return folder
+    if earlier := _before_requeue(command, configs, out, is_sweep):
+        go_on(earlier)
+        return earlier
 
     if not is_sweep:
-        return _launch(Run.claim(command, out, configs[0].values()), plan)
+        return _launch(Run.claim(command, out, configs[0].values(), fingerprints[0]), plan)
     sweep = Sweep.claim(command, out, [request.overrides for request in requests])
     with holding(sweep.folder, f"the sweep in {sweep.folder}"):
-        runs = [Run.claim(command, sweep.folder / str(number), each.values()) for number, each in enumerate(configs)]
-        if plan:
-            submit(plan, runs, sweep)
-    if not submits:
+        runs = [
+            Run.claim(command, sweep.folder / str(number), config.values(), fingerprint)
+            for number, (config, fingerprint) in enumerate(zip(configs, fingerprints, strict=True))
+        ]
+    if plan:
+        submit(plan, runs, sweep)
+    else:
         work_through(sweep)
     return sweep.folder
+
+
+def _checked(command: str, config: Config, submits: bool) -> str | None:
+    """Refuse bad data before the first run, and return the fingerprint that the run must still find.
+
+    Slides that a job is to cut have none yet.
+    """
+    if submits and config.data.files_to_make():
+        return None
+    fitting = Fitting(command, config, Path())
+    fitting.procedure.check(fitting.study)
+    return fitting.preparation.fingerprint
 
 
 def reproduce_paper(paper: str, request: Request, out: Path | None, dry_run: bool = False) -> Path | None:
@@ -66,9 +78,10 @@ def reproduce_paper(paper: str, request: Request, out: Path | None, dry_run: boo
     if configs[0].trainer.num_nodes > 1 or configs[0].trainer.srun_rank is not None:
         raise InputError("reproduce runs as one task on one node.\nIt starts its own processes for trainer.devices.")
     config_dir = request.config_dir and str(request.config_dir.resolve())
-    run = _before_requeue(command, configs[0], out) or Run.claim(
-        command, out, configs[0].values(), overrides=request.overrides, config_dir=config_dir
-    )
+    if earlier := _before_requeue(command, configs[:1], out, is_sweep=False):
+        go_on(earlier)
+        return earlier
+    run = Run.claim(command, out, configs[0].values(), overrides=request.overrides, config_dir=config_dir)
     return _launch(run, plan)
 
 
@@ -99,6 +112,8 @@ def resume(folder: Path, typed: dict[str, str], dry_run: bool) -> None:
     command = runs[0].record["command"]
     if command == "evaluate" or not (runs[0].checkpoints / "resume.json").exists():
         raise InputError(f"the run in {runs[0].folder} has nothing to go on from.\nRun its command again.")
+    if "launcher" not in typed:  # what an earlier resume changed still holds
+        typed = runs[0].to_resume().get("launcher", {}) | typed
     configs = [config_of(run, typed) for run in runs]
     if configs[0].trainer.srun_rank:
         follow(runs[0])
@@ -112,6 +127,8 @@ def resume(folder: Path, typed: dict[str, str], dry_run: bool) -> None:
     elif any(run.is_locked() for run in runs):
         raise InputError(f"the run in {folder} is still running.\nWait for it, or stop it first.")
     else:
+        for run in runs:
+            write_json(run.checkpoints / "resume.json", run.to_resume() | {"launcher": typed})
         with chdir(working_folder(runs[0])):
             submit(plan_of(command, configs), runs, sweep)
 
@@ -136,17 +153,16 @@ def check_launcher(configs: list[Config], dry_run: bool) -> bool:
     return submits
 
 
-def _before_requeue(command: str, config: Config, out: Path | None) -> Run | None:
-    """When SLURM runs a user's own script again, the run that this line started the first time."""
+def _before_requeue(command: str, configs: list[Config], out: Path | None, is_sweep: bool) -> Path | None:
+    """When SLURM runs a user's own script again, the run or the sweep that this line started the first time."""
     if not (slurm.current_job() and slurm.restarts()) or (out and not out.exists()):
         return None
     for run in find_runs([out] if out else []):
-        if (run.record.get("job"), run.record["command"], run.config()) == (
-            slurm.current_job(),
-            command,
-            config.values(),
-        ):
-            return run
+        if (run.record.get("job"), run.record["command"]) == (slurm.current_job(), command):
+            sweep = Sweep.at(run.folder.parent)
+            stored = [each.config() for each in (sweep.runs() if sweep else [run])]
+            if bool(sweep) == is_sweep and stored == [config.values() for config in configs]:
+                return sweep.folder if sweep else run.folder
     return None
 
 

@@ -12,10 +12,11 @@ from survcli.console import say
 from survcli.data.splits import KFold
 from survcli.errors import InputError, counted
 from survcli.runs.config import Config
-from survcli.runs.folder import OUTPUTS, Run
+from survcli.runs.folder import OUTPUTS, SUBMISSION, Run
 from survcli.runs.formats import write_json
 from survcli.runs.launch import Stage, Submission, array_of
 from survcli.runs.launcher import Slurm
+from survcli.runs.locks import holding
 from survcli.runs.sweep import Sweep
 
 
@@ -83,7 +84,13 @@ def show_scripts(plan: Plan) -> None:
 
 
 def submit(plan: Plan, runs: list[Run], sweep: Sweep | None = None) -> None:
+    """Until their jobs are on record, a lock shows that the runs are alive."""
     folder = sweep.folder if sweep else runs[0].folder
+    with holding(folder if sweep else runs[0].checkpoints / SUBMISSION, f"the work in {folder}"):
+        _submit(plan, runs, folder)
+
+
+def _submit(plan: Plan, runs: list[Run], folder: Path) -> None:
     submission = plan.submission(f"{folder.resolve().name}-{uuid.uuid4().hex[:6]}")
     stages = plan.stages([run.folder.absolute() for run in runs])
     for run in runs:
@@ -94,8 +101,7 @@ def submit(plan: Plan, runs: list[Run], sweep: Sweep | None = None) -> None:
         if runs[0].is_new:
             for run in runs:
                 run.give_back()
-            if sweep:
-                (sweep.folder / "sweep.json").unlink()
+            (folder / "sweep.json").unlink(missing_ok=True)
         raise
     by_name = {stage.name: ids for stage, ids in zip(stages, jobs, strict=True)}
     for run, job in zip(runs, by_name[plan.command], strict=True):

@@ -26,6 +26,7 @@ WAIT_FOR_RANK_0 = 600  # seconds
 
 
 def config_of(run: Run, typed: dict[str, str] | None = None) -> Config:
+    """`typed` may change the launcher."""
     return load_config(Request("train", typed or {}, config_file=run.folder / "config.yaml"))
 
 
@@ -92,7 +93,7 @@ def work_on_part(run: Run, number: int) -> None:
             return
         with run.recording_failure():
             fitting.check_unchanged(run)
-            if run.status == "queued":
+            if Run.open(run.folder).status == "queued":
                 run.update(status="running", data_fingerprint=fitting.preparation.fingerprint)
             fitting.part(number)
 

@@ -53,7 +53,7 @@ class Inputs(Settings):
         if strata is not None and strata.isna().any():
             unseen = covariates[self.strata][strata.isna()]
             whose = lacking(unseen) if unseen.notna().any() else f'There is no "{self.strata}" for these patients'
-            remarks.note(f"{whose}; they get the baseline hazard of all strata pooled.")
+            remarks.note(f"{whose}; their risks, curves and risk groups are those of all strata pooled.")
 
     def strata_of(self, covariates: pd.DataFrame) -> pd.Categorical | None:
         return as_known(covariates[self.strata], self.known_strata) if self.strata else None

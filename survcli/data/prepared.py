@@ -118,5 +118,10 @@ def _count_repeats(prepared: Prepared) -> None:
 def _count_missing(prepared: Prepared) -> None:
     missing = prepared.cohort.covariates.isna().sum()
     missing = missing[(missing > 0) & (missing < len(prepared.cohort))]
-    if len(missing):
+    if len(missing) and prepared.cohort.slides is not None:
+        counts = listing(f"{name} ({count:,})" for name, count in missing.items())
+        prepared.remarks.note(
+            f"A regression on {counts} fills their missing values from the patients that it is fitted to."
+        )
+    elif len(missing):
         prepared.remarks.note(filled_in(missing, limit=20, carried=prepared.cohort.visit is not None))

@@ -31,7 +31,7 @@ def by_folds(cohort: Cohort, folds: int, seed: int) -> Indices:
 def set_aside(cohort: Cohort, seed: int) -> tuple[Cohort, Cohort]:
     """Tr and Vl, for a split that has no validation set."""
     validation = by_shares(cohort, [1 - VALIDATION_SHARE, VALIDATION_SHARE], seed) == 1
-    informative = cohort.event if cohort.is_followed else np.ones(len(cohort), bool)
+    informative = cohort.event if cohort.targets is None else np.ones(len(cohort), bool)
     if not (informative[validation].any() and informative[~validation].any()):
         raise InputError("there are too few events to set any aside for validation.\nUse model=linear.")
     return cohort[~validation], cohort[validation]

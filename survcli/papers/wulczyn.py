@@ -55,8 +55,10 @@ def beside_the_paper(by_loss: dict[str, Results]) -> Results:
         )
     tables = {name: ours.tables[name] for name in TABLES if name in ours.tables}
     tables["wulczyn_losses"] = pd.DataFrame(rows)
-    tables["wulczyn_concordance"] = ours.tables["added_value"].assign(
-        published=lambda table: table["model"].map(PUBLISHED)
+    tables["wulczyn_concordance"] = (
+        ours.tables["added_value"]
+        .filter(regex="model|c_index(_lower|_upper)?$")
+        .assign(published=lambda table: table["model"].map(PUBLISHED))
     )
     tables["multivariable"] = _age_in_decades(tables["multivariable"])
     return Results(

@@ -10,18 +10,20 @@ from survcli.cohort import Cohort, Flags, Floats, Indices, Outcome, Remarks, Sam
 from survcli.data.encoder import Encoder
 from survcli.data.table.sheet import fold
 from survcli.data.table.values import as_labels
-from survcli.errors import listing
+from survcli.errors import counted, listing
 from survcli.losses.cox import Cox
 from survcli.models.linear import coefficient_table
-from survcli.protocol.groups import named_groups, survival_by_group
+from survcli.protocol.groups import FEWEST_SHOWN, named_groups, survival_by_group, without_small_groups
 from survcli.protocol.results import Results, interval
 from survcli.protocol.scoring import estimates
 from survcli.protocol.settings import Evaluation
 from survcli.stats.concordance import Concordance
-from survcli.training.leave_out import left_out_predictor
+from survcli.stats.pairs import MAX_PAIRS, PairConcordance, pair_count
+from survcli.training.leave_out import left_out_coefficients
 from survcli.training.newton import solve
 
 SCORE = "image score (per sd)"
+MODELS = ("clinical", "image", "both")
 MAX_LEVELS = 12  # of a column whose values each make a subgroup
 MIN_EVENTS = 5  # for a subgroup's regression
 MAX_TERMS = 50
@@ -52,7 +54,7 @@ def add_added_value(results: Results, scored: Scored, settings: Evaluation) -> N
     score = ((scored.risk - by_stratum.transform("mean")) / by_stratum.transform("std")).fillna(0)
     scored = replace(scored, risk=score.to_numpy())
     if (stage := _stage(scored.clinical, settings)) is not None:
-        results.tables["stage_groups"], results.figures["stage_groups"] = _by_stage(scored, stage)
+        _add_stage_groups(results, scored, stage)
     elif settings.stage:
         results.remarks.note(
             f'data.clinical has no "{settings.stage}" (evaluation.stage) with up to {MAX_LEVELS} values.'
@@ -62,39 +64,49 @@ def add_added_value(results: Results, scored: Scored, settings: Evaluation) -> N
         return
 
     results.tables["multivariable"] = _regression(scored)
-    subgroups = [{"subgroup": name, **_score_in(scored[rows])} for name, rows in _subgroups(scored)]
+    subgroups = [
+        {"subgroup": name, **_score_in(scored[rows])} for name, rows in _subgroups(scored) if rows.sum() >= FEWEST_SHOWN
+    ]
     if len(subgroups) > 1:
         results.tables["subgroups"] = results.figures["subgroups"] = pd.DataFrame(subgroups)
-    if not (scored.clinical.nunique() > 1).any():
+    if scored.clinical.columns.empty:
         results.remarks.note("List columns such as stage and age in data.clinical, to see what the image adds to them.")
         return
-    x = Encoder.fit(scored.clinical, Remarks()).transform(scored.clinical)
-    if x.shape[1] > MAX_TERMS:
+    usable = scored.clinical.loc[:, scored.clinical.nunique() > 1]
+    encoder = Encoder.fit(usable, Remarks()) if usable.shape[1] else Encoder(variables=[])
+    used = [variable.name for variable in encoder.variables]
+    if unused := [name for name in scored.clinical if name not in used]:
+        results.remarks.note(
+            f"The image is not compared with {listing(unused)}, which is blank, constant or a copy here."
+        )
+    if len(encoder.terms) > MAX_TERMS:
         results.remarks.note(f"Added value is not computed above {MAX_TERMS} clinical terms.")
-        return
-    _add_concordances(results, scored, x, settings)
+    elif used:
+        _add_concordances(results, scored, encoder.transform(usable), settings)
+        results.caveats.append(_verdict(results, used, usable[used].isna().any(axis=1).sum()))
 
 
 def _add_concordances(results: Results, scored: Scored, x: Floats, settings: Evaluation) -> None:
     outcome, cases = scored.outcome, scored.cases
     x = x - pd.DataFrame(x).groupby(outcome.stratum_codes).transform("mean").to_numpy()
-    risks = {
-        "clinical": left_out_predictor(Sample(x, outcome)),
-        "image": scored.risk,
-        "both": left_out_predictor(Sample(np.column_stack([x, scored.risk]), outcome)),
-    }
+    terms = {"clinical": x, "both": np.column_stack([x, scored.risk])}
+    fits = {name: left_out_coefficients(Sample(each, outcome)) for name, each in terms.items()}
+    risks = {name: (terms[name] * fits[name][1]).sum(1) if name in fits else scored.risk for name in MODELS}
 
     def compared(rows: Flags) -> pd.DataFrame:
-        indices = [Concordance(outcome[rows], risk[rows]) for risk in risks.values()]
+        singly = {name: Concordance(outcome[rows], risk[rows]) for name, risk in risks.items()}
+        paired: dict[str, Concordance | PairConcordance] = dict(singly)
+        if pair_count(outcome[rows]) <= MAX_PAIRS:  # with more patients the two agree
+            paired |= {
+                n: PairConcordance(outcome[rows], terms[n][rows], fit[0], fit[1][rows]) for n, fit in fits.items()
+            }
 
         def compute(weights: Floats) -> dict[str, Floats]:
-            found = np.array([index.harrell(weights) for index in indices])
-            return {"c_index": found, "gain": (found - found[0]) * np.array([[np.nan], [np.nan], [1]])}
+            one, two = (np.array([each[name].harrell(weights) for name in MODELS]) for each in (singly, paired))
+            return {"c_index": one, "c_index_pairs": two, "gain": (two - two[0]) * np.array([[np.nan], [np.nan], [1]])}
 
         found = estimates(compute, cases.ids[rows], settings)
-        return pd.DataFrame(
-            {"model": list(risks), **found["c_index"].columns("c_index"), **found["gain"].columns("gain")}
-        )
+        return pd.DataFrame({"model": MODELS} | {k: v for name in found for k, v in found[name].columns(name).items()})
 
     results.tables["added_value"] = table = compared(np.ones(len(cases), bool))
     if cases.strata:
@@ -102,23 +114,30 @@ def _add_concordances(results: Results, scored: Scored, x: Floats, settings: Eva
         for name, rows in _levels(cases.covariates[cases.strata]):
             own = compared(rows).set_index("model")
             sizes = {"stratum": name, "n": rows.sum(), "events": cases.event[rows].sum()}
-            lines.append(sizes | own["c_index"].to_dict() | own.loc["both"].filter(like="gain").to_dict())
+            lines.append(sizes | own["c_index_pairs"].to_dict() | own.loc["both"].filter(like="gain").to_dict())
         results.tables["added_value_by_stratum"] = pd.DataFrame(lines)
-
-    gain, lower, upper = table.iloc[-1][["gain", "gain_lower", "gain_upper"]]
-    results.metrics["added_value"] = dict(zip(risks, table["c_index"], strict=True)) | {
+    gain, *bounds = table.iloc[-1][["gain", "gain_lower", "gain_upper"]]
+    results.metrics["added_value"] = dict(zip(MODELS, table["c_index"], strict=True)) | {
         "gain": gain,
-        "gain_ci": [lower, upper],
+        "gain_ci": bounds,
     }
-    verb = "adds to" if lower > 0 else "does not clearly add to"
-    results.caveats.append(
-        f"The image {verb} {listing(scored.clinical)}: with it, their leave-one-out concordance goes from "
-        f"{table['c_index'].iloc[0]:.3f} to {table['c_index'].iloc[-1]:.3f}, a gain of {interval(gain, lower, upper)}."
-    )
     results.scoring_methods.append(
         "On the test patients, the image score was standardised within strata and entered a stratified Cox regression "
-        "beside the clinical columns. Its added value is the gain in the concordance of that regression's "
-        "leave-one-out predictions, with a paired bootstrap interval."
+        "beside the clinical columns, in which missing values took the median or the commonest level. Whether it adds "
+        "to them was decided by its Wald test, and how much by the gain in leave-pair-out concordance."
+    )
+
+
+def _verdict(results: Results, clinical: list[str], incomplete: int) -> str:
+    """The gain's interval holds the regressions fixed, so it is no test of a gain of zero. The hazard ratio's is."""
+    score, table = results.tables["multivariable"].iloc[0], results.tables["added_value"]
+    verb, pairs = "adds to" if score["hr_lower"] > 1 else "does not clearly add to", table["c_index_pairs"]
+    filled = f" (filled in for {counted(incomplete, 'patient')})" if incomplete else ""
+    ratio = interval(score["hr"], score["hr_lower"], score["hr_upper"], 2)
+    gain = interval(*table.iloc[-1][["gain", "gain_lower", "gain_upper"]])
+    return (
+        f"The image {verb} {listing(clinical)}{filled}: beside them its hazard ratio per sd is {ratio}, and it takes "
+        f"their concordance from {pairs.iloc[0]:.3f} to {pairs.iloc[-1]:.3f}, a gain of {gain}."
     )
 
 
@@ -142,7 +161,7 @@ def _subgroups(scored: Scored) -> Iterator[tuple[str, Flags]]:
     strata, covariates = scored.cases.strata, scored.cases.covariates
     for name in sorted(covariates, key=lambda name: name != strata):
         column = covariates[name]
-        if name == strata or column.nunique() <= MAX_LEVELS:
+        if name == strata or column.nunique() <= min(MAX_LEVELS, len(column) / FEWEST_SHOWN):
             yield from ((f"{name} = {level}", rows) for level, rows in _levels(column))
         elif pd.api.types.is_float_dtype(column):
             yield f"{name} up to {column.median():.4g}", (column <= column.median()).to_numpy()
@@ -160,13 +179,16 @@ def _stage(clinical: pd.DataFrame, settings: Evaluation) -> pd.Series | None:
     return clinical[names[0]] if names else None
 
 
-def _by_stage(scored: Scored, stage: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _add_stage_groups(results: Results, scored: Scored, stage: pd.Series) -> None:
     groups, tables, curves = named_groups(scored.risk_group), [], []
     for level, rows in _levels(stage):
         table, curve, _ = survival_by_group(scored.outcome[rows], groups[rows])
+        table, curve = without_small_groups(table, curve)
         table.insert(0, "stage", f"{stage.name} = {level}")
         tables.append(table)
         curves.append(
             curve.assign(panel=f"{stage.name} = {level}", place=groups.categories.get_indexer(curve["group"]))
         )
-    return pd.concat(tables, ignore_index=True), pd.concat(curves)
+    results.tables["stage_groups"] = pd.concat(tables, ignore_index=True)
+    if any(map(len, curves)):
+        results.figures["stage_groups"] = pd.concat(curves)

@@ -18,7 +18,7 @@ def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
         first = ~cohort.ids.duplicated()
         groups = {name: rows[first[rows]] for name, rows in groups.items()}
     for group, rows in groups.items():
-        columns[group] |= _outcomes(cohort, rows) if cohort.is_followed else {}
+        columns[group] |= _outcomes(cohort, rows)
     return profile(pd.concat([cohort.targets, cohort.covariates], axis=1), groups, columns)
 
 
@@ -40,6 +40,9 @@ def _sizes(cohort: Cohort, rows: Indices) -> dict[str, str]:
 
 
 def _outcomes(cohort: Cohort, rows: Indices) -> dict[str, str]:
+    rows = rows[~np.isnan(cohort.time[rows])]
+    if not len(rows):
+        return {}
     outcome = cohort.stratified_by(None)[rows]
     lines = {"events": _share(outcome.event.sum(), len(rows))}
     for name, median in (("follow-up", median_follow_up(outcome)), ("survival", KaplanMeier(outcome).median())):

@@ -11,6 +11,7 @@ from survcli.stats.kaplan_meier import KaplanMeier, log_rank
 GROUP_NAMES = {1: ["low"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
 CURVE_POINTS = 400
 EVENTS_PER_CALIBRATION_GROUP = 20
+FEWEST_SHOWN = 5  # patients; to describe fewer, beside what they have in common, is to give a patient's row
 
 
 class RiskCuts(Settings):
@@ -66,6 +67,16 @@ def survival_by_group(outcome: Outcome, groups: pd.Categorical) -> tuple[pd.Data
     table = pd.DataFrame(rows)
     table.loc[0, ["log_rank_chi_square", "p"]] = chi_square, p
     return table, pd.concat(curves), {"chi_square": chi_square, "df": len(rows) - 1, "p": p}
+
+
+def without_small_groups(table: pd.DataFrame, curves: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Of a group of too few patients, only the size is left."""
+    shown = table["n"] >= FEWEST_SHOWN
+    outcomes = {
+        "events": table["events"].astype("Int64").where(shown),
+        "median_survival": table["median_survival"].where(shown),
+    }
+    return table.assign(**outcomes), curves[curves["group"].isin(table["group"][shown])]
 
 
 def calibration(predictions: pd.DataFrame, times: Floats) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from survcli.cohort import Floats, Outcome
 from survcli.data.visits.labels import Labels
-from survcli.protocol.groups import survival_by_group
+from survcli.protocol.groups import FEWEST_SHOWN, survival_by_group, without_small_groups
 from survcli.protocol.scoring import estimates, fold_codes, with_intervals
 from survcli.protocol.settings import Evaluation
 from survcli.stats.bootstrap import Statistics
@@ -72,12 +72,16 @@ def phenotype_table(rows: pd.DataFrame, labels: Labels, settings: Evaluation) ->
     found = estimates(
         lambda weights: {"risk": ratio(members * at_risk @ weights, members * known @ weights)}, rows["id"], settings
     )
+    shown = groups["id"].nunique() >= FEWEST_SHOWN
     return pd.DataFrame(
         {
             "visits": groups.size(),
             "patients": groups["id"].nunique(),
             "predicted_risk": groups["risk"].mean(),
-            **{name: values.clip(0, 1) for name, values in found["risk"].columns("observed_risk").items()},
+            **{
+                name: np.where(shown, values.clip(0, 1), np.nan)
+                for name, values in found["risk"].columns("observed_risk").items()
+            },
         }
     ).reset_index(names="phenotype")
 
@@ -87,11 +91,11 @@ def survival_from_entry(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
 
     A patient can enter several, so there is no log-rank test.
     """
-    entries = rows.drop_duplicates(["id", "cluster"])
+    entries = rows[rows["visit"] < rows["time"]].drop_duplicates(["id", "cluster"])
     outcome = Outcome((entries["time"] - entries["visit"]).to_numpy(), entries["event"].to_numpy(bool))
     groups = pd.Categorical(entries["cluster"]).rename_categories(lambda number: f"phenotype {number}")
-    table, curves, _ = survival_by_group(outcome, groups)
-    return table["median_survival"], curves.assign(log_rank_p=np.nan)
+    table, curves = without_small_groups(*survival_by_group(outcome, groups)[:2])
+    return table["median_survival"].set_axis(np.unique(entries["cluster"])), curves.assign(log_rank_p=np.nan)
 
 
 def transitions(rows: pd.DataFrame) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from survcli.models.phenotypes.clusterer import by_visit
 from survcli.models.phenotypes.model import PhenotypeModel, observed
 from survcli.protocol import phenotype_scores as scores
 from survcli.protocol.describe import profile
+from survcli.protocol.groups import FEWEST_SHOWN
 from survcli.protocol.predictor import Predictor
 from survcli.protocol.results import Results, interval
 from survcli.protocol.scoring import against_rivals, performance_table, rivals_table
@@ -45,8 +46,10 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         results.tables["visit_performance"] = performance_table(results.metrics, list(by_split), scores.NAMES)
         role, rows = list(by_split.items())[-1]
         results.tables["phenotypes"] = table = scores.phenotype_table(rows, labels, settings)
-        if "time" in rows:
-            table["median_survival"], results.figures["phenotypes"] = scores.survival_from_entry(rows)
+        if "time" in rows and (rows["visit"] < rows["time"]).any():
+            medians, curves = scores.survival_from_entry(rows)
+            table["median_survival"] = table["phenotype"].map(medians)
+            results.figures |= {"phenotypes": curves} if len(curves) else {}
         if rows["id"].duplicated().any():
             results.figures["transitions"] = moves = scores.transitions(rows)
             counts = moves.pivot(index="from", columns="to", values="visits")
@@ -67,10 +70,12 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         assigned = [model.assign(sequences) for model, sequences in fits]
         clusters = np.concatenate(assigned)
         groups = {f"phenotype {each + 1}": np.flatnonzero(clusters == each) for each in np.unique(clusters)}
+        groups = {name: rows for name, rows in groups.items() if visits.ids[rows].nunique() >= FEWEST_SHOWN}
         sizes = {name: {"visits": f"{len(rows):,}"} for name, rows in groups.items()}
-        results.tables["profiles"] = profile(
-            pd.concat([visits.targets, carried_forward(visits)], axis=1), groups, sizes
-        )
+        if groups:
+            results.tables["profiles"] = profile(
+                pd.concat([visits.targets, carried_forward(visits)], axis=1), groups, sizes
+            )
 
         first = fits[0][0]
         labels = first.coding.labels

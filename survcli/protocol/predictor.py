@@ -62,10 +62,12 @@ class Predictor(ABC, Generic[M]):
 
 
 def predict_patients(predictor: Predictor, patients: Cohort, remarks: Remarks, neighbours: int = 0) -> pd.DataFrame:
+    """In the order of the patients' table, whose places are the index."""
     predictor.model.inputs.note_unseen(patients.covariates, remarks)
     support = predictor.model.support(patients, neighbours)
     note_far(support, remarks)
-    return predictor.predict(patients, remarks).join(support)
+    table = predictor.predict(patients, remarks).join(support)
+    return table if patients.places is None else table.set_axis(patients.places).sort_index()
 
 
 def note_far(rows: pd.DataFrame, remarks: Remarks) -> None:

@@ -11,6 +11,7 @@ from scipy.special import betaincinv
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.data.splits import ROLES
 from survcli.data.table.values import as_known, as_labels
+from survcli.errors import InputError, listing
 from survcli.models.targets import ClassModel, TargetModel, numbers_of
 from survcli.protocol.predictor import Predictor
 from survcli.protocol.results import Results, interval
@@ -120,6 +121,11 @@ class ClassPredictor(TargetPredictor[ClassModel]):
         assert cohort.targets is not None
         given = cohort.targets.iloc[:, 0]
         known = as_known(given, self.model.classes)
+        if known.isna().all() and given.nunique() > 1:
+            raise InputError(
+                f'column "{given.name}" holds {listing(as_labels(given).categories)}, but the model knows only '
+                f"{listing(self.model.classes)}.\nCode it as the training table does."
+            )
         return np.where(known.isna(), np.asarray(as_labels(given)), np.asarray(known))
 
     def statistics(self, rows: pd.DataFrame) -> Statistics:

@@ -10,6 +10,7 @@ class Entry(NamedTuple):
 
 
 SCORED = "These are the test patients, if the split has any."
+SMALL = "Groups of fewer than five patients are not described."
 
 TABLES = {
     "cohort": Entry("Cohort", "Follow-up is the reverse Kaplan-Meier median; times are in the data's unit."),
@@ -46,7 +47,9 @@ TABLES = {
         "propensity, and the recommendations' gain over it, with 95% intervals.",
         leads=True,
     ),
-    "stage_groups": Entry("Risk groups by stage", "Observed survival of the test patients, with the log-rank test."),
+    "stage_groups": Entry(
+        "Risk groups by stage", "Observed survival of the test patients, with the log-rank test. " + SMALL
+    ),
     "multivariable": Entry(
         "The image score beside the clinical columns",
         "One Cox regression on the test patients, within strata, with 95% intervals.",
@@ -56,11 +59,12 @@ TABLES = {
         "Its hazard ratio per sd, from that regression in each subgroup with five events or more. The intervals are "
         "95%, and not adjusted for their number.",
     ),
-    "added_value_by_stratum": Entry("Added value in each stratum", "The concordance of each model, and the gain."),
+    "added_value_by_stratum": Entry("Added value in each stratum", "The leave-pair-out concordance, and the gain."),
     "added_value": Entry(
         "Does the image add to the clinical columns?",
-        "Concordance within strata on the test patients, with 95% intervals. Clinical and both are the leave-one-out "
-        "predictions of a Cox regression; the gain is over clinical.",
+        "Concordance within strata on the test patients, with 95% intervals. Clinical and both are Cox regressions. C "
+        "leaves out one patient at a time, as the paper does, and is too low in small samples; the gain is in the C "
+        "that leaves out each pair.",
         leads=True,
     ),
     "visit_performance": Entry(
@@ -68,7 +72,9 @@ TABLES = {
         "Over visits, with 95% intervals over patients. Lower is better for cost, the summed cross-entropy, and higher "
         "for the rest. Purity, NMI and ARI compare phenotypes with outcomes.",
     ),
-    "profiles": Entry("Profiles", "The visits in each phenotype, with missing values carried forward. " + SCORED),
+    "profiles": Entry(
+        "Profiles", "The visits in each phenotype, with missing values carried forward. " + f"{SCORED} {SMALL}"
+    ),
     "transitions": Entry("Transitions", "Counts of moves from one visit to the patient's next. " + SCORED),
     "stability": Entry(
         "Stability across seeds", "Each restart on Vl, with the ARI of its clusters against the chosen one's."
@@ -127,7 +133,7 @@ TABLES = {
         "intervals are 95%.",
     ),
     "listing": Entry("Runs", "Oldest first, with each one's main metric on Vl and Ts."),
-    "sweep": Entry("Sweep", "Ranked on Vl. Ts is shown to report the first row's score, not to choose by."),
+    "sweep": Entry("Sweep", "Ranked on Vl, if the runs share one. Ts is shown to report a choice, not to make it."),
     "ciampi_selection": Entry(
         "Selection, beside the published table",
         "The published cohort of 1,550 cardiac patients is not public, so its costs cannot be matched, only "
@@ -182,7 +188,7 @@ FIGURES = {
     ),
     "bias": Entry("Bias of choosing on Ts", "Bias with one standard error, and optimism, for each H."),
     "risk_groups": Entry("Survival by risk group", "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED),
-    "stage_groups": Entry("Survival by risk group and stage", "Kaplan-Meier curves of the test patients."),
+    "stage_groups": Entry("Survival by risk group and stage", "Kaplan-Meier curves of the test patients. " + SMALL),
     "subgroups": Entry("The image score in subgroups", "Adjusted for the clinical columns, with 95% intervals."),
     "clusters": Entry("Quality against K", "On Vl; the dotted line is the chosen K."),
     "phenotypes": Entry(
@@ -216,6 +222,7 @@ HEADINGS = {
     "cost_test": "Ts cost",
     "cost_cv": "cross-validated cost",
     "c_index": "C",
+    "c_index_pairs": "leave-pair-out C",
     "uno_c": "Uno's C",
     "ibs": "integrated Brier",
     "published": "published (second-hand)",

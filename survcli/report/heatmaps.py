@@ -26,6 +26,8 @@ def write_heatmaps(folder: Path, heatmaps: Heatmaps) -> None:
     (folder / "slides").mkdir(parents=True, exist_ok=True)
     scale = Normalize(*np.quantile(np.concatenate([each.risk for each in heatmaps.maps]), [0.02, 0.98]))
     names = [quote(each.slide, safe=" ") for each in heatmaps.maps]
+    if len({name.casefold() for name in names}) < len(names):  # files of one name in several folders
+        names = [f"{quote(each.case, safe=' ')} {number}" for number, each in enumerate(heatmaps.maps, 1)]
     galleries = {"highest": heatmaps.highest, "lowest": heatmaps.lowest} if heatmaps.highest else {}
     with mpl.rc_context(STYLE):
         for name, heatmap in zip(names, heatmaps.maps, strict=True):

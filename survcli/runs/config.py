@@ -184,7 +184,11 @@ def build(cls: type[S], prefix: str, values: dict[str, Any], typed: dict[str, st
 def for_another_file(layout: Reader, typed: dict[str, str]) -> Reader:
     """A saved model's way of reading, with the `typed` keys of `data`."""
     check_keys(list(typed), [f"data.{key}" for key in keys_of(type(layout))], {})
-    return build(type(layout), "data.", layout.for_another_file().model_dump(), typed)
+    found = build(type(layout), "data.", layout.for_another_file().model_dump(), typed)
+    for key in layout.fixed:
+        if getattr(found, key) != getattr(layout, key):
+            raise InputError(f"the model was trained with data.{key}={getattr(layout, key)}.\nLeave that key out.")
+    return found
 
 
 def _example(section: str) -> str:

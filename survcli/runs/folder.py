@@ -28,6 +28,7 @@ from survcli.runs.locks import LOCK, holding, is_held
 OUTPUTS = Path("outputs")
 ELSEWHERE = OUTPUTS / ".elsewhere"  # a file for each folder that --out put outside
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "statsmodels")
+SUBMISSION = "submission"  # the folder of the lock that a command holds while it submits the run
 ENDED = ("finished", "failed", "killed")
 
 
@@ -41,7 +42,9 @@ class Run:
     made_folder: bool = False
 
     @classmethod
-    def claim(cls, command: str, out: Path | None, config: dict[str, Any], **to_resume: Any) -> "Run":
+    def claim(
+        cls, command: str, out: Path | None, config: dict[str, Any], fingerprint: str | None = None, **to_resume: Any
+    ) -> "Run":
         existed = out is not None and out.exists()
         record = {
             "status": "queued",
@@ -51,7 +54,7 @@ class Run:
             "versions": {"survcli": __version__, "python": platform.python_version()}
             | {package: version(package) for package in PACKAGES},
             "git_commit": _git_commit(),
-            "data_fingerprint": None,
+            "data_fingerprint": fingerprint,
             "mlflow_run_id": None,
             "job": slurm.current_job(),
             "seconds": {},
@@ -104,8 +107,17 @@ class Run:
         }
 
     def is_locked(self) -> bool:
-        """By the process that works on it, or by that of the sweep in which it waits."""
-        return any(map(is_held, [self.checkpoints / LOCK, *[self.folder.parent / LOCK] * (self.status == "queued")]))
+        """By the process that works on it or submits it, or by that of the sweep in which it waits."""
+        return any(
+            map(
+                is_held,
+                [
+                    self.checkpoints / LOCK,
+                    self.checkpoints / SUBMISSION / LOCK,
+                    *[self.folder.parent / LOCK] * (self.status == "queued"),
+                ],
+            )
+        )
 
     def update(self, **values: Any) -> None:
         self.record |= values
@@ -134,11 +146,17 @@ class Run:
             with suppress(OSError):  # a full disk must not hide the error itself
                 if self.is_new and isinstance(error, InputError):
                     self.give_back()
-                elif isinstance(error, Requeued) and self.status != "finished":
+                elif self.status == "finished" or self.has_failed_elsewhere():
+                    pass
+                elif isinstance(error, Requeued):
                     self.update(status="queued")
-                elif self.status != "finished":
+                else:
                     self.update(status="failed" if isinstance(error, Exception) else "killed", error=reason_of(error))
             raise
+
+    def has_failed_elsewhere(self) -> bool:
+        """In the job of another fold, whose reason must stand."""
+        return self.status != "failed" and Run.open(self.folder).status == "failed"
 
     def give_back(self) -> None:
         """Undo the claim. A run that holds finished runs of its own is kept, as failed."""
@@ -153,13 +171,13 @@ class Run:
                 self.folder.rmdir()
 
 
-def check_free(out: Path) -> None:
+def check_free(out: Path, option: str = "--out") -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         unfinished = f", or go on with it: survcli resume {out}" * any(
             map(Path.exists, (out / "checkpoints", out / "sweep.json"))
         )
         raise InputError(
-            f"{out} already exists, and nothing is overwritten.\nGive --out a new or empty folder{unfinished or '.'}"
+            f"{out} already exists, and nothing is overwritten.\nGive {option} a new or empty folder{unfinished or '.'}"
         )
 
 

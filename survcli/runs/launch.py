@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import submitit
-from submitit.core.utils import FailedJobError
+from submitit.core.utils import FailedJobError, UncompletedJobError
 from submitit.slurm.slurm import _make_sbatch_string
 
 from survcli import process
@@ -124,6 +124,11 @@ class _Job(submitit.helpers.Checkpointable):
                 submitits_handler(number, frame)
             except SystemExit:
                 raise Requeued(1) from None
+            except UncompletedJobError:
+                raise InputError(
+                    "the job reached its time limit, and launcher.requeues allows no more.\n"
+                    "Its checkpoints are kept: survcli resume goes on from them."
+                ) from None
 
         def end(number: int, frame: Any) -> None:
             if slurm.is_being_preempted():

@@ -1,5 +1,6 @@
 """A sweep's folder: a numbered folder for each run, and one table of them all."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from survcli.files import replacing
 from survcli.runs.folder import Run, claim_folder
 from survcli.runs.formats import read_json, write_json
 from survcli.runs.register import headline
+
+OTHER_OUTCOMES = re.compile(r"split.*|data(\.(path|seed|patients|time|event|event_value|horizon|target|strata))?")
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,15 @@ class Sweep:
         return [Run.open(folder) for folder in folders if (folder / "run.json").exists()]
 
     def table(self) -> pd.DataFrame:
-        """Ranked on Vl. Runs without one, as under cross-validation, stay in their order."""
+        """Ranked on Vl. Runs that have none, as under cross-validation, or not the same one, stay in their order."""
         settings = self.settings()
         rows = [
             {"run": run.folder.name, **settings[int(run.folder.name)], "status": run.status, **headline(run)}
             for run in self.runs()
         ]
         table = pd.DataFrame(rows).astype({"val": float, "test": float})
+        if any(map(OTHER_OUTCOMES.fullmatch, settings[0])):
+            return table
         return table.sort_values(["metric", "val"], ascending=False, kind="stable", ignore_index=True)
 
     def write_table(self) -> pd.DataFrame:

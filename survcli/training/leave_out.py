@@ -14,20 +14,14 @@ MAX_STEPS = 30
 CONVERGED = 1e-6
 
 
-def left_out_predictor(sample: Sample) -> Floats:
-    """Each patient's linear predictor, from the regression that did not see the patient.
-
-    Patients with equal covariates share their mean. Otherwise each one's absence would break their tie against
-    its own outcome, and a further covariate would gain concordance merely by being noise.
-    """
+def left_out_coefficients(sample: Sample) -> tuple[Floats, Floats]:
+    """Those of everyone, [terms], and for each patient those without the patient, [patients, terms]."""
     count = len(sample)
     groups = count if count <= EXACT_UP_TO else max(MIN_GROUPS, EXACT_UP_TO**2 // count)
     group = np.random.default_rng(0).permutation(count) % groups
-    start = _solve(sample, np.ones((1, count), bool), np.zeros(sample.x.shape[1]))[0]
+    whole = _solve(sample, np.ones((1, count), bool), np.zeros(sample.x.shape[1]))[0]
     blocks = np.array_split(np.arange(groups), min(groups, groups * count // CELLS_PER_BLOCK + 1))
-    coef = np.concatenate([_solve(sample, group != block[:, None], start) for block in blocks])
-    alike = np.unique(sample.x, axis=0, return_inverse=True)[1].ravel()
-    return (np.bincount(alike, (sample.x * coef[group]).sum(1)) / np.bincount(alike))[alike]
+    return whole, np.concatenate([_solve(sample, group != block[:, None], whole) for block in blocks])[group]
 
 
 def _solve(sample: Sample, rows: np.ndarray, start: Floats) -> Floats:

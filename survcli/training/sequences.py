@@ -92,17 +92,19 @@ class Turns(Course):
         trainer: Trainer,
         seed: int,
         patience: int,
+        weight_decay: float,
     ) -> None:
         patients = len(sets[0].lengths)
         size = trainer.batch_size or optimizer.batch_size or int(np.clip(patients // BATCHES_PER_EPOCH, *BATCH_SIZES))
         super().__init__(trainer, seed, trainer.max_epochs, -(-patients // size))
         self.learner, self.optimizer, self.patience = learner, optimizer, patience
+        self.decay = weight_decay
         self.training_set, self.watched_set = sets
         self.shuffler = np.random.default_rng(seed)
         self.record: Snapshot = {"epoch": 0, "best_epoch": 0, "best_cost": np.inf, "best": None}
 
     def start(self, device: torch.device, ranks: Ranks) -> None:
-        self.optimizers = [_torch_optimizer(parameters, self.optimizer) for parameters in self.learner.players()]
+        self.optimizers = [_torch_optimizer(each, self.optimizer, self.decay) for each in self.learner.players()]
         self.watched_batches = self.watched_set.everyone()
 
     def step(self, number: int) -> None:
@@ -143,7 +145,9 @@ class Turns(Course):
             optimizer.load_state_dict(state)
 
 
-def _torch_optimizer(parameters: list[nn.Parameter], settings: Optimizer) -> torch.optim.Optimizer:
+def _torch_optimizer(parameters: list[nn.Parameter], settings: Optimizer, decay: float) -> torch.optim.Optimizer:
     if settings.rule == "sgd":
-        return torch.optim.SGD(parameters, settings.lr, settings.momentum, nesterov=settings.momentum > 0)
-    return torch.optim.Adam(parameters, settings.lr, BETAS[settings.rule], fused=True)
+        return torch.optim.SGD(
+            parameters, settings.lr, settings.momentum, weight_decay=decay, nesterov=settings.momentum > 0
+        )
+    return torch.optim.Adam(parameters, settings.lr, BETAS[settings.rule], weight_decay=decay, fused=True)

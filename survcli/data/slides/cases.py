@@ -27,6 +27,7 @@ from survcli.errors import InputError, counted, listing
 
 ROOT = Path("data/slides")
 USABLE = "ok"
+TCGA_BARCODE = r"(?i)TCGA-\w\w-\w{4}\b"
 FAULTS_SHOWN = 20
 CURES = {
     "no resolution": "For a slide without a resolution, put its microns per pixel in a column and name that in "
@@ -59,6 +60,10 @@ class CaseReader(Reader):
     def make(self, listed: pd.DataFrame, finder: Finder) -> None:
         """Any slow work that `examine` rests on."""
 
+    @property
+    def states_mpp(self) -> bool:
+        return False
+
     def stated_mpp(self, values: Values) -> np.ndarray:
         return np.full(len(values.sheet), np.nan)
 
@@ -81,6 +86,10 @@ class CaseReader(Reader):
             slides = Finder(path, self.suffixes).every_slide() if path.is_dir() else [path.name]
             listed = pd.DataFrame({"slide": slides, "case": slides, "mpp": np.nan})
             covariates = pd.DataFrame(index=listed.index)
+            if self.states_mpp:
+                remarks.note(
+                    "Each file's own resolution is used. To give it as training did, list the slides in a table."
+                )
         else:
             reader, values = self, self.open(table, [str(self.slide or self.id)])
             has_id = self.id and values.sheet.matches(self.id)
@@ -107,11 +116,17 @@ class CaseReader(Reader):
         sheet, id_column = values.sheet, self.id
         if id_column is None:
             id_column = repeated_patient_column(values, list(sheet.columns), remarks)
-            if id_column is None:
-                remarks.note("Each slide is taken for a patient of its own. If that is not so, set data.id.")
         listed = self._listing(values, id_column)
+        if id_column is None and listed["slide"].str.match(TCGA_BARCODE).all():
+            listed["case"] = listed["slide"].str[:12].str.upper()
+            remarks.note("A slide's case is the first 12 characters of its TCGA barcode.")
+        elif id_column is None:
+            remarks.note("Each slide is taken for a patient of its own. If that is not so, set data.id.")
         facts = [sheet.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
-        facts += [sheet.find(name, "data.clinical") for name in self.clinical]
+        clinical = [sheet.find(name, "data.clinical") for name in self.clinical]
+        if clash := {*facts, *sheet.matches(split_column or "")}.intersection(clinical):
+            raise InputError(f'data.clinical names "{min(clash)}", which has another role.\nRemove it from the list.')
+        facts += clinical
         facts += [found for name in (self.strata, split_column) if name for found in sheet.matches(name)]
         values = filled_within(values, pd.Index(listed["case"]), facts)
         outcome, complete = read_outcome(values, self, remarks)

@@ -32,7 +32,7 @@ def checked_shape(file: str) -> tuple[int, int]:
         with open_h5(file) as store:
             matrix = _matrix(store)
             starts = range(0, len(matrix), ROWS_PER_READ)
-            bad = sum((~np.isfinite(matrix[at : at + ROWS_PER_READ])).any(1).sum() for at in starts)
+            bad = sum((~np.isfinite(matrix[at : at + ROWS_PER_READ].astype(np.float32))).any(1).sum() for at in starts)
             patches, width = matrix.shape
     except OSError as error:
         raise UnusableError("unreadable", str(error)) from error

@@ -32,7 +32,7 @@ class Finder:
     def __init__(self, folder: str | Path, suffixes: tuple[str, ...]) -> None:
         self.folder = Path(folder).expanduser()
         if not self.folder.is_dir():
-            raise InputError(f"There is no folder {folder} (data.folder).\nCheck the path.")
+            raise InputError(f"There is no folder {folder} (data.folder).\nGive the folder with data.folder=")
         self.files = sorted(
             Path(parent, name)
             for parent, _, names in os.walk(self.folder, followlinks=True)
@@ -42,18 +42,22 @@ class Finder:
         if not self.files:
             raise InputError(f"{folder} holds no file that ends in {', '.join(suffixes)}.\nCheck data.folder and data.")
         self.by_name: dict[str, dict[Path, None]] = defaultdict(dict)
+        series: dict[Path, Path] = {}
         for file in self.files:
             below = file.relative_to(self.folder)
             for name in (below.as_posix(), file.name):
                 for key in (name, _bare(name)):
                     self.by_name[fold(key)][file] = None
             if file.suffix.lower() == ".dcm":  # any file of a series opens all of it
-                self.by_name.setdefault(fold(file.parent.name), {file: None})
+                first = series.setdefault(file.parent, file)
+                for key in {below.parent.as_posix(), file.parent.name} - {"."}:
+                    self.by_name[fold(key)][first] = None
         self.unpadded = {key.lstrip("0"): files for key, files in self.by_name.items()}
 
     def find(self, slide: str) -> Path:
         key = fold(slide).replace("\\", "/")
         files = list(self.by_name.get(key) or self.by_name.get(_bare(key), {}))
+        files = list({file.parent if file.suffix.lower() == ".dcm" else file: file for file in files}.values())
         files = [file for file in files if slide in (file.name, _bare(file.name))] or files
         if len(files) > 1:
             raise UnusableError("several files", listing(file.relative_to(self.folder) for file in files))
@@ -67,10 +71,12 @@ class Finder:
     def every_slide(self) -> list[str]:
         """The id of each, for a folder that comes without a table."""
         names = [file.relative_to(self.folder) for file in self.files]
-        in_series = [name.suffix.lower() == ".dcm" and name.parent.name for name in names]
-        return list(
-            dict.fromkeys(series or _bare(name.as_posix()) for name, series in zip(names, in_series, strict=True))
+        in_series = (name.suffix.lower() == ".dcm" and bool(name.parent.name) for name in names)
+        ids = (
+            name.parent.as_posix() if series else _bare(name.as_posix())
+            for name, series in zip(names, in_series, strict=True)
         )
+        return list(dict.fromkeys(ids))
 
 
 def _bare(name: str) -> str:

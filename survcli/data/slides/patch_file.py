@@ -30,12 +30,13 @@ class Geometry:
     bounds: tuple[float, ...] = ()  # what it shows: x, y, width, height
 
 
-def file_for(folder: Path, slide: str) -> Path:
-    return folder / f"{quote(slide, safe=' ')}.h5"
+def file_for(folder: Path, slide: str, stated_mpp: float | None) -> Path:
+    """A resolution from the table is in the name, so that cutting the slide without it replaces nothing."""
+    return folder / f"{quote(slide, safe=' ')}{'' if stated_mpp is None else f'@{stated_mpp:g}'}.h5"
 
 
 def slide_of(file: str) -> str:
-    return unquote(Path(file).stem)
+    return unquote(Path(file).stem.partition("@")[0])
 
 
 def open_h5(file: str | Path, mode: str = "r") -> h5py.File:

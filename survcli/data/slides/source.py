@@ -29,6 +29,7 @@ ENLARGED = 1.1
 
 class SlideReader(CaseReader):
     suffixes = SLIDE_SUFFIXES
+    fixed = ("mpp", "patch_size")
 
     mpp: Annotated[float, Field(ge=0.1, le=16)]
     patch_size: Annotated[int, Field(ge=32, le=1024)]
@@ -40,6 +41,10 @@ class SlideReader(CaseReader):
     @property
     def shaping(self) -> dict[str, Any]:
         return self.model_dump(include={"mpp", "patch_size", "min_tissue", "max_patches"})
+
+    @property
+    def states_mpp(self) -> bool:
+        return self.slide_mpp is not None
 
     def stated_mpp(self, values: Values) -> np.ndarray:
         if self.slide_mpp is None:
@@ -68,7 +73,7 @@ class SlideReader(CaseReader):
 
     def _cut(self, file: Path, row: Any) -> Cut:
         stated = None if np.isnan(row.mpp) else float(row.mpp)
-        return Cut(file.resolve(), stated, file_for(self.work_folder.resolve(), row.slide), **self.shaping)
+        return Cut(file.resolve(), stated, file_for(self.work_folder.resolve(), row.slide, stated), **self.shaping)
 
 
 class EmbeddingReader(CaseReader):

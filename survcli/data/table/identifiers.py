@@ -21,7 +21,11 @@ MAX_ROWS_PER_PATIENT = 5
 
 
 def patient_ids(values: Values, column: str | None, positions: Indices) -> pd.Index:
-    """The ids in `column`, or else each row's number in the table, from 1."""
+    """The ids in `column`; or else those of a column called id, with which others would be confused; or else each
+    row's number in the table, from 1."""
+    for name in [] if column else values.sheet.matches("id"):
+        if not values.absent(name).any() and len(values.sheet.columns[name].unique()) == len(positions):
+            column = name
     return read_ids(values, column) if column else pd.Index(positions + 1).astype(str)
 
 

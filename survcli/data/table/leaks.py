@@ -70,7 +70,7 @@ def _determines_event(values: Floats, event: Flags, is_category: bool) -> bool:
 
 
 def _follows_time(values: Floats, time: Floats) -> bool:
-    rows = np.flatnonzero(~np.isnan(values))
+    rows = np.flatnonzero(~np.isnan(values + time))
     rows = rows[:: len(rows) // ROWS_TO_CORRELATE + 1]
     if len(rows) < MIN_ROWS or np.ptp(values[rows]) == 0 or np.ptp(time[rows]) == 0:
         return False

@@ -45,6 +45,10 @@ def outcome_of(predictions: pd.DataFrame) -> Outcome:
 
 def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFrame:
     values = layout.open(str(path), [*layout.expected, "risk"])
+    if values.sheet.matches("visit") and values.sheet.matches("cluster"):
+        raise InputError(
+            f"{path.name} holds visits and their clusters, not patients.\nEvaluate the run's folder instead."
+        )
     outcome, complete = read_outcome(values, layout, remarks)
     values = values[complete]
     sheet = values.sheet

@@ -1,6 +1,6 @@
 """Reading further patients for a model that is already fitted."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,8 @@ from survcli.settings import Settings
 class Reader(Layout):
     """It is saved with the model. This one reads a table; each other kind of data has a subclass."""
 
+    fixed: ClassVar[tuple[str, ...]] = ()  # keys that the model depends on
+
     @classmethod
     def of(cls, source: Settings) -> Self:
         """The keys of `source` that concern reading."""
@@ -32,7 +34,7 @@ class Reader(Layout):
         values = self.open(table, list(inputs.columns))
         id_column = values.sheet.find(self.id, "data.id") if self.id and values.sheet.matches(self.id) else None
         ids = patient_ids(values, id_column, np.arange(len(values.sheet)))
-        return Cohort.without_follow_up(ids, known_covariates(values, inputs, remarks))
+        return Cohort.without_follow_up(ids, known_covariates(values, inputs, remarks), places=values.sheet.rows - 1)
 
     def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         """Patients to validate on."""

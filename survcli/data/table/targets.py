@@ -21,5 +21,11 @@ def read_targets(values: Values, names: tuple[str, ...], remarks: Remarks) -> tu
     if not known.any():
         raise InputError(f"{listing(columns)} (data.target) is empty.\nName the column to predict.")
     if not known.all():
-        remarks.note(f"{counted((~known).sum(), 'row')} without {listing(columns)} are neither fitted nor scored.")
+        spellings = {cell for name in columns for cell in values.sheet[~known].columns[name].unique().to_pylist()} - {
+            ""
+        }
+        hint = f" They hold {listing(sorted(spellings))}; if that is a class, name it in data.labels." * bool(spellings)
+        remarks.note(
+            f"{counted((~known).sum(), 'row')} without {listing(columns)} are neither fitted nor scored.{hint}"
+        )
     return targets, known

@@ -26,12 +26,16 @@ MAX_VISITS_OF_A_PATIENT = 10_000
 
 
 class VisitReader(Reader):
+    fixed = ("horizon",)
+
     visit: str
     horizon: PositiveFloat | None
 
     def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         values, ids, visit = self._in_order(self.open(table, [str(self.id), self.visit]))
-        return Cohort.without_follow_up(ids, known_covariates(values, inputs, remarks, carried=True), visit=visit)
+        return Cohort.without_follow_up(
+            ids, known_covariates(values, inputs, remarks, carried=True), visit=visit, places=values.sheet.rows - 1
+        )
 
     def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         values, parts = self.read_visits(table, None, remarks)
@@ -44,14 +48,15 @@ class VisitReader(Reader):
         facts = [values.sheet.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
         values = filled_within(values, ids, facts + (values.sheet.matches(split_column) if split_column else []))
         if self.time:
-            outcome, complete = read_outcome(values, self, remarks)
+            outcome, complete = read_outcome(values, self, Remarks() if self.target else remarks)
             facts_of = pd.DataFrame({str(self.time): outcome.time, str(self.event): outcome.event})
             require_agreement(facts_of, ids[complete], "visits")
             parts["time"][complete], parts["event"][complete] = outcome.time, outcome.event
+        if not self.target:
             kept = visit < parts["time"]
             self._check_timing(kept[complete], remarks)
             values, parts = values[kept], {name: part[kept] for name, part in parts.items()}
-        if self.target:
+        else:  # a follow-up only draws curves, so a visit without one keeps its labels
             targets, _ = read_targets(values, self.target, remarks)
             parts["targets"] = pd.DataFrame({name: as_labels(column) for name, column in targets.items()})
         return values, parts | {"horizon": self.horizon}

@@ -73,10 +73,14 @@ class Pnn(KernelEstimator):
                 "For a number, use model=grnn."
             )
         if self.priors and len(self.priors) != classes:
-            raise InputError(f"model.priors needs {classes} values.\nGive one for each of {order}, in that order.")
+            raise InputError(
+                f"model.priors needs {classes} values, for the classes in the training rows.\n"
+                f"Give one for each of {order}, in that order."
+            )
         if self.losses and {len(self.losses), *map(len, self.losses)} != {classes}:
             raise InputError(
-                f"model.losses needs {classes} rows of {classes} values.\nGive a row for each true class and a "
+                f"model.losses needs {classes} rows of {classes} values, for the classes in the training rows.\n"
+                "Give a row for each true class and a "
                 f"column for each decision, both in the order {order}."
             )
         members = np.eye(classes)[labels.codes]

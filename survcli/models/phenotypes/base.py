@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.console import progress
@@ -39,6 +39,7 @@ class PhenotypeEstimator(Estimator):
     clusters: Clusters
     hidden: Annotated[tuple[Hidden, ...], Field(min_length=1)]
     dropout: Dropout
+    weight_decay: NonNegativeFloat
     restarts: Annotated[int, Field(ge=1, le=100)]
     patience: PositiveInt
 
@@ -73,7 +74,7 @@ def fit_together(
     _check_labels(*sets, max(each.clusters for each in estimators), train.horizon)
     singles = [deepcopy(each).float() for each in sets]
     seeds = np.random.default_rng(recipe.seed).integers(2**31, size=shape.restarts).tolist()
-    lessons = [Lesson(singles[0], singles[1], recipe, seed, shape.patience) for seed in seeds]
+    lessons = [Lesson(singles[0], singles[1], recipe, seed, shape.patience, shape.weight_decay) for seed in seeds]
 
     fits = len(shape.hidden) - 1 + shape.restarts * (1 + len(estimators))
     with progress(f"Training {counted(fits, 'network')}", fits) as advance, threads_for(0), torch.random.fork_rng([]):

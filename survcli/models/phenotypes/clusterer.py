@@ -31,13 +31,14 @@ class Lesson:
     recipe: Recipe
     seed: int
     patience: int
+    weight_decay: float
 
     def teach(self, learner: Learner) -> float:
         """Train it, stopping on Vl, and return its cost there."""
         sets, recipe = (self.train, self.val), self.recipe
-        record = Turns(learner, sets, recipe.optimizer, recipe.trainer, self.seed, self.patience).run(_quietly)[
-            "record"
-        ]
+        record = Turns(
+            learner, sets, recipe.optimizer, recipe.trainer, self.seed, self.patience, self.weight_decay
+        ).run(_quietly)["record"]
         if record["best"] is None:
             raise InputError("the network diverged.\nLower optimizer.lr.")
         learner.cpu().eval().load_state_dict(record["best"])
