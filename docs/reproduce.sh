@@ -34,7 +34,9 @@ else
 fi
 
 if [ -f "$TCGA" ]; then
-    mkdir -p data/tcga && tar -xzf "$TCGA" -C data/tcga --strip-components=1 && TCGA=data/tcga
+    unpacked=$(mktemp -d)
+    trap 'rm -r "$unpacked"' EXIT
+    tar -xzf "$TCGA" -C "$unpacked" --strip-components=1 && TCGA=$unpacked
 fi
 if [ -f "$TCGA/cohort.csv" ]; then
     paper wulczyn "data.path=$TCGA/cohort.csv" "data.folder=$TCGA"

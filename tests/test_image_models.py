@@ -24,6 +24,7 @@ from survcli.protocol.added_value import Scored, add_added_value
 from survcli.protocol.results import Results
 from survcli.stats.pairs import PairConcordance
 from survcli.training.augment import LUMA, Jitter, augmented, oriented
+from survcli.training.feeds import Pixels
 from survcli.training.leave_out import left_out_coefficients
 from survcli.training.network import Member
 from tests.images import TINY_CNN, arguments, embedding, embedding_cohort, slide_cohort
@@ -302,3 +303,18 @@ def test_small_subgroups_are_not_described_and_files_of_one_name_get_a_heatmap_e
         pd.read_csv("run/tables/stage_groups.csv").query("n < 5")[["events", "median_survival"]].isna().all(axis=None)
     )
     assert len(list(Path("run/heatmaps/slides").glob("*.png"))) == 4
+
+
+@pytest.mark.filterwarnings("ignore:The image decoding")
+def test_the_options_for_a_gpu_agree_with_the_defaults_on_whatever_device_is_here():
+    given = *slide_cohort(16), *TINY_CNN, "trainer.max_epochs=2", "evaluation.heatmaps=0", "optimizer.lr=0.0001"
+    full, half = (
+        trained(*given, f"trainer.precision={each}").figures["training"]["cost"] for each in ("32", "bf16-mixed")
+    )
+    assert half.tolist() == approx(full.tolist(), rel=0.05)
+    assert half.tolist() != full.tolist()
+    feed = Pixels(prepared(*given).cohort.slides)
+    draw, device = feed.fixed(np.arange(3), None), configured().trainer.device
+    (usual,) = feed.stream([draw], device)
+    feed.gpu_decoding = True
+    assert (next(feed.stream([draw], device)) - usual).abs().mean() < 0.01
