@@ -1,5 +1,6 @@
 """The command line. Each command imports its work when it runs, so that --help answers at once."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,7 +30,9 @@ def _epilog(*examples: str, groups: bool = True) -> str:
     """\\b keeps the lines of a paragraph as they are."""
     text = "\b\nExamples:\n" + "\n".join(f"survcli {example}" for example in examples)
     if groups:
-        lines = (f"{group + '=':<12}{', '.join(options(group))}" for group in GROUPS)
+        lines = (
+            textwrap.fill(f"{g + '=':<12}{', '.join(options(g))}", 100, subsequent_indent=" " * 12) for g in GROUPS
+        )
         text += "\n\n\b\nConfig groups:\n" + "\n".join(lines)
     return text
 

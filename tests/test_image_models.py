@@ -28,7 +28,7 @@ from survcli.training.feeds import Pixels
 from survcli.training.leave_out import left_out_coefficients
 from survcli.training.network import Member
 from tests.images import TINY_CNN, arguments, embedding, embedding_cohort, slide_cohort
-from tests.support import QUICK, configured, read_json, refused, selected, shared, survcli, trained
+from tests.support import QUICK, configured, prepared, read_json, refused, selected, shared, survcli, trained
 
 SMALL_BAG = ("model.hidden=8", "model.folds=2", "optimizer.lr=0.02", "trainer.max_epochs=30", "evaluation.heatmaps=0")
 STUDIES = ("data.strata=study", "data.clinical=[stage]")

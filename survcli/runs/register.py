@@ -37,7 +37,9 @@ def settle(runs: Sequence[Run]) -> None:
         if not run.jobs() & queued and not run.is_locked() and (run.folder / "run.json").exists():
             run.record = Run.open(run.folder).record  # it may have ended meanwhile
             if run.status not in ENDED:
-                ended = "its job was cancelled or killed" if run.jobs() else "its process was killed"
+                ended = (
+                    "its job was cancelled or killed" if run.jobs() else "its process was killed, or its disk was full"
+                )
                 with suppress(OSError):
                     run.update(status="killed", error=ended)
 

@@ -1,10 +1,13 @@
 """Which MLflow store a run goes to, and when. Nothing here imports MLflow until it must."""
 
 import os
+from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from survcli.runs import slurm
 from survcli.runs.folder import ENDED, OUTPUTS, Run
+
+DATABASE = OUTPUTS / "mlflow.db"
 
 
 class MirrorError(Exception):
@@ -12,7 +15,11 @@ class MirrorError(Exception):
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote((OUTPUTS / 'mlflow.db').resolve().as_posix())}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(DATABASE)
+
+
+def sqlite_uri(file: Path) -> str:
+    return f"sqlite:///{quote(file.resolve().as_posix())}"
 
 
 def is_embedded() -> bool:

@@ -14,9 +14,10 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
+from survcli.files import replacing
 from survcli.runs.folder import OUTPUTS, Run
 from survcli.runs.formats import read_json
-from survcli.runs.store import is_embedded, tracking_uri
+from survcli.runs.store import DATABASE, is_embedded, sqlite_uri, tracking_uri
 
 # MLflow reads these as it is imported. Its own retries would block for minutes on a dead server.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -55,6 +56,9 @@ def mirror(run: Run) -> tuple[str, bool]:
     OUTPUTS.mkdir(exist_ok=True)
     with ExitStack() as lock:
         lock.enter_context(FileLock(OUTPUTS / ".mlflow.lock"))  # processes that create a database together corrupt it
+        if tracking_uri() == sqlite_uri(DATABASE) and not DATABASE.exists():
+            with replacing(DATABASE) as partial:  # one whose migrations were cut short could never be opened
+                MlflowClient(sqlite_uri(partial)).search_experiments()
         client = MlflowClient(tracking_uri())
         log = _Log(client, _experiment(client, name), started)
         title = (

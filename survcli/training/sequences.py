@@ -69,6 +69,8 @@ class Sequences(Buffers):
 
 
 class Learner(nn.Module):
+    tolerance = 0.0  # a smaller relative fall in the watched cost is no progress
+
     @abstractmethod
     def costs(self, batch: Batch) -> Iterator[Tensor]:
         """One mean cost for each of the `players`, whose step is taken before the next is asked for."""
@@ -126,7 +128,7 @@ class Turns(Course):
         self.learner.eval()
         cost = sum(float(self.learner.watched(batch)) for batch in self.watched_batches)
         self.record["epoch"] = epochs
-        if cost < self.record["best_cost"]:
+        if cost < self.record["best_cost"] * (1 - self.learner.tolerance):
             self.record |= {"best_epoch": epochs, "best_cost": cost, "best": deepcopy(self.learner.state_dict())}
         return epochs - self.record["best_epoch"] >= self.patience
 

@@ -11,6 +11,7 @@ from survcli.models.phenotypes.network import Decoder, Predictive
 from survcli.training.sequences import Batch
 
 Aim = Literal["reconstruct", "predict"]
+RECONSTRUCTION_TOLERANCE = 0.02  # an autoencoder hardly overfits, and would creep on to the last epoch
 
 
 class Penalised(Clusterer):
@@ -23,6 +24,7 @@ class Penalised(Clusterer):
         )
         self.decoder = Decoder(network.inputs, network.hidden) if reconstructs else None
         self.has_centroids = False
+        self.tolerance = RECONSTRUCTION_TOLERANCE * reconstructs
 
     @abstractmethod
     def penalty(self, z: Tensor, batch: Batch) -> Tensor: ...
