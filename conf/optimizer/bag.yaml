@@ -1,4 +1,4 @@
 # What model=bag uses unless told otherwise.
 defaults: [adam]
-lr: 0.0005
+lr: 0.0003
 batch_size: 128
