@@ -153,11 +153,12 @@ def test_a_later_visit_never_changes_an_earlier_one(model):
 
 @pytest.mark.parametrize("gradient", ["exact", "sampled"])
 def test_two_clusters_and_fifty_patients(gradient):
-    results = trained(
-        *visits(registry(50)), "model.clusters=2", "model.hidden=[8]", "model.restarts=2", f"model.gradient={gradient}"
-    )
-    assert results.metrics["train"]["clusters"] == 2
-    assert results.metrics["train"]["auroc"] > 0.7
+    """Nine patients to stop on can mislead, so the score is the mean of several cohorts."""
+    keys = "model.clusters=2", "model.hidden=[8]", "model.restarts=1", f"model.gradient={gradient}"
+    found = [trained(*visits(registry(50, seed)), *keys) for seed in range(4)]
+    assert [each.metrics["train"]["clusters"] for each in found] == [2] * 4
+    assert np.mean([each.metrics["test"]["auroc"] for each in found]) > 0.6
+    results = found[0]
     test = results.predictions.query("split == 'test'")
     assert results.tables["transitions"].iloc[:, 1:].sum(axis=None) == len(test) - test["id"].nunique()
     known = test[test["weight"] > 0]

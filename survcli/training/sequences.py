@@ -18,6 +18,7 @@ from survcli.training.settings import Optimizer, Trainer
 PATIENTS_AT_ONCE = 4096
 BATCHES_PER_EPOCH = 8  # unless the batch size is set, and within these sizes:
 BATCH_SIZES = (16, 256)
+MIN_IDLE_STEPS = 80  # a small cohort's epochs are too short to judge by a few of them
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Turns(Course):
         patients = len(sets[0].lengths)
         size = trainer.batch_size or optimizer.batch_size or int(np.clip(patients // BATCHES_PER_EPOCH, *BATCH_SIZES))
         super().__init__(trainer, seed, trainer.max_epochs, -(-patients // size))
-        self.learner, self.optimizer, self.patience = learner, optimizer, patience
+        self.learner, self.optimizer, self.patience = learner, optimizer, max(patience, MIN_IDLE_STEPS // self.steps)
         self.decay = weight_decay
         self.training_set, self.watched_set = sets
         self.shuffler = np.random.default_rng(seed)
