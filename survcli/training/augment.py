@@ -50,9 +50,12 @@ def augmented(images: Tensor, jitter: Floats) -> Tensor:
     in_yiq[:, 1, 2] = -in_yiq[:, 2, 1]
     matrix = np.linalg.inv(YIQ) @ in_yiq @ YIQ * (brightness * contrast / 255)[:, None, None]
 
-    planes, weights = images.float(), torch.tensor(matrix[..., None, None], dtype=torch.float32, device=images.device)
-    grey = planes[:, :, ::4].mean((2, 3)) @ planes.new_tensor(LUMA / 255)
-    offset = grey * planes.new_tensor(brightness * (1 - contrast))
-    # Written out, since a matrix product with three columns is several times as slow.
-    changed = torch.addcmul(offset[:, None, None, None], planes[:, :1], weights[:, :, 0])
-    return changed.addcmul_(planes[:, 1:2], weights[:, :, 1]).addcmul_(planes[:, 2:], weights[:, :, 2]).clamp_(0, 1)
+    weights = torch.tensor(matrix[..., None, None], dtype=torch.float32, device=images.device)
+    grey = images[:, :, ::8].float().mean((2, 3)) @ weights.new_tensor(LUMA / 255)
+    offset = grey * weights.new_tensor(brightness * (1 - contrast))
+    # A plane at a time, since a matrix product with three columns is several times as slow.
+    plane = images[:, :1].float()
+    changed = torch.addcmul(offset[:, None, None, None], plane, weights[:, :, 0])
+    for channel in (1, 2):
+        changed.addcmul_(plane.copy_(images[:, channel, None]), weights[:, :, channel])
+    return changed.clamp_(0, 1)

@@ -29,7 +29,7 @@ class KernelModel(Model):
     reach: float = field(kw_only=True)  # in widths; a patient with no unit this near is far
 
     def smoothed(self, x: Floats, patients: Indices | None = None) -> Floats:
-        return np.concatenate([self.smoother(block.weights()).numpy() for block in self.units.blocks(x, patients)])
+        return self.units.answers(lambda block: self.smoother(block.weights()), x, patients)
 
     def left_out(self, rows: slice) -> Floats | None:
         """The estimates for these training rows, each without its own patient."""

@@ -112,8 +112,10 @@ class Curves(Prediction):
         return np.diff(np.concatenate([[0], self.times, [np.inf]]).clip(starts[:, None], end))
 
     def _each(self, question: Callable[[Floats, slice], Floats]) -> Floats:
-        blocks = self.model.units.blocks(self.x, self.patients)
-        return np.concatenate([question(self.model.smoother(block.weights()).numpy(), block.rows) for block in blocks])
+        smoother, units = self.model.smoother, self.model.units
+        return units.answers(
+            lambda block: question(smoother(block.weights()).numpy(), block.rows), self.x, self.patients
+        )
 
 
 class Beran(KernelEstimator):

@@ -1,7 +1,8 @@
 """The Gaussian units, w = exp(−½ Σ ((z − z_i) / σ)²), computed a block of patients at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,15 +70,29 @@ class Units:
             nearest = ((block * points[rows]).sum(1).detach() - 2 * highest).clamp_min(0)
             yield Closeness(rows, closeness - highest[:, None], own, nearest)
 
+    def answers(self, question: Callable[[Closeness], Any], x: Floats, patients: Indices | None = None) -> Floats:
+        """In one array: small ones kept between the blocks would fragment the heap by gigabytes."""
+        found = np.empty(0)
+        for block in self.blocks(x, patients):
+            answer = np.asarray(question(block))
+            if block.rows.start == 0:
+                found = np.empty((len(x), *answer.shape[1:]))
+            found[block.rows] = answer
+        return found
+
     def nearest(self, x: Floats, patients: Indices | None = None) -> Floats:
         """The distance to the nearest unit, in widths."""
-        return np.sqrt(np.concatenate([block.nearest.numpy() for block in self.blocks(x, patients)]))
+        return np.sqrt(self.answers(lambda block: block.nearest, x, patients))
 
     def neighbours(self, x: Floats, count: int, ids: list[str]) -> pd.DataFrame:
         """`neighbour_1`, `distance_1`, and so on."""
-        found = [(block.log_weights.topk(min(count, len(ids))), block.nearest) for block in self.blocks(x)]
-        units = np.concatenate([top.indices.numpy() for top, _ in found])
-        distances = np.concatenate([(nearest[:, None] - 2 * top.values).sqrt().numpy() for top, nearest in found])
+
+        def closest(block: Closeness) -> Tensor:
+            top = block.log_weights.topk(min(count, len(ids)))
+            return torch.stack([top.indices.double(), (block.nearest[:, None] - 2 * top.values).sqrt()], 1)
+
+        found = self.answers(closest, x)
+        units, distances = found[:, 0].astype(np.intp), found[:, 1]
         columns: dict[str, np.ndarray] = {}
         names = np.array(ids)
         for place in range(units.shape[1]):
