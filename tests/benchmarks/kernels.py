@@ -42,11 +42,13 @@ def many_units():
         "split=none",
     )
     report_command(
-        "beran, the default split",
+        "beran, two values of sigma",
         "train",
         "data=table",
         "data.path=times.parquet",
         "data.time=time",
         "data.event=event",
         "model=beran",
+        "model.sigma=[0.5,1]",
+        "evaluation.importance=false",
     )
