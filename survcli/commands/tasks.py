@@ -7,8 +7,9 @@ def cut(folder: Path, shard: int, shards: int) -> None:
     from survcli.commands.work import config_of
     from survcli.runs.folder import Run
 
-    with Run.open(folder).recording_failure():
-        config_of(Run.open(folder)).data.make_files(shard, shards)
+    run = Run.open(folder)
+    with run.recording_failure():
+        config_of(run).data.make_files(shard, shards)
 
 
 def fold(folder: Path, part: int) -> None:

@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from survcli.errors import counted
 from survcli.losses.base import Loss
 from survcli.models.neural import Hidden, NeuralEstimator
-from survcli.training.network import Member, Network
+from survcli.training.network import Member, Network, output_mixing
 
 OUTPUT_WEIGHT_SD = 0.1
-DEVIATION_SCALE = 0.1
 ACTIVATIONS_PER_CPU_BLOCK = 2**19  # so that a block of patients stays in the cache
 MIN_BLOCK = 128
 
@@ -49,10 +48,7 @@ class OneHiddenLayer(Network):
         widths = torch.tensor([member.architecture.units for member in members])
         self.register_buffer("unit_owner", torch.repeat_interleave(widths), persistent=False)
         self.register_buffer("first_unit", widths.cumsum(0) - widths, persistent=False)
-        # Several outputs also share one weight per unit, so that an effect on all of them is learned once.
-        self.register_buffer("mixing", torch.eye(loss.outputs), persistent=False)
-        if loss.outputs > 1:
-            self.mixing = torch.vstack([torch.tensor(loss.direction), self.mixing * DEVIATION_SCALE])
+        self.register_buffer("mixing", output_mixing(loss), persistent=False)
         draws = [m.rng().standard_normal((m.architecture.units, inputs + 1 + len(self.mixing))) for m in members]
         hidden, output = torch.tensor(np.vstack(draws)).float().split([inputs + 1, len(self.mixing)], 1)
         self.hidden = nn.Parameter(hidden / (inputs + 1) ** 0.5)  # the last column is b

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,7 @@ class Entry:
 
 
 def _predict(model: LossModel, cohort: Cohort) -> LossPrediction:
-    return model.prediction(model.encode(cohort), model.inputs.strata_of(cohort.covariates))
+    return cast(LossPrediction, model.predict(cohort))
 
 
 def costs(model: LossModel, cohort: Cohort) -> Floats:

@@ -14,6 +14,8 @@ from survcli.cohort import Flags
 from survcli.losses.base import Loss
 from survcli.training.settings import Optimizer
 
+DEVIATION_SCALE = 0.1
+
 
 class Network(nn.Module):
     """Maps covariates [patients, inputs] to outputs [members, patients, outputs].
@@ -102,6 +104,13 @@ class Member:
     def rng(self) -> np.random.Generator:
         """The same stream of numbers whichever population the member is in."""
         return np.random.default_rng(self.seed)
+
+
+def output_mixing(loss: Loss) -> Tensor:
+    """From a last layer's columns to the outputs. Several outputs also share one column along the loss's
+    direction, so that an effect on all of them is learned once."""
+    own = torch.eye(loss.outputs)
+    return own if loss.outputs == 1 else torch.vstack([torch.tensor(loss.direction), own * DEVIATION_SCALE])
 
 
 def initial_weights(streams: Sequence[np.random.Generator], shape: tuple[int, ...], sd: float) -> nn.Parameter:

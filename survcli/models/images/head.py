@@ -14,10 +14,9 @@ from survcli.losses.base import Loss
 from survcli.losses.exponential import crude_rate
 from survcli.settings import Settings
 from survcli.training.bags import PatchNetwork
-from survcli.training.network import Member, initial_weights
+from survcli.training.network import Member, initial_weights, output_mixing
 
 OUTPUT_WEIGHT_SD = 0.01
-DEVIATION_SCALE = 0.1
 
 
 class Head(Settings):
@@ -46,13 +45,8 @@ class BagNetwork(PatchNetwork):
         self.head, self.encoder = head, encoder
         self.register_buffer("center", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
-        # From the last layer to the outputs and the logit. Several outputs share one weight along the loss's
-        # direction, so that an effect on all of them is learned once.
-        to_outputs = torch.tensor([loss.direction])
-        if loss.outputs > 1:
-            to_outputs = torch.vstack([to_outputs, DEVIATION_SCALE * torch.eye(loss.outputs)])
         to_logit = torch.ones(int(head.pooling == "attention"), 1)
-        self.register_buffer("mixing", torch.block_diag(to_outputs, to_logit), persistent=False)
+        self.register_buffer("mixing", torch.block_diag(output_mixing(loss), to_logit), persistent=False)
         streams = [member.rng() for member in members]
         self.hidden = initial_weights(streams, (head.hidden, width), width**-0.5) if head.hidden else None
         self.shift = initial_weights(streams, (head.hidden,), 0) if head.hidden else None

@@ -3,15 +3,13 @@
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from survcli.models.phenotypes.base import PhenotypeEstimator
 from survcli.models.phenotypes.clusterer import Clusterer, squared_distances
 from survcli.models.phenotypes.network import Predictive
-from survcli.models.phenotypes.penalised import Aim, Penalised
+from survcli.models.phenotypes.penalised import Penalised, PenalisedEstimator
 from survcli.training.sequences import Batch
 
 
-class Dcn(PhenotypeEstimator):
-    aim: Aim
+class Dcn(PenalisedEstimator):
     penalty: NonNegativeFloat
 
     @property
@@ -20,10 +18,7 @@ class Dcn(PhenotypeEstimator):
 
     @property
     def details(self) -> str:
-        trained = (
-            "An autoencoder of the same size was trained" if self.aim == "reconstruct" else "It was trained further"
-        )
-        return f"{trained} with a k-means penalty of {self.penalty:g} on {self.clusters} centroids."
+        return f"{self.training} with a k-means penalty of {self.penalty:g} on {self.clusters} centroids."
 
     def clusterer(self, network: Predictive) -> Clusterer:
         return KMeansPenalty(network, self)

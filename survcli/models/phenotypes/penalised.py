@@ -6,12 +6,22 @@ from typing import Literal
 
 from torch import Tensor
 
+from survcli.models.phenotypes.base import PhenotypeEstimator
 from survcli.models.phenotypes.clusterer import Clusterer, Lesson
 from survcli.models.phenotypes.network import Decoder, Predictive
 from survcli.training.sequences import Batch
 
 Aim = Literal["reconstruct", "predict"]
 RECONSTRUCTION_TOLERANCE = 0.02  # an autoencoder hardly overfits, and would creep on to the last epoch
+
+
+class PenalisedEstimator(PhenotypeEstimator):
+    aim: Aim
+
+    @property
+    def training(self) -> str:
+        """The start of its `details`."""
+        return "An autoencoder of the same size was trained" if self.aim == "reconstruct" else "It was trained further"
 
 
 class Penalised(Clusterer):

@@ -4,15 +4,13 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from survcli.models.phenotypes.base import PhenotypeEstimator
 from survcli.models.phenotypes.clusterer import Clusterer, squared_distances
 from survcli.models.phenotypes.network import Predictive
-from survcli.models.phenotypes.penalised import Aim, Penalised
+from survcli.models.phenotypes.penalised import Penalised, PenalisedEstimator
 from survcli.training.sequences import Batch
 
 
-class SomVae(PhenotypeEstimator):
-    aim: Aim
+class SomVae(PenalisedEstimator):
     commitment: NonNegativeFloat
     neighbours: NonNegativeFloat
     transitions: NonNegativeFloat
@@ -24,10 +22,7 @@ class SomVae(PhenotypeEstimator):
 
     @property
     def details(self) -> str:
-        trained = (
-            "An autoencoder of the same size was trained" if self.aim == "reconstruct" else "It was trained further"
-        )
-        return f"{trained} as {self.label}, with a map of {self.clusters} nodes."
+        return f"{self.training} as {self.label}, with a map of {self.clusters} nodes."
 
     def clusterer(self, network: Predictive) -> Clusterer:
         return Map(network, self)
