@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from survcli.errors import Requeued
+from survcli.runs.launch import _Job
 from tests import images
 from tests.support import QUICK, ROOT, read_json, refused, same_results, started, survcli, wait_for
 
@@ -69,6 +72,36 @@ def test_everything_is_checked_before_submission(arguments, mentions):
     assert not Path("outputs").exists()
 
 
+def test_the_signals_that_follow_a_requeue_do_not_make_it_a_cancellation():
+    """SLURM's SIGTERM may come after Lightning, on its way out, has put back the handlers that it found."""
+    requeues = []
+
+    def as_submitit(*_):
+        requeues.append(1)
+        sys.exit(-1)
+
+    def task():
+        found = signal.getsignal(signal.SIGTERM)
+        try:
+            signal.raise_signal(signal.SIGUSR2)
+        finally:
+            signal.signal(signal.SIGTERM, found)
+            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGUSR2)
+
+    before = {
+        signal.SIGTERM: signal.getsignal(signal.SIGTERM),
+        signal.SIGUSR2: signal.signal(signal.SIGUSR2, as_submitit),
+    }
+    try:
+        with pytest.raises(Requeued):
+            _Job()(task)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    assert requeues == [1]
+
+
 class Cluster:
     def __init__(self, folder):
         self.script = [ROOT / "tests/slurm-local.sh", "run", folder]
@@ -88,9 +121,10 @@ class Cluster:
     def drain(self):
         wait_for(lambda: not self("squeue", "--noheader").strip(), 400)
 
-    def release(self, job):
-        """A requeued job would otherwise wait a while before it may start."""
+    def release(self, job, run):
+        """Wait until it is back in the queue, where it would otherwise stay a while."""
         wait_for(lambda: "PENDING" in self("squeue", "--jobs", job, "--format=%T"))
+        assert read_json(f"{run}/run.json")["status"] == "queued"
         self("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
 
 
@@ -166,15 +200,12 @@ def test_a_job_at_its_time_limit_or_preempted_requeues_and_resumes(cluster):
     job = cluster.submit(*command, *SLURM, "--out", "requeued")["train"]
     checkpoint = Path("requeued/checkpoints/part-0/fit-1.pt")
     wait_for(checkpoint.exists)
-    cluster("scontrol", "update", f"JobId={job}", "TimeLimit=1")
     cluster("scancel", "--signal=USR2", job)  # what SLURM sends as the limit nears
-    cluster.release(job)
-    assert read_json("requeued/run.json")["status"] == "queued"
-    cluster("scontrol", "update", f"JobId={job}", "TimeLimit=30")
+    cluster.release(job, "requeued")
     written = checkpoint.stat().st_mtime
     wait_for(lambda: checkpoint.stat().st_mtime > written)
     cluster("sbatch", "--partition=urgent", "--cpus-per-task=4", "--wrap", "true")
-    cluster.release(job)
+    cluster.release(job, "requeued")
     started(*command, *QUICK, "--out", "whole", env=os.environ | {"OMP_NUM_THREADS": "1"}).communicate()
     cluster.drain()
     assert read_json("requeued/run.json")["step"].endswith(".2")

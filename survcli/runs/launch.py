@@ -117,12 +117,17 @@ class _Job(submitit.helpers.Checkpointable):
 
     def __call__(self, task: Callable[[], None]) -> None:
         submitits_handler: Any = signal.getsignal(signal.SIGUSR2)
+        # Requeueing sends SIGTERM, at any moment. SIG_IGN would not hold: Lightning puts back the handlers it found.
+        leaving = False
 
         def requeue(number: int, frame: Any) -> None:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # which requeueing sends
+            nonlocal leaving
+            if leaving:
+                return
+            leaving = True
             try:
                 submitits_handler(number, frame)
-            except SystemExit:
+            except (SystemExit, subprocess.CalledProcessError):  # scontrol refuses a job that is already requeued
                 raise Requeued(1) from None
             except UncompletedJobError:
                 raise InputError(
@@ -131,9 +136,10 @@ class _Job(submitit.helpers.Checkpointable):
                 ) from None
 
         def end(number: int, frame: Any) -> None:
-            if slurm.is_being_preempted():
+            if not leaving and slurm.is_being_preempted():
                 requeue(number, frame)
-            sys.exit(128 + number)
+            if not leaving:
+                sys.exit(128 + number)
 
         process.set_up()
         signal.signal(signal.SIGUSR2, requeue)
