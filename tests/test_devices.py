@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from pytest import approx
 
 from tests import images
 from tests.support import refused, trained
@@ -33,19 +32,15 @@ def test_two_processes_take_the_step_of_one(loss):
 
 
 def test_on_pixels_the_metrics_are_those_of_one_process_even_if_a_rank_has_no_case():
-    given = (
-        *images.slide_cohort(24),
-        *images.TINY_CNN,
-        "trainer.max_epochs=3",
-        "trainer.batch_size=2",
-        "optimizer=nesterov",
-    )
-    one, three = (
-        trained(*given, "optimizer.lr=0.01", "trainer.accelerator=cpu", f"trainer.devices={n}") for n in (1, 3)
+    """Rounding can put a ReLU on the other side of its kink, so differences are judged against what training moved."""
+    given = *images.slide_cohort(24), *images.TINY_CNN, "trainer.max_epochs=3", "trainer.batch_size=2"
+    still, one, three = (
+        trained(*given, "optimizer=nesterov", "trainer.accelerator=cpu", f"optimizer.lr={lr}", f"trainer.devices={n}")
+        for lr, n in ((1e-12, 1), (0.001, 1), (0.001, 3))
     )
     assert three.predictions["id"].tolist() == one.predictions["id"].tolist()
-    assert three.predictions["risk"].to_numpy() == approx(one.predictions["risk"].to_numpy(), abs=1e-3)
-    assert three.figures["training"]["cost"].to_numpy() == approx(one.figures["training"]["cost"].to_numpy(), abs=1e-3)
+    for values in (lambda run: run.predictions["risk"], lambda run: run.figures["training"]["cost"]):
+        assert np.linalg.norm(values(three) - values(one)) < 0.01 * np.linalg.norm(values(one) - values(still))
 
 
 def test_other_models_refuse_several_devices():
