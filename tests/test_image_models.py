@@ -318,3 +318,13 @@ def test_the_options_for_a_gpu_agree_with_the_defaults_on_whatever_device_is_her
     (usual,) = feed.stream([draw], device)
     feed.gpu_decoding = True
     assert (next(feed.stream([draw], device)) - usual).abs().mean() < 0.01
+
+
+def test_a_slides_risks_weighted_by_their_attention_give_the_cases():
+    given = *arguments(embedding_cohort(40), "embeddings"), "model.folds=null", "model.restarts=1"
+    survcli("train", *given, "trainer.max_epochs=20", "evaluation.heatmaps=1", *QUICK, "--out", "run")
+    (file,) = Path("run/heatmaps/slides").glob("*.geojson")
+    tiles = pd.DataFrame(tile["properties"]["measurements"] for tile in json.loads(file.read_text())["features"])
+    assert tiles["attention"].std() > 0.01
+    risk = pd.read_csv("run/predictions.csv").set_index("id")["risk"][file.stem]
+    assert (tiles["risk"] * tiles["attention"]).mean() == approx(risk, abs=1e-3)

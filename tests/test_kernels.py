@@ -189,3 +189,16 @@ def test_reproducing_pnn():
     table = pd.read_csv("paper/tables/pnn_table.csv").set_index("method")
     assert table.loc["sigma chosen inside"].tolist() == approx([0.964, 0.964, 0.947, 0.440], abs=0.025)
     assert table.loc["linear model"].tolist() == approx([0.979, 0.981, 0.960, 0.490], abs=0.025)
+
+
+def test_runs_of_classes_or_numbers_are_compared_on_the_same_patients():
+    survcli("train", "-m", "data=diabetes", "model.sigma=0.01,1.2", "split=kfold", *QUICK, "--out", "numbers")
+    assert "numbers/1 has the highest R²" in survcli("evaluate", "numbers", "--out", "compared")
+    found = pd.read_csv("compared/tables/runs.csv").set_index(["metric", "run"])
+    rows = [pd.read_csv(f"numbers/{run}/predictions.csv") for run in "01"]
+    narrow, wide = (reference.r2_score(each["target"], each["predicted"]) for each in rows)
+    assert found.loc[("R²", "numbers/0"), ["score", "difference"]].tolist() == approx([narrow, narrow - wide])
+
+    survcli("train", "-m", "data=iris", "model.sigma=0.3,100", *QUICK, "--out", "classes")
+    assert "it beats classes/1" in survcli("evaluate", "classes")
+    assert "different kinds" in refused("evaluate", "classes/0", "numbers/0")

@@ -20,7 +20,18 @@ from survcli.stats.classes import Ranking
 from survcli.stats.clusters import Agreement
 from survcli.stats.horizons import status_at
 from survcli.training.sequences import Sequences
-from tests.support import QUICK, configured, models_needing, prepared, refused, selected, shared, survcli, trained
+from tests.support import (
+    QUICK,
+    configured,
+    models_needing,
+    prepared,
+    read_json,
+    refused,
+    selected,
+    shared,
+    survcli,
+    trained,
+)
 
 BRIEF = ("model.hidden=[8]", "model.restarts=1", "trainer.max_epochs=8")
 
@@ -257,3 +268,16 @@ def test_beside_labels_a_follow_up_removes_no_visit_and_small_phenotypes_are_not
     assert len(small)
     assert small[["observed_risk", "median_survival"]].isna().all(axis=None)
     assert not {f"phenotype {number}" for number in small["phenotype"]} & set(results.tables.get("profiles", ()))
+
+
+def test_runs_on_the_same_visits_are_compared_unless_their_horizons_differ():
+    given = *visits(registry()), *BRIEF, *QUICK
+    survcli("train", "-m", *given, "model=km_e2p_y", "model.clusters=2,3", "--out", "sweep")
+    survcli("evaluate", "sweep", "--out", "compared")
+    found = pd.read_csv("compared/tables/runs.csv").query("metric == 'AUROC'")["score"]
+    assert found.tolist() == approx([read_json(f"sweep/{run}/metrics.json")["test"]["auroc"] for run in "01"])
+    registry(seed=1).assign(id=lambda frame: "new " + frame["id"]).to_csv("new.csv", index=False)
+    assert "highest AUROC" in survcli("evaluate", "sweep", "--data", "new.csv")
+    sooner = visits(registry(), "data.time=time", "data.event=event", "data.horizon=200")
+    survcli("train", *sooner, *BRIEF, *QUICK, "model=km_e2p_y", "--out", "sooner")
+    assert "different outcomes" in refused("evaluate", "sweep/0", "sooner")

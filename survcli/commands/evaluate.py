@@ -108,13 +108,13 @@ def _new_cohort(
 def _again(run: FinishedRun, settings: Evaluation) -> Results:
     """Score the stored predictions. What needed the covariates is carried over from the run."""
     predictions, stored = run.predictions(), run.metrics()
-    if (run.folder / "model").exists():
+    if (run.folder / "model").exists() or not _is_survival(predictions):
         predictor, layout = run.model()
         results = predictor.score(split_up(predictions), settings)
         results.layout = layout
     else:
         horizon = next(stored[role].get("ems_restricted_to") for role in ROLES if stored[role])
-        results = evaluate_predictions(split_up(_of_survival(run, predictions)), settings, "the run's model", horizon)
+        results = evaluate_predictions(split_up(predictions), settings, "the run's model", horizon)
     results.predictions = predictions
     results.metrics = stored | {role: scores for role, scores in results.metrics.items() if scores}
     results.tables = run.tables() | results.tables
@@ -148,21 +148,19 @@ def _contender(
     run = FinishedRun.open(source)
     if data is None:
         predictions = run.predictions()
+        measure = None if _is_survival(predictions) else run.model()[0].measure()
     else:
         predictor, layout, cohort = _new_cohort(run, typed, data, settings, remarks)
         predictions, overlap = predict_external(predictor, run.training_patients(), cohort, bool(layout.id), remarks)
         remarks.include([Remarks([overlap] if overlap else [])])
+        measure = predictor.measure()
     loss = run.record.get("loss") and json.dumps(run.record["loss"])
-    return Contender(str(source), _of_survival(run, predictions), loss)
+    return Contender(str(source), predictions, loss, measure)
 
 
-def _of_survival(run: FinishedRun, predictions: pd.DataFrame) -> pd.DataFrame:
-    if "risk_group" not in predictions:
-        raise InputError(
-            f"{run.folder} holds no survival curves, which this needs.\n"
-            "Evaluate the run that holds the model, on its own; `survcli runs` lists runs side by side."
-        )
-    return predictions
+def _is_survival(predictions: pd.DataFrame) -> bool:
+    """Other predictions can be scored only with their model, which knows the classes."""
+    return "risk_group" in predictions
 
 
 def _read(file: Path, typed: dict[str, str], remarks: Remarks) -> pd.DataFrame:

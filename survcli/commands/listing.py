@@ -65,7 +65,7 @@ def _settled(folders: Sequence[Path]) -> tuple[list[Run], dict[Path, pd.DataFram
         if all(run.status in ENDED for run in sweep.runs()):
             tables[sweep.folder] = sweep.table()
             with suppress(OSError):
-                sweep.write_table()
+                sweep.write(tables[sweep.folder])
     return runs, tables
 
 

@@ -79,7 +79,8 @@ def work_through(sweep: Sweep) -> None:
             except Exception as error:
                 warn(f"Run {number + 1} failed: {reason_of(error)}")
                 failed += 1
-        print_tables({"sweep": sweep.write_table()})
+        sweep.write(table := sweep.table())
+        print_tables({"sweep": table})
     if failed:
         raise InputError(f"{failed} of {counted(len(settings), 'run')} failed.\nSee survcli runs {sweep.folder}")
 

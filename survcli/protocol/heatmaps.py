@@ -22,6 +22,7 @@ class Heatmap:
     case_risk: float
     geometry: "Geometry"
     risk: Floats  # of each patch
+    attention: Floats | None  # 1 is the slide's mean
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ def heatmaps_of(model: "ImageModel", cases: Cohort) -> Heatmaps | None:
     for case, (own, stratum), case_risk in zip(cases.ids, model.keys(cases), model.predict(cases).risk, strict=True):
         for file in own:
             if geometry := files.geometry_of(file):
-                maps[file] = Heatmap(case, files.slide_of(file), case_risk, geometry, model.patch_risks(file, stratum))
+                maps[file] = Heatmap(
+                    case, files.slide_of(file), case_risk, geometry, *model.patch_scores(file, stratum)
+                )
 
     def gallery(sign: int) -> list[Patch]:
         pictured = {file: each for file, each in maps.items() if each.geometry.overview}

@@ -15,7 +15,7 @@ from survcli.models.phenotypes.model import PhenotypeModel, observed
 from survcli.protocol import phenotype_scores as scores
 from survcli.protocol.describe import profile
 from survcli.protocol.groups import FEWEST_SHOWN
-from survcli.protocol.predictor import Predictor
+from survcli.protocol.predictor import Measure, Predictor
 from survcli.protocol.results import Results, interval
 from survcli.protocol.scoring import against_rivals, performance_table, rivals_table
 from survcli.protocol.settings import Evaluation
@@ -62,6 +62,14 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
             f"outcomes, and the silhouette is in the space that was clustered. {about_intervals(len(rows), settings)}"
         )
         return results
+
+    def measure(self) -> Measure:
+        labels = self.model.coding.labels
+        return Measure(
+            {name: scores.NAMES[name] for name in ("auroc", "auprc", "cost")},
+            ["visit", "weight", *(f"y_{name}" for name in labels.classes)],
+            lambda rows: scores.prediction_statistics(rows[labels.columns].to_numpy(float), rows, labels),
+        )
 
     @classmethod
     def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:

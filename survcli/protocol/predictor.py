@@ -1,6 +1,7 @@
 """What evaluation asks of each kind of outcome."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
@@ -12,8 +13,18 @@ from survcli.models.base import Model
 from survcli.protocol.heatmaps import Heatmaps
 from survcli.protocol.results import Results
 from survcli.protocol.settings import Evaluation
+from survcli.stats.bootstrap import Statistics
 
 M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How one model's rows of predictions are set against another's."""
+
+    names: dict[str, str]  # of the metrics; the model with the highest of the first is the best
+    outcome: list[str]  # the columns that must agree
+    statistics: Callable[[pd.DataFrame], Statistics]
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,10 @@ class Predictor(ABC, Generic[M]):
     @abstractmethod
     def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Results:
         """The metrics of each split, and the tables and figures of the last."""
+
+    def measure(self) -> Measure | None:
+        """None for survival, which is compared from the predictions alone, as another tool's are."""
+        return None
 
     def check_fit(self, results: Results, train: Cohort) -> None:
         """Add what the training rows say about the model."""

@@ -13,7 +13,7 @@ from survcli.data.splits import ROLES
 from survcli.data.table.values import as_known, as_labels
 from survcli.errors import InputError, listing
 from survcli.models.targets import ClassModel, TargetModel, numbers_of
-from survcli.protocol.predictor import Predictor
+from survcli.protocol.predictor import Measure, Predictor
 from survcli.protocol.results import Results, interval
 from survcli.protocol.scoring import (
     against_rivals,
@@ -75,6 +75,10 @@ class TargetPredictor(Predictor[M]):
         )
         results.scoring_methods.append(about_intervals(len(rows), settings))
         return results
+
+    def measure(self) -> Measure:
+        shared = {name: label for name, label in self.names.items() if name != "decision_loss"}
+        return Measure(shared, ["target"], self.statistics)
 
     @classmethod
     def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:

@@ -129,8 +129,8 @@ TABLES = {
     ),
     "runs": Entry(
         "Comparison of runs",
-        "On the same test patients. The difference from the run with the highest C is paired by patient; "
-        "intervals are 95%.",
+        "On the same test patients. The difference from the run that is best in the first metric is paired by "
+        "patient; intervals are 95%.",
     ),
     "listing": Entry("Runs", "Oldest first, with each one's main metric on Vl and Ts."),
     "sweep": Entry("Sweep", "Ranked on Vl, if the runs share one. Ts is shown to report a choice, not to make it."),
@@ -212,7 +212,7 @@ FIGURES = {
         "True and learned risk surfaces",
         "Centred log hazards by the two covariates that matter; for sim_treatment, the treatment's log hazard ratio.",
     ),
-    "runs": Entry("Concordance of each run", "On the same test patients, with 95% intervals."),
+    "runs": Entry("Score of each run", "On the same test patients, with 95% intervals."),
 }
 
 HEADINGS = {

@@ -124,7 +124,7 @@ def runs(points: pd.DataFrame, time_unit: str | None) -> Figure:
     figure, axes = labelled_rows(points["run"])
     axes.hlines(range(len(points)), points["score_lower"], points["score_upper"], color=BLUE)
     axes.plot(points["score"], range(len(points)), "o", color=BLUE)
-    axes.set_xlabel("Harrell's C")
+    axes.set_xlabel(points["metric"].iloc[0])
     return figure
 
 

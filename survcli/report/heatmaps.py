@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -46,24 +47,28 @@ def _squares(heatmap: Heatmap) -> np.ndarray:
 
 def _picture(heatmap: Heatmap, scale: Normalize) -> Figure:
     geometry = heatmap.geometry
-    figure = Figure((9 if geometry.overview else 5.5, 4.4))
-    panels = figure.subplots(1, 2 if geometry.overview else 1, squeeze=False)[0]
-    cells = PolyCollection(
-        list(_squares(heatmap)), array=heatmap.risk, cmap=COLOURS, norm=scale, lw=0, antialiased=False
-    )
-    panels[-1].add_collection(cells)
-    if geometry.overview:
-        (x, y, width, height), image = geometry.bounds, Image.open(io.BytesIO(geometry.overview))
-        for panel, shown in zip(panels, (image, image.convert("L").convert("RGB")), strict=True):
+    layers = [("Risk of the patch", heatmap.risk, COLOURS, scale)]
+    if heatmap.attention is not None:
+        weights = Normalize(0, max(2, np.quantile(heatmap.attention, 0.98)))
+        layers.append(("Attention; 1 is the mean", heatmap.attention, mpl.colormaps["viridis"], weights))
+    image = Image.open(io.BytesIO(geometry.overview)) if geometry.overview else None
+    count = len(layers) + (image is not None)
+    figure = Figure((1 + 4 * count, 4.4))
+    panels = figure.subplots(1, count, squeeze=False)[0]
+    for panel, (label, values, colours, norm) in zip(panels[-len(layers) :], layers, strict=True):
+        cells = PolyCollection(list(_squares(heatmap)), array=values, cmap=colours, norm=norm, lw=0, antialiased=False)
+        cells.set_alpha(1 if image is None else 0.65)
+        panel.add_collection(cells)
+        panel.autoscale_view()
+        figure.colorbar(cells, ax=panel, shrink=0.7, label=label)
+    for panel in panels:
+        panel.set(aspect="equal", yinverted=True)
+        panel.set_axis_off()
+        if image is not None:
+            x, y, width, height = geometry.bounds
+            shown = image if panel is panels[0] else image.convert("L").convert("RGB")
             panel.imshow(shown, extent=(x, x + width, y + height, y))
             panel.set(xlim=(x, x + width), ylim=(y + height, y))
-        cells.set_alpha(0.65)
-    else:
-        panels[0].autoscale_view()
-        panels[0].set(aspect="equal", yinverted=True)
-    for panel in panels:
-        panel.set_axis_off()
-    figure.colorbar(cells, ax=panels[-1], shrink=0.7, label="Risk of the patch")
     figure.suptitle(f"{heatmap.slide}; the case's risk is {heatmap.case_risk:.2f}", fontsize="medium")
     return figure
 
@@ -71,13 +76,16 @@ def _picture(heatmap: Heatmap, scale: Normalize) -> Figure:
 def _features(heatmap: Heatmap, scale: Normalize) -> dict:
     """A tile for each patch, in pixels of level 0."""
     colours = COLOURS(scale(heatmap.risk), bytes=True)[:, :3].tolist()
+    measured = pd.DataFrame({"risk": heatmap.risk, "attention": heatmap.attention}).dropna(axis=1).round(5)
     features = [
         {
             "type": "Feature",
             "geometry": {"type": "Polygon", "coordinates": [square]},
-            "properties": {"objectType": "tile", "color": colour, "measurements": {"risk": round(risk, 5)}},
+            "properties": {"objectType": "tile", "color": colour, "measurements": own},
         }
-        for square, colour, risk in zip(_squares(heatmap).round().tolist(), colours, heatmap.risk.tolist(), strict=True)
+        for square, colour, own in zip(
+            _squares(heatmap).round().tolist(), colours, measured.to_dict("records"), strict=True
+        )
     ]
     return {"type": "FeatureCollection", "features": features}
 

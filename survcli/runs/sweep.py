@@ -50,8 +50,6 @@ class Sweep:
             return table
         return table.sort_values(["metric", "val"], ascending=False, kind="stable", ignore_index=True)
 
-    def write_table(self) -> pd.DataFrame:
-        table = self.table()
+    def write(self, table: pd.DataFrame) -> None:
         with replacing(self.folder / "sweep.csv") as partial:
             write_csv(table, partial)
-        return table

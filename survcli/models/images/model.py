@@ -64,14 +64,18 @@ class ImageModel(LossModel):
         return x
 
     @torch.no_grad()
-    def patch_risks(self, file: str, stratum: int) -> Floats:
-        """The risk that a case would have if each patch were all of it."""
+    def patch_scores(self, file: str, stratum: int) -> tuple[Floats, Floats | None]:
+        """The risk that a case would have if each patch were all of it; and under attention pooling, each patch's
+        weight as a multiple of the slide's mean."""
         feed = self.feed(pd.Series([(file,)]).to_numpy())
         draw = feed.fixed(np.arange(1), None)
         scores = self.network.scores(
             feed.stream(feed.chunks(draw), self.network.bias.device), np.full(len(draw), stratum)
         )
-        return self.loss.risk(self.network.with_bias(scores[..., :-1]).mean(0).cpu().double().numpy())
+        risk = self.loss.risk(self.network.with_bias(scores[..., :-1]).mean(0).cpu().double().numpy())
+        if self.network.head.pooling == "mean":
+            return risk, None
+        return risk, len(draw) * scores[..., -1].softmax(1).mean(0).cpu().double().numpy()
 
     def arrays(self) -> Arrays:
         return weights_of(self.network)
