@@ -137,6 +137,13 @@ def test_repeated_patients_do_not_drive_sigma_to_zero(named):
     assert second == approx(first, rel=1e-3)
 
 
+def test_copies_are_left_out_together_even_if_a_few_differ_in_outcome():
+    rng = np.random.default_rng(0)
+    once = pd.DataFrame(rng.standard_normal((150, 3)), columns=["a", "b", "y"])
+    frame = pd.concat([once, once, once[:3].assign(y=0.0)])
+    assert trained(*with_target(frame), "model=grnn", "split=none").metrics["leave_one_out"]["r2"] < 0.1
+
+
 def test_blocks_change_nothing(monkeypatch):
     whole = toy("iris", "model.per_variable=true")[1].tables
     monkeypatch.setitem(units.WEIGHTS_PER_BLOCK, "cpu", 1)

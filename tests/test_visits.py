@@ -19,6 +19,7 @@ from survcli.papers.actpc import true_ari
 from survcli.stats.classes import Ranking
 from survcli.stats.clusters import Agreement
 from survcli.stats.horizons import status_at
+from survcli.stats.landmarks import status_after
 from survcli.training.sequences import Sequences
 from tests.support import (
     QUICK,
@@ -30,6 +31,7 @@ from tests.support import (
     selected,
     shared,
     survcli,
+    tied_samples,
     trained,
 )
 
@@ -57,6 +59,10 @@ def visits(frame, *outcome):
     return "data=visits", "data.path=visits.csv", "data.id=id", "data.visit=day", *outcome
 
 
+def on_last_row(frame, rows, value):
+    return np.where(rows & ~frame["id"].duplicated(keep="last"), value, None)
+
+
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 1), st.integers(1, 3)), min_size=4, max_size=30))
 def test_weighted_metrics_are_scikit_learns_on_repeated_rows(rows):
     clusters, classes, counts = np.array(rows).T
@@ -77,6 +83,32 @@ def test_weights_undo_censoring_where_dropping_it_would_not():
     failed, weight = status_at(Outcome(np.minimum(failure, censoring), failure < censoring), 1)
     assert np.average(failed, weights=weight) == approx(1 - np.exp(-1), abs=0.01)
     assert failed[weight > 0].mean() > 0.74
+
+
+@pytest.mark.parametrize("calendar", [False, True])
+def test_weights_give_each_visit_its_true_risk_up_to_the_close_of_the_study(calendar):
+    """Entry is staggered over ten years, and all follow-up closes at once. Time runs from entry, or by the calendar."""
+    rng = np.random.default_rng(0)
+    entry, failure = rng.uniform(0, 10, 60_000), rng.exponential(5, 60_000)
+    censoring = np.minimum(10 - entry, rng.exponential(20, 60_000))
+    time = np.minimum(failure, censoring)
+    patients, year = np.nonzero(np.arange(10) < time[:, None])
+    origin = entry[patients] * calendar
+    outcome = Outcome((origin + time[patients]).round(9), (failure < censoring)[patients])
+    failed, weight = status_after(origin + year, outcome, patients, 3)
+    when = (origin + year).astype(int)
+    assert not weight[when >= 7].any()
+    risks = np.bincount(when, failed * weight)[:7] / np.bincount(when, weight)[:7]
+    assert risks == approx(np.full(7, 1 - np.exp(-3 / 5)), abs=0.02)
+
+
+@given(tied_samples(strata=False), st.sampled_from([0.5, 1.5, 3.5]))
+def test_with_one_visit_each_the_weights_are_those_of_a_table(sample, horizon):
+    outcome, count = Outcome(sample[0].time + 1, sample[0].event), len(sample[0])
+    failed, weight = status_after(np.zeros(count), outcome, np.arange(count), horizon)
+    expected = status_at(outcome, horizon)
+    assert np.array_equal(failed, expected[0])
+    assert weight == approx(expected[1] * weight.any())
 
 
 def test_the_encoder_is_torchs_gru_on_each_patient_alone():
@@ -135,6 +167,8 @@ def test_a_messy_file_gives_the_same_cohort():
         (lambda frame: frame.assign(time=frame["time"] + frame.index % 2), (), '"time" differs between the visits'),
         (lambda frame: frame.assign(day=frame["day"].mask(frame.index == 3)), (), "is blank in data row 4"),
         (lambda frame: frame.assign(status=frame["event"] * 2), (), '"status" determines the event'),
+        (lambda frame: frame.assign(cause=on_last_row(frame, frame["event"] == 1, "heart")), (), '"cause" determines'),
+        (lambda frame: frame.assign(event=frame["event"].where(~frame["id"].duplicated(), 0)), (), '"event" differs'),
         (lambda frame: frame.assign(left=frame["time"] - frame["day"]), (), '"left" follows the time'),
         (lambda frame: frame.assign(time=frame["time"] / 365), (), "same origin and unit"),
         (lambda frame: frame, ("data.horizon=99999",), "followed beyond"),
@@ -281,3 +315,44 @@ def test_runs_on_the_same_visits_are_compared_unless_their_horizons_differ():
     sooner = visits(registry(), "data.time=time", "data.event=event", "data.horizon=200")
     survcli("train", *sooner, *BRIEF, *QUICK, "model=km_e2p_y", "--out", "sooner")
     assert "different outcomes" in refused("evaluate", "sweep/0", "sooner")
+
+
+@pytest.mark.parametrize("intervals", [False, True])
+def test_a_status_that_runs_from_visit_to_visit_gives_the_same_cohort(intervals):
+    frame = registry()
+    tidy, following = prepared(*visits(frame)).cohort, frame.groupby("id")["day"].shift(-1)
+    frame["event"] *= following.isna()
+    found = prepared(*visits(frame.assign(time=following.fillna(frame["time"])) if intervals else frame)).cohort
+    assert np.array_equal(found.time, tidy.time)
+    assert np.array_equal(found.event, tidy.event)
+
+
+def test_names_are_no_covariate_however_many_visits_repeat_them_and_another_unit_is_noted():
+    frame = registry().assign(surname=lambda frame: "Mc" + frame["id"].replace("p1", "p0"))
+    found = prepared(*visits(frame.assign(day=frame["day"] / 30.4))).remarks
+    assert "free text" in found.left_out["surname"]
+    assert any("has the unit of" in note for note in found.notes)
+    assert not any("has the unit of" in note for note in prepared(*visits(frame)).remarks.notes)
+
+
+def test_the_living_are_predicted_and_a_cohort_with_other_outcomes_is_refused():
+    def dated(frame):
+        days = {name: pd.Timestamp("2015-03-01") + pd.to_timedelta(frame[name], "D") for name in ("day", "time")}
+        return frame.assign(start="2015-03-01", **days)
+
+    new = registry(seed=1).assign(id=lambda frame: "new " + frame["id"])
+    survcli("train", *visits(dated(registry())), "data.start=start", *BRIEF, *QUICK, "--out", "run")
+    dated(new).assign(time=None, event=0).to_csv("alive.csv", index=False)
+    assert survcli("predict", "run", "alive.csv").count("\nnew ") == len(new)
+    short = new.assign(time=new["time"].clip(upper=300), event=new["event"] * (new["time"] < 300))
+    dated(short.query("day < time")).to_csv("short.csv", index=False)
+    assert "too few of these visits" in refused("evaluate", "run", "--data", "short.csv")
+
+    graded = registry().assign(grade=lambda frame: np.where(frame["marker"] > 0, "high", "normal"))
+    survcli(
+        "train", *visits(graded.drop(columns=["time", "event"]), "data.target=grade"), *BRIEF, *QUICK, "--out", "labels"
+    )
+    new.assign(grade=np.where(new["marker"] > 0, "high", "none")).to_csv("recoded.csv", index=False)
+    assert "Code it as" in refused("evaluate", "labels", "--data", "recoded.csv")
+    new.assign(grade=["odd", *np.where(new["marker"][1:] > 0, "high", "normal")]).to_csv("rare.csv", index=False)
+    assert "odd (1 row)" in survcli("evaluate", "labels", "--data", "rare.csv")

@@ -69,6 +69,7 @@ def predict_external(
     predictor: Predictor, training: pd.DataFrame, cohort: Cohort, have_ids: bool, remarks: Remarks
 ) -> tuple[pd.DataFrame, str | None]:
     """Rows of predictions.csv, and a warning if the model may have seen some of the patients."""
+    predictor.check_external(cohort)
     overlap = check_overlap(training, fingerprints(predictor.model, cohort), have_ids)
     return _rows(predictor, cohort, "test", remarks), overlap
 

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Floats, Indices, Remarks
+from survcli.data.encoder import lacking
 from survcli.data.splits import ROLES
 from survcli.data.visits.history import carried_forward
-from survcli.errors import counted
+from survcli.data.visits.labels import EVENT
+from survcli.errors import InputError, counted, listing
 from survcli.models.phenotypes.clusterer import by_visit
 from survcli.models.phenotypes.model import PhenotypeModel, observed
 from survcli.protocol import phenotype_scores as scores
@@ -23,6 +25,7 @@ from survcli.protocol.wording import OPTIMISTIC, about_intervals, scored_patient
 
 VISITS_FOR_SILHOUETTE = 3000  # its time is quadratic in them
 RARE = 0.01  # of the visits
+MOST_UNSEEN = 0.05  # of a label's values in another cohort; more are taken for another coding
 
 
 class PhenotypePredictor(Predictor[PhenotypeModel]):
@@ -55,6 +58,8 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
             counts = moves.pivot(index="from", columns="to", values="visits")
             results.tables["transitions"] = counts.add_prefix("to ").rename_axis(columns=None).reset_index()
         results.finding, results.caveats = self._finding(role, rows, results.metrics[role]), self._collapse(table)
+        for unseen in labels.unseen(rows):
+            results.remarks.note(f"{lacking(unseen)}; they are not scored.")
         if "fold" in rows:
             results.remarks.note("Each fold has phenotypes of its own; the tables pool those with the same number.")
         results.scoring_methods.append(
@@ -62,6 +67,19 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
             f"outcomes, and the silhouette is in the space that was clustered. {about_intervals(len(rows), settings)}"
         )
         return results
+
+    def check_external(self, cohort: Cohort) -> None:
+        labels = self.model.coding.labels
+        known = observed(cohort, labels)
+        for unseen in labels.unseen(known):
+            if len(unseen) > MOST_UNSEEN * known[f"y_{unseen.name}"].count():
+                classes = listing(labels.classes[str(unseen.name)])
+                raise InputError(f"{lacking(unseen)}; they have {classes}.\nCode it as the training table does.")
+        if cohort.horizon and not (known[f"y_{EVENT}"] == 0).any():
+            raise InputError(
+                f"too few of these visits are followed for the model's horizon of {cohort.horizon:g}.\n"
+                "Check the unit of data.time, or train a model with a shorter data.horizon."
+            )
 
     def measure(self) -> Measure:
         labels = self.model.coding.labels
@@ -87,7 +105,10 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
 
         first = fits[0][0]
         labels = first.coding.labels
-        if not first.rivals or any(model.coding.labels != labels for model, _ in fits):
+        if not first.rivals:
+            return
+        if any(model.coding.labels != labels for model, _ in fits):
+            results.remarks.note("Some folds' training rows lack a class, so the cost of clustering is not computed.")
             return
         rows = pd.concat([observed(cohort, labels).assign(fold=fold) for fold, (_, cohort) in enumerate(tested)])
         predicted = {
@@ -122,7 +143,7 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         sentences = [f"The {asked} clusters that were asked for collapsed to {used} in training."] * (used < asked)
         if rare := used - (table["visits"] >= RARE * table["visits"].sum()).sum().clip(max=used):
             sentences.append(
-                f"{rare} of the {used} in use {'holds' if rare == 1 else 'hold'} under 1% of these visits."
+                f"{rare} of the {used} found in training {'holds' if rare == 1 else 'hold'} under 1% of these visits."
             )
         return sentences
 

@@ -68,6 +68,9 @@ class Predictor(ABC, Generic[M]):
         """None for survival, which is compared from the predictions alone, as another tool's are."""
         return None
 
+    def check_external(self, cohort: Cohort) -> None:
+        """Refuse another cohort whose outcomes are not the model's."""
+
     def check_fit(self, results: Results, train: Cohort) -> None:
         """Add what the training rows say about the model."""
 

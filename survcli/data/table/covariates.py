@@ -90,15 +90,15 @@ def _read(
         cure = f'. Or add "data.drop=[{name}]", or "data.categorical=[{name}]" if it holds codes'
         return values.numbers(name, cure) if text.any() else numbers
     labels = values.categories(name)
-    if not asked_for and (reason := _why_useless(labels, name)):
+    if not asked_for and (reason := _why_useless(labels, patients, name)):
         return reason
     if len(known) > text.sum():
         remarks.note(f'Column "{name}" mixes numbers and text, so each of its values is a category.')
     return labels
 
 
-def _why_useless(labels: pd.Categorical, name: str) -> str | None:
-    counts = labels.value_counts()
+def _why_useless(labels: pd.Categorical, patients: Indices, name: str) -> str | None:
+    counts = pd.Series(patients).groupby(labels, observed=True).nunique()
     if len(counts) > 1 and set(map(fold, labels.categories)) <= SPLIT_WORDS:
         return f"holds a split; to use it, add split=column split.column={name}"
     if len(counts) > FEW_LABELS and counts[counts <= 2].sum() > counts.sum() / 2:

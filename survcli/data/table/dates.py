@@ -63,6 +63,8 @@ def _day_order(texts: dict[str, pd.Series]) -> str:
 
 def _parse(values: Values, name: str, text: pd.Series, day_first: bool) -> Floats:
     codes, distinct = pd.factorize(text)
+    if distinct.empty:
+        return np.full(len(text), np.nan)
     spelled = pd.Series(distinct, dtype=str).str.replace(r"^(\d\d[A-Za-z]{3}\d+):", r"\1 ", regex=True)  # SAS
     # Reordered here, because the parser silently swaps a day and a month that do not fit.
     parts = spelled.str.extract(NUMERIC_DATE + "(.*)")

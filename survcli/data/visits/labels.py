@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats, Outcome
+from survcli.cohort import Cohort, Floats
 from survcli.data.table.values import as_known
 from survcli.errors import InputError
 from survcli.settings import Settings
@@ -51,8 +51,8 @@ class Labels(Settings):
             [1.0 * (each[:, None] == np.arange(size)) for each, size in zip(codes, self.sizes, strict=True)]
         )
 
-
-def remaining(visits: Cohort) -> Outcome:
-    """The follow-up from each visit."""
-    assert visits.visit is not None
-    return Outcome(visits.time - visits.visit, visits.event)
+    def unseen(self, observed: pd.DataFrame) -> list[pd.Series]:
+        """For each label that has any, its values that are none of its classes."""
+        given = (observed[f"y_{name}"].dropna().rename(name) for name in self.classes)
+        found = (each[as_known(each, self.classes[str(each.name)]).isna()] for each in given)
+        return [each for each in found if len(each)]

@@ -23,6 +23,7 @@ from survcli.data.table.values import Values, as_labels
 from survcli.errors import InputError, counted
 
 MAX_VISITS_OF_A_PATIENT = 10_000
+EARLY = 0.04  # of the follow-up, within which visits counted in months would lie if it were in days
 
 
 class VisitReader(Reader):
@@ -50,18 +51,20 @@ class VisitReader(Reader):
         if self.time:
             outcome, complete = read_outcome(values, self, Remarks() if self.target else remarks)
             facts_of = pd.DataFrame({str(self.time): outcome.time, str(self.event): outcome.event})
+            facts_of = _at_the_end(facts_of, ids[complete], visit[complete], remarks)
             require_agreement(facts_of, ids[complete], "visits")
-            parts["time"][complete], parts["event"][complete] = outcome.time, outcome.event
+            parts["time"][complete], parts["event"][complete] = (column for _, column in facts_of.items())
         if not self.target:
             kept = visit < parts["time"]
-            self._check_timing(kept[complete], remarks)
+            self._check_timing(visit[complete], parts["time"][complete], remarks)
             values, parts = values[kept], {name: part[kept] for name, part in parts.items()}
         else:  # a follow-up only draws curves, so a visit without one keeps its labels
             targets, _ = read_targets(values, self.target, remarks)
             parts["targets"] = pd.DataFrame({name: as_labels(column) for name, column in targets.items()})
         return values, parts | {"horizon": self.horizon}
 
-    def _check_timing(self, in_time: np.ndarray, remarks: Remarks) -> None:
+    def _check_timing(self, visit: Floats, time: Floats, remarks: Remarks) -> None:
+        in_time = visit < time
         if in_time.mean() < 0.5:
             raise InputError(
                 f'most visits in "{self.visit}" are not before their patient\'s "{self.time}".\n'
@@ -69,6 +72,11 @@ class VisitReader(Reader):
             )
         if late := (~in_time).sum():
             remarks.note(f"Left out {counted(late, 'visit')} at or after the end of the patient's follow-up.")
+        if len(later := (visit / np.where(in_time, time, np.inf))[visit > 0]) and np.quantile(later, 0.75) < EARLY:
+            remarks.note(
+                f'Most visits lie in the first {EARLY:.0%} of the follow-up. Check that "{self.visit}" has the unit of '
+                f'"{self.time}".'
+            )
 
     def _in_order(self, values: Values) -> tuple[Values, pd.Index, Floats]:
         """By patient and then by time, whatever the order of the file."""
@@ -145,4 +153,22 @@ class Visits(VisitReader, FileSource):
         if not self.features:
             for time in (cohort.time, cohort.time - parts["visit"]):
                 refuse_leaks(replace(cohort, time=time), exempt=[split_column])
+            refuse_leaks(_ever_filled(cohort), exempt=[split_column])
         return cohort
+
+
+def _at_the_end(facts: pd.DataFrame, ids: pd.Index, visit: Floats, remarks: Remarks) -> pd.DataFrame:
+    """The time and the event of a patient's last row, for each earlier row that only says "no event so far"."""
+    last, following = facts.groupby(ids).transform("last"), pd.Series(visit).groupby(ids).shift(-1)
+    (time, event), final_time = (column for _, column in facts.items()), last.iloc[:, 0]
+    running = following.notna() & ~event & ((time == final_time) | (time <= np.minimum(following, final_time)))
+    if (facts[running] != last[running]).any(axis=None):
+        remarks.note("The status runs from visit to visit, so a patient's outcome is that of the last row.")
+    return facts.mask(running, last, axis=0)
+
+
+def _ever_filled(visits: Cohort) -> Cohort:
+    """For each patient, whether a column has any value: a cause of death may be on the last row alone."""
+    patients = visits[~visits.ids.duplicated()]
+    filled = 1.0 * visits.covariates.notna().groupby(visits.patient_codes).any()
+    return replace(Cohort.without_follow_up(patients.ids, filled), event=patients.event)

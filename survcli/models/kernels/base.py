@@ -19,6 +19,7 @@ SIGMAS = {"sd": 2 ** (np.arange(-18, 16) / 3), "range": 2 ** (np.arange(-24, 10)
 MAX_ROWS = 200_000  # time is quadratic in them
 USUAL = 0.99  # the share of the training patients whose nearest neighbour counts as near
 ROWS_FOR_REACH = 5000
+DISCORDANT = 0.1  # the share of repeated covariates that may differ in outcome, if the rest are to count as copies
 
 
 @dataclass
@@ -123,7 +124,7 @@ class KernelEstimator(Estimator):
 def _left_out_together(learning: Cohort, remarks: Remarks) -> Indices:
     """A patient's rows; and copies of a row, which would predict each other and drive σ to zero.
 
-    Equal rows are copies only if covariates are nearly unique and equal ones always have equal outcomes.
+    Equal rows are copies only if covariates are nearly unique and equal ones nearly always have equal outcomes.
     With a few categories they are simply similar patients.
     """
     from scipy.sparse import coo_array
@@ -131,7 +132,10 @@ def _left_out_together(learning: Cohort, remarks: Remarks) -> Indices:
 
     patients, copies = learning.patient_codes, pd.factorize(learning.row_digests())[0]
     distinct, count = copies.max() + 1, len(learning)
-    if not count / 10 <= distinct < count or len(learning.covariates.drop_duplicates()) < distinct:
+    if not count / 10 <= distinct < count:
+        return patients
+    alike = pd.Series(copies).groupby(pd.util.hash_pandas_object(learning.covariates, index=False).to_numpy())
+    if (alike.nunique() > 1).sum() > DISCORDANT * (alike.size() > 1).sum():
         return patients
     links = coo_array((np.ones(count), (patients, count + copies)), (2 * count, 2 * count))
     groups = connected_components(links, directed=False)[1][patients].astype(np.intp)

@@ -116,10 +116,9 @@ def _check_labels(train: Sequences, val: Sequences, clusters: int, horizon: floa
     if len(train.x) < clusters:
         raise InputError(f"there are fewer training visits than {clusters} clusters.\nLower model.clusters.")
     if horizon and not (train.y.sum(0) > 0).all():
-        cause = "is followed by an event within" if train.y[:, 0].any() else "is followed beyond"
-        raise InputError(
-            f"no training visit {cause} data.horizon={horizon:g}.\nGive a horizon in the unit of data.time."
-        )
+        cause = "no training visit is followed by an event within"
+        cause = cause if train.y[:, 0].any() else "too few training visits are followed beyond"
+        raise InputError(f"{cause} data.horizon={horizon:g}.\nGive a horizon in the unit of data.time.")
     if not val.y.any():
         raise InputError("no validation visit has a known outcome.\nGive the validation set more patients.")
 

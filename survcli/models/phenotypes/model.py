@@ -10,10 +10,10 @@ import pandas as pd
 from survcli.cohort import Cohort, Floats, Indices
 from survcli.data.inputs import Inputs
 from survcli.data.visits.history import History
-from survcli.data.visits.labels import EVENT, Labels, remaining
+from survcli.data.visits.labels import EVENT, Labels
 from survcli.models.base import Arrays, Model, weights_of
 from survcli.models.phenotypes.clusterer import Clusterer, by_visit
-from survcli.stats.horizons import status_at
+from survcli.stats.landmarks import status_after
 from survcli.training.sequences import Sequences
 
 if TYPE_CHECKING:
@@ -27,8 +27,9 @@ def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
             f"y_{name}": column.array for name, (_, column) in zip(labels.classes, visits.targets.items(), strict=True)
         }
         return pd.DataFrame(known).assign(weight=1.0)
+    assert visits.visit is not None
     assert visits.horizon is not None
-    failed, weight = status_at(remaining(visits), visits.horizon)
+    failed, weight = status_after(visits.visit, visits.outcome, visits.patient_codes, visits.horizon)
     return pd.DataFrame({f"y_{EVENT}": np.where(weight > 0, failed, np.nan), "weight": weight})
 
 
