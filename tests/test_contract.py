@@ -2,12 +2,15 @@
 
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 from pytest import approx
 
 from survcli.runs.options import options
 from tests import images
+from tests.pretend_gpu import pretend_gpu
 from tests.support import QUICK, clean, estimator_class, read_json, saved, survcli
 from tests.test_visits import registry, visits
 
@@ -31,6 +34,25 @@ def data_for(needs):
     if needs == "patches":
         return images.slide_cohort(16), "cases.csv"
     return (visits(registry(50)), "visits.csv") if needs == "visits" else (saved(clean()), "cohort.csv")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a real GPU, the test below runs on it")
+@pytest.mark.parametrize("model", options("model"))
+def test_no_tensor_is_left_on_the_wrong_device(model):
+    with pretend_gpu() as operations:
+        test_a_moved_run_predicts_and_scores_as_it_did(model)
+    assert operations() or model == "linear"
+
+
+@pytest.mark.parametrize(
+    "mistake", [lambda x: x + torch.ones(2), lambda x: x[1:].numpy(), lambda x: torch.ones(2)[x.long()], np.asarray]
+)
+def test_the_pretend_gpu_refuses_what_cuda_would(mistake):
+    with pretend_gpu():
+        mistake(torch.ones(2, device="cuda").cpu())
+        with pytest.raises((RuntimeError, TypeError), match=r"GPU|two devices"):
+            mistake(torch.ones(2, device="cuda"))
 
 
 @pytest.mark.parametrize("model", options("model"))

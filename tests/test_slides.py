@@ -34,7 +34,7 @@ def pictures(job):
 
 
 def survey():
-    return pd.read_csv(next(Path("data/slides").glob("*/slides.csv")), dtype={"slide": str}).set_index("slide")
+    return pd.read_csv(next(Path("data/slides").glob("*/*-slides.csv")), dtype={"slide": str}).set_index("slide")
 
 
 def test_patches_are_the_slides_own_pixels_at_their_coordinates():
@@ -226,6 +226,38 @@ def test_a_tcga_barcode_names_its_case():
         embedding(name, np.ones((2, 4)))
     cohort = prepared(*arguments(outcomes(names).assign(time=[1, 1, 2, 2, 3, 3]), "embeddings"), "split=none").cohort
     assert list(cohort.ids) == ["TCGA-05-4000", "TCGA-05-4001", "TCGA-05-4002"]
+
+
+@pytest.mark.parametrize("named_by", ["barcode", "case"])
+def test_cases_are_found_without_data_id_in_training_validation_and_prediction(named_by):
+    """Whatever else the table has: a repeated row, a slide given by its path, a slide without a barcode."""
+    stem = "TCGA-05-4" if named_by == "barcode" else "s"
+    names = [f"{stem}{case:03}-01Z-00-DX{number}" for case in range(20) for number in (1, 2)]
+    names[0] = f"sub/{names[0]}"
+    Path("embeddings/sub").mkdir(parents=True)
+    for number, name in enumerate([*names, "other"]):
+        embedding(name, np.random.default_rng(number).random((2, 4)))
+    frame = pd.DataFrame({"slide_id": [*names, "other"], "case": np.arange(41) // 2, "event": 1})
+    frame = pd.concat([frame, frame[5:6]]).assign(time=lambda frame: frame["case"] + 1)
+    given = *arguments(frame.drop(columns=["case"] * (named_by == "barcode")), "embeddings"), "data.slide=slide_id"
+    assert "21 patients" in survcli("train", *given[:3], *given[4:], "trainer.max_epochs=1", *QUICK, "--out", "run")
+    survcli("predict", "run", "cases.csv", "--out", "found.csv")
+    assert len(pd.read_csv("found.csv")) == 21
+    assert "trained on" in refused("evaluate", "run", "--data", "cases.csv")
+    assert "cannot read a.svs" in refused("predict", "run", "a.svs")
+
+
+def test_one_patient_or_slide_under_two_names_is_refused():
+    frame = outcomes(list("abcd")).assign(case=["p1", "p2", "p3", "p4"])
+    for name in "abc":
+        embedding(name, np.ones((2, 4)))
+    Path("embeddings/d.h5").symlink_to("a.h5")
+    for cases, more, mentions in (
+        (frame, (), "a and d is listed under p1 and p4"),
+        (frame.replace({"p4": "P1"}), (), "p1 and P1, which differ only"),
+        (frame, ("data.clinical=[case]",), "another role"),
+    ):
+        assert mentions in refused("prepare", *arguments(cases, "embeddings"), "data.id=case", *more)
 
 
 def test_dicom_series_of_one_name_are_told_apart():

@@ -89,7 +89,7 @@ def _without_sweeps(sources: list[Path]) -> list[Path]:
 def _external(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:
     remarks = Remarks()
     predictor, layout, cohort = _new_cohort(run, typed, data, settings, remarks)
-    results = validate(predictor, run.training_patients(), cohort, layout.id is not None, settings)
+    results = validate(predictor, run.training_patients(), cohort, layout.names_patients, settings)
     results.remarks.include([remarks])
     results.layout = layout
     return results
@@ -151,7 +151,9 @@ def _contender(
         measure = None if _is_survival(predictions) else run.model()[0].measure()
     else:
         predictor, layout, cohort = _new_cohort(run, typed, data, settings, remarks)
-        predictions, overlap = predict_external(predictor, run.training_patients(), cohort, bool(layout.id), remarks)
+        predictions, overlap = predict_external(
+            predictor, run.training_patients(), cohort, layout.names_patients, remarks
+        )
         remarks.include([Remarks([overlap] if overlap else [])])
         measure = predictor.measure()
     loss = run.record.get("loss") and json.dumps(run.record["loss"])

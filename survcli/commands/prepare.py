@@ -21,6 +21,8 @@ def prepare_cohort(config: Config) -> None:
     print_tables({"cohort": done.description, **left_out_table(remarks)})
     print_notes(remarks.notes)
     say(f"\n{'Already prepared' if done.reused else 'Prepared'} in {done.folder}")
+    if done.reused and config.data.report:
+        say(f"See {config.data.report} for each slide.")
 
 
 def prepare_shard(config: Config, shard: str) -> None:

@@ -1,6 +1,7 @@
 """What every option of the `data` group provides."""
 
 from abc import abstractmethod
+from pathlib import Path
 
 from survcli.cohort import Cohort, Remarks
 from survcli.data.table.reader import Reader
@@ -31,6 +32,11 @@ class Source(Settings):
     def offers(self) -> set[str]:
         """Keys of OFFERS."""
         return {"survival"}
+
+    @property
+    def report(self) -> Path | None:
+        """The file in which `load` says what became of each of the user's files."""
+        return None
 
     @abstractmethod
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:

@@ -27,6 +27,9 @@ MODELS = ("clinical", "image", "both")
 MAX_LEVELS = 12  # of a column whose values each make a subgroup
 MIN_EVENTS = 5  # for a subgroup's regression
 MAX_TERMS = 50
+# Where its coefficients are near zero, leaving patients out turns a regression against them, and its C falls far
+# below this. That is no room for a gain.
+CHANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ def _add_concordances(results: Results, scored: Scored, x: Floats, settings: Eva
     fits = {name: left_out_coefficients(Sample(each, outcome)) for name, each in terms.items()}
     risks = {name: (terms[name] * fits[name][1]).sum(1) if name in fits else scored.risk for name in MODELS}
 
-    def compared(rows: Flags) -> pd.DataFrame:
+    def compared(rows: Flags, least: float = 0) -> pd.DataFrame:
         singly = {name: Concordance(outcome[rows], risk[rows]) for name, risk in risks.items()}
         paired: dict[str, Concordance | PairConcordance] = dict(singly)
         if pair_count(outcome[rows]) <= MAX_PAIRS:  # with more patients the two agree
@@ -103,12 +106,13 @@ def _add_concordances(results: Results, scored: Scored, x: Floats, settings: Eva
 
         def compute(weights: Floats) -> dict[str, Floats]:
             one, two = (np.array([each[name].harrell(weights) for name in MODELS]) for each in (singly, paired))
-            return {"c_index": one, "c_index_pairs": two, "gain": (two - two[0]) * np.array([[np.nan], [np.nan], [1]])}
+            gain = np.maximum(two[-1], least) - np.maximum(two[0], least)
+            return {"c_index": one, "c_index_pairs": two, "gain": gain * np.array([[np.nan], [np.nan], [1]])}
 
         found = estimates(compute, cases.ids[rows], settings)
         return pd.DataFrame({"model": MODELS} | {k: v for name in found for k, v in found[name].columns(name).items()})
 
-    results.tables["added_value"] = table = compared(np.ones(len(cases), bool))
+    results.tables["added_value"] = table = compared(np.ones(len(cases), bool), CHANCE)
     if cases.strata:
         lines = []
         for name, rows in _levels(cases.covariates[cases.strata]):
@@ -131,13 +135,15 @@ def _add_concordances(results: Results, scored: Scored, x: Floats, settings: Eva
 def _verdict(results: Results, clinical: list[str], incomplete: int) -> str:
     """The gain's interval holds the regressions fixed, so it is no test of a gain of zero. The hazard ratio's is."""
     score, table = results.tables["multivariable"].iloc[0], results.tables["added_value"]
-    verb, pairs = "adds to" if score["hr_lower"] > 1 else "does not clearly add to", table["c_index_pairs"]
+    adds, (before, _, after) = score["hr_lower"] > 1, table["c_index_pairs"].clip(lower=CHANCE)
     filled = f" (filled in for {counted(incomplete, 'patient')})" if incomplete else ""
     ratio = interval(score["hr"], score["hr_lower"], score["hr_upper"], 2)
     gain = interval(*table.iloc[-1][["gain", "gain_lower", "gain_upper"]])
+    link = "but it does not rank the patients better: it" if adds and after <= before else "and it"
     return (
-        f"The image {verb} {listing(clinical)}{filled}: beside them its hazard ratio per sd is {ratio}, and it takes "
-        f"their concordance from {pairs.iloc[0]:.3f} to {pairs.iloc[-1]:.3f}, a gain of {gain}."
+        f"The image {'adds to' if adds else 'does not clearly add to'} {listing(clinical)}{filled}: beside them its "
+        f"hazard ratio per sd is {ratio}, {link} takes their concordance from "
+        f"{'chance' if before == CHANCE else f'{before:.3f}'} to {after:.3f}, a gain of {gain}."
     )
 
 

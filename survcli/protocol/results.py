@@ -36,5 +36,5 @@ class Results:
 
 def interval(value: float, lower: float, upper: float, digits: int = 3) -> str:
     """'0.712 (95% CI 0.655 to 0.768)'."""
-    style = f".{digits}f" if abs(value) < 1e7 else ".2g"
-    return f"{value:{style}} (95% CI {lower:{style}} to {upper:{style}})"
+    shown = (f"{each:.{digits}f}" if abs(each) < 1e7 else f"{each:.2g}" for each in (value, lower, upper))
+    return "{} (95% CI {} to {})".format(*shown)

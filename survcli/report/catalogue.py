@@ -64,7 +64,7 @@ TABLES = {
         "Does the image add to the clinical columns?",
         "Concordance within strata on the test patients, with 95% intervals. Clinical and both are Cox regressions. C "
         "leaves out one patient at a time, as the paper does, and is too low in small samples; the gain is in the C "
-        "that leaves out each pair.",
+        "that leaves out each pair, counted from no lower than 0.5.",
         leads=True,
     ),
     "visit_performance": Entry(

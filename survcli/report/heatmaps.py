@@ -96,6 +96,6 @@ def _gallery(patches: list[Patch]) -> Figure:
     for place, patch in enumerate(patches, 1):
         panel = figure.add_subplot(rows, GALLERY_COLUMNS, place)
         panel.imshow(Image.open(io.BytesIO(patch.jpeg)))
-        panel.set_title(f"{patch.slide[:14]}: {patch.risk:.2f}", fontsize=7)
+        panel.set_title(f"{patch.slide[:14]}: {patch.risk:.3g}", fontsize=7)
         panel.set_axis_off()
     return figure

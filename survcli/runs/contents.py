@@ -7,7 +7,7 @@ import pandas as pd
 
 from survcli.data.table.reader import Reader
 from survcli.data.table.spreadsheet import read_csv, write_csv
-from survcli.errors import InputError
+from survcli.errors import InputError, listing
 from survcli.protocol.predictor import Predictor
 from survcli.protocol.results import Results
 from survcli.report.tables import Display
@@ -81,5 +81,9 @@ class FinishedRun(Run):
 
     def _part(self, name: str) -> Path:
         if not (self.folder / name).exists():
-            raise InputError(f"{self.folder} has no {name}.\nGive a folder that train or select-architecture wrote.")
+            inner = listing(part.parent for part in sorted(self.folder.glob(f"*/{name}")))
+            cure = (
+                f"one of the runs inside it: {inner}" if inner else "a folder that train or select-architecture wrote."
+            )
+            raise InputError(f"{self.folder} has no {name}.\nGive {cure}")
         return self.folder / name

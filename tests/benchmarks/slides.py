@@ -127,7 +127,7 @@ def large_slide():
         "split=none",
         *(f"data.{key}" for key in keys.split()),
     )
-    print(f"  {pd.read_csv(next(Path('data/slides').glob('*/slides.csv')))['patches'][0]:,} patches")
+    print(f"  {pd.read_csv(next(Path('data/slides').glob('*/*-slides.csv')))['patches'][0]:,} patches")
 
 
 def demo():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +13,13 @@ import pandas as pd
 from pydantic import model_validator
 
 from survcli.cohort import Cohort, Remarks
+from survcli.console import say
 from survcli.data.inputs import Inputs
-from survcli.data.slides.finder import Finder
+from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.slides.slide import UnusableError
 from survcli.data.table.covariates import read_strata
 from survcli.data.table.files import Tabular
-from survcli.data.table.identifiers import read_ids, repeated_patient_column
+from survcli.data.table.identifiers import read_ids, read_patient_ids, repeated_patient_column
 from survcli.data.table.outcomes import read_outcome
 from survcli.data.table.reader import Reader
 from survcli.data.table.repeated import filled_within, require_agreement
@@ -27,7 +29,8 @@ from survcli.errors import InputError, counted, listing
 
 ROOT = Path("data/slides")
 USABLE = "ok"
-TCGA_BARCODE = r"(?i)TCGA-\w\w-\w{4}\b"
+TCGA_BARCODE = r"(?i)(?:^|[/\\])(TCGA-\w\w-\w{4})\b"
+PICTURES = (".png", ".jpg", ".jpeg")
 FAULTS_SHOWN = 20
 CURES = {
     "no resolution": "For a slide without a resolution, put its microns per pixel in a column and name that in "
@@ -61,6 +64,15 @@ class CaseReader(Reader):
         """Any slow work that `examine` rests on."""
 
     @property
+    def names_patients(self) -> bool:
+        return True
+
+    @property
+    def where_to_look(self) -> str:
+        """A sentence on what `make` leaves for the user to check."""
+        return ""
+
+    @property
     def states_mpp(self) -> bool:
         return False
 
@@ -81,6 +93,11 @@ class CaseReader(Reader):
     def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         """`table` may also be one slide or a folder of them, each of which is then a case."""
         path = None if isinstance(table, pd.DataFrame) else Path(table).expanduser()
+        if path and path.suffix.lower() in {*SLIDE_SUFFIXES, *EMBEDDING_SUFFIXES, *PICTURES} - {*self.suffixes}:
+            raise InputError(
+                f"this model cannot read {path.name}.\n"
+                f"Give a table, a folder, or a file that ends in {', '.join(self.suffixes)}."
+            )
         if path and (path.is_dir() or (path.is_file() and path.suffix.lower() in self.suffixes)):
             reader = self.replace(folder=str(path if path.is_dir() else path.parent))
             slides = Finder(path, self.suffixes).every_slide() if path.is_dir() else [path.name]
@@ -92,8 +109,7 @@ class CaseReader(Reader):
                 )
         else:
             reader, values = self, self.open(table, [str(self.slide or self.id)])
-            has_id = self.id and values.sheet.matches(self.id)
-            listed = self._listing(values, self.id if has_id else None)
+            listed, _ = self._listing(values, self.id if self.id and values.sheet.matches(self.id) else None, remarks)
             covariates = pd.DataFrame(index=listed.index)
             if inputs.strata and values.sheet.matches(inputs.strata):
                 name = values.sheet.find(inputs.strata, "data.strata")
@@ -113,18 +129,11 @@ class CaseReader(Reader):
     def read_slides(self, table: Tabular, split_column: str | None, remarks: Remarks) -> tuple[Cohort, pd.DataFrame]:
         """A cohort with one row for each slide that has an outcome, and its listing."""
         values = self.open(table, self.expected)
-        sheet, id_column = values.sheet, self.id
-        if id_column is None:
-            id_column = repeated_patient_column(values, list(sheet.columns), remarks)
-        listed = self._listing(values, id_column)
-        if id_column is None and listed["slide"].str.match(TCGA_BARCODE).all():
-            listed["case"] = listed["slide"].str[:12].str.upper()
-            remarks.note("A slide's case is the first 12 characters of its TCGA barcode.")
-        elif id_column is None:
-            remarks.note("Each slide is taken for a patient of its own. If that is not so, set data.id.")
+        sheet, (listed, id_column) = values.sheet, self._listing(values, self.id, remarks)
         facts = [sheet.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
         clinical = [sheet.find(name, "data.clinical") for name in self.clinical]
-        if clash := {*facts, *sheet.matches(split_column or "")}.intersection(clinical):
+        others = (found for name in (split_column, id_column, self.slide) if name for found in sheet.matches(name))
+        if clash := {*facts, *others}.intersection(clinical):
             raise InputError(f'data.clinical names "{min(clash)}", which has another role.\nRemove it from the list.')
         facts += clinical
         facts += [found for name in (self.strata, split_column) if name for found in sheet.matches(name)]
@@ -155,7 +164,8 @@ class CaseReader(Reader):
         usable = (survey["status"] == USABLE).to_numpy()
         if not usable.all() and (self.unusable == "refuse" or not usable.any()):
             raise InputError(_refusal(survey[~usable], len(survey), report))
-        kept = survey[usable].drop_duplicates(["case", "source"])
+        kept = survey[usable].assign(source=lambda rows: rows["source"].map(os.path.realpath))
+        kept = kept.drop_duplicates(["case", "source"])
         if len(shared := kept[kept["source"].duplicated(keep=False)]):
             raise InputError(
                 f"a slide belongs to one case, but {listing(shared['slide'].unique())} is listed under "
@@ -172,12 +182,23 @@ class CaseReader(Reader):
     def _ready(self, by_slide: Cohort, listed: pd.DataFrame, remarks: Remarks) -> Cohort:
         finder = Finder(self.folder, self.suffixes)
         self.make(listed, finder)
+        say(f"Reading {counted(len(listed), 'slide')} in {self.folder}. {self.where_to_look}".strip())
         return self.by_case(by_slide, self.survey(listed, finder), remarks)
 
-    def _listing(self, values: Values, id_column: str | None) -> pd.DataFrame:
-        slides = read_ids(values, values.sheet.find(str(self.slide or self.id), "data.slide"), "data.slide")
-        cases = read_ids(values, values.sheet.find(id_column, "data.id")) if id_column else slides
-        return pd.DataFrame({"slide": slides, "case": cases, "mpp": self.stated_mpp(values)})
+    def _listing(self, values: Values, id_column: str | None, remarks: Remarks) -> tuple[pd.DataFrame, str | None]:
+        """And the column that names the cases, which without `id_column` is looked for."""
+        name = values.sheet.find(str(self.slide or self.id), "data.slide")
+        slides = read_ids(values, name, "data.slide")
+        others = [column for column in values.sheet.columns if column != name]
+        if id_column := id_column or repeated_patient_column(values, others, remarks):
+            cases = read_patient_ids(values, values.sheet.find(id_column, "data.id"))
+        elif (barcodes := slides.str.extract(TCGA_BARCODE, expand=False).str.upper()).notna().any():
+            cases = barcodes.where(barcodes.notna(), slides)
+            remarks.note("The case of a slide with a TCGA barcode is the barcode's first 12 characters.")
+        else:
+            cases = slides
+            remarks.note("Each slide is taken for a patient of its own. If that is not so, set data.id.")
+        return pd.DataFrame({"slide": slides, "case": cases, "mpp": self.stated_mpp(values)}), id_column
 
 
 def _refusal(faulty: pd.DataFrame, total: int, report: Path | None) -> str:

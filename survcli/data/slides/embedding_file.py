@@ -13,6 +13,7 @@ from survcli.files import replacing
 
 NAMES = ("features", "feats")
 ROWS_PER_READ = 4096
+NEIGHBOURS = 0.05  # the share of patches that are taken to touch the next, if a file does not give their size
 
 
 def _matrix(store: h5py.File) -> h5py.Dataset | np.ndarray:
@@ -68,9 +69,12 @@ def geometry_of(file: str) -> Geometry | None:
             return None
         coords, attributes = store["coords"][:].astype(float), {**store.attrs, **store["coords"].attrs}
     gaps = np.concatenate([np.diff(coords[np.lexsort(axes.T)], axis=0).max(1) for axes in (coords, coords[:, ::-1])])
-    if "patch_size_level0" not in attributes and not (gaps > 0).any():
+    extent = attributes.get("patch_size_level0") or (
+        attributes.get("patch_level") == 0 and attributes.get("patch_size")
+    )
+    if not extent and not (gaps > 0).any():
         return None
-    extent = attributes.get("patch_size_level0") or np.median(gaps[gaps > 0])
+    extent = extent or np.quantile(gaps[gaps > 0], NEIGHBOURS, method="lower")
     return Geometry(coords, float(extent), in_pixels=not {"unit", "stride", "tile_size_um"} & set(attributes))
 
 

@@ -43,6 +43,10 @@ class SlideReader(CaseReader):
         return self.model_dump(include={"mpp", "patch_size", "min_tissue", "max_patches"})
 
     @property
+    def where_to_look(self) -> str:
+        return f"The masks are in {self.work_folder / 'previews'}"
+
+    @property
     def states_mpp(self) -> bool:
         return self.slide_mpp is not None
 
@@ -98,6 +102,11 @@ class CaseSource(CaseReader, FileSource):
         self.require("time", "event")
         return self
 
+    @property
+    def report(self) -> Path:
+        """Named after the table, since several may list the slides of one folder."""
+        return self.work_folder / f"{Path(self.path).stem}-slides.csv"
+
     def make_files(self, shard: int = 0, shards: int = 1) -> None:
         _, listed = self.read_slides(self.path, None, Remarks())
         self.make(listed.drop_duplicates("slide")[shard::shards], Finder(self.folder, self.suffixes))
@@ -109,7 +118,7 @@ class CaseSource(CaseReader, FileSource):
 
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
         by_slide, listed = self.read_slides(self.path, split_column, remarks)
-        survey, report = self.survey(listed, Finder(self.folder, self.suffixes)), self.work_folder / "slides.csv"
+        survey, report = self.survey(listed, Finder(self.folder, self.suffixes)), self.report
         with replacing(report) as partial:
             write_csv(survey.drop(columns="file"), partial)
         cohort = self.by_case(by_slide, survey, remarks, report)

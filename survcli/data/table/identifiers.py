@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from survcli.cohort import Floats, Indices, Remarks
 from survcli.data.table.sheet import as_flags, words_of
 from survcli.data.table.values import Values
-from survcli.errors import InputError
+from survcli.errors import InputError, listing
 
 PATIENT_NAME = re.compile(
     r"(patient|pat|pt|subject|subj|usubj|participant|person|case|record)(id|identifier|no|nr|num|number|barcode)"
-    r"|id(patient|subject)?|pid|mrn|patient|subject|bcrpatientbarcode"
+    r"|id(patient|subject)?|pid|mrn|patient|subject|case|bcrpatientbarcode"
 )
 ROW_NAME = re.compile(r"(sample|study|row|obs|serial|accession|hospital)(id|no|nr|num|number)|no|nr|index|unnamed\d+")
 MIN_ROWS = 10  # in fewer rows, anything may be unique
@@ -23,10 +23,25 @@ MAX_ROWS_PER_PATIENT = 5
 def patient_ids(values: Values, column: str | None, positions: Indices) -> pd.Index:
     """The ids in `column`; or else those of a column called id, with which others would be confused; or else each
     row's number in the table, from 1."""
-    for name in [] if column else values.sheet.matches("id"):
+    if column:
+        return read_patient_ids(values, column)
+    for name in values.sheet.matches("id"):
         if not values.absent(name).any() and len(values.sheet.columns[name].unique()) == len(positions):
-            column = name
-    return read_ids(values, column) if column else pd.Index(positions + 1).astype(str)
+            return read_ids(values, name)
+    return pd.Index(positions + 1).astype(str)
+
+
+def read_patient_ids(values: Values, name: str) -> pd.Index:
+    """One patient under two spellings would be split in two."""
+    ids = read_ids(values, name)
+    distinct = ids.unique()
+    folded = distinct.str.lower()
+    if len(repeats := folded[folded.duplicated()]):
+        raise InputError(
+            f'column "{name}" (data.id) has {listing(distinct[folded == repeats[0]])}, which differ only in letter '
+            "case.\nSpell each patient's id one way; or if these are different patients, rename one."
+        )
+    return ids
 
 
 def read_ids(values: Values, name: str, key: str = "data.id") -> pd.Index:

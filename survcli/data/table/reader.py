@@ -29,6 +29,11 @@ class Reader(Layout):
         """The keys of `source` that concern reading."""
         return cls(**source.model_dump(include=set(cls.model_fields)))
 
+    @property
+    def names_patients(self) -> bool:
+        """Whether its ids would be the same in another table, as row numbers would not."""
+        return self.id is not None
+
     def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         """Patients to predict for, who need no outcome and no treatment."""
         values = self.open(table, list(inputs.columns))

@@ -12,7 +12,7 @@ from survcli.data.inputs import Inputs
 from survcli.data.table.covariates import put_reference_first
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.files import Tabular
-from survcli.data.table.identifiers import read_ids
+from survcli.data.table.identifiers import read_ids, read_patient_ids
 from survcli.data.table.leaks import refuse_leaks
 from survcli.data.table.outcomes import read_outcome
 from survcli.data.table.reader import Reader, known_covariates
@@ -81,7 +81,7 @@ class VisitReader(Reader):
     def _in_order(self, values: Values) -> tuple[Values, pd.Index, Floats]:
         """By patient and then by time, whatever the order of the file."""
         sheet = values.sheet
-        ids, name = read_ids(values, sheet.find(str(self.id), "data.id")), sheet.find(self.visit, "data.visit")
+        ids, name = read_patient_ids(values, sheet.find(str(self.id), "data.id")), sheet.find(self.visit, "data.visit")
         visit = self._visit_times(values, name)
         if (blank := np.isnan(visit)).any():
             raise InputError(f'column "{name}" (data.visit) is blank in {sheet.where(blank)}.\nFill in those times.')

@@ -1,0 +1,101 @@
+"""A GPU for machines without one. It computes on the CPU, and refuses to mix devices wherever CUDA would.
+
+It finds tensors that were left behind. It says nothing of speed, memory, rounding or CUDA's own kernels.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
+FOLLOW_THE_FIRST = {"copy_", "new_tensor", "view_as", "expand_as", "__getitem__"}
+NOT_COMPUTED = {"__set__", "_parse_to", "_has_compatible_shallow_copy_type"}
+ANSWERS = {
+    "is_available": True,
+    "device_count": 1,
+    "get_device_capability": (7, 5),
+    "get_rng_state": torch.zeros(1, dtype=torch.uint8),
+    "is_current_stream_capturing": False,
+    **dict.fromkeys(("set_device", "set_rng_state", "manual_seed_all")),
+}
+
+
+def is_there(tensor):
+    """The mark is on the storage, so views and `.data =` carry it."""
+    return hasattr(tensor.untyped_storage(), "is_there")
+
+
+def tensors_in(values):
+    return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
+
+
+class Devices(TorchFunctionMode):
+    computed = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, dict(kwargs or {})
+        given = tensors_in((args, kwargs))
+        there = any(map(is_there, given))
+        if name == "__get__" and (asked := function.__self__.__name__) in ("device", "is_cuda", "is_cpu"):
+            return {"device": GPU if there else CPU, "is_cuda": there, "is_cpu": not there}[asked]
+        if name in NOT_COMPUTED:
+            return function(*args, **kwargs)
+        if name in ("to", "cpu"):
+            result, there = self.moved(args[0], *(args[1:] if name == "to" else [CPU]), **kwargs)
+        else:
+            if there:
+                self.check(name, given, kwargs)
+                Devices.computed += 1
+            there = is_there(given[0]) if name in FOLLOW_THE_FIRST else there
+            if kwargs.get("device") is not None:
+                there, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", CPU
+            result = function(*args, **kwargs)
+            if there and name == "as_tensor":
+                result = result.clone()
+        for tensor in tensors_in(result) if there else ():
+            tensor.untyped_storage().is_there = True
+        return result
+
+    @staticmethod
+    def moved(tensor, *args, copy=False, **kwargs):
+        device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
+        there = any(map(is_there, tensors_in(args))) or (device.type == "cuda" if device else is_there(tensor))
+        return tensor.to(dtype=dtype, copy=copy or there != is_there(tensor)), there
+
+    @staticmethod
+    def check(name, given, kwargs):
+        if name in ("numpy", "__array__"):
+            raise TypeError("a tensor on the GPU cannot become an array")
+        if kwargs.get("generator") is not None:
+            raise RuntimeError(f"{name} draws on the GPU from a generator on the CPU")
+        if name == "__getitem__":
+            bound = given[:1]
+        elif name == "__setitem__":
+            bound = [given[0], given[-1]]
+        else:
+            bound = [] if name in FOLLOW_THE_FIRST else [each for each in given if each.dim()]
+        if not all(map(is_there, bound)):
+            raise RuntimeError(f"{name} was given tensors on two devices")
+
+
+@contextmanager
+def pretend_gpu():
+    """Yields a function that says how many operations have run on it."""
+    submit, before = ThreadPoolExecutor.submit, Devices.computed
+
+    def in_thread(work, *args, **kwargs):
+        with Devices():
+            return work(*args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name, answer in ANSWERS.items():
+            patch.setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)
+        patch.setattr(torch.accelerator, "current_accelerator", lambda *args, **kwargs: None)
+        patch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
+        patch.setattr(ThreadPoolExecutor, "submit", lambda pool, *args, **kw: submit(pool, in_thread, *args, **kw))
+        with Devices():
+            yield lambda: Devices.computed - before
