@@ -271,3 +271,16 @@ def test_dicom_series_of_one_name_are_told_apart():
     ]
     with pytest.raises(UnusableError, match="several files"):
         finder.find("series")
+
+
+def test_what_a_killed_job_left_is_removed_but_not_what_another_is_writing():
+    slide("a.svs")
+    slide("b.svs")
+    given = *arguments(outcomes(["a", "b"])), *EVERYONE
+    survcli("prepare", *given)
+    (folder,) = Path("data/slides").iterdir()
+    for name in (".old.partial", ".new.partial"):
+        (folder / name).touch()
+    os.utime(folder / ".old.partial", (0, 0))
+    assert "cases-slides.csv" in survcli("prepare", *given)
+    assert [file.name for file in folder.glob(".*")] == [".new.partial"]

@@ -22,7 +22,7 @@ from survcli.data.table.source import FileSource
 from survcli.data.table.spreadsheet import write_csv
 from survcli.data.table.values import Values
 from survcli.errors import counted
-from survcli.files import replacing
+from survcli.files import remove_abandoned, replacing
 
 ENLARGED = 1.1
 
@@ -56,6 +56,7 @@ class SlideReader(CaseReader):
         return values.numbers(values.sheet.find(self.slide_mpp, "data.slide_mpp; data.slide_mpp=null goes without"))
 
     def make(self, listed: pd.DataFrame, finder: Finder) -> None:
+        remove_abandoned(self.work_folder)
         cut_all(self.pending(listed, finder), self.workers)
 
     def pending(self, listed: pd.DataFrame, finder: Finder) -> list[Cut]:
