@@ -27,7 +27,7 @@ class AcTpc(PhenotypeEstimator):
         how = {"exact": "the exact expectation over clusters", "sampled": "sampled clusters"}[self.gradient]
         return (
             f"AC-TPC with K = {self.clusters}, alpha = {self.alpha:g} and beta = {self.beta:g} was started by k-means "
-            f"on those predictions, and trained on {how}; a visit belongs to its most probable cluster."
+            f"on the square roots of those predictions, and trained on {how}; a visit belongs to its most probable cluster."
         )
 
     def clusterer(self, network: Predictive) -> Clusterer:
@@ -49,9 +49,9 @@ class ActorCritic(Clusterer):
 
     @torch.no_grad()
     def initialise(self, lesson: Lesson) -> Tensor:
-        """k-means on g(z). Each centroid is the z whose prediction is nearest to a centre; returns the centres."""
+        """k-means on √g(z). Each centroid is the z whose prediction is nearest to a centre; returns the centres."""
         z = by_visit(self.latent, lesson.train)
-        predictions = self.network.log_probabilities(z).exp()
+        predictions = _roots(self.network, z)
         centres = lesson.k_means(predictions, len(self.centroids))
         self.centroids.data = z[squared_distances(predictions, centres).argmin(0)]
         return centres
@@ -110,5 +110,10 @@ class Imitation(Learner):
     def costs(self, batch: Batch) -> Iterator[Tensor]:
         with torch.no_grad():
             z = self.network.encode(batch)
-            clusters = squared_distances(self.network.log_probabilities(z).exp(), self.centres).argmin(1)
+            clusters = squared_distances(_roots(self.network, z), self.centres).argmin(1)
         yield nn.functional.cross_entropy(self.selector(z), clusters)
+
+
+def _roots(network: Predictive, z: Tensor) -> Tensor:
+    """√g(z). Distances between these are Hellinger's, which like L1 tell small risks apart."""
+    return (network.log_probabilities(z) / 2).exp()
