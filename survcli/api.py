@@ -36,7 +36,7 @@ class SavedModel:
         """What `survcli predict` writes, for a DataFrame or a file with the columns as the training table had them."""
         predictor, remarks = self.predictor, Remarks()
         if np.size(times):
-            predictor = predictor.at_times(np.array(times, float, ndmin=1), "times")
+            predictor = predictor.at_times(np.asarray(pd.to_numeric(np.ravel(times), errors="coerce"), float), "times")
         reader, table = for_another_file(self.layout, _parsed(settings)), _checked(table)
         patients = reader.new_patients(table, predictor.model.inputs, remarks)
         found = predict_patients(predictor, patients, remarks, neighbours)
@@ -84,7 +84,7 @@ def load(folder: str | Path) -> Run:
     return Run(folder)
 
 
-def train(table: Tabular | None = None, /, *settings: str, **keys: Any) -> Run:
+def train(table: Tabular | None = None, *settings: str, **keys: Any) -> Run:
     """Fit one model and evaluate it.
 
     `table` is a DataFrame or a file, and `settings` are KEY=VALUE, as on the command line. `keys` are `out`,
@@ -93,7 +93,7 @@ def train(table: Tabular | None = None, /, *settings: str, **keys: Any) -> Run:
     return _fit("train", table, settings, keys)
 
 
-def select_architecture(table: Tabular | None = None, /, *settings: str, **keys: Any) -> Run:
+def select_architecture(table: Tabular | None = None, *settings: str, **keys: Any) -> Run:
     """Choose a network on Vl, then test it on Ts. The arguments are those of `train`."""
     return _fit("select-architecture", table, settings, keys)
 
@@ -104,6 +104,8 @@ def evaluate(
     """Score one run or predictions file, validate it on other `data`, or compare several."""
     from survcli.commands.evaluate import evaluate
 
+    if odd := [type(each).__name__ for each in runs if not isinstance(each, Run | str | Path)]:
+        raise InputError(f"evaluate takes runs and paths, not a {odd[0]}.\nPass each on its own; save a table first.")
     sources = [each.folder if isinstance(each, Run) else Path(each) for each in runs]
     return Run(evaluate(sources, _parsed(settings), None if data is None else _file(data), _path(out)))
 
@@ -112,6 +114,9 @@ def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dic
     from survcli.commands.start import fit
 
     out, config_dir = _path(keys.pop("out", None)), _path(keys.pop("config_dir", None))
+    if isinstance(table, str) and "=" in table and not Path(table).exists():
+        settings = (table, *settings)
+        table = None
     typed = {} if table is None else {"data": "table", "data.path": str(_file(table))}
     typed |= {key if key in (*GROUPS, "seed") else f"data.{key}": _as_typed(value) for key, value in keys.items()}
     typed |= _parsed(settings)

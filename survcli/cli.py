@@ -199,9 +199,7 @@ def runs(folders: Folders = None) -> None:
         list_runs(folders or [])
 
 
-@app.command(
-    epilog=_epilog("resume outputs/RUN", "resume outputs/SWEEP launcher=slurm launcher.time=480", groups=False)
-)
+@app.command(epilog=_epilog("resume outputs/RUN", "resume outputs/SWEEP launcher.time=480", groups=False))
 def resume(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run or of a sweep.")],
     arguments: Overrides = None,

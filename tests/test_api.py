@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 import survcli
-from tests.support import COX, QUICK, clean, read_json, saved
+from tests.support import COX, QUICK, clean, prepared, read_json, saved
 from tests.support import survcli as command
 from tests.test_visits import BRIEF, registry
 
@@ -48,6 +48,16 @@ def test_a_column_called_id_is_never_replaced_by_row_numbers():
     run = survcli.train(frame, *QUICK, time="time", event="event", model="linear")
     assert run.predictions["id"].astype(int).tolist() == frame["id"].tolist()
     assert run.predict(frame[5:8], times=1)["id"].astype(int).equals(frame["id"][5:8])
+
+
+def test_bad_arguments_are_input_errors():
+    run = survcli.train("model=linear", *QUICK)
+    patients = prepared().cohort.covariates
+    for times in (["1y"], [-1], [float("nan")]):
+        with pytest.raises(survcli.InputError, match="negative or no number"):
+            run.predict(patients, times=times)
+    with pytest.raises(survcli.InputError, match="not a list"):
+        survcli.evaluate([run, run])
 
 
 def test_commands_that_train_no_network_do_not_import_lightning():

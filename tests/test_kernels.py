@@ -1,5 +1,7 @@
 """The kernel networks, against other libraries and closed forms."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -208,4 +210,6 @@ def test_runs_of_classes_or_numbers_are_compared_on_the_same_patients():
 
     survcli("train", "-m", "data=iris", "model.sigma=0.3,100", *QUICK, "--out", "classes")
     assert "it beats classes/1" in survcli("evaluate", "classes")
+    bounds = pd.read_csv(next(Path("outputs").glob("*/tables/runs.csv"))).query("metric == 'accuracy'")
+    assert bounds["score_upper"].max() <= 1
     assert "different kinds" in refused("evaluate", "classes/0", "numbers/0")

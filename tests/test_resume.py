@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from survcli.runs.folder import Run
 from survcli.training.checkpoints import Checkpoint
 from tests import images
 from tests.support import (
@@ -19,6 +20,7 @@ from tests.support import (
     QUICK,
     SMALL_GRID,
     clean,
+    configured,
     read_json,
     refused,
     same_results,
@@ -98,6 +100,10 @@ def test_a_run_resumes_from_any_folder_but_not_on_other_data_or_settings(monkeyp
     assert "No space left" in survcli("runs")
     assert "survcli resume run" in refused("train", *COX, "--out", "run")
     assert "cannot change" in refused("resume", "run", "seed=1")
+    config = Path("run/config.yaml").read_text()
+    Path("run/config.yaml").write_text(config.replace("max_epochs: 3", "max_epochs: 4"))
+    assert "has been edited" in refused("resume", "run")
+    Path("run/config.yaml").write_text(config)
     saved(clean()[1:])
     assert "has changed" in refused("resume", "run")
     saved(clean())
@@ -116,7 +122,26 @@ def test_one_failing_run_leaves_the_others_and_the_sweep_is_ranked_on_vl():
     table = pd.read_csv("sweep/sweep.csv")
     assert table["run"].tolist() == [2, 0, 1]
     assert table["val"][0] == pytest.approx(read_json("sweep/2/metrics.json")["val"]["c_index"])
-    assert "sweep/2 has the highest" in survcli("evaluate", "sweep", "tracking.enabled=false")
+    compared = survcli("evaluate", "sweep", "tracking.enabled=false")
+    assert "sweep/2 has the highest" in compared
+    assert "Left out sweep/1 (failed)" in compared
+
+
+@pytest.mark.parametrize(
+    ("swept", "ranked"), [("data.features=age,marker", True), ("data.path=cohort.csv,b.csv", False)]
+)
+def test_only_runs_with_one_validation_set_are_ranked(swept, ranked):
+    saved(clean()[50:], "b.csv")
+    given = (each for each in saved(clean()) if not each.startswith(swept.partition("=")[0]))
+    survcli("train", "-m", *given, swept, "model=linear", *QUICK, "--out", "sweep")
+    assert ("rank" in pd.read_csv("sweep/sweep.csv")) == ranked
+
+
+def test_naming_a_runs_launcher_again_keeps_its_resources():
+    config = configured("launcher=slurm", "launcher.gpus=1", "launcher.account=lab")
+    Run.claim("train", Path("run"), config.values())
+    script = survcli("resume", "run", "launcher=slurm", "launcher.time=480", "--dry-run")
+    assert all(each in script for each in ("gres=gpu:1", "account=lab", "time=480"))
 
 
 def test_a_line_of_a_users_own_script_goes_on_when_slurm_runs_it_again(monkeypatch):

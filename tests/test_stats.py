@@ -100,3 +100,4 @@ def test_optimism_of_a_mean_agrees_with_that_of_its_sum():
     of_sum = optimism(-scores @ subsets, -scores @ ~subsets, -scores.sum(1).max())
     assert of_sum > 0
     assert optimism_of_mean(scores @ subsets / 180, scores.mean(1)) == approx(of_sum / 200)
+    assert optimism_of_mean(np.full((2, 100), 0.6), np.full(2, 0.7)) == approx(0, abs=1e-12)  # no choice, some bias

@@ -12,7 +12,7 @@ from survcli.data.splits import ROLES
 from survcli.data.table.files import existing_file
 from survcli.data.table.predictions import read_predictions
 from survcli.data.table.reader import Reader
-from survcli.errors import InputError
+from survcli.errors import InputError, listing
 from survcli.protocol.compare import Contender, compare
 from survcli.protocol.evaluate import predict_external, split_up, validate
 from survcli.protocol.groups import RiskCuts
@@ -23,7 +23,8 @@ from survcli.protocol.survival_scores import evaluate_predictions
 from survcli.runs.compose import compose_values
 from survcli.runs.config import Tracking, build, check_keys, for_another_file, keys_of
 from survcli.runs.contents import FinishedRun
-from survcli.runs.folder import Run
+from survcli.runs.folder import ENDED, Run
+from survcli.runs.register import settle
 from survcli.runs.sweep import Sweep
 from survcli.settings import Settings
 
@@ -32,7 +33,8 @@ PREDICTIONS_LAYOUT = Reader(time="time", event="event")
 
 
 def evaluate(sources: list[Path], keys: dict[str, str], data: Path | None, out: Path | None) -> Path:
-    sources = _without_sweeps(sources)
+    remarks = Remarks()
+    sources = _without_sweeps(sources, remarks)
     if not sources:
         raise InputError("there is nothing to evaluate.\nGive a run folder or a predictions file.")
     typed = {key: value for key, value in keys.items() if key.startswith("data.")}  # each model checks its own
@@ -61,26 +63,32 @@ def evaluate(sources: list[Path], keys: dict[str, str], data: Path | None, out: 
     with working_on(run):
         with run.stage("evaluate"):
             if len(sources) > 1:
-                remarks = Remarks()
                 results = compare([_contender(s, typed, data, settings, remarks) for s in sources], settings)
-                results.remarks.include([remarks])
             elif data is not None:
                 results = _external(FinishedRun.open(sources[0]), typed, data, settings)
             elif sources[0].is_dir():
                 results = _again(FinishedRun.open(sources[0]), settings)
             else:
                 results = _foreign(sources[0], typed, settings)
+        results.remarks.include([remarks])
         title = f"Evaluation of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
         finish(run, title + (f" on {data.name}" if data else ""), results)
     return run.folder
 
 
-def _without_sweeps(sources: list[Path]) -> list[Path]:
+def _without_sweeps(sources: list[Path], remarks: Remarks) -> list[Path]:
     """A sweep stands for its finished runs, and its own files, which SWEEP/* names too, for nothing."""
     found = []
     for source in sources:
         if sweep := Sweep.at(source):
-            found += [run.folder for run in sweep.runs() if run.status == "finished"]
+            settle(runs := sweep.runs())
+            if waiting := [run.folder for run in runs if run.status not in ENDED]:
+                raise InputError(
+                    f"the sweep is still working on {listing(waiting)}.\nWait, or name the runs to compare."
+                )
+            if lost := [f"{run.folder} ({run.status})" for run in runs if run.status != "finished"]:
+                remarks.note(f"Left out {listing(lost)} of the sweep.")
+            found += [run.folder for run in runs if run.status == "finished"]
         elif not (source.stem == "sweep" and source.is_file() and Sweep.at(source.parent)):
             found.append(source)
     return found

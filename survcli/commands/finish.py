@@ -48,6 +48,7 @@ def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
         conclusion=results.conclusion,
         notes=results.remarks.notes,
         methods=results.methods,
+        val_digest=results.val_digest,
     )
     if show:
         print_tables(results.tables)

@@ -112,8 +112,10 @@ def resume(folder: Path, typed: dict[str, str], dry_run: bool) -> None:
     command = runs[0].record["command"]
     if command == "evaluate" or not (runs[0].checkpoints / "resume.json").exists():
         raise InputError(f"the run in {runs[0].folder} has nothing to go on from.\nRun its command again.")
-    if "launcher" not in typed:  # what an earlier resume changed still holds
-        typed = runs[0].to_resume().get("launcher", {}) | typed
+    earlier = runs[0].to_resume().get("launcher", {})  # what an earlier resume changed still holds
+    current = earlier.get("launcher") or config_of(runs[0]).names["launcher"]
+    if typed.get("launcher", current) == current:  # naming it again must not reset its keys
+        typed = earlier | {key: value for key, value in typed.items() if key != "launcher"}
     configs = [config_of(run, typed) for run in runs]
     if configs[0].trainer.srun_rank:
         follow(runs[0])

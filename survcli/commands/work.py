@@ -27,7 +27,9 @@ WAIT_FOR_RANK_0 = 600  # seconds
 
 def config_of(run: Run, typed: dict[str, str] | None = None) -> Config:
     """`typed` may change the launcher."""
-    return load_config(Request("train", typed or {}, config_file=run.folder / "config.yaml"))
+    config = load_config(Request("train", typed or {}, config_file=run.folder / "config.yaml"))
+    run.check_config()
+    return config
 
 
 def working_folder(run: Run) -> Path:

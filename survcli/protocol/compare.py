@@ -48,18 +48,16 @@ def compare(contenders: list[Contender], settings: Evaluation) -> Results:
     best = int(on_everyone.argmax())
 
     def compute(weights: Floats) -> dict[str, Floats]:
-        scores = np.array([[each[name] for name in metrics] for each in (c(weights) for c in computers)])
-        return {"score": scores, "difference": scores - scores[best]}
+        each = [computer(weights) for computer in computers]
+        scores = {metric: np.array([own[metric] for own in each]) for metric in metrics}
+        return scores | {f"{metric} difference": values - values[best] for metric, values in scores.items()}
 
     found = estimates(compute, frames[0]["id"], settings)
-    rows = []
-    for column, label in enumerate(metrics.values()):
-        for run, name in enumerate(names):
-            row: dict[str, object] = {"metric": label, "run": name}
-            for part in ["score"] if run == best else found:
-                row |= {key: values[run, column] for key, values in found[part].columns(part).items()}
-            rows.append(row)
-    results.tables["runs"] = table = pd.DataFrame(rows)
+    blocks = []
+    for metric, label in metrics.items():
+        differences = pd.DataFrame(found[f"{metric} difference"].columns("difference")).drop(index=best)
+        blocks.append(pd.DataFrame({"metric": label, "run": names, **found[metric].columns("score")}).join(differences))
+    results.tables["runs"] = table = pd.concat(blocks, ignore_index=True)
     results.figures["runs"] = table[: len(names)]
 
     highest, optimism = on_everyone[best], optimism_of_mean(on_subsets, on_everyone)

@@ -1,8 +1,10 @@
 """What an analysis hands to the report and the run folder."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from survcli.cohort import Remarks
@@ -11,6 +13,8 @@ from survcli.protocol.heatmaps import Heatmaps
 
 if TYPE_CHECKING:
     from survcli.protocol.predictor import Predictor
+
+OUTCOME_COLUMNS = r"^(id|time|event|stratum|visit|target|y_.*)$"
 
 
 @dataclass
@@ -32,6 +36,14 @@ class Results:
     @property
     def conclusion(self) -> str:
         return " ".join([self.finding, *self.caveats])
+
+    @property
+    def val_digest(self) -> str | None:
+        """The same for runs whose Vl has the same patients and outcomes, and which can be ranked on it."""
+        if self.predictions is None:
+            return None
+        rows = self.predictions[self.predictions["split"] == "val"].filter(regex=OUTCOME_COLUMNS)
+        return hashlib.sha256(np.sort(pd.util.hash_pandas_object(rows, index=False)).tobytes()).hexdigest()[:16]
 
 
 def interval(value: float, lower: float, upper: float, digits: int = 3) -> str:

@@ -27,20 +27,11 @@ NAMES = {
     "observed_expected": "observed / expected",
 }
 
-
-PROPORTIONS = {
-    "c_index",
-    "uno_c",
-    "ibs",
-    "ibs_km",
-    "auc",
-    "brier",
-    "brier_km",
-    "auroc",
-    "auprc",
-    "purity",
-    "nmi",
-    "accuracy",
+RANGES = {
+    **dict.fromkeys(("c_index", "uno_c", "ibs", "ibs_km", "auc", "brier", "brier_km"), (0, 1)),
+    **dict.fromkeys(("auroc", "auprc", "purity", "nmi", "accuracy"), (0, 1)),
+    **dict.fromkeys(("log_loss", "decision_loss", "ems", "rmse", "mae", "observed_expected"), (0, np.inf)),
+    **dict.fromkeys(("r2", "ari", "silhouette"), (-np.inf, 1)),
 }
 
 
@@ -79,8 +70,10 @@ def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
 
 
 def estimates(compute: Statistics, ids: pd.Series, settings: Evaluation) -> dict[str, Estimate]:
+    """An interval from a standard error is kept inside its metric's range."""
     resamples = settings.resamples or default_resamples(len(ids))
-    return bootstrap(compute, pd.factorize(ids)[0], resamples, settings.seed)
+    found = bootstrap(compute, pd.factorize(ids)[0], resamples, settings.seed)
+    return found | {name: found[name].within(*RANGES[name]) for name in found if name in RANGES}
 
 
 def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | None = None) -> dict[str, Any]:
@@ -98,8 +91,6 @@ def with_intervals(found: dict[str, Estimate], keys: Sequence[str] = ()) -> dict
     metrics = {}
     for name, estimate in found.items():
         bounds = np.stack([estimate.lower, estimate.upper], -1)
-        if name in PROPORTIONS:
-            bounds = bounds.clip(0, 1)
         for key, values in ((name, estimate.value.tolist()), (f"{name}_ci", bounds.tolist())):
             metrics[key] = dict(zip(keys, values, strict=True)) if estimate.value.ndim else values
     return metrics

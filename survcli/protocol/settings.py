@@ -44,6 +44,8 @@ class Evaluation(Settings):
 
 
 def check_times(times: Floats, follow_up: float, asked_by: str) -> None:
+    if not (times >= 0).all():
+        raise InputError(f"{asked_by} holds a time that is negative or no number.\nGive numbers such as 365 and 730.")
     if len(times) and times.max() > follow_up:
         raise InputError(
             f"{asked_by} asks for {times.max():g}, but the training rows' follow-up ends at {follow_up:g}.\n"

@@ -133,7 +133,11 @@ TABLES = {
         "patient; intervals are 95%.",
     ),
     "listing": Entry("Runs", "Oldest first, with each one's main metric on Vl and Ts."),
-    "sweep": Entry("Sweep", "Ranked on Vl, if the runs share one. Ts is shown to report a choice, not to make it."),
+    "sweep": Entry(
+        "Sweep",
+        "Runs have a rank if they share one Vl, which flatters a network that was stopped or chosen on it. Ts is "
+        "shown to report a choice, not to make it.",
+    ),
     "ciampi_selection": Entry(
         "Selection, beside the published table",
         "The published cohort of 1,550 cardiac patients is not public, so its costs cannot be matched, only "

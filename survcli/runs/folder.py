@@ -1,6 +1,7 @@
 """A run's folder from its claim to its end, and a run.json that stays true."""
 
 import hashlib
+import json
 import platform
 import shutil
 import subprocess
@@ -62,7 +63,8 @@ class Run:
         run = cls(claim_folder(command, out), record, is_new=True, made_folder=not existed)
         run.checkpoints.mkdir()  # of two commands given the same folder, one stops here
         try:
-            write_json(run.checkpoints / "resume.json", {"working_folder": str(Path.cwd()), **to_resume})
+            to_resume |= {"working_folder": str(Path.cwd()), "config_digest": _digest(config)}
+            write_json(run.checkpoints / "resume.json", to_resume)
             (run.folder / "config.yaml").write_text(
                 yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8"
             )
@@ -94,6 +96,15 @@ class Run:
 
     def config(self) -> dict[str, Any]:
         return yaml.safe_load((self.folder / "config.yaml").read_bytes())
+
+    def check_config(self) -> None:
+        """Its checkpoints are of the settings that it started with."""
+        if self.to_resume()["config_digest"] != _digest(self.config()):
+            file = self.folder / "config.yaml"
+            raise InputError(
+                f"{file} has been edited, and a run goes on only as it started.\n"
+                f"Undo that, or start a new run with --config {file}"
+            )
 
     def submitted(self) -> dict[str, Any]:
         """Its `jobs` and their `logs`. Not in run.json, which a job may already be writing as they are recorded."""
@@ -199,6 +210,10 @@ def claim_folder(name: str, out: Path | None) -> Path:
             folder.mkdir()
             return folder
     raise AssertionError
+
+
+def _digest(config: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(config | {"launcher": None}, sort_keys=True).encode()).hexdigest()
 
 
 def _git_commit() -> str | None:

@@ -40,6 +40,8 @@ def settle(runs: Sequence[Run]) -> None:
                 ended = (
                     "its job was cancelled or killed" if run.jobs() else "its process was killed, or its disk was full"
                 )
+                if run.jobs() and run.status == "queued":
+                    ended = "its job was cancelled, or failed before survcli started"
                 with suppress(OSError):
                     run.update(status="killed", error=ended)
 

@@ -1,6 +1,5 @@
 """A sweep's folder: a numbered folder for each run, and one table of them all."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from survcli.files import replacing
 from survcli.runs.folder import Run, claim_folder
 from survcli.runs.formats import read_json, write_json
 from survcli.runs.register import headline
-
-OTHER_OUTCOMES = re.compile(r"split.*|data(\.(path|seed|patients|time|event|event_value|horizon|target|strata))?")
 
 
 @dataclass(frozen=True)
@@ -40,15 +37,17 @@ class Sweep:
 
     def table(self) -> pd.DataFrame:
         """Ranked on Vl. Runs that have none, as under cross-validation, or not the same one, stay in their order."""
-        settings = self.settings()
+        settings, runs = self.settings(), self.runs()
         rows = [
             {"run": run.folder.name, **settings[int(run.folder.name)], "status": run.status, **headline(run)}
-            for run in self.runs()
+            for run in runs
         ]
         table = pd.DataFrame(rows).astype({"val": float, "test": float})
-        if any(map(OTHER_OUTCOMES.fullmatch, settings[0])):
+        validated_on = {run.record.get("val_digest") for run in runs if run.status == "finished"}
+        if len(validated_on) > 1 or table["metric"].nunique() != 1 or table["val"].isna().all():
             return table
-        return table.sort_values(["metric", "val"], ascending=False, kind="stable", ignore_index=True)
+        table.insert(0, "rank", table["val"].rank(method="min", ascending=False).astype("Int64"))
+        return table.sort_values("rank", kind="stable", ignore_index=True)
 
     def write(self, table: pd.DataFrame) -> None:
         with replacing(self.folder / "sweep.csv") as partial:

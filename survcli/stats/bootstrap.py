@@ -22,6 +22,14 @@ class Estimate:
     lower: Floats
     upper: Floats
 
+    def within(self, lowest: float, highest: float) -> "Estimate":
+        """The interval keeps the value inside it, as a Brier score of several classes can be above 1."""
+        lower, upper = (
+            np.maximum(self.lower, lowest),
+            np.where(self.value > highest, self.upper, self.upper.clip(max=highest)),
+        )
+        return Estimate(self.value, lower, upper)
+
     def columns(self, name: str) -> dict[str, Floats]:
         """As a table holds them."""
         return {name: self.value, f"{name}_lower": self.lower, f"{name}_upper": self.upper}

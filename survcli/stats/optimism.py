@@ -31,7 +31,8 @@ def optimism(chosen_on: Floats, held_out: Floats, lowest: float) -> float:
 def optimism_of_mean(on_subsets: Floats, on_everyone: Floats) -> float:
     """The same for picking the highest of scores such as C, which are means and have no per-patient terms.
 
-    A tenth's own score is its jackknife pseudo-value.
+    A tenth's own score is its jackknife pseudo-value. The best is scored by those too, so that the score's own
+    jackknife bias cancels, and a choice that never changes costs nothing.
     """
     held_out = FOLDS * on_everyone[:, None] - (FOLDS - 1) * on_subsets
-    return optimism(-on_subsets, -held_out / FOLDS, -on_everyone.max())
+    return optimism(-on_subsets, -held_out / FOLDS, -held_out[on_everyone.argmax()].mean())

@@ -27,7 +27,8 @@ class AcTpc(PhenotypeEstimator):
         how = {"exact": "the exact expectation over clusters", "sampled": "sampled clusters"}[self.gradient]
         return (
             f"AC-TPC with K = {self.clusters}, alpha = {self.alpha:g} and beta = {self.beta:g} was started by k-means "
-            f"on the square roots of those predictions, and trained on {how}; a visit belongs to its most probable cluster."
+            f"on the square roots of those predictions, and trained on {how}; a visit belongs to its most probable "
+            "cluster."
         )
 
     def clusterer(self, network: Predictive) -> Clusterer:
