@@ -108,10 +108,6 @@ class CaseSource(CaseReader, FileSource):
         """Named after the table, since several may list the slides of one folder."""
         return self.work_folder / f"{Path(self.path).stem}-slides.csv"
 
-    def make_files(self, shard: int = 0, shards: int = 1) -> None:
-        _, listed = self.read_slides(self.path, None, Remarks())
-        self.make(listed.drop_duplicates("slide")[shard::shards], Finder(self.folder, self.suffixes))
-
     def fingerprint(self) -> str:
         files = [file for file in Finder(self.folder, self.suffixes).files if file.exists()]
         stamps = [(str(file.absolute()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
@@ -139,6 +135,10 @@ class Slides(SlideReader, CaseSource):
     @property
     def offers(self) -> set[str]:
         return {"survival", "patches"}
+
+    def make_files(self, shard: int = 0, shards: int = 1) -> None:
+        _, listed = self.read_slides(self.path, None, Remarks())
+        self.make(listed.drop_duplicates("slide")[shard::shards], Finder(self.folder, self.suffixes))
 
     def files_to_make(self) -> int:
         return len(self.pending(self.read_slides(self.path, None, Remarks())[1], Finder(self.folder, self.suffixes)))
