@@ -37,8 +37,9 @@ def test_members_with_their_own_settings_and_rows_end_as_they_do_alone(activatio
     task, folds = replace(task, watch=None, patience=5), np.arange(len(task.train)) % 3
     variations = [
         ({"dropout": 0}, {}),
-        ({"dropout": 0.5, "weight_decay": 30}, {"rule": "sgd", "clip": 0.05}),
-        ({"weight_decay": 0}, {"lr": 0.05, "lr_decay": 0.1, "clip": 1}),
+        ({"dropout": 0.5, "weight_decay": 0}, {"rule": "sgd", "clip": 0.05}),
+        # Without any decay, Adam would scale the rounding error of a nearly idle weight up to whole steps.
+        ({"weight_decay": 0.5}, {"lr": 0.02, "lr_decay": 0.1, "clip": 1}),
     ]
     members = [
         Member(config.model.replace(**model), config.optimizer.replace(**optimizer), (k,), held_out=folds == k)
