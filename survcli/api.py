@@ -114,7 +114,7 @@ def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dic
     from survcli.commands.start import fit
 
     out, config_dir = _path(keys.pop("out", None)), _path(keys.pop("config_dir", None))
-    if isinstance(table, str) and "=" in table and not Path(table).exists():
+    if isinstance(table, str) and overrides.is_setting(table):
         settings = (table, *settings)
         table = None
     typed = {} if table is None else {"data": "table", "data.path": str(_file(table))}

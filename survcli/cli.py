@@ -149,7 +149,7 @@ def evaluate(
     with messages():
         from survcli.commands.evaluate import evaluate
 
-        settings = [argument for argument in arguments if "=" in argument and not Path(argument).exists()]
+        settings = list(filter(overrides.is_setting, arguments))
         sources = [Path(argument) for argument in dict.fromkeys(arguments) if argument not in settings]
         evaluate(sources, overrides.parse(settings), data, out)
 

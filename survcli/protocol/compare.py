@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Floats, Remarks
-from survcli.data.table.predictions import outcome_of
+from survcli.data.table.predictions import comparable_groups, outcome_of
 from survcli.errors import InputError
 from survcli.protocol.predictor import Measure
 from survcli.protocol.results import Results, interval
@@ -69,7 +69,7 @@ def compare(contenders: list[Contender], settings: Evaluation) -> Results:
     }
     results.metrics = {"comparison": summary, "runs": table.to_dict("records")}
     second = table[: len(names)].drop(index=best).sort_values("score").iloc[-1]
-    lead = interval(0 - second["difference"], 0 - second["difference_upper"], 0 - second["difference_lower"])
+    lead = interval(*(0 - second[["difference", "difference_upper", "difference_lower"]]))  # no −0 for a tie
     results.finding = (
         f"On the same {frames[0]['id'].nunique():,} test patients, {names[best]} has the highest {wording}, "
         f"{highest:.3f}, or {highest - optimism:.3f} once corrected for having been picked on "
@@ -149,6 +149,6 @@ def _agree(first: pd.Series, second: pd.Series) -> bool:
 
 
 def _pairing(frame: pd.DataFrame) -> np.ndarray:
-    """Equal for the rows that are ranked against each other."""
-    within = [name for name in ("fold", "stratum") if name in frame]
-    return frame.groupby(within, sort=False, dropna=False).ngroup().to_numpy() if within else np.zeros(len(frame), int)
+    """Its comparable groups, numbered as they first appear."""
+    groups = comparable_groups(frame)
+    return np.zeros(len(frame), int) if groups is None else pd.factorize(groups.codes)[0]

@@ -37,9 +37,14 @@ def prediction_statistics(probabilities: Floats, rows: pd.DataFrame, labels: Lab
     return lambda weights: discrimination(weights) | {"cost": costs @ weights}
 
 
+def cluster_predictions(rows: pd.DataFrame, labels: Labels) -> Statistics:
+    """Of the probabilities that the rows themselves hold."""
+    return prediction_statistics(rows[labels.columns].to_numpy(float), rows, labels)
+
+
 def statistics(rows: pd.DataFrame, labels: Labels) -> Statistics:
     """Purity, NMI and ARI compare the clusters with all of a visit's labels together, and average over folds."""
-    predicting = prediction_statistics(rows[labels.columns].to_numpy(float), rows, labels)
+    predicting = cluster_predictions(rows, labels)
     indicators, folds, clusters = labels.indicators(rows), fold_codes(rows), rows["cluster"].to_numpy()
     classes = np.unique(indicators, axis=0, return_inverse=True)[1].ravel()
     known = rows["weight"].to_numpy() * (indicators.sum(1) == len(labels.sizes))

@@ -86,7 +86,7 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         return Measure(
             {name: scores.NAMES[name] for name in ("auroc", "auprc", "cost")},
             ["visit", "weight", *(f"y_{name}" for name in labels.classes)],
-            lambda rows: scores.prediction_statistics(rows[labels.columns].to_numpy(float), rows, labels),
+            lambda rows: scores.cluster_predictions(rows, labels),
         )
 
     @classmethod

@@ -10,6 +10,11 @@ MAX_RUNS = 10_000
 RANGE = re.compile(r"range\((-?\d+), ?(-?\d+)(?:, ?(-?[1-9]\d*))?\)")
 
 
+def is_setting(argument: str) -> bool:
+    """KEY=VALUE, where a path could stand too."""
+    return "=" in argument and not Path(argument).exists()
+
+
 def parse(arguments: list[str]) -> dict[str, str]:
     """A later value for a key replaces an earlier one. Hydra's leading + is not needed, and adds no key."""
     overrides = {}

@@ -36,11 +36,15 @@ def times_of(predictions: pd.DataFrame) -> Floats:
     return np.sort([float(match[1]) for match in map(SURVIVAL_COLUMN.fullmatch, predictions) if match])
 
 
-def outcome_of(predictions: pd.DataFrame) -> Outcome:
-    """Its strata are the groups within which risks can be compared: those of one fold and one stratum."""
+def comparable_groups(predictions: pd.DataFrame) -> pd.Categorical | None:
+    """Within which risks can be compared: the rows of one fold and one stratum. None if that is all of them."""
     keys = [name for name in ("fold", "stratum") if name in predictions]
-    strata = pd.Categorical(predictions.groupby(keys, observed=True).ngroup()) if keys else None
-    return Outcome(predictions["time"].to_numpy(float), predictions["event"].to_numpy(bool), strata)
+    return pd.Categorical(predictions.groupby(keys, observed=True).ngroup()) if keys else None
+
+
+def outcome_of(predictions: pd.DataFrame) -> Outcome:
+    time, event = predictions["time"].to_numpy(float), predictions["event"].to_numpy(bool)
+    return Outcome(time, event, comparable_groups(predictions))
 
 
 def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from survcli.data.inputs import Inputs
 from survcli.data.table.covariates import put_reference_first
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.files import Tabular
-from survcli.data.table.identifiers import read_ids, read_patient_ids
+from survcli.data.table.identifiers import read_patient_ids
 from survcli.data.table.leaks import refuse_leaks
 from survcli.data.table.outcomes import read_outcome
 from survcli.data.table.reader import Reader, known_covariates
@@ -82,7 +82,7 @@ class VisitReader(Reader):
         """By patient and then by time, whatever the order of the file."""
         sheet = values.sheet
         ids, name = read_patient_ids(values, sheet.find(str(self.id), "data.id")), sheet.find(self.visit, "data.visit")
-        visit = self._visit_times(values, name)
+        visit = self._visit_times(values, ids, name)
         if (blank := np.isnan(visit)).any():
             raise InputError(f'column "{name}" (data.visit) is blank in {sheet.where(blank)}.\nFill in those times.')
         rows = pd.DataFrame({"length": ids.str.len(), "id": ids, "visit": visit})
@@ -95,7 +95,7 @@ class VisitReader(Reader):
         order = rows.sort_values(list(rows)).index.to_numpy()
         return values.of(sheet.in_order(order)), ids[order], visit[order]
 
-    def _visit_times(self, values: Values, name: str) -> Floats:
+    def _visit_times(self, values: Values, ids: pd.Index, name: str) -> Floats:
         if self.start is None:
             if holds_dates(values, name):
                 raise InputError(
@@ -103,7 +103,7 @@ class VisitReader(Reader):
                     "Add data.start= with the column of the date on which follow-up began."
                 )
             return values.numbers(name)
-        start, ids = values.sheet.find(self.start, "data.start"), read_ids(values, values.sheet.find(str(self.id), ""))
+        start = values.sheet.find(self.start, "data.start")
         values = filled_within(values, ids, [start])
         if holds_dates(values, start) and not holds_dates(values, name):
             return values.numbers(name)  # already counted from the start
