@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from survcli.api import Run, evaluate, load, select_architecture, train
     from survcli.errors import InputError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["InputError", "Run", "evaluate", "load", "select_architecture", "train"]
 

@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 
 from survcli.cohort import Remarks
 from survcli.console import warn
-from survcli.data.table.files import Tabular, as_arrow
+from survcli.data.table.read.files import Tabular
+from survcli.data.table.read.typed import as_arrow
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError
 from survcli.files import replacing
@@ -40,7 +41,7 @@ class SavedModel:
         reader, table = for_another_file(self.layout, _parsed(settings)), _checked(table)
         patients = reader.new_patients(table, predictor.model.inputs, remarks)
         found = predict_patients(predictor, patients, remarks, neighbours)
-        for note in remarks.notes:
+        for note in remarks.alerts + remarks.notes:
             warn(note)
         if isinstance(table, pd.DataFrame) and patients.places is not None:
             return found.set_axis(table.index[found.index])
@@ -114,6 +115,10 @@ def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dic
     from survcli.commands.start import fit
 
     out, config_dir = _path(keys.pop("out", None)), _path(keys.pop("config_dir", None))
+    if isinstance(keys.get("join"), pd.DataFrame | str | Path):
+        keys["join"] = [keys["join"]]
+    if keys.get("join"):
+        keys["join"] = [_file(each) for each in keys["join"]]
     if isinstance(table, str) and overrides.is_setting(table):
         settings = (table, *settings)
         table = None

@@ -14,6 +14,9 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
+LARGEST_MATCHED_SET = 12  # rows
+FEWEST_MATCHED_SETS = 10
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -112,6 +115,11 @@ class Cohort:
         return pd.factorize(self.ids)[0]
 
     @property
+    def units(self) -> Indices:
+        """Return each row's patient or matched set, which splits and resamples keep whole."""
+        return sampling_units(self.ids, self.covariates.get(self.strata))
+
+    @property
     def size(self) -> str:
         """'500 patients with 215 events'."""
         patients = counted(self.ids.nunique(), "patient")
@@ -125,12 +133,52 @@ class Cohort:
         return pd.util.hash_pandas_object(pd.concat(columns, axis=1, ignore_index=True), index=False).to_numpy()
 
 
+def are_matched_sets(sizes: Indices) -> bool:
+    """Return whether strata of these sizes are mostly small ones, such as matched pairs."""
+    small = sizes[(sizes > 0) & (sizes <= LARGEST_MATCHED_SET)]
+    return bool(len(small) >= FEWEST_MATCHED_SETS and 2 * small.sum() >= sizes.sum())
+
+
+def large_strata(strata: pd.Categorical | None) -> list[str]:
+    """Return the strata that can have a baseline hazard of their own, which a matched set cannot."""
+    if strata is None:
+        return []
+    sizes = np.bincount(strata.codes[strata.codes >= 0], minlength=len(strata.categories))
+    return list(strata.categories[sizes > (LARGEST_MATCHED_SET if are_matched_sets(sizes) else 0)])
+
+
+def sampling_units(ids: pd.Index | pd.Series, strata: pd.Series | None = None) -> Indices:
+    """Number, from 0, the groups of rows that splits and resamples keep whole: patients, or matched sets."""
+    patients = pd.factorize(ids)[0]
+    if strata is None:
+        return patients
+    stratum = pd.factorize(strata, use_na_sentinel=False)[0]
+    sizes = np.bincount(stratum)
+    if not are_matched_sets(sizes):
+        return patients
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    # A patient can be in two sets, as a control who is later a case. The two are then one unit.
+    rows, nodes = np.flatnonzero(sizes[stratum] <= LARGEST_MATCHED_SET), len(patients) + len(sizes)
+    links = coo_array((np.ones(len(rows)), (patients[rows], len(patients) + stratum[rows])), (nodes, nodes))
+    return pd.factorize(connected_components(links, directed=False)[1][patients])[0]
+
+
 @dataclass
 class Remarks:
-    """What a reader of the results must be told: sentences, and the columns left out with the reason."""
+    """What a reader of the results must be told: sentences, and the columns left out with the reason.
+
+    `alerts` say how the audit changed the cohort, or what it doubts. They are part of the conclusion.
+    """
 
     notes: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
+    alerts: list[str] = field(default_factory=list)
+
+    def alert(self, sentence: str) -> None:
+        if sentence not in self.alerts:
+            self.alerts.append(sentence)
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
@@ -140,4 +188,6 @@ class Remarks:
         for other in others:
             for sentence in other.notes:
                 self.note(sentence)
+            for sentence in other.alerts:
+                self.alert(sentence)
             self.left_out |= other.left_out

@@ -25,6 +25,7 @@ from survcli.runs.options import options
 
 ROOT = Path(__file__).resolve().parents[1]
 CASES = ROOT / "tests/cases"
+EXPORTS = ROOT / "tests/exports"
 QUICK = ("tracking.enabled=false", "evaluation.resamples=20", "evaluation.importance=false")
 SMALL_GRID = ("select.hidden=[1,2,3]", "select.restarts=2", "trainer.max_epochs=30")
 COX = ("model=linear", "loss=cox", "split=none")
@@ -82,9 +83,13 @@ def selected(*arguments):
     return config.select.run(study_of(config, _prepared(config)))
 
 
+def invoked(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
 def survcli(*arguments, status=0):
     """The command's output."""
-    result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+    result = invoked(*arguments)
     assert result.exit_code == status, result.output
     return result.output
 

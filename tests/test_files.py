@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from survcli.data.table import files
+from survcli.data.table.read import frame as frames
 from survcli.errors import InputError
 from tests.support import clean, prepared, saved, table
 
@@ -142,6 +142,6 @@ def test_a_bad_file_is_refused_with_its_cause(name, content, cause):
 
 
 def test_a_table_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(files, "MAX_ROWS", 100)
+    monkeypatch.setattr(frames, "MAX_ROWS", 100)
     with pytest.raises(InputError, match="limits are 100 rows"):
         prepared(*saved(clean()))

@@ -1,4 +1,4 @@
-# Your own CSV, TSV, xlsx or Parquet file.
+# Your own table: CSV, TSV, xlsx, Parquet, SPSS, Stata, SAS or RDS, also inside .gz or .zip.
 _target_: survcli.data.table.source.Table
 path: ???
 
@@ -6,11 +6,14 @@ time: ??? # the time to the event or to the last contact; with `start`, its date
 event: ???
 event_value: [] # what means an event, where the coding is not evident
 start: null # the date on which follow-up began
+subtract_start: false # true subtracts a `start` that holds numbers; that is not delayed entry
 censor_time: null # the column that holds the time of the censored rows, if it is another
 time_unit: null # days, months or years; gives round horizons and labelled axes
 missing_outcome: check # check: leave such rows out unless that biases the cohort; drop; censored (a blank status)
 target: [] # instead of a time and an event: the class or number that model=pnn or grnn predicts
-id: null # the patient
+id: null # the patient; null looks for such a column
+where: [] # keep only these rows, as in PARAMCD=OS or age>=18
+join: [] # further tables of covariates, matched by id
 
 features: [] # empty takes every usable column
 drop: []
@@ -19,9 +22,12 @@ reference: [] # column=level; otherwise the first in sorted order
 strata: null
 treatment: null # the arm; adds recommendations
 
-missing: [] # further spellings of a missing value, such as 999
+missing: [] # further spellings of a missing value: 999 for every column, or grade=9 for one
 labels: [] # spellings that are real labels, such as NA
+recode: [] # column:old=new, as in sex:Male=M
+scale: [] # column=factor, to convert a unit
+trust: [] # columns to take as they are, whatever the audit makes of them
 decimal: null # point or comma, where the file leaves it open
 date_order: null # dmy or mdy, likewise
-sheet: null # of a workbook
-encoding: null # where it is not UTF-8, UTF-16 or Windows-1252
+sheet: null # of a workbook; or a file in a zip archive
+encoding: null # where it is not recognised

@@ -9,8 +9,9 @@ import pandas as pd
 from survcli.cohort import Cohort, Remarks
 from survcli.commands.finish import finish, working_on
 from survcli.data.splits import ROLES
-from survcli.data.table.files import existing_file
+from survcli.data.table.audit.leaks import KEPT_AS_ASKED
 from survcli.data.table.predictions import read_predictions
+from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError, listing
 from survcli.protocol.compare import Contender, compare
@@ -22,7 +23,7 @@ from survcli.protocol.settings import Evaluation
 from survcli.protocol.survival_scores import evaluate_predictions
 from survcli.runs.compose import compose_values
 from survcli.runs.config import Tracking, build, check_keys, for_another_file, keys_of
-from survcli.runs.contents import FinishedRun
+from survcli.runs.contents import FinishedRun, check_whole
 from survcli.runs.folder import ENDED, Run
 from survcli.runs.register import settle
 from survcli.runs.sweep import Sweep
@@ -97,7 +98,8 @@ def _without_sweeps(sources: list[Path], remarks: Remarks) -> list[Path]:
 def _external(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:
     remarks = Remarks()
     predictor, layout, cohort = _new_cohort(run, typed, data, settings, remarks)
-    results = validate(predictor, run.training_patients(), cohort, layout.names_patients, settings)
+    results = validate(predictor, run.training_patients(), cohort, settings)
+    remarks.alerts += [alert for alert in run.record.get("alerts", []) if alert.startswith(KEPT_AS_ASKED)]
     results.remarks.include([remarks])
     results.layout = layout
     return results
@@ -127,7 +129,7 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
     results.metrics = stored | {role: scores for role, scores in results.metrics.items() if scores}
     results.tables = run.tables() | results.tables
     results.figures = run.tables("figures") | results.figures
-    results.remarks.include([Remarks(run.record["notes"])])
+    results.remarks.include([Remarks(run.record["notes"], alerts=run.record.get("alerts", []))])
     results.methods = run.record["methods"]
     return results
 
@@ -154,14 +156,15 @@ def _contender(
     if not source.is_dir() and data is None:
         return Contender(str(source), _read(source, typed, remarks))
     run = FinishedRun.open(source)
+    for alert in run.record.get("alerts", []):
+        if alert.startswith(KEPT_AS_ASKED):
+            remarks.alert(f"In {source}: {alert}")
     if data is None:
         predictions = run.predictions()
         measure = None if _is_survival(predictions) else run.model()[0].measure()
     else:
-        predictor, layout, cohort = _new_cohort(run, typed, data, settings, remarks)
-        predictions, overlap = predict_external(
-            predictor, run.training_patients(), cohort, layout.names_patients, remarks
-        )
+        predictor, _, cohort = _new_cohort(run, typed, data, settings, remarks)
+        predictions, overlap = predict_external(predictor, run.training_patients(), cohort, remarks)
         remarks.include([Remarks([overlap] if overlap else [])])
         measure = predictor.measure()
     loss = run.record.get("loss") and json.dumps(run.record["loss"])
@@ -174,4 +177,6 @@ def _is_survival(predictions: pd.DataFrame) -> bool:
 
 
 def _read(file: Path, typed: dict[str, str], remarks: Remarks) -> pd.DataFrame:
+    if file.name == "predictions.csv" and (file.parent / "metrics.json").is_file():
+        check_whole(file)
     return read_predictions(existing_file(file), for_another_file(PREDICTIONS_LAYOUT, typed), remarks)

@@ -47,6 +47,7 @@ def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
         title=title,
         conclusion=results.conclusion,
         notes=results.remarks.notes,
+        alerts=results.remarks.alerts,
         methods=results.methods,
         val_digest=results.val_digest,
     )

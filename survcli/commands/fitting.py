@@ -62,7 +62,7 @@ class Fitting:
     def results(self) -> Results:
         config, prepared = self.config, self.preparation.prepared
         results = self.procedure.conclude(list(map(self.part, range(len(self.study.parts)))), self.study)
-        results.layout = config.data.layout.replace(id=prepared.cohort.id_column)
+        results.layout = config.data.layout.replace(schema_=prepared.schema)
         results.tables["cohort"] = self.preparation.description
         sizes = ", ".join(f"{name} {prepared.cohort.ids[rows].nunique():,}" for name, rows in prepared.groups().items())
         results.methods[:0] = [f"The cohort had {prepared.cohort.size} ({sizes}).", config.split.description]
@@ -89,6 +89,8 @@ class Fitting:
                 data_fingerprint=fingerprint, loss=None if "loss" in config.model.ignores else config.values()["loss"]
             )
             say(f"Data: {config.data.label}, {self.preparation.prepared.cohort.size}")
+            for alert in self.preparation.prepared.remarks.alerts:
+                say(alert)
             with run.stage("fit"):
                 results = self.results()
             finish(run, TITLES[self.command].format(config.data.label), results, show)

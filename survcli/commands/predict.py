@@ -1,16 +1,18 @@
 """`survcli predict`."""
 
+import csv
 import re
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.console import warn
 from survcli.data.table.spreadsheet import write_csv
-from survcli.errors import InputError, counted
+from survcli.errors import InputError, counted, listing
 from survcli.files import replacing
 from survcli.protocol.predictor import predict_patients
 from survcli.runs.config import for_another_file
@@ -18,6 +20,7 @@ from survcli.runs.contents import FinishedRun
 from survcli.runs.folder import check_free
 from survcli.runs.overrides import as_list
 
+NEIGHBOUR = re.compile(r"(neighbour|distance)_\d+")
 OWN_HEADER = re.compile(rb"id,(risk,.*risk_group,median_survival|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)")
 
 
@@ -42,7 +45,7 @@ def predict(
         patients = for_another_file(layout, typed).new_patients(file, predictor.model.inputs, remarks)
         maps = predictor.heatmaps(patients) if heatmaps else None
         table = predict_patients(predictor, patients, remarks, neighbours)
-    for note in remarks.notes:
+    for note in remarks.alerts + remarks.notes:
         warn(note)
     if heatmaps and maps:
         from survcli.report.heatmaps import write_heatmaps
@@ -52,6 +55,8 @@ def predict(
     if out is None:
         write_csv(table, sys.stdout)
         return
+    if out.exists():
+        _check_nothing_added(out, table.columns)
     with replacing(out) as partial:
         write_csv(table, partial)
     warn(f"Predictions for {counted(len(table), 'row')} are in {out}")
@@ -65,6 +70,22 @@ def _times(text: str) -> np.ndarray:
     if not len(times) or not (times >= 0).all():
         raise InputError(f"--times {text} is not a list of times.\nWrite them as in --times 365,730.")
     return times
+
+
+def _check_nothing_added(out: Path, columns: pd.Index) -> None:
+    """Refuse to replace earlier predictions that have since gained a column, with or without a heading."""
+    with out.open(encoding="utf-8", errors="replace", newline="") as file:
+        header, *rows = csv.reader(file)
+    kinds = set(map(_without_numbers, columns))
+    added = [name for name in header if _without_numbers(name) not in kinds and not NEIGHBOUR.fullmatch(name)]
+    if added or len(set(header)) < len(header) or any(len(row) > len(header) for row in rows):
+        named = f": {listing(filter(None, added))}" if any(added) else ""
+        raise InputError(f"{out} has columns that this command would not write{named}.\nGive --out a new file.")
+
+
+def _without_numbers(column: str) -> str:
+    """Return the same for S_365 and S_730, since earlier predictions may have been for other times."""
+    return re.sub(r"^S_[\d.]+", "S_", column)
 
 
 def _is_earlier_output(path: Path) -> bool:

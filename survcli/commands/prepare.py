@@ -18,6 +18,8 @@ def prepare_cohort(config: Config) -> None:
     if done.prepared.cohort.slides is None:
         inputs = Inputs.fit(done.prepared.partition().train, config.loss.stratified, remarks)
         inputs.note_unseen(done.prepared.cohort.covariates, remarks)
+    for alert in remarks.alerts:
+        say(alert)
     print_tables({"cohort": done.description, **left_out_table(remarks)})
     print_notes(remarks.notes)
     say(f"\n{'Already prepared' if done.reused else 'Prepared'} in {done.folder}")

@@ -6,19 +6,22 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Flags, Floats, Remarks
-from survcli.data.table.values import as_known
+from survcli.data.table.labels import BLANK, as_known
+from survcli.data.table.schema import MAX_LEVELS
 from survcli.errors import InputError, counted, listing
 from survcli.settings import Settings
 
-MAX_LEVELS = 50  # beyond this, only the commonest levels get a term
-MIN_ROWS_OF_COMMON_LEVEL = 10
+MIN_ROWS_OF_COMMON_LEVEL = 10  # beyond MAX_LEVELS, only the commonest levels get a term
+# A term for fewer blanks than this could not be estimated, and would give wild risks to new patients with one.
+MIN_BLANK_LABELS = 5
+MIN_BLANK_NUMBERS = 10
 OTHER = "(other)"
 FAR = 5  # sd beyond the training rows
 COPY_DISTANCE = 1e-4  # between two standardised columns, in sd: what rounding to six digits leaves
 
 
 class Term(Settings):
-    """One input of a model: a number, or the indicator of one level."""
+    """One input of a model: a number, the indicator of one level, or the indicator of a blank."""
 
     level: str | None = None
     center: float
@@ -44,12 +47,15 @@ class Variable(Settings):
         unseen = (codes < 0) & column.notna().to_numpy()
         if OTHER in self.levels:
             codes, unseen = np.where(unseen, self.levels.index(OTHER), codes), np.zeros_like(unseen)
+        if BLANK in self.levels:
+            codes = np.where(column.isna(), self.levels.index(BLANK), codes)
         return np.where(codes < 0, fill, codes), unseen
 
     def unscaled(self, column: pd.Series, levels: list[str | None]) -> Iterator[Floats]:
         if self.levels is None:
             values = column.to_numpy(float)
-            yield np.where(np.isnan(values), self.fill, values)
+            blank = np.isnan(values)
+            yield from (1.0 * blank if level == BLANK else np.where(blank, self.fill, values) for level in levels)
         else:
             codes, _ = self.codes(column)
             yield from (1.0 * (codes == self.levels.index(str(level))) for level in levels)
@@ -59,10 +65,11 @@ class Encoder(Settings):
     variables: list[Variable]
 
     @classmethod
-    def fit(cls, covariates: pd.DataFrame, remarks: Remarks) -> "Encoder":
+    def fit(cls, covariates: pd.DataFrame, remarks: Remarks, marks_blanks: bool = True) -> "Encoder":
+        """Learn the terms. If it `marks_blanks`, being missing gets a term wherever there are enough blanks."""
         variables = []
         for name, column in covariates.items():
-            variable = _describe(str(name), column, remarks)
+            variable = _describe(str(name), column, marks_blanks, remarks)
             if isinstance(variable, str):
                 remarks.left_out[str(name)] = variable
             else:
@@ -100,7 +107,10 @@ class Encoder(Settings):
         for variable in self.variables:
             column, term = covariates[variable.name], variable.terms[0]
             if variable.levels is None:
-                if (np.abs(column.to_numpy() - term.center) > (term.reach + FAR) * term.scale).any():
+                if (
+                    term.level is None
+                    and (np.abs(column.to_numpy() - term.center) > (term.reach + FAR) * term.scale).any()
+                ):
                     far.append(variable.name)
             elif len(unseen := column[variable.codes(column)[1]]):
                 remarks.note(f"{lacking(unseen)}; they are treated as {variable.fill}, the commonest level.")
@@ -125,8 +135,13 @@ class Encoder(Settings):
 def filled_in(missing: pd.Series, limit: int = 8, carried: bool = False) -> str:
     """A sentence about the columns with these counts of missing values."""
     counts = listing((f"{name} ({count:,})" for name, count in missing.items()), limit)
-    first = "the patient's last earlier value, or else " * carried
-    return f"Missing values in {counts} are filled with {first}the training rows' median or commonest level."
+    usual = "the training rows' median or commonest level"
+    if carried:
+        return f"Missing values in {counts} are filled with the patient's last earlier value, or else {usual}."
+    return (
+        f"Missing values in {counts} get a term of their own where the training rows have enough of them, and "
+        f"otherwise take {usual}."
+    )
 
 
 def lacking(unseen: pd.Series) -> str:
@@ -135,9 +150,10 @@ def lacking(unseen: pd.Series) -> str:
     return f'Column "{unseen.name}" has {listing(levels)}, which the training rows lack'
 
 
-def _describe(name: str, column: pd.Series, remarks: Remarks) -> Variable | str:
+def _describe(name: str, column: pd.Series, marks_blanks: bool, remarks: Remarks) -> Variable | str:
     """How to encode a column, or the reason for leaving it out."""
-    if column.isna().all():
+    blanks = int(pd.isna(column.array).sum())
+    if blanks == len(column):
         return "is empty in the training rows"
     if isinstance(column.dtype, pd.CategoricalDtype):
         counts = column.value_counts(sort=False)
@@ -149,10 +165,14 @@ def _describe(name: str, column: pd.Series, remarks: Remarks) -> Variable | str:
                 return "is free text: no value is common"
             remarks.note(f'Column "{name}" has {len(levels):,} levels; all but {len(counts)} are pooled.')
             levels = [*(level for level in levels if level in counts.index), OTHER]
+        if marks_blanks and blanks >= MIN_BLANK_LABELS and BLANK not in levels:
+            levels.append(BLANK)
         variable = Variable(name=name, fill=str(counts.idxmax()), levels=levels, terms=[])
         wanted: list[str | None] = [*levels[1:]]
     else:
         variable, wanted = Variable(name=name, fill=float(np.nanmedian(column)), terms=[]), [None]
+        if marks_blanks and min(blanks, len(column) - blanks) >= MIN_BLANK_NUMBERS:
+            wanted.append(BLANK)
     terms = [
         Term.fit(values, level)
         for level, values in zip(wanted, variable.unscaled(column, wanted), strict=True)
@@ -160,8 +180,7 @@ def _describe(name: str, column: pd.Series, remarks: Remarks) -> Variable | str:
     ]
     if terms:
         return variable.replace(terms=terms)
-    blanks = ", apart from blanks; if they mean no, fill them in" * bool(column.isna().any())
-    return f"is constant in the training rows{blanks}"
+    return "is constant in the training rows" + (", apart from a few blanks" if blanks else "")
 
 
 def _affine_originals(x: Floats) -> list[int]:

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from survcli.cohort import Cohort, Remarks, Sample
+from survcli.cohort import Cohort, Remarks, Sample, are_matched_sets, large_strata
 from survcli.data.encoder import Encoder, lacking
-from survcli.data.table.values import as_known
+from survcli.data.table.labels import as_known
 from survcli.errors import InputError, counted
 from survcli.settings import Settings
 
@@ -16,7 +16,7 @@ class Inputs(Settings):
 
     encoder: Encoder
     strata: str | None  # the column of strata, if the loss has a use for them
-    known_strata: list[str]
+    known_strata: list[str]  # those with a baseline hazard of their own
     treatment: str | None
     arms: list[str]
 
@@ -26,19 +26,21 @@ class Inputs(Settings):
         strata, treatment = train.strata if stratified else None, train.treatment
         # The treatment comes first, so that it is kept if another column is a copy of it.
         names = sorted((name for name in train.covariates if name != strata), key=lambda name: name != treatment)
-        known_strata, arms = _levels(train, strata), _levels(train, treatment)
+        known_strata, arms = large_strata(train.stratified_by(strata).strata), _levels(train, treatment)
         if treatment and not 2 <= len(arms) <= MAX_ARMS:
             raise InputError(
                 f'column "{treatment}" (data.treatment) has {counted(len(arms), "value")} in the training rows.\n'
                 f"A treatment needs from 2 to {MAX_ARMS} arms."
             )
-        encoder = Encoder.fit(train.covariates[names], remarks)
+        encoder = Encoder.fit(
+            train.covariates[names], remarks, marks_blanks=train.visit is None
+        )  # visits flag their own
         return cls(encoder=encoder, strata=strata, known_strata=known_strata, treatment=treatment, arms=arms)
 
     @classmethod
     def strata_only(cls, train: Cohort) -> "Inputs":
         """For a model that takes no covariates."""
-        known = _levels(train, train.strata)
+        known = large_strata(train.outcome.strata)
         return cls(encoder=Encoder(variables=[]), strata=train.strata, known_strata=known, treatment=None, arms=[])
 
     @property
@@ -50,7 +52,7 @@ class Inputs(Settings):
     def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
         self.encoder.note_unseen(covariates, remarks)
         strata = self.strata_of(covariates)
-        if strata is not None and strata.isna().any():
+        if strata is not None and self.known_strata and strata.isna().any() and not _are_small(covariates[self.strata]):
             unseen = covariates[self.strata][strata.isna()]
             whose = lacking(unseen) if unseen.notna().any() else f'There is no "{self.strata}" for these patients'
             remarks.note(f"{whose}; their risks, curves and risk groups are those of all strata pooled.")
@@ -71,6 +73,10 @@ class Inputs(Settings):
 def _spelled(given: pd.Series, known: list[str]) -> pd.Series:
     """As the training rows spell each label, if they have it."""
     return pd.Series(as_known(given, known)).astype(object).fillna(given.astype(object))
+
+
+def _are_small(strata: pd.Series) -> bool:
+    return are_matched_sets(strata.value_counts().to_numpy())
 
 
 def _levels(cohort: Cohort, name: str | None) -> list[str]:

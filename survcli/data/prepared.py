@@ -9,6 +9,7 @@ from survcli.cohort import Cohort, Indices, Remarks
 from survcli.data.encoder import filled_in
 from survcli.data.source import Source
 from survcli.data.splits import ROLES, TEST, TRAIN, VAL, Split
+from survcli.data.table.schema import Schema
 from survcli.errors import InputError, counted, listing
 
 FEW_EVENTS = 20
@@ -37,6 +38,7 @@ class Prepared:
     roles: Indices  # for the saved model
     folds: Indices | None  # from 1, under cross-validation
     remarks: Remarks
+    schema: Schema
 
     def partition(self) -> Partition:
         val, test = (self.cohort[self.roles == role] if role in self.roles else None for role in (VAL, TEST))
@@ -59,11 +61,11 @@ class Prepared:
 
 def prepare(source: Source, split: Split) -> Prepared:
     remarks = Remarks()
-    cohort = source.load(remarks, split.source_column)
+    cohort, schema = source.load_with_schema(remarks, split.source_column)
     roles, folds = split.roles(cohort), split.fold_numbers(cohort)
     if split.source_column:
         cohort = replace(cohort, covariates=cohort.covariates.drop(columns=split.source_column))
-    prepared = Prepared(cohort, roles, folds, remarks)
+    prepared = Prepared(cohort, roles, folds, remarks, schema.describing(cohort))
     _check_patients(prepared)
     _check_events(prepared)
     _count_repeats(prepared)
@@ -81,9 +83,14 @@ def _check_patients(prepared: Prepared) -> None:
             f"a patient must be in one split only, but {listing(torn)} {'is' if len(torn) == 1 else 'are'} in two.\n"
             "Give all of a patient's rows the same value in split.column, or use split=holdout."
         )
-    if len(ids) < len(cohort) and cohort.visit is None:
+    if len(ids) < len(cohort) and cohort.targets is not None and cohort.visit is None:
         prepared.remarks.note(
             f"The {len(cohort):,} rows belong to {len(ids):,} patients, who are split and resampled whole."
+        )
+    if (sets := cohort.units.max() + 1) < len(ids):
+        prepared.remarks.note(
+            f'Most strata of "{cohort.strata}" are small, as matched sets are. A random split and a resample keep each '
+            f"small one whole ({sets:,} units in all), and its curves use the baseline hazard of all strata pooled."
         )
 
 
@@ -121,7 +128,7 @@ def _count_missing(prepared: Prepared) -> None:
     if len(missing) and prepared.cohort.slides is not None:
         counts = listing(f"{name} ({count:,})" for name, count in missing.items())
         prepared.remarks.note(
-            f"A regression on {counts} fills their missing values from the patients that it is fitted to."
+            f"A regression on {counts} marks or fills their missing values, by the patients that it is fitted to."
         )
     elif len(missing):
         prepared.remarks.note(filled_in(missing, limit=20, carried=prepared.cohort.visit is not None))

@@ -1,4 +1,4 @@
-"""Dividing a cohort at random: by patient, and stratified by outcome."""
+"""Dividing a cohort at random: by patient or by matched set, and stratified by outcome."""
 
 from collections.abc import Sequence
 
@@ -39,7 +39,7 @@ def set_aside(cohort: Cohort, seed: int) -> tuple[Cohort, Cohort]:
 
 def _shuffled(cohort: Cohort, seed: int) -> tuple[Indices, Indices, Indices]:
     """Each row's patient; each patient's status; and a random rank within that status."""
-    patients = cohort.patient_codes
+    patients = cohort.units
     status = pd.Series(_status(cohort)).groupby(patients).min().to_numpy()
     rng, rank = np.random.default_rng(seed), np.zeros(len(status), np.intp)
     for each in np.unique(status):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from survcli.cohort import Cohort, Remarks
 from survcli.data.table.reader import Reader
+from survcli.data.table.schema import Schema
 from survcli.settings import Settings
 
 # What a source can offer and a model can need, with how to get it.
@@ -41,6 +42,10 @@ class Source(Settings):
     @abstractmethod
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
         """The cohort. If it has a `split_column`, that is among the covariates for the split to take."""
+
+    def load_with_schema(self, remarks: Remarks, split_column: str | None = None) -> tuple[Cohort, Schema]:
+        """Return the cohort, and what is known of its columns beyond their values."""
+        return self.load(remarks, split_column), Schema()
 
     def fingerprint(self) -> str:
         """Changes whenever `load` would give other data under the same settings."""

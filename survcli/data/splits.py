@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from survcli.cohort import Cohort, Indices
 from survcli.data.sampling import by_folds, by_shares
-from survcli.data.table.sheet import fold
-from survcli.data.table.values import as_labels
+from survcli.data.table.labels import as_labels
+from survcli.data.table.names import fold
 from survcli.errors import InputError, counted, listing, suggestion
 from survcli.settings import Settings
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from survcli.cohort import Floats, Outcome
+from survcli.cohort import Floats, Outcome, large_strata
 from survcli.losses.base import Loss
 from survcli.settings import Settings
 
@@ -40,7 +40,7 @@ class Steps(Settings):
 
 
 class RankingLoss(Loss):
-    """Keeps an H0 for each stratum. A stratum that training never saw gets that of all strata pooled."""
+    """Keeps an H0 for each stratum. A matched set, or a stratum that training never saw, gets that of all pooled."""
 
     assumes = "proportional hazards"
     stratified = True
@@ -57,7 +57,8 @@ class RankingLoss(Loss):
     def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
         reference = float(np.median(self.risk(outputs)))
         hazard = _relative_hazard(self.risk(outputs), reference)
-        members = {} if outcome.strata is None else _rows_by_stratum(outcome.strata)
+        everyone = {} if outcome.strata is None else _rows_by_stratum(outcome.strata)
+        members = {name: everyone[name] for name in large_strata(outcome.strata)}
         return self.replace(
             reference_risk_=reference,
             pooled_=Steps.estimate(hazard, outcome, self.efron),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from survcli.cohort import Floats, Indices, Outcome
+from survcli.cohort import Floats, Indices, Outcome, large_strata
 from survcli.losses.base import Loss
 from survcli.settings import Settings
 
@@ -48,7 +48,7 @@ class BinnedLoss(Loss):
             return Bins(edges=tuple(edges), base=tuple(self.base_logits(patients, edges[None])))
 
         shared, strata = self._edges(outcome, last), {}
-        for name in [] if outcome.strata is None else outcome.strata.dropna().unique():
+        for name in large_strata(outcome.strata):
             own = outcome[outcome.strata == name]
             enough = own.event.sum() >= MIN_EVENTS_PER_BIN * len(shared)
             edges = self._edges(own, last) if enough else shared

@@ -64,15 +64,17 @@ class CrossFit:
             blocks.append(block)
         model = Average(estimator, self.inputs, loss, blocks, self.embedding, remarks=self.remarks)
         model.calibrate(self.sample)
-        val = slice(self.train_rows, None)
-        model.out_of_fold = LossPrediction(model.loss, out_of_fold[val], self.sample.outcome[val].strata)
+        # Vl's curves must not rest on a baseline hazard that has seen Vl's outcomes.
+        train, val = slice(self.train_rows), slice(self.train_rows, None)
+        on_train = loss.calibrate(model.outputs(self.sample.x[train]), self.sample.outcome[train])
+        model.out_of_fold = LossPrediction(on_train, out_of_fold[val], self.sample.outcome[val].strata)
         model.held_out_cost = float(self.costs[shares > 0] @ shares[shares > 0])
         return model
 
 
 def possible_folds(cohort: Cohort, wanted: int) -> int:
     """Each needs an event."""
-    folds = min(wanted, cohort.ids[cohort.event].nunique())
+    folds = min(wanted, len(np.unique(cohort.units[cohort.event])))
     if folds < 2:
         raise InputError("there are too few events to cross-validate.\nUse model=linear.")
     return folds

@@ -8,8 +8,8 @@ import pandas as pd
 
 from survcli.cohort import Cohort, Flags, Floats, Indices, Outcome, Remarks, Sample
 from survcli.data.encoder import Encoder
-from survcli.data.table.sheet import fold
-from survcli.data.table.values import as_labels
+from survcli.data.table.labels import as_labels
+from survcli.data.table.names import fold
 from survcli.errors import counted, listing
 from survcli.losses.cox import Cox
 from survcli.models.linear import coefficient_table
@@ -109,7 +109,7 @@ def _add_concordances(results: Results, scored: Scored, x: Floats, settings: Eva
             gain = np.maximum(two[-1], least) - np.maximum(two[0], least)
             return {"c_index": one, "c_index_pairs": two, "gain": gain * np.array([[np.nan], [np.nan], [1]])}
 
-        found = estimates(compute, cases.ids[rows], settings)
+        found = estimates(compute, cases.units[rows], settings)
         return pd.DataFrame({"model": MODELS} | {k: v for name in found for k, v in found[name].columns(name).items()})
 
     results.tables["added_value"] = table = compared(np.ones(len(cases), bool), CHANCE)
@@ -127,7 +127,8 @@ def _add_concordances(results: Results, scored: Scored, x: Floats, settings: Eva
     }
     results.scoring_methods.append(
         "On the test patients, the image score was standardised within strata and entered a stratified Cox regression "
-        "beside the clinical columns, in which missing values took the median or the commonest level. Whether it adds "
+        "beside the clinical columns, in which missing values had a term of their own, or if few took the median "
+        "or the commonest level. Whether it adds "
         "to them was decided by its Wald test, and how much by the gain in leave-pair-out concordance."
     )
 
@@ -136,7 +137,7 @@ def _verdict(results: Results, clinical: list[str], incomplete: int) -> str:
     """The gain's interval holds the regressions fixed, so it is no test of a gain of zero. The hazard ratio's is."""
     score, table = results.tables["multivariable"].iloc[0], results.tables["added_value"]
     adds, (before, _, after) = score["hr_lower"] > 1, table["c_index_pairs"].clip(lower=CHANCE)
-    filled = f" (filled in for {counted(incomplete, 'patient')})" if incomplete else ""
+    filled = f" (incomplete for {counted(incomplete, 'patient')})" if incomplete else ""
     ratio = interval(score["hr"], score["hr_lower"], score["hr_upper"], 2)
     gain = interval(*table.iloc[-1][["gain", "gain_lower", "gain_upper"]])
     link = "but it does not rank the patients better: it" if adds and after <= before else "and it"

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Floats
-from survcli.data.encoder import MAX_LEVELS
 from survcli.data.table.predictions import survival_columns
+from survcli.data.table.schema import MAX_LEVELS
 from survcli.models.base import SurvivalModel
 
 MIN_PER_ARM = 6  # to fit propensities at all

@@ -30,7 +30,7 @@ class Shortcut:
 
 def take_shortcuts(choice: Choice, test: Cohort, seed: int) -> tuple[dict[int, Shortcut], Shortcut]:
     """The shortcut for each H, and the one that chooses H on Ts as well."""
-    subsets = nine_tenths(test.patient_codes, seed)
+    subsets = nine_tenths(test.units, seed)
     task = replace(choice.learning_task, watch=choice.inputs.sample(test), subsets=subsets)
     grid = train_grid(task, [width.members for width in choice.widths.values()])
     shortcuts = {}

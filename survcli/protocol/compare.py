@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats, Remarks
-from survcli.data.table.predictions import comparable_groups, outcome_of
+from survcli.cohort import Floats, Indices, Remarks
+from survcli.data.table.predictions import comparable_groups, outcome_of, units_of
 from survcli.errors import InputError
 from survcli.protocol.predictor import Measure
 from survcli.protocol.results import Results, interval
@@ -42,7 +42,7 @@ def compare(contenders: list[Contender], settings: Evaluation) -> Results:
     headline = next(iter(metrics))
     wording = metrics[headline] if contenders[0].measure else "concordance"
 
-    on_everyone, on_subsets = _on_subsets(leading, frames[0]["id"], settings.seed)
+    on_everyone, on_subsets = _on_subsets(leading, units_of(frames[0]), settings.seed)
     if np.isnan(on_everyone).any():
         raise InputError(f"these test patients' outcomes give no {wording}.\nCompare on more of them.")
     best = int(on_everyone.argmax())
@@ -52,7 +52,7 @@ def compare(contenders: list[Contender], settings: Evaluation) -> Results:
         scores = {metric: np.array([own[metric] for own in each]) for metric in metrics}
         return scores | {f"{metric} difference": values - values[best] for metric, values in scores.items()}
 
-    found = estimates(compute, frames[0]["id"], settings)
+    found = estimates(compute, units_of(frames[0]), settings)
     blocks = []
     for metric, label in metrics.items():
         differences = pd.DataFrame(found[f"{metric} difference"].columns("difference")).drop(index=best)
@@ -105,9 +105,9 @@ def _only(name: str, compute: Statistics) -> Score:
     return lambda weights: compute(weights)[name]
 
 
-def _on_subsets(leading: list[Score], ids: pd.Series, seed: int) -> tuple[Floats, Floats]:
+def _on_subsets(leading: list[Score], units: Indices, seed: int) -> tuple[Floats, Floats]:
     """Each model's score on everyone, [models], and on each nine tenths, [models, subsets]."""
-    subsets = nine_tenths(pd.factorize(ids)[0], seed)
+    subsets = nine_tenths(units, seed)
     blocks = [np.ones((len(subsets), 1), bool), *np.hsplit(subsets, subsets.shape[1] // FOLDS)]
     scores = np.array([np.concatenate([score(1.0 * block) for block in blocks]) for score in leading])
     return scores[:, 0], np.where(np.isnan(scores), scores[:, :1], scores)[:, 1:]

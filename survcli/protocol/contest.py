@@ -1,7 +1,7 @@
 """Models fitted on Le against the regression, paired by patient on Ts."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import cast
 
 import numpy as np
@@ -49,8 +49,8 @@ def costs(model: LossModel, cohort: Cohort) -> Floats:
     return model.predict(cohort).costs(cohort.outcome)
 
 
-def patient_codes(cohorts: list[Cohort]) -> Indices:
-    return pd.factorize(np.concatenate([cohort.ids for cohort in cohorts]))[0]
+def units_of_all(cohorts: list[Cohort]) -> Indices:
+    return reduce(Cohort.joined, cohorts).units
 
 
 def comparison_table(contenders: dict[str, list[Entry]]) -> pd.DataFrame:
@@ -77,7 +77,7 @@ def paired_error(first: LossPrediction, second: LossPrediction, cohort: Cohort) 
     Where patients share risk sets, one of them can move every other's term, so a patient's part is found by
     leaving the patient out: a jackknife, over at most JACKKNIFE_GROUPS groups.
     """
-    outcome, patients = cohort.outcome, cohort.patient_codes
+    outcome, patients = cohort.outcome, cohort.units
     if not isinstance(first.loss, RankingLoss):
         return sum_and_error(first.costs(outcome) - second.costs(outcome), patients)[1]
     groups = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % JACKKNIFE_GROUPS

@@ -6,6 +6,7 @@ import pandas as pd
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.splits import ROLES, TEST
+from survcli.data.table.labels import BLANK
 from survcli.errors import listing
 from survcli.models.base import Model
 from survcli.protocol.analyses import predictor_of
@@ -40,7 +41,8 @@ def evaluate_fits(
     results.tables |= model.tables
     results.figures |= model.figures
     results.metrics |= model.metrics
-    results.remarks.notes[:0], results.remarks.left_out = remarks.notes, remarks.left_out
+    remarks.include([results.remarks])
+    results.remarks = remarks
     results.methods = list(filter(None, [_preprocessing(prepared.cohort, model), model.description]))
     predictor.check_fit(results, partition.train)
     note_far(rows[rows["split"] == "test"], results.remarks)
@@ -48,12 +50,10 @@ def evaluate_fits(
     return results
 
 
-def validate(
-    predictor: Predictor, training: pd.DataFrame, cohort: Cohort, have_ids: bool, settings: Evaluation
-) -> Results:
+def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, settings: Evaluation) -> Results:
     """External validation: the whole cohort is `test`, and nothing is fitted to it."""
     remarks = Remarks()
-    predictions, overlap = predict_external(predictor, training, cohort, have_ids, remarks)
+    predictions, overlap = predict_external(predictor, training, cohort, remarks)
     results = predictor.score({"test": predictions}, settings)
     results.predictions = predictions
     results.tables["cohort"] = describe(cohort, {"test": np.arange(len(cohort))})
@@ -66,11 +66,11 @@ def validate(
 
 
 def predict_external(
-    predictor: Predictor, training: pd.DataFrame, cohort: Cohort, have_ids: bool, remarks: Remarks
+    predictor: Predictor, training: pd.DataFrame, cohort: Cohort, remarks: Remarks
 ) -> tuple[pd.DataFrame, str | None]:
     """Rows of predictions.csv, and a warning if the model may have seen some of the patients."""
     predictor.check_external(cohort)
-    overlap = check_overlap(training, fingerprints(predictor.model, cohort), have_ids)
+    overlap = check_overlap(training, fingerprints(predictor.model, cohort), cohort.id_column is not None)
     return _rows(predictor, cohort, "test", remarks), overlap
 
 
@@ -90,8 +90,12 @@ def _preprocessing(cohort: Cohort, model: Model) -> str:
     steps = ["covariates were standardised"]
     if any(isinstance(dtype, pd.CategoricalDtype) for dtype in cohort.covariates.dtypes):
         steps.insert(0, "categories were coded as indicators")
-    if cohort.covariates.isna().any(axis=None):
+    if any(term.level == BLANK for _, term in model.inputs.encoder.terms):
+        steps.insert(0, "missing values were given a level or an indicator of their own, or if few were filled in")
+    elif cohort.covariates.isna().any(axis=None):
         steps.insert(0, "missing values were filled with the median or the commonest level")
     role = "had its own baseline hazard" if model.inputs.strata else "entered as a covariate"
+    if cohort.units.max() < cohort.patient_codes.max():
+        role += ", but the small ones were kept whole in splits and resamples, and their curves use a pooled baseline"
     strata = f' Each stratum of "{cohort.strata}" {role}.' if cohort.strata else ""
     return f"Using the training rows only, {listing(steps)}.{strata}"

@@ -17,7 +17,7 @@ from survcli.models.mlp import Mlp
 from survcli.models.neural import Hidden, Restarts
 from survcli.protocol.bias import Shortcut, take_shortcuts
 from survcli.protocol.choose import Choice, choose
-from survcli.protocol.contest import Entry, comparison_table, costs, patient_codes, verdict
+from survcli.protocol.contest import Entry, comparison_table, costs, units_of_all, verdict
 from survcli.protocol.results import Results
 from survcli.protocol.study import Selection, Study
 from survcli.stats.bootstrap import sum_and_error
@@ -166,7 +166,7 @@ def _contenders(trials: list[Trial]) -> dict[str, list[Entry]]:
 def _bias_of(trials: list[Trial], honest: list[LossModel], shortcuts: list[Shortcut]) -> dict[str, float]:
     cases = zip(trials, honest, shortcuts, strict=True)
     gains = np.concatenate([shortcut.gains_over(trial.costs(model)) for trial, model, shortcut in cases])
-    bias, error = sum_and_error(gains, patient_codes([trial.test for trial in trials]))
+    bias, error = sum_and_error(gains, units_of_all([trial.test for trial in trials]))
     return {"bias": bias, "bias_se": error, "optimism": sum(shortcut.optimism for shortcut in shortcuts)}
 
 

@@ -4,10 +4,14 @@ import hashlib
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc, pdtrc
 
 from survcli.cohort import Cohort
 from survcli.errors import InputError, counted, listing
 from survcli.models.base import Model
+
+SMALL_INTEGER = r"0|[1-9]\d{0,4}"
+UNLIKELY = 1e-4
 
 
 def fingerprints(model: Model, cohort: Cohort) -> pd.DataFrame:
@@ -16,19 +20,32 @@ def fingerprints(model: Model, cohort: Cohort) -> pd.DataFrame:
 
 
 def check_overlap(training: pd.DataFrame, new: pd.DataFrame, have_ids: bool) -> str | None:
-    """Refuse patients whose id and covariates both match; describe the lesser matches, if any."""
-    same_covariates = new["covariates"].isin(training["covariates"])
-    matches = {"covariates": same_covariates.sum()}
+    """Refuse patients whose id and covariates both match, and describe the lesser matches.
+
+    Only what chance cannot explain counts. Two cohorts may both number their patients from 1, and with a few
+    categories as covariates, many patients are alike.
+    """
+    training = training.drop_duplicates()
+    others_alike = training["covariates"].value_counts() - 1
+    chance_of_alike = new["covariates"].map(others_alike).fillna(0) / len(training)
+    share_alike = training["covariates"].duplicated(keep=False).mean()
+    alike, matches = new["covariates"].isin(training["covariates"]).sum(), {}
+    if alike and bdtrc(alike - 1, len(new), min(1, share_alike + 3 * (share_alike / len(training)) ** 0.5)) < UNLIKELY:
+        matches["covariates"] = alike
     if have_ids:
-        if len(both := new.merge(training.drop_duplicates())["id"].unique()):
+        same_id = new["id"].isin(training["id"])
+        are_counters = new["id"][same_id].str.fullmatch(SMALL_INTEGER).all()
+        both = new.merge(training)["id"].unique()
+        if len(both) and (not are_counters or pdtrc(len(both) - 1, chance_of_alike[same_id].sum()) < UNLIKELY):
             raise InputError(
                 f"the model was trained on {counted(len(both), 'patient')} of this table, with the same id and "
                 f"covariates: {listing(both)}.\nRemove them; a validation cohort must be new to the model."
             )
-        matches["id"] = new["id"].isin(training["id"]).sum()
-    found = [f"{count:,} had the {what}" for what, count in matches.items() if count]
-    if not found:
+        if not are_counters:
+            matches["id"] = same_id.sum()
+    if not matches:
         return None
+    found = [f"{count:,} had the {what}" for what, count in matches.items()]
     return (
         f"Of these {len(new):,} rows, {listing(found)} of a training patient; "
         "if they are the same people, the scores are too good."

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Floats, Outcome
-from survcli.data.table.predictions import outcome_of
+from survcli.data.table.predictions import outcome_of, units_of
 from survcli.protocol.groups import survival_by_group
 from survcli.protocol.results import Results, interval
 from survcli.protocol.scoring import estimates
@@ -84,5 +84,5 @@ def _restricted_means(
             means = np.array([horizons.restricted_mean(horizons.weigh(weights * p[:, None]))[0] for p in policies])
         return {"rmst": means, "gain": np.vstack([means[:1] * np.nan, means[0] - means[1:]])}
 
-    found = estimates(compute, predictions["id"], settings)
+    found = estimates(compute, units_of(predictions), settings)
     return pd.DataFrame(found["rmst"].columns("rmst") | found["gain"].columns("gain"))

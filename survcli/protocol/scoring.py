@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Floats, Indices
-from survcli.data.table.predictions import outcome_of, survival_columns, time_key, times_of
+from survcli.data.table.predictions import outcome_of, survival_columns, time_key, times_of, units_of
 from survcli.protocol.results import interval
 from survcli.protocol.settings import Evaluation
 from survcli.stats.bootstrap import Estimate, Statistics, bootstrap, default_resamples
@@ -69,10 +69,13 @@ def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
     return compute
 
 
-def estimates(compute: Statistics, ids: pd.Series, settings: Evaluation) -> dict[str, Estimate]:
-    """An interval from a standard error is kept inside its metric's range."""
-    resamples = settings.resamples or default_resamples(len(ids))
-    found = bootstrap(compute, pd.factorize(ids)[0], resamples, settings.seed)
+def estimates(compute: Statistics, units: pd.Series | pd.Index | Indices, settings: Evaluation) -> dict[str, Estimate]:
+    """Resample the rows, keeping together those that share one of the `units`: a patient, or a matched set.
+
+    An interval from a standard error is kept inside its metric's range.
+    """
+    resamples = settings.resamples or default_resamples(len(units))
+    found = bootstrap(compute, pd.factorize(units)[0], resamples, settings.seed)
     return found | {name: found[name].within(*RANGES[name]) for name in found if name in RANGES}
 
 
@@ -81,7 +84,7 @@ def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | 
     times = followed_times(predictions)
     metrics: dict[str, Any] = {"n": len(predictions), "events": int(predictions["event"].sum())}
     metrics |= {"cost": np.nan, "cost_ci": None, "ems": np.nan, "ems_ci": None}
-    found = estimates(statistics(predictions, times), predictions["id"], settings)
+    found = estimates(statistics(predictions, times), units_of(predictions), settings)
     metrics |= with_intervals(found, list(map(time_key, times)))
     return metrics | {"ems_restricted_to": ems_horizon, "uno_tau": times[-1] if len(times) else None}
 

@@ -10,7 +10,7 @@ from scipy.special import betaincinv
 
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.data.splits import ROLES
-from survcli.data.table.values import as_known, as_labels
+from survcli.data.table.labels import as_known, as_labels
 from survcli.errors import InputError, listing
 from survcli.models.targets import ClassModel, TargetModel, numbers_of
 from survcli.protocol.predictor import Measure, Predictor

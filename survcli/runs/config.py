@@ -17,6 +17,7 @@ from survcli.models.base import Estimator, Recipe
 from survcli.protocol.settings import Evaluation
 from survcli.protocol.study import Selection
 from survcli.runs.compose import compose_values
+from survcli.runs.formats import read_config
 from survcli.runs.launcher import Launcher
 from survcli.runs.options import GROUPS
 from survcli.runs.overrides import as_list, as_text
@@ -184,10 +185,18 @@ def build(cls: type[S], prefix: str, values: dict[str, Any], typed: dict[str, st
 def for_another_file(layout: Reader, typed: dict[str, str]) -> Reader:
     """A saved model's way of reading, with the `typed` keys of `data`."""
     check_keys(list(typed), [f"data.{key}" for key in keys_of(type(layout))], {})
-    found = build(type(layout), "data.", layout.for_another_file().model_dump(), typed)
-    for key in layout.fixed:
+    values = layout.for_another_file().model_dump(exclude={"schema_"})
+    if typed.get("data.event", layout.event) != layout.event:  # another column may be coded the other way round
+        values["event_value"] = ()
+    found = build(type(layout), "data.", values, typed).replace(schema_=layout.schema_)
+    for key in (*layout.fixed, *(["time_unit"] if layout.time_unit else [])):
         if getattr(found, key) != getattr(layout, key):
-            raise InputError(f"the model was trained with data.{key}={getattr(layout, key)}.\nLeave that key out.")
+            cure = "Leave that key out"
+            if key == "time_unit":
+                cure += (
+                    f', and convert the times with a factor, as in "data.scale=[{found.time}=30.44]" for months to days'
+                )
+            raise InputError(f"the model was trained with data.{key}={getattr(layout, key)}.\n{cure}.")
     return found
 
 
@@ -197,6 +206,8 @@ def _example(section: str) -> str:
 
 def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -> None:
     """A group that is chosen on the command line ignores the file's section; a model brings its own defaults."""
+    if path.name == "config.yaml" and path.with_name("run.json").is_file():
+        read_config(path)  # any other file may be just a part of a config
     try:
         stored = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:

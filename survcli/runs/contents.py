@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from survcli.data.splits import ROLES
 from survcli.data.table.reader import Reader
 from survcli.data.table.spreadsheet import read_csv, write_csv
 from survcli.errors import InputError, listing
@@ -12,7 +13,7 @@ from survcli.protocol.predictor import Predictor
 from survcli.protocol.results import Results
 from survcli.report.tables import Display
 from survcli.runs.folder import Run
-from survcli.runs.formats import read_json, write_json
+from survcli.runs.formats import damaged, read_json, write_json
 from survcli.runs.saved_model import load_model, save_model
 
 TEXT_COLUMNS = ("id", "stratum", "treatment", "recommended", "covariates", "term", "covariate", "column", "panel")
@@ -49,6 +50,20 @@ def write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
         stem.with_suffix(".tex").write_text(display.latex(), encoding="utf-8")
 
 
+def check_whole(predictions: Path) -> None:
+    """Refuse a run's predictions.csv unless it has every row that its metrics.json counts."""
+    metrics, content = read_json(predictions.with_name("metrics.json")), predictions.read_bytes()
+    if not content.endswith(b"\n"):
+        raise damaged(predictions, "it is cut short")
+    table = pd.read_csv(predictions, usecols=lambda name: name in ("split", "fold"))
+    if "split" not in table:
+        raise damaged(predictions, "it has no column called split")
+    for role in ["test"] if "fold" in table else ROLES:  # of a cross-validation, only the folds' rows are kept
+        found, scored = int((table["split"] == role).sum()), (metrics.get(role) or {}).get("n", 0)
+        if found != scored and (found or role == "test" or (metrics.get("test") or {}).get("n") != len(table)):
+            raise damaged(predictions, f"it has {found:,} {role} rows, but the run scored {scored:,}")
+
+
 class FinishedRun(Run):
     @classmethod
     def open(cls, folder: Path) -> "FinishedRun":
@@ -61,12 +76,15 @@ class FinishedRun(Run):
         return cls(folder, run.record)
 
     def predictions(self) -> pd.DataFrame:
-        path = self._part("predictions.csv")
+        check_whole(path := self._part("predictions.csv"))
         labels = [name for name in pd.read_csv(path, nrows=0) if name in ("target", "predicted") or name[:2] == "y_"]
         return read_csv(path, (*TEXT_COLUMNS, *labels))
 
     def training_patients(self) -> pd.DataFrame:
-        return read_csv(self._part("training_patients.csv"), TEXT_COLUMNS)
+        path = self._part("training_patients.csv")
+        if not path.read_bytes().endswith(b"\n"):
+            raise damaged(path, "it is cut short")
+        return read_csv(path, TEXT_COLUMNS)
 
     def metrics(self) -> dict[str, Any]:
         return read_json(self._part("metrics.json"))

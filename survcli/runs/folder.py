@@ -23,7 +23,7 @@ from survcli.errors import InputError, Requeued
 from survcli.files import replacing
 from survcli.process import reason_of
 from survcli.runs import slurm
-from survcli.runs.formats import read_json, write_json
+from survcli.runs.formats import read_config, read_json, write_json
 from survcli.runs.locks import LOCK, holding, is_held
 
 OUTPUTS = Path("outputs")
@@ -95,7 +95,7 @@ class Run:
         return read_json(self.checkpoints / "resume.json")
 
     def config(self) -> dict[str, Any]:
-        return yaml.safe_load((self.folder / "config.yaml").read_bytes())
+        return read_config(self.folder / "config.yaml")
 
     def check_config(self) -> None:
         """Its checkpoints are of the settings that it started with."""

@@ -6,11 +6,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from survcli.errors import InputError
 from survcli.files import replacing
 
-VERSIONS = {"run.json": 1, "model.json": 2, "prepared.json": 1, "sweep.json": 1, "resume.json": 1}
+VERSIONS = {"run.json": 1, "model.json": 3, "prepared.json": 2, "sweep.json": 1, "resume.json": 1}
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is damaged: {cause}.\nCopy or make it again.")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Read the config.yaml of a run, which holds every section."""
+    content = path.read_bytes()
+    try:
+        config = yaml.safe_load(content)
+    except yaml.YAMLError as error:
+        raise damaged(path, " ".join(str(error).split())) from error
+    tracking = config.get("tracking") if isinstance(config, dict) else None
+    if not isinstance(tracking, dict) or "upload_patient_rows" not in tracking or not content.endswith(b"\n"):
+        raise damaged(path, "it is cut short")
+    return config
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:
@@ -24,7 +42,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         values = json.loads(path.read_bytes())
     except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}.\nCopy or make it again.") from error
+        raise damaged(path, str(error)) from error
     while migrate := MIGRATIONS.get((path.name, values.get("format_version"))):
         values = migrate(values) | {"format_version": values["format_version"] + 1}
     if path.name in VERSIONS and values.get("format_version") != VERSIONS[path.name]:
@@ -51,7 +69,35 @@ def _model_from_1(model: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-MIGRATIONS = {("model.json", 1): _model_from_1}
+def _model_from_2(model: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 had no schema, so one is made from the encoder. It also subtracted a numeric start without asking."""
+    inputs, layout, columns = model["inputs"], model["layout"], {}
+    for variable in inputs["encoder"]["variables"]:
+        levels, term = variable["levels"], variable["terms"][0]
+        column = {"role": "covariate", "kind": "category" if levels else "number"}
+        if levels and "(other)" not in levels:
+            column["levels"] = levels
+        elif not levels:
+            center, scale, reach = term["center"], term["scale"], term["reach"]
+            column["quantiles"] = [center + scale * sd for sd in (-reach, -reach, -reach, 0, reach, reach, reach)]
+            if math.isclose(scale**2, center * (1 - center)):
+                column["values"] = [0, 1]
+        columns[variable["name"]] = column
+    if inputs["strata"]:
+        columns[inputs["strata"]] = {"role": "strata", "kind": "category"}
+    schema = {"columns": columns, "follow_up": model["predictor"].get("follow_up")}
+    return model | {"layout": layout | {"schema_": schema, "subtract_start": layout["start"] is not None}}
+
+
+def _prepared_from_1(prepared: dict[str, Any]) -> dict[str, Any]:
+    return prepared | {"schema": {}, "alerts": []}
+
+
+MIGRATIONS = {
+    ("model.json", 1): _model_from_1,
+    ("model.json", 2): _model_from_2,
+    ("prepared.json", 1): _prepared_from_1,
+}
 
 
 def _plain(value: Any) -> Any:

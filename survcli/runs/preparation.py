@@ -14,6 +14,7 @@ from survcli import __version__
 from survcli.cohort import Cohort, Remarks
 from survcli.data import prepared as preparing
 from survcli.data.prepared import Prepared
+from survcli.data.table.schema import Schema
 from survcli.data.table.spreadsheet import read_csv
 from survcli.protocol.describe import describe
 from survcli.runs.config import Config
@@ -77,7 +78,10 @@ def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings
     if cohort.targets is not None:
         cohort.targets.to_parquet(folder / "targets.parquet")
     roles = {"strata": cohort.strata, "id": cohort.id_column, "treatment": cohort.treatment, "horizon": cohort.horizon}
-    write_json(folder / "prepared.json", settings | roles | asdict(prepared.remarks))
+    write_json(
+        folder / "prepared.json",
+        settings | roles | asdict(prepared.remarks) | {"schema": prepared.schema.model_dump(exclude_defaults=True)},
+    )
 
 
 def _read(folder: Path) -> Prepared:
@@ -96,4 +100,6 @@ def _read(folder: Path) -> Prepared:
         targets=pd.read_parquet(targets) if targets.exists() else None,
         **columns,
     )
-    return Prepared(cohort, roles, folds, Remarks(record["notes"], record["left_out"]))
+    return Prepared(
+        cohort, roles, folds, Remarks(record["notes"], record["left_out"], record["alerts"]), Schema(**record["schema"])
+    )

@@ -5,6 +5,7 @@ import json
 import os
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -17,13 +18,17 @@ from survcli.console import say
 from survcli.data.inputs import Inputs
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.slides.slide import UnusableError
-from survcli.data.table.covariates import read_strata
-from survcli.data.table.files import Tabular
-from survcli.data.table.identifiers import read_ids, read_patient_ids, repeated_patient_column
+from survcli.data.table.audit.codes import code_questions
+from survcli.data.table.audit.leaks import outcome_leaks, without_leaks
+from survcli.data.table.identifiers import find_id_column, read_ids, read_patient_ids
+from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
+from survcli.data.table.names import named_like_id
 from survcli.data.table.outcomes import read_outcome
+from survcli.data.table.questions import Problems, with_all_problems
+from survcli.data.table.read.files import Tabular
+from survcli.data.table.read.frame import Frame
 from survcli.data.table.reader import Reader
 from survcli.data.table.repeated import filled_within, require_agreement
-from survcli.data.table.source import read_columns
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 
@@ -64,10 +69,6 @@ class CaseReader(Reader):
         """Any slow work that `examine` rests on."""
 
     @property
-    def names_patients(self) -> bool:
-        return True
-
-    @property
     def where_to_look(self) -> str:
         """A sentence on what `make` leaves for the user to check."""
         return ""
@@ -77,7 +78,7 @@ class CaseReader(Reader):
         return False
 
     def stated_mpp(self, values: Values) -> np.ndarray:
-        return np.full(len(values.sheet), np.nan)
+        return np.full(len(values.frame), np.nan)
 
     @property
     def work_folder(self) -> Path:
@@ -108,12 +109,12 @@ class CaseReader(Reader):
                     "Each file's own resolution is used. To give it as training did, list the slides in a table."
                 )
         else:
-            reader, values = self, self.open(table, [str(self.slide or self.id)])
-            listed, _ = self._listing(values, self.id if self.id and values.sheet.matches(self.id) else None, remarks)
+            reader, values = self, self.values(self.open(table, [str(self.slide or self.id)]), remarks)
+            listed, _ = self._listing(values, self.id if self.id and values.frame.matches(self.id) else None, remarks)
             covariates = pd.DataFrame(index=listed.index)
-            if inputs.strata and values.sheet.matches(inputs.strata):
-                name = values.sheet.find(inputs.strata, "data.strata")
-                covariates[inputs.strata] = read_strata(filled_within(values, pd.Index(listed["case"]), [name]), name)
+            if inputs.strata and values.frame.matches(inputs.strata):
+                name = values.frame.find(inputs.strata, "data.strata")
+                covariates[inputs.strata] = filled_within(values, pd.Index(listed["case"]), [name]).strata(name)
         if inputs.encoder.variables:
             raise InputError("this model uses clinical columns only.\nTo apply it, train it with data=table.")
         if inputs.strata and inputs.strata not in covariates:
@@ -124,29 +125,45 @@ class CaseReader(Reader):
         by_slide, listed = self.read_slides(table, None, remarks)
         names = {name.casefold(): name for name in inputs.columns}
         covariates = by_slide.covariates.rename(columns=lambda name: names.get(name.casefold(), name))
-        return self._ready(replace(by_slide, covariates=covariates, strata=inputs.strata), listed, remarks)
+        cohort = replace(
+            by_slide, covariates=covariates, strata=inputs.strata, id_column=by_slide.id_column or self.slide
+        )
+        return self._ready(cohort, listed, remarks)
 
     def read_slides(self, table: Tabular, split_column: str | None, remarks: Remarks) -> tuple[Cohort, pd.DataFrame]:
         """A cohort with one row for each slide that has an outcome, and its listing."""
-        values = self.open(table, self.expected)
-        sheet, (listed, id_column) = values.sheet, self._listing(values, self.id, remarks)
-        facts = [sheet.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
-        clinical = [sheet.find(name, "data.clinical") for name in self.clinical]
-        others = (found for name in (split_column, id_column, self.slide) if name for found in sheet.matches(name))
+        read = partial(CaseReader._read_slides, frame=self.open(table, self.expected), split_column=split_column)
+        return with_all_problems(read, self, remarks)
+
+    def _read_slides(self, remarks: Remarks, frame: Frame, split_column: str | None) -> tuple[Cohort, pd.DataFrame]:
+        problems, values = Problems(), self.values(frame, remarks)
+        listed, id_column = self._listing(values, self.id, remarks)
+        facts = [frame.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
+        clinical = [frame.find(name, "data.clinical") for name in self.clinical]
+        others = (found for name in (split_column, id_column, self.slide) if name for found in frame.matches(name))
         if clash := {*facts, *others}.intersection(clinical):
             raise InputError(f'data.clinical names "{min(clash)}", which has another role.\nRemove it from the list.')
         facts += clinical
-        facts += [found for name in (self.strata, split_column) if name for found in sheet.matches(name)]
+        facts += [found for name in (self.strata, split_column) if name for found in frame.matches(name)]
         values = filled_within(values, pd.Index(listed["case"]), facts)
         outcome, complete = read_outcome(values, self, remarks)
         values, listed = values[complete], listed[complete].reset_index(drop=True)
         ids = pd.Index(listed["case"]).rename(None)
-        layout = self.replace(features=self.clinical, drop=() if self.clinical else tuple(sheet.columns))
-        covariates, roles = read_columns(values, layout, ids, set(), split_column, remarks)
-        require_agreement(
-            covariates.assign(**{str(self.time): outcome.time, str(self.event): outcome.event}), ids, "slides"
+        layout = self.replace(features=self.clinical, drop=() if self.clinical else tuple(frame.columns))
+        schema = infer_schema(values, layout, given_roles(values, self, split_column), pd.factorize(ids)[0], remarks)
+        covariates = read_covariates(values, schema, layout, problems)
+        problems += code_questions(values, covariates, self.trusted(frame))
+        problems.stop()
+        facts_of = {str(self.time): outcome.time, str(self.event): outcome.event}
+        require_agreement(covariates.assign(**facts_of), ids, "slides")
+        covariates = with_split_named(covariates, schema, split_column)
+        cohort = Cohort(
+            ids, covariates, outcome.time, outcome.event, id_column=id_column, **schema.strata_and_treatment()
         )
-        return Cohort(ids, covariates, outcome.time, outcome.event, id_column=id_column, **roles), listed
+        cases = cohort[~ids.duplicated()]
+        leaks = outcome_leaks(cases.covariates[schema.named("covariate")], cases.stratified_by(None))
+        self.check_time_unit(cases, frame)
+        return without_leaks(cohort, leaks, clinical, problems, remarks), listed
 
     def survey(self, listed: pd.DataFrame, finder: Finder) -> pd.DataFrame:
         """What happened to each slide."""
@@ -187,11 +204,16 @@ class CaseReader(Reader):
 
     def _listing(self, values: Values, id_column: str | None, remarks: Remarks) -> tuple[pd.DataFrame, str | None]:
         """And the column that names the cases, which without `id_column` is looked for."""
-        name = values.sheet.find(str(self.slide or self.id), "data.slide")
+        name = values.frame.find(str(self.slide or self.id), "data.slide")
         slides = read_ids(values, name, "data.slide")
-        others = [column for column in values.sheet.columns if column != name]
-        if id_column := id_column or repeated_patient_column(values, others, remarks):
-            cases = read_patient_ids(values, values.sheet.find(id_column, "data.id"))
+        found = find_id_column(
+            values, [other for other in values.frame.columns if other != name and named_like_id(other)]
+        )
+        if not id_column and found and len(values.frame.columns[found].unique()) < len(slides):
+            id_column = found
+            remarks.note(f'Column "{found}" repeats, so it serves as data.id: the slides that share it are one case.')
+        if id_column:
+            cases = read_patient_ids(values, values.frame.find(id_column, "data.id"))
         elif (barcodes := slides.str.extract(TCGA_BARCODE, expand=False).str.upper()).notna().any():
             cases = barcodes.where(barcodes.notna(), slides)
             remarks.note("The case of a slide with a TCGA barcode is the barcode's first 12 characters.")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from survcli.data.slides.slide import UnusableError
-from survcli.data.table.sheet import fold
+from survcli.data.table.names import fold
 from survcli.errors import InputError, listing
 
 SLIDE_SUFFIXES = (

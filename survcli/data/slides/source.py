@@ -53,7 +53,7 @@ class SlideReader(CaseReader):
     def stated_mpp(self, values: Values) -> np.ndarray:
         if self.slide_mpp is None:
             return super().stated_mpp(values)
-        return values.numbers(values.sheet.find(self.slide_mpp, "data.slide_mpp; data.slide_mpp=null goes without"))
+        return values.numbers(values.frame.find(self.slide_mpp, "data.slide_mpp; data.slide_mpp=null goes without"))
 
     def make(self, listed: pd.DataFrame, finder: Finder) -> None:
         remove_abandoned(self.work_folder)

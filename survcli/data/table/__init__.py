@@ -1,1 +1,1 @@
-"""From a file as people save it to a cohort."""
+"""Users' tables, in four steps: `read` a typed frame, `infer` its schema, `audit` the cohort, `apply` the schema."""

@@ -1,38 +1,77 @@
-"""Recognising columns that identify patients and say nothing about them."""
+"""Finding the column that identifies the patients, and reading it."""
 
-import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
+import pyarrow as pa
 
-from survcli.cohort import Floats, Indices, Remarks
-from survcli.data.table.sheet import as_flags, words_of
+from survcli.cohort import Flags, Floats, Indices
+from survcli.data.table.names import named_like_id, named_like_patient
+from survcli.data.table.numbers import matches
+from survcli.data.table.read.frame import as_text, blanks
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 
-PATIENT_NAME = re.compile(
-    r"(patient|pat|pt|subject|subj|usubj|participant|person|case|record)(id|identifier|no|nr|num|number|barcode)"
-    r"|id(patient|subject)?|pid|mrn|patient|subject|case|bcrpatientbarcode"
-)
-ROW_NAME = re.compile(r"(sample|study|row|obs|serial|accession|hospital)(id|no|nr|num|number)|no|nr|index|unnamed\d+")
+BARCODE = r"(?i)^(TCGA)[-.](\w\w)[-.](\w{4})(?:[-.](\d\d).*)?$"  # project, site, participant and sample type
+PRIMARY_TUMOURS = (1, 3, 9)
+FIRST_NORMAL_SAMPLE = 10
 MIN_ROWS = 10  # in fewer rows, anything may be unique
-MAX_ROWS_PER_PATIENT = 5
+MAX_ROWS_PER_FAMILY = 5  # an id with more rows to each value is that of a site or a study, and so a covariate
+MAX_ROWS_PER_PATIENT = 50
+COLUMNS_TO_SEARCH = 60
+VALUES_TO_COMPARE = 2000
+AGREEMENT = 0.95
 
 
-def patient_ids(values: Values, column: str | None, positions: Indices) -> pd.Index:
-    """The ids in `column`; or else those of a column called id, with which others would be confused; or else each
-    row's number in the table, from 1."""
-    if column:
-        return read_patient_ids(values, column)
-    for name in values.sheet.matches("id"):
-        if not values.absent(name).any() and len(values.sheet.columns[name].unique()) == len(positions):
-            return read_ids(values, name)
-    return pd.Index(positions + 1).astype(str)
+def find_id_column(values: Values, candidates: Sequence[str], time: Floats | None = None) -> str | None:
+    """Return the likeliest id among the `candidates`. One that repeats comes first, since its rows must stay together.
+
+    With the patients' `time`, a column of any name can be recognised by the agreement of the rows that share a value.
+    """
+    rows, searched = len(values.frame), candidates[:COLUMNS_TO_SEARCH]
+    texts = {name: values.frame.columns[name][:MIN_ROWS] for name in searched}
+    barcodes = [name for name, cells in texts.items() if matches(as_text(cells), BARCODE).mean() > 0.5]
+    named = [name for name in candidates if named_like_id(name) and not _holds_fractions(values, name)]
+    repeats, distinct = {}, {}
+    for name in [*barcodes, *named]:
+        ids = _cells(values, name)[~_placeholders(values, name)]
+        distinct[name] = (barcode_patients(ids) if name in barcodes else ids).nunique()
+        repeats[name] = distinct[name] < len(ids)
+    people = [name for name in distinct if name in barcodes or named_like_patient(name)]
+    people = [name for name in people if distinct[name] >= min(MIN_ROWS, rows / 2) and (distinct[name] > 2 or rows < 5)]
+    if repeating := [name for name in people if repeats[name]]:
+        return min(repeating, key=distinct.__getitem__)
+    if time is not None and (found := _found_by_agreement(values, searched, time)):
+        return found
+    others = [name for name in named if distinct[name] >= min(rows, max(MIN_ROWS, rows / MAX_ROWS_PER_FAMILY))]
+    ranked = [name for name in others if repeats[name]] + sorted(people, key=lambda name: -distinct[name]) + others
+    return ranked[0] if ranked else None
+
+
+def row_numbers(values: Values) -> pd.Index:
+    """Name each row by its place below the header, counting from 1 and counting empty rows."""
+    return pd.Index(pa.array(values.frame.rows).cast(pa.string()).to_pandas(), dtype=str)
+
+
+def patient_ids(values: Values, column: str | None, is_given: bool = True) -> pd.Index:
+    """Return each row's patient. Samples with TCGA barcodes belong to the patient whose barcode starts theirs.
+
+    Where the id was not given and never repeats, a row without one is named by its place.
+    """
+    if column is None:
+        return row_numbers(values)
+    blank, ids = _placeholders(values, column), _cells(values, column)
+    if blank.any() and not is_given and ids[~blank].is_unique and not is_barcode(ids):
+        return ids.where(~blank, "row " + row_numbers(values))
+    ids = read_patient_ids(values, column)
+    if is_barcode(ids) and barcode_patients(ids).nunique() < ids.nunique():
+        return barcode_patients(ids)
+    return ids
 
 
 def read_patient_ids(values: Values, name: str) -> pd.Index:
-    """One patient under two spellings would be split in two."""
+    """Read ids, and refuse two that differ only in letter case, since they may be one patient."""
     ids = read_ids(values, name)
     distinct = ids.unique()
     folded = distinct.str.lower()
@@ -45,45 +84,94 @@ def read_patient_ids(values: Values, name: str) -> pd.Index:
 
 
 def read_ids(values: Values, name: str, key: str = "data.id") -> pd.Index:
-    """Ids stay as typed, leading zeros and all."""
-    cells = values.sheet.columns[name]
-    blank = as_flags(pc.equal(cells, ""))
+    """Read ids as they were typed, leading zeros and all."""
+    blank = _placeholders(values, name)
     if blank.any():
-        raise InputError(f'column "{name}" ({key}) is blank in {values.sheet.where(blank)}.\nFill in those ids.')
-    return pd.Index(cells.to_pandas(), dtype=str)
+        raise InputError(f'column "{name}" ({key}) is blank in {values.frame.where(blank)}.\nFill in those ids.')
+    return _cells(values, name)
 
 
-def repeated_patient_column(values: Values, candidates: list[str], remarks: Remarks) -> str | None:
-    """A column that is plainly an id and repeats: ignoring it would put patients in two splits."""
-    for name in sorted(filter(named_like_id, candidates), key=lambda name: not _named_like_patient(name)):
-        rows, distinct = len(values.sheet), len(values.sheet.columns[name].unique())
-        # A site's or a study's id has few values, and is a covariate.
-        enough = MIN_ROWS if _named_like_patient(name) else max(MIN_ROWS, rows / MAX_ROWS_PER_PATIENT)
-        if enough <= distinct < rows and not values.absent(name).any():
-            remarks.note(f'Column "{name}" repeats, so it serves as data.id: rows that share it stay together.')
-            return name
-    return None
+def is_barcode(ids: pd.Index) -> bool:
+    return bool(ids[:MIN_ROWS].str.match(BARCODE).mean() > 0.5)
 
 
-def named_like_id(name: str) -> bool:
-    marked = {"id", "ids", "identifier", "uuid", "barcode", "mrn"}.intersection(words_of(name))
-    return bool(marked or _named_like_patient(name) or ROW_NAME.fullmatch("".join(words_of(name))))
+def barcode_patients(ids: pd.Index) -> pd.Index:
+    """Return the first 12 characters of each TCGA barcode. Other ids stay as they are."""
+    return ids.where(~ids.str.match(BARCODE), ids.str[:12].str.upper().str.replace(".", "-"))
 
 
-def is_unique(values: Values, name: str, patients: np.ndarray) -> bool:
-    """Whether no two patients share a value."""
+def sample_rank(ids: pd.Index) -> Indices:
+    """Rank TCGA samples: 0 for a primary tumour or any other id, 1 for another tumour, and 2 for normal tissue."""
+    if not is_barcode(ids):
+        return np.zeros(len(ids), np.intp)
+    kind = pd.to_numeric(ids.str.extract(BARCODE)[3]).fillna(1).to_numpy()
+    return np.select([np.isin(kind, PRIMARY_TUMOURS), kind < FIRST_NORMAL_SAMPLE], [0, 1], 2)
+
+
+def is_unique(values: Values, name: str, patients: Indices) -> bool:
+    """Return whether no two patients share a value."""
     present = ~values.absent(name)
-    codes = values.sheet.columns[name].dictionary_encode().indices.to_numpy()[present]
+    codes = _codes(values, name)[present]
     owner = np.zeros(len(present), int)
     owner[codes] = patients[present]
     return len(codes) >= MIN_ROWS and bool((owner[codes] == patients[present]).all())
 
 
 def is_counter(numbers: Floats) -> bool:
-    """Distinct whole numbers this densely packed are a numbering, even after sorting or filtering."""
-    distinct = np.unique(numbers[~np.isnan(numbers)])
+    """Return whether whole numbers are packed as densely as a numbering, even after sorting or filtering."""
+    distinct = pd.unique(numbers[~np.isnan(numbers)])
     return bool(np.ptp(distinct) < len(distinct) * (2 if len(distinct) > 5 * MIN_ROWS else 1))
 
 
-def _named_like_patient(name: str) -> bool:
-    return bool(PATIENT_NAME.fullmatch("".join(words_of(name))))
+def _found_by_agreement(values: Values, names: Sequence[str], time: Floats) -> str | None:
+    """Return a column whose repeated values mark rows that agree in most other columns, as a patient's rows do."""
+    for name in names:
+        numbers, text = values.numbers_and_text(name)
+        known = numbers[~np.isnan(numbers)]
+        if not text.any() and (
+            not len(known) or (known % 1 != 0).any() or not (known.min() > 999 or is_counter(known))
+        ):
+            continue
+        codes = np.where(values.absent(name), -1, _codes(values, name))
+        if codes.max() + 1 < max(MIN_ROWS, len(codes) / MAX_ROWS_PER_PATIENT):
+            continue
+        rows = np.flatnonzero((codes >= 0) & (codes < VALUES_TO_COMPARE))
+        rows = rows[np.argsort(codes[rows], kind="stable")]
+        neighbours = codes[rows][1:] == codes[rows][:-1]
+        if neighbours.sum() < 3:
+            continue
+        some = values[rows]
+        agreements = [_agreement(_codes(some, other), neighbours) for other in names if other != name]
+        chances = [chance for agrees, chance in agreements if agrees and chance < 0.9]
+        share = len(chances) / max(sum(chance < 0.9 for _, chance in agreements), 1)
+        same_time, time_chance = _agreement(pd.factorize(time[rows])[0] + 1, neighbours)
+        if same_time and share >= 0.4 and np.prod(chances) < 0.2 and time_chance < 0.2:
+            return name
+        if share >= 0.6 and len(chances) > 1 and np.prod(chances) < 0.02 and neighbours.sum() >= MIN_ROWS:
+            return name
+    return None
+
+
+def _agreement(codes: Indices, neighbours: Flags) -> tuple[bool, float]:
+    """Return whether neighbouring rows nearly always agree, and the chance that two rows at random would."""
+    agrees = (codes[1:] == codes[:-1])[neighbours].mean() >= AGREEMENT
+    return bool(agrees), float(((np.bincount(codes) / len(codes)) ** 2).sum())
+
+
+def _placeholders(values: Values, name: str) -> Flags:
+    """Flag the rows without an id. "NA" could be someone's id, but not if several rows have it."""
+    blank = blanks(values.frame.columns[name])
+    spelled = Values(values.frame, labels=values.labels).absent(name) & ~blank
+    return blank | spelled if spelled.sum() > 1 else blank
+
+
+def _holds_fractions(values: Values, name: str) -> bool:
+    return bool((values.numbers_and_text(name)[0] % 1 > 0).any())
+
+
+def _cells(values: Values, name: str) -> pd.Index:
+    return pd.Index(values.frame.text(name).to_pandas(), dtype=str)
+
+
+def _codes(values: Values, name: str) -> Indices:
+    return values.frame.text(name).dictionary_encode().indices.to_numpy()

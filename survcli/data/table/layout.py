@@ -1,13 +1,25 @@
-"""Which column of a table means what."""
+"""The keys that say which column of a table means what, and how its cells are written."""
 
+import re
 from typing import Any, Literal, Self
 
-from survcli.data.table.files import Tabular, read_sheet
+import numpy as np
+
+from survcli.cohort import Remarks
+from survcli.data.table.join import joined
+from survcli.data.table.labels import plain_number
+from survcli.data.table.names import fold
+from survcli.data.table.read.files import Tabular, read_frame
+from survcli.data.table.read.frame import Frame
+from survcli.data.table.read.stray import without_stray_rows
+from survcli.data.table.schema import Schema
+from survcli.data.table.selection import recoded, rows_where
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 from survcli.settings import Settings
 
 TimeUnit = Literal["days", "months", "years"]
+MARKS = {"point": ".", "comma": ",", None: None}
 
 
 class Layout(Settings):
@@ -18,10 +30,13 @@ class Layout(Settings):
     target: tuple[str, ...] = ()
     event_value: tuple[str, ...] = ()
     start: str | None = None
+    subtract_start: bool = False
     censor_time: str | None = None
     time_unit: TimeUnit | None = None
     missing_outcome: Literal["check", "drop", "censored"] = "check"
     id: str | None = None
+    where: tuple[str, ...] = ()
+    join: tuple[str, ...] = ()
 
     features: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
@@ -32,22 +47,50 @@ class Layout(Settings):
 
     missing: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
+    recode: tuple[str, ...] = ()
+    scale: tuple[str, ...] = ()
+    trust: tuple[str, ...] = ()
     decimal: Literal["point", "comma"] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     sheet: str | None = None
     encoding: str | None = None
 
+    schema_: Schema | None = None  # of the training table, once there is a model
+
     @classmethod
     def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:
         return ("time", "event") if values.get("target") else ()
 
-    def open(self, table: Tabular, expected: list[str]) -> Values:
-        sheet = read_sheet(table, expected, worksheet=self.sheet, encoding=self.encoding)
-        return Values(sheet, {"point": ".", "comma": ",", None: None}[self.decimal], self.missing, self.labels)
+    def open(self, table: Tabular, expected: list[str]) -> Frame:
+        """Read a table and those that `join` names. The `expected` names are those that its header should have."""
+        labels = [*self.labels, *(self.schema_.labels if self.schema_ else ())]
+        frame = without_stray_rows(read_frame(table, expected, sheet=self.sheet, encoding=self.encoding), labels)
+        return joined(frame, self.join, self.id, self.encoding) if self.join else frame
+
+    def values(self, frame: Frame, remarks: Remarks) -> Values:
+        """Return the rows that `where` keeps, with the conventions that their cells are read by."""
+        for note in frame.notes:
+            remarks.note(note)
+        everywhere, by_column = self._missing_codes(frame)
+        values = Values(
+            recoded(frame, [item for item in self.recode if self._applies(frame, item.partition(":")[0])]),
+            decimal=MARKS[self.decimal],
+            usual_decimal=self.schema_.decimal if self.schema_ else None,
+            missing=everywhere,
+            missing_in=by_column,
+            labels=frozenset(map(fold, self.labels)),
+            scales=self._scales(frame),
+        )
+        conditions = [item for item in self.where if self._applies(frame, re.split("[!<>=]", item)[0])]
+        return values[rows_where(values, conditions, remarks)]
+
+    def trusted(self, frame: Frame) -> set[str]:
+        """Return the columns whose values are to be taken as they are."""
+        return {frame.find(name, "data.trust") for name in self.trust}
 
     def for_another_file(self) -> Self:
-        """The meaning of the columns, without what concerned only the way one file was saved."""
-        return self.replace(sheet=None, encoding=None, decimal=None, date_order=None)
+        """Return the meaning of the columns, without what concerned only one file."""
+        return self.replace(sheet=None, encoding=None, decimal=None, date_order=None, join=(), trust=())
 
     @property
     def outcome_columns(self) -> dict[str, str]:
@@ -63,3 +106,29 @@ class Layout(Settings):
     def require(self, *keys: str) -> None:
         if missing := [f"data.{key}=..." for key in keys if not getattr(self, key)]:
             raise InputError(f"some keys have no default.\nAdd {listing(missing)}")
+
+    def _applies(self, frame: Frame, column: str) -> bool:
+        """A saved model's settings may name a column of the training table that a new table does not need."""
+        was_in_training = self.schema_ is not None and self.schema_.has(column.strip())
+        return bool(frame.matches(column.strip())) or not was_in_training
+
+    def _missing_codes(self, frame: Frame) -> tuple[frozenset[str], dict[str, frozenset[str]]]:
+        everywhere, by_column = set(), dict[str, frozenset[str]]()
+        for item in self.missing:
+            typed, equals, code = item.partition("=")
+            if not equals or not re.search(r"\w", typed):  # "<=0.5" is a code
+                everywhere.add(plain_number(fold(item)))
+            elif self._applies(frame, typed):
+                name = frame.find(typed.strip(), "data.missing")
+                by_column[name] = by_column.get(name, frozenset()) | {fold(code), plain_number(fold(code))}
+        return frozenset(everywhere), by_column
+
+    def _scales(self, frame: Frame) -> dict[str, float]:
+        scales = {}
+        for item in self.scale:
+            match = re.fullmatch(r"(.+)= *(\d*\.?\d+)(?: */ *(\d*\.?\d+))?", item)
+            if not match or not np.all([float(part) for part in match.groups()[1:] if part]):
+                raise InputError(f'data.scale has "{item}".\nWrite a column and a factor, as in creat=88.4 or t=1/24.')
+            if self._applies(frame, match[1]):
+                scales[frame.find(match[1].strip(), "data.scale")] = float(match[2]) / float(match[3] or 1)
+        return scales

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats, Outcome, Remarks
+from survcli.cohort import Floats, Indices, Outcome, Remarks, sampling_units
 from survcli.data.splits import ROLES, roles_from_labels
-from survcli.data.table.covariates import read_strata
 from survcli.data.table.identifiers import patient_ids
 from survcli.data.table.layout import Layout
 from survcli.data.table.outcomes import read_outcome
@@ -42,51 +41,56 @@ def comparable_groups(predictions: pd.DataFrame) -> pd.Categorical | None:
     return pd.Categorical(predictions.groupby(keys, observed=True).ngroup()) if keys else None
 
 
+def units_of(predictions: pd.DataFrame) -> Indices:
+    """Return each row's patient or matched set, which a resample keeps whole."""
+    return sampling_units(predictions["id"], predictions.get("stratum"))
+
+
 def outcome_of(predictions: pd.DataFrame) -> Outcome:
     time, event = predictions["time"].to_numpy(float), predictions["event"].to_numpy(bool)
     return Outcome(time, event, comparable_groups(predictions))
 
 
 def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFrame:
-    values = layout.open(str(path), [*layout.expected, "risk"])
-    if values.sheet.matches("visit") and values.sheet.matches("cluster"):
+    values = layout.values(layout.open(str(path), [*layout.expected, "risk"]), remarks)
+    if values.frame.matches("visit") and values.frame.matches("cluster"):
         raise InputError(
             f"{path.name} holds visits and their clusters, not patients.\nEvaluate the run's folder instead."
         )
     outcome, complete = read_outcome(values, layout, remarks)
     values = values[complete]
-    sheet = values.sheet
+    frame = values.frame
 
     def optional(name: str | None, default: str) -> str | None:
-        return sheet.find(name or default, "a predictions file") if name or sheet.matches(default) else None
+        return frame.find(name or default, "a predictions file") if name or frame.matches(default) else None
 
     split = optional(None, "split")
     predictions = pd.DataFrame(
         {
-            "id": patient_ids(values, optional(layout.id, "id"), np.flatnonzero(complete)),
+            "id": patient_ids(values, optional(layout.id, "id")),
             "split": np.array(ROLES)[roles_from_labels(values.categories(split), split)] if split else "test",
             "time": outcome.time,
             "event": outcome.event.astype(int),
-            "risk": _complete_numbers(values, sheet.find("risk", "a predictions file; higher is worse")),
+            "risk": _complete_numbers(values, frame.find("risk", "a predictions file; higher is worse")),
         }
     )
     for name, column in (("fold", optional(None, "fold")), ("stratum", optional(layout.strata, "stratum"))):
         if column:
-            predictions[name] = read_strata(values, column)
+            predictions[name] = values.strata(column)
     twice = predictions.drop_duplicates(["id", "time", "event", "split"]).duplicated(["id", "time", "event"])
     if twice.any():
         raise InputError(
-            f"{sheet.name} has {listing(predictions['id'][twice.index[twice]].unique())} in two splits.\n"
+            f"{frame.name} has {listing(predictions['id'][twice.index[twice]].unique())} in two splits.\n"
             "Keep each patient in one; for cross-validation, keep the out-of-fold rows and add a `fold` column."
         )
-    matches = [match for match in map(SURVIVAL_COLUMN.fullmatch, sheet.columns) if match]
+    matches = [match for match in map(SURVIVAL_COLUMN.fullmatch, frame.columns) if match]
     curves = dict(sorted((float(match[1].replace(",", ".")), match[0]) for match in matches))
     previous = np.ones(len(predictions))
     for time, name in curves.items():
         survival = _complete_numbers(values, name)
         if (wrong := (survival < -ROUNDING) | (survival > previous + ROUNDING)).any():
             raise InputError(
-                f'column "{name}" is not a survival probability in {sheet.where(wrong, name)}.\n'
+                f'column "{name}" is not a survival probability in {frame.where(wrong, name)}.\n'
                 "Each S_<time> is the probability of no event by that time: from 0 to 1, and falling with time."
             )
         predictions[f"S_{time_key(time)}"] = previous = survival
@@ -97,6 +101,6 @@ def _complete_numbers(values: Values, name: str) -> Floats:
     numbers = values.numbers(name)
     if (missing := np.isnan(numbers)).any():
         raise InputError(
-            f'column "{name}" has no prediction in {values.sheet.where(missing)}.\nFill in or remove those rows.'
+            f'column "{name}" has no prediction in {values.frame.where(missing)}.\nFill in or remove those rows.'
         )
     return numbers

@@ -1,81 +1,98 @@
 """Reading further patients for a model that is already fitted."""
 
+from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Self
 
-import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Flags, Remarks
+from survcli.cohort import Cohort, Remarks
 from survcli.data.encoder import filled_in
 from survcli.data.inputs import Inputs
-from survcli.data.table.covariates import read_known_covariates
-from survcli.data.table.files import Tabular
-from survcli.data.table.identifiers import patient_ids
+from survcli.data.table.apply import check_time_unit, read_known
+from survcli.data.table.identifiers import find_id_column, read_ids, row_numbers
+from survcli.data.table.infer import given_roles, infer_schema
 from survcli.data.table.layout import Layout
-from survcli.data.table.outcomes import read_outcome
-from survcli.data.table.targets import read_targets
+from survcli.data.table.patients import identify, one_outcome_each, read_outcomes, unused_columns
+from survcli.data.table.questions import Problems, with_all_problems
+from survcli.data.table.read.files import Tabular
+from survcli.data.table.read.frame import Frame
+from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
-from survcli.errors import InputError, listing
 from survcli.settings import Settings
 
 
 class Reader(Layout):
-    """It is saved with the model. This one reads a table; each other kind of data has a subclass."""
+    """A layout that is saved with a model. This one reads a table; each other kind of data has a subclass."""
 
     fixed: ClassVar[tuple[str, ...]] = ()  # keys that the model depends on
 
     @classmethod
     def of(cls, source: Settings) -> Self:
-        """The keys of `source` that concern reading."""
+        """Return the keys of `source` that concern reading."""
         return cls(**source.model_dump(include=set(cls.model_fields)))
 
-    @property
-    def names_patients(self) -> bool:
-        """Whether its ids would be the same in another table, as row numbers would not."""
-        return self.id is not None
-
     def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
-        """Patients to predict for, who need no outcome and no treatment."""
-        values = self.open(table, list(inputs.columns))
-        id_column = values.sheet.find(self.id, "data.id") if self.id and values.sheet.matches(self.id) else None
-        ids = patient_ids(values, id_column, np.arange(len(values.sheet)))
-        return Cohort.without_follow_up(ids, known_covariates(values, inputs, remarks), places=values.sheet.rows - 1)
+        """Read patients to predict for, who need no outcome and no treatment."""
+        frame = self.open(table, list(inputs.columns))
+        return with_all_problems(partial(Reader._new_patients, frame=frame, inputs=inputs), self, remarks)
 
     def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
-        """Patients to validate on."""
-        values = self.open(table, self.expected)
-        outcomes, complete = self.read_outcomes(values, remarks)
-        values = values[complete]
-        id_column = self.id and values.sheet.find(self.id, "data.id; data.id=null goes without")
-        ids = patient_ids(values, id_column, np.flatnonzero(complete))
-        return Cohort(ids, known_covariates(values, inputs, remarks), strata=inputs.strata, **outcomes)
+        """Read patients to validate on."""
+        frame = self.open(table, self.expected)
+        return with_all_problems(partial(Reader._new_cohort, frame=frame, inputs=inputs), self, remarks)
 
-    def read_outcomes(self, values: Values, remarks: Remarks) -> tuple[dict, Flags]:
-        """A cohort's `time`, `event` and `targets` for the rows that have an outcome, and which rows those are."""
-        if not self.target:
-            outcome, complete = read_outcome(values, self, remarks)
-            return {"time": outcome.time, "event": outcome.event}, complete
-        targets, complete = read_targets(values, self.target, remarks)
-        targets = targets[complete].reset_index(drop=True)
-        time, event = np.full(len(targets), np.nan), np.zeros(len(targets), bool)
-        return {"time": time, "event": event, "targets": targets}, complete
+    def known_covariates(self, values: Values, inputs: Inputs, patients: int, remarks: Remarks) -> pd.DataFrame:
+        """Return the columns that the model needs, checked against the training table's."""
+        wanted = inputs.columns
+        optional = [inputs.treatment, None if inputs.known_strata else inputs.strata]
+        absent = [name for name in optional if name and not values.frame.matches(name)]
+        wanted = {name: levels for name, levels in wanted.items() if name not in absent}
+        covariates = read_known(values, self.schema_ or Schema(), wanted, patients, self.trusted(values.frame))
+        missing = covariates.isna().sum().drop([inputs.treatment], errors="ignore")
+        if missing.any():
+            remarks.note(filled_in(missing[missing > 0], carried=hasattr(self, "visit")))
+        return covariates.assign(**{name: pd.Categorical([None] * len(covariates)) for name in absent})
 
+    def check_time_unit(self, cohort: Cohort, frame: Frame) -> None:
+        if self.time and self.schema_ and (name := frame.find(self.time, "data.time")) not in self.trusted(frame):
+            check_time_unit(self.schema_, cohort, name)
 
-def known_covariates(values: Values, inputs: Inputs, remarks: Remarks, carried: bool = False) -> pd.DataFrame:
-    wanted = inputs.columns
-    if inputs.treatment and not values.sheet.matches(inputs.treatment):
-        del wanted[inputs.treatment]
-    covariates = read_known_covariates(values, wanted, inputs.strata)
-    missing = covariates.isna().sum().drop([inputs.treatment], errors="ignore")
-    if inputs.treatment and inputs.treatment not in wanted:
-        covariates[inputs.treatment] = pd.Categorical([None] * len(covariates))
-    if missing.any():
-        remarks.note(filled_in(missing[missing > 0], carried=carried))
-    for variable in inputs.encoder.variables:
-        column = covariates[variable.name]
-        if variable.levels and column.nunique() > 1 and variable.codes(column)[1].sum() == column.count():
-            raise InputError(
-                f'column "{variable.name}" holds {listing(column.cat.categories)}, but the model knows only '
-                f"{listing(variable.levels)}.\nCode it as the training table does."
-            )
-    return covariates
+    def _new_patients(self, remarks: Remarks, frame: Frame, inputs: Inputs) -> Cohort:
+        problems, values = Problems(), self.values(frame, remarks)
+        taken = {*frame.joined, *frame.present([*inputs.columns, *self.outcome_columns.values()])}
+        named = frame.present([self.id, *(self.schema_.named("id") if self.schema_ else ())])
+        id_column = named[0] if named else find_id_column(values, [name for name in frame.columns if name not in taken])
+        ids = row_numbers(values)
+        with problems.collecting():
+            ids = read_ids(values, id_column) if id_column else ids
+        with problems.collecting():
+            covariates = self.known_covariates(values, inputs, ids.nunique(), remarks)
+        problems.stop()
+        return Cohort.without_follow_up(ids, covariates, id_column=id_column, places=values.frame.rows - 1)
+
+    def _new_cohort(self, remarks: Remarks, frame: Frame, inputs: Inputs) -> Cohort:
+        problems, values, outcomes = Problems(), self.values(frame, remarks), {}
+        with problems.collecting():
+            found, complete = read_outcomes(values, self, remarks)
+            values, outcomes = values[complete], found
+        roles = given_roles(values, self.replace(strata=None, treatment=None), None)
+        id_column, ids = identify(values, self, roles, outcomes.get("time"), problems)
+        if outcomes:
+            with problems.collecting():
+                self.check_time_unit(Cohort(ids, pd.DataFrame(), **outcomes), frame)
+        with problems.collecting():
+            covariates = self.known_covariates(values, inputs, ids.nunique(), remarks)
+        problems.stop()
+        cohort = Cohort(ids, covariates, id_column=id_column, strata=inputs.strata, **outcomes)
+        if cohort.targets is not None:
+            return cohort
+
+        # What a row is may show only in the columns that the model does not use.
+        roles |= dict.fromkeys(frame.present([id_column, *covariates]), "id")
+        others = Layout(drop=tuple(name for name in frame.columns if name not in {*roles, *frame.repeated}))
+        unused = unused_columns(values, infer_schema(values, others, roles, cohort.patient_codes, Remarks()), self)
+        fixed = [name for name in (inputs.strata, inputs.treatment) if name]
+        whole = replace(cohort, covariates=pd.concat([covariates, unused], axis=1))
+        whole = one_outcome_each(whole, list(covariates), fixed, values, self, remarks)
+        return replace(whole, covariates=whole.covariates.reindex(columns=covariates.columns))

@@ -11,12 +11,12 @@ from survcli.errors import InputError, listing
 
 def filled_within(values: Values, ids: pd.Index, names: list[str]) -> Values:
     """In these columns, a blank cell takes what another of the patient's rows says."""
-    columns, rows = dict(values.sheet.columns), pd.Series(np.arange(len(ids)))
+    columns, rows = dict(values.frame.columns), pd.Series(np.arange(len(ids)))
     for name in names:
         stated = rows.mask(values.absent(name))
         source = stated.fillna(stated.groupby(ids).transform("first")).fillna(rows)
         columns[name] = columns[name].take(source.to_numpy(int))
-    return values.of(replace(values.sheet, columns=columns))
+    return values.of(replace(values.frame, columns=columns))
 
 
 def require_agreement(facts: pd.DataFrame, ids: pd.Index, rows_are: str) -> None:

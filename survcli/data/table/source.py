@@ -1,22 +1,27 @@
 """`data=table`: the user's own file."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
-from survcli.cohort import Cohort, Flags, Remarks
+from survcli.cohort import Cohort, Remarks
 from survcli.data.source import Source
-from survcli.data.table.covariates import put_reference_first, read_covariates, read_strata
-from survcli.data.table.files import digest_of
-from survcli.data.table.identifiers import patient_ids, repeated_patient_column
+from survcli.data.table.audit.codes import code_questions
+from survcli.data.table.audit.leaks import outcome_leaks, target_leaks, without_leaks
+from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.layout import Layout
-from survcli.data.table.leaks import refuse_leaks
+from survcli.data.table.patients import identify, one_outcome_each, read_outcomes, refuse_scattered, unused_columns
+from survcli.data.table.questions import Problems, Refusal, with_all_problems
+from survcli.data.table.read.files import digest_of
+from survcli.data.table.read.frame import Frame
 from survcli.data.table.reader import Reader
+from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
-from survcli.errors import InputError, listing
+from survcli.errors import InputError
 
 
 class FileSource(Source):
@@ -29,7 +34,7 @@ class FileSource(Source):
         return Path(self.path).name
 
     def fingerprint(self) -> str:
-        return digest_of(self.path)
+        return "".join(map(digest_of, [self.path, *self.layout.join]))
 
 
 class Table(Reader, FileSource):
@@ -53,65 +58,55 @@ class Table(Reader, FileSource):
         return {"target" if self.target else "survival"}
 
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
-        values = self.open(self.path, self.expected)
-        outcomes, complete = self.read_outcomes(values, remarks)
-        if not self.features:
-            _refuse_scattered(values, complete)
-        values = values[complete]
-        if self.id:
-            id_column: str | None = values.sheet.find(self.id, "data.id")
+        return self.load_with_schema(remarks, split_column)[0]
+
+    def load_with_schema(self, remarks: Remarks, split_column: str | None = None) -> tuple[Cohort, Schema]:
+        frame = self.open(self.path, self.expected)
+        return with_all_problems(partial(_read, frame, split_column), self, remarks)
+
+
+def _read(frame: Frame, split_column: str | None, layout: Layout, remarks: Remarks) -> tuple[Cohort, Schema]:
+    """Infer the schema of a frame, and audit its cohort. A step goes on after a problem wherever it can."""
+    problems, values, outcomes = Problems(), layout.values(frame, remarks), {}
+    roles = given_roles(values, layout, split_column)
+    with problems.collecting():
+        found, complete = read_outcomes(values, layout, remarks)
+        if not layout.features:
+            refuse_scattered(values, complete)
+        values, outcomes = values[complete], found
+    id_column, ids = identify(values, layout, roles, outcomes.get("time"), problems)
+    if id_column:
+        roles.setdefault(id_column, "id")
+    if id_column and not layout.id:
+        remarks.left_out[id_column] = "identifies the patient or the row"
+    schema = infer_schema(values, layout, roles, pd.factorize(ids)[0], remarks)
+    covariates = read_covariates(values, schema, layout, problems)
+    if not outcomes:
+        raise Refusal([*problems, *code_questions(values, covariates, layout.trusted(frame))])
+
+    cohort = Cohort(ids, covariates, id_column=id_column, **schema.strata_and_treatment(), **outcomes)
+    with problems.collecting():
+        cohort = _audited(cohort, schema, values, layout, problems, remarks)
+    problems.stop()
+    return replace(cohort, covariates=with_split_named(cohort.covariates, schema, split_column)), schema
+
+
+def _audited(
+    cohort: Cohort, schema: Schema, values: Values, layout: Layout, problems: Problems, remarks: Remarks
+) -> Cohort:
+    frame, used, fixed = values.frame, cohort.covariates.columns, schema.named("strata", "treatment", "split")
+    trusted = layout.trusted(frame)
+    codes = code_questions(values, cohort.covariates, trusted)
+    try:
+        if cohort.targets is not None:
+            leaks = target_leaks(cohort.covariates.drop(columns=fixed), cohort.targets)
         else:
-            named = [*self.outcome_columns.values(), *self.target, self.strata, self.treatment, split_column]
-            used = {found for name in filter(None, named) for found in values.sheet.matches(name)}
-            free = [name for name in values.sheet.columns if name not in {*used, *self.features, *self.drop}]
-            id_column = repeated_patient_column(values, free, remarks)
-        ids = patient_ids(values, id_column, np.flatnonzero(complete))
-        covariates, roles = read_columns(values, self, ids, {id_column or ""}, split_column, remarks)
-        cohort = Cohort(ids, covariates, id_column=id_column, **roles, **outcomes)
-        if not self.features:
-            refuse_leaks(cohort, exempt=[*roles.values(), split_column])
-        return cohort
-
-
-def read_columns(
-    values: Values, layout: Layout, ids: pd.Index, taken: set[str], split_column: str | None, remarks: Remarks
-) -> tuple[pd.DataFrame, dict]:
-    """The covariates with the strata, the treatment and the split; and the cohort's `strata` and `treatment`.
-
-    The `taken` columns have a role that the layout does not know.
-    """
-    sheet = values.sheet
-    outcomes = {sheet.find(name, f"data.{key}") for key, name in layout.outcome_columns.items()}
-    outcomes |= {sheet.find(name, "data.target") for name in layout.target}
-    roles = {"data.strata": layout.strata, "data.treatment": layout.treatment, "split.column": split_column}
-    strata, treatment, split = found = [name and sheet.find(name, key) for key, name in roles.items()]
-    for position, (key, name) in enumerate(zip(roles, found, strict=True)):
-        if name and name in {*outcomes, *found[:position]}:
-            raise InputError(f'{key} names "{name}", which has another role.\nName another column.')
-
-    # These two enter the model in their own way, so data.features may name them or not.
-    layout = layout.replace(drop=(*layout.drop, *filter(None, (strata, treatment))))
-    covariates = read_covariates(values, layout, taken | outcomes | {split or ""}, pd.factorize(ids)[0], remarks)
-    if strata:
-        covariates[strata] = read_strata(values, strata)
-    if treatment:
-        covariates[treatment] = values.categories(treatment)
-    if split:
-        covariates[split_column] = values.categories(split)
-    for pair in layout.reference:
-        put_reference_first(values, covariates, pair)
-    return covariates, {"strata": strata or None, "treatment": treatment or None}
-
-
-def _refuse_scattered(values: Values, complete: Flags) -> None:
-    """As in REDCap's longitudinal exports, where one row holds the baseline and another the outcome."""
-    if complete.all():
-        return
-    present = {name: ~values.absent(name) for name in values.sheet.columns if not name.startswith("redcap_")}
-    lost = [name for name, cells in present.items() if cells.any() and not cells[complete].any()]
-    kept = sum(cells[complete].any() for cells in present.values()) - 3  # the time, the event and an id
-    if len(lost) > max(kept, 0):
-        raise InputError(
-            f"columns {listing(lost)} are filled only in rows that have no outcome.\n"
-            "Merge each patient's rows into one, or list the columns to use in data.features."
-        )
+            evidence = pd.concat([cohort.covariates, unused_columns(values, schema, layout)], axis=1)
+            cohort = one_outcome_each(replace(cohort, covariates=evidence), used, fixed, values, layout, remarks)
+            evidence, settled = cohort.covariates, {*trusted, *frame.present(layout.drop)}
+            leaks = outcome_leaks(evidence.drop(columns=fixed), cohort.stratified_by(None), settled)
+            cohort = replace(cohort, covariates=evidence.loc[:, evidence.columns.isin(used)])
+        cohort = without_leaks(cohort, leaks, {*trusted, *frame.present(layout.features)}, problems, remarks)
+    finally:  # a code matters only in a column that stays
+        problems += [question for question in codes if question.trust[0] in cohort.covariates]
+    return cohort

@@ -1,206 +1,230 @@
-"""From text to numbers, categories and missing values."""
+"""The columns of a frame as numbers, categories and missing values."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from survcli.cohort import Flags, Floats
-from survcli.data.table.sheet import Sheet, as_flags, fold
+from survcli.cohort import Flags, Floats, Indices
+from survcli.data.table.labels import BLANK, MISSING, NOT_A_VALUE, label_keys, natural_order, plain_number
+from survcli.data.table.names import fold
+from survcli.data.table.numbers import (
+    EITHER_WAY,
+    WITH_POINT,
+    formatted_numbers,
+    looks_grouped,
+    marks_in,
+    matches,
+    plain_numbers,
+    undecorated,
+)
+from survcli.data.table.questions import Question
+from survcli.data.table.read.frame import Frame, Origin, as_flags, blanks, is_number, is_text
 from survcli.errors import InputError
 
-MISSING = (
-    *("", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", ".", "?", "-", "--", "'--", "–", "—", "\\n"),
-    *("#n/a", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#nv"),
-    *("[not available]", "[not applicable]", "[not evaluated]", "[unknown]", "[discrepancy]", "[pending]"),
-)
-# These are real labels in a column of text, but not among numbers, dates or event codes.
-NOT_A_VALUE = (
-    *("none", "nil", "unknown", "unk", "missing", "nd", "n.d.", "nk", "k.a."),
-    *("not available", "not applicable", "not reported", "not done", "not recorded"),
-)
 REGIONS = {"eu", "eur", "europe", "asia", "apac", "emea", "latam", "sa", "as", "af", "oc"}
-
-_EXPONENT = r"([eE][+-]?\d+)?$"
-WITH_POINT = rf"^[+-]?(([1-9]\d{{0,2}}(,\d{{3}})+|\d+)(\.\d*)?|\.\d+){_EXPONENT}"
-WITH_COMMA = rf"^[+-]?(([1-9]\d{{0,2}}(\.\d{{3}})+|\d+)(,\d*)?|,\d+){_EXPONENT}"
-EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-DECORATION = r"^['$€£]\s?|\s?[%€]$"
-THOUSANDS_GAP = r"[ '’](\d{3})"
-CELLS_OF_EVIDENCE = 200_000
+MAX_SPELLINGS_TO_OFFER = 10
 
 
+@dataclass(frozen=True)
 class Values:
-    """Reads the columns of one sheet."""
+    """A frame with the conventions that it is read by. A declared type is kept, and only text is interpreted."""
 
-    def __init__(
-        self,
-        sheet: Sheet,
-        decimal: str | None = None,
-        missing: Sequence[str] = (),
-        labels: Sequence[str] = (),
-    ) -> None:
-        self.sheet, self.decimal = sheet, decimal
-        self.protected = {fold(label) for label in labels}
-        self.declared = {fold(value) for value in missing}
-        self.no_value = pa.array(sorted(({*MISSING, *NOT_A_VALUE} - self.protected) | self.declared))
+    frame: Frame
+    decimal: str | None = None  # as the user gave it
+    usual_decimal: str | None = None  # of the training table, for a file that shows none of its own
+    missing: frozenset[str] = frozenset()  # further codes, for every column
+    missing_in: Mapping[str, frozenset[str]] = field(default_factory=dict)  # further codes, by column
+    labels: frozenset[str] = frozenset()  # spellings that are real labels
+    scales: Mapping[str, float] = field(default_factory=dict)
+    whole_file: "Values | None" = None  # if these are some of its rows
 
-    def __getitem__(self, keep: Flags) -> "Values":
-        return self.of(self.sheet[keep])
+    def __getitem__(self, rows: Flags | Indices) -> Self:
+        return self.of(self.frame[rows])
 
-    def of(self, sheet: Sheet) -> "Values":
-        """Another sheet, read by the same conventions."""
-        return Values(sheet, self.decimal, list(self.declared), list(self.protected))
+    def of(self, frame: Frame) -> Self:
+        """Return other rows of the same file, read by the same conventions."""
+        return self if frame is self.frame else replace(self, frame=frame, whole_file=self.whole_file or self)
 
-    def protecting(self, labels: Iterable[str]) -> "Values":
-        """The same sheet, with these spellings read as labels."""
-        return Values(self.sheet, self.decimal, list(self.declared), [*self.protected, *labels])
+    def protecting(self, labels: Iterable[str]) -> Self:
+        """Return the same frame, with these spellings read as labels."""
+        return replace(self, labels=self.labels | set(map(fold, labels)), whole_file=self.whole_file or self)
+
+    def declared(self, name: str) -> frozenset[str]:
+        """Return the missing codes that the user gave for a column."""
+        return self.missing | self.missing_in.get(name, frozenset())
 
     def absent(self, name: str) -> Flags:
-        """The missing cells of a column that holds numbers, dates or event codes."""
-        return as_flags(pc.is_in(pc.utf8_lower(self.sheet.columns[name]), self.no_value))
+        """Flag the missing cells of a column that holds numbers, dates or event codes."""
+        column = self.frame.columns[name]
+        if is_number(column):
+            return np.isnan(self.numbers_and_text(name)[0])
+        spellings = _spellings_of_nothing(self.labels, self.declared(name))
+        return as_flags(pc.is_in(pc.utf8_lower(self.frame.text(name)), spellings))
 
     def numbers_and_text(self, name: str) -> tuple[Floats, Flags]:
-        """The column's numbers, NaN elsewhere, and which cells are neither a number nor missing."""
-        absent = self.absent(name)
-        cells = pc.if_else(pa.array(absent), None, self.sheet.columns[name])
-        numbers = None
-        if (self.decimal or self._sheet_evidence) != ",":
-            with suppress(pa.ArrowInvalid):
-                numbers = _floats(cells)
-        if numbers is None or (self.sheet.separator and _looks_grouped(numbers)):
-            numbers = self._formatted_numbers(name, cells.fill_null(""))
-        codes = [float(code) for code in self.declared if re.match(WITH_POINT, code) and "," not in code]
-        text = ~absent & ~np.isfinite(numbers)
-        return np.where(text | np.isin(numbers, codes), np.nan, numbers), text
+        """Return the column's numbers, with NaN elsewhere, and flags for the cells that hold other text."""
+        if name not in self._numbers:
+            numbers, absent = self._parsed(name)
+            text = ~absent & ~np.isfinite(numbers)
+            codes = [float(code) for code in self.declared(name) if re.match(WITH_POINT, code) and "," not in code]
+            if codes or text.any():
+                numbers = np.where(text | np.isin(numbers, codes), np.nan, numbers)
+            self._numbers[name] = numbers * self.scales[name] if name in self.scales else numbers, text
+        return self._numbers[name]
 
-    def numbers(self, name: str, cure: str = "") -> Floats:
+    def numbers(self, name: str, advice: str = "") -> Floats:
+        """Return a column that must hold numbers."""
         numbers, text = self.numbers_and_text(name)
         if text.any():
-            raise InputError(
-                f'column "{name}" should hold numbers, but has text in {self.sheet.where(text, name)}.\n'
-                f"Correct those cells, or list them in data.missing=[...] if they mean no value{cure}."
-            )
+            cause = f'column "{name}" should hold numbers, but has text in {self.frame.where(text, name)}.'
+            raise self.unreadable(name, text, cause, advice)
         return numbers
 
+    def unreadable(self, name: str, rows: Flags, cause: str, advice: str = "") -> InputError:
+        """Return the refusal of some cells, which offers to treat them as missing if they have few spellings."""
+        spellings = self.frame.spellings(rows, name)
+        if len(spellings) > MAX_SPELLINGS_TO_OFFER or any(cell[:1] in "<>≤≥" for cell in spellings):
+            return InputError(
+                f"{cause}\nCorrect those cells, or list them in data.missing=[...] if they mean no value.{advice}"
+            )
+        codes = [f"{name}={cell}" for cell in spellings]
+        return Question(
+            f"{cause}\nCorrect those cells, unless they mean that there is no value.{advice}", missing=codes
+        )
+
     def categories(self, name: str) -> pd.Categorical:
-        """Sorted labels. Spellings that differ only in case or spacing take the commonest of them."""
-        encoded = self.sheet.columns[name].dictionary_encode()
+        """Return a column as labels: in their declared order if they have one, and otherwise sorted."""
+        column = self.frame.columns[name]
+        if pa.types.is_dictionary(column.type):
+            return self._declared_categories(name, column)
+        encoded = self.frame.text(name).dictionary_encode()
         spellings, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         keys = label_keys(spellings)
         missing = self._missing_labels(name, set(keys))
-        label: dict[str, str] = {}
-        counts = Counter(dict(enumerate(np.bincount(codes).tolist())))
-        for position, _ in counts.most_common():
+        label: dict[str, str] = {}  # spellings that differ only in case or spacing take the commonest of them
+        for position in np.argsort(-np.bincount(codes), kind="stable"):
             if keys[position] not in missing:
                 label.setdefault(keys[position], plain_number(spellings[position]))
-        ordered = sorted(label, key=_natural_order)
+        ordered = sorted(label, key=natural_order)
         number = {key: position for position, key in enumerate(ordered)}
-        recoded = np.array([number.get(key, -1) for key in keys])[codes]
+        recoded = np.array([number.get(key, -1) for key in keys], np.intp)[codes]
         return pd.Categorical.from_codes(recoded, pd.Index([label[key] for key in ordered], dtype=str))
 
+    def strata(self, name: str) -> pd.Categorical:
+        """Return a column of strata. A stratum is not imputed: the rows without one form their own."""
+        strata = self.categories(name)
+        return strata.add_categories(BLANK).fillna(BLANK) if strata.isna().any() else strata
+
+    def decimal_mark(self, origin: Origin) -> str | None:
+        """Return the decimal mark that a whole file shows, or None if it shows neither or both."""
+        if self.whole_file:
+            return self.whole_file.decimal_mark(origin)
+        if origin not in self._marks:
+            names = [
+                n for n, cells in self.frame.columns.items() if is_text(cells) and self.frame.origin_of(n) == origin
+            ]
+            plain = {name for name in names if self._plain(name)[0] is not None}
+            marks = marks_in(self.frame.columns[name] for name in names if name not in plain)
+            fractional = (self.frame.columns[name] for name in names if name in plain and self._has_fractions(name))
+            if any(marks_in([cells[:1000]]) or marks_in([cells]) for cells in fractional):
+                marks.add(".")
+            self._marks[origin] = marks.pop() if len(marks) == 1 else None
+        return self._marks[origin]
+
+    def _has_fractions(self, name: str) -> bool:
+        numbers = self._plain(name)[0]
+        return numbers is not None and bool((numbers > np.floor(numbers)).any())
+
+    def _plain(self, name: str) -> tuple[Floats | None, Flags]:
+        """Return a column of text as numbers, if none needs interpreting, and flags for its missing cells."""
+        if name not in self._plain_numbers:
+            cells = self.frame.text(name)
+            numbers = None if blanks(cells).any() else plain_numbers(cells)
+            if numbers is not None and not np.isnan(numbers).any():
+                absent = np.zeros(len(cells), bool)
+            else:
+                absent = self.absent(name)
+                numbers = plain_numbers(pc.if_else(pa.array(absent), None, cells))
+            self._plain_numbers[name] = numbers, absent
+        return self._plain_numbers[name]
+
+    def _parsed(self, name: str) -> tuple[Floats, Flags]:
+        column = self.frame.columns[name]
+        if is_number(column):
+            return column.to_numpy(zero_copy_only=False).astype(float), blanks(column)
+        if name in self.frame.codes:
+            numbers = pd.Series(self.categories(name)).map(self.frame.codes[name]).to_numpy(float)
+            return numbers, np.isnan(numbers)
+        numbers, absent = self._plain(name)
+        origin = self.frame.origin_of(name)
+        if numbers is not None and self.decimal != ",":
+            if origin.separator is None or self.decimal or (numbers[~absent] % 1 == 0).all():
+                return numbers, absent
+            if self.decimal_mark(origin) == "." and not looks_grouped(numbers):
+                return numbers, absent
+        encoded = pc.if_else(pa.array(absent), "", self.frame.text(name)).dictionary_encode()
+        codes = encoded.indices.to_numpy()
+        return formatted_numbers(encoded.dictionary, self._mark_for(name, encoded.dictionary, codes))[codes], absent
+
+    def _mark_for(self, name: str, distinct: pa.StringArray, codes: Indices) -> str:
+        """Decide a column's decimal mark: by its own cells, then by the whole file, then by the training table."""
+        cells = undecorated(distinct)
+        either = matches(cells, EITHER_WAY)
+        if self.decimal or not either.any():
+            return self.decimal or "."
+        if len(own := marks_in([distinct])) == 1:
+            return own.pop()
+        origin = self.frame.origin_of(name)
+        seen = "," if matches(cells, ",").any() else "."
+        if seen == "." and origin.separator is None:
+            return "."
+        mark = self.decimal_mark(origin) or self.usual_decimal or (None if origin.separator == ";" else ".")
+        if mark and mark != seen and (self.decimal_mark(origin) or self.usual_decimal):
+            return mark
+        if mark == seen and not looks_grouped(formatted_numbers(distinct, seen)[codes]):
+            return mark
+        raise InputError(
+            f'column "{name}" could hold thousands or decimals in {self.frame.where(either[codes], name)}.\n'
+            "Add data.decimal=point if 1.5 is one and a half, or data.decimal=comma if 1,5 is."
+        )
+
+    def _declared_categories(self, name: str, column: pa.DictionaryArray) -> pd.Categorical:
+        spellings, numbers = column.dictionary.to_pylist(), self.frame.codes.get(name, {})
+        missing = self.declared(name) | {""}
+        real = [label for label in spellings if missing.isdisjoint([fold(label), f"{numbers.get(label, np.nan):g}"])]
+        position = {label: number for number, label in enumerate(dict.fromkeys(real))}
+        codes = np.array([*(position.get(label, -1) for label in spellings), -1])
+        labels = pd.Categorical.from_codes(codes[column.indices.fill_null(-1)], pd.Index(list(position), dtype=str))
+        return labels.remove_unused_categories()
+
     def _missing_labels(self, name: str, keys: set[str]) -> set[str]:
-        missing, others = set(MISSING), keys - set(MISSING)
+        missing, others = set(MISSING), keys - MISSING
         if any(set(key) <= set("+-/") for key in others):
             missing -= {"-", "--"}  # negative, beside "+"
         if others & REGIONS or (re.search("country|region", fold(name)) and {len(key) for key in others} == {2}):
             missing.remove("na")  # North America or Namibia
-        return (missing - self.protected) | self.declared
-
-    def _formatted_numbers(self, name: str, cells: pa.StringArray) -> Floats:
-        """Numbers with decimal commas, thousands separators, percent or currency signs."""
-        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
-        cells = pc.replace_substring_regex(cells, DECORATION, "")
-        cells = pc.replace_substring_regex(cells, THOUSANDS_GAP, r"\1")
-        point, comma = _match(cells, WITH_POINT), _match(cells, WITH_COMMA)
-        either = _match(cells, EITHER_WAY)
-        if either.any():
-            mark = self.decimal or _evidence(point, comma) or self._usual_mark_for(name, cells, either)
-            point = point & ~(either & (mark == ","))
-        as_comma = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
-        plain = pc.if_else(pa.array(point), pc.replace_substring(cells, ",", ""), as_comma)
-        return _floats(pc.if_else(pa.array(point | comma), plain, None))
-
-    def _usual_mark_for(self, name: str, cells: pa.StringArray, either: Flags) -> str:
-        """The decimal mark of a column whose own numbers can all be read either way."""
-        seen = "," if _match(cells, ",").any() else "."
-        if seen == "." and self.sheet.separator is None:
-            return "."
-        if self._sheet_evidence not in (None, seen):
-            return str(self._sheet_evidence)
-        as_decimals = _floats(
-            pc.if_else(_match(cells, r"^[+-]?\d+([.,]\d+)?$"), pc.replace_substring(cells, ",", "."), None)
-        )
-        if seen == (self._sheet_evidence or ".") and not _looks_grouped(as_decimals):
-            return seen
-        raise InputError(
-            f'column "{name}" could hold thousands or decimals in {self.sheet.where(either, name)}.\n'
-            "Add data.decimal=point if 1.5 is one and a half, or data.decimal=comma if 1,5 is."
-        )
+        return (missing - self.labels) | self.declared(name)
 
     @cached_property
-    def _sheet_evidence(self) -> str | None:
-        rows = max(10, CELLS_OF_EVIDENCE // len(self.sheet.columns))
-        cells = pa.concat_arrays([column[:rows] for column in self.sheet.columns.values()])
-        return _evidence(_match(cells, WITH_POINT), _match(cells, WITH_COMMA))
+    def _numbers(self) -> dict[str, tuple[Floats, Flags]]:
+        return {}
+
+    @cached_property
+    def _plain_numbers(self) -> dict[str, tuple[Floats | None, Flags]]:
+        return {}
+
+    @cached_property
+    def _marks(self) -> dict[Origin, str | None]:
+        return {}
 
 
-def _looks_grouped(numbers: Floats) -> bool:
-    """Whether whole numbers below 1,000 exceed every fraction, as when 614 and 1.383 are both counts."""
-    whole = numbers % 1 == 0
-    fractions = numbers[~whole & np.isfinite(numbers)]
-    return bool(whole.any() and len(fractions) and fractions.max() < numbers[whole].max() < 1000)
-
-
-def _evidence(point: Flags, comma: Flags) -> str | None:
-    """The decimal mark of the numbers that can be read only one way, if they agree."""
-    only_point, only_comma = (point & ~comma).any(), (comma & ~point).any()
-    return None if only_point == only_comma else "." if only_point else ","
-
-
-def _match(cells: pa.StringArray, pattern: str) -> Flags:
-    return as_flags(pc.match_substring_regex(cells, pattern))
-
-
-def _floats(cells: pa.StringArray) -> Floats:
-    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def plain_number(label: str) -> str:
-    """'2' for '2.0', so that a code is one label however it was saved."""
-    return re.sub(r"^([+-]?\d+)[.,]0+$", r"\1", label)
-
-
-def label_keys(labels: Iterable[str]) -> list[str]:
-    """What identifies each label. Case matters only among genotypes: AA, Aa and aa."""
-    labels = list(labels)
-    keys = [plain_number(fold(label)) for label in labels]
-    keys = [key if key in MISSING else key.removesuffix(".") for key in keys]
-    real = [key for key in keys if key not in MISSING]
-    if len(set(real)) == 1 and re.fullmatch(r"([a-z])\1", real[0]):
-        return [key if key in MISSING else label for label, key in zip(labels, keys, strict=True)]
-    return keys
-
-
-def as_known(column: pd.Series, known: list[str]) -> pd.Categorical:
-    """The labels as `known` spells them; missing where it lacks them. Numbers are labels too."""
-    labels = as_labels(column)
-    keys = label_keys([*known, *labels.categories])
-    index = {key: position for position, key in enumerate(keys[: len(known)])}
-    codes = np.array([*(index.get(key, -1) for key in keys[len(known) :]), -1])
-    return pd.Categorical.from_codes(codes[labels.codes], known)
-
-
-def as_labels(column: pd.Series) -> pd.Categorical:
-    return pd.Categorical(column).rename_categories(lambda each: each if isinstance(each, str) else f"{each:.15g}")
-
-
-def _natural_order(key: str) -> list[tuple[int, str]]:
-    """T2 before T10."""
-    return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", key)]
+@cache
+def _spellings_of_nothing(labels: frozenset[str], declared: frozenset[str]) -> pa.StringArray:
+    return pa.array(sorted(((MISSING | NOT_A_VALUE) - labels) | declared))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Floats
-from survcli.data.table.values import as_known
+from survcli.data.table.labels import as_known
 from survcli.errors import InputError
 from survcli.settings import Settings
 

@@ -1,6 +1,7 @@
 """`data=visits`: a long table, with one row for each visit of each patient."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,17 +10,23 @@ from pydantic import PositiveFloat, model_validator
 
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.data.inputs import Inputs
-from survcli.data.table.covariates import put_reference_first
+from survcli.data.table.audit.codes import code_questions
+from survcli.data.table.audit.leaks import Leak, Verdict, outcome_leaks, target_leaks, without_leaks
+from survcli.data.table.audit.restated import follows_time
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
-from survcli.data.table.files import Tabular
 from survcli.data.table.identifiers import read_patient_ids
-from survcli.data.table.leaks import refuse_leaks
+from survcli.data.table.infer import given_roles, infer_schema, put_reference_first, read_covariates, with_split_named
+from survcli.data.table.labels import as_labels
 from survcli.data.table.outcomes import read_outcome
-from survcli.data.table.reader import Reader, known_covariates
+from survcli.data.table.questions import Problems, with_all_problems
+from survcli.data.table.read.files import Tabular
+from survcli.data.table.read.frame import Frame
+from survcli.data.table.reader import Reader
 from survcli.data.table.repeated import filled_within, require_agreement
-from survcli.data.table.source import FileSource, read_columns
+from survcli.data.table.schema import Schema
+from survcli.data.table.source import FileSource
 from survcli.data.table.targets import read_targets
-from survcli.data.table.values import Values, as_labels
+from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
 
 MAX_VISITS_OF_A_PATIENT = 10_000
@@ -33,21 +40,33 @@ class VisitReader(Reader):
     horizon: PositiveFloat | None
 
     def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
-        values, ids, visit = self._in_order(self.open(table, [str(self.id), self.visit]))
-        return Cohort.without_follow_up(
-            ids, known_covariates(values, inputs, remarks, carried=True), visit=visit, places=values.sheet.rows - 1
-        )
+        frame = self.open(table, [str(self.id), self.visit])
+
+        def read(reader: Self, remarks: Remarks) -> Cohort:
+            values, ids, visit = reader._in_order(reader.values(frame, remarks))
+            covariates = reader.known_covariates(values, inputs, ids.nunique(), remarks)
+            return Cohort.without_follow_up(ids, covariates, visit=visit, places=values.frame.rows - 1)
+
+        return with_all_problems(read, self, remarks)
 
     def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
-        values, parts = self.read_visits(table, None, remarks)
-        return Cohort(covariates=known_covariates(values, inputs, remarks, carried=True), **parts)
+        frame = self.open(table, self.expected)
 
-    def read_visits(self, table: Tabular, split_column: str | None, remarks: Remarks) -> tuple[Values, dict[str, Any]]:
-        """The rows that are kept, in order, and all of their cohort but its covariates."""
-        values, ids, visit = self._in_order(self.open(table, self.expected))
+        def read(reader: Self, remarks: Remarks) -> Cohort:
+            values, parts = reader.read_visits(frame, None, remarks)
+            covariates = reader.known_covariates(values, inputs, parts["ids"].nunique(), remarks)
+            cohort = Cohort(covariates=covariates, id_column=self.id, **parts)
+            reader.check_time_unit(cohort, frame)
+            return cohort
+
+        return with_all_problems(read, self, remarks)
+
+    def read_visits(self, frame: Frame, split_column: str | None, remarks: Remarks) -> tuple[Values, dict[str, Any]]:
+        """Return the rows that are kept, in order, and all of their cohort but its covariates."""
+        values, ids, visit = self._in_order(self.values(frame, remarks))
         parts = {"ids": ids, "visit": visit, "time": np.full(len(ids), np.nan), "event": np.zeros(len(ids), bool)}
-        facts = [values.sheet.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
-        values = filled_within(values, ids, facts + (values.sheet.matches(split_column) if split_column else []))
+        facts = [values.frame.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
+        values = filled_within(values, ids, facts + (values.frame.matches(split_column) if split_column else []))
         if self.time:
             outcome, complete = read_outcome(values, self, Remarks() if self.target else remarks)
             facts_of = pd.DataFrame({str(self.time): outcome.time, str(self.event): outcome.event})
@@ -80,20 +99,20 @@ class VisitReader(Reader):
 
     def _in_order(self, values: Values) -> tuple[Values, pd.Index, Floats]:
         """By patient and then by time, whatever the order of the file."""
-        sheet = values.sheet
-        ids, name = read_patient_ids(values, sheet.find(str(self.id), "data.id")), sheet.find(self.visit, "data.visit")
+        frame = values.frame
+        ids, name = read_patient_ids(values, frame.find(str(self.id), "data.id")), frame.find(self.visit, "data.visit")
         visit = self._visit_times(values, ids, name)
         if (blank := np.isnan(visit)).any():
-            raise InputError(f'column "{name}" (data.visit) is blank in {sheet.where(blank)}.\nFill in those times.')
+            raise InputError(f'column "{name}" (data.visit) is blank in {frame.where(blank)}.\nFill in those times.')
         rows = pd.DataFrame({"length": ids.str.len(), "id": ids, "visit": visit})
         if (twice := rows.duplicated(keep=False).to_numpy()).any():
             raise InputError(
-                f"a patient has two rows for one visit, in {sheet.where(twice, name)}.\nMerge or remove those rows."
+                f"a patient has two rows for one visit, in {frame.where(twice, name)}.\nMerge or remove those rows."
             )
         if ids.value_counts().iloc[0] > MAX_VISITS_OF_A_PATIENT:
             raise InputError(f"a patient is past the limit of {MAX_VISITS_OF_A_PATIENT:,} visits.\nCheck data.id.")
         order = rows.sort_values(list(rows)).index.to_numpy()
-        return values.of(sheet.in_order(order)), ids[order], visit[order]
+        return values[order], ids[order], visit[order]
 
     def _visit_times(self, values: Values, ids: pd.Index, name: str) -> Floats:
         if self.start is None:
@@ -103,14 +122,14 @@ class VisitReader(Reader):
                     "Add data.start= with the column of the date on which follow-up began."
                 )
             return values.numbers(name)
-        start = values.sheet.find(self.start, "data.start")
+        start = values.frame.find(self.start, "data.start")
         values = filled_within(values, ids, [start])
         if holds_dates(values, start) and not holds_dates(values, name):
             return values.numbers(name)  # already counted from the start
         ends = [
-            found for key, each in self.outcome_columns.items() if "time" in key for found in values.sheet.matches(each)
+            found for key, each in self.outcome_columns.items() if "time" in key for found in values.frame.matches(each)
         ]
-        if days := days_since_epoch(values, [start, name, *ends], self.date_order):
+        if days := days_since_epoch(values, [start, name, *ends], self.date_order, self.subtract_start):
             return (days[1] - days[0]) / DAYS[self.time_unit or "days"]
         return values.numbers(name) - values.numbers(start)
 
@@ -137,24 +156,31 @@ class Visits(VisitReader, FileSource):
         return {"visits"}
 
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
-        values, parts = self.read_visits(self.path, split_column, remarks)
-        id_column, visit = values.sheet.find(str(self.id), "data.id"), values.sheet.find(self.visit, "data.visit")
-        of_labels = [
-            p
-            for p in self.reference
-            if values.sheet.find(p.partition("=")[0], "data.reference") in parts.get("targets", ())
-        ]
+        return self.load_with_schema(remarks, split_column)[0]
+
+    def load_with_schema(self, remarks: Remarks, split_column: str | None = None) -> tuple[Cohort, Schema]:
+        frame = self.open(self.path, self.expected)
+        return with_all_problems(partial(Visits._read, frame=frame, split_column=split_column), self, remarks)
+
+    def _read(self, remarks: Remarks, frame: Frame, split_column: str | None) -> tuple[Cohort, Schema]:
+        problems, (values, parts) = Problems(), self.read_visits(frame, split_column, remarks)
+        id_column, visit = frame.find(str(self.id), "data.id"), frame.find(self.visit, "data.visit")
+        labels = parts.get("targets", ())
+        of_labels = [pair for pair in self.reference if frame.find(pair.partition("=")[0], "data.reference") in labels]
         for pair in of_labels:
             put_reference_first(values, parts["targets"], pair)
         layout = self.replace(reference=tuple(pair for pair in self.reference if pair not in of_labels))
-        taken = {id_column} if self.features else {id_column, visit}
-        covariates, _ = read_columns(values, layout, parts["ids"], taken, split_column, remarks)
-        cohort = Cohort(covariates=covariates, id_column=id_column, **parts)
+        roles = given_roles(values, self, split_column) | {id_column: "id"}
         if not self.features:
-            for time in (cohort.time, cohort.time - parts["visit"]):
-                refuse_leaks(replace(cohort, time=time), exempt=[split_column])
-            refuse_leaks(_ever_filled(cohort), exempt=[split_column])
-        return cohort
+            roles[visit] = "outcome"
+        schema = infer_schema(values, layout, roles, pd.factorize(parts["ids"])[0], remarks)
+        cohort = Cohort(covariates=read_covariates(values, schema, layout, problems), id_column=id_column, **parts)
+        trusted = self.trusted(frame)
+        leaks = _leaks(replace(cohort, covariates=cohort.covariates.drop(columns=schema.named("split"))), trusted)
+        cohort = without_leaks(cohort, leaks, {*trusted, *frame.present(self.features)}, problems, remarks)
+        problems += code_questions(values, cohort.covariates, trusted)
+        problems.stop()
+        return replace(cohort, covariates=with_split_named(cohort.covariates, schema, split_column)), schema
 
 
 def _at_the_end(facts: pd.DataFrame, ids: pd.Index, visit: Floats, remarks: Remarks) -> pd.DataFrame:
@@ -167,8 +193,16 @@ def _at_the_end(facts: pd.DataFrame, ids: pd.Index, visit: Floats, remarks: Rema
     return facts.mask(running, last, axis=0)
 
 
-def _ever_filled(visits: Cohort) -> Cohort:
-    """For each patient, whether a column has any value: a cause of death may be on the last row alone."""
+def _leaks(visits: Cohort, settled: set[str]) -> dict[str, Leak]:
+    """Audit each patient's first value of each column, since a cause of death may be on the last row alone."""
+    if visits.targets is not None:
+        return target_leaks(visits.covariates, visits.targets)
     patients = visits[~visits.ids.duplicated()]
-    filled = 1.0 * visits.covariates.notna().groupby(visits.patient_codes).any()
-    return replace(Cohort.without_follow_up(patients.ids, filled), event=patients.event)
+    first_values = visits.covariates.groupby(visits.patient_codes).first()
+    leaks = outcome_leaks(first_values, patients.outcome, settled)
+    # A test that is made only at later visits tells nothing ahead of its time.
+    leaks = {name: leak for name, leak in leaks.items() if "followed for some time" not in leak.reason}
+    for name, column in visits.covariates.select_dtypes("number").items():
+        if follows_time(column.to_numpy(), visits.time - visits.visit):
+            leaks[name] = Leak(Verdict.RESTATED, "follows the time")
+    return leaks

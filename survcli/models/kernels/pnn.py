@@ -10,7 +10,7 @@ from torch import Tensor
 
 from survcli.cohort import Cohort, Floats
 from survcli.data.inputs import Inputs
-from survcli.data.table.values import as_labels
+from survcli.data.table.labels import as_labels
 from survcli.errors import InputError, listing
 from survcli.models.base import Arrays
 from survcli.models.kernels.base import KernelEstimator, KernelModel

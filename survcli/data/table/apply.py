@@ -1,0 +1,214 @@
+"""Step 4: reading a new table as the training table was read, and refusing what the model cannot have seen."""
+
+import difflib
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtrc
+
+from survcli.cohort import Cohort, Floats
+from survcli.data.table.audit.codes import WIDE, code_question, numeric_codes
+from survcli.data.table.labels import BLANK, as_known, label_of
+from survcli.data.table.names import fold
+from survcli.data.table.questions import Problems, Question
+from survcli.data.table.schema import Column, Schema, time_scale
+from survcli.data.table.values import Values
+from survcli.errors import InputError, counted, listing
+
+SIGNIFICANT = 1e-6
+OUTSIDE_BY_CHANCE = 0.05  # at most this share of the training population lies outside the table's central 98%
+MANY_ROWS = 20
+OTHER_SCALE = 5  # both quartiles move by this factor when a unit changes
+OTHER_TIME_UNIT = 4  # less than the 4.35 weeks of a month
+UNKNOWN = Column(role="covariate", kind="number")
+
+
+def read_known(
+    values: Values, schema: Schema, wanted: Mapping[str, list[str] | None], patients: int, trusted: Collection[str]
+) -> pd.DataFrame:
+    """Return the columns that a model needs, under the training table's names.
+
+    `wanted` gives each one's levels, or None for a number. `patients` says how many different ones the rows are.
+    """
+    problems, frame, columns = Problems(), values.frame, {}
+    _require_columns(values, schema, wanted)
+    is_wide = len(wanted) > WIDE
+    for name, levels in wanted.items():
+        described, found = schema.columns.get(name, UNKNOWN), frame.find(name, "the model needs it")
+        with problems.collecting():
+            if levels is None:
+                columns[name] = numbers = _numbers(values, found, described)
+                if found not in trusted and described.quantiles:
+                    _check_numbers(values, found, numbers, described, patients, is_wide)
+            else:
+                columns[name] = labels = _labels(values, found, described, described.levels or levels)
+                if found not in trusted and described.levels:
+                    _check_levels(found, labels, described.levels)
+            if found not in trusted and patients >= MANY_ROWS and described.role != "treatment":
+                _check_filled(found, columns[name], described)
+    problems.stop()
+    return pd.DataFrame(columns, index=range(len(frame)))
+
+
+def check_time_unit(schema: Schema, cohort: Cohort, column: str) -> None:
+    """Refuse times on another scale. A shorter study changes the times, but only a unit changes the event rate too."""
+    if not schema.follow_up or not cohort.is_followed:
+        return
+    follow_up, event_rate = time_scale(cohort)
+    longer = follow_up / schema.follow_up
+    if schema.event_rate:
+        slower = schema.event_rate / event_rate
+        is_other = min(longer, slower) > OTHER_TIME_UNIT or max(longer, slower) < 1 / OTHER_TIME_UNIT
+    else:  # a model of format 2 knows only its longest time
+        is_other = not 1 / OTHER_TIME_UNIT**2 < longer < OTHER_TIME_UNIT
+    if is_other:
+        raise Question(
+            f'column "{column}" seems to be in another unit of time: nine in ten times lie from 0 to {follow_up:.4g}, '
+            f"against 0 to {schema.follow_up:.4g} in training.\nConvert it with a factor, as in "
+            f'"data.scale=[{column}=1/24]" for hours to days, or "data.scale=[{column}=30.44]" for months to days.',
+            trust=[column],
+        )
+
+
+def _require_columns(values: Values, schema: Schema, wanted: Collection[str]) -> None:
+    frame, problems = values.frame, Problems()
+    lacking = [name for name in wanted if not frame.matches(name)]
+    for name in lacking:
+        if not schema.columns.get(name, UNKNOWN).block and len(problems) < MANY_ROWS:
+            with problems.collecting():
+                frame.find(name, "the model needs it")
+    if blocks := dict.fromkeys(block for name in lacking if (block := schema.columns.get(name, UNKNOWN).block)):
+        problems.append(
+            InputError(
+                f"{frame.name} lacks the columns that came from {listing(blocks)} in training, such as "
+                f'"{lacking[-1]}".\nName the tables that hold them for these patients, as in '
+                f"data.join=[{','.join(blocks)}]."
+            )
+        )
+    problems.stop()
+
+
+def _numbers(values: Values, name: str, described: Column) -> Floats:
+    if described.values and values.numbers_and_text(name)[1].any():
+        example = values.frame.spellings(values.numbers_and_text(name)[1], name)[0]
+        advice = (
+            f' The model knows {listing(map(label_of, described.values))}; recode a label as in "data.recode='
+            f'[{name}:{example}={label_of(described.values[-1])}]".'
+        )
+        raise InputError(f'column "{name}" should hold numbers, but has "{example}".\n{advice.strip()}')
+    return values.numbers(name)
+
+
+def _labels(values: Values, name: str, described: Column, known: list[str]) -> pd.Categorical:
+    """A known level is never taken for a missing value, however few rows there are to judge by.
+
+    One table may have the value labels of SPSS or Stata, and the other only their codes.
+    """
+    protected = values.protecting(known)
+    labels = protected.strata(name) if described.role == "strata" else protected.categories(name)
+    to_codes = {label: label_of(code) for label, code in values.frame.codes.get(name, {}).items()}
+    for spellings in (described.spellings, to_codes):
+        if as_known(pd.Series(labels), known).isna().all() and set(labels.categories) <= set(spellings):
+            return pd.Categorical(pd.Series(labels).map(spellings).astype(str))
+    return labels
+
+
+def _check_levels(name: str, labels: pd.Categorical, known: list[str]) -> None:
+    unseen = pd.Series(labels[as_known(pd.Series(labels), known).isna() & labels.notna() & (labels != BLANK)])
+    if unseen.empty:
+        return
+    counts = unseen.astype(str).value_counts()
+    found = listing(f"{label} ({counted(count, 'row')})" for label, count in counts.items())
+    guesses = {label: _nearest_level(label, known) for label in counts.index}
+    text = f'column "{name}" has {found}, but the model knows only {listing(known, 20)}.\n'
+    if None not in guesses.values():
+        recode = [f"{name}:{label}={level}" for label, level in guesses.items()]
+        raise Question(f"{text}Each may be another spelling of a known level.", trust=[name], recode=recode)
+    advice = f'Say which level each is, as in "data.recode=[{name}:{counts.index[0]}={known[0]}]".'
+    raise Question(text + advice, trust=[name])
+
+
+def _nearest_level(label: str, known: list[str]) -> str | None:
+    """Return M for Male, and III for IIIB."""
+    key, by_key = fold(label), {fold(level): level for level in known}
+    if key[:1].isdigit() and key[-1:].isdigit():
+        return None
+    if shorter := [each for each in by_key if key.startswith(each)]:
+        return by_key[max(shorter, key=len)]
+    longer = [each for each in by_key if each.startswith(key)] or difflib.get_close_matches(key, by_key, cutoff=0.75)
+    return by_key[longer[0]] if len(longer) == 1 else None
+
+
+def _check_numbers(values: Values, name: str, numbers: Floats, described: Column, patients: int, is_wide: bool) -> None:
+    known = numbers[~np.isnan(numbers)]
+    if not len(known):
+        return
+    lowest, low, _, _, _, high, highest = described.quantiles
+    outside = (known < lowest) | (known > highest)
+    if outside.any() and not is_wide:
+        # The training table's own values stand in for the rest, so that a code is seen even in a single row.
+        codes = numeric_codes(np.concatenate([known[outside], known, np.repeat(described.quantiles, 3)]), name)
+        rows = np.isin(numbers, codes) & ((numbers < lowest) | (numbers > highest))
+        if rows.any() and rows.sum() == outside.sum():
+            raise code_question(values, name, rows, f"{lowest:g} to {highest:g} in training")
+    if described.values:
+        _check_few_values(name, known, described.values, is_wide)
+    if described.values and len(described.values) == 2:
+        return
+    share, count = ((known < low) | (known > high)).mean(), min(patients, len(known))
+    is_outside = share > 0.5 and bdtrc(int(np.ceil(share * count)) - 1, count, OUTSIDE_BY_CHANCE) < SIGNIFICANT
+    far = _far(known, described) if outside.any() and not is_wide else outside & False
+    is_far = far.mean() > 0.5 or (far.sum() >= 3 and far.mean() >= OUTSIDE_BY_CHANCE)
+    if is_outside or is_far or (count >= MANY_ROWS and _is_rescaled(known, described, count)):
+        raise Question(
+            f'column "{name}" runs from {known.min():g} to {known.max():g} (median {np.median(known):g}), but in '
+            f"training from {lowest:g} to {highest:g} (median {described.quantiles[3]:g}).\nIf its unit differs, "
+            f'convert it with a factor, as in "data.scale=[{name}=10]".',
+            trust=[name],
+        )
+
+
+def _check_few_values(name: str, known: Floats, usual: list[float], is_wide: bool) -> None:
+    """Refuse any new value of a binary column. A rare grade may well be new, but a common one is another coding."""
+    is_new = ~np.isclose(known[:, None], usual).any(1)
+    is_common = is_new.sum() >= 5 and is_new.mean() >= 0.1
+    if not (is_common or (is_new.any() and len(usual) == 2 and not is_wide)):
+        return
+    found = np.unique(known)
+    text = (
+        f'column "{name}" has {listing(map(label_of, found))}, but in training only {listing(map(label_of, usual))}.\n'
+    )
+    if len(found) == len(usual):
+        recode = [f"{name}:{label_of(old)}={label_of(new)}" for old, new in zip(found, usual, strict=True)]
+        raise Question(f"{text}It may be the same values, coded in the same order.", trust=[name], recode=recode)
+    example = f"{name}:{label_of(known[is_new][0])}={label_of(usual[-1])}"
+    raise Question(f'{text}Say what each new value is, as in "data.recode=[{example}]".', trust=[name])
+
+
+def _far(known: Floats, described: Column) -> np.ndarray:
+    """Flag the values that are twice as far from the median as any in training: by ratio, if all were positive."""
+    lowest, median, highest = (described.quantiles[at] for at in (0, 3, 6))
+    if lowest > 0:
+        return (known < lowest**2 / median * 0.9) | (known > highest**2 / median * 1.1)
+    reach = 2 * (highest - lowest)
+    return (known < lowest - reach) | (known > highest + reach)
+
+
+def _is_rescaled(known: Floats, described: Column, count: int) -> bool:
+    """A skewed laboratory value can change its unit and still lie inside the training range."""
+    before, after = np.array(described.quantiles[2:5]), np.quantile(known, [0.25, 0.5, 0.75])
+    if before[0] <= 0 or after[0] < 0:
+        return False
+    ratios = after / before
+    beyond = max((known > before[2]).mean(), (known < before[0]).mean())
+    is_moved = ratios.min() >= OTHER_SCALE or ratios.max() <= 1 / OTHER_SCALE
+    return bool(is_moved and bdtrc(int(beyond * count) - 1, count, 0.3) < SIGNIFICANT)
+
+
+def _check_filled(name: str, column: Floats | pd.Categorical, described: Column) -> None:
+    if pd.isna(column).all() and described.blank_share < 0.5 and not described.block:
+        raise Question(
+            f'column "{name}" is blank in every row, so each patient would be given the same value.\nFill it in.',
+            trust=[name],
+        )

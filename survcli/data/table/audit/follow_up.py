@@ -1,0 +1,180 @@
+"""Do the times and the statuses make sense, each alone and together?"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtrc
+
+from survcli.cohort import Floats
+from survcli.data.table.audit.codes import CONVENTIONAL, code_question, numeric_codes, placeholder_dates
+from survcli.data.table.dates import date_of, today
+from survcli.data.table.events import says_dead
+from survcli.data.table.labels import label_of
+from survcli.data.table.names import DEATH, mentions
+from survcli.data.table.questions import Problems, Question
+from survcli.data.table.values import Values
+from survcli.errors import InputError, counted, listing
+
+# Missing times bias the cohort when events and censorings lose them at rates this far apart, beyond chance.
+BIASED_GAP = 0.1
+BIASED_P = 0.001
+LONGEST_LIFE = 120 * 365.25
+EXCEPTIONS = 0.2  # what is true of more rows than this share is a convention of the file, and no slip
+MANY_TIMES = 20
+
+
+def is_death(values: Values, event_column: str) -> bool:
+    """Return whether the event is a death, by the column's name or its labels."""
+    return mentions(DEATH, event_column) or any(map(says_dead, values.categories(event_column).categories))
+
+
+def coded_times(values: Values, names: list[str], trusted: Collection[str]) -> Problems:
+    """Ask about a time such as 9999, and about a code of `data.missing` that is also an ordinary time."""
+    problems = Problems()
+    for name in names:
+        with problems.collecting():
+            times = values.numbers(name)
+            codes = [code for code in numeric_codes(times) if code < 0 or CONVENTIONAL.fullmatch(label_of(code))]
+            if codes and name not in trusted:
+                rest = times[~np.isin(times, codes)]
+                raise code_question(values, name, np.isin(times, codes), f"{np.nanmin(rest):g} to {np.nanmax(rest):g}")
+            if values.missing:
+                _refuse_ordinary_codes(values, name, times)
+    return problems
+
+
+def impossible_dates(values: Values, days: Mapping[str, Floats], trusted: Collection[str]) -> Problems:
+    """Ask about placeholder dates, dates in the future and impossibly long follow-up. The first column is the start."""
+    problems, start = Problems(), next(iter(days.values()))
+    for name, column in days.items():
+        rows = np.isin(column, placeholder_dates(column))
+        if (column > today() + 1).mean() < EXCEPTIONS:  # a whole file may be shifted, to hide who its patients are
+            rows |= column > today() + 1
+        if rows.any() and name not in trusted:
+            others = f"{date_of(np.nanmin(column[~rows]))} to {date_of(np.nanmax(column[~rows]))}"
+            problems.append(code_question(values, name, rows, others))
+    for name, column in days.items():
+        if not problems and name not in trusted and (rows := column - start > LONGEST_LIFE).any():
+            where = values.frame.where(rows, next(iter(days)))
+            problems.append(Question(f"follow-up lasts over 120 years in {where}.\nCorrect those dates.", [name]))
+    return problems
+
+
+def contradictions(
+    values: Values, names: Mapping[str, str], event: Floats, times: list[Floats], trusted: Collection[str]
+) -> list[Question]:
+    """Ask about censored patients who have a time of the event, and about the dead who were seen again."""
+    frame, status, questions = values.frame, names["event"], []
+    censored, died = event == 0, is_death(values, status)
+    of_event, of_contact = times[0], times[-1]
+    if "censor_time" in names and names["time"] not in trusted:
+        rows = censored & (of_event > 0) & (of_event != of_contact)
+        if rows.any() and rows.sum() < 0.9 * censored.sum():
+            text = (
+                f'"{status}" says that there was no event, but "{names["time"]}" gives a time for one, in '
+                f"{frame.where(rows, names['time'])}.\nCorrect the status or the time."
+            )
+            questions.append(Question(text, trust=[names["time"]]))
+    if "censor_time" in names and names["censor_time"] not in trusted and died:
+        rows = (event == 1) & (of_contact > of_event)
+        if rows.any() and rows.sum() < EXCEPTIONS * (event == 1).sum():
+            text = (
+                f'the last contact in "{names["censor_time"]}" comes after the death in "{names["time"]}", in '
+                f"{frame.where(rows, names['censor_time'])}.\nCorrect one of them."
+            )
+            questions.append(Question(text, trust=[names["censor_time"]]))
+    for name in _dates_of_death(values) if died else []:
+        if name not in names.values() and name not in trusted:
+            filled = ~values.absent(name)
+            rows = censored & filled
+            if rows.any() and rows.sum() < EXCEPTIONS * censored.sum() and filled[event == 1].mean() > 0.9:
+                text = (
+                    f'"{status}" says that the patient did not die, but "{name}" is filled, in '
+                    f"{frame.where(rows, name)}.\nCorrect the status, unless those deaths are not meant to count."
+                )
+                questions.append(Question(text, trust=[name]))
+    return questions
+
+
+def events_at_the_close(values: Values, name: str, time: Floats, event: Floats) -> list[Question]:
+    """Ask whether the coding is reversed, if many "events" and no censorings share the very last time."""
+    last = time == np.fmax.reduce(time)
+    if last.sum() < max(10, len(time) / 20) or (event[last] == 0).any() or not (event == 0).any():
+        return []
+    if len(np.unique(time)) < MANY_TIMES:  # the last value may be "this or more"
+        return []
+    labels = values.frame.spellings(event == 0, name)
+    text = (
+        f'by column "{name}", all {last.sum():,} patients with the longest time ({time[last][0]:g}) had the event then. '
+        f"That is usually the end of follow-up.\nSet data.event_value to the value that means an event: {labels[0]} if "
+        "the coding is reversed."
+    )
+    return [Question(text, event_value=labels[:1])]
+
+
+def biased_blanks(names: Mapping[str, str], time: Floats, event: Floats) -> list[InputError]:
+    """Refuse to leave out rows without an outcome, where that would select patients by their outcome."""
+    blank = (np.isnan(event) & ~np.isnan(time)).sum()
+    if blank and not (event == 0).any():
+        text = (
+            f'column "{names["event"]}" is blank in {counted(blank, "row")} and an event in all the others. '
+            "Leaving the blanks out would keep only patients who had the event.\n"
+            "A blank may mean no event. If it does not, add data.missing_outcome=drop."
+        )
+        return [Question(text, missing_outcome="censored")]
+    lost = [np.isnan(time[event == status]) for status in (1, 0)]
+    if not all(map(len, lost)):
+        return []
+    gap, overall = abs(lost[0].mean() - lost[1].mean()), np.concatenate(lost).mean()
+    variance = overall * (1 - overall) * sum(1 / len(group) for group in lost)
+    if gap <= BIASED_GAP or chdtrc(1, gap**2 / variance) >= BIASED_P:
+        return []
+    if "censor_time" in names:
+        advice = "Fill in those times."
+    else:
+        advice = "If another column holds the last contact of the censored, name it in data.censor_time."
+    return [
+        InputError(
+            f'column "{names["time"]}" is missing for {lost[0].sum():,} of {len(lost[0]):,} events, and '
+            f'"{names.get("censor_time", names["time"])}" for {lost[1].sum():,} of {len(lost[1]):,} censored rows, so '
+            f"leaving them out would bias the cohort.\n{advice} To leave the rows out anyway, add "
+            "data.missing_outcome=drop."
+        )
+    ]
+
+
+def negative_times(values: Values, names: Mapping[str, str], time: Floats, event: Floats) -> list[InputError]:
+    problems = []
+    of_contact = (event == 0) & ("censor_time" in names)
+    for key, rows in (("time", (time < 0) & ~of_contact), ("censor_time", (time < 0) & of_contact)):
+        if rows.any():
+            name = names[key]
+            fault = f'is before "{names["start"]}"' if "start" in names else "holds a negative time"
+            cause = f'column "{name}" {fault} in {values.frame.where(rows, name)}.'
+            if "start" in names:  # the same date is right for other patients
+                problems.append(InputError(f"{cause}\nCorrect or remove those rows."))
+            else:
+                problems.append(values.unreadable(name, rows, cause))
+    return problems
+
+
+def _dates_of_death(values: Values) -> list[str]:
+    return [name for name in list(values.frame.columns)[:500] if mentions(DEATH, name) and not _is_flag(values, name)]
+
+
+def _is_flag(values: Values, name: str) -> bool:
+    return len(values.frame.columns[name][:5000].unique()) < 10
+
+
+def _refuse_ordinary_codes(values: Values, name: str, times: Floats) -> None:
+    """A code for every column would also remove the patients who were really followed for that long."""
+    raw = replace(values, missing=frozenset(), whole_file=values.whole_file or values).numbers_and_text(name)[0]
+    removed = np.isnan(times) & (raw >= 0) & (raw <= np.fmax.reduce(times)) & ~np.isin(raw, numeric_codes(raw))
+    if removed.any():
+        codes = values.frame.spellings(removed, name)
+        raise InputError(
+            f'data.missing has {listing(codes)} for every column, but in "{name}" that is an ordinary time, in '
+            f"{values.frame.where(removed)}.\nName the column that each code belongs to, as in "
+            f"data.missing=[grade={codes[0]}]."
+        )

@@ -1,0 +1,252 @@
+"""Is a covariate part of the outcome? A model that is given one scores far too well, and is of no use to anyone."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Flags, Floats, Indices, Outcome, Remarks
+from survcli.data.table.audit import restated
+from survcli.data.table.audit.other_statuses import Expected, goes_with_other_time, odds_ratio, unlike_the_usual
+from survcli.data.table.audit.other_times import OtherTime, as_other_time, pairs_that_give_the_time
+from survcli.data.table.audit.restated import as_numbers
+from survcli.data.table.events import ALIVE, described_outcome
+from survcli.data.table.names import ENDPOINTS, endpoint_stem, fold, named_like_endpoint
+from survcli.data.table.questions import Problems, Question
+from survcli.errors import listing
+
+ROWS_OF_EACH_STATUS = 2500  # a sample of this size shows any leak that matters
+COLUMNS_TO_EXAMINE = 100
+MAX_STATUS_LEVELS = 4
+KEPT_AS_ASKED = "These covariates were kept as asked, but may be part of the outcome and flatter every score"
+NO_EVENT_WORDS = (*ALIVE, "censored", "diseasefree", "disease free")
+
+
+class Verdict(Enum):
+    RESTATED = auto()  # it is the outcome itself, so the keys may name the wrong columns: ask
+    EVIDENT = auto()  # leave it out
+    DOUBTFUL = auto()  # ask
+    ODD = auto()  # keep it, and say what is odd
+
+
+@dataclass(frozen=True)
+class Leak:
+    verdict: Verdict
+    reason: str  # completes 'Column "x" ...'
+
+
+def without_leaks(
+    cohort: Cohort, leaks: dict[str, Leak], forced: Collection[str], problems: Problems, remarks: Remarks
+) -> Cohort:
+    """Leave out the evident leaks and ask about the others. One that the user `forced` in is named in the conclusion."""
+    leaks = {name: leak for name, leak in leaks.items() if name in cohort.covariates}
+    told = {name: f'"{name}" {leak.reason}' for name, leak in leaks.items()}
+    free = {name: leak.verdict for name, leak in leaks.items() if name not in forced}
+    if kept := [told[name] for name, leak in leaks.items() if name in forced and leak.verdict != Verdict.ODD]:
+        remarks.alert(f"{KEPT_AS_ASKED}: {listing(kept)}.")
+    if odd := [told[name] for name, verdict in free.items() if verdict == Verdict.ODD]:
+        remarks.alert(f"Check that these are known when follow-up starts: {listing(odd)}.")
+    evident = [name for name, verdict in free.items() if verdict == Verdict.EVIDENT]
+    if asked := [name for name, verdict in free.items() if verdict in (Verdict.RESTATED, Verdict.DOUBTFUL)]:
+        problems.append(
+            Question(
+                f"some covariates seem to be part of the outcome: {listing([told[n] for n in asked + evident], 20)}.\n"
+                "A covariate must be known when follow-up starts.",
+                trust=asked,
+                drop=asked + evident,
+            )
+        )
+    if evident:
+        remarks.alert(f"Left out as part of the outcome: {listing(told[name] for name in evident)}.")
+        remarks.left_out |= {name: leaks[name].reason for name in evident}
+    return replace(cohort, covariates=cohort.covariates.drop(columns=evident)) if evident else cohort
+
+
+def target_leaks(table: pd.DataFrame, targets: pd.DataFrame) -> dict[str, Leak]:
+    rows = _sample(np.zeros(len(table), bool))
+    table, leaks = table.iloc[rows], {}
+    for target, column in targets.iloc[rows].items():
+        for name, covariate in table.items():
+            if restated.restates_target(as_numbers(covariate), as_numbers(column)):
+                leaks[name] = Leak(Verdict.RESTATED, f'restates "{target}"')
+    return leaks
+
+
+def outcome_leaks(table: pd.DataFrame, outcome: Outcome, settled: Collection[str] = ()) -> dict[str, Leak]:
+    """Return the columns of `table` that look like part of the outcome, in the table's order.
+
+    `settled` names the columns that the user has already ruled in or out.
+    """
+    if len(table) < restated.MIN_ROWS:
+        return {}
+    rows = _sample(outcome.event)
+    outcome = outcome[rows]
+    table = table.iloc[rows] if len(rows) < len(table) else table
+    columns = _Columns(table[_most_related(table, outcome)], outcome)
+    times = {
+        name: found
+        for name, numbers in columns.numbers.items()
+        if name not in columns.categories and (found := as_other_time(numbers, outcome))
+    }
+    leaks = {name: leak for name in columns.numbers if (leak := _judge(columns, name, times.get(name)))}
+    for name, time in times.items():
+        leaks |= _with_its_status(columns, name, time, leaks, settled)
+    for name, other in pairs_that_give_the_time(columns.table.drop(columns=list(leaks)), outcome).items():
+        leaks[name] = Leak(Verdict.EVIDENT, f'gives the time together with "{other}"')
+    return {name: leaks[name] for name in columns.numbers if name in leaks}
+
+
+class _Columns:
+    """The columns under examination, in the forms that the checks need."""
+
+    def __init__(self, table: pd.DataFrame, outcome: Outcome) -> None:
+        self.table, self.outcome, self.expected = table, outcome, Expected(outcome)
+        self.numbers: dict[str, Floats] = {name: as_numbers(column) for name, column in table.items()}
+        self.codes: dict[str, Indices] = {name: pd.factorize(each)[0] for name, each in self.numbers.items()}
+        self.categories = {name: list(each.cat.categories) for name, each in table.select_dtypes("category").items()}
+        self.statuses = [name for name, codes in self.codes.items() if 1 <= codes.max() < MAX_STATUS_LEVELS]
+
+
+def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
+    """Judge one column by itself, from the clearest evidence to the weakest."""
+    numbers, outcome, is_category = columns.numbers[name], columns.outcome, name in columns.categories
+    blank = np.isnan(numbers)
+    if blank.all():
+        return None
+    if blank.any() and (leak := _filled_for_one_status(columns.expected, ~blank)):
+        return leak
+    if restated.determines_event(numbers, outcome.event, is_category):
+        return Leak(Verdict.RESTATED, "determines the event")
+    if not is_category and restated.follows_time(numbers, outcome.time):
+        return Leak(Verdict.RESTATED, "follows the time")
+    is_named = named_like_endpoint(name)
+    if time and time.coincides:
+        return Leak(Verdict.EVIDENT, f"equals the time in {time.same.sum() / (~blank).sum():.0%} of its rows")
+    if time:
+        side = "below" if time.is_later else "above"
+        return Leak(Verdict.EVIDENT if is_named else Verdict.DOUBTFUL, f"runs up to the time but never {side} it")
+    if _names_outcomes(columns.categories.get(name, [])):
+        return Leak(Verdict.EVIDENT, "holds the status of an endpoint")
+    if leak := _value_of_one_status(columns, name, is_named):
+        return leak
+    if blank.any() and (leak := _blank_for_one_status(columns.expected, blank)):
+        return leak
+    if is_named and name in columns.statuses:
+        ratio, z = odds_ratio(columns.codes[name], outcome.event)
+        if ratio > 3 and z > 3.5:
+            return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the event")
+    elif is_named and not is_category and restated.rank_correlation(numbers, outcome.time) > 0.4:
+        return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the time")
+    return None
+
+
+def _filled_for_one_status(expected: Expected, filled: Flags) -> Leak | None:
+    event = expected.outcome.event
+    for status, who in ((True, "who had the event"), (False, "who did not have the event")):
+        is_exact = (filled == (event == status)).all() and min(filled.sum(), (~filled).sum()) >= 5
+        if is_exact or expected.lacks(filled, events=not status, clear=7):
+            return Leak(Verdict.EVIDENT, f"is filled only for patients {who}")
+    return None
+
+
+def _blank_for_one_status(expected: Expected, blank: Flags) -> Leak | None:
+    """A blank is a covariate too, so what it gives away counts."""
+    if expected.only_survivors(~blank):
+        return Leak(Verdict.DOUBTFUL, "is filled only for patients who were followed for some time")
+    for status, who in ((True, "who had the event"), (False, "who did not have the event")):
+        if expected.lacks(blank, events=not status):
+            return Leak(Verdict.DOUBTFUL, f"is blank only for patients {who}")
+    return None
+
+
+def _value_of_one_status(columns: _Columns, name: str, is_named: bool) -> Leak | None:
+    event, codes, expected = columns.outcome.event, columns.codes[name], columns.expected
+    if event.all():
+        return None
+    for status, who in ((True, "who had the event"), (False, "who did not have the event")):
+        group = unlike_the_usual(codes, event != status)
+        if group is None or not expected.lacks(group & (codes >= 0), not status, 5 if is_named else 12):
+            continue
+        share = (group & (event == status)).sum() / (event == status).sum()
+        reason = f"has a value that occurs only in patients {who}"
+        if is_named:
+            return Leak(Verdict.EVIDENT, reason)
+        # A group can be truly free of risk, as after a cure, so it takes more of the censored to raise a doubt.
+        if share >= (0.2 if status else 0.6):
+            return Leak(Verdict.DOUBTFUL, reason)
+        if share >= 0.2:
+            return Leak(Verdict.ODD, reason)
+    return None
+
+
+def _with_its_status(
+    columns: _Columns, name: str, time: OtherTime, leaks: dict[str, Leak], settled: Collection[str]
+) -> dict[str, Leak]:
+    """Find the status that belongs to another endpoint's time. Finding it settles the time too."""
+    stem, event = endpoint_stem(name), columns.outcome.event
+    scores = {each: goes_with_other_time(columns.codes[each], time.same, event) for each in columns.statuses}
+    found = [each for each, score in scores.items() if score > 0.7 and score == max(scores.values())]
+    found = [] if time.is_later else found
+    named = [each for each in columns.statuses if stem and endpoint_stem(each) == stem]
+    found += named or [each for each in columns.statuses if named_like_endpoint(each)]
+    # A status that implies the event belongs to some other endpoint, and so is no longer in doubt.
+    found += [each for each in columns.statuses if each in leaks and "only in" in leaks[each].reason]
+    changed = {each: Leak(Verdict.EVIDENT, f'is the status that goes with "{name}"') for each in found}
+    if found:
+        changed[name] = replace(leaks[name], verdict=Verdict.EVIDENT)
+        return {each: leak for each, leak in changed.items() if each not in leaks or _is_open(leaks[each])}
+    binary = [each for each in columns.statuses if columns.codes[each].max() == 1]
+    if time.is_later and time.coincides and binary and not any(each in leaks or each in settled for each in binary):
+        guess = _likeliest_status(columns, name, binary)
+        return {guess: Leak(Verdict.DOUBTFUL, f'may be the status that goes with "{name}"')}
+    return {}
+
+
+def _is_open(leak: Leak) -> bool:
+    return leak.verdict in (Verdict.DOUBTFUL, Verdict.ODD)
+
+
+def _likeliest_status(columns: _Columns, time_name: str, binary: list[str]) -> str:
+    """A longer follow-up has a status, but only the names, or the order of the columns, could say which it is."""
+    order, time = list(columns.numbers), columns.numbers[time_name]
+
+    def evidence(name: str) -> float:
+        status = columns.numbers[name]
+        related = abs(restated.rank_correlation(status, time))
+        related += abs(restated.rank_correlation(status, 1.0 * columns.outcome.event))
+        return related + 0.1 * (abs(order.index(name) - order.index(time_name)) == 1)
+
+    return max(binary, key=evidence)
+
+
+def _names_outcomes(labels: list[str]) -> bool:
+    """Return whether the labels are such as Alive and Dead, or 0:DiseaseFree and 1:Recurred."""
+    says_none = any(fold(label).rpartition(":")[2].strip() in NO_EVENT_WORDS for label in labels)
+    return says_none and len(labels) <= MAX_STATUS_LEVELS and 1 in map(described_outcome, labels)
+
+
+def _sample(event: Flags) -> Indices:
+    rng = np.random.default_rng(0)
+    parts = [np.flatnonzero(event == status) for status in (True, False)]
+    return np.sort(np.concatenate([rng.choice(rows, min(len(rows), ROWS_OF_EACH_STATUS), False) for rows in parts]))
+
+
+def _most_related(table: pd.DataFrame, outcome: Outcome) -> list[str]:
+    """Return the columns worth a close look: in a wide table, those that go most with the time or the event."""
+    numeric = table.select_dtypes("number")
+    if numeric.shape[1] <= COLUMNS_TO_EXAMINE:
+        return list(table)
+    matrix = numeric.to_numpy(np.float32)
+    blank = np.isnan(matrix)
+    outcomes = np.array([restated.ranks(outcome.time), outcome.event], np.float32)
+    outcomes = (outcomes - outcomes.mean(1, keepdims=True)) / (outcomes.std(1, keepdims=True) + 1e-9)
+    scores = np.zeros(matrix.shape[1])
+    for each in (np.where(blank, 0, np.sign(matrix) * np.sqrt(np.abs(matrix))), blank):
+        scores = np.maximum(scores, np.abs(outcomes @ each).max(0) / (each.std(0) + 1e-9))
+    ranked = numeric.columns[np.argsort(-scores, kind="stable")]
+    # The clinical columns of such a table usually come first or last.
+    chosen = {*ranked[: COLUMNS_TO_EXAMINE // 2], *numeric.columns[:20], *numeric.columns[-10:]}
+    chosen |= set(numeric.columns[numeric.columns.str.lower().str.match(rf"({ENDPOINTS.pattern})(\W|_|$)")])
+    return list(table.columns[table.columns.isin(chosen) | ~table.columns.isin(numeric.columns)])

@@ -1,0 +1,83 @@
+"""Making one row of the rows that repeat one patient's outcome, so that no death is counted twice."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Indices, Remarks
+from survcli.data.table.audit.restated import as_numbers
+from survcli.errors import InputError, counted, listing
+
+FEW_VALUES = 10  # a number with no more values is a code, which has no mean
+OFTEN = 0.2  # a code that differs within more than this share of the patients describes rows, and not patients
+MANY_COPIES = 0.02
+COLUMNS_TO_COMPARE = 200
+
+
+def one_row_each(
+    cohort: Cohort, ranks: Indices, used: Collection[str], fixed: Collection[str], remarks: Remarks
+) -> Cohort:
+    """Merge each patient's rows of the lowest rank, in a way that does not depend on their order.
+
+    Measurements are averaged. A code or a label that differs between a patient's rows is unknown for that patient.
+    The `fixed` columns must not differ. Only what happens to the `used` columns is reported.
+    """
+    rows, id_column = len(cohort), cohort.id_column
+    preferred = ranks == pd.Series(ranks).groupby(cohort.patient_codes).transform("min").to_numpy()
+    cohort = cohort[preferred]
+    patients, table = cohort.patient_codes, cohort.covariates
+    by_patient = pd.DataFrame({name: as_numbers(column) for name, column in table.items()}).groupby(patients)
+    differs, means = (by_patient.min() < by_patient.max()), by_patient.mean()
+    merged = table.groupby(patients).first()
+    averaged, blanked, dropped = [], [], []
+    for name in differs.columns[differs.any()]:
+        if name not in used:
+            continue
+        if name in fixed:
+            raise InputError(
+                f'column "{name}" differs between the rows of {listing(cohort.ids.unique()[differs[name]])}, which '
+                "have one outcome.\nGive all of a patient's rows the same value, or keep one of them with data.where."
+            )
+        if table[name].dtype == float and table[name].nunique() > FEW_VALUES:
+            merged[name] = merged[name].mask(differs[name], means[name])
+            averaged.append(name)
+        elif differs[name].mean() > OFTEN or differs[name].sum() > 0.8 * (np.bincount(patients) > 1).sum() >= 8:
+            remarks.left_out[name] = "differs between a patient's rows"
+            dropped.append(name)
+        else:
+            merged[name] = merged[name].mask(differs[name])
+            blanked.append(name)
+
+    steps = [] if preferred.all() else [f"{counted((~preferred).sum(), 'sample')} gave way to a primary tumour's"]
+    for names, what in ((averaged, "averaged"), (blanked, "left blank where they differ"), (dropped, "left out")):
+        steps += [f"{listing(names, 5)} {'was' if len(names) == 1 else 'were'} {what}"] if names else []
+    remarks.alert(
+        f'By "{id_column}", the {rows:,} rows repeat the outcomes of {counted(len(merged), "patient")}, so each '
+        f"patient's rows were merged into one{': ' if steps else ''}{'; '.join(steps)}."
+    )
+    first = cohort[~cohort.ids.duplicated()]
+    return replace(first, covariates=merged.drop(columns=dropped).reset_index(drop=True))
+
+
+def without_copies(cohort: Cohort, remarks: Remarks, by_id: bool = False) -> Cohort:
+    """Drop the rows that repeat another in every column and in the outcome.
+
+    Without ids, such rows could be different patients. They are taken for copies only if they are many, and if rows
+    with equal covariates nearly always have equal outcomes too.
+    """
+    rng, inputs = np.random.default_rng(0), np.zeros(len(cohort))
+    for _, column in cohort.covariates.iloc[:, :COLUMNS_TO_COMPARE].items():
+        inputs += np.nan_to_num(as_numbers(column), nan=-np.pi) * rng.random()
+    if by_id:
+        inputs += cohort.patient_codes * rng.random()
+    alike = len(cohort) - len(pd.unique(inputs))
+    if not alike:
+        return cohort
+    copies = pd.DataFrame({"inputs": inputs, "time": cohort.time, "event": cohort.event}).duplicated().to_numpy()
+    is_evident = copies.sum() >= max(3, MANY_COPIES * len(cohort), 0.8 * alike) and len(np.unique(cohort.time)) > 20
+    if not copies.any() or not (by_id or is_evident):
+        return cohort
+    remarks.alert(f"Left out {counted(copies.sum(), 'row')} that only repeated another, outcome and all.")
+    return cohort[~copies]

@@ -1,0 +1,76 @@
+"""Is a column another endpoint's status? Such a column has a value that only the events, or only the censored, have.
+
+An honest risk factor can look like that too: everyone who has it may die. But then they die early. So each check
+asks how many patients of the other status the group should have had, given how long its members were followed.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Flags, Floats, Indices, Outcome
+
+CLEAR = 12  # so many expected, and none seen, has a chance of 6 in a million
+SLIPS = 0.03  # of the expected number, which may be seen all the same
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The events and the censorings that each patient's follow-up would have at the cohort's average rates."""
+
+    outcome: Outcome
+
+    @cached_property
+    def events(self) -> Floats:
+        return self._cumulative_hazard(self.outcome.event)
+
+    @cached_property
+    def censorings(self) -> Floats:
+        return self._cumulative_hazard(~self.outcome.event)
+
+    def lacks(self, group: Flags, events: bool, clear: float = CLEAR) -> bool:
+        """Return whether a group has next to no events, or next to no censorings, where it should have many."""
+        expected = (self.events if events else self.censorings)[group].sum()
+        return bool(expected >= clear and (self.outcome.event[group] == events).sum() <= SLIPS * expected)
+
+    def only_survivors(self, group: Flags) -> bool:
+        """Return whether a group has next to no one who left early, as when it takes a later visit to be in it."""
+        time = self.outcome.time
+        early = time < np.quantile(time[group], 0.01, method="lower")
+        lost = (early & self.outcome.event).sum() * group.mean()
+        return bool(lost >= CLEAR and 5 * (early & ~group).sum() >= (~group).sum())
+
+    def _cumulative_hazard(self, happened: Flags) -> Floats:
+        _, at = np.unique(self.outcome.time, return_inverse=True)
+        at_risk = np.bincount(at)[::-1].cumsum()[::-1]
+        return (np.bincount(at, happened) / at_risk).cumsum()[at]
+
+
+def unlike_the_usual(codes: Indices, status: Flags) -> Flags | None:
+    """Flag the rows that differ from the one value that nearly all rows of a status have, if there is such a value."""
+    counts = np.bincount(codes[status] + 1)
+    return codes + 1 != counts.argmax() if counts.max() >= 0.95 * status.sum() else None
+
+
+def goes_with_other_time(codes: Indices, same: Flags, event: Flags) -> float:
+    """Score a column as the status of an endpoint that ends no later than the outcome.
+
+    Where that endpoint ends earlier, it is an event. Where both end together in a censoring, it usually is not.
+    The score is the gap between those two groups in the share that has the column's value for "no event".
+    """
+    earlier, together = ~same & (codes >= 0), same & ~event & (codes >= 0)
+    if min(earlier.sum(), together.sum()) < 5:
+        return 0
+    no_event = codes == np.bincount(codes[together]).argmax()
+    return float(no_event[together].mean() - no_event[earlier].mean())
+
+
+def odds_ratio(codes: Indices, event: Flags) -> tuple[float, float]:
+    """Return the largest odds ratio of the event for one value against the others, either way round, and its z."""
+    table = pd.crosstab(codes[codes >= 0], event[codes >= 0]).reindex(columns=[False, True], fill_value=0).to_numpy()
+    cells = np.hstack([table, table.sum(0) - table]) + 0.5
+    log_ratio = np.abs(np.log(cells) @ np.array([1, -1, -1, 1]))
+    z = log_ratio / np.sqrt((1 / cells).sum(1))
+    return float(np.exp(log_ratio[z.argmax()])), float(z.max())

@@ -1,0 +1,180 @@
+"""Step 2: deciding each column's role and kind, once. What follows reads the columns as the schema says."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from survcli.cohort import Floats, Indices, Remarks
+from survcli.data.table.dates import holds_dates
+from survcli.data.table.identifiers import is_counter, is_unique
+from survcli.data.table.labels import label_of
+from survcli.data.table.layout import Layout
+from survcli.data.table.names import fold, named_like_id
+from survcli.data.table.questions import Problems
+from survcli.data.table.read.frame import UNNAMED, blanks, is_number
+from survcli.data.table.schema import Column, Kind, Role, Schema
+from survcli.data.table.values import Values
+from survcli.errors import InputError, suggestion
+
+MANY_NUMBERS = 10  # more distinct numbers than a grade or a stage has
+TEXT_PER_NUMBER = 4  # with more text than this, a column is not one of measurements
+FEW_LABELS = 5
+SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+def given_roles(values: Values, layout: Layout, split_column: str | None) -> dict[str, Role]:
+    """Return the roles that the user's keys give, apart from the id's."""
+    frame = values.frame
+    roles: dict[str, Role] = {
+        frame.find(name, f"data.{key}"): "outcome" for key, name in layout.outcome_columns.items()
+    }
+    roles |= {frame.find(name, "data.target"): "outcome" for name in layout.target}
+    others: list[tuple[str, str | None, Role]] = [
+        ("data.strata", layout.strata, "strata"),
+        ("data.treatment", layout.treatment, "treatment"),
+        ("split.column", split_column, "split"),
+    ]
+    for key, typed, role in others:
+        if typed:
+            name = frame.find(typed, key)
+            if name in roles:
+                raise InputError(f'{key} names "{name}", which has another role.\nName another column.')
+            roles[name] = role
+    return roles
+
+
+def infer_schema(
+    values: Values, layout: Layout, roles: Mapping[str, Role], patients: Indices, remarks: Remarks
+) -> Schema:
+    """Describe every column. Those without one of the `roles` are covariates, unless they are of no use as such."""
+    frame = values.frame
+    features, dropped, categorical = (
+        [frame.find(name, f"data.{key}") for name in getattr(layout, key)]
+        for key in ("features", "drop", "categorical")
+    )
+    if clash := [name for name in features if roles.get(name) in ("id", "outcome", "split")]:
+        raise InputError(f'data.features names "{clash[0]}", which has another role.\nRemove it from the list.')
+    wanted, columns = set(features or frame.columns) - set(dropped), {}
+    for name in dict.fromkeys([*features, *frame.columns]):
+        role, kind = roles.get(name, "covariate"), _kind(values, name)
+        if name in categorical or role in ("strata", "treatment", "split"):
+            kind = "category"
+        if role == "covariate" and name not in wanted:
+            role = "left out"
+        elif role == "covariate" and features and kind == "date":
+            raise InputError(f'data.features names "{name}", which holds dates.\nMake it a number, such as a year.')
+        elif role == "covariate" and not features and name not in categorical:
+            if reason := _why_useless(values, name, kind, patients):
+                role, remarks.left_out[name] = "left out", reason
+        if role == "covariate" and kind == "category" and name not in categorical and _mixes(values, name):
+            remarks.note(f'Column "{name}" mixes numbers and text, so each of its values is a category.')
+        codes = frame.codes.get(name, {}) if role != "left out" else {}
+        columns[name] = Column.model_construct(
+            role=role,
+            kind=kind,
+            block=frame.joined[name].name if name in frame.joined else None,
+            spellings={label_of(code): label for label, code in codes.items()},
+        )
+    given = values.decimal or values.decimal_mark(frame.origin)
+    return Schema(columns=columns, decimal=given if frame.origin.separator else ".")
+
+
+def read_covariates(values: Values, schema: Schema, layout: Layout, problems: Problems) -> pd.DataFrame:
+    """Return the covariates, followed by the strata, the treatment and the split, under the schema's names."""
+    columns: dict[str, Floats | pd.Categorical] = {}
+    for name in schema.named("covariate"):
+        with problems.collecting():
+            if schema.columns[name].kind == "number":
+                advice = " Or list the column in data.drop, or in data.categorical if it holds codes."
+                columns[name] = values.numbers(name, advice)
+            else:
+                columns[name] = values.categories(name)
+    columns |= {name: values.strata(name) for name in schema.named("strata")}
+    columns |= {name: values.categories(name) for name in [*schema.named("treatment"), *schema.named("split")]}
+    covariates = pd.DataFrame(columns, index=range(len(values.frame)))
+    for pair in layout.reference:
+        with problems.collecting():
+            put_reference_first(values, covariates, pair)
+    return covariates
+
+
+def with_split_named(covariates: pd.DataFrame, schema: Schema, split_column: str | None) -> pd.DataFrame:
+    """Give the column of the split the name that the user typed, by which the split looks for it."""
+    return covariates.rename(columns=dict.fromkeys(schema.named("split"), split_column))
+
+
+def put_reference_first(values: Values, columns: pd.DataFrame, pair: str) -> None:
+    """Apply one column=level of data.reference."""
+    typed, _, level = pair.partition("=")
+    name = values.frame.find(typed, "data.reference")
+    column = columns[name].array if name in columns else None
+    if not isinstance(column, pd.Categorical):
+        raise InputError(f'data.reference names "{name}", which is not a category.\nAdd it to data.categorical.')
+    levels: Sequence[str] = list(column.categories)
+    level = {label_of(code): label for label, code in values.frame.codes.get(name, {}).items()}.get(level, level)
+    if fold(level) not in map(fold, levels):
+        raise InputError(f'column "{name}" has no level "{level}" (data.reference).\n{suggestion(level, levels)}')
+    columns[name] = column.reorder_categories(sorted(levels, key=lambda label: fold(label) != fold(level)))
+
+
+def _kind(values: Values, name: str) -> Kind:
+    """Return the declared kind of a column, or else the one that its text suggests."""
+    column = values.frame.columns[name]
+    if pa.types.is_dictionary(column.type):
+        return "category"
+    if pa.types.is_timestamp(column.type):
+        return "date"
+    numbers, text = values.numbers_and_text(name)
+    known = numbers[~np.isnan(numbers)]
+    is_whole = bool((known == np.floor(known)).all())
+    if (text.any() or (is_whole and len(known) and known.min() > 10**7)) and holds_dates(values, name):
+        return "date"
+    if is_number(column):
+        return "number"
+    if is_whole and _are_codes_kept_as_text(values, name, known):
+        return "category"
+    if len(known) < len(numbers) and len(pd.unique(known)) <= MANY_NUMBERS:
+        # Beside a few grades or counts, "None" is one of them. Other text makes them categories too.
+        is_measured = len(known) > 0 and not values.protecting(["none"]).numbers_and_text(name)[1].any()
+    else:
+        is_measured = len(known) * TEXT_PER_NUMBER > text.sum()
+    return "number" if is_measured else "category"
+
+
+def _are_codes_kept_as_text(values: Values, name: str, known: Floats) -> bool:
+    """In a table that has columns of numbers, a few whole numbers that were declared as text are codes."""
+    frame = values.frame
+    if not frame.origin_of(name).is_typed or len(known) < (~blanks(frame.columns[name])).sum():
+        return False
+    return len(pd.unique(known)) <= 2 * MANY_NUMBERS and any(map(is_number, frame.columns.values()))
+
+
+def _mixes(values: Values, name: str) -> bool:
+    if pa.types.is_dictionary(values.frame.columns[name].type):
+        return False
+    numbers, text = values.numbers_and_text(name)
+    return bool((~np.isnan(numbers)).sum() > text.sum() > 0)
+
+
+def _why_useless(values: Values, name: str, kind: Kind, patients: Indices) -> str | None:
+    if name.startswith(UNNAMED):
+        return "has no heading"
+    if kind == "date":
+        return "holds dates"
+    if kind == "number":
+        numbers = values.numbers_and_text(name)[0]
+        if (numbers > np.floor(numbers)).any() or np.isnan(numbers).all():
+            return None
+        is_id = (named_like_id(name) or is_counter(numbers)) and is_unique(values, name, patients)
+        return "identifies the patient or the row" if is_id else None
+    if is_unique(values, name, patients):
+        return "identifies the patient or the row"
+    labels = values.categories(name)
+    counts = pd.Series(patients).groupby(labels, observed=True).nunique()
+    if len(counts) > 1 and set(map(fold, labels.categories)) <= SPLIT_WORDS:
+        return f"holds a split; to use it, add split=column split.column={name}"
+    if len(counts) > FEW_LABELS and counts[counts <= 2].sum() > counts.sum() / 2:
+        return "is free text: most of its values are rare"  # and perhaps names, which must reach no report
+    return None

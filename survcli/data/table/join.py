@@ -1,0 +1,83 @@
+"""`data.join`: further tables of covariates, matched to the patients by id."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from survcli.data.table.identifiers import barcode_patients, find_id_column, is_barcode, sample_rank
+from survcli.data.table.read.files import read_frame
+from survcli.data.table.read.frame import UNNAMED, Frame, check_size, is_text
+from survcli.data.table.read.stray import without_stray_rows
+from survcli.data.table.values import Values
+from survcli.errors import InputError, counted, listing
+
+
+def joined(frame: Frame, paths: Sequence[str], id_name: str | None, encoding: str | None) -> Frame:
+    """Add the columns of each table. A patient whom a table lacks has blanks there."""
+    found = frame.find(id_name, "data.id") if id_name else find_id_column(Values(frame), list(frame.columns))
+    if found is None:
+        raise InputError(f"data.join needs an id to match by.\nAdd data.id= with that column of {frame.name}.")
+    for path in paths:
+        frame = _join(frame, found, without_stray_rows(read_frame(path, [found], encoding=encoding)))
+        check_size(f"{frame.name} with {Path(path).name}", len(frame), len(frame.columns))
+    return frame
+
+
+def _join(frame: Frame, id_column: str, other: Frame) -> Frame:
+    key = other.find(id_column, "data.join") if other.matches(id_column) else next(iter(other.columns))
+    ours, theirs = (pd.Index(each.text(name).to_pandas()) for each, name in ((frame, id_column), (other, key)))
+    rows = _matching_rows(ours, theirs, other)
+    if (rows < 0).all():
+        if _keys(ours, pd.Index(list(other.columns)))[1].isin(_keys(ours, ours)[0]).sum() > 1:
+            raise InputError(f"{other.name} has a column for each patient.\nTranspose it, to a row for each patient.")
+        raise InputError(
+            f'no id in "{id_column}" of {frame.name} (such as {ours[0]}) is in "{key}" of {other.name} (such as '
+            f"{theirs[0]}).\nGive the ids the same spelling, and put them in a column of that name or in the first."
+        )
+
+    columns, origins, codes = dict(frame.columns), dict(frame.joined), dict(frame.codes)
+    taken = pa.table(other.columns).take(pa.array(rows, mask=rows < 0))
+    for name, cells in zip(other.columns, taken.columns, strict=True):
+        if name != key and not name.startswith(UNNAMED):
+            own = f"{name} ({other.name})" if frame.matches(name) else name
+            column = cells.combine_chunks()
+            columns[own], origins[own] = column.fill_null("") if is_text(column) else column, other.origin
+            if name in other.codes:
+                codes[own] = other.codes[name]
+    note = f"Joined {counted(len(columns) - len(frame.columns), 'column')} from {other.name}"
+    if lacking := ours[rows < 0].nunique():
+        note += f", which lacks {lacking:,} of the {ours.nunique():,} ids; their values count as missing"
+    return replace(frame, columns=columns, joined=origins, codes=codes, notes=(*frame.notes, *other.notes, f"{note}."))
+
+
+def _matching_rows(ours: pd.Index, theirs: pd.Index, other: Frame) -> np.ndarray:
+    """Return the row of the other table for each of our ids, or −1."""
+    our_keys, their_keys = _keys(ours, theirs)
+    candidates = pd.DataFrame({"key": their_keys, "rank": sample_rank(theirs)})
+    candidates = candidates[their_keys.isin(our_keys) & (their_keys != "")]
+    candidates = candidates[candidates["rank"] == candidates.groupby("key")["rank"].transform("min")]
+    repeats = candidates[candidates.duplicated("key", keep=False)]
+    if len(repeats):
+        distinct = pa.table(other[repeats.index.to_numpy()].columns).to_pandas().drop_duplicates()
+        keys = repeats["key"].iloc[distinct.index]
+        if len(twice := theirs[keys.index[keys.duplicated()]].unique()):
+            raise InputError(
+                f"{other.name} (data.join) has several different rows for {listing(twice)}.\n"
+                "Keep one row for each patient."
+            )
+    candidates = candidates.drop_duplicates("key")
+    return np.append(candidates.index, -1)[pd.Index(candidates["key"]).get_indexer(our_keys)]
+
+
+def _keys(ours: pd.Index, theirs: pd.Index) -> tuple[pd.Index, pd.Index]:
+    """Spell the ids of two tables alike. A spreadsheet drops leading zeros, and R turns hyphens into dots."""
+    if is_barcode(ours) and is_barcode(theirs):
+        return barcode_patients(ours), barcode_patients(theirs)
+    first, second = (each.str.lower().str.replace(r"^0*(\d+?)([.,]0+)?$", r"\1", regex=True) for each in (ours, theirs))
+    if first.nunique() < ours.nunique() or second.nunique() < theirs.nunique():
+        return ours, theirs
+    return first, second

@@ -1,0 +1,86 @@
+"""What the name of a column suggests. The audit looks at values first, and uses names to settle what they leave open."""
+
+import re
+import unicodedata
+
+_PATIENT = (
+    "patient|patienten|patiente|paciente|paziente|pacjent|pasient|pat|pt|subject|subj|usubj|sujet|participant|person"
+    "|proband|case|record|individual|donor|submitter|пациент|пациента|患者"
+)
+_NUMBER = "id|identifier|no|nr|num|number|nummer|numero|barcode|code|uuid|номер|编号"
+PATIENT_ID = re.compile(
+    rf"({_PATIENT})({_NUMBER})?|({_NUMBER})(de|del|do)?({_PATIENT})|id|[ps]id|eid|iid|mrn|nhc|ipp|lopnr|seqn|ид"
+)
+ROW_ID = re.compile(
+    r"(sample|study|row|obs|serial|accession|hospital)(id|no|nr|num|number)|no|nr|nummer|номер|index|unnamed\d+"
+)
+ID_WORDS = {"id", "ids", "identifier", "uuid", "barcode", "mrn"}
+
+DEATH = re.compile(
+    r"death|dead|died|deceased|vital|mortal|\bos\b|overall surv|\bdss\b|\btod|verstorben|gestorben|deces|muert|fallec"
+    r"|obito|exitus|decess|overl[ie]|смерт|умер|死亡"
+)
+ENDPOINTS = re.compile(
+    r"os|pfs|dfs|rfs|efs|dss|css|bcss|dmfs|mfs|idfs|lrfs|ttp|ttr|ttf|pfi|dfi|survival|surv|death|dead|died|deceased"
+    r"|vital|mortality|recur|recurred|recurrence|relapsed?|progress(ed|ion)|rezidiv|tod|verstorben|recidiv[aeo]"
+    r"|rechute|deces|muerte|recaida|progresion|exitus|obito|рецидив|смерть|прогрессирование"
+)
+# These go with an endpoint's name and say nothing by themselves.
+OUTCOME_TERMS = re.compile(
+    r"time|days?|weeks?|months?|mos?|years?|yrs?|status|stat|event|ind|indicator|flag|cens(or(ed|ship)?)?|cnsr|to|of"
+    r"|free|overall|disease|specific|cause|distant|local|t|e|zeit|tage|monate|temps|jours|mois|tiempo|dias|meses"
+)
+ORGAN = re.compile(
+    r"\b(eye|ear|side|laterality|limb|knee|hip|kidney|tooth|lesion|implant|auge|seite|oeil|cote|ojo)s?\b"
+)
+SIDES = {"l", "r", "left", "right", "od", "os", "links", "rechts", "gauche", "droit", "izquierdo", "derecho"}
+VISIT = re.compile(r"\b(a?visit|visitnum|besuch|visite|visita|timepoint|wave|cycle|визит)\b")
+DATE = re.compile(r"date|datum|fecha|\bdata\b|\bdt\b|дата")
+NEVER_ZERO = re.compile(r"bmi|weight|height|chol|pressure|\b[sd]?bp\b|[a-z]bp\b|glucose|creat|h(ae|e)moglobin|albumin")
+
+
+def fold(text: str) -> str:
+    """Return the form in which names and labels are compared: without regard to case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def words_of(name: str) -> list[str]:
+    """Return ['patient', 'id'] for patient_id, Patient ID and patientId. Accents on Latin letters are removed."""
+    spaced = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    if not spaced.isascii():
+        spaced = re.sub(r"(?<=[a-z])[\u0300-\u036f]", "", unicodedata.normalize("NFD", spaced))
+    return re.findall(r"[^\W_]+", unicodedata.normalize("NFC", spaced))
+
+
+def mentions(pattern: re.Pattern[str], name: str) -> bool:
+    """Return whether the pattern occurs among the words of a name."""
+    return bool(pattern.search(" ".join(words_of(name))))
+
+
+def named_like_patient(name: str) -> bool:
+    """Return whether a name says "the patient's id", with or without a prefix, as in cases.case_id or f.eid."""
+    words, last_part = words_of(name), words_of(name.rpartition(".")[2])
+    if len(words) > 1 and last_part == ["id"]:  # as in diagnoses.id
+        last_part = words
+    spellings = [words, last_part, words[-2:]]
+    return any(PATIENT_ID.fullmatch("".join(spelling)) for spelling in spellings)
+
+
+def named_like_id(name: str) -> bool:
+    """Return whether a name says that the column identifies something: a patient, a sample, a row or a family."""
+    words = words_of(name)
+    return bool(ID_WORDS.intersection(words) or ROW_ID.fullmatch("".join(words)) or named_like_patient(name))
+
+
+def endpoint_stem(name: str) -> str:
+    """Return what an endpoint's time and status have in common: "pfs" for PFS_DAYS, and "p" for ptime and pstat."""
+    words = [word for word in words_of(name) if not OUTCOME_TERMS.fullmatch(word)]
+    return re.sub(r"(time|stat|status|event|cens|days|months)$", "", "".join(words))
+
+
+def named_like_endpoint(name: str) -> bool:
+    """Return whether a name is that of an endpoint and nothing more: PFS_STATUS is, and prior_relapse is not."""
+    words = [word for word in words_of(name.rpartition(".")[2]) if not OUTCOME_TERMS.fullmatch(word)]
+    if not words:
+        words = [word for word in words_of(name) if not OUTCOME_TERMS.fullmatch(word)]
+    return bool(words) and (all(map(ENDPOINTS.fullmatch, words)) or bool(ENDPOINTS.fullmatch(endpoint_stem(name))))

@@ -1,0 +1,103 @@
+"""Who the rows of a table are, and what became of them: the steps that training and validation share."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Flags, Floats, Remarks
+from survcli.data.table.audit.follow_up import is_death
+from survcli.data.table.audit.rows import Rows, audit_rows
+from survcli.data.table.dates import days_since_epoch
+from survcli.data.table.identifiers import find_id_column, is_barcode, patient_ids
+from survcli.data.table.layout import Layout
+from survcli.data.table.names import named_like_id, named_like_patient
+from survcli.data.table.outcomes import read_outcome
+from survcli.data.table.questions import Problems
+from survcli.data.table.schema import Role, Schema
+from survcli.data.table.targets import read_targets
+from survcli.data.table.values import Values
+from survcli.errors import InputError, listing
+
+UNUSED_COLUMNS_TO_READ = 200
+
+
+def read_outcomes(values: Values, layout: Layout, remarks: Remarks) -> tuple[dict, Flags]:
+    """Return a cohort's `time`, `event` and `targets` for the rows that have an outcome, and flags for those rows."""
+    if not layout.target:
+        outcome, complete = read_outcome(values, layout, remarks)
+        return {"time": outcome.time, "event": outcome.event}, complete
+    targets, complete = read_targets(values, layout.target, remarks)
+    targets = targets[complete].reset_index(drop=True)
+    return {"time": np.full(len(targets), np.nan), "event": np.zeros(len(targets), bool), "targets": targets}, complete
+
+
+def identify(
+    values: Values, layout: Layout, roles: Mapping[str, Role], time: Floats | None, problems: Problems
+) -> tuple[str | None, pd.Index]:
+    """Return the column of ids, given or found, and each row's patient."""
+    frame = values.frame
+    if layout.id:
+        column: str | None = frame.find(layout.id, "data.id; data.id=null goes without")
+    else:
+        known = layout.schema_.named("covariate") if layout.schema_ else []
+        taken = {*roles, *frame.joined, *frame.present([*layout.features, *layout.categorical, *known])}
+        column = find_id_column(values, [name for name in frame.columns if name not in taken], time)
+    with problems.collecting():
+        return column, patient_ids(values, column, is_given=bool(layout.id))
+    return column, patient_ids(values, None)
+
+
+def unused_columns(values: Values, schema: Schema, layout: Layout) -> pd.DataFrame:
+    """Return the columns that were left out, which the audit still takes as evidence. Dates are days."""
+    columns: dict[str, Floats | pd.Categorical] = {}
+    for name in schema.named("left out")[:UNUSED_COLUMNS_TO_READ]:
+        with suppress(InputError):
+            kind = schema.columns[name].kind
+            if kind == "date" and (days := days_since_epoch(values, [name], layout.date_order)):
+                columns[name] = days[0]
+            elif kind == "number":
+                columns[name] = values.numbers_and_text(name)[0]
+            elif len(values.frame.columns[name].unique()) <= 20_000:
+                columns[name] = values.categories(name)
+    return pd.DataFrame(columns, index=range(len(values.frame)))
+
+
+def one_outcome_each(
+    cohort: Cohort, used: Collection[str], fixed: Collection[str], values: Values, layout: Layout, remarks: Remarks
+) -> Cohort:
+    """Audit the rows of a survival cohort. See `Rows` for the `used` and the `fixed` columns."""
+    frame, column = values.frame, cohort.id_column
+    interval = None
+    if layout.start:
+        names = [frame.find(str(name), "data.start") for name in (layout.start, layout.time)]
+        ends = days_since_epoch(values, names, layout.date_order, layout.subtract_start)
+        start, stop = ends or [values.numbers(name) for name in names]
+        interval = names[0], start, stop
+    trusted = layout.trusted(frame)
+    rows = Rows(
+        cohort,
+        used,
+        fixed,
+        frame,
+        interval,
+        is_person=bool(column and (named_like_patient(column) or not named_like_id(column) or is_barcode(cohort.ids))),
+        is_death=is_death(values, frame.find(str(layout.event), "data.event")),
+        trusted=trusted,
+    )
+    return audit_rows(rows, remarks)
+
+
+def refuse_scattered(values: Values, complete: Flags) -> None:
+    """Refuse a table such as REDCap's longitudinal export, where one row holds the baseline and another the outcome."""
+    if complete.all():
+        return
+    present = {name: ~values.absent(name) for name in values.frame.columns if not name.startswith("redcap_")}
+    lost = [name for name, cells in present.items() if cells.any() and not cells[complete].any()]
+    kept = sum(cells[complete].any() for cells in present.values()) - 3  # the time, the event and an id
+    if len(lost) > max(kept, 0):
+        raise InputError(
+            f"columns {listing(lost)} are filled only in rows that have no outcome.\n"
+            "Merge each patient's rows into one, or list the columns to use in data.features."
+        )

@@ -1,0 +1,139 @@
+"""Rows of a table that are not patients: empty rows, repeated headers, rules, remarks, units and totals."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from survcli.cohort import Flags, Indices
+from survcli.data.table.labels import MISSING, NOT_A_VALUE
+from survcli.data.table.names import fold
+from survcli.data.table.read.frame import Frame, as_flags, as_text, blanks, is_text
+from survcli.errors import InputError
+
+COLUMNS_TO_INSPECT = 60
+ROWS_TO_INSPECT = 200
+MAX_SUMMARY_ROWS = 8
+MIN_ROWS_TO_SUM = 3
+RULE = r"^(:?[-=_*~]{2,}[-=_*~:+| ]*|\+[-=+]+|```.*|:-+:?|-+:)$"  # of Markdown, psql and typed tables
+NUMBER = re.compile(r"['$€£<>≤≥]*[+−-]?[\d\s'’.,]*\d[.,]?(e[+-]?\d+)?\s?[%€]?", re.IGNORECASE)
+SUMMARY = re.compile(
+    r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*|mean|average|avg|median|mittelwert|moyenne"
+    r"|media|sd|std|min|max|count|overall|итого|всего|среднее|合计|合計)(\W.*)?|n ?= ?\d+"
+)
+
+
+def without_stray_rows(frame: Frame, labels: Collection[str] = ()) -> Frame:
+    """Drop the rows that are not patients, and say which, unless they hold nothing.
+
+    A row is not taken for units or a total on account of one of the `labels`, such as a gastrectomy called "Total".
+    """
+    filled = sum((~blanks(column)).astype(np.int32) for column in frame.columns.values())
+    stray = (filled == 0) | _decorations(frame)
+    reasons = {"a remark": _remarks(frame, (filled == 1) & ~stray, (filled > 1) & ~stray)}
+    rows = np.flatnonzero(~stray & ~reasons["a remark"])
+    known = {fold(label) for label in labels}
+    if len(rows) > 1 and _holds_units(frame, rows, known):
+        reasons["units or descriptions"], rows = np.arange(len(frame)) == rows[0], rows[1:]
+    reasons["a total or an average"] = np.isin(np.arange(len(frame)), _summaries(frame, rows, known))
+
+    notes = list(frame.notes)
+    for reason, flagged in reasons.items():
+        if flagged.any():
+            notes.append(f"Skipped {frame.where(flagged)} of {frame.name}, as {reason}.")
+            stray |= flagged
+    if stray.all():
+        raise InputError(f"{frame.name} has no rows below its header.")
+    return replace(frame[~stray], notes=tuple(notes))
+
+
+def _decorations(frame: Frame) -> Flags:
+    """Flag the rows that only repeat the header, or draw a line."""
+    candidates = np.arange(len(frame))
+    for name, column in list(frame.columns.items())[:COLUMNS_TO_INSPECT]:
+        column = column.take(candidates) if len(candidates) < len(frame) else column
+        matching = blanks(column)
+        if is_text(column):
+            matching |= as_flags(pc.or_(pc.equal(column, name), pc.match_substring_regex(column, RULE)))
+        candidates = candidates[matching]
+    if len(frame.columns) > COLUMNS_TO_INSPECT:  # a patient may have values only in the later columns
+        candidates = candidates[[any(_cells(frame, np.array([row]))[0]) for row in candidates]].astype(np.intp)
+    return np.isin(np.arange(len(frame)), candidates)
+
+
+def _remarks(frame: Frame, lone: Flags, full: Flags) -> Flags:
+    """Flag the rows whose one cell is text that looks like nothing else in its column."""
+    remarks = np.zeros(len(frame), bool)
+    if not lone.any() or not full.any():
+        return remarks
+    for column in filter(is_text, frame.columns.values()):
+        if len(rows := np.flatnonzero(lone & ~blanks(column))):
+            usual = set(map(_shape, column.filter(full).unique()[:ROWS_TO_INSPECT].to_pylist()))
+            cells = column.take(rows).to_pylist()
+            remarks[rows] = [_is_word(cell) and _shape(cell) not in usual for cell in cells]
+    return remarks
+
+
+def _holds_units(frame: Frame, rows: Indices, labels: set[str]) -> bool:
+    """Return whether the first row has no number, has text above numbers, and shares no label with those below."""
+    first, *below = _cells(frame, rows[:ROWS_TO_INSPECT])
+    above_numbers = False
+    for cell, others in zip(first, zip(*below, strict=True), strict=True):
+        if NUMBER.fullmatch(cell) or (_is_word(cell) and (cell in others or fold(cell) in labels)):
+            return False
+        numbers, words = sum(bool(NUMBER.fullmatch(other)) for other in others), sum(map(_is_word, others))
+        above_numbers |= _is_word(cell) and numbers > words
+    return above_numbers
+
+
+def _summaries(frame: Frame, rows: Indices, labels: set[str]) -> list[int]:
+    """Return the rows at the end of the table that are labelled as a summary, or that add up the rows above."""
+    found: list[int] = []
+    for count in range(len(rows) - 1, max(len(rows) - 1 - MAX_SUMMARY_ROWS, 0), -1):
+        last, *above = _cells(frame, np.append(rows[count], rows[:count][:ROWS_TO_INSPECT]))
+        words = {position: cell for position, cell in enumerate(last) if _is_word(cell)}
+        if any(fold(cell) in labels or any(row[at] == cell for row in above) for at, cell in words.items()):
+            break
+        first = next((cell for cell in last if cell), "")
+        if not (SUMMARY.fullmatch(fold(first)) or _adds_up(frame, rows[:count], last)):
+            break
+        found.append(rows[count])
+    return found
+
+
+def _adds_up(frame: Frame, above: Indices, last: list[str]) -> bool:
+    """Return whether a row's numbers are the sums, or the means, of those above them."""
+    if len(above) < MIN_ROWS_TO_SUM:
+        return False
+    convincing = 0
+    for column, cell in zip(frame.columns.values(), last, strict=False):
+        if not re.fullmatch(r"-?\d+([.,]\d+)?", cell):
+            continue
+        text = pc.replace_substring(as_text(column.take(above)), ",", ".")
+        numbers = text.filter(pc.match_substring_regex(text, r"^-?\d+(\.\d+)?$")).cast("float64").to_numpy()
+        value, digits = float(cell.replace(",", ".")), len(re.sub(r"^-?\d+[.,]?", "", cell))
+        if len(numbers) < MIN_ROWS_TO_SUM:
+            return False
+        is_sum, is_mean = np.isclose(value, [numbers.sum(), numbers.mean()], rtol=1e-9, atol=0.51 * 10.0**-digits)
+        if not (is_sum or is_mean):
+            return False
+        # A patient can match by chance, but not with a large sum, or a mean of more digits than anyone's value.
+        convincing += is_sum and value > max(2 * numbers.max(), 20)
+        convincing += is_mean and digits > 0 and np.array_equal(numbers.round(digits - 1), numbers) and "" in last
+    return convincing > 0
+
+
+def _cells(frame: Frame, rows: Indices) -> list[list[str]]:
+    columns = list(frame.columns.values())[:COLUMNS_TO_INSPECT]
+    return [list(row) for row in zip(*(as_text(column.take(rows)).to_pylist() for column in columns), strict=True)]
+
+
+def _is_word(cell: str) -> bool:
+    return fold(cell) not in MISSING and fold(cell) not in NOT_A_VALUE and not NUMBER.fullmatch(cell)
+
+
+def _shape(cell: str) -> str:
+    """Return 'a-9' for 'SIM-0042'."""
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", cell))

@@ -1,0 +1,129 @@
+"""Delimited text: its encoding, its separator, and the header among the lines above the data."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+import chardet
+import pandas as pd
+import pyarrow as pa
+
+from survcli.data.table.names import fold
+from survcli.data.table.read.frame import Frame, Origin, blanks, check_size, trimmed
+from survcli.errors import InputError, listing
+
+SEPARATORS = ",;\t| "
+LINES_TO_SEARCH = 200
+CELLS_PER_CHUNK = 3_000_000
+ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
+)
+
+
+def read_text(name: str, content: bytes, wanted: set[str], encoding: str | None) -> Frame:
+    encoding = encoding or _encoding_of(content)
+    text = _decoded(name, content, encoding)
+    stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # every kind of line end reads as \n
+    lines = list(islice(stream, LINES_TO_SEARCH))
+    try:
+        last_header_line, separator, header = _find_header(lines, wanted)
+        check_size(name, max(text.count("\n"), text.count("\r") // 2), len(header))
+        del text
+        body = [row for row in _rows(lines[last_header_line + 1 :], separator) if any(row)]
+        if body and all(len(row) == len(header) + 1 for row in body) and any(row[-1] for row in body):
+            header = ["", *header]  # R's write.table gives the row names no heading
+        stream.seek(0)
+        for _ in range(last_header_line + 1):
+            stream.readline()
+        cells = _columns(stream, separator, max(map(len, [header, *body])))
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InputError(
+            f"{name} cannot be read: {str(error).strip()}\n"
+            "Check that line for a stray quote or separator, or save the file again."
+        ) from error
+    for column in cells[len(header) :]:
+        if len(overflow := (~blanks(column)).nonzero()[0] + 1):
+            raise InputError(
+                f"{name} has more cells than headings in data row {listing(overflow, 5)}.\n"
+                f'Put quotes around any value that contains "{separator}".'
+            )
+    frame = Frame.of(Origin(name, separator), header, cells[: len(header)])
+    if encoding.lower().startswith("utf"):
+        return frame
+    return replace(frame, notes=(f"{name} was read as {encoding}; if its labels look wrong, set data.encoding.",))
+
+
+def header_score(row: Sequence[str], wanted: set[str]) -> tuple[int, bool, int]:
+    """Rank a row as the header. Expected names count first; then a row beats a comment, and a wide row a title."""
+    names = {fold(cell) for cell in row} | {fold(cell.lstrip("#")) for cell in row[:1]}
+    return len(names & wanted), bool(row) and not row[0].startswith("#"), sum(map(bool, row))
+
+
+def _encoding_of(content: bytes) -> str:
+    """Only the cells that are not ASCII are shown to the detector, since a table's digits would drown them."""
+    lines = islice((line for line in io.BytesIO(content) if not line.isascii()), LINES_TO_SEARCH)
+    cells = dict.fromkeys(cell for line in lines for cell in re.split(rb"[,;\t\n]", line) if not cell.isascii())
+    return chardet.detect(b" ".join(cells), include_encodings=ENCODINGS)["encoding"] or "utf-8"
+
+
+def _decoded(name: str, content: bytes, encoding: str) -> str:
+    refusal = InputError(
+        f"{name} is not text in {encoding}.\nSave it as CSV UTF-8, or name its encoding, as in data.encoding=cp1255."
+    )
+    try:
+        text = content.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
+    except (UnicodeError, LookupError) as error:
+        raise refusal from error
+    if not text or text.isspace():
+        raise InputError(f"{name} is empty.")
+    if "\0" in text:
+        raise refusal
+    return text
+
+
+def _rows(lines: Sequence[str], separator: str) -> "csv.Reader":  # type: ignore[name-defined]
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _find_header(lines: list[str], wanted: set[str]) -> tuple[int, str, list[str]]:
+    """Return the number of the header's last line, the separator and the headings."""
+    candidates = []
+    for separator in SEPARATORS:
+        for number, line in enumerate(lines):
+            if number and separator not in line and len(line) > LINES_TO_SEARCH:
+                continue
+            reader = _rows(lines[number:], separator)  # a heading may hold a line break, inside quotes
+            try:
+                row = next(reader) if line.strip() else []
+            except csv.Error:  # an unclosed quote in a title
+                continue
+            found, is_row, width = header_score(row, wanted)
+            score = (found, is_row, separator != " " and width > 1, width)
+            candidates.append((score, -number, number + max(reader.line_num, 1) - 1, separator, row))
+            if (found == len(wanted) and is_row and width > len(wanted) + 1) or (width > LINES_TO_SEARCH and found):
+                break
+    _, _, end, separator, header = max(candidates)
+    return end, separator, [header[0].lstrip("#") or header[0], *header[1:]]
+
+
+def _columns(stream: io.TextIOWrapper, separator: str, width: int) -> list[pa.StringArray]:
+    chunks = pd.read_csv(
+        stream,
+        sep=separator,
+        names=range(width),
+        index_col=False,
+        dtype=object,
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+        chunksize=CELLS_PER_CHUNK // width,
+    )
+    # Each chunk is one array, column after column, so that a wide table costs no more than a long one.
+    arrays = [trimmed(pa.array(chunk.to_numpy().ravel("F"), pa.string(), from_pandas=True)) for chunk in chunks]
+    parts = [(array, len(array) // width) for array in arrays]
+    return [pa.concat_arrays([array.slice(column * rows, rows) for array, rows in parts]) for column in range(width)]

@@ -1,0 +1,89 @@
+"""What each column of the training table was. It is saved with the model, and new tables are checked against it."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort, Floats, large_strata
+from survcli.data.table.names import fold
+from survcli.settings import Settings
+
+Role = Literal["id", "outcome", "covariate", "strata", "treatment", "split", "left out"]
+Kind = Literal["number", "category", "date", "text"]
+
+QUANTILES = (0, 0.01, 0.25, 0.5, 0.75, 0.99, 1)
+MAX_LEVELS = 50  # a column with more is expected to bring new ones, and its rare labels could identify patients
+FEW_VALUES = 6
+
+
+class Column(Settings):
+    role: Role
+    kind: Kind
+    block: str | None = None  # the table of data.join that it came from
+    levels: list[str] | None = None  # of a category, if no others are to be expected
+    spellings: dict[str, str] = {}  # noqa: RUF012 - the level that each code of a labelled file stands for
+    quantiles: list[float] = []  # noqa: RUF012 - of a number, at QUANTILES
+    values: list[float] | None = None  # of a number that has only a few
+    blank_share: float = 0
+
+
+class Schema(Settings):
+    columns: dict[str, Column] = {}  # noqa: RUF012
+    decimal: str | None = None  # the mark that the table's numbers had
+    follow_up: float | None = None  # the 90th percentile of the times
+    event_rate: float | None = None  # events per unit of time at risk
+
+    def named(self, *roles: Role) -> list[str]:
+        return [name for name, column in self.columns.items() if column.role in roles]
+
+    def strata_and_treatment(self) -> dict[str, Any]:
+        """Return the `strata` and the `treatment` of a cohort with these columns."""
+        return {
+            "strata": next(iter(self.named("strata")), None),
+            "treatment": next(iter(self.named("treatment")), None),
+        }
+
+    def has(self, name: str) -> bool:
+        return name in self.columns or fold(name) in map(fold, self.columns)
+
+    @property
+    def labels(self) -> list[str]:
+        return [level for column in self.columns.values() for level in column.levels or ()]
+
+    def describing(self, cohort: Cohort) -> Self:
+        """Return a copy with the levels and the ranges of a cohort's covariates, and the scale of its times."""
+        numeric = cohort.covariates.select_dtypes("number")
+        described = dict(zip(numeric, _ranges(numeric.to_numpy(float).T), strict=True))
+        for name, column in cohort.covariates.select_dtypes("category").items():
+            levels = list(column.cat.remove_unused_categories().cat.categories)
+            is_closed = len(levels) <= MAX_LEVELS and (name != cohort.strata or large_strata(column.array) == levels)
+            described[name] = {"kind": "category", "levels": levels if is_closed else None}
+            described[name]["blank_share"] = float(column.isna().mean())
+        default = Column(role="covariate", kind="number")
+        columns = {name: self.columns.get(name, default).replace(**found) for name, found in described.items()}
+        for name in self.named("covariate"):
+            if name not in described:  # the audit left it out, and its labels must not be saved
+                columns[name] = Column(role="left out", kind=self.columns[name].kind)
+        follow_up, event_rate = time_scale(cohort) if cohort.is_followed else (None, None)
+        return self.replace(columns=self.columns | columns, follow_up=follow_up, event_rate=event_rate)
+
+
+def time_scale(cohort: Cohort) -> tuple[float, float]:
+    """Return the 90th percentile of a cohort's times, and its events per unit of time."""
+    return float(np.nanquantile(cohort.time, 0.9)), float(cohort.event.sum() / np.nansum(cohort.time))
+
+
+def _ranges(columns: Floats) -> list[dict]:
+    """Describe each row of a [columns, patients] array."""
+    ordered, known = np.sort(columns), (~np.isnan(columns)).sum(1)
+    places = np.round(np.outer(np.maximum(known - 1, 0), QUANTILES)).astype(int)
+    quantiles, distinct = np.take_along_axis(ordered, places, 1), (np.diff(ordered) > 0).sum(1) + 1
+    return [
+        {
+            "quantiles": quantiles[at].tolist() if count else [],
+            "values": pd.unique(ordered[at, :count]).tolist() if distinct[at] <= FEW_VALUES else None,
+            "blank_share": 1 - count / columns.shape[1],
+        }
+        for at, count in enumerate(known.tolist())
+    ]

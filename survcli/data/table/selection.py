@@ -1,0 +1,84 @@
+"""`data.where` and `data.recode`: keeping some rows, and replacing some values."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from survcli.cohort import Flags, Remarks
+from survcli.data.table.labels import label_of, plain_number
+from survcli.data.table.names import fold
+from survcli.data.table.read.frame import Frame
+from survcli.data.table.values import Values
+from survcli.errors import InputError, counted, listing, suggestion
+
+CONDITION = re.compile(r"(.+?) *(!=|<=|>=|==?|<|>) *(.*)")
+COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def rows_where(values: Values, conditions: Sequence[str], remarks: Remarks) -> Flags:
+    """Flag the rows that meet every condition. Several `=` conditions on one column are alternatives."""
+    frame = values.frame
+    keep, alternatives = np.ones(len(frame), bool), dict[str, Flags]()
+    for condition in conditions:
+        match = CONDITION.fullmatch(condition)
+        if not match:
+            raise InputError(f'data.where has "{condition}".\nWrite conditions such as PARAMCD=OS or age>=18.')
+        name, sign, value = frame.find(match[1], "data.where"), match[2], match[3]
+        if sign in COMPARISONS:
+            if not re.fullmatch(r"-?\d*\.?\d+", value):
+                raise InputError(f'data.where has "{condition}".\nAfter {sign} comes a number; for a label, use =.')
+            keep &= COMPARISONS[sign](values.numbers(name), float(value))
+        elif sign == "!=":
+            keep &= ~_equal(values, name, value)
+        else:
+            alternatives[name] = alternatives.get(name, False) | _equal(values, name, value)
+    for rows in alternatives.values():
+        keep &= rows
+    if not keep.any():
+        raise InputError(f"no row of {frame.name} has {listing(conditions)}.\nCheck data.where.")
+    if not keep.all():
+        remarks.note(f"data.where kept {keep.sum():,} of {counted(len(frame), 'row')}.")
+    return keep
+
+
+def recoded(frame: Frame, replacements: Sequence[str]) -> Frame:
+    """Apply replacements of the form column:old=new. They happen at once, so two values can be exchanged."""
+    changes: dict[str, dict[str, str]] = {}
+    for item in replacements:
+        # A name or a label may hold a colon, and a label such as <=20 an equals sign.
+        cuts = [at for at, character in enumerate(item) if character == ":"]
+        cut = next((at for at in cuts if frame.matches(item[:at])), cuts[0] if cuts else 0)
+        pair = re.fullmatch(r"(.*?)(?<![<>])=(.*)", item[cut + 1 :])
+        if not cut or not pair:
+            raise InputError(f'data.recode has "{item}".\nWrite column:old=new, as in sex:Male=M.')
+        changes.setdefault(frame.find(item[:cut], "data.recode"), {})[_key(pair[1])] = pair[2].strip()
+    columns, codes = dict(frame.columns), dict(frame.codes)
+    for name, change in changes.items():
+        is_declared = pa.types.is_dictionary(columns[name].type)
+        encoded = columns[name] if is_declared else frame.text(name).dictionary_encode()
+        labels = pa.array([change.get(_key(old), old) for old in encoded.dictionary.to_pylist()], pa.string())
+        columns[name] = labels.take(encoded.indices).fill_null("")
+        if is_declared:
+            columns[name] = pa.DictionaryArray.from_arrays(encoded.indices, labels)
+            codes.pop(name, None)
+    return replace(frame, columns=columns, codes=codes) if changes else frame
+
+
+def _equal(values: Values, name: str, value: str) -> Flags:
+    """A value label can also be given by its code."""
+    codes, labels = pd.factorize(values.frame.text(name).to_pandas())
+    numbers = values.frame.codes.get(name, {})
+    matching = np.array([_key(value) in (_key(label), label_of(numbers.get(label))) for label in labels])
+    if not matching.any() and value:
+        hint = suggestion(value, labels) if len(labels) <= 30 else "Check data.where."
+        raise InputError(f'column "{name}" has no value "{value}" (data.where).\n{hint}')
+    return matching[codes]
+
+
+def _key(label: str) -> str:
+    return plain_number(fold(label))
