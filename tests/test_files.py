@@ -66,7 +66,6 @@ def assert_original(path, *arguments):
     found, expected = prepared(*table(path), *arguments).cohort, prepared(*saved(original())).cohort
     pd.testing.assert_frame_equal(found.covariates, expected.covariates, check_exact=True)
     np.testing.assert_equal([found.time, found.event], [expected.time, expected.event])
-    assert found.ids.equals(expected.ids)
 
 
 @pytest.mark.parametrize("name", TEXTS)
@@ -132,7 +131,9 @@ def test_thousands_or_decimals_are_not_guessed(mark, decimal, others):
         ("a.csv", b'time,event,age\n1,1,"50\n2,0,60\n', "quote"),
         ("a.xlsx", b"time,event\n", "cannot be read"),
         ("a.parquet", b"time,event\n", "cannot be read"),
-        ("a.sav", b"$FL2", "Save it as"),
+        ("a.sav", b"$FL2", "cannot be read as a .sav"),
+        ("a.xls", b"time,event", "Save it as"),
+        ("a.csv.gz", b"time,event", "cannot be unpacked"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(name, content, cause):

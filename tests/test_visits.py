@@ -167,7 +167,7 @@ def test_a_messy_file_gives_the_same_cohort():
         (lambda frame: frame.assign(time=frame["time"] + frame.index % 2), (), '"time" differs between the visits'),
         (lambda frame: frame.assign(day=frame["day"].mask(frame.index == 3)), (), "is blank in data row 4"),
         (lambda frame: frame.assign(status=frame["event"] * 2), (), '"status" determines the event'),
-        (lambda frame: frame.assign(cause=on_last_row(frame, frame["event"] == 1, "heart")), (), '"cause" determines'),
+        (lambda frame: frame.assign(marker=frame["marker"].mask(frame.index % 30 == 0, 999)), (), "marker=999"),
         (lambda frame: frame.assign(event=frame["event"].where(~frame["id"].duplicated(), 0)), (), '"event" differs'),
         (lambda frame: frame.assign(left=frame["time"] - frame["day"]), (), '"left" follows the time'),
         (lambda frame: frame.assign(time=frame["time"] / 365), (), "same origin and unit"),
@@ -178,6 +178,13 @@ def test_a_messy_file_gives_the_same_cohort():
 )
 def test_bad_visits_are_refused(change, arguments, mentions):
     assert mentions in refused("train", *visits(change(registry())), *arguments)
+
+
+def test_a_cause_of_death_on_the_last_visit_is_left_out():
+    frame = registry()
+    found = prepared(*visits(frame.assign(cause=on_last_row(frame, frame["event"] == 1, "heart"))))
+    assert list(found.cohort.covariates) == ["marker", "kind"]
+    assert '"cause" is filled only for' in found.remarks.alerts[0]
 
 
 @pytest.mark.parametrize("model", models_needing("visits"))

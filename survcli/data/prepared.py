@@ -87,7 +87,7 @@ def _check_patients(prepared: Prepared) -> None:
         prepared.remarks.note(
             f"The {len(cohort):,} rows belong to {len(ids):,} patients, who are split and resampled whole."
         )
-    if (sets := cohort.units.max() + 1) < len(ids):
+    if cohort.strata and (sets := cohort.units.max() + 1) < len(ids):
         prepared.remarks.note(
             f'Most strata of "{cohort.strata}" are small, as matched sets are. A random split and a resample keep each '
             f"small one whole ({sets:,} units in all), and its curves use the baseline hazard of all strata pooled."

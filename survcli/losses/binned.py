@@ -49,7 +49,7 @@ class BinnedLoss(Loss):
 
         shared, strata = self._edges(outcome, last), {}
         for name in large_strata(outcome.strata):
-            own = outcome[outcome.strata == name]
+            own = outcome[np.asarray(outcome.strata == name)]
             enough = own.event.sum() >= MIN_EVENTS_PER_BIN * len(shared)
             edges = self._edges(own, last) if enough else shared
             strata[name] = bins_for(own, edges if len(edges) == len(shared) else shared)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Indices
+from survcli.cohort import Cohort, Floats, Indices
 from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
 
 MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
@@ -55,7 +55,7 @@ def _covariate(name: str, column: pd.Series, groups: list[Indices]) -> list[dict
     values = (column.cat.codes.where(column.notna()) if is_category else column).to_numpy(float)
     missing = np.isnan(values)
     low, high = (values[~missing].min(), values[~missing].max()) if not missing.all() else (0, 1)
-    binary = np.isin(values[~missing], (low, high)).all()
+    binary = ((values == low) | (values == high) | missing).all()
     described = []
     for rows in groups:
         known = values[rows][~missing[rows]]
@@ -67,12 +67,18 @@ def _covariate(name: str, column: pd.Series, groups: list[Indices]) -> list[dict
         elif binary:
             lines = {f"{name} = {high:g}": _share((known == high).sum(), len(known))}
         else:
-            quartiles = map(_number, np.quantile(known, [0.5, 0.25, 0.75])) if len(known) else None
+            quartiles = map(_number, _quartiles(known)) if len(known) else None
             lines = {f"{name}, median (IQR)": "{} ({} to {})".format(*quartiles) if quartiles else ""}
         if missing.any():
             lines[f"{name}, missing"] = _share(len(rows) - len(known), len(rows))
         described.append(lines)
     return described
+
+
+def _quartiles(values: Floats) -> list[float]:
+    """Return the median and the quartiles as np.quantile does, which is too slow for 20,000 genes."""
+    places = (len(values) - 1) * np.array([0.5, 0.25, 0.75])
+    return np.interp(places, np.arange(len(values)), np.sort(values)).tolist()
 
 
 def _share(count: float, total: int) -> str:

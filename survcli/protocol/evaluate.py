@@ -95,7 +95,7 @@ def _preprocessing(cohort: Cohort, model: Model) -> str:
     elif cohort.covariates.isna().any(axis=None):
         steps.insert(0, "missing values were filled with the median or the commonest level")
     role = "had its own baseline hazard" if model.inputs.strata else "entered as a covariate"
-    if cohort.units.max() < cohort.patient_codes.max():
+    if cohort.strata and cohort.units.max() < cohort.patient_codes.max():
         role += ", but the small ones were kept whole in splits and resamples, and their curves use a pooled baseline"
     strata = f' Each stratum of "{cohort.strata}" {role}.' if cohort.strata else ""
     return f"Using the training rows only, {listing(steps)}.{strata}"

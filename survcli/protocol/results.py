@@ -35,7 +35,7 @@ class Results:
 
     @property
     def conclusion(self) -> str:
-        return " ".join([self.finding, *self.remarks.alerts, *self.caveats])
+        return " ".join([self.finding, *self.caveats, *self.remarks.alerts])
 
     @property
     def val_digest(self) -> str | None:

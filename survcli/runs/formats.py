@@ -74,7 +74,7 @@ def _model_from_2(model: dict[str, Any]) -> dict[str, Any]:
     inputs, layout, columns = model["inputs"], model["layout"], {}
     for variable in inputs["encoder"]["variables"]:
         levels, term = variable["levels"], variable["terms"][0]
-        column = {"role": "covariate", "kind": "category" if levels else "number"}
+        column: dict[str, Any] = {"role": "covariate", "kind": "category" if levels else "number"}
         if levels and "(other)" not in levels:
             column["levels"] = levels
         elif not levels:

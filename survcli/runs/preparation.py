@@ -80,7 +80,7 @@ def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings
     roles = {"strata": cohort.strata, "id": cohort.id_column, "treatment": cohort.treatment, "horizon": cohort.horizon}
     write_json(
         folder / "prepared.json",
-        settings | roles | asdict(prepared.remarks) | {"schema": prepared.schema.model_dump(exclude_defaults=True)},
+        settings | roles | asdict(prepared.remarks) | {"schema": prepared.schema.model_dump()},
     )
 
 

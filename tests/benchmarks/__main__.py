@@ -3,10 +3,10 @@ import platform
 import sys
 import tempfile
 
-from tests.benchmarks import accuracy, engine, kernels, slides, tables, visits
+from tests.benchmarks import accuracy, audit, engine, kernels, slides, tables, visits
 
 ENGINE = engine.grid, engine.commands, engine.gpu
-TABLES = tables.metrics, tables.long_table, tables.wide_table
+TABLES = tables.metrics, tables.long_table, tables.wide_table, audit.audit_errors, audit.audit_time
 ACCURACY = accuracy.default_train, accuracy.concordance, accuracy.development
 SLIDES = slides.feeding, slides.gpu_feeding, slides.large_slide, slides.demo, slides.tcga
 OTHERS = visits.phenotypes, visits.pbcseq, visits.growth, kernels.sigma, kernels.many_units

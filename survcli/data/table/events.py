@@ -79,7 +79,7 @@ def read_events(values: Values, name: str, event_values: Sequence[str], trusted:
 def described_outcome(label: str) -> int | None:
     """Return 1 if a label says that an event happened, 0 if it says that none did, and otherwise None.
 
-    cBioPortal writes 1:DECEASED and 0:LIVING, where 1 is the event. A word that disagrees with its digit leaves it open.
+    cBioPortal writes 1:DECEASED and 0:LIVING, where 1 is the event. A word that contradicts its digit gives None.
     """
     coded = re.fullmatch(r"([01]) ?: ?(.+)", fold(label))
     if coded is None:

@@ -1,6 +1,7 @@
 """Finding the column that identifies the patients, and reading it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,8 +20,10 @@ FIRST_NORMAL_SAMPLE = 10
 MIN_ROWS = 10  # in fewer rows, anything may be unique
 MAX_ROWS_PER_FAMILY = 5  # an id with more rows to each value is that of a site or a study, and so a covariate
 MAX_ROWS_PER_PATIENT = 50
-COLUMNS_TO_SEARCH = 60
+COLUMNS_TO_SEARCH = 60  # by their values
+COLUMNS_TO_NAME = 1000  # at each end of a table, by their names
 VALUES_TO_COMPARE = 2000
+ROWS_TO_SCREEN = 20_000
 AGREEMENT = 0.95
 
 
@@ -32,7 +35,8 @@ def find_id_column(values: Values, candidates: Sequence[str], time: Floats | Non
     rows, searched = len(values.frame), candidates[:COLUMNS_TO_SEARCH]
     texts = {name: values.frame.columns[name][:MIN_ROWS] for name in searched}
     barcodes = [name for name, cells in texts.items() if matches(as_text(cells), BARCODE).mean() > 0.5]
-    named = [name for name in candidates if named_like_id(name) and not _holds_fractions(values, name)]
+    ends = dict.fromkeys([*candidates[:COLUMNS_TO_NAME], *candidates[-COLUMNS_TO_NAME:]])
+    named = [name for name in ends if named_like_id(name) and not _holds_fractions(values, name)]
     repeats, distinct = {}, {}
     for name in [*barcodes, *named]:
         ids = _cells(values, name)[~_placeholders(values, name)]
@@ -110,9 +114,11 @@ def sample_rank(ids: pd.Index) -> Indices:
 
 def is_unique(values: Values, name: str, patients: Indices) -> bool:
     """Return whether no two patients share a value."""
+    if len(patients) > ROWS_TO_SCREEN and not is_unique(_first_rows(values, name), name, patients[:ROWS_TO_SCREEN]):
+        return False
     present = ~values.absent(name)
     codes = _codes(values, name)[present]
-    owner = np.zeros(len(present), int)
+    owner = np.zeros(len(present), np.intp)
     owner[codes] = patients[present]
     return len(codes) >= MIN_ROWS and bool((owner[codes] == patients[present]).all())
 
@@ -126,10 +132,13 @@ def is_counter(numbers: Floats) -> bool:
 def _found_by_agreement(values: Values, names: Sequence[str], time: Floats) -> str | None:
     """Return a column whose repeated values mark rows that agree in most other columns, as a patient's rows do."""
     for name in names:
+        first_rows = values.frame.columns[name][:ROWS_TO_SCREEN]
+        if len(first_rows.unique()) < max(MIN_ROWS, len(first_rows) / MAX_ROWS_PER_PATIENT):
+            continue
         numbers, text = values.numbers_and_text(name)
         known = numbers[~np.isnan(numbers)]
         if not text.any() and (
-            not len(known) or (known % 1 != 0).any() or not (known.min() > 999 or is_counter(known))
+            not len(known) or (known != np.floor(known)).any() or not (known.min() > 999 or is_counter(known))
         ):
             continue
         codes = np.where(values.absent(name), -1, _codes(values, name))
@@ -140,8 +149,8 @@ def _found_by_agreement(values: Values, names: Sequence[str], time: Floats) -> s
         neighbours = codes[rows][1:] == codes[rows][:-1]
         if neighbours.sum() < 3:
             continue
-        some = values[rows]
-        agreements = [_agreement(_codes(some, other), neighbours) for other in names if other != name]
+        others = (as_text(values.frame.columns[other].take(rows)) for other in names if other != name)
+        agreements = [_agreement(cells.dictionary_encode().indices.to_numpy(), neighbours) for cells in others]
         chances = [chance for agrees, chance in agreements if agrees and chance < 0.9]
         share = len(chances) / max(sum(chance < 0.9 for _, chance in agreements), 1)
         same_time, time_chance = _agreement(pd.factorize(time[rows])[0] + 1, neighbours)
@@ -150,6 +159,12 @@ def _found_by_agreement(values: Values, names: Sequence[str], time: Floats) -> s
         if share >= 0.6 and len(chances) > 1 and np.prod(chances) < 0.02 and neighbours.sum() >= MIN_ROWS:
             return name
     return None
+
+
+def _first_rows(values: Values, name: str) -> Values:
+    frame = values.frame
+    columns = {name: frame.columns[name][:ROWS_TO_SCREEN]}
+    return values.of(replace(frame, columns=columns, rows=frame.rows[:ROWS_TO_SCREEN]))
 
 
 def _agreement(codes: Indices, neighbours: Flags) -> tuple[bool, float]:

@@ -66,7 +66,8 @@ def infer_schema(
         elif role == "covariate" and features and kind == "date":
             raise InputError(f'data.features names "{name}", which holds dates.\nMake it a number, such as a year.')
         elif role == "covariate" and not features and name not in categorical:
-            if reason := _why_useless(values, name, kind, patients):
+            reason = _why_useless(values, name, kind, patients)
+            if reason:
                 role, remarks.left_out[name] = "left out", reason
         if role == "covariate" and kind == "category" and name not in categorical and _mixes(values, name):
             remarks.note(f'Column "{name}" mixes numbers and text, so each of its values is a category.')
@@ -167,7 +168,7 @@ def _why_useless(values: Values, name: str, kind: Kind, patients: Indices) -> st
         numbers = values.numbers_and_text(name)[0]
         if (numbers > np.floor(numbers)).any() or np.isnan(numbers).all():
             return None
-        is_id = (named_like_id(name) or is_counter(numbers)) and is_unique(values, name, patients)
+        is_id = is_unique(values, name, patients) and (named_like_id(name) or is_counter(numbers))
         return "identifies the patient or the row" if is_id else None
     if is_unique(values, name, patients):
         return "identifies the patient or the row"

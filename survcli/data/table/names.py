@@ -1,4 +1,4 @@
-"""What the name of a column suggests. The audit looks at values first, and uses names to settle what they leave open."""
+"""What the name of a column suggests. The audit looks at values first, and at names for what they leave open."""
 
 import re
 import unicodedata
@@ -35,6 +35,7 @@ ORGAN = re.compile(
 )
 SIDES = {"l", "r", "left", "right", "od", "os", "links", "rechts", "gauche", "droit", "izquierdo", "derecho"}
 VISIT = re.compile(r"\b(a?visit|visitnum|besuch|visite|visita|timepoint|wave|cycle|визит)\b")
+ENTRY_TIME = re.compile(r"entry|\benter\b|\bt?start\b|\bt0\b|trunc|eintritt")
 DATE = re.compile(r"date|datum|fecha|\bdata\b|\bdt\b|дата")
 NEVER_ZERO = re.compile(r"bmi|weight|height|chol|pressure|\b[sd]?bp\b|[a-z]bp\b|glucose|creat|h(ae|e)moglobin|albumin")
 

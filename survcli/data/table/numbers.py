@@ -21,6 +21,7 @@ THOUSANDS_GAP = r"[ '’](\d{3})"
 def plain_numbers(cells: pa.StringArray) -> Floats | None:
     """Return the cells as numbers if each is written as a program would write it, and otherwise None."""
     with suppress(pa.ArrowInvalid):
+        _floats(cells[:100])  # failing is slow, so a column of words must fail early
         return _floats(cells)
     return None
 
@@ -42,7 +43,7 @@ def undecorated(cells: pa.StringArray) -> pa.StringArray:
 
 
 def marks_in(columns: Iterable[pa.StringArray]) -> set[str]:
-    """Return the decimal marks of the numbers that can be read only one way. Columns that are mostly text are skipped."""
+    """Return the decimal marks of the numbers that can be read only one way. A column of words has none."""
     marks = set()
     for cells in columns:
         if not matches(cells, "[.,]").any():

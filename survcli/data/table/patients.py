@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Flags, Floats, Remarks
 from survcli.data.table.audit.follow_up import is_death
+from survcli.data.table.audit.restated import rank_correlation
 from survcli.data.table.audit.rows import Rows, audit_rows
 from survcli.data.table.dates import days_since_epoch
 from survcli.data.table.identifiers import find_id_column, is_barcode, patient_ids
@@ -21,6 +23,8 @@ from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 
 UNUSED_COLUMNS_TO_READ = 200
+MAX_LABELS_TO_READ = 20_000
+MAX_DATES_TO_PAIR = 8
 
 
 def read_outcomes(values: Values, layout: Layout, remarks: Remarks) -> tuple[dict, Flags]:
@@ -49,19 +53,38 @@ def identify(
     return column, patient_ids(values, None)
 
 
-def unused_columns(values: Values, schema: Schema, layout: Layout) -> pd.DataFrame:
-    """Return the columns that were left out, which the audit still takes as evidence. Dates are days."""
+def unused_columns(values: Values, schema: Schema, layout: Layout, time: Floats) -> pd.DataFrame:
+    """Return the columns that were left out, which the audit still takes as evidence.
+
+    A date becomes the days since follow-up began, so that the date of a relapse is seen to be another endpoint.
+    """
     columns: dict[str, Floats | pd.Categorical] = {}
+    dates: dict[str, Floats] = {}
     for name in schema.named("left out")[:UNUSED_COLUMNS_TO_READ]:
         with suppress(InputError):
             kind = schema.columns[name].kind
             if kind == "date" and (days := days_since_epoch(values, [name], layout.date_order)):
-                columns[name] = days[0]
+                dates[name] = days[0]
             elif kind == "number":
                 columns[name] = values.numbers_and_text(name)[0]
-            elif len(values.frame.columns[name].unique()) <= 20_000:
+            elif len(values.frame.columns[name].unique()) <= MAX_LABELS_TO_READ:
                 columns[name] = values.categories(name)
+    if dates:
+        start = _start_of_follow_up(values, layout, list(dates.values()), time)
+        columns |= {name: days - start for name, days in dates.items()}
     return pd.DataFrame(columns, index=range(len(values.frame)))
+
+
+def _start_of_follow_up(values: Values, layout: Layout, dates: list[Floats], time: Floats) -> Floats:
+    """Return the dates of data.start; or those from which the time runs to another date; or the last that all have."""
+    with suppress(InputError):
+        if layout.start and (given := days_since_epoch(values, values.frame.matches(layout.start), layout.date_order)):
+            return given[0]
+    complete = [days for days in dates[:MAX_DATES_TO_PAIR] if np.isnan(days).mean() < 0.05]
+    for start, end in product(complete, dates[:MAX_DATES_TO_PAIR]):
+        if rank_correlation(end - start, time) > 0.99:
+            return start
+    return max(complete, key=np.nanmedian, default=np.zeros(len(time)))
 
 
 def one_outcome_each(

@@ -56,7 +56,7 @@ class Refusal(InputError):  # noqa: N818
         texts = [problem.text if isinstance(problem, Question) else str(problem) for problem in self.problems]
         if len(texts) > 1:
             shown = (f"{number}. " + text.replace("\n", "\n   ") for number, text in enumerate(texts, 1))
-            texts = [f"the table has {len(texts):,} problems.", *list(shown)[:PROBLEMS_SHOWN], ""]
+            texts = [f"the table has {len(texts):,} problems.", *list(shown)[:PROBLEMS_SHOWN]]
         super().__init__("\n".join([*texts, *_lines_to_paste(self.problems, given or {})]).strip())
 
 

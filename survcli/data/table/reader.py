@@ -91,7 +91,9 @@ class Reader(Layout):
         # What a row is may show only in the columns that the model does not use.
         roles |= dict.fromkeys(frame.present([id_column, *covariates]), "id")
         others = Layout(drop=tuple(name for name in frame.columns if name not in {*roles, *frame.repeated}))
-        unused = unused_columns(values, infer_schema(values, others, roles, cohort.patient_codes, Remarks()), self)
+        unused = unused_columns(
+            values, infer_schema(values, others, roles, cohort.patient_codes, Remarks()), self, cohort.time
+        )
         fixed = [name for name in (inputs.strata, inputs.treatment) if name]
         whole = replace(cohort, covariates=pd.concat([covariates, unused], axis=1))
         whole = one_outcome_each(whole, list(covariates), fixed, values, self, remarks)

@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import field_serializer
 
 from survcli.cohort import Cohort, Floats, large_strata
 from survcli.data.table.names import fold
@@ -33,6 +34,10 @@ class Schema(Settings):
     decimal: str | None = None  # the mark that the table's numbers had
     follow_up: float | None = None  # the 90th percentile of the times
     event_rate: float | None = None  # events per unit of time at risk
+
+    @field_serializer("columns")
+    def _without_defaults(self, columns: dict[str, Column]) -> dict[str, Any]:
+        return {name: column.model_dump(exclude_defaults=True) for name, column in columns.items()}
 
     def named(self, *roles: Role) -> list[str]:
         return [name for name, column in self.columns.items() if column.role in roles]

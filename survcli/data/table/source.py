@@ -101,7 +101,7 @@ def _audited(
         if cohort.targets is not None:
             leaks = target_leaks(cohort.covariates.drop(columns=fixed), cohort.targets)
         else:
-            evidence = pd.concat([cohort.covariates, unused_columns(values, schema, layout)], axis=1)
+            evidence = pd.concat([cohort.covariates, unused_columns(values, schema, layout, cohort.time)], axis=1)
             cohort = one_outcome_each(replace(cohort, covariates=evidence), used, fixed, values, layout, remarks)
             evidence, settled = cohort.covariates, {*trusted, *frame.present(layout.drop)}
             leaks = outcome_leaks(evidence.drop(columns=fixed), cohort.stratified_by(None), settled)

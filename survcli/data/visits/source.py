@@ -11,7 +11,7 @@ from pydantic import PositiveFloat, model_validator
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.data.inputs import Inputs
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.leaks import Leak, Verdict, outcome_leaks, target_leaks, without_leaks
+from survcli.data.table.audit.leaks import ONLY_FOR_SURVIVORS, Leak, Verdict, outcome_leaks, target_leaks, without_leaks
 from survcli.data.table.audit.restated import follows_time
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.identifiers import read_patient_ids
@@ -170,7 +170,8 @@ class Visits(VisitReader, FileSource):
         for pair in of_labels:
             put_reference_first(values, parts["targets"], pair)
         layout = self.replace(reference=tuple(pair for pair in self.reference if pair not in of_labels))
-        roles = given_roles(values, self, split_column) | {id_column: "id"}
+        roles = given_roles(values, self, split_column)
+        roles[id_column] = "id"
         if not self.features:
             roles[visit] = "outcome"
         schema = infer_schema(values, layout, roles, pd.factorize(parts["ids"])[0], remarks)
@@ -195,13 +196,14 @@ def _at_the_end(facts: pd.DataFrame, ids: pd.Index, visit: Floats, remarks: Rema
 
 def _leaks(visits: Cohort, settled: set[str]) -> dict[str, Leak]:
     """Audit each patient's first value of each column, since a cause of death may be on the last row alone."""
+    assert visits.visit is not None
     if visits.targets is not None:
         return target_leaks(visits.covariates, visits.targets)
     patients = visits[~visits.ids.duplicated()]
     first_values = visits.covariates.groupby(visits.patient_codes).first()
     leaks = outcome_leaks(first_values, patients.outcome, settled)
     # A test that is made only at later visits tells nothing ahead of its time.
-    leaks = {name: leak for name, leak in leaks.items() if "followed for some time" not in leak.reason}
+    leaks = {name: leak for name, leak in leaks.items() if leak is not ONLY_FOR_SURVIVORS}
     for name, column in visits.covariates.select_dtypes("number").items():
         if follows_time(column.to_numpy(), visits.time - visits.visit):
             leaks[name] = Leak(Verdict.RESTATED, "follows the time")

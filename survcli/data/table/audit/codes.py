@@ -54,7 +54,7 @@ def numeric_codes(numbers: Floats, name: str = "", min_repeats: int = 1) -> list
     codes += _negative(distinct, counts, min_repeats) + _spikes(distinct, counts)
     if distinct[0] == 0 and len(distinct) > 10 and mentions(NEVER_ZERO, name):
         median = distinct[np.searchsorted(counts[1:].cumsum(), counts[1:].sum() / 2) + 1]
-        codes += [0.0] if counts[0] > 1 and distinct[1] > median / 4 else []
+        codes += [0.0] if counts[0] >= max(3, counts.sum() / 100) and distinct[1] > median / 4 else []
     return sorted(set(codes)) if len(set(codes)) < len(distinct) - 1 else []
 
 
@@ -89,7 +89,7 @@ def _beyond(distinct: Floats, counts: np.ndarray, min_repeats: int, sign: int = 
             continue
         if all(map(CONVENTIONAL.fullmatch, spelled)) or spelled == ["8", "9"]:
             if smallest < 10:  # a 9 is a code only beside a few grades
-                is_code = repeats >= 3 and gap >= span and not (rest % 1).any() and counts[:-number].min() >= 3
+                is_code = repeats >= 3 and gap > span and not (rest % 1).any()
             elif repeats == 1:
                 is_code = gap > 3 * span and (smallest > 900 or gap > 10 * span)
             else:
@@ -119,7 +119,7 @@ def _negative(distinct: Floats, counts: np.ndarray, min_repeats: int) -> list[fl
 def _spikes(distinct: Floats, counts: np.ndarray) -> list[float]:
     """Return the large codes that lie among real values, but are far commoner than their neighbours."""
     found = []
-    for at in np.flatnonzero(np.isin(distinct, LARGE_CODES)):
+    for at in np.flatnonzero(np.isin(distinct, LARGE_CODES)).tolist():
         neighbours = np.delete(counts[max(at - 10, 0) : at + 11], min(at, 10))
         if len(neighbours) >= 10 and counts[at] >= REPEATS_IF_WIDE + 3 * neighbours.max():
             found.append(float(distinct[at]))

@@ -106,9 +106,9 @@ def events_at_the_close(values: Values, name: str, time: Floats, event: Floats) 
         return []
     labels = values.frame.spellings(event == 0, name)
     text = (
-        f'by column "{name}", all {last.sum():,} patients with the longest time ({time[last][0]:g}) had the event then. '
-        f"That is usually the end of follow-up.\nSet data.event_value to the value that means an event: {labels[0]} if "
-        "the coding is reversed."
+        f'by column "{name}", all {last.sum():,} patients with the longest time ({time[last][0]:g}) had the event '
+        "then. That is usually the end of follow-up.\nSet data.event_value to the value that means an event: "
+        f"{labels[0]} if the coding is reversed."
     )
     return [Question(text, event_value=labels[:1])]
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from survcli.cohort import Cohort, Flags, Floats, Indices, Outcome, Remarks
 from survcli.data.table.audit import restated
-from survcli.data.table.audit.other_statuses import Expected, goes_with_other_time, odds_ratio, unlike_the_usual
+from survcli.data.table.audit.other_statuses import CLEAR, Expected, goes_with_other_time, odds_ratio, unlike_the_usual
 from survcli.data.table.audit.other_times import OtherTime, as_other_time, pairs_that_give_the_time
-from survcli.data.table.audit.restated import as_numbers
+from survcli.data.table.audit.restated import as_numbers, rank_correlation
 from survcli.data.table.events import ALIVE, described_outcome
-from survcli.data.table.names import ENDPOINTS, endpoint_stem, fold, named_like_endpoint
+from survcli.data.table.names import ENDPOINTS, ENTRY_TIME, endpoint_stem, fold, mentions, named_like_endpoint
 from survcli.data.table.questions import Problems, Question
 from survcli.errors import listing
 
@@ -35,12 +35,17 @@ class Verdict(Enum):
 class Leak:
     verdict: Verdict
     reason: str  # completes 'Column "x" ...'
+    is_status: bool = False  # whether one of its values implies the event, or its absence
+
+
+ONLY_FOR_SURVIVORS = Leak(Verdict.DOUBTFUL, "is filled only for patients who were followed for some time")
+ENTRY = Leak(Verdict.DOUBTFUL, "never exceeds the time")
 
 
 def without_leaks(
     cohort: Cohort, leaks: dict[str, Leak], forced: Collection[str], problems: Problems, remarks: Remarks
 ) -> Cohort:
-    """Leave out the evident leaks and ask about the others. One that the user `forced` in is named in the conclusion."""
+    """Leave out the evident leaks and ask about the others. The conclusion names any that was `forced` in."""
     leaks = {name: leak for name, leak in leaks.items() if name in cohort.covariates}
     told = {name: f'"{name}" {leak.reason}' for name, leak in leaks.items()}
     free = {name: leak.verdict for name, leak in leaks.items() if name not in forced}
@@ -48,6 +53,9 @@ def without_leaks(
         remarks.alert(f"{KEPT_AS_ASKED}: {listing(kept)}.")
     if odd := [told[name] for name, verdict in free.items() if verdict == Verdict.ODD]:
         remarks.alert(f"Check that these are known when follow-up starts: {listing(odd)}.")
+    for name in [name for name in free if leaks[name] is ENTRY]:
+        problems.append(_entry_question(name))
+        del free[name]
     evident = [name for name, verdict in free.items() if verdict == Verdict.EVIDENT]
     if asked := [name for name, verdict in free.items() if verdict in (Verdict.RESTATED, Verdict.DOUBTFUL)]:
         problems.append(
@@ -62,6 +70,17 @@ def without_leaks(
         remarks.alert(f"Left out as part of the outcome: {listing(told[name] for name in evident)}.")
         remarks.left_out |= {name: leaks[name].reason for name in evident}
     return replace(cohort, covariates=cohort.covariates.drop(columns=evident)) if evident else cohort
+
+
+def _entry_question(name: str) -> Question:
+    return Question(
+        f'column "{name}" {ENTRY.reason}. If it is when a patient came under observation, such as the age at entry, '
+        "that is delayed entry (data.entry), which survcli does not support yet; the time since entry can be analysed "
+        "instead.\nIf it is the time of another event, list it in data.drop.",
+        trust=[name],
+        start=name,
+        subtract_start=True,
+    )
 
 
 def target_leaks(table: pd.DataFrame, targets: pd.DataFrame) -> dict[str, Leak]:
@@ -93,6 +112,8 @@ def outcome_leaks(table: pd.DataFrame, outcome: Outcome, settled: Collection[str
     leaks = {name: leak for name in columns.numbers if (leak := _judge(columns, name, times.get(name)))}
     for name, time in times.items():
         leaks |= _with_its_status(columns, name, time, leaks, settled)
+    for name in [name for name in leaks if name in times]:
+        leaks = _filled_together(columns, name, leaks[name].verdict) | leaks
     for name, other in pairs_that_give_the_time(columns.table.drop(columns=list(leaks)), outcome).items():
         leaks[name] = Leak(Verdict.EVIDENT, f'gives the time together with "{other}"')
     return {name: leaks[name] for name in columns.numbers if name in leaks}
@@ -122,8 +143,12 @@ def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
     if not is_category and restated.follows_time(numbers, outcome.time):
         return Leak(Verdict.RESTATED, "follows the time")
     is_named = named_like_endpoint(name)
+    if not is_category and mentions(ENTRY_TIME, name) and _precedes(numbers, outcome.time):
+        return ENTRY
     if time and time.coincides:
         return Leak(Verdict.EVIDENT, f"equals the time in {time.same.sum() / (~blank).sum():.0%} of its rows")
+    if time and not is_named and (numbers <= outcome.time).all() and rank_correlation(numbers, outcome.time) > 0.5:
+        return ENTRY
     if time:
         side = "below" if time.is_later else "above"
         return Leak(Verdict.EVIDENT if is_named else Verdict.DOUBTFUL, f"runs up to the time but never {side} it")
@@ -137,16 +162,21 @@ def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
         ratio, z = odds_ratio(columns.codes[name], outcome.event)
         if ratio > 3 and z > 3.5:
             return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the event")
-    elif is_named and not is_category and restated.rank_correlation(numbers, outcome.time) > 0.4:
+    elif is_named and not is_category and rank_correlation(numbers, outcome.time) > 0.4:
         return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the time")
     return None
+
+
+def _precedes(numbers: Floats, time: Floats) -> bool:
+    """Return whether a column never exceeds the time, though by chance it often would."""
+    return bool((numbers <= time).all() and np.searchsorted(np.sort(time), numbers).sum() / len(time) >= CLEAR)
 
 
 def _filled_for_one_status(expected: Expected, filled: Flags) -> Leak | None:
     event = expected.outcome.event
     for status, who in ((True, "who had the event"), (False, "who did not have the event")):
         is_exact = (filled == (event == status)).all() and min(filled.sum(), (~filled).sum()) >= 5
-        if is_exact or expected.lacks(filled, events=not status, clear=7):
+        if is_exact or expected.lacks(filled, events=not status, clear=7) or expected.is_pure(filled, status):
             return Leak(Verdict.EVIDENT, f"is filled only for patients {who}")
     return None
 
@@ -154,7 +184,7 @@ def _filled_for_one_status(expected: Expected, filled: Flags) -> Leak | None:
 def _blank_for_one_status(expected: Expected, blank: Flags) -> Leak | None:
     """A blank is a covariate too, so what it gives away counts."""
     if expected.only_survivors(~blank):
-        return Leak(Verdict.DOUBTFUL, "is filled only for patients who were followed for some time")
+        return ONLY_FOR_SURVIVORS
     for status, who in ((True, "who had the event"), (False, "who did not have the event")):
         if expected.lacks(blank, events=not status):
             return Leak(Verdict.DOUBTFUL, f"is blank only for patients {who}")
@@ -167,17 +197,21 @@ def _value_of_one_status(columns: _Columns, name: str, is_named: bool) -> Leak |
         return None
     for status, who in ((True, "who had the event"), (False, "who did not have the event")):
         group = unlike_the_usual(codes, event != status)
-        if group is None or not expected.lacks(group & (codes >= 0), not status, 5 if is_named else 12):
+        if group is None:
             continue
+        group &= codes >= 0
         share = (group & (event == status)).sum() / (event == status).sum()
+        is_suspect = is_named or (share >= 0.5 and expected.is_pure(group, status))
+        if not expected.lacks(group, not status, CLEAR / 3 if is_suspect else CLEAR):
+            continue
         reason = f"has a value that occurs only in patients {who}"
         if is_named:
-            return Leak(Verdict.EVIDENT, reason)
+            return Leak(Verdict.EVIDENT, reason, is_status=True)
         # A group can be truly free of risk, as after a cure, so it takes more of the censored to raise a doubt.
         if share >= (0.2 if status else 0.6):
-            return Leak(Verdict.DOUBTFUL, reason)
+            return Leak(Verdict.DOUBTFUL, reason, is_status=True)
         if share >= 0.2:
-            return Leak(Verdict.ODD, reason)
+            return Leak(Verdict.ODD, reason, is_status=True)
     return None
 
 
@@ -192,7 +226,7 @@ def _with_its_status(
     named = [each for each in columns.statuses if stem and endpoint_stem(each) == stem]
     found += named or [each for each in columns.statuses if named_like_endpoint(each)]
     # A status that implies the event belongs to some other endpoint, and so is no longer in doubt.
-    found += [each for each in columns.statuses if each in leaks and "only in" in leaks[each].reason]
+    found += [each for each in columns.statuses if each in leaks and leaks[each].is_status]
     changed = {each: Leak(Verdict.EVIDENT, f'is the status that goes with "{name}"') for each in found}
     if found:
         changed[name] = replace(leaks[name], verdict=Verdict.EVIDENT)
@@ -202,6 +236,16 @@ def _with_its_status(
         guess = _likeliest_status(columns, name, binary)
         return {guess: Leak(Verdict.DOUBTFUL, f'may be the status that goes with "{name}"')}
     return {}
+
+
+def _filled_together(columns: _Columns, name: str, verdict: Verdict) -> dict[str, Leak]:
+    """Where a time is blank for those who never had its event, find the columns that say who had it."""
+    filled, found = (columns.codes[name] >= 0).astype(float), {}
+    for other, codes in columns.codes.items():
+        marks = [codes >= 0, *(codes == code for code in range(codes.max() + 1) if other in columns.statuses)]
+        if other != name and any(abs(rank_correlation(filled, mark.astype(float))) > 0.8 for mark in marks):
+            found[other] = Leak(verdict, f'tells which patients have a time in "{name}"')
+    return found
 
 
 def _is_open(leak: Leak) -> bool:
@@ -214,8 +258,8 @@ def _likeliest_status(columns: _Columns, time_name: str, binary: list[str]) -> s
 
     def evidence(name: str) -> float:
         status = columns.numbers[name]
-        related = abs(restated.rank_correlation(status, time))
-        related += abs(restated.rank_correlation(status, 1.0 * columns.outcome.event))
+        related = abs(rank_correlation(status, time))
+        related += abs(rank_correlation(status, columns.outcome.event.astype(float)))
         return related + 0.1 * (abs(order.index(name) - order.index(time_name)) == 1)
 
     return max(binary, key=evidence)
@@ -236,7 +280,7 @@ def _sample(event: Flags) -> Indices:
 def _most_related(table: pd.DataFrame, outcome: Outcome) -> list[str]:
     """Return the columns worth a close look: in a wide table, those that go most with the time or the event."""
     numeric = table.select_dtypes("number")
-    if numeric.shape[1] <= COLUMNS_TO_EXAMINE:
+    if table.shape[1] <= COLUMNS_TO_EXAMINE:
         return list(table)
     matrix = numeric.to_numpy(np.float32)
     blank = np.isnan(matrix)
@@ -249,4 +293,5 @@ def _most_related(table: pd.DataFrame, outcome: Outcome) -> list[str]:
     # The clinical columns of such a table usually come first or last.
     chosen = {*ranked[: COLUMNS_TO_EXAMINE // 2], *numeric.columns[:20], *numeric.columns[-10:]}
     chosen |= set(numeric.columns[numeric.columns.str.lower().str.match(rf"({ENDPOINTS.pattern})(\W|_|$)")])
-    return list(table.columns[table.columns.isin(chosen) | ~table.columns.isin(numeric.columns)])
+    chosen |= set(list(table.select_dtypes("category"))[: 5 * COLUMNS_TO_EXAMINE])
+    return [name for name in table.columns.tolist() if name in chosen]

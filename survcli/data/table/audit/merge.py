@@ -14,6 +14,7 @@ FEW_VALUES = 10  # a number with no more values is a code, which has no mean
 OFTEN = 0.2  # a code that differs within more than this share of the patients describes rows, and not patients
 MANY_COPIES = 0.02
 COLUMNS_TO_COMPARE = 200
+BLANK = -1e6 * np.pi  # stands in for a blank when rows are compared
 
 
 def one_row_each(
@@ -67,13 +68,13 @@ def without_copies(cohort: Cohort, remarks: Remarks, by_id: bool = False) -> Coh
     Without ids, such rows could be different patients. They are taken for copies only if they are many, and if rows
     with equal covariates nearly always have equal outcomes too.
     """
-    rng, inputs = np.random.default_rng(0), np.zeros(len(cohort))
+    rng, inputs = np.random.default_rng(0), np.zeros(len(cohort))  # equal rows get equal sums
     for _, column in cohort.covariates.iloc[:, :COLUMNS_TO_COMPARE].items():
-        inputs += np.nan_to_num(as_numbers(column), nan=-np.pi) * rng.random()
+        inputs += np.fmax(as_numbers(column), BLANK) * rng.random()
     if by_id:
         inputs += cohort.patient_codes * rng.random()
-    alike = len(cohort) - len(pd.unique(inputs))
-    if not alike:
+    alike = int((np.diff(np.sort(inputs)) == 0).sum())
+    if alike < (1 if by_id else MANY_COPIES * len(cohort)):
         return cohort
     copies = pd.DataFrame({"inputs": inputs, "time": cohort.time, "event": cohort.event}).duplicated().to_numpy()
     is_evident = copies.sum() >= max(3, MANY_COPIES * len(cohort), 0.8 * alike) and len(np.unique(cohort.time)) > 20

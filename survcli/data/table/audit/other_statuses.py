@@ -35,6 +35,14 @@ class Expected:
         expected = (self.events if events else self.censorings)[group].sum()
         return bool(expected >= clear and (self.outcome.event[group] == events).sum() <= SLIPS * expected)
 
+    def is_pure(self, group: Flags, events: bool) -> bool:
+        """Return whether a group is all events, or all censored, and too large to be so by chance alone."""
+        alike = self.outcome.event == events
+        if not alike[group].all():
+            return False
+        drawn = np.arange(group.sum())
+        return bool(np.log((alike.sum() - drawn) / (len(alike) - drawn)).sum() < -CLEAR)
+
     def only_survivors(self, group: Flags) -> bool:
         """Return whether a group has next to no one who left early, as when it takes a later visit to be in it."""
         time = self.outcome.time

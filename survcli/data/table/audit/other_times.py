@@ -34,10 +34,12 @@ def as_other_time(column: Floats, outcome: Outcome) -> OtherTime | None:
     if len(np.unique(x)) < MIN_DISTINCT or 10 * (column < 0).sum() > len(rows):
         return None
     positive = (x > 0) & (time > 0)
-    usual = np.quantile(x[positive] / time[positive], [0.1, 0.5, 0.9], method="lower") if positive.any() else []
+    usual = (
+        np.quantile(x[positive] / time[positive], [0.1, 0.5, 0.9], method="lower") if positive.any() else np.empty(0)
+    )
     factors = np.append(FACTORS, usual)[:, None]
     converted = factors * time
-    tolerance = np.maximum(_resolution(x), factors * _resolution(time)) + SLACK * converted
+    tolerance = np.maximum(_resolution(x), factors * _resolution(time)) + SLACK * converted + 1e-12
     # In one unit the two should be equal, and a tolerance would only let chance in.
     converted, tolerance = np.vstack([time, converted]), np.vstack([1e-6 * (1 + time), tolerance])
     distance = (x - converted) / tolerance
@@ -47,11 +49,14 @@ def as_other_time(column: Floats, outcome: Outcome) -> OtherTime | None:
         np.searchsorted(ordered, converted + tolerance, "right"),
     )
 
-    best = _coinciding(x, time, distance, (not_above - below) / len(x))
+    zeros = int((x == 0).sum())
+    best = _coinciding(x, time, distance, (not_above - np.maximum(below, zeros)).clip(0) / max(len(x) - zeros, 1))
     coincides = best is not None
     if best is None:
         known = slice(0, len(FACTORS) + 1)
-        best = _bounding(x, converted[known], distance[known], below[known] / len(x), 1 - not_above[known] / len(x))
+        chances = below[known] / len(x), 1 - not_above[known] / len(x)
+        # The time of an event is blank for those who never had it, so blanks make a bound more believable.
+        best = _bounding(x, converted[known], distance[known], *chances, 12 if len(x) > 0.9 * len(column) else 6)
     if best is None:
         return None
     same = np.zeros(len(column), bool)
@@ -108,6 +113,7 @@ def _coinciding(x: Floats, time: Floats, distance: Floats, chance: Floats) -> in
     # Where many patients leave on the last day, agreeing with that day says little.
     times, counts = np.unique(time, return_counts=True)
     rows = time != times[counts.argmax()] if counts.max() > len(time) / 10 else np.ones(len(time), bool)
+    rows &= x > 0  # in a coarse unit, a zero agrees with every short time
     if rows.sum() < 2 * MIN_DISTINCT:
         return None
     apart, x = np.abs(distance[:, rows]), x[rows]
@@ -119,17 +125,20 @@ def _coinciding(x: Floats, time: Floats, distance: Floats, chance: Floats) -> in
     is_spike = (agreeing >= 3 * nearly) & (excess >= MIN_EXCESS) & ((agreeing >= 3 * by_chance) | (excess >= 0.4))
     is_spike &= bdtrc(np.maximum(np.round(agreeing * len(x)) - 1, 0), len(x), expected) < SIGNIFICANT
     units = [unit for unit in np.flatnonzero(is_spike) if len(np.unique(x[apart[unit] <= 1])) >= MIN_DISTINCT - 1]
-    return max(units, key=excess.__getitem__) if units else None
+    return int(max(units, key=excess.__getitem__)) if units else None
 
 
-def _bounding(x: Floats, converted: Floats, distance: Floats, below: Floats, above: Floats) -> int | None:
-    """Return the unit in which the column comes up to the time but hardly ever crosses it, as it often would by chance."""
+def _bounding(x: Floats, converted: Floats, distance: Floats, below: Floats, above: Floats, least: int) -> int | None:
+    """Return the unit in which the column comes up to the time, but crosses it far less often than by chance.
+
+    `below` and `above` are each row's chance of a crossing, and `least` is how many chance must have given.
+    """
     for crossing, by_chance, near in (
         (distance > 1, above, x > 0.7 * converted),
         (distance < -1, below, x < 1.4 * converted),
     ):
         expected = by_chance.sum(1)
-        is_bound = (crossing.sum(1) <= 0.03 * expected) & (expected >= max(12, 0.1 * len(x))) & (near.mean(1) >= 0.1)
+        is_bound = (crossing.sum(1) <= 0.03 * expected) & (expected >= max(least, 0.1 * len(x))) & (near.mean(1) >= 0.1)
         if is_bound.any():
             return int(np.argmax(is_bound * expected))
     return None

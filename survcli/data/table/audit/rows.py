@@ -11,7 +11,7 @@ from survcli.cohort import Cohort, Flags, Floats, Indices, Remarks
 from survcli.data.table.audit.merge import one_row_each, without_copies
 from survcli.data.table.audit.restated import as_numbers, rank_correlation
 from survcli.data.table.identifiers import sample_rank
-from survcli.data.table.labels import as_labels, label_of
+from survcli.data.table.labels import as_labels
 from survcli.data.table.names import ORGAN, SIDES, VISIT, fold, mentions, named_like_endpoint, words_of
 from survcli.data.table.questions import Question
 from survcli.data.table.read.frame import Frame
@@ -19,7 +19,7 @@ from survcli.errors import InputError, counted, listing
 
 NEARLY_ALL = 0.9
 MAX_ROW_LABELS = 12
-ROWS_TO_SEARCH = 200_000
+ROWS_TO_SEARCH = 10_000
 ENDPOINT_COLUMN = {"param", "paramcd", "paramn", "endpoint", "etype", "outcome", "endpunkt"}
 NORMAL_TISSUE = {"normal", "adjacent", "healthy", "control", "benign"}
 
@@ -75,14 +75,14 @@ def audit_rows(rows: Rows, remarks: Remarks) -> Cohort:
     cohort = rows.cohort
     if cohort.id_column in rows.trusted:
         return _kept_together(cohort, "separate observations, as asked", remarks)
-    repeats = not cohort.ids.is_unique
+    repeats = cohort.id_column is not None and not cohort.ids.is_unique
     _refuse_named_endpoints(rows, repeats)
     _refuse_intervals(rows, repeats)
     if not repeats:
         return cohort if cohort.id_column else without_copies(cohort, remarks)
 
     first, second = rows.pairs
-    conflict = rows.differs(cohort.time) | rows.differs(1.0 * cohort.event)
+    conflict = rows.differs(cohort.time) | rows.differs(cohort.event.astype(float))
     had_event = cohort.event[first] | cohort.event[second]
     if not conflict.any():
         _refuse_visits(rows)
@@ -164,7 +164,10 @@ def _refuse_intervals(rows: Rows, repeats: bool) -> None:
     cohort = rows.cohort
     candidates = [rows.interval] if rows.interval else []
     numeric = rows.table.select_dtypes("number")
-    starts_earlier = (numeric.iloc[:100].to_numpy() <= cohort.time[:100, None]).all(0)
+    first_rows = numeric.iloc[:1000].to_numpy()
+    starts_earlier = (first_rows <= cohort.time[:1000, None]).all(0)
+    if not repeats:
+        starts_earlier &= (first_rows == 0).any(0) | (len(cohort) > 1000)
     candidates += [(name, numeric[name].to_numpy(), cohort.time) for name in numeric.columns[starts_earlier]]
     for name, start, stop in candidates:
         if repeats:
@@ -181,12 +184,11 @@ def _refuse_intervals(rows: Rows, repeats: bool) -> None:
 
 def _continues_other_rows(start: Floats, stop: Floats) -> bool:
     """Without ids, return whether each late start is the end of another row, and comes before its own row's end."""
-    if not (start < stop).all() or not (start == 0).any():
+    if not (start <= stop).all() or not (start == 0).any():
         return False
-    start, stop = start[:ROWS_TO_SEARCH], stop[:ROWS_TO_SEARCH]
-    late = start[start > 0]
-    by_chance = np.searchsorted(np.sort(stop), late, "right").sum() / len(stop)
-    return bool(by_chance >= 10 and np.isin(late, stop).mean() >= 0.95)
+    late = start[start > 0][:ROWS_TO_SEARCH]
+    by_chance = np.searchsorted(np.sort(stop), late).sum() / len(stop)
+    return bool(by_chance >= 10 and (start < stop).mean() > 0.97 and np.isin(late, stop).mean() >= 0.95)
 
 
 def _intervals_refusal(rows: Rows, evidence: str, start: str = "") -> Question:
@@ -205,7 +207,7 @@ def _refuse_visits(rows: Rows) -> None:
     clocks = [name for name, share in rows.varying.items() if share >= NEARLY_ALL and rows.table[name].nunique() > 1]
     named = [name for name in clocks if mentions(VISIT, name)]
     first_rows = np.unique(rows.patients, return_index=True)[1]
-    with_time = rank_correlation(1.0 * counts, rows.cohort.time[first_rows])
+    with_time = rank_correlation(counts.astype(float), rows.cohort.time[first_rows])
     grows_with_time = with_time > 0.3 and with_time * np.sqrt(len(counts)) > 3.5
     if not (named or grows_with_time) or not set(measured) - set(named):
         return
@@ -217,8 +219,9 @@ def _refuse_visits(rows: Rows) -> None:
     for name in named + clocks:
         column = rows.table[name]
         baseline = column.value_counts().sort_index().idxmax()
-        if (column == baseline).sum() >= NEARLY_ALL * len(counts):
-            raise Question(text, where=[f"{name}={label_of(baseline)}"])
+        spellings = rows.frame.spellings((column == baseline).to_numpy(), name) if name in rows.frame.columns else []
+        if (column == baseline).sum() >= NEARLY_ALL * len(counts) and len(spellings) == 1:
+            raise Question(text, where=[f"{name}={spellings[0]}"])
     raise InputError(text)
 
 

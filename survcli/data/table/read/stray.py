@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from survcli.cohort import Flags, Indices
@@ -31,10 +32,10 @@ def without_stray_rows(frame: Frame, labels: Collection[str] = ()) -> Frame:
     A row is not taken for units or a total on account of one of the `labels`, such as a gastrectomy called "Total".
     """
     filled = sum((~blanks(column)).astype(np.int32) for column in frame.columns.values())
-    stray = (filled == 0) | _decorations(frame)
+    known = {fold(label) for label in labels}
+    stray = (filled == 0) | _decorations(frame, known)
     reasons = {"a remark": _remarks(frame, (filled == 1) & ~stray, (filled > 1) & ~stray)}
     rows = np.flatnonzero(~stray & ~reasons["a remark"])
-    known = {fold(label) for label in labels}
     if len(rows) > 1 and _holds_units(frame, rows, known):
         reasons["units or descriptions"], rows = np.arange(len(frame)) == rows[0], rows[1:]
     reasons["a total or an average"] = np.isin(np.arange(len(frame)), _summaries(frame, rows, known))
@@ -49,17 +50,17 @@ def without_stray_rows(frame: Frame, labels: Collection[str] = ()) -> Frame:
     return replace(frame[~stray], notes=tuple(notes))
 
 
-def _decorations(frame: Frame) -> Flags:
-    """Flag the rows that only repeat the header, or draw a line."""
-    candidates = np.arange(len(frame))
-    for name, column in list(frame.columns.items())[:COLUMNS_TO_INSPECT]:
+def _decorations(frame: Frame, labels: set[str]) -> Flags:
+    """Flag the rows in which every cell repeats its heading, draws a line, or says that there is no value."""
+    candidates, nothing = np.arange(len(frame)), pa.array(sorted(MISSING - labels))
+    for name, column in frame.columns.items():
         column = column.take(candidates) if len(candidates) < len(frame) else column
         matching = blanks(column)
         if is_text(column):
-            matching |= as_flags(pc.or_(pc.equal(column, name), pc.match_substring_regex(column, RULE)))
-        candidates = candidates[matching]
-    if len(frame.columns) > COLUMNS_TO_INSPECT:  # a patient may have values only in the later columns
-        candidates = candidates[[any(_cells(frame, np.array([row]))[0]) for row in candidates]].astype(np.intp)
+            matching |= as_flags(pc.or_(pc.equal(column, name), pc.is_in(pc.utf8_lower(column), nothing)))
+            matching |= as_flags(pc.match_substring_regex(column, RULE))
+        if not len(candidates := candidates[matching]):
+            break
     return np.isin(np.arange(len(frame)), candidates)
 
 

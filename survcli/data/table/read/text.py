@@ -3,21 +3,23 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
 
 import chardet
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 
 from survcli.data.table.names import fold
-from survcli.data.table.read.frame import Frame, Origin, blanks, check_size, trimmed
+from survcli.data.table.read.frame import Frame, Origin, check_size, trimmed
 from survcli.errors import InputError, listing
 
 SEPARATORS = ",;\t| "
 LINES_TO_SEARCH = 200
-CELLS_PER_CHUNK = 3_000_000
+CELLS_PER_CHUNK = 5000
+END = "\uffff"  # a last line, which an unclosed quote would swallow
 ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-32"),
     *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
@@ -29,29 +31,23 @@ def read_text(name: str, content: bytes, wanted: set[str], encoding: str | None)
     text = _decoded(name, content, encoding)
     stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # every kind of line end reads as \n
     lines = list(islice(stream, LINES_TO_SEARCH))
+    last_header_line, separator, header = _find_header(lines, wanted)
+    check_size(name, max(text.count("\n"), text.count("\r") // 2), len(header))
+    del text
     try:
-        last_header_line, separator, header = _find_header(lines, wanted)
-        check_size(name, max(text.count("\n"), text.count("\r") // 2), len(header))
-        del text
         body = [row for row in _rows(lines[last_header_line + 1 :], separator) if any(row)]
         if body and all(len(row) == len(header) + 1 for row in body) and any(row[-1] for row in body):
             header = ["", *header]  # R's write.table gives the row names no heading
         stream.seek(0)
         for _ in range(last_header_line + 1):
             stream.readline()
-        cells = _columns(stream, separator, max(map(len, [header, *body])))
-    except (csv.Error, pd.errors.ParserError) as error:
+        cells = _columns(stream, separator, len(header))
+    except csv.Error as error:
         raise InputError(
             f"{name} cannot be read: {str(error).strip()}\n"
-            "Check that line for a stray quote or separator, or save the file again."
+            f'Check for a stray quote, and put quotes around any value that contains "{separator}".'
         ) from error
-    for column in cells[len(header) :]:
-        if len(overflow := (~blanks(column)).nonzero()[0] + 1):
-            raise InputError(
-                f"{name} has more cells than headings in data row {listing(overflow, 5)}.\n"
-                f'Put quotes around any value that contains "{separator}".'
-            )
-    frame = Frame.of(Origin(name, separator), header, cells[: len(header)])
+    frame = Frame.of(Origin(name, separator), header, cells)
     if encoding.lower().startswith("utf"):
         return frame
     return replace(frame, notes=(f"{name} was read as {encoding}; if its labels look wrong, set data.encoding.",))
@@ -65,6 +61,8 @@ def header_score(row: Sequence[str], wanted: set[str]) -> tuple[int, bool, int]:
 
 def _encoding_of(content: bytes) -> str:
     """Only the cells that are not ASCII are shown to the detector, since a table's digits would drown them."""
+    if content.isascii():
+        return "utf-8"
     lines = islice((line for line in io.BytesIO(content) if not line.isascii()), LINES_TO_SEARCH)
     cells = dict.fromkeys(cell for line in lines for cell in re.split(rb"[,;\t\n]", line) if not cell.isascii())
     return chardet.detect(b" ".join(cells), include_encodings=ENCODINGS)["encoding"] or "utf-8"
@@ -85,7 +83,7 @@ def _decoded(name: str, content: bytes, encoding: str) -> str:
     return text
 
 
-def _rows(lines: Sequence[str], separator: str) -> "csv.Reader":  # type: ignore[name-defined]
+def _rows(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
@@ -106,24 +104,27 @@ def _find_header(lines: list[str], wanted: set[str]) -> tuple[int, str, list[str
             candidates.append((score, -number, number + max(reader.line_num, 1) - 1, separator, row))
             if (found == len(wanted) and is_row and width > len(wanted) + 1) or (width > LINES_TO_SEARCH and found):
                 break
-    _, _, end, separator, header = max(candidates)
+    _, _, end, separator, header = max(candidates, default=((), 0, 0, ",", []))
+    header = header or [""]
     return end, separator, [header[0].lstrip("#") or header[0], *header[1:]]
 
 
-def _columns(stream: io.TextIOWrapper, separator: str, width: int) -> list[pa.StringArray]:
-    chunks = pd.read_csv(
-        stream,
-        sep=separator,
-        names=range(width),
-        index_col=False,
-        dtype=object,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        low_memory=False,
-        chunksize=CELLS_PER_CHUNK // width,
-    )
-    # Each chunk is one array, column after column, so that a wide table costs no more than a long one.
-    arrays = [trimmed(pa.array(chunk.to_numpy().ravel("F"), pa.string(), from_pandas=True)) for chunk in chunks]
-    parts = [(array, len(array) // width) for array in arrays]
-    return [pa.concat_arrays([array.slice(column * rows, rows) for array, rows in parts]) for column in range(width)]
+def _columns(lines: Iterable[str], separator: str, width: int) -> list[pa.StringArray]:
+    """Read every cell as text. The cells pass through one array, so a wide table costs no more than a long one."""
+    rows, chunks, done = _rows(chain(lines, [END]), separator), [], 0
+    while chunk := list(islice(rows, CELLS_PER_CHUNK // width + 1)):
+        last = chunk[-1]
+        if set(map(len, chunk)) != {width}:
+            if long := [number for number, row in enumerate(chunk, done + 1) if "".join(row[width:]).strip()]:
+                raise csv.Error(f"there are more cells than headings in data row {listing(long, 5)}.")
+            chunk = [_padded(row, width) for row in chunk]
+        done += len(chunk)
+        chunks.append(pa.array(list(chain.from_iterable(chunk)), pa.string()))
+    if last != [END]:
+        raise csv.Error("a quote is never closed.")
+    cells = trimmed(pa.concat_arrays(chunks))
+    return [cells.take(np.arange(column, len(cells) - width, width)) for column in range(width)]
+
+
+def _padded(row: list[str], width: int) -> list[str]:
+    return row[:width] + [""] * (width - len(row))

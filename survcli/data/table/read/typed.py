@@ -112,7 +112,7 @@ def _read_rds(file: Path, suffix: str, content: io.BytesIO) -> Frame:
         plain = {name: column.array if isinstance(column, pd.Series) else column for name, column in columns.items()}
         return rdata.conversion.DEFAULT_CLASS_MAP["data.frame"](plain, attributes)
 
-    constructors = {**rdata.conversion.DEFAULT_CLASS_MAP, **R_CLASSES, "data.frame": data_frame}
+    constructors: dict[Any, Any] = {**rdata.conversion.DEFAULT_CLASS_MAP, **R_CLASSES, "data.frame": data_frame}
     with warnings.catch_warnings(action="ignore"):  # about classes such as tibble, which need no constructor
         table = rdata.read_rds(content, constructor_dict=constructors, default_encoding="utf-8")
     if not isinstance(table, pd.DataFrame):
