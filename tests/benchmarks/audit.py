@@ -39,7 +39,8 @@ def audit_errors():
             counts[verdict] += 1
             missed_at[len(simulation.table)] += verdict == "wrong"
         print(
-            f"  {fault.__name__:<24} corrected {counts['right']:3}, asked {counts['asked']:3}, missed {counts['wrong']:3}",
+            f"  {fault.__name__:<24} corrected {counts['right']:3}, asked {counts['asked']:3},",
+            f"missed {counts['wrong']:3}",
             f"(by patients: {dict(+missed_at)})",
             flush=True,
         )

@@ -150,7 +150,7 @@ def _check_numbers(values: Values, name: str, numbers: Floats, described: Column
         # The training table's own values stand in for the rest, so that a code is seen even in a single row.
         codes = numeric_codes(np.concatenate([known[outside], known, np.repeat(described.quantiles, 3)]), name)
         rows = np.isin(numbers, codes) & ((numbers < lowest) | (numbers > highest))
-        if rows.any() and rows.sum() == outside.sum():
+        if rows.any() and outside.sum() - rows.sum() <= 0.2 * len(known):
             raise code_question(values, name, rows, f"{lowest:g} to {highest:g} in training")
     if described.values:
         _check_few_values(name, known, described.values, is_wide)
@@ -173,9 +173,10 @@ def _check_few_values(name: str, known: Floats, usual: list[float], is_wide: boo
     """Refuse any new value of a binary column. A rare grade may well be new, but a common one is another coding."""
     is_new = ~np.isclose(known[:, None], usual).any(1)
     is_common = is_new.sum() >= 5 and is_new.mean() >= 0.1
-    if not (is_common or (is_new.any() and len(usual) == 2 and not is_wide)):
-        return
     found = np.unique(known)
+    is_shifted = len(found) == len(usual) and np.ptp(found - usual) == 0
+    if not (is_common or (is_new.any() and (len(usual) == 2 or is_shifted) and not is_wide)):
+        return
     text = (
         f'column "{name}" has {listing(map(label_of, found))}, but in training only {listing(map(label_of, usual))}.\n'
     )

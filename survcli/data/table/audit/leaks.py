@@ -140,15 +140,13 @@ def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
         return leak
     if restated.determines_event(numbers, outcome.event, is_category):
         return Leak(Verdict.RESTATED, "determines the event")
+    is_named = named_like_endpoint(name)
+    if not is_category and not is_named and _may_be_entry(name, numbers, outcome.time):
+        return ENTRY
     if not is_category and restated.follows_time(numbers, outcome.time):
         return Leak(Verdict.RESTATED, "follows the time")
-    is_named = named_like_endpoint(name)
-    if not is_category and mentions(ENTRY_TIME, name) and _precedes(numbers, outcome.time):
-        return ENTRY
     if time and time.coincides:
         return Leak(Verdict.EVIDENT, f"equals the time in {time.same.sum() / (~blank).sum():.0%} of its rows")
-    if time and not is_named and (numbers <= outcome.time).all() and rank_correlation(numbers, outcome.time) > 0.5:
-        return ENTRY
     if time:
         side = "below" if time.is_later else "above"
         return Leak(Verdict.EVIDENT if is_named else Verdict.DOUBTFUL, f"runs up to the time but never {side} it")
@@ -167,9 +165,12 @@ def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
     return None
 
 
-def _precedes(numbers: Floats, time: Floats) -> bool:
-    """Return whether a column never exceeds the time, though by chance it often would."""
-    return bool((numbers <= time).all() and np.searchsorted(np.sort(time), numbers).sum() / len(time) >= CLEAR)
+def _may_be_entry(name: str, numbers: Floats, time: Floats) -> bool:
+    """Return whether a column never exceeds the time, though by chance it often would, and is no copy of it."""
+    if not (numbers <= time).all() or np.searchsorted(np.sort(time), numbers).sum() / len(time) < CLEAR:
+        return False
+    is_near = (numbers < time).mean() > 0.95 and (numbers > time / 2).mean() > 0.75
+    return mentions(ENTRY_TIME, name) or bool(is_near and 0.5 < rank_correlation(numbers, time) < 0.9999)
 
 
 def _filled_for_one_status(expected: Expected, filled: Flags) -> Leak | None:
