@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from survcli.errors import InputError
+from survcli.tags import import_path, stored_name
 
 
 class Settings(BaseModel):
@@ -22,19 +23,20 @@ class Settings(BaseModel):
         return self.model_copy(update=changes)
 
     def dump(self) -> dict[str, Any]:
-        """Plain values with the `_target_` that `restore` needs."""
-        return {"_target_": f"{type(self).__module__}.{type(self).__name__}", **self.model_dump(mode="json")}
+        """Return plain values, with the `_target_` by which `restore` finds the class."""
+        target = stored_name(f"{type(self).__module__}.{type(self).__name__}")
+        return {"_target_": target, **self.model_dump(mode="json")}
 
     @classmethod
     def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:
-        """Keys without a default that these values make needless."""
+        """Return the keys without a default that these values make needless."""
         return ()
 
     @classmethod
     def locate(cls, target: str) -> type[Self]:
-        """The subclass that a `_target_` names."""
+        """Return the subclass that a `_target_` names, by its tag or by its import path."""
         try:
-            found = pkgutil.resolve_name(target)
+            found = pkgutil.resolve_name(import_path(target))
         except (ImportError, AttributeError, ValueError) as error:
             raise InputError(
                 f"_target_ {target} cannot be imported: {error}.\nInstall its package or add it to PYTHONPATH."

@@ -1,10 +1,15 @@
 """Run folders that each version of the model's format wrote, on simulated patients. Never regenerate them."""
 
+import re
+from pathlib import Path
+
 import pandas as pd
 import pytest
 from pytest import approx
 
-from tests.support import ROOT, clean, read_json, saved, survcli
+from survcli import tags
+from survcli.settings import Settings
+from tests.support import QUICK, ROOT, clean, read_json, saved, survcli
 
 FORMATS = ROOT / "tests/formats"
 
@@ -26,10 +31,33 @@ def test_a_run_of_version_1_still_predicts_and_evaluates(run):
 def test_a_run_of_version_2_still_predicts_and_evaluates(run):
     """Each holds some new patients, as `new` or `new.csv`, and what it predicted for them."""
     survcli("predict", run, next(run.glob("new*")), "--out", "found.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("found.csv"), pd.read_csv(run / "expected.csv"), atol=0.02, rtol=0)
+    pd.testing.assert_frame_equal(pd.read_csv("found.csv"), pd.read_csv(run / "expected.csv"), atol=1e-5, rtol=0)
 
     survcli("evaluate", run, "--out", "again")
     before, after = (
         pd.json_normalize(read_json(f"{each}/metrics.json")["test"]).select_dtypes("number") for each in (run, "again")
     )
     assert after[before.columns].to_numpy() == approx(before.to_numpy())
+
+
+def test_every_class_that_was_stored_by_its_path_is_still_found():
+    for path in (FORMATS / "paths-0.1.0.txt").read_text().split():
+        found = Settings.locate(path)
+        assert tags.PATHS[tags.stored_name(path)] == f"{found.__module__}.{found.__name__}"
+
+
+def test_every_built_in_option_has_a_tag():
+    targets = re.findall(r"_target_: (\S+)", "".join(file.read_text() for file in (ROOT / "conf").rglob("*.yaml")))
+    assert set(targets) <= set(tags.TAGS)
+
+
+@pytest.mark.parametrize("run", ["1/mlp", "2/stratified-bins", "2/beran"])
+def test_an_old_config_runs_again_and_no_import_path_is_stored(run):
+    saved(clean()[:60])
+    survcli("train", "--config", FORMATS / run / "config.yaml", "data.path=cohort.csv", *QUICK, "--out", "again")
+    before, after = (read_json(f"{each}/metrics.json")["test"] for each in (FORMATS / run, "again"))
+    assert after["c_index"] == approx(before["c_index"], abs=0.02)
+    for name in ("config.yaml", "run.json", "model/model.json"):
+        assert "survcli." not in Path("again", name).read_text()
+    survcli("evaluate", FORMATS / run, "again", "--out", "compared")
+    assert ("cost" in Path("compared/tables/runs.csv").read_text()) == ("beran" not in run)

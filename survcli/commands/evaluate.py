@@ -28,6 +28,7 @@ from survcli.runs.folder import ENDED, Run
 from survcli.runs.register import settle
 from survcli.runs.sweep import Sweep
 from survcli.settings import Settings
+from survcli.tags import stored_name
 
 SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "tracking": Tracking}
 PREDICTIONS_LAYOUT = Reader(time="time", event="event")
@@ -167,7 +168,8 @@ def _contender(
         predictions, overlap = predict_external(predictor, run.training_patients(), cohort, remarks)
         remarks.include([Remarks([overlap] if overlap else [])])
         measure = predictor.measure()
-    loss = run.record.get("loss") and json.dumps(run.record["loss"])
+    loss = run.record.get("loss")
+    loss = loss and json.dumps(loss | {"_target_": stored_name(loss["_target_"])})
     return Contender(str(source), predictions, loss, measure)
 
 

@@ -64,7 +64,7 @@ def _model_from_1(model: dict[str, Any]) -> dict[str, Any]:
         "keeps_patients": False,
         "inputs": model["inputs"],
         "state": model["state"] | {"loss": loss},
-        "layout": model["layout"] | {"_target_": "survcli.data.table.reader.Reader"},
+        "layout": model["layout"] | {"_target_": "reader/table"},
         "predictor": {"times": model["times"], "follow_up": model["follow_up"], "risk_cuts": cuts},
     }
 

@@ -1,0 +1,71 @@
+"""The names under which built-in classes are stored in config.yaml and model.json, so that their files can move.
+
+A tag never changes. A plug-in has none, and is stored by its import path.
+"""
+
+PATHS = {
+    "data/table": "survcli.data.table.source.Table",
+    "data/slides": "survcli.data.slides.source.Slides",
+    "data/embeddings": "survcli.data.slides.source.Embeddings",
+    "data/visits": "survcli.data.visits.source.Visits",
+    "data/published": "survcli.data.published.Published",
+    "data/simulated": "survcli.data.simulated.Simulated",
+    "data/demo_slides": "survcli.data.slides.demo.DemoSlides",
+    "data/sim_visits": "survcli.data.visits.simulated.SimulatedVisits",
+    "data/toy": "survcli.data.toy.Toy",
+    "data/whas500": "survcli.data.whas500.Whas500",
+    "reader/table": "survcli.data.table.reader.Reader",
+    "reader/slides": "survcli.data.slides.source.SlideReader",
+    "reader/embeddings": "survcli.data.slides.source.EmbeddingReader",
+    "reader/visits": "survcli.data.visits.source.VisitReader",
+    "split/holdout": "survcli.data.splits.Holdout",
+    "split/column": "survcli.data.splits.Column",
+    "split/group": "survcli.data.splits.Group",
+    "split/kfold": "survcli.data.splits.KFold",
+    "split/none": "survcli.data.splits.Everyone",
+    "loss/censored_ce": "survcli.losses.censored_ce.CensoredCe",
+    "loss/concordance": "survcli.losses.concordance.ConcordanceBound",
+    "loss/cox": "survcli.losses.cox.Cox",
+    "loss/exponential": "survcli.losses.exponential.Exponential",
+    "loss/logistic_hazard": "survcli.losses.logistic_hazard.LogisticHazard",
+    "loss/mixture": "survcli.losses.mixture.Mixture",
+    "loss/weibull": "survcli.losses.weibull.Weibull",
+    "model/linear": "survcli.models.linear.Linear",
+    "model/mlp": "survcli.models.mlp.Mlp",
+    "model/deepsurv": "survcli.models.deepsurv.DeepSurv",
+    "model/ensemble": "survcli.models.ensemble.Ensemble",
+    "model/ensemble_member": "survcli.models.ensemble.Kind",
+    "model/backbone": "survcli.models.images.backbone.Backbone",
+    "model/bag": "survcli.models.images.bag.Bag",
+    "model/patch_cnn": "survcli.models.images.patch_cnn.PatchCnn",
+    "model/beran": "survcli.models.kernels.beran.Beran",
+    "model/grnn": "survcli.models.kernels.grnn.Grnn",
+    "model/pnn": "survcli.models.kernels.pnn.Pnn",
+    "model/actpc": "survcli.models.phenotypes.actpc.AcTpc",
+    "model/dcn": "survcli.models.phenotypes.dcn.Dcn",
+    "model/dtw_kmeans": "survcli.models.phenotypes.dtw.DtwKMeans",
+    "model/km_e2p": "survcli.models.phenotypes.k_means.KmE2p",
+    "model/som_vae": "survcli.models.phenotypes.som_vae.SomVae",
+    "optimizer": "survcli.training.settings.Optimizer",
+    "select/candidates": "survcli.protocol.candidates.Candidates",
+    "select/clusters": "survcli.protocol.cluster_count.ClusterCount",
+    "select/grid": "survcli.protocol.grid.Grid",
+    "select/search": "survcli.protocol.search.Search",
+    "select/own": "survcli.protocol.study.OwnChoice",
+    "launcher/local": "survcli.runs.launcher.Launcher",
+    "launcher/slurm": "survcli.runs.launcher.Slurm",
+}
+TAGS = {path: tag for tag, path in PATHS.items()}
+
+# Version 0.1.0 stored import paths. When one of its classes moves, its old path goes here.
+MOVED: dict[str, str] = {}
+
+
+def stored_name(path: str) -> str:
+    """Return what to store for a class, given its import path, its tag, or the path that it had in 0.1.0."""
+    return TAGS.get(path) or MOVED.get(path, path)
+
+
+def import_path(name: str) -> str:
+    """Return where the class with a stored name is today."""
+    return PATHS.get(stored_name(name), name)
