@@ -10,7 +10,7 @@ from pydantic import PositiveFloat
 from scipy.special import ndtr
 
 from survcli.cohort import Cohort, Floats, Remarks, Sample
-from survcli.data.encoder import Encoder
+from survcli.data.encoder import Encoder, Term, Variable
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import listing
@@ -114,7 +114,7 @@ def coefficient_table(
     if rescale is not None:
         coef, error = coef * rescale, error * np.nan
     reasons = [solution.aliased, lost], ["determined by other terms", "no finite maximum"]
-    references = [f"against {variable.levels[0]}" if variable.levels else "" for variable, _ in encoder.terms]
+    references = [_reference(variable, term) for variable, term in encoder.terms]
     with np.errstate(over="ignore"):
         ratios = np.exp([coef, coef - Z_95 * error, coef + Z_95 * error])
     return pd.DataFrame(
@@ -127,3 +127,9 @@ def coefficient_table(
             "note": np.where(lost, np.char.add("not estimable: ", np.select(*reasons, "")), references),
         }
     )
+
+
+def _reference(variable: Variable, term: Term) -> str:
+    if variable.levels:
+        return f"against {variable.levels[0]}"
+    return f"against the median, {variable.fill:g}" if term.level else ""
