@@ -4,15 +4,37 @@ import shutil
 import sys
 import textwrap
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from survcli.errors import InputWarning
+
 SECONDS_BETWEEN_LINES = 15
+
+_quiet = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quiet(enabled: bool = True) -> Iterator[None]:
+    """Print nothing inside the block, and turn what `warn` is told into Python warnings."""
+    token = _quiet.set(enabled)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+def is_quiet() -> bool:
+    return _quiet.get()
 
 
 def say(text: str = "") -> None:
+    if is_quiet():
+        return
     if sys.stdout.isatty():  # break lines between words, and never inside a path
         width = shutil.get_terminal_size().columns
         lines = (
@@ -23,12 +45,26 @@ def say(text: str = "") -> None:
 
 
 def warn(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    if is_quiet():
+        warnings.warn(text.removeprefix("Warning: "), InputWarning, stacklevel=_levels_to_caller())
+    else:
+        print(text, file=sys.stderr, flush=True)
+
+
+def _levels_to_caller() -> int:
+    """Return the `stacklevel` at which `warn` blames the line that called survcli."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("survcli", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with the steps just done, of `total`: a bar on a terminal, plain lines elsewhere."""
+    if is_quiet():
+        yield lambda steps: None
+        return
     if sys.stdout.isatty():
         columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         with Progress(*columns, transient=True, refresh_per_second=4) as bar:

@@ -8,6 +8,10 @@ class InputError(Exception):
     """Something the user can fix. The message names the cause, then the cure; the command exits 2."""
 
 
+class InputWarning(UserWarning):
+    """Something about the input that a caller in Python should know, such as values that were filled in."""
+
+
 class Requeued(SystemExit):
     """The job ends because it has gone back into SLURM's queue."""
 

@@ -41,6 +41,19 @@ def set_up() -> None:
 
 
 @contextmanager
+def temporary_environment(values: dict[str, str] | None = None) -> Iterator[None]:
+    """Set these variables inside the block. Afterwards, undo that and whatever a library has set meanwhile."""
+    before = dict(os.environ)
+    os.environ.update(values or {})
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before.items() - os.environ.items())
+
+
+@contextmanager
 def messages() -> Iterator[None]:
     """Bad input, or a path that cannot be used, ends with one message and no traceback."""
     try:

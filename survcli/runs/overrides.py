@@ -2,7 +2,9 @@
 
 import itertools
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from survcli.errors import InputError
 
@@ -26,6 +28,22 @@ def parse(arguments: list[str]) -> dict[str, str]:
             )
         overrides[key.lstrip("+")] = value
     return overrides
+
+
+def from_python(settings: Mapping[str, Any] | Iterable[str]) -> dict[str, str]:
+    """Return the settings of a Python call: a dict of values, or one or several KEY=VALUE strings."""
+    if isinstance(settings, Mapping):
+        return {key: as_typed(value) for key, value in settings.items()}
+    if isinstance(settings, str):
+        return parse([settings])
+    return parse([str(setting) for setting in settings])
+
+
+def as_typed(value: Any) -> str:
+    """Write a Python value as it would be typed on the command line."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return "[" + ",".join(f'"{item}"' if "'" in str(item) else f"'{item}'" for item in value) + "]"
+    return "null" if value is None else str(value)
 
 
 def sweep(overrides: dict[str, str]) -> list[dict[str, str]]:
