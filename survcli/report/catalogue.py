@@ -1,5 +1,6 @@
 """The title and caption of every table and figure, in the order in which they are shown."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 
@@ -7,6 +8,12 @@ class Entry(NamedTuple):
     title: str
     caption: str
     leads: bool = False  # the conclusion rests on it: first on the page, and last on the terminal
+
+
+def entries_for(names: Collection[str], catalogue: dict[str, Entry]) -> dict[str, Entry]:
+    """Return the entries in the catalogue's order. A plug-in's own names come last, and are their own titles."""
+    listed = {name: entry for name, entry in catalogue.items() if name in names}
+    return listed | {name: Entry(name, "") for name in names if name not in catalogue}
 
 
 SCORED = "These are the test patients, if the split has any."

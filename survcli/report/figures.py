@@ -29,7 +29,7 @@ BARS = 20
 
 def save_figure(name: str, points: pd.DataFrame, time_unit: str | None, folder: Path) -> None:
     with mpl.rc_context(STYLE):
-        figure = DRAW[name](points, time_unit)
+        figure = DRAW.get(name, against_first_column)(points, time_unit)
         figure.savefig(folder / f"{name}.png")
         figure.set_layout_engine("none")  # it is laid out now, which is most of the work
         figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
@@ -143,6 +143,20 @@ def surfaces(points: pd.DataFrame, time_unit: str | None) -> Figure:
         figure.colorbar(cells, ax=panels, shrink=0.8)
     for panel in grid[-1]:
         panel.set_xlabel("x0")
+    return figure
+
+
+def against_first_column(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    """Draw a plug-in's own figure: each further column of numbers against the first column."""
+    figure = Figure((5.5, 3.2))
+    axes, x = figure.subplots(), points.iloc[:, 0]
+    if not pd.api.types.is_numeric_dtype(x):
+        x = x.astype(object).map(str)
+    for (name, column), colour in zip(points.iloc[:, 1:].select_dtypes("number").items(), cycle(COLOURS)):
+        axes.plot(x, column.astype(float), "o", color=colour, markersize=3.5, label=str(name))
+    axes.set_xlabel(str(x.name))
+    if axes.lines:
+        axes.legend(loc="best")
     return figure
 
 

@@ -7,7 +7,7 @@ import jinja2
 
 from survcli import __version__
 from survcli.protocol.results import Results
-from survcli.report.catalogue import FIGURES, TABLES
+from survcli.report.catalogue import FIGURES, TABLES, entries_for
 from survcli.report.tables import Display
 
 ROWS_ON_PAGE = 200
@@ -22,7 +22,8 @@ def render(template: str, **values: object) -> str:
 
 def render_page(title: str, results: Results, figures: Path) -> str:
     """`figures` is the folder that holds the PNG files."""
-    names = sorted((name for name in TABLES if name in results.tables), key=lambda name: not TABLES[name].leads)
+    entries = entries_for(results.tables, TABLES)
+    names = sorted(entries, key=lambda name: not entries[name].leads)
     tables = {name: Display.of(name, results.tables[name], ROWS_ON_PAGE) for name in names}
     return render(
         "page",
@@ -33,8 +34,7 @@ def render_page(title: str, results: Results, figures: Path) -> str:
         tables=[table for name, table in tables.items() if name not in ABOUT_THE_COHORT],
         figures=[
             (entry, base64.b64encode((figures / f"{name}.png").read_bytes()).decode())
-            for name, entry in FIGURES.items()
-            if name in results.figures
+            for name, entry in entries_for(results.figures, FIGURES).items()
         ],
         version=__version__,
     )

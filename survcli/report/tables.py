@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from survcli.report.catalogue import HEADINGS, TABLES
+from survcli.console import is_quiet
+from survcli.report.catalogue import HEADINGS, TABLES, entries_for
 
 ROWS_ON_TERMINAL = 40
 UNWRAPPED_WIDTH = 400
@@ -40,11 +41,12 @@ class Display:
 
     @classmethod
     def of(cls, name: str, table: pd.DataFrame, max_rows: int | None = None) -> "Display":
-        title, caption, _ = TABLES[name]
+        title, caption, _ = entries_for([name], TABLES)[name]
         if max_rows and len(table) > max_rows:
             caption += f" The first {max_rows} of {len(table):,} rows; {name}.csv has them all."
             table = table[:max_rows]
-        names = [name for name in table if not name.endswith(("_lower", "_upper"))]
+        bounds = {f"{name}_{side}" for name in table for side in ("lower", "upper")}
+        names = [name for name in table if name not in bounds]
         columns = [_column(table, name) for name in names]
         return cls(
             title,
@@ -92,12 +94,14 @@ class Display:
 
 
 def print_tables(tables: dict[str, pd.DataFrame], all_rows: bool = False) -> None:
-    for name in sorted(TABLES, key=lambda name: TABLES[name].leads):
-        if name in tables:
-            table = tables[name]
-            if "test" in table and "test_lower" in table:  # three intervals side by side would not fit
-                table = table.drop(columns=table.filter(regex="^(train|val)_").columns)
-            Display.of(name, table, None if all_rows else ROWS_ON_TERMINAL).print()
+    if is_quiet():
+        return
+    entries = entries_for(tables, TABLES)
+    for name in sorted(entries, key=lambda name: entries[name].leads):
+        table = tables[name]
+        if "test" in table and "test_lower" in table:  # three intervals side by side would not fit
+            table = table.drop(columns=table.filter(regex="^(train|val)_").columns)
+        Display.of(name, table, None if all_rows else ROWS_ON_TERMINAL).print()
 
 
 def _column(table: pd.DataFrame, name: str) -> list[str]:

@@ -20,17 +20,18 @@ TEXT_COLUMNS = ("id", "stratum", "treatment", "recommended", "covariates", "term
 
 
 def write_results(folder: Path, title: str, results: Results) -> None:
+    """Write the model first and the report last, so that a fault in showing the results cannot cost the fit."""
     from survcli.report.figures import save_figure  # `predict` reads run folders, and draws nothing
     from survcli.report.heatmaps import write_heatmaps
     from survcli.report.page import render_page
 
-    write_json(folder / "metrics.json", results.metrics)
-    write_tables(folder, results.tables)
     if results.predictor is not None and results.layout is not None:
         save_model(folder / "model", results.predictor, results.layout)
     for name in ("predictions", "training_patients"):
         if (rows := getattr(results, name)) is not None:
             write_csv(rows, folder / f"{name}.csv")
+    write_json(folder / "metrics.json", results.metrics)
+    write_tables(folder, results.tables)
     if results.heatmaps is not None:
         write_heatmaps(folder / "heatmaps", results.heatmaps)
     figures = folder / "figures"
@@ -44,10 +45,10 @@ def write_results(folder: Path, title: str, results: Results) -> None:
 def write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
     (folder / "tables").mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
-        display, stem = Display.of(name, table), folder / "tables" / name
-        write_csv(table, stem.with_suffix(".csv"))
-        stem.with_suffix(".md").write_text(display.markdown(), encoding="utf-8")
-        stem.with_suffix(".tex").write_text(display.latex(), encoding="utf-8")
+        write_csv(table, folder / f"tables/{name}.csv")
+        display = Display.of(name, table)
+        (folder / f"tables/{name}.md").write_text(display.markdown(), encoding="utf-8")
+        (folder / f"tables/{name}.tex").write_text(display.latex(), encoding="utf-8")
 
 
 def check_whole(predictions: Path) -> None:
