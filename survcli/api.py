@@ -1,6 +1,5 @@
 """survcli from Python. Each function does what the command of its name does, and leaves the same run folder."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,23 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from survcli.cohort import Remarks
-from survcli.console import warn
+from survcli.console import quiet, warn
 from survcli.data.table.read.files import Tabular
-from survcli.data.table.read.typed import as_arrow
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError
-from survcli.files import replacing
 from survcli.protocol.predictor import Predictor, predict_patients
 from survcli.runs import overrides
 from survcli.runs.config import Request, for_another_file
 from survcli.runs.contents import FinishedRun
+from survcli.runs.frames import Frames, as_file
 from survcli.runs.options import GROUPS
-
-FRAMES = Path("data/frames")
 
 
 @dataclass(frozen=True)
@@ -33,12 +27,16 @@ class SavedModel:
     predictor: Predictor
     layout: Reader
 
+    @quiet()
     def predict(self, table: Tabular, *settings: str, times: Sequence[float] = (), neighbours: int = 0) -> pd.DataFrame:
-        """What `survcli predict` writes, for a DataFrame or a file with the columns as the training table had them."""
+        """Return what `survcli predict` writes, for a DataFrame or a file with the training table's columns.
+
+        What the command would remark on, such as values that were filled in, comes as an `InputWarning`.
+        """
         predictor, remarks = self.predictor, Remarks()
         if np.size(times):
             predictor = predictor.at_times(np.asarray(pd.to_numeric(np.ravel(times), errors="coerce"), float), "times")
-        reader, table = for_another_file(self.layout, _parsed(settings)), _checked(table)
+        reader, table = for_another_file(self.layout, overrides.from_python(settings)), _checked(table)
         patients = reader.new_patients(table, predictor.model.inputs, remarks)
         found = predict_patients(predictor, patients, remarks, neighbours)
         for note in remarks.alerts + remarks.notes:
@@ -85,22 +83,29 @@ def load(folder: str | Path) -> Run:
     return Run(folder)
 
 
-def train(table: Tabular | None = None, *settings: str, **keys: Any) -> Run:
+def train(table: Tabular | None = None, *settings: str, verbose: bool = False, **keys: Any) -> Run:
     """Fit one model and evaluate it.
 
     `table` is a DataFrame or a file, and `settings` are KEY=VALUE, as on the command line. `keys` are `out`,
-    `config_dir`, `seed`, the groups (`model="linear"`), and the keys of `data` (`time="days"`).
+    `config_dir`, `seed`, the groups (`model="linear"`), and the keys of `data` (`time="days"`). With `verbose`,
+    it prints what the command prints.
     """
-    return _fit("train", table, settings, keys)
+    with quiet(not verbose):
+        return _fit("train", table, settings, keys)
 
 
-def select_architecture(table: Tabular | None = None, *settings: str, **keys: Any) -> Run:
-    """Choose a network on Vl, then test it on Ts. The arguments are those of `train`."""
-    return _fit("select-architecture", table, settings, keys)
+def select_architecture(table: Tabular | None = None, *settings: str, verbose: bool = False, **keys: Any) -> Run:
+    """Choose a network on the validation set, then test it. The arguments are those of `train`."""
+    with quiet(not verbose):
+        return _fit("select-architecture", table, settings, keys)
 
 
 def evaluate(
-    *runs: Run | str | Path, data: Tabular | None = None, settings: Sequence[str] = (), out: str | Path | None = None
+    *runs: Run | str | Path,
+    data: Tabular | None = None,
+    settings: Sequence[str] = (),
+    out: str | Path | None = None,
+    verbose: bool = False,
 ) -> Run:
     """Score one run or predictions file, validate it on other `data`, or compare several."""
     from survcli.commands.evaluate import evaluate
@@ -108,32 +113,36 @@ def evaluate(
     if odd := [type(each).__name__ for each in runs if not isinstance(each, Run | str | Path)]:
         raise InputError(f"evaluate takes runs and paths, not a {odd[0]}.\nPass each on its own; save a table first.")
     sources = [each.folder if isinstance(each, Run) else Path(each) for each in runs]
-    return Run(evaluate(sources, _parsed(settings), None if data is None else _file(data), _path(out)))
+    paths, frames = _as_files([] if data is None else [data])
+    with quiet(not verbose):
+        folder = evaluate(
+            sources, overrides.from_python(settings), Path(paths[0]) if paths else None, _path(out), frames
+        )
+    return Run(folder)
 
 
 def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dict[str, Any]) -> Run:
     from survcli.commands.start import fit
 
     out, config_dir = _path(keys.pop("out", None)), _path(keys.pop("config_dir", None))
-    if isinstance(keys.get("join"), pd.DataFrame | str | Path):
-        keys["join"] = [keys["join"]]
-    if keys.get("join"):
-        keys["join"] = [_file(each) for each in keys["join"]]
     if isinstance(table, str) and overrides.is_setting(table):
         settings = (table, *settings)
         table = None
-    typed = {} if table is None else {"data": "table", "data.path": str(_file(table))}
-    typed |= {key if key in (*GROUPS, "seed") else f"data.{key}": _as_typed(value) for key, value in keys.items()}
-    typed |= _parsed(settings)
+    paths, frames = _as_files([] if table is None else [table])
+    if isinstance(keys.get("join"), pd.DataFrame | str | Path):
+        keys["join"] = [keys["join"]]
+    if keys.get("join"):
+        keys["join"], joined_frames = _as_files(keys["join"])
+        frames |= joined_frames
+    typed = {"data": "table", "data.path": paths[0]} if paths else {}
+    for key, value in keys.items():
+        typed[key if key in (*GROUPS, "seed") else f"data.{key}"] = overrides.as_typed(value)
+    typed |= overrides.from_python(settings)
     if typed.get("launcher", "local") != "local":
         raise InputError("a function returns a finished run, so it takes no launcher.\nSubmit jobs from the shell.")
-    folder = fit([Request(command, typed, config_dir)], out)
+    folder = fit([Request(command, typed, config_dir)], out, frames=frames)
     assert folder is not None
     return Run(folder)
-
-
-def _parsed(settings: Sequence[str]) -> dict[str, str]:
-    return overrides.parse([settings] if isinstance(settings, str) else list(map(str, settings)))
 
 
 def _checked(table: Tabular) -> Tabular:
@@ -142,23 +151,17 @@ def _checked(table: Tabular) -> Tabular:
     return table
 
 
-def _as_typed(value: Any) -> str:
-    if pd.api.types.is_list_like(value):
-        return "[" + ",".join(f'"{item}"' if "'" in str(item) else f"'{item}'" for item in value) + "]"
-    return "null" if value is None else str(value)
-
-
-def _file(table: Tabular) -> Path:
-    """A DataFrame is saved under data/, so that the run's config.yaml can repeat it."""
-    if not isinstance(table := _checked(table), pd.DataFrame):
-        return Path(table)
-    contents = pa.BufferOutputStream()
-    pq.write_table(as_arrow(table), contents)
-    saved = contents.getvalue().to_pybytes()
-    file = FRAMES / f"frame-{hashlib.sha256(saved).hexdigest()[:12]}.parquet"
-    with replacing(file) as partial:
-        partial.write_bytes(saved)
-    return file
+def _as_files(tables: Sequence[Tabular]) -> tuple[list[str], Frames]:
+    """Return each table's path for the config, and the files that the run must keep of the DataFrames among them."""
+    paths, frames = [], Frames()
+    for table in map(_checked, tables):
+        if isinstance(table, pd.DataFrame):
+            path, contents = as_file(table)
+            frames[path] = contents
+        else:
+            path = str(table)
+        paths.append(path)
+    return paths, frames
 
 
 def _path(path: str | Path | None) -> Path | None:

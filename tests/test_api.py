@@ -1,14 +1,17 @@
 """survcli from Python."""
 
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from pytest import approx
 
 import survcli
-from tests.support import COX, QUICK, clean, prepared, read_json, saved
+from tests.support import COX, QUICK, clean, prepared, read_json, same_results, saved
 from tests.support import survcli as command
 from tests.test_visits import BRIEF, registry
 
@@ -35,7 +38,8 @@ def test_other_kinds_of_data_and_validation_on_a_dataframe():
     keys = {"data": "visits", "id": "id", "visit": "day", "time": "time", "event": "event", "horizon": 365}
     run = survcli.select_architecture(registry(), *BRIEF, *QUICK, "select.clusters=[2]", **keys)
     others = registry(seed=1).assign(id=lambda frame: "new" + frame["id"])
-    found = run.predict(others.sample(frac=1, random_state=0)).sort_index()
+    with pytest.warns(survcli.InputWarning, match="last earlier value"):
+        found = run.predict(others.sample(frac=1, random_state=0)).sort_index()
     assert survcli.evaluate(run, data=others).predictions["cluster"].tolist() == found["cluster"].tolist()
     with pytest.raises(survcli.InputError, match=r"trained with data\.horizon=365"):
         survcli.evaluate(run, data=others, settings="data.horizon=100")
@@ -58,6 +62,54 @@ def test_bad_arguments_are_input_errors():
             run.predict(patients, times=times)
     with pytest.raises(survcli.InputError, match="not a list"):
         survcli.evaluate([run, run])
+
+
+def test_the_functions_print_only_when_asked_and_predict_warns(capfd):
+    frame, keys = clean(), {"time": "time", "event": "event", "model": "linear"}
+    with pytest.warns(survcli.InputWarning, match="^optimizer.lr has no effect"):
+        run = survcli.train(frame, *QUICK, "optimizer.lr=1", **keys)
+    with pytest.warns(survcli.InputWarning, match=r"Missing values in age \(2\)") as caught:
+        run.predict(frame[:2].assign(age=None))
+    assert caught[0].filename == __file__
+    survcli.evaluate(run)
+    assert capfd.readouterr() == ("", "")
+    survcli.evaluate(run, verbose=True)
+    assert "Performance" in capfd.readouterr().out
+    assert survcli.train(frame, *QUICK, verbose=True, **keys).conclusion in capfd.readouterr().out
+
+
+def test_dataframes_stay_in_the_runs_folder_from_which_its_config_runs_again(working_folder, monkeypatch):
+    Path("here").mkdir()
+    monkeypatch.chdir("here")
+    frame = clean().assign(patient=lambda frame: [f"P-{number}" for number in frame.index])
+    markers, keys = frame[["patient", "marker"]], {"time": "time", "event": "event", "id": "patient", "model": "linear"}
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "chdir", None)
+        run = survcli.train(frame[:140].drop(columns="marker"), *QUICK, join=[markers], out="../run", **keys)
+        other = survcli.evaluate(run, data=frame[140:], out="../other")
+        with pytest.raises(survcli.InputError, match='no column "time"'):
+            survcli.train(markers, *QUICK, out="../refused", **keys)
+        with pytest.raises(survcli.InputError, match='no column "time"'):
+            survcli.evaluate(run, data=markers, out="../refused")
+    assert {file.parent for file in Path().rglob("*") if file.is_file()} == {Path("outputs/.elsewhere")}
+    assert sorted(path.name for path in working_folder.iterdir()) == ["here", "other", "run"]
+    assert [len(list(each.folder.rglob("*.parquet"))) for each in (run, other)] == [2, 1]
+    assert "marker" in run.tables["coefficients"]["term"].tolist()
+
+    shutil.move("../run", "../moved")
+    command("train", "--config", "../moved/config.yaml", "--out", "again")
+    assert same_results("../moved", "again")
+
+
+def test_an_interrupted_run_resumes_on_its_dataframe_from_another_folder(working_folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("survcli.commands.finish.write_results", lambda *arguments: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            survcli.train(clean(), *QUICK, time="time", event="event", model="linear", out="run")
+    monkeypatch.chdir("run")
+    command("resume", ".")
+    assert len(survcli.load(".").predictions) == len(clean())
+    assert not (working_folder / "data").exists()
 
 
 def test_commands_that_train_no_network_do_not_import_lightning():

@@ -25,6 +25,7 @@ from survcli.runs.compose import compose_values
 from survcli.runs.config import Tracking, build, check_keys, for_another_file, keys_of
 from survcli.runs.contents import FinishedRun, check_whole
 from survcli.runs.folder import ENDED, Run
+from survcli.runs.frames import Frames
 from survcli.runs.register import settle
 from survcli.runs.sweep import Sweep
 from survcli.settings import Settings
@@ -33,7 +34,10 @@ SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "tracking": Tra
 PREDICTIONS_LAYOUT = Reader(time="time", event="event")
 
 
-def evaluate(sources: list[Path], keys: dict[str, str], data: Path | None, out: Path | None) -> Path:
+def evaluate(
+    sources: list[Path], keys: dict[str, str], data: Path | None, out: Path | None, frames: Frames | None = None
+) -> Path:
+    """Return the folder of the evaluation. If `data` is one of the `frames`, it is a path inside that folder."""
     remarks = Remarks()
     sources = _without_sweeps(sources, remarks)
     if not sources:
@@ -60,7 +64,9 @@ def evaluate(sources: list[Path], keys: dict[str, str], data: Path | None, out: 
         "evaluation": settings.model_dump(mode="json"),
         "tracking": tracking.model_dump(),
     }
-    run = Run.claim("evaluate", out, config)
+    run = Run.claim("evaluate", out, config, frames=frames)
+    if data and frames:
+        data = run.folder / data
     with working_on(run):
         with run.stage("evaluate"):
             if len(sources) > 1:

@@ -15,14 +15,21 @@ from survcli.runs import slurm
 from survcli.runs.config import Config, Request, load_config
 from survcli.runs.folder import Run, check_free
 from survcli.runs.formats import write_json
+from survcli.runs.frames import Frames
 from survcli.runs.launcher import Slurm
 from survcli.runs.locks import holding
 from survcli.runs.register import find_runs
 from survcli.runs.sweep import Sweep
 
 
-def fit(requests: list[Request], out: Path | None, is_sweep: bool = False, dry_run: bool = False) -> Path | None:
-    """Returns the folder of the run or of the sweep."""
+def fit(
+    requests: list[Request],
+    out: Path | None,
+    is_sweep: bool = False,
+    dry_run: bool = False,
+    frames: Frames | None = None,
+) -> Path | None:
+    """Return the folder of the run or of the sweep. `frames` are the DataFrames that a single run's config names."""
     configs, command = [load_config(request) for request in requests], requests[0].command
     _warn_of_idle_keys(command, requests[0].overrides, configs)
     submits = check_launcher(configs, dry_run)
@@ -43,7 +50,7 @@ def fit(requests: list[Request], out: Path | None, is_sweep: bool = False, dry_r
         return earlier
 
     if not is_sweep:
-        return _launch(Run.claim(command, out, configs[0].values(), fingerprints[0]), plan)
+        return _launch(Run.claim(command, out, configs[0].values(), fingerprints[0], frames), plan)
     sweep = Sweep.claim(command, out, [request.overrides for request in requests])
     with holding(sweep.folder, f"the sweep in {sweep.folder}"):
         runs = [

@@ -3,15 +3,14 @@
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, redirect_stdout
-from io import StringIO
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 from survcli.commands import reproduce
 from survcli.commands.finish import mirror_now, working_on
 from survcli.commands.fitting import TITLES, Fitting
 from survcli.commands.prepare import prepare_cohort
-from survcli.console import say, warn
+from survcli.console import quiet, say, warn
 from survcli.errors import InputError, counted
 from survcli.process import reason_of
 from survcli.report.tables import print_tables
@@ -105,7 +104,7 @@ def follow(run: Run | None) -> None:
     """As a rank other than 0: take part in the fits, and neither write nor say anything."""
     run = run or _run_of_this_step()
     fitting = Fitting(run.record["command"], config_of(run), run.checkpoints)
-    with redirect_stdout(StringIO()), _at_home(run):
+    with quiet(), _at_home(run):
         for number in range(len(fitting.study.parts)):
             fitting.part(number, keeps=False)
 
@@ -121,10 +120,13 @@ def _run_of_this_step() -> Run:
 
 @contextmanager
 def _at_home(run: Run) -> Iterator[None]:
+    """Work where the run was started. Only a run that is resumed from another folder has to change to it."""
     home = working_folder(run)
     if home != Path.cwd():
         run.folder = run.folder.absolute()
-    elif run.folder.is_relative_to(home):
+        with chdir(home):
+            yield
+        return
+    if run.folder.is_relative_to(home):
         run.folder = run.folder.relative_to(home)
-    with chdir(home):
-        yield
+    yield

@@ -18,6 +18,7 @@ from survcli.protocol.settings import Evaluation
 from survcli.protocol.study import Selection
 from survcli.runs.compose import compose_values
 from survcli.runs.formats import read_config
+from survcli.runs.frames import locate_frames
 from survcli.runs.launcher import Launcher
 from survcli.runs.options import GROUPS
 from survcli.runs.overrides import as_list, as_text
@@ -214,6 +215,7 @@ def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -
         raise InputError(f"--config {path} is not YAML: {' '.join(str(error).split())}") from error
     if not isinstance(stored, dict) or not all(isinstance(stored.get(name, {}), dict) for name in SECTIONS):
         raise InputError(f"--config {path} is not a config.\nGive the config.yaml of a run, or a part of one.")
+    locate_frames(stored.get("data", {}), path.parent)
     for key, value in stored.items():
         if key not in SECTIONS:
             values[key] = value

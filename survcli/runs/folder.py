@@ -24,6 +24,7 @@ from survcli.files import replacing
 from survcli.process import reason_of
 from survcli.runs import slurm
 from survcli.runs.formats import read_config, read_json, write_json
+from survcli.runs.frames import FRAMES, Frames
 from survcli.runs.locks import LOCK, holding, is_held
 
 OUTPUTS = Path("outputs")
@@ -44,7 +45,13 @@ class Run:
 
     @classmethod
     def claim(
-        cls, command: str, out: Path | None, config: dict[str, Any], fingerprint: str | None = None, **to_resume: Any
+        cls,
+        command: str,
+        out: Path | None,
+        config: dict[str, Any],
+        fingerprint: str | None = None,
+        frames: Frames | None = None,
+        **to_resume: Any,
     ) -> "Run":
         existed = out is not None and out.exists()
         record = {
@@ -63,6 +70,9 @@ class Run:
         run = cls(claim_folder(command, out), record, is_new=True, made_folder=not existed)
         run.checkpoints.mkdir()  # of two commands given the same folder, one stops here
         try:
+            for name, contents in (frames or {}).items():
+                with replacing(run.folder / name) as partial:
+                    partial.write_bytes(contents)
             to_resume |= {"working_folder": str(Path.cwd()), "config_digest": _digest(config)}
             write_json(run.checkpoints / "resume.json", to_resume)
             (run.folder / "config.yaml").write_text(
@@ -175,6 +185,7 @@ class Run:
             self.update(status="failed", error="bad input")
             return
         shutil.rmtree(self.checkpoints, ignore_errors=True)
+        shutil.rmtree(self.folder / FRAMES, ignore_errors=True)
         for name in ("config.yaml", "run.json"):
             (self.folder / name).unlink(missing_ok=True)
         if self.made_folder:

@@ -14,12 +14,16 @@ from survcli import __version__
 from survcli.cohort import Cohort, Remarks
 from survcli.data import prepared as preparing
 from survcli.data.prepared import Prepared
+from survcli.data.source import Source
 from survcli.data.table.schema import Schema
+from survcli.data.table.source import FileSource
 from survcli.data.table.spreadsheet import read_csv
 from survcli.protocol.describe import describe
 from survcli.runs.config import Config
 from survcli.runs.contents import write_tables
+from survcli.runs.folder import Run
 from survcli.runs.formats import VERSIONS, read_json, write_json
+from survcli.runs.frames import run_holding
 
 ROOT = Path("data/prepared")
 
@@ -38,16 +42,17 @@ def prepare(config: Config) -> Preparation:
     settings = {"data": config.data.dump(), "split": config.split.dump()}
     parts = [settings, config.data.fingerprint(), __version__, VERSIONS["prepared.json"], _reader_digest()]
     fingerprint = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-    folder = ROOT / f"{config.names['data']}-{fingerprint[:16]}"
+    root = _root_for(config.data)
+    folder = root / f"{config.names['data']}-{fingerprint[:16]}"
     if (folder / "prepared.json").exists():
         description = read_csv(folder / "tables/cohort.csv", all_text=True)
         return Preparation(_read(folder), description, folder, fingerprint, reused=True)
 
     prepared = preparing.prepare(config.data, config.split)
     description = describe(prepared.cohort, prepared.groups())
-    ROOT.mkdir(parents=True, exist_ok=True)
+    root.mkdir(parents=True, exist_ok=True)
     # Written beside its place and then renamed, so that no one reads half of it.
-    with tempfile.TemporaryDirectory(dir=ROOT, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=root, prefix=".partial-") as scratch:
         partial = Path(scratch, "cohort")
         _write(partial, prepared, description, settings)
         if not (folder / "prepared.json").exists():
@@ -58,6 +63,16 @@ def prepare(config: Config) -> Preparation:
             if not folder.exists():  # otherwise another process has just prepared the same cohort
                 raise
     return Preparation(prepared, description, folder, fingerprint, reused=False)
+
+
+def _root_for(data: Source) -> Path:
+    """Return where to keep a preparation. That of a run's own DataFrames goes when the run's checkpoints do."""
+    if isinstance(data, FileSource):
+        for path in (data.path, *data.layout.join):
+            folder = run_holding(path)
+            if folder and (checkpoints := Run.open(folder).checkpoints).is_dir():
+                return checkpoints / "prepared"
+    return ROOT
 
 
 @cache

@@ -6,29 +6,34 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import pandas as pd
 from filelock import FileLock
 
 from survcli.files import replacing
+from survcli.process import temporary_environment
 from survcli.runs.folder import OUTPUTS, Run
 from survcli.runs.formats import read_json
+from survcli.runs.frames import FRAMES
 from survcli.runs.store import DATABASE, is_embedded, sqlite_uri, tracking_uri
 
-# MLflow reads these as it is imported. Its own retries would block for minutes on a dead server.
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true"}
+DEFAULTS = {  # unless the user has set them
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # MLflow's own retries would block for minutes on a dead server
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
 
-import pandas as pd
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, ViewType
+with temporary_environment(NO_TELEMETRY):  # MLflow starts it as it is imported
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Param, ViewType
 
 for logger in ("mlflow", "alembic", "urllib3"):
     logging.getLogger(logger).setLevel(logging.ERROR)
@@ -47,11 +52,17 @@ def mirror(run: Run) -> tuple[str, bool]:
     The run is found by its uid and every value has the same timestamp each time, so this can be repeated, or
     cut short and repeated, without duplicates.
     """
+    defaults = {name: value for name, value in DEFAULTS.items() if name not in os.environ}
+    with temporary_environment(defaults | NO_TELEMETRY):
+        return _mirror(run)
+
+
+def _mirror(run: Run) -> tuple[str, bool]:
     config, uid = run.config(), run.record.get("uid") or f"{run.record['started']}-{run.record['data_fingerprint']}"
     started = int(datetime.fromisoformat(run.record["started"]).timestamp() * 1000)
     name = config["tracking"]["experiment"]
     if not is_embedded():
-        with _environment(FIRST_CONTACT):
+        with temporary_environment(FIRST_CONTACT):
             MlflowClient(tracking_uri()).get_experiment_by_name(name)
     OUTPUTS.mkdir(exist_ok=True)
     with ExitStack() as lock:
@@ -81,7 +92,8 @@ def mirror(run: Run) -> tuple[str, bool]:
             client.log_batch(run_id, log.metrics(dict(_flat(read_json(run.folder / "metrics.json"), lists=True))))
             log.children(run, uid, run_id)
             stays_here = is_embedded() and urlsplit(found.info.artifact_uri).scheme in ("", "file")
-            for part in _files(run, stays_here or config["tracking"]["upload_patient_rows"]):
+            with_rows = config["tracking"]["upload_patient_rows"] or (stays_here and not _is_kept_apart(run))
+            for part in _files(run, with_rows):
                 if (path := run.folder / part).is_dir():
                     client.log_artifacts(run_id, str(path), part)
                 elif path.exists():
@@ -91,7 +103,13 @@ def mirror(run: Run) -> tuple[str, bool]:
     return run_id, True
 
 
+def _is_kept_apart(run: Run) -> bool:
+    """Return whether the run was given a DataFrame, and was told to keep it outside the working folder."""
+    return (run.folder / FRAMES).exists() and not run.folder.resolve().is_relative_to(Path.cwd().resolve())
+
+
 def _files(run: Run, with_patient_rows: bool) -> tuple[str, ...]:
+    """Return the parts of the folder to copy. Its frames, which hold the whole table, are never among them."""
     model = run.folder / "model/model.json"
     if with_patient_rows:
         return *WITHOUT_PATIENT_ROWS, *PATIENT_ROWS, "model"
@@ -146,16 +164,6 @@ class _Log:
             child = self.run(f"{uid}/{hidden}", f"H={hidden}", {"mlflow.parentRunId": parent}).info.run_id
             self.client.log_batch(child, metrics, [Param("hidden", str(hidden))])
             self.client.set_terminated(child)
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name, value) for name, value in values.items()}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        os.environ.update(before)
 
 
 def _flat(values: dict[str, Any], lists: bool = False, prefix: str = "") -> Iterator[tuple[str, Any]]:
