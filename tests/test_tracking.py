@@ -1,6 +1,7 @@
 """The mirror in MLflow."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -8,18 +9,107 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import mlflow
+import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
 from pytest import approx
 
+from survcli import api
 from survcli.runs.store import tracking_uri
 from tests import images
-from tests.support import COX, QUICK, SMALL_GRID, prepared, read_json, refused, started, survcli, wait_for
+from tests.support import COX, QUICK, SMALL_GRID, clean, prepared, read_json, refused, started, survcli, wait_for
 
 TRACKED = (*QUICK, "tracking.enabled=true")
+PATIENT_ID = re.compile(rb"mrn-\d", re.IGNORECASE)
+LINEAR = {"time": "time", "event": "event", "model": "linear"}
+
+
+def with_ids(frame, first=0):
+    return frame.assign(patient=[f"MRN-{first + number:04}" for number in range(len(frame))])
+
+
+def embeddings_with_ids():
+    """The files are named after the patients too."""
+    frame = with_ids(images.embedding_cohort())
+    for row in frame.itertuples():
+        Path(f"embeddings/{row.slide}.h5").rename(f"embeddings/{row.patient}.h5")
+    return *images.arguments(frame.assign(slide=frame["patient"]), "embeddings"), "trainer.max_epochs=2"
+
+
+def files_in(path):
+    return [path] if path.is_file() else [file for file in path.rglob("*") if file.is_file()]
+
+
+def naming_patients(files):
+    return {file.name for file in files if PATIENT_ID.search(file.read_bytes() + file.name.encode())}
+
+
+@pytest.fixture
+def received(monkeypatch):
+    """Replace the client of a server, and return a function that lists all that it was given, as files."""
+    client = Mock()
+    client.search_runs.return_value = []
+    client.create_run.return_value.info = Mock(run_id="0", artifact_uri="mlflow-artifacts:/0")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setattr("survcli.runs.tracking.MlflowClient", lambda uri: client)
+
+    def files():
+        Path("calls.txt").write_text("\n".join(map(repr, client.mock_calls)))
+        uploads = client.log_artifact.call_args_list + client.log_artifacts.call_args_list
+        return [Path("calls.txt"), *(file for call in uploads for file in files_in(Path(call.args[1])))]
+
+    return files
+
+
+def test_nothing_that_a_server_receives_of_a_table_names_a_patient(received):
+    frame = with_ids(clean()).assign(letter=lambda frame: "Re: " + frame["patient"])
+    frame.loc[3, "time"] = np.nan  # rows that are left out or merged get notes, which reach the page and run.json
+    cohort = pd.concat([frame[:120], frame[:5]]).drop(columns="marker")
+    run = api.train(cohort, *TRACKED, join=[frame[["patient", "marker"]][20:]], **LINEAR)
+    others = frame[110:].assign(age=lambda frame: frame["age"] + 1)
+    assert "the id of a training patient" in api.evaluate(run, data=others).conclusion
+    names = {file.name for file in received()}
+    assert {"report.html", "run.json", "config.yaml", "model.json", "left_out.csv"} <= names
+    assert not any(name.endswith(".parquet") for name in names)
+    assert naming_patients(received()) == set()
+
+
+def test_nothing_that_a_server_receives_of_slides_names_a_patient(received):
+    slides = embeddings_with_ids()
+    Path("embeddings/MRN-0007.h5").write_text("damaged")
+    survcli("train", *slides, "data.unusable=skip", "evaluation.heatmaps=2", *TRACKED, "--out", "run")
+    assert {"report.html", "run.json", "model.json"} <= {file.name for file in received()}
+    assert naming_patients(files_in(Path("run/heatmaps")))
+    assert naming_patients(received()) == set()
+
+
+def test_a_server_is_not_told_the_error_of_a_failed_run(received, monkeypatch):
+    monkeypatch.setattr("survcli.commands.finish.write_results", Mock(side_effect=KeyError("MRN-0007")))
+    with pytest.raises(KeyError):
+        api.train(with_ids(clean()), *TRACKED, out="run", **LINEAR)
+    assert "MRN-0007" in read_json("run/run.json")["error"]
+    assert "FAILED" in received()[0].read_text()
+    assert naming_patients(received()) == set()
+
+
+def test_consent_sends_the_predictions_but_never_the_dataframe(received):
+    before = dict(os.environ)
+    api.train(with_ids(clean()), *TRACKED, "tracking.upload_patient_rows=true", **LINEAR)
+    assert naming_patients(received()) == {"predictions.csv", "training_patients.csv"}
+    assert not any(file.suffix == ".parquet" for file in received())
+    assert dict(os.environ) == before
+
+
+def test_the_local_store_takes_no_rows_of_a_dataframe_whose_run_is_elsewhere(monkeypatch):
+    Path("here").mkdir()
+    monkeypatch.chdir("here")
+    run = api.train(with_ids(clean()), *TRACKED, out="../run", **LINEAR)
+    assert {"model", "report.html"} <= artifacts(MlflowClient(tracking_uri()), run.folder)
+    assert naming_patients(files_in(Path())) == set()
 
 
 def artifacts(client, run):
@@ -93,10 +183,13 @@ def test_a_mirror_cut_short_is_completed_without_duplicates(monkeypatch):
 
 @pytest.mark.slow
 def test_a_server_gets_all_but_patient_rows_and_may_go_down_in_mid_run(monkeypatch):
-    slides = *images.arguments(images.embedding_cohort(), "embeddings"), "trainer.max_epochs=2"
+    slides = embeddings_with_ids()
     with mlflow_server() as uri:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
         survcli("train", *slides, *TRACKED, "--out", "private")
+        stored = [*Path().glob("server.db*"), *files_in(Path("mlartifacts"))]
+        assert {"server.db", "report.html", "run.json"} <= {file.name for file in stored}
+        assert naming_patients(stored) == set()
         survcli("train", *slides, *TRACKED, "tracking.upload_patient_rows=true", "--out", "shared")
         survcli("train", "model=beran", *TRACKED, "--out", "kernel")
         private, shared, kernel = (artifacts(MlflowClient(uri), run) for run in ("private", "shared", "kernel"))
@@ -104,7 +197,6 @@ def test_a_server_gets_all_but_patient_rows_and_may_go_down_in_mid_run(monkeypat
         wait_for(Path("orphan/run.json").exists)
     assert shared - private == {"predictions.csv", "training_patients.csv", "heatmaps"}
     assert private - kernel == {"model"}
-    assert not any("s17" in file.read_text(errors="ignore") for file in Path("private/tables").iterdir())
     assert "MLflow did not take it" in running.communicate()[0]
     assert (running.returncode, read_json("orphan/run.json")["status"]) == (0, "finished")
     assert "Nothing is lost" in refused("sync")
