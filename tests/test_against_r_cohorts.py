@@ -60,7 +60,7 @@ def test_cox_regression(r_values, name, ties, stratified):
 
 @each_cohort
 def test_repeating_every_patient_gives_the_sandwich_errors(r_values, name):
-    results = regression(name, "loss=cox", "loss.ties=breslow", "data.id=patient", copies=2)
+    results = regression(name, "loss=cox", "loss.ties=breslow", "data.id=patient", "data.trust=[patient]", copies=2)
     assert by_term(results.tables["coefficients"], "se") == close(r_values[name]["cox_breslow"]["robust_se"])
 
 
