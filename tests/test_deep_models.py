@@ -34,7 +34,7 @@ def setting(*arguments):
 @pytest.mark.parametrize("activation", ["relu", "selu"])
 def test_members_with_their_own_settings_and_rows_end_as_they_do_alone(activation, batch_size):
     config, task = setting(f"model.activation={activation}", f"trainer.batch_size={batch_size}")
-    task, folds = replace(task, watch=None, patience=5), np.arange(len(task.train)) % 3
+    task, folds = replace(task, validation=None, patience=5), np.arange(len(task.train)) % 3
     variations = [
         ({"dropout": 0}, {}),
         ({"dropout": 0.5, "weight_decay": 0}, {"rule": "sgd", "clip": 0.05}),
@@ -55,8 +55,8 @@ def test_held_out_rows_touch_neither_the_gradient_nor_the_batch_statistics():
     config, task = setting("model.dropout=0")
     held_out = np.arange(len(task.train)) % 4 == 0
     member = Member(config.model, config.optimizer, (0,))
-    (masked,) = train_population(replace(task, watch=None), [replace(member, held_out=held_out)])
-    (apart,) = train_population(replace(task, train=task.train[~held_out], watch=task.train[held_out]), [member])
+    (masked,) = train_population(replace(task, validation=None), [replace(member, held_out=held_out)])
+    (apart,) = train_population(replace(task, train=task.train[~held_out], validation=task.train[held_out]), [member])
     assert masked.curve == approx(apart.curve, rel=1e-4)
 
 
@@ -79,7 +79,7 @@ def test_deepsurv_matches_torchs_own_layers_and_weight_decay():
         (cost(task.train) / len(task.train)).backward()
         optimizer.step()
         plain.eval()
-        curve.append(cost(task.watch).item())
+        curve.append(cost(task.validation).item())
     assert train_population(task, [member])[0].curve == approx(curve, rel=1e-4)
 
 

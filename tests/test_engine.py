@@ -70,7 +70,7 @@ def test_training_matches_a_plain_torch_loop(rule):
         torch.nn.utils.clip_grad_norm_([w, v, c], 0.02)
         optimizer.step()
         schedule.step()
-        curve.append(cost(task.watch).sum().item())
+        curve.append(cost(task.validation).sum().item())
     found = train_population(task, members)[-1]
     assert found.curve == approx(curve, rel=1e-5)
     assert found.iteration == np.argmin(curve) + 1
@@ -78,9 +78,11 @@ def test_training_matches_a_plain_torch_loop(rule):
 
 def test_a_member_stops_where_it_is_told():
     task, members = grid()
-    watched = train_population(task, members)[2]
-    stopped = train_population(replace(task, watch=None), [replace(members[2], stop=watched.iteration), members[0]])
-    assert_same(stopped[0], watched)
+    validated = train_population(task, members)[2]
+    stopped = train_population(
+        replace(task, validation=None), [replace(members[2], stop=validated.iteration), members[0]]
+    )
+    assert_same(stopped[0], validated)
     assert stopped[1].iteration == 25
 
 

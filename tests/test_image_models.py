@@ -24,8 +24,8 @@ from survcli.protocol.added_value import Scored, add_added_value
 from survcli.protocol.results import Results
 from survcli.stats.pairs import PairConcordance
 from survcli.training.augment import LUMA, Jitter, augmented, oriented
-from survcli.training.feeds import Pixels
 from survcli.training.leave_out import left_out_coefficients
+from survcli.training.loaders import PixelLoader
 from survcli.training.network import Member
 from tests.images import TINY_CNN, arguments, embedding, embedding_cohort, slide_cohort
 from tests.support import QUICK, configured, prepared, read_json, refused, selected, shared, survcli, trained
@@ -313,11 +313,11 @@ def test_the_options_for_a_gpu_agree_with_the_defaults_on_whatever_device_is_her
     )
     assert half.tolist() == approx(full.tolist(), rel=0.05)
     assert half.tolist() != full.tolist()
-    feed = Pixels(prepared(*given).cohort.slides)
-    draw, device = feed.fixed(np.arange(3), None), configured().trainer.device
-    (usual,) = feed.stream([draw], device)
-    feed.gpu_decoding = True
-    assert (next(feed.stream([draw], device)) - usual).abs().mean() < 0.01
+    loader = PixelLoader(prepared(*given).cohort.slides)
+    draw, device = loader.fixed(np.arange(3), None), configured().trainer.device
+    (usual,) = loader.stream([draw], device)
+    loader.gpu_decoding = True
+    assert (next(loader.stream([draw], device)) - usual).abs().mean() < 0.01
 
 
 def test_a_slides_risks_weighted_by_their_attention_give_the_cases():

@@ -14,9 +14,9 @@ from survcli.errors import InputError
 from survcli.losses.prediction import LossPrediction
 from survcli.models.average import Average, Block
 from survcli.models.base import Estimator, Recipe
+from survcli.training.early_stopping import Trained
 from survcli.training.network import Architecture, Member
-from survcli.training.population import note_diverged, require_sound, train_grid
-from survcli.training.records import Trained
+from survcli.training.population import note_diverged, require_finite, train_grid
 from survcli.training.settings import Optimizer
 from survcli.training.task import Task
 
@@ -96,6 +96,6 @@ def cross_fit(
         for candidate in candidates
     ]
     fit = CrossFit(candidates, train_grid(task, grid), inputs, embedding, task, sample, fold, len(train), remarks)
-    require_sound(fit.costs)
+    require_finite(fit.costs)
     note_diverged([member for row in fit.trained for member in row], remarks)
     return fit

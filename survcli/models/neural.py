@@ -15,9 +15,9 @@ from survcli.losses.base import Loss
 from survcli.models.average import Average, Block
 from survcli.models.base import Arrays, Estimator, Model, Recipe
 from survcli.models.cross_fit import cross_fit
+from survcli.training.early_stopping import Trained
 from survcli.training.network import Member, Network
 from survcli.training.population import best_of, note_diverged, train_population
-from survcli.training.records import Trained
 from survcli.training.task import Task
 
 Hidden = Annotated[int, Field(ge=1, le=4096)]
@@ -107,7 +107,7 @@ def with_validation(train: Cohort, val: Cohort | None, recipe: Recipe, remarks: 
 
 
 def stopping_task(train: Cohort, val: Cohort, recipe: Recipe, remarks: Remarks) -> tuple[Inputs, Task]:
-    """Descend on Tr and watch Vl."""
+    """Return the fitted inputs, and the task of training on Tr with early stopping on Vl."""
     inputs = Inputs.fit(train, recipe.loss.stratified, remarks)
     sample = inputs.sample(train)
     return inputs, Task(recipe.loss.learn(sample.outcome), recipe.trainer, recipe.seed, sample, inputs.sample(val))

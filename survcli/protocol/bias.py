@@ -8,8 +8,8 @@ from survcli.cohort import Cohort, Floats
 from survcli.protocol.choose import Choice
 from survcli.protocol.contest import costs as costs_on
 from survcli.stats.optimism import nine_tenths, optimism
+from survcli.training.early_stopping import Trained
 from survcli.training.population import best_of, train_grid
-from survcli.training.records import Trained
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Shortcut:
 def take_shortcuts(choice: Choice, test: Cohort, seed: int) -> tuple[dict[int, Shortcut], Shortcut]:
     """The shortcut for each H, and the one that chooses H on Ts as well."""
     subsets = nine_tenths(test.units, seed)
-    task = replace(choice.learning_task, watch=choice.inputs.sample(test), subsets=subsets)
+    task = replace(choice.learning_task, validation=choice.inputs.sample(test), subsets=subsets)
     grid = train_grid(task, [width.members for width in choice.widths.values()])
     shortcuts = {}
     for hidden, restarts in zip(choice.widths, grid, strict=True):

@@ -7,9 +7,9 @@ from survcli.data.inputs import Inputs
 from survcli.models.base import LossModel, Recipe
 from survcli.models.mlp import Mlp
 from survcli.models.neural import note_unfinished, stopping_task
+from survcli.training.early_stopping import Trained
 from survcli.training.network import Member
 from survcli.training.population import best_of, note_diverged, train_grid, train_population
-from survcli.training.records import Trained
 from survcli.training.task import Task
 
 
@@ -48,7 +48,7 @@ class Choice:
     @property
     def learning_task(self) -> Task:
         """Descend on Le. The inputs stay scaled as on Tr, so the same initial weights are the same function."""
-        return replace(self.task, train=self.inputs.sample(self.learning_set), watch=None)
+        return replace(self.task, train=self.inputs.sample(self.learning_set), validation=None)
 
     def model(self, hidden: int) -> LossModel:
         """The network at (iV, rV), as trained on Tr."""

@@ -1,1 +1,1 @@
-"""Fitting: gradient descent on populations of networks, and exact solvers for regressions."""
+"""This package fits models: networks by gradient descent, and regressions by solvers that run to convergence."""

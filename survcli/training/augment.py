@@ -1,4 +1,4 @@
-"""Orientation and colour augmentation of a batch of patches, each with draws of its own, on the batch's device."""
+"""These functions flip, rotate and recolour a batch of patches on its device, each patch with its own random draws."""
 
 from typing import Annotated
 
@@ -16,7 +16,11 @@ Strength = Annotated[float, Field(ge=0, le=0.5)]
 
 
 class Jitter(Settings):
-    """Each factor is uniform within 1 ± its strength, and the hue turns by up to that share of the circle."""
+    """These are the strengths of colour augmentation.
+
+    The factors of brightness, contrast and saturation are uniform within 1 ± their strength. The hue rotates by up to
+    its strength, as a share of the full circle.
+    """
 
     brightness: Strength
     contrast: Strength
@@ -24,13 +28,13 @@ class Jitter(Settings):
     hue: Strength
 
     def draw(self, patches: int, rng: np.random.Generator) -> Floats:
-        """[patches, 5]: an orientation from 0 to 7, the three factors, and the hue's angle."""
+        """Draw [patches, 5] values: an orientation from 0 to 7, the three factors, and the hue's angle in radians."""
         spread = rng.uniform(-1, 1, (patches, 4)) * [self.brightness, self.contrast, self.saturation, self.hue]
         return np.column_stack([rng.integers(8, size=patches), 1 + spread[:, :3], 2 * np.pi * spread[:, 3]])
 
 
 def oriented(images: Tensor, jitter: Floats) -> Tensor:
-    """The square's eight symmetries. From [patches, side, side, 3] to planes, [patches, 3, side, side]."""
+    """Flip and rotate each patch to its orientation: [patches, side, side, 3] to [patches, 3, side, side]."""
     planes = images.new_empty(len(images), 3, *images.shape[1:3])
     for kind in np.unique(jitter[:, 0]).astype(int).tolist():
         chosen = torch.from_numpy(np.flatnonzero(jitter[:, 0] == kind)).to(images.device)
@@ -41,7 +45,7 @@ def oriented(images: Tensor, jitter: Floats) -> Tensor:
 
 
 def augmented(images: Tensor, jitter: Floats) -> Tensor:
-    """From planes of bytes to colours between 0 and 1. All four changes together are one affine map of RGB."""
+    """Recolour bytes [patches, 3, side, side] and return floats from 0 to 1. The four changes are one affine map."""
     _, brightness, contrast, saturation, angle = jitter.T
     in_yiq = np.zeros((len(jitter), 3, 3))
     in_yiq[:, 0, 0] = 1

@@ -1,4 +1,4 @@
-"""A population's descent on bags of patches, on one device or several."""
+"""This loop trains a population on bags of patches, one bag for each case, on one device or several."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,32 +9,39 @@ import torch
 from torch import Tensor
 
 from survcli.cohort import Indices
-from survcli.training.course import Ranks
-from survcli.training.descending import Descending
-from survcli.training.feeds import Draw, Feed
+from survcli.training.loaders import PatchLoader, PatchSample
+from survcli.training.loop import Ranks
 from survcli.training.network import Member, Network
+from survcli.training.population_loop import PopulationLoop
 from survcli.training.task import Task
 
 CASES_AT_ONCE = 128
 
 
 class PatchNetwork(Network):
-    """A case's outputs are the mean of its patches', weighted by the softmax of their attention logits. For a
-    linear last layer, that is the layer applied to the pooled features."""
+    """This network scores patches, and pools their outputs into one for each case.
+
+    A case's outputs are the mean of its patches' outputs, weighted by the softmax of their attention logits. If the
+    last layer is linear, that equals the layer applied to the pooled features.
+    """
 
     @abstractmethod
     def score(self, x: Tensor, strata: Tensor) -> Tensor:
-        """Each patch's outputs and, last, its logit: [members, patches, outputs + 1]. A stratum of −1 is unknown."""
+        """Return each patch's outputs followed by its attention logit, [members, patches, outputs + 1].
+
+        `strata` [patches] holds each patch's stratum, or −1 where it is unknown.
+        """
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
-        """Each patch as a case of its own, in no stratum."""
+        """Score each patch as a case of its own, in no stratum."""
         return self.score(x, x.new_full((len(x),), -1))[..., :-1]
 
-    def pace(self, name: str) -> float:
-        """A parameter's step, as a share of the optimiser's."""
+    def lr_scale(self, name: str) -> float:
+        """Return the factor by which the named parameter's learning rate is multiplied."""
         return 1.0
 
     def scores(self, chunks: Iterator[Tensor], strata: Indices) -> Tensor:
+        """Apply `score` to each chunk and join the results. `strata` [patches] runs through all the chunks."""
         left, found = torch.from_numpy(strata).to(self.bias.device), []
         for chunk in chunks:
             found.append(self.score(chunk, left[: len(chunk)]))
@@ -42,7 +49,10 @@ class PatchNetwork(Network):
         return torch.cat(found, 1).float()
 
     def pooled(self, chunks: Iterator[Tensor], cases: Indices, strata: Indices) -> Tensor:
-        """[members, cases, outputs]. `cases` gives each patch's, which are together, and `strata` each case's."""
+        """Return the pooled outputs of the cases that the chunks hold, [members, cases, outputs].
+
+        `cases` [patches] gives each patch's case, and a case's patches must be adjacent. `strata` is indexed by case.
+        """
         scores = self.scores(chunks, strata[cases])
         owner = torch.from_numpy(np.append(0, np.diff(cases) != 0).cumsum()).to(scores.device)
         logits, totals = scores[..., -1], scores.new_zeros(len(scores), int(owner[-1]) + 1, scores.shape[2])
@@ -52,92 +62,105 @@ class PatchNetwork(Network):
         return self.with_bias(totals[..., :-1] / totals[..., -1:])
 
     @torch.no_grad()
-    def outputs(self, feed: Feed, cases: Indices, strata: Indices, limit: int | None) -> Tensor:
-        """Without augmentation, and in memory that does not grow with the cohort."""
+    def outputs(self, loader: PatchLoader, cases: Indices, strata: Indices, limit: int | None) -> Tensor:
+        """Return [members, cases, outputs] from up to `limit` patches of each case, without augmentation.
+
+        Cases are scored in blocks, so the memory for patches does not grow with the cohort.
+        """
         found = [self.bias[:, :0]]
         for start in range(0, len(cases), CASES_AT_ONCE):
-            draw = feed.fixed(cases[start : start + CASES_AT_ONCE], limit)
-            found.append(self.pooled(feed.stream(feed.chunks(draw), self.bias.device), draw.cases, strata))
+            sample = loader.fixed(cases[start : start + CASES_AT_ONCE], limit)
+            found.append(self.pooled(loader.stream(loader.chunks(sample), self.bias.device), sample.cases, strata))
         return torch.cat(found, 1)
 
 
-class BagDescending(Descending):
-    """The task's `x` holds each case's number in the feed.
+class BagLoop(PopulationLoop):
+    """This loop trains on random patches of each case. The task's `x` [cases, 1] holds their numbers in the loader.
 
-    Every rank draws the same batches, and runs the network on its own share of the cases. The outputs are then
-    gathered, so risk sets, cost and gradient are those of a single device.
+    Every rank draws the same batches, and runs the network on its own shard of the cases. The outputs are then
+    gathered, so the risk sets, the cost and the gradient are those of a single device.
     """
 
     network: PatchNetwork
 
     def __init__(
-        self, task: Task, members: Sequence[Member], network: PatchNetwork, feed: Feed, patches: int, watched: int
+        self,
+        task: Task,
+        members: Sequence[Member],
+        network: PatchNetwork,
+        loader: PatchLoader,
+        patches: int,
+        validation_patches: int,
     ) -> None:
         super().__init__(task, members, network)
-        self.feed, self.patches, self.watched_patches = feed, patches, watched
-        self.strata = np.full(len(feed.sizes), -1)
-        for sample in filter(None, (task.train, task.watch)):
+        self.loader, self.patches, self.validation_patches = loader, patches, validation_patches
+        self.strata = np.full(len(loader.sizes), -1)
+        for sample in filter(None, (task.train, task.validation)):
             self.strata[sample.x[:, 0].astype(np.intp)] = sample.outcome.stratum_codes
 
-    def start(self, device: torch.device, ranks: Ranks) -> None:
-        super().start(device, ranks)
-        paces = [torch.full((p.numel(),), self.network.pace(name)) for name, p in self.network.named_parameters()]
-        self.descent.lr *= torch.cat(paces).to(device)
+    def setup(self, device: torch.device, ranks: Ranks) -> None:
+        super().setup(device, ranks)
+        scales = [torch.full((p.numel(),), self.network.lr_scale(name)) for name, p in self.network.named_parameters()]
+        self.optimizer.lr *= torch.cat(scales).to(device)
 
-    def step(self, number: int) -> None:
-        if number == 0:
+    def training_step(self, batch: int) -> None:
+        if batch == 0:
             self.batches = self.shuffled_batches()
-            self.draws = [self._own_draw(rows) for rows in self.batches]
-            chunks = [chunk for draw in self.draws for chunk in self.feed.chunks(draw)]
-            self.stream = self.feed.stream(chunks, self.device)
-        rows, draw = self.batches[number], self.draws[number]
-        with self._precision():
-            patches = islice(self.stream, len(self.feed.chunks(draw)))
-            own = (
-                self.network.pooled(patches, draw.cases, self.strata)
-                if len(draw)
-                else self.network.with_bias(self._nothing())
-            )
-        self.descend_on(rows, self._gathered(own, len(rows)))
-        if number == self.steps - 1:
+            self.samples = [self._own_sample(rows) for rows in self.batches]
+            chunks = [chunk for sample in self.samples for chunk in self.loader.chunks(sample)]
+            self.stream = self.loader.stream(chunks, self.device)
+        rows, sample = self.batches[batch], self.samples[batch]
+        with self._autocast():
+            patches = islice(self.stream, len(self.loader.chunks(sample)))
+            if len(sample):
+                own = self.network.pooled(patches, sample.cases, self.strata)
+            else:
+                own = self.network.with_bias(self._empty_outputs())
+        self.step_on(rows, self._all_gather(own, len(rows)))
+        if batch == self.steps_per_epoch - 1:
             del self.stream
-            self.record()
+            self.validate()
 
     def shuffled_batches(self) -> list[Indices]:
-        """A loss that only ranks compares within strata, so its batches keep each stratum's cases together."""
+        """Return an epoch's batches. A loss that only ranks compares within strata, so each stratum stays together."""
         if self.task.loss.has_intercept:
             return super().shuffled_batches()
-        order, strata = self.shuffler.permutation(len(self.task.train)), self.task.train.outcome.stratum_codes
-        places = self.shuffler.permutation(strata.max() + 2)[strata[order]]
+        order, strata = self.rng.permutation(len(self.task.train)), self.task.train.outcome.stratum_codes
+        places = self.rng.permutation(strata.max() + 2)[strata[order]]
         batches = np.split(order[places.argsort(kind="stable")], self.cuts)
-        return [batches[number] for number in self.shuffler.permutation(len(batches))]
+        return [batches[number] for number in self.rng.permutation(len(batches))]
 
-    def watched_cost(self, cost: Tensor) -> Tensor:
-        """The folds stop together, since one fold's own curve is too noisy to stop by."""
-        return cost if self.task.watch is not None else cost.mean().expand_as(cost)
+    def validation_cost(self, cost: Tensor) -> Tensor:
+        """Under cross-validation, monitor the mean over the members, since one fold's cost is too noisy."""
+        if self.task.validation is not None:
+            return cost
+        return cost.mean().expand_as(cost)
 
-    def watched_outputs(self, x: Tensor) -> Tensor:
+    def validation_outputs(self, x: Tensor) -> Tensor:
         cases = x[:, 0].long().cpu().numpy()
-        with self._precision():
+        with self._autocast():
             own = self.network.outputs(
-                self.feed, cases[self.ranks.share(len(cases))], self.strata, self.watched_patches
+                self.loader, cases[self.ranks.shard(len(cases))], self.strata, self.validation_patches
             )
-        return self._gathered(own, len(cases))
+        return self._all_gather(own, len(cases))
 
-    def _own_draw(self, rows: Indices) -> Draw:
-        draw = self.feed.random(self.task.train.x[rows, 0].astype(np.intp), self.patches, self.shuffler)
-        share = self.ranks.share(len(rows))
-        return draw[share.start * self.patches : share.stop * self.patches]
+    def _own_sample(self, rows: Indices) -> PatchSample:
+        """Draw patches for the whole batch, as every rank does, and return those of this rank's cases."""
+        sample = self.loader.random(self.task.train.x[rows, 0].astype(np.intp), self.patches, self.rng)
+        shard = self.ranks.shard(len(rows))
+        return sample[shard.start * self.patches : shard.stop * self.patches]
 
-    def _gathered(self, own: Tensor, count: int) -> Tensor:
-        """All ranks' outputs, through which the gradient reaches this rank's."""
-        share = self.ranks.share(count)
-        placed = torch.nn.functional.pad(own, (0, 0, share.start, count - share.stop))
-        return self.ranks.total(placed.detach().clone()) + (placed - placed.detach())
+    def _all_gather(self, own: Tensor, count: int) -> Tensor:
+        """Return all ranks' outputs, [members, count, outputs]. The gradient flows only into this rank's `own`."""
+        shard = self.ranks.shard(count)
+        placed = torch.nn.functional.pad(own, (0, 0, shard.start, count - shard.stop))
+        return self.ranks.all_reduce(placed.detach().clone()) + (placed - placed.detach())
 
-    def _nothing(self) -> Tensor:
-        """The outputs of no case, for a rank whose share is empty. A gradient can still be asked of them."""
-        return next(iter(self.slots)).sum() * self.network.bias.new_zeros(len(self.members), 0, self.task.loss.outputs)
+    def _empty_outputs(self) -> Tensor:
+        """Return outputs [members, 0, outputs] that autograd accepts, for a rank that has no case in the batch."""
+        return next(iter(self.gradient_views)).sum() * self.network.bias.new_zeros(
+            len(self.members), 0, self.task.loss.outputs
+        )
 
-    def _precision(self) -> torch.autocast:
+    def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.trainer.precision == "bf16")

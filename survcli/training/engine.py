@@ -1,4 +1,4 @@
-"""One Lightning fit of a course, on one device or several."""
+"""The engine runs a `TrainingLoop` with Lightning, on one device or several. No other module imports Lightning."""
 
 import logging
 import multiprocessing
@@ -21,7 +21,7 @@ from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities import move_data_to_device
 
 from survcli.training.checkpoints import Checkpoint
-from survcli.training.course import Course, Ranks
+from survcli.training.loop import Ranks, TrainingLoop
 
 for name in ("pytorch_lightning", "lightning_fabric"):
     logging.getLogger(name).setLevel(logging.ERROR)
@@ -29,9 +29,9 @@ for name in ("pytorch_lightning", "lightning_fabric"):
 Saved = dict[str, Any]
 
 
-def fit(course: Course, checkpoint: Checkpoint, saved: Saved | None, advance: Callable[[int], None]) -> Saved:
-    """Go on from `saved`, and return the last state."""
-    settings = course.trainer
+def fit(loop: TrainingLoop, checkpoint: Checkpoint, saved: Saved | None, advance: Callable[[int], None]) -> Saved:
+    """Run the loop, starting from `saved` if there is one, and return the contents of the final checkpoint."""
+    settings = loop.trainer
     spawns = settings.processes > 1 and settings.srun_rank is None
     with ExitStack() as stack:
         # A root and an environment of its own keep Lightning from resuming or requeueing anything under SLURM.
@@ -42,13 +42,13 @@ def fit(course: Course, checkpoint: Checkpoint, saved: Saved | None, advance: Ca
         stack.enter_context(torch.random.fork_rng(devices=[0] if settings.on_gpu else []))
         strategy: Any = "auto"
         if spawns:
-            strategy, advance = _LocalDdp(Path(root, "ranks")), stack.enter_context(_relayed(advance))
+            strategy, advance = _LocalDdp(Path(root, "ranks")), stack.enter_context(_forwarded_progress(advance))
             stack.callback(lambda: strategy.launcher and strategy.launcher.kill(signal.SIGKILL))
         elif settings.processes > 1:
             strategy = DDPStrategy()
-        module = CourseModule(course, checkpoint, saved, advance, spawns)
+        module = LoopModule(loop, checkpoint, saved, advance, spawns)
         pl.Trainer(
-            max_epochs=course.epochs - module.epochs_done,
+            max_epochs=loop.max_epochs - module.epochs_done,
             accelerator="cuda" if settings.on_gpu else "cpu",
             devices=settings.devices,
             num_nodes=settings.num_nodes,
@@ -62,29 +62,34 @@ def fit(course: Course, checkpoint: Checkpoint, saved: Saved | None, advance: Ca
     return final
 
 
-class CourseModule(pl.LightningModule):
-    """The course holds its own data, so a batch is just its number within the epoch."""
+class LoopModule(pl.LightningModule):
+    """This adapts a `TrainingLoop` to Lightning. The loop holds its own data, so a batch is only a number."""
 
     def __init__(
-        self, course: Course, checkpoint: Checkpoint, saved: Saved | None, advance: Callable[[int], None], spawns: bool
+        self,
+        loop: TrainingLoop,
+        checkpoint: Checkpoint,
+        saved: Saved | None,
+        advance: Callable[[int], None],
+        spawns: bool,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.course, self.checkpoint, self.saved, self.advance = course, checkpoint, saved, advance
+        self.loop, self.checkpoint, self.saved, self.advance = loop, checkpoint, saved, advance
         self.epochs_done = saved["epochs"] if saved else 0
         self.writes = checkpoint.kept or spawns  # spawned ranks hand their result back in the file
 
     def configure_optimizers(self) -> None:
-        """None: the course takes its own steps."""
+        """Give Lightning no optimiser, because the loop steps its own."""
 
     def train_dataloader(self) -> range:
-        return range(self.course.steps)
+        return range(self.loop.steps_per_epoch)
 
     def on_train_start(self) -> None:
-        torch.manual_seed(self.course.seed)
-        self.course.start(self.device, Ranks(self.global_rank, self.trainer.world_size))
+        torch.manual_seed(self.loop.seed)
+        self.loop.setup(self.device, Ranks(self.global_rank, self.trainer.world_size))
         if self.saved:
-            self.course.restore(self.saved["course"])
+            self.loop.load_checkpoint_state(self.saved["loop"])
             torch.set_rng_state(self.saved["random"])
             if self.device.type == "cuda" and self.saved["cuda_random"] is not None:
                 torch.cuda.set_rng_state(self.saved["cuda_random"], self.device)
@@ -92,16 +97,16 @@ class CourseModule(pl.LightningModule):
         self.last_saved = time.monotonic()
 
     def training_step(self, batch: int) -> None:
-        self.course.step(batch)
+        self.loop.training_step(batch)
 
     def on_train_epoch_end(self) -> None:
         self.epochs_done += 1
         self._report(1)
-        if self.course.has_finished(self.epochs_done) or self.epochs_done == self.course.epochs:
+        if self.loop.should_stop(self.epochs_done) or self.epochs_done == self.loop.max_epochs:
             self.trainer.should_stop = True
-            self._report(self.course.epochs - self.epochs_done)
+            self._report(self.loop.max_epochs - self.epochs_done)
             self._save(finished=True)
-        elif self.checkpoint.kept and time.monotonic() - self.last_saved >= self.course.trainer.checkpoint_seconds:
+        elif self.checkpoint.kept and time.monotonic() - self.last_saved >= self.loop.trainer.checkpoint_seconds:
             self._save(finished=False)
 
     def _report(self, epochs: int) -> None:
@@ -110,7 +115,7 @@ class CourseModule(pl.LightningModule):
 
     def _save(self, finished: bool) -> None:
         self.saved = {
-            "course": move_data_to_device(self.course.snapshot(), "cpu"),
+            "loop": move_data_to_device(self.loop.checkpoint_state(), "cpu"),
             "epochs": self.epochs_done,
             "finished": finished,
             "random": torch.get_rng_state(),
@@ -122,11 +127,11 @@ class CourseModule(pl.LightningModule):
 
 
 class _LocalDdp(DDPStrategy):
-    """Ranks on one machine. They meet through a file and talk over loopback, so no port faces the network."""
+    """This is DDP on one machine. Ranks meet through a file and talk over loopback, so no port faces the network."""
 
-    def __init__(self, meeting: Path) -> None:
+    def __init__(self, rendezvous: Path) -> None:
         super().__init__(start_method="spawn")
-        self.meeting = meeting
+        self.rendezvous = rendezvous
 
     def setup_distributed(self) -> None:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
@@ -134,14 +139,17 @@ class _LocalDdp(DDPStrategy):
         warnings.simplefilter("ignore")
         self.set_world_ranks()
         torch.distributed.init_process_group(
-            self._get_process_group_backend(), self.meeting.as_uri(), world_size=self.world_size, rank=self.global_rank
+            self._get_process_group_backend(),
+            self.rendezvous.as_uri(),
+            world_size=self.world_size,
+            rank=self.global_rank,
         )
         super().setup_distributed()
 
 
 @contextmanager
-def _relayed(advance: Callable[[int], None]) -> Iterator[Callable[[int], None]]:
-    """An `advance` that a spawned process can call."""
+def _forwarded_progress(advance: Callable[[int], None]) -> Iterator[Callable[[int], None]]:
+    """Yield a function that a spawned process can call, and whose calls reach `advance` in this process."""
     queue = multiprocessing.get_context("spawn").SimpleQueue()
 
     def pass_on() -> None:

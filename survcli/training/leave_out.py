@@ -1,4 +1,4 @@
-"""Cox regressions that each leave out one patient, solved together."""
+"""This module fits the Cox regressions that each leave out one patient, and solves them together."""
 
 import numpy as np
 import torch
@@ -15,7 +15,10 @@ CONVERGED = 1e-6
 
 
 def left_out_coefficients(sample: Sample) -> tuple[Floats, Floats]:
-    """Those of everyone, [terms], and for each patient those without the patient, [patients, terms]."""
+    """Return the coefficients for everyone, [terms], and those without each patient, [patients, terms].
+
+    Above `EXACT_UP_TO` patients, random groups are left out, and the patients of a group share their coefficients.
+    """
     count = len(sample)
     groups = count if count <= EXACT_UP_TO else max(MIN_GROUPS, EXACT_UP_TO**2 // count)
     group = np.random.default_rng(0).permutation(count) % groups
@@ -25,7 +28,7 @@ def left_out_coefficients(sample: Sample) -> tuple[Floats, Floats]:
 
 
 def _solve(sample: Sample, rows: np.ndarray, start: Floats) -> Floats:
-    """Newton's steps, of length 1 at most, for each set of `rows`: [sets, terms]."""
+    """Return coefficients [sets, terms] for the `rows` [sets, patients], by Newton steps of length 1 at most."""
     x, objective = torch.tensor(sample.x), Cox(ties="efron").bind(sample.outcome, rows)
     coef = torch.tensor(start).repeat(len(rows), 1)
     for _ in range(MAX_STEPS):

@@ -18,9 +18,9 @@ DEVIATION_SCALE = 0.1
 
 
 class Network(nn.Module):
-    """Maps covariates [patients, inputs] to outputs [members, patients, outputs].
+    """A network maps covariates [patients, inputs] to outputs [members, patients, outputs].
 
-    No member's output may depend on another's weights. Whatever a member learns is a parameter, even if no
+    No member's output may depend on another's weights. Whatever a member learns must be a parameter, even if no
     gradient reaches it. The output bias lives here, because it also holds the loss's shared outputs.
     """
 
@@ -33,29 +33,34 @@ class Network(nn.Module):
 
     @abstractmethod
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
-        """The outputs that depend on the covariates, without a bias.
+        """Return the outputs without their bias, [members, patients, outputs], for `x` [patients, inputs].
 
-        In training, `rows` [members or 1, patients] is 1 for the patients that a member may learn from.
+        In training, `rows` [members or 1, patients] is 1 for the patients that a member may learn from. Outside
+        training it is None.
         """
 
     def owner(self, name: str) -> Tensor:
-        """The member that each row of a parameter belongs to."""
+        """Return the member that each row of the named parameter belongs to, [rows]."""
         return torch.arange(len(self.bias))
 
     def penalty(self, name: str) -> Tensor | float:
-        """λ of each member, where λ/2 × the parameter's sum of squares is added to its summed cost."""
+        """Return the named parameter's L2 coefficient λ, as one number or as [members].
+
+        λ/2 times the parameter's sum of squares is added to the member's cost, which is a sum over patients.
+        """
         return 0.0
 
     def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
         return self.with_bias(self.body(x, rows))
 
     def with_bias(self, outputs: Tensor) -> Tensor:
+        """Append the loss's shared outputs to the result of `body`, and add the bias."""
         if self.shared_outputs:
             outputs = nn.functional.pad(outputs, (0, self.shared_outputs))
         return outputs + self.bias
 
     def flatten(self) -> tuple[Tensor, Tensor]:
-        """Make every parameter a view of one vector; return it with the member that owns each element."""
+        """Make every parameter a view of one vector. Return that vector and the member that owns each element."""
         weights = parameters_to_vector(self.parameters()).detach()
         vector_to_parameters(weights, self.parameters())
         owners = [
@@ -65,7 +70,7 @@ class Network(nn.Module):
         return weights, torch.cat(owners).to(weights.device)
 
     def penalties(self) -> Tensor:
-        """λ of each element of the flat vector."""
+        """Return the L2 coefficient λ of each element of the flat vector, [weights]."""
         pieces = []
         for name, parameter in self.named_parameters():
             by_member = torch.as_tensor(self.penalty(name), dtype=torch.float32).expand(len(self.bias))
@@ -73,46 +78,51 @@ class Network(nn.Module):
         return torch.cat(pieces).to(self.bias.device)
 
     def load_members(self, members: Sequence[Tensor]) -> None:
-        """Take each member's weights, as the vector that it has when alone."""
+        """Load each member's weights, given as the flat vector that it would have in a population of one."""
         weights, owner = self.flatten()
         weights[owner.argsort(stable=True)] = torch.cat(list(members)).to(weights)
 
 
 class Architecture(Protocol):
-    """The settings of one network."""
+    """An architecture holds the settings of one network, and builds populations of it."""
 
     @property
     def family(self) -> Hashable:
-        """Members of one family can share a `Network`."""
+        """Return a key that is equal for architectures whose members can share a `Network`."""
 
     @property
     def units(self) -> int:
-        """The hidden units of one member, which decide how much memory it takes."""
+        """Return the number of hidden units of one member, from which its memory is estimated."""
 
     def network(self, members: Sequence["Member"], inputs: int, loss: Loss) -> Network:
-        """A population of this family, with each member at its initial weights."""
+        """Build a population of this family, with each member at its initial weights."""
 
 
 @dataclass(frozen=True)
 class Member:
+    """A member is one network of a population, such as one restart, one fold or one trial of a search."""
+
     architecture: Architecture
     optimizer: Optimizer
     seed: tuple[int, ...]
     stop: int | None = None  # its last iteration, if before the trainer's
-    held_out: Flags | None = None  # training rows that it is watched on, and does not learn from
+    held_out: Flags | None = None  # [training rows], those that it is validated on and does not learn from
 
     def rng(self) -> np.random.Generator:
-        """The same stream of numbers whichever population the member is in."""
+        """Return a new generator, which gives the same numbers whichever population the member is in."""
         return np.random.default_rng(self.seed)
 
 
 def output_mixing(loss: Loss) -> Tensor:
-    """From a last layer's columns to the outputs. Several outputs also share one column along the loss's
-    direction, so that an effect on all of them is learned once."""
+    """Return the matrix [columns, outputs] that maps a last layer's columns to the loss's outputs.
+
+    With several outputs, the first column moves them all along the loss's direction, so that a common effect is learned
+    once. Each other column is one output's deviation from it.
+    """
     own = torch.eye(loss.outputs)
     return own if loss.outputs == 1 else torch.vstack([torch.tensor(loss.direction), own * DEVIATION_SCALE])
 
 
 def initial_weights(streams: Sequence[np.random.Generator], shape: tuple[int, ...], sd: float) -> nn.Parameter:
-    """Normal draws, [members, *shape], each member's from its own stream."""
+    """Return a parameter [members, *shape] of normal draws, each member's from its own generator."""
     return nn.Parameter(torch.tensor(np.array([stream.normal(0, sd, shape) for stream in streams])).float())

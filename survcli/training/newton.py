@@ -1,4 +1,4 @@
-"""Maximum likelihood for a linear predictor under any loss, solved to convergence in float64."""
+"""This module finds the maximum likelihood of a linear predictor under any loss, to convergence in float64."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,10 @@ FLOATS_PER_BLOCK = 2**21
 
 @dataclass(frozen=True)
 class Solution:
-    """Coefficients per sd of each term. An aliased term has 0; it and a diverging one have no error."""
+    """A solution holds coefficients and standard errors per standard deviation of each term, [terms].
+
+    An aliased term has a coefficient of 0. The standard error of an aliased or diverging term is NaN.
+    """
 
     coef: Floats
     error: Floats
@@ -32,14 +35,18 @@ class Solution:
 
 
 def linear_outputs(x: Tensor, parameters: Tensor, loss: Loss) -> Tensor:
-    """Outputs [members, patients, outputs] from parameters [members, terms + outputs]."""
+    """Map `x` [patients, terms] and `parameters` [members, terms + outputs] to [members, patients, outputs]."""
     coef, bias = parameters[:, : x.shape[1]], parameters[:, None, x.shape[1] :]
     direction = x.new_tensor(loss.direction + [0.0] * loss.shared_outputs)
     return (coef @ x.T)[..., None] * direction + bias
 
 
 def solve(sample: Sample, loss: Loss, patients: Indices | None = None) -> Solution:
-    """Newton-Raphson with step halving. If `patients` repeat, the errors are the sandwich ones."""
+    """Fit by Newton-Raphson with step halving.
+
+    `patients` [rows] numbers each row's patient. If a patient has several rows, the standard errors are the sandwich
+    ones, clustered by patient.
+    """
     aliased = aliased_terms(sample)
     x, objective = torch.tensor(sample.x[:, ~aliased]), loss.bind(sample.outcome)
     terms = x.shape[1]
@@ -76,7 +83,7 @@ def solve(sample: Sample, loss: Loss, patients: Indices | None = None) -> Soluti
 
 
 def aliased_terms(sample: Sample) -> Flags:
-    """Terms that the earlier terms and the strata determine, found by a Cholesky sweep as in R."""
+    """Flag the terms [terms] that the earlier terms and the strata determine, by a Cholesky sweep as in R."""
     strata = np.unique(sample.outcome.stratum_codes, return_inverse=True)[1]
     means = np.zeros((strata.max() + 1, sample.x.shape[1]))
     np.add.at(means, strata, sample.x)
@@ -92,7 +99,7 @@ def aliased_terms(sample: Sample) -> Flags:
 
 
 def _jacobian(values: Tensor, inputs: Tensor, rows: int) -> Tensor:
-    """∂values/∂inputs, a block of `values` at a time."""
+    """Return ∂values/∂inputs, [values, inputs], computed for a block of `values` at a time."""
     blocks = torch.eye(len(values), dtype=values.dtype).split(max(1, FLOATS_PER_BLOCK // rows))
     return torch.cat(
         [torch.autograd.grad(values, inputs, block, retain_graph=True, is_grads_batched=True)[0] for block in blocks]
@@ -100,7 +107,7 @@ def _jacobian(values: Tensor, inputs: Tensor, rows: int) -> Tensor:
 
 
 def _scores(shares: Callable[[Tensor], Tensor], parameters: Tensor) -> Tensor:
-    """The gradient of each row's share of the cost, [rows, parameters]."""
+    """Return the gradient of each row's share of the cost, [rows, parameters]."""
     parameters = parameters.clone().requires_grad_()
     per_row = shares(parameters)
     weights = torch.ones_like(per_row, requires_grad=True)
@@ -109,7 +116,7 @@ def _scores(shares: Callable[[Tensor], Tensor], parameters: Tensor) -> Tensor:
 
 
 def _newton_step(gradient: Tensor, hessian: Tensor) -> tuple[Tensor, Tensor]:
-    """A step downhill even where the cost is not convex, and the inverse Hessian.
+    """Return a step that goes downhill even where the cost is not convex, and the inverse Hessian.
 
     Along a flat direction, such as Cox's intercept, there is no step and the variance is huge.
     """

@@ -1,4 +1,4 @@
-"""A penalised linear predictor, for more terms than the events can support."""
+"""This module fits a linear predictor with a ridge penalty, for more terms than the events can support."""
 
 import numpy as np
 import torch
@@ -14,9 +14,10 @@ MAX_STEPS = 200
 
 
 def choose_penalty(sample: Sample, loss: Loss, folds: Indices) -> float:
-    """The penalty with the lowest cross-validated cost (Verweij and van Houwelingen 1993).
+    """Return the penalty with the lowest cross-validated cost (Verweij and van Houwelingen 1993).
 
-    A fold's cost is that of all rows less that of the training rows, which keeps risk sets whole.
+    `folds` [rows] gives each row's fold. A fold's cost is that of all rows less that of its training rows, which keeps
+    risk sets whole.
     """
     x, _ = _principal_components(sample.x)
     training = folds != np.unique(folds)[:, None]
@@ -37,13 +38,19 @@ def solve_ridge(sample: Sample, loss: Loss, penalty: float) -> Solution:
 
 
 def _principal_components(x: Floats) -> tuple[Tensor, Floats]:
-    """A rotation leaves the penalty as it is, and leaves no more columns than rows."""
+    """Return the scores [rows, components] and the axes [terms, components] of `x`.
+
+    The rotation does not change the penalty, and leaves no more columns than rows.
+    """
     left, singular, right = np.linalg.svd(x, full_matrices=False)
     return torch.tensor(left * singular), right.T
 
 
 def _minimise(x: Tensor, sample: Sample, loss: Loss, rows: Flags, penalty: float) -> Tensor:
-    """L-BFGS for every member at once, on parameters scaled by their rough curvature."""
+    """Return parameters [members, components + outputs] for the `rows` [members, patients], by L-BFGS.
+
+    The solver works on parameters scaled by their rough curvature.
+    """
     objective, terms, events = loss.bind(sample.outcome, rows), x.shape[1], float(sample.outcome.event.sum())
     curvature = x.new_full((terms + loss.outputs + loss.shared_outputs,), events)
     curvature[:terms] = x.square().mean(0) * events + penalty

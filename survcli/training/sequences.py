@@ -1,4 +1,4 @@
-"""Training on patients' sequences of visits, where several sets of weights take turns."""
+"""This loop trains one network on patients' sequences of visits, with one optimiser for each group of parameters."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -11,19 +11,22 @@ from torch import Tensor, nn
 
 from survcli.cohort import Floats, Indices
 from survcli.losses.base import Buffers
-from survcli.training.course import Course, Ranks, Snapshot
-from survcli.training.descent import BETAS
+from survcli.training.loop import Ranks, State, TrainingLoop
+from survcli.training.optimizer import BETAS
 from survcli.training.settings import Optimizer, Trainer
 
 PATIENTS_AT_ONCE = 4096
 BATCHES_PER_EPOCH = 8  # unless the batch size is set, and within these sizes:
 BATCH_SIZES = (16, 256)
-MIN_IDLE_STEPS = 80  # a small cohort's epochs are too short to judge by a few of them
+MIN_PATIENCE_STEPS = 80  # a small cohort's epochs are too short to judge by a few of them
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some patients' visits: all the first ones, then all the second ones, and so on, longest history first."""
+    """A batch holds some patients' visits in the order of a packed sequence.
+
+    All first visits come first, then all second visits, and so on. Within each, the longest history comes first.
+    """
 
     sequences: "Sequences"
     rows: Tensor
@@ -38,14 +41,20 @@ class Batch:
         return self.sequences.y[self.rows]
 
     def earlier(self, visits: int) -> tuple[Tensor, Tensor]:
-        """Each row's own inputs and those before it, [rows, visits, inputs], and which of them exist."""
+        """Return each row's inputs and those of the visits before it, latest first, [rows, visits, inputs].
+
+        The second result, [rows, visits], flags the visits that exist.
+        """
         back = torch.arange(visits, device=self.rows.device)
         exists = back <= self.sequences.position[self.rows, None]
         return self.sequences.x[self.rows[:, None] - back * exists], exists
 
 
 class Sequences(Buffers):
-    """A cohort's inputs and weighted labels. Each patient's rows are together, earliest first."""
+    """Sequences hold a cohort's inputs `x` [rows, inputs] and its weighted labels `y` [rows, classes].
+
+    A row is a visit. Each patient's rows are adjacent, earliest first.
+    """
 
     x: Tensor
     y: Tensor
@@ -57,39 +66,44 @@ class Sequences(Buffers):
         super().__init__(x=x, y=y, position=np.arange(len(x)) - self.starts[patients])
 
     def batch(self, patients: Indices) -> Batch:
+        """Return all visits of these patients."""
         patients = patients[np.argsort(-self.lengths[patients], kind="stable")]
         sizes = np.bincount(self.lengths[patients])[::-1].cumsum()[::-1][1:].tolist()
         rows = np.concatenate([self.starts[patients[:size]] + visit for visit, size in enumerate(sizes)])
         return Batch(self, torch.from_numpy(rows).to(self.x.device), sizes)
 
-    def everyone(self) -> list[Batch]:
+    def all_batches(self) -> list[Batch]:
+        """Return the whole cohort, in batches small enough to evaluate at once."""
         patients = np.arange(len(self.lengths))
         return [
             self.batch(part) for part in np.split(patients, range(PATIENTS_AT_ONCE, len(patients), PATIENTS_AT_ONCE))
         ]
 
 
-class Learner(nn.Module):
-    tolerance = 0.0  # a smaller relative fall in the watched cost is no progress
+class SequenceModule(nn.Module):
+    """A sequence module is a network that defines its own costs, for `SequenceLoop` to minimise."""
+
+    tolerance = 0.0  # a smaller relative fall in the validation cost does not count as an improvement
 
     @abstractmethod
     def costs(self, batch: Batch) -> Iterator[Tensor]:
-        """One mean cost for each of the `players`, whose step is taken before the next is asked for."""
+        """Yield one mean cost for each of the `parameter_groups`. Each group is updated before the next cost."""
 
-    def players(self) -> list[list[nn.Parameter]]:
+    def parameter_groups(self) -> list[list[nn.Parameter]]:
+        """Return the sets of parameters that are updated in turn, each by its own optimiser."""
         return [list(self.parameters())]
 
-    def watched(self, batch: Batch) -> Tensor:
-        """The summed cost by which it is stopped."""
+    def validation_cost(self, batch: Batch) -> Tensor:
+        """Return the cost that early stopping monitors, summed over the batch's visits."""
         return next(self.costs(batch)) * len(batch.rows)
 
 
-class Turns(Course):
-    """Keeps the learner's weights from the epoch with the lowest watched cost on Vl."""
+class SequenceLoop(TrainingLoop):
+    """This loop trains a module on the first of `sets`, and records its weights at its lowest cost on the second."""
 
     def __init__(
         self,
-        learner: Learner,
+        module: SequenceModule,
         sets: tuple[Sequences, Sequences],
         optimizer: Optimizer,
         trainer: Trainer,
@@ -100,24 +114,26 @@ class Turns(Course):
         patients = len(sets[0].lengths)
         size = trainer.batch_size or optimizer.batch_size or int(np.clip(patients // BATCHES_PER_EPOCH, *BATCH_SIZES))
         super().__init__(trainer, seed, trainer.max_epochs, -(-patients // size))
-        self.learner, self.optimizer, self.patience = learner, optimizer, max(patience, MIN_IDLE_STEPS // self.steps)
-        self.decay = weight_decay
-        self.training_set, self.watched_set = sets
-        self.shuffler = np.random.default_rng(seed)
-        self.record: Snapshot = {"epoch": 0, "best_epoch": 0, "best_cost": np.inf, "best": None}
+        self.module, self.optimizer, self.decay = module, optimizer, weight_decay
+        self.patience = max(patience, MIN_PATIENCE_STEPS // self.steps_per_epoch)
+        self.training_set, self.validation_set = sets
+        self.rng = np.random.default_rng(seed)
+        self.early_stopping: State = {"epoch": 0, "best_epoch": 0, "best_cost": np.inf, "best": None}
 
-    def start(self, device: torch.device, ranks: Ranks) -> None:
-        self.optimizers = [_torch_optimizer(each, self.optimizer, self.decay) for each in self.learner.players()]
-        self.watched_batches = self.watched_set.everyone()
+    def setup(self, device: torch.device, ranks: Ranks) -> None:
+        self.optimizers = [
+            _torch_optimizer(each, self.optimizer, self.decay) for each in self.module.parameter_groups()
+        ]
+        self.validation_batches = self.validation_set.all_batches()
 
-    def step(self, number: int) -> None:
-        if number == 0:
-            self.batches = np.array_split(self.shuffler.permutation(len(self.training_set.lengths)), self.steps)
-            self.learner.train()
-        costs = self.learner.costs(self.training_set.batch(self.batches[number]))
+    def training_step(self, batch: int) -> None:
+        if batch == 0:
+            self.batches = np.array_split(self.rng.permutation(len(self.training_set.lengths)), self.steps_per_epoch)
+            self.module.train()
+        costs = self.module.costs(self.training_set.batch(self.batches[batch]))
         for optimizer, cost in zip(self.optimizers, costs, strict=True):
             (group,) = optimizer.param_groups
-            group["lr"] = self.optimizer.lr / (1 + self.optimizer.lr_decay * self.record["epoch"])
+            group["lr"] = self.optimizer.lr / (1 + self.optimizer.lr_decay * self.early_stopping["epoch"])
             optimizer.zero_grad()
             cost.backward(inputs=group["params"])
             if self.optimizer.clip:
@@ -125,27 +141,28 @@ class Turns(Course):
             optimizer.step()
 
     @torch.no_grad()
-    def has_finished(self, epochs: int) -> bool:
-        self.learner.eval()
-        cost = sum(float(self.learner.watched(batch)) for batch in self.watched_batches)
-        self.record["epoch"] = epochs
-        if cost < self.record["best_cost"] * (1 - self.learner.tolerance):
-            self.record |= {"best_epoch": epochs, "best_cost": cost, "best": deepcopy(self.learner.state_dict())}
-        return epochs - self.record["best_epoch"] >= self.patience
+    def should_stop(self, epochs: int) -> bool:
+        self.module.eval()
+        cost = sum(float(self.module.validation_cost(batch)) for batch in self.validation_batches)
+        record = self.early_stopping
+        record["epoch"] = epochs
+        if cost < record["best_cost"] * (1 - self.module.tolerance):
+            record |= {"best_epoch": epochs, "best_cost": cost, "best": deepcopy(self.module.state_dict())}
+        return epochs - record["best_epoch"] >= self.patience
 
-    def snapshot(self) -> Snapshot:
+    def checkpoint_state(self) -> State:
         return {
-            "record": self.record,
-            "learner": self.learner.state_dict(),
+            "early_stopping": self.early_stopping,
+            "module": self.module.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
-            "shuffler": self.shuffler.bit_generator.state,
+            "rng": self.rng.bit_generator.state,
         }
 
-    def restore(self, snapshot: Snapshot) -> None:
-        self.record, self.shuffler.bit_generator.state = snapshot["record"], snapshot["shuffler"]
-        self.learner.load_state_dict(snapshot["learner"])
-        for optimizer, state in zip(self.optimizers, snapshot["optimizers"], strict=True):
-            optimizer.load_state_dict(state)
+    def load_checkpoint_state(self, state: State) -> None:
+        self.early_stopping, self.rng.bit_generator.state = state["early_stopping"], state["rng"]
+        self.module.load_state_dict(state["module"])
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
 
 
 def _torch_optimizer(parameters: list[nn.Parameter], settings: Optimizer, decay: float) -> torch.optim.Optimizer:

@@ -1,4 +1,4 @@
-"""The `trainer` and `optimizer` sections of the config."""
+"""These classes hold the `trainer` and `optimizer` sections of the config."""
 
 import os
 from typing import Annotated, Literal
@@ -11,6 +11,8 @@ from survcli.settings import Settings
 
 
 class Trainer(Settings):
+    """The trainer's settings say how long to train, on which devices, and how often to write a checkpoint."""
+
     max_epochs: Annotated[int, Field(ge=1, le=100_000)]
     batch_size: PositiveInt | None
     accelerator: Literal["auto", "cpu", "gpu", "cuda"]
@@ -24,10 +26,11 @@ class Trainer(Settings):
     @field_validator("precision", mode="before")
     @classmethod
     def _as_lightning_spells_it(cls, precision: object) -> str:
+        """Accept Lightning's spellings, such as `bf16-mixed` and `32-true`."""
         return str(precision).removesuffix("-mixed").removesuffix("-true")
 
     def require_devices(self) -> None:
-        """Asked where the run starts, which on a cluster is not where it is submitted."""
+        """Raise an InputError if the devices are missing. Call it in the job, since a login node may have none."""
         if self.accelerator in ("gpu", "cuda") and not torch.cuda.is_available():
             raise InputError("torch finds no CUDA device here.\nUse trainer.accelerator=cpu.")
         if self.on_gpu and self.devices > torch.cuda.device_count():
@@ -45,13 +48,13 @@ class Trainer(Settings):
 
     @property
     def srun_rank(self) -> int | None:
-        """This process's rank, if srun has started one for each device."""
+        """Return this process's rank if srun has started one process for each device, and otherwise None."""
         started = self.processes > 1 and os.environ.get("SLURM_STEP_NUM_TASKS") == str(self.processes)
         return int(os.environ["SLURM_PROCID"]) if started else None
 
     @property
     def device(self) -> torch.device:
-        """For work outside the engine."""
+        """Return the device for work outside the engine, such as prediction."""
         return torch.device("cuda" if self.on_gpu else "cpu")
 
     @property
@@ -60,7 +63,7 @@ class Trainer(Settings):
 
 
 class Optimizer(Settings):
-    """The step in iteration i = 0, 1, ... is lr / (1 + lr_decay·i)."""
+    """These are one member's optimiser settings. The learning rate in epoch i = 0, 1, ... is lr / (1 + lr_decay·i)."""
 
     rule: Literal["adam", "rmsprop", "sgd"]
     lr: PositiveFloat
@@ -71,6 +74,7 @@ class Optimizer(Settings):
 
     @property
     def label(self) -> str:
+        """Describe the optimiser for the methods paragraph."""
         rule = {"adam": "Adam", "rmsprop": "RMSprop", "sgd": "stochastic gradient descent"}[self.rule]
         decay = f" / (1 + {self.lr_decay:g} i) in iteration i" if self.lr_decay else ""
         momentum = f", Nesterov momentum {self.momentum:g}" if self.momentum and self.rule == "sgd" else ""

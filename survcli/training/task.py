@@ -1,4 +1,4 @@
-"""What a population is asked to learn."""
+"""A task holds the data, the loss and the stopping rule that the members of a population share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,33 +10,40 @@ from survcli.losses.base import Loss
 from survcli.training.network import Member
 from survcli.training.settings import Trainer
 
-MIN_IDLE_ITERATIONS = 3
+MIN_PATIENCE_EPOCHS = 3
 
 
 @dataclass(frozen=True)
 class Task:
-    """Each member descends on `train` and keeps its weights from the iteration with the lowest cost on
-    `watch` or on its own held-out rows; with neither, from its last iteration."""
+    """Each member learns from `train`, and keeps its weights from the iteration with the lowest validation cost.
+
+    That cost is on `validation`, or else on the member's own held-out rows. A member with neither keeps the weights of
+    its last iteration.
+    """
 
     loss: Loss
     trainer: Trainer
     seed: int  # of the order of batches
     train: Sample
-    watch: Sample | None = None
-    subsets: Flags | None = None  # [watched rows, subsets], on each of which the lowest cost is kept too
+    validation: Sample | None = None
+    subsets: Flags | None = None  # [validation rows, subsets], on each of which the lowest cost is kept too
     patience: int | None = None  # a member stops after this many steps without a lower cost
 
     def iterations(self, members: Sequence[Member]) -> int:
+        """Return the largest number of epochs that any of the members may take."""
         return max(member.stop or self.trainer.max_epochs for member in members)
 
     def own_rows(self, members: Sequence[Member]) -> Flags:
-        """The training rows that each member learns from, [members or 1, rows]."""
+        """Flag the training rows that each member learns from, [members or 1, rows]."""
         if members[0].held_out is None:
             return np.ones((1, len(self.train)), bool)
         return ~np.array([member.held_out for member in members])
 
-    def idle_iterations(self, steps_per_iteration: int) -> int | None:
-        return self.patience and max(MIN_IDLE_ITERATIONS, self.patience // steps_per_iteration)
+    def patience_epochs(self, steps_per_epoch: int) -> int | None:
+        """Convert the patience from steps to epochs."""
+        if not self.patience:
+            return None
+        return max(MIN_PATIENCE_EPOCHS, self.patience // steps_per_epoch)
 
     def batch_size(self, member: Member) -> int:
         return self.trainer.batch_size or member.optimizer.batch_size or len(self.train)

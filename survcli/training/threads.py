@@ -1,4 +1,4 @@
-"""How many of the CPU's threads torch uses."""
+"""This module limits how many of the CPU's threads torch uses."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,10 @@ FLOATS_PER_THREAD = 2**21  # with less work than this, a further thread costs mo
 
 @contextmanager
 def threads_for(floats: int | None) -> Iterator[None]:
-    """No more than work of this size can use, or with None all; and afterwards as many as before."""
+    """Use only as many threads as work on this many floats can keep busy, and restore the number afterwards.
+
+    With None, the number is left as it is, and is still restored afterwards.
+    """
     available = torch.get_num_threads()
     if floats is not None:
         torch.set_num_threads(max(1, min(available, floats // FLOATS_PER_THREAD)))

@@ -31,7 +31,7 @@ def fit_with_pycox(task, hidden):
 
     network = torch.nn.Sequential(torch.nn.Linear(13, hidden), torch.nn.Sigmoid(), torch.nn.Linear(hidden, 1))
     model = CoxPH(network, torchtuples.optim.Adam(0.01), device="cpu")
-    model.fit(*arrays(task.train), len(task.train), EPOCHS, verbose=False, val_data=arrays(task.watch))
+    model.fit(*arrays(task.train), len(task.train), EPOCHS, verbose=False, val_data=arrays(task.validation))
 
 
 def grid():

@@ -19,7 +19,7 @@ from survcli.losses.cox import Cox
 from survcli.models.images.head import BagNetwork
 from survcli.models.images.patch_cnn import Separable
 from survcli.papers.wulczyn import LAYOUT
-from survcli.training.feeds import Pixels
+from survcli.training.loaders import PixelLoader
 from survcli.training.network import Member
 from tests.benchmarks.measure import report, report_command, seconds, shared_file
 from tests.support import configured, read_json
@@ -60,9 +60,9 @@ def feeding():
     loader = torch.utils.data.DataLoader(FromTheSlide(source), 16, num_workers=torch.get_num_threads())
     peer = seconds(lambda: sum(map(len, loader)), repeats=3)
     report("read_region and ColorJitter in a DataLoader", peer, f"{PATCHES / peer:.0f} a second")
-    feed = Pixels(slides, configured("data=demo_slides").model)
-    chunks = feed.chunks(feed.random(np.arange(len(slides)), 16, np.random.default_rng(0)))
-    ours = seconds(lambda: sum(map(len, feed.stream(chunks, torch.device("cpu")))), repeats=3)
+    loader = PixelLoader(slides, configured("data=demo_slides").model)
+    chunks = loader.chunks(loader.random(np.arange(len(slides)), 16, np.random.default_rng(0)))
+    ours = seconds(lambda: sum(map(len, loader.stream(chunks, torch.device("cpu")))), repeats=3)
     report("survcli", ours, f"{PATCHES / ours:.0f} a second", f"{peer / ours:.1f} times as fast")
 
 
@@ -84,14 +84,14 @@ def gpu_feeding():
 
 
 def _steps(config, slides):
-    encoder, feed, device = (
+    encoder, loader, device = (
         Separable(config.model, 0),
-        Pixels(slides, config.model, config.trainer),
+        PixelLoader(slides, config.model, config.trainer),
         config.trainer.device,
     )
     members = [Member(config.model, config.optimizer, (0,))]
     network = BagNetwork(config.model.head, members, encoder.width, Cox(ties="efron"), encoder).to(device)
-    chunks = feed.chunks(feed.random(np.arange(len(slides)), 16, np.random.default_rng(0)))
+    chunks = loader.chunks(loader.random(np.arange(len(slides)), 16, np.random.default_rng(0)))
 
     def train_on(stream):
         for patches in stream:
@@ -100,8 +100,10 @@ def _steps(config, slides):
             cost.backward()
         cost.item()
 
-    held = list(feed.stream(chunks[:1], device)) * len(chunks)
-    return seconds(lambda: train_on(held), repeats=3), seconds(lambda: train_on(feed.stream(chunks, device)), repeats=3)
+    held = list(loader.stream(chunks[:1], device)) * len(chunks)
+    return seconds(lambda: train_on(held), repeats=3), seconds(
+        lambda: train_on(loader.stream(chunks, device)), repeats=3
+    )
 
 
 def large_slide():

@@ -21,7 +21,7 @@ from survcli.models.images.bag import Bag
 from survcli.models.images.model import ImageModel
 from survcli.models.images.pretrained import Blueprint, Pretrained, fetch
 from survcli.training.augment import Jitter
-from survcli.training.feeds import Feed, Files, Pixels
+from survcli.training.loaders import Files, PatchLoader, PixelLoader
 
 
 class Embedder:
@@ -57,8 +57,8 @@ class Embedder:
 
     @torch.no_grad()
     def _embed(self, source: str, target: Path) -> None:
-        feed, encoder = Pixels(pd.Series([(source,)]).to_numpy()), self.encoder.to(self.device)
-        chunks = feed.stream(feed.chunks(feed.fixed(np.arange(1), None)), self.device)
+        loader, encoder = PixelLoader(pd.Series([(source,)]).to_numpy()), self.encoder.to(self.device)
+        chunks = loader.stream(loader.chunks(loader.fixed(np.arange(1), None)), self.device)
         embedding_file.write(target, (encoder(chunk).cpu().numpy() for chunk in chunks), patch_file.geometry_of(source))
 
 
@@ -68,16 +68,16 @@ class TunedModel(ImageModel):
         assert isinstance(self.network.encoder, Pretrained)
         return super().state() | {"blueprint": self.network.encoder.blueprint.model_dump()}
 
-    def feed(self, slides: Files) -> Feed:
-        return Pixels(slides)
+    def loader(self, slides: Files) -> PatchLoader:
+        return PixelLoader(slides)
 
 
 @dataclass
 class FrozenModel(ImageModel):
     embedder: Embedder
 
-    def feed(self, slides: Files) -> Feed:
-        return super().feed(self.embedder.embedded(slides))
+    def loader(self, slides: Files) -> PatchLoader:
+        return super().loader(self.embedder.embedded(slides))
 
     def arrays(self) -> Arrays:
         return super().arrays() | weights_of(self.embedder.encoder, "frozen.")
@@ -103,15 +103,15 @@ class Backbone(Jitter, Bag):
         encoder, learning = fetch(self.encoder, self.weights, recipe.seed), train.joined(val)
         assert learning.slides is not None
         if not self.frozen:
-            encoder.pace = self.tuning_lr / recipe.optimizer.lr
+            encoder.lr_scale = self.tuning_lr / recipe.optimizer.lr
             recipe = replace(recipe, optimizer=recipe.optimizer.replace(batch_size=self.tuning_batch))
             return self.trained(
-                (train, val), Pixels(learning.slides, self, recipe.trainer), recipe, encoder, as_model=TunedModel
+                (train, val), PixelLoader(learning.slides, self, recipe.trainer), recipe, encoder, as_model=TunedModel
             )
         embedder = Embedder(encoder, recipe.trainer.device)
-        feed = self.pool(embedder.embedded(learning.slides))
+        loader = self.pool(embedder.embedded(learning.slides))
         as_model = partial(FrozenModel, embedder=embedder)
-        return self.trained((train, val), feed, recipe, None, self.restarts, self.folds, as_model)
+        return self.trained((train, val), loader, recipe, None, self.restarts, self.folds, as_model)
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> ImageModel:
         encoder = Pretrained(Blueprint(**state["blueprint"]))

@@ -12,7 +12,7 @@ from survcli.models.images.base import ImageEstimator
 from survcli.models.images.head import Head
 from survcli.models.images.model import ImageModel
 from survcli.models.neural import Folds
-from survcli.training.feeds import Embedded, Feed, Files, Pooled
+from survcli.training.loaders import CachedEmbeddingLoader, EmbeddingLoader, Files, PatchLoader
 
 
 class Bag(Head, ImageEstimator):
@@ -29,22 +29,22 @@ class Bag(Head, ImageEstimator):
     def head(self) -> Head:
         return self
 
-    def feed(self, slides: Files, width: int) -> Feed:
-        feed = Embedded(slides)
-        if feed.width != width:
+    def loader(self, slides: Files, width: int) -> PatchLoader:
+        loader = EmbeddingLoader(slides)
+        if loader.width != width:
             raise InputError(
-                f"these embeddings have {feed.width} features, and the model was trained on {width}.\n"
+                f"these embeddings have {loader.width} features, and the model was trained on {width}.\n"
                 "Make them with the encoder that the training slides went through."
             )
-        return feed
+        return loader
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
         slides = train.joined(val).slides
         assert slides is not None
         return self.trained((train, val), self.pool(slides), recipe, None, self.restarts, self.folds)
 
-    def pool(self, slides: Files) -> Pooled:
-        return Pooled(Embedded(slides), self.evaluation_patches)
+    def pool(self, slides: Files) -> CachedEmbeddingLoader:
+        return CachedEmbeddingLoader(EmbeddingLoader(slides), self.evaluation_patches)
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> ImageModel:
         return ImageModel(self, inputs, *self.restored(arrays, state, None))

@@ -24,11 +24,11 @@ from survcli.models.cross_fit import possible_folds
 from survcli.models.images.head import BagNetwork, Encoder, Head
 from survcli.models.images.model import ImageModel
 from survcli.models.neural import note_unfinished, with_validation
-from survcli.training.bags import BagDescending
-from survcli.training.feeds import Feed, Files
+from survcli.training.bags import BagLoop
+from survcli.training.early_stopping import Trained, trained_members
+from survcli.training.loaders import Files, PatchLoader
 from survcli.training.network import Architecture, Member
-from survcli.training.population import require_sound
-from survcli.training.records import Trained, trained_members
+from survcli.training.population import require_finite
 from survcli.training.settings import Optimizer
 from survcli.training.task import Task
 
@@ -55,33 +55,33 @@ class ImageEstimator(Estimator):
     def head(self) -> Head: ...
 
     @abstractmethod
-    def feed(self, slides: Files, width: int) -> Feed:
+    def loader(self, slides: Files, width: int) -> PatchLoader:
         """Of patches to score, for a network that takes features of this `width`."""
 
     def trained(
         self,
         sets: tuple[Cohort, Cohort | None],
-        feed: Feed,
+        loader: PatchLoader,
         recipe: Recipe,
         encoder: Encoder | None = None,
         restarts: int = 1,
         folds: int | None = None,
         as_model: Callable[..., ImageModel] = ImageModel,
     ) -> ImageModel:
-        """`feed` holds the cases of Tr and then of Vl. With `folds`, each restart has a network for each fold
+        """`loader` holds the cases of Tr and then of Vl. With `folds`, each restart has a network for each fold
         of them all; without, the networks learn from Tr and stop on Vl."""
         (train, val), remarks = sets, Remarks()
         learning = train.joined(val)
         inputs = Inputs.strata_only(learning)
         outcome = replace(learning.outcome, strata=inputs.strata_of(learning.covariates))
         numbers = Sample(np.arange(len(learning), dtype=float)[:, None], outcome)
-        held_out, watch = [None], None
+        held_out, validation = [None], None
         if folds:
             fold = by_folds(learning, possible_folds(learning, folds), recipe.seed)
             held_out = list(fold == np.unique(fold)[:, None])
         else:
             parts = with_validation(train, val, recipe, remarks)
-            numbers, watch = (numbers[learning.ids.get_indexer(part.ids)] for part in parts)
+            numbers, validation = (numbers[learning.ids.get_indexer(part.ids)] for part in parts)
         members = [
             Member(cast(Architecture, self), recipe.optimizer, (recipe.seed, restart, number), held_out=rows)
             for restart in range(restarts)
@@ -89,8 +89,8 @@ class ImageEstimator(Estimator):
         ]
         steps = -(-len(numbers) // (recipe.trainer.batch_size or recipe.optimizer.batch_size or len(numbers)))
         loss = recipe.loss.learn(numbers.outcome)
-        task = Task(loss, recipe.trainer, recipe.seed, numbers, watch, patience=self.patience * steps)
-        network, found = self._descend(task, members, feed, encoder)
+        task = Task(loss, recipe.trainer, recipe.seed, numbers, validation, patience=self.patience * steps)
+        network, found = self._train(task, members, loader, encoder)
         note_unfinished({self.label: int(np.median([each.iteration for each in found]))}, recipe, remarks)
 
         model = as_model(self, inputs, loss, network.to(recipe.trainer.device))
@@ -118,24 +118,24 @@ class ImageEstimator(Estimator):
         load_weights(network, arrays)
         return loss, network.to("cuda" if torch.cuda.is_available() else "cpu")
 
-    def _descend(
-        self, task: Task, members: list[Member], feed: Feed, encoder: Encoder | None
+    def _train(
+        self, task: Task, members: list[Member], loader: PatchLoader, encoder: Encoder | None
     ) -> tuple[BagNetwork, list[Trained]]:
         rng = np.random.default_rng(task.seed)
         cases = np.sort(rng.choice(task.train.x[:, 0].astype(np.intp), CASES_TO_STANDARDISE))
         with torch.no_grad():
-            chunks = feed.stream(
-                feed.chunks(feed.random(cases, 1 if encoder else self.patches, rng)), torch.device("cpu")
+            chunks = loader.stream(
+                loader.chunks(loader.random(cases, 1 if encoder else self.patches, rng)), torch.device("cpu")
             )
             features = torch.cat([encoder(chunk) if encoder else chunk for chunk in chunks])
         strata = 0 if task.train.outcome.strata is None else len(task.train.outcome.strata.categories)
         network = BagNetwork(self.head, members, features.shape[1], task.loss, encoder, strata)
         network.standardise(features)
         network.start_offsets(task.train.outcome)
-        course = BagDescending(task, members, network, feed, self.patches, self.validation_patches)
-        with progress(f"Training {counted(len(members), 'network')}", course.epochs) as advance:
-            found = trained_members(course.run(advance)["records"])
-        require_sound(np.array([sum(each.cost for each in found)]))
+        loop = BagLoop(task, members, network, loader, self.patches, self.validation_patches)
+        with progress(f"Training {counted(len(members), 'network')}", loop.max_epochs) as advance:
+            found = trained_members(loop.run(advance)["early_stopping"])
+        require_finite(np.array([sum(each.cost for each in found)]))
         network.cpu().load_members([each.weights for each in found])
         return network, found
 

@@ -29,7 +29,7 @@ class Head(Settings):
 class Encoder(nn.Module):
     """Maps RGB patches from 0 to 1 to features, [patches, width]. No patch's may depend on another's."""
 
-    pace = 1.0  # its step, as a share of the optimiser's
+    lr_scale = 1.0  # its step, as a share of the optimiser's
     recomputes = False  # whether its activations are too large to keep for a whole batch
 
 
@@ -77,8 +77,8 @@ class BagNetwork(PatchNetwork):
     def penalty(self, name: str) -> float:
         return self.head.weight_decay if name in ("hidden", "output", "deviations") else 0.0
 
-    def pace(self, name: str) -> float:
-        return self.encoder.pace if self.encoder and name.startswith("encoder.") else 1.0
+    def lr_scale(self, name: str) -> float:
+        return self.encoder.lr_scale if self.encoder and name.startswith("encoder.") else 1.0
 
     def score(self, x: Tensor, strata: Tensor) -> Tensor:
         if self.encoder is not None:

@@ -14,7 +14,7 @@ from survcli.errors import counted
 from survcli.models.base import Arrays, LossModel, weights_of
 from survcli.models.images.head import BagNetwork
 from survcli.training.bags import CASES_AT_ONCE
-from survcli.training.feeds import Feed, Files
+from survcli.training.loaders import Files, PatchLoader
 
 if TYPE_CHECKING:
     from survcli.models.images.base import ImageEstimator
@@ -28,8 +28,8 @@ class ImageModel(LossModel):
     network: BagNetwork
     known: dict[tuple, Floats] = field(default_factory=dict, kw_only=True)
 
-    def feed(self, slides: Files) -> Feed:
-        return self.estimator.feed(slides, len(self.network.center))
+    def loader(self, slides: Files) -> PatchLoader:
+        return self.estimator.loader(slides, len(self.network.center))
 
     def strata(self, cases: Cohort) -> Indices:
         known = self.inputs.strata_of(cases.covariates)
@@ -42,10 +42,10 @@ class ImageModel(LossModel):
     def each(self, cases: Cohort) -> Floats:
         """Each member's outputs, [members, cases, outputs]."""
         assert cases.slides is not None
-        feed, strata, found = self.feed(cases.slides), self.strata(cases), []
+        loader, strata, found = self.loader(cases.slides), self.strata(cases), []
         with progress(f"Scoring {counted(len(cases), 'case')}", len(cases)) as advance:
             for some in np.split(np.arange(len(cases)), range(CASES_AT_ONCE, len(cases), CASES_AT_ONCE)):
-                found.append(self.network.outputs(feed, some, strata, self.estimator.evaluation_patches).cpu())
+                found.append(self.network.outputs(loader, some, strata, self.estimator.evaluation_patches).cpu())
                 advance(len(some))
         return torch.cat(found, 1).double().numpy()
 
@@ -67,10 +67,10 @@ class ImageModel(LossModel):
     def patch_scores(self, file: str, stratum: int) -> tuple[Floats, Floats | None]:
         """The risk that a case would have if each patch were all of it; and under attention pooling, each patch's
         weight as a multiple of the slide's mean."""
-        feed = self.feed(pd.Series([(file,)]).to_numpy())
-        draw = feed.fixed(np.arange(1), None)
+        loader = self.loader(pd.Series([(file,)]).to_numpy())
+        draw = loader.fixed(np.arange(1), None)
         scores = self.network.scores(
-            feed.stream(feed.chunks(draw), self.network.bias.device), np.full(len(draw), stratum)
+            loader.stream(loader.chunks(draw), self.network.bias.device), np.full(len(draw), stratum)
         )
         risk = self.loss.risk(self.network.with_bias(scores[..., :-1]).mean(0).cpu().double().numpy())
         if self.network.head.pooling == "mean":

@@ -14,7 +14,7 @@ from survcli.models.images.base import ImageEstimator
 from survcli.models.images.head import Encoder, Head
 from survcli.models.images.model import ImageModel
 from survcli.training.augment import Jitter
-from survcli.training.feeds import Feed, Files, Pixels
+from survcli.training.loaders import Files, PatchLoader, PixelLoader
 
 STEM_STRIDE = 3
 PATCHES_TO_INITIALISE = 128
@@ -36,17 +36,17 @@ class PatchCnn(Jitter, ImageEstimator):
     def head(self) -> Head:
         return Head(hidden=0, pooling="mean", weight_decay=self.weight_decay, by_stratum=False)
 
-    def feed(self, slides: Files, width: int) -> Feed:
-        return Pixels(slides)
+    def loader(self, slides: Files, width: int) -> PatchLoader:
+        return PixelLoader(slides)
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
         slides = train.joined(val).slides
         assert slides is not None
-        feed, rng = Pixels(slides, self, recipe.trainer), np.random.default_rng(recipe.seed)
-        draw = feed.random(np.sort(rng.integers(len(train), size=PATCHES_TO_INITIALISE)), 1, rng)
+        loader, rng = PixelLoader(slides, self, recipe.trainer), np.random.default_rng(recipe.seed)
+        draw = loader.random(np.sort(rng.integers(len(train), size=PATCHES_TO_INITIALISE)), 1, rng)
         encoder = Separable(self, recipe.seed)
-        encoder.initialise(torch.cat(list(feed.stream(feed.chunks(draw), torch.device("cpu")))))
-        return self.trained((train, val), feed, recipe, encoder)
+        encoder.initialise(torch.cat(list(loader.stream(loader.chunks(draw), torch.device("cpu")))))
+        return self.trained((train, val), loader, recipe, encoder)
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> ImageModel:
         return ImageModel(self, inputs, *self.restored(arrays, state, Separable(self, 0)))

@@ -8,9 +8,9 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from survcli.models.phenotypes.base import PhenotypeEstimator
-from survcli.models.phenotypes.clusterer import Clusterer, Lesson, by_visit, squared_distances
+from survcli.models.phenotypes.clusterer import Clusterer, SequenceTrainer, by_visit, squared_distances
 from survcli.models.phenotypes.network import Predictive, perceptron
-from survcli.training.sequences import Batch, Learner
+from survcli.training.sequences import Batch, SequenceModule
 
 
 class AcTpc(PhenotypeEstimator):
@@ -49,20 +49,20 @@ class ActorCritic(Clusterer):
         return self.network.log_probabilities(self.centroids).exp()
 
     @torch.no_grad()
-    def initialise(self, lesson: Lesson) -> Tensor:
+    def initialise(self, trainer: SequenceTrainer) -> Tensor:
         """k-means on √g(z). Each centroid is the z whose prediction is nearest to a centre; returns the centres."""
-        z = by_visit(self.latent, lesson.train)
+        z = by_visit(self.latent, trainer.train)
         predictions = _roots(self.network, z)
-        centres = lesson.k_means(predictions, len(self.centroids))
+        centres = trainer.k_means(predictions, len(self.centroids))
         self.centroids.data = z[squared_distances(predictions, centres).argmin(0)]
         return centres
 
-    def learn(self, lesson: Lesson) -> None:
-        lesson.teach(Imitation(self, self.initialise(lesson)))
-        lesson.teach(self)
+    def learn(self, trainer: SequenceTrainer) -> None:
+        trainer.fit(SelectorPretraining(self, self.initialise(trainer)))
+        trainer.fit(self)
 
-    def players(self) -> list[list[nn.Parameter]]:
-        """The critic, the actor and the dictionary."""
+    def parameter_groups(self) -> list[list[nn.Parameter]]:
+        """Return the parameters of the critic, the actor and the dictionary."""
         actor = [*self.network.encoder.parameters(), *self.selector.parameters()]
         return [list(self.network.predictor.parameters()), actor, [self.centroids]]
 
@@ -90,13 +90,13 @@ class ActorCritic(Clusterer):
         pairs = log_p.exp() @ log_p.T
         return (pairs.sum() - pairs.trace()) / (len(pairs) * (len(pairs) - 1))
 
-    def watched(self, batch: Batch) -> Tensor:
-        """L1 when each visit takes its most probable cluster."""
+    def validation_cost(self, batch: Batch) -> Tensor:
+        """Return L1, summed over the visits, when each visit takes its most probable cluster."""
         return self.cluster_costs(batch).gather(1, self.affinities(batch).argmax(1, keepdim=True)).sum()
 
 
-class Imitation(Learner):
-    """The selector's first lesson: to give k-means' clusters."""
+class SelectorPretraining(SequenceModule):
+    """This trains the selector alone to give the clusters that k-means found."""
 
     centres: Tensor
 
@@ -105,7 +105,7 @@ class Imitation(Learner):
         self.network, self.selector = model.network, model.selector
         self.register_buffer("centres", centres)
 
-    def players(self) -> list[list[nn.Parameter]]:
+    def parameter_groups(self) -> list[list[nn.Parameter]]:
         return [list(self.selector.parameters())]
 
     def costs(self, batch: Batch) -> Iterator[Tensor]:

@@ -19,7 +19,7 @@ from survcli.data.visits.labels import Labels
 from survcli.errors import InputError, counted, listing
 from survcli.models.base import Arrays, Estimator, Recipe, load_weights
 from survcli.models.neural import Dropout, Hidden, with_validation
-from survcli.models.phenotypes.clusterer import Clusterer, Lesson, by_visit
+from survcli.models.phenotypes.clusterer import Clusterer, SequenceTrainer, by_visit
 from survcli.models.phenotypes.model import Coding, PhenotypeModel
 from survcli.models.phenotypes.network import Predictive
 from survcli.models.phenotypes.rivals import LastVisit, Unclustered
@@ -74,29 +74,31 @@ def fit_together(
     _check_labels(*sets, max(each.clusters for each in estimators), train.horizon)
     singles = [deepcopy(each).float() for each in sets]
     seeds = np.random.default_rng(recipe.seed).integers(2**31, size=shape.restarts).tolist()
-    lessons = [Lesson(singles[0], singles[1], recipe, seed, shape.patience, shape.weight_decay) for seed in seeds]
+    trainers = [
+        SequenceTrainer(singles[0], singles[1], recipe, seed, shape.patience, shape.weight_decay) for seed in seeds
+    ]
 
     fits = len(shape.hidden) - 1 + shape.restarts * (1 + len(estimators))
     with progress(f"Training {counted(fits, 'network')}", fits) as advance, threads_for(0), torch.random.fork_rng([]):
 
-        def pretrained(lesson: Lesson, hidden: int) -> tuple[float, Predictive]:
-            torch.manual_seed(lesson.seed)
+        def pretrained(trainer: SequenceTrainer, hidden: int) -> tuple[float, Predictive]:
+            torch.manual_seed(trainer.seed)
             network = Predictive(sets[0].x.shape[1], hidden, shape.dropout, coding.labels.sizes)
-            cost = lesson.teach(network)
+            cost = trainer.fit(network)
             advance(1)
             return cost, network
 
-        def clustered(estimator: PhenotypeEstimator, lesson: Lesson, network: Predictive) -> PhenotypeModel:
-            torch.manual_seed(lesson.seed)
+        def clustered(estimator: PhenotypeEstimator, trainer: SequenceTrainer, network: Predictive) -> PhenotypeModel:
+            torch.manual_seed(trainer.seed)
             clusterer = estimator.clusterer(deepcopy(network)).eval()
-            clusterer.learn(lesson)
+            clusterer.learn(trainer)
             advance(1)
             return _numbered(estimator, coding, clusterer.double().eval(), sets[0])
 
-        first = min((pretrained(lessons[0], hidden) for hidden in shape.hidden), key=lambda fit: fit[0])
-        networks = [first, *(pretrained(lesson, first[1].hidden) for lesson in lessons[1:])]
+        first = min((pretrained(trainers[0], hidden) for hidden in shape.hidden), key=lambda fit: fit[0])
+        networks = [first, *(pretrained(trainer, first[1].hidden) for trainer in trainers[1:])]
         grid = [
-            [clustered(each, lesson, network) for lesson, (_, network) in zip(lessons, networks, strict=True)]
+            [clustered(each, trainer, network) for trainer, (_, network) in zip(trainers, networks, strict=True)]
             for each in estimators
         ]
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from survcli.errors import InputError
 from survcli.models.base import Recipe
 from survcli.models.phenotypes.network import Predictive
-from survcli.training.sequences import Batch, Learner, Sequences, Turns
+from survcli.training.sequences import Batch, SequenceLoop, SequenceModule, Sequences
 
 ROWS_FOR_K_MEANS = 50_000
 
@@ -20,12 +20,14 @@ ROWS_FOR_K_MEANS = 50_000
 @torch.no_grad()
 def by_visit(compute: Callable[[Batch], Tensor], sequences: Sequences) -> Tensor:
     """In the cohort's order."""
-    batches = sequences.everyone()
+    batches = sequences.all_batches()
     return torch.cat([compute(batch) for batch in batches])[torch.cat([batch.rows for batch in batches]).argsort()]
 
 
 @dataclass(frozen=True)
-class Lesson:
+class SequenceTrainer:
+    """This holds the data and the settings of one restart, and trains modules with them."""
+
     train: Sequences
     val: Sequences
     recipe: Recipe
@@ -33,19 +35,19 @@ class Lesson:
     patience: int
     weight_decay: float
 
-    def teach(self, learner: Learner) -> float:
-        """Train it, stopping on Vl, and return its cost there."""
+    def fit(self, module: SequenceModule) -> float:
+        """Train the module, leave it at its best weights on Vl, and return its cost there."""
         sets, recipe = (self.train, self.val), self.recipe
-        record = Turns(
-            learner, sets, recipe.optimizer, recipe.trainer, self.seed, self.patience, self.weight_decay
-        ).run(_quietly)["record"]
+        record = SequenceLoop(
+            module, sets, recipe.optimizer, recipe.trainer, self.seed, self.patience, self.weight_decay
+        ).run(_quietly)["early_stopping"]
         if record["best"] is None:
             raise InputError("the network diverged.\nLower optimizer.lr.")
-        learner.cpu().eval().load_state_dict(record["best"])
+        module.cpu().eval().load_state_dict(record["best"])
         return record["best_cost"]
 
     def k_means(self, points: Tensor, clusters: int) -> Tensor:
-        """The centres."""
+        """Return the centres [clusters, width] that k-means finds among `points` [rows, width]."""
         from sklearn.cluster import KMeans
 
         rng = np.random.default_rng(self.seed)
@@ -58,7 +60,7 @@ class Lesson:
             ).float()
 
 
-class Clusterer(Learner):
+class Clusterer(SequenceModule):
     """It starts from the trained unclustered network. By default a visit belongs to the centroid nearest its z."""
 
     def __init__(self, network: Predictive, clusters: int, width: int | None = None) -> None:
@@ -67,7 +69,8 @@ class Clusterer(Learner):
         self.centroids = nn.Parameter(torch.zeros(clusters, width or network.hidden))
 
     @abstractmethod
-    def learn(self, lesson: Lesson) -> None: ...
+    def learn(self, trainer: SequenceTrainer) -> None:
+        """Find the clusters, with `trainer.fit` for each stage of gradient descent."""
 
     def costs(self, batch: Batch) -> Iterator[Tensor]:
         raise NotImplementedError(f"{type(self).__name__} is not trained by descent")
@@ -84,8 +87,8 @@ class Clusterer(Learner):
         """Of each class in each cluster. None leaves them to be counted in the training rows."""
         return None
 
-    def place_centroids(self, lesson: Lesson) -> None:
-        self.centroids.data = lesson.k_means(by_visit(self.latent, lesson.train), len(self.centroids))
+    def place_centroids(self, trainer: SequenceTrainer) -> None:
+        self.centroids.data = trainer.k_means(by_visit(self.latent, trainer.train), len(self.centroids))
 
 
 def squared_distances(points: Tensor, centres: Tensor) -> Tensor:

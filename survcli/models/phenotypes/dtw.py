@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from survcli.models.phenotypes.base import PhenotypeEstimator
-from survcli.models.phenotypes.clusterer import Clusterer, Lesson
+from survcli.models.phenotypes.clusterer import Clusterer, SequenceTrainer
 from survcli.models.phenotypes.network import Predictive
 from survcli.training.sequences import Batch
 
@@ -56,16 +56,16 @@ class Warped(Clusterer):
             [[dtw_ndim.distance_fast(each, centre) for centre in centres] for each in _histories(batch)]
         )
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, trainer: SequenceTrainer) -> None:
         from dtaidistance.clustering.kmeans import KMeans
 
-        rows = torch.randperm(len(lesson.train.x))[:HISTORIES_TO_FIT]
+        rows = torch.randperm(len(trainer.train.x))[:HISTORIES_TO_FIT]
         k_means = KMeans(len(self.lengths), dists_options={"use_c": True}, show_progress=False)
         states = random.getstate(), np.random.get_state()  # it draws from both of the global generators
-        random.seed(lesson.seed)
-        np.random.seed(lesson.seed)
+        random.seed(trainer.seed)
+        np.random.seed(trainer.seed)
         with redirect_stdout(io.StringIO()):
-            k_means.fit(_histories(Batch(lesson.train, rows, [])), use_parallel=False)
+            k_means.fit(_histories(Batch(trainer.train, rows, [])), use_parallel=False)
         random.setstate(states[0])
         np.random.set_state(states[1])
         for number, centre in enumerate(k_means.means):

@@ -5,7 +5,7 @@ from typing import Literal
 from torch import Tensor
 
 from survcli.models.phenotypes.base import PhenotypeEstimator
-from survcli.models.phenotypes.clusterer import Clusterer, Lesson
+from survcli.models.phenotypes.clusterer import Clusterer, SequenceTrainer
 from survcli.models.phenotypes.network import Predictive
 from survcli.training.sequences import Batch
 
@@ -30,8 +30,8 @@ class KmE2p(PhenotypeEstimator):
 
 
 class OnStates(Clusterer):
-    def learn(self, lesson: Lesson) -> None:
-        self.place_centroids(lesson)
+    def learn(self, trainer: SequenceTrainer) -> None:
+        self.place_centroids(trainer)
 
 
 class OnPredictions(OnStates):

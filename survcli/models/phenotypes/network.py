@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from survcli.training.sequences import Batch, Learner
+from survcli.training.sequences import Batch, SequenceModule
 
 REMEMBERED = 2.0  # the update gate's first bias, so that the encoder starts by keeping its state
 
 
-class Predictive(Learner):
+class Predictive(SequenceModule):
     """The unclustered network: g(f(history))."""
 
     def __init__(self, inputs: int, hidden: int, dropout: float, sizes: list[int]) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 from torch import Tensor
 
 from survcli.models.phenotypes.base import PhenotypeEstimator
-from survcli.models.phenotypes.clusterer import Clusterer, Lesson
+from survcli.models.phenotypes.clusterer import Clusterer, SequenceTrainer
 from survcli.models.phenotypes.network import Decoder, Predictive
 from survcli.training.sequences import Batch
 
@@ -46,9 +46,9 @@ class Penalised(Clusterer):
         z = self.latent(batch)
         yield self.fit_cost(z, batch) + (self.penalty(z, batch) if self.has_centroids else 0)
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, trainer: SequenceTrainer) -> None:
         if self.decoder:
-            lesson.teach(self)
-        self.place_centroids(lesson)
+            trainer.fit(self)
+        self.place_centroids(trainer)
         self.has_centroids = True
-        lesson.teach(self)
+        trainer.fit(self)

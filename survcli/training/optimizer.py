@@ -1,4 +1,4 @@
-"""One step of gradient descent for a whole population, each member with its own settings."""
+"""This module implements Adam, RMSprop and SGD for a whole population, whose members each have their own settings."""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +12,11 @@ BETAS = {"adam": (0.9, 0.999), "rmsprop": (0.0, 0.9)}
 ADAM_EPSILON = 1e-8
 
 
-class Descent:
-    """Updates a flat weight vector in place. torch.optim would allow only one setting per tensor.
+class PopulationOptimizer:
+    """This optimiser updates a flat vector of weights in place. torch.optim allows only one setting per tensor.
 
-    All state is on the device, counters included, so a step never waits for the host.
+    `weights`, `owner` (the member of each weight) and `decay` (its L2 coefficient) are all [weights]. All state is on
+    the device, counters included, so a step never waits for the host.
     """
 
     STATE = ("weights", "mean", "square", "velocity", "steps")
@@ -37,6 +38,10 @@ class Descent:
         self.steps = weights.new_zeros(())
 
     def step(self, gradient: Tensor, iteration: Tensor) -> None:
+        """Add weight decay to `gradient` [weights], clip each member's norm, and update the weights.
+
+        `iteration` [1] is the number of finished epochs, which sets the decay of the learning rate.
+        """
         if self.decay is not None:
             gradient = gradient.addcmul(self.decay, self.weights)
         if self.clip is not None:
@@ -49,7 +54,7 @@ class Descent:
         self.weights.addcmul_(direction, self.lr / (1 + self.lr_decay * iteration), value=-1)
 
     def _adam(self, gradient: Tensor) -> Tensor:
-        """Kingma and Ba (2015), algorithm 1. Without its first moment it is RMSprop, with an unbiased start."""
+        """Return Adam's direction (Kingma and Ba 2015, algorithm 1). With β1 = 0 it is a bias-corrected RMSprop."""
         first, second = self.rates
         self.steps += 1
         self.mean.lerp_(gradient, first)
@@ -58,6 +63,6 @@ class Descent:
         return self.mean / scale.mul_(1 - (1 - first) ** self.steps)
 
     def _nesterov(self, gradient: Tensor) -> Tensor:
-        """With no momentum, this is the gradient itself."""
+        """Return the direction of SGD with Nesterov momentum. Without momentum it is the gradient itself."""
         self.velocity.mul_(self.momentum).add_(gradient)
         return gradient.addcmul(self.momentum, self.velocity)

@@ -1,4 +1,4 @@
-"""What is remembered while a population trains: each member's best moment, never its whole path."""
+"""Early stopping keeps each member's best weights and its validation curve, and no other weights from along the way."""
 
 from dataclasses import dataclass
 
@@ -10,22 +10,26 @@ from survcli.cohort import Floats
 
 @dataclass(frozen=True)
 class Trained:
-    """One member after training, at the iteration (from 1) where its watched cost was lowest."""
+    """This is one member after training, at the iteration (from 1) where its validation cost was lowest."""
 
     weights: Tensor
     iteration: int
     cost: float  # infinite if it diverged
-    curve: Floats  # the watched cost after each iteration
-    subset_costs: Floats  # the lowest cost it reached on each subset of the watched patients
-    held_out_costs: Floats  # its cost on the other patients at those moments
+    curve: Floats  # [iterations], the validation cost after each
+    subset_costs: Floats  # [subsets], its lowest cost on each subset of the validation rows
+    held_out_costs: Floats  # [subsets], its cost on the other validation rows at those iterations
 
     @property
     def diverged(self) -> bool:
         return self.cost == torch.inf
 
 
-class Records:
-    """Running minima on the device, updated in place."""
+class EarlyStopping:
+    """This tracks each member's lowest validation cost and its weights there, in place on the device.
+
+    `weights` and `owner` (the member of each weight) are [weights]. `stop` [members] is each member's last iteration,
+    which `patience`, in epochs, can bring forward.
+    """
 
     STATE = (
         "owner",
@@ -52,6 +56,7 @@ class Records:
         self.held_out_costs = torch.zeros_like(self.subset_costs)
 
     def update(self, iteration: Tensor, cost: Tensor, subset_costs: Tensor | None) -> None:
+        """Record the validation `cost` [members] and the `subset_costs` [members, subsets] after an iteration."""
         self.curves.index_copy_(0, iteration - 1, cost[None])
         running = iteration <= self.stop
         self.diverged |= running & ~cost.isfinite()
@@ -67,18 +72,18 @@ class Records:
             torch.where(better, cost[:, None] - subset_costs, self.held_out_costs, out=self.held_out_costs)
 
 
-def trained_members(records: dict[str, Tensor]) -> list[Trained]:
-    """From the `Records.STATE` at the end of training."""
-    owner = records["owner"]
-    weights = records["best_weights"][owner.argsort(stable=True)].split(owner.bincount().tolist())
-    diverged = records["diverged"] | torch.stack([~each.isfinite().all() for each in weights])
+def trained_members(state: dict[str, Tensor]) -> list[Trained]:
+    """Split the final `EarlyStopping.STATE` of a population into one result for each member."""
+    owner = state["owner"]
+    weights = state["best_weights"][owner.argsort(stable=True)].split(owner.bincount().tolist())
+    diverged = state["diverged"] | torch.stack([~each.isfinite().all() for each in weights])
     columns = zip(
         weights,
-        records["best_iteration"].tolist(),
-        records["best_cost"].masked_fill(diverged, torch.inf).tolist(),
-        records["curves"].T.numpy(),
-        records["subset_costs"].double().numpy(),
-        records["held_out_costs"].double().numpy(),
+        state["best_iteration"].tolist(),
+        state["best_cost"].masked_fill(diverged, torch.inf).tolist(),
+        state["curves"].T.numpy(),
+        state["subset_costs"].double().numpy(),
+        state["held_out_costs"].double().numpy(),
         strict=True,
     )
     return [Trained(*member) for member in columns]

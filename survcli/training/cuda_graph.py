@@ -1,4 +1,4 @@
-"""Replaying a step as a CUDA graph, which launches all its kernels with one call."""
+"""A CUDA graph replays a training step by launching all its kernels with one call."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,8 @@ import torch
 WARM_UP_CALLS = 3
 
 
-class Replayed:
-    """Calls `step`, which must work in place on fixed tensors: eagerly at first, then from a graph."""
+class CudaGraphStep:
+    """This calls `step` eagerly to warm up, and then replays it. `step` must work in place on fixed tensors."""
 
     def __init__(self, step: Callable[[], None]) -> None:
         self.step, self.calls = step, 0

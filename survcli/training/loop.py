@@ -1,0 +1,76 @@
+"""A training loop is plain torch code that the engine can stop, and resume, at the end of any epoch."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from survcli.training import checkpoints
+from survcli.training.settings import Trainer
+
+State = dict[str, Any]  # tensors and JSON values, nested in dicts and lists
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Ranks gives this process's place among the processes that train together."""
+
+    rank: int = 0
+    world_size: int = 1
+
+    def shard(self, count: int) -> slice:
+        """Return this rank's slice of `count` items. The slices may differ in length, so that no item repeats."""
+        return slice(count * self.rank // self.world_size, count * (self.rank + 1) // self.world_size)
+
+    def all_reduce(self, tensor: Tensor) -> Tensor:
+        """Sum the tensor over all ranks, in place, and return it."""
+        if self.world_size > 1:
+            torch.distributed.all_reduce(tensor)
+        return tensor
+
+
+class TrainingLoop(nn.Module):
+    """A training loop holds a network, its data and its optimiser. `engine.fit` calls its hooks."""
+
+    def __init__(self, trainer: Trainer, seed: int, max_epochs: int, steps_per_epoch: int) -> None:
+        super().__init__()
+        self.trainer, self.seed, self.max_epochs, self.steps_per_epoch = trainer, seed, max_epochs, steps_per_epoch
+
+    @abstractmethod
+    def setup(self, device: torch.device, ranks: Ranks) -> None:
+        """Build the optimiser and the tensors of the data. The parameters are already on `device`."""
+
+    @abstractmethod
+    def training_step(self, batch: int) -> None:
+        """Take one optimiser step. `batch` counts from 0 within the epoch."""
+
+    @abstractmethod
+    def should_stop(self, epochs: int) -> bool:
+        """Return whether to stop early, now that `epochs` epochs are done."""
+
+    @abstractmethod
+    def checkpoint_state(self) -> State:
+        """Return everything that changes in training, apart from torch's random state."""
+
+    @abstractmethod
+    def load_checkpoint_state(self, state: State) -> None:
+        """Restore what `checkpoint_state` returned. The engine calls this after `setup`."""
+
+    def run(self, advance: Callable[[int], None]) -> State:
+        """Train, or resume from this fit's checkpoint, and return the final `checkpoint_state`.
+
+        `advance` is called with the number of epochs just done. A finished checkpoint is returned without training, so
+        callers must take the weights from the result, and not from the network.
+        """
+        with checkpoints.next_checkpoint() as checkpoint:
+            saved = checkpoint.read()
+            if saved is None or not saved["finished"]:
+                from survcli.training.engine import fit  # Lightning takes seconds to import
+
+                saved = fit(self, checkpoint, saved, advance)
+            else:
+                advance(self.max_epochs)
+        return saved["loop"]

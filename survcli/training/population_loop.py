@@ -1,0 +1,144 @@
+"""This loop trains a population of networks on a table. One epoch is one iteration in the paper's terms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from survcli.cohort import Flags, Indices, Outcome
+from survcli.losses.base import Objective
+from survcli.training.cuda_graph import CudaGraphStep
+from survcli.training.early_stopping import EarlyStopping
+from survcli.training.loop import Ranks, State, TrainingLoop
+from survcli.training.network import Member, Network
+from survcli.training.optimizer import PopulationOptimizer
+from survcli.training.task import Task
+
+STEPS_BETWEEN_CHECKS = 10  # asking whether every member has stopped makes the host wait for the device
+
+
+class PopulationLoop(TrainingLoop):
+    """This loop trains members that share one `Network`. Their data stay on the device throughout."""
+
+    def __init__(self, task: Task, members: Sequence[Member], network: Network) -> None:
+        # A last batch of one row joins the batch before it.
+        self.cuts = range(task.batch_size(members[0]), len(task.train) - 1, task.batch_size(members[0]))
+        super().__init__(task.trainer, task.seed, task.iterations(members), len(self.cuts) + 1)
+        self.task, self.members, self.network = task, members, network
+        self.own_rows = task.own_rows(members)
+        self.rng = np.random.default_rng(task.seed)
+
+    def setup(self, device: torch.device, ranks: Ranks) -> None:
+        task, self.device, self.ranks = self.task, device, ranks
+        self.x, self.rows = self._tensor(task.train.x), self._tensor(self.own_rows)
+        self.objective = self._objective(task.train.outcome, self.own_rows)
+        self.validation: tuple[Tensor, Objective] | None = None
+        if task.validation is not None:
+            self.validation = self._tensor(task.validation.x), self._objective(task.validation.outcome)
+        elif not self.own_rows.all():
+            self.validation = self.x, self._objective(task.train.outcome, ~self.own_rows)
+        self.subsets = None if task.subsets is None else self._tensor(task.subsets)
+
+        weights, owner = self.network.flatten()
+        parameters = list(self.network.parameters())
+        self.gradient = torch.zeros_like(weights)
+        pieces = zip(parameters, self.gradient.split([parameter.numel() for parameter in parameters]), strict=True)
+        self.gradient_views = {p: piece.view_as(p) for p, piece in pieces if p.requires_grad}
+        decay = self.network.penalties() / self.rows.sum(1).expand(len(self.members))[owner]
+        self.optimizer = PopulationOptimizer(weights, owner, decay, [member.optimizer for member in self.members])
+
+        self.iteration = owner.new_zeros(1)
+        stop = owner.new_tensor([task.iterations([member]) for member in self.members])
+        subsets = 0 if task.subsets is None else task.subsets.shape[1]
+        self.early_stopping = EarlyStopping(weights, owner, stop, subsets, task.patience_epochs(self.steps_per_epoch))
+        use_graph = task.trainer.cuda_graph and task.trainer.on_gpu
+        self.iterate = CudaGraphStep(self._full_batch_step) if use_graph else self._full_batch_step
+
+    def training_step(self, batch: int) -> None:
+        if self.steps_per_epoch == 1:
+            self.iterate()
+            return
+        if batch == 0:
+            self.batches = self.shuffled_batches()
+        rows = self.batches[batch]
+        self.step_on(rows, self.network(self.x[rows], self.rows[:, rows]))
+        if batch == self.steps_per_epoch - 1:
+            self.validate()
+
+    def should_stop(self, epochs: int) -> bool:
+        if not self.task.patience or epochs * self.steps_per_epoch % STEPS_BETWEEN_CHECKS >= self.steps_per_epoch:
+            return False
+        return bool((self.early_stopping.stop <= self.iteration).all())
+
+    def checkpoint_state(self) -> State:
+        return {
+            "optimizer": _tensors(self.optimizer),
+            "early_stopping": _tensors(self.early_stopping),
+            "iteration": self.iteration,
+            "rng": self.rng.bit_generator.state,
+        }
+
+    def load_checkpoint_state(self, state: State) -> None:
+        for part in ("optimizer", "early_stopping"):
+            for name, tensor in state[part].items():
+                getattr(getattr(self, part), name).copy_(tensor)
+        self.iteration.copy_(state["iteration"])
+        self.rng.bit_generator.state = state["rng"]
+
+    def shuffled_batches(self) -> list[Indices]:
+        """Return the row numbers of each batch of a new epoch."""
+        return np.split(self.rng.permutation(len(self.task.train)), self.cuts)
+
+    def step_on(self, rows: Indices, outputs: Tensor) -> None:
+        """Take one optimiser step, given the `outputs` [members, rows, outputs] for these training `rows`."""
+        self._optimizer_step(
+            outputs, self.rows[:, rows], self._objective(self.task.train.outcome[rows], self.own_rows[:, rows])
+        )
+
+    def validation_outputs(self, x: Tensor) -> Tensor:
+        """Return the outputs for the validation rows, [members, rows, outputs]."""
+        return self.network(x)
+
+    def validation_cost(self, cost: Tensor) -> Tensor:
+        """Return the cost [members] that early stopping monitors, given each member's own validation cost."""
+        return cost
+
+    @torch.no_grad()
+    def validate(self) -> None:
+        """End the epoch by passing each member's validation cost to early stopping."""
+        self.iteration += 1
+        subset_costs = None
+        if self.validation is None:  # later is better, so each member ends at its stopping point
+            cost = -self.iteration.expand(len(self.members)).float()
+        elif self.subsets is None:
+            cost = self.validation_cost(self.validation[1](self.validation_outputs(self.validation[0])))
+        else:
+            shares = self.validation[1].per_patient(self.validation_outputs(self.validation[0]))
+            cost, subset_costs = shares.sum(1), shares @ self.subsets
+        self.early_stopping.update(self.iteration, cost, subset_costs)
+
+    def _full_batch_step(self) -> None:
+        self._optimizer_step(self.network(self.x, self.rows), self.rows, self.objective)
+        self.validate()
+
+    def _optimizer_step(self, outputs: Tensor, rows: Tensor, objective: Objective) -> None:
+        """Backpropagate and update the weights. `rows` [members or 1, rows] is 1 where a member learns from a row.
+
+        Members share no weights, so the gradient of the sum of their mean costs is each member's own gradient.
+        """
+        cost = (objective(outputs) / rows.sum(1).clamp_min(1)).sum()
+        gradients = torch.autograd.grad(cost, list(self.gradient_views), materialize_grads=True)
+        for view, gradient in zip(self.gradient_views.values(), gradients, strict=True):
+            view.copy_(gradient)
+        self.optimizer.step(self.ranks.all_reduce(self.gradient), self.iteration)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, dtype=torch.float32, device=self.device)
+
+    def _objective(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
+        return self.task.loss.bind(outcome, rows).to(self.device, torch.float32)
+
+
+def _tensors(part: PopulationOptimizer | EarlyStopping) -> dict[str, Tensor]:
+    return {name: getattr(part, name) for name in part.STATE}
