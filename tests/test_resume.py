@@ -12,7 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from survcli.commands import tasks
+from survcli.models.images.model import ImageModel
 from survcli.runs.folder import Run
+from survcli.training import engine
 from survcli.training.checkpoints import Checkpoint
 from tests import images
 from tests.support import (
@@ -56,7 +59,7 @@ def interrupted_after(checkpoints, error=KeyboardInterrupt):
         if len(written) == checkpoints:
             raise error
         write(self, state)
-        written.append(state["epochs"])
+        written.append(state.get("epochs"))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Checkpoint, "write", interrupting)
@@ -79,6 +82,43 @@ def test_a_run_interrupted_twice_ends_as_an_uninterrupted_one_and_repeats_no_epo
     assert same_results("whole", "cut")
     assert not Path("cut/checkpoints").exists()
     assert "has finished" in survcli("resume", "cut")
+
+
+@pytest.mark.parametrize("name", ["dropout and batches", "a grid", "slides", "visits"])
+def test_the_last_job_of_a_cross_validation_trains_nothing_whatever_order_the_folds_ran_in(name, monkeypatch):
+    command, *settings = *COMMANDS[name](), *QUICK, "split=kfold", "split.folds=2"
+    survcli(command, *settings, "--out", "together")
+    run = Run.claim(command, Path("apart"), configured(*settings, command=command).values())
+    for part in (2, 0, 1):
+        tasks.fold(run.folder, part)
+    kept = {file.suffix for file in run.checkpoints.iterdir()}
+    assert kept == {".json", ".safetensors"}
+    monkeypatch.setattr(engine, "fit", lambda *_: pytest.fail("a finished fit was trained again"))
+    assert "finished training is not repeated" in survcli("resume", "apart")
+    assert same_results("together", "apart")
+
+
+def test_a_replayed_slide_model_does_not_score_its_training_cases_again(monkeypatch):
+    given = *images.arguments(images.embedding_cohort(), "embeddings"), "trainer.max_epochs=2"
+    run = Run.claim("train", Path("run"), configured(*given).values())
+    scored, each = [], ImageModel.each
+    monkeypatch.setattr(ImageModel, "each", lambda model, cases: scored.append(len(cases)) or each(model, cases))
+    tasks.fold(run.folder, 0)
+    tasks.fold(run.folder, 0)
+    assert len(scored) == 1
+
+
+def test_a_damaged_checkpoint_is_discarded_and_only_its_fit_is_redone():
+    command = *COMMANDS["folds"](), *OFTEN
+    survcli(*command, "--out", "whole")
+    with interrupted_after(6, SystemExit(143)):  # two of the four fits, of three epochs each
+        survcli(*command, "--out", "cut", status=143)
+    damaged, _ = Path("cut/checkpoints").glob("*.safetensors")
+    damaged.write_bytes(damaged.read_bytes()[:-100])
+    with interrupted_after(None) as written:
+        assert survcli("resume", "cut").count("is damaged") == 1
+    assert written == [1, 2, 3] * 3
+    assert same_results("whole", "cut")
 
 
 def test_a_paper_resumes_past_its_finished_inner_runs():
@@ -172,10 +212,11 @@ def test_sigkill_at_random_moments_changes_no_table():
     started(*command, "--out", "whole").communicate()
     rng, process = np.random.default_rng(0), started(*command, "--out", "cut")
     for kills in count():
-        before = {file: file.stat().st_mtime_ns for file in Path().glob("cut/checkpoints/*/*.pt")}
+        before = {file: file.stat().st_mtime_ns for file in Path().glob("cut/checkpoints/*.safetensors")}
         wait_for(
             lambda p=process, b=before: (
-                p.poll() is not None or b != {f: f.stat().st_mtime_ns for f in Path().glob("cut/checkpoints/*/*.pt")}
+                p.poll() is not None
+                or b != {f: f.stat().st_mtime_ns for f in Path().glob("cut/checkpoints/*.safetensors")}
             )
         )
         if kills == 0:

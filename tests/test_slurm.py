@@ -47,6 +47,7 @@ def test_a_dry_run_shows_every_script_and_claims_nothing():
     assert "gres" not in closing_job
     assert not Path("outputs").exists()
     assert "--array=0-3%4" in survcli("train", *SLURM, "split=kfold", "split.folds=3", "--dry-run")
+    assert "--array" not in survcli("train", *SLURM, "model=linear", "split=kfold", "--dry-run")
     nodes = survcli(
         "train", *SLURM, "data=demo_slides", "trainer.num_nodes=2", "trainer.devices=4", "launcher.gpus=4", "--dry-run"
     )
@@ -145,6 +146,10 @@ def on_slurm(test):
     return pytest.mark.slow(pytest.mark.xdist_group("slurm")(test))
 
 
+def checkpoints_of(run):
+    return list(Path(run, "checkpoints").glob("*.safetensors"))
+
+
 def in_mlflow():
     with closing(sqlite3.connect("outputs/mlflow.db")) as store:
         return dict(store.execute("select name, status from runs"))
@@ -190,7 +195,9 @@ def test_slides_are_cut_in_shards_and_folds_are_fitted_apart(cluster):
     assert "Already prepared" in survcli("prepare", *given)
     started("train", *given, *QUICK, "--out", "together", env=os.environ | {"OMP_NUM_THREADS": "1"}).communicate()
     cluster.drain()
-    assert "Training" not in next(Path().glob(f"outputs/slurm/*/{jobs['train']}_0_log.out")).read_text()
+    log = next(Path().glob(f"outputs/slurm/*/{jobs['train']}_0_log.out")).read_text()
+    assert "Found 6 checkpoints" in log  # the weights and the outputs of three fits
+    assert log.count("Scoring") == 2  # each fold's test cases, and none that the folds' own jobs scored
     assert same_results("together", "apart")
 
 
@@ -198,8 +205,8 @@ def test_slides_are_cut_in_shards_and_folds_are_fitted_apart(cluster):
 def test_a_job_at_its_time_limit_or_preempted_requeues_and_resumes(cluster):
     command = "train", *LONG, "trainer.max_epochs=600"
     job = cluster.submit(*command, *SLURM, "--out", "requeued")["train"]
-    checkpoint = Path("requeued/checkpoints/part-0/fit-1.pt")
-    wait_for(checkpoint.exists)
+    wait_for(lambda: checkpoints_of("requeued"))
+    (checkpoint,) = checkpoints_of("requeued")
     cluster("scancel", "--signal=USR2", job)  # what SLURM sends as the limit nears
     cluster.release(job, "requeued")
     written = checkpoint.stat().st_mtime
@@ -225,7 +232,7 @@ def test_a_cancelled_job_exits_non_zero_and_is_killed_everywhere(cluster):
         "tracking.enabled=true",
     )
     job = cluster.submit(*command, "--out", "sweep")["train"]
-    wait_for(Path("sweep/0/checkpoints/part-0/fit-1.pt").exists)
+    wait_for(lambda: checkpoints_of("sweep/0"))
     assert "still working" in cluster.survcli("resume", "sweep", check=False)
     cluster("scancel", job)
     cluster.drain()

@@ -1,7 +1,6 @@
 """The work of `train` and `select-architecture` in a run's folder, from wherever it had got to."""
 
-import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,21 +9,21 @@ from survcli import __version__
 from survcli.commands.finish import finish, working_on
 from survcli.console import say
 from survcli.data.prepared import Prepared
-from survcli.errors import InputError
-from survcli.files import replacing
+from survcli.errors import InputError, counted
 from survcli.protocol.results import Results
 from survcli.protocol.study import AsConfigured, Selection, Study
 from survcli.runs import preparation
 from survcli.runs.config import Config
 from survcli.runs.folder import Run
 from survcli.runs.preparation import Preparation
-from survcli.training.checkpoints import keeping_checkpoints
 
 TITLES = {"train": "Model for {}", "select-architecture": "Choice of architecture for {}"}
 
 
-def study_of(config: Config, prepared: Prepared) -> Study:
-    return Study(prepared, config.model, config.recipe, config.evaluation, config.data.layout.time_unit)
+def study_of(config: Config, prepared: Prepared, checkpoints: Path | None = None) -> Study:
+    """Return the study that the config describes. Its fits keep their checkpoints in the folder, if one is given."""
+    recipe = replace(config.recipe, trainer=config.trainer.replace(checkpoint_folder_=checkpoints))
+    return Study(prepared, config.model, recipe, config.evaluation, config.data.layout.time_unit)
 
 
 @dataclass
@@ -39,25 +38,17 @@ class Fitting:
 
     @cached_property
     def study(self) -> Study:
-        return study_of(self.config, self.preparation.prepared)
+        return study_of(self.config, self.preparation.prepared, self.checkpoints)
 
     @property
     def procedure(self) -> Selection:
         return AsConfigured() if self.command == "train" else self.config.select
 
-    def part(self, number: int, keeps: bool = True) -> Any:
-        """The fit of one of the study's parts. Those of a cross-validation are kept whole, for any job to use."""
-        kept = self.checkpoints / f"part-{number}.pickle"
-        if kept.exists():
-            return pickle.loads(kept.read_bytes())
+    def part(self, number: int) -> Any:
+        """Fit one of the study's parts. Networks that any job has finished are read from their checkpoints."""
         self.procedure.check(self.study)
         self.config.trainer.require_devices()
-        with keeping_checkpoints(self.checkpoints / f"part-{number}"):
-            fit = self.procedure.fit(self.study.parts[number], self.study)
-        if keeps and len(self.study.parts) > 1:
-            with replacing(kept) as partial:
-                partial.write_bytes(pickle.dumps(fit))
-        return fit
+        return self.procedure.fit(self.study.parts[number], self.study)
 
     def results(self) -> Results:
         config, prepared = self.config, self.preparation.prepared
@@ -91,6 +82,8 @@ class Fitting:
             say(f"Data: {config.data.label}, {self.preparation.prepared.cohort.size}")
             for alert in self.preparation.prepared.remarks.alerts:
                 say(alert)
+            if found := len(list(self.checkpoints.glob("*.safetensors"))):
+                say(f"Found {counted(found, 'checkpoint')}; finished training is not repeated.")
             with run.stage("fit"):
                 results = self.results()
             finish(run, TITLES[self.command].format(config.data.label), results, show)

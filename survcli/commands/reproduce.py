@@ -21,7 +21,6 @@ from survcli.runs import preparation
 from survcli.runs.config import Config, Request, load_config
 from survcli.runs.folder import Run
 from survcli.runs.overrides import as_text
-from survcli.training.checkpoints import keeping_checkpoints
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def complete(run: Run) -> None:
         if run.record["data_fingerprint"] not in (None, fingerprint):
             raise InputError("the data have changed since this run started.\nPut them back, or start a new run.")
         run.update(data_fingerprint=fingerprint)
-        with run.stage("fit"), keeping_checkpoints(run.checkpoints):
+        with run.stage("fit"):
             results = found.results(run)
         finish(run, found.title, results)
 
@@ -70,7 +69,7 @@ def _ciampi(request: Request) -> Experiment:
         ours, others = {name: _inner(run, name, "select-architecture", each) for name, each in configs.items()}, {}
         for (name, model), config in rivals.items():
             say(f"\n{name}: {model}")
-            others[name, model] = config.select.run(_study(config))
+            others[name, model] = config.select.run(_study(run, config))
         return ciampi.beside_the_paper(ours, others)
 
     return Experiment("Ciampi and Lechevallier's protocol", list(configs.values()), results)
@@ -91,7 +90,7 @@ def _deepsurv(request: Request) -> Experiment:
         for name, config in configs.items():
             ensemble = _config(request, {"data": name, "model": "ensemble"}, without=("model.", "select"))
             source, search = cast(Published, config.data), cast(Search, config.select)
-            experiments[name] = deepsurv.Experiment(source, _study(ensemble), _study(config), search)
+            experiments[name] = deepsurv.Experiment(source, _study(run, ensemble), _study(run, config), search)
         return deepsurv.reproduce(experiments)
 
     return Experiment("The DeepSurv experiments", list(configs.values()), results)
@@ -130,7 +129,7 @@ def _actpc(request: Request) -> Experiment:
         for config in configs:
             say(f"\n{config.data.label}")
             truth = config.data.phenotypes() if isinstance(config.data, SimulatedVisits) else None
-            tables[config.data.label] = actpc.compare_methods(_study(config), estimators, truth)
+            tables[config.data.label] = actpc.compare_methods(_study(run, config), estimators, truth)
         return actpc.summary(tables)
 
     return Experiment("AC-TPC and its baselines", configs, results)
@@ -143,7 +142,7 @@ def _pnn(request: Request) -> Experiment:
     }
 
     def results(run: Run) -> Results:
-        return pnn.reproduce({name: _study(config) for name, config in configs.items()})
+        return pnn.reproduce({name: _study(run, config) for name, config in configs.items()})
 
     return Experiment("Specht's kernel networks", list(configs.values()), results)
 
@@ -156,8 +155,8 @@ def _inner(paper: Run, name: str, command: str, config: Config) -> Results:
     return fitting.results() if run.status == "finished" else fitting.complete(run, show=False)
 
 
-def _study(config: Config) -> Study:
-    return study_of(config, preparation.prepare(config).prepared)
+def _study(paper: Run, config: Config) -> Study:
+    return study_of(config, preparation.prepare(config).prepared, paper.checkpoints)
 
 
 def _config(request: Request, fixed: dict[str, str], without: str | tuple[str, ...] = ()) -> Config:

@@ -37,7 +37,9 @@ class Plan:
                 for shard in range(count)
             ]
             stages.append(Stage("cut", cuts))
-        if self.command in TITLES and self.runs == 1 and isinstance(split, KFold):
+        # A fold's job hands its work on in checkpoints, and only models that an optimiser trains have them.
+        has_checkpoints = "optimizer" not in self.config.model.ignores
+        if self.command in TITLES and self.runs == 1 and isinstance(split, KFold) and has_checkpoints:
             stages.append(
                 Stage("folds", [partial(tasks.fold, folders[0], part) for part in range(split.folds + 1)], trains=True)
             )

@@ -88,11 +88,11 @@ def work_through(sweep: Sweep) -> None:
 
 
 def work_on_part(run: Run, number: int) -> None:
-    """One fold, beside the jobs that do the others."""
+    """Train one fold, beside the jobs that train the others. Its result is the checkpoints that it leaves."""
     with _at_home(run):
         fitting = Fitting(run.record["command"], config_of(run), run.checkpoints)
         if fitting.config.trainer.srun_rank:
-            fitting.part(number, keeps=False)
+            fitting.part(number)
             return
         with run.recording_failure():
             fitting.check_unchanged(run)
@@ -107,7 +107,7 @@ def follow(run: Run | None) -> None:
     fitting = Fitting(run.record["command"], config_of(run), run.checkpoints)
     with redirect_stdout(StringIO()), _at_home(run):
         for number in range(len(fitting.study.parts)):
-            fitting.part(number, keeps=False)
+            fitting.part(number)
 
 
 def _run_of_this_step() -> Run:

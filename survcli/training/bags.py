@@ -98,6 +98,9 @@ class BagLoop(PopulationLoop):
         for sample in filter(None, (task.train, task.validation)):
             self.strata[sample.x[:, 0].astype(np.intp)] = sample.outcome.stratum_codes
 
+    def inputs(self) -> object:
+        return super().inputs(), self.loader.slides, self.patches, self.validation_patches
+
     def setup(self, device: torch.device, ranks: Ranks) -> None:
         super().setup(device, ranks)
         scales = [torch.full((p.numel(),), self.network.lr_scale(name)) for name, p in self.network.named_parameters()]

@@ -29,7 +29,9 @@ for name in ("pytorch_lightning", "lightning_fabric"):
 Saved = dict[str, Any]
 
 
-def fit(loop: TrainingLoop, checkpoint: Checkpoint, saved: Saved | None, advance: Callable[[int], None]) -> Saved:
+def fit(
+    loop: TrainingLoop, checkpoint: Checkpoint | None, saved: Saved | None, advance: Callable[[int], None]
+) -> Saved:
     """Run the loop, starting from `saved` if there is one, and return the contents of the final checkpoint."""
     settings = loop.trainer
     spawns = settings.processes > 1 and settings.srun_rank is None
@@ -42,11 +44,14 @@ def fit(loop: TrainingLoop, checkpoint: Checkpoint, saved: Saved | None, advance
         stack.enter_context(torch.random.fork_rng(devices=[0] if settings.on_gpu else []))
         strategy: Any = "auto"
         if spawns:
+            checkpoint = checkpoint or Checkpoint(
+                Path(root, "result.safetensors")
+            )  # rank 0 hands its result back in it
             strategy, advance = _LocalDdp(Path(root, "ranks")), stack.enter_context(_forwarded_progress(advance))
             stack.callback(lambda: strategy.launcher and strategy.launcher.kill(signal.SIGKILL))
         elif settings.processes > 1:
             strategy = DDPStrategy()
-        module = LoopModule(loop, checkpoint, saved, advance, spawns)
+        module = LoopModule(loop, checkpoint, saved, advance)
         pl.Trainer(
             max_epochs=loop.max_epochs - module.epochs_done,
             accelerator="cuda" if settings.on_gpu else "cpu",
@@ -57,7 +62,7 @@ def fit(loop: TrainingLoop, checkpoint: Checkpoint, saved: Saved | None, advance
             default_root_dir=root,
             barebones=True,
         ).fit(module)
-    final = checkpoint.read() if spawns else module.saved
+        final = checkpoint.read() if spawns and checkpoint else module.saved
     assert final is not None
     return final
 
@@ -66,18 +71,12 @@ class LoopModule(pl.LightningModule):
     """This adapts a `TrainingLoop` to Lightning. The loop holds its own data, so a batch is only a number."""
 
     def __init__(
-        self,
-        loop: TrainingLoop,
-        checkpoint: Checkpoint,
-        saved: Saved | None,
-        advance: Callable[[int], None],
-        spawns: bool,
+        self, loop: TrainingLoop, checkpoint: Checkpoint | None, saved: Saved | None, advance: Callable[[int], None]
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.loop, self.checkpoint, self.saved, self.advance = loop, checkpoint, saved, advance
         self.epochs_done = saved["epochs"] if saved else 0
-        self.writes = checkpoint.kept or spawns  # spawned ranks hand their result back in the file
 
     def configure_optimizers(self) -> None:
         """Give Lightning no optimiser, because the loop steps its own."""
@@ -106,7 +105,7 @@ class LoopModule(pl.LightningModule):
             self.trainer.should_stop = True
             self._report(self.loop.max_epochs - self.epochs_done)
             self._save(finished=True)
-        elif self.checkpoint.kept and time.monotonic() - self.last_saved >= self.loop.trainer.checkpoint_seconds:
+        elif self.checkpoint and time.monotonic() - self.last_saved >= self.loop.trainer.checkpoint_seconds:
             self._save(finished=False)
 
     def _report(self, epochs: int) -> None:
@@ -121,7 +120,7 @@ class LoopModule(pl.LightningModule):
             "random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None,
         }
-        if self.writes and self.global_rank == 0:
+        if self.checkpoint and self.global_rank == 0:
             self.checkpoint.write(self.saved)
         self.last_saved = time.monotonic()
 

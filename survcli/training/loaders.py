@@ -117,7 +117,7 @@ class CachedEmbeddingLoader(PatchLoader):
         totals = np.array([np.minimum(files.sizes, cap).sum() for cap in range(1, limit + 1)]) * files.width * 4
         sample = files.fixed(np.arange(len(files.sizes)), max(1, int((totals <= POOL_BYTES).sum())))
         self.sizes, self.pool = np.bincount(sample.cases), files.rows(sample)
-        self.first = self.sizes.cumsum() - self.sizes
+        self.slides, self.first = files.slides, self.sizes.cumsum() - self.sizes
 
     def stream(self, samples: Iterable[PatchSample], device: torch.device) -> Iterator[Tensor]:
         self.pool = self.pool.to(device)

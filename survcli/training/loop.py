@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from survcli.training import checkpoints
+from survcli.training.checkpoints import Checkpoint
 from survcli.training.settings import Trainer
 
 State = dict[str, Any]  # tensors and JSON values, nested in dicts and lists
@@ -40,6 +40,14 @@ class TrainingLoop(nn.Module):
         self.trainer, self.seed, self.max_epochs, self.steps_per_epoch = trainer, seed, max_epochs, steps_per_epoch
 
     @abstractmethod
+    def inputs(self) -> object:
+        """Return the data and settings that determine the result. Their digest names the checkpoint.
+
+        Initial weights are left out, and their seeds and settings stand for them: they can differ by rounding from
+        one node to another.
+        """
+
+    @abstractmethod
     def setup(self, device: torch.device, ranks: Ranks) -> None:
         """Build the optimiser and the tensors of the data. The parameters are already on `device`."""
 
@@ -65,12 +73,11 @@ class TrainingLoop(nn.Module):
         `advance` is called with the number of epochs just done. A finished checkpoint is returned without training, so
         callers must take the weights from the result, and not from the network.
         """
-        with checkpoints.next_checkpoint() as checkpoint:
-            saved = checkpoint.read()
-            if saved is None or not saved["finished"]:
-                from survcli.training.engine import fit  # Lightning takes seconds to import
+        checkpoint = Checkpoint.of(self.inputs(), self.trainer.checkpoint_folder_)
+        saved = checkpoint.read() if checkpoint else None
+        if saved and saved["finished"]:
+            advance(self.max_epochs)
+            return saved["loop"]
+        from survcli.training.engine import fit  # Lightning takes seconds to import
 
-                saved = fit(self, checkpoint, saved, advance)
-            else:
-                advance(self.max_epochs)
-        return saved["loop"]
+        return fit(self, checkpoint, saved, advance)["loop"]

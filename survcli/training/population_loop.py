@@ -29,6 +29,9 @@ class PopulationLoop(TrainingLoop):
         self.own_rows = task.own_rows(members)
         self.rng = np.random.default_rng(task.seed)
 
+    def inputs(self) -> object:
+        return self.task, self.members
+
     def setup(self, device: torch.device, ranks: Ranks) -> None:
         task, self.device, self.ranks = self.task, device, ranks
         self.x, self.rows = self._tensor(task.train.x), self._tensor(self.own_rows)

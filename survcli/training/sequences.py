@@ -99,11 +99,15 @@ class SequenceModule(nn.Module):
 
 
 class SequenceLoop(TrainingLoop):
-    """This loop trains a module on the first of `sets`, and records its weights at its lowest cost on the second."""
+    """This loop trains a module on the first of `sets`, and records its weights at its lowest cost on the second.
+
+    `identity` says which module this is: its settings and its stage of training. It is part of the checkpoint's name.
+    """
 
     def __init__(
         self,
         module: SequenceModule,
+        identity: object,
         sets: tuple[Sequences, Sequences],
         optimizer: Optimizer,
         trainer: Trainer,
@@ -114,11 +118,15 @@ class SequenceLoop(TrainingLoop):
         patients = len(sets[0].lengths)
         size = trainer.batch_size or optimizer.batch_size or int(np.clip(patients // BATCHES_PER_EPOCH, *BATCH_SIZES))
         super().__init__(trainer, seed, trainer.max_epochs, -(-patients // size))
-        self.module, self.optimizer, self.decay = module, optimizer, weight_decay
+        self.module, self.identity, self.optimizer, self.decay = module, identity, optimizer, weight_decay
         self.patience = max(patience, MIN_PATIENCE_STEPS // self.steps_per_epoch)
         self.training_set, self.validation_set = sets
         self.rng = np.random.default_rng(seed)
         self.early_stopping: State = {"epoch": 0, "best_epoch": 0, "best_cost": np.inf, "best": None}
+
+    def inputs(self) -> object:
+        data = [each.state_dict() for each in (self.training_set, self.validation_set)]
+        return self.identity, data, self.optimizer, self.trainer, self.seed, self.patience, self.decay
 
     def setup(self, device: torch.device, ranks: Ranks) -> None:
         self.optimizers = [
@@ -162,7 +170,8 @@ class SequenceLoop(TrainingLoop):
         self.early_stopping, self.rng.bit_generator.state = state["early_stopping"], state["rng"]
         self.module.load_state_dict(state["module"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(saved)
+            by_parameter = {int(number): moments for number, moments in saved["state"].items()}  # JSON's keys are text
+            optimizer.load_state_dict(saved | {"state": by_parameter})
 
 
 def _torch_optimizer(parameters: list[nn.Parameter], settings: Optimizer, decay: float) -> torch.optim.Optimizer:

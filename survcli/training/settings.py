@@ -1,6 +1,7 @@
 """These classes hold the `trainer` and `optimizer` sections of the config."""
 
 import os
+from pathlib import Path
 from typing import Annotated, Literal
 
 import torch
@@ -22,6 +23,8 @@ class Trainer(Settings):
     precision: Literal["32", "bf16"] = "32"
     gpu_decoding: bool = False
     cuda_graph: bool = False
+    # The command sets this, so it is not a config key. With None, no checkpoint is read or written.
+    checkpoint_folder_: Path | None = Field(None, exclude=True)
 
     @field_validator("precision", mode="before")
     @classmethod

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from pydantic import Field, PositiveInt
 
-from survcli.cohort import Cohort, Remarks, Sample
+from survcli.cohort import Cohort, Floats, Remarks, Sample
 from survcli.console import progress
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
@@ -25,11 +25,12 @@ from survcli.models.images.head import BagNetwork, Encoder, Head
 from survcli.models.images.model import ImageModel
 from survcli.models.neural import note_unfinished, with_validation
 from survcli.training.bags import BagLoop
+from survcli.training.checkpoints import Checkpoint
 from survcli.training.early_stopping import Trained, trained_members
 from survcli.training.loaders import Files, PatchLoader
 from survcli.training.network import Architecture, Member
 from survcli.training.population import require_finite
-from survcli.training.settings import Optimizer
+from survcli.training.settings import Optimizer, Trainer
 from survcli.training.task import Task
 
 CASES_TO_STANDARDISE = 256
@@ -97,7 +98,7 @@ class ImageEstimator(Estimator):
         model.remarks, model.description = remarks, self._description(recipe, restarts, len(held_out))
         model.held_out_cost = sum(each.cost for each in found) / restarts
         model.figures["training"] = _curves(found[:1] if folds else found)
-        outputs = model.each(learning)
+        outputs = _checkpointed_outputs(model, learning, found, recipe.trainer)
         if not loss.has_intercept:  # so that the members agree on where zero is
             means = outputs.mean(1, keepdims=True)
             network.bias.data -= network.bias.new_tensor(means)
@@ -153,6 +154,18 @@ class ImageEstimator(Estimator):
             )
         averaged = f", and {restarts} random starts were averaged" * (restarts > 1)
         return text + f"It was stopped at its lowest validation cost{averaged}."
+
+
+def _checkpointed_outputs(model: ImageModel, cases: Cohort, found: list[Trained], trainer: Trainer) -> Floats:
+    """Return `model.each(cases)`. Scoring every case is slow, so a job that replays the fit reads the result."""
+    inputs = model.estimator, [each.weights for each in found], model.keys(cases)
+    checkpoint = Checkpoint.of(inputs, trainer.checkpoint_folder_)
+    if checkpoint and (saved := checkpoint.read()):
+        return saved["outputs"].numpy()
+    outputs = model.each(cases)
+    if checkpoint and not trainer.srun_rank:
+        checkpoint.write({"outputs": torch.from_numpy(outputs)})
+    return outputs
 
 
 def _curves(found: list[Trained]) -> pd.DataFrame:

@@ -58,8 +58,8 @@ class ActorCritic(Clusterer):
         return centres
 
     def learn(self, trainer: SequenceTrainer) -> None:
-        trainer.fit(SelectorPretraining(self, self.initialise(trainer)))
-        trainer.fit(self)
+        trainer.fit(SelectorPretraining(self, self.initialise(trainer)), "selector")
+        trainer.fit(self, "actor-critic")
 
     def parameter_groups(self) -> list[list[nn.Parameter]]:
         """Return the parameters of the critic, the actor and the dictionary."""

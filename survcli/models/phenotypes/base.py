@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from itertools import combinations
 from typing import Annotated, Any
 
@@ -84,14 +85,14 @@ def fit_together(
         def pretrained(trainer: SequenceTrainer, hidden: int) -> tuple[float, Predictive]:
             torch.manual_seed(trainer.seed)
             network = Predictive(sets[0].x.shape[1], hidden, shape.dropout, coding.labels.sizes)
-            cost = trainer.fit(network)
+            cost = replace(trainer, model=(hidden, shape.dropout)).fit(network, "unclustered")
             advance(1)
             return cost, network
 
         def clustered(estimator: PhenotypeEstimator, trainer: SequenceTrainer, network: Predictive) -> PhenotypeModel:
             torch.manual_seed(trainer.seed)
             clusterer = estimator.clusterer(deepcopy(network)).eval()
-            clusterer.learn(trainer)
+            clusterer.learn(replace(trainer, model=(network.hidden, shape.dropout, estimator)))
             advance(1)
             return _numbered(estimator, coding, clusterer.double().eval(), sets[0])
 

@@ -34,12 +34,16 @@ class SequenceTrainer:
     seed: int
     patience: int
     weight_decay: float
+    model: tuple = ()  # the settings of the model that it trains, which tell its checkpoints from other models'
 
-    def fit(self, module: SequenceModule) -> float:
-        """Train the module, leave it at its best weights on Vl, and return its cost there."""
-        sets, recipe = (self.train, self.val), self.recipe
+    def fit(self, module: SequenceModule, stage: str) -> float:
+        """Train the module, leave it at its best weights on Vl, and return its cost there.
+
+        Each stage of one model needs a name of its own, because the stage's checkpoint is found by it.
+        """
+        identity, sets, recipe = (self.model, stage), (self.train, self.val), self.recipe
         record = SequenceLoop(
-            module, sets, recipe.optimizer, recipe.trainer, self.seed, self.patience, self.weight_decay
+            module, identity, sets, recipe.optimizer, recipe.trainer, self.seed, self.patience, self.weight_decay
         ).run(_quietly)["early_stopping"]
         if record["best"] is None:
             raise InputError("the network diverged.\nLower optimizer.lr.")

@@ -48,7 +48,7 @@ class Penalised(Clusterer):
 
     def learn(self, trainer: SequenceTrainer) -> None:
         if self.decoder:
-            trainer.fit(self)
+            trainer.fit(self, "autoencoder")
         self.place_centroids(trainer)
         self.has_centroids = True
-        trainer.fit(self)
+        trainer.fit(self, "with centroids")
