@@ -1,10 +1,13 @@
 """Several processes give what one gives."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from survcli.training.checkpoints import Checkpoint
 from tests import images
-from tests.support import refused, trained
+from tests.support import QUICK, refused, same_results, started, survcli, trained, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +44,21 @@ def test_on_pixels_the_metrics_are_those_of_one_process_even_if_a_rank_has_no_ca
     assert three.predictions["id"].tolist() == one.predictions["id"].tolist()
     for values in (lambda run: run.predictions["risk"], lambda run: run.figures["training"]["cost"]):
         assert np.linalg.norm(values(three) - values(one)) < 0.01 * np.linalg.norm(values(one) - values(still))
+
+
+def test_two_processes_resume_from_one_checkpoint():
+    command = "train", *images.arguments(images.embedding_cohort(), "embeddings"), *QUICK, "evaluation.heatmaps=0"
+    command += "trainer.devices=2", "trainer.accelerator=cpu", "trainer.checkpoint_seconds=0"
+    command += "trainer.max_epochs=60", "model.patience=60", "model.hidden=4"
+    process = started(*command, "--out", "cut")
+    wait_for(lambda: list(Path("cut/checkpoints").glob("*.safetensors")))
+    process.terminate()
+    process.communicate()
+    (file,) = Path("cut/checkpoints").glob("*.safetensors")
+    assert not Checkpoint(file).read()["finished"]
+    survcli("resume", "cut")
+    survcli(*command, "--out", "whole")
+    assert same_results("whole", "cut")
 
 
 def test_other_models_refuse_several_devices():

@@ -44,9 +44,8 @@ def fit(
         stack.enter_context(torch.random.fork_rng(devices=[0] if settings.on_gpu else []))
         strategy: Any = "auto"
         if spawns:
-            checkpoint = checkpoint or Checkpoint(
-                Path(root, "result.safetensors")
-            )  # rank 0 hands its result back in it
+            if checkpoint is None:  # a spawned rank can hand its result back only in a file
+                checkpoint = Checkpoint(Path(root, "result.safetensors"))
             strategy, advance = _LocalDdp(Path(root, "ranks")), stack.enter_context(_forwarded_progress(advance))
             stack.callback(lambda: strategy.launcher and strategy.launcher.kill(signal.SIGKILL))
         elif settings.processes > 1:
