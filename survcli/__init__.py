@@ -3,11 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from survcli.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from survcli.api import Run, evaluate, load, select_architecture, train
     from survcli.errors import InputError, InputWarning
-
-__version__ = "0.2.0"
 
 __all__ = ["InputError", "InputWarning", "Run", "evaluate", "load", "select_architecture", "train"]
 

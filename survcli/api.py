@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Remarks
+from survcli.config import overrides
+from survcli.config.frames import Frames, as_file
+from survcli.config.load import Request, for_another_file
+from survcli.config.options import GROUPS
 from survcli.console import quiet, warn
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError
-from survcli.protocol.predictor import Predictor, predict_patients
-from survcli.runs import overrides
-from survcli.runs.config import Request, for_another_file
-from survcli.runs.contents import FinishedRun
-from survcli.runs.frames import Frames, as_file
-from survcli.runs.options import GROUPS
+from survcli.evaluation.predictor import Predictor, predict_patients
+from survcli.store.contents import FinishedRun
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from survcli import __version__
+from survcli.config import overrides
+from survcli.config.options import GROUPS, options
 from survcli.process import messages, set_up
-from survcli.runs import overrides
-from survcli.runs.options import GROUPS, options
+from survcli.version import __version__
 
 if TYPE_CHECKING:
-    from survcli.runs.config import Request
+    from survcli.config.load import Request
 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Options and settings.")]
 Folders = Annotated[list[Path] | None, typer.Argument(metavar="[FOLDER]...", help="By default, all started here.")]
@@ -224,7 +224,7 @@ def sync(folders: Folders = None) -> None:
 def _requests(
     command: str, arguments: list[str] | None, multirun: bool, config_dir: Path | None, config: Path | None
 ) -> list["Request"]:
-    from survcli.runs.config import Request
+    from survcli.config.load import Request
 
     typed = overrides.parse(arguments or [])
     return [Request(command, each, config_dir, config) for each in (overrides.sweep(typed) if multirun else [typed])]

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class InputError(Exception):
@@ -14,6 +15,11 @@ class InputWarning(UserWarning):
 
 class Requeued(SystemExit):
     """The job ends because it has gone back into SLURM's queue."""
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    """Return the refusal of a file that survcli wrote, and cannot read back."""
+    return InputError(f"{path} is damaged: {cause}.\nCopy or make it again.")
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:

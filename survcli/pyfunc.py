@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from survcli.api import SavedModel
-from survcli.runs.saved_model import load_model
+from survcli.store.saved_model import load_model
 
 
 def _load_pyfunc(path: str) -> SavedModel:

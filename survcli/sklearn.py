@@ -16,6 +16,8 @@ from sksurv.functions import StepFunction
 from sksurv.util import check_y_survival
 
 from survcli.cohort import Cohort, Floats, Outcome, Remarks
+from survcli.config import overrides
+from survcli.config.load import Config, Request, load_config
 from survcli.console import quiet, warn
 from survcli.data.table.apply import read_known
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates
@@ -27,8 +29,6 @@ from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 from survcli.models.base import SurvivalModel
 from survcli.process import temporary_environment
-from survcli.runs import overrides
-from survcli.runs.config import Config, Request, load_config
 from survcli.stats.concordance import harrell_c
 
 DATA_KEYS = ("data.strata", "data.categorical", "data.reference")

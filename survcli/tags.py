@@ -47,18 +47,26 @@ PATHS = {
     "model/km_e2p": "survcli.models.phenotypes.k_means.KmE2p",
     "model/som_vae": "survcli.models.phenotypes.som_vae.SomVae",
     "optimizer": "survcli.training.settings.Optimizer",
-    "select/candidates": "survcli.protocol.candidates.Candidates",
-    "select/clusters": "survcli.protocol.cluster_count.ClusterCount",
-    "select/grid": "survcli.protocol.grid.Grid",
-    "select/search": "survcli.protocol.search.Search",
-    "select/own": "survcli.protocol.study.OwnChoice",
-    "launcher/local": "survcli.runs.launcher.Launcher",
-    "launcher/slurm": "survcli.runs.launcher.Slurm",
+    "select/candidates": "survcli.selection.candidates.Candidates",
+    "select/clusters": "survcli.selection.cluster_count.ClusterCount",
+    "select/grid": "survcli.selection.grid.Grid",
+    "select/search": "survcli.selection.random_search.Search",
+    "select/own": "survcli.selection.study.OwnChoice",
+    "launcher/local": "survcli.config.launcher.Launcher",
+    "launcher/slurm": "survcli.config.launcher.Slurm",
 }
 TAGS = {path: tag for tag, path in PATHS.items()}
 
 # Version 0.1.0 stored import paths. When one of its classes moves, its old path goes here.
-MOVED: dict[str, str] = {}
+MOVED = {
+    "survcli.protocol.candidates.Candidates": "select/candidates",
+    "survcli.protocol.cluster_count.ClusterCount": "select/clusters",
+    "survcli.protocol.grid.Grid": "select/grid",
+    "survcli.protocol.search.Search": "select/search",
+    "survcli.protocol.study.OwnChoice": "select/own",
+    "survcli.runs.launcher.Launcher": "launcher/local",
+    "survcli.runs.launcher.Slurm": "launcher/slurm",
+}
 
 
 def stored_name(path: str) -> str:

@@ -15,13 +15,13 @@ from typer.testing import CliRunner
 from survcli.cli import app
 from survcli.cohort import Outcome
 from survcli.commands.fitting import study_of
+from survcli.config import overrides
+from survcli.config.compose import compose_values
+from survcli.config.load import Request, load_config
+from survcli.config.options import options
 from survcli.data.prepared import prepare
 from survcli.models.base import Estimator
-from survcli.protocol.study import AsConfigured
-from survcli.runs import overrides
-from survcli.runs.compose import compose_values
-from survcli.runs.config import Request, load_config
-from survcli.runs.options import options
+from survcli.selection.study import AsConfigured
 
 ROOT = Path(__file__).resolve().parents[1]
 CASES = ROOT / "tests/cases"

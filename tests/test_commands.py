@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from survcli.protocol.study import Study
+from survcli.selection.study import Study
 from tests.support import COX, QUICK, SMALL_GRID, clean, read_json, refused, saved, survcli
 
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from survcli.runs import overrides
-from survcli.runs.config import Request, load_config
-from survcli.runs.options import GROUPS, options
+from survcli.config import overrides
+from survcli.config.load import Request, load_config
+from survcli.config.options import GROUPS, options
 from tests.support import configured, refused, survcli, table
 
 

@@ -15,13 +15,13 @@ from scipy.stats import spearmanr
 from statsmodels.duration.hazard_regression import PHReg
 
 from survcli.cohort import Cohort, Outcome, Sample
+from survcli.evaluation.results import Results
+from survcli.evaluation.slides.added_value import Scored, add_added_value
 from survcli.losses.censored_ce import CensoredCe
 from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.models.images.head import BagNetwork, Head
 from survcli.models.images.pretrained import Pretrained, fetch
 from survcli.papers.wulczyn import LAYOUT
-from survcli.protocol.added_value import Scored, add_added_value
-from survcli.protocol.results import Results
 from survcli.stats.pairs import PairConcordance
 from survcli.training.augment import LUMA, Jitter, augmented, oriented
 from survcli.training.leave_out import left_out_coefficients

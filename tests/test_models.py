@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from survcli.runs.options import options
-from survcli.runs.saved_model import load_model, save_model
+from survcli.config.options import options
+from survcli.store.saved_model import load_model, save_model
 from tests.support import (
     CASES,
     COX,

@@ -9,7 +9,7 @@ from pytest import approx
 from survcli.api import SavedModel, load
 from survcli.models.linear import Linear
 from survcli.report.figures import against_first_column
-from survcli.runs.saved_model import load_model
+from survcli.store.saved_model import load_model
 from tests.support import QUICK, clean, saved, survcli
 
 PATH = pd.DataFrame({"penalty": [1.0, 2.0], "loss": [0.5, 0.25], "limit_upper": [7, 8], "kind": ["a", "b"]})
@@ -47,7 +47,7 @@ def test_a_figure_plots_each_column_of_numbers_against_the_first(x):
 
 
 def test_the_model_is_saved_before_anything_is_shown(monkeypatch):
-    monkeypatch.setattr("survcli.runs.contents.write_tables", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("survcli.store.contents.write_tables", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         train()
     risk = SavedModel(*load_model(Path("run/model"))).predict(clean())["risk"]

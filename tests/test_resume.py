@@ -14,7 +14,7 @@ import pytest
 
 from survcli.commands import tasks
 from survcli.models.images.model import ImageModel
-from survcli.runs.folder import Run
+from survcli.store.folder import Run
 from survcli.training import engine
 from survcli.training.checkpoints import Checkpoint
 from tests import images

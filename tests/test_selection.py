@@ -9,8 +9,8 @@ from pytest import approx
 
 from survcli.errors import InputError
 from survcli.models.mlp import Mlp
-from survcli.protocol.bias import take_shortcuts
-from survcli.protocol.choose import choose
+from survcli.selection.test_set_bias import take_shortcuts
+from survcli.selection.validation_choice import choose
 from survcli.stats.optimism import nine_tenths, optimism
 from survcli.training.population import train_population
 from tests.support import SMALL_GRID, clean, configured, prepared, saved, selected

@@ -9,12 +9,12 @@ from pytest import approx
 
 from survcli.cohort import Remarks
 from survcli.data.simulated import Simulated, true_log_hazard
+from survcli.evaluation.scoring import score, statistics
 from survcli.losses.prediction import LossPrediction
 from survcli.models.mlp import Mlp
-from survcli.protocol.bias import take_shortcuts
-from survcli.protocol.choose import choose
-from survcli.protocol.contest import paired_error
-from survcli.protocol.scoring import score, statistics
+from survcli.selection.against_regression import paired_error
+from survcli.selection.test_set_bias import take_shortcuts
+from survcli.selection.validation_choice import choose
 from survcli.stats.bootstrap import Z_95
 from survcli.training.population import train_population
 from tests.support import configured

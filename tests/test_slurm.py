@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 
 from survcli.errors import Requeued
-from survcli.runs.launch import _Job
+from survcli.launch.jobs import _Job
 from tests import images
 from tests.support import QUICK, ROOT, read_json, refused, same_results, started, survcli, wait_for
 

@@ -19,7 +19,7 @@ from mlflow import MlflowClient
 from pytest import approx
 
 from survcli import api
-from survcli.runs.store import tracking_uri
+from survcli.tracking.destination import tracking_uri
 from tests import images
 from tests.support import COX, QUICK, SMALL_GRID, clean, prepared, read_json, refused, started, survcli, wait_for
 
@@ -55,7 +55,7 @@ def received(monkeypatch):
     client.search_runs.return_value = []
     client.create_run.return_value.info = Mock(run_id="0", artifact_uri="mlflow-artifacts:/0")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
-    monkeypatch.setattr("survcli.runs.tracking.MlflowClient", lambda uri: client)
+    monkeypatch.setattr("survcli.tracking.mirror.MlflowClient", lambda uri: client)
 
     def files():
         Path("calls.txt").write_text("\n".join(map(repr, client.mock_calls)))

@@ -1,5 +1,5 @@
 # Submit the work to SLURM and return at once. Null leaves a key to the cluster's default.
-_target_: survcli.runs.launcher.Slurm
+_target_: survcli.config.launcher.Slurm
 partition: null
 cpu_partition: null # for the jobs that need no GPU; null is the same partition
 account: null

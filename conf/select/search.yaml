@@ -1,5 +1,5 @@
 # Random search, for model=deepsurv. A list is drawn from evenly, and a range uniformly or on the log scale.
-_target_: survcli.protocol.search.Search
+_target_: survcli.selection.random_search.Search
 trials: 24
 folds: 3
 space:

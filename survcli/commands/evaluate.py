@@ -8,27 +8,27 @@ import pandas as pd
 
 from survcli.cohort import Cohort, Remarks
 from survcli.commands.finish import finish, working_on
+from survcli.config.compose import compose_values
+from survcli.config.frames import Frames
+from survcli.config.load import Tracking, build, check_keys, for_another_file, keys_of
 from survcli.data.splits import ROLES
 from survcli.data.table.audit.leaks import KEPT_AS_ASKED
 from survcli.data.table.predictions import read_predictions
 from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError, listing
-from survcli.protocol.compare import Contender, compare
-from survcli.protocol.evaluate import predict_external, split_up, validate
-from survcli.protocol.groups import RiskCuts
-from survcli.protocol.predictor import Predictor
-from survcli.protocol.results import Results
-from survcli.protocol.settings import Evaluation
-from survcli.protocol.survival_scores import evaluate_predictions
-from survcli.runs.compose import compose_values
-from survcli.runs.config import Tracking, build, check_keys, for_another_file, keys_of
-from survcli.runs.contents import FinishedRun, check_whole
-from survcli.runs.folder import ENDED, Run
-from survcli.runs.frames import Frames
-from survcli.runs.register import settle
-from survcli.runs.sweep import Sweep
+from survcli.evaluation.compare import Contender, compare
+from survcli.evaluation.evaluate import predict_external, split_up, validate
+from survcli.evaluation.predictor import Predictor
+from survcli.evaluation.results import Results
+from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.risk_groups import RiskCuts
+from survcli.evaluation.survival.scores import evaluate_predictions
 from survcli.settings import Settings
+from survcli.store.contents import FinishedRun, check_whole
+from survcli.store.folder import ENDED, Run
+from survcli.store.listing import settle
+from survcli.store.sweep import Sweep
 from survcli.tags import stored_name
 
 SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "tracking": Tracking}

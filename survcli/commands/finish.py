@@ -7,11 +7,11 @@ import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.console import say, warn
-from survcli.protocol.results import Results
+from survcli.evaluation.results import Results
 from survcli.report.tables import print_tables
-from survcli.runs import store
-from survcli.runs.contents import write_results
-from survcli.runs.folder import Run
+from survcli.store.contents import write_results
+from survcli.store.folder import Run
+from survcli.tracking import destination
 
 
 @contextmanager
@@ -22,19 +22,19 @@ def working_on(run: Run) -> Iterator[None]:
             yield
     finally:
         with suppress(OSError):
-            if store.is_tracked(run):
+            if destination.is_tracked(run):
                 mirror_now(run)
 
 
 def mirror_now(run: Run) -> None:
-    if store.must_wait():
+    if destination.must_wait():
         say("A job does not write to a SQLite store; survcli sync mirrors this run afterwards.")
         return
     try:
         with run.stage("mlflow"):
-            store.track(run)
+            destination.track(run)
         run.update()
-    except store.MirrorError as error:
+    except destination.MirrorError as error:
         warn(f"Warning: the run is in {run.folder}, but MLflow did not take it: {error}\nsurvcli sync tries again.")
 
 

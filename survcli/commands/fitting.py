@@ -5,17 +5,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from survcli import __version__
 from survcli.commands.finish import finish, working_on
+from survcli.config.load import Config
 from survcli.console import say
 from survcli.data.prepared import Prepared
 from survcli.errors import InputError, counted
-from survcli.protocol.results import Results
-from survcli.protocol.study import AsConfigured, Selection, Study
-from survcli.runs import preparation
-from survcli.runs.config import Config
-from survcli.runs.folder import Run
-from survcli.runs.preparation import Preparation
+from survcli.evaluation.results import Results
+from survcli.selection.study import AsConfigured, Selection, Study
+from survcli.store import preparation
+from survcli.store.folder import Run
+from survcli.store.preparation import Preparation
+from survcli.version import __version__
 
 TITLES = {"train": "Model for {}", "select-architecture": "Choice of architecture for {}"}
 
@@ -48,7 +48,7 @@ class Fitting:
         """Fit one of the study's parts. Networks that any job has finished are read from their checkpoints."""
         self.procedure.check(self.study)
         self.config.trainer.require_devices()
-        return self.procedure.fit(self.study.parts[number], self.study)
+        return self.procedure.fit_part(self.study.parts[number], self.study)
 
     def results(self) -> Results:
         config, prepared = self.config, self.preparation.prepared

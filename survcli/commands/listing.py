@@ -9,10 +9,10 @@ import pandas as pd
 from survcli.console import say
 from survcli.errors import InputError, counted
 from survcli.report.tables import print_tables
-from survcli.runs import store
-from survcli.runs.folder import ENDED, Run
-from survcli.runs.register import find_runs, headline, settle
-from survcli.runs.sweep import Sweep
+from survcli.store.folder import ENDED, Run
+from survcli.store.listing import find_runs, headline, settle
+from survcli.store.sweep import Sweep
+from survcli.tracking import destination
 
 FAILURES_IN_A_ROW = 3
 
@@ -42,10 +42,10 @@ def sync(folders: Sequence[Path]) -> None:
     new, had, failures, in_a_row = 0, 0, [], 0
     for run in _settled(folders)[0]:
         try:
-            if store.is_tracked(run):
-                was_new, in_a_row = store.track(run), 0
+            if destination.is_tracked(run):
+                was_new, in_a_row = destination.track(run), 0
                 new, had = new + was_new, had + (not was_new)
-        except (store.MirrorError, OSError) as error:
+        except (destination.MirrorError, OSError) as error:
             failures.append(f"  {run.folder}: {error}")
             if (in_a_row := in_a_row + 1) == FAILURES_IN_A_ROW:
                 break

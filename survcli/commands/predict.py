@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Remarks
+from survcli.config.load import for_another_file
+from survcli.config.overrides import as_list
 from survcli.console import warn
 from survcli.data.table.spreadsheet import write_csv
 from survcli.errors import InputError, counted, listing
+from survcli.evaluation.predictor import predict_patients
 from survcli.files import replacing
-from survcli.protocol.predictor import predict_patients
-from survcli.runs.config import for_another_file
-from survcli.runs.contents import FinishedRun
-from survcli.runs.folder import check_free
-from survcli.runs.overrides import as_list
+from survcli.store.contents import FinishedRun
+from survcli.store.folder import check_free
 
 NEIGHBOUR = re.compile(r"(neighbour|distance)_\d+")
 OWN_HEADER = re.compile(rb"id,(risk,.*risk_group,median_survival|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)")

@@ -4,12 +4,12 @@ import re
 
 from survcli.cohort import Remarks
 from survcli.commands.finish import left_out_table, print_notes
+from survcli.config.load import Config
 from survcli.console import say
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.report.tables import print_tables
-from survcli.runs import preparation
-from survcli.runs.config import Config
+from survcli.store import preparation
 
 
 def prepare_cohort(config: Config) -> None:

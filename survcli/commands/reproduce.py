@@ -7,20 +7,20 @@ from typing import cast
 
 from survcli.commands.finish import finish, working_on
 from survcli.commands.fitting import Fitting, study_of
+from survcli.config.load import Config, Request, load_config
+from survcli.config.overrides import as_text
 from survcli.console import say
 from survcli.data.published import Published
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.visits.simulated import SimulatedVisits
 from survcli.errors import InputError, suggestion
+from survcli.evaluation.results import Results
 from survcli.models.phenotypes.base import PhenotypeEstimator
 from survcli.papers import actpc, ciampi, deepsurv, pnn, wulczyn
-from survcli.protocol.results import Results
-from survcli.protocol.search import Search
-from survcli.protocol.study import Study
-from survcli.runs import preparation
-from survcli.runs.config import Config, Request, load_config
-from survcli.runs.folder import Run
-from survcli.runs.overrides import as_text
+from survcli.selection.random_search import Search
+from survcli.selection.study import Study
+from survcli.store import preparation
+from survcli.store.folder import Run
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,22 @@ import shutil
 from contextlib import chdir
 from pathlib import Path
 
+from survcli import slurm
 from survcli.commands import reproduce
 from survcli.commands.fitting import Fitting
 from survcli.commands.prepare import prepare_cohort, prepare_shard
 from survcli.commands.submit import Plan, plan_of, show_scripts, submit
 from survcli.commands.work import config_of, follow, go_on, work, work_through, working_folder
+from survcli.config.frames import Frames
+from survcli.config.launcher import Slurm
+from survcli.config.load import Config, Request, load_config
 from survcli.console import warn
 from survcli.errors import InputError, listing
-from survcli.runs import slurm
-from survcli.runs.config import Config, Request, load_config
-from survcli.runs.folder import Run, check_free
-from survcli.runs.formats import write_json
-from survcli.runs.frames import Frames
-from survcli.runs.launcher import Slurm
-from survcli.runs.locks import holding
-from survcli.runs.register import find_runs
-from survcli.runs.sweep import Sweep
+from survcli.store.folder import Run, check_free
+from survcli.store.formats import write_json
+from survcli.store.listing import find_runs
+from survcli.store.locks import holding
+from survcli.store.sweep import Sweep
 
 
 def fit(

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from survcli.commands import tasks
 from survcli.commands.fitting import TITLES
+from survcli.config.launcher import Slurm
+from survcli.config.load import Config
 from survcli.console import say
 from survcli.data.splits import KFold
 from survcli.errors import InputError, counted
-from survcli.runs.config import Config
-from survcli.runs.folder import OUTPUTS, SUBMISSION, Run
-from survcli.runs.formats import write_json
-from survcli.runs.launch import Stage, Submission, array_of
-from survcli.runs.launcher import Slurm
-from survcli.runs.locks import holding
-from survcli.runs.sweep import Sweep
+from survcli.launch.jobs import Stage, Submission, array_of
+from survcli.store.folder import OUTPUTS, SUBMISSION, Run
+from survcli.store.formats import write_json
+from survcli.store.locks import holding
+from survcli.store.sweep import Sweep
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 def cut(folder: Path, shard: int, shards: int) -> None:
     from survcli.commands.work import config_of
-    from survcli.runs.folder import Run
+    from survcli.store.folder import Run
 
     run = Run.open(folder)
     with run.recording_failure():
@@ -14,7 +14,7 @@ def cut(folder: Path, shard: int, shards: int) -> None:
 
 def fold(folder: Path, part: int) -> None:
     from survcli.commands.work import work_on_part
-    from survcli.runs.folder import Run
+    from survcli.store.folder import Run
 
     work_on_part(Run.open(folder), part)
 

@@ -6,20 +6,21 @@ from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
+from survcli import slurm
 from survcli.commands import reproduce
 from survcli.commands.finish import mirror_now, working_on
 from survcli.commands.fitting import TITLES, Fitting
 from survcli.commands.prepare import prepare_cohort
+from survcli.config.load import Config, Request, load_config
 from survcli.console import quiet, say, warn
 from survcli.errors import InputError, counted
 from survcli.process import reason_of
 from survcli.report.tables import print_tables
-from survcli.runs import slurm, store
-from survcli.runs.config import Config, Request, load_config
-from survcli.runs.folder import Run
-from survcli.runs.locks import holding
-from survcli.runs.register import find_runs
-from survcli.runs.sweep import Sweep
+from survcli.store.folder import Run
+from survcli.store.listing import find_runs
+from survcli.store.locks import holding
+from survcli.store.sweep import Sweep
+from survcli.tracking import destination
 
 WAIT_FOR_RANK_0 = 600  # seconds
 
@@ -48,7 +49,7 @@ def work(run: Run) -> None:
     if run.status == "finished":
         shutil.rmtree(run.checkpoints, ignore_errors=True)
         say(f"The run in {run.folder} has finished.")
-        if store.is_tracked(run) and not run.record["mlflow_run_id"]:
+        if destination.is_tracked(run) and not run.record["mlflow_run_id"]:
             mirror_now(run)
         return
     command = run.record["command"]

@@ -120,7 +120,7 @@ class Estimator(Settings):
     """An option of the `model` group."""
 
     needs: ClassVar[str] = "survival"  # of the data; see `Source.offers`
-    analysis: ClassVar[str] = "survival"  # how it is evaluated; see `protocol.analyses`
+    analysis: ClassVar[str] = "survival"  # how it is evaluated; see `evaluation.analyses`
     ignores: ClassVar[tuple[str, ...]] = ()  # sections of the config
     keeps_patients: ClassVar[bool] = False  # whether the saved model holds its training rows
     distributes: ClassVar[bool] = False  # whether it can train on several devices

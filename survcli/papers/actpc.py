@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from survcli.errors import InputError
+from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
+from survcli.evaluation.phenotypes.scores import prediction_statistics, statistics
+from survcli.evaluation.results import Results
+from survcli.evaluation.scoring import estimates
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
-from survcli.protocol.phenotype_scores import prediction_statistics, statistics
-from survcli.protocol.phenotypes import PhenotypePredictor
-from survcli.protocol.results import Results
-from survcli.protocol.scoring import estimates
-from survcli.protocol.study import Study
+from survcli.selection.study import Study
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.clusters import Agreement
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from survcli.protocol.results import Results
+from survcli.evaluation.results import Results
 
 # The models between which the paper places its own, and the one that it proposes next, by their loss.
 RIVALS = {"mixture of exponentials": "mixture", "Faraggi-Simon": "cox", "Biganzoli": "logistic_hazard"}

@@ -12,14 +12,14 @@ from survcli.console import say
 from survcli.data.encoder import Encoder
 from survcli.data.published import Published
 from survcli.errors import listing
+from survcli.evaluation.results import Results
+from survcli.evaluation.scoring import estimates
+from survcli.evaluation.survival.arms import as_treated, under_every_arm
+from survcli.evaluation.survival.policy import NOT_CAUSAL, add_policy
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import Linear
-from survcli.protocol.arms import as_treated, under_every_arm
-from survcli.protocol.policy import NOT_CAUSAL, add_policy
-from survcli.protocol.results import Results
-from survcli.protocol.scoring import estimates
-from survcli.protocol.search import Search
-from survcli.protocol.study import Study
+from survcli.selection.random_search import Search
+from survcli.selection.study import Study
 from survcli.stats.concordance import Concordance
 
 # Test C of Cox, DeepSurv and the forest. Second-hand: these were not read in the paper itself.
@@ -56,7 +56,7 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
         assert test is not None
         models: dict[str, SurvivalModel] = {
             "Cox": Linear().fit(partition.learning_set, None, study.recipe),
-            "DeepSurv": experiment.search.fit(partition, experiment.deepsurv),
+            "DeepSurv": experiment.search.fit_part(partition, experiment.deepsurv),
             "ensemble": cast(SurvivalModel, study.estimator.fit(partition.train, partition.val, study.recipe)),
         }
         risks = {label: model.predict(test).risk for label, model in models.items()}

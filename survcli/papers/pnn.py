@@ -5,8 +5,8 @@ from dataclasses import replace
 import pandas as pd
 
 from survcli.errors import listing
-from survcli.protocol.results import Results
-from survcli.protocol.study import AsConfigured, Study
+from survcli.evaluation.results import Results
+from survcli.selection.study import AsConfigured, Study
 
 DATA_SETS = {"breast_cancer": "pnn", "wine": "pnn", "iris": "pnn", "diabetes": "grnn"}
 ROWS = ["leave-one-out at sigma = 1", "sigma chosen inside", "one sigma per variable, shrunk", "linear model"]

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from survcli.errors import InputError
-from survcli.protocol.results import Results
+from survcli.evaluation.results import Results
 
 LOSSES = ("censored_ce", "cox", "concordance")
 PUBLISHED = {"clinical": 0.669, "image": 0.611, "both": 0.706}  # second-hand

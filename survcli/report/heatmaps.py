@@ -13,7 +13,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from PIL import Image
 
-from survcli.protocol.heatmaps import Heatmap, Heatmaps, Patch
+from survcli.evaluation.slides.heatmaps import Heatmap, Heatmaps, Patch
 from survcli.report.page import render
 from survcli.report.style import STYLE
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import jinja2
 
-from survcli import __version__
-from survcli.protocol.results import Results
+from survcli.evaluation.results import Results
 from survcli.report.catalogue import FIGURES, TABLES, entries_for
 from survcli.report.tables import Display
+from survcli.version import __version__
 
 ROWS_ON_PAGE = 200
 ABOUT_THE_COHORT = ("cohort", "left_out")

@@ -1,14 +1,12 @@
 """A training loop is plain torch code that the engine can stop, and resume, at the end of any epoch."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from survcli.training.checkpoints import Checkpoint
 from survcli.training.settings import Trainer
 
 State = dict[str, Any]  # tensors and JSON values, nested in dicts and lists
@@ -66,18 +64,3 @@ class TrainingLoop(nn.Module):
     @abstractmethod
     def load_checkpoint_state(self, state: State) -> None:
         """Restore what `checkpoint_state` returned. The engine calls this after `setup`."""
-
-    def run(self, advance: Callable[[int], None]) -> State:
-        """Train, or resume from this fit's checkpoint, and return the final `checkpoint_state`.
-
-        `advance` is called with the number of epochs just done. A finished checkpoint is returned without training, so
-        callers must take the weights from the result, and not from the network.
-        """
-        checkpoint = Checkpoint.of(self.inputs(), self.trainer.checkpoint_folder_)
-        saved = checkpoint.read() if checkpoint else None
-        if saved and saved["finished"]:
-            advance(self.max_epochs)
-            return saved["loop"]
-        from survcli.training.engine import fit  # Lightning takes seconds to import
-
-        return fit(self, checkpoint, saved, advance)["loop"]

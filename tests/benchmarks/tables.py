@@ -5,7 +5,7 @@ import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.data.simulated import Simulated, true_log_hazard
-from survcli.protocol.scoring import score
+from survcli.evaluation.scoring import score
 from survcli.stats.concordance import harrell_c
 from tests.benchmarks.measure import report, report_command, seconds
 from tests.support import configured, saved

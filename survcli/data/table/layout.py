@@ -82,7 +82,7 @@ class Layout(Settings):
             scales=self._scales(frame),
         )
         conditions = [item for item in self.where if self._applies(frame, re.split("[!<>=]", item)[0])]
-        return values[rows_where(values, conditions, remarks)]
+        return values[rows_where(values, conditions, self.schema_ is None, remarks)]
 
     def trusted(self, frame: Frame) -> set[str]:
         """Return the columns whose values are to be taken as they are."""

@@ -20,8 +20,11 @@ CONDITION = re.compile(r"(.+?) *(!=|<=|>=|==?|<|>) *(.*)")
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def rows_where(values: Values, conditions: Sequence[str], remarks: Remarks) -> Flags:
-    """Flag the rows that meet every condition. Several `=` conditions on one column are alternatives."""
+def rows_where(values: Values, conditions: Sequence[str], is_training: bool, remarks: Remarks) -> Flags:
+    """Flag the rows that meet every condition. Several `=` conditions on one column are alternatives.
+
+    A value that no row has is taken for a typing error, except in a new table for a model.
+    """
     frame = values.frame
     keep, alternatives = np.ones(len(frame), bool), dict[str, Flags]()
     for condition in conditions:
@@ -34,9 +37,9 @@ def rows_where(values: Values, conditions: Sequence[str], remarks: Remarks) -> F
                 raise InputError(f'data.where has "{condition}".\nAfter {sign} comes a number; for a label, use =.')
             keep &= COMPARISONS[sign](values.numbers(name), float(value))
         elif sign == "!=":
-            keep &= ~_equal(values, name, value)
+            keep &= ~_equal(values, name, value, is_training)
         else:
-            alternatives[name] = alternatives.get(name, False) | _equal(values, name, value)
+            alternatives[name] = alternatives.get(name, False) | _equal(values, name, value, is_training)
     for rows in alternatives.values():
         keep &= rows
     if not keep.any():
@@ -69,12 +72,12 @@ def recoded(frame: Frame, replacements: Sequence[str]) -> Frame:
     return replace(frame, columns=columns, codes=codes) if changes else frame
 
 
-def _equal(values: Values, name: str, value: str) -> Flags:
+def _equal(values: Values, name: str, value: str, must_occur: bool) -> Flags:
     """A value label can also be given by its code."""
     codes, labels = pd.factorize(values.frame.text(name).to_pandas())
     numbers = values.frame.codes.get(name, {})
     matching = np.array([_key(value) in (_key(label), label_of(numbers.get(label))) for label in labels])
-    if not matching.any() and value:
+    if not matching.any() and value and must_occur:
         hint = suggestion(value, labels) if len(labels) <= 30 else "Check data.where."
         raise InputError(f'column "{name}" has no value "{value}" (data.where).\n{hint}')
     return matching[codes]

@@ -3,61 +3,49 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from types import ModuleType
-from typing import Annotated, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from survcli.cohort import Cohort, Floats, Remarks, Sample
 from survcli.console import progress
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
-from survcli.data.slides import embedding_file, patch_file
 from survcli.errors import counted
 from survcli.losses.base import Loss
 from survcli.losses.prediction import LossPrediction
-from survcli.models.base import Arrays, Estimator, Recipe, load_weights
+from survcli.models.base import Arrays, Recipe, load_weights
 from survcli.models.cross_fit import possible_folds
 from survcli.models.images.head import BagNetwork, Encoder, Head
-from survcli.models.images.model import ImageModel
+from survcli.models.images.model import ImageModel, Patches, PatchReading
 from survcli.models.neural import note_unfinished, with_validation
 from survcli.training.bags import BagLoop
 from survcli.training.checkpoints import Checkpoint
 from survcli.training.early_stopping import Trained, trained_members
-from survcli.training.loaders import Files, PatchLoader
+from survcli.training.loaders import PatchLoader
 from survcli.training.network import Architecture, Member
 from survcli.training.population import require_finite
+from survcli.training.resume import train_or_resume
 from survcli.training.settings import Optimizer, Trainer
 from survcli.training.task import Task
 
 CASES_TO_STANDARDISE = 256
-Patches = Annotated[int, Field(ge=1, le=100_000)]
 
 
-class ImageEstimator(Estimator):
+class ImageEstimator(PatchReading):
     analysis = "slides"
     distributes = True
 
     patches: Patches
     validation_patches: Patches
-    evaluation_patches: Patches
     patience: PositiveInt
-
-    @property
-    def files(self) -> ModuleType:
-        """What reads the cohort's files: each has `read`, `geometry_of` and `slide_of`."""
-        return patch_file if self.needs == "patches" else embedding_file
 
     @property
     @abstractmethod
     def head(self) -> Head: ...
-
-    @abstractmethod
-    def loader(self, slides: Files, width: int) -> PatchLoader:
-        """Of patches to score, for a network that takes features of this `width`."""
 
     def trained(
         self,
@@ -135,7 +123,7 @@ class ImageEstimator(Estimator):
         network.start_offsets(task.train.outcome)
         loop = BagLoop(task, members, network, loader, self.patches, self.validation_patches)
         with progress(f"Training {counted(len(members), 'network')}", loop.max_epochs) as advance:
-            found = trained_members(loop.run(advance)["early_stopping"])
+            found = trained_members(train_or_resume(loop, advance)["early_stopping"])
         require_finite(np.array([sum(each.cost for each in found)]))
         network.cpu().load_members([each.weights for each in found])
         return network, found

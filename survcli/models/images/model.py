@@ -1,30 +1,48 @@
 """A fitted image model, which scores cases and patches."""
 
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import Field
 
 from survcli.cohort import Cohort, Floats, Indices
 from survcli.console import progress
+from survcli.data.slides import embedding_file, patch_file
 from survcli.errors import counted
-from survcli.models.base import Arrays, LossModel, weights_of
+from survcli.models.base import Arrays, Estimator, LossModel, weights_of
 from survcli.models.images.head import BagNetwork
 from survcli.training.bags import CASES_AT_ONCE
 from survcli.training.loaders import Files, PatchLoader
 
-if TYPE_CHECKING:
-    from survcli.models.images.base import ImageEstimator
+Patches = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class PatchReading(Estimator):
+    """The part of an image estimator that a fitted model still needs: how to read a case's patches."""
+
+    evaluation_patches: Patches
+
+    @property
+    def files(self) -> ModuleType:
+        """What reads the cohort's files: each has `read`, `geometry_of` and `slide_of`."""
+        return patch_file if self.needs == "patches" else embedding_file
+
+    @abstractmethod
+    def loader(self, slides: Files, width: int) -> PatchLoader:
+        """Of patches to score, for a network that takes features of this `width`."""
 
 
 @dataclass
 class ImageModel(LossModel):
     """The average of its network's members. A case is encoded as its outputs, which are computed once."""
 
-    estimator: "ImageEstimator"
+    estimator: PatchReading
     network: BagNetwork
     known: dict[tuple, Floats] = field(default_factory=dict, kw_only=True)
 

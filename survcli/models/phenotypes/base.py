@@ -18,26 +18,24 @@ from survcli.data.inputs import Inputs
 from survcli.data.visits.history import History
 from survcli.data.visits.labels import Labels
 from survcli.errors import InputError, counted, listing
-from survcli.models.base import Arrays, Estimator, Recipe, load_weights
+from survcli.models.base import Arrays, Recipe, load_weights
 from survcli.models.neural import Dropout, Hidden, with_validation
 from survcli.models.phenotypes.clusterer import Clusterer, SequenceTrainer, by_visit
-from survcli.models.phenotypes.model import Coding, PhenotypeModel
+from survcli.models.phenotypes.model import Clustering, Coding, PhenotypeModel
 from survcli.models.phenotypes.network import Predictive
 from survcli.models.phenotypes.rivals import LastVisit, Unclustered
 from survcli.stats.clusters import Agreement
 from survcli.training.sequences import Sequences
 from survcli.training.threads import threads_for
 
-Clusters = Annotated[int, Field(ge=2, le=30)]
 PRIOR_VISITS = 1.0  # at the overall rates, which are added to each cluster's
 
 
-class PhenotypeEstimator(Estimator):
+class PhenotypeEstimator(Clustering):
     needs = "visits"
     analysis = "phenotypes"
     ignores = ("loss",)
 
-    clusters: Clusters
     hidden: Annotated[tuple[Hidden, ...], Field(min_length=1)]
     dropout: Dropout
     weight_decay: NonNegativeFloat
@@ -108,10 +106,10 @@ def fit_together(
         "last-visit regression": LastVisit(*sets, coding.labels.sizes),
     }
     models = [_best(restarts, sets[1]) for restarts in grid]
-    for model in models:
+    for estimator, model in zip(estimators, models, strict=True):
         model.rivals = rivals
         model.remarks.include([remarks])
-        model.description = _description(model.estimator, first[1].hidden, train.horizon, recipe)
+        model.description = _description(estimator, first[1].hidden, train.horizon, recipe)
     return models
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from survcli.errors import InputError
 from survcli.models.base import Recipe
 from survcli.models.phenotypes.network import Predictive
+from survcli.training.resume import train_or_resume
 from survcli.training.sequences import Batch, SequenceLoop, SequenceModule, Sequences
 
 ROWS_FOR_K_MEANS = 50_000
@@ -42,9 +43,10 @@ class SequenceTrainer:
         Each stage of one model needs a name of its own, because the stage's checkpoint is found by it.
         """
         identity, sets, recipe = (self.model, stage), (self.train, self.val), self.recipe
-        record = SequenceLoop(
+        loop = SequenceLoop(
             module, identity, sets, recipe.optimizer, recipe.trainer, self.seed, self.patience, self.weight_decay
-        ).run(_quietly)["early_stopping"]
+        )
+        record = train_or_resume(loop, _quietly)["early_stopping"]
         if record["best"] is None:
             raise InputError("the network diverged.\nLower optimizer.lr.")
         module.cpu().eval().load_state_dict(record["best"])

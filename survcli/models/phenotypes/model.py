@@ -2,22 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from survcli.cohort import Cohort, Floats, Indices
 from survcli.data.inputs import Inputs
 from survcli.data.visits.history import History
 from survcli.data.visits.labels import EVENT, Labels
-from survcli.models.base import Arrays, Model, weights_of
+from survcli.models.base import Arrays, Estimator, Model, weights_of
 from survcli.models.phenotypes.clusterer import Clusterer, by_visit
 from survcli.stats.landmarks import status_after
 from survcli.training.sequences import Sequences
 
-if TYPE_CHECKING:
-    from survcli.models.phenotypes.base import PhenotypeEstimator
+Clusters = Annotated[int, Field(ge=2, le=30)]
+
+
+class Clustering(Estimator):
+    """The part of a phenotype estimator that a fitted model still needs: how many clusters were asked for."""
+
+    clusters: Clusters
 
 
 def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
@@ -53,7 +59,7 @@ class Coding:
 class PhenotypeModel(Model):
     """It computes in float64 and draws nothing, so a visit's cluster depends on its history alone."""
 
-    estimator: "PhenotypeEstimator"
+    estimator: Clustering
     coding: Coding
     clusterer: Clusterer
     order: Indices  # the clusterer's clusters that are in use, from the lowest risk

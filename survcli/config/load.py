@@ -1,0 +1,225 @@
+"""From the command line to typed settings. A wrong key or value is refused here, before any work."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_origin
+
+import yaml
+from pydantic import Field, ValidationError
+
+from survcli.config.compose import compose_values
+from survcli.config.frames import locate_frames
+from survcli.config.launcher import Launcher
+from survcli.config.options import GROUPS
+from survcli.config.overrides import as_list, as_text
+from survcli.config.stored import read_config
+from survcli.data.source import OFFERS, Source
+from survcli.data.splits import Split
+from survcli.data.table.reader import Reader
+from survcli.errors import InputError, listing, suggestion
+from survcli.evaluation.settings import Evaluation
+from survcli.losses.base import Loss
+from survcli.models.base import Estimator, Recipe
+from survcli.selection.study import Selection
+from survcli.settings import Settings
+from survcli.training.settings import Optimizer, Trainer
+
+S = TypeVar("S", bound=Settings)
+REQUIRED = "???"
+
+
+class Tracking(Settings):
+    enabled: bool
+    experiment: Annotated[str, Field(min_length=1, max_length=250)]
+    upload_patient_rows: bool
+
+
+class Root(Settings):
+    seed: Annotated[int, Field(ge=0, lt=2**63)]
+
+
+SECTIONS: dict[str, type[Settings]] = {
+    "data": Source,
+    "split": Split,
+    "model": Estimator,
+    "loss": Loss,
+    "optimizer": Optimizer,
+    "trainer": Trainer,
+    "select": Selection,
+    "evaluation": Evaluation,
+    "tracking": Tracking,
+    "launcher": Launcher,
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user typed. Later sources win: the packaged files, `config_dir`, `config_file`, `overrides`."""
+
+    command: str
+    overrides: dict[str, str] = field(default_factory=dict)
+    config_dir: Path | None = None
+    config_file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    seed: int
+    data: Source
+    split: Split
+    model: Estimator
+    loss: Loss
+    optimizer: Optimizer
+    trainer: Trainer
+    select: Selection
+    evaluation: Evaluation
+    tracking: Tracking
+    launcher: Launcher
+    names: dict[str, str]  # each group's option
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.loss, self.optimizer, self.trainer, self.seed)
+
+    def values(self) -> dict[str, Any]:
+        """The contents of config.yaml."""
+        values: dict[str, Any] = {"seed": self.seed}
+        for section in SECTIONS:
+            dumped = getattr(self, section).dump()
+            kept = {key: dumped[key] for key in keys_of(type(getattr(self, section)))}
+            named = {"name": self.names[section], "_target_": dumped["_target_"]} if section in self.names else {}
+            values[section] = named | kept
+        return values
+
+
+def load_config(request: Request) -> Config:
+    values = compose_values(request.command, request.overrides, request.config_dir)
+    if request.config_file is not None:
+        _merge_file(values, request.config_file, request.overrides)
+    typed = {key: value for key, value in request.overrides.items() if key not in GROUPS}
+    names = {section: str(values[section].pop("name", None)) for section in SECTIONS if section in GROUPS}
+    classes = {}
+    for section, base in SECTIONS.items():
+        target = values[section].pop("_target_", None)
+        if target is None and base.__abstractmethods__:
+            raise InputError(
+                f"{section}={names[section]} has no _target_.\n"
+                f"Start its file from another option, with a line such as `defaults: [{_example(section)}]`."
+            )
+        classes[section] = base.locate(target) if target else base
+
+    valid = ["seed", *(f"{section}.{key}" for section, cls in classes.items() for key in keys_of(cls))]
+    composed = [key for key in values if key not in SECTIONS]
+    composed += [f"{section}.{key}" for section in SECTIONS for key in values[section]]
+    check_keys([*typed, *composed], valid, names)
+    sections: dict[str, Any] = {s: build(cls, f"{s}.", values[s], typed) for s, cls in classes.items()}
+    config = Config(seed=build(Root, "", {"seed": values["seed"]}, typed).seed, names=names, **sections)
+    _check_fit(config)
+    return config
+
+
+def _check_fit(config: Config) -> None:
+    model, name = config.model, f"model={config.names['model']}"
+    if model.needs not in config.data.offers:
+        hint = "For data.target, use model=pnn (a class) or model=grnn (a number)."
+        raise InputError(
+            f"{name} needs {OFFERS[model.needs]}.\n"
+            + (hint if "target" in config.data.offers else "Choose other data or another model.")
+        )
+    if config.trainer.processes > 1 and not model.distributes:
+        raise InputError(f"{name} trains on one device.\nLeave trainer.devices and trainer.num_nodes at 1.")
+
+
+def keys_of(cls: type[Settings]) -> list[str]:
+    return [name for name in cls.model_fields if not name.endswith("_")]
+
+
+def check_keys(keys: list[str], valid: list[str], names: dict[str, str]) -> None:
+    for key in keys:
+        if key in valid:
+            continue
+        section, _, name = key.rpartition(".")
+        siblings = {other.rpartition(".")[2]: other for other in valid if other.startswith(f"{section}.")}
+        elsewhere = [other for other in valid if other.rpartition(".")[2] == name]
+        if elsewhere:
+            hint = f"Did you mean {' or '.join(elsewhere)}?"
+        elif siblings:
+            hint = suggestion(name, siblings).replace("mean ", f"mean {section}.")
+        else:
+            hint = suggestion(key, [*valid, *(GROUPS if names else ())])
+        owner = f"{section}={names[section]} has" if section in names else "there is"
+        if owner.startswith("data=") and name in ("path", "time", "event"):
+            hint = "Add data=table to read your own file."
+        raise InputError(f"{owner} no key {key}.\n{hint}")
+
+
+def build(cls: type[S], prefix: str, values: dict[str, Any], typed: dict[str, str]) -> S:
+    """`values` with the `typed` keys that start with `prefix`, each read as its field's type asks."""
+    values = dict(values)
+    for name, info in cls.model_fields.items():
+        is_list = get_origin(info.annotation) is tuple
+        if prefix + name in typed:
+            values[name] = (as_list if is_list else as_text)(typed[prefix + name])
+        elif is_list and not isinstance(values.get(name, []), list | tuple):
+            values[name] = [] if values[name] is None else [str(values[name])]
+    values |= {name: None for name in cls.excused(values) if values.get(name) == REQUIRED}
+    if missing := [f"{prefix}{name}=..." for name, value in values.items() if value == REQUIRED]:
+        raise InputError(f"some keys have no default.\nAdd {listing(missing)}")
+    try:
+        return cls.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = prefix + "".join(map(str, problem["loc"][:1]))
+        if problem["type"] == "missing":
+            raise InputError(f"{key} has no value.\nAdd {key}=...") from error
+        given = typed.get(key, problem["input"])
+        reason = re.sub("^(Input|Tuple|String) should", "it should", problem["msg"]).removeprefix("Value error, ")
+        hint = ""
+        if key in typed and "," in given and not given.startswith("["):
+            hint = "\nAdd -m to run each of the values."
+        elif problem["type"] == "literal_error":
+            hint = "\n" + suggestion(str(given), re.findall("'(.*?)'", problem["ctx"]["expected"]))
+        raise InputError(f"{key}={given} is not valid: {reason}.{hint}") from error
+
+
+def for_another_file(layout: Reader, typed: dict[str, str]) -> Reader:
+    """A saved model's way of reading, with the `typed` keys of `data`."""
+    check_keys(list(typed), [f"data.{key}" for key in keys_of(type(layout))], {})
+    values = layout.for_another_file().model_dump(exclude={"schema_"})
+    if typed.get("data.event", layout.event) != layout.event:  # another column may be coded the other way round
+        values["event_value"] = ()
+    found = build(type(layout), "data.", values, typed).replace(schema_=layout.schema_)
+    for key in (*layout.fixed, *(["time_unit"] if layout.time_unit else [])):
+        if getattr(found, key) != getattr(layout, key):
+            cure = "Leave that key out"
+            if key == "time_unit":
+                cure += (
+                    f', and convert the times with a factor, as in "data.scale=[{found.time}=30.44]" for months to days'
+                )
+            raise InputError(f"the model was trained with data.{key}={getattr(layout, key)}.\n{cure}.")
+    return found
+
+
+def _example(section: str) -> str:
+    return {"data": "table", "split": "holdout", "model": "mlp", "loss": "cox", "select": "grid"}[section]
+
+
+def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -> None:
+    """A group that is chosen on the command line ignores the file's section; a model brings its own defaults."""
+    if path.name == "config.yaml" and path.with_name("run.json").is_file():
+        read_config(path)  # any other file may be just a part of a config
+    try:
+        stored = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(f"--config {path} is not YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(stored, dict) or not all(isinstance(stored.get(name, {}), dict) for name in SECTIONS):
+        raise InputError(f"--config {path} is not a config.\nGive the config.yaml of a run, or a part of one.")
+    locate_frames(stored.get("data", {}), path.parent)
+    for key, value in stored.items():
+        if key not in SECTIONS:
+            values[key] = value
+        elif "_target_" not in value:
+            values[key] |= value
+        elif key not in overrides and not (key in ("select", "optimizer") and "model" in overrides):
+            values[key] = value

@@ -1,0 +1,1 @@
+"""Scoring fitted models: cohorts go in, and results come out."""

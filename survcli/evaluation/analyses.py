@@ -1,0 +1,19 @@
+"""The analysis that each `Estimator.analysis` names. Each is imported when it is first needed."""
+
+import pkgutil
+
+from survcli.evaluation.predictor import Predictor
+from survcli.models.base import Estimator
+
+ANALYSES = {
+    "survival": "survcli.evaluation.survival.predictor.SurvivalPredictor",
+    "slides": "survcli.evaluation.slides.predictor.SlidePredictor",
+    "phenotypes": "survcli.evaluation.phenotypes.predictor.PhenotypePredictor",
+    "classes": "survcli.evaluation.targets.ClassPredictor",
+    "numbers": "survcli.evaluation.targets.NumberPredictor",
+}
+
+
+def predictor_of(estimator: Estimator) -> type[Predictor]:
+    """An `analysis` that is not listed is the import path of a `Predictor`."""
+    return pkgutil.resolve_name(ANALYSES.get(estimator.analysis, estimator.analysis))

@@ -1,0 +1,1 @@
+"""The evaluation of clusters of visits."""

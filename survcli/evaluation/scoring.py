@@ -1,0 +1,148 @@
+"""Every metric of a table of predictions, with its bootstrap interval."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Floats, Indices
+from survcli.data.table.predictions import outcome_of, survival_columns, time_key, times_of, units_of
+from survcli.evaluation.results import interval
+from survcli.evaluation.settings import Evaluation
+from survcli.stats.bootstrap import Estimate, Statistics, bootstrap, default_resamples
+from survcli.stats.concordance import Concordance
+from survcli.stats.horizons import CumulativeAuc, Horizons
+
+NAMES = {
+    "cost": "cost",
+    "ems": "EMS",
+    "c_index": "Harrell's C",
+    "uno_c": "Uno's C",
+    "ibs": "integrated Brier",
+    "ibs_km": "integrated Brier, Kaplan-Meier",
+    "auc": "AUC",
+    "brier": "Brier",
+    "brier_km": "Brier, Kaplan-Meier",
+    "observed_expected": "observed / expected",
+}
+
+RANGES = {
+    **dict.fromkeys(("c_index", "uno_c", "ibs", "ibs_km", "auc", "brier", "brier_km"), (0, 1)),
+    **dict.fromkeys(("auroc", "auprc", "purity", "nmi", "accuracy"), (0, 1)),
+    **dict.fromkeys(("log_loss", "decision_loss", "ems", "rmse", "mae", "observed_expected"), (0, np.inf)),
+    **dict.fromkeys(("r2", "ari", "silhouette"), (-np.inf, 1)),
+}
+
+
+def followed_times(predictions: pd.DataFrame) -> Floats:
+    """The horizons beyond which some of these patients are still followed."""
+    times = times_of(predictions)
+    return times[times < predictions["time"].max()]
+
+
+def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
+    """A function from case weights to all the metrics that the table's columns allow."""
+    outcome, risk = outcome_of(predictions), predictions["risk"].to_numpy(float)
+    survival = predictions[survival_columns(times)].to_numpy(float)
+    horizons = Horizons(outcome, times)
+    concordance, auc = Concordance(outcome, risk), CumulativeAuc(horizons, risk)
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        sample, metrics = horizons.weigh(weights), {}
+        if "cost" in predictions and predictions["cost"].notna().any():
+            metrics["cost"] = predictions["cost"].to_numpy(float) @ weights
+        if "squared_error" in predictions:
+            metrics["ems"] = predictions["squared_error"].to_numpy(float) @ weights / weights.sum(0)
+        uno = concordance.uno_weights(weights, sample.uncensored_before, times[-1] if len(times) else np.inf)
+        metrics["c_index"], metrics["uno_c"] = concordance.indices(weights, [weights, uno])
+        brier, baseline = horizons.brier(sample, survival), horizons.brier_of_kaplan_meier(sample)
+        return metrics | {
+            "ibs": horizons.integrate(brier),
+            "ibs_km": horizons.integrate(baseline),
+            "auc": auc(sample),
+            "brier": brier,
+            "brier_km": baseline,
+            "observed_expected": horizons.observed_over_expected(sample, survival),
+        }
+
+    return compute
+
+
+def estimates(compute: Statistics, units: pd.Series | pd.Index | Indices, settings: Evaluation) -> dict[str, Estimate]:
+    """Resample the rows, keeping together those that share one of the `units`: a patient, or a matched set.
+
+    An interval from a standard error is kept inside its metric's range.
+    """
+    resamples = settings.resamples or default_resamples(len(units))
+    found = bootstrap(compute, pd.factorize(units)[0], resamples, settings.seed)
+    return found | {name: found[name].within(*RANGES[name]) for name in found if name in RANGES}
+
+
+def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | None = None) -> dict[str, Any]:
+    """One split's part of metrics.json."""
+    times = followed_times(predictions)
+    metrics: dict[str, Any] = {"n": len(predictions), "events": int(predictions["event"].sum())}
+    metrics |= {"cost": np.nan, "cost_ci": None, "ems": np.nan, "ems_ci": None}
+    found = estimates(statistics(predictions, times), units_of(predictions), settings)
+    metrics |= with_intervals(found, list(map(time_key, times)))
+    return metrics | {"ems_restricted_to": ems_horizon, "uno_tau": times[-1] if len(times) else None}
+
+
+def with_intervals(found: dict[str, Estimate], keys: Sequence[str] = ()) -> dict[str, Any]:
+    """As metrics.json has them: `x` and `x_ci`, by the `keys` where a metric has several values."""
+    metrics = {}
+    for name, estimate in found.items():
+        bounds = np.stack([estimate.lower, estimate.upper], -1)
+        for key, values in ((name, estimate.value.tolist()), (f"{name}_ci", bounds.tolist())):
+            metrics[key] = dict(zip(keys, values, strict=True)) if estimate.value.ndim else values
+    return metrics
+
+
+def fold_codes(predictions: pd.DataFrame) -> Indices:
+    return predictions["fold"].to_numpy() if "fold" in predictions else np.zeros(len(predictions), np.intp)
+
+
+def rivals_table(
+    contenders: dict[str, Statistics], compared: str, ids: pd.Index | pd.Series, settings: Evaluation
+) -> pd.DataFrame:
+    """Each model's metrics, and the first one's lead over each other in the `compared` metric, paired by patient."""
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        scores = [each(weights) for each in contenders.values()]
+        found = {name: np.array([each[name] for each in scores]) for name in scores[0]}
+        return found | {
+            "difference": np.vstack([found[compared][0] * np.nan, found[compared][0] - found[compared][1:]])
+        }
+
+    found = estimates(compute, ids, settings)
+    columns = {key: values for name, estimate in found.items() for key, values in estimate.columns(name).items()}
+    return pd.DataFrame({"model": list(contenders), **columns})
+
+
+def against_rivals(table: pd.DataFrame, metric: str) -> list[str]:
+    """A sentence for each rival in a `rivals_table` of a metric in which higher is better."""
+    sentences = []
+    for row in table[1:].dropna(subset="difference_lower").itertuples():
+        side = (row.difference_lower > 0) - (row.difference_upper < 0)
+        verb = {1: "beats", 0: "does not clearly differ from", -1: "is worse than"}[side]
+        difference = interval(row.difference, row.difference_lower, row.difference_upper)
+        sentences.append(f"It {verb} the {row.model}, with a difference in {metric} of {difference}.")
+    return sentences
+
+
+def performance_table(metrics: dict[str, Any], splits: list[str], names: dict[str, str] = NAMES) -> pd.DataFrame:
+    rows: dict[str, dict[str, float]] = {}
+    for name, label in names.items():
+        for split in (split for split in splits if name in metrics[split]):
+            value, bounds = metrics[split][name], metrics[split][f"{name}_ci"]
+            if isinstance(value, dict):
+                lines = {f"{label} at {time}": (value[time], *bounds[time]) for time in value}
+            else:
+                horizon = metrics[split]["ems_restricted_to"] if name == "ems" else None
+                line = f"{label}, restricted to {horizon:g}" if horizon else label
+                lines = {} if np.isnan(value) else {line: (value, *bounds)}
+            for line, numbers in lines.items():
+                rows.setdefault(line, {}).update(zip([split, f"{split}_lower", f"{split}_upper"], numbers, strict=True))
+    columns = [f"{split}{part}" for split in splits for part in ("", "_lower", "_upper")]
+    return pd.DataFrame(rows.values(), index=pd.Index(rows, name="metric"), columns=columns).reset_index()

@@ -1,0 +1,1 @@
+"""What the evaluation of a slide model adds to that of survival."""

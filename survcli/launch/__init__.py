@@ -1,0 +1,1 @@
+"""Running work as SLURM jobs. Only this package imports submitit."""

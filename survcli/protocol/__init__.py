@@ -1,1 +1,0 @@
-"""The analyses: cohorts in, results out."""

@@ -1,1 +1,0 @@
-"""What surrounds an analysis: its config, its prepared data, its folder and its MLflow run."""

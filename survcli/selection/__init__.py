@@ -1,0 +1,1 @@
+"""Ways of choosing an architecture on the validation patients."""

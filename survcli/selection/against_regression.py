@@ -1,0 +1,107 @@
+"""Models fitted on Le against the regression, paired by patient on Ts."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import torch
+
+from survcli.cohort import Cohort, Floats, Indices
+from survcli.data.prepared import Partition
+from survcli.evaluation.results import interval
+from survcli.losses.baseline import RankingLoss
+from survcli.losses.prediction import LossPrediction
+from survcli.models.base import LossModel
+from survcli.stats.bootstrap import Z_95, sum_and_error
+from survcli.stats.concordance import harrell_c
+
+JACKKNIFE_GROUPS = 200
+CELLS_PER_BLOCK = 2**21
+
+
+@dataclass(frozen=True)
+class Entry:
+    model: LossModel
+    partition: Partition
+
+    @property
+    def test(self) -> Cohort:
+        assert self.partition.test is not None
+        return self.partition.test
+
+    @cached_property
+    def on_test(self) -> LossPrediction:
+        return _predict(self.model, self.test)
+
+    def scores(self) -> tuple[dict[str, float], dict[str, float]]:
+        """On Le and on Ts."""
+        learning = self.partition.learning_set
+        return _scores(_predict(self.model, learning), learning), _scores(self.on_test, self.test)
+
+
+def _predict(model: LossModel, cohort: Cohort) -> LossPrediction:
+    return cast(LossPrediction, model.predict(cohort))
+
+
+def costs(model: LossModel, cohort: Cohort) -> Floats:
+    return model.predict(cohort).costs(cohort.outcome)
+
+
+def units_of_all(cohorts: list[Cohort]) -> Indices:
+    return reduce(Cohort.joined, cohorts).units
+
+
+def comparison_table(contenders: dict[str, list[Entry]]) -> pd.DataFrame:
+    """The first contender is the regression. Over folds, Ts costs add up and everything else is averaged."""
+    rows: list[dict] = []
+    regressions = next(iter(contenders.values()))
+    for name, entries in contenders.items():
+        on_le, on_test = (pd.DataFrame(list(part)) for part in zip(*map(Entry.scores, entries), strict=True))
+        row = {"model": name, **on_le.mean().add_suffix("_le"), **on_test.mean().add_suffix("_test")}
+        row["cost_test"] = on_test["cost"].sum(skipna=False)
+        if rows:
+            pairs = zip(entries, regressions, strict=True)
+            errors = [paired_error(entry.on_test, regression.on_test, entry.test) for entry, regression in pairs]
+            row["difference"], margin = row["cost_test"] - rows[0]["cost_test"], Z_95 * np.linalg.norm(errors)
+            row["difference_lower"], row["difference_upper"] = row["difference"] - margin, row["difference"] + margin
+        rows.append(row)
+    table = pd.DataFrame(rows)
+    return table.assign(ems="restricted") if np.isfinite(entries[0].model.loss.horizon) else table
+
+
+def paired_error(first: LossPrediction, second: LossPrediction, cohort: Cohort) -> float:
+    """The standard error of the difference between two models' costs on the same patients.
+
+    Where patients share risk sets, one of them can move every other's term, so a patient's part is found by
+    leaving the patient out: a jackknife, over at most JACKKNIFE_GROUPS groups.
+    """
+    outcome, patients = cohort.outcome, cohort.units
+    if not isinstance(first.loss, RankingLoss):
+        return sum_and_error(first.costs(outcome) - second.costs(outcome), patients)[1]
+    groups = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % JACKKNIFE_GROUPS
+    numbers, differences = np.arange(groups.max() + 1), []
+    for block in np.array_split(numbers, min(len(numbers), len(numbers) * len(cohort) // CELLS_PER_BLOCK + 1)):
+        objective = first.loss.bind(outcome, groups != block[:, None])
+        without = [objective(torch.tensor(each.outputs).expand(len(block), -1, -1)) for each in (first, second)]
+        differences.append((without[0] - without[1]).numpy())
+    return sum_and_error(np.concatenate(differences), numbers)[1]
+
+
+def verdict(row: pd.Series) -> str:
+    """'beats the regression, with a cost difference of ...', from a row of the table."""
+    difference, lower, upper = row["difference"], row["difference_lower"], row["difference_upper"]
+    if not np.isfinite([lower, upper]).all():
+        return "cannot be compared with the regression, because an extreme covariate makes a cost infinite"
+    verb = "beats" if upper < 0 else "is worse than" if lower > 0 else "does not clearly beat"
+    return f"{verb} the regression, with a cost difference of {interval(difference, lower, upper, 1)}"
+
+
+def _scores(prediction: LossPrediction, cohort: Cohort) -> dict[str, float]:
+    outcome = cohort.outcome
+    return {
+        "cost": prediction.costs(outcome).sum(),
+        "ems": prediction.squared_errors(outcome).mean(),
+        "c_index": harrell_c(outcome, prediction.risk),
+    }

@@ -1,0 +1,69 @@
+"""Choosing K, the number of phenotypes, on Vl."""
+
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from survcli.cohort import Cohort
+from survcli.data.sampling import set_aside
+from survcli.errors import InputError, listing
+from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
+from survcli.evaluation.phenotypes.scores import statistics
+from survcli.evaluation.results import Results
+from survcli.models.base import Estimator, Recipe
+from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
+from survcli.models.phenotypes.model import Clusters, PhenotypeModel
+from survcli.selection.study import Selection, Study
+from survcli.stats.bootstrap import sum_and_error
+
+
+class ClusterCount(Selection):
+    """The smallest K whose cost on Vl is within one standard error of the lowest, paired by patient."""
+
+    clusters: Annotated[tuple[Clusters, ...], Field(min_length=1)]
+
+    @property
+    def chooses(self) -> list[str]:
+        return ["model.clusters"]
+
+    def check(self, study: Study) -> None:
+        if not isinstance(study.estimator, PhenotypeEstimator):
+            raise InputError(f"{study.estimator.label} has no clusters to count.\nUse model=actpc.")
+        super().check(study)
+
+    def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> PhenotypeModel:
+        assert isinstance(estimator, PhenotypeEstimator)
+        if val is None:
+            train, val = set_aside(train, recipe.seed)
+        counts = sorted(set(self.clusters))
+        models = fit_together([estimator.replace(clusters=k) for k in counts], train, val, recipe)
+        sequences = models[0].coding.sequences(val, labelled=True)
+        costs = np.array([model.costs(sequences) for model in models])
+        excess, error = np.transpose(
+            [sum_and_error(each, val.patient_codes) for each in costs - costs[costs.sum(1).argmin()]]
+        )
+        chosen = int(np.argmax(~(excess > error)))
+
+        rows = []
+        for k, model in zip(counts, models, strict=True):
+            found = statistics(PhenotypePredictor(model).rows(val, "val"), model.coding.labels)(np.ones((len(val), 1)))
+            rows.append(
+                {"clusters": k, "clusters_in_use": len(model.order)} | {name: x[0] for name, x in found.items()}
+            )
+        table = pd.DataFrame(rows).rename(columns={"cost": "cost_val"})
+        table.insert(table.columns.get_loc("cost_val") + 1, "se", error)
+        best = models[chosen]
+        best.tables["clusters"] = best.figures["clusters"] = table.assign(selected=table.index == chosen)
+        best.metrics["selection"] = {"clusters": counts[chosen]}
+        best.description += (
+            f" Of K = {listing(counts, 30)}, the smallest within one standard error of the lowest "
+            "validation cost was kept."
+        )
+        return best
+
+    def conclude(self, fits: list[PhenotypeModel], study: Study) -> Results:
+        results = study.evaluate(fits)
+        results.finding = f"The validation set chose K = {fits[0].estimator.clusters}. {results.finding}"
+        return results

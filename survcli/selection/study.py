@@ -1,0 +1,111 @@
+"""Everything that an analysis of a prepared cohort is given."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from survcli.cohort import Cohort, Floats
+from survcli.data.prepared import Partition, Prepared
+from survcli.errors import InputError
+from survcli.evaluation.evaluate import evaluate_fits
+from survcli.evaluation.results import Results
+from survcli.evaluation.settings import Evaluation
+from survcli.models.base import Estimator, Model, Recipe
+from survcli.settings import Settings
+
+
+@dataclass
+class Study:
+    prepared: Prepared
+    estimator: Estimator
+    recipe: Recipe
+    evaluation: Evaluation
+    time_unit: str | None = None
+
+    def __post_init__(self) -> None:
+        train = self.partition.train
+        has_curves = train.is_followed and train.visit is None
+        self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)
+
+    @cached_property
+    def partition(self) -> Partition:
+        """The patients of the model that is saved."""
+        return self.prepared.partition()
+
+    @cached_property
+    def parts(self) -> list[Partition]:
+        """What is fitted, each apart from the others: `partition`, then any folds of a cross-validation."""
+        return [self.partition, *map(self.prepared.fold, range(1, self.prepared.fold_count + 1))]
+
+    def require_test(self) -> None:
+        if not self.prepared.fold_count and self.partition.test is None:
+            raise InputError(
+                "select-architecture needs test patients, and this split has none.\n"
+                "Use split=holdout or split=kfold, or fit one network with survcli train."
+            )
+
+    def evaluate(self, models: Sequence[Model]) -> Results:
+        """One model for each of the `parts`."""
+        return evaluate_fits(self.prepared, list(zip(models, self.parts, strict=True)), self.times, self.evaluation)
+
+
+class Selection(Settings):
+    """A way of choosing an architecture: the `select` section of the config."""
+
+    @property
+    def chooses(self) -> list[str]:
+        """The config keys whose values it sets aside."""
+        return []
+
+    def check(self, study: Study) -> None:
+        """Refuse a study that it cannot run, before any work."""
+        study.require_test()
+
+    @abstractmethod
+    def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Any:
+        """Choose and fit a model. It is given no test patients, so it cannot look at them."""
+
+    def with_test(self, fit: Any, test: Cohort, recipe: Recipe) -> Any:
+        """Add any training that needs the test patients, once the choice is made. Only the grid's bias arm has any."""
+        return fit
+
+    def fit_part(self, part: Partition, study: Study) -> Any:
+        """Do all the training for one of a study's parts."""
+        fit = self.fit(part.train, part.val, study.estimator, study.recipe)
+        return fit if part.test is None else self.with_test(fit, part.test, study.recipe)
+
+    def conclude(self, fits: list[Any], study: Study) -> Results:
+        """By default, each fit is a model."""
+        return study.evaluate(fits)
+
+    def run(self, study: Study) -> Results:
+        self.check(study)
+        return self.conclude([self.fit_part(part, study) for part in study.parts], study)
+
+
+class AsConfigured(Selection):
+    """No choice beyond the estimator's own: what `survcli train` does."""
+
+    def check(self, study: Study) -> None:
+        """Any split will do."""
+
+    def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
+        return estimator.fit(train, val, recipe)
+
+
+class OwnChoice(AsConfigured):
+    """For a model whose fit is its choice, as a kernel network's is of σ."""
+
+    def conclude(self, fits: list[Any], study: Study) -> Results:
+        results = study.evaluate(fits)
+        if chosen := results.metrics.get("leave_one_out"):
+            results.metrics["selection"] = {"sigma": chosen["sigma"]}
+            results.finding = f"Leaving out one patient at a time chose σ = {chosen['sigma']:.3g}. {results.finding}"
+        return results
+
+    def check(self, study: Study) -> None:
+        study.require_test()

@@ -1,0 +1,49 @@
+"""What the shortcut of choosing on Ts would have gained. No network fitted here is saved."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survcli.cohort import Cohort, Floats
+from survcli.selection.against_regression import costs as costs_on
+from survcli.selection.validation_choice import Choice
+from survcli.stats.optimism import nine_tenths, optimism
+from survcli.training.early_stopping import Trained
+from survcli.training.population import best_of, train_grid
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """The choice (iTs, rTs) of the lowest cost on Ts, among the networks trained on Le."""
+
+    hidden: int
+    iteration: int
+    restart: int
+    costs: Floats  # of each Ts patient
+    optimism: float
+
+    def gains_over(self, honest_costs: Floats) -> Floats:
+        """Each patient's part of the bias. The honest network is one of the shortcut's own candidates."""
+        gains = honest_costs - self.costs
+        return gains if gains.sum() > 0 else np.zeros_like(gains)
+
+
+def take_shortcuts(choice: Choice, test: Cohort, seed: int) -> tuple[dict[int, Shortcut], Shortcut]:
+    """The shortcut for each H, and the one that chooses H on Ts as well."""
+    subsets = nine_tenths(test.units, seed)
+    task = replace(choice.learning_task, validation=choice.inputs.sample(test), subsets=subsets)
+    grid = train_grid(task, [width.members for width in choice.widths.values()])
+    shortcuts = {}
+    for hidden, restarts in zip(choice.widths, grid, strict=True):
+        restart = best_of(restarts)
+        costs = costs_on(choice.model_of(hidden, restarts[restart], task), test)
+        shortcuts[hidden] = Shortcut(hidden, restarts[restart].iteration, restart, costs, _optimism(restarts))
+    best = min(shortcuts.values(), key=lambda shortcut: shortcut.costs.sum())
+    return shortcuts, replace(best, optimism=_optimism([member for restarts in grid for member in restarts]))
+
+
+def _optimism(trained: list[Trained]) -> float:
+    sound = [member for member in trained if not member.diverged]
+    chosen_on = np.array([member.subset_costs for member in sound])
+    held_out = np.array([member.held_out_costs for member in sound])
+    return max(0.0, optimism(chosen_on, held_out, min(member.cost for member in sound)))  # below 0 by rounding only

@@ -1,0 +1,108 @@
+"""Writing results into a run folder, and reading a finished one."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from survcli.data.splits import ROLES
+from survcli.data.table.reader import Reader
+from survcli.data.table.spreadsheet import read_csv, write_csv
+from survcli.errors import InputError, damaged, listing
+from survcli.evaluation.predictor import Predictor
+from survcli.evaluation.results import Results
+from survcli.report.tables import Display
+from survcli.store.folder import Run
+from survcli.store.formats import read_json, write_json
+from survcli.store.saved_model import load_model, save_model
+
+TEXT_COLUMNS = ("id", "stratum", "treatment", "recommended", "covariates", "term", "covariate", "column", "panel")
+
+
+def write_results(folder: Path, title: str, results: Results) -> None:
+    """Write the model first and the report last, so that a fault in showing the results cannot cost the fit."""
+    from survcli.report.figures import save_figure  # `predict` reads run folders, and draws nothing
+    from survcli.report.heatmaps import write_heatmaps
+    from survcli.report.page import render_page
+
+    if results.predictor is not None and results.layout is not None:
+        save_model(folder / "model", results.predictor, results.layout)
+    for name in ("predictions", "training_patients"):
+        if (rows := getattr(results, name)) is not None:
+            write_csv(rows, folder / f"{name}.csv")
+    write_json(folder / "metrics.json", results.metrics)
+    write_tables(folder, results.tables)
+    if results.heatmaps is not None:
+        write_heatmaps(folder / "heatmaps", results.heatmaps)
+    figures = folder / "figures"
+    for name, points in results.figures.items():
+        figures.mkdir(exist_ok=True)
+        write_csv(points, figures / f"{name}.csv")
+        save_figure(name, points, results.layout.time_unit if results.layout else None, figures)
+    (folder / "report.html").write_text(render_page(title, results, figures), encoding="utf-8")
+
+
+def write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
+    (folder / "tables").mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        write_csv(table, folder / f"tables/{name}.csv")
+        display = Display.of(name, table)
+        (folder / f"tables/{name}.md").write_text(display.markdown(), encoding="utf-8")
+        (folder / f"tables/{name}.tex").write_text(display.latex(), encoding="utf-8")
+
+
+def check_whole(predictions: Path) -> None:
+    """Refuse a run's predictions.csv unless it has every row that its metrics.json counts."""
+    metrics, content = read_json(predictions.with_name("metrics.json")), predictions.read_bytes()
+    if not content.endswith(b"\n"):
+        raise damaged(predictions, "it is cut short")
+    table = pd.read_csv(predictions, usecols=lambda name: name in ("split", "fold"))
+    if "split" not in table:
+        raise damaged(predictions, "it has no column called split")
+    for role in ["test"] if "fold" in table else ROLES:  # of a cross-validation, only the folds' rows are kept
+        found, scored = int((table["split"] == role).sum()), (metrics.get(role) or {}).get("n", 0)
+        if found != scored and (found or role == "test" or (metrics.get("test") or {}).get("n") != len(table)):
+            raise damaged(predictions, f"it has {found:,} {role} rows, but the run scored {scored:,}")
+
+
+class FinishedRun(Run):
+    @classmethod
+    def open(cls, folder: Path) -> "FinishedRun":
+        run = Run.open(folder)
+        if run.status != "finished":
+            raise InputError(
+                f"the run in {folder} did not finish: its status is {run.status}.\n"
+                f"See survcli runs, or go on with it: survcli resume {folder}"
+            )
+        return cls(folder, run.record)
+
+    def predictions(self) -> pd.DataFrame:
+        check_whole(path := self._part("predictions.csv"))
+        labels = [name for name in pd.read_csv(path, nrows=0) if name in ("target", "predicted") or name[:2] == "y_"]
+        return read_csv(path, (*TEXT_COLUMNS, *labels))
+
+    def training_patients(self) -> pd.DataFrame:
+        path = self._part("training_patients.csv")
+        if not path.read_bytes().endswith(b"\n"):
+            raise damaged(path, "it is cut short")
+        return read_csv(path, TEXT_COLUMNS)
+
+    def metrics(self) -> dict[str, Any]:
+        return read_json(self._part("metrics.json"))
+
+    def model(self) -> tuple[Predictor, Reader]:
+        return load_model(self._part("model"))
+
+    def tables(self, kind: str = "tables") -> dict[str, pd.DataFrame]:
+        """The tables, or with "figures" the points of the figures."""
+        files = sorted((self.folder / kind).glob("*.csv"))
+        return {file.stem: read_csv(file, TEXT_COLUMNS, all_text=file.stem in ("cohort", "profiles")) for file in files}
+
+    def _part(self, name: str) -> Path:
+        if not (self.folder / name).exists():
+            inner = listing(part.parent for part in sorted(self.folder.glob(f"*/{name}")))
+            cure = (
+                f"one of the runs inside it: {inner}" if inner else "a folder that train or select-architecture wrote."
+            )
+            raise InputError(f"{self.folder} has no {name}.\nGive {cure}")
+        return self.folder / name

@@ -1,0 +1,236 @@
+"""A run's folder from its claim to its end, and a run.json that stays true."""
+
+import hashlib
+import json
+import platform
+import shutil
+import subprocess
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from survcli import slurm
+from survcli.config.frames import FRAMES, Frames
+from survcli.config.stored import read_config
+from survcli.errors import InputError, Requeued
+from survcli.files import replacing
+from survcli.process import reason_of
+from survcli.store.formats import read_json, write_json
+from survcli.store.locks import LOCK, holding, is_held
+from survcli.version import __version__
+
+OUTPUTS = Path("outputs")
+ELSEWHERE = OUTPUTS / ".elsewhere"  # a file for each folder that --out put outside
+PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "statsmodels")
+SUBMISSION = "submission"  # the folder of the lock that a command holds while it submits the run
+ENDED = ("finished", "failed", "killed")
+
+
+@dataclass
+class Run:
+    """Its status goes from queued to running, and then to one of ENDED."""
+
+    folder: Path
+    record: dict[str, Any]
+    is_new: bool = False  # claimed by this process, and not yet worked on
+    made_folder: bool = False
+
+    @classmethod
+    def claim(
+        cls,
+        command: str,
+        out: Path | None,
+        config: dict[str, Any],
+        fingerprint: str | None = None,
+        frames: Frames | None = None,
+        **to_resume: Any,
+    ) -> "Run":
+        existed = out is not None and out.exists()
+        record = {
+            "status": "queued",
+            "command": command,
+            "uid": uuid.uuid4().hex,
+            "started": datetime.now().astimezone().isoformat(timespec="seconds"),
+            "versions": {"survcli": __version__, "python": platform.python_version()}
+            | {package: version(package) for package in PACKAGES},
+            "git_commit": _git_commit(),
+            "data_fingerprint": fingerprint,
+            "mlflow_run_id": None,
+            "job": slurm.current_job(),
+            "seconds": {},
+        }
+        run = cls(claim_folder(command, out), record, is_new=True, made_folder=not existed)
+        run.checkpoints.mkdir()  # of two commands given the same folder, one stops here
+        try:
+            for name, contents in (frames or {}).items():
+                with replacing(run.folder / name) as partial:
+                    partial.write_bytes(contents)
+            to_resume |= {"working_folder": str(Path.cwd()), "config_digest": _digest(config)}
+            write_json(run.checkpoints / "resume.json", to_resume)
+            (run.folder / "config.yaml").write_text(
+                yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8"
+            )
+            run.update()
+        except OSError:
+            run.give_back()
+            raise
+        return run
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        if not (folder / "run.json").is_file():
+            inner = sorted(folder.glob("*/run.json"))
+            cure = f"Give one of the runs inside it, such as {inner[0].parent}" if inner else "Check the path."
+            raise InputError(f"{folder} is not a run folder: it has no run.json.\n{cure}")
+        return cls(folder, read_json(folder / "run.json"))
+
+    @property
+    def status(self) -> str:
+        return self.record["status"]
+
+    @property
+    def checkpoints(self) -> Path:
+        """All that only an unfinished run needs. It is deleted on success."""
+        return self.folder / "checkpoints"
+
+    def to_resume(self) -> dict[str, Any]:
+        return read_json(self.checkpoints / "resume.json")
+
+    def config(self) -> dict[str, Any]:
+        return read_config(self.folder / "config.yaml")
+
+    def check_config(self) -> None:
+        """Its checkpoints are of the settings that it started with."""
+        if self.to_resume()["config_digest"] != _digest(self.config()):
+            file = self.folder / "config.yaml"
+            raise InputError(
+                f"{file} has been edited, and a run goes on only as it started.\n"
+                f"Undo that, or start a new run with --config {file}"
+            )
+
+    def submitted(self) -> dict[str, Any]:
+        """Its `jobs` and their `logs`. Not in run.json, which a job may already be writing as they are recorded."""
+        file = self.checkpoints / "jobs.json"
+        return read_json(file) if file.exists() else {"jobs": [], "logs": None}
+
+    def jobs(self) -> set[str]:
+        """That may be working on it, apart from this process's own."""
+        return {
+            job for job in (*self.submitted()["jobs"], self.record.get("job")) if job not in (None, slurm.current_job())
+        }
+
+    def is_locked(self) -> bool:
+        """By the process that works on it or submits it, or by that of the sweep in which it waits."""
+        return any(
+            map(
+                is_held,
+                [
+                    self.checkpoints / LOCK,
+                    self.checkpoints / SUBMISSION / LOCK,
+                    *[self.folder.parent / LOCK] * (self.status == "queued"),
+                ],
+            )
+        )
+
+    def update(self, **values: Any) -> None:
+        self.record |= values
+        write_json(self.folder / "run.json", self.record)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.record["seconds"][name] = round(time.perf_counter() - start, 3)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold the run, and record how it ends. Bad input leaves no trace of a new run."""
+        with holding(self.checkpoints, f"the run in {self.folder}"), self.recording_failure():
+            self.update(status="running", error=None, job=slurm.current_job(), step=slurm.current_step())
+            yield
+        if self.status == "finished":
+            shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            with suppress(OSError):  # a full disk must not hide the error itself
+                if self.is_new and isinstance(error, InputError):
+                    self.give_back()
+                elif self.status == "finished" or self.has_failed_elsewhere():
+                    pass
+                elif isinstance(error, Requeued):
+                    self.update(status="queued")
+                else:
+                    self.update(status="failed" if isinstance(error, Exception) else "killed", error=reason_of(error))
+            raise
+
+    def has_failed_elsewhere(self) -> bool:
+        """In the job of another fold, whose reason must stand."""
+        return self.status != "failed" and Run.open(self.folder).status == "failed"
+
+    def give_back(self) -> None:
+        """Undo the claim. A run that holds finished runs of its own is kept, as failed."""
+        if any(self.folder.glob("*/run.json")):
+            self.update(status="failed", error="bad input")
+            return
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        shutil.rmtree(self.folder / FRAMES, ignore_errors=True)
+        for name in ("config.yaml", "run.json"):
+            (self.folder / name).unlink(missing_ok=True)
+        if self.made_folder:
+            with suppress(OSError):
+                self.folder.rmdir()
+
+
+def check_free(out: Path, option: str = "--out") -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        unfinished = f", or go on with it: survcli resume {out}" * any(
+            map(Path.exists, (out / "checkpoints", out / "sweep.json"))
+        )
+        raise InputError(
+            f"{out} already exists, and nothing is overwritten.\nGive {option} a new or empty folder{unfinished or '.'}"
+        )
+
+
+def claim_folder(name: str, out: Path | None) -> Path:
+    """`out`, or outputs/<date>_<time>_<name>, numbered if another command has just taken it."""
+    if out is not None:
+        check_free(out)
+        out.mkdir(parents=True, exist_ok=True)
+        if not out.resolve().is_relative_to(OUTPUTS.resolve()):
+            place = str(out.resolve())
+            with suppress(OSError), replacing(ELSEWHERE / hashlib.sha256(place.encode()).hexdigest()[:16]) as partial:
+                partial.write_text(place, "utf-8")
+        return out
+    OUTPUTS.mkdir(exist_ok=True)
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name}"
+    for number in count(1):
+        folder = OUTPUTS / (stem if number == 1 else f"{stem}_{number}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+    raise AssertionError
+
+
+def _digest(config: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(config | {"launcher": None}, sort_keys=True).encode()).hexdigest()
+
+
+def _git_commit() -> str | None:
+    """Of the working folder's repository, if it has one."""
+    if shutil.which("git") is None:
+        return None
+    done = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True, check=False)
+    return done.stdout.strip() or None

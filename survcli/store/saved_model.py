@@ -1,0 +1,50 @@
+"""The model/ folder: JSON and safetensors, with no pickle."""
+
+import platform
+from pathlib import Path
+
+import numpy as np
+import yaml
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from survcli.data.inputs import Inputs
+from survcli.data.table.reader import Reader
+from survcli.errors import InputError
+from survcli.evaluation.analyses import predictor_of
+from survcli.evaluation.predictor import Predictor
+from survcli.models.base import Estimator
+from survcli.store.formats import read_json, write_json
+
+
+def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
+    model = predictor.model
+    folder.mkdir(exist_ok=True)
+    arrays = {name: np.ascontiguousarray(array) for name, array in model.arrays().items()}
+    (folder / "weights.safetensors").write_bytes(save(arrays))
+    # What mlflow.pyfunc.load_model reads.
+    flavour = {"loader_module": "survcli.pyfunc", "python_version": platform.python_version()}
+    (folder / "MLmodel").write_text(yaml.safe_dump({"flavors": {"python_function": flavour}}))
+    write_json(
+        folder / "model.json",
+        {
+            "estimator": model.estimator.dump(),
+            "keeps_patients": model.estimator.keeps_patients,
+            "layout": layout.dump(),
+            "predictor": predictor.state(),
+            "inputs": model.inputs.model_dump(),
+            "state": model.state(),
+        },
+    )
+
+
+def load_model(folder: Path) -> tuple[Predictor, Reader]:
+    """The model, and how its training data were read."""
+    record = read_json(folder / "model.json")
+    try:
+        arrays = load_file(folder / "weights.safetensors")
+    except SafetensorError as error:
+        raise InputError(f"the weights in {folder} are damaged: {error}.\nCopy the run folder again.") from error
+    estimator = Estimator.restore(record["estimator"])
+    model = estimator.load(Inputs.model_validate(record["inputs"]), arrays, record["state"])
+    return predictor_of(estimator).restore(model, record["predictor"]), Reader.restore(record["layout"])

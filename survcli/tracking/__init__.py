@@ -1,0 +1,1 @@
+"""Mirroring finished runs into MLflow. Only this package imports MLflow."""
