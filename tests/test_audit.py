@@ -11,7 +11,20 @@ from pytest import approx
 
 from survcli.errors import InputError
 from tests import planted
-from tests.support import COX, QUICK, clean, prepared, read_json, refused, saved, shared, survcli, table, trained
+from tests.support import (
+    COX,
+    QUICK,
+    clean,
+    invoked,
+    prepared,
+    read_json,
+    refused,
+    saved,
+    shared,
+    survcli,
+    table,
+    trained,
+)
 
 RNG = np.random.default_rng(0)
 ROWS = np.arange(200)
@@ -83,6 +96,22 @@ def test_a_second_endpoint_given_by_its_date_takes_its_status_with_it():
     assert pasted(refused("prepare", *saved(frame))) == ["data.drop=[flag]"]
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        1 * ((clean()["time"] <= 365) & (clean()["event"] == 1)),
+        pd.cut(clean()["time"], [0, 200, 700, 9999], labels=["corto", "medio", "largo"]),
+        clean()["event"].mask(ROWS % 25 == 0, 1 - clean()["event"]),
+        np.where((clean()["event"] == 1) ^ (ROWS % 40 == 0), "Klinik", None),
+        np.floor(2005.5 + ROWS % 8 + clean()["time"] / 365),
+    ],
+    ids=["died in a year", "bands of time", "nearly the status", "nearly only for the dead", "last year"],
+)
+def test_a_column_derived_from_the_outcome_is_never_fitted_silently(column):
+    result = invoked("prepare", *saved(clean().assign(first_year=2005 + ROWS % 8, x=column)))
+    assert 'part of the outcome: "x"' in result.output
+
+
 def test_a_status_is_left_out_even_when_its_time_was_dropped():
     simulation = planted.honest(0, 600)
     source = *saved(planted.earlier_endpoint(simulation)), "data.time=t", "data.event=e"
@@ -133,6 +162,29 @@ def test_copies_of_patients_count_once_under_any_id(name):
 
 def test_copies_without_an_id_count_once():
     assert_clean(prepared(*saved(pd.concat([clean(), clean()[:70]]))))
+
+
+@pytest.mark.parametrize(
+    ("second", "mentions"),
+    [
+        (clean().assign(kind=2, time=clean()["time"] // 2), "data.where=[kind=1]"),
+        (clean().assign(kind=1, marker=clean()["marker"] + 1), 'apart from "marker"'),
+        (clean().assign(kind=1, time=clean()["time"] + 7), "apart from the outcome"),
+    ],
+)
+def test_repeated_patients_are_noticed_without_an_id(second, mentions):
+    frame = pd.concat([clean().assign(kind=1), second]).assign(weight=np.tile(RNG.integers(50, 99, 200), 2))
+    assert mentions in refused("prepare", *saved(frame))
+
+
+def test_an_id_on_each_patients_first_row_only_is_refused():
+    frame = pd.concat([named(), clean().assign(marker=1.0)]).sort_index(kind="stable")
+    assert '"patient_id" (data.id) is blank in data rows 2, 4' in refused("prepare", *saved(frame))
+
+
+def test_sites_that_number_their_own_patients():
+    found = prepared(*saved(clean().assign(site=np.repeat(["A", "B"], 100), id=ROWS % 100)))
+    assert found.cohort.ids[[0, 100]].tolist() == ["A/0", "B/0"]
 
 
 @pytest.mark.parametrize("by", ["barcode", "label"])
@@ -238,6 +290,16 @@ def test_a_date_of_death_for_the_living_is_refused():
     dates = (pd.Timestamp("2015") + pd.to_timedelta(clean()["time"], "D")).where(filled)
     source = saved(clean().assign(event=clean()["event"].map({0: "Alive", 1: "Dead"}), date_of_death=dates))
     assert '"date_of_death" is filled, in data row 3' in refused("prepare", *source)
+
+
+def test_a_cause_of_death_for_the_censored_suggests_a_reversed_coding():
+    frame = clean().assign(event=1 - clean()["event"], cause_of_death=np.where(clean()["event"], "C50", None))
+    assert pasted(refused("prepare", *saved(frame))) == ["data.event_value=0"]
+
+
+def test_where_compares_dates():
+    frame = clean().assign(seen=pd.date_range("2010-12-01", periods=200).strftime("%d/%m/%Y"))
+    assert len(prepared(*saved(frame), "data.where=[seen>=2011-01-01]").cohort) == 169
 
 
 def test_events_that_pile_up_on_the_last_day_suggest_a_reversed_coding():

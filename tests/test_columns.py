@@ -199,7 +199,7 @@ def test_useless_columns_are_left_out_by_name(name, column):
         ("ID1", RNG.random(200)),
         ("site_id", ROWS % 4),
         ("age_squared", clean()["age"] ** 2),
-        ("shock", 1 * (clean()["time"].where(clean()["event"] == 1) < 100)),
+        ("shock", 1 * (clean()["time"].where(clean()["event"] == 1) < 200) * (ROWS % 2)),
     ],
 )
 def test_ordinary_columns_are_kept(name, column):

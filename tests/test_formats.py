@@ -27,8 +27,8 @@ def test_a_run_of_version_1_still_predicts_and_evaluates(run):
     assert read_json("again/metrics.json")["test"]["ibs"] == approx(read_json(run / "metrics.json")["test"]["ibs"])
 
 
-@pytest.mark.parametrize("run", sorted(FORMATS.glob("2/*")), ids=lambda run: run.name)
-def test_a_run_of_version_2_still_predicts_and_evaluates(run):
+@pytest.mark.parametrize("run", sorted(FORMATS.glob("[23]/*")), ids=lambda run: run.name)
+def test_a_run_of_a_later_version_still_predicts_and_evaluates(run):
     """Each holds some new patients, as `new` or `new.csv`, and what it predicted for them."""
     survcli("predict", run, next(run.glob("new*")), "--out", "found.csv")
     pd.testing.assert_frame_equal(pd.read_csv("found.csv"), pd.read_csv(run / "expected.csv"), atol=1e-5, rtol=0)

@@ -78,7 +78,7 @@ def test_another_coding_is_refused_with_the_line_that_recodes_it(run, change):
         ({"age": NEW["age"].mask(NEW.index == 7, 999)}, "age=999"),
         ({"psa": NEW["psa"] * 100}, '"psa" runs from'),
         ({"creatinine": NEW["creatinine"].mask(NEW.index % 4 == 0, 1.1)}, '"creatinine" runs from'),
-        ({"metastasis": NEW["metastasis"].map({0: "no", 1: "yes"})}, "data.recode"),
+        ({"metastasis": NEW["metastasis"].map({0: "no", 1: "yes"})}, "metastasis:no=0"),
         ({"nodes": np.nan}, "blank in every row"),
         ({"id": NEW.index.where(NEW.index != 2).astype("Int64")}, "blank in data row 3"),
     ],
@@ -123,6 +123,18 @@ def test_a_row_that_is_no_patient_gets_no_risk(run, name, with_ids):
     if with_ids:
         table.insert(0, "id", [f"N{row}" for row in range(12)])
     assert predicted(run, decorated(table)[name])["risk"].tolist() == approx(predicted(run, table)["risk"].tolist())
+
+
+def test_a_file_that_stops_inside_a_row_is_refused(run):
+    Path("new.csv").write_text(NEW[:20].to_csv(index=False)[:-20])
+    assert "cut short" in refused("predict", run, "new.csv")
+
+
+def test_rows_outside_the_training_population_are_neither_dropped_nor_scored_unasked():
+    survcli("train", *saved(clean()), "data.where=[sex=F]", *COX, *QUICK, "--out", "run")
+    assert "trained only on rows with sex=F" in refusal("run", clean())
+    assert len(predicted("run", clean(), "data.where=[sex=F]")) == (clean()["sex"] == "F").sum()
+    assert len(predicted("run", clean(), "data.trust=[sex]")) == 200
 
 
 def test_a_level_called_total_is_a_patient():

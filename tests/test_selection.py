@@ -102,6 +102,6 @@ def test_selection_needs_a_test_set_and_a_network(argument, cure):
 def test_one_mistyped_test_value_is_named_and_wins_no_verdict(loss, age):
     frame = clean().assign(split=np.resize(["train", "val", "test"], 200))
     frame.loc[frame[frame["split"] == "test"]["time"].idxmax(), "age"] = age
-    results = selected(*saved(frame), "split=column", f"loss={loss}", *SMALL_GRID)
+    results = selected(*saved(frame), "split=column", "data.trust=[age]", f"loss={loss}", *SMALL_GRID)
     assert "beats" not in results.conclusion
     assert any("age lie far outside" in note for note in results.remarks.notes)

@@ -18,4 +18,7 @@ def read_config(path: Path) -> dict[str, Any]:
     tracking = config.get("tracking") if isinstance(config, dict) else None
     if not isinstance(tracking, dict) or "upload_patient_rows" not in tracking or not content.endswith(b"\n"):
         raise damaged(path, "it is cut short")
+    # The launcher comes last. Runs that were made before there was one had no checkpoints either.
+    if "checkpoint_seconds" in config.get("trainer", {}) and "_target_" not in (config.get("launcher") or {}):
+        raise damaged(path, "it is cut short")
     return config

@@ -83,7 +83,9 @@ class FinishedRun(Run):
 
     def training_patients(self) -> pd.DataFrame:
         path = self._part("training_patients.csv")
-        if not path.read_bytes().endswith(b"\n"):
+        content, trained_on = path.read_bytes(), (self.metrics()["train"] or {}).get("n", 0)
+        trained_on += (self.metrics()["val"] or {}).get("n", 0)
+        if not content.endswith(b"\n") or content.count(b"\n") <= trained_on:
             raise damaged(path, "it is cut short")
         return read_csv(path, TEXT_COLUMNS)
 

@@ -22,7 +22,10 @@ CHECKS = [
     (source, "_audited"),
     (identifiers, "_found_by_agreement"),
     (Schema, "describing"),
-    *((outcomes.follow_up, name) for name in ("coded_times", "contradictions", "events_at_the_close")),
+    *(
+        (outcomes.follow_up, name)
+        for name in ("coded_times", "contradictions", "records_of_the_event", "events_at_the_close")
+    ),
 ]
 
 

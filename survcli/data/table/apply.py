@@ -9,6 +9,7 @@ from scipy.special import bdtrc
 
 from survcli.cohort import Cohort, Floats
 from survcli.data.table.audit.codes import WIDE, code_question, numeric_codes
+from survcli.data.table.events import ANSWERS
 from survcli.data.table.labels import BLANK, as_known, label_of
 from survcli.data.table.names import fold
 from survcli.data.table.questions import Problems, Question
@@ -20,7 +21,7 @@ SIGNIFICANT = 1e-6
 OUTSIDE_BY_CHANCE = 0.05  # at most this share of the training population lies outside the table's central 98%
 MANY_ROWS = 20
 OTHER_SCALE = 5  # both quartiles move by this factor when a unit changes
-OTHER_TIME_UNIT = 4  # less than the 4.35 weeks of a month
+OTHER_TIME_UNIT = 3.3  # less than the 4.35 weeks of a month
 UNKNOWN = Column(role="covariate", kind="number")
 
 
@@ -61,7 +62,7 @@ def check_time_unit(schema: Schema, cohort: Cohort, column: str) -> None:
         slower = schema.event_rate / event_rate
         is_other = min(longer, slower) > OTHER_TIME_UNIT or max(longer, slower) < 1 / OTHER_TIME_UNIT
     else:  # a model of format 2 knows only its longest time
-        is_other = not 1 / OTHER_TIME_UNIT**2 < longer < OTHER_TIME_UNIT
+        is_other = not 1 / 16 < longer < 4
     if is_other:
         raise Question(
             f'column "{column}" seems to be in another unit of time: nine in ten times lie from 0 to {follow_up:.4g}, '
@@ -90,14 +91,15 @@ def _require_columns(values: Values, schema: Schema, wanted: Collection[str]) ->
 
 
 def _numbers(values: Values, name: str, described: Column) -> Floats:
-    if described.values and values.numbers_and_text(name)[1].any():
-        example = values.frame.spellings(values.numbers_and_text(name)[1], name)[0]
-        advice = (
-            f' The model knows {listing(map(label_of, described.values))}; recode a label as in "data.recode='
-            f'[{name}:{example}={label_of(described.values[-1])}]".'
-        )
-        raise InputError(f'column "{name}" should hold numbers, but has "{example}".\n{advice.strip()}')
-    return values.numbers(name)
+    text = values.numbers_and_text(name)[1]
+    if not (described.values and text.any()):
+        return values.numbers(name)
+    labels, known = values.frame.spellings(text, name), listing(map(label_of, described.values))
+    cause = f'column "{name}" has {listing(labels)}, but in training the numbers {known}.\n'
+    if described.values == [0, 1] and all(fold(label) in ANSWERS for label in labels):
+        recode = [f"{name}:{label}={ANSWERS[fold(label)]}" for label in labels]
+        raise Question(f"{cause}It may be 1 for yes, and 0 for no.", recode=recode)
+    raise InputError(f'{cause}Say which number each is, as in "data.recode=[{name}:{labels[0]}=NUMBER]".')
 
 
 def _labels(values: Values, name: str, described: Column, known: list[str]) -> pd.Categorical:
@@ -125,15 +127,17 @@ def _check_levels(name: str, labels: pd.Categorical, known: list[str]) -> None:
     if None not in guesses.values():
         recode = [f"{name}:{label}={level}" for label, level in guesses.items()]
         raise Question(f"{text}Each may be another spelling of a known level.", trust=[name], recode=recode)
-    advice = f'Say which level each is, as in "data.recode=[{name}:{counts.index[0]}={known[0]}]".'
+    advice = f'Say which level each is, as in "data.recode=[{name}:{counts.index[0]}=LEVEL]".'
     raise Question(text + advice, trust=[name])
 
 
 def _nearest_level(label: str, known: list[str]) -> str | None:
-    """Return M for Male, and III for IIIB."""
+    """Return M for Male, and III for IIIB or for Stage III."""
     key, by_key = fold(label), {fold(level): level for level in known}
     if key[:1].isdigit() and key[-1:].isdigit():
         return None
+    if key.split()[-1] in by_key:
+        return by_key[key.split()[-1]]
     if shorter := [each for each in by_key if key.startswith(each)]:
         return by_key[max(shorter, key=len)]
     longer = [each for each in by_key if each.startswith(key)] or difflib.get_close_matches(key, by_key, cutoff=0.75)
@@ -148,7 +152,7 @@ def _check_numbers(values: Values, name: str, numbers: Floats, described: Column
     outside = (known < lowest) | (known > highest)
     if outside.any() and not is_wide:
         # The training table's own values stand in for the rest, so that a code is seen even in a single row.
-        codes = numeric_codes(np.concatenate([known[outside], known, np.repeat(described.quantiles, 3)]), name)
+        codes = numeric_codes(np.concatenate([known[outside], known, np.repeat(described.quantiles, 3)]))
         rows = np.isin(numbers, codes) & ((numbers < lowest) | (numbers > highest))
         if rows.any() and outside.sum() - rows.sum() <= 0.2 * len(known):
             raise code_question(values, name, rows, f"{lowest:g} to {highest:g} in training")
@@ -164,7 +168,7 @@ def _check_numbers(values: Values, name: str, numbers: Floats, described: Column
         raise Question(
             f'column "{name}" runs from {known.min():g} to {known.max():g} (median {np.median(known):g}), but in '
             f"training from {lowest:g} to {highest:g} (median {described.quantiles[3]:g}).\nIf its unit differs, "
-            f'convert it with a factor, as in "data.scale=[{name}=10]".',
+            f'convert it with a factor, as in "data.scale=[{name}=FACTOR]".',
             trust=[name],
         )
 
@@ -183,7 +187,7 @@ def _check_few_values(name: str, known: Floats, usual: list[float], is_wide: boo
     if len(found) == len(usual):
         recode = [f"{name}:{label_of(old)}={label_of(new)}" for old, new in zip(found, usual, strict=True)]
         raise Question(f"{text}It may be the same values, coded in the same order.", trust=[name], recode=recode)
-    example = f"{name}:{label_of(known[is_new][0])}={label_of(usual[-1])}"
+    example = f"{name}:{label_of(known[is_new][0])}=NUMBER"
     raise Question(f'{text}Say what each new value is, as in "data.recode=[{example}]".', trust=[name])
 
 

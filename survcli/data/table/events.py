@@ -51,7 +51,7 @@ def read_events(values: Values, name: str, event_values: Sequence[str], trusted:
     if unknown and 2 <= len(counts) - len(unknown) <= 5 and not trusted:
         raise Question(
             f'column "{name}" holds {found}.\nIt looks as if {listing(unknown)} means that the status is unknown.',
-            trust=[name],
+            trust=[name] if event_values else [],
             missing=[f"{name}={label}" for label in unknown],
         )
     if event_values:

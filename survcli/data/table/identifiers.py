@@ -1,7 +1,6 @@
 """Finding the column that identifies the patients, and reading it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from survcli.cohort import Flags, Floats, Indices
 from survcli.data.table.names import named_like_id, named_like_patient
 from survcli.data.table.numbers import matches
 from survcli.data.table.read.frame import as_text, blanks
-from survcli.data.table.values import Values
+from survcli.data.table.values import FIRST_ROWS, Values
 from survcli.errors import InputError, listing
 
 BARCODE = r"(?i)^(TCGA)[-.](\w\w)[-.](\w{4})(?:[-.](\d\d).*)?$"  # project, site, participant and sample type
@@ -23,7 +22,7 @@ MAX_ROWS_PER_PATIENT = 50
 COLUMNS_TO_SEARCH = 60  # by their values
 COLUMNS_TO_NAME = 1000  # at each end of a table, by their names
 VALUES_TO_COMPARE = 2000
-ROWS_TO_SCREEN = 20_000
+FEW_BLANKS = 0.02  # more than this may be the further rows of a patient, as merged cells leave them
 AGREEMENT = 0.95
 
 
@@ -61,12 +60,17 @@ def row_numbers(values: Values) -> pd.Index:
 def patient_ids(values: Values, column: str | None, is_given: bool = True) -> pd.Index:
     """Return each row's patient. Samples with TCGA barcodes belong to the patient whose barcode starts theirs.
 
-    Where the id was not given and never repeats, a row without one is named by its place.
+    If the id was not given and never repeats, the odd row without one is named by its place.
     """
     if column is None:
         return row_numbers(values)
     blank, ids = _placeholders(values, column), _cells(values, column)
-    if blank.any() and not is_given and ids[~blank].is_unique and not is_barcode(ids):
+    if (
+        0 < blank.sum() <= max(1, FEW_BLANKS * len(ids))
+        and not is_given
+        and ids[~blank].is_unique
+        and not is_barcode(ids)
+    ):
         return ids.where(~blank, "row " + row_numbers(values))
     ids = read_patient_ids(values, column)
     if is_barcode(ids) and barcode_patients(ids).nunique() < ids.nunique():
@@ -114,7 +118,7 @@ def sample_rank(ids: pd.Index) -> Indices:
 
 def is_unique(values: Values, name: str, patients: Indices) -> bool:
     """Return whether no two patients share a value."""
-    if len(patients) > ROWS_TO_SCREEN and not is_unique(_first_rows(values, name), name, patients[:ROWS_TO_SCREEN]):
+    if len(patients) > FIRST_ROWS and not is_unique(values.first_rows(name), name, patients[:FIRST_ROWS]):
         return False
     present = ~values.absent(name)
     codes = _codes(values, name)[present]
@@ -132,7 +136,7 @@ def is_counter(numbers: Floats) -> bool:
 def _found_by_agreement(values: Values, names: Sequence[str], time: Floats) -> str | None:
     """Return a column whose repeated values mark rows that agree in most other columns, as a patient's rows do."""
     for name in names:
-        first_rows = values.frame.columns[name][:ROWS_TO_SCREEN]
+        first_rows = values.frame.columns[name][:FIRST_ROWS]
         if len(first_rows.unique()) < max(MIN_ROWS, len(first_rows) / MAX_ROWS_PER_PATIENT):
             continue
         numbers, text = values.numbers_and_text(name)
@@ -159,12 +163,6 @@ def _found_by_agreement(values: Values, names: Sequence[str], time: Floats) -> s
         if share >= 0.6 and len(chances) > 1 and np.prod(chances) < 0.02 and neighbours.sum() >= MIN_ROWS:
             return name
     return None
-
-
-def _first_rows(values: Values, name: str) -> Values:
-    frame = values.frame
-    columns = {name: frame.columns[name][:ROWS_TO_SCREEN]}
-    return values.of(replace(frame, columns=columns, rows=frame.rows[:ROWS_TO_SCREEN]))
 
 
 def _agreement(codes: Indices, neighbours: Flags) -> tuple[bool, float]:

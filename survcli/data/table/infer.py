@@ -12,6 +12,7 @@ from survcli.data.table.identifiers import is_counter, is_unique
 from survcli.data.table.labels import label_of
 from survcli.data.table.layout import Layout
 from survcli.data.table.names import fold, named_like_id
+from survcli.data.table.numbers import matches
 from survcli.data.table.questions import Problems
 from survcli.data.table.read.frame import UNNAMED, blanks, is_number
 from survcli.data.table.schema import Column, Kind, Role, Schema
@@ -79,7 +80,7 @@ def infer_schema(
             spellings={label_of(code): label for label, code in codes.items()},
         )
     given = values.decimal or values.decimal_mark(frame.origin)
-    return Schema(columns=columns, decimal=given if frame.origin.separator else ".")
+    return Schema(columns=columns, where=list(layout.where), decimal=given if frame.origin.separator else ".")
 
 
 def read_covariates(values: Values, schema: Schema, layout: Layout, problems: Problems) -> pd.DataFrame:
@@ -147,6 +148,8 @@ def _kind(values: Values, name: str) -> Kind:
 def _are_codes_kept_as_text(values: Values, name: str, known: Floats) -> bool:
     """In a table that has columns of numbers, a few whole numbers that were declared as text are codes."""
     frame = values.frame
+    if frame.origin_of(name).is_typed and matches(frame.columns[name], r"^0\d").any():
+        return True
     if not frame.origin_of(name).is_typed or len(known) < (~blanks(frame.columns[name])).sum():
         return False
     return len(pd.unique(known)) <= 2 * MANY_NUMBERS and any(map(is_number, frame.columns.values()))

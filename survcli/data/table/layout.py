@@ -9,13 +9,14 @@ from survcli.cohort import Remarks
 from survcli.data.table.join import joined
 from survcli.data.table.labels import plain_number
 from survcli.data.table.names import fold
+from survcli.data.table.questions import Question
 from survcli.data.table.read.files import Tabular, read_frame
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.read.stray import without_stray_rows
 from survcli.data.table.schema import Schema
-from survcli.data.table.selection import recoded, rows_where
+from survcli.data.table.selection import column_of, recoded, rows_where
 from survcli.data.table.values import Values
-from survcli.errors import InputError, listing
+from survcli.errors import InputError, counted, listing
 from survcli.settings import Settings
 
 TimeUnit = Literal["days", "months", "years"]
@@ -81,8 +82,14 @@ class Layout(Settings):
             labels=frozenset(map(fold, self.labels)),
             scales=self._scales(frame),
         )
-        conditions = [item for item in self.where if self._applies(frame, re.split("[!<>=]", item)[0])]
-        return values[rows_where(values, conditions, self.schema_ is None, remarks)]
+        if self.schema_ and not self.where:
+            self._refuse_other_population(values, self.schema_.where)
+        kept = rows_where(values, self.where, self.date_order, must_occur=self.schema_ is None)
+        if not kept.any():
+            raise InputError(f"no row of {frame.name} has {listing(self.where)}.\nCheck data.where.")
+        if not kept.all():
+            remarks.note(f"data.where kept {kept.sum():,} of {counted(len(frame), 'row')}.")
+        return values[kept]
 
     def trusted(self, frame: Frame) -> set[str]:
         """Return the columns whose values are to be taken as they are."""
@@ -90,7 +97,7 @@ class Layout(Settings):
 
     def for_another_file(self) -> Self:
         """Return the meaning of the columns, without what concerned only one file."""
-        return self.replace(sheet=None, encoding=None, decimal=None, date_order=None, join=(), trust=())
+        return self.replace(sheet=None, encoding=None, decimal=None, date_order=None, join=(), trust=(), where=())
 
     @property
     def outcome_columns(self) -> dict[str, str]:
@@ -107,6 +114,19 @@ class Layout(Settings):
         if missing := [f"data.{key}=..." for key in keys if not getattr(self, key)]:
             raise InputError(f"some keys have no default.\nAdd {listing(missing)}")
 
+    def _refuse_other_population(self, values: Values, training: list[str]) -> None:
+        """Ask about the rows of a new table that the training run's `where` would not have kept."""
+        frame, trusted = values.frame, self.trusted(values.frame)
+        conditions = [each for each in training if set(frame.matches(column_of(each))) - trusted]
+        outside = ~rows_where(values, conditions, self.date_order, must_occur=False)
+        if outside.any():
+            raise Question(
+                f"the model was trained only on rows with {listing(conditions)}, unlike {frame.where(outside)}.\n"
+                "Those rows can be left out.",
+                trust=frame.present(map(column_of, conditions)),
+                **({} if outside.all() else {"where": conditions}),
+            )
+
     def _applies(self, frame: Frame, column: str) -> bool:
         """A saved model's settings may name a column of the training table that a new table does not need."""
         was_in_training = self.schema_ is not None and self.schema_.has(column.strip())
@@ -116,6 +136,8 @@ class Layout(Settings):
         everywhere, by_column = set(), dict[str, frozenset[str]]()
         for item in self.missing:
             typed, equals, code = item.partition("=")
+            if frame.matches(item.rpartition("=")[0]):  # the name holds an equals sign too
+                typed, equals, code = item.rpartition("=")
             if not equals or not re.search(r"\w", typed):  # "<=0.5" is a code
                 everywhere.add(plain_number(fold(item)))
             elif self._applies(frame, typed):

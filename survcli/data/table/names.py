@@ -17,7 +17,8 @@ ROW_ID = re.compile(
 ID_WORDS = {"id", "ids", "identifier", "uuid", "barcode", "mrn"}
 
 DEATH = re.compile(
-    r"death|dead|died|deceased|vital|mortal|\bos\b|overall surv|\bdss\b|\btod|verstorben|gestorben|deces|muert|fallec"
+    r"death|dead|died|deceased|vital|mortal|\bos\b|overall surv|\bdss\b|\bdod\b"
+    r"|\btod|sterbe|verstorben|gestorben|deces|muert|fallec"
     r"|obito|exitus|decess|overl[ie]|смерт|умер|死亡"
 )
 ENDPOINTS = re.compile(
@@ -25,19 +26,23 @@ ENDPOINTS = re.compile(
     r"|vital|mortality|recur|recurred|recurrence|relapsed?|progress(ed|ion)|rezidiv|tod|verstorben|recidiv[aeo]"
     r"|rechute|deces|muerte|recaida|progresion|exitus|obito|рецидив|смерть|прогрессирование"
 )
+# TCGA records these at the last contact.
+AT_LAST_CONTACT = re.compile(r"(tumou?r|cancer) status|new tumou?r event|last (contact|follow|known)")
 # These go with an endpoint's name and say nothing by themselves.
 OUTCOME_TERMS = re.compile(
     r"time|days?|weeks?|months?|mos?|years?|yrs?|status|stat|event|ind|indicator|flag|cens(or(ed|ship)?)?|cnsr|to|of"
     r"|free|overall|disease|specific|cause|distant|local|t|e|zeit|tage|monate|temps|jours|mois|tiempo|dias|meses"
 )
+ENDPOINT_LABEL = re.compile(r"\b(param(cd|n)?|endpoint|etype|outcome|endpunkt)\b")
 ORGAN = re.compile(
     r"\b(eye|ear|side|laterality|limb|knee|hip|kidney|tooth|lesion|implant|auge|seite|oeil|cote|ojo)s?\b"
 )
+ARM = re.compile(r"\b(trt|treat|treated|treatment|arm|rx)\b")
+SITE = re.compile(r"\b(site|cent(er|re|ro)|hospital|clinic|zentrum|klinik)\b")
 SIDES = {"l", "r", "left", "right", "od", "os", "links", "rechts", "gauche", "droit", "izquierdo", "derecho"}
 VISIT = re.compile(r"\b(a?visit|visitnum|besuch|visite|visita|timepoint|wave|cycle|визит)\b")
 ENTRY_TIME = re.compile(r"entry|\benter\b|\bt?start\b|\bt0\b|trunc|eintritt")
 DATE = re.compile(r"date|datum|fecha|\bdata\b|\bdt\b|дата")
-NEVER_ZERO = re.compile(r"bmi|weight|height|chol|pressure|\b[sd]?bp\b|[a-z]bp\b|glucose|creat|h(ae|e)moglobin|albumin")
 
 
 def fold(text: str) -> str:
@@ -84,4 +89,6 @@ def named_like_endpoint(name: str) -> bool:
     words = [word for word in words_of(name.rpartition(".")[2]) if not OUTCOME_TERMS.fullmatch(word)]
     if not words:
         words = [word for word in words_of(name) if not OUTCOME_TERMS.fullmatch(word)]
+    if mentions(AT_LAST_CONTACT, name):
+        return True
     return bool(words) and (all(map(ENDPOINTS.fullmatch, words)) or bool(ENDPOINTS.fullmatch(endpoint_stem(name))))

@@ -30,6 +30,8 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
         event = np.nan_to_num(event)
     time = np.where(event == 0, times[-1], times[0])
     problems += follow_up.contradictions(values, names, event, times, trusted)
+    settled = {*trusted, *frame.present(layout.drop)}
+    problems += follow_up.records_of_the_event(values, names, event, bool(layout.event_value), settled)
     if not layout.event_value:
         problems += follow_up.events_at_the_close(values, names["event"], time, event)
     complete = ~np.isnan(time) & ~np.isnan(event)

@@ -12,11 +12,10 @@ from survcli.data.table.audit.follow_up import is_death
 from survcli.data.table.audit.restated import rank_correlation
 from survcli.data.table.audit.rows import Rows, audit_rows
 from survcli.data.table.dates import days_since_epoch
-from survcli.data.table.identifiers import find_id_column, is_barcode, patient_ids
+from survcli.data.table.identifiers import find_id_column, is_barcode
 from survcli.data.table.layout import Layout
 from survcli.data.table.names import named_like_id, named_like_patient
 from survcli.data.table.outcomes import read_outcome
-from survcli.data.table.questions import Problems
 from survcli.data.table.schema import Role, Schema
 from survcli.data.table.targets import read_targets
 from survcli.data.table.values import Values
@@ -37,20 +36,16 @@ def read_outcomes(values: Values, layout: Layout, remarks: Remarks) -> tuple[dic
     return {"time": np.full(len(targets), np.nan), "event": np.zeros(len(targets), bool), "targets": targets}, complete
 
 
-def identify(
-    values: Values, layout: Layout, roles: Mapping[str, Role], time: Floats | None, problems: Problems
-) -> tuple[str | None, pd.Index]:
-    """Return the column of ids, given or found, and each row's patient."""
+def id_column_of(values: Values, layout: Layout, roles: Mapping[str, Role], time: Floats | None) -> str | None:
+    """Return the column that names the patients, whether it was given or has to be found."""
     frame = values.frame
     if layout.id:
-        column: str | None = frame.find(layout.id, "data.id; data.id=null goes without")
-    else:
-        known = layout.schema_.named("covariate") if layout.schema_ else []
-        taken = {*roles, *frame.joined, *frame.present([*layout.features, *layout.categorical, *known])}
-        column = find_id_column(values, [name for name in frame.columns if name not in taken], time)
-    with problems.collecting():
-        return column, patient_ids(values, column, is_given=bool(layout.id))
-    return column, patient_ids(values, None)
+        return frame.find(layout.id, "data.id; data.id=null goes without")
+    known = layout.schema_.named("covariate") if layout.schema_ else []
+    taken = {*roles, *frame.joined, *frame.present([*layout.features, *layout.categorical, *known])}
+    # A dropped id still says which rows belong together, unless it is incomplete.
+    taken |= {name for name in frame.present(layout.drop) if values.absent(name).any()}
+    return find_id_column(values, [name for name in frame.columns if name not in taken], time)
 
 
 def unused_columns(values: Values, schema: Schema, layout: Layout, time: Floats) -> pd.DataFrame:
@@ -108,6 +103,7 @@ def one_outcome_each(
         is_person=bool(column and (named_like_patient(column) or not named_like_id(column) or is_barcode(cohort.ids))),
         is_death=is_death(values, frame.find(str(layout.event), "data.event")),
         trusted=trusted,
+        time_column=frame.find(str(layout.time), "data.time"),
     )
     return audit_rows(rows, remarks)
 

@@ -10,10 +10,10 @@ from survcli.cohort import Cohort, Remarks
 from survcli.data.encoder import filled_in
 from survcli.data.inputs import Inputs
 from survcli.data.table.apply import check_time_unit, read_known
-from survcli.data.table.identifiers import find_id_column, read_ids, row_numbers
+from survcli.data.table.identifiers import find_id_column, patient_ids, read_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema
 from survcli.data.table.layout import Layout
-from survcli.data.table.patients import identify, one_outcome_each, read_outcomes, unused_columns
+from survcli.data.table.patients import id_column_of, one_outcome_each, read_outcomes, unused_columns
 from survcli.data.table.questions import Problems, with_all_problems
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
@@ -69,6 +69,8 @@ class Reader(Layout):
         with problems.collecting():
             covariates = self.known_covariates(values, inputs, ids.nunique(), remarks)
         problems.stop()
+        if covariates.shape[1] > 1 and (unknown := covariates.isna().all(axis=1).to_numpy()).any():
+            remarks.alert(f"No covariate is given in {values.frame.where(unknown)}, so the risk there means nothing.")
         return Cohort.without_follow_up(ids, covariates, id_column=id_column, places=values.frame.rows - 1)
 
     def _new_cohort(self, remarks: Remarks, frame: Frame, inputs: Inputs) -> Cohort:
@@ -77,7 +79,9 @@ class Reader(Layout):
             found, complete = read_outcomes(values, self, remarks)
             values, outcomes = values[complete], found
         roles = given_roles(values, self.replace(strata=None, treatment=None), None)
-        id_column, ids = identify(values, self, roles, outcomes.get("time"), problems)
+        id_column, ids = id_column_of(values, self, roles, outcomes.get("time")), row_numbers(values)
+        with problems.collecting():
+            ids = patient_ids(values, id_column, is_given=bool(self.id))
         if outcomes:
             with problems.collecting():
                 self.check_time_unit(Cohort(ids, pd.DataFrame(), **outcomes), frame)

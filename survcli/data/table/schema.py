@@ -31,6 +31,7 @@ class Column(Settings):
 
 class Schema(Settings):
     columns: dict[str, Column] = {}  # noqa: RUF012
+    where: list[str] = []  # noqa: RUF012 - the conditions that its rows met
     decimal: str | None = None  # the mark that the table's numbers had
     follow_up: float | None = None  # the 90th percentile of the times
     event_rate: float | None = None  # events per unit of time at risk

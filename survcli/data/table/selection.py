@@ -3,27 +3,29 @@
 import operator
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from survcli.cohort import Flags, Remarks
+from survcli.cohort import Flags, Floats
+from survcli.data.table.dates import days_since_epoch, holds_dates
 from survcli.data.table.labels import label_of, plain_number
 from survcli.data.table.names import fold
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.values import Values
-from survcli.errors import InputError, counted, listing, suggestion
+from survcli.errors import InputError, suggestion
 
 CONDITION = re.compile(r"(.+?) *(!=|<=|>=|==?|<|>) *(.*)")
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def rows_where(values: Values, conditions: Sequence[str], is_training: bool, remarks: Remarks) -> Flags:
+def rows_where(values: Values, conditions: Sequence[str], date_order: str | None, must_occur: bool) -> Flags:
     """Flag the rows that meet every condition. Several `=` conditions on one column are alternatives.
 
-    A value that no row has is taken for a typing error, except in a new table for a model.
+    If a value `must_occur`, one that no row has is taken for a typing error.
     """
     frame = values.frame
     keep, alternatives = np.ones(len(frame), bool), dict[str, Flags]()
@@ -33,19 +35,13 @@ def rows_where(values: Values, conditions: Sequence[str], is_training: bool, rem
             raise InputError(f'data.where has "{condition}".\nWrite conditions such as PARAMCD=OS or age>=18.')
         name, sign, value = frame.find(match[1], "data.where"), match[2], match[3]
         if sign in COMPARISONS:
-            if not re.fullmatch(r"-?\d*\.?\d+", value):
-                raise InputError(f'data.where has "{condition}".\nAfter {sign} comes a number; for a label, use =.')
-            keep &= COMPARISONS[sign](values.numbers(name), float(value))
+            keep &= COMPARISONS[sign](*_comparable(values, name, value, date_order))
         elif sign == "!=":
-            keep &= ~_equal(values, name, value, is_training)
+            keep &= ~_equal(values, name, value, must_occur)
         else:
-            alternatives[name] = alternatives.get(name, False) | _equal(values, name, value, is_training)
+            alternatives[name] = alternatives.get(name, False) | _equal(values, name, value, must_occur)
     for rows in alternatives.values():
         keep &= rows
-    if not keep.any():
-        raise InputError(f"no row of {frame.name} has {listing(conditions)}.\nCheck data.where.")
-    if not keep.all():
-        remarks.note(f"data.where kept {keep.sum():,} of {counted(len(frame), 'row')}.")
     return keep
 
 
@@ -70,6 +66,25 @@ def recoded(frame: Frame, replacements: Sequence[str]) -> Frame:
             columns[name] = pa.DictionaryArray.from_arrays(encoded.indices, labels)
             codes.pop(name, None)
     return replace(frame, columns=columns, codes=codes) if changes else frame
+
+
+def _comparable(values: Values, name: str, value: str, date_order: str | None) -> tuple[Floats, float]:
+    """Return a column and a value as numbers, or as days if they are dates."""
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", value) and holds_dates(values, name):
+        with suppress(ValueError):
+            day = float(np.datetime64(value).astype(int))
+            return np.floor((days_since_epoch(values, [name], date_order) or [])[0]), day
+    numbers, text = values.numbers_and_text(name)
+    if text.any() or not re.fullmatch(r"-?\d*\.?\d+", value):
+        raise InputError(
+            f'data.where cannot compare "{name}" with {value}.\n'
+            "Use < and > with numbers, or with dates such as 2011-01-31. For labels, use = or !=."
+        )
+    return numbers, float(value)
+
+
+def column_of(condition: str) -> str:
+    return re.split("[!<>=]", condition)[0].strip()
 
 
 def _equal(values: Values, name: str, value: str, must_occur: bool) -> Flags:

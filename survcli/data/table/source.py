@@ -12,9 +12,10 @@ from survcli.cohort import Cohort, Remarks
 from survcli.data.source import Source
 from survcli.data.table.audit.codes import code_questions
 from survcli.data.table.audit.leaks import outcome_leaks, target_leaks, without_leaks
+from survcli.data.table.identifiers import patient_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.layout import Layout
-from survcli.data.table.patients import identify, one_outcome_each, read_outcomes, refuse_scattered, unused_columns
+from survcli.data.table.patients import id_column_of, one_outcome_each, read_outcomes, refuse_scattered, unused_columns
 from survcli.data.table.questions import Problems, Refusal, with_all_problems
 from survcli.data.table.read.files import digest_of
 from survcli.data.table.read.frame import Frame
@@ -74,14 +75,17 @@ def _read(frame: Frame, split_column: str | None, layout: Layout, remarks: Remar
         if not layout.features:
             refuse_scattered(values, complete)
         values, outcomes = values[complete], found
-    id_column, ids = identify(values, layout, roles, outcomes.get("time"), problems)
+    id_column, ids = id_column_of(values, layout, roles, outcomes.get("time")), row_numbers(values)
+    has_patients = False
+    with problems.collecting():
+        ids, has_patients = patient_ids(values, id_column, is_given=bool(layout.id)), True
     if id_column:
         roles.setdefault(id_column, "id")
     if id_column and not layout.id:
         remarks.left_out[id_column] = "identifies the patient or the row"
     schema = infer_schema(values, layout, roles, pd.factorize(ids)[0], remarks)
     covariates = read_covariates(values, schema, layout, problems)
-    if not outcomes:
+    if not outcomes or not has_patients:
         raise Refusal([*problems, *code_questions(values, covariates, layout.trusted(frame))])
 
     cohort = Cohort(ids, covariates, id_column=id_column, **schema.strata_and_treatment(), **outcomes)

@@ -30,6 +30,7 @@ from survcli.errors import InputError
 
 REGIONS = {"eu", "eur", "europe", "asia", "apac", "emea", "latam", "sa", "as", "af", "oc"}
 MAX_SPELLINGS_TO_OFFER = 10
+FIRST_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class Values:
     def of(self, frame: Frame) -> Self:
         """Return other rows of the same file, read by the same conventions."""
         return self if frame is self.frame else replace(self, frame=frame, whole_file=self.whole_file or self)
+
+    def first_rows(self, name: str) -> Self:
+        """Return the start of one column, for a check that a long table's first rows can already fail."""
+        frame = self.frame
+        return self.of(replace(frame, columns={name: frame.columns[name][:FIRST_ROWS]}, rows=frame.rows[:FIRST_ROWS]))
 
     def protecting(self, labels: Iterable[str]) -> Self:
         """Return the same frame, with these spellings read as labels."""
@@ -158,7 +164,10 @@ class Values:
     def _parsed(self, name: str) -> tuple[Floats, Flags]:
         column = self.frame.columns[name]
         if is_number(column):
-            return column.to_numpy(zero_copy_only=False).astype(float), blanks(column)
+            numbers = column.to_numpy(zero_copy_only=False).astype(float)
+            infinite = [float(code) for code in self.declared(name) if code.lstrip("-") == "inf"]
+            numbers[np.isin(numbers, infinite)] = np.nan
+            return numbers, np.isnan(numbers)
         if name in self.frame.codes:
             numbers = pd.Series(self.categories(name)).map(self.frame.codes[name]).to_numpy(float)
             return numbers, np.isnan(numbers)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Flags, Floats
-from survcli.data.table.names import NEVER_ZERO, mentions
 from survcli.data.table.questions import Question
 from survcli.data.table.values import Values
 from survcli.errors import listing
@@ -28,7 +27,7 @@ def code_questions(values: Values, table: pd.DataFrame, trusted: Collection[str]
     questions = []
     for position in np.flatnonzero(_worth_a_look(matrix, repeats)):
         name, numbers = numeric.columns[position], matrix[:, position]
-        if name not in trusted and (codes := numeric_codes(numbers, name, repeats)):
+        if name not in trusted and (codes := numeric_codes(numbers, repeats)):
             rest = numbers[~np.isin(numbers, codes)]
             others = f"{np.nanmin(rest):g} to {np.nanmax(rest):g}"
             questions.append(code_question(values, name, np.isin(numbers, codes), others))
@@ -45,27 +44,29 @@ def code_question(values: Values, name: str, rows: Flags, others: str) -> Questi
     )
 
 
-def numeric_codes(numbers: Floats, name: str = "", min_repeats: int = 1) -> list[float]:
+def numeric_codes(numbers: Floats, min_repeats: int = 1) -> list[float]:
     """Return the values of a column that look like codes."""
     distinct, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if len(distinct) < 3:
         return []
     codes = _beyond(distinct, counts, min_repeats) + _beyond(-distinct[::-1], counts[::-1], min_repeats, sign=-1)
     codes += _negative(distinct, counts, min_repeats) + _spikes(distinct, counts)
-    if distinct[0] == 0 and len(distinct) > 10 and mentions(NEVER_ZERO, name):
-        median = distinct[np.searchsorted(counts[1:].cumsum(), counts[1:].sum() / 2) + 1]
-        codes += [0.0] if counts[0] >= max(3, counts.sum() / 100) and distinct[1] > median / 4 else []
+    # A dose may be zero for many, but a weight or an age that is zero for a few was not recorded.
+    if distinct[0] == 0 and len(distinct) > 10 and distinct[1] > np.ptp(distinct[1:]) / 2:
+        is_rounded = np.allclose(distinct, distinct.round(1))  # unlike the logarithm of a count
+        codes += [0.0] if is_rounded and min_repeats == 1 and 3 <= counts[0] < counts.sum() / 10 else []
     return sorted(set(codes)) if len(set(codes)) < len(distinct) - 1 else []
 
 
 def placeholder_dates(days: Floats) -> list[float]:
-    """Return the repeated dates that lie further from the others than those lie from each other."""
+    """Return the dates that lie further from the others than those lie from each other: much further, if only once."""
     distinct, counts = np.unique(days[~np.isnan(days)], return_counts=True)
     if len(distinct) < 10:
         return []
     inner = distinct[MAX_CODES - 1 : len(distinct) - MAX_CODES + 1]
     reach = max(np.ptp(inner), YEARS_APART)
-    return distinct[(counts > 1) & ((distinct < inner[0] - reach) | (distinct > inner[-1] + reach))].tolist()
+    distance = np.maximum(inner[0] - distinct, distinct - inner[-1])
+    return distinct[distance > np.where(counts > 1, reach, 4 * reach)].tolist()
 
 
 def _worth_a_look(matrix: Floats, repeats: int) -> Flags:
@@ -87,9 +88,10 @@ def _beyond(distinct: Floats, counts: np.ndarray, min_repeats: int, sign: int = 
         spelled = [f"{sign * value:.15g}" for value in top]
         if repeats < min_repeats:
             continue
-        if all(map(CONVENTIONAL.fullmatch, spelled)) or spelled == ["8", "9"]:
+        if all(map(CONVENTIONAL.fullmatch, spelled)) or set(spelled) <= {"7", "8", "9"}:
             if smallest < 10:  # a 9 is a code only beside a few grades
-                is_code = repeats >= 3 and gap > span and not (rest % 1).any()
+                are_grades = sign > 0 and rest[0] in (0, 1) and (np.diff(rest) == 1).all()
+                is_code = repeats >= 3 and (gap >= 4 if are_grades else sign < 0 and gap > span)
             elif repeats == 1:
                 is_code = gap > 3 * span and (smallest > 900 or gap > 10 * span)
             else:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 from scipy.special import chdtrc
 
 from survcli.cohort import Floats
@@ -13,6 +14,7 @@ from survcli.data.table.events import says_dead
 from survcli.data.table.labels import label_of
 from survcli.data.table.names import DEATH, mentions
 from survcli.data.table.questions import Problems, Question
+from survcli.data.table.read.frame import as_flags
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 
@@ -22,6 +24,7 @@ BIASED_P = 0.001
 LONGEST_LIFE = 120 * 365.25
 EXCEPTIONS = 0.2  # what is true of more rows than this share is a convention of the file, and no slip
 MANY_TIMES = 20
+COLUMNS_TO_COMPARE = 300
 
 
 def is_death(values: Values, event_column: str) -> bool:
@@ -35,7 +38,7 @@ def coded_times(values: Values, names: list[str], trusted: Collection[str]) -> P
     for name in names:
         with problems.collecting():
             times = values.numbers(name)
-            codes = [code for code in numeric_codes(times) if code < 0 or CONVENTIONAL.fullmatch(label_of(code))]
+            codes = [code for code in numeric_codes(times) if code > 0 and CONVENTIONAL.fullmatch(label_of(code))]
             if codes and name not in trusted:
                 rest = times[~np.isin(times, codes)]
                 raise code_question(values, name, np.isin(times, codes), f"{np.nanmin(rest):g} to {np.nanmax(rest):g}")
@@ -64,37 +67,59 @@ def impossible_dates(values: Values, days: Mapping[str, Floats], trusted: Collec
 def contradictions(
     values: Values, names: Mapping[str, str], event: Floats, times: list[Floats], trusted: Collection[str]
 ) -> list[Question]:
-    """Ask about censored patients who have a time of the event, and about the dead who were seen again."""
-    frame, status, questions = values.frame, names["event"], []
-    censored, died = event == 0, is_death(values, status)
-    of_event, of_contact = times[0], times[-1]
-    if "censor_time" in names and names["time"] not in trusted:
-        rows = censored & (of_event > 0) & (of_event != of_contact)
-        if rows.any() and rows.sum() < 0.9 * censored.sum():
-            text = (
-                f'"{status}" says that there was no event, but "{names["time"]}" gives a time for one, in '
-                f"{frame.where(rows, names['time'])}.\nCorrect the status or the time."
-            )
-            questions.append(Question(text, trust=[names["time"]]))
-    if "censor_time" in names and names["censor_time"] not in trusted and died:
-        rows = (event == 1) & (of_contact > of_event)
-        if rows.any() and rows.sum() < EXCEPTIONS * (event == 1).sum():
-            text = (
-                f'the last contact in "{names["censor_time"]}" comes after the death in "{names["time"]}", in '
-                f"{frame.where(rows, names['censor_time'])}.\nCorrect one of them."
-            )
-            questions.append(Question(text, trust=[names["censor_time"]]))
-    for name in _dates_of_death(values) if died else []:
-        if name not in names.values() and name not in trusted:
-            filled = ~values.absent(name)
-            rows = censored & filled
-            if rows.any() and rows.sum() < EXCEPTIONS * censored.sum() and filled[event == 1].mean() > 0.9:
-                text = (
-                    f'"{status}" says that the patient did not die, but "{name}" is filled, in '
-                    f"{frame.where(rows, name)}.\nCorrect the status, unless those deaths are not meant to count."
-                )
-                questions.append(Question(text, trust=[name]))
+    """Where the censored have their time in another column, ask about the few rows that have both times."""
+    if "censor_time" not in names:
+        return []
+    frame, censored, (of_event, of_contact), questions = values.frame, event == 0, times, []
+    is_for_events = (of_event[censored] > 0).mean() < 0.5 if censored.any() else True
+    rows = censored & (of_event > 0) & (is_for_events | (of_event != of_contact))
+    if 0 < rows.sum() < 0.9 * censored.sum() and names["time"] not in trusted:
+        text = (
+            f'"{names["event"]}" says that there was no event, but "{names["time"]}" gives a time for one, in '
+            f"{frame.where(rows, names['time'])}.\nCorrect the status or the time."
+        )
+        questions.append(Question(text, trust=[names["time"]]))
+    # After an event such as a relapse most patients are seen again, but after a death none are.
+    rows = (event == 1) & (of_contact > of_event)
+    if 0 < rows.sum() < EXCEPTIONS * (event == 1).sum() and names["censor_time"] not in trusted:
+        text = (
+            f'the last contact in "{names["censor_time"]}" comes after the event in "{names["time"]}", in '
+            f"{frame.where(rows, names['censor_time'])}.\nIf the event is a death, correct one of them."
+        )
+        questions.append(Question(text, trust=[names["censor_time"]]))
     return questions
+
+
+def records_of_the_event(
+    values: Values, names: Mapping[str, str], event: Floats, is_declared: bool, settled: Collection[str]
+) -> list[InputError]:
+    """Compare the status with any other column that records the event, such as a date or a cause of death."""
+    frame, status, problems = values.frame, names["event"], list[InputError]()
+    had_event, censored = event == 1, event == 0
+    if min(had_event.sum(), censored.sum()) < 5:
+        return []
+    for name in list(frame.columns)[:COLUMNS_TO_COMPARE]:
+        if name in names.values() or name in settled or not _has_blanks(values, name):
+            continue
+        filled, of_death = ~values.absent(name), mentions(DEATH, name)
+        if of_death and not is_declared and filled[censored].mean() > 0.8 and filled[had_event].mean() < 0.1:
+            text = (
+                f'"{name}" is filled for the patients whom "{status}" marks as censored, and not for the others.\n'
+                "The coding may be reversed. Set data.event_value to the value that means an event."
+            )
+            problems.append(Question(text, event_value=frame.spellings(censored, status)[:1]))
+        elif filled[had_event].mean() > 0.9 and 0 < filled[censored].mean() < EXCEPTIONS:
+            cells, ends = frame.text(name), frame.text(names["time"])
+            is_the_end = as_flags(pc.equal(cells, ends))[had_event].mean() > 0.9
+            if is_the_end or (of_death and len(cells.unique()) > MANY_TIMES):
+                problems.append(
+                    InputError(
+                        f'"{status}" says that there was no event, but "{name}" is filled, in '
+                        f"{frame.where(censored & filled, name)}.\nCorrect the status. If those are not meant to "
+                        f"count as events, list {name} in data.drop."
+                    )
+                )
+    return problems
 
 
 def events_at_the_close(values: Values, name: str, time: Floats, event: Floats) -> list[Question]:
@@ -159,12 +184,9 @@ def negative_times(values: Values, names: Mapping[str, str], time: Floats, event
     return problems
 
 
-def _dates_of_death(values: Values) -> list[str]:
-    return [name for name in list(values.frame.columns)[:500] if mentions(DEATH, name) and not _is_flag(values, name)]
-
-
-def _is_flag(values: Values, name: str) -> bool:
-    return len(values.frame.columns[name][:5000].unique()) < 10
+def _has_blanks(values: Values, name: str) -> bool:
+    """Judge by the first rows, so that a complete column costs nothing."""
+    return bool(values.first_rows(name).absent(name).any())
 
 
 def _refuse_ordinary_codes(values: Values, name: str, times: Floats) -> None:

@@ -9,7 +9,15 @@ import pandas as pd
 
 from survcli.cohort import Cohort, Flags, Floats, Indices, Outcome, Remarks
 from survcli.data.table.audit import restated
-from survcli.data.table.audit.other_statuses import CLEAR, Expected, goes_with_other_time, odds_ratio, unlike_the_usual
+from survcli.data.table.audit.other_statuses import (
+    CLEAR,
+    Expected,
+    agrees_with_event,
+    divides_the_events,
+    goes_with_other_time,
+    odds_ratio,
+    unlike_the_usual,
+)
 from survcli.data.table.audit.other_times import OtherTime, as_other_time, pairs_that_give_the_time
 from survcli.data.table.audit.restated import as_numbers, rank_correlation
 from survcli.data.table.events import ALIVE, described_outcome
@@ -20,6 +28,7 @@ from survcli.errors import listing
 ROWS_OF_EACH_STATUS = 2500  # a sample of this size shows any leak that matters
 COLUMNS_TO_EXAMINE = 100
 MAX_STATUS_LEVELS = 4
+MAX_BANDS = 10
 KEPT_AS_ASKED = "These covariates were kept as asked, but may be part of the outcome and flatter every score"
 NO_EVENT_WORDS = (*ALIVE, "censored", "diseasefree", "disease free")
 
@@ -152,13 +161,18 @@ def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
         return Leak(Verdict.EVIDENT if is_named else Verdict.DOUBTFUL, f"runs up to the time but never {side} it")
     if _names_outcomes(columns.categories.get(name, [])):
         return Leak(Verdict.EVIDENT, "holds the status of an endpoint")
+    codes = columns.codes[name]
+    if 1 <= codes.max() < MAX_BANDS and divides_the_events(codes, outcome):
+        return Leak(Verdict.EVIDENT, "tells the early events from the late ones")
     if leak := _value_of_one_status(columns, name, is_named):
         return leak
+    if name in columns.statuses and agrees_with_event(codes[~blank] == 0, outcome.event[~blank]):
+        return Leak(Verdict.DOUBTFUL, "nearly always agrees with the event", is_status=True)
     if blank.any() and (leak := _blank_for_one_status(columns.expected, blank)):
         return leak
     if is_named and name in columns.statuses:
         ratio, z = odds_ratio(columns.codes[name], outcome.event)
-        if ratio > 3 and z > 3.5:
+        if ratio > 2 and z > 3:
             return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the event")
     elif is_named and not is_category and rank_correlation(numbers, outcome.time) > 0.4:
         return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the time")
@@ -179,6 +193,8 @@ def _filled_for_one_status(expected: Expected, filled: Flags) -> Leak | None:
         is_exact = (filled == (event == status)).all() and min(filled.sum(), (~filled).sum()) >= 5
         if is_exact or expected.lacks(filled, events=not status, clear=7) or expected.is_pure(filled, status):
             return Leak(Verdict.EVIDENT, f"is filled only for patients {who}")
+    if agrees_with_event(filled, event):
+        return Leak(Verdict.EVIDENT, "tells by being blank who had the event")
     return None
 
 
@@ -222,7 +238,7 @@ def _with_its_status(
     """Find the status that belongs to another endpoint's time. Finding it settles the time too."""
     stem, event = endpoint_stem(name), columns.outcome.event
     scores = {each: goes_with_other_time(columns.codes[each], time.same, event) for each in columns.statuses}
-    found = [each for each, score in scores.items() if score > 0.7 and score == max(scores.values())]
+    found = [each for each, score in scores.items() if score and score == max(scores.values())]
     found = [] if time.is_later else found
     named = [each for each in columns.statuses if stem and endpoint_stem(each) == stem]
     found += named or [each for each in columns.statuses if named_like_endpoint(each)]
@@ -233,9 +249,10 @@ def _with_its_status(
         changed[name] = replace(leaks[name], verdict=Verdict.EVIDENT)
         return {each: leak for each, leak in changed.items() if each not in leaks or _is_open(leaks[each])}
     binary = [each for each in columns.statuses if columns.codes[each].max() == 1]
-    if time.is_later and time.coincides and binary and not any(each in leaks or each in settled for each in binary):
-        guess = _likeliest_status(columns, name, binary)
-        return {guess: Leak(Verdict.DOUBTFUL, f'may be the status that goes with "{name}"')}
+    is_follow_up = time.is_later and time.coincides and (columns.codes[name] >= 0).mean() > 0.9
+    if is_follow_up and not any(each in leaks or each in settled for each in binary):
+        guesses = _likely_statuses(columns, name, binary)[:1]
+        return {each: Leak(Verdict.DOUBTFUL, f'may be the status that goes with "{name}"') for each in guesses}
     return {}
 
 
@@ -253,8 +270,8 @@ def _is_open(leak: Leak) -> bool:
     return leak.verdict in (Verdict.DOUBTFUL, Verdict.ODD)
 
 
-def _likeliest_status(columns: _Columns, time_name: str, binary: list[str]) -> str:
-    """A longer follow-up has a status, but only the names, or the order of the columns, could say which it is."""
+def _likely_statuses(columns: _Columns, time_name: str, binary: list[str]) -> list[str]:
+    """A longer follow-up has a status, but no rule ties it to the outcome. Rank the columns that it could be."""
     order, time = list(columns.numbers), columns.numbers[time_name]
 
     def evidence(name: str) -> float:
@@ -263,7 +280,7 @@ def _likeliest_status(columns: _Columns, time_name: str, binary: list[str]) -> s
         related += abs(rank_correlation(status, columns.outcome.event.astype(float)))
         return related + 0.1 * (abs(order.index(name) - order.index(time_name)) == 1)
 
-    return max(binary, key=evidence)
+    return sorted((name for name in binary if evidence(name) > 0.1), key=evidence, reverse=True)
 
 
 def _names_outcomes(labels: list[str]) -> bool:

@@ -12,9 +12,6 @@ from survcli.errors import InputError, counted, listing
 
 FEW_VALUES = 10  # a number with no more values is a code, which has no mean
 OFTEN = 0.2  # a code that differs within more than this share of the patients describes rows, and not patients
-MANY_COPIES = 0.02
-COLUMNS_TO_COMPARE = 200
-BLANK = -1e6 * np.pi  # stands in for a blank when rows are compared
 
 
 def one_row_each(
@@ -62,23 +59,11 @@ def one_row_each(
     return replace(first, covariates=merged.drop(columns=dropped).reset_index(drop=True))
 
 
-def without_copies(cohort: Cohort, remarks: Remarks, by_id: bool = False) -> Cohort:
-    """Drop the rows that repeat another in every column and in the outcome.
-
-    Without ids, such rows could be different patients. They are taken for copies only if they are many, and if rows
-    with equal covariates nearly always have equal outcomes too.
-    """
-    rng, inputs = np.random.default_rng(0), np.zeros(len(cohort))  # equal rows get equal sums
-    for _, column in cohort.covariates.iloc[:, :COLUMNS_TO_COMPARE].items():
-        inputs += np.fmax(as_numbers(column), BLANK) * rng.random()
-    if by_id:
-        inputs += cohort.patient_codes * rng.random()
-    alike = int((np.diff(np.sort(inputs)) == 0).sum())
-    if alike < (1 if by_id else MANY_COPIES * len(cohort)):
-        return cohort
-    copies = pd.DataFrame({"inputs": inputs, "time": cohort.time, "event": cohort.event}).duplicated().to_numpy()
-    is_evident = copies.sum() >= max(3, MANY_COPIES * len(cohort), 0.8 * alike) and len(np.unique(cohort.time)) > 20
-    if not copies.any() or not (by_id or is_evident):
-        return cohort
-    remarks.alert(f"Left out {counted(copies.sum(), 'row')} that only repeated another, outcome and all.")
+def without_copies(cohort: Cohort, used: Collection[str], remarks: Remarks, by_id: bool = True) -> Cohort:
+    """Drop the rows that repeat another's outcome and its `used` columns, and if `by_id` its id."""
+    table = cohort.covariates if by_id else cohort.covariates[list(used)]
+    keys = {"row": pd.util.hash_pandas_object(table, index=False), "time": cohort.time, "event": cohort.event}
+    copies = pd.DataFrame(keys).assign(id=cohort.patient_codes if by_id else 0).duplicated().to_numpy()
+    if copies.any():
+        remarks.alert(f"Left out {counted(copies.sum(), 'row')} that only repeated another, outcome and all.")
     return cohort[~copies]

@@ -4,6 +4,7 @@ An honest risk factor can look like that too: everyone who has it may die. But t
 asks how many patients of the other status the group should have had, given how long its members were followed.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,16 +64,41 @@ def unlike_the_usual(codes: Indices, status: Flags) -> Flags | None:
 
 
 def goes_with_other_time(codes: Indices, same: Flags, event: Flags) -> float:
-    """Score a column as the status of an endpoint that ends no later than the outcome.
+    """Score a column as the status of an endpoint that ends no later than the outcome, or return 0.
 
-    Where that endpoint ends earlier, it is an event. Where both end together in a censoring, it usually is not.
-    The score is the gap between those two groups in the share that has the column's value for "no event".
+    Where that endpoint ends earlier, it is an event. So its value for "no event" is nearly absent from those rows, but
+    common where both end together in a censoring. The score is the gap between those two shares.
     """
     earlier, together = ~same & (codes >= 0), same & ~event & (codes >= 0)
     if min(earlier.sum(), together.sum()) < 5:
         return 0
-    no_event = codes == np.bincount(codes[together]).argmax()
-    return float(no_event[together].mean() - no_event[earlier].mean())
+    in_earlier, in_together = (
+        np.bincount(codes[rows], minlength=codes.max() + 1) / rows.sum() for rows in (earlier, together)
+    )
+    gap = in_together - in_earlier
+    is_absent = (in_earlier <= SLIPS) & (gap >= 0.35) & (in_together * earlier.sum() >= CLEAR)
+    return float(np.max(gap * (is_absent | (gap > 0.6))))
+
+
+def agrees_with_event(flags: Flags, event: Flags) -> bool:
+    """Return whether a yes-or-no column is the event, or its opposite, apart from a few slips."""
+    if min(event.sum(), (~event).sum()) < 10:
+        return False
+    return bool(abs(flags[event].mean() - flags[~event].mean()) >= 0.85)
+
+
+def divides_the_events(codes: Indices, outcome: Outcome) -> bool:
+    """Return whether one value marks exactly the early events, or the late ones, as "died within a year" does."""
+    rows = outcome.event & (codes >= 0)
+    codes, time = codes[rows], outcome.time[rows]
+    for code in np.unique(codes):
+        inside, outside = time[codes == code], time[codes != code]
+        if not len(outside) or (inside.max() > outside.min() and inside.min() < outside.max()):
+            continue
+        is_sharp = (inside.max() < outside.min() or inside.min() > outside.max()) and len(np.unique(time)) > 5
+        if is_sharp and math.log(math.comb(len(time), len(inside))) > 1.5 * CLEAR:
+            return True
+    return False
 
 
 def odds_ratio(codes: Indices, event: Flags) -> tuple[float, float]:

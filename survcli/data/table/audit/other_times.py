@@ -70,12 +70,12 @@ def pairs_that_give_the_time(table: pd.DataFrame, outcome: Outcome) -> dict[str,
     Age at death less age at diagnosis is one such pair, and a total dose over a daily dose is another.
     """
     columns = {name: column.to_numpy(float) for name, column in table.select_dtypes("number").items()}
-    names = [name for name, column in columns.items() if len(pd.unique(column)) > 2 * MIN_DISTINCT][:COLUMNS_TO_PAIR]
+    names = [name for name, column in columns.items() if len(pd.unique(column)) >= MIN_DISTINCT][:COLUMNS_TO_PAIR]
     if len(names) < 2 or len(outcome) < 30:
         return {}
     matrix, found = np.column_stack([*(columns[name] for name in names), outcome.time]), {}
     logs = np.log(np.where(matrix > 0, matrix, np.nan))
-    for scaled, least in ((matrix, 0.85), (logs, 0.98)):
+    for scaled, least in ((matrix, 0.75), (logs, 0.98)):
         covariance = pd.DataFrame(scaled).cov(min_periods=30).to_numpy()
         with_time, variance = covariance[-1, :-1], np.diag(covariance)
         spread = np.add.outer(variance[:-1], variance[:-1]) - 2 * covariance[:-1, :-1]

@@ -1,7 +1,7 @@
 """What is a row? A patient's several rows are copies, samples, visits, intervals, endpoints or paired organs."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +10,21 @@ import pandas as pd
 from survcli.cohort import Cohort, Flags, Floats, Indices, Remarks
 from survcli.data.table.audit.merge import one_row_each, without_copies
 from survcli.data.table.audit.restated import as_numbers, rank_correlation
+from survcli.data.table.audit.twins import hidden_repeats
 from survcli.data.table.identifiers import sample_rank
 from survcli.data.table.labels import as_labels
-from survcli.data.table.names import ORGAN, SIDES, VISIT, fold, mentions, named_like_endpoint, words_of
+from survcli.data.table.names import (
+    ARM,
+    ENDPOINT_LABEL,
+    ORGAN,
+    SIDES,
+    SITE,
+    VISIT,
+    fold,
+    mentions,
+    named_like_endpoint,
+    words_of,
+)
 from survcli.data.table.questions import Question
 from survcli.data.table.read.frame import Frame
 from survcli.errors import InputError, counted, listing
@@ -20,7 +32,6 @@ from survcli.errors import InputError, counted, listing
 NEARLY_ALL = 0.9
 MAX_ROW_LABELS = 12
 ROWS_TO_SEARCH = 10_000
-ENDPOINT_COLUMN = {"param", "paramcd", "paramn", "endpoint", "etype", "outcome", "endpunkt"}
 NORMAL_TISSUE = {"normal", "adjacent", "healthy", "control", "benign"}
 
 
@@ -36,6 +47,7 @@ class Rows:
     is_person: bool  # whether an id is a patient, rather than a family or another cluster
     is_death: bool
     trusted: Collection[str]  # if the id is among these, each row is an observation of its own
+    time_column: str
 
     @property
     def table(self) -> pd.DataFrame:
@@ -79,7 +91,11 @@ def audit_rows(rows: Rows, remarks: Remarks) -> Cohort:
     _refuse_named_endpoints(rows, repeats)
     _refuse_intervals(rows, repeats)
     if not repeats:
-        return cohort if cohort.id_column else without_copies(cohort, remarks)
+        return _without_hidden_repeats(rows, remarks)
+    if site := _numbering_site(rows):
+        remarks.alert(f'The ids in "{cohort.id_column}" start again in each "{site}", so both together name a patient.')
+        ids = pd.Index(rows.frame.text(site).to_pandas()) + "/" + cohort.ids
+        return audit_rows(replace(rows, cohort=replace(cohort, ids=ids)), remarks)
 
     first, second = rows.pairs
     conflict = rows.differs(cohort.time) | rows.differs(cohort.event.astype(float))
@@ -92,13 +108,42 @@ def audit_rows(rows: Rows, remarks: Remarks) -> Cohort:
     _refuse_stacked_endpoints(rows)
     if rows.is_person and conflict[had_event if had_event.any() else slice(None)].mean() < 0.2:
         raise _conflict(rows, conflict, "most patients have the same outcome on all their rows, but these do not")
+    if rows.is_person and (np.bincount(rows.patients) > 1).mean() < 0.1:
+        raise _conflict(rows, conflict, "a few patients have several rows with different outcomes")
     ends_on_last_row = not cohort.event[first].any() and had_event.sum() >= 10 and conflict.mean() >= NEARLY_ALL
     if rows.is_person and ends_on_last_row:
         raise _intervals_refusal(rows, "a patient's event is only ever on the last of the patient's rows")
     if rows.is_person and rows.is_death and (after_death := cohort.event[first]).any():
         raise _conflict(rows, after_death, "a patient dies twice, or has a row that ends after the death")
+    one_status = had_event.sum() >= 10 and not cohort.event.all() and not rows.differs(cohort.event.astype(float)).any()
+    if rows.is_person and (one_status or not rows.varying):
+        raise _conflict(rows, conflict, "patients have several times, and nothing shows that they are separate events")
     # Copies among rows that are otherwise different would still count an event twice.
-    return _kept_together(without_copies(cohort, remarks, by_id=True), "separate observations", remarks)
+    return _kept_together(without_copies(cohort, rows.used, remarks), "separate observations", remarks)
+
+
+def _without_hidden_repeats(rows: Rows, remarks: Remarks) -> Cohort:
+    """Where no id repeats, look for rows that are too alike to be different patients."""
+    found = hidden_repeats(rows.cohort, rows.used) if rows.time_column not in rows.trusted else None
+    if found is None:
+        return rows.cohort
+    if found.same_outcome and not found.differing:
+        return without_copies(rows.cohort, rows.used, remarks, by_id=False)
+    if found.differing and not found.same_outcome:
+        raise _endpoints_question(rows, found.differing)
+    apart_from = f'"{found.differing}"' if found.differing else "the outcome"
+    raise Question(
+        f"about {found.share:.0%} of the rows repeat another row apart from {apart_from}, so they seem to be the same "
+        "patients.\nGive the table a column that names the patient, in data.id.",
+        trust=[rows.time_column],
+    )
+
+
+def _numbering_site(rows: Rows) -> str | None:
+    """Return the column of sites, if each numbers its own patients: the rows of one id then have nothing in common."""
+    sites = [name for name in rows.varying if rows.varying[name] == 1 and mentions(SITE, name)]
+    informative = [name for name in rows.used if rows.table[name].nunique() > 1]
+    return sites[0] if sites and all(name in rows.varying for name in informative) and len(informative) > 2 else None
 
 
 def _kept_together(cohort: Cohort, what: str, remarks: Remarks) -> Cohort:
@@ -114,12 +159,12 @@ def _refuse_named_endpoints(rows: Rows, repeats: bool) -> None:
     """Refuse a column of labels such as OS and PFS. That needs no id."""
     for name, column in rows.table.select_dtypes("category").items():
         labels = list(column.cat.categories)
-        if not 2 <= len(labels) <= MAX_ROW_LABELS or _names_sides(labels) or name in rows.trusted:
+        if not 2 <= len(labels) <= MAX_ROW_LABELS or _names_sides(labels) or rows.time_column in rows.trusted:
             continue
         are_endpoints = sum(map(named_like_endpoint, labels)) > max(1, len(labels) / 2)
-        if repeats and name in rows.row_labels and (are_endpoints or ENDPOINT_COLUMN.intersection(words_of(name))):
+        if repeats and name in rows.row_labels and (are_endpoints or mentions(ENDPOINT_LABEL, name)):
             raise _endpoints_question(rows, name)
-        if are_endpoints and not rows.cohort.id_column and _is_in_every_block(rows, column):
+        if are_endpoints and not repeats and _is_in_every_block(rows, column):
             raise _endpoints_question(rows, name)
 
 
@@ -143,8 +188,14 @@ def _refuse_stacked_endpoints(rows: Rows) -> None:
         is_ordered = any(last >= 10 and before <= 0.02 * last for last, before in is_last)
         if is_ordered and len(np.unique(np.bincount(rows.patients))) > 2 and not rows.cohort.event[first].any():
             return  # the label counts visits
-        if is_ordered or (not others and name != rows.cohort.treatment and rows.is_person):
+        if is_ordered:
             raise _endpoints_question(rows, name)
+        if not others and rows.is_person and name != rows.cohort.treatment and not mentions(ARM, name):
+            raise Question(
+                f'each patient has a row for each "{name}", with an outcome of its own. They could be several '
+                f"endpoints, or paired organs.\nIf they are endpoints, keep one, as in data.where=[{name}=...].",
+                trust=[str(rows.cohort.id_column)],
+            )
 
 
 def _endpoints_question(rows: Rows, name: str) -> Question:
@@ -154,7 +205,7 @@ def _endpoints_question(rows: Rows, name: str) -> Question:
     return Question(
         f'the rows seem to be several endpoints of each patient: column "{name}" holds {found}.\n'
         "Analyse one endpoint at a time, by keeping its rows.",
-        trust=[rows.cohort.id_column or name],
+        trust=[rows.time_column if rows.cohort.ids.is_unique else str(rows.cohort.id_column)],
         where=[f"{name}={longest}"],
     )
 

@@ -18,11 +18,12 @@ from survcli.errors import InputError, listing
 
 SEPARATORS = ",;\t| "
 LINES_TO_SEARCH = 200
+MAX_LINE = 10**7
 CELLS_PER_CHUNK = 5000
 END = "\uffff"  # a last line, which an unclosed quote would swallow
 ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "koi8-r", "cp932", "cp949", "gb18030"),
 )
 
 
@@ -33,6 +34,8 @@ def read_text(name: str, content: bytes, wanted: set[str], encoding: str | None)
     lines = list(islice(stream, LINES_TO_SEARCH))
     last_header_line, separator, header = _find_header(lines, wanted)
     check_size(name, max(text.count("\n"), text.count("\r") // 2), len(header))
+    if not text.endswith(("\n", "\r")):
+        _refuse_cut_row(name, text[-MAX_LINE:].splitlines()[-3:], separator, len(header))
     del text
     try:
         body = [row for row in _rows(lines[last_header_line + 1 :], separator) if any(row)]
@@ -81,6 +84,13 @@ def _decoded(name: str, content: bytes, encoding: str) -> str:
     if "\0" in text:
         raise refusal
     return text
+
+
+def _refuse_cut_row(name: str, last_lines: list[str], separator: str, width: int) -> None:
+    """Refuse a file that stops in the middle of a row, where even the last number may have lost digits."""
+    *before, last = (line.count(separator) + 1 for line in last_lines)
+    if len(before) == 2 and min(before) >= width and width / 3 < last < width and last > 1 and separator != " ":
+        raise InputError(f"{name} is cut short: its last row has {last:,} of {width:,} cells.\nCopy or save it again.")
 
 
 def _rows(lines: Iterable[str], separator: str) -> Any:
