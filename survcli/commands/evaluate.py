@@ -12,7 +12,7 @@ from survcli.config.compose import compose_values
 from survcli.config.frames import Frames
 from survcli.config.load import Tracking, build, check_keys, for_another_file, keys_of
 from survcli.data.splits import ROLES
-from survcli.data.table.audit.leaks import KEPT_AS_ASKED
+from survcli.data.table.audit.verdicts import KEPT_AS_ASKED
 from survcli.data.table.predictions import read_predictions
 from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader

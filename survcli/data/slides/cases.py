@@ -19,7 +19,8 @@ from survcli.data.inputs import Inputs
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.slides.slide import UnusableError
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.leaks import outcome_leaks, without_leaks
+from survcli.data.table.audit.leaks import outcome_leaks
+from survcli.data.table.audit.verdicts import without_leaks
 from survcli.data.table.identifiers import find_id_column, read_ids, read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.names import named_like_id

@@ -9,8 +9,9 @@ import pandas as pd
 
 from survcli.cohort import Cohort, Flags, Floats, Remarks
 from survcli.data.table.audit.follow_up import is_death
+from survcli.data.table.audit.patient_rows import Rows
 from survcli.data.table.audit.restated import rank_correlation
-from survcli.data.table.audit.rows import Rows, audit_rows
+from survcli.data.table.audit.rows import audit_rows
 from survcli.data.table.dates import days_since_epoch
 from survcli.data.table.identifiers import find_id_column, is_barcode
 from survcli.data.table.layout import Layout

@@ -11,7 +11,8 @@ from pydantic import model_validator
 from survcli.cohort import Cohort, Remarks
 from survcli.data.source import Source
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.leaks import outcome_leaks, target_leaks, without_leaks
+from survcli.data.table.audit.leaks import outcome_leaks, target_leaks
+from survcli.data.table.audit.verdicts import without_leaks
 from survcli.data.table.identifiers import patient_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.layout import Layout

@@ -11,8 +11,9 @@ from pydantic import PositiveFloat, model_validator
 from survcli.cohort import Cohort, Floats, Remarks
 from survcli.data.inputs import Inputs
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.leaks import ONLY_FOR_SURVIVORS, Leak, Verdict, outcome_leaks, target_leaks, without_leaks
+from survcli.data.table.audit.leaks import outcome_leaks, target_leaks
 from survcli.data.table.audit.restated import follows_time
+from survcli.data.table.audit.verdicts import ONLY_FOR_SURVIVORS, Leak, Verdict, without_leaks
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.identifiers import read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, put_reference_first, read_covariates, with_split_named

@@ -1,13 +1,12 @@
 """Is a covariate part of the outcome? A model that is given one scores far too well, and is of no use to anyone."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Flags, Floats, Indices, Outcome, Remarks
+from survcli.cohort import Flags, Floats, Indices, Outcome
 from survcli.data.table.audit import restated
 from survcli.data.table.audit.other_statuses import (
     CLEAR,
@@ -20,80 +19,18 @@ from survcli.data.table.audit.other_statuses import (
 )
 from survcli.data.table.audit.other_times import OtherTime, as_other_time, pairs_that_give_the_time
 from survcli.data.table.audit.restated import as_numbers, rank_correlation
+from survcli.data.table.audit.screening import most_related, sample_rows
+from survcli.data.table.audit.verdicts import ENTRY, ONLY_FOR_SURVIVORS, Leak, Verdict
 from survcli.data.table.events import ALIVE, described_outcome
-from survcli.data.table.names import ENDPOINTS, ENTRY_TIME, endpoint_stem, fold, mentions, named_like_endpoint
-from survcli.data.table.questions import Problems, Question
-from survcli.errors import listing
+from survcli.data.table.names import ENTRY_TIME, endpoint_stem, fold, mentions, named_like_endpoint
 
-ROWS_OF_EACH_STATUS = 2500  # a sample of this size shows any leak that matters
-COLUMNS_TO_EXAMINE = 100
 MAX_STATUS_LEVELS = 4
 MAX_BANDS = 10
-KEPT_AS_ASKED = "These covariates were kept as asked, but may be part of the outcome and flatter every score"
 NO_EVENT_WORDS = (*ALIVE, "censored", "diseasefree", "disease free")
 
 
-class Verdict(Enum):
-    RESTATED = auto()  # it is the outcome itself, so the keys may name the wrong columns: ask
-    EVIDENT = auto()  # leave it out
-    DOUBTFUL = auto()  # ask
-    ODD = auto()  # keep it, and say what is odd
-
-
-@dataclass(frozen=True)
-class Leak:
-    verdict: Verdict
-    reason: str  # completes 'Column "x" ...'
-    is_status: bool = False  # whether one of its values implies the event, or its absence
-
-
-ONLY_FOR_SURVIVORS = Leak(Verdict.DOUBTFUL, "is filled only for patients who were followed for some time")
-ENTRY = Leak(Verdict.DOUBTFUL, "never exceeds the time")
-
-
-def without_leaks(
-    cohort: Cohort, leaks: dict[str, Leak], forced: Collection[str], problems: Problems, remarks: Remarks
-) -> Cohort:
-    """Leave out the evident leaks and ask about the others. The conclusion names any that was `forced` in."""
-    leaks = {name: leak for name, leak in leaks.items() if name in cohort.covariates}
-    told = {name: f'"{name}" {leak.reason}' for name, leak in leaks.items()}
-    free = {name: leak.verdict for name, leak in leaks.items() if name not in forced}
-    if kept := [told[name] for name, leak in leaks.items() if name in forced and leak.verdict != Verdict.ODD]:
-        remarks.alert(f"{KEPT_AS_ASKED}: {listing(kept)}.")
-    if odd := [told[name] for name, verdict in free.items() if verdict == Verdict.ODD]:
-        remarks.alert(f"Check that these are known when follow-up starts: {listing(odd)}.")
-    for name in [name for name in free if leaks[name] is ENTRY]:
-        problems.append(_entry_question(name))
-        del free[name]
-    evident = [name for name, verdict in free.items() if verdict == Verdict.EVIDENT]
-    if asked := [name for name, verdict in free.items() if verdict in (Verdict.RESTATED, Verdict.DOUBTFUL)]:
-        problems.append(
-            Question(
-                f"some covariates seem to be part of the outcome: {listing([told[n] for n in asked + evident], 20)}.\n"
-                "A covariate must be known when follow-up starts.",
-                trust=asked,
-                drop=asked + evident,
-            )
-        )
-    if evident:
-        remarks.alert(f"Left out as part of the outcome: {listing(told[name] for name in evident)}.")
-        remarks.left_out |= {name: leaks[name].reason for name in evident}
-    return replace(cohort, covariates=cohort.covariates.drop(columns=evident)) if evident else cohort
-
-
-def _entry_question(name: str) -> Question:
-    return Question(
-        f'column "{name}" {ENTRY.reason}. If it is when a patient came under observation, such as the age at entry, '
-        "that is delayed entry (data.entry), which survcli does not support yet; the time since entry can be analysed "
-        "instead.\nIf it is the time of another event, list it in data.drop.",
-        trust=[name],
-        start=name,
-        subtract_start=True,
-    )
-
-
 def target_leaks(table: pd.DataFrame, targets: pd.DataFrame) -> dict[str, Leak]:
-    rows = _sample(np.zeros(len(table), bool))
+    rows = sample_rows(np.zeros(len(table), bool))
     table, leaks = table.iloc[rows], {}
     for target, column in targets.iloc[rows].items():
         for name, covariate in table.items():
@@ -109,10 +46,10 @@ def outcome_leaks(table: pd.DataFrame, outcome: Outcome, settled: Collection[str
     """
     if len(table) < restated.MIN_ROWS:
         return {}
-    rows = _sample(outcome.event)
+    rows = sample_rows(outcome.event)
     outcome = outcome[rows]
     table = table.iloc[rows] if len(rows) < len(table) else table
-    columns = _Columns(table[_most_related(table, outcome)], outcome)
+    columns = _Columns(table[most_related(table, outcome)], outcome)
     times = {
         name: found
         for name, numbers in columns.numbers.items()
@@ -287,29 +224,3 @@ def _names_outcomes(labels: list[str]) -> bool:
     """Return whether the labels are such as Alive and Dead, or 0:DiseaseFree and 1:Recurred."""
     says_none = any(fold(label).rpartition(":")[2].strip() in NO_EVENT_WORDS for label in labels)
     return says_none and len(labels) <= MAX_STATUS_LEVELS and 1 in map(described_outcome, labels)
-
-
-def _sample(event: Flags) -> Indices:
-    rng = np.random.default_rng(0)
-    parts = [np.flatnonzero(event == status) for status in (True, False)]
-    return np.sort(np.concatenate([rng.choice(rows, min(len(rows), ROWS_OF_EACH_STATUS), False) for rows in parts]))
-
-
-def _most_related(table: pd.DataFrame, outcome: Outcome) -> list[str]:
-    """Return the columns worth a close look: in a wide table, those that go most with the time or the event."""
-    numeric = table.select_dtypes("number")
-    if table.shape[1] <= COLUMNS_TO_EXAMINE:
-        return list(table)
-    matrix = numeric.to_numpy(np.float32)
-    blank = np.isnan(matrix)
-    outcomes = np.array([restated.ranks(outcome.time), outcome.event], np.float32)
-    outcomes = (outcomes - outcomes.mean(1, keepdims=True)) / (outcomes.std(1, keepdims=True) + 1e-9)
-    scores = np.zeros(matrix.shape[1])
-    for each in (np.where(blank, 0, np.sign(matrix) * np.sqrt(np.abs(matrix))), blank):
-        scores = np.maximum(scores, np.abs(outcomes @ each).max(0) / (each.std(0) + 1e-9))
-    ranked = numeric.columns[np.argsort(-scores, kind="stable")]
-    # The clinical columns of such a table usually come first or last.
-    chosen = {*ranked[: COLUMNS_TO_EXAMINE // 2], *numeric.columns[:20], *numeric.columns[-10:]}
-    chosen |= set(numeric.columns[numeric.columns.str.lower().str.match(rf"({ENDPOINTS.pattern})(\W|_|$)")])
-    chosen |= set(list(table.select_dtypes("category"))[: 5 * COLUMNS_TO_EXAMINE])
-    return [name for name in table.columns.tolist() if name in chosen]

@@ -1,0 +1,70 @@
+"""What becomes of a covariate that looks like part of the outcome."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from survcli.cohort import Cohort, Remarks
+from survcli.data.table.questions import Problems, Question
+from survcli.errors import listing
+
+KEPT_AS_ASKED = "These covariates were kept as asked, but may be part of the outcome and flatter every score"
+
+
+class Verdict(Enum):
+    RESTATED = auto()  # it is the outcome itself, so the keys may name the wrong columns: ask
+    EVIDENT = auto()  # leave it out
+    DOUBTFUL = auto()  # ask
+    ODD = auto()  # keep it, and say what is odd
+
+
+@dataclass(frozen=True)
+class Leak:
+    verdict: Verdict
+    reason: str  # completes 'Column "x" ...'
+    is_status: bool = False  # whether one of its values implies the event, or its absence
+
+
+ONLY_FOR_SURVIVORS = Leak(Verdict.DOUBTFUL, "is filled only for patients who were followed for some time")
+ENTRY = Leak(Verdict.DOUBTFUL, "never exceeds the time")
+
+
+def without_leaks(
+    cohort: Cohort, leaks: dict[str, Leak], forced: Collection[str], problems: Problems, remarks: Remarks
+) -> Cohort:
+    """Leave out the evident leaks and ask about the others. The conclusion names any that was `forced` in."""
+    leaks = {name: leak for name, leak in leaks.items() if name in cohort.covariates}
+    told = {name: f'"{name}" {leak.reason}' for name, leak in leaks.items()}
+    free = {name: leak.verdict for name, leak in leaks.items() if name not in forced}
+    if kept := [told[name] for name, leak in leaks.items() if name in forced and leak.verdict != Verdict.ODD]:
+        remarks.alert(f"{KEPT_AS_ASKED}: {listing(kept)}.")
+    if odd := [told[name] for name, verdict in free.items() if verdict == Verdict.ODD]:
+        remarks.alert(f"Check that these are known when follow-up starts: {listing(odd)}.")
+    for name in [name for name in free if leaks[name] is ENTRY]:
+        problems.append(_entry_question(name))
+        del free[name]
+    evident = [name for name, verdict in free.items() if verdict == Verdict.EVIDENT]
+    if asked := [name for name, verdict in free.items() if verdict in (Verdict.RESTATED, Verdict.DOUBTFUL)]:
+        problems.append(
+            Question(
+                f"some covariates seem to be part of the outcome: {listing([told[n] for n in asked + evident], 20)}.\n"
+                "A covariate must be known when follow-up starts.",
+                trust=asked,
+                drop=asked + evident,
+            )
+        )
+    if evident:
+        remarks.alert(f"Left out as part of the outcome: {listing(told[name] for name in evident)}.")
+        remarks.left_out |= {name: leaks[name].reason for name in evident}
+    return replace(cohort, covariates=cohort.covariates.drop(columns=evident)) if evident else cohort
+
+
+def _entry_question(name: str) -> Question:
+    return Question(
+        f'column "{name}" {ENTRY.reason}. If it is when a patient came under observation, such as the age at entry, '
+        "that is delayed entry (data.entry), which survcli does not support yet; the time since entry can be analysed "
+        "instead.\nIf it is the time of another event, list it in data.drop.",
+        trust=[name],
+        start=name,
+        subtract_start=True,
+    )
