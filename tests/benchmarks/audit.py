@@ -17,7 +17,7 @@ from tests.support import saved, survcli
 
 HONEST_COHORTS = 1000
 COHORTS_PER_FAULT = 100
-FIRST_SEED = 10_000  # the thresholds were set on lower ones
+FIRST_SEED = 20_000  # the thresholds were set on lower ones
 CHECKS = [
     (source, "_audited"),
     (identifiers, "_found_by_agreement"),

@@ -34,7 +34,7 @@ def refuse_intervals(rows: Rows, repeats: bool) -> None:
 
 def _continues_other_rows(start: Floats, stop: Floats) -> bool:
     """Without ids, return whether each late start is the end of another row, and comes before its own row's end."""
-    if not (start <= stop).all() or not (start == 0).any():
+    if not (start <= stop).all() or (start == 0).mean() < 0.1:  # each patient has a first row
         return False
     late = start[start > 0][:ROWS_TO_SEARCH]
     by_chance = np.searchsorted(np.sort(stop), late).sum() / len(stop)

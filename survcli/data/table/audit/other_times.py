@@ -138,7 +138,9 @@ def _bounding(x: Floats, converted: Floats, distance: Floats, below: Floats, abo
         (distance < -1, below, x < 1.4 * converted),
     ):
         expected = by_chance.sum(1)
-        is_bound = (crossing.sum(1) <= 0.03 * expected) & (expected >= max(least, 0.1 * len(x))) & (near.mean(1) >= 0.1)
+        is_bound = (
+            (crossing.sum(1) <= 0.03 * expected) & (expected >= least * max(1, len(x) / 200)) & (near.mean(1) >= 0.1)
+        )
         if is_bound.any():
             return int(np.argmax(is_bound * expected))
     return None
