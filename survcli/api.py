@@ -19,6 +19,7 @@ from survcli.data.table.read.files import Tabular
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError
 from survcli.evaluation.predictor import Predictor, predict_patients
+from survcli.evaluation.section import Section
 from survcli.store.contents import FinishedRun
 
 
@@ -38,8 +39,9 @@ class SavedModel:
             predictor = predictor.at_times(np.asarray(pd.to_numeric(np.ravel(times), errors="coerce"), float), "times")
         reader, table = for_another_file(self.layout, overrides.from_python(settings)), _checked(table)
         patients = reader.new_patients(table, predictor.model.inputs, remarks)
-        found = predict_patients(predictor, patients, remarks, neighbours)
-        for note in remarks.alerts + remarks.notes:
+        found, said = predict_patients(predictor, patients, neighbours)
+        said = Section.from_remarks(remarks) + said
+        for note in said.alerts + said.notes:
             warn(note)
         if isinstance(table, pd.DataFrame) and patients.places is not None:
             return found.set_axis(table.index[found.index])

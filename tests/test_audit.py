@@ -71,7 +71,7 @@ def test_public_cohorts_lose_only_what_is_measured_during_follow_up():
 )
 def test_real_cohorts_with_two_endpoints(file, time, event, others):
     results = trained(*table(shared(f"r-outcomes/{file}.csv"), time, event), *COX)
-    assert all(f'"{name}"' in results.conclusion and name in results.remarks.left_out for name in others)
+    assert all(f'"{name}"' in results.conclusion and name in results.left_out for name in others)
     assert results.metrics["train"]["c_index"] < 0.72
 
 
@@ -311,4 +311,4 @@ def test_matched_pairs_stay_whole_and_lend_no_outcome_to_their_curves(model):
     lower, upper = results.metrics["test"]["c_index_ci"]
     pairs, c_index = results.metrics["test"]["n"] / 2, results.metrics["test"]["c_index"]
     assert upper - lower == approx(4 * np.sqrt(c_index * (1 - c_index) / pairs), rel=0.4)
-    assert not any("training rows lack" in note for note in results.remarks.notes)
+    assert not any("training rows lack" in note for note in results.notes)

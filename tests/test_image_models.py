@@ -15,8 +15,7 @@ from scipy.stats import spearmanr
 from statsmodels.duration.hazard_regression import PHReg
 
 from survcli.cohort import Cohort, Outcome, Sample
-from survcli.evaluation.results import Results
-from survcli.evaluation.slides.added_value import Scored, add_added_value
+from survcli.evaluation.slides.added_value import ScoredCases, added_value
 from survcli.losses.censored_ce import CensoredCe
 from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.models.images.head import BagNetwork, Head
@@ -151,8 +150,9 @@ def test_a_score_of_pure_noise_seldom_seems_to_add_to_a_discrete_stage():
             rng.exponential(np.exp(-0.6 * stage)),
             rng.random(80) < 0.7,
         )
-        results = Results()
-        add_added_value(results, Scored(cases, rng.standard_normal(80), np.ones(80, int), np.zeros(80, int)), settings)
+        results = added_value(
+            ScoredCases(cases, rng.standard_normal(80), np.ones(80, int), np.zeros(80, int)), settings
+        )
         claims += "The image adds" in results.conclusion
         gains.append(results.metrics["added_value"]["gain"])
     print(f"{claims} claims in 100; mean gain {np.mean(gains):.3f}")

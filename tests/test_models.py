@@ -78,7 +78,7 @@ def test_more_terms_than_events_get_a_ridge_that_finds_the_signal():
     results = trained(*saved(frame), "model=linear", "loss=cox")
     assert results.metrics["test"]["c_index"] > 0.65
     assert results.tables["coefficients"]["se"].isna().all()
-    assert any("ridge" in note for note in results.remarks.notes)
+    assert any("ridge" in note for note in results.notes)
 
 
 def test_a_tiny_ridge_is_the_plain_regression():
@@ -89,7 +89,7 @@ def test_a_tiny_ridge_is_the_plain_regression():
 def test_an_unseen_stratum_gets_the_pooled_baseline():
     results = trained(*table(CASES / "unseen_category.csv"), *COX, "split=column", "data.strata=stage")
     assert results.predictions.filter(like="S_").notna().all(axis=None)
-    assert any("IV" in note and "pooled" in note for note in results.remarks.notes)
+    assert any("IV" in note and "pooled" in note for note in results.notes)
 
 
 @pytest.mark.parametrize("loss", options("loss"))

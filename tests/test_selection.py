@@ -9,7 +9,7 @@ from pytest import approx
 
 from survcli.errors import InputError
 from survcli.models.mlp import Mlp
-from survcli.selection.test_set_bias import take_shortcuts
+from survcli.selection.test_set_bias import choose_on_test
 from survcli.selection.validation_choice import choose
 from survcli.stats.optimism import nine_tenths, optimism
 from survcli.training.population import train_population
@@ -55,7 +55,7 @@ def test_the_shortcut_matches_a_search_over_every_iteration_and_restart():
     recipe = configured("model=mlp", "loss=exponential", "trainer.max_epochs=12", "optimizer.lr=0.2").recipe
     partition = prepared().partition()
     choice = choose(partition.train, partition.val, [Mlp(hidden=3, restarts=3)], recipe)
-    shortcut = take_shortcuts(choice, partition.test, seed=0)[0][3]
+    shortcut = choose_on_test(choice, partition.test, seed=0)[0][3]
 
     task, test = choice.learning_task, partition.test
     candidates = [replace(member, stop=stop) for member in choice.widths[3].members for stop in range(1, 13)]
@@ -76,7 +76,7 @@ def test_skipping_the_bias_arm_leaves_the_other_tables():
 
 
 def test_the_user_is_told_when_the_last_iteration_is_chosen():
-    notes = selected(*SMALL_GRID, "trainer.max_epochs=3").remarks.notes
+    notes = selected(*SMALL_GRID, "trainer.max_epochs=3").notes
     assert any("is the last one (3)" in note and "trainer.max_epochs" in note for note in notes)
 
 
@@ -104,4 +104,4 @@ def test_one_mistyped_test_value_is_named_and_wins_no_verdict(loss, age):
     frame.loc[frame[frame["split"] == "test"]["time"].idxmax(), "age"] = age
     results = selected(*saved(frame), "split=column", f"loss={loss}", *SMALL_GRID)
     assert "beats" not in results.conclusion
-    assert any("age lie far outside" in note for note in results.remarks.notes)
+    assert any("age lie far outside" in note for note in results.notes)

@@ -13,7 +13,7 @@ from survcli.evaluation.scoring import score, statistics
 from survcli.losses.prediction import LossPrediction
 from survcli.models.mlp import Mlp
 from survcli.selection.against_regression import paired_error
-from survcli.selection.test_set_bias import take_shortcuts
+from survcli.selection.test_set_bias import choose_on_test
 from survcli.selection.validation_choice import choose
 from survcli.stats.bootstrap import Z_95
 from survcli.training.population import train_population
@@ -43,7 +43,7 @@ def test_optimism_agrees_with_a_large_fresh_sample():
         ).recipe
         train, val, test = (cohort(size, 3 * seed + part) for part, size in enumerate((700, 300, 550)))
         choice = choose(train, val, [Mlp(hidden=hidden, restarts=5) for hidden in (2, 8)], recipe)
-        _, shortcut = take_shortcuts(choice, test, seed)
+        _, shortcut = choose_on_test(choice, test, seed)
         member = replace(choice.widths[shortcut.hidden].members[shortcut.restart], stop=shortcut.iteration)
         task = choice.learning_task
         model = choice.model_of(shortcut.hidden, train_population(task, [member])[0], task)

@@ -1,6 +1,7 @@
 """`survcli evaluate`: one run, a run on another cohort, another tool's predictions, or a comparison."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,13 @@ from survcli.data.table.predictions import read_predictions
 from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError, listing
-from survcli.evaluation.compare import Contender, compare
+from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.evaluate import predict_external, split_up, validate
-from survcli.evaluation.predictor import Predictor
+from survcli.evaluation.narrative.comparison import left_out_of_sweep
+from survcli.evaluation.narrative.survival import NO_TRAINING_ROWS
+from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section, alert, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.risk_groups import RiskCuts
 from survcli.evaluation.survival.scores import evaluate_predictions
@@ -39,8 +43,7 @@ def evaluate(
     sources: list[Path], keys: dict[str, str], data: Path | None, out: Path | None, frames: Frames | None = None
 ) -> Path:
     """Return the folder of the evaluation. If `data` is one of the `frames`, it is a path inside that folder."""
-    remarks = Remarks()
-    sources = _without_sweeps(sources, remarks)
+    sources, about_sweeps = _without_sweeps(sources)
     if not sources:
         raise InputError("there is nothing to evaluate.\nGive a run folder or a predictions file.")
     typed = {key: value for key, value in keys.items() if key.startswith("data.")}  # each model checks its own
@@ -69,24 +72,26 @@ def evaluate(
     if data and frames:
         data = run.folder / data
     with working_on(run):
+        sections: tuple[Section, ...] = ()  # about each model of a comparison
         with run.stage("evaluate"):
             if len(sources) > 1:
-                results = compare([_contender(s, typed, data, settings, remarks) for s in sources], settings)
+                models, sections = zip(*(_model_predictions(s, typed, data, settings) for s in sources), strict=True)
+                results = Results() + compare(list(models), settings)
             elif data is not None:
                 results = _external(FinishedRun.open(sources[0]), typed, data, settings)
             elif sources[0].is_dir():
                 results = _again(FinishedRun.open(sources[0]), settings)
             else:
                 results = _foreign(sources[0], typed, settings)
-        results.remarks.include([remarks])
+        results = results.followed_by(about_sweeps, *sections)
         title = f"Evaluation of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
         finish(run, title + (f" on {data.name}" if data else ""), results)
     return run.folder
 
 
-def _without_sweeps(sources: list[Path], remarks: Remarks) -> list[Path]:
-    """A sweep stands for its finished runs, and its own files, which SWEEP/* names too, for nothing."""
-    found = []
+def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
+    """Replace each sweep by its finished runs, and drop the sweep's own files, which SWEEP/* names too."""
+    found, notes = [], []
     for source in sources:
         if sweep := Sweep.at(source):
             settle(runs := sweep.runs())
@@ -95,31 +100,33 @@ def _without_sweeps(sources: list[Path], remarks: Remarks) -> list[Path]:
                     f"the sweep is still working on {listing(waiting)}.\nWait, or name the runs to compare."
                 )
             if lost := [f"{run.folder} ({run.status})" for run in runs if run.status != "finished"]:
-                remarks.note(f"Left out {listing(lost)} of the sweep.")
+                notes.append(note(left_out_of_sweep(lost)))
             found += [run.folder for run in runs if run.status == "finished"]
         elif not (source.stem == "sweep" and source.is_file() and Sweep.at(source.parent)):
             found.append(source)
-    return found
+    return found, Section(notes)
 
 
 def _external(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:
-    remarks = Remarks()
-    predictor, layout, cohort = _new_cohort(run, typed, data, settings, remarks)
-    results = validate(predictor, run.training_patients(), cohort, settings)
-    remarks.alerts += [alert for alert in run.record.get("alerts", []) if alert.startswith(KEPT_AS_ASKED)]
-    results.remarks.include([remarks])
-    results.layout = layout
-    return results
+    predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
+    results = replace(validate(predictor, run.training_patients(), cohort, settings), layout=layout)
+    return results + reading + Section([alert(text) for text in _kept_leaks(run)])
+
+
+def _kept_leaks(run: FinishedRun) -> list[str]:
+    """Return the run's alerts about columns that leak the outcome and were kept, which follow the model everywhere."""
+    return [text for text in run.record.get("alerts", []) if text.startswith(KEPT_AS_ASKED)]
 
 
 def _new_cohort(
-    run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation, remarks: Remarks
-) -> tuple[Predictor, Reader, Cohort]:
+    run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation
+) -> tuple[Predictor, Reader, Cohort, Section]:
     predictor, layout = run.model()
     if settings.times:
         predictor = predictor.at_times(np.array(settings.times), "evaluation.times")
-    layout = for_another_file(layout, typed)
-    return predictor, layout, layout.new_cohort(data, predictor.model.inputs, remarks)
+    layout, remarks = for_another_file(layout, typed), Remarks()
+    cohort = layout.new_cohort(data, predictor.model.inputs, remarks)
+    return predictor, layout, cohort, Section.from_remarks(remarks)
 
 
 def _again(run: FinishedRun, settings: Evaluation) -> Results:
@@ -127,64 +134,57 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
     predictions, stored = run.predictions(), run.metrics()
     if (run.folder / "model").exists() or not _is_survival(predictions):
         predictor, layout = run.model()
-        results = predictor.score(split_up(predictions), settings)
-        results.layout = layout
+        scored = predictor.score(split_up(predictions), settings)
     else:
         horizon = next(stored[role].get("ems_restricted_to") for role in ROLES if stored[role])
-        results = evaluate_predictions(split_up(predictions), settings, "the run's model", horizon)
-    results.predictions = predictions
-    results.metrics = stored | {role: scores for role, scores in results.metrics.items() if scores}
-    results.tables = run.tables() | results.tables
-    results.figures = run.tables("figures") | results.figures
-    results.remarks.include([Remarks(run.record["notes"], alerts=run.record.get("alerts", []))])
-    results.methods = run.record["methods"]
-    return results
+        layout, scored = None, evaluate_predictions(split_up(predictions), settings, "the run's model", horizon)
+    scored = replace(scored, metrics={name: scores for name, scores in scored.metrics.items() if scores})
+    before = Section(methods=run.record["methods"], metrics=stored, tables=run.tables(), figures=run.tables("figures"))
+    said = Section([*map(note, run.record["notes"]), *map(alert, run.record.get("alerts", []))])
+    return Results(predictions=predictions, layout=layout) + before + scored + said
 
 
 def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results:
-    remarks = Remarks()
-    predictions = _read(file, typed, remarks)
-    training = (predictions["split"] == "train").to_numpy()
+    predictions, reading = _read(file, typed)
+    risk, training = predictions["risk"].to_numpy(), (predictions["split"] == "train").to_numpy()
     if not training.any():
-        remarks.note("The file has no training rows, so the risk groups are cut on the scored patients' risks.")
-    risk = predictions["risk"].to_numpy()
+        reading += Section([note(NO_TRAINING_ROWS)])
     cuts = RiskCuts.fit(risk[training] if training.any() else risk, None, settings.risk_groups)
     predictions["risk_group"] = cuts.groups(risk, None)
-    results = evaluate_predictions(split_up(predictions), settings, file.name)
-    results.predictions = predictions
-    results.remarks.include([remarks])
-    results.layout = for_another_file(PREDICTIONS_LAYOUT, typed)
-    return results
+    results = Results(predictions=predictions, layout=for_another_file(PREDICTIONS_LAYOUT, typed))
+    return results + evaluate_predictions(split_up(predictions), settings, file.name) + reading
 
 
-def _contender(
-    source: Path, typed: dict[str, str], data: Path | None, settings: Evaluation, remarks: Remarks
-) -> Contender:
+def _model_predictions(
+    source: Path, typed: dict[str, str], data: Path | None, settings: Evaluation
+) -> tuple[ModelPredictions, Section]:
+    """Return one model's predictions for a comparison, and what a reader must know about them."""
     if not source.is_dir() and data is None:
-        return Contender(str(source), _read(source, typed, remarks))
+        predictions, section = _read(source, typed)
+        return ModelPredictions(str(source), predictions), section
     run = FinishedRun.open(source)
-    for alert in run.record.get("alerts", []):
-        if alert.startswith(KEPT_AS_ASKED):
-            remarks.alert(f"In {source}: {alert}")
+    section = Section([alert(f"In {source}: {text}") for text in _kept_leaks(run)])
     if data is None:
         predictions = run.predictions()
-        measure = None if _is_survival(predictions) else run.model()[0].measure()
+        metrics = None if _is_survival(predictions) else run.model()[0].comparison_metrics()
     else:
-        predictor, _, cohort = _new_cohort(run, typed, data, settings, remarks)
-        predictions, overlap = predict_external(predictor, run.training_patients(), cohort, remarks)
-        remarks.include([Remarks([overlap] if overlap else [])])
-        measure = predictor.measure()
+        predictor, _, cohort, reading = _new_cohort(run, typed, data, settings)
+        predictions, overlap = predict_external(predictor, run.training_patients(), cohort)
+        section += reading + unseen_values(predictor.model, cohort) + Section([note(overlap)])
+        metrics = predictor.comparison_metrics()
     loss = run.record.get("loss")
     loss = loss and json.dumps(loss | {"_target_": stored_name(loss["_target_"])})
-    return Contender(str(source), predictions, loss, measure)
+    return ModelPredictions(str(source), predictions, loss, metrics), section
 
 
 def _is_survival(predictions: pd.DataFrame) -> bool:
-    """Other predictions can be scored only with their model, which knows the classes."""
+    """Tell survival predictions from the others, which can be scored only with their model's classes."""
     return "risk_group" in predictions
 
 
-def _read(file: Path, typed: dict[str, str], remarks: Remarks) -> pd.DataFrame:
+def _read(file: Path, typed: dict[str, str]) -> tuple[pd.DataFrame, Section]:
     if file.name == "predictions.csv" and (file.parent / "metrics.json").is_file():
         check_whole(file)
-    return read_predictions(existing_file(file), for_another_file(PREDICTIONS_LAYOUT, typed), remarks)
+    remarks = Remarks()
+    predictions = read_predictions(existing_file(file), for_another_file(PREDICTIONS_LAYOUT, typed), remarks)
+    return predictions, Section.from_remarks(remarks)

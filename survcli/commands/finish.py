@@ -8,6 +8,7 @@ import pandas as pd
 from survcli.cohort import Remarks
 from survcli.console import say, warn
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section
 from survcli.report.tables import print_tables
 from survcli.store.contents import write_results
 from survcli.store.folder import Run
@@ -39,26 +40,26 @@ def mirror_now(run: Run) -> None:
 
 
 def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
-    results.tables |= left_out_table(results.remarks)
+    results += Section(tables=left_out_table(results))
     with run.stage("report"):
         write_results(run.folder, title, results)
     run.update(
         status="finished",
         title=title,
         conclusion=results.conclusion,
-        notes=results.remarks.notes,
-        alerts=results.remarks.alerts,
-        methods=results.methods,
+        notes=results.notes,
+        alerts=results.alerts,
+        methods=list(results.methods),
         val_digest=results.val_digest,
     )
     if show:
         print_tables(results.tables)
-        print_notes(results.remarks.notes)
+        print_notes(results.notes)
     say(f"\nRun folder: {run.folder}\nReport: {run.folder / 'report.html'}\n\n{results.conclusion}")
 
 
-def left_out_table(remarks: Remarks) -> dict[str, pd.DataFrame]:
-    table = pd.DataFrame(remarks.left_out.items(), columns=["column", "reason"])
+def left_out_table(found: Remarks | Section) -> dict[str, pd.DataFrame]:
+    table = pd.DataFrame(found.left_out.items(), columns=["column", "reason"])
     return {"left_out": table} if len(table) else {}
 
 

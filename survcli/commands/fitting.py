@@ -11,6 +11,7 @@ from survcli.console import say
 from survcli.data.prepared import Prepared
 from survcli.errors import InputError, counted
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section
 from survcli.selection.study import AsConfigured, Selection, Study
 from survcli.store import preparation
 from survcli.store.folder import Run
@@ -53,11 +54,12 @@ class Fitting:
     def results(self) -> Results:
         config, prepared = self.config, self.preparation.prepared
         results = self.procedure.conclude(list(map(self.part, range(len(self.study.parts)))), self.study)
-        results.layout = config.data.layout.replace(schema_=prepared.schema)
-        results.tables["cohort"] = self.preparation.description
         sizes = ", ".join(f"{name} {prepared.cohort.ids[rows].nunique():,}" for name, rows in prepared.groups().items())
-        results.methods[:0] = [f"The cohort had {prepared.cohort.size} ({sizes}).", config.split.description]
-        return results
+        methods = [f"The cohort had {prepared.cohort.size} ({sizes}).", config.split.description]
+        results = results.preceded_by(Section(methods=methods)) + Section(
+            tables={"cohort": self.preparation.description}
+        )
+        return replace(results, layout=config.data.layout.replace(schema_=prepared.schema))
 
     def check_unchanged(self, run: Run) -> None:
         """Checkpoints are of one cohort, and of one version's way of fitting it."""

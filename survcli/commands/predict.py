@@ -16,6 +16,7 @@ from survcli.console import warn
 from survcli.data.table.spreadsheet import write_csv
 from survcli.errors import InputError, counted, listing
 from survcli.evaluation.predictor import predict_patients
+from survcli.evaluation.section import Section
 from survcli.files import replacing
 from survcli.store.contents import FinishedRun
 from survcli.store.folder import check_free
@@ -44,8 +45,9 @@ def predict(
     with redirect_stdout(sys.stderr):  # progress must not get into the table
         patients = for_another_file(layout, typed).new_patients(file, predictor.model.inputs, remarks)
         maps = predictor.heatmaps(patients) if heatmaps else None
-        table = predict_patients(predictor, patients, remarks, neighbours)
-    for note in remarks.alerts + remarks.notes:
+        table, said = predict_patients(predictor, patients, neighbours)
+    said = Section.from_remarks(remarks) + said
+    for note in said.alerts + said.notes:
         warn(note)
     if heatmaps and maps:
         from survcli.report.heatmaps import write_heatmaps

@@ -62,7 +62,7 @@ def _ciampi(request: Request) -> Experiment:
     rivals = {
         (name, model): _config(request, {"data": name, "loss": loss, "select.bias": "false"}, without="loss.")
         for name in cohorts
-        for model, loss in ciampi.RIVALS.items()
+        for model, loss in ciampi.OTHER_MODELS.items()
     }
 
     def results(run: Run) -> Results:

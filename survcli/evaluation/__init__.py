@@ -1,1 +1,1 @@
-"""Scoring fitted models: cohorts go in, and results come out."""
+"""Scoring fitted models: cohorts go in, and sections of the report come out."""

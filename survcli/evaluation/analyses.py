@@ -15,5 +15,5 @@ ANALYSES = {
 
 
 def predictor_of(estimator: Estimator) -> type[Predictor]:
-    """An `analysis` that is not listed is the import path of a `Predictor`."""
+    """Return the `Predictor` that the estimator's `analysis` names. An unlisted name is an import path."""
     return pkgutil.resolve_name(ANALYSES.get(estimator.analysis, estimator.analysis))

@@ -10,7 +10,7 @@ MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
 
 
 def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
-    """Visits are described by each patient's first."""
+    """Describe each group of rows. In a cohort of visits, a patient is described by their first visit."""
     if len(groups) > 1:
         groups = {"all": np.arange(len(cohort)), **groups}
     columns = {name: _sizes(cohort, rows) for name, rows in groups.items()}
@@ -23,7 +23,7 @@ def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
 
 
 def profile(table: pd.DataFrame, groups: dict[str, Indices], first_lines: dict[str, dict[str, str]]) -> pd.DataFrame:
-    """A column for each group of rows: its `first_lines`, then its medians and shares."""
+    """Return a column for each group of rows: its `first_lines`, then its medians and shares."""
     for name, column in table.items():
         for group, lines in zip(groups, _covariate(str(name), column, list(groups.values())), strict=True):
             first_lines[group] |= lines

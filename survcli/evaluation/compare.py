@@ -7,12 +7,13 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats, Indices, Remarks
+from survcli.cohort import Floats, Indices
 from survcli.data.table.predictions import comparable_groups, outcome_of, units_of
 from survcli.errors import InputError
-from survcli.evaluation.predictor import Measure
-from survcli.evaluation.results import Results, interval
+from survcli.evaluation.narrative import comparison as narrative
+from survcli.evaluation.predictor import ComparisonMetrics
 from survcli.evaluation.scoring import NAMES, estimates, followed_times, statistics
+from survcli.evaluation.section import Section, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.concordance import Concordance
@@ -24,23 +25,26 @@ Score = Callable[[Floats], Floats]  # of case weights
 
 
 @dataclass(frozen=True)
-class Contender:
+class ModelPredictions:
+    """One model in a comparison: a run, or a file of another tool's predictions."""
+
     name: str
     predictions: pd.DataFrame
     loss: str | None = None  # costs are compared only under one loss
-    measure: Measure | None = None  # survival needs none: its predictions say it all
+    metrics: ComparisonMetrics | None = None  # survival needs none: its predictions say it all
 
     @property
     def outcome(self) -> list[str]:
-        return self.measure.outcome if self.measure else ["time", "event"]
+        return self.metrics.outcome if self.metrics else ["time", "event"]
 
 
-def compare(contenders: list[Contender], settings: Evaluation) -> Results:
-    results, frames = Results(), _aligned(contenders)
-    names = [contender.name for contender in contenders]
-    metrics, computers, leading = _metrics(contenders, frames, results.remarks)
-    headline = next(iter(metrics))
-    wording = metrics[headline] if contenders[0].measure else "concordance"
+def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
+    """Compare the models by a paired bootstrap of the test patients whom they share."""
+    frames = _aligned(models)
+    names = [model.name for model in models]
+    metrics, computers, leading = _metrics(models, frames)
+    first_metric = next(iter(metrics))
+    wording = metrics[first_metric] if models[0].metrics else "concordance"
 
     on_everyone, on_subsets = _on_subsets(leading, units_of(frames[0]), settings.seed)
     if np.isnan(on_everyone).any():
@@ -57,46 +61,41 @@ def compare(contenders: list[Contender], settings: Evaluation) -> Results:
     for metric, label in metrics.items():
         differences = pd.DataFrame(found[f"{metric} difference"].columns("difference")).drop(index=best)
         blocks.append(pd.DataFrame({"metric": label, "run": names, **found[metric].columns("score")}).join(differences))
-    results.tables["runs"] = table = pd.concat(blocks, ignore_index=True)
-    results.figures["runs"] = table[: len(names)]
+    table = pd.concat(blocks, ignore_index=True)
 
     highest, optimism = on_everyone[best], optimism_of_mean(on_subsets, on_everyone)
     summary = {
         "best": names[best],
-        headline: highest,
+        first_metric: highest,
         "optimism": optimism,
-        f"{headline}_corrected": highest - optimism,
+        f"{first_metric}_corrected": highest - optimism,
     }
-    results.metrics = {"comparison": summary, "runs": table.to_dict("records")}
     second = table[: len(names)].drop(index=best).sort_values("score").iloc[-1]
-    lead = interval(*(0 - second[["difference", "difference_upper", "difference_lower"]]))  # no −0 for a tie
-    results.finding = (
-        f"On the same {frames[0]['id'].nunique():,} test patients, {names[best]} has the highest {wording}, "
-        f"{highest:.3f}, or {highest - optimism:.3f} once corrected for having been picked on "
-        f"them; it {'beats' if second['difference_upper'] < 0 else 'does not clearly beat'} {second['run']}, "
-        f"with a difference of {lead}."
+    findings = [
+        headline(narrative.best_model(names[best], frames[0]["id"].nunique(), wording, highest, optimism, second))
+    ]
+    if models[0].metrics is None and len(metrics) < len(COMPARED):
+        findings.append(note(narrative.FEWER_METRICS))
+    return Section(
+        findings=findings,
+        methods=[narrative.methods(len(names), wording)],
+        metrics={"comparison": summary, "runs": table.to_dict("records")},
+        tables={"runs": table},
+        figures={"runs": table[: len(names)]},
     )
-    results.methods.append(
-        f"{len(names)} models were compared on the same test patients by paired bootstrap resampling of patients; "
-        f"the 95% intervals are not adjusted for the number of comparisons. The best model's {wording} was "
-        "corrected for selection by ten repeats of tenfold cross-validation of the choice among the models."
-    )
-    return results
 
 
 def _metrics(
-    contenders: list[Contender], frames: list[pd.DataFrame], remarks: Remarks
+    models: list[ModelPredictions], frames: list[pd.DataFrame]
 ) -> tuple[dict[str, str], list[Statistics], list[Score]]:
-    """The metrics' labels; for each model all of them; and for each model the first alone."""
-    if measures := [each.measure for each in contenders if each.measure]:
-        names = measures[0].names
-        computers = [measure.statistics(frame) for measure, frame in zip(measures, frames, strict=True)]
+    """Return the metrics' labels, each model's function for all metrics, and its function for the first alone."""
+    if given := [each.metrics for each in models if each.metrics]:
+        names = given[0].names
+        computers = [each.statistics(frame) for each, frame in zip(given, frames, strict=True)]
         return names, computers, [_only(next(iter(names)), each) for each in computers]
     times = reduce(np.intersect1d, map(followed_times, frames))
-    one_loss = contenders[0].loss and len({contender.loss for contender in contenders}) == 1
+    one_loss = models[0].loss and len({model.loss for model in models}) == 1
     names = {n: NAMES[n] for n in COMPARED if (n != "cost" or one_loss) and (n != "ibs" or len(times) > 1)}
-    if len(names) < len(COMPARED):
-        remarks.note("Costs are compared only under one loss, and Brier scores only at shared times.")
     concordances: list[Score] = [Concordance(outcome_of(frame), frame["risk"].to_numpy()).harrell for frame in frames]
     return names, [statistics(frame, times) for frame in frames], concordances
 
@@ -106,25 +105,25 @@ def _only(name: str, compute: Statistics) -> Score:
 
 
 def _on_subsets(leading: list[Score], units: Indices, seed: int) -> tuple[Floats, Floats]:
-    """Each model's score on everyone, [models], and on each nine tenths, [models, subsets]."""
+    """Return each model's score on everyone, [models], and on each nine tenths, [models, subsets]."""
     subsets = nine_tenths(units, seed)
     blocks = [np.ones((len(subsets), 1), bool), *np.hsplit(subsets, subsets.shape[1] // FOLDS)]
     scores = np.array([np.concatenate([score(1.0 * block) for block in blocks]) for score in leading])
     return scores[:, 0], np.where(np.isnan(scores), scores[:, :1], scores)[:, 1:]
 
 
-def _aligned(contenders: list[Contender]) -> list[pd.DataFrame]:
-    """The test rows of each, in one order."""
+def _aligned(models: list[ModelPredictions]) -> list[pd.DataFrame]:
+    """Return each model's test rows in the same order, and refuse models that cannot be compared."""
     frames = []
-    for contender in contenders:
-        test = contender.predictions[contender.predictions["split"] == "test"]
+    for model in models:
+        test = model.predictions[model.predictions["split"] == "test"]
         if test.empty:
-            raise InputError(f"{contender.name} has no test patients.\nTrain it with split=holdout or split=kfold.")
-        frames.append(test.sort_values(["id", *contender.outcome], kind="stable", ignore_index=True))
-    first, leader = frames[0], contenders[0]
-    for contender, frame in zip(contenders[1:], frames[1:], strict=True):
-        pair = f"{leader.name} and {contender.name}"
-        if len({(*each.outcome, *(each.measure.names if each.measure else ())) for each in (leader, contender)}) > 1:
+            raise InputError(f"{model.name} has no test patients.\nTrain it with split=holdout or split=kfold.")
+        frames.append(test.sort_values(["id", *model.outcome], kind="stable", ignore_index=True))
+    first, first_model = frames[0], models[0]
+    for model, frame in zip(models[1:], frames[1:], strict=True):
+        pair = f"{first_model.name} and {model.name}"
+        if len({(*each.outcome, *(each.metrics.names if each.metrics else ())) for each in (first_model, model)}) > 1:
             raise InputError(f"{pair} predict different kinds of outcome.\nCompare runs on the same data.")
         if frame["id"].tolist() != first["id"].tolist():
             shared = len(set(frame["id"]) & set(first["id"]))
@@ -132,7 +131,7 @@ def _aligned(contenders: list[Contender]) -> list[pd.DataFrame]:
                 f"{pair} have different test patients: {first['id'].nunique():,} and {frame['id'].nunique():,}, "
                 f"with {shared:,} in common.\nTrain them with the same data, split and split.seed."
             )
-        if not all(_agree(frame[name], first[name]) for name in leader.outcome):
+        if not all(_agree(frame[name], first[name]) for name in first_model.outcome):
             raise InputError(f"{pair} give the same ids different outcomes.\nCompare runs on the same data.")
         if not np.array_equal(_pairing(first), _pairing(frame)):
             raise InputError(
@@ -149,6 +148,6 @@ def _agree(first: pd.Series, second: pd.Series) -> bool:
 
 
 def _pairing(frame: pd.DataFrame) -> np.ndarray:
-    """Its comparable groups, numbered as they first appear."""
+    """Number the groups within which rows are compared, in the order in which they first appear."""
     groups = comparable_groups(frame)
     return np.zeros(len(frame), int) if groups is None else pd.factorize(groups.codes)[0]

@@ -3,16 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.cohort import Cohort, Floats
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.splits import ROLES, TEST
-from survcli.data.table.labels import BLANK
-from survcli.errors import listing
 from survcli.evaluation.analyses import predictor_of
 from survcli.evaluation.cohort_table import describe
+from survcli.evaluation.narrative import common as narrative
 from survcli.evaluation.overlap import check_overlap, fingerprints
-from survcli.evaluation.predictor import Predictor, note_far
+from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation
 from survcli.models.base import Model
 
@@ -20,82 +20,62 @@ from survcli.models.base import Model
 def evaluate_fits(
     prepared: Prepared, fits: list[tuple[Model, Partition]], times: Floats, settings: Evaluation
 ) -> Results:
-    """The first fit is the one to be saved. Under cross-validation, `test` is the others' pooled predictions."""
-    (model, partition), remarks = fits[0], Remarks()
-    remarks.include([prepared.remarks, model.remarks])
+    """Evaluate the first fit, which is the one to be saved.
+
+    Under cross-validation, the other fits are the folds', and `test` is their pooled predictions.
+    """
+    model, partition = fits[0]
     kind = predictor_of(model.estimator)
     predictor, *by_fold = (kind.fit(each, part.train, times, settings) for each, part in fits)
-    by_split = {role: _rows(predictor, part, role, remarks) for role, part in partition.parts().items()}
+    by_split = {role: _rows(predictor, part, role) for role, part in partition.parts().items()}
+    predicted = [(predictor, part) for part in partition.parts().values()]
     if prepared.folds is None:
-        tested = [(predictor, list(partition.parts().values())[-1])]
+        tested = predicted[-1:]
         kept, places = list(by_split.values()), prepared.roles
     else:  # the saved model's own predictions are scored, and only the folds' are kept
         tested = [(each, part.parts()["test"]) for each, (_, part) in zip(by_fold, fits[1:], strict=True)]
-        kept = [_rows(*pair, "test", remarks).assign(fold=number) for number, pair in enumerate(tested, 1)]
-        places = prepared.folds
+        kept = [_rows(*pair, "test").assign(fold=number) for number, pair in enumerate(tested, 1)]
+        places, predicted = prepared.folds, predicted + tested
     rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(np.argsort(places, kind="stable"))]  # the cohort's order
 
-    results = predictor.score(by_split | split_up(rows), settings)
-    results.predictions, results.predictor = rows, predictor
-    results.training_patients = fingerprints(model, prepared.cohort[prepared.roles != TEST])
-    results.tables |= model.tables
-    results.figures |= model.figures
-    results.metrics |= model.metrics
-    remarks.include([results.remarks])
-    results.remarks = remarks
-    results.methods = list(filter(None, [_preprocessing(prepared.cohort, model), model.description]))
-    predictor.check_fit(results, partition.train)
-    note_far(rows[rows["split"] == "test"], results.remarks)
-    kind.explain(results, tested, settings)
-    return results
+    by_split |= split_up(rows)
+    training = fingerprints(model, prepared.cohort[prepared.roles != TEST])
+    return Results(predictions=rows, predictor=predictor, training_patients=training).followed_by(
+        Section.from_remarks(prepared.remarks),
+        Section.from_remarks(model.remarks),
+        *(unseen_values(each.model, cohort) for each, cohort in predicted),
+        predictor.score(by_split, settings),
+        Section(methods=[narrative.preprocessing(prepared.cohort, model), model.description]),
+        Section(metrics=model.metrics, tables=model.tables, figures=model.figures),
+        predictor.diagnose(partition.train),
+        Section([note(narrative.far_rows(rows[rows["split"] == "test"]))]),
+        kind.analyse(tested, "test" in by_split, settings),
+    )
 
 
 def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, settings: Evaluation) -> Results:
-    """External validation: the whole cohort is `test`, and nothing is fitted to it."""
-    remarks = Remarks()
-    predictions, overlap = predict_external(predictor, training, cohort, remarks)
-    results = predictor.score({"test": predictions}, settings)
-    results.predictions = predictions
-    results.tables["cohort"] = describe(cohort, {"test": np.arange(len(cohort))})
-    predictor.explain(results, [(predictor, cohort)], settings)
-    note_far(predictions, remarks)
-    results.remarks.include([remarks])
-    results.caveats += [overlap] if overlap else []
-    results.methods.insert(0, "The saved model, with its preprocessing and risk groups, was applied unchanged.")
-    return results
+    """Validate a model externally: the whole cohort is `test`, and nothing is fitted to it."""
+    predictions, overlap = predict_external(predictor, training, cohort)
+    return Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED]).followed_by(
+        predictor.score({"test": predictions}, settings),
+        Section(tables={"cohort": describe(cohort, {"test": np.arange(len(cohort))})}),
+        predictor.analyse([(predictor, cohort)], is_test=True, settings=settings),
+        unseen_values(predictor.model, cohort),
+        Section([note(narrative.far_rows(predictions)), caveat(overlap)]),
+    )
 
 
-def predict_external(
-    predictor: Predictor, training: pd.DataFrame, cohort: Cohort, remarks: Remarks
-) -> tuple[pd.DataFrame, str | None]:
-    """Rows of predictions.csv, and a warning if the model may have seen some of the patients."""
+def predict_external(predictor: Predictor, training: pd.DataFrame, cohort: Cohort) -> tuple[pd.DataFrame, str]:
+    """Return the rows of predictions.csv, and a warning, which is empty unless the model may have seen the patients."""
     predictor.check_external(cohort)
     overlap = check_overlap(training, fingerprints(predictor.model, cohort), cohort.id_column is not None)
-    return _rows(predictor, cohort, "test", remarks), overlap
+    return _rows(predictor, cohort, "test"), overlap or ""
 
 
 def split_up(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {role: rows for role in ROLES if len(rows := predictions[predictions["split"] == role])}
 
 
-def _rows(predictor: Predictor, cohort: Cohort, role: str, remarks: Remarks) -> pd.DataFrame:
-    predictor.model.inputs.note_unseen(cohort.covariates, remarks)
+def _rows(predictor: Predictor, cohort: Cohort, role: str) -> pd.DataFrame:
     rows = predictor.rows(cohort, role)
     return rows.join(predictor.model.support(cohort, 0)) if role == "test" else rows
-
-
-def _preprocessing(cohort: Cohort, model: Model) -> str:
-    if not model.inputs.encoder.variables:
-        return ""
-    steps = ["covariates were standardised"]
-    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in cohort.covariates.dtypes):
-        steps.insert(0, "categories were coded as indicators")
-    if any(term.level == BLANK for _, term in model.inputs.encoder.terms):
-        steps.insert(0, "missing values were given a level or an indicator of their own, or if few were filled in")
-    elif cohort.covariates.isna().any(axis=None):
-        steps.insert(0, "missing values were filled with the median or the commonest level")
-    role = "had its own baseline hazard" if model.inputs.strata else "entered as a covariate"
-    if cohort.strata and cohort.units.max() < cohort.patient_codes.max():
-        role += ", but the small ones were kept whole in splits and resamples, and their curves use a pooled baseline"
-    strata = f' Each stratum of "{cohort.strata}" {role}.' if cohort.strata else ""
-    return f"Using the training rows only, {listing(steps)}.{strata}"

@@ -8,10 +8,11 @@ from typing import Any, Generic, Self, TypeVar
 import pandas as pd
 
 from survcli.cohort import Cohort, Floats, Remarks
-from survcli.errors import InputError, counted
-from survcli.evaluation.results import Results
+from survcli.errors import InputError
+from survcli.evaluation.heatmaps import Heatmaps
+from survcli.evaluation.narrative import common as narrative
+from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.slides.heatmaps import Heatmaps
 from survcli.models.base import Model
 from survcli.stats.bootstrap import Statistics
 
@@ -19,8 +20,8 @@ M = TypeVar("M", bound=Model)
 
 
 @dataclass(frozen=True)
-class Measure:
-    """How one model's rows of predictions are set against another's."""
+class ComparisonMetrics:
+    """The metrics by which one model's rows of predictions are compared with another's."""
 
     names: dict[str, str]  # of the metrics; the model with the highest of the first is the best
     outcome: list[str]  # the columns that must agree
@@ -29,7 +30,7 @@ class Measure:
 
 @dataclass(frozen=True)
 class Predictor(ABC, Generic[M]):
-    """A model with what its predictions are reported by, all taken from its training rows."""
+    """A fitted model, with what reporting its predictions needs from its training rows, such as risk groups."""
 
     model: M
 
@@ -38,7 +39,7 @@ class Predictor(ABC, Generic[M]):
         return cls(model)
 
     def state(self) -> dict[str, Any]:
-        """Plain values, which are saved beside the model."""
+        """Return the plain values that are saved beside the model."""
         return {}
 
     @classmethod
@@ -46,51 +47,60 @@ class Predictor(ABC, Generic[M]):
         return cls(model)
 
     def at_times(self, times: Floats, asked_by: str) -> Self:
-        """A copy that reports survival at other times."""
+        """Return a copy that reports survival at other times."""
         raise InputError(f"{self.model.estimator.label} predicts no survival curve.\nLeave out {asked_by}.")
 
     def heatmaps(self, cases: Cohort) -> Heatmaps:
         raise InputError(f"{self.model.estimator.label} looks at no slides.\nLeave out --heatmaps.")
 
     @abstractmethod
-    def predict(self, patients: Cohort, remarks: Remarks) -> pd.DataFrame:
-        """What `survcli predict` writes, for patients whose outcome is unknown."""
+    def predict(self, patients: Cohort) -> pd.DataFrame:
+        """Return what `survcli predict` writes, for patients whose outcome is unknown."""
+
+    def prediction_notes(self, patients: Cohort) -> Section:
+        """Return what a reader of `predict`'s table must know about these patients."""
+        return Section()
 
     @abstractmethod
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
-        """Rows of predictions.csv: `id`, `split`, the outcome, and all that `score` needs."""
+        """Return rows of predictions.csv: `id`, `split`, the outcome, and all that `score` needs."""
 
     @abstractmethod
-    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Results:
-        """The metrics of each split, and the tables and figures of the last."""
+    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
+        """Return the metrics of each split, and the tables and figures of the last."""
 
-    def measure(self) -> Measure | None:
-        """None for survival, which is compared from the predictions alone, as another tool's are."""
+    def comparison_metrics(self) -> ComparisonMetrics | None:
+        """Return the metrics that compare runs. Survival has none: it is compared from the predictions alone."""
         return None
 
     def check_external(self, cohort: Cohort) -> None:
         """Refuse another cohort whose outcomes are not the model's."""
 
-    def check_fit(self, results: Results, train: Cohort) -> None:
-        """Add what the training rows say about the model."""
+    def diagnose(self, train: Cohort) -> Section:
+        """Check the model's assumptions on its training rows."""
+        return Section()
 
     @classmethod
-    def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:
-        """Add what needs the scored patients themselves: one cohort, or each fold with its own model."""
+    def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
+        """Run the analyses that need the scored patients' covariates, and not only their predictions.
+
+        `tested` is one cohort, or each fold with its own model. `is_test` is false if the split has no test patients.
+        """
+        return Section()
 
 
-def predict_patients(predictor: Predictor, patients: Cohort, remarks: Remarks, neighbours: int = 0) -> pd.DataFrame:
-    """In the order of the patients' table, whose places are the index."""
-    predictor.model.inputs.note_unseen(patients.covariates, remarks)
+def predict_patients(predictor: Predictor, patients: Cohort, neighbours: int = 0) -> tuple[pd.DataFrame, Section]:
+    """Return the predictions, indexed and ordered by each patient's place in the table, and the notes on them."""
     support = predictor.model.support(patients, neighbours)
-    note_far(support, remarks)
-    table = predictor.predict(patients, remarks).join(support)
-    return table if patients.places is None else table.set_axis(patients.places).sort_index()
+    table = predictor.predict(patients).join(support)
+    if patients.places is not None:
+        table = table.set_axis(patients.places).sort_index()
+    far = Section([note(narrative.far_rows(support))])
+    return table, unseen_values(predictor.model, patients) + far + predictor.prediction_notes(patients)
 
 
-def note_far(rows: pd.DataFrame, remarks: Remarks) -> None:
-    if "far" in rows and (far := int(rows["far"].sum())):
-        remarks.note(
-            f'"far" marks {far:,} of {counted(len(rows), "row")}, for lying far from all training patients. '
-            "The model cannot extrapolate, and answers as for the nearest of them."
-        )
+def unseen_values(model: Model, patients: Cohort) -> Section:
+    """Report the patients' values that the model's training rows did not have."""
+    remarks = Remarks()
+    model.inputs.note_unseen(patients.covariates, remarks)
+    return Section.from_remarks(remarks)

@@ -8,7 +8,6 @@ import pandas as pd
 
 from survcli.cohort import Floats, Indices
 from survcli.data.table.predictions import outcome_of, survival_columns, time_key, times_of, units_of
-from survcli.evaluation.results import interval
 from survcli.evaluation.settings import Evaluation
 from survcli.stats.bootstrap import Estimate, Statistics, bootstrap, default_resamples
 from survcli.stats.concordance import Concordance
@@ -36,13 +35,13 @@ RANGES = {
 
 
 def followed_times(predictions: pd.DataFrame) -> Floats:
-    """The horizons beyond which some of these patients are still followed."""
+    """Return the horizons beyond which some of these patients are still followed."""
     times = times_of(predictions)
     return times[times < predictions["time"].max()]
 
 
 def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
-    """A function from case weights to all the metrics that the table's columns allow."""
+    """Return a function from case weights to all the metrics that the table's columns allow."""
     outcome, risk = outcome_of(predictions), predictions["risk"].to_numpy(float)
     survival = predictions[survival_columns(times)].to_numpy(float)
     horizons = Horizons(outcome, times)
@@ -80,7 +79,7 @@ def estimates(compute: Statistics, units: pd.Series | pd.Index | Indices, settin
 
 
 def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | None = None) -> dict[str, Any]:
-    """One split's part of metrics.json."""
+    """Return one split's part of metrics.json."""
     times = followed_times(predictions)
     metrics: dict[str, Any] = {"n": len(predictions), "events": int(predictions["event"].sum())}
     metrics |= {"cost": np.nan, "cost_ci": None, "ems": np.nan, "ems_ci": None}
@@ -90,7 +89,7 @@ def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | 
 
 
 def with_intervals(found: dict[str, Estimate], keys: Sequence[str] = ()) -> dict[str, Any]:
-    """As metrics.json has them: `x` and `x_ci`, by the `keys` where a metric has several values."""
+    """Lay estimates out for metrics.json, as `x` and `x_ci`. A metric with several values is keyed by `keys`."""
     metrics = {}
     for name, estimate in found.items():
         bounds = np.stack([estimate.lower, estimate.upper], -1)
@@ -103,13 +102,13 @@ def fold_codes(predictions: pd.DataFrame) -> Indices:
     return predictions["fold"].to_numpy() if "fold" in predictions else np.zeros(len(predictions), np.intp)
 
 
-def rivals_table(
-    contenders: dict[str, Statistics], compared: str, ids: pd.Index | pd.Series, settings: Evaluation
+def baseline_table(
+    models: dict[str, Statistics], compared: str, ids: pd.Index | pd.Series, settings: Evaluation
 ) -> pd.DataFrame:
-    """Each model's metrics, and the first one's lead over each other in the `compared` metric, paired by patient."""
+    """Tabulate each model's metrics, and the first model's paired lead over the others in the `compared` metric."""
 
     def compute(weights: Floats) -> dict[str, Floats]:
-        scores = [each(weights) for each in contenders.values()]
+        scores = [each(weights) for each in models.values()]
         found = {name: np.array([each[name] for each in scores]) for name in scores[0]}
         return found | {
             "difference": np.vstack([found[compared][0] * np.nan, found[compared][0] - found[compared][1:]])
@@ -117,18 +116,7 @@ def rivals_table(
 
     found = estimates(compute, ids, settings)
     columns = {key: values for name, estimate in found.items() for key, values in estimate.columns(name).items()}
-    return pd.DataFrame({"model": list(contenders), **columns})
-
-
-def against_rivals(table: pd.DataFrame, metric: str) -> list[str]:
-    """A sentence for each rival in a `rivals_table` of a metric in which higher is better."""
-    sentences = []
-    for row in table[1:].dropna(subset="difference_lower").itertuples():
-        side = (row.difference_lower > 0) - (row.difference_upper < 0)
-        verb = {1: "beats", 0: "does not clearly differ from", -1: "is worse than"}[side]
-        difference = interval(row.difference, row.difference_lower, row.difference_upper)
-        sentences.append(f"It {verb} the {row.model}, with a difference in {metric} of {difference}.")
-    return sentences
+    return pd.DataFrame({"model": list(models), **columns})
 
 
 def performance_table(metrics: dict[str, Any], splits: list[str], names: dict[str, str] = NAMES) -> pd.DataFrame:

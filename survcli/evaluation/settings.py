@@ -27,7 +27,7 @@ class Evaluation(Settings):
     stage: str | None = None
 
     def horizons(self, train: Outcome, unit: str | None) -> Floats:
-        """The user's times, or up to five that span the training rows' events while a tenth remain at risk."""
+        """Return the user's times, or up to five that span the training events while a tenth remain at risk."""
         if self.times:
             check_times(np.array(self.times), float(train.time.max()), "evaluation.times")
             return np.unique(self.times)

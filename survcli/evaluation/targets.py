@@ -2,28 +2,21 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.cohort import Cohort, Floats
 from survcli.data.splits import ROLES
 from survcli.data.table.labels import as_known, as_labels
 from survcli.errors import InputError, listing
-from survcli.evaluation.predictor import Measure, Predictor
-from survcli.evaluation.results import Results, interval
-from survcli.evaluation.scoring import (
-    against_rivals,
-    estimates,
-    fold_codes,
-    performance_table,
-    rivals_table,
-    with_intervals,
-)
+from survcli.evaluation.narrative import common as narrative
+from survcli.evaluation.predictor import ComparisonMetrics, Predictor
+from survcli.evaluation.scoring import baseline_table, estimates, fold_codes, performance_table, with_intervals
+from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.wording import OPTIMISTIC, about_intervals, scored_patients
 from survcli.models.targets import ClassModel, TargetModel, numbers_of
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.classes import Discrimination
@@ -40,7 +33,7 @@ class TargetPredictor(Predictor[M]):
 
     @abstractmethod
     def columns(self, estimates: Floats) -> pd.DataFrame:
-        """`predicted`, and whatever else the estimates say."""
+        """Return the column `predicted`, and any others that the estimates give, such as probabilities."""
 
     @abstractmethod
     def truth(self, cohort: Cohort) -> np.ndarray: ...
@@ -49,9 +42,10 @@ class TargetPredictor(Predictor[M]):
     def statistics(self, rows: pd.DataFrame) -> Statistics: ...
 
     @abstractmethod
-    def add_details(self, results: Results, rows: pd.DataFrame) -> None: ...
+    def details(self, rows: pd.DataFrame) -> Section:
+        """Return the calibration figure, and any table that is particular to this kind of target."""
 
-    def predict(self, patients: Cohort, remarks: Remarks) -> pd.DataFrame:
+    def predict(self, patients: Cohort) -> pd.DataFrame:
         return pd.DataFrame({"id": patients.ids}).join(self.columns(self.model.estimates(self.model.encode(patients))))
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
@@ -60,46 +54,44 @@ class TargetPredictor(Predictor[M]):
             cohort, role, self.model.estimates(self.model.encode(cohort)) if left_out is None else left_out
         )
 
-    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Results:
-        results = Results(metrics=dict.fromkeys(ROLES))
+    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
+        metrics: dict[str, dict[str, Any]] = {}
         for role, rows in by_split.items():
-            results.metrics[role] = {"n": len(rows)} | with_intervals(
-                estimates(self.statistics(rows), rows["id"], settings)
-            )
-        results.tables["target_performance"] = performance_table(results.metrics, list(by_split), self.names)
-        self.add_details(results, rows)
-        (headline, name), metrics = next(iter(self.names.items())), results.metrics[role]
-        results.finding = (
-            f"On {scored_patients(role, rows)}, {self.model.estimator.label} has an {name} of "
-            f"{interval(metrics[headline], *metrics[f'{headline}_ci'])}{'.' if role == 'test' else OPTIMISTIC}"
+            metrics[role] = {"n": len(rows)} | with_intervals(estimates(self.statistics(rows), rows["id"], settings))
+        name, label = next(iter(self.names.items()))
+        estimate = metrics[role][name], *metrics[role][f"{name}_ci"]
+        return self.details(rows) + Section(
+            findings=[headline(narrative.target_performance(self.model.estimator.label, role, rows, label, estimate))],
+            scoring_methods=[narrative.about_intervals(len(rows), settings)],
+            metrics=dict.fromkeys(ROLES) | metrics,
+            tables={"target_performance": performance_table(metrics, list(by_split), self.names)},
         )
-        results.scoring_methods.append(about_intervals(len(rows), settings))
-        return results
 
-    def measure(self) -> Measure:
+    def comparison_metrics(self) -> ComparisonMetrics:
         shared = {name: label for name, label in self.names.items() if name != "decision_loss"}
-        return Measure(shared, ["target"], self.statistics)
+        return ComparisonMetrics(shared, ["target"], self.statistics)
 
     @classmethod
-    def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:
+    def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
+        """Compare the model with the baselines that were fitted beside it."""
         first = tested[0][0]
-        if not first.model.rivals or results.predictions is None or results.metrics["test"] is None:
-            return
-        contenders = {}
+        if not first.model.rivals or not is_test:
+            return Section()
+        statistics = {}
         for name in [None, *first.model.rivals]:
-            rows = pd.concat(
-                each._rows(
-                    cohort,
-                    "test",
-                    (each.model.rivals[name] if name else each.model.estimates)(each.model.encode(cohort)),
-                ).assign(fold=fold)
-                for fold, (each, cohort) in enumerate(tested)
-            )
-            contenders[name or first.model.estimator.label] = first.statistics(rows)
-        headline, label = next(iter(cls.names.items()))
-        results.tables["rivals"] = table = rivals_table(contenders, headline, rows["id"], settings)
-        results.metrics["rivals"] = table[1:].set_index("model").filter(cls.names).to_dict("index")
-        results.caveats += against_rivals(table, label)
+            folds = []
+            for fold, (each, cohort) in enumerate(tested):
+                estimate = each.model.rivals[name] if name else each.model.estimates
+                folds.append(each._rows(cohort, "test", estimate(each.model.encode(cohort))).assign(fold=fold))
+            rows = pd.concat(folds)
+            statistics[name or first.model.estimator.label] = first.statistics(rows)
+        compared, label = next(iter(cls.names.items()))
+        table = baseline_table(statistics, compared, rows["id"], settings)
+        return Section(
+            findings=[caveat(sentence) for sentence in narrative.against_baselines(table, label)],
+            metrics={"rivals": table[1:].set_index("model").filter(cls.names).to_dict("index")},
+            tables={"rivals": table},
+        )
 
     def _rows(self, cohort: Cohort, role: str, estimates: Floats) -> pd.DataFrame:
         return pd.DataFrame({"id": cohort.ids, "split": role, "target": self.truth(cohort)}).join(
@@ -149,23 +141,24 @@ class ClassPredictor(TargetPredictor[ClassModel]):
             | {"auroc": discrimination(weights)["auroc"]}
         )
 
-    def add_details(self, results: Results, rows: pd.DataFrame) -> None:
+    def details(self, rows: pd.DataFrame) -> Section:
         classes, probabilities, own = self._matrices(rows)
         decided = np.eye(len(classes))[classes.get_indexer(rows["predicted"].astype(str))]
         counts = pd.DataFrame((own.T @ decided).astype(int), classes, "decided " + classes)
-        results.tables["confusion"] = counts.reset_index(names="true class")
-        if unseen := own[:, len(self.model.classes) :].sum():
-            results.remarks.note(f"{unseen:.0f} of the scored rows have a class that the training rows lack.")
         panels = []
         for column in np.argsort(-own.sum(0), kind="stable")[:CLASSES_DRAWN] if len(classes) > 2 else [1]:
             groups = _in_groups(probabilities[:, column], own[:, column])
             hits, misses = groups["n"] * groups["observed"], groups["n"] * (1 - groups["observed"])
             lower, upper = betaincinv(hits, misses + 1, 0.025).fillna(0), betaincinv(hits + 1, misses, 0.975).fillna(1)
             panels.append(groups.assign(panel=classes[column], observed_lower=lower, observed_upper=upper))
-        results.figures["class_calibration"] = pd.concat(panels)
+        return Section(
+            findings=[note(narrative.unseen_classes(own[:, len(self.model.classes) :].sum()))],
+            tables={"confusion": counts.reset_index(names="true class")},
+            figures={"class_calibration": pd.concat(panels)},
+        )
 
     def _matrices(self, rows: pd.DataFrame) -> tuple[pd.Index, Floats, Floats]:
-        """The model's classes, then any others; each row's probabilities of them; and its own, as indicators."""
+        """Return the classes (the model's first), each row's probabilities, and its true class as indicators."""
         truth = rows["target"].astype(str).to_numpy()
         classes = pd.Index([*self.model.classes, *truth, *rows["predicted"].astype(str)], dtype=str).unique()
         probabilities = rows.reindex(columns="p_" + classes).fillna(0).to_numpy(float)
@@ -192,15 +185,15 @@ class NumberPredictor(TargetPredictor[TargetModel]):
 
         return compute
 
-    def add_details(self, results: Results, rows: pd.DataFrame) -> None:
+    def details(self, rows: pd.DataFrame) -> Section:
         groups = _in_groups(rows["predicted"].to_numpy(float), rows["target"].to_numpy(float))
         margin = 2 * groups["sd"] / np.sqrt(groups["n"])
         bounds = {"observed_lower": groups["observed"] - margin, "observed_upper": groups["observed"] + margin}
-        results.figures["number_calibration"] = groups.assign(panel="", **bounds)
+        return Section(figures={"number_calibration": groups.assign(panel="", **bounds)})
 
 
 def _in_groups(predicted: Floats, observed: Floats) -> pd.DataFrame:
-    """The means in groups of the predicted value."""
+    """Return the mean predicted and observed values, in groups of the predicted value."""
     count = int(np.clip(len(predicted) // ROWS_PER_GROUP, 1, 10))
     groups = pd.DataFrame({"predicted": predicted, "observed": observed}).groupby(
         predicted.argsort().argsort() * count // len(predicted)

@@ -10,7 +10,9 @@ from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
 from survcli.evaluation.phenotypes.scores import prediction_statistics, statistics
 from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import estimates
+from survcli.evaluation.section import headline
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
+from survcli.papers import narrative
 from survcli.selection.study import Study
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.clusters import Agreement
@@ -20,7 +22,7 @@ WITH_INTERVALS = ("auroc", "auprc")
 
 
 def compare_methods(study: Study, estimators: Sequence[PhenotypeEstimator], truth: pd.Series | None) -> pd.DataFrame:
-    """A row for each method, and for the two rivals. `truth` gives each id's phenotype."""
+    """Return a row for each method, and for the two models that do not cluster. `truth` gives each id's phenotype."""
     partition, test = study.partition, study.partition.test
     if test is None:
         raise InputError("the methods are compared on one test set.\nUse split=holdout, column or group.")
@@ -36,33 +38,25 @@ def compare_methods(study: Study, estimators: Sequence[PhenotypeEstimator], trut
         rows = PhenotypePredictor(model).rows(test, "test")
         line = {"model": model.estimator.label, "clusters_in_use": len(model.order), **scores(statistics(rows, labels))}
         lines.append(line | ({} if truth is None else {"true ARI": true_ari(rows, truth)}))
-    for name, rival in models[0].rivals.items():
+    for name, baseline in models[0].rivals.items():
         lines.append(
-            {"model": name, **scores(prediction_statistics(rival(models[0].coding.sequences(test)), rows, labels))}
+            {"model": name, **scores(prediction_statistics(baseline(models[0].coding.sequences(test)), rows, labels))}
         )
     return pd.DataFrame(lines).astype({"clusters_in_use": "Int64"})
 
 
 def true_ari(rows: pd.DataFrame, truth: pd.Series) -> float:
-    """At each patient's last visit."""
+    """Return the adjusted Rand index against the true phenotypes, at each patient's last visit."""
     last = rows.drop_duplicates("id", keep="last")
     everyone = np.ones((len(last), 1))
     return Agreement(last["cluster"].to_numpy(), truth[last["id"]].to_numpy(), everyone[:, 0])(everyone)["ari"][0]
 
 
 def summary(tables: dict[str, pd.DataFrame]) -> Results:
-    findings = []
-    for name, table in tables.items():
-        metric, label = ("true ARI", "ARI against the true phenotype") if "true ARI" in table else ("auroc", "AUROC")
-        best = table.loc[table[1:].dropna(subset="clusters_in_use")[metric].idxmax()]
-        findings.append(
-            f"On {name}, AC-TPC has an {label} of {table[metric][0]:.3f}, and the best baseline, {best['model']}, "
-            f"{best[metric]:.3f}."
-        )
     stacked = pd.concat(tables, names=["data"]).reset_index("data").reset_index(drop=True)
     return Results(
-        finding=" ".join(findings),
-        methods=["Every method has the same K, inputs and split, is stopped on Vl, and keeps its best restart there."],
+        findings=[headline(narrative.actpc_result(name, table)) for name, table in tables.items()],
+        methods=[narrative.ACTPC_METHODS],
         metrics={
             name: table.astype({"clusters_in_use": float}).set_index("model").to_dict("index")
             for name, table in tables.items()

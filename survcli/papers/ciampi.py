@@ -3,9 +3,11 @@
 import pandas as pd
 
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section, headline, note
+from survcli.papers import narrative
 
 # The models between which the paper places its own, and the one that it proposes next, by their loss.
-RIVALS = {"mixture of exponentials": "mixture", "Faraggi-Simon": "cox", "Biganzoli": "logistic_hazard"}
+OTHER_MODELS = {"mixture of exponentials": "mixture", "Faraggi-Simon": "cox", "Biganzoli": "logistic_hazard"}
 
 # None marks a cell that our copy of the paper lacks. The labels of its cost columns are our reading.
 PUBLISHED = {
@@ -38,27 +40,28 @@ PUBLISHED = {
 }
 
 
-def beside_the_paper(ours: dict[str, Results], rivals: dict[tuple[str, str], Results]) -> Results:
-    """The published tables, each followed by ours for every cohort; then the rival models, by cohort and name."""
-    results = Results(metrics={name: each.metrics for name, each in ours.items()})
+def beside_the_paper(ours: dict[str, Results], others: dict[tuple[str, str], Results]) -> Results:
+    """Follow each published table with ours for every cohort. `others` holds OTHER_MODELS, by cohort and name."""
+    tables = {}
     for table, published in PUBLISHED.items():
         parts = {name: each.tables[table][published.columns] for name, each in ours.items() if table in each.tables}
         stacked = pd.concat({"published": published, **parts}, names=["cohort"])
-        results.tables[f"ciampi_{table}"] = stacked.reset_index("cohort").reset_index(drop=True)
-    contenders = {(name, "Ciampi-Lechevallier"): each for name, each in ours.items()} | rivals
-    results.tables["ciampi_rivals"] = pd.DataFrame(
+        tables[f"ciampi_{table}"] = stacked.reset_index("cohort").reset_index(drop=True)
+    models = {(name, "Ciampi-Lechevallier"): each for name, each in ours.items()} | others
+    tables["ciampi_rivals"] = pd.DataFrame(
         {"cohort": cohort, "model": model, **_scores(each)}
         for name in ours
-        for (cohort, model), each in contenders.items()
+        for (cohort, model), each in models.items()
         if cohort == name
     )
-    for name, each in ours.items():
-        results.remarks.notes += [f"{name}: {note}" for note in each.remarks.notes]
-        results.methods += [f"{name}:", *each.methods, *each.scoring_methods]
-    results.finding = (
-        "The paper's cohort is not public, so this repeats its protocol on other patients, not its numbers. "
-        + " ".join(f"For {name}: {each.conclusion}" for name, each in ours.items())
+    results = Results(
+        findings=[headline(narrative.ciampi_result({name: each.conclusion for name, each in ours.items()}))],
+        metrics={name: dict(each.metrics) for name, each in ours.items()},
+        tables=tables,
     )
+    for name, each in ours.items():
+        notes = [note(f"{name}: {text}") for text in each.notes]
+        results += Section(notes, methods=[f"{name}:", *each.methods, *each.scoring_methods])
     return results
 
 

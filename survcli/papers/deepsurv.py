@@ -11,13 +11,15 @@ from survcli.cohort import Cohort, Floats
 from survcli.console import say
 from survcli.data.encoder import Encoder
 from survcli.data.published import Published
-from survcli.errors import listing
+from survcli.evaluation.narrative.survival import NOT_CAUSAL
 from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import estimates
+from survcli.evaluation.section import headline, note
 from survcli.evaluation.survival.arms import as_treated, under_every_arm
-from survcli.evaluation.survival.policy import NOT_CAUSAL, add_policy
+from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import Linear
+from survcli.papers import narrative
 from survcli.selection.random_search import Search
 from survcli.selection.study import Study
 from survcli.stats.concordance import Concordance
@@ -48,7 +50,7 @@ class Experiment:
 
 
 def reproduce(experiments: dict[str, Experiment]) -> Results:
-    results, scores, recommenders, surfaces = Results(), [], [], []
+    notes, scores, recommenders, surfaces = [], [], [], []
     for name, experiment in experiments.items():
         say(f"\n{name}")
         study = experiment.ensemble
@@ -71,10 +73,7 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
         )
         new = ~np.isin(test.row_digests(), partition.learning_set.row_digests())
         if new.mean() < 0.9:
-            results.remarks.note(
-                f"{name}: {(~new).sum()} of its {len(test)} test rows repeat training rows. The rest are no random "
-                f"sample: {test.event[new].mean():.0%} of them are events, against {test.event.mean():.0%} of all."
-            )
+            notes.append(note(narrative.repeated_test_rows(name, test.event, new)))
             unseen = {label: risk[new] for label, risk in risks.items()}
             scores.append(_concordances(f"{name} without repeats", test[new], unseen, study))
         if test.treatment:
@@ -82,16 +81,21 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
         if "viz" in arrays:
             surfaces.append(_surfaces(name, arrays["viz"], experiment.source, models))
 
-    results.tables["deepsurv_concordance"] = table = pd.concat(scores, ignore_index=True)
-    results.metrics = {name: rows.set_index("model")["c_index"].to_dict() for name, rows in table.groupby("data")}
+    table, search = pd.concat(scores, ignore_index=True), next(iter(experiments.values())).search
+    tables = {"deepsurv_concordance": table}
     if recommenders:
-        results.tables["deepsurv_recommender"] = pd.DataFrame(row for row, _ in recommenders)
-        results.tables["deepsurv_policy"] = pd.concat((policy for _, policy in recommenders), ignore_index=True)
-        results.remarks.note(NOT_CAUSAL)
-    if surfaces:
-        results.figures["surfaces"] = pd.concat(surfaces)
-    results.finding, results.methods = _conclusion(table), [_methods(next(iter(experiments.values())))]
-    return results
+        tables["deepsurv_recommender"] = pd.DataFrame(row for row, _ in recommenders)
+        tables["deepsurv_policy"] = pd.concat((policy for _, policy in recommenders), ignore_index=True)
+        notes.append(note(NOT_CAUSAL))
+    fair = _without_repeats(table)
+    means = fair[fair["model"] != "true risk"].groupby("model", sort=False)["c_index"].mean()
+    return Results(
+        findings=[headline(narrative.deepsurv_result(fair["data"].unique(), means)), *notes],
+        methods=[narrative.deepsurv_methods(FOREST, search.trials, search.folds)],
+        metrics={name: rows.set_index("model")["c_index"].to_dict() for name, rows in table.groupby("data")},
+        tables=tables,
+        figures={"surfaces": pd.concat(surfaces)} if surfaces else {},
+    )
 
 
 def forest_risk(encoder: Encoder, learning: Cohort, test: Cohort, seed: int) -> Floats:
@@ -105,7 +109,7 @@ def forest_risk(encoder: Encoder, learning: Cohort, test: Cohort, seed: int) -> 
 
 
 def _true_risk(part: dict[str, np.ndarray], source: Published) -> Floats:
-    """The file stores a treatment's effect for the controls too, who do not get it."""
+    """Return the simulated log hazard. The file stores a treatment's effect for controls too, who do not get it."""
     risk = part["hr"].ravel().astype(float)
     return risk * part["x"][:, -1] if source.file.startswith("treatment/") else risk
 
@@ -121,8 +125,7 @@ def _concordances(name: str, test: Cohort, risks: dict[str, Floats], study: Stud
 def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, study: Study) -> tuple[dict, pd.DataFrame]:
     rows = pd.DataFrame({"id": test.ids, "time": test.time, "event": test.event})
     rows = rows.join([as_treated(model, test), under_every_arm(model, test, study.times)])
-    found = Results()
-    add_policy(found, rows, "test", study.times[-1], study.evaluation)
+    found = evaluate_policy(rows, "test", study.times[-1], study.evaluation)
     medians = found.tables["recommendation"].set_index("group")["median_survival"]
     summary, names = found.metrics["treatment"], {"data": name, "model": label}
     row = names | medians.add_prefix("median ").to_dict() | {"p": summary["log_rank"]["p"]}
@@ -134,7 +137,7 @@ def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, stud
 def _surfaces(
     name: str, part: dict[str, np.ndarray], source: Published, models: dict[str, SurvivalModel]
 ) -> pd.DataFrame:
-    """Centred log hazards, or with a treatment each patient's log hazard ratio between the arms."""
+    """Return centred log hazards, or with a treatment each patient's log hazard ratio between the arms."""
     covariates = source.covariates(part["x"][:SURFACE_POINTS])
     points = Cohort.without_follow_up(covariates.index, covariates)
     risks = {"true": part["hr"].ravel()[:SURFACE_POINTS].astype(float)}
@@ -150,23 +153,7 @@ def _surfaces(
     )
 
 
-def _conclusion(table: pd.DataFrame) -> str:
-    """Averaged over the sets as they should be scored: without test rows that repeat training rows."""
+def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
+    """Drop the scores of each set whose test rows repeat training rows, keeping its scores without the repeats."""
     leaky = [name.removesuffix(" without repeats") for name in table["data"] if name.endswith(" without repeats")]
-    fair = table[~table["data"].isin(leaky) & (table["model"] != "true risk")]
-    means = fair.groupby("model", sort=False)["c_index"].mean()
-    return (
-        f"Over {listing(fair['data'].unique())}, the mean test concordance is "
-        f"{listing(f'{mean:.3f} for {model}' for model, mean in means.items())}; differences on one set are mostly "
-        "within its interval."
-    )
-
-
-def _methods(experiment: Experiment) -> str:
-    return (
-        "All models were fitted on each set's published training and validation patients, and scored once on its "
-        f"test patients. The forest is scikit-survival's, with {FOREST['n_estimators']} trees and at least "
-        f"{FOREST['min_samples_leaf']} patients in a leaf. DeepSurv is the best of {experiment.search.trials} random "
-        f"settings by {experiment.search.folds}-fold cross-validation, averaged over its folds. Intervals come from "
-        "resampling test patients."
-    )
+    return table[~table["data"].isin(leaky)]

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from survcli.errors import listing
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import headline
+from survcli.papers import narrative
 from survcli.selection.study import AsConfigured, Study
 
 DATA_SETS = {"breast_cancer": "pnn", "wine": "pnn", "iris": "pnn", "diabetes": "grnn"}
@@ -13,14 +14,12 @@ ROWS = ["leave-one-out at sigma = 1", "sigma chosen inside", "one sigma per vari
 
 
 def reproduce(studies: dict[str, Study]) -> Results:
-    """Each study is a cross-validation."""
+    """Tabulate the networks' scores. Each study must be a cross-validation."""
     table = pd.DataFrame({name: _column(study) for name, study in studies.items()}, ROWS)
     better = [name for name in table if table[name].iloc[1:3].max() > table[name].iloc[3]]
     return Results(
-        finding=f"Cross-validated, a kernel network scores above the linear model on {listing(better) or 'no set'}.",
-        methods=[
-            "Covariates were scaled by their sd, and σ was chosen by the leave-one-out Brier score or squared error."
-        ],
+        findings=[headline(narrative.pnn_result(better))],
+        methods=[narrative.PNN_METHODS],
         metrics=table.to_dict(),
         tables={"pnn_table": table.reset_index(names="method")},
     )

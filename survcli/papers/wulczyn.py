@@ -4,6 +4,8 @@ import pandas as pd
 
 from survcli.errors import InputError
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import headline
+from survcli.papers import narrative
 
 LOSSES = ("censored_ce", "cox", "concordance")
 PUBLISHED = {"clinical": 0.669, "image": 0.611, "both": 0.706}  # second-hand
@@ -30,20 +32,15 @@ FIGURES = ("risk_groups", "stage_groups", "subgroups")
 
 
 def beside_the_paper(by_loss: dict[str, Results]) -> Results:
-    """The paper's tables under the loss that does best on Vl."""
+    """Return the paper's tables, under the loss that does best on Vl."""
     if any(each.metrics["val"] is None or "added_value" not in each.tables for each in by_loss.values()):
         raise InputError("the paper's analysis needs Vl, Ts and clinical columns.\nCheck split and data.clinical.")
     chosen = max(by_loss, key=lambda loss: by_loss[loss].metrics["val"]["c_index"])
     ours, rows = by_loss[chosen], []
     for loss, each in by_loss.items():
         test, added = each.metrics["test"], each.tables["added_value"].iloc[-1]
-        scores = dict(
-            zip(
-                ["c_index_test", "c_index_test_lower", "c_index_test_upper"],
-                [test["c_index"], *test["c_index_ci"]],
-                strict=True,
-            )
-        )
+        lower, upper = test["c_index_ci"]
+        scores = {"c_index_test": test["c_index"], "c_index_test_lower": lower, "c_index_test_upper": upper}
         rows.append(
             {
                 "loss": loss,
@@ -62,12 +59,11 @@ def beside_the_paper(by_loss: dict[str, Results]) -> Results:
     )
     tables["multivariable"] = _age_in_decades(tables["multivariable"])
     return Results(
-        finding=f"Of the three losses, {chosen} does best on Vl. {ours.finding}",
-        caveats=ours.caveats,
+        findings=[headline(narrative.wulczyn_result(chosen)), *ours.findings],
         methods=ours.methods,
         scoring_methods=ours.scoring_methods,
-        remarks=ours.remarks,
-        metrics={loss: each.metrics for loss, each in by_loss.items()},
+        left_out=ours.left_out,
+        metrics={loss: dict(each.metrics) for loss, each in by_loss.items()},
         tables=tables,
         figures={name: ours.figures[name] for name in FIGURES if name in ours.figures},
         layout=ours.layout,

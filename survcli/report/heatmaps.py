@@ -13,7 +13,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from PIL import Image
 
-from survcli.evaluation.slides.heatmaps import Heatmap, Heatmaps, Patch
+from survcli.evaluation.heatmaps import Heatmap, Heatmaps, Patch
 from survcli.report.page import render
 from survcli.report.style import STYLE
 
@@ -23,7 +23,7 @@ GALLERY_COLUMNS = 8
 
 
 def write_heatmaps(folder: Path, heatmaps: Heatmaps) -> None:
-    """All slides share one scale of colours."""
+    """Write the heatmaps and their page. All slides share one scale of colours."""
     (folder / "slides").mkdir(parents=True, exist_ok=True)
     scale = Normalize(*np.quantile(np.concatenate([each.risk for each in heatmaps.maps]), [0.02, 0.98]))
     names = [quote(each.slide, safe=" ") for each in heatmaps.maps]
@@ -74,7 +74,7 @@ def _picture(heatmap: Heatmap, scale: Normalize) -> Figure:
 
 
 def _features(heatmap: Heatmap, scale: Normalize) -> dict:
-    """A tile for each patch, in pixels of level 0."""
+    """Return GeoJSON with a tile for each patch, in pixels of level 0."""
     colours = COLOURS(scale(heatmap.risk), bytes=True)[:, :3].tolist()
     measured = pd.DataFrame({"risk": heatmap.risk, "attention": heatmap.attention}).dropna(axis=1).round(5)
     features = [

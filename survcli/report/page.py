@@ -21,7 +21,7 @@ def render(template: str, **values: object) -> str:
 
 
 def render_page(title: str, results: Results, figures: Path) -> str:
-    """`figures` is the folder that holds the PNG files."""
+    """Return the HTML of the report. `figures` is the folder that holds the PNG files."""
     entries = entries_for(results.tables, TABLES)
     names = sorted(entries, key=lambda name: not entries[name].leads)
     tables = {name: Display.of(name, results.tables[name], ROWS_ON_PAGE) for name in names}

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,7 +94,7 @@ class Display:
         )
 
 
-def print_tables(tables: dict[str, pd.DataFrame], all_rows: bool = False) -> None:
+def print_tables(tables: Mapping[str, pd.DataFrame], all_rows: bool = False) -> None:
     if is_quiet():
         return
     entries = entries_for(tables, TABLES)

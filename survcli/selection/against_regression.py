@@ -10,7 +10,6 @@ import torch
 
 from survcli.cohort import Cohort, Floats, Indices
 from survcli.data.prepared import Partition
-from survcli.evaluation.results import interval
 from survcli.losses.baseline import RankingLoss
 from survcli.losses.prediction import LossPrediction
 from survcli.models.base import LossModel
@@ -22,7 +21,9 @@ CELLS_PER_BLOCK = 2**21
 
 
 @dataclass(frozen=True)
-class Entry:
+class HeldOutFit:
+    """A model fitted on Le, with the partition whose Ts it is scored on."""
+
     model: LossModel
     partition: Partition
 
@@ -36,7 +37,7 @@ class Entry:
         return _predict(self.model, self.test)
 
     def scores(self) -> tuple[dict[str, float], dict[str, float]]:
-        """On Le and on Ts."""
+        """Return the scores on Le and on Ts."""
         learning = self.partition.learning_set
         return _scores(_predict(self.model, learning), learning), _scores(self.on_test, self.test)
 
@@ -53,26 +54,26 @@ def units_of_all(cohorts: list[Cohort]) -> Indices:
     return reduce(Cohort.joined, cohorts).units
 
 
-def comparison_table(contenders: dict[str, list[Entry]]) -> pd.DataFrame:
-    """The first contender is the regression. Over folds, Ts costs add up and everything else is averaged."""
+def comparison_table(models: dict[str, list[HeldOutFit]]) -> pd.DataFrame:
+    """Compare each model with the first, the regression. Over folds, Ts costs are summed and the rest averaged."""
     rows: list[dict] = []
-    regressions = next(iter(contenders.values()))
-    for name, entries in contenders.items():
-        on_le, on_test = (pd.DataFrame(list(part)) for part in zip(*map(Entry.scores, entries), strict=True))
+    regressions = next(iter(models.values()))
+    for name, fits in models.items():
+        on_le, on_test = (pd.DataFrame(list(part)) for part in zip(*map(HeldOutFit.scores, fits), strict=True))
         row = {"model": name, **on_le.mean().add_suffix("_le"), **on_test.mean().add_suffix("_test")}
         row["cost_test"] = on_test["cost"].sum(skipna=False)
         if rows:
-            pairs = zip(entries, regressions, strict=True)
-            errors = [paired_error(entry.on_test, regression.on_test, entry.test) for entry, regression in pairs]
+            pairs = zip(fits, regressions, strict=True)
+            errors = [paired_error(fit.on_test, regression.on_test, fit.test) for fit, regression in pairs]
             row["difference"], margin = row["cost_test"] - rows[0]["cost_test"], Z_95 * np.linalg.norm(errors)
             row["difference_lower"], row["difference_upper"] = row["difference"] - margin, row["difference"] + margin
         rows.append(row)
     table = pd.DataFrame(rows)
-    return table.assign(ems="restricted") if np.isfinite(entries[0].model.loss.horizon) else table
+    return table.assign(ems="restricted") if np.isfinite(fits[0].model.loss.horizon) else table
 
 
 def paired_error(first: LossPrediction, second: LossPrediction, cohort: Cohort) -> float:
-    """The standard error of the difference between two models' costs on the same patients.
+    """Return the standard error of the difference between two models' costs on the same patients.
 
     Where patients share risk sets, one of them can move every other's term, so a patient's part is found by
     leaving the patient out: a jackknife, over at most JACKKNIFE_GROUPS groups.
@@ -87,15 +88,6 @@ def paired_error(first: LossPrediction, second: LossPrediction, cohort: Cohort) 
         without = [objective(torch.tensor(each.outputs).expand(len(block), -1, -1)) for each in (first, second)]
         differences.append((without[0] - without[1]).numpy())
     return sum_and_error(np.concatenate(differences), numbers)[1]
-
-
-def verdict(row: pd.Series) -> str:
-    """'beats the regression, with a cost difference of ...', from a row of the table."""
-    difference, lower, upper = row["difference"], row["difference_lower"], row["difference_upper"]
-    if not np.isfinite([lower, upper]).all():
-        return "cannot be compared with the regression, because an extreme covariate makes a cost infinite"
-    verb = "beats" if upper < 0 else "is worse than" if lower > 0 else "does not clearly beat"
-    return f"{verb} the regression, with a cost difference of {interval(difference, lower, upper, 1)}"
 
 
 def _scores(prediction: LossPrediction, cohort: Cohort) -> dict[str, float]:

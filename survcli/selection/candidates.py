@@ -11,7 +11,9 @@ from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.errors import InputError
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section, headline
 from survcli.models.base import Estimator, Model, Recipe
+from survcli.selection import narrative
 from survcli.selection.random_search import applied
 from survcli.selection.study import Selection, Study
 
@@ -49,11 +51,9 @@ class Candidates(Selection):
         best = models[costs.argmin()]
         table = pd.DataFrame(self.draws).assign(cost_val=costs, selected=np.arange(len(costs)) == costs.argmin())
         best.tables["candidates"], best.metrics["selection"] = table, self.draws[costs.argmin()]
-        best.description = f"Of {len(costs)} settings, that with the lowest held-out cost was kept. {best.description}"
+        best.description = f"{narrative.candidates_methods(len(costs))} {best.description}"
         return best
 
     def conclude(self, fits: list[Model], study: Study) -> Results:
         results = study.evaluate(fits)
-        chosen = " ".join(f"{key}={value}" for key, value in results.metrics["selection"].items())
-        results.finding = f"Held-out patients of Le chose {chosen}. {results.finding}"
-        return results
+        return results.preceded_by(Section([headline(narrative.candidate_choice(results.metrics["selection"]))]))

@@ -8,19 +8,21 @@ from pydantic import Field
 
 from survcli.cohort import Cohort
 from survcli.data.sampling import set_aside
-from survcli.errors import InputError, listing
+from survcli.errors import InputError
 from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
 from survcli.evaluation.phenotypes.scores import statistics
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section, headline
 from survcli.models.base import Estimator, Recipe
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
 from survcli.models.phenotypes.model import Clusters, PhenotypeModel
+from survcli.selection import narrative
 from survcli.selection.study import Selection, Study
 from survcli.stats.bootstrap import sum_and_error
 
 
 class ClusterCount(Selection):
-    """The smallest K whose cost on Vl is within one standard error of the lowest, paired by patient."""
+    """Choose the smallest K whose cost on Vl is within one standard error of the lowest, paired by patient."""
 
     clusters: Annotated[tuple[Clusters, ...], Field(min_length=1)]
 
@@ -57,13 +59,9 @@ class ClusterCount(Selection):
         best = models[chosen]
         best.tables["clusters"] = best.figures["clusters"] = table.assign(selected=table.index == chosen)
         best.metrics["selection"] = {"clusters": counts[chosen]}
-        best.description += (
-            f" Of K = {listing(counts, 30)}, the smallest within one standard error of the lowest "
-            "validation cost was kept."
-        )
+        best.description += f" {narrative.cluster_count_methods(counts)}"
         return best
 
     def conclude(self, fits: list[PhenotypeModel], study: Study) -> Results:
-        results = study.evaluate(fits)
-        results.finding = f"The validation set chose K = {fits[0].estimator.clusters}. {results.finding}"
-        return results
+        choice = narrative.cluster_count_choice(fits[0].estimator.clusters)
+        return study.evaluate(fits).preceded_by(Section([headline(choice)]))

@@ -10,15 +10,17 @@ from pydantic import Field
 from survcli.cohort import Cohort, Floats
 from survcli.data.prepared import Partition
 from survcli.data.sampling import set_aside
-from survcli.errors import InputError, counted, listing
+from survcli.errors import InputError, listing
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section
 from survcli.models.base import Estimator, LossModel, Recipe
 from survcli.models.linear import Linear
 from survcli.models.mlp import Mlp
 from survcli.models.neural import Hidden, Restarts
-from survcli.selection.against_regression import Entry, comparison_table, costs, units_of_all, verdict
+from survcli.selection import narrative
+from survcli.selection.against_regression import HeldOutFit, comparison_table, costs, units_of_all
 from survcli.selection.study import Selection, Study
-from survcli.selection.test_set_bias import Shortcut, take_shortcuts
+from survcli.selection.test_set_bias import ChoiceOnTest, choose_on_test
 from survcli.selection.validation_choice import Choice, choose
 from survcli.stats.bootstrap import sum_and_error
 
@@ -26,15 +28,15 @@ RESTARTS_DRAWN = 10
 
 
 @dataclass(frozen=True)
-class Trial:
-    """The protocol on one test set. A cross-validation has one trial per fold."""
+class GridFit:
+    """A choice made on Vl, with the fits that it is compared with on one test set. Each fold has its own."""
 
     choice: Choice
     test: Cohort
     regression: LossModel
     refits: dict[int, LossModel]
-    shortcuts: dict[int, Shortcut]
-    joint: Shortcut | None
+    on_test: dict[int, ChoiceOnTest]
+    joint: ChoiceOnTest | None  # H is chosen on Ts too
 
     @property
     def partition(self) -> Partition:
@@ -70,54 +72,38 @@ class Grid(Selection):
         networks = [Mlp(hidden=hidden, restarts=self.restarts) for hidden in sorted(set(self.hidden))]
         return choose(train, val, networks, recipe)
 
-    def with_test(self, fit: Choice, test: Cohort, recipe: Recipe) -> Trial:
+    def with_test(self, fit: Choice, test: Cohort, recipe: Recipe) -> GridFit:
         """Fit what the choice is compared with on a test set. The model that a cross-validation saves has none."""
         regression = Linear().fit(fit.learning_set, None, recipe)
         refits = fit.refit(fit.ranking if self.bias else fit.ranking[:2])
-        shortcuts = take_shortcuts(fit, test, recipe.seed) if self.bias else ({}, None)
-        return Trial(fit, test, regression, refits, *shortcuts)
+        on_test = choose_on_test(fit, test, recipe.seed) if self.bias else ({}, None)
+        return GridFit(fit, test, regression, refits, *on_test)
 
     def conclude(self, fits: list[Any], study: Study) -> Results:
         folds = len(fits) > 1
-        choice, trials = (fits[0], fits[1:]) if folds else (fits[0].choice, fits)
+        choice, tested = (fits[0], fits[1:]) if folds else (fits[0].choice, fits)
         model = choice.model(choice.ranking[0])
-        model.remarks, model.description = choice.remarks, self._description(study)
-        fold_models = [trial.choice.model(trial.choice.ranking[0]) for trial in trials] if folds else []
+        model.remarks = choice.remarks
+        model.description = narrative.grid_methods(self.hidden, self.restarts, self.bias, study.recipe)
+        fold_models = [fit.choice.model(fit.choice.ranking[0]) for fit in tested] if folds else []
 
         results = study.evaluate([model, *fold_models])
-        results.remarks.include([trials[0].regression.remarks])
-        results.figures["curves"] = _curves(choice)
-        results.tables["selection"] = _selection(choice, trials)
-        results.tables["comparison"] = comparison = comparison_table(_contenders(trials))
+        comparison = comparison_table(_compared_models(tested))
+        tables = {"selection": _selection(choice, tested), "comparison": comparison}
+        figures = {"curves": _curves(choice)}
         summary = {"hidden": choice.ranking[0], **comparison.filter(like="difference").iloc[1]}
         if folds:
-            summary["hidden_by_fold"] = [trial.choice.ranking[0] for trial in trials]
+            summary["hidden_by_fold"] = [fit.choice.ranking[0] for fit in tested]
         if self.bias:
-            results.tables["bias"] = results.figures["bias"] = _bias(trials)
-            summary |= _joint_bias(trials)
-        results.metrics["selection"], results.finding = summary, _conclusion(summary)
-        return results
-
-    def _description(self, study: Study) -> str:
-        recipe = study.recipe
-        text = (
-            f"Networks with one hidden layer of H = {listing(sorted(set(self.hidden)), 100)} sigmoid units were "
-            f"trained on {recipe.loss.label} by {recipe.optimizer.label}, each from "
-            f"{counted(self.restarts, 'random start')} for {counted(recipe.trainer.max_epochs, 'iteration')}. "
-            "H, the start and the iteration were chosen by the cost on the validation set. The chosen network "
-            "was trained again on the training and validation sets together, and compared on the test set "
-            "with the regression fitted to the same patients, by the paired difference in cost."
-        )
-        if self.bias:
-            text += (
-                " The optimism of choosing on the test set instead was estimated by ten repeats of tenfold "
-                "cross-validation of that choice, in a reconstruction of Ciampi and Lechevallier's protocol."
-            )
-        return text
+            tables["bias"] = figures["bias"] = _bias(tested)
+            summary |= _joint_bias(tested)
+        results += Section.from_remarks(tested[0].regression.remarks)
+        results += Section(metrics={"selection": summary}, tables=tables, figures=figures)
+        return results.with_headline(narrative.grid_choice(summary))
 
 
-def _common_widths(trials: list[Trial]) -> list[int]:
-    return sorted(set.intersection(*(set(trial.choice.widths) for trial in trials)))
+def _common_widths(tested: list[GridFit]) -> list[int]:
+    return sorted(set.intersection(*(set(fit.choice.widths) for fit in tested)))
 
 
 def _curves(choice: Choice) -> pd.DataFrame:
@@ -130,11 +116,11 @@ def _curves(choice: Choice) -> pd.DataFrame:
     return pd.concat(frames)
 
 
-def _selection(choice: Choice, trials: list[Trial]) -> pd.DataFrame:
-    rows, tested = [], _common_widths(trials)
+def _selection(choice: Choice, tested: list[GridFit]) -> pd.DataFrame:
+    rows, common = [], _common_widths(tested)
     for hidden, width in choice.widths.items():
         model = choice.model(hidden)
-        on_test = [trial.costs(trial.choice.model(hidden)).sum() for trial in trials if hidden in tested]
+        on_test = [fit.costs(fit.choice.model(hidden)).sum() for fit in tested if hidden in common]
         rows.append(
             {
                 "hidden": hidden,
@@ -149,48 +135,34 @@ def _selection(choice: Choice, trials: list[Trial]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _contenders(trials: list[Trial]) -> dict[str, list[Entry]]:
-    contenders = {"regression": [Entry(trial.regression, trial.partition) for trial in trials]}
-    for place, name in enumerate(["H*", "runner-up"][: min(len(trial.refits) for trial in trials)]):
-        hidden = listing((trial.choice.ranking[place] for trial in trials), 100)
-        contenders[f"{name} (H = {hidden})"] = [Entry(trial.ranked(place), trial.partition) for trial in trials]
-    return contenders
+def _compared_models(tested: list[GridFit]) -> dict[str, list[HeldOutFit]]:
+    models = {"regression": [HeldOutFit(fit.regression, fit.partition) for fit in tested]}
+    for place, name in enumerate(["H*", "runner-up"][: min(len(fit.refits) for fit in tested)]):
+        hidden = listing((fit.choice.ranking[place] for fit in tested), 100)
+        models[f"{name} (H = {hidden})"] = [HeldOutFit(fit.ranked(place), fit.partition) for fit in tested]
+    return models
 
 
-def _bias_of(trials: list[Trial], honest: list[LossModel], shortcuts: list[Shortcut]) -> dict[str, float]:
-    cases = zip(trials, honest, shortcuts, strict=True)
-    gains = np.concatenate([shortcut.gains_over(trial.costs(model)) for trial, model, shortcut in cases])
-    bias, error = sum_and_error(gains, units_of_all([trial.test for trial in trials]))
-    return {"bias": bias, "bias_se": error, "optimism": sum(shortcut.optimism for shortcut in shortcuts)}
+def _bias_of(tested: list[GridFit], honest: list[LossModel], on_test: list[ChoiceOnTest]) -> dict[str, float]:
+    cases = zip(tested, honest, on_test, strict=True)
+    gains = np.concatenate([chosen.gains_over(fit.costs(model)) for fit, model, chosen in cases])
+    bias, error = sum_and_error(gains, units_of_all([fit.test for fit in tested]))
+    return {"bias": bias, "bias_se": error, "optimism": sum(chosen.optimism for chosen in on_test)}
 
 
-def _bias(trials: list[Trial]) -> pd.DataFrame:
+def _bias(tested: list[GridFit]) -> pd.DataFrame:
     rows = []
-    for hidden in _common_widths(trials):
-        shortcuts = [trial.shortcuts[hidden] for trial in trials]
-        row = {"hidden": hidden, **_bias_of(trials, [trial.refits[hidden] for trial in trials], shortcuts)}
-        if len(trials) == 1:
-            row |= {"iteration_test": shortcuts[0].iteration, "restart_test": shortcuts[0].restart + 1}
+    for hidden in _common_widths(tested):
+        on_test = [fit.on_test[hidden] for fit in tested]
+        row = {"hidden": hidden, **_bias_of(tested, [fit.refits[hidden] for fit in tested], on_test)}
+        if len(tested) == 1:
+            row |= {"iteration_test": on_test[0].iteration, "restart_test": on_test[0].restart + 1}
         rows.append(row)
     return pd.DataFrame(rows)
 
 
-def _joint_bias(trials: list[Trial]) -> dict[str, Any]:
-    shortcuts = [trial.joint for trial in trials if trial.joint]
-    hidden = [shortcut.hidden for shortcut in shortcuts]
-    on_test = {"hidden_on_test": hidden[0] if len(trials) == 1 else hidden}
-    return on_test | _bias_of(trials, [trial.ranked(0) for trial in trials], shortcuts)
-
-
-def _conclusion(summary: dict[str, Any]) -> str:
-    subject = "on Ts it"
-    if "hidden_by_fold" in summary:
-        subject = f"out of fold that way of choosing (H = {listing(summary['hidden_by_fold'], 100)})"
-    text = f"The validation set chose the network with H = {summary['hidden']}; {subject} {verdict(pd.Series(summary))}"
-    if "bias" not in summary:
-        return text + "."
-    return text + (
-        f"; choosing everything on Ts would have picked H = {listing(np.atleast_1d(summary['hidden_on_test']), 100)} "
-        f"and flattered its cost by {summary['optimism']:.1f} (optimism), while looking {summary['bias']:.1f} "
-        f"better than the honest choice (bias, SE {summary['bias_se']:.1f})."
-    )
+def _joint_bias(tested: list[GridFit]) -> dict[str, Any]:
+    on_test = [fit.joint for fit in tested if fit.joint]
+    hidden = [chosen.hidden for chosen in on_test]
+    summary = {"hidden_on_test": hidden[0] if len(tested) == 1 else hidden}
+    return summary | _bias_of(tested, [fit.ranked(0) for fit in tested], on_test)

@@ -10,11 +10,13 @@ from pydantic import Field, ValidationError, model_validator
 from survcli.cohort import Cohort
 from survcli.errors import InputError, suggestion
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section
 from survcli.models.base import Estimator, LossModel, Recipe
 from survcli.models.cross_fit import cross_fit
 from survcli.models.linear import Linear
 from survcli.models.neural import Folds, NeuralEstimator, note_unfinished
-from survcli.selection.against_regression import Entry, comparison_table, verdict
+from survcli.selection import narrative
+from survcli.selection.against_regression import HeldOutFit, comparison_table
 from survcli.selection.study import Selection, Study
 from survcli.settings import Settings
 from survcli.training.settings import Optimizer
@@ -34,7 +36,7 @@ class Range(Settings):
         return self
 
     def draw(self, rng: np.random.Generator) -> float:
-        """To two digits, so that a trial can be typed again."""
+        """Draw a value to two digits, so that a trial can be typed again."""
         bounds = self.low, self.high
         return float(f"{np.exp(rng.uniform(*np.log(bounds))) if self.log else rng.uniform(*bounds):.2g}")
 
@@ -55,28 +57,22 @@ class Search(Selection):
 
     def conclude(self, fits: list[LossModel], study: Study) -> Results:
         results, model, folds = study.evaluate(fits), fits[0], len(fits) > 1
-        tested = list(zip(fits, study.parts, strict=True))[folds:]
-        contest = {
-            "regression": [Entry(Linear().fit(part.learning_set, None, study.recipe), part) for _, part in tested],
-            "best trial": [Entry(*pair) for pair in tested],
+        tested = list(zip(fits, study.parts, strict=True))
+        if folds:  # the saved model has no test patients
+            tested = tested[1:]
+        models = {
+            "regression": [HeldOutFit(Linear().fit(part.learning_set, None, study.recipe), part) for _, part in tested],
+            "best trial": [HeldOutFit(*pair) for pair in tested],
         }
-        results.tables["comparison"] = comparison = comparison_table(contest)
+        comparison = comparison_table(models)
         best = model.tables["search"].iloc[0]
         settings = {key: best[key] for key in self.space}
-        results.metrics["selection"] = {
-            "trial": best["trial"],
-            **settings,
-            **comparison.filter(like="difference").iloc[1],
-        }
-        subject = "out of fold that way of choosing" if folds else "on Ts it"
-        results.finding = (
-            f"Cross-validation inside Le chose {model.estimator.label}, trial {best['trial']} of {self.trials}; "
-            f"{subject} {verdict(comparison.iloc[1])}."
-        )
-        return results
+        summary = {"trial": best["trial"], **settings, **comparison.filter(like="difference").iloc[1]}
+        results += Section(metrics={"selection": summary}, tables={"comparison": comparison})
+        return results.with_headline(narrative.search_choice(model.estimator.label, summary, self.trials, folds))
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> LossModel:
-        """The best trial's networks, one per fold, averaged."""
+        """Return the average of the best trial's networks, one for each fold."""
         assert isinstance(estimator, NeuralEstimator)
         rng = np.random.default_rng(recipe.seed)
         draws = [{key: _draw(values, rng) for key, values in self.space.items()} for _ in range(self.trials)]
@@ -92,10 +88,7 @@ class Search(Selection):
         table.insert(0, "trial", table.index + 1)
         table = table.assign(selected=table.index == best).sort_values("cost_cv", kind="stable", ignore_index=True)
         model.tables["search"] = table
-        model.description = (
-            f"Of {self.trials} settings drawn at random, that with the lowest {self.folds}-fold cross-validated cost "
-            "in the training and validation sets was kept. " + estimator.description(recipe)
-        )
+        model.description = f"{narrative.search_methods(self.trials, self.folds)} {estimator.description(recipe)}"
         return model
 
 
@@ -104,7 +97,7 @@ def _draw(values: Range | list[Any], rng: np.random.Generator) -> Any:
 
 
 def applied(draw: dict[str, Any], estimator: E, recipe: Recipe) -> tuple[E, Recipe]:
-    """With the drawn keys of `model` and `optimizer`."""
+    """Return the estimator and the recipe with the drawn keys of `model` and `optimizer` set."""
     sections = {"model": estimator.model_dump(), "optimizer": recipe.optimizer.model_dump()}
     valid = [f"{section}.{key}" for section, values in sections.items() for key in values]
     for key, value in draw.items():

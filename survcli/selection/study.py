@@ -13,8 +13,10 @@ from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError
 from survcli.evaluation.evaluate import evaluate_fits
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section, headline
 from survcli.evaluation.settings import Evaluation
 from survcli.models.base import Estimator, Model, Recipe
+from survcli.selection import narrative
 from survcli.settings import Settings
 
 
@@ -33,12 +35,12 @@ class Study:
 
     @cached_property
     def partition(self) -> Partition:
-        """The patients of the model that is saved."""
+        """Return the patients of the model that is saved."""
         return self.prepared.partition()
 
     @cached_property
     def parts(self) -> list[Partition]:
-        """What is fitted, each apart from the others: `partition`, then any folds of a cross-validation."""
+        """Return the parts that are fitted independently: `partition`, then any folds of a cross-validation."""
         return [self.partition, *map(self.prepared.fold, range(1, self.prepared.fold_count + 1))]
 
     def require_test(self) -> None:
@@ -49,7 +51,7 @@ class Study:
             )
 
     def evaluate(self, models: Sequence[Model]) -> Results:
-        """One model for each of the `parts`."""
+        """Evaluate the models, of which there is one for each of the `parts`."""
         return evaluate_fits(self.prepared, list(zip(models, self.parts, strict=True)), self.times, self.evaluation)
 
 
@@ -58,7 +60,7 @@ class Selection(Settings):
 
     @property
     def chooses(self) -> list[str]:
-        """The config keys whose values it sets aside."""
+        """Return the config keys whose values this selection chooses, and so ignores."""
         return []
 
     def check(self, study: Study) -> None:
@@ -79,7 +81,7 @@ class Selection(Settings):
         return fit if part.test is None else self.with_test(fit, part.test, study.recipe)
 
     def conclude(self, fits: list[Any], study: Study) -> Results:
-        """By default, each fit is a model."""
+        """Evaluate the fit of each part. By default, each fit is a model."""
         return study.evaluate(fits)
 
     def run(self, study: Study) -> Results:
@@ -88,23 +90,23 @@ class Selection(Settings):
 
 
 class AsConfigured(Selection):
-    """No choice beyond the estimator's own: what `survcli train` does."""
+    """Fit the estimator as it is configured, which is what `survcli train` does."""
 
     def check(self, study: Study) -> None:
-        """Any split will do."""
+        """Accept any split, even one without test patients."""
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
         return estimator.fit(train, val, recipe)
 
 
 class OwnChoice(AsConfigured):
-    """For a model whose fit is its choice, as a kernel network's is of σ."""
+    """Report the choice that an estimator makes while it fits, such as a kernel network's σ."""
 
     def conclude(self, fits: list[Any], study: Study) -> Results:
         results = study.evaluate(fits)
         if chosen := results.metrics.get("leave_one_out"):
-            results.metrics["selection"] = {"sigma": chosen["sigma"]}
-            results.finding = f"Leaving out one patient at a time chose σ = {chosen['sigma']:.3g}. {results.finding}"
+            results += Section(metrics={"selection": {"sigma": chosen["sigma"]}})
+            return results.preceded_by(Section([headline(narrative.sigma_choice(chosen["sigma"]))]))
         return results
 
     def check(self, study: Study) -> None:

@@ -1,4 +1,4 @@
-"""What the shortcut of choosing on Ts would have gained. No network fitted here is saved."""
+"""What choosing on Ts instead of Vl would have seemed to gain. No network fitted here is saved."""
 
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ from survcli.training.population import best_of, train_grid
 
 
 @dataclass(frozen=True)
-class Shortcut:
+class ChoiceOnTest:
     """The choice (iTs, rTs) of the lowest cost on Ts, among the networks trained on Le."""
 
     hidden: int
@@ -23,23 +23,23 @@ class Shortcut:
     optimism: float
 
     def gains_over(self, honest_costs: Floats) -> Floats:
-        """Each patient's part of the bias. The honest network is one of the shortcut's own candidates."""
+        """Return each patient's part of the bias. The network chosen on Vl is one of this choice's candidates."""
         gains = honest_costs - self.costs
         return gains if gains.sum() > 0 else np.zeros_like(gains)
 
 
-def take_shortcuts(choice: Choice, test: Cohort, seed: int) -> tuple[dict[int, Shortcut], Shortcut]:
-    """The shortcut for each H, and the one that chooses H on Ts as well."""
+def choose_on_test(choice: Choice, test: Cohort, seed: int) -> tuple[dict[int, ChoiceOnTest], ChoiceOnTest]:
+    """Return the choice on Ts for each H, and the one that chooses H on Ts as well."""
     subsets = nine_tenths(test.units, seed)
     task = replace(choice.learning_task, validation=choice.inputs.sample(test), subsets=subsets)
     grid = train_grid(task, [width.members for width in choice.widths.values()])
-    shortcuts = {}
+    choices = {}
     for hidden, restarts in zip(choice.widths, grid, strict=True):
         restart = best_of(restarts)
         costs = costs_on(choice.model_of(hidden, restarts[restart], task), test)
-        shortcuts[hidden] = Shortcut(hidden, restarts[restart].iteration, restart, costs, _optimism(restarts))
-    best = min(shortcuts.values(), key=lambda shortcut: shortcut.costs.sum())
-    return shortcuts, replace(best, optimism=_optimism([member for restarts in grid for member in restarts]))
+        choices[hidden] = ChoiceOnTest(hidden, restarts[restart].iteration, restart, costs, _optimism(restarts))
+    best = min(choices.values(), key=lambda each: each.costs.sum())
+    return choices, replace(best, optimism=_optimism([member for restarts in grid for member in restarts]))
 
 
 def _optimism(trained: list[Trained]) -> float:

@@ -38,7 +38,7 @@ class Choice:
 
     @property
     def ranking(self) -> list[int]:
-        """H*, the runner-up, and so on."""
+        """Return the values of H from the lowest cost on Vl to the highest: H*, the runner-up, and so on."""
         return sorted(self.widths, key=lambda hidden: self.widths[hidden].best.cost)
 
     @property
@@ -47,18 +47,18 @@ class Choice:
 
     @property
     def learning_task(self) -> Task:
-        """Descend on Le. The inputs stay scaled as on Tr, so the same initial weights are the same function."""
+        """Return the task of training on Le. Inputs stay scaled as on Tr, so initial weights keep their meaning."""
         return replace(self.task, train=self.inputs.sample(self.learning_set), validation=None)
 
     def model(self, hidden: int) -> LossModel:
-        """The network at (iV, rV), as trained on Tr."""
+        """Return the network at (iV, rV), as trained on Tr."""
         return self.model_of(hidden, self.widths[hidden].best, self.task)
 
     def model_of(self, hidden: int, trained: Trained, task: Task) -> LossModel:
         return self.widths[hidden].network.trained_model(self.inputs, task.loss, trained, task.train)
 
     def refit(self, hidden: list[int]) -> dict[int, LossModel]:
-        """The networks trained on Le from restart rV's initial weights, for iV iterations."""
+        """Train the networks again on Le, from restart rV's initial weights, for iV iterations."""
         widths, task = [self.widths[each] for each in hidden], self.learning_task
         members = [replace(width.members[width.restart], stop=width.best.iteration) for width in widths]
         trained = dict(zip(hidden, train_population(task, members), strict=True))

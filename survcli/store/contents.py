@@ -1,5 +1,6 @@
 """Writing results into a run folder, and reading a finished one."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def write_results(folder: Path, title: str, results: Results) -> None:
     for name in ("predictions", "training_patients"):
         if (rows := getattr(results, name)) is not None:
             write_csv(rows, folder / f"{name}.csv")
-    write_json(folder / "metrics.json", results.metrics)
+    write_json(folder / "metrics.json", dict(results.metrics))
     write_tables(folder, results.tables)
     if results.heatmaps is not None:
         write_heatmaps(folder / "heatmaps", results.heatmaps)
@@ -42,7 +43,7 @@ def write_results(folder: Path, title: str, results: Results) -> None:
     (folder / "report.html").write_text(render_page(title, results, figures), encoding="utf-8")
 
 
-def write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
+def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
     (folder / "tables").mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
         write_csv(table, folder / f"tables/{name}.csv")

@@ -6,30 +6,30 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats, Indices, Remarks
+from survcli.cohort import Cohort, Floats, Indices
 from survcli.data.encoder import lacking
 from survcli.data.splits import ROLES
 from survcli.data.visits.history import carried_forward
 from survcli.data.visits.labels import EVENT
-from survcli.errors import InputError, counted, listing
+from survcli.errors import InputError, listing
 from survcli.evaluation.cohort_table import profile
+from survcli.evaluation.narrative import phenotypes as narrative
+from survcli.evaluation.narrative.common import against_baselines
 from survcli.evaluation.phenotypes import scores
-from survcli.evaluation.predictor import Measure, Predictor
-from survcli.evaluation.results import Results, interval
-from survcli.evaluation.scoring import against_rivals, performance_table, rivals_table
+from survcli.evaluation.predictor import ComparisonMetrics, Predictor
+from survcli.evaluation.scoring import baseline_table, performance_table
+from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.risk_groups import FEWEST_SHOWN
-from survcli.evaluation.wording import OPTIMISTIC, about_intervals, scored_patients
 from survcli.models.phenotypes.clusterer import by_visit
 from survcli.models.phenotypes.model import PhenotypeModel, observed
 
 VISITS_FOR_SILHOUETTE = 3000  # its time is quadratic in them
-RARE = 0.01  # of the visits
 MOST_UNSEEN = 0.05  # of a label's values in another cohort; more are taken for another coding
 
 
 class PhenotypePredictor(Predictor[PhenotypeModel]):
-    def predict(self, patients: Cohort, remarks: Remarks) -> pd.DataFrame:
+    def predict(self, patients: Cohort) -> pd.DataFrame:
         return self._assigned(patients, self.model.assign(self.model.coding.sequences(patients)))
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
@@ -43,30 +43,37 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         silhouettes = _silhouettes(by_visit(self.model.clusterer.latent, sequences).numpy(), clusters)
         return rows.join(observed(cohort, self.model.coding.labels)).assign(silhouette=silhouettes)
 
-    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Results:
-        labels, results = self.model.coding.labels, Results()
-        results.metrics = {r: scores.score(by_split[r], labels, settings) if r in by_split else None for r in ROLES}
-        results.tables["visit_performance"] = performance_table(results.metrics, list(by_split), scores.NAMES)
+    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
+        labels, estimator = self.model.coding.labels, self.model.estimator
+        metrics = {role: scores.score(rows, labels, settings) for role, rows in by_split.items()}
         role, rows = list(by_split.items())[-1]
-        results.tables["phenotypes"] = table = scores.phenotype_table(rows, labels, settings)
+        table = scores.phenotype_table(rows, labels, settings)
+        tables = {"visit_performance": performance_table(metrics, list(by_split), scores.NAMES), "phenotypes": table}
+        figures = {}
         if "time" in rows and (rows["visit"] < rows["time"]).any():
             medians, curves = scores.survival_from_entry(rows)
             table["median_survival"] = table["phenotype"].map(medians)
-            results.figures |= {"phenotypes": curves} if len(curves) else {}
+            if len(curves):
+                figures["phenotypes"] = curves
         if rows["id"].duplicated().any():
-            results.figures["transitions"] = moves = scores.transitions(rows)
+            figures["transitions"] = moves = scores.transitions(rows)
             counts = moves.pivot(index="from", columns="to", values="visits")
-            results.tables["transitions"] = counts.add_prefix("to ").rename_axis(columns=None).reset_index()
-        results.finding, results.caveats = self._finding(role, rows, results.metrics[role]), self._collapse(table)
-        for unseen in labels.unseen(rows):
-            results.remarks.note(f"{lacking(unseen)}; they are not scored.")
+            tables["transitions"] = counts.add_prefix("to ").rename_axis(columns=None).reset_index()
+        findings = [
+            headline(narrative.performance(estimator.label, role, rows, metrics[role])),
+            caveat(narrative.collapsed_clusters(estimator.clusters, len(self.model.order))),
+            caveat(narrative.rare_clusters(table["visits"], len(self.model.order))),
+            *(note(narrative.unscored_labels(unseen)) for unseen in labels.unseen(rows)),
+        ]
         if "fold" in rows:
-            results.remarks.note("Each fold has phenotypes of its own; the tables pool those with the same number.")
-        results.scoring_methods.append(
-            "Each visit was scored by its phenotype's probabilities; purity, NMI and ARI compare phenotypes with "
-            f"outcomes, and the silhouette is in the space that was clustered. {about_intervals(len(rows), settings)}"
+            findings.append(note(narrative.POOLED_FOLDS))
+        return Section(
+            findings=findings,
+            scoring_methods=[narrative.scoring_methods(len(rows), settings)],
+            metrics=dict.fromkeys(ROLES) | metrics,
+            tables=tables,
+            figures=figures,
         )
-        return results
 
     def check_external(self, cohort: Cohort) -> None:
         labels = self.model.coding.labels
@@ -81,16 +88,17 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
                 "Check the unit of data.time, or train a model with a shorter data.horizon."
             )
 
-    def measure(self) -> Measure:
+    def comparison_metrics(self) -> ComparisonMetrics:
         labels = self.model.coding.labels
-        return Measure(
+        return ComparisonMetrics(
             {name: scores.NAMES[name] for name in ("auroc", "auprc", "cost")},
             ["visit", "weight", *(f"y_{name}" for name in labels.classes)],
             lambda rows: scores.cluster_predictions(rows, labels),
         )
 
     @classmethod
-    def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:
+    def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
+        """Describe each phenotype's visits, and compare the model with baselines that do not cluster."""
         visits = reduce(Cohort.joined, (cohort for _, cohort in tested))
         fits = [(each.model, each.model.coding.sequences(cohort)) for each, cohort in tested]
         assigned = [model.assign(sequences) for model, sequences in fits]
@@ -98,29 +106,31 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         groups = {f"phenotype {each + 1}": np.flatnonzero(clusters == each) for each in np.unique(clusters)}
         groups = {name: rows for name, rows in groups.items() if visits.ids[rows].nunique() >= FEWEST_SHOWN}
         sizes = {name: {"visits": f"{len(rows):,}"} for name, rows in groups.items()}
+        section = Section()
         if groups:
-            results.tables["profiles"] = profile(
-                pd.concat([visits.targets, carried_forward(visits)], axis=1), groups, sizes
-            )
+            values = pd.concat([visits.targets, carried_forward(visits)], axis=1)
+            section = Section(tables={"profiles": profile(values, groups, sizes)})
 
         first = fits[0][0]
         labels = first.coding.labels
         if not first.rivals:
-            return
+            return section
         if any(model.coding.labels != labels for model, _ in fits):
-            results.remarks.note("Some folds' training rows lack a class, so the cost of clustering is not computed.")
-            return
+            return section + Section([note(narrative.FOLDS_LACK_A_CLASS)])
         rows = pd.concat([observed(cohort, labels).assign(fold=fold) for fold, (_, cohort) in enumerate(tested)])
         predicted = {
             first.estimator.label: [model.probabilities[own] for (model, _), own in zip(fits, assigned, strict=True)],
             **{name: [model.rivals[name](sequences) for model, sequences in fits] for name in first.rivals},
         }
-        contenders = {
+        statistics = {
             name: scores.prediction_statistics(np.vstack(each), rows, labels) for name, each in predicted.items()
         }
-        results.tables["clustering_cost"] = table = rivals_table(contenders, "auroc", visits.ids, settings)
-        results.metrics["rivals"] = table[1:].set_index("model")[["auroc", "auprc", "cost"]].to_dict("index")
-        results.caveats += against_rivals(table, "AUROC")
+        table = baseline_table(statistics, "auroc", visits.ids, settings)
+        return section + Section(
+            findings=[caveat(sentence) for sentence in against_baselines(table, "AUROC")],
+            metrics={"rivals": table[1:].set_index("model")[["auroc", "auprc", "cost"]].to_dict("index")},
+            tables={"clustering_cost": table},
+        )
 
     def _assigned(self, visits: Cohort, clusters: Indices) -> pd.DataFrame:
         labels, probabilities = self.model.coding.labels, self.model.probabilities[clusters]
@@ -129,27 +139,9 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         )
         return rows.join(pd.DataFrame(probabilities, columns=labels.columns))
 
-    def _finding(self, role: str, rows: pd.DataFrame, metrics: dict) -> str:
-        text = (
-            f"On {counted(len(rows), 'visit')} of {scored_patients(role, rows)}, {self.model.estimator.label} finds "
-            f"{counted(metrics['clusters'], 'phenotype')}"
-        )
-        if np.isfinite(metrics["auroc"]):
-            text += f", whose risks have an AUROC of {interval(metrics['auroc'], *metrics['auroc_ci'])}"
-        return text + ("." if role == "test" else OPTIMISTIC)
-
-    def _collapse(self, table: pd.DataFrame) -> list[str]:
-        asked, used = self.model.estimator.clusters, len(self.model.order)
-        sentences = [f"The {asked} clusters that were asked for collapsed to {used} in training."] * (used < asked)
-        if rare := used - (table["visits"] >= RARE * table["visits"].sum()).sum().clip(max=used):
-            sentences.append(
-                f"{rare} of the {used} found in training {'holds' if rare == 1 else 'hold'} under 1% of these visits."
-            )
-        return sentences
-
 
 def _silhouettes(points: Floats, clusters: Indices) -> Floats:
-    """Among a sample of the visits; NaN for the others."""
+    """Return the silhouette of each visit in a random sample, and NaN for the other visits."""
     from sklearn.metrics import silhouette_samples
 
     found, sample = (

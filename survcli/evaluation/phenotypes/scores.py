@@ -38,12 +38,12 @@ def prediction_statistics(probabilities: Floats, rows: pd.DataFrame, labels: Lab
 
 
 def cluster_predictions(rows: pd.DataFrame, labels: Labels) -> Statistics:
-    """Of the probabilities that the rows themselves hold."""
+    """Return the prediction metrics of the probabilities that the rows themselves hold."""
     return prediction_statistics(rows[labels.columns].to_numpy(float), rows, labels)
 
 
 def statistics(rows: pd.DataFrame, labels: Labels) -> Statistics:
-    """Purity, NMI and ARI compare the clusters with all of a visit's labels together, and average over folds."""
+    """Return all the metrics. Purity, NMI and ARI take a visit's labels together, and are averaged over folds."""
     predicting = cluster_predictions(rows, labels)
     indicators, folds, clusters = labels.indicators(rows), fold_codes(rows), rows["cluster"].to_numpy()
     classes = np.unique(indicators, axis=0, return_inverse=True)[1].ravel()
@@ -69,7 +69,7 @@ def score(rows: pd.DataFrame, labels: Labels, settings: Evaluation) -> dict[str,
 
 
 def phenotype_table(rows: pd.DataFrame, labels: Labels, settings: Evaluation) -> pd.DataFrame:
-    """Each phenotype's size, and its predicted and observed risk."""
+    """Tabulate each phenotype's size, and its predicted and observed risk."""
     groups, y = rows.groupby("cluster"), weighted_labels(rows, labels)
     members = (rows["cluster"].to_numpy() == np.unique(rows["cluster"])[:, None]) * 1.0
     known = y.sum(1)
@@ -92,7 +92,7 @@ def phenotype_table(rows: pd.DataFrame, labels: Labels, settings: Evaluation) ->
 
 
 def survival_from_entry(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
-    """Each phenotype's median survival and curve, from each patient's first visit in it.
+    """Return each phenotype's median survival and curve, from each patient's first visit in it.
 
     A patient can enter several, so there is no log-rank test.
     """
@@ -104,7 +104,7 @@ def survival_from_entry(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
 
 
 def transitions(rows: pd.DataFrame) -> pd.DataFrame:
-    """From one visit to the patient's next: counts, and shares of those that leave from each phenotype."""
+    """Count the moves from one visit's phenotype to the next visit's, with their shares of each starting one."""
     numbers = np.unique(rows["cluster"])
     pairs = pd.DataFrame({"from": rows["cluster"], "to": rows.groupby("id")["cluster"].shift(-1)}).dropna().astype(int)
     counts = pairs.value_counts().reindex(

@@ -10,9 +10,9 @@ from survcli.cohort import Cohort, Flags, Floats, Indices, Outcome, Remarks, Sam
 from survcli.data.encoder import Encoder
 from survcli.data.table.labels import as_labels
 from survcli.data.table.names import fold
-from survcli.errors import counted, listing
-from survcli.evaluation.results import Results, interval
+from survcli.evaluation.narrative import slides as narrative
 from survcli.evaluation.scoring import estimates
+from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.risk_groups import FEWEST_SHOWN, named_groups, survival_by_group, without_small_groups
 from survcli.losses.cox import Cox
@@ -33,14 +33,16 @@ CHANCE = 0.5
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredCases:
+    """The test cases, with the risks that an image model gives them."""
+
     cases: Cohort
     risk: Floats
     risk_group: Indices
     folds: Indices  # risks compare only within a fold, as within a stratum
 
-    def __getitem__(self, rows: Flags) -> "Scored":
-        return Scored(self.cases[rows], self.risk[rows], self.risk_group[rows], self.folds[rows])
+    def __getitem__(self, rows: Flags) -> "ScoredCases":
+        return ScoredCases(self.cases[rows], self.risk[rows], self.risk_group[rows], self.folds[rows])
 
     @property
     def outcome(self) -> Outcome:
@@ -52,44 +54,45 @@ class Scored:
         return self.cases.covariates.drop(columns=[self.cases.strata], errors="ignore")
 
 
-def add_added_value(results: Results, scored: Scored, settings: Evaluation) -> None:
+def added_value(scored: ScoredCases, settings: Evaluation) -> Section:
+    """Analyse the standardised image score within stages, within subgroups, and beside the clinical columns."""
     by_stratum = pd.Series(scored.risk).groupby(scored.outcome.stratum_codes)
     score = ((scored.risk - by_stratum.transform("mean")) / by_stratum.transform("std")).fillna(0)
     scored = replace(scored, risk=score.to_numpy())
-    if (stage := _stage(scored.clinical, settings)) is not None:
-        _add_stage_groups(results, scored, stage)
-    elif settings.stage:
-        results.remarks.note(
-            f'data.clinical has no "{settings.stage}" (evaluation.stage) with up to {MAX_LEVELS} values.'
-        )
+    section = _stage_groups(scored, settings)
     if not score.any():
-        results.remarks.note("The model gives every test patient the same risk, so it can add nothing.")
-        return
+        return section + Section([note(narrative.CONSTANT_RISK)])
 
-    results.tables["multivariable"] = _regression(scored)
+    regression = _regression(scored)
+    section += Section(tables={"multivariable": regression})
     subgroups = [
         {"subgroup": name, **_score_in(scored[rows])} for name, rows in _subgroups(scored) if rows.sum() >= FEWEST_SHOWN
     ]
     if len(subgroups) > 1:
-        results.tables["subgroups"] = results.figures["subgroups"] = pd.DataFrame(subgroups)
+        table = pd.DataFrame(subgroups)
+        section += Section(tables={"subgroups": table}, figures={"subgroups": table})
+    return section + _beside_clinical(scored, regression.iloc[0], settings)
+
+
+def _beside_clinical(scored: ScoredCases, coefficient: pd.Series, settings: Evaluation) -> Section:
+    """Say whether the score adds to the clinical columns. `coefficient` is its row of the Cox regression."""
     if scored.clinical.columns.empty:
-        results.remarks.note("List columns such as stage and age in data.clinical, to see what the image adds to them.")
-        return
+        return Section([note(narrative.NO_CLINICAL_COLUMNS)])
     usable = scored.clinical.loc[:, scored.clinical.nunique() > 1]
     encoder = Encoder.fit(usable, Remarks()) if usable.shape[1] else Encoder(variables=[])
     used = [variable.name for variable in encoder.variables]
-    if unused := [name for name in scored.clinical if name not in used]:
-        results.remarks.note(
-            f"The image is not compared with {listing(unused)}, which is blank, constant or a copy here."
-        )
+    section = Section([note(narrative.unused_columns([name for name in scored.clinical if name not in used]))])
     if len(encoder.terms) > MAX_TERMS:
-        results.remarks.note(f"Added value is not computed above {MAX_TERMS} clinical terms.")
-    elif used:
-        _add_concordances(results, scored, encoder.transform(usable), settings)
-        results.caveats.append(_verdict(results, used, usable[used].isna().any(axis=1).sum()))
+        return section + Section([note(narrative.too_many_terms(MAX_TERMS))])
+    if not used:
+        return section
+    section += _concordances(scored, encoder.transform(usable), settings)
+    incomplete = usable[used].isna().any(axis=1).sum()
+    verdict = narrative.added_value(coefficient, section.tables["added_value"], CHANCE, used, incomplete)
+    return section + Section([caveat(verdict)])
 
 
-def _add_concordances(results: Results, scored: Scored, x: Floats, settings: Evaluation) -> None:
+def _concordances(scored: ScoredCases, x: Floats, settings: Evaluation) -> Section:
     outcome, cases = scored.outcome, scored.cases
     x = x - pd.DataFrame(x).groupby(outcome.stratum_codes).transform("mean").to_numpy()
     terms = {"clinical": x, "both": np.column_stack([x, scored.risk])}
@@ -112,49 +115,27 @@ def _add_concordances(results: Results, scored: Scored, x: Floats, settings: Eva
         found = estimates(compute, cases.units[rows], settings)
         return pd.DataFrame({"model": MODELS} | {k: v for name in found for k, v in found[name].columns(name).items()})
 
-    results.tables["added_value"] = table = compared(np.ones(len(cases), bool), CHANCE)
+    table = compared(np.ones(len(cases), bool), CHANCE)
+    tables = {"added_value": table}
     if cases.strata:
         lines = []
         for name, rows in _levels(cases.covariates[cases.strata]):
             own = compared(rows).set_index("model")
             sizes = {"stratum": name, "n": rows.sum(), "events": cases.event[rows].sum()}
             lines.append(sizes | own["c_index_pairs"].to_dict() | own.loc["both"].filter(like="gain").to_dict())
-        results.tables["added_value_by_stratum"] = pd.DataFrame(lines)
+        tables["added_value_by_stratum"] = pd.DataFrame(lines)
     gain, *bounds = table.iloc[-1][["gain", "gain_lower", "gain_upper"]]
-    results.metrics["added_value"] = dict(zip(MODELS, table["c_index"], strict=True)) | {
-        "gain": gain,
-        "gain_ci": bounds,
-    }
-    results.scoring_methods.append(
-        "On the test patients, the image score was standardised within strata and entered a stratified Cox regression "
-        "beside the clinical columns, in which missing values had a term of their own, or if few took the median "
-        "or the commonest level. Whether it adds "
-        "to them was decided by its Wald test, and how much by the gain in leave-pair-out concordance."
-    )
+    summary = dict(zip(MODELS, table["c_index"], strict=True)) | {"gain": gain, "gain_ci": bounds}
+    return Section(scoring_methods=[narrative.METHODS], metrics={"added_value": summary}, tables=tables)
 
 
-def _verdict(results: Results, clinical: list[str], incomplete: int) -> str:
-    """The gain's interval holds the regressions fixed, so it is no test of a gain of zero. The hazard ratio's is."""
-    score, table = results.tables["multivariable"].iloc[0], results.tables["added_value"]
-    adds, (before, _, after) = score["hr_lower"] > 1, table["c_index_pairs"].clip(lower=CHANCE)
-    filled = f" (incomplete for {counted(incomplete, 'patient')})" if incomplete else ""
-    ratio = interval(score["hr"], score["hr_lower"], score["hr_upper"], 2)
-    gain = interval(*table.iloc[-1][["gain", "gain_lower", "gain_upper"]])
-    link = "but it does not rank the patients better: it" if adds and after <= before else "and it"
-    return (
-        f"The image {'adds to' if adds else 'does not clearly add to'} {listing(clinical)}{filled}: beside them its "
-        f"hazard ratio per sd is {ratio}, {link} takes their concordance from "
-        f"{'chance' if before == CHANCE else f'{before:.3f}'} to {after:.3f}, a gain of {gain}."
-    )
-
-
-def _regression(scored: Scored) -> pd.DataFrame:
+def _regression(scored: ScoredCases) -> pd.DataFrame:
     covariates = pd.concat([pd.DataFrame({SCORE: scored.risk}), scored.clinical], axis=1)
     encoder = Encoder.fit(covariates, Remarks())
     return coefficient_table(encoder, solve(Sample(encoder.transform(covariates), scored.outcome), Cox(ties="efron")))
 
 
-def _score_in(scored: Scored) -> dict[str, float]:
+def _score_in(scored: ScoredCases) -> dict[str, float]:
     row = {"n": len(scored.risk), "events": scored.cases.event.sum()}
     columns = ["hr", "hr_lower", "hr_upper", "p"]
     if row["events"] < MIN_EVENTS or not np.ptp(scored.risk):
@@ -162,8 +143,8 @@ def _score_in(scored: Scored) -> dict[str, float]:
     return row | _regression(scored).iloc[0][columns].to_dict()
 
 
-def _subgroups(scored: Scored) -> Iterator[tuple[str, Flags]]:
-    """Everyone; each stratum; and each level, or each side of the median, of each clinical column."""
+def _subgroups(scored: ScoredCases) -> Iterator[tuple[str, Flags]]:
+    """Yield everyone, each stratum, and each level or each side of the median of each clinical column."""
     yield "all", np.ones(len(scored.risk), bool)
     strata, covariates = scored.cases.strata, scored.cases.covariates
     for name in sorted(covariates, key=lambda name: name != strata):
@@ -186,7 +167,9 @@ def _stage(clinical: pd.DataFrame, settings: Evaluation) -> pd.Series | None:
     return clinical[names[0]] if names else None
 
 
-def _add_stage_groups(results: Results, scored: Scored, stage: pd.Series) -> None:
+def _stage_groups(scored: ScoredCases, settings: Evaluation) -> Section:
+    if (stage := _stage(scored.clinical, settings)) is None:
+        return Section([note(narrative.no_stage(settings.stage, MAX_LEVELS))] if settings.stage else [])
     groups, tables, curves = named_groups(scored.risk_group), [], []
     for level, rows in _levels(stage):
         table, curve, _ = survival_by_group(scored.outcome[rows], groups[rows])
@@ -196,6 +179,5 @@ def _add_stage_groups(results: Results, scored: Scored, stage: pd.Series) -> Non
         curves.append(
             curve.assign(panel=f"{stage.name} = {level}", place=groups.categories.get_indexer(curve["group"]))
         )
-    results.tables["stage_groups"] = pd.concat(tables, ignore_index=True)
-    if any(map(len, curves)):
-        results.figures["stage_groups"] = pd.concat(curves)
+    figures = {"stage_groups": pd.concat(curves)} if any(map(len, curves)) else {}
+    return Section(tables={"stage_groups": pd.concat(tables, ignore_index=True)}, figures=figures)

@@ -7,10 +7,11 @@ import numpy as np
 
 from survcli.cohort import Cohort
 from survcli.errors import InputError
-from survcli.evaluation.results import Results
+from survcli.evaluation.heatmaps import Heatmaps, heatmaps_of
+from survcli.evaluation.narrative import slides as narrative
+from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.slides.added_value import Scored, add_added_value
-from survcli.evaluation.slides.heatmaps import Heatmaps, heatmaps_of
+from survcli.evaluation.slides.added_value import ScoredCases, added_value
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.models.images.model import ImageModel
 
@@ -22,10 +23,10 @@ class SlidePredictor(SurvivalPredictor[ImageModel]):
         return found
 
     @classmethod
-    def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:
-        """Under cross-validation, the heatmaps are the first fold's."""
-        if results.metrics["test"] is None:
-            results.remarks.note("What the image adds to the clinical columns is measured only on test patients.")
+    def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
+        """Measure the added value and draw heatmaps. Under cross-validation, the heatmaps are the first fold's."""
+        if not is_test:
+            section = Section([note(narrative.NEEDS_TEST_PATIENTS)])
         else:
             risks = [each.model.predict(cohort).risk for each, cohort in tested]
             groups = [
@@ -34,10 +35,11 @@ class SlidePredictor(SurvivalPredictor[ImageModel]):
             ]
             folds = np.repeat(np.arange(len(tested)), list(map(len, risks)))
             cases = reduce(Cohort.joined, (cohort for _, cohort in tested))
-            add_added_value(results, Scored(cases, np.concatenate(risks), np.concatenate(groups), folds), settings)
+            section = added_value(ScoredCases(cases, np.concatenate(risks), np.concatenate(groups), folds), settings)
         if settings.heatmaps:
             predictor, cohort = tested[0]
             order = np.argsort(-predictor.model.predict(cohort).risk, kind="stable")
             place = np.arange(len(order))
             shown = (place < (settings.heatmaps + 1) // 2) | (place[::-1] < settings.heatmaps // 2)
-            results.heatmaps = heatmaps_of(predictor.model, cohort[order[shown]])
+            section += Section(heatmaps=heatmaps_of(predictor.model, cohort[order[shown]]))
+        return section

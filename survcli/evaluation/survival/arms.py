@@ -16,7 +16,7 @@ INVERSE_PENALTIES = np.logspace(-4, 0, 5)
 
 
 def under_every_arm(model: SurvivalModel, patients: Cohort, times: Floats) -> pd.DataFrame:
-    """`recommended`, the arm of lowest risk, then `risk_<arm>` and `S_<time>_<arm>`."""
+    """Return the columns `recommended`, the arm of lowest risk, then `risk_<arm>` and `S_<time>_<arm>`."""
     arms, columns = model.inputs.arms, {}
     for arm in arms:
         treated = pd.Categorical.from_codes(np.zeros(len(patients), int), [arm])
@@ -30,7 +30,7 @@ def under_every_arm(model: SurvivalModel, patients: Cohort, times: Floats) -> pd
 
 
 def as_treated(model: SurvivalModel, cohort: Cohort) -> pd.DataFrame:
-    """`treatment` and its `propensity`, from a penalised logistic regression on these rows' own covariates.
+    """Return `treatment` and its `propensity`, from a penalised logistic regression on these rows' own covariates.
 
     It uses no outcome, and it must be these rows: another cohort may have been treated by other rules.
     """

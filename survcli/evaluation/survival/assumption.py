@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from survcli.cohort import Cohort, Remarks, Sample
-from survcli.evaluation.results import interval
+from survcli.cohort import Cohort, Sample
+from survcli.evaluation.narrative import survival as narrative
+from survcli.evaluation.section import Section, note
 from survcli.losses.cox import Cox
 from survcli.losses.weibull import Weibull
 from survcli.models.base import LossModel
@@ -16,42 +17,35 @@ from survcli.training.newton import solve
 LEVEL = 0.05
 
 
-def check_assumption(model: LossModel, train: Cohort, remarks: Remarks) -> dict[str, pd.DataFrame]:
+def check_assumption(model: LossModel, train: Cohort) -> Section:
     if model.loss.assumes is None:
-        return {}
+        return Section()
     names, terms = model.hazard_terms(model.encode(train))
     sample = Sample(terms, train.stratified_by(model.inputs.strata))
     if model.loss.assumes == "constant hazard":
-        return {"constant_hazard": _constant_hazard(sample, train, remarks)}
+        return _constant_hazard(sample, train)
     cox = model.loss if isinstance(model.loss, Cox) else Cox(ties="efron")
-    return {"proportional_hazards": _proportional_hazards(sample, names, cox, remarks)}
+    return _proportional_hazards(sample, names, cox)
 
 
-def _constant_hazard(sample: Sample, train: Cohort, remarks: Remarks) -> pd.DataFrame:
-    """A Weibull regression on the same terms has shape 1 if the hazard is constant."""
+def _constant_hazard(sample: Sample, train: Cohort) -> Section:
+    """Test whether a Weibull regression on the same terms has shape 1, as it does if the hazard is constant."""
     solution = solve(sample, Weibull().learn(sample.outcome), train.patient_codes)
     log_shape, error = solution.bias[-1], solution.bias_error[-1]
     shape, lower, upper = np.exp(log_shape + np.array([0, -Z_95, Z_95]) * error)
     p = chdtrc(1, (log_shape / error) ** 2)
-    if p < LEVEL:
-        remarks.note(
-            f"The hazard is not constant: it {'falls' if shape < 1 else 'rises'} with time, with a Weibull shape "
-            f"of {interval(shape, lower, upper, 2)}. The exponential survival curves are therefore "
-            "miscalibrated; loss=weibull and loss=cox do not assume a constant hazard."
-        )
-    return pd.DataFrame([{"shape": shape, "shape_lower": lower, "shape_upper": upper, "p": p}])
+    table = pd.DataFrame([{"shape": shape, "shape_lower": lower, "shape_upper": upper, "p": p}])
+    findings = [note(narrative.hazard_not_constant(shape, lower, upper))] if p < LEVEL else []
+    return Section(findings, tables={"constant_hazard": table})
 
 
-def _proportional_hazards(sample: Sample, names: list[str], cox: Cox, remarks: Remarks) -> pd.DataFrame:
+def _proportional_hazards(sample: Sample, names: list[str], cox: Cox) -> Section:
     coef = solve(sample, cox).coef
     each, overall = proportional_hazards_test(sample.x, coef, sample.outcome, cox.efron)
     table = pd.DataFrame({"term": names, "chi_square": each, "df": 1})
     if len(names) > 1:
         table.loc[len(table)] = "all terms", overall, len(names)
     table["p"] = chdtrc(table["df"], table["chi_square"])
-    if table["p"].iloc[-1] < LEVEL:
-        remarks.note(
-            f"The hazards are not proportional, most clearly for {names[np.nanargmax(each)]}, so hazard ratios "
-            "are averages over the follow-up. With loss=cox, data.strata frees one covariate of the assumption."
-        )
-    return table
+    is_rejected = table["p"].iloc[-1] < LEVEL
+    findings = [note(narrative.hazards_not_proportional(names[np.nanargmax(each)]))] if is_rejected else []
+    return Section(findings, tables={"proportional_hazards": table})

@@ -14,7 +14,7 @@ MAX_SHUFFLES_IN_ALL = 400
 
 
 def shuffled_drops(model: SurvivalModel, cohort: Cohort, seed: int) -> pd.DataFrame:
-    """The fall in C for each of several shuffles (rows) of each covariate (columns)."""
+    """Return the fall in C for each of several shuffles (rows) of each covariate (columns)."""
     rng = np.random.default_rng(seed)
     if len(cohort) > MAX_ROWS:
         cohort = cohort[rng.choice(len(cohort), MAX_ROWS, replace=False)]
@@ -33,7 +33,7 @@ def shuffled_drops(model: SurvivalModel, cohort: Cohort, seed: int) -> pd.DataFr
 
 
 def importance_table(drops: list[pd.DataFrame]) -> pd.DataFrame:
-    """Averaged over shuffles and folds; the sd is theirs, not that of a new cohort."""
+    """Average the falls in C over shuffles and folds. The sd is theirs, not that of a new cohort."""
     pooled = pd.concat(drops)
     table = pd.DataFrame({"importance": pooled.mean(), "sd": pooled.std()})
     return table.sort_values("importance", ascending=False, kind="stable").rename_axis("covariate").reset_index()

@@ -6,10 +6,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.cohort import Cohort, Floats
 from survcli.data.table.predictions import survival_columns
+from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival import importance
 from survcli.evaluation.survival.arms import as_treated, under_every_arm
@@ -44,17 +45,21 @@ class SurvivalPredictor(Predictor[M]):
         check_times(times, self.follow_up, asked_by)
         return replace(self, times=np.unique(times))
 
-    def predict(self, patients: Cohort, remarks: Remarks) -> pd.DataFrame:
+    def predict(self, patients: Cohort) -> pd.DataFrame:
         arms = []
         if treatment := self.model.inputs.treatment:
             arms, given = [under_every_arm(self.model, patients, self.times)], patients.covariates[treatment]
-            if given.isna().any():
-                remarks.note("For a patient without a treatment, risk and survival are those of the recommended arm.")
             filled = pd.Categorical(given.astype(object).fillna(arms[0]["recommended"]))
             patients = replace(patients, covariates=patients.covariates.assign(**{treatment: filled}))
         prediction = self.model.predict(patients)
         columns = {"id": patients.ids, **self._columns(prediction, patients), "median_survival": prediction.median()}
         return pd.concat([pd.DataFrame(columns), *arms], axis=1)
+
+    def prediction_notes(self, patients: Cohort) -> Section:
+        treatment = self.model.inputs.treatment
+        if treatment and patients.covariates[treatment].isna().any():
+            return Section([note(narrative.WITHOUT_TREATMENT)])
+        return Section()
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
         model, outcome = self.model, cohort.outcome
@@ -77,23 +82,22 @@ class SurvivalPredictor(Predictor[M]):
             return rows.join([as_treated(model, cohort), under_every_arm(model, cohort, self.times)])
         return rows
 
-    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Results:
+    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
         horizon = self.model.horizon if np.isfinite(self.model.horizon) else None
         return evaluate_predictions(by_split, settings, self.model.estimator.label, horizon)
 
-    def check_fit(self, results: Results, train: Cohort) -> None:
-        if isinstance(self.model, LossModel):
-            results.tables |= check_assumption(self.model, train, results.remarks)
+    def diagnose(self, train: Cohort) -> Section:
+        return check_assumption(self.model, train) if isinstance(self.model, LossModel) else Section()
 
     @classmethod
-    def explain(cls, results: Results, tested: list[tuple[Self, Cohort]], settings: Evaluation) -> None:
+    def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
         if not settings.importance:
-            return
+            return Section()
         if len(tested[0][0].model.inputs.encoder.variables) > importance.MAX_COLUMNS:
-            results.remarks.note(f"Permutation importance is not computed above {importance.MAX_COLUMNS} covariates.")
-            return
+            return Section([note(narrative.too_wide_for_importance(importance.MAX_COLUMNS))])
         drops = [importance.shuffled_drops(each.model, cohort, settings.seed) for each, cohort in tested]
-        results.tables["importance"] = results.figures["importance"] = importance.importance_table(drops)
+        table = importance.importance_table(drops)
+        return Section(tables={"importance": table}, figures={"importance": table})
 
     def _columns(self, prediction: Prediction, cohort: Cohort) -> dict[str, np.ndarray]:
         risk = prediction.risk

@@ -27,7 +27,7 @@ class RiskCuts(Settings):
         return cls(pooled=_cuts(risk, groups), strata={k: cuts for k, cuts in own.items() if len(cuts) == groups - 1})
 
     def groups(self, risk: Floats, strata: pd.Categorical | None) -> np.ndarray:
-        """From 1, the lowest risk."""
+        """Return each patient's group, numbered from 1 for the lowest risk."""
         numbers = np.searchsorted(self.pooled, risk) + 1
         for name, cuts in self.strata.items():
             numbers[strata == name] = np.searchsorted(cuts, risk[strata == name]) + 1
@@ -35,7 +35,7 @@ class RiskCuts(Settings):
 
 
 def _cuts(risk: Floats, groups: int) -> list[float]:
-    """Each lies midway between two patients, so that rounding moves no one."""
+    """Return the bounds between groups. Each lies midway between two patients, so that rounding moves no one."""
     distinct = np.unique(risk)
     quantiles = np.quantile(risk, np.arange(1, groups) / groups, method="lower")
     below = np.unique(np.minimum(np.searchsorted(distinct, quantiles), len(distinct) - 2))
@@ -52,7 +52,7 @@ def named_groups(numbers: np.ndarray) -> pd.Categorical:
 
 
 def survival_by_group(outcome: Outcome, groups: pd.Categorical) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, float]]:
-    """A table of the groups, their Kaplan-Meier curves with numbers at risk, and the log-rank test."""
+    """Return a table of the groups, their Kaplan-Meier curves with numbers at risk, and the log-rank test."""
     chi_square, p = log_rank(outcome, groups.codes)
     ticks = _round_times(outcome.time.max())
     grid = np.union1d(np.linspace(0, outcome.time.max(), CURVE_POINTS), ticks)
@@ -70,7 +70,7 @@ def survival_by_group(outcome: Outcome, groups: pd.Categorical) -> tuple[pd.Data
 
 
 def without_small_groups(table: pd.DataFrame, curves: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Of a group of too few patients, only the size is left."""
+    """Hide the outcomes and the curve of each group that has too few patients, leaving only its size."""
     shown = table["n"] >= FEWEST_SHOWN
     outcomes = {
         "events": table["events"].astype("Int64").where(shown),
@@ -80,7 +80,7 @@ def without_small_groups(table: pd.DataFrame, curves: pd.DataFrame) -> tuple[pd.
 
 
 def calibration(predictions: pd.DataFrame, times: Floats) -> pd.DataFrame:
-    """Predicted and Kaplan-Meier probabilities of the event, in groups of the predicted one."""
+    """Tabulate predicted and Kaplan-Meier probabilities of the event, in groups of the predicted one."""
     outcome = outcome_of(predictions)
     count = int(np.clip(outcome.event.sum() // EVENTS_PER_CALIBRATION_GROUP, 2, 10))
     rows = []
@@ -104,7 +104,7 @@ def calibration(predictions: pd.DataFrame, times: Floats) -> pd.DataFrame:
 
 
 def _round_times(end: float) -> Floats:
-    """Up to seven round times from 0, for the numbers at risk."""
+    """Return up to seven round times from 0, for the numbers at risk."""
     steps = 10 ** np.floor(np.log10(end / 6)) * np.array([1, 2, 2.5, 5, 10])
     step = steps[np.argmax(end / steps < 7)]
     return step * np.arange(end // step + 1)

@@ -40,7 +40,7 @@ class Heatmaps:
 
 
 def heatmaps_of(model: "ImageModel", cases: Cohort) -> Heatmaps | None:
-    """For every slide of the cases; None if no file says where its patches lie."""
+    """Return a heatmap for every slide of the cases, or None if no file says where its patches lie."""
     files, maps = model.estimator.files, {}
     for case, (own, stratum), case_risk in zip(cases.ids, model.keys(cases), model.predict(cases).risk, strict=True):
         for file in own:

@@ -1,0 +1,81 @@
+"""Sentences and phrases that the reports of every kind of outcome share."""
+
+import pandas as pd
+
+from survcli.cohort import Cohort
+from survcli.data.table.labels import BLANK
+from survcli.errors import counted, listing
+from survcli.evaluation.settings import Evaluation
+from survcli.models.base import Model
+from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, default_resamples
+
+PATIENTS = {"train": "training", "val": "validation", "test": "test"}
+OPTIMISTIC = "; no patients were kept for testing, so this is optimistic."
+APPLIED_UNCHANGED = "The saved model, with its preprocessing and risk groups, was applied unchanged."
+
+
+def interval(value: float, lower: float, upper: float, digits: int = 3) -> str:
+    """Return an estimate in the form '0.712 (95% CI 0.655 to 0.768)'."""
+    shown = (f"{each:.{digits}f}" if abs(each) < 1e7 else f"{each:.2g}" for each in (value, lower, upper))
+    return "{} (95% CI {} to {})".format(*shown)
+
+
+def scored_patients(role: str, predictions: pd.DataFrame) -> str:
+    """Return a phrase such as '177 test patients'."""
+    kind = "cross-validated" if "fold" in predictions else PATIENTS[role]
+    return counted(predictions["id"].nunique(), f"{kind} patient")
+
+
+def about_intervals(rows: int, settings: Evaluation) -> str:
+    resamples = settings.resamples or default_resamples(rows)
+    kind = "percentile" if resamples >= ENOUGH_FOR_PERCENTILES else "standard-error"
+    return f"The 95% intervals are {kind} intervals from {resamples:,} bootstrap resamples of patients."
+
+
+def preprocessing(cohort: Cohort, model: Model) -> str:
+    if not model.inputs.encoder.variables:
+        return ""
+    steps = ["covariates were standardised"]
+    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in cohort.covariates.dtypes):
+        steps.insert(0, "categories were coded as indicators")
+    if any(term.level == BLANK for _, term in model.inputs.encoder.terms):
+        steps.insert(0, "missing values were given a level or an indicator of their own, or if few were filled in")
+    elif cohort.covariates.isna().any(axis=None):
+        steps.insert(0, "missing values were filled with the median or the commonest level")
+    role = "had its own baseline hazard" if model.inputs.strata else "entered as a covariate"
+    if cohort.strata and cohort.units.max() < cohort.patient_codes.max():
+        role += ", but the small ones were kept whole in splits and resamples, and their curves use a pooled baseline"
+    strata = f' Each stratum of "{cohort.strata}" {role}.' if cohort.strata else ""
+    return f"Using the training rows only, {listing(steps)}.{strata}"
+
+
+def far_rows(rows: pd.DataFrame) -> str:
+    if "far" not in rows or not rows["far"].any():
+        return ""
+    return (
+        f'"far" marks {int(rows["far"].sum()):,} of {counted(len(rows), "row")}, for lying far from all training '
+        "patients. The model cannot extrapolate, and answers as for the nearest of them."
+    )
+
+
+def against_baselines(table: pd.DataFrame, metric: str) -> list[str]:
+    """Return a sentence for each baseline in a `baseline_table`. Higher must be better in the metric."""
+    sentences = []
+    for row in table[1:].dropna(subset="difference_lower").itertuples():
+        side = (row.difference_lower > 0) - (row.difference_upper < 0)
+        verb = {1: "beats", 0: "does not clearly differ from", -1: "is worse than"}[side]
+        difference = interval(row.difference, row.difference_lower, row.difference_upper)
+        sentences.append(f"It {verb} the {row.model}, with a difference in {metric} of {difference}.")
+    return sentences
+
+
+def target_performance(
+    subject: str, role: str, rows: pd.DataFrame, metric: str, estimate: tuple[float, float, float]
+) -> str:
+    """State how well a model predicts a class or a number. `estimate` is the metric's value and its bounds."""
+    ending = "." if role == "test" else OPTIMISTIC
+    return f"On {scored_patients(role, rows)}, {subject} has an {metric} of {interval(*estimate)}{ending}"
+
+
+def unseen_classes(rows: float) -> str:
+    return f"{rows:.0f} of the scored rows have a class that the training rows lack." if rows else ""
