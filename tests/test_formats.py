@@ -9,6 +9,7 @@ from pytest import approx
 
 from survcli import tags
 from survcli.settings import Settings
+from survcli.store import formats
 from tests.support import QUICK, ROOT, clean, read_json, saved, survcli
 
 FORMATS = ROOT / "tests/formats"
@@ -61,3 +62,13 @@ def test_an_old_config_runs_again_and_no_import_path_is_stored(run):
         assert "survcli." not in Path("again", name).read_text()
     survcli("evaluate", FORMATS / run, "again", "--out", "compared")
     assert ("cost" in Path("compared/tables/runs.csv").read_text()) == ("beran" not in run)
+
+
+def test_a_preparation_of_version_1_opens_without_a_schema():
+    Path("prepared.json").write_text('{"format_version": 1, "notes": ["kept"]}')
+    assert formats.read_json(Path("prepared.json")) == {
+        "format_version": 2,
+        "notes": ["kept"],
+        "schema": {},
+        "alerts": [],
+    }

@@ -118,7 +118,9 @@ def test_a_far_point_gets_its_nearest_neighbours_answer_and_is_marked(distance):
         "run",
     )
     pd.DataFrame({"x": [distance, -distance, 10.2]}).to_csv("new.csv", index=False)
-    assert "2 of 3 rows" in survcli("predict", "run", "new.csv", "--neighbours", "2", "--out", "found.csv")
+    assert "2 of 3 rows" in survcli(
+        "predict", "run", "new.csv", "data.trust=[x]", "--neighbours", "2", "--out", "found.csv"
+    )
     found = pd.read_csv("found.csv")
     assert found["predicted"][:2].tolist() == approx(frame["y"][[29, 0]].tolist())
     assert found["far"].tolist() == [1, 1, 0]

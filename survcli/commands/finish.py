@@ -13,6 +13,7 @@ from survcli.report.tables import print_tables
 from survcli.store.contents import write_results
 from survcli.store.folder import Run
 from survcli.tracking import destination
+from survcli.tracking.sync import MirrorError, track
 
 
 @contextmanager
@@ -33,9 +34,9 @@ def mirror_now(run: Run) -> None:
         return
     try:
         with run.stage("mlflow"):
-            destination.track(run)
+            track(run)
         run.update()
-    except destination.MirrorError as error:
+    except MirrorError as error:
         warn(f"Warning: the run is in {run.folder}, but MLflow did not take it: {error}\nsurvcli sync tries again.")
 
 

@@ -13,6 +13,7 @@ from survcli.store.folder import ENDED, Run
 from survcli.store.listing import find_runs, headline, settle
 from survcli.store.sweep import Sweep
 from survcli.tracking import destination
+from survcli.tracking.sync import MirrorError, track
 
 FAILURES_IN_A_ROW = 3
 
@@ -43,9 +44,9 @@ def sync(folders: Sequence[Path]) -> None:
     for run in _settled(folders)[0]:
         try:
             if destination.is_tracked(run):
-                was_new, in_a_row = destination.track(run), 0
+                was_new, in_a_row = track(run), 0
                 new, had = new + was_new, had + (not was_new)
-        except (destination.MirrorError, OSError) as error:
+        except (MirrorError, OSError) as error:
             failures.append(f"  {run.folder}: {error}")
             if (in_a_row := in_a_row + 1) == FAILURES_IN_A_ROW:
                 break

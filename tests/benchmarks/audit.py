@@ -11,6 +11,7 @@ import pandas as pd
 
 from survcli.data.table import identifiers, outcomes, source
 from survcli.data.table.schema import Schema
+from survcli.data.table.values import Values
 from tests import planted
 from tests.benchmarks.measure import command, report
 from tests.support import saved, survcli
@@ -59,20 +60,33 @@ def audit_time():
     for label, table in tables.items():
         given = *saved(table), "data.time=t", "data.event=e"
         whole, memory = command("prepare", *given)
-        spent = []
+        spent, active = [], []
         with ExitStack() as stack, redirect_stdout(StringIO()):
             for owner, name in CHECKS:
-                stack.enter_context(patch.object(owner, name, _timed(getattr(owner, name), spent)))
+                stack.enter_context(patch.object(owner, name, _timed(getattr(owner, name), spent, active)))
+            stack.enter_context(patch.object(Values, "_parsed", _not_counted(Values._parsed, spent, active)))
             survcli("prepare", *given, "split.seed=1")
         report(f"prepare, {label}", whole, f"{memory:.2f} GB")
         report("the audit", sum(spent), f"adds {sum(spent) / (whole - sum(spent)):.1%}")
 
 
-def _timed(function, spent):
+def _timed(function, spent, active):
+    def timed(*arguments):
+        active.append(time.perf_counter())
+        result = function(*arguments)
+        spent.append(time.perf_counter() - active.pop())
+        return result
+
+    return timed
+
+
+def _not_counted(parse, spent, active):
+    """A column is parsed once, whichever step first asks for it, and would be parsed without the audit too."""
+
     def timed(*arguments):
         start = time.perf_counter()
-        result = function(*arguments)
-        spent.append(time.perf_counter() - start)
+        result = parse(*arguments)
+        spent.append((start - time.perf_counter()) * len(active))
         return result
 
     return timed
