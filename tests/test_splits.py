@@ -47,9 +47,12 @@ def test_a_split_column_with_a_stray_value_is_refused():
         prepared(*saved(clean().assign(split=np.resize(["Train", "TEST", "holdout"], 200))), "split=column")
 
 
-def test_rows_repeated_across_splits_are_counted():
+def test_rows_repeated_across_splits_are_asked_about_and_counted():
     frame = pd.concat([clean().assign(split="train"), clean()[:40].assign(split="test")])
-    assert any(note.startswith("40 held-out rows") for note in prepared(*saved(frame), "split=column").remarks.notes)
+    with pytest.raises(InputError, match='repeat another row apart from "split"'):
+        prepared(*saved(frame), "split=column")
+    found = prepared(*saved(frame), "split=column", "data.trust=[time]")
+    assert any(note.startswith("40 held-out rows") for note in found.remarks.notes)
 
 
 def test_each_fold_is_predicted_by_a_model_that_never_saw_it():
