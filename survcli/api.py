@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Remarks
+from survcli.cohort import Remarks, SlideCohort
 from survcli.config import overrides
 from survcli.config.frames import Frames, as_file
 from survcli.config.load import Request, for_another_file
@@ -43,7 +43,7 @@ class SavedModel:
         said = Section.from_remarks(remarks) + said
         for note in said.alerts + said.notes:
             warn(note)
-        if isinstance(table, pd.DataFrame) and patients.places is not None:
+        if isinstance(table, pd.DataFrame) and not isinstance(patients, SlideCohort):
             return found.set_axis(table.index[found.index])
         return found
 

@@ -1,45 +1,26 @@
-"""Patients and their outcomes, as plain typed data."""
+"""A cohort is patients' ids, their features and their outcomes, as plain typed data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from survcli.arrays import Flags, Floats, Indices
 from survcli.errors import counted
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
-Indices = NDArray[np.intp]
+from survcli.outcomes import Outcome, Targets, Unknown
 
 LARGEST_MATCHED_SET = 12  # rows
 FEWEST_MATCHED_SETS = 10
 
-
-@dataclass(frozen=True)
-class Outcome:
-    """Right-censored times, in the user's unit."""
-
-    time: Floats
-    event: Flags
-    strata: pd.Categorical | None = None
-
-    def __len__(self) -> int:
-        return len(self.time)
-
-    def __getitem__(self, rows: Indices | Flags | slice) -> "Outcome":
-        return Outcome(self.time[rows], self.event[rows], None if self.strata is None else self.strata[rows])
-
-    @property
-    def stratum_codes(self) -> Indices:
-        return np.zeros(len(self), np.intp) if self.strata is None else self.strata.codes.astype(np.intp)
+C = TypeVar("C", bound="Cohort")
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Patients as a network or a solver sees them: encoded covariates, and outcomes."""
+    """This is patients as a network or a solver sees them: encoded covariates, and outcomes."""
 
     x: Floats
     outcome: Outcome
@@ -53,7 +34,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Cohort:
-    """Rows of patients. Rows that share an id are one patient: they are split and resampled together.
+    """This is a table of patients. Rows that share an id are one patient: they are split and resampled together.
 
     Covariates are as the user has them, floats or categories, with missing values in place.
     `strata` and `treatment` name covariates, and `id_column` the column that the ids came from.
@@ -61,54 +42,79 @@ class Cohort:
 
     ids: pd.Index
     covariates: pd.DataFrame
-    time: Floats  # NaN where there is no follow-up
-    event: Flags
+    observed: Outcome | Targets | Unknown
     strata: str | None = None
     id_column: str | None = None
     treatment: str | None = None
-    targets: pd.DataFrame | None = None  # classes or numbers to predict
-    slides: NDArray[np.object_] | None = None  # for each case, a tuple of its files of patches or embeddings
-    visit: Floats | None = None  # when each row was recorded; a patient's rows are together, earliest first
-    horizon: float | None = None  # how far ahead of a visit its outcome lies
-    places: Indices | None = None  # of new patients: each row's in their table, from 0
-
-    @classmethod
-    def without_follow_up(cls, ids: pd.Index, covariates: pd.DataFrame, **parts: Any) -> Self:
-        return cls(ids, covariates, np.full(len(ids), np.nan), np.zeros(len(ids), bool), **parts)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: Indices | Flags) -> Self:
-        taken = {
-            name: part.iloc[rows].reset_index(drop=True) if isinstance(part, pd.DataFrame) else part[rows]
-            for name, part in self._by_row().items()
-        }
-        return replace(self, ids=self.ids[rows], **taken)
+        covariates = self.covariates.iloc[rows].reset_index(drop=True)
+        arrays: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
+        return replace(self, ids=self.ids[rows], covariates=covariates, observed=self.observed[rows], **arrays)
 
     def joined(self, other: Self | None) -> Self:
         if other is None:
             return self
-        pairs = {name: [part, getattr(other, name)] for name, part in self._by_row().items()}
-        both: dict[str, Any] = {
-            name: pd.concat(pair, ignore_index=True) if isinstance(pair[0], pd.DataFrame) else np.concatenate(pair)
-            for name, pair in pairs.items()
+        covariates = pd.concat([self.covariates, other.covariates], ignore_index=True)
+        observed = self.observed.joined(other.observed)  # type: ignore[arg-type]
+        arrays: dict[str, Any] = {
+            name: np.concatenate([array, other.arrays()[name]]) for name, array in self.arrays().items()
         }
-        return replace(self, ids=self.ids.append(other.ids), **both)
+        return replace(self, ids=self.ids.append(other.ids), covariates=covariates, observed=observed, **arrays)
 
-    def _by_row(self) -> dict[str, Any]:
-        return {name: part for name, part in vars(self).items() if isinstance(part, pd.DataFrame | np.ndarray)}
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the fields of a subclass that have a value for each row."""
+        return {}
+
+    def of_kind(self, kind: type[C]) -> C:
+        """Return this cohort as the kind that a model needs, which the config has already checked."""
+        assert isinstance(self, kind)
+        return self
 
     @property
-    def is_followed(self) -> bool:
-        return not np.isnan(self.time).all()
+    def has_targets(self) -> bool:
+        return isinstance(self.observed, Targets)
+
+    @property
+    def targets(self) -> pd.DataFrame:
+        assert isinstance(self.observed, Targets)
+        return self.observed.table
+
+    @property
+    def follow_up(self) -> Outcome | None:
+        """Return the follow-up without strata, if the cohort has one."""
+        if isinstance(self.observed, Targets):
+            return self.observed.follow_up
+        return self.observed if isinstance(self.observed, Outcome) else None
 
     @property
     def outcome(self) -> Outcome:
+        """Return the follow-up, with the cohort's strata."""
         return self.stratified_by(self.strata)
 
     def stratified_by(self, column: str | None) -> Outcome:
-        return Outcome(self.time, self.event, None if column is None else pd.Categorical(self.covariates[column]))
+        assert self.follow_up is not None
+        return (
+            self.follow_up
+            if column is None
+            else replace(self.follow_up, strata=pd.Categorical(self.covariates[column]))
+        )
+
+    @property
+    def time(self) -> Floats:
+        return self.stratified_by(None).time
+
+    @property
+    def event(self) -> Flags:
+        return self.stratified_by(None).event
+
+    @property
+    def entry(self) -> Floats | None:
+        """Return the time from which each row's curve runs, or None if that is the start of the time scale."""
+        return None if isinstance(self.observed, Targets) else self.observed.entry
 
     @property
     def patient_codes(self) -> Indices:
@@ -121,16 +127,48 @@ class Cohort:
 
     @property
     def size(self) -> str:
-        """'500 patients with 215 events'."""
+        """Return a phrase such as '500 patients with 215 events'."""
         patients = counted(self.ids.nunique(), "patient")
-        if self.visit is not None:
-            return f"{patients} with {counted(len(self), 'visit')}"
-        return f"{patients} with {counted(self.event.sum(), 'event')}" if self.is_followed else patients
+        if self.follow_up is None:
+            return patients
+        events = counted(self.event.sum(), "event")
+        if self.follow_up.competing is not None:
+            events += f" and {counted(self.follow_up.competed.sum(), 'competing event')}"
+        return f"{patients} with {events}"
 
     def row_digests(self) -> NDArray[np.uint64]:
-        """Equal for rows with the same inputs and outcome."""
-        columns = [pd.DataFrame(list(map(str, p)) if name == "slides" else p) for name, p in self._by_row().items()]
+        """Return numbers that are equal for rows with the same inputs and outcome."""
+        columns = [self.covariates, *(pd.Series(array).astype(str) for array in self.arrays().values())]
+        if self.follow_up is not None:
+            columns.append(self.follow_up.to_frame())
+        if self.has_targets:
+            columns.append(self.targets)
         return pd.util.hash_pandas_object(pd.concat(columns, axis=1, ignore_index=True), index=False).to_numpy()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlideCohort(Cohort):
+    """Each row is a case, with a bag of patches or embeddings beside its covariates."""
+
+    slides: NDArray[np.object_]  # for each case, a tuple of its files
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"slides": self.slides}
+
+
+@dataclass(frozen=True, kw_only=True)
+class VisitCohort(Cohort):
+    """Each row is a visit. A patient's rows are together, earliest first, and all have the patient's follow-up."""
+
+    visit: Floats  # when each row was recorded
+    horizon: float | None = None  # how far ahead of a visit its outcome lies
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"visit": self.visit}
+
+    @property
+    def size(self) -> str:
+        return f"{counted(self.ids.nunique(), 'patient')} with {counted(len(self), 'visit')}"
 
 
 def are_matched_sets(sizes: Indices) -> bool:

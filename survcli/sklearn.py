@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from sksurv.functions import StepFunction
 from sksurv.util import check_y_survival
 
-from survcli.cohort import Cohort, Floats, Outcome, Remarks
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks
 from survcli.config import overrides
 from survcli.config.load import Config, Request, load_config
 from survcli.console import quiet, warn
@@ -28,6 +29,7 @@ from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 from survcli.models.base import SurvivalModel
+from survcli.outcomes import Outcome, Unknown
 from survcli.process import temporary_environment
 from survcli.stats.concordance import harrell_c
 
@@ -98,7 +100,7 @@ class SurvivalEstimator(BaseEstimator):
             raise InputError("y has no events, or only one time, so nothing can be fitted.\nGive it more patients.")
         covariates, schema = _read_training_table(table, config.data.layout, remarks)
         ids = pd.RangeIndex(len(table))
-        cohort = Cohort(ids, covariates, outcome.time, outcome.event, **schema.strata_and_treatment())
+        cohort = Cohort(ids, covariates, outcome, **schema.strata_and_treatment())
 
         config.trainer.require_devices()
         with temporary_environment():  # Lightning and torch set variables as the first network imports them
@@ -187,7 +189,7 @@ class SurvivalEstimator(BaseEstimator):
         inputs.note_unseen(covariates, remarks)
         for note in remarks.notes:
             warn(note)
-        return Cohort.without_follow_up(pd.RangeIndex(len(table)), covariates)
+        return Cohort(pd.RangeIndex(len(table)), covariates, Unknown.in_order(len(table)))
 
 
 def _has_names(X: ArrayLike) -> bool:

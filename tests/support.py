@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from survcli.cli import app
-from survcli.cohort import Outcome
 from survcli.commands.fitting import study_of
 from survcli.config import overrides
 from survcli.config.compose import compose_values
@@ -21,6 +20,7 @@ from survcli.config.load import Request, load_config
 from survcli.config.options import options
 from survcli.data.prepared import prepare
 from survcli.models.base import Estimator
+from survcli.outcomes import Outcome
 from survcli.selection.study import AsConfigured
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from survcli.cohort import Outcome
+from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.stats.horizons import Horizons
 from survcli.stats.kaplan_meier import KaplanMeier, log_rank, median_follow_up

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from survcli.cohort import Outcome
 from survcli.evaluation.survival.risk_groups import survival_by_group
+from survcli.outcomes import Outcome
 from survcli.report.catalogue import FIGURES
 from survcli.report.figures import DRAW
 

@@ -14,12 +14,13 @@ from pytest import approx
 from scipy.stats import spearmanr
 from statsmodels.duration.hazard_regression import PHReg
 
-from survcli.cohort import Cohort, Outcome, Sample
+from survcli.cohort import Cohort, Sample
 from survcli.evaluation.slides.added_value import ScoredCases, added_value
 from survcli.losses.censored_ce import CensoredCe
 from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.models.images.head import BagNetwork, Head
 from survcli.models.images.pretrained import Pretrained, fetch
+from survcli.outcomes import Outcome
 from survcli.papers.wulczyn import LAYOUT
 from survcli.stats.pairs import PairConcordance
 from survcli.training.augment import LUMA, Jitter, augmented, oriented
@@ -147,8 +148,7 @@ def test_a_score_of_pure_noise_seldom_seems_to_add_to_a_discrete_stage():
         cases = Cohort(
             pd.RangeIndex(80),
             pd.DataFrame({"grade": stage}),
-            rng.exponential(np.exp(-0.6 * stage)),
-            rng.random(80) < 0.7,
+            Outcome(rng.exponential(np.exp(-0.6 * stage)), rng.random(80) < 0.7),
         )
         results = added_value(
             ScoredCases(cases, rng.standard_normal(80), np.ones(80, int), np.zeros(80, int)), settings

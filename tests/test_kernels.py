@@ -14,6 +14,7 @@ from statsmodels.nonparametric.kernel_regression import KernelReg
 
 from survcli.cohort import Cohort
 from survcli.models.kernels import units
+from survcli.outcomes import Unknown
 from survcli.stats.kaplan_meier import KaplanMeier
 from tests.support import QUICK, clean, configured, prepared, refused, saved, selected, survcli, tied_samples, trained
 
@@ -52,7 +53,7 @@ def test_grnn_is_statsmodels_local_constant_regression(scaling):
     x = cohort.covariates.to_numpy()
     widths = 0.7 * (x.std(0) if scaling == "sd" else np.ptp(x, axis=0))
     expected = KernelReg(cohort.targets["target"], x, "c" * 10, "lc", widths).fit(x[:20] * 1.01)[0]
-    new = Cohort.without_follow_up(cohort.ids[:20], cohort.covariates[:20] * 1.01)
+    new = Cohort(cohort.ids[:20], cohort.covariates[:20] * 1.01, Unknown.in_order(20))
     assert model.estimates(model.encode(new))[:, 0] == approx(expected, abs=1e-6)
 
 
@@ -86,7 +87,7 @@ def test_beran_with_a_very_wide_kernel_is_kaplan_meier(sample):
     outcome, _ = sample
     if outcome.event.any() and outcome.time.max() > 0:
         ids = pd.RangeIndex(len(outcome)).astype(str)
-        cohort = Cohort(ids, pd.DataFrame({"x": np.arange(len(ids)) * 1.0}), outcome.time, outcome.event)
+        cohort = Cohort(ids, pd.DataFrame({"x": np.arange(len(ids)) * 1.0}), outcome)
         times, found = np.unique(outcome.time), fitted(cohort, "model=beran", "model.sigma=1e9").predict(cohort)
         assert found.survival(times) == approx(
             np.tile(KaplanMeier(outcome).at(times).survival, (len(ids), 1)), abs=1e-9

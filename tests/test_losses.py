@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy import integrate, special, stats
 
-from survcli.cohort import Outcome
 from survcli.config.options import options
 from survcli.losses.binned import Bins
 from survcli.losses.censored_ce import CensoredCe
@@ -19,6 +18,7 @@ from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.losses.mixture import Mixture
 from survcli.losses.prediction import LossPrediction
 from survcli.losses.weibull import Weibull
+from survcli.outcomes import Outcome
 from tests.support import configured, tied_samples
 
 RNG = np.random.default_rng(0)

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from survcli.cohort import Cohort, Outcome
+from survcli.cohort import Cohort
 from survcli.data.sampling import by_folds, by_shares
 from survcli.errors import InputError
+from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from tests.support import clean, prepared, saved, trained
 
@@ -19,7 +20,7 @@ def test_random_parts_are_by_patient_and_stratified(patients, event_rate, seed):
     rng = np.random.default_rng(seed)
     owner = rng.permutation(np.repeat(np.arange(patients), rng.integers(1, 4, patients)))
     has_event = rng.random(patients) < event_rate
-    cohort = Cohort(pd.Index(owner.astype(str)), pd.DataFrame(index=owner), 1.0 + owner, has_event[owner])
+    cohort = Cohort(pd.Index(owner.astype(str)), pd.DataFrame(index=owner), Outcome(1.0 + owner, has_event[owner]))
     shares = np.array([700, 300, 550]) / 1550
     for parts, wanted in [(by_shares(cohort, shares, seed), shares), (by_folds(cohort, 4, seed), np.full(4, 0.25))]:
         by_patient = pd.Series(parts).groupby(owner)

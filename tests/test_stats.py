@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from survcli.cohort import Outcome
+from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import bootstrap, sum_and_error
 from survcli.stats.concordance import Concordance, harrell_c
 from survcli.stats.horizons import CumulativeAuc, Horizons

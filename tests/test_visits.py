@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from pytest import approx
 from sklearn import metrics as reference
 
-from survcli.cohort import Outcome
 from survcli.data.visits.simulated import SimulatedVisits
 from survcli.models.phenotypes.clusterer import by_visit
 from survcli.models.phenotypes.network import Predictive
+from survcli.outcomes import Outcome
 from survcli.papers.actpc import true_ari
 from survcli.stats.classes import Ranking
 from survcli.stats.clusters import Agreement

@@ -2,7 +2,7 @@
 
 import re
 
-from survcli.cohort import Remarks
+from survcli.cohort import Remarks, SlideCohort
 from survcli.commands.finish import left_out_table, print_notes
 from survcli.config.load import Config
 from survcli.console import say
@@ -15,7 +15,7 @@ from survcli.store import preparation
 def prepare_cohort(config: Config) -> None:
     done, remarks = preparation.prepare(config), Remarks()
     remarks.include([done.prepared.remarks])
-    if done.prepared.cohort.slides is None:
+    if not isinstance(done.prepared.cohort, SlideCohort):
         inputs = Inputs.fit(done.prepared.partition().train, config.loss.stratified, remarks)
         inputs.note_unseen(done.prepared.cohort.covariates, remarks)
     for alert in remarks.alerts:

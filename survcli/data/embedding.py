@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 
 RAMPS = 6
 # How many views a network reads: they are, in order, the clipped term, its normal score, and the ramps.

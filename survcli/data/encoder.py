@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Flags, Floats, Remarks
+from survcli.arrays import Flags, Floats
+from survcli.cohort import Remarks
 from survcli.data.table.labels import BLANK, as_known
 from survcli.data.table.schema import MAX_LEVELS
 from survcli.errors import InputError, counted, listing

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from survcli.cohort import Cohort, Remarks, Sample, are_matched_sets, large_strata
+from survcli.cohort import Cohort, Remarks, Sample, VisitCohort, are_matched_sets, large_strata
 from survcli.data.encoder import Encoder, lacking
 from survcli.data.table.labels import as_known
 from survcli.errors import InputError, counted
@@ -26,15 +26,17 @@ class Inputs(Settings):
         strata, treatment = train.strata if stratified else None, train.treatment
         # The treatment comes first, so that it is kept if another column is a copy of it.
         names = sorted((name for name in train.covariates if name != strata), key=lambda name: name != treatment)
-        known_strata, arms = large_strata(train.stratified_by(strata).strata), _levels(train, treatment)
+        known_strata, arms = (
+            large_strata(pd.Categorical(train.covariates[strata]) if strata else None),
+            _levels(train, treatment),
+        )
         if treatment and not 2 <= len(arms) <= MAX_ARMS:
             raise InputError(
                 f'column "{treatment}" (data.treatment) has {counted(len(arms), "value")} in the training rows.\n'
                 f"A treatment needs from 2 to {MAX_ARMS} arms."
             )
-        encoder = Encoder.fit(
-            train.covariates[names], remarks, marks_blanks=train.visit is None
-        )  # visits flag their own
+        marks_blanks = not isinstance(train, VisitCohort)  # visits flag their own
+        encoder = Encoder.fit(train.covariates[names], remarks, marks_blanks)
         return cls(encoder=encoder, strata=strata, known_strata=known_strata, treatment=treatment, arms=arms)
 
     @classmethod

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Indices, Remarks
+from survcli.arrays import Indices
+from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
 from survcli.data.encoder import filled_in
 from survcli.data.source import Source
 from survcli.data.splits import ROLES, TEST, TRAIN, VAL, Split
@@ -83,7 +84,7 @@ def _check_patients(prepared: Prepared) -> None:
             f"a patient must be in one split only, but {listing(torn)} {'is' if len(torn) == 1 else 'are'} in two.\n"
             "Give all of a patient's rows the same value in split.column, or use split=holdout."
         )
-    if len(ids) < len(cohort) and cohort.targets is not None and cohort.visit is None:
+    if len(ids) < len(cohort) and cohort.has_targets and not isinstance(cohort, VisitCohort):
         prepared.remarks.note(
             f"The {len(cohort):,} rows belong to {len(ids):,} patients, who are split and resampled whole."
         )
@@ -98,9 +99,9 @@ def _check_events(prepared: Prepared) -> None:
     if TRAIN not in prepared.roles:
         raise InputError("the split has no training rows.\nMark some rows as train.")
     cohort = prepared.cohort
-    if cohort.targets is not None:
+    if cohort.has_targets:
         return
-    had_event = cohort.event if cohort.visit is None else cohort.event & ~cohort.ids.duplicated()
+    had_event = cohort.event & ~cohort.ids.duplicated() if isinstance(cohort, VisitCohort) else cohort.event
     events = {name: int(had_event[rows].sum()) for name, rows in prepared.groups().items()}
     for name, count in events.items():
         if not count:
@@ -125,10 +126,10 @@ def _count_repeats(prepared: Prepared) -> None:
 def _count_missing(prepared: Prepared) -> None:
     missing = prepared.cohort.covariates.isna().sum()
     missing = missing[(missing > 0) & (missing < len(prepared.cohort))]
-    if len(missing) and prepared.cohort.slides is not None:
+    if len(missing) and isinstance(prepared.cohort, SlideCohort):
         counts = listing(f"{name} ({count:,})" for name, count in missing.items())
         prepared.remarks.note(
             f"A regression on {counts} marks or fills their missing values, by the patients that it is fitted to."
         )
     elif len(missing):
-        prepared.remarks.note(filled_in(missing, limit=20, carried=prepared.cohort.visit is not None))
+        prepared.remarks.note(filled_in(missing, limit=20, carried=isinstance(prepared.cohort, VisitCohort)))

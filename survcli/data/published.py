@@ -15,6 +15,7 @@ from survcli.data.source import Source
 from survcli.data.table.layout import TimeUnit
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError, suggestion
+from survcli.outcomes import Outcome
 
 DOWNLOADS = Path("data/downloads")
 PARTS = ("train", "valid", "test")
@@ -44,7 +45,9 @@ class Published(Source):
         covariates = self.covariates(x)
         if split_column == "split":
             covariates["split"] = pd.Categorical(np.repeat(list(parts), [len(part["t"]) for part in parts.values()]))
-        return Cohort(pd.RangeIndex(1, len(x) + 1).astype(str), covariates, time, event == 1, treatment=self.treatment)
+        return Cohort(
+            pd.RangeIndex(1, len(x) + 1).astype(str), covariates, Outcome(time, event == 1), treatment=self.treatment
+        )
 
     def covariates(self, x: np.ndarray) -> pd.DataFrame:
         frame = pd.DataFrame(x, dtype=float).add_prefix("x")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Indices
+from survcli.arrays import Indices
+from survcli.cohort import Cohort
 from survcli.errors import InputError
 
 VALIDATION_SHARE = 0.3  # of Le, as in the paper
@@ -31,7 +32,7 @@ def by_folds(cohort: Cohort, folds: int, seed: int) -> Indices:
 def set_aside(cohort: Cohort, seed: int) -> tuple[Cohort, Cohort]:
     """Tr and Vl, for a split that has no validation set."""
     validation = by_shares(cohort, [1 - VALIDATION_SHARE, VALIDATION_SHARE], seed) == 1
-    informative = cohort.event if cohort.targets is None else np.ones(len(cohort), bool)
+    informative = np.ones(len(cohort), bool) if cohort.has_targets else cohort.event
     if not (informative[validation].any() and informative[~validation].any()):
         raise InputError("there are too few events to set any aside for validation.\nUse model=linear.")
     return cohort[~validation], cohort[validation]
@@ -49,7 +50,7 @@ def _shuffled(cohort: Cohort, seed: int) -> tuple[Indices, Indices, Indices]:
 
 def _status(cohort: Cohort) -> Indices:
     """What every part should have its share of: events, or the classes or bands of the first target."""
-    if cohort.targets is None:
+    if not cohort.has_targets:
         return (~cohort.event).astype(np.intp)
     target = cohort.targets.iloc[:, 0]
     if pd.api.types.is_float_dtype(target) and target.nunique() > BANDS:

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeInt
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks
 from survcli.data.source import Source
 from survcli.data.table.reader import Reader
+from survcli.outcomes import Outcome
 
 VARIABLES = 13
 BASE_RATE = 0.15  # per year
@@ -41,6 +43,5 @@ class Simulated(Source):
         return Cohort(
             ids=pd.RangeIndex(1, self.patients + 1).astype(str),
             covariates=pd.DataFrame(z, columns=[f"z{number}" for number in range(1, VARIABLES + 1)]),
-            time=np.minimum(failure, censoring),
-            event=failure <= censoring,
+            observed=Outcome(np.minimum(failure, censoring), failure <= censoring),
         )

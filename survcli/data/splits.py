@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from survcli.cohort import Cohort, Indices
+from survcli.arrays import Indices
+from survcli.cohort import Cohort
 from survcli.data.sampling import by_folds, by_shares
 from survcli.data.table.labels import as_labels
 from survcli.data.table.names import fold

@@ -7,6 +7,7 @@ import pandas as pd
 from survcli.cohort import Cohort, Remarks
 from survcli.data.source import Source
 from survcli.data.table.reader import Reader
+from survcli.outcomes import Targets
 
 
 class Toy(Source):
@@ -31,4 +32,4 @@ class Toy(Source):
         found = getattr(datasets, f"load_{self.dataset}")(as_frame=True, **unscaled)
         target = pd.Categorical(found.target_names[found.target]) if "target_names" in found else 1.0 * found.target
         ids = pd.RangeIndex(1, len(target) + 1).astype(str)
-        return Cohort.without_follow_up(ids, found.data.astype(float), targets=pd.DataFrame({"target": target}))
+        return Cohort(ids, found.data.astype(float), Targets(pd.DataFrame({"target": target})))

@@ -7,6 +7,7 @@ import pandas as pd
 from survcli.cohort import Cohort, Remarks
 from survcli.data.source import Source
 from survcli.data.table.reader import Reader
+from survcli.outcomes import Outcome
 
 
 class Whas500(Source):
@@ -29,6 +30,5 @@ class Whas500(Source):
         return Cohort(
             ids=pd.RangeIndex(1, len(outcome) + 1).astype(str),
             covariates=covariates.drop(columns="los").astype(float),
-            time=outcome["lenfol"].astype(float),
-            event=outcome["fstat"].astype(bool),
+            observed=Outcome(outcome["lenfol"].astype(float), outcome["fstat"].astype(bool)),
         )

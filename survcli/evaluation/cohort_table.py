@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats, Indices
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort, SlideCohort, VisitCohort
 from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
 
 MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
@@ -14,12 +15,13 @@ def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
     if len(groups) > 1:
         groups = {"all": np.arange(len(cohort)), **groups}
     columns = {name: _sizes(cohort, rows) for name, rows in groups.items()}
-    if cohort.visit is not None:
+    if isinstance(cohort, VisitCohort):
         first = ~cohort.ids.duplicated()
         groups = {name: rows[first[rows]] for name, rows in groups.items()}
     for group, rows in groups.items():
         columns[group] |= _outcomes(cohort, rows)
-    return profile(pd.concat([cohort.targets, cohort.covariates], axis=1), groups, columns)
+    targets = cohort.targets if cohort.has_targets else None
+    return profile(pd.concat([targets, cohort.covariates], axis=1), groups, columns)
 
 
 def profile(table: pd.DataFrame, groups: dict[str, Indices], first_lines: dict[str, dict[str, str]]) -> pd.DataFrame:
@@ -33,13 +35,15 @@ def profile(table: pd.DataFrame, groups: dict[str, Indices], first_lines: dict[s
 def _sizes(cohort: Cohort, rows: Indices) -> dict[str, str]:
     lines = {"patients": f"{cohort.ids[rows].nunique():,}"}
     if not cohort.ids.is_unique:
-        lines["rows" if cohort.visit is None else "visits"] = f"{len(rows):,}"
-    if cohort.slides is not None:
+        lines["visits" if isinstance(cohort, VisitCohort) else "rows"] = f"{len(rows):,}"
+    if isinstance(cohort, SlideCohort):
         lines["slides"] = f"{sum(map(len, cohort.slides[rows])):,}"
     return lines
 
 
 def _outcomes(cohort: Cohort, rows: Indices) -> dict[str, str]:
+    if cohort.follow_up is None:
+        return {}
     rows = rows[~np.isnan(cohort.time[rows])]
     if not len(rows):
         return {}

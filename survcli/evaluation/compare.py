@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 from survcli.data.table.predictions import comparable_groups, outcome_of, units_of
 from survcli.errors import InputError
 from survcli.evaluation.narrative import comparison as narrative

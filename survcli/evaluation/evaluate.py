@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.splits import ROLES, TEST
 from survcli.evaluation.analyses import predictor_of

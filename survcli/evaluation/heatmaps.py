@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 
 if TYPE_CHECKING:
     from survcli.data.slides.patch_file import Geometry

@@ -7,13 +7,15 @@ from typing import Any, Generic, Self, TypeVar
 
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks, SlideCohort
 from survcli.errors import InputError
 from survcli.evaluation.heatmaps import Heatmaps
 from survcli.evaluation.narrative import common as narrative
 from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation
 from survcli.models.base import Model
+from survcli.outcomes import Unknown
 from survcli.stats.bootstrap import Statistics
 
 M = TypeVar("M", bound=Model)
@@ -93,8 +95,8 @@ def predict_patients(predictor: Predictor, patients: Cohort, neighbours: int = 0
     """Return the predictions, indexed and ordered by each patient's place in the table, and the notes on them."""
     support = predictor.model.support(patients, neighbours)
     table = predictor.predict(patients).join(support)
-    if patients.places is not None:
-        table = table.set_axis(patients.places).sort_index()
+    if isinstance(patients.observed, Unknown) and not isinstance(patients, SlideCohort):
+        table = table.set_axis(patients.observed.places).sort_index()
     far = Section([note(narrative.far_rows(support))])
     return table, unseen_values(predictor.model, patients) + far + predictor.prediction_notes(patients)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 from survcli.data.table.predictions import outcome_of, survival_columns, time_key, times_of, units_of
 from survcli.evaluation.settings import Evaluation
 from survcli.stats.bootstrap import Estimate, Statistics, bootstrap, default_resamples

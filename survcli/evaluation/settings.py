@@ -5,8 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from survcli.cohort import Floats, Outcome
+from survcli.arrays import Floats
 from survcli.errors import InputError
+from survcli.outcomes import Outcome
 from survcli.settings import Settings
 
 HORIZONS = 5

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.splits import ROLES
 from survcli.data.table.labels import as_known, as_labels
 from survcli.errors import InputError, listing
@@ -114,7 +115,6 @@ class ClassPredictor(TargetPredictor[ClassModel]):
         return table
 
     def truth(self, cohort: Cohort) -> np.ndarray:
-        assert cohort.targets is not None
         given = cohort.targets.iloc[:, 0]
         known = as_known(given, self.model.classes)
         if known.isna().all() and given.nunique() > 1:

@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from survcli.cohort import Flags, Floats, Outcome
+from survcli.arrays import Flags, Floats
+from survcli.outcomes import Outcome
 from survcli.settings import Settings
 
 MAX_INTEGRATION_STEPS = 256

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from survcli.cohort import Floats, Outcome, large_strata
+from survcli.arrays import Floats
+from survcli.cohort import large_strata
 from survcli.losses.base import Loss
+from survcli.outcomes import Outcome
 from survcli.settings import Settings
 
 

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from survcli.cohort import Floats, Indices, Outcome, large_strata
+from survcli.arrays import Floats, Indices
+from survcli.cohort import large_strata
 from survcli.losses.base import Loss
+from survcli.outcomes import Outcome
 from survcli.settings import Settings
 
 KNOTS_PER_BIN = 16

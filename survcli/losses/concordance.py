@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Outcome
+from survcli.arrays import Flags, Floats
 from survcli.losses.base import Objective
 from survcli.losses.baseline import RankingLoss
 from survcli.losses.risk_sets import RiskSets, pick
+from survcli.outcomes import Outcome
 
 
 class PairCost(RiskSets):

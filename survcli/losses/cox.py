@@ -4,10 +4,11 @@ from typing import Literal
 
 from torch import Tensor
 
-from survcli.cohort import Flags, Outcome
+from survcli.arrays import Flags
 from survcli.losses.base import Objective
 from survcli.losses.baseline import RankingLoss
 from survcli.losses.risk_sets import RiskSets, pick
+from survcli.outcomes import Outcome
 
 
 class PartialLikelihood(RiskSets):

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Outcome
+from survcli.arrays import Flags, Floats
 from survcli.losses.base import Loss, Objective
+from survcli.outcomes import Outcome
 
 
 def exponential_cost(log_rate: Tensor, time: Tensor, event: Tensor) -> Tensor:

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Outcome
+from survcli.arrays import Flags, Floats
 from survcli.losses.base import Objective
 from survcli.losses.binned import BinnedLoss, bin_of
+from survcli.outcomes import Outcome
 
 
 class LogisticHazardCost(Objective):

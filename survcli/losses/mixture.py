@@ -8,9 +8,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Outcome
+from survcli.arrays import Flags, Floats
 from survcli.losses.base import Loss, Objective
 from survcli.losses.exponential import crude_rate, exponential_cost
+from survcli.outcomes import Outcome
 
 INITIAL_SPREAD = 1.0  # of the components' log hazards about λ0; equal components would never separate
 

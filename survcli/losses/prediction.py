@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survcli.cohort import Floats, Outcome
+from survcli.arrays import Floats
 from survcli.losses.base import Loss
+from survcli.outcomes import Outcome
 
 LOG_TIME_RANGE = (-40.0, 40.0)
 BISECTIONS = 50

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.cohort import Flags, Outcome
+from survcli.arrays import Flags
 from survcli.losses.base import Objective
+from survcli.outcomes import Outcome
 
 # Risk sets are summed in float64, which holds a hazard this far below the highest, and its inverse square.
 LOG_HAZARD_RANGE = 300.0

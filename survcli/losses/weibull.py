@@ -7,9 +7,10 @@ import pandas as pd
 from scipy import special
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Outcome
+from survcli.arrays import Flags, Floats
 from survcli.losses.base import Loss, Objective
 from survcli.losses.exponential import crude_rate
+from survcli.outcomes import Outcome
 
 FAR_TAIL = 500.0  # a cumulative hazard beyond which exp(H) nears overflow
 

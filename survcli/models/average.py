@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 from survcli.data.embedding import Embedding
 from survcli.data.inputs import Inputs
 from survcli.losses.base import Loss

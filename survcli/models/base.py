@@ -10,11 +10,13 @@ import pandas as pd
 import torch
 from torch import nn
 
-from survcli.cohort import Cohort, Floats, Remarks, Sample
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.losses.prediction import LossPrediction, Prediction
+from survcli.outcomes import Feature
 from survcli.settings import Settings
 from survcli.training.settings import Optimizer, Trainer
 
@@ -123,6 +125,7 @@ class Estimator(Settings):
     analysis: ClassVar[str] = "survival"  # how it is evaluated; see `evaluation.analyses`
     ignores: ClassVar[tuple[str, ...]] = ()  # sections of the config
     keeps_patients: ClassVar[bool] = False  # whether the saved model holds its training rows
+    supports: ClassVar[frozenset[Feature]] = frozenset()  # an outcome with any other feature is refused
     distributes: ClassVar[bool] = False  # whether it can train on several devices
 
     @property

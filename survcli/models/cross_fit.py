@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from survcli.cohort import Cohort, Floats, Indices, Remarks, Sample
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.embedding import Embedding
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds

@@ -9,7 +9,8 @@ import torch
 from pydantic import PositiveFloat
 from scipy.special import ndtr
 
-from survcli.cohort import Cohort, Floats, Remarks, Sample
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.encoder import Encoder, Term, Variable
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats, Indices
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort
 from survcli.errors import InputError, listing
 from survcli.models.base import Model
 
@@ -35,7 +36,6 @@ class ClassModel(TargetModel):
 
 
 def numbers_of(cohort: Cohort) -> Floats:
-    assert cohort.targets is not None
     target = cohort.targets.iloc[:, 0]
     if isinstance(target.dtype, pd.CategoricalDtype):
         raise InputError(

@@ -7,7 +7,8 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.data.encoder import Encoder
 from survcli.data.published import Published
@@ -19,6 +20,7 @@ from survcli.evaluation.survival.arms import as_treated, under_every_arm
 from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import Linear
+from survcli.outcomes import Unknown
 from survcli.papers import narrative
 from survcli.selection.random_search import Search
 from survcli.selection.study import Study
@@ -139,7 +141,7 @@ def _surfaces(
 ) -> pd.DataFrame:
     """Return centred log hazards, or with a treatment each patient's log hazard ratio between the arms."""
     covariates = source.covariates(part["x"][:SURFACE_POINTS])
-    points = Cohort.without_follow_up(covariates.index, covariates)
+    points = Cohort(covariates.index, covariates, Unknown.in_order(len(covariates)))
     risks = {"true": part["hr"].ravel()[:SURFACE_POINTS].astype(float)}
     for label, model in models.items():
         if source.treatment:

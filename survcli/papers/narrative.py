@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from survcli.cohort import Flags
+from survcli.arrays import Flags
 from survcli.errors import listing
 
 ACTPC_METHODS = "Every method has the same K, inputs and split, is stopped on Vl, and keeps its best restart there."

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survcli.cohort import Cohort, Floats, Indices
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort
 from survcli.data.prepared import Partition
 from survcli.losses.baseline import RankingLoss
 from survcli.losses.prediction import LossPrediction

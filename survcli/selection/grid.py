@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.prepared import Partition
 from survcli.data.sampling import set_aside
 from survcli.errors import InputError, listing

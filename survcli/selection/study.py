@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, VisitCohort
 from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError
 from survcli.evaluation.evaluate import evaluate_fits
@@ -30,7 +31,10 @@ class Study:
 
     def __post_init__(self) -> None:
         train = self.partition.train
-        has_curves = train.is_followed and train.visit is None
+        if train.follow_up is not None:
+            cure = "Use model=ensemble, model=linear, model=mlp or model=deepsurv."
+            train.follow_up.require_support(self.estimator.supports, self.estimator.label, cure)
+        has_curves = train.follow_up is not None and not isinstance(train, VisitCohort)
         self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)
 
     @cached_property

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.selection.against_regression import costs as costs_on
 from survcli.selection.validation_choice import Choice
 from survcli.stats.optimism import nine_tenths, optimism

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 
 Statistics = Callable[[Floats], dict[str, Floats]]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 from survcli.stats.sums import ratio
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import entr
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 from survcli.stats.sums import ratio
 
 

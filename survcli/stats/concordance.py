@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from survcli.cohort import Floats, Indices, Outcome
+from survcli.arrays import Floats, Indices
+from survcli.outcomes import Outcome
 from survcli.stats.sums import ratio, running_total
 
 

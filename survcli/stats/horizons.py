@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survcli.cohort import Flags, Floats, Outcome
+from survcli.arrays import Flags, Floats
+from survcli.outcomes import Outcome
 from survcli.stats.sums import ratio, running_total
 
 

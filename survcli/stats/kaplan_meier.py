@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from statsmodels.duration.survfunc import SurvfuncRight, survdiff
 
-from survcli.cohort import Floats, Indices, Outcome
+from survcli.arrays import Floats, Indices
+from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95
 
 

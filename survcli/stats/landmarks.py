@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from survcli.cohort import Flags, Floats, Indices, Outcome
+from survcli.arrays import Flags, Floats, Indices
+from survcli.outcomes import Outcome
 
 LEAST_CHANCE = 0.1  # of being followed from a visit to its horizon; it bounds the weights
 

@@ -6,7 +6,7 @@ the cost of the choice made on everyone, and average over shuffles. Nothing is r
 
 import numpy as np
 
-from survcli.cohort import Flags, Floats, Indices
+from survcli.arrays import Flags, Floats, Indices
 
 FOLDS = 10
 SHUFFLES = 10

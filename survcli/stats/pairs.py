@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from survcli.cohort import Floats, Outcome
+from survcli.arrays import Floats
+from survcli.outcomes import Outcome
 from survcli.stats.sums import ratio
 
 MAX_PAIRS = 10**7

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 
 
 def running_total(weights: Floats) -> Floats:

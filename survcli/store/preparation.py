@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from survcli.cohort import Cohort, Remarks
+from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
 from survcli.config.frames import run_holding
 from survcli.config.load import Config
 from survcli.data import prepared as preparing
@@ -20,6 +20,7 @@ from survcli.data.table.schema import Schema
 from survcli.data.table.source import FileSource
 from survcli.data.table.spreadsheet import read_csv
 from survcli.evaluation.cohort_table import describe
+from survcli.outcomes import Outcome, Targets
 from survcli.store.contents import write_tables
 from survcli.store.folder import Run
 from survcli.store.formats import VERSIONS, read_json, write_json
@@ -85,14 +86,17 @@ def _reader_digest() -> str:
 def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings: dict) -> None:
     cohort = prepared.cohort
     write_tables(folder, {"cohort": description})
-    columns = {"id": cohort.ids, "time": cohort.time, "event": cohort.event, "role": prepared.roles}
-    optional = {"fold": prepared.folds, "visit": cohort.visit, "slides": cohort.slides}
-    present = {name: values for name, values in optional.items() if values is not None}
-    pd.DataFrame(columns | present).to_parquet(folder / "patients.parquet")
+    patients = pd.DataFrame({"id": cohort.ids, "role": prepared.roles, **cohort.arrays()})
+    if prepared.folds is not None:
+        patients["fold"] = prepared.folds
+    if cohort.follow_up is not None:
+        patients = patients.join(cohort.follow_up.to_frame())
+    patients.to_parquet(folder / "patients.parquet")
     cohort.covariates.to_parquet(folder / "covariates.parquet")
-    if cohort.targets is not None:
+    if cohort.has_targets:
         cohort.targets.to_parquet(folder / "targets.parquet")
-    roles = {"strata": cohort.strata, "id": cohort.id_column, "treatment": cohort.treatment, "horizon": cohort.horizon}
+    horizon = cohort.horizon if isinstance(cohort, VisitCohort) else None
+    roles = {"strata": cohort.strata, "id": cohort.id_column, "treatment": cohort.treatment, "horizon": horizon}
     write_json(
         folder / "prepared.json",
         settings | roles | asdict(prepared.remarks) | {"schema": prepared.schema.model_dump()},
@@ -101,20 +105,25 @@ def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings
 
 def _read(folder: Path) -> Prepared:
     record, patients = read_json(folder / "prepared.json"), pd.read_parquet(folder / "patients.parquet")
-    if "slides" in patients:
-        patients["slides"] = patients["slides"].map(tuple)
-    columns = {name: column.to_numpy(copy=True) for name, column in patients.items() if name != "id"}
-    roles, folds, targets = columns.pop("role"), columns.pop("fold", None), folder / "targets.parquet"
     cohort = Cohort(
         pd.Index(patients["id"]).rename(None),
         pd.read_parquet(folder / "covariates.parquet").reindex(patients.index),
+        _read_outcome(folder, patients),
         strata=record["strata"],
         id_column=record["id"],
         treatment=record["treatment"],
-        horizon=record.get("horizon"),
-        targets=pd.read_parquet(targets) if targets.exists() else None,
-        **columns,
     )
-    return Prepared(
-        cohort, roles, folds, Remarks(record["notes"], record["left_out"], record["alerts"]), Schema(**record["schema"])
-    )
+    if "slides" in patients:
+        cohort = SlideCohort(**vars(cohort), slides=patients["slides"].map(tuple).to_numpy())
+    elif "visit" in patients:
+        cohort = VisitCohort(**vars(cohort), visit=patients["visit"].to_numpy(copy=True), horizon=record["horizon"])
+    folds = patients["fold"].to_numpy(copy=True) if "fold" in patients else None
+    remarks = Remarks(record["notes"], record["left_out"], record["alerts"])
+    return Prepared(cohort, patients["role"].to_numpy(copy=True), folds, remarks, Schema(**record["schema"]))
+
+
+def _read_outcome(folder: Path, patients: pd.DataFrame) -> Outcome | Targets:
+    if not (folder / "targets.parquet").exists():
+        return Outcome.from_frame(patients)
+    is_followed = "time" in patients and patients["time"].notna().any()
+    return Targets(pd.read_parquet(folder / "targets.parquet"), Outcome.from_frame(patients) if is_followed else None)

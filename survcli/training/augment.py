@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 from survcli.settings import Settings
 
 LUMA = np.array([0.299, 0.587, 0.114])

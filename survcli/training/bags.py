@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.cohort import Indices
+from survcli.arrays import Indices
 from survcli.training.loaders import PatchLoader, PatchSample
 from survcli.training.loop import Ranks
 from survcli.training.network import Member, Network

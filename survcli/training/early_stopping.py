@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 
 
 @dataclass(frozen=True)

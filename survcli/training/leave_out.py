@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from survcli.cohort import Floats, Sample
+from survcli.arrays import Floats
+from survcli.cohort import Sample
 from survcli.losses.cox import Cox
 
 EXACT_UP_TO = 1500  # patients; above this, they are left out in groups

@@ -13,7 +13,7 @@ from imagecodecs import jpeg8_decode
 from numpy.typing import NDArray
 from torch import Tensor
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 from survcli.data.slides import embedding_file, patch_file
 from survcli.training.augment import Jitter, augmented, oriented
 from survcli.training.settings import Trainer

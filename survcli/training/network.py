@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from survcli.cohort import Flags
+from survcli.arrays import Flags
 from survcli.losses.base import Loss
 from survcli.training.settings import Optimizer
 

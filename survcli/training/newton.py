@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Indices, Sample
+from survcli.arrays import Flags, Floats, Indices
+from survcli.cohort import Sample
 from survcli.losses.base import Loss
 
 MAX_STEPS = 60

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from survcli.cohort import Floats, Remarks
+from survcli.arrays import Floats
+from survcli.cohort import Remarks
 from survcli.console import progress
 from survcli.errors import InputError, counted
 from survcli.training.early_stopping import Trained, trained_members

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.cohort import Flags, Indices, Outcome
+from survcli.arrays import Flags, Indices
 from survcli.losses.base import Objective
+from survcli.outcomes import Outcome
 from survcli.training.cuda_graph import CudaGraphStep
 from survcli.training.early_stopping import EarlyStopping
 from survcli.training.loop import Ranks, State, TrainingLoop

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.cohort import Flags, Floats, Indices, Sample
+from survcli.arrays import Flags, Floats, Indices
+from survcli.cohort import Sample
 from survcli.losses.base import Loss
 from survcli.training.newton import Solution, linear_outputs
 

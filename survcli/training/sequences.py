@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 from survcli.losses.base import Buffers
 from survcli.training.loop import Ranks, State, TrainingLoop
 from survcli.training.optimizer import BETAS

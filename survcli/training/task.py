@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survcli.cohort import Flags, Sample
+from survcli.arrays import Flags
+from survcli.cohort import Sample
 from survcli.losses.base import Loss
 from survcli.training.network import Member
 from survcli.training.settings import Trainer

@@ -5,6 +5,7 @@ import pandas as pd
 from statsmodels.nonparametric.kernel_regression import KernelReg
 
 from survcli.cohort import Cohort
+from survcli.outcomes import Targets
 from tests.benchmarks.measure import report, report_command, seconds
 from tests.support import configured
 
@@ -20,7 +21,7 @@ def sigma():
     x, y = table(5000, 2)
     peer = seconds(lambda: KernelReg(y, x, "cc", "lc", "cv_ls"))
     report("statsmodels' KernelReg, a width for each", peer)
-    cohort = Cohort.without_follow_up(x.index.astype(str), x, targets=y.to_frame("y"))
+    cohort = Cohort(x.index.astype(str), x, Targets(y.to_frame("y")))
     for each, label in (("false", "34 values of one width"), ("true", "and then a width for each")):
         config = configured("data=diabetes", f"model.per_variable={each}")
         ours = seconds(lambda config=config: config.model.fit(cohort, None, config.recipe), repeats=3)

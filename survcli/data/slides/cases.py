@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
-from survcli.cohort import Cohort, Remarks
+from survcli.cohort import Cohort, Remarks, SlideCohort
 from survcli.console import say
 from survcli.data.inputs import Inputs
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
@@ -32,6 +32,7 @@ from survcli.data.table.reader import Reader
 from survcli.data.table.repeated import filled_within, require_agreement
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
+from survcli.outcomes import Unknown
 
 ROOT = Path("data/slides")
 USABLE = "ok"
@@ -120,7 +121,9 @@ class CaseReader(Reader):
             raise InputError("this model uses clinical columns only.\nTo apply it, train it with data=table.")
         if inputs.strata and inputs.strata not in covariates:
             covariates[inputs.strata] = pd.Categorical([None] * len(listed))
-        return reader._ready(Cohort.without_follow_up(pd.Index(listed["case"]), covariates), listed, remarks)
+        return reader._ready(
+            Cohort(pd.Index(listed["case"]), covariates, Unknown.in_order(len(listed))), listed, remarks
+        )
 
     def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         by_slide, listed = self.read_slides(table, None, remarks)
@@ -158,9 +161,7 @@ class CaseReader(Reader):
         facts_of = {str(self.time): outcome.time, str(self.event): outcome.event}
         require_agreement(covariates.assign(**facts_of), ids, "slides")
         covariates = with_split_named(covariates, schema, split_column)
-        cohort = Cohort(
-            ids, covariates, outcome.time, outcome.event, id_column=id_column, **schema.strata_and_treatment()
-        )
+        cohort = Cohort(ids, covariates, outcome, id_column=id_column, **schema.strata_and_treatment())
         cases = cohort[~ids.duplicated()]
         leaks = outcome_leaks(cases.covariates[schema.named("covariate")], cases.stratified_by(None))
         self.check_time_unit(cases, frame)
@@ -195,7 +196,7 @@ class CaseReader(Reader):
             lost = counted(by_slide.ids.nunique() - len(cohort), "case")
             remarks.note(f"Left out {counted((~usable).sum(), 'slide')} ({reasons}), and with them {lost}.")
         files = kept.groupby("case")["file"].agg(lambda files: tuple(sorted(files)))
-        return replace(cohort, slides=files[cohort.ids].to_numpy())
+        return SlideCohort(**vars(cohort), slides=files[cohort.ids].to_numpy())
 
     def _ready(self, by_slide: Cohort, listed: pd.DataFrame, remarks: Remarks) -> Cohort:
         finder = Finder(self.folder, self.suffixes)

@@ -9,7 +9,7 @@ import numpy as np
 from openslide import OpenSlideError
 from PIL import Image, ImageDraw
 
-from survcli.cohort import Flags, Floats
+from survcli.arrays import Flags, Floats
 from survcli.data.slides import patch_file
 from survcli.data.slides.patch_file import Geometry, as_jpeg
 from survcli.data.slides.slide import Slide, UnusableError

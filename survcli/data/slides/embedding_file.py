@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from survcli.cohort import Indices
+from survcli.arrays import Indices
 from survcli.data.slides.patch_file import Geometry, open_h5
 from survcli.data.slides.slide import UnusableError
 from survcli.files import replacing

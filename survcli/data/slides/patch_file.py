@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 from survcli.files import replacing
 
 FORMAT_VERSION = 1

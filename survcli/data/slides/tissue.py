@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from survcli.cohort import Flags
+from survcli.arrays import Flags
 
 BLUR = 6.0  # microns; cells blend into the colour of their tissue
 GAP = 24.0  # microns; smaller holes are tissue, smaller specks are not ink, and ink bleeds this far

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.table.audit.codes import WIDE, code_question, numeric_codes
 from survcli.data.table.events import ANSWERS
 from survcli.data.table.labels import BLANK, as_known, label_of
@@ -54,7 +55,7 @@ def read_known(
 
 def check_time_unit(schema: Schema, cohort: Cohort, column: str) -> None:
     """Refuse times on another scale. A shorter study changes the times, but only a unit changes the event rate too."""
-    if not schema.follow_up or not cohort.is_followed:
+    if not schema.follow_up or cohort.follow_up is None:
         return
     follow_up, event_rate = time_scale(cohort)
     longer = follow_up / schema.follow_up

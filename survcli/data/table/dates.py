@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 from survcli.data.table.names import DATE, mentions
 from survcli.data.table.read.frame import as_text
 from survcli.data.table.values import Values

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats, Remarks
+from survcli.arrays import Floats
+from survcli.cohort import Remarks
 from survcli.data.table.labels import label_of, plain_number
 from survcli.data.table.names import fold, words_of
 from survcli.data.table.questions import Question

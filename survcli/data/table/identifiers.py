@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from survcli.cohort import Flags, Floats, Indices
+from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.names import named_like_id, named_like_patient
 from survcli.data.table.numbers import matches
 from survcli.data.table.read.frame import as_text, blanks

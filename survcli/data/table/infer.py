@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from survcli.cohort import Floats, Indices, Remarks
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Remarks
 from survcli.data.table.dates import holds_dates
 from survcli.data.table.identifiers import is_counter, is_unique
 from survcli.data.table.labels import label_of

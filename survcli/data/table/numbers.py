@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from survcli.cohort import Flags, Floats
+from survcli.arrays import Flags, Floats
 from survcli.data.table.read.frame import as_flags
 
 _EXPONENT = r"([eE][+-]?\d+)?$"

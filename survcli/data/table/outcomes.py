@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from survcli.cohort import Flags, Floats, Outcome, Remarks
+from survcli.arrays import Flags, Floats
+from survcli.cohort import Remarks
 from survcli.data.table.audit import follow_up
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.events import read_events
@@ -10,6 +11,7 @@ from survcli.data.table.layout import Layout
 from survcli.data.table.questions import Problems, Question
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
+from survcli.outcomes import Outcome
 
 
 def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outcome, Flags]:

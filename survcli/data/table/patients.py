@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Flags, Floats, Remarks
+from survcli.arrays import Flags, Floats
+from survcli.cohort import Cohort, Remarks
 from survcli.data.table.audit.follow_up import is_death
 from survcli.data.table.audit.patient_rows import Rows
 from survcli.data.table.audit.restated import rank_correlation
@@ -21,23 +22,24 @@ from survcli.data.table.schema import Role, Schema
 from survcli.data.table.targets import read_targets
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
+from survcli.outcomes import Outcome, Targets
 
 UNUSED_COLUMNS_TO_READ = 200
 MAX_LABELS_TO_READ = 20_000
 MAX_DATES_TO_PAIR = 8
 
 
-def read_outcomes(values: Values, layout: Layout, remarks: Remarks) -> tuple[dict, Flags]:
-    """Return a cohort's `time`, `event` and `targets` for the rows that have an outcome, and flags for those rows."""
+def read_outcomes(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outcome | Targets, Flags]:
+    """Return the follow-up or the targets of the rows that have an outcome, and flags for those rows."""
     if not layout.target:
-        outcome, complete = read_outcome(values, layout, remarks)
-        return {"time": outcome.time, "event": outcome.event}, complete
+        return read_outcome(values, layout, remarks)
     targets, complete = read_targets(values, layout.target, remarks)
-    targets = targets[complete].reset_index(drop=True)
-    return {"time": np.full(len(targets), np.nan), "event": np.zeros(len(targets), bool), "targets": targets}, complete
+    return Targets(targets)[complete], complete
 
 
-def id_column_of(values: Values, layout: Layout, roles: Mapping[str, Role], time: Floats | None) -> str | None:
+def id_column_of(
+    values: Values, layout: Layout, roles: Mapping[str, Role], observed: Outcome | Targets | None
+) -> str | None:
     """Return the column that names the patients, whether it was given or has to be found."""
     frame = values.frame
     if layout.id:
@@ -46,6 +48,7 @@ def id_column_of(values: Values, layout: Layout, roles: Mapping[str, Role], time
     taken = {*roles, *frame.joined, *frame.present([*layout.features, *layout.categorical, *known])}
     # A dropped id still says which rows belong together, unless it is incomplete.
     taken |= {name for name in frame.present(layout.drop) if values.absent(name).any()}
+    time = observed.time if isinstance(observed, Outcome) else None
     return find_id_column(values, [name for name in frame.columns if name not in taken], time)
 
 

@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats, Indices, Outcome, Remarks, sampling_units
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Remarks, sampling_units
 from survcli.data.splits import ROLES, roles_from_labels
 from survcli.data.table.identifiers import patient_ids
 from survcli.data.table.layout import Layout
 from survcli.data.table.outcomes import read_outcome
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
+from survcli.outcomes import Outcome
 
 SURVIVAL_COLUMN = re.compile(r"s_(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)", re.IGNORECASE)
 ROUNDING = 1e-6

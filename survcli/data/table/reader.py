@@ -19,6 +19,7 @@ from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
+from survcli.outcomes import Unknown
 from survcli.settings import Settings
 
 
@@ -71,25 +72,26 @@ class Reader(Layout):
         problems.stop()
         if covariates.shape[1] > 1 and (unknown := covariates.isna().all(axis=1).to_numpy()).any():
             remarks.alert(f"No covariate is given in {values.frame.where(unknown)}, so the risk there means nothing.")
-        return Cohort.without_follow_up(ids, covariates, id_column=id_column, places=values.frame.rows - 1)
+        return Cohort(ids, covariates, Unknown(values.frame.rows - 1), id_column=id_column)
 
     def _new_cohort(self, remarks: Remarks, frame: Frame, inputs: Inputs) -> Cohort:
-        problems, values, outcomes = Problems(), self.values(frame, remarks), {}
+        problems, values, outcomes = Problems(), self.values(frame, remarks), None
         with problems.collecting():
             found, complete = read_outcomes(values, self, remarks)
             values, outcomes = values[complete], found
         roles = given_roles(values, self.replace(strata=None, treatment=None), None)
-        id_column, ids = id_column_of(values, self, roles, outcomes.get("time")), row_numbers(values)
+        id_column, ids = id_column_of(values, self, roles, outcomes), row_numbers(values)
         with problems.collecting():
             ids = patient_ids(values, id_column, is_given=bool(self.id))
-        if outcomes:
+        if outcomes is not None:
             with problems.collecting():
-                self.check_time_unit(Cohort(ids, pd.DataFrame(), **outcomes), frame)
+                self.check_time_unit(Cohort(ids, pd.DataFrame(), outcomes), frame)
         with problems.collecting():
             covariates = self.known_covariates(values, inputs, ids.nunique(), remarks)
         problems.stop()
-        cohort = Cohort(ids, covariates, id_column=id_column, strata=inputs.strata, **outcomes)
-        if cohort.targets is not None:
+        assert outcomes is not None
+        cohort = Cohort(ids, covariates, outcomes, id_column=id_column, strata=inputs.strata)
+        if cohort.has_targets:
             return cohort
 
         # What a row is may show only in the columns that the model does not use.

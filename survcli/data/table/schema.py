@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from pydantic import field_serializer
 
-from survcli.cohort import Cohort, Floats, large_strata
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, large_strata
 from survcli.data.table.names import fold
 from survcli.settings import Settings
 
@@ -71,7 +72,7 @@ class Schema(Settings):
         for name in self.named("covariate"):
             if name not in described:  # the audit left it out, and its labels must not be saved
                 columns[name] = Column(role="left out", kind=self.columns[name].kind)
-        follow_up, event_rate = time_scale(cohort) if cohort.is_followed else (None, None)
+        follow_up, event_rate = time_scale(cohort) if cohort.follow_up is not None else (None, None)
         return self.replace(columns=self.columns | columns, follow_up=follow_up, event_rate=event_rate)
 
 

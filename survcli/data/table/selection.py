@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from survcli.cohort import Flags, Floats
+from survcli.arrays import Flags, Floats
 from survcli.data.table.dates import days_since_epoch, holds_dates
 from survcli.data.table.labels import label_of, plain_number
 from survcli.data.table.names import fold

@@ -69,14 +69,14 @@ class Table(Reader, FileSource):
 
 def _read(frame: Frame, split_column: str | None, layout: Layout, remarks: Remarks) -> tuple[Cohort, Schema]:
     """Infer the schema of a frame, and audit its cohort. A step goes on after a problem wherever it can."""
-    problems, values, outcomes = Problems(), layout.values(frame, remarks), {}
+    problems, values, outcomes = Problems(), layout.values(frame, remarks), None
     roles = given_roles(values, layout, split_column)
     with problems.collecting():
         found, complete = read_outcomes(values, layout, remarks)
         if not layout.features:
             refuse_scattered(values, complete)
         values, outcomes = values[complete], found
-    id_column, ids = id_column_of(values, layout, roles, outcomes.get("time")), row_numbers(values)
+    id_column, ids = id_column_of(values, layout, roles, outcomes), row_numbers(values)
     has_patients = False
     with problems.collecting():
         ids, has_patients = patient_ids(values, id_column, is_given=bool(layout.id)), True
@@ -86,10 +86,10 @@ def _read(frame: Frame, split_column: str | None, layout: Layout, remarks: Remar
         remarks.left_out[id_column] = "identifies the patient or the row"
     schema = infer_schema(values, layout, roles, pd.factorize(ids)[0], remarks)
     covariates = read_covariates(values, schema, layout, problems)
-    if not outcomes or not has_patients:
+    if outcomes is None or not has_patients:
         raise Refusal([*problems, *code_questions(values, covariates, layout.trusted(frame))])
 
-    cohort = Cohort(ids, covariates, id_column=id_column, **schema.strata_and_treatment(), **outcomes)
+    cohort = Cohort(ids, covariates, outcomes, id_column=id_column, **schema.strata_and_treatment())
     with problems.collecting():
         cohort = _audited(cohort, schema, values, layout, problems, remarks)
     problems.stop()
@@ -103,7 +103,7 @@ def _audited(
     trusted = layout.trusted(frame)
     codes = code_questions(values, cohort.covariates, trusted)
     try:
-        if cohort.targets is not None:
+        if cohort.has_targets:
             leaks = target_leaks(cohort.covariates.drop(columns=fixed), cohort.targets)
         else:
             evidence = pd.concat([cohort.covariates, unused_columns(values, schema, layout, cohort.time)], axis=1)

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from survcli.cohort import Flags, Remarks
+from survcli.arrays import Flags
+from survcli.cohort import Remarks
 from survcli.data.table.infer import MANY_NUMBERS
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from survcli.cohort import Flags, Floats, Indices
+from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.labels import BLANK, MISSING, NOT_A_VALUE, label_keys, natural_order, plain_number
 from survcli.data.table.names import fold
 from survcli.data.table.numbers import (

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, VisitCohort
 from survcli.data.encoder import Encoder
 from survcli.settings import Settings
 
@@ -33,4 +34,4 @@ def carried_forward(visits: Cohort) -> pd.DataFrame:
 
 
 def _gaps(visits: Cohort) -> Floats:
-    return pd.Series(visits.visit).groupby(visits.patient_codes).diff().fillna(0).to_numpy()
+    return pd.Series(visits.of_kind(VisitCohort).visit).groupby(visits.patient_codes).diff().fillna(0).to_numpy()

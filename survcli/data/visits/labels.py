@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.table.labels import as_known
 from survcli.errors import InputError
 from survcli.settings import Settings
@@ -19,7 +20,7 @@ class Labels(Settings):
 
     @classmethod
     def fit(cls, train: Cohort) -> "Labels":
-        if train.targets is None:
+        if not train.has_targets:
             return cls(classes={EVENT: ["0", "1"]})
         classes = {
             name: list(column.cat.remove_unused_categories().cat.categories) for name, column in train.targets.items()

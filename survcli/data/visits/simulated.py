@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeInt
 
-from survcli.cohort import Cohort, Indices, Remarks
+from survcli.arrays import Indices
+from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.data.source import Source
 from survcli.data.visits.source import VisitReader
+from survcli.outcomes import Outcome
 
 HORIZON = 3.0  # years
 RISKS = np.array([0.05, 0.35, 0.65, 0.95])  # by the horizon
@@ -53,7 +55,7 @@ class SimulatedVisits(Source):
         made = (np.arange(VISITS[1]) < rng.integers(VISITS[0], VISITS[1] + 1, (count, 1))) & (visit < time[:, None])
         patient = np.nonzero(made)[0]
         covariates = pd.DataFrame(x[made], columns=[f"x{number}" for number in range(1, 7)])
-        event = (failure <= censoring)[patient]
-        return Cohort(
-            truth.index[patient], covariates, time[patient], event, id_column="id", visit=visit[made], horizon=HORIZON
+        outcome = Outcome(time, failure <= censoring)[patient]
+        return VisitCohort(
+            truth.index[patient], covariates, outcome, id_column="id", visit=visit[made], horizon=HORIZON
         )

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from pydantic import PositiveFloat, model_validator
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.data.inputs import Inputs
 from survcli.data.table.audit.codes import code_questions
 from survcli.data.table.audit.leaks import outcome_leaks, target_leaks
@@ -29,6 +30,7 @@ from survcli.data.table.source import FileSource
 from survcli.data.table.targets import read_targets
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
+from survcli.outcomes import Outcome, Targets, Unknown
 
 MAX_VISITS_OF_A_PATIENT = 10_000
 EARLY = 0.04  # of the follow-up, within which visits counted in months would lie if it were in days
@@ -46,7 +48,7 @@ class VisitReader(Reader):
         def read(reader: Self, remarks: Remarks) -> Cohort:
             values, ids, visit = reader._in_order(reader.values(frame, remarks))
             covariates = reader.known_covariates(values, inputs, ids.nunique(), remarks)
-            return Cohort.without_follow_up(ids, covariates, visit=visit, places=values.frame.rows - 1)
+            return VisitCohort(ids, covariates, Unknown(values.frame.rows - 1), visit=visit)
 
         return with_all_problems(read, self, remarks)
 
@@ -54,18 +56,18 @@ class VisitReader(Reader):
         frame = self.open(table, self.expected)
 
         def read(reader: Self, remarks: Remarks) -> Cohort:
-            values, parts = reader.read_visits(frame, None, remarks)
-            covariates = reader.known_covariates(values, inputs, parts["ids"].nunique(), remarks)
-            cohort = Cohort(covariates=covariates, id_column=self.id, **parts)
+            values, visits = reader.read_visits(frame, None, remarks)
+            covariates = reader.known_covariates(values, inputs, visits.ids.nunique(), remarks)
+            cohort = replace(visits, covariates=covariates, id_column=self.id)
             reader.check_time_unit(cohort, frame)
             return cohort
 
         return with_all_problems(read, self, remarks)
 
-    def read_visits(self, frame: Frame, split_column: str | None, remarks: Remarks) -> tuple[Values, dict[str, Any]]:
-        """Return the rows that are kept, in order, and all of their cohort but its covariates."""
+    def read_visits(self, frame: Frame, split_column: str | None, remarks: Remarks) -> tuple[Values, VisitCohort]:
+        """Return the rows that are kept, in order, and their cohort without its covariates."""
         values, ids, visit = self._in_order(self.values(frame, remarks))
-        parts = {"ids": ids, "visit": visit, "time": np.full(len(ids), np.nan), "event": np.zeros(len(ids), bool)}
+        follow_up = Outcome(np.full(len(ids), np.nan), np.zeros(len(ids), bool))
         facts = [values.frame.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
         values = filled_within(values, ids, facts + (values.frame.matches(split_column) if split_column else []))
         if self.time:
@@ -73,15 +75,15 @@ class VisitReader(Reader):
             facts_of = pd.DataFrame({str(self.time): outcome.time, str(self.event): outcome.event})
             facts_of = _at_the_end(facts_of, ids[complete], visit[complete], remarks)
             require_agreement(facts_of, ids[complete], "visits")
-            parts["time"][complete], parts["event"][complete] = (column for _, column in facts_of.items())
-        if not self.target:
-            kept = visit < parts["time"]
-            self._check_timing(visit[complete], parts["time"][complete], remarks)
-            values, parts = values[kept], {name: part[kept] for name, part in parts.items()}
-        else:  # a follow-up only draws curves, so a visit without one keeps its labels
+            follow_up.time[complete], follow_up.event[complete] = (column for _, column in facts_of.items())
+        visits = VisitCohort(ids, pd.DataFrame(index=range(len(ids))), follow_up, visit=visit, horizon=self.horizon)
+        if self.target:  # a follow-up only draws curves, so a visit without one keeps its labels
             targets, _ = read_targets(values, self.target, remarks)
-            parts["targets"] = pd.DataFrame({name: as_labels(column) for name, column in targets.items()})
-        return values, parts | {"horizon": self.horizon}
+            labels = pd.DataFrame({name: as_labels(column) for name, column in targets.items()})
+            return values, replace(visits, observed=Targets(labels, follow_up if self.time else None))
+        self._check_timing(visit[complete], follow_up.time[complete], remarks)
+        kept = visit < follow_up.time
+        return values[kept], visits[kept]
 
     def _check_timing(self, visit: Floats, time: Floats, remarks: Remarks) -> None:
         in_time = visit < time
@@ -164,19 +166,21 @@ class Visits(VisitReader, FileSource):
         return with_all_problems(partial(Visits._read, frame=frame, split_column=split_column), self, remarks)
 
     def _read(self, remarks: Remarks, frame: Frame, split_column: str | None) -> tuple[Cohort, Schema]:
-        problems, (values, parts) = Problems(), self.read_visits(frame, split_column, remarks)
+        problems, (values, visits) = Problems(), self.read_visits(frame, split_column, remarks)
         id_column, visit = frame.find(str(self.id), "data.id"), frame.find(self.visit, "data.visit")
-        labels = parts.get("targets", ())
+        labels = visits.targets if visits.has_targets else pd.DataFrame()
         of_labels = [pair for pair in self.reference if frame.find(pair.partition("=")[0], "data.reference") in labels]
         for pair in of_labels:
-            put_reference_first(values, parts["targets"], pair)
+            put_reference_first(values, labels, pair)
         layout = self.replace(reference=tuple(pair for pair in self.reference if pair not in of_labels))
         roles = given_roles(values, self, split_column)
         roles[id_column] = "id"
         if not self.features:
             roles[visit] = "outcome"
-        schema = infer_schema(values, layout, roles, pd.factorize(parts["ids"])[0], remarks)
-        cohort = Cohort(covariates=read_covariates(values, schema, layout, problems), id_column=id_column, **parts)
+        schema = infer_schema(values, layout, roles, visits.patient_codes, remarks)
+        cohort: Cohort = replace(
+            visits, covariates=read_covariates(values, schema, layout, problems), id_column=id_column
+        )
         trusted = self.trusted(frame)
         leaks = _leaks(replace(cohort, covariates=cohort.covariates.drop(columns=schema.named("split"))), trusted)
         cohort = without_leaks(cohort, leaks, {*trusted, *frame.present(self.features)}, problems, remarks)
@@ -197,8 +201,8 @@ def _at_the_end(facts: pd.DataFrame, ids: pd.Index, visit: Floats, remarks: Rema
 
 def _leaks(visits: Cohort, settled: set[str]) -> dict[str, Leak]:
     """Audit each patient's first value of each column, since a cause of death may be on the last row alone."""
-    assert visits.visit is not None
-    if visits.targets is not None:
+    visits = visits.of_kind(VisitCohort)
+    if visits.has_targets:
         return target_leaks(visits.covariates, visits.targets)
     patients = visits[~visits.ids.duplicated()]
     first_values = visits.covariates.groupby(visits.patient_codes).first()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import OPTIMISTIC, PATIENTS, about_intervals, interval, scored_patients
 from survcli.evaluation.settings import Evaluation

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats, Indices
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort, VisitCohort
 from survcli.data.encoder import lacking
 from survcli.data.splits import ROLES
 from survcli.data.visits.history import carried_forward
@@ -37,7 +38,7 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         clusters = self.model.assign(sequences)
         rows = self._assigned(cohort, clusters)
         rows.insert(1, "split", role)
-        if cohort.is_followed:
+        if cohort.follow_up is not None:
             rows.insert(3, "time", cohort.time)
             rows.insert(4, "event", cohort.event.astype(int))
         silhouettes = _silhouettes(by_visit(self.model.clusterer.latent, sequences).numpy(), clusters)
@@ -82,9 +83,10 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
             if len(unseen) > MOST_UNSEEN * known[f"y_{unseen.name}"].count():
                 classes = listing(labels.classes[str(unseen.name)])
                 raise InputError(f"{lacking(unseen)}; they have {classes}.\nCode it as the training table does.")
-        if cohort.horizon and not (known[f"y_{EVENT}"] == 0).any():
+        horizon = cohort.of_kind(VisitCohort).horizon
+        if horizon and not (known[f"y_{EVENT}"] == 0).any():
             raise InputError(
-                f"too few of these visits are followed for the model's horizon of {cohort.horizon:g}.\n"
+                f"too few of these visits are followed for the model's horizon of {horizon:g}.\n"
                 "Check the unit of data.time, or train a model with a shorter data.horizon."
             )
 
@@ -108,7 +110,7 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         sizes = {name: {"visits": f"{len(rows):,}"} for name, rows in groups.items()}
         section = Section()
         if groups:
-            values = pd.concat([visits.targets, carried_forward(visits)], axis=1)
+            values = pd.concat([visits.targets if visits.has_targets else None, carried_forward(visits)], axis=1)
             section = Section(tables={"profiles": profile(values, groups, sizes)})
 
         first = fits[0][0]
@@ -135,7 +137,12 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
     def _assigned(self, visits: Cohort, clusters: Indices) -> pd.DataFrame:
         labels, probabilities = self.model.coding.labels, self.model.probabilities[clusters]
         rows = pd.DataFrame(
-            {"id": visits.ids, "visit": visits.visit, "cluster": clusters + 1, "risk": labels.risk(probabilities)}
+            {
+                "id": visits.ids,
+                "visit": visits.of_kind(VisitCohort).visit,
+                "cluster": clusters + 1,
+                "risk": labels.risk(probabilities),
+            }
         )
         return rows.join(pd.DataFrame(probabilities, columns=labels.columns))
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Flags, Floats, Indices, Outcome, Remarks, Sample
+from survcli.arrays import Flags, Floats, Indices
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.encoder import Encoder
 from survcli.data.table.labels import as_labels
 from survcli.data.table.names import fold
@@ -17,6 +18,7 @@ from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.risk_groups import FEWEST_SHOWN, named_groups, survival_by_group, without_small_groups
 from survcli.losses.cox import Cox
 from survcli.models.linear import coefficient_table
+from survcli.outcomes import Outcome
 from survcli.stats.concordance import Concordance
 from survcli.stats.pairs import MAX_PAIRS, PairConcordance, pair_count
 from survcli.training.leave_out import left_out_coefficients

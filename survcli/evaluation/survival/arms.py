@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.table.predictions import survival_columns
 from survcli.data.table.schema import MAX_LEVELS
 from survcli.models.base import SurvivalModel

@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats, Outcome
+from survcli.arrays import Floats
 from survcli.data.table.predictions import outcome_of, units_of
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.scoring import estimates
 from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.risk_groups import survival_by_group
+from survcli.outcomes import Outcome
 from survcli.stats.horizons import Horizons
 
 MIN_PROPENSITY = 0.02  # no patient stands for more than 50

@@ -6,7 +6,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.table.predictions import survival_columns
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor

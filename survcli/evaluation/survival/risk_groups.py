@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Floats, Outcome
+from survcli.arrays import Floats
 from survcli.data.table.predictions import outcome_of, survival_columns, time_key
+from survcli.outcomes import Outcome
 from survcli.settings import Settings
 from survcli.stats.kaplan_meier import KaplanMeier, log_rank
 

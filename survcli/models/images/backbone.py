@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, SlideCohort
 from survcli.console import progress
 from survcli.data.inputs import Inputs
 from survcli.data.slides import embedding_file, patch_file
@@ -100,16 +100,20 @@ class Backbone(Jitter, Bag):
         return f"the {'frozen' if self.frozen else 'fine-tuned'} {Path(self.encoder).name} with {self.pooling} pooling"
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
-        encoder, learning = fetch(self.encoder, self.weights, recipe.seed), train.joined(val)
-        assert learning.slides is not None
+        encoder = fetch(self.encoder, self.weights, recipe.seed)
+        slides = train.joined(val).of_kind(SlideCohort).slides
         if not self.frozen:
             encoder.lr_scale = self.tuning_lr / recipe.optimizer.lr
             recipe = replace(recipe, optimizer=recipe.optimizer.replace(batch_size=self.tuning_batch))
             return self.trained(
-                (train, val), PixelLoader(learning.slides, self, recipe.trainer), recipe, encoder, as_model=TunedModel
+                (train, val),
+                PixelLoader(slides, self, recipe.trainer),
+                recipe,
+                encoder,
+                as_model=TunedModel,
             )
         embedder = Embedder(encoder, recipe.trainer.device)
-        loader = self.pool(embedder.embedded(learning.slides))
+        loader = self.pool(embedder.embedded(slides))
         as_model = partial(FrozenModel, embedder=embedder)
         return self.trained((train, val), loader, recipe, None, self.restarts, self.folds, as_model)
 

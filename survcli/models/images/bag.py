@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, SlideCohort
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.models.base import Arrays, Recipe
@@ -39,8 +39,7 @@ class Bag(Head, ImageEstimator):
         return loader
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
-        slides = train.joined(val).slides
-        assert slides is not None
+        slides = train.joined(val).of_kind(SlideCohort).slides
         return self.trained((train, val), self.pool(slides), recipe, None, self.restarts, self.folds)
 
     def pool(self, slides: Files) -> CachedEmbeddingLoader:

@@ -10,7 +10,8 @@ import pandas as pd
 import torch
 from pydantic import PositiveInt
 
-from survcli.cohort import Cohort, Floats, Remarks, Sample
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.console import progress
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds

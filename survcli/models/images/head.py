@@ -9,9 +9,9 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from survcli.cohort import Outcome
 from survcli.losses.base import Loss
 from survcli.losses.exponential import crude_rate
+from survcli.outcomes import Outcome
 from survcli.settings import Settings
 from survcli.training.bags import PatchNetwork
 from survcli.training.network import Member, initial_weights, output_mixing

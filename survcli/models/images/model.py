@@ -11,7 +11,8 @@ import pandas as pd
 import torch
 from pydantic import Field
 
-from survcli.cohort import Cohort, Floats, Indices
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort, SlideCohort
 from survcli.console import progress
 from survcli.data.slides import embedding_file, patch_file
 from survcli.errors import counted
@@ -54,13 +55,11 @@ class ImageModel(LossModel):
         return np.full(len(cases), -1) if known is None else known.codes.astype(np.intp)
 
     def keys(self, cases: Cohort) -> list[tuple]:
-        assert cases.slides is not None
-        return list(zip(cases.slides, self.strata(cases).tolist(), strict=True))
+        return list(zip(cases.of_kind(SlideCohort).slides, self.strata(cases).tolist(), strict=True))
 
     def each(self, cases: Cohort) -> Floats:
         """Each member's outputs, [members, cases, outputs]."""
-        assert cases.slides is not None
-        loader, strata, found = self.loader(cases.slides), self.strata(cases), []
+        loader, strata, found = self.loader(cases.of_kind(SlideCohort).slides), self.strata(cases), []
         with progress(f"Scoring {counted(len(cases), 'case')}", len(cases)) as advance:
             for some in np.split(np.arange(len(cases)), range(CASES_AT_ONCE, len(cases), CASES_AT_ONCE)):
                 found.append(self.network.outputs(loader, some, strata, self.estimator.evaluation_patches).cpu())
@@ -75,8 +74,9 @@ class ImageModel(LossModel):
 
     def identify(self, cohort: Cohort) -> Iterable[bytes]:
         """The first patch of the case's first slide."""
-        assert cohort.slides is not None
-        return (bytes(self.estimator.files.read(files[0], np.arange(1))[0]) for files in cohort.slides)
+        return (
+            bytes(self.estimator.files.read(files[0], np.arange(1))[0]) for files in cohort.of_kind(SlideCohort).slides
+        )
 
     def outputs(self, x: Floats) -> Floats:
         return x

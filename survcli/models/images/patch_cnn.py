@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, SlideCohort
 from survcli.data.inputs import Inputs
 from survcli.models.base import Arrays, Recipe
 from survcli.models.images.base import ImageEstimator
@@ -40,8 +40,7 @@ class PatchCnn(Jitter, ImageEstimator):
         return PixelLoader(slides)
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
-        slides = train.joined(val).slides
-        assert slides is not None
+        slides = train.joined(val).of_kind(SlideCohort).slides
         loader, rng = PixelLoader(slides, self, recipe.trainer), np.random.default_rng(recipe.seed)
         draw = loader.random(np.sort(rng.integers(len(train), size=PATCHES_TO_INITIALISE)), 1, rng)
         encoder = Separable(self, recipe.seed)

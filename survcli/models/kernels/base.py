@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveFloat
 
-from survcli.cohort import Cohort, Floats, Indices, Remarks
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort, Remarks
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.models.base import Arrays, Estimator, Model, Recipe, under, weights_of

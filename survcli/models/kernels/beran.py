@@ -10,12 +10,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from survcli.cohort import Cohort, Floats, Indices, Outcome
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort
 from survcli.data.inputs import Inputs
 from survcli.losses.prediction import Prediction
 from survcli.models.base import Arrays, SurvivalModel
 from survcli.models.kernels.base import KernelEstimator, KernelModel
 from survcli.models.kernels.smoothing import Smoother
+from survcli.outcomes import Outcome
 from survcli.stats.horizons import status_at
 
 HORIZONS = 9  # at the deciles of the event times, for choosing σ

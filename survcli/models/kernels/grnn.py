@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.models.base import Arrays

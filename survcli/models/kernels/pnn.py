@@ -8,7 +8,8 @@ import pandas as pd
 from pydantic import NonNegativeFloat, PositiveFloat, field_validator
 from torch import Tensor
 
-from survcli.cohort import Cohort, Floats
+from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.inputs import Inputs
 from survcli.data.table.labels import as_labels
 from survcli.errors import InputError, listing
@@ -106,5 +107,4 @@ class Pnn(KernelEstimator):
 
 
 def _labels(cohort: Cohort) -> pd.Categorical:
-    assert cohort.targets is not None
     return as_labels(cohort.targets.iloc[:, 0]).remove_unused_categories()

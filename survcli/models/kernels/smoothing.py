@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 from survcli.console import progress
 from survcli.losses.base import Buffers
 from survcli.models.kernels.units import Units

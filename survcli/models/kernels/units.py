@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from survcli.cohort import Floats, Indices
+from survcli.arrays import Floats, Indices
 
 WEIGHTS_PER_BLOCK = {"cpu": 2**18, "cuda": 2**26}  # on a CPU, few enough for its cache
 MIN_BLOCK = 16

@@ -12,7 +12,8 @@ import pandas as pd
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from survcli.cohort import Cohort, Floats, Remarks
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.console import progress
 from survcli.data.inputs import Inputs
 from survcli.data.visits.history import History
@@ -70,7 +71,7 @@ def fit_together(
     inputs = Inputs.fit(train, False, remarks)
     coding = Coding(inputs, History.fit(train, inputs.encoder), Labels.fit(train))
     sets = coding.sequences(train, labelled=True), coding.sequences(val, labelled=True)
-    _check_labels(*sets, max(each.clusters for each in estimators), train.horizon)
+    _check_labels(*sets, max(each.clusters for each in estimators), train.of_kind(VisitCohort).horizon)
     singles = [deepcopy(each).float() for each in sets]
     seeds = np.random.default_rng(recipe.seed).integers(2**31, size=shape.restarts).tolist()
     trainers = [
@@ -109,7 +110,7 @@ def fit_together(
     for estimator, model in zip(estimators, models, strict=True):
         model.rivals = rivals
         model.remarks.include([remarks])
-        model.description = _description(estimator, first[1].hidden, train.horizon, recipe)
+        model.description = _description(estimator, first[1].hidden, train.of_kind(VisitCohort).horizon, recipe)
     return models
 
 

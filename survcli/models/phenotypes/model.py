@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from survcli.cohort import Cohort, Floats, Indices
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort, VisitCohort
 from survcli.data.inputs import Inputs
 from survcli.data.visits.history import History
 from survcli.data.visits.labels import EVENT, Labels
@@ -28,12 +29,12 @@ class Clustering(Estimator):
 
 def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
     """Each visit's `y_<label>`, missing where it is unknown, and its `weight`, which makes up for censoring."""
-    if visits.targets is not None:
+    if visits.has_targets:
         known = {
             f"y_{name}": column.array for name, (_, column) in zip(labels.classes, visits.targets.items(), strict=True)
         }
         return pd.DataFrame(known).assign(weight=1.0)
-    assert visits.visit is not None
+    visits = visits.of_kind(VisitCohort)
     assert visits.horizon is not None
     failed, weight = status_after(visits.visit, visits.outcome, visits.patient_codes, visits.horizon)
     return pd.DataFrame({f"y_{EVENT}": np.where(weight > 0, failed, np.nan), "weight": weight})

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 from survcli.models.phenotypes.clusterer import by_visit
 from survcli.models.phenotypes.network import Predictive
 from survcli.training.sequences import Sequences

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Flags, Floats
+from survcli.arrays import Flags, Floats
 from survcli.data.table.questions import Question
 from survcli.data.table.values import Values
 from survcli.errors import listing

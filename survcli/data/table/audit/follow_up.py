@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy.special import chdtrc
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 from survcli.data.table.audit.codes import CONVENTIONAL, code_question, numeric_codes, placeholder_dates
 from survcli.data.table.dates import date_of, today
 from survcli.data.table.events import says_dead

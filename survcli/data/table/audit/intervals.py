@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from survcli.cohort import Floats
+from survcli.arrays import Floats
 from survcli.data.table.audit.patient_rows import Rows
 from survcli.data.table.questions import Question
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Flags, Floats, Indices, Outcome
+from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.audit import restated
 from survcli.data.table.audit.other_statuses import (
     CLEAR,
@@ -23,6 +23,7 @@ from survcli.data.table.audit.screening import most_related, sample_rows
 from survcli.data.table.audit.verdicts import ENTRY, ONLY_FOR_SURVIVORS, Leak, Verdict
 from survcli.data.table.events import ALIVE, described_outcome
 from survcli.data.table.names import ENTRY_TIME, endpoint_stem, fold, mentions, named_like_endpoint
+from survcli.outcomes import Outcome
 
 MAX_STATUS_LEVELS = 4
 MAX_BANDS = 10

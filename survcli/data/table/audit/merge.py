@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Indices, Remarks
+from survcli.arrays import Indices
+from survcli.cohort import Cohort, Remarks
 from survcli.data.table.audit.restated import as_numbers
 from survcli.errors import InputError, counted, listing
 

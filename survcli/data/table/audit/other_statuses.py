@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Flags, Floats, Indices, Outcome
+from survcli.arrays import Flags, Floats, Indices
+from survcli.outcomes import Outcome
 
 CLEAR = 12  # so many expected, and none seen, has a chance of 6 in a million
 SLIPS = 0.03  # of the expected number, which may be seen all the same

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-from survcli.cohort import Flags, Floats, Outcome
+from survcli.arrays import Flags, Floats
+from survcli.outcomes import Outcome
 
 DAYS_PER_UNIT = np.array([1 / 24, 1, 7, 30.3, 365.25])  # hours to years; a month may be 30 or 30.44 days
 FACTORS = np.unique(np.divide.outer(DAYS_PER_UNIT, DAYS_PER_UNIT))

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Flags, Floats, Indices
+from survcli.arrays import Flags, Floats, Indices
+from survcli.cohort import Cohort
 from survcli.data.table.audit.restated import as_numbers
 from survcli.data.table.read.frame import Frame
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Flags, Floats
+from survcli.arrays import Flags, Floats
 
 MAX_RANK_CORRELATION = 0.99
 SAME = 1 - 1e-9

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort, Flags, Indices, Remarks
+from survcli.arrays import Flags, Indices
+from survcli.cohort import Cohort, Remarks
 from survcli.data.table.audit.intervals import intervals_refusal, refuse_intervals
 from survcli.data.table.audit.merge import one_row_each, without_copies
 from survcli.data.table.audit.patient_rows import MAX_ROW_LABELS, NEARLY_ALL, Rows

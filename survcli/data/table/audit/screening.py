@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Flags, Indices, Outcome
+from survcli.arrays import Flags, Indices
 from survcli.data.table.audit import restated
 from survcli.data.table.names import ENDPOINTS
+from survcli.outcomes import Outcome
 
 ROWS_OF_EACH_STATUS = 2500  # a sample of this size shows any leak that matters
 COLUMNS_TO_EXAMINE = 100

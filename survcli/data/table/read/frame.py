@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from survcli.cohort import Flags, Indices
+from survcli.arrays import Flags, Indices
 from survcli.data.table.names import fold
 from survcli.errors import InputError, listing, suggestion
 

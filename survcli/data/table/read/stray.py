@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from survcli.cohort import Flags, Indices
+from survcli.arrays import Flags, Indices
 from survcli.data.table.labels import MISSING, NOT_A_VALUE
 from survcli.data.table.names import fold
 from survcli.data.table.read.frame import Frame, as_flags, as_text, blanks, is_text

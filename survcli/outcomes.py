@@ -1,0 +1,141 @@
+"""A cohort's rows have one of three kinds of outcome: a follow-up, targets, or one that is still unknown."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Flags, Floats, Indices, Selector
+from survcli.errors import InputError
+
+
+class Feature(StrEnum):
+    """These are the ways in which a follow-up can go beyond one event followed from time zero."""
+
+    COMPETING = "competing risks (data.competing)"
+    ENTRY = "delayed entry or start/stop rows (data.entry)"
+    WEIGHTS = "weights (data.weight)"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Each row is at risk from just after its `entry` up to its `time`, in the user's unit.
+
+    `event` flags the rows that end in the event of interest. `competing` names the cause of each row that ends in a
+    competing event, and is missing elsewhere. Without `entry`, every row is at risk from time zero, inclusive.
+    """
+
+    time: Floats
+    event: Flags
+    strata: pd.Categorical | None = None
+    entry: Floats | None = None
+    weight: Floats | None = None  # positive sampling weights
+    competing: pd.Categorical | None = None
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: Selector) -> Self:
+        return type(self)(**{name: part[rows] for name, part in self._parts().items()})
+
+    def joined(self, other: Self) -> Self:
+        return type(self)(**{name: _joined(part, getattr(other, name)) for name, part in self._parts().items()})
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a column for each part that this outcome has, apart from the strata."""
+        return pd.DataFrame(replace(self, strata=None)._parts())
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame) -> Self:
+        """Read the columns that `to_frame` writes, ignoring any others."""
+        numbers: dict[str, Any] = {
+            name: frame[name].to_numpy(float, copy=True) for name in ("time", "entry", "weight") if name in frame
+        }
+        competing = pd.Categorical(frame["competing"]) if "competing" in frame else None
+        return cls(event=frame["event"].to_numpy(bool, copy=True), competing=competing, **numbers)
+
+    @property
+    def features(self) -> list[Feature]:
+        parts = {Feature.COMPETING: self.competing, Feature.ENTRY: self.entry, Feature.WEIGHTS: self.weight}
+        return [feature for feature, part in parts.items() if part is not None]
+
+    def require_support(self, supported: frozenset[Feature], subject: str, cure: str) -> None:
+        """Refuse an outcome that has a feature which the `subject` would ignore."""
+        for feature in self.features:
+            if feature not in supported:
+                raise InputError(f"{subject} does not support {feature}.\n{cure}")
+
+    @property
+    def stratum_codes(self) -> Indices:
+        return np.zeros(len(self), np.intp) if self.strata is None else self.strata.codes.astype(np.intp)
+
+    @property
+    def weights(self) -> Floats:
+        """Return each row's weight, which is 1 unless the cohort is weighted."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def exposure(self) -> Floats:
+        """Return how long each row is at risk."""
+        return self.time if self.entry is None else self.time - self.entry
+
+    @property
+    def competed(self) -> Flags:
+        """Flag the rows that end in a competing event."""
+        return np.zeros(len(self), bool) if self.competing is None else self.competing.codes >= 0
+
+    @property
+    def any_event(self) -> Flags:
+        """Flag the rows that end in an event of any cause."""
+        return self.event | self.competed
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if part is not None}
+
+
+@dataclass(frozen=True)
+class Targets:
+    """These are classes or numbers to predict, with a column for each.
+
+    Labelled visits may also have a follow-up, which only draws curves. Its time is NaN where it is unknown.
+    """
+
+    table: pd.DataFrame
+    follow_up: Outcome | None = None
+
+    def __getitem__(self, rows: Selector) -> Self:
+        follow_up = None if self.follow_up is None else self.follow_up[rows]
+        return type(self)(self.table.iloc[rows].reset_index(drop=True), follow_up)
+
+    def joined(self, other: Self) -> Self:
+        follow_up = None
+        if self.follow_up is not None and other.follow_up is not None:
+            follow_up = self.follow_up.joined(other.follow_up)
+        return type(self)(pd.concat([self.table, other.table], ignore_index=True), follow_up)
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """This stands for the outcome of new patients, which is to be predicted."""
+
+    places: Indices  # each row's position in the user's table, from 0
+    entry: Floats | None = None  # the time at which each row is known to be free of the event
+
+    @classmethod
+    def in_order(cls, rows: int) -> Self:
+        return cls(np.arange(rows))
+
+    def __getitem__(self, rows: Selector) -> Self:
+        return type(self)(self.places[rows], None if self.entry is None else self.entry[rows])
+
+    def joined(self, other: Self) -> Self:
+        entry = None if self.entry is None else _joined(self.entry, other.entry)
+        return type(self)(_joined(self.places, other.places), entry)
+
+
+def _joined(first: Any, second: Any) -> Any:
+    if isinstance(first, pd.Categorical):
+        return pd.api.types.union_categoricals([first, second])
+    return np.concatenate([first, second])
