@@ -1,4 +1,4 @@
-"""What every loss provides."""
+"""These are the interfaces that every loss provides."""
 
 from abc import abstractmethod
 from typing import ClassVar, Literal, Self
@@ -9,15 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from survcli.arrays import Flags, Floats
-from survcli.outcomes import Outcome
+from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
+
+Assumption = Literal["constant hazard", "proportional hazards"] | None
 
 MAX_INTEGRATION_STEPS = 256
 PATIENTS_PER_BLOCK = 4096
 
 
 class Buffers(nn.Module):
-    """Arrays as tensors of the same names, which `.to()` moves together."""
+    """This holds arrays as tensors of the same names, which `.to()` moves together."""
 
     def __init__(self, **arrays: np.ndarray) -> None:
         super().__init__()
@@ -26,17 +28,17 @@ class Buffers(nn.Module):
 
 
 class Objective(Buffers):
-    """A loss bound to the outcomes of some patients.
+    """An objective is a loss bound to the outcomes of some patients.
 
     Outputs are [members, patients, outputs]. A member pays only for its own patients (see `Loss.bind`).
     """
 
     @abstractmethod
     def per_patient(self, outputs: Tensor) -> Tensor:
-        """Each patient's share of the cost, [members, patients]."""
+        """Return each patient's share of the cost, [members, patients]."""
 
     def forward(self, outputs: Tensor) -> Tensor:
-        """The cost of each member, [members]."""
+        """Return the cost of each member, [members]."""
         return self.per_patient(outputs).sum(1)
 
 
@@ -47,52 +49,84 @@ class Loss(Settings):
     """
 
     label: ClassVar[str]  # completes "fitted by ..." in the methods paragraph
-    assumes: ClassVar[Literal["constant hazard", "proportional hazards"] | None] = None
+    assumes: ClassVar[Assumption] = None
     stratified: ClassVar[bool] = False  # if not, the strata are an ordinary covariate
     has_intercept: ClassVar[bool] = True  # if not, adding a constant to every output changes nothing
     shared_outputs: ClassVar[int] = 0  # further outputs that do not depend on the covariates
     yields_hazard_ratios: ClassVar[bool] = False  # whether it is a likelihood whose predictor is a log hazard
+    needs_sandwich: ClassVar[bool] = False  # whether its curvature alone gives wrong standard errors
+    supports: ClassVar[frozenset[Feature]] = frozenset({Feature.COMPETING})  # see `Likelihood` for the others
 
     zero_time_: float = 0.0  # stands in for a time of 0 where that is not allowed
     last_time_: float = 1.0
+    first_entry_: float = 0.0
+    weight_unit_: float = 1.0  # the weight that holds as much information as one unweighted patient
 
     @property
     def direction(self) -> list[float]:
-        """For each output that depends on the covariates, how it moves with one linear predictor of risk."""
+        """Return how each output that depends on the covariates moves with one linear predictor of risk."""
         return [1.0]
+
+    @property
+    def directions(self) -> Floats:
+        """Return the `direction` of each cause's linear predictor, [causes, outputs]."""
+        return np.array([self.direction])
+
+    @property
+    def of_interest(self) -> "Loss":
+        """Return the loss of the event of interest, which is this one unless there are competing risks."""
+        return self
 
     @property
     def outputs(self) -> int:
         return len(self.direction)
 
+    def check(self, outcome: Outcome) -> None:
+        """Refuse an outcome that this loss would fit wrongly."""
+        outcome.require_support(self.supports, self.label, "Use loss=cox, or another loss that supports it.")
+
     def learn(self, outcome: Outcome) -> Self:
-        """A copy that holds what must be known before training, such as the time scale or the bins."""
+        """Return a copy that holds what must be known before training, such as the time scale or the bins."""
         shortest = float(outcome.time[outcome.time > 0].min())
-        return self.replace(zero_time_=shortest / 2, last_time_=float(outcome.time.max()))
+        return self.replace(
+            zero_time_=shortest / 2,
+            last_time_=float(outcome.time.max()),
+            first_entry_=0.0 if outcome.entry is None else float(outcome.entry.min()),
+            weight_unit_=float(np.average(outcome.weights, weights=outcome.weights)),
+        )
 
     def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
-        """A copy that holds what can be known only after training, such as a baseline hazard."""
+        """Return a copy that holds what can be known only after training, such as a baseline hazard."""
         return self
 
     @abstractmethod
     def objective(self, outcome: Outcome, rows: Flags) -> Objective:
-        """The cost of the `rows` ([members or 1, patients]) of `outcome`."""
+        """Return the cost of the `rows` ([members or 1, patients]) of `outcome`."""
 
     def bind(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
-        """`objective`, by default of all rows."""
+        """Return the `objective`, by default of all rows."""
+        self.check(outcome)
         return self.objective(outcome, np.ones((1, len(outcome)), bool) if rows is None else rows)
 
     def risk(self, outputs: Floats) -> Floats:
-        """Higher is worse."""
+        """Return a score that is higher for a worse prognosis."""
         return outputs[:, 0]
+
+    def hazard_risk(self, outputs: Floats) -> Floats:
+        """Return a score that ranks the hazard of the event of interest. With one cause, `risk` does."""
+        return self.risk(outputs)
 
     @abstractmethod
     def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
-        """S(t), [patients, times], for `times` that are [1, times] or [patients, times]."""
+        """Return S(t), [patients, times], for `times` that are [1, times] or [patients, times]."""
+
+    def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        """Return the cumulative hazard of the event of interest, in the shape of `survival`."""
+        return -np.log(self.survival(outputs, times, strata).clip(1e-300, 1))
 
     @property
     def knots(self) -> Floats | None:
-        """For a curve that stops short of zero, the times where it changes; the last is where it ends."""
+        """Return the times where a curve that stops short of zero changes. The last is where it ends."""
         return None
 
     @property
@@ -101,7 +135,7 @@ class Loss(Settings):
         return np.inf if knots is None else float(knots[-1])
 
     def residual_life(self, outputs: Floats, time: Floats, strata: pd.Categorical | None) -> Floats:
-        """E[T − t | T > t] for each patient's own t, with T restricted to the horizon.
+        """Return E[T − t | T > t] for each patient's own t, with T restricted to the horizon.
 
         A negative t stands for the start, before any event, and gives the mean time. This sums the curve
         between its knots, so a loss without knots overrides it.

@@ -1,36 +1,27 @@
-"""Survival curves for a loss that only ranks patients: S(t) = exp(−H0(t)·exp(risk))."""
+"""A loss that only ranks patients gets its curves from a baseline hazard: S(t) = exp(−H0(t)·exp(risk))."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import Field
 
-from survcli.arrays import Floats
+from survcli.arrays import Flags, Floats
 from survcli.cohort import large_strata
-from survcli.losses.base import Loss
-from survcli.outcomes import Outcome
+from survcli.losses.base import Assumption, Loss, Objective
+from survcli.losses.partial_likelihood import PartialLikelihood
+from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
 
 
 class Steps(Settings):
-    """A cumulative hazard, which rises at each event time."""
+    """This is a cumulative hazard, which rises at each event time."""
 
     times: list[float]
     hazard: list[float]
-
-    @classmethod
-    def estimate(cls, relative_hazard: Floats, outcome: Outcome, efron: bool) -> "Steps":
-        """Breslow's estimator, or with `efron` the form that R pairs with Efron's likelihood."""
-        times, time = np.unique(outcome.time, return_inverse=True)
-        at_risk = np.bincount(time, relative_hazard)[::-1].cumsum()[::-1]
-        failing = np.bincount(time, relative_hazard * outcome.event)
-        at = np.sort(time[outcome.event])
-        tied = np.bincount(at, minlength=len(times))
-        gone = (np.arange(len(at)) - (tied.cumsum() - tied)[at]) / tied[at] * efron
-        steps = np.bincount(at, 1 / (at_risk[at] - gone * failing[at]), len(times))
-        return cls(times=times[tied > 0].tolist(), hazard=steps.cumsum()[tied > 0].tolist())
 
     @cached_property
     def _arrays(self) -> tuple[Floats, Floats]:
@@ -42,11 +33,15 @@ class Steps(Settings):
 
 
 class RankingLoss(Loss):
-    """Keeps an H0 for each stratum. A matched set, or a stratum that training never saw, gets that of all pooled."""
+    """This keeps an H0 for each stratum: Breslow's, or with `efron` the form that R pairs with Efron's likelihood.
 
-    assumes = "proportional hazards"
+    A matched set, or a stratum that training never saw, gets the H0 of all strata pooled.
+    """
+
+    assumes: ClassVar[Assumption] = "proportional hazards"
     stratified = True
     has_intercept = False
+    supports = frozenset(Feature)
 
     reference_risk_: float = 0.0  # of the patient whom H0 describes
     pooled_: Steps = Steps(times=[], hazard=[])
@@ -56,6 +51,13 @@ class RankingLoss(Loss):
     def efron(self) -> bool:
         return True
 
+    def partial_likelihood(self, outcome: Outcome, rows: Flags) -> PartialLikelihood:
+        """Return the likelihood whose risk sets give the baseline hazard."""
+        return PartialLikelihood(outcome, rows, self.efron)
+
+    def objective(self, outcome: Outcome, rows: Flags) -> Objective:
+        return self.partial_likelihood(outcome, rows)
+
     def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
         reference = float(np.median(self.risk(outputs)))
         hazard = _relative_hazard(self.risk(outputs), reference)
@@ -63,8 +65,8 @@ class RankingLoss(Loss):
         members = {name: everyone[name] for name in large_strata(outcome.strata)}
         return self.replace(
             reference_risk_=reference,
-            pooled_=Steps.estimate(hazard, outcome, self.efron),
-            strata_={name: Steps.estimate(hazard[rows], outcome[rows], self.efron) for name, rows in members.items()},
+            pooled_=self._baseline(hazard, outcome),
+            strata_={name: self._baseline(hazard[rows], outcome[rows]) for name, rows in members.items()},
         )
 
     @property
@@ -72,12 +74,21 @@ class RankingLoss(Loss):
         return np.union1d(self.pooled_.times, self.last_time_)
 
     def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        return np.exp(-self.cumulative_hazard(outputs, times, strata))
+
+    def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
         cumulative = np.broadcast_to(self.pooled_.at(times), (len(outputs), times.shape[1]))
         if strata is not None:
             cumulative = cumulative.copy()
             for name, rows in _rows_by_stratum(strata).items():
                 cumulative[rows] = self.strata_.get(name, self.pooled_).at(times[rows] if len(times) > 1 else times)
-        return np.exp(-cumulative * _relative_hazard(self.risk(outputs), self.reference_risk_)[:, None])
+        return cumulative * _relative_hazard(self.risk(outputs), self.reference_risk_)[:, None]
+
+    def _baseline(self, relative_hazard: Floats, outcome: Outcome) -> Steps:
+        risk_sets = self.partial_likelihood(replace(outcome, strata=None), np.ones((1, len(outcome)), bool))
+        steps = risk_sets.baseline_steps(torch.tensor(relative_hazard)[risk_sets.order] * risk_sets.weight)
+        times, moment = np.unique(risk_sets.ranked.time[risk_sets.ranked.event], return_inverse=True)
+        return Steps(times=times.tolist(), hazard=np.bincount(moment, steps[0].numpy()).cumsum().tolist())
 
 
 def _relative_hazard(risk: Floats, reference: float) -> Floats:

@@ -1,4 +1,4 @@
-"""The exponential lower bound on concordance (Raykar et al. 2007), as Wulczyn et al. use it."""
+"""`loss=concordance`: the exponential lower bound on concordance (Raykar et al. 2007), as Wulczyn et al. use it."""
 
 import torch
 from torch import Tensor
@@ -11,47 +11,50 @@ from survcli.outcomes import Outcome
 
 
 class PairCost(RiskSets):
-    """The number of events × the mean of exp(−(f_i − f_j)) over the pairs in which j outlives i's event.
+    """The cost is the number of events × the mean of exp(−(f_i − f_j)) over the pairs in which j outlives i's event.
 
-    The sum over pairs is Σ_i exp(−f_i) Σ_j exp(f_j), so there is no matrix of pairs.
+    The sum over pairs is Σ_i exp(−f_i) Σ_j exp(f_j), so there is no matrix of pairs. A pair's weight is w_i·w_j.
     """
 
-    last_partner: Tensor  # of each case, in sorted order
-    partners: Tensor
+    paired_weight: Tensor  # of each case, or 0 if no one outlives it
+    pairs: Tensor  # the total weight of each case's pairs
+    all_pairs: Tensor
 
     def __init__(self, outcome: Outcome, rows: Flags) -> None:
         super().__init__(outcome, rows)
-        first_tied = self.cases[self.tie]
-        has_partners = pick(self.from_latest(self.rows) - self.rows, first_tied) > 0
-        self.register_buffer("last_partner", (first_tied - 1).clamp_min(0))
-        self.register_buffer(
-            "partners", pick(self.from_latest(self.rows), self.last_partner) * has_partners * self.event
-        )
+        self.register_buffer("paired_weight", self.case_weight * (self._over_partners(self.rows) > 0))
+        self.register_buffer("pairs", self.paired_weight * self._over_partners(self.weight))
+        total = self.pairs.sum(1, keepdim=True)
+        self.register_buffer("all_pairs", total.masked_fill(total == 0, 1))
 
     def forward(self, outputs: Tensor) -> Tensor:
         as_earlier, _, _ = self._terms(outputs)
         return (as_earlier.sum(1) * self._scale()[:, 0]).to(outputs.dtype)
 
     def per_patient(self, outputs: Tensor) -> Tensor:
-        """The derivative of the cost by each patient's weight, whose sum is the cost."""
+        """Return the derivative of the cost by the log of each patient's weight, whose sum is the cost."""
         as_earlier, inverse, hazard = self._terms(outputs)
-        mean = as_earlier.sum(1, keepdim=True) / self.partners.sum(1, keepdim=True).clamp_min(1)
-
-        def over_earlier(values: Tensor) -> Tensor:
-            return self.from_earliest(self.spread(values, self.last_partner))
-
-        as_later = hazard * over_earlier(inverse) - mean * self.rows * over_earlier(1.0 * (self.partners > 0))
-        as_case = self._scale() * (as_earlier - mean * self.partners) + mean * self.event
+        mean = as_earlier.sum(1, keepdim=True) / self.all_pairs
+        as_later = hazard * self._over_outlived(inverse) - mean * self.weight * self._over_outlived(self.paired_weight)
+        as_case = self._scale() * (as_earlier - mean * self.pairs) + mean * self.case_weight
         return self.spread(self._scale() * as_later + self.spread(as_case, self.cases), self.order).to(outputs.dtype)
 
     def _terms(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each case's sum over its pairs, each case's exp(−f), and each patient's exp(f)."""
+        """Return each case's sum over its pairs, each case's w·exp(−f), and each patient's w·exp(f)."""
         log_hazard = self.log_hazard(outputs)
-        hazard, inverse = log_hazard.exp() * self.rows, torch.exp(-pick(log_hazard, self.cases)) * (self.partners > 0)
-        return inverse * pick(self.from_latest(hazard), self.last_partner), inverse, hazard
+        hazard, inverse = log_hazard.exp() * self.weight, torch.exp(-pick(log_hazard, self.cases)) * self.paired_weight
+        return inverse * self._over_partners(hazard), inverse, hazard
+
+    def _over_partners(self, values: Tensor) -> Tensor:
+        """Return for each case the sum of the rows' `values` over those who outlive it."""
+        return self.over_risk_set(values) - self.over_ties(pick(values, self.cases))
+
+    def _over_outlived(self, values: Tensor) -> Tensor:
+        """Return for each row the sum of the cases' `values` over those whom it outlives."""
+        return self.while_at_risk(values) - self.spread(self.over_ties(values), self.cases)
 
     def _scale(self) -> Tensor:
-        return self.event.sum(1, keepdim=True) / self.partners.sum(1, keepdim=True).clamp_min(1)
+        return self.case_weight.sum(1, keepdim=True) / self.all_pairs
 
 
 class ConcordanceBound(RankingLoss):

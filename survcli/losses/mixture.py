@@ -1,4 +1,4 @@
-"""A mixture of exponentials, Ciampi and Lechevallier's proposed extension: S(t) = Σ π·exp(−h·t)."""
+"""`loss=mixture`: a mixture of exponentials, Ciampi and Lechevallier's proposed extension: S(t) = Σ π·exp(−h·t)."""
 
 from typing import Annotated, Self
 
@@ -9,15 +9,16 @@ from pydantic import Field
 from torch import Tensor
 
 from survcli.arrays import Flags, Floats
-from survcli.losses.base import Loss, Objective
+from survcli.losses.base import Objective
 from survcli.losses.exponential import crude_rate, exponential_cost
+from survcli.losses.likelihood import Likelihood
 from survcli.outcomes import Outcome
 
 INITIAL_SPREAD = 1.0  # of the components' log hazards about λ0; equal components would never separate
 
 
 def components_of(outputs: Tensor, log_rates: Tensor) -> tuple[Tensor, Tensor]:
-    """log h and log π. The outputs are K log hazards, then K − 1 log odds against the last component."""
+    """Return log h and log π. The outputs are K log hazards, then K − 1 log odds against the last component."""
     log_hazard, log_odds = outputs.split([len(log_rates), len(log_rates) - 1], -1)
     return log_hazard + log_rates, torch.nn.functional.pad(log_odds, (0, 1)).log_softmax(-1)
 
@@ -29,12 +30,12 @@ class MixtureCost(Objective):
     log_rates: Tensor
 
     def per_patient(self, outputs: Tensor) -> Tensor:
-        """−log Σ π·h^d·exp(−h·t)."""
+        """Return −log Σ π·h^d·exp(−h·t)."""
         log_hazard, log_share = components_of(outputs, self.log_rates)
         return -self.rows * (log_share - exponential_cost(log_hazard, self.time, self.event)).logsumexp(-1)
 
 
-class Mixture(Loss):
+class Mixture(Likelihood):
     label = "the likelihood of a mixture of exponentials"
 
     components: Annotated[int, Field(ge=2, le=10)]
@@ -57,7 +58,7 @@ class Mixture(Loss):
         )
 
     def risk(self, outputs: Floats) -> Floats:
-        """The log cumulative hazard at the median training time."""
+        """Return the log cumulative hazard at the median training time."""
         hazard, share = self._components(outputs)
         failed = -(share * np.expm1(-hazard * self.typical_time_)).sum(1)
         return np.log(-np.log1p(-np.clip(failed, 1e-300, 1 - 1e-15)))

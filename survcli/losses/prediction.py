@@ -1,67 +1,92 @@
-"""What a fitted model says of some patients."""
+"""A prediction is what a fitted model says of some patients."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
 
 from survcli.arrays import Floats
+from survcli.errors import InputError
 from survcli.losses.base import Loss
-from survcli.outcomes import Outcome
+from survcli.losses.competing import CompetingRisks
+from survcli.outcomes import Feature, Outcome
 
 LOG_TIME_RANGE = (-40.0, 40.0)
 BISECTIONS = 50
 SIGNIFICANT_DIGITS = 10  # fewer than the bisection finds, so that a step at 450 is reported as 450
+NO_ENTRY = f"this model does not support {Feature.ENTRY}.\nAdd data.entry=null."
 
 
 class Prediction(ABC):
-    """A risk and a survival curve for each patient."""
+    """Each patient has a risk and a survival curve."""
 
     @property
     @abstractmethod
     def risk(self) -> Floats:
-        """Higher is worse."""
+        """Return a score that is higher for a worse prognosis."""
 
     @abstractmethod
     def survival(self, times: Floats) -> Floats:
-        """S(t), [patients, times]."""
+        """Return the probability of being free of every event, [patients, times]."""
 
     @abstractmethod
     def median(self) -> Floats:
-        """The first time at which survival is a half or less; NaN if the curve ends above it."""
+        """Return the first time at which survival is a half or less, or NaN if the curve ends above it."""
 
     @abstractmethod
     def costs(self, outcome: Outcome) -> Floats:
-        """Each patient's share of the loss; NaN for a model that has none."""
+        """Return each patient's weighted share of the loss, or NaN for a model that has none."""
 
     @abstractmethod
     def squared_errors(self, outcome: Outcome) -> Floats:
-        """The terms of EMS: (time − predicted mean)², a censored time completed by its residual life."""
+        """Return the terms of EMS: (time − predicted mean)², a censored time completed by its residual life."""
+
+    @property
+    def causes(self) -> list[str]:
+        """Return the labels of the competing causes."""
+        return []
+
+    def incidence(self, times: Floats) -> Floats:
+        """Return the cumulative incidences, [causes, patients, times], with the event of interest first."""
+        return 1 - self.survival(times)[None]
+
+    def after(self, entry: Floats) -> Self:
+        """Return the prediction for patients who are known to be free of events at their `entry`."""
+        raise InputError(NO_ENTRY)
+
+    def expected_events(self, outcome: Outcome) -> Floats:
+        """Return each row's cumulative hazard of the event of interest, over the time that it is at risk."""
+        raise InputError(NO_ENTRY)
 
 
 @dataclass(frozen=True)
 class LossPrediction(Prediction):
-    """What a loss makes of a model's outputs."""
+    """This is what a loss makes of a model's outputs."""
 
     loss: Loss
     outputs: Floats
     strata: pd.Categorical | None
+    entry: Floats | None = None
 
     @property
     def risk(self) -> Floats:
         return self.loss.risk(self.outputs)
 
+    def after(self, entry: Floats) -> Self:
+        return replace(self, entry=entry)
+
     def survival(self, times: Floats) -> Floats:
-        return self.loss.survival(self.outputs, times[None], self.strata)
+        return self._survival(times[None])
 
     def median(self) -> Floats:
         end = min(self.loss.horizon, np.exp(LOG_TIME_RANGE[1]))
         low, high = (np.full((len(self.outputs), 1), bound) for bound in (LOG_TIME_RANGE[0], np.log(end)))
         for _ in range(BISECTIONS):
             middle = (low + high) / 2
-            passed = self.loss.survival(self.outputs, np.exp(middle), self.strata) <= 0.5
+            passed = self._survival(np.exp(middle)) <= 0.5
             low, high = np.where(passed, low, middle), np.where(passed, middle, high)
         at_start, at_end = self.survival(np.array([0, end])).T
         digits = 10 ** (SIGNIFICANT_DIGITS - np.ceil(high[:, 0] / np.log(10)))
@@ -72,7 +97,65 @@ class LossPrediction(Prediction):
         return self.loss.bind(outcome).per_patient(torch.tensor(self.outputs)[None])[0].numpy()
 
     def squared_errors(self, outcome: Outcome) -> Floats:
+        if self.causes or self.start is not None or outcome.entry is not None:
+            return np.full(len(outcome), np.nan)
         mean = self.loss.residual_life(self.outputs, np.full(len(outcome), -1.0), self.strata)
         residual = self.loss.residual_life(self.outputs, outcome.time, self.strata)
         completed = np.minimum(outcome.time, self.loss.horizon) + np.where(outcome.event, 0, residual)
         return (completed - mean) ** 2
+
+    def expected_events(self, outcome: Outcome) -> Floats:
+        return replace(self, entry=outcome.entry)._hazard_since_start(outcome.time[:, None])[:, 0]
+
+    @property
+    def start(self) -> Floats | None:
+        """Return the time from which each curve runs. The model knows nothing before the first training entry."""
+        if self.entry is not None:
+            return self.entry.clip(self.loss.first_entry_)
+        return np.full(len(self.outputs), self.loss.first_entry_) if self.loss.first_entry_ else None
+
+    def _survival(self, times: Floats) -> Floats:
+        if self.start is None:
+            return self.loss.survival(self.outputs, times, self.strata)
+        return np.exp(-self._hazard_since_start(times))
+
+    def _hazard_since_start(self, times: Floats) -> Floats:
+        hazard, start = self.loss.cumulative_hazard(self.outputs, times, self.strata), self.start
+        if start is None:
+            return hazard
+        return (hazard - self.loss.cumulative_hazard(self.outputs, start[:, None], self.strata)).clip(0)
+
+
+@dataclass(frozen=True)
+class CompetingPrediction(LossPrediction):
+    loss: CompetingRisks
+
+    @property
+    def causes(self) -> list[str]:
+        return self.loss.causes
+
+    def incidence(self, times: Floats) -> Floats:
+        return self.loss.incidence(self.outputs, times, self.strata, self.start)
+
+    def survival(self, times: Floats) -> Floats:
+        return (1 - self.incidence(times).sum(0)).clip(0)
+
+    def median(self) -> Floats:
+        grid, found = np.union1d(0, self.loss.knots), np.empty(len(self.outputs))
+        for block, curves in self.loss.curves(self.outputs, grid, self.strata, self.start):
+            failed = curves.sum(0)
+            step = (failed >= 0.5).argmax(1)
+            median = grid[step]
+            if not self.loss.has_steps:
+                before, after = (failed[np.arange(len(step)), each] for each in (step - 1, step))
+                median -= (grid[step] - grid[step - 1]) * (after - 0.5) / (after - before).clip(1e-300)
+            found[block] = np.where(failed[:, -1] >= 0.5, median, np.nan)
+        return found
+
+
+def prediction_of(
+    loss: Loss, outputs: Floats, strata: pd.Categorical | None, entry: Floats | None = None
+) -> LossPrediction:
+    if isinstance(loss, CompetingRisks):
+        return CompetingPrediction(loss, outputs, strata, entry)
+    return LossPrediction(loss, outputs, strata, entry)

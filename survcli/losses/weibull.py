@@ -1,4 +1,4 @@
-"""Weibull proportional hazards: H(t) = (λ0·t)^k · exp(f(z)), with one shape k for everyone."""
+"""`loss=weibull`: proportional hazards: H(t) = (λ0·t)^k · exp(f(z)), with one shape k for everyone."""
 
 from typing import Self
 
@@ -8,10 +8,12 @@ from scipy import special
 from torch import Tensor
 
 from survcli.arrays import Flags, Floats
-from survcli.losses.base import Loss, Objective
+from survcli.losses.base import Objective
 from survcli.losses.exponential import crude_rate
+from survcli.losses.likelihood import Likelihood
 from survcli.outcomes import Outcome
 
+LOG_SHAPE_RANGE = (-1.5, 3.5)
 FAR_TAIL = 500.0  # a cumulative hazard beyond which exp(H) nears overflow
 
 
@@ -20,24 +22,32 @@ class WeibullCost(Objective):
     log_scaled_time: Tensor
     event: Tensor
     rows: Tensor
+    base_log_shape: Tensor
 
     def per_patient(self, outputs: Tensor) -> Tensor:
-        """H(t) − d·log h(t), where h(t) = k·H(t) / t."""
+        """Return H(t) − d·log h(t), where h(t) = k·H(t) / t."""
         predictor, log_shape = outputs.unbind(-1)
+        log_shape = log_shape + self.base_log_shape
         log_cumulative = log_shape.exp() * self.log_scaled_time + predictor
         return self.rows * log_cumulative.exp() - self.event * (log_shape + log_cumulative - self.log_time)
 
 
-class Weibull(Loss):
+class Weibull(Likelihood):
     label = "the Weibull likelihood"
     assumes = "proportional hazards"
     shared_outputs = 1  # log k
     yields_hazard_ratios = True
 
     rate_: float = 1.0
+    log_shape_: float = 0.0  # added to the output
 
     def learn(self, outcome: Outcome) -> Self:
-        return super().learn(outcome).replace(rate_=crude_rate(outcome))
+        learned = super().learn(outcome).replace(rate_=crude_rate(outcome))
+        if outcome.entry is None:
+            return learned
+        # On an age scale k is near 10, which is too far from 1 for a network to reach.
+        log_shape, rate = _without_covariates(outcome, outcome.entry)
+        return learned.replace(log_shape_=log_shape, rate_=rate)
 
     def objective(self, outcome: Outcome, rows: Flags) -> Objective:
         log_time = np.log(np.where(outcome.time > 0, outcome.time, self.zero_time_))
@@ -46,16 +56,39 @@ class Weibull(Loss):
             log_scaled_time=log_time + np.log(self.rate_),
             event=1.0 * outcome.event * rows,
             rows=1.0 * rows,
+            base_log_shape=np.array([self.log_shape_]),
         )
 
     def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
-        return np.exp(-((self.rate_ * times) ** np.exp(outputs[:, 1:])) * np.exp(outputs[:, :1]))
+        return np.exp(-self.cumulative_hazard(outputs, times, strata))
+
+    def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        return (self.rate_ * times) ** np.exp(outputs[:, 1:] + self.log_shape_) * np.exp(outputs[:, :1])
 
     def residual_life(self, outputs: Floats, time: Floats, strata: pd.Categorical | None) -> Floats:
-        """scale / k · e^H · Γ(1/k, H), with Γ the upper incomplete gamma function and H = H(t)."""
-        power = np.exp(-outputs[:, 1])
+        """Return scale / k · e^H · Γ(1/k, H), with Γ the upper incomplete gamma function and H = H(t)."""
+        power = np.exp(-outputs[:, 1] - self.log_shape_)
         scale = np.exp(-outputs[:, 0] * power) / self.rate_
         hazard = (np.maximum(time, 0) / scale) ** (1 / power)
         near, far = np.minimum(hazard, FAR_TAIL), np.maximum(hazard, FAR_TAIL)
         exact = np.exp(near) * special.gamma(power) * special.gammaincc(power, near)
         return scale * power * np.where(hazard < FAR_TAIL, exact, far ** (power - 1))
+
+
+def _without_covariates(outcome: Outcome, entry: Floats) -> tuple[float, float]:
+    """Return the maximum-likelihood log k and λ0 of rows with delayed entry."""
+    from scipy.optimize import minimize_scalar
+
+    last, events = outcome.time.max(), outcome.weights * outcome.event
+    time, entry = outcome.time / last, entry / last
+
+    def exposure(shape: float) -> float:
+        return float(outcome.weights @ (time**shape - entry**shape))
+
+    def cost(log_shape: float) -> float:
+        shape = np.exp(log_shape)
+        return events.sum() * (np.log(exposure(shape)) - log_shape) - shape * (events @ np.log(time))
+
+    log_shape = float(minimize_scalar(cost, bounds=LOG_SHAPE_RANGE).x)
+    shape = np.exp(log_shape)
+    return log_shape, float((events.sum() / exposure(shape)) ** (1 / shape) / last)

@@ -15,8 +15,9 @@ from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.losses.base import Loss
-from survcli.losses.prediction import LossPrediction, Prediction
-from survcli.outcomes import Feature
+from survcli.losses.learning import learn_loss
+from survcli.losses.prediction import LossPrediction, Prediction, prediction_of
+from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
 from survcli.training.settings import Optimizer, Trainer
 
@@ -33,6 +34,10 @@ class Recipe:
     optimizer: Optimizer
     trainer: Trainer
     seed: int
+
+    def loss_for(self, training: Outcome) -> Loss:
+        """Return the loss in the form that suits this outcome, with what it must learn before training."""
+        return learn_loss(self.loss, training)
 
 
 @dataclass
@@ -86,7 +91,9 @@ class SurvivalModel(Model):
         """Where its curves end; infinite if they run down to zero."""
 
     def predict(self, cohort: Cohort) -> Prediction:
-        return self.prediction(self.encode(cohort), self.inputs.strata_of(cohort.covariates))
+        """Return each row's prediction, given that it is free of events at its entry."""
+        prediction = self.prediction(self.encode(cohort), self.inputs.strata_of(cohort.covariates))
+        return prediction if cohort.entry is None else prediction.after(cohort.entry)
 
 
 @dataclass
@@ -100,7 +107,7 @@ class LossModel(SurvivalModel):
         """What the loss takes, [patients, outputs]."""
 
     def prediction(self, x: Floats, strata: pd.Categorical | None) -> LossPrediction:
-        return LossPrediction(self.loss, self.outputs(x), strata)
+        return prediction_of(self.loss, self.outputs(x), strata)
 
     @property
     def horizon(self) -> float:
@@ -114,7 +121,7 @@ class LossModel(SurvivalModel):
 
     def hazard_terms(self, x: Floats) -> tuple[list[str], Floats]:
         """The named quantities that the model takes to act on the hazard, for checking its assumption."""
-        risk = self.loss.risk(self.outputs(x))
+        risk = self.loss.hazard_risk(self.outputs(x))
         return ["risk score"], ((risk - risk.mean()) / (risk.std() or 1))[:, None]
 
 

@@ -12,7 +12,7 @@ from survcli.data.embedding import Embedding
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import InputError
-from survcli.losses.prediction import LossPrediction
+from survcli.losses.prediction import prediction_of
 from survcli.models.average import Average, Block
 from survcli.models.base import Estimator, Recipe
 from survcli.training.early_stopping import Trained
@@ -68,7 +68,8 @@ class CrossFit:
         # Vl's curves must not rest on a baseline hazard that has seen Vl's outcomes.
         train, val = slice(self.train_rows), slice(self.train_rows, None)
         on_train = loss.calibrate(model.outputs(self.sample.x[train]), self.sample.outcome[train])
-        model.out_of_fold = LossPrediction(on_train, out_of_fold[val], self.sample.outcome[val].strata)
+        held_out = self.sample.outcome[val]
+        model.out_of_fold = prediction_of(on_train, out_of_fold[val], held_out.strata, held_out.entry)
         model.held_out_cost = float(self.costs[shares > 0] @ shares[shares > 0])
         return model
 
@@ -90,7 +91,7 @@ def cross_fit(
     sample, fold = inputs.sample(learning), by_folds(learning, folds, recipe.seed)
     embedding = Embedding.fit(sample.x) if embed else None
     embedded = replace(sample, x=embedding(sample.x)) if embedding else sample
-    task = Task(recipe.loss.learn(sample.outcome), recipe.trainer, recipe.seed, embedded, patience=PATIENCE)
+    task = Task(recipe.loss_for(sample.outcome), recipe.trainer, recipe.seed, embedded, patience=PATIENCE)
     held_out = fold == np.arange(folds)[:, None]
     grid = [
         [Member(*candidate, (recipe.seed, candidate[0].units, k), held_out=held_out[k]) for k in range(folds)]

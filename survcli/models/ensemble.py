@@ -19,6 +19,7 @@ from survcli.models.base import Arrays, Estimator, Model, Recipe
 from survcli.models.cross_fit import cross_fit
 from survcli.models.layers import Activation, Layers
 from survcli.models.neural import Dropout, Folds, Hidden, note_unfinished
+from survcli.outcomes import Feature
 from survcli.settings import Settings
 from survcli.training.network import Member, Network
 
@@ -54,14 +55,14 @@ class Kind(Settings):
 
 
 class GatedNetwork(Network):
-    direction: Tensor
+    directions: Tensor
 
     def __init__(self, kind: Kind, members: Sequence[Member], terms: int, loss: Loss) -> None:
         super().__init__(len(members), loss)
         self.kind, self.views = kind, VIEWS[kind.views]
         self.gate = nn.Parameter(torch.ones(len(members), terms), requires_grad=kind.gate_penalty is not None)
-        self.linear = nn.Parameter(torch.zeros(len(members), self.views * terms))
-        self.register_buffer("direction", torch.tensor(loss.direction), persistent=False)
+        self.linear = nn.Parameter(torch.zeros(len(members), len(loss.directions) * self.views * terms))
+        self.register_buffer("directions", torch.tensor(loss.directions).float(), persistent=False)
         self.layers = None
         if kind.layers:
             sizes = [self.views * terms, *kind.layers, loss.outputs]
@@ -73,12 +74,15 @@ class GatedNetwork(Network):
         return {"linear": self.kind.linear_penalty, "gate": self.kind.gate_penalty or 0}.get(name, 0)
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
-        x, gate = x[:, : self.linear.shape[1]], self.gate.repeat(1, self.views)
-        outputs = ((self.linear * gate) @ x.T)[..., None] * self.direction
+        gate = self.gate.repeat(1, self.views)
+        x, by_cause = x[:, : gate.shape[1]], self.linear.unflatten(1, (len(self.directions), -1)) * gate[:, None]
+        outputs = (self.directions.T @ by_cause @ x.T).mT
         return outputs if self.layers is None else outputs + self.layers(x, rows, gate)
 
 
 class Ensemble(Estimator):
+    supports = frozenset(Feature)
+
     kinds: Annotated[tuple[Kind, ...], Field(min_length=1)]
     folds: Folds
     temperature: PositiveFloat
@@ -89,7 +93,7 @@ class Ensemble(Estimator):
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
         fit = cross_fit(train, val, [(kind, recipe.optimizer) for kind in self.kinds], self.folds, recipe, embed=True)
-        shares = np.exp((fit.costs.min() - fit.costs) / self.temperature)
+        shares = np.exp((fit.costs.min() - fit.costs) / (self.temperature * fit.task.loss.weight_unit_))
         shares[shares < NEGLIGIBLE_SHARE] = 0
         shares /= shares.sum()
         model, names = fit.average(self, shares), [kind.name for kind in self.kinds]
@@ -99,7 +103,7 @@ class Ensemble(Estimator):
             {"kind": names, "iteration": fit.iterations, "cost_cv": costs, "share": shares}
         )
         model.description = (
-            f"Penalised networks of {len(names)} kinds ({listing(names, 20)}) were trained on {recipe.loss.label} by "
+            f"Penalised networks of {len(names)} kinds ({listing(names, 20)}) were trained on {model.loss.label} by "
             f"{recipe.optimizer.label}, on clipped, rank-transformed or piecewise-linear covariates. Each kind was "
             f"fitted once for each of {len(fit.trained[0])} folds of the training and validation sets together, and "
             "stopped at its lowest cost on the fold left out. The model is their average, each kind weighted by "

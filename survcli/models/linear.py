@@ -16,8 +16,11 @@ from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import listing
 from survcli.losses.base import Loss
+from survcli.losses.cause_specific import Subdistribution
+from survcli.losses.competing import CompetingRisks
 from survcli.losses.cox import Cox
 from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe
+from survcli.outcomes import Feature
 from survcli.stats.bootstrap import Z_95
 from survcli.training.newton import Solution, linear_outputs, solve
 from survcli.training.ridge import choose_penalty, solve_ridge
@@ -29,7 +32,7 @@ PENALTY_FOLDS = 5
 
 @dataclass
 class LinearModel(LossModel):
-    coef: Floats  # per sd of each term
+    coef: Floats  # per sd of each term, for one cause after another
     bias: Floats
     estimable: np.ndarray
 
@@ -48,6 +51,7 @@ class LinearModel(LossModel):
 
 class Linear(Estimator):
     ignores = ("optimizer",)
+    supports = frozenset(Feature)
 
     penalty: PositiveFloat | None = None
 
@@ -59,34 +63,35 @@ class Linear(Estimator):
         remarks = Remarks()
         inputs = Inputs.fit(train, recipe.loss.stratified, remarks)
         sample = inputs.sample(train)
-        loss = recipe.loss.learn(sample.outcome)
-        terms, events, penalty = sample.x.shape[1], int(train.event.sum()), self.penalty
-        if penalty is None and (terms >= events > 1 or terms > MAX_UNPENALISED_TERMS):
-            penalty = choose_penalty(sample, loss, by_folds(train, min(PENALTY_FOLDS, events), recipe.seed))
-            remarks.note(
-                "The regression has too many terms for its events, so it has a ridge penalty, chosen by "
-                "cross-validation on its training rows."
-            )
-        elif penalty is None and terms * EVENTS_PER_TERM > events:
-            remarks.note(f"The regression has fewer than {EVENTS_PER_TERM} events per term, so it will overfit.")
-        solution = solve_ridge(sample, loss, penalty) if penalty else solve(sample, loss, train.patient_codes)
+        loss = recipe.loss_for(sample.outcome)
+        labels, outcomes = [], [sample.outcome]
+        if isinstance(loss, CompetingRisks):
+            labels, outcomes = loss.causes, loss.by_cause(sample.outcome)
 
-        table = coefficient_table(inputs.encoder, solution, penalty is not None, _hazard_scale(sample, solution, loss))
-        if len(lost := table.term[table.coef.isna()]):
+        penalty = self.penalty or _needed_penalty(train, sample, loss, recipe.seed, remarks)
+        if penalty:
+            solution = solve_ridge(sample, loss, penalty)
+        else:
+            too_rare = np.array([False, *(own.event.sum() <= sample.x.shape[1] for own in outcomes[1:])])
+            for label in np.array(labels)[too_rare[1:]]:
+                remarks.note(f'The competing cause "{label}" has too few events, so its hazard has no covariates.')
+            solution = solve(sample, loss, train.patient_codes, too_rare)
+
+        by_cause = solution.by_cause(len(outcomes))
+        tables = [
+            coefficient_table(inputs.encoder, own, bool(penalty), _hazard_scale(Sample(sample.x, outcome), own, loss))
+            for own, outcome in zip(by_cause, outcomes, strict=True)
+        ]
+        if len(lost := tables[0].term[tables[0].coef.isna()]):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
         elif not solution.converged:
             remarks.note("The regression did not converge, so its coefficients are unreliable.")
-        description = f"A linear predictor was fitted to convergence on {loss.label}"
-        if penalty:
-            description += f", with a ridge penalty of {penalty:.3g} on the standardised coefficients."
-        elif not loss.yields_hazard_ratios:
-            description += "; its coefficients were put on the log hazard scale by a Cox regression on the predictor."
-        elif train.ids.is_unique:
-            description += "; intervals for hazard ratios are Wald's."
-        else:
-            description += "; intervals for hazard ratios use the sandwich variance, clustered by patient."
-        model = LinearModel(self, inputs, loss, solution.coef, solution.bias, np.isfinite(solution.error))
-        model.remarks, model.tables, model.description = remarks, {"coefficients": table}, description
+        model = LinearModel(self, inputs, loss, solution.coef, solution.bias, np.isfinite(by_cause[0].error))
+        model.remarks, model.description = remarks, _description(loss, solution, penalty)
+        model.tables["coefficients"] = tables[0]
+        if labels:
+            competing = pd.concat(tables[1:], keys=labels, names=["cause"]).reset_index(level=0)
+            model.tables["coefficients_competing"] = competing.reset_index(drop=True)
         model.calibrate(sample)
         return model
 
@@ -96,9 +101,37 @@ class Linear(Estimator):
         )
 
 
+def _needed_penalty(train: Cohort, sample: Sample, loss: Loss, seed: int, remarks: Remarks) -> float | None:
+    """Return a cross-validated ridge penalty if the events cannot support the terms, and otherwise None."""
+    terms, events = sample.x.shape[1], int(train.event.sum())
+    if terms >= events > 1 or terms > MAX_UNPENALISED_TERMS:
+        remarks.note(
+            "The regression has too many terms for its events, so it has a ridge penalty, chosen by "
+            "cross-validation on its training rows."
+        )
+        return choose_penalty(sample, loss, by_folds(train, min(PENALTY_FOLDS, events), seed))
+    if terms * EVENTS_PER_TERM > events:
+        remarks.note(f"The regression has fewer than {EVENTS_PER_TERM} events per term, so it will overfit.")
+    return None
+
+
+def _description(loss: Loss, solution: Solution, penalty: float | None) -> str:
+    text = f"A linear predictor was fitted to convergence on {loss.label}"
+    if penalty:
+        return f"{text}, with a ridge penalty of {penalty:.3g} on the standardised coefficients."
+    if not loss.of_interest.yields_hazard_ratios:
+        return f"{text}; its coefficients were put on the log hazard scale by a Cox regression on the predictor."
+    ratios = "hazard ratios"
+    if isinstance(loss, CompetingRisks):
+        ratios = f"{'subdistribution' if isinstance(loss, Subdistribution) else 'cause-specific'} hazard ratios"
+    if solution.is_robust:
+        return f"{text}; intervals for {ratios} use the sandwich variance, clustered by patient."
+    return f"{text}; intervals for {ratios} are Wald's."
+
+
 def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | None:
-    """What turns the coefficients into log hazard ratios, where the loss does not make them so."""
-    if loss.yields_hazard_ratios:
+    """Return the factor that turns the coefficients into log hazard ratios, where the loss does not make them so."""
+    if loss.of_interest.yields_hazard_ratios:
         return None
     predictor = sample.x @ solution.coef
     spread = predictor.std() or 1
@@ -108,7 +141,7 @@ def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | Non
 def coefficient_table(
     encoder: Encoder, solution: Solution, penalised: bool = False, rescale: float | None = None
 ) -> pd.DataFrame:
-    """Log hazard ratios per unit of each covariate as the user has it, or against the reference level."""
+    """Tabulate log hazard ratios per unit of each covariate as the user has it, or against the reference level."""
     scale = np.array([term.scale for _, term in encoder.terms])
     lost = np.isnan(solution.error) & (not penalised)
     coef, error = np.where(lost, np.nan, solution.coef / scale), solution.error / scale

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from survcli.losses.base import Loss
 from survcli.models.average import Average, Block
 from survcli.models.base import Arrays, Estimator, Model, Recipe
 from survcli.models.cross_fit import cross_fit
+from survcli.outcomes import Feature
 from survcli.training.early_stopping import Trained
 from survcli.training.network import Member, Network
 from survcli.training.population import best_of, note_diverged, train_population
@@ -29,6 +31,8 @@ Folds = Annotated[int, Field(ge=2, le=100)]
 class NeuralEstimator(Estimator):
     """Subclasses say how to build the network. With `folds` it is the average of one network per fold of Le;
     without, the best of the `restarts` on Vl."""
+
+    supports = frozenset(Feature)
 
     restarts: Restarts
     folds: Folds | None = None
@@ -62,7 +66,7 @@ class NeuralEstimator(Estimator):
             model = fit.average(self, np.ones(1))
         else:
             model = self._best_restart(train, val, recipe)
-        model.description = self.description(recipe)
+        model.description = self.description(replace(recipe, loss=model.loss))
         return model
 
     def description(self, recipe: Recipe) -> str:
@@ -110,7 +114,7 @@ def stopping_task(train: Cohort, val: Cohort, recipe: Recipe, remarks: Remarks) 
     """Return the fitted inputs, and the task of training on Tr with early stopping on Vl."""
     inputs = Inputs.fit(train, recipe.loss.stratified, remarks)
     sample = inputs.sample(train)
-    return inputs, Task(recipe.loss.learn(sample.outcome), recipe.trainer, recipe.seed, sample, inputs.sample(val))
+    return inputs, Task(recipe.loss_for(sample.outcome), recipe.trainer, recipe.seed, sample, inputs.sample(val))
 
 
 def note_unfinished(chosen_iterations: dict[str, int], recipe: Recipe, remarks: Remarks) -> None:

@@ -25,6 +25,10 @@ TABLES = {
     "coefficients": Entry(
         "Regression", "Log hazard ratios and hazard ratios per unit of each covariate, with 95% intervals."
     ),
+    "coefficients_competing": Entry(
+        "Regression: competing causes",
+        "The same for each competing cause. The table above is that of the event of interest.",
+    ),
     "performance": Entry(
         "Performance",
         "With 95% bootstrap intervals. Lower is better for cost, EMS and Brier, and higher for C and AUC; "

@@ -70,6 +70,8 @@ def comparison_table(models: dict[str, list[HeldOutFit]]) -> pd.DataFrame:
             row["difference_lower"], row["difference_upper"] = row["difference"] - margin, row["difference"] + margin
         rows.append(row)
     table = pd.DataFrame(rows)
+    if table["ems_test"].isna().all():
+        return table
     return table.assign(ems="restricted") if np.isfinite(fits[0].model.loss.horizon) else table
 
 
@@ -80,7 +82,7 @@ def paired_error(first: LossPrediction, second: LossPrediction, cohort: Cohort) 
     leaving the patient out: a jackknife, over at most JACKKNIFE_GROUPS groups.
     """
     outcome, patients = cohort.outcome, cohort.units
-    if not isinstance(first.loss, RankingLoss):
+    if not isinstance(first.loss.of_interest, RankingLoss):
         return sum_and_error(first.costs(outcome) - second.costs(outcome), patients)[1]
     groups = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % JACKKNIFE_GROUPS
     numbers, differences = np.arange(groups.max() + 1), []
@@ -95,6 +97,6 @@ def _scores(prediction: LossPrediction, cohort: Cohort) -> dict[str, float]:
     outcome = cohort.outcome
     return {
         "cost": prediction.costs(outcome).sum(),
-        "ems": prediction.squared_errors(outcome).mean(),
+        "ems": np.average(prediction.squared_errors(outcome), weights=outcome.weights),
         "c_index": harrell_c(outcome, prediction.risk),
     }

@@ -34,6 +34,8 @@ class Study:
         if train.follow_up is not None:
             cure = "Use model=ensemble, model=linear, model=mlp or model=deepsurv."
             train.follow_up.require_support(self.estimator.supports, self.estimator.label, cure)
+            if "loss" not in self.estimator.ignores:
+                self.recipe.loss.check(train.follow_up)
         has_curves = train.follow_up is not None and not isinstance(train, VisitCohort)
         self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)
 

@@ -116,11 +116,13 @@ class Member:
 def output_mixing(loss: Loss) -> Tensor:
     """Return the matrix [columns, outputs] that maps a last layer's columns to the loss's outputs.
 
-    With several outputs, the first column moves them all along the loss's direction, so that a common effect is learned
-    once. Each other column is one output's deviation from it.
+    If a cause has several outputs, one column moves them all along the loss's direction, so that a common effect is
+    learned once. Each other column is one output's deviation from it.
     """
     own = torch.eye(loss.outputs)
-    return own if loss.outputs == 1 else torch.vstack([torch.tensor(loss.direction), own * DEVIATION_SCALE])
+    if loss.outputs == len(loss.directions):
+        return own
+    return torch.vstack([torch.tensor(loss.directions).float(), own * DEVIATION_SCALE])
 
 
 def initial_weights(streams: Sequence[np.random.Generator], shape: tuple[int, ...], sd: float) -> nn.Parameter:

@@ -1,7 +1,7 @@
 """This module finds the maximum likelihood of a linear predictor under any loss, to convergence in float64."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Sample
 from survcli.losses.base import Loss
+from survcli.outcomes import Outcome
 
 MAX_STEPS = 60
 MAX_HALVINGS = 40
@@ -24,6 +25,7 @@ FLOATS_PER_BLOCK = 2**21
 class Solution:
     """A solution holds coefficients and standard errors per standard deviation of each term, [terms].
 
+    Under competing risks, the terms of each cause follow one another.
     An aliased term has a coefficient of 0. The standard error of an aliased or diverging term is NaN.
     """
 
@@ -33,29 +35,43 @@ class Solution:
     bias_error: Floats
     aliased: Flags
     converged: bool
+    is_robust: bool = False  # whether the errors are the sandwich ones
+
+    def by_cause(self, causes: int) -> list["Solution"]:
+        """Return a solution with the terms of each cause."""
+        parts = zip(*(np.split(each, causes) for each in (self.coef, self.error, self.aliased)), strict=True)
+        return [replace(self, coef=coef, error=error, aliased=aliased) for coef, error, aliased in parts]
 
 
 def linear_outputs(x: Tensor, parameters: Tensor, loss: Loss) -> Tensor:
-    """Map `x` [patients, terms] and `parameters` [members, terms + outputs] to [members, patients, outputs]."""
-    coef, bias = parameters[:, : x.shape[1]], parameters[:, None, x.shape[1] :]
-    direction = x.new_tensor(loss.direction + [0.0] * loss.shared_outputs)
-    return (coef @ x.T)[..., None] * direction + bias
+    """Return [members, patients, outputs]. The `parameters` are each cause's coefficients, and then the biases."""
+    directions = torch.nn.functional.pad(x.new_tensor(loss.directions), (0, loss.shared_outputs))
+    coef, bias = parameters.tensor_split([len(directions) * x.shape[1]], 1)
+    predictors = coef.view(len(coef), len(directions), x.shape[1]) @ x.T
+    return predictors.mT @ directions + bias[:, None]
 
 
-def solve(sample: Sample, loss: Loss, patients: Indices | None = None) -> Solution:
+def solve(sample: Sample, loss: Loss, patients: Indices | None = None, left_out: Flags | None = None) -> Solution:
     """Fit by Newton-Raphson with step halving.
 
-    `patients` [rows] numbers each row's patient. If a patient has several rows, the standard errors are the sandwich
-    ones, clustered by patient.
+    `patients` [rows] numbers each row's patient, by which sandwich errors are clustered. `left_out` [causes] flags the
+    causes whose coefficients stay at zero.
     """
     aliased = aliased_terms(sample)
     x, objective = torch.tensor(sample.x[:, ~aliased]), loss.bind(sample.outcome)
-    terms = x.shape[1]
+    causes = len(loss.directions)
+    terms, aliased = causes * x.shape[1], np.tile(aliased, causes)
+    parameters = x.new_zeros(terms + loss.outputs + loss.shared_outputs)
+    is_free = torch.ones_like(parameters)
+    if left_out is not None:
+        is_free[:terms] = torch.tensor(np.repeat(~left_out, x.shape[1]))
+
+    def outputs(parameters: Tensor) -> Tensor:
+        return linear_outputs(x, (parameters * is_free)[None], loss)
 
     def cost(parameters: Tensor) -> Tensor:
-        return objective(linear_outputs(x, parameters[None], loss))[0]
+        return objective(outputs(parameters))[0] / loss.weight_unit_
 
-    parameters = x.new_zeros(terms + loss.outputs + loss.shared_outputs)
     converged = False
     for _ in range(MAX_STEPS):
         current = cost(parameters.requires_grad_())
@@ -73,14 +89,27 @@ def solve(sample: Sample, loss: Loss, patients: Indices | None = None) -> Soluti
 
     error = covariance.diagonal().sqrt()
     diverging = error > DIVERGING_ERROR
-    if patients is not None and patients.max() + 1 < len(patients):
-        scores = _scores(lambda p: objective.per_patient(linear_outputs(x, p[None], loss))[0], parameters)
+    patients = np.arange(len(x)) if patients is None else patients
+    is_robust = loss.of_interest.needs_sandwich or _rows_mislead(sample.outcome, patients)
+    if is_robust:
+        scores = _scores(lambda p: objective.per_patient(outputs(p))[0] / loss.weight_unit_, parameters)
         by_patient = torch.zeros_like(scores).index_add(0, torch.tensor(patients), scores)
         error = (by_patient @ covariance).norm(dim=0)
     errors = error.masked_fill(diverging, torch.nan).numpy()
     coef, coef_error = np.zeros(len(aliased)), np.full(len(aliased), np.nan)
     coef[~aliased], coef_error[~aliased] = parameters[:terms].numpy(), errors[:terms]
-    return Solution(coef, coef_error, parameters[terms:].numpy(), errors[terms:], aliased, converged)
+    return Solution(coef, coef_error, parameters[terms:].numpy(), errors[terms:], aliased, converged, is_robust)
+
+
+def _rows_mislead(outcome: Outcome, patients: Indices) -> bool:
+    """Return whether the rows are not what the likelihood takes them for: independent, and one patient each.
+
+    A patient's consecutive intervals are one history, whose likelihood is right unless it has several events.
+    """
+    if outcome.weight is not None:
+        return True
+    counted = patients if outcome.entry is None else patients[outcome.any_event]
+    return bool(np.bincount(counted).max(initial=0) > 1)
 
 
 def aliased_terms(sample: Sample) -> Flags:

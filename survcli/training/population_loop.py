@@ -131,7 +131,7 @@ class PopulationLoop(TrainingLoop):
 
         Members share no weights, so the gradient of the sum of their mean costs is each member's own gradient.
         """
-        cost = (objective(outputs) / rows.sum(1).clamp_min(1)).sum()
+        cost = (objective(outputs) / rows.sum(1).clamp_min(1)).sum() / self.task.loss.weight_unit_
         gradients = torch.autograd.grad(cost, list(self.gradient_views), materialize_grads=True)
         for view, gradient in zip(self.gradient_views.values(), gradients, strict=True):
             view.copy_(gradient)

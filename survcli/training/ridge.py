@@ -23,7 +23,7 @@ def choose_penalty(sample: Sample, loss: Loss, folds: Indices) -> float:
     x, _ = _principal_components(sample.x)
     training = folds != np.unique(folds)[:, None]
     everyone, fitted = loss.bind(sample.outcome), loss.bind(sample.outcome, training)
-    penalties, costs = RELATIVE_PENALTIES * sample.x.shape[1], []
+    penalties, costs = RELATIVE_PENALTIES * sample.x.shape[1] * loss.weight_unit_, []
     for penalty in penalties:
         outputs = linear_outputs(x, _minimise(x, sample, loss, training, penalty), loss)
         costs.append(float((everyone(outputs) - fitted(outputs)).sum()))
@@ -34,7 +34,8 @@ def solve_ridge(sample: Sample, loss: Loss, penalty: float) -> Solution:
     """Minimise the cost plus penalty / 2 × Σ coef². Shrunken coefficients have no standard errors."""
     x, axes = _principal_components(sample.x)
     parameters = _minimise(x, sample, loss, np.ones((1, len(x)), bool), penalty)[0].numpy()
-    coef, bias = axes @ parameters[: x.shape[1]], parameters[x.shape[1] :]
+    rotated, bias = np.split(parameters, [len(loss.directions) * x.shape[1]])
+    coef = (rotated.reshape(-1, x.shape[1]) @ axes.T).ravel()
     return Solution(coef, coef * np.nan, bias, bias * np.nan, np.zeros(len(coef), bool), converged=True)
 
 
@@ -48,13 +49,14 @@ def _principal_components(x: Floats) -> tuple[Tensor, Floats]:
 
 
 def _minimise(x: Tensor, sample: Sample, loss: Loss, rows: Flags, penalty: float) -> Tensor:
-    """Return parameters [members, components + outputs] for the `rows` [members, patients], by L-BFGS.
+    """Return parameters [members, causes × components + outputs] for the `rows` [members, patients], by L-BFGS.
 
     The solver works on parameters scaled by their rough curvature.
     """
-    objective, terms, events = loss.bind(sample.outcome, rows), x.shape[1], float(sample.outcome.event.sum())
+    objective, causes = loss.bind(sample.outcome, rows), len(loss.directions)
+    terms, events = causes * x.shape[1], float(sample.outcome.weights @ sample.outcome.any_event) / causes
     curvature = x.new_full((terms + loss.outputs + loss.shared_outputs,), events)
-    curvature[:terms] = x.square().mean(0) * events + penalty
+    curvature[:terms] = x.square().mean(0).repeat(causes) * events + penalty
     scaled = x.new_zeros(len(rows), len(curvature), requires_grad=True)
     solver = torch.optim.LBFGS([scaled], max_iter=MAX_STEPS, history_size=20, line_search_fn="strong_wolfe")
 

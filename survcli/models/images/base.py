@@ -17,7 +17,7 @@ from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import counted
 from survcli.losses.base import Loss
-from survcli.losses.prediction import LossPrediction
+from survcli.losses.prediction import prediction_of
 from survcli.models.base import Arrays, Recipe, load_weights
 from survcli.models.cross_fit import possible_folds
 from survcli.models.images.head import BagNetwork, Encoder, Head
@@ -78,7 +78,7 @@ class ImageEstimator(PatchReading):
             for number, rows in enumerate(held_out)
         ]
         steps = -(-len(numbers) // (recipe.trainer.batch_size or recipe.optimizer.batch_size or len(numbers)))
-        loss = recipe.loss.learn(numbers.outcome)
+        loss = recipe.loss_for(numbers.outcome)
         task = Task(loss, recipe.trainer, recipe.seed, numbers, validation, patience=self.patience * steps)
         network, found = self._train(task, members, loader, encoder)
         note_unfinished({self.label: int(np.median([each.iteration for each in found]))}, recipe, remarks)
@@ -97,7 +97,7 @@ class ImageEstimator(PatchReading):
         if folds and val is not None:
             left_out = np.array([member.held_out for member in members])[:, len(train) :, None]
             out_of_fold = (outputs[:, len(train) :] * left_out).sum(0) / restarts
-            model.out_of_fold = LossPrediction(model.loss, out_of_fold, model.inputs.strata_of(val.covariates))
+            model.out_of_fold = prediction_of(model.loss, out_of_fold, model.inputs.strata_of(val.covariates))
         return model
 
     def restored(self, arrays: Arrays, state: dict[str, Any], encoder: Encoder | None) -> tuple[Loss, BagNetwork]:

@@ -1,0 +1,184 @@
+"""Under competing risks, a network has outputs for each cause, and a loss turns them into cumulative incidences."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BeforeValidator, PlainSerializer
+from scipy.linalg import block_diag
+
+from survcli.arrays import Floats, Indices
+from survcli.losses.base import Assumption, Loss
+from survcli.losses.baseline import RankingLoss
+from survcli.outcomes import Feature, Outcome
+
+STEPS = 256  # in which smooth hazards are integrated, and into which a large cohort's event times are grouped
+RISK_STEPS = 16
+EXACT_CELLS = 10**8  # training rows × event times, up to which every event time is a step of its own
+CELLS_PER_BLOCK = 2**16
+
+StoredLoss = Annotated[
+    Loss,
+    BeforeValidator(lambda value: Loss.restore(value) if isinstance(value, dict) else value),
+    PlainSerializer(Loss.dump),
+]
+
+
+class CompetingRisks(Loss):
+    """This holds a copy of the configured loss for each cause, the event of interest first.
+
+    The outputs are those of each cause in turn, followed by each cause's shared outputs.
+    """
+
+    supports = frozenset(Feature)  # each cause's own loss refuses what it cannot do
+
+    causes: list[str]  # the labels of the competing ones
+    losses: list[StoredLoss]
+    risk_time_: float | None = None  # `risk` ranks the incidence at this time, or without one the hazard
+    rows_: int = 0  # in training
+    product_limit_: bool = False
+
+    @abstractmethod
+    def cumulative_hazards(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        """Return each cause's cumulative hazard, [causes, patients, times], for `times` [1 or patients, times]."""
+
+    @property
+    def of_interest(self) -> Loss:
+        return self.losses[0]
+
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        return f"{self.of_interest.label} for each of {len(self.losses)} causes"
+
+    @property
+    def assumes(self) -> Assumption:  # type: ignore[override]
+        return self.of_interest.assumes
+
+    @property
+    def has_intercept(self) -> bool:  # type: ignore[override]
+        return self.of_interest.has_intercept
+
+    @property
+    def shared_outputs(self) -> int:  # type: ignore[override]
+        return self.of_interest.shared_outputs * len(self.losses)
+
+    @property
+    def direction(self) -> list[float]:
+        return self.directions.sum(0).tolist()
+
+    @property
+    def directions(self) -> Floats:
+        return block_diag(*(loss.directions for loss in self.losses))
+
+    @property
+    def columns(self) -> list[Indices]:
+        """Return the indices of each cause's outputs."""
+        own = np.split(np.arange(self.outputs), np.cumsum([loss.outputs for loss in self.losses])[:-1])
+        shared = np.split(self.outputs + np.arange(self.shared_outputs), len(self.losses))
+        return [np.concatenate(pair) for pair in zip(own, shared, strict=True)]
+
+    def by_cause(self, outcome: Outcome) -> list[Outcome]:
+        """Return the outcome once for each cause, with that cause as the event and every other one competing."""
+        competed = [outcome.competed] * len(self.causes)
+        if outcome.competing is not None and len(self.causes) > 1:
+            competed = [np.asarray(outcome.competing == cause) for cause in self.causes]
+        return [
+            replace(
+                outcome, event=event, competing=pd.Categorical.from_codes(1 * (outcome.any_event & ~event) - 1, [0])
+            )
+            for event in (outcome.event, *competed)
+        ]
+
+    def learn(self, outcome: Outcome) -> Self:
+        # With delayed entry, patients are compared within risk sets, which is what a hazard ranks.
+        risk_time = float(np.median(outcome.time[outcome.event])) if outcome.entry is None else None
+        return super().learn(outcome).replace(risk_time_=risk_time, rows_=len(outcome))
+
+    def hazard_risk(self, outputs: Floats) -> Floats:
+        return self.of_interest.risk(outputs[:, self.columns[0]])
+
+    def risk(self, outputs: Floats) -> Floats:
+        """Return log(−log(1 − F)), with F the incidence of the event of interest at its median training time."""
+        if self.risk_time_ is None:
+            return self.hazard_risk(outputs)
+        times = np.linspace(0, self.risk_time_, RISK_STEPS + 1)[None, 1:]
+        incidence = np.empty(len(outputs))
+        for block in _blocks(len(outputs), RISK_STEPS):
+            incidence[block] = _integrated(self.cumulative_hazards(outputs[block], times, None))[0, :, -1]
+        return np.log(-np.log1p(-np.clip(incidence, 1e-300, 1 - 1e-15)))
+
+    def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        return self.cumulative_hazards(outputs, times, strata)[0]
+
+    def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        """Return the probability of being free of every event, for `times` [1, times]."""
+        return (1 - self.incidence(outputs, times[0], strata, None).sum(0)).clip(0)
+
+    @property
+    def has_steps(self) -> bool:
+        """Return whether the hazards jump at the training events' times."""
+        return isinstance(self.of_interest, RankingLoss)
+
+    @property
+    def knots(self) -> Floats:
+        own = self.own_knots()
+        if not self.has_steps:
+            span = self.last_time_ - self.first_entry_
+            return np.union1d(own, self.first_entry_ + span * np.linspace(0, 1, STEPS + 1)[1:] ** 2)
+        return own if self.takes_every_step() else own[np.linspace(0, len(own) - 1, STEPS).round().astype(int)]
+
+    def incidence(self, outputs: Floats, times: Floats, strata: pd.Categorical | None, entry: Floats | None) -> Floats:
+        """Return each cause's cumulative incidence from `entry` on, [causes, patients, times]."""
+        grid = np.union1d(self.knots_needed_for(times), times)
+        found = np.zeros((len(self.losses), len(outputs), len(times)))
+        if len(times):
+            for block, curves in self.curves(outputs, grid, strata, entry):
+                found[:, block] = curves[..., np.searchsorted(grid, times)]
+        return found
+
+    def knots_needed_for(self, times: Floats) -> Floats:
+        knots = self.knots
+        return knots[knots < times.max(initial=0)]
+
+    def curves(
+        self, outputs: Floats, grid: Floats, strata: pd.Categorical | None, entry: Floats | None
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Yield blocks of patients with their incidences on the grid, [causes, patients, grid]."""
+        for block in _blocks(len(outputs), len(grid)):
+            own = None if strata is None else strata[block]
+            hazards = self.cumulative_hazards(outputs[block], grid[None], own)
+            if entry is not None:
+                hazards = (hazards - self.cumulative_hazards(outputs[block], entry[block, None], own)).clip(0)
+            yield block, self.incidence_from(hazards)
+
+    def incidence_from(self, hazards: Floats) -> Floats:
+        """Turn cumulative hazards on a grid into incidences."""
+        return _integrated(hazards, self.product_limit_)
+
+    def own_knots(self) -> Floats:
+        return np.unique(np.concatenate([[], *(loss.knots for loss in self.losses if loss.knots is not None)]))
+
+    def takes_every_step(self) -> bool:
+        return len(self.own_knots()) <= max(STEPS, EXACT_CELLS / self.rows_)
+
+
+def _integrated(hazards: Floats, product_limit: bool = False) -> Floats:
+    """Return F_k(t) = Σ S(u−)·dH_k(u) over the steps u up to t, for cumulative `hazards` [causes, patients, steps].
+
+    The share of those at risk who fail in a step is 1 − exp(−dH), with dH summed over the causes. In the product
+    limit it is dH itself, up to 1. Either way it is divided among the causes in proportion to their dH.
+    """
+    steps = np.diff(hazards, prepend=0)
+    total = steps.sum(0)
+    failing = total.clip(max=1) if product_limit else -np.expm1(-total)
+    failing[:, 1:] *= np.cumprod(1 - failing[:, :-1], 1)
+    steps *= failing / total.clip(1e-300)
+    return steps.cumsum(2, out=steps)
+
+
+def _blocks(patients: int, steps: int) -> Iterator[slice]:
+    size = max(1, CELLS_PER_BLOCK // steps)
+    return (slice(first, first + size) for first in range(0, patients, size))

@@ -1,0 +1,51 @@
+"""A loss that is a sum of patients' own log-likelihoods handles delayed entry and weights in one way."""
+
+import numpy as np
+from torch import Tensor
+
+from survcli.arrays import Flags, Floats
+from survcli.losses.base import Loss, Objective
+from survcli.outcomes import Feature, Outcome
+
+
+class Likelihood(Loss):
+    """Subclass this if each row's cost is minus the log of its own probability, whoever else is in the cohort.
+
+    Its `objective` need only handle unweighted rows that are followed from time zero.
+    """
+
+    supports = frozenset(Feature)
+
+    def bind(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
+        objective = super().bind(outcome, rows)
+        if outcome.entry is not None:
+            late = (outcome.entry > 0)[None] if rows is None else rows & (outcome.entry > 0)
+            until_entry = Outcome(outcome.entry, np.zeros(len(outcome), bool), outcome.strata)
+            objective = Conditional(objective, self.objective(until_entry, late))
+        if outcome.weight is not None:
+            objective = Weighted(objective, outcome.weight)
+        return objective
+
+
+class Conditional(Objective):
+    """Given survival to entry, a row's likelihood is its whole likelihood divided by S(entry)."""
+
+    def __init__(self, whole: Objective, until_entry: Objective) -> None:
+        super().__init__()
+        self.whole, self.until_entry = whole, until_entry
+
+    def per_patient(self, outputs: Tensor) -> Tensor:
+        return self.whole.per_patient(outputs) - self.until_entry.per_patient(outputs)
+
+
+class Weighted(Objective):
+    """Each row's cost is multiplied by its weight."""
+
+    weight: Tensor
+
+    def __init__(self, unweighted: Objective, weight: Floats) -> None:
+        super().__init__(weight=weight)
+        self.unweighted = unweighted
+
+    def per_patient(self, outputs: Tensor) -> Tensor:
+        return self.weight * self.unweighted.per_patient(outputs)
