@@ -22,6 +22,7 @@ from survcli.config.options import options
 from survcli.data.prepared import prepare
 from survcli.models.base import Estimator
 from survcli.selection.study import AsConfigured
+from survcli.training.checkpoints import Checkpoint
 
 ROOT = Path(__file__).resolve().parents[1]
 CASES = ROOT / "tests/cases"
@@ -100,11 +101,31 @@ def started(*arguments, **options):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=180, explain=str):
+    """Wait until `condition()` holds. A timeout shows every run.json and job log, and what `explain()` returns."""
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "timed out"
+        if time.monotonic() > deadline:
+            files = [file for name in ("run.json", "*.out") for file in sorted(Path().rglob(name))]
+            shown = [f"--- {file}\n{file.read_text(errors='replace')[-6000:]}" for file in files]
+            pytest.fail("\n".join([f"timed out after {seconds} s", *shown, explain()]))
         time.sleep(0.05)
+
+
+def wait_for_epochs(run, epochs, process):
+    """Wait until the run's checkpoints hold this many epochs between them, or until its process has ended."""
+    wait_for(lambda: process.poll() is not None or saved_epochs(run) >= epochs, explain=lambda: output_of(process))
+
+
+def saved_epochs(run):
+    states = (Checkpoint(file).read() for file in Path(run, "checkpoints").glob("*.safetensors"))
+    return sum(state["epochs"] for state in states if state)
+
+
+def output_of(process):
+    """Kill the process, and return what it had printed."""
+    process.kill()
+    return process.communicate()[0]
 
 
 def same_results(first, second):

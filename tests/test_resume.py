@@ -5,7 +5,6 @@ import resource
 import signal
 import time
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +23,15 @@ from tests.support import (
     SMALL_GRID,
     clean,
     configured,
+    output_of,
     read_json,
     refused,
     same_results,
     saved,
+    saved_epochs,
     started,
     survcli,
-    wait_for,
+    wait_for_epochs,
 )
 from tests.test_visits import registry, visits
 
@@ -211,27 +212,19 @@ def test_sigkill_at_random_moments_changes_no_table():
     )
     started(*command, "--out", "whole").communicate()
     rng, process = np.random.default_rng(0), started(*command, "--out", "cut")
-    for kills in count():
-        before = {file: file.stat().st_mtime_ns for file in Path().glob("cut/checkpoints/*.safetensors")}
-        wait_for(
-            lambda p=process, b=before: (
-                p.poll() is not None
-                or b != {f: f.stat().st_mtime_ns for f in Path().glob("cut/checkpoints/*.safetensors")}
-            )
-        )
+    for kills in range(4):  # counted in epochs, of 180, so that no machine is fast enough to finish first
+        wait_for_epochs("cut", saved_epochs("cut") + rng.integers(15, 35), process)
+        time.sleep(rng.uniform(0, 0.05))
         if kills == 0:
+            process.send_signal(signal.SIGSTOP)  # it keeps its lock, and cannot finish while resume waits for that
             assert "still running" in refused("resume", "cut")
-        time.sleep(rng.uniform(0, 1))
-        if kills < 4:
-            process.kill()
-        output = process.communicate()[0]
-        if process.returncode != -signal.SIGKILL:
-            break
+        output = output_of(process)
+        assert process.returncode == -signal.SIGKILL, output
         if kills == 0:
             assert "cut killed: its process was killed" in survcli("runs")
         process = started("resume", "cut")
+    output = process.communicate()[0]
     assert process.returncode == 0, output
-    assert kills > 1
     assert same_results("whole", "cut")
 
 

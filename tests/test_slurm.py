@@ -18,10 +18,11 @@ import pytest
 from survcli.errors import Requeued
 from survcli.launch.jobs import _Job
 from tests import images
-from tests.support import QUICK, ROOT, read_json, refused, same_results, started, survcli, wait_for
+from tests.support import QUICK, ROOT, read_json, refused, same_results, saved_epochs, started, survcli, wait_for
 
 SLURM = ("launcher=slurm", "launcher.cpus=1", "launcher.memory=2G", *QUICK)
-LONG = ("model=deepsurv", "trainer.batch_size=16", "trainer.checkpoint_seconds=1")
+# With a checkpoint after every epoch, a test acts early in the training however fast the machine is.
+LONG = ("model=deepsurv", "trainer.batch_size=16", "trainer.checkpoint_seconds=0")
 
 
 def test_a_dry_run_shows_every_script_and_claims_nothing():
@@ -105,6 +106,7 @@ def test_the_signals_that_follow_a_requeue_do_not_make_it_a_cancellation():
 
 class Cluster:
     def __init__(self, folder):
+        self.folder = Path(folder)
         self.script = [ROOT / "tests/slurm-local.sh", "run", folder]
 
     def __call__(self, *command, check=True):
@@ -119,14 +121,24 @@ class Cluster:
         """The job ids, by stage."""
         return {name: job for job, name in re.findall(r"Submitted job (\d+): ([\w-]+)", self.survcli(*arguments))}
 
-    def drain(self):
-        wait_for(lambda: not self("squeue", "--noheader").strip(), 400)
+    def wait_for(self, condition, seconds=180):
+        wait_for(condition, seconds, self.explain)
 
-    def release(self, job, run):
-        """Wait until it is back in the queue, where it would otherwise stay a while."""
-        wait_for(lambda: "PENDING" in self("squeue", "--jobs", job, "--format=%T"))
+    def explain(self):
+        logs = [f"--- {log.name}\n{log.read_text()[-3000:]}" for log in sorted(self.folder.glob("slurm*.log"))]
+        return "\n".join(["--- scontrol show job", self("scontrol", "show", "job", check=False), *logs])
+
+    def drain(self):
+        self.wait_for(lambda: not self("squeue", "--noheader").strip(), 400)
+
+    def wait_for_requeue(self, job, run):
+        """Wait until the job is back in the queue, where SLURM holds it for `cred_expire` seconds.
+
+        Do not cut that short with StartTime=now. A job that starts again in the second in which it was ended fails
+        with "Job credential revoked".
+        """
+        self.wait_for(lambda: "PENDING" in self("squeue", "--jobs", job, "--format=%T"))
         assert read_json(f"{run}/run.json")["status"] == "queued"
-        self("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
 
 
 @pytest.fixture(scope="module")
@@ -144,10 +156,6 @@ def cluster():
 
 def on_slurm(test):
     return pytest.mark.slow(pytest.mark.xdist_group("slurm")(test))
-
-
-def checkpoints_of(run):
-    return list(Path(run, "checkpoints").glob("*.safetensors"))
 
 
 def in_mlflow():
@@ -205,14 +213,13 @@ def test_slides_are_cut_in_shards_and_folds_are_fitted_apart(cluster):
 def test_a_job_at_its_time_limit_or_preempted_requeues_and_resumes(cluster):
     command = "train", *LONG, "trainer.max_epochs=600"
     job = cluster.submit(*command, *SLURM, "--out", "requeued")["train"]
-    wait_for(lambda: checkpoints_of("requeued"))
-    (checkpoint,) = checkpoints_of("requeued")
+    cluster.wait_for(lambda: saved_epochs("requeued"))
     cluster("scancel", "--signal=USR2", job)  # what SLURM sends as the limit nears
-    cluster.release(job, "requeued")
-    written = checkpoint.stat().st_mtime
-    wait_for(lambda: checkpoint.stat().st_mtime > written)
+    cluster.wait_for_requeue(job, "requeued")
+    before = saved_epochs("requeued")
+    cluster.wait_for(lambda: saved_epochs("requeued") > before)
     cluster("sbatch", "--partition=urgent", "--cpus-per-task=4", "--wrap", "true")
-    cluster.release(job, "requeued")
+    cluster.wait_for_requeue(job, "requeued")
     started(*command, *QUICK, "--out", "whole", env=os.environ | {"OMP_NUM_THREADS": "1"}).communicate()
     cluster.drain()
     assert read_json("requeued/run.json")["step"].endswith(".2")
@@ -232,7 +239,7 @@ def test_a_cancelled_job_exits_non_zero_and_is_killed_everywhere(cluster):
         "tracking.enabled=true",
     )
     job = cluster.submit(*command, "--out", "sweep")["train"]
-    wait_for(lambda: checkpoints_of("sweep/0"))
+    cluster.wait_for(lambda: saved_epochs("sweep/0"))
     assert "still working" in cluster.survcli("resume", "sweep", check=False)
     cluster("scancel", job)
     cluster.drain()
