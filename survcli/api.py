@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,9 @@ from survcli.errors import InputError
 from survcli.evaluation.predictor import Predictor, predict_patients
 from survcli.evaluation.section import Section
 from survcli.store.contents import FinishedRun
+
+if TYPE_CHECKING:
+    from survcli.commands.train import Train
 
 
 @dataclass(frozen=True)
@@ -92,14 +95,18 @@ def train(table: Tabular | None = None, *settings: str, verbose: bool = False, *
     `config_dir`, `seed`, the groups (`model="linear"`), and the keys of `data` (`time="days"`). With `verbose`,
     it prints what the command prints.
     """
+    from survcli.commands.train import Train
+
     with quiet(not verbose):
-        return _fit("train", table, settings, keys)
+        return _fit(Train(), table, settings, keys)
 
 
 def select_architecture(table: Tabular | None = None, *settings: str, verbose: bool = False, **keys: Any) -> Run:
     """Choose a network on the validation set, then test it. The arguments are those of `train`."""
+    from survcli.commands.select_architecture import SelectArchitecture
+
     with quiet(not verbose):
-        return _fit("select-architecture", table, settings, keys)
+        return _fit(SelectArchitecture(), table, settings, keys)
 
 
 def evaluate(
@@ -123,9 +130,7 @@ def evaluate(
     return Run(folder)
 
 
-def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dict[str, Any]) -> Run:
-    from survcli.commands.start import fit
-
+def _fit(command: "Train", table: Tabular | None, settings: Sequence[str], keys: dict[str, Any]) -> Run:
     out, config_dir = _path(keys.pop("out", None)), _path(keys.pop("config_dir", None))
     if isinstance(table, str) and overrides.is_setting(table):
         settings = (table, *settings)
@@ -142,7 +147,7 @@ def _fit(command: str, table: Tabular | None, settings: Sequence[str], keys: dic
     typed |= overrides.from_python(settings)
     if typed.get("launcher", "local") != "local":
         raise InputError("a function returns a finished run, so it takes no launcher.\nSubmit jobs from the shell.")
-    folder = fit([Request(command, typed, config_dir)], out, frames=frames)
+    folder = command.start([Request(command.name, typed, config_dir)], out, frames=frames)
     assert folder is not None
     return Run(folder)
 

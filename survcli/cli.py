@@ -1,4 +1,4 @@
-"""The command line. Each command imports its work when it runs, so that --help answers at once."""
+"""This module is the command line. Each command imports its work when it runs, so that --help answers at once."""
 
 import textwrap
 from pathlib import Path
@@ -27,7 +27,7 @@ ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", hel
 
 
 def _epilog(*examples: str, groups: bool = True) -> str:
-    """\\b keeps the lines of a paragraph as they are."""
+    """Return the end of a help page. In it, \\b keeps the lines of a paragraph as they are."""
     text = "\b\nExamples:\n" + "\n".join(f"survcli {example}" for example in examples)
     if groups:
         lines = (
@@ -78,7 +78,7 @@ def prepare(
 ) -> None:
     """Read, check, split and describe a cohort."""
     with messages():
-        from survcli.commands.start import prepare
+        from survcli.commands.prepare import prepare
 
         prepare(_requests("train", arguments, multirun, config_dir, config), shard, dry_run)
 
@@ -102,9 +102,10 @@ def train(
 ) -> None:
     """Fit one model and evaluate it."""
     with messages():
-        from survcli.commands.start import fit
+        from survcli.commands.train import Train
 
-        fit(_requests("train", arguments, multirun, config_dir, config), out, multirun, dry_run)
+        requests = _requests("train", arguments, multirun, config_dir, config)
+        Train().start(requests, out, multirun, dry_run)
 
 
 @app.command(
@@ -124,9 +125,10 @@ def select_architecture(
 ) -> None:
     """Choose a network on Vl, then test it on Ts."""
     with messages():
-        from survcli.commands.start import fit
+        from survcli.commands.select_architecture import SelectArchitecture
 
-        fit(_requests("select-architecture", arguments, multirun, config_dir, config), out, multirun, dry_run)
+        requests = _requests("select-architecture", arguments, multirun, config_dir, config)
+        SelectArchitecture().start(requests, out, multirun, dry_run)
 
 
 @app.command(
@@ -185,16 +187,16 @@ def reproduce(
 ) -> None:
     """Repeat a paper's analysis beside its tables."""
     with messages():
-        from survcli.commands.start import reproduce_paper
+        from survcli.commands.reproduce import reproduce
 
-        reproduce_paper(paper, _requests("select-architecture", arguments, False, config_dir, None)[0], out, dry_run)
+        reproduce(paper, _requests("select-architecture", arguments, False, config_dir, None)[0], out, dry_run)
 
 
 @app.command(epilog=_epilog("runs", "runs outputs/SWEEP", groups=False))
 def runs(folders: Folders = None) -> None:
     """List runs, with their status, job and main metric."""
     with messages():
-        from survcli.commands.listing import list_runs
+        from survcli.commands.runs import list_runs
 
         list_runs(folders or [])
 
@@ -207,7 +209,7 @@ def resume(
 ) -> None:
     """Go on with a run that did not finish."""
     with messages():
-        from survcli.commands.start import resume
+        from survcli.commands.resume import resume
 
         resume(run, overrides.parse(arguments or []), dry_run)
 
@@ -216,7 +218,7 @@ def resume(
 def sync(folders: Folders = None) -> None:
     """Mirror into MLflow the runs that it lacks."""
     with messages():
-        from survcli.commands.listing import sync
+        from survcli.commands.sync import sync
 
         sync(folders or [])
 

@@ -1,4 +1,4 @@
-"""Setting up a process that runs a command or a job. It comes before the heavy imports, which read some of it."""
+"""This module sets up the process of a command or a job, and turns its errors into messages."""
 
 import atexit
 import errno
@@ -24,6 +24,7 @@ CURES = {
 
 
 def set_up() -> None:
+    """Set signals, warnings and threads. Call this before the heavy imports, which read some of these settings."""
     # Left to itself, Lightning turns SIGTERM into exit status 0.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # The libraries create a million lasting objects; sweeping them, at import and at exit, costs seconds.
@@ -55,7 +56,7 @@ def temporary_environment(values: dict[str, str] | None = None) -> Iterator[None
 
 @contextmanager
 def messages() -> Iterator[None]:
-    """Bad input, or a path that cannot be used, ends with one message and no traceback."""
+    """End the process with one message and no traceback if the input is bad or a path cannot be used."""
     try:
         yield
     except BrokenPipeError:
@@ -66,6 +67,7 @@ def messages() -> Iterator[None]:
 
 
 def reason_of(error: BaseException) -> str:
+    """Return what to tell the user about an error, and to record in run.json."""
     if isinstance(error, OSError) and error.errno in CURES:
         return f"{error.filename or 'a file'}: {os.strerror(error.errno)}.\n{CURES[error.errno]}"
     if isinstance(error, InputError | OSError):

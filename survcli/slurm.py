@@ -1,4 +1,4 @@
-"""What SLURM says of this process and of other jobs."""
+"""These functions ask SLURM about this process and about other jobs."""
 
 import os
 import subprocess
@@ -18,22 +18,25 @@ def restarts() -> int:
 
 
 def current_step() -> str | None:
-    """The same for all the tasks of one srun, and for no other."""
+    """Return an id that all the tasks of one srun share, and that changes when the job is requeued."""
     return current_job() and f"{current_job()}.{os.environ.get('SLURM_STEP_ID')}.{restarts()}"
 
 
 def still_queued(jobs: Iterable[str]) -> set[str]:
-    """Those that are pending or running. If SLURM cannot be asked, any of them may be."""
+    """Return those of the jobs that are pending or running, or all of them if SLURM cannot be asked."""
     jobs = set(jobs)
     listed = _squeue("--array", "--format=%i", f"--jobs={','.join(sorted(jobs))}") if jobs else ""
     return jobs if listed is None else jobs & set(listed.split())
 
 
 def is_being_preempted() -> bool:
-    return (_squeue("--Format=PreemptTime", f"--jobs={current_job()}") or "").strip()[:1].isdigit()
+    """Return whether SLURM has set a time of preemption for this job. It shows N/A if there is none."""
+    time = _squeue("--Format=PreemptTime", f"--jobs={current_job()}") or ""
+    return time.strip()[:1].isdigit()
 
 
 def _squeue(*arguments: str) -> str | None:
+    """Return squeue's output, or None if it gave no answer."""
     try:
         done = subprocess.run(
             ["squeue", "--noheader", *arguments], capture_output=True, text=True, timeout=ANSWER_SECONDS

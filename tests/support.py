@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from survcli.cli import app
 from survcli.cohort import Outcome
-from survcli.commands.fitting import study_of
+from survcli.commands.train import study_of
 from survcli.config import overrides
 from survcli.config.compose import compose_values
 from survcli.config.load import Request, load_config

@@ -118,5 +118,5 @@ def test_commands_that_train_no_network_do_not_import_lightning():
     script = f"from survcli.cli import app; [app(line, standalone_mode=False) for line in {lines}]\n"
     script += "import sys; print(sorted(sys.modules))"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "'survcli.commands.listing'" in modules
+    assert "'survcli.commands.runs'" in modules
     assert "lightning" not in modules.splitlines()[-1]

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 from survcli.cohort import Remarks
-from survcli.commands.fitting import study_of
+from survcli.commands.train import study_of
 from survcli.models.neural import stopping_task
 from survcli.models.phenotypes.base import fit_together
 from survcli.training import engine

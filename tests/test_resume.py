@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from survcli.commands import tasks
+from survcli.commands.select_architecture import SelectArchitecture
+from survcli.commands.train import Train
+from survcli.launch.slurm import fit_part
 from survcli.models.images.model import ImageModel
 from survcli.store.folder import Run
 from survcli.training import engine
@@ -91,7 +93,7 @@ def test_the_last_job_of_a_cross_validation_trains_nothing_whatever_order_the_fo
     survcli(command, *settings, "--out", "together")
     run = Run.claim(command, Path("apart"), configured(*settings, command=command).values())
     for part in (2, 0, 1):
-        tasks.fold(run.folder, part)
+        fit_part(Train() if command == "train" else SelectArchitecture(), run.folder, part)
     kept = {file.suffix for file in run.checkpoints.iterdir()}
     assert kept == {".json", ".safetensors"}
     monkeypatch.setattr(engine, "fit", lambda *_: pytest.fail("a finished fit was trained again"))
@@ -104,8 +106,8 @@ def test_a_replayed_slide_model_does_not_score_its_training_cases_again(monkeypa
     run = Run.claim("train", Path("run"), configured(*given).values())
     scored, each = [], ImageModel.each
     monkeypatch.setattr(ImageModel, "each", lambda model, cases: scored.append(len(cases)) or each(model, cases))
-    tasks.fold(run.folder, 0)
-    tasks.fold(run.folder, 0)
+    fit_part(Train(), run.folder, 0)
+    fit_part(Train(), run.folder, 0)
     assert len(scored) == 1
 
 

@@ -1,1 +1,1 @@
-"""One short function per command."""
+"""Each command has one file here. `finish.py` holds the ending that they share."""

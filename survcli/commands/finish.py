@@ -1,4 +1,4 @@
-"""How every command that makes a run ends: write, mirror, print."""
+"""Every command that makes a run ends by writing its results, printing them and mirroring them to MLflow."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -6,41 +6,28 @@ from contextlib import contextmanager, suppress
 import pandas as pd
 
 from survcli.cohort import Remarks
-from survcli.console import say, warn
+from survcli.console import say
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
 from survcli.report.tables import print_tables
 from survcli.store.contents import write_results
 from survcli.store.folder import Run
-from survcli.tracking import destination
-from survcli.tracking.sync import MirrorError, track
+from survcli.tracking.sync import track_or_warn
 
 
 @contextmanager
 def working_on(run: Run) -> Iterator[None]:
-    """Hold the run, and mirror it however it ends."""
+    """Lock the run and mark it as running. However it ends, record that and mirror it to MLflow."""
     try:
         with run.running():
             yield
     finally:
         with suppress(OSError):
-            if destination.is_tracked(run):
-                mirror_now(run)
-
-
-def mirror_now(run: Run) -> None:
-    if destination.must_wait():
-        say("A job does not write to a SQLite store; survcli sync mirrors this run afterwards.")
-        return
-    try:
-        with run.stage("mlflow"):
-            track(run)
-        run.update()
-    except MirrorError as error:
-        warn(f"Warning: the run is in {run.folder}, but MLflow did not take it: {error}\nsurvcli sync tries again.")
+            track_or_warn(run)
 
 
 def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
+    """Write the results, mark the run as finished and print the conclusion. `show` prints the tables and notes too."""
     results += Section(tables=left_out_table(results))
     with run.stage("report"):
         write_results(run.folder, title, results)

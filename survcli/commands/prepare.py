@@ -1,15 +1,46 @@
-"""The work of `survcli prepare`."""
+"""`survcli prepare` reads, checks, splits and describes a cohort."""
 
 import re
 
 from survcli.cohort import Remarks
-from survcli.commands.finish import left_out_table, print_notes
-from survcli.config.load import Config
+from survcli.commands.finish import left_out_table, print_notes, working_on
+from survcli.config.launcher import Slurm
+from survcli.config.load import Config, Request, load_config
 from survcli.console import say
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
+from survcli.launch.base import Command, Plan
+from survcli.launch.choose import launcher_for
 from survcli.report.tables import print_tables
 from survcli.store import preparation
+from survcli.store.folder import Run
+
+
+def prepare(requests: list[Request], shard: str | None, dry_run: bool) -> None:
+    """Prepare each cohort. Only one that is left to SLURM gets a run folder, by which to follow its jobs."""
+    configs = [load_config(request) for request in requests]
+    launcher = launcher_for(configs, dry_run)
+    for config in configs:
+        if isinstance(config.launcher, Slurm):
+            if shard:
+                raise InputError("launcher=slurm makes the shards itself.\nLeave out --shard.")
+            launcher.start(Plan(Prepare(), [config]))
+        elif shard:
+            prepare_shard(config, shard)
+        else:
+            prepare_cohort(config)
+
+
+class Prepare(Command):
+    """This command prepares a cohort as a run, whose folder records only how that went."""
+
+    name = "prepare"
+    trains = False
+
+    def execute(self, run: Run, config: Config) -> None:
+        with working_on(run):
+            prepare_cohort(config)
+            run.update(status="finished")
 
 
 def prepare_cohort(config: Config) -> None:

@@ -1,12 +1,15 @@
-"""The work of `survcli reproduce`: a paper's configs, and its analysis beside the published tables."""
+"""`survcli reproduce` builds a paper's configs, and sets its analysis beside the published tables."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from survcli.commands.finish import finish, working_on
-from survcli.commands.fitting import Fitting, study_of
+from survcli.commands.select_architecture import SelectArchitecture
+from survcli.commands.sync import sync
+from survcli.commands.train import Train, study_of
 from survcli.config.load import Config, Request, load_config
 from survcli.config.overrides import as_text
 from survcli.console import say
@@ -15,6 +18,8 @@ from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finde
 from survcli.data.visits.simulated import SimulatedVisits
 from survcli.errors import InputError, suggestion
 from survcli.evaluation.results import Results
+from survcli.launch.base import Command, Plan
+from survcli.launch.choose import launcher_for
 from survcli.models.phenotypes.base import PhenotypeEstimator
 from survcli.papers import actpc, ciampi, deepsurv, pnn, wulczyn
 from survcli.selection.random_search import Search
@@ -25,34 +30,62 @@ from survcli.store.folder import Run
 
 @dataclass(frozen=True)
 class Experiment:
+    """An experiment holds a paper's checked configs, and the function that does its work."""
+
     title: str
     configs: list[Config]  # the first is recorded as the run's
     results: Callable[[Run], Results]
 
 
-def experiment(paper: str, request: Request) -> Experiment:
-    """With every config checked, and no work done."""
+def reproduce(paper: str, request: Request, out: Path | None, dry_run: bool = False) -> Path | None:
+    """Check every config of the paper, and hand the work to the launcher, which calls `Reproduce.execute`."""
     if paper not in PAPERS:
         raise InputError(f'there is no paper "{paper}".\n{suggestion(paper, PAPERS)}')
-    return PAPERS[paper](request)
+    command = Reproduce(paper, request)
+    configs = command.experiment.configs[:1]
+    return launcher_for(configs, dry_run).start(Plan(command, configs, out))
 
 
-def complete(run: Run) -> None:
-    with working_on(run):
-        asked = run.to_resume()
-        request = Request("select-architecture", asked["overrides"], asked["config_dir"] and Path(asked["config_dir"]))
-        found = experiment(run.record["command"].removeprefix("reproduce-"), request)
-        found.configs[0].trainer.require_devices()
-        with run.stage("prepare"):
-            fingerprint = "".join(
-                dict.fromkeys(preparation.prepare(config).fingerprint[:16] for config in found.configs)
-            )
-        if run.record["data_fingerprint"] not in (None, fingerprint):
-            raise InputError("the data have changed since this run started.\nPut them back, or start a new run.")
-        run.update(data_fingerprint=fingerprint)
-        with run.stage("fit"):
-            results = found.results(run)
-        finish(run, found.title, results)
+class Reproduce(Command):
+    """This command runs all of a paper's experiments as one run."""
+
+    after_jobs = staticmethod(sync)
+
+    def __init__(self, paper: str, request: Request) -> None:
+        self.paper, self.request, self.name = paper, request, f"reproduce-{paper}"
+
+    def __reduce__(self) -> tuple[type, tuple[str, Request]]:
+        """Leave the experiment out of a pickle, which cannot hold its closure."""
+        return Reproduce, (self.paper, self.request)
+
+    @classmethod
+    def of(cls, run: Run) -> "Reproduce":
+        """Return the command that started an unfinished run."""
+        record = run.resume_record()
+        config_dir = record["config_dir"] and Path(record["config_dir"])
+        request = Request("select-architecture", record["overrides"], config_dir)
+        return cls(run.record["command"].removeprefix("reproduce-"), request)
+
+    def resume_record(self) -> dict[str, Any]:
+        config_dir = self.request.config_dir
+        return {"overrides": self.request.overrides, "config_dir": config_dir and str(config_dir.resolve())}
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        return PAPERS[self.paper](self.request)
+
+    def execute(self, run: Run, config: Config) -> None:
+        with working_on(run):
+            config.trainer.require_devices()
+            with run.stage("prepare"):
+                fingerprints = [preparation.prepare(each).fingerprint[:16] for each in self.experiment.configs]
+            fingerprint = "".join(dict.fromkeys(fingerprints))
+            if run.record["data_fingerprint"] not in (None, fingerprint):
+                raise InputError("the data have changed since this run started.\nPut them back, or start a new run.")
+            run.update(data_fingerprint=fingerprint)
+            with run.stage("fit"):
+                results = self.experiment.results(run)
+            finish(run, self.experiment.title, results)
 
 
 def _ciampi(request: Request) -> Experiment:
@@ -66,7 +99,7 @@ def _ciampi(request: Request) -> Experiment:
     }
 
     def results(run: Run) -> Results:
-        ours, others = {name: _inner(run, name, "select-architecture", each) for name, each in configs.items()}, {}
+        ours, others = {name: _inner(run, name, SelectArchitecture(), each) for name, each in configs.items()}, {}
         for (name, model), config in rivals.items():
             say(f"\n{name}: {model}")
             others[name, model] = config.select.run(_study(run, config))
@@ -76,7 +109,7 @@ def _ciampi(request: Request) -> Experiment:
 
 
 def _deepsurv(request: Request) -> Experiment:
-    """Keys of `model` and `select` go to DeepSurv; the ensemble keeps its defaults."""
+    """Build the DeepSurv experiments. Keys of `model` and `select` go to DeepSurv; the ensemble keeps its defaults."""
     names = request.overrides["data"].split(",") if "data" in request.overrides else list(deepsurv.PUBLISHED)
     request = replace(request, overrides={"loss": "cox"} | request.overrides)
     if other := next((name for name in names if name not in deepsurv.PUBLISHED), None):
@@ -97,7 +130,7 @@ def _deepsurv(request: Request) -> Experiment:
 
 
 def _wulczyn(request: Request) -> Experiment:
-    """The folder's files say whether it holds slides or embeddings."""
+    """Build Wulczyn et al.'s analysis. The folder's files say whether it holds slides or embeddings."""
     folder = as_text(request.overrides.get("data.folder", "null"))
     is_embedded = folder and Finder(folder, SLIDE_SUFFIXES + EMBEDDING_SUFFIXES).files[0].suffix in EMBEDDING_SUFFIXES
     defaults = {"data": "embeddings" if is_embedded else "slides"}
@@ -107,20 +140,18 @@ def _wulczyn(request: Request) -> Experiment:
     configs = {loss: _config(request, {"loss": loss}, without="loss.") for loss in wulczyn.LOSSES}
 
     def results(run: Run) -> Results:
-        return wulczyn.beside_the_paper({loss: _inner(run, loss, "train", each) for loss, each in configs.items()})
+        return wulczyn.beside_the_paper({loss: _inner(run, loss, Train(), each) for loss, each in configs.items()})
 
     return Experiment("Wulczyn et al.'s analysis", list(configs.values()), results)
 
 
 def _actpc(request: Request) -> Experiment:
-    """With `data.path`, the keys of `data` and `split` go to that file, and the simulation keeps its defaults."""
+    """Build AC-TPC's comparison. With `data.path`, keys of `data` and `split` go to that file, not the simulation."""
     has_file = "data.path" in request.overrides
     cohorts = {"sim_visits": ("data.", "split") if has_file else ()} | ({"visits": ()} if has_file else {})
     configs = [_config(request, {"data": data, "model": "actpc"}, without) for data, without in cohorts.items()]
-    shared, defaults = (
-        configs[0].model.model_dump(include=set(PhenotypeEstimator.model_fields)),
-        replace(request, overrides={}),
-    )
+    shared = configs[0].model.model_dump(include=set(PhenotypeEstimator.model_fields))
+    defaults = replace(request, overrides={})
     baselines = [_config(defaults, {"data": "sim_visits", "model": name}).model for name in actpc.BASELINES]
     estimators = cast(list[PhenotypeEstimator], [configs[0].model, *(each.replace(**shared) for each in baselines)])
 
@@ -147,12 +178,16 @@ def _pnn(request: Request) -> Experiment:
     return Experiment("Specht's kernel networks", list(configs.values()), results)
 
 
-def _inner(paper: Run, name: str, command: str, config: Config) -> Results:
-    """A run of its own inside the paper's folder. Its checkpoints are the paper's, so that after an interruption
-    a finished one's results are found again without training."""
-    folder, fitting = paper.folder / name, Fitting(command, config, paper.checkpoints / name)
-    run = Run.open(folder) if folder.exists() else Run.claim(command, folder, config.values())
-    return fitting.results() if run.status == "finished" else fitting.complete(run, show=False)
+def _inner(paper: Run, name: str, command: Train, config: Config) -> Results:
+    """Return the results of a run of its own inside the paper's folder.
+
+    Its checkpoints are kept with the paper's, so a finished run gives its results again without training.
+    """
+    folder, checkpoints = paper.folder / name, paper.checkpoints / name
+    run = Run.open(folder) if folder.exists() else Run.claim(command.name, folder, config.values())
+    if run.status == "finished":
+        return command.fit_and_evaluate(config, preparation.prepare(config), checkpoints)
+    return command.execute(run, config, checkpoints, show=False)
 
 
 def _study(paper: Run, config: Config) -> Study:

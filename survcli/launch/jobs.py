@@ -1,5 +1,6 @@
-"""Submitting jobs to SLURM, through submitit."""
+"""This module submits jobs through submitit, which no other module imports, and handles their signals."""
 
+import pickle
 import shlex
 import shutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +21,23 @@ from survcli.config.launcher import Slurm
 from survcli.errors import InputError, Requeued
 
 WARNING_SECONDS = 90  # before the time limit, at which a job requeues itself
-CLOSING = {"mem": "4G", "cpus_per_task": 1}
+FINAL_RESOURCES = {"mem": "4G", "cpus_per_task": 1}
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One job, or one array. It starts once the stage before it has succeeded."""
+    """A stage is one job or one array. It starts once the stage before it has succeeded."""
 
     name: str
     tasks: Sequence[Callable[[], None]]
     trains: bool = False  # and so needs the GPUs
-    closes: bool = False  # then it starts however the others ended, and never beside another of its name
+    is_final: bool = False  # then it starts however the others ended, and never beside another of its name
 
 
 @dataclass(frozen=True)
 class Submission:
+    """A submission turns stages into sbatch scripts, with the launcher's resources and one folder of logs."""
+
     launcher: Slurm
     logs: Path
     nodes: int = 1
@@ -52,7 +56,7 @@ class Submission:
         ]
 
     def submit(self, stages: Sequence[Stage]) -> list[list[str]]:
-        """Each stage's job ids. If SLURM refuses a stage, the earlier ones are cancelled."""
+        """Submit the stages and return their job ids. If SLURM refuses a stage, the earlier ones are cancelled."""
         if shutil.which("sbatch") is None:
             raise InputError("there is no sbatch here.\nSubmit from the cluster's login node, or add --dry-run.")
         if "%" in str(self.logs):
@@ -64,8 +68,9 @@ class Submission:
             arrays = [array_of(jobs) for jobs in submitted]
             executor = submitit.SlurmExecutor(self.logs, max_num_timeout=self.launcher.requeues)
             executor.update_parameters(**self._parameters(stage, arrays))
+            tasks = [partial(_call_pickled, pickle.dumps(task)) for task in stage.tasks]
             try:
-                submitted.append([job.job_id for job in executor.map_array(_Job(), stage.tasks)])
+                submitted.append([job.job_id for job in executor.map_array(_Job(), tasks)])
             except FailedJobError as error:
                 if arrays:
                     subprocess.run(["scancel", *arrays], check=False)
@@ -93,8 +98,8 @@ class Submission:
             "wckey": None,
             "additional_parameters": options,
         }
-        if stage.closes:
-            parameters |= CLOSING | {
+        if stage.is_final:
+            parameters |= FINAL_RESOURCES | {
                 "time": min(30, launcher.time),
                 "dependency": f"afterany:{':'.join(earlier)},singleton",
             }
@@ -108,11 +113,17 @@ class Submission:
 
 
 def array_of(jobs: list[str]) -> str:
+    """Return the id by which SLURM knows all of a stage's jobs."""
     return jobs[0].partition("_")[0]
 
 
+def _call_pickled(task: bytes) -> None:
+    """Load and call a task. Loading imports torch, so it has to wait until the job has set up its process."""
+    pickle.loads(task)()
+
+
 class _Job(submitit.helpers.Checkpointable):
-    """Requeued, it is called again as it was, and the task finds its own checkpoints."""
+    """A job runs one task. After a requeue it is called again as it was, and the task finds its own checkpoints."""
 
     def __call__(self, task: Callable[[], None]) -> None:
         submitits_handler: Any = signal.getsignal(signal.SIGUSR2)
@@ -134,7 +145,7 @@ class _Job(submitit.helpers.Checkpointable):
                     "Its checkpoints are kept: survcli resume goes on from them."
                 ) from None
 
-        def end(number: int, frame: Any) -> None:
+        def terminate(number: int, frame: Any) -> None:
             if not leaving and slurm.is_being_preempted():
                 requeue(number, frame)
             if not leaving:
@@ -142,6 +153,6 @@ class _Job(submitit.helpers.Checkpointable):
 
         process.set_up()
         signal.signal(signal.SIGUSR2, requeue)
-        signal.signal(signal.SIGTERM, end)  # submitit would ignore it
+        signal.signal(signal.SIGTERM, terminate)  # submitit would ignore it
         with process.messages():
             task()

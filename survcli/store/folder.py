@@ -1,4 +1,4 @@
-"""A run's folder from its claim to its end, and a run.json that stays true."""
+"""A `Run` claims a folder, and keeps its run.json true until the run ends."""
 
 import hashlib
 import json
@@ -37,7 +37,7 @@ ENDED = ("finished", "failed", "killed")
 
 @dataclass
 class Run:
-    """Its status goes from queued to running, and then to one of ENDED."""
+    """A run's status goes from queued to running, and then to one of ENDED."""
 
     folder: Path
     record: dict[str, Any]
@@ -52,8 +52,9 @@ class Run:
         config: dict[str, Any],
         fingerprint: str | None = None,
         frames: Frames | None = None,
-        **to_resume: Any,
+        **resume_record: Any,
     ) -> "Run":
+        """Make the folder of a new run, with its config.yaml, its run.json and what `resume` will need."""
         existed = out is not None and out.exists()
         record = {
             "status": "queued",
@@ -74,14 +75,14 @@ class Run:
             for name, contents in (frames or {}).items():
                 with replacing(run.folder / name) as partial:
                     partial.write_bytes(contents)
-            to_resume |= {"working_folder": str(Path.cwd()), "config_digest": _digest(config)}
-            write_json(run.checkpoints / "resume.json", to_resume)
+            resume_record |= {"working_folder": str(Path.cwd()), "config_digest": _digest(config)}
+            write_json(run.checkpoints / "resume.json", resume_record)
             (run.folder / "config.yaml").write_text(
                 yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8"
             )
             run.update()
         except OSError:
-            run.give_back()
+            run.undo_claim()
             raise
         return run
 
@@ -99,47 +100,43 @@ class Run:
 
     @property
     def checkpoints(self) -> Path:
-        """All that only an unfinished run needs. It is deleted on success."""
+        """Return the folder of everything that only an unfinished run needs. It is deleted on success."""
         return self.folder / "checkpoints"
 
-    def to_resume(self) -> dict[str, Any]:
+    def resume_record(self) -> dict[str, Any]:
         return read_json(self.checkpoints / "resume.json")
 
     def config(self) -> dict[str, Any]:
         return read_config(self.folder / "config.yaml")
 
     def check_config(self) -> None:
-        """Its checkpoints are of the settings that it started with."""
-        if self.to_resume()["config_digest"] != _digest(self.config()):
+        """Refuse a config.yaml that has been edited, because the checkpoints are of the original settings."""
+        if self.resume_record()["config_digest"] != _digest(self.config()):
             file = self.folder / "config.yaml"
             raise InputError(
                 f"{file} has been edited, and a run goes on only as it started.\n"
                 f"Undo that, or start a new run with --config {file}"
             )
 
-    def submitted(self) -> dict[str, Any]:
-        """Its `jobs` and their `logs`. Not in run.json, which a job may already be writing as they are recorded."""
+    def submission(self) -> dict[str, Any]:
+        """Return the ids of the run's `jobs`, and the folder of their `logs`.
+
+        They are kept apart from run.json, which a job may already be writing when they are recorded.
+        """
         file = self.checkpoints / "jobs.json"
         return read_json(file) if file.exists() else {"jobs": [], "logs": None}
 
-    def jobs(self) -> set[str]:
-        """That may be working on it, apart from this process's own."""
-        return {
-            job for job in (*self.submitted()["jobs"], self.record.get("job")) if job not in (None, slurm.current_job())
-        }
+    def other_jobs(self) -> set[str]:
+        """Return the ids of the SLURM jobs, other than this one, that may be working on the run."""
+        jobs = [*self.submission()["jobs"], self.record.get("job")]
+        return {job for job in jobs if job and job != slurm.current_job()}
 
     def is_locked(self) -> bool:
-        """By the process that works on it or submits it, or by that of the sweep in which it waits."""
-        return any(
-            map(
-                is_held,
-                [
-                    self.checkpoints / LOCK,
-                    self.checkpoints / SUBMISSION / LOCK,
-                    *[self.folder.parent / LOCK] * (self.status == "queued"),
-                ],
-            )
-        )
+        """Return whether a process is working on the run, submitting it, or working on the sweep in which it waits."""
+        locks = [self.checkpoints / LOCK, self.checkpoints / SUBMISSION / LOCK]
+        if self.status == "queued":
+            locks.append(self.folder.parent / LOCK)
+        return any(map(is_held, locks))
 
     def update(self, **values: Any) -> None:
         self.record |= values
@@ -147,13 +144,14 @@ class Run:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        """Time the block, for the `seconds` of run.json."""
         start = time.perf_counter()
         yield
         self.record["seconds"][name] = round(time.perf_counter() - start, 3)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Hold the run, and record how it ends. Bad input leaves no trace of a new run."""
+        """Lock the run, mark it as running, and record how it ends."""
         with holding(self.checkpoints, f"the run in {self.folder}"), self.recording_failure():
             self.update(status="running", error=None, job=slurm.current_job(), step=slurm.current_step())
             yield
@@ -162,12 +160,13 @@ class Run:
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
+        """Record an error or an interruption as the run's status. Bad input leaves no trace of a new run."""
         try:
             yield
         except BaseException as error:
             with suppress(OSError):  # a full disk must not hide the error itself
                 if self.is_new and isinstance(error, InputError):
-                    self.give_back()
+                    self.undo_claim()
                 elif self.status == "finished" or self.has_failed_elsewhere():
                     pass
                 elif isinstance(error, Requeued):
@@ -177,11 +176,11 @@ class Run:
             raise
 
     def has_failed_elsewhere(self) -> bool:
-        """In the job of another fold, whose reason must stand."""
+        """Return whether the job of another fold has recorded a failure, whose reason must not be overwritten."""
         return self.status != "failed" and Run.open(self.folder).status == "failed"
 
-    def give_back(self) -> None:
-        """Undo the claim. A run that holds finished runs of its own is kept, as failed."""
+    def undo_claim(self) -> None:
+        """Remove what `claim` wrote. A run that holds finished runs of its own is kept, as failed."""
         if any(self.folder.glob("*/run.json")):
             self.update(status="failed", error="bad input")
             return
@@ -196,16 +195,16 @@ class Run:
 
 def check_free(out: Path, option: str = "--out") -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        unfinished = f", or go on with it: survcli resume {out}" * any(
-            map(Path.exists, (out / "checkpoints", out / "sweep.json"))
-        )
+        ending = "."
+        if (out / "checkpoints").exists() or (out / "sweep.json").exists():
+            ending = f", or go on with it: survcli resume {out}"
         raise InputError(
-            f"{out} already exists, and nothing is overwritten.\nGive {option} a new or empty folder{unfinished or '.'}"
+            f"{out} already exists, and nothing is overwritten.\nGive {option} a new or empty folder{ending}"
         )
 
 
 def claim_folder(name: str, out: Path | None) -> Path:
-    """`out`, or outputs/<date>_<time>_<name>, numbered if another command has just taken it."""
+    """Make and return `out`, or else outputs/<date>_<time>_<name>, with a number if that name has just been taken."""
     if out is not None:
         check_free(out)
         out.mkdir(parents=True, exist_ok=True)
@@ -229,7 +228,7 @@ def _digest(config: dict[str, Any]) -> str:
 
 
 def _git_commit() -> str | None:
-    """Of the working folder's repository, if it has one."""
+    """Return the commit of the working folder's git repository, if it has one."""
     if shutil.which("git") is None:
         return None
     done = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True, check=False)

@@ -1,13 +1,14 @@
-"""Finding runs, and what has become of them."""
+"""These functions find runs, and work out what has become of them."""
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from survcli import slurm
 from survcli.console import warn
-from survcli.errors import InputError
+from survcli.errors import InputError, listing
 from survcli.store.folder import ELSEWHERE, ENDED, OUTPUTS, Run
 from survcli.store.formats import read_json
 
@@ -15,7 +16,7 @@ HEADLINES = {"c_index": "C", "accuracy": "accuracy", "auroc": "AUROC", "r2": "R2
 
 
 def find_runs(folders: Sequence[Path] = ()) -> list[Run]:
-    """In the folders, or by default all that were started from the working folder; oldest first."""
+    """Return the runs in the folders, or by default all that were started from the working folder, oldest first."""
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}.\nCheck the path.")
@@ -30,29 +31,36 @@ def find_runs(folders: Sequence[Path] = ()) -> list[Run]:
 
 
 def settle(runs: Sequence[Run]) -> None:
-    """Mark as killed those that ended without a word: by SIGKILL, with their node, or cancelled in the queue."""
+    """Mark as killed the runs that could not record their end: after SIGKILL, a lost node, or scancel in the queue."""
     unfinished = [run for run in runs if run.status not in ENDED]
-    queued = slurm.still_queued(job for run in unfinished for job in run.jobs())
+    queued = slurm.still_queued(job for run in unfinished for job in run.other_jobs())
     for run in unfinished:
-        if not run.jobs() & queued and not run.is_locked() and (run.folder / "run.json").exists():
-            run.record = Run.open(run.folder).record  # it may have ended meanwhile
-            if run.status not in ENDED:
-                ended = (
-                    "its job was cancelled or killed" if run.jobs() else "its process was killed, or its disk was full"
-                )
-                if run.jobs() and run.status == "queued":
-                    ended = "its job was cancelled, or failed before survcli started"
-                with suppress(OSError):
-                    run.update(status="killed", error=ended)
+        if run.other_jobs() & queued or run.is_locked() or not (run.folder / "run.json").exists():
+            continue
+        run.record = Run.open(run.folder).record  # it may have ended meanwhile
+        if run.status not in ENDED:
+            with suppress(OSError):
+                run.update(status="killed", error=_why_killed(run))
+
+
+def _why_killed(run: Run) -> str:
+    if not run.other_jobs():
+        return "its process was killed, or its disk was full"
+    if run.status == "queued":
+        return "its job was cancelled, or failed before survcli started"
+    return "its job was cancelled or killed"
+
+
+def check_no_jobs(runs: Sequence[Run]) -> None:
+    """Refuse runs for which another SLURM job is pending or running."""
+    if shutil.which("squeue") and (queued := slurm.still_queued(job for run in runs for job in run.other_jobs())):
+        raise InputError(f"job {listing(sorted(queued))} is still working on it.\nWait for it, or scancel it first.")
 
 
 def headline(run: Run) -> dict[str, str | float | None]:
-    """Its main `metric`, on `val` and `test`."""
-    metrics = (
-        read_json(run.folder / "metrics.json")
-        if run.status == "finished" and (run.folder / "metrics.json").exists()
-        else {}
-    )
+    """Return the name of the run's main `metric`, and its values on `val` and `test`."""
+    file = run.folder / "metrics.json"
+    metrics = read_json(file) if run.status == "finished" and file.exists() else {}
     splits = {role: metrics.get(role) or {} for role in ("train", "val", "test")}
     name = next((name for name in HEADLINES if any(name in scores for scores in splits.values())), None)
     return {"metric": name and HEADLINES[name], "val": splits["val"].get(name), "test": splits["test"].get(name)}

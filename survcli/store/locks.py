@@ -1,4 +1,4 @@
-"""Which process, if any, is working in a folder."""
+"""A lock file shows that a process is working in a folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +13,8 @@ LOCK = ".lock"
 
 @contextmanager
 def holding(folder: Path, name: str) -> Iterator[None]:
-    lock = FileLock(folder / LOCK, timeout=2)  # long enough for `survcli runs` to have its look
+    """Lock the folder inside the block. If another process has it, the error calls it by `name`."""
+    lock = FileLock(folder / LOCK, timeout=2)  # long enough for `survcli runs` to test the lock
     try:
         lock.acquire()
     except Timeout:
@@ -27,10 +28,11 @@ def holding(folder: Path, name: str) -> Iterator[None]:
 
 
 def is_held(file: Path) -> bool:
+    """Return whether a process holds the lock. One that we have no permission to test counts as held."""
     try:
         if file.exists():
             with FileLock(file, timeout=0):
                 pass
-    except OSError:  # held, or not ours to ask
+    except OSError:
         return True
     return False

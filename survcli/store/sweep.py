@@ -1,5 +1,7 @@
-"""A sweep's folder: a numbered folder for each run, and one table of them all."""
+"""A sweep's folder holds a numbered folder for each run, and one table of them all."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import pandas as pd
 
 from survcli.data.table.spreadsheet import write_csv
 from survcli.files import replacing
-from survcli.store.folder import Run, claim_folder
+from survcli.store.folder import ENDED, Run, claim_folder
 from survcli.store.formats import read_json, write_json
 from survcli.store.listing import headline
 
@@ -28,7 +30,7 @@ class Sweep:
         return cls(folder) if (folder / "sweep.json").is_file() else None
 
     def settings(self) -> list[dict[str, str]]:
-        """What sets each run apart."""
+        """Return each run's values of the keys that are swept."""
         return read_json(self.folder / "sweep.json")["runs"]
 
     def runs(self) -> list[Run]:
@@ -36,7 +38,7 @@ class Sweep:
         return [Run.open(folder) for folder in folders if (folder / "run.json").exists()]
 
     def table(self) -> pd.DataFrame:
-        """Ranked on Vl. Runs that have none, as under cross-validation, or not the same one, stay in their order."""
+        """Return a row for each run, ranked on Vl. The runs stay in their order unless they all have the same Vl."""
         settings, runs = self.settings(), self.runs()
         rows = [
             {"run": run.folder.name, **settings[int(run.folder.name)], "status": run.status, **headline(run)}
@@ -52,3 +54,15 @@ class Sweep:
     def write(self, table: pd.DataFrame) -> None:
         with replacing(self.folder / "sweep.csv") as partial:
             write_csv(table, partial)
+
+
+def write_ended_sweeps(runs: Sequence[Run]) -> dict[Path, pd.DataFrame]:
+    """Write the table of each sweep among the runs that has ended, and return the tables by folder."""
+    tables = {}
+    for folder in dict.fromkeys(run.folder.parent for run in runs):
+        sweep = Sweep.at(folder)
+        if sweep and all(run.status in ENDED for run in sweep.runs()):
+            tables[folder] = sweep.table()
+            with suppress(OSError):
+                sweep.write(tables[folder])
+    return tables

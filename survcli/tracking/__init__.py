@@ -1,1 +1,1 @@
-"""Mirroring finished runs into MLflow. Only this package imports MLflow."""
+"""This package mirrors runs into MLflow, which no other package imports."""

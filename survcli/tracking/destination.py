@@ -1,4 +1,4 @@
-"""Which MLflow store a run goes to, and when."""
+"""This module decides which MLflow store a run goes to, and when."""
 
 import os
 from pathlib import Path
@@ -22,8 +22,8 @@ def is_embedded() -> bool:
     return urlsplit(tracking_uri()).scheme == "sqlite"
 
 
-def must_wait() -> bool:
-    """Jobs may be on several nodes, which must not share a SQLite file."""
+def must_wait_for_sync() -> bool:
+    """Return whether this is a job and the store is SQLite, which jobs on several nodes must not share."""
     return is_embedded() and slurm.current_job() is not None
 
 

@@ -1,4 +1,4 @@
-"""Mirroring a run folder into MLflow. The folder is the record."""
+"""This module copies a run folder into MLflow. The folder remains the record."""
 
 import hashlib
 import logging
@@ -47,7 +47,7 @@ CURVE_POINTS = 300
 
 
 def mirror(run: Run) -> tuple[str, bool]:
-    """Log a run that has ended. Returns its MLflow id, and whether anything was new.
+    """Log a run that has ended. Return its MLflow id, and whether anything was new.
 
     The run is found by its uid and every value has the same timestamp each time, so this can be repeated, or
     cut short and repeated, without duplicates.
@@ -72,11 +72,9 @@ def _mirror(run: Run) -> tuple[str, bool]:
                 MlflowClient(sqlite_uri(partial)).search_experiments()
         client = MlflowClient(tracking_uri())
         log = _Log(client, _experiment(client, name), started)
-        title = (
-            f"{run.folder.resolve().parent.name}/{run.folder.name}"
-            if run.folder.name.isdigit()
-            else run.folder.resolve().name
-        )
+        title = run.folder.resolve().name
+        if run.folder.name.isdigit():  # a run of a sweep
+            title = f"{run.folder.resolve().parent.name}/{run.folder.name}"
         found = log.run(uid, title, {"survcli.command": run.record["command"]})
         run_id = found.info.run_id
         if found.data.tags.get("survcli.mirrored") == run.status or found.info.lifecycle_stage == "deleted":
@@ -113,7 +111,9 @@ def _files(run: Run, with_patient_rows: bool) -> tuple[str, ...]:
     model = run.folder / "model/model.json"
     if with_patient_rows:
         return *WITHOUT_PATIENT_ROWS, *PATIENT_ROWS, "model"
-    return WITHOUT_PATIENT_ROWS + ("model",) * (model.exists() and not read_json(model)["keeps_patients"])
+    if model.exists() and not read_json(model)["keeps_patients"]:
+        return *WITHOUT_PATIENT_ROWS, "model"
+    return WITHOUT_PATIENT_ROWS
 
 
 def _experiment(client: MlflowClient, name: str) -> str:
@@ -133,20 +133,19 @@ class _Log:
     started: int
 
     def run(self, uid: str, name: str, tags: dict[str, str]) -> Any:
+        """Return the MLflow run with this uid, which is created if there is none."""
         key = hashlib.sha256(uid.encode()).hexdigest()[:32]
         found = self.client.search_runs([self.experiment], f"tags.`survcli.uid` = '{key}'", ViewType.ALL)
-        return (
-            found[0]
-            if found
-            else self.client.create_run(self.experiment, self.started, tags | {"survcli.uid": key}, name)
-        )
+        if found:
+            return found[0]
+        return self.client.create_run(self.experiment, self.started, tags | {"survcli.uid": key}, name)
 
     def metrics(self, values: dict[str, Any], step: int = 0) -> list[Metric]:
         numbers = {re.sub(r"[^\w. -]", "_", key): float(x) for key, x in values.items() if isinstance(x, int | float)}
         return [Metric(key, value, self.started, step) for key, value in numbers.items() if math.isfinite(value)]
 
     def children(self, run: Run, uid: str, parent: str) -> None:
-        """One for each H of a grid, with its validation curve."""
+        """Log a child run for each H of a grid, with its validation curve."""
         selection, bias, curves = (
             run.folder / f"{n}.csv" for n in ("tables/selection", "tables/bias", "figures/curves")
         )
@@ -157,7 +156,7 @@ class _Log:
         for row in rows.to_dict("records"):
             hidden = row.pop("hidden")
             curve = chosen[chosen["hidden"] == hidden]
-            points = curve[:: -(-len(curve) // CURVE_POINTS)].itertuples()
+            points = curve[:: math.ceil(len(curve) / CURVE_POINTS)].itertuples()
             metrics = self.metrics(row) + [
                 m for p in points for m in self.metrics({"val_curve": p.cost_val}, p.iteration)
             ]
@@ -167,7 +166,7 @@ class _Log:
 
 
 def _flat(values: dict[str, Any], lists: bool = False, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted keys. With `lists`, an interval becomes its `lower` and `upper` bounds."""
+    """Yield the nested values under dotted keys. With `lists`, an interval becomes its `lower` and `upper` bounds."""
     for key, value in values.items():
         if lists and isinstance(value, list) and "_ci" in f"{prefix}{key}":
             value = dict(zip(("lower", "upper"), value, strict=True))

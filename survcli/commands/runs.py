@@ -1,0 +1,39 @@
+"""`survcli runs` lists runs with their status, job and main metric."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from survcli.console import say
+from survcli.report.tables import print_tables
+from survcli.store.folder import Run
+from survcli.store.listing import find_runs, headline, settle
+from survcli.store.sweep import write_ended_sweeps
+
+
+def list_runs(folders: Sequence[Path]) -> None:
+    runs = find_runs(folders)
+    settle(runs)
+    sweeps = write_ended_sweeps(runs)
+    if not runs:
+        say("There are no runs yet.")
+        return
+    table = pd.DataFrame(
+        {"run": str(run.folder), "status": run.status, "job": _job(run), **headline(run)} for run in runs
+    )
+    print_tables({"listing": table.astype({"val": float, "test": float}).dropna(axis=1, how="all")}, all_rows=True)
+    for run in runs:
+        if run.status in ("failed", "killed"):
+            reason = str(run.record.get("error")).replace("\n", "\n  ")
+            say(f"\n{run.folder} {run.status}: {reason}")
+            if logs := run.submission()["logs"]:
+                say(f"  Its log is in {logs}")
+    for folder, ranked in sweeps.items():
+        if folders or folder == runs[-1].folder.parent:
+            print_tables({"sweep": ranked})
+            say(f"It is in {folder / 'sweep.csv'}")
+
+
+def _job(run: Run) -> str | None:
+    return run.record.get("job") or next(reversed(run.submission()["jobs"]), None)

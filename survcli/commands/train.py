@@ -1,0 +1,102 @@
+"""`survcli train` reads the config, prepares the data, fits, evaluates, and stores and tracks the results."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from survcli.commands.finish import finish, working_on
+from survcli.commands.sync import sync
+from survcli.config.frames import Frames
+from survcli.config.load import Config, Request, load_config
+from survcli.console import say, warn
+from survcli.data.prepared import Prepared
+from survcli.errors import counted
+from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section
+from survcli.launch.base import Plan, StudyCommand
+from survcli.launch.choose import launcher_for
+from survcli.selection.study import AsConfigured, Selection, Study
+from survcli.store.folder import Run
+from survcli.store.preparation import Preparation, prepare
+from survcli.store.resume import prepare_unchanged
+
+
+class Train(StudyCommand):
+    """This command fits the model as it is configured."""
+
+    name = "train"
+    title = "Model for {}"
+    after_jobs = staticmethod(sync)
+
+    def start(
+        self,
+        requests: list[Request],
+        out: Path | None,
+        is_sweep: bool = False,
+        dry_run: bool = False,
+        frames: Frames | None = None,
+    ) -> Path | None:
+        """Check the configs and hand them to their launcher, which calls `execute` for each run."""
+        configs = [load_config(request) for request in requests]
+        for key in requests[0].overrides:
+            if self.ignores(key, configs[0]):
+                warn(f"Warning: {key} has no effect on {self.name}; see the keys of `select`.")
+            elif all(key.partition(".")[0] in config.model.ignores for config in configs):
+                warn(f"Warning: {key} has no effect on model={configs[0].names['model']}.")
+        sweep_overrides = [request.overrides for request in requests] if is_sweep else None
+        return launcher_for(configs, dry_run).start(Plan(self, configs, out, sweep_overrides, frames))
+
+    def execute(self, run: Run, config: Config, checkpoints: Path | None = None, show: bool = True) -> Results:
+        """Take the run from its data to its report. A paper keeps the `checkpoints` of its runs with its own."""
+        checkpoints = checkpoints or run.checkpoints
+        with working_on(run):
+            with run.stage("prepare"):
+                data = prepare_unchanged(run, config)
+            loss = None if "loss" in config.model.ignores else config.values()["loss"]
+            run.update(data_fingerprint=data.fingerprint, loss=loss)
+            say(f"Data: {config.data.label}, {data.prepared.cohort.size}")
+            for alert in data.prepared.remarks.alerts:
+                say(alert)
+            if found := len(list(checkpoints.glob("*.safetensors"))):
+                say(f"Found {counted(found, 'checkpoint')}; finished training is not repeated.")
+            with run.stage("fit"):
+                results = self.fit_and_evaluate(config, data, checkpoints)
+            finish(run, self.title.format(config.data.label), results, show)
+        return results
+
+    def fit_and_evaluate(self, config: Config, data: Preparation, checkpoints: Path) -> Results:
+        prepared = data.prepared
+        results = self.selection(config).run(self._study_to_fit(config, data, checkpoints))
+        sizes = ", ".join(f"{name} {prepared.cohort.ids[rows].nunique():,}" for name, rows in prepared.groups().items())
+        methods = [f"The cohort had {prepared.cohort.size} ({sizes}).", config.split.description]
+        results = results.preceded_by(Section(methods=methods)) + Section(tables={"cohort": data.description})
+        return replace(results, layout=config.data.layout.replace(schema_=prepared.schema))
+
+    def fit_parts(self, run: Run, config: Config, data: Preparation, only: int | None = None) -> None:
+        study = self._study_to_fit(config, data, run.checkpoints)
+        for part in study.parts if only is None else [study.parts[only]]:
+            self.selection(config).fit_part(part, study)
+
+    def check_data(self, config: Config) -> str:
+        data = prepare(config)
+        self.selection(config).check(study_of(config, data.prepared))
+        return data.fingerprint
+
+    def selection(self, config: Config) -> Selection:
+        """Return the way in which the architecture is chosen."""
+        return AsConfigured()
+
+    def ignores(self, key: str, config: Config) -> bool:
+        """Return whether a config key has no effect on this command."""
+        return key.startswith("select.")
+
+    def _study_to_fit(self, config: Config, data: Preparation, checkpoints: Path) -> Study:
+        study = study_of(config, data.prepared, checkpoints)
+        self.selection(config).check(study)
+        config.trainer.require_devices()
+        return study
+
+
+def study_of(config: Config, prepared: Prepared, checkpoints: Path | None = None) -> Study:
+    """Return the study that the config describes. Its fits keep their checkpoints in the folder, if one is given."""
+    recipe = replace(config.recipe, trainer=config.trainer.replace(checkpoint_folder_=checkpoints))
+    return Study(prepared, config.model, recipe, config.evaluation, config.data.layout.time_unit)
