@@ -2,7 +2,7 @@
 
 import re
 
-from survcli.cohort import Remarks
+from survcli.cohort import Remarks, SlideCohort
 from survcli.commands.finish import left_out_table, print_notes, working_on
 from survcli.config.launcher import Slurm
 from survcli.config.load import Config, Request, load_config
@@ -46,7 +46,7 @@ class Prepare(Command):
 def prepare_cohort(config: Config) -> None:
     done, remarks = preparation.prepare(config), Remarks()
     remarks.include([done.prepared.remarks])
-    if done.prepared.cohort.slides is None:
+    if not isinstance(done.prepared.cohort, SlideCohort):
         inputs = Inputs.fit(done.prepared.partition().train, config.loss.stratified, remarks)
         inputs.note_unseen(done.prepared.cohort.covariates, remarks)
     for alert in remarks.alerts:
