@@ -29,7 +29,8 @@ class LocalLauncher(Launcher):
         command, config = plan.command, plan.configs[0]
         ranks.check_supported(plan)
         if config.trainer.srun_rank:
-            ranks.train_as_worker(command, ranks.wait_for_rank_0(plan), config)
+            run = ranks.wait_for_rank_0(plan)
+            ranks.train_as_worker(command, run, _with_frames_in(run, config))
             return None
         if earlier := _started_before_requeue(plan):
             for_each_run(earlier, lambda run: execute(command, run))
@@ -40,7 +41,7 @@ class LocalLauncher(Launcher):
         if sweep:
             _execute_all(plan, runs, sweep.folder)
             return sweep.folder
-        execute(command, runs[0], _with_frames_in(runs[0], config) if plan.frames else config)
+        execute(command, runs[0], _with_frames_in(runs[0], config))
         return runs[0].folder
 
     def resume(self, plan: Plan, runs: list[Run], folder: Path, overrides: dict[str, str]) -> None:
