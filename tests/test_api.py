@@ -13,7 +13,7 @@ from pytest import approx
 import survcli
 from tests.support import COX, QUICK, clean, prepared, read_json, same_results, saved
 from tests.support import survcli as command
-from tests.test_visits import BRIEF, registry
+from tests.visits import BRIEF, registry
 
 
 def test_a_dataframe_gives_what_its_file_gives():

@@ -16,7 +16,7 @@ from survcli.training import engine
 from survcli.training.checkpoints import Checkpoint, digest
 from survcli.training.population import train_population
 from tests.support import configured, prepared
-from tests.test_visits import registry, visits
+from tests.visits import registry, visits
 
 
 def study(*arguments, folder=Path("checkpoints")):

@@ -12,7 +12,7 @@ from survcli.config.options import options
 from tests import images
 from tests.pretend_gpu import pretend_gpu
 from tests.support import QUICK, clean, estimator_class, read_json, saved, survcli
-from tests.test_visits import registry, visits
+from tests.visits import registry, visits
 
 SMALLER = {
     "survival": (),

@@ -12,7 +12,7 @@ import pytest
 
 from tests import images
 from tests.support import QUICK, ROOT, clean, survcli
-from tests.test_visits import registry
+from tests.visits import registry
 
 BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}

@@ -35,7 +35,7 @@ from tests.support import (
     survcli,
     wait_for_epochs,
 )
-from tests.test_visits import registry, visits
+from tests.visits import registry, visits
 
 OFTEN = (*QUICK, "trainer.checkpoint_seconds=0")
 COMMANDS = {
