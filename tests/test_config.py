@@ -87,7 +87,12 @@ def test_help_shows_examples_and_every_option():
 
 @pytest.mark.parametrize(
     ("module", "heavy"),
-    [("cli", "numpy"), ("commands.predict", "pytorch_lightning"), ("commands.evaluate", "pytorch_lightning")],
+    [
+        ("cli", "numpy"),
+        ("launch.jobs", "torch"),
+        ("commands.predict", "pytorch_lightning"),
+        ("commands.evaluate", "pytorch_lightning"),
+    ],
 )
 def test_heavy_imports_wait_until_they_are_needed(module, heavy):
     code = f"import sys, survcli.{module}; print({heavy!r} in sys.modules)"

@@ -18,7 +18,18 @@ import pytest
 from survcli.errors import Requeued
 from survcli.launch.jobs import _Job
 from tests import images
-from tests.support import QUICK, ROOT, read_json, refused, same_results, saved_epochs, started, survcli, wait_for
+from tests.support import (
+    QUICK,
+    ROOT,
+    SMALL_GRID,
+    read_json,
+    refused,
+    same_results,
+    saved_epochs,
+    started,
+    survcli,
+    wait_for,
+)
 
 SLURM = ("launcher=slurm", "launcher.cpus=1", "launcher.memory=2G", *QUICK)
 # With a checkpoint after every epoch, a test acts early in the training however fast the machine is.
@@ -224,6 +235,21 @@ def test_a_job_at_its_time_limit_or_preempted_requeues_and_resumes(cluster):
     cluster.drain()
     assert read_json("requeued/run.json")["step"].endswith(".2")
     assert same_results("whole", "requeued")
+
+
+@on_slurm
+def test_a_paper_is_one_job_and_can_be_submitted_again_from_another_folder(cluster, monkeypatch):
+    paper = "reproduce", "ciampi", "data=whas500", *SMALL_GRID, "trainer.max_epochs=2", *SLURM
+    jobs = cluster.submit(*paper, "launcher.setup=[exit 1]", "--out", "paper")
+    assert list(jobs) == ["reproduce-ciampi", "sync"]
+    cluster.drain()
+    assert "failed before survcli started" in cluster.survcli("runs")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    cluster.submit("resume", "../paper", "launcher.setup=[]")
+    cluster.drain()
+    assert read_json("../paper/run.json")["status"] == "finished"
+    assert not list(Path().iterdir())
 
 
 @on_slurm
