@@ -13,7 +13,7 @@ from pytest import approx
 import survcli
 from tests.support import COX, QUICK, clean, prepared, read_json, same_results, saved
 from tests.support import survcli as command
-from tests.test_visits import BRIEF, registry
+from tests.visits import BRIEF, registry
 
 
 def test_a_dataframe_gives_what_its_file_gives():
@@ -118,5 +118,5 @@ def test_commands_that_train_no_network_do_not_import_lightning():
     script = f"from survcli.cli import app; [app(line, standalone_mode=False) for line in {lines}]\n"
     script += "import sys; print(sorted(sys.modules))"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "'survcli.commands.listing'" in modules
+    assert "'survcli.commands.runs'" in modules
     assert "lightning" not in modules.splitlines()[-1]

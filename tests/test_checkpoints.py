@@ -9,14 +9,14 @@ import torch
 from safetensors.torch import save_file
 
 from survcli.cohort import Remarks
-from survcli.commands.fitting import study_of
+from survcli.commands.train import study_of
 from survcli.models.neural import stopping_task
 from survcli.models.phenotypes.base import fit_together
 from survcli.training import engine
 from survcli.training.checkpoints import Checkpoint, digest
 from survcli.training.population import train_population
 from tests.support import configured, prepared
-from tests.test_visits import registry, visits
+from tests.visits import registry, visits
 
 
 def study(*arguments, folder=Path("checkpoints")):

@@ -5,14 +5,15 @@ import resource
 import signal
 import time
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from survcli.commands import tasks
+from survcli.commands.select_architecture import SelectArchitecture
+from survcli.commands.train import Train
+from survcli.launch.slurm import fit_part
 from survcli.models.images.model import ImageModel
 from survcli.store.folder import Run
 from survcli.training import engine
@@ -24,15 +25,17 @@ from tests.support import (
     SMALL_GRID,
     clean,
     configured,
+    output_of,
     read_json,
     refused,
     same_results,
     saved,
+    saved_epochs,
     started,
     survcli,
-    wait_for,
+    wait_for_epochs,
 )
-from tests.test_visits import registry, visits
+from tests.visits import registry, visits
 
 OFTEN = (*QUICK, "trainer.checkpoint_seconds=0")
 COMMANDS = {
@@ -90,7 +93,7 @@ def test_the_last_job_of_a_cross_validation_trains_nothing_whatever_order_the_fo
     survcli(command, *settings, "--out", "together")
     run = Run.claim(command, Path("apart"), configured(*settings, command=command).values())
     for part in (2, 0, 1):
-        tasks.fold(run.folder, part)
+        fit_part(Train() if command == "train" else SelectArchitecture(), run.folder, part)
     kept = {file.suffix for file in run.checkpoints.iterdir()}
     assert kept == {".json", ".safetensors"}
     monkeypatch.setattr(engine, "fit", lambda *_: pytest.fail("a finished fit was trained again"))
@@ -103,8 +106,8 @@ def test_a_replayed_slide_model_does_not_score_its_training_cases_again(monkeypa
     run = Run.claim("train", Path("run"), configured(*given).values())
     scored, each = [], ImageModel.each
     monkeypatch.setattr(ImageModel, "each", lambda model, cases: scored.append(len(cases)) or each(model, cases))
-    tasks.fold(run.folder, 0)
-    tasks.fold(run.folder, 0)
+    fit_part(Train(), run.folder, 0)
+    fit_part(Train(), run.folder, 0)
     assert len(scored) == 1
 
 
@@ -211,27 +214,19 @@ def test_sigkill_at_random_moments_changes_no_table():
     )
     started(*command, "--out", "whole").communicate()
     rng, process = np.random.default_rng(0), started(*command, "--out", "cut")
-    for kills in count():
-        before = {file: file.stat().st_mtime_ns for file in Path().glob("cut/checkpoints/*.safetensors")}
-        wait_for(
-            lambda p=process, b=before: (
-                p.poll() is not None
-                or b != {f: f.stat().st_mtime_ns for f in Path().glob("cut/checkpoints/*.safetensors")}
-            )
-        )
+    for kills in range(4):  # counted in epochs, of 180, so that no machine is fast enough to finish first
+        wait_for_epochs("cut", saved_epochs("cut") + rng.integers(15, 35), process)
+        time.sleep(rng.uniform(0, 0.05))
         if kills == 0:
+            process.send_signal(signal.SIGSTOP)  # it keeps its lock, and cannot finish while resume waits for that
             assert "still running" in refused("resume", "cut")
-        time.sleep(rng.uniform(0, 1))
-        if kills < 4:
-            process.kill()
-        output = process.communicate()[0]
-        if process.returncode != -signal.SIGKILL:
-            break
+        output = output_of(process)
+        assert process.returncode == -signal.SIGKILL, output
         if kills == 0:
             assert "cut killed: its process was killed" in survcli("runs")
         process = started("resume", "cut")
+    output = process.communicate()[0]
     assert process.returncode == 0, output
-    assert kills > 1
     assert same_results("whole", "cut")
 
 
