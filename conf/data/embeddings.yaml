@@ -10,6 +10,9 @@ slide: null # the column of file names, with or without their suffix; null takes
 id: null # the case
 time: ???
 event: ???
+competing: null # the values of `event` that compete, or a column with another event's status; null takes the evident ones, [] none
+weight: null # the column of each case's sampling weight
+censor_at: null # end all follow-up at this time
 clinical: [] # the baseline that the image is compared with; other columns are not read
 strata: null # such as the cancer type; bins, risk sets, risk groups and concordance are within each
 unusable: refuse # or skip: go on without the slides that cannot be used, and say so

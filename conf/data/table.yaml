@@ -5,6 +5,10 @@ path: ???
 time: ??? # the time to the event or to the last contact; with `start`, its date
 event: ???
 event_value: [] # what means an event, where the coding is not evident
+competing: null # the values of `event` that compete, or a column with another event's status; null takes the evident ones, [] none
+entry: null # when a row comes under observation, on the scale of `time`; with several rows a patient, start/stop rows
+weight: null # the column of sampling weights
+censor_at: null # end all follow-up at this time
 start: null # the date on which follow-up began
 subtract_start: false # true subtracts a `start` that holds numbers; that is not delayed entry
 censor_time: null # the column that holds the time of the censored rows, if it is another

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_origin
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import yaml
 from pydantic import Field, ValidationError
@@ -158,8 +159,13 @@ def build(cls: type[S], prefix: str, values: dict[str, Any], typed: dict[str, st
     """`values` with the `typed` keys that start with `prefix`, each read as its field's type asks."""
     values = dict(values)
     for name, info in cls.model_fields.items():
-        is_list = get_origin(info.annotation) is tuple
-        if prefix + name in typed:
+        may_be_null = get_origin(info.annotation) in (Union, UnionType) and any(
+            get_origin(each) is tuple for each in get_args(info.annotation)
+        )  # which differs from []
+        is_list = may_be_null or get_origin(info.annotation) is tuple
+        if may_be_null and typed.get(prefix + name, "null" if values.get(name) is None else "") == "null":
+            values[name] = None
+        elif prefix + name in typed:
             values[name] = (as_list if is_list else as_text)(typed[prefix + name])
         elif is_list and not isinstance(values.get(name, []), list | tuple):
             values[name] = [] if values[name] is None else [str(values[name])]
@@ -189,6 +195,8 @@ def for_another_file(layout: Reader, typed: dict[str, str]) -> Reader:
     values = layout.for_another_file().model_dump(exclude={"schema_"})
     if typed.get("data.event", layout.event) != layout.event:  # another column may be coded the other way round
         values["event_value"] = ()
+        if layout.competing and not (layout.schema_ and layout.schema_.has(layout.competing[0])):
+            values["competing"] = None
     found = build(type(layout), "data.", values, typed).replace(schema_=layout.schema_)
     for key in (*layout.fixed, *(["time_unit"] if layout.time_unit else [])):
         if getattr(found, key) != getattr(layout, key):

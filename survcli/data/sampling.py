@@ -14,7 +14,7 @@ BANDS = 10  # a target with more values than this is stratified by its deciles
 
 
 def by_shares(cohort: Cohort, shares: Sequence[float], seed: int) -> Indices:
-    """Each row's part, from 0. The parts have the given shares of the patients of each status."""
+    """Return each row's part, from 0. The parts have the given shares of the patients of each status."""
     patients, status, rank = _shuffled(cohort, seed)
     # Spread each status evenly over (0, 1), so that any stretch of that line is stratified.
     position = (rank + 0.5) / np.bincount(status)[status]
@@ -23,14 +23,14 @@ def by_shares(cohort: Cohort, shares: Sequence[float], seed: int) -> Indices:
 
 
 def by_folds(cohort: Cohort, folds: int, seed: int) -> Indices:
-    """Each row's fold, from 0, dealt like cards."""
+    """Return each row's fold, from 0, dealt like cards."""
     patients, status, rank = _shuffled(cohort, seed)
     counts = np.bincount(status)
     return ((rank + (counts.cumsum() - counts)[status]) % folds)[patients]
 
 
 def set_aside(cohort: Cohort, seed: int) -> tuple[Cohort, Cohort]:
-    """Tr and Vl, for a split that has no validation set."""
+    """Return Tr and Vl, for a split that has no validation set."""
     validation = by_shares(cohort, [1 - VALIDATION_SHARE, VALIDATION_SHARE], seed) == 1
     informative = np.ones(len(cohort), bool) if cohort.has_targets else cohort.event
     if not (informative[validation].any() and informative[~validation].any()):
@@ -39,7 +39,7 @@ def set_aside(cohort: Cohort, seed: int) -> tuple[Cohort, Cohort]:
 
 
 def _shuffled(cohort: Cohort, seed: int) -> tuple[Indices, Indices, Indices]:
-    """Each row's patient; each patient's status; and a random rank within that status."""
+    """Return each row's patient, each patient's status, and a random rank within that status."""
     patients = cohort.units
     status = pd.Series(_status(cohort)).groupby(patients).min().to_numpy()
     rng, rank = np.random.default_rng(seed), np.zeros(len(status), np.intp)
@@ -49,9 +49,13 @@ def _shuffled(cohort: Cohort, seed: int) -> tuple[Indices, Indices, Indices]:
 
 
 def _status(cohort: Cohort) -> Indices:
-    """What every part should have its share of: events, or the classes or bands of the first target."""
+    """Return what every part should have its share of: the events of each cause, or the first target's classes."""
     if not cohort.has_targets:
-        return (~cohort.event).astype(np.intp)
+        competing = cohort.stratified_by(None).competing
+        if competing is None:
+            return (~cohort.event).astype(np.intp)
+        causes = np.where(competing.codes < 0, len(competing.categories), competing.codes).astype(np.intp)
+        return np.where(cohort.event, 0, 1 + causes)
     target = cohort.targets.iloc[:, 0]
     if pd.api.types.is_float_dtype(target) and target.nunique() > BANDS:
         target = pd.qcut(target, BANDS, duplicates="drop")

@@ -32,7 +32,7 @@ from survcli.data.table.reader import Reader
 from survcli.data.table.repeated import filled_within, require_agreement
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
-from survcli.outcomes import Unknown
+from survcli.outcomes import Feature, Unknown
 
 ROOT = Path("data/slides")
 USABLE = "ok"
@@ -49,6 +49,8 @@ CURES = {
 class CaseReader(Reader):
     """A listing is a DataFrame with a row for each slide: its `slide`, its `case` and any `mpp`."""
 
+    kind = "slides"
+    supports = frozenset({Feature.COMPETING, Feature.WEIGHTS})
     suffixes: ClassVar[tuple[str, ...]]
 
     folder: str
@@ -125,7 +127,7 @@ class CaseReader(Reader):
             Cohort(pd.Index(listed["case"]), covariates, Unknown.in_order(len(listed))), listed, remarks
         )
 
-    def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
+    def read_new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         by_slide, listed = self.read_slides(table, None, remarks)
         names = {name.casefold(): name for name in inputs.columns}
         covariates = by_slide.covariates.rename(columns=lambda name: names.get(name.casefold(), name))
@@ -142,13 +144,13 @@ class CaseReader(Reader):
     def _read_slides(self, remarks: Remarks, frame: Frame, split_column: str | None) -> tuple[Cohort, pd.DataFrame]:
         problems, values = Problems(), self.values(frame, remarks)
         listed, id_column = self._listing(values, self.id, remarks)
-        facts = [frame.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
+        facts = list(self.outcome_names(frame).values())
         clinical = [frame.find(name, "data.clinical") for name in self.clinical]
-        others = (found for name in (split_column, id_column, self.slide) if name for found in frame.matches(name))
+        others = frame.present([split_column, id_column, self.slide])
         if clash := {*facts, *others}.intersection(clinical):
             raise InputError(f'data.clinical names "{min(clash)}", which has another role.\nRemove it from the list.')
         facts += clinical
-        facts += [found for name in (self.strata, split_column) if name for found in frame.matches(name)]
+        facts += frame.present([self.strata, split_column])
         values = filled_within(values, pd.Index(listed["case"]), facts)
         outcome, complete = read_outcome(values, self, remarks)
         values, listed = values[complete], listed[complete].reset_index(drop=True)
@@ -158,7 +160,10 @@ class CaseReader(Reader):
         covariates = read_covariates(values, schema, layout, problems)
         problems += code_questions(values, covariates, self.trusted(frame))
         problems.stop()
-        facts_of = {str(self.time): outcome.time, str(self.event): outcome.event}
+        cause = -1 if outcome.competing is None else outcome.competing.codes
+        facts_of = {str(self.time): outcome.time, str(self.event): np.where(outcome.event, -2, cause)}
+        if self.weight:
+            facts_of[self.weight] = outcome.weights
         require_agreement(covariates.assign(**facts_of), ids, "slides")
         covariates = with_split_named(covariates, schema, split_column)
         cohort = Cohort(ids, covariates, outcome, id_column=id_column, **schema.strata_and_treatment())

@@ -18,6 +18,7 @@ from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finde
 from survcli.data.slides.patch_file import file_for
 from survcli.data.slides.slide import UnusableError
 from survcli.data.slides.workers import cut_all
+from survcli.data.table.schema import Schema
 from survcli.data.table.source import FileSource
 from survcli.data.table.spreadsheet import write_csv
 from survcli.data.table.values import Values
@@ -113,7 +114,7 @@ class CaseSource(CaseReader, FileSource):
         stamps = [(str(file.absolute()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         return super().fingerprint() + hashlib.sha256(repr(stamps).encode()).hexdigest()
 
-    def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
+    def read_cohort(self, remarks: Remarks, split_column: str | None) -> tuple[Cohort, Schema]:
         by_slide, listed = self.read_slides(self.path, split_column, remarks)
         survey, report = self.survey(listed, Finder(self.folder, self.suffixes)), self.report
         with replacing(report) as partial:
@@ -121,7 +122,7 @@ class CaseSource(CaseReader, FileSource):
         cohort = self.by_case(by_slide, survey, remarks, report)
         self.remark_on(survey, remarks)
         say(f"{counted(survey['patches'].sum(), 'patch', 'patches')} of {counted(len(survey), 'slide')}; see {report}")
-        return cohort
+        return cohort, Schema()
 
     def remark_on(self, survey: pd.DataFrame, remarks: Remarks) -> None:
         pass

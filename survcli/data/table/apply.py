@@ -10,11 +10,11 @@ from scipy.special import bdtrc
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.data.table.audit.codes import WIDE, code_question, numeric_codes
-from survcli.data.table.events import ANSWERS
 from survcli.data.table.labels import BLANK, as_known, label_of
 from survcli.data.table.names import fold
 from survcli.data.table.questions import Problems, Question
 from survcli.data.table.schema import Column, Schema, time_scale
+from survcli.data.table.statuses import ANSWERS
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 

@@ -1,96 +1,173 @@
 """Which value of the event column means that the event happened. It is never cast to a boolean."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats
+from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
-from survcli.data.table.labels import label_of, plain_number
+from survcli.data.table.causes import Reading, evident_readings, likeliest_causes
+from survcli.data.table.labels import label_key, label_of
+from survcli.data.table.layout import Layout
 from survcli.data.table.names import fold, words_of
 from survcli.data.table.questions import Question
+from survcli.data.table.statuses import (
+    ALIVE_NAME,
+    ANSWERS,
+    CENSORING_NAME,
+    OUTCOME_WORDS,
+    UNKNOWN_STATUS,
+    described_outcome,
+    says_dead,
+)
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
+from survcli.outcomes import Feature
 
-DEAD = (
-    *("dead", "died", "death", "deceased", "tot", "verstorben", "décédé", "décédée", "fallecido", "muerto", "morto"),
-    *("deceduto", "óbito", "overleden", "умер", "死亡"),
-)
-ALIVE = ("alive", "living", "lebend", "lebt", "vivant", "vivante", "vivo", "in leven", "жив", "生存")
-# These say what happened, whatever the column is called.
-OUTCOME_WORDS = {
-    **dict.fromkeys((*DEAD, "event", "failed", "failure"), 1),
-    **dict.fromkeys(("recurred", "relapse", "relapsed", "progressed", "progression", "recurred/progressed"), 1),
-    **dict.fromkeys((*ALIVE, "censored", "censor", "no event", "none", "diseasefree", "disease free"), 0),
-}
-# These answer the question that the column's name asks, so a column called "censored" reverses them.
-ANSWERS = {
-    **dict.fromkeys(("1", "true", "yes", "y", "t", "checked", "wahr", "vrai", "ja", "oui", "sí", "si", "sim", "да"), 1),
-    **dict.fromkeys(("0", "false", "no", "n", "f", "unchecked", "falsch", "faux", "nein", "non", "não", "нет"), 0),
-}
-CENSORING_NAME = re.compile(r"cens[ou]r|cnsr|zensi|\bcens\b")
-ALIVE_NAME = re.compile(
-    r"alive|living|vivant|\bvivo\b|\b(ue|u)?(ber)?lebt|\bжив|surviv(ed|or)|survival$|free$|^(no|not)\b"
-)
-UNKNOWN_STATUS = re.compile(r"-[1-9]\d*|9+|88+")
 MAX_CODES = 20
 
 
-def read_events(values: Values, name: str, event_values: Sequence[str], trusted: bool, remarks: Remarks) -> Floats:
-    """Return 1 for an event, 0 for a censoring and NaN where the status is missing."""
+@dataclass(frozen=True)
+class Status:
+    """This is how each row's follow-up ended."""
+
+    event: Floats  # 1 for the event of interest, 0 for anything else, and NaN where the status is missing
+    competing: pd.Categorical | None = None  # the label of a competing event
+
+    @property
+    def competed(self) -> Flags:
+        return np.zeros(len(self.event), bool) if self.competing is None else self.competing.codes >= 0
+
+    @property
+    def of_any_cause(self) -> Floats:
+        """Return 1 for an event of any cause, 0 for a censoring and NaN where the status is missing."""
+        return np.where(self.competed, 1.0, self.event)
+
+
+def read_status(values: Values, name: str, layout: Layout, remarks: Remarks) -> Status:
+    """Read the column of `data.event`, with the competing causes that it holds."""
     labels = _statuses(values, name)
-    counts, codes = labels.value_counts(sort=False), values.frame.codes.get(name, {})
-    found = listing((f"{label} ({counted(count, 'row')})" for label, count in counts.items()), MAX_CODES)
-    if counts.empty or len(counts) > MAX_CODES:
+    counts = labels.value_counts(sort=False).to_dict()
+    found = _found(counts)
+    if not counts or len(counts) > MAX_CODES:
         raise InputError(
             f'column "{name}" holds {len(counts):,} different values, so it is not an event indicator.\n'
             "Set data.event to the column that says whether the event happened."
         )
-    unknown = [label for label in counts.index if UNKNOWN_STATUS.fullmatch(label) and label not in event_values]
-    if unknown and 2 <= len(counts) - len(unknown) <= 5 and not trusted:
+    declared = (*layout.event_value, *(layout.competing or ()))
+    unknown = [label for label in counts if UNKNOWN_STATUS.fullmatch(label) and label not in declared]
+    if unknown and 2 <= len(counts) - len(unknown) <= 5 and name not in layout.trusted(values.frame):
         raise Question(
             f'column "{name}" holds {found}.\nIt looks as if {listing(unknown)} means that the status is unknown.',
-            trust=[name] if event_values else [],
+            trust=[name] if layout.event_value else [],
             missing=[f"{name}={label}" for label in unknown],
         )
-    if event_values:
-        meaning = _declared_meaning(name, list(counts.index), codes, event_values, found)
+    causes = _declared_causes(values, name, counts, layout)
+    if layout.event_value:
+        events, absent = _labels_named(values, name, counts, layout.event_value)
+        if absent:
+            raise InputError(
+                f'column "{name}" has no events coded {listing(absent)}: it holds {found}.\n'
+                "Set data.event_value to one of those."
+            )
     else:
-        meaning = _evident_meaning(name, list(counts.index), found)
-    if not any(meaning.values()):
+        events = _evident_events(name, [label for label in counts if label not in causes], found)
+    if not events:
         raise InputError(
             f'column "{name}" has no events: it holds only {found}.\n'
             "Check data.event, or add data.event_value= with the value that means an event."
         )
-    mapping = "; ".join(
-        f"{label} is {'an event' if meaning[label] else 'censored'} ({counted(count, 'row')})"
-        for label, count in counts.items()
-    )
-    remarks.note(f'In column "{name}", {mapping}.')
-    if event_values and list(meaning.values()).count(0) > 1:
+    if both := [label for label in events if label in causes]:
+        raise InputError(f"{listing(both)} is in both data.event_value and data.competing.\nRemove it from one.")
+    if layout.competing is None:
+        causes = _evident_causes(name, counts, events, layout, remarks)
+    has_second_column = layout.competing_column(values.frame) is not None
+    otherwise = "not the event" if has_second_column else "censored"
+    meaning = dict.fromkeys(events, "an event") | dict.fromkeys(causes, "a competing event")
+    mapping = (f"{label} is {meaning.get(label, otherwise)} ({counted(n, 'row')})" for label, n in counts.items())
+    remarks.note(f'In column "{name}", {"; ".join(mapping)}.')
+    if layout.competing == () and layout.event_value and len(counts) - len(events) > 1:
         remarks.note(
             "Every other status counts as censored. If one is a competing event, the hazards are "
             "cause-specific, and one minus survival overstates the probability of the event."
         )
-    return np.array([*meaning.values(), np.nan])[labels.cat.codes]
+    return Status(_flags(labels, events), labels.array.set_categories(causes) if causes else None)
 
 
-def described_outcome(label: str) -> int | None:
-    """Return 1 if a label says that an event happened, 0 if it says that none did, and otherwise None.
+def evident_events(values: Values, name: str) -> Floats:
+    """Read a second status, whose coding must be evident: 1 for its event, 0 for none, and NaN where it is missing."""
+    labels = _statuses(values, name)
+    counts = labels.value_counts(sort=False).to_dict()
+    with suppress(Question):
+        if events := _evident_events(name, list(counts), ""):
+            return _flags(labels, events)
+    raise InputError(
+        f'column "{name}" (data.competing) holds {_found(counts) or "nothing"}, so it is unclear which rows had its '
+        f'event.\nName a column that holds a status, or say what each value means, as in "data.recode=[{name}:A=dead,'
+        f'{name}:B=alive]". If it holds the cause of death, give it as data.event, and the status as data.competing.'
+    )
 
-    cBioPortal writes 1:DECEASED and 0:LIVING, where 1 is the event. A word that contradicts its digit gives None.
-    """
-    coded = re.fullmatch(r"([01]) ?: ?(.+)", fold(label))
-    if coded is None:
-        return OUTCOME_WORDS.get(fold(label))
-    digit, text = int(coded[1]), coded[2]
-    return digit if OUTCOME_WORDS.get(text.split()[0], digit) == digit else None
+
+def causes_that_occur(competing: pd.Categorical | None) -> pd.Categorical | None:
+    """Return the competing causes without those that no row has, or None if that leaves none."""
+    return None if competing is None or competing.isna().all() else competing.remove_unused_categories()
 
 
-def says_dead(label: str) -> bool:
-    return any(word in DEAD for word in re.findall(r"\w+", fold(label)))
+def _found(counts: Mapping[str, int]) -> str:
+    return listing((f"{label} ({counted(count, 'row')})" for label, count in counts.items()), MAX_CODES)
+
+
+def _flags(labels: pd.Series, events: Sequence[str]) -> Floats:
+    return np.append(labels.cat.categories.isin(events), np.nan)[labels.cat.codes]
+
+
+def _declared_causes(values: Values, name: str, counts: Mapping[str, int], layout: Layout) -> list[str]:
+    """Return the labels that `data.competing` lists. A new table need not have all those of training."""
+    if not layout.competing or layout.competing_column(values.frame):
+        return []
+    causes, absent = _labels_named(values, name, counts, layout.competing)
+    was_in_training = layout.schema_ is not None and set(absent) <= set(map(label_key, layout.schema_.causes))
+    is_lost_column = layout.schema_ is not None and layout.schema_.has(layout.competing[0])
+    if absent and (is_lost_column or not was_in_training):
+        raise InputError(
+            f'data.competing has {listing(absent)}, which is neither a column nor a value of "{name}": that holds '
+            f"{_found(counts)}.\nList the values that compete, or name one column with the status of the other event."
+        )
+    return causes
+
+
+def _evident_causes(
+    name: str, counts: Mapping[str, int], events: list[str], layout: Layout, remarks: Remarks
+) -> list[str]:
+    """Return the labels that evidently compete, or ask."""
+    readings = evident_readings(name, events, [label for label in counts if label not in events])
+    if all(reading == Reading.CENSORED for reading in readings.values()):
+        return []
+    others = f'beside the event, column "{name}" holds {_found({label: counts[label] for label in readings})}'
+    if Feature.COMPETING not in layout.supports:
+        raise Question(
+            f"{others}. Some may be competing events, and {layout.kind} do not support {Feature.COMPETING}.\n"
+            "They can count as censored. The predicted risks are then too high, as if no one had those events.",
+            competing=[],
+        )
+    if Reading.UNCLEAR in readings.values():
+        causes = likeliest_causes(readings, counts)
+        raise Question(
+            f"{others}, and it is unclear which of those are censorings and which are competing events, after which "
+            f"the event cannot happen.\nList those that compete in data.competing: perhaps {listing(causes)}. To count "
+            "them all as censored, add data.competing=[].",
+            competing=causes,
+        )
+    causes = [label for label, reading in readings.items() if reading == Reading.COMPETING]
+    remarks.alert(
+        f'In "{name}", {listing(causes)} {"was read as a competing event" if len(causes) == 1 else "were read as competing events"}, '
+        "after which the event cannot happen. For a censoring instead, add data.competing=[]."
+    )
+    return causes
 
 
 def _statuses(values: Values, name: str) -> pd.Series:
@@ -102,22 +179,19 @@ def _statuses(values: Values, name: str) -> pd.Series:
     return labels.mask(values.absent(name)).cat.remove_unused_categories()
 
 
-def _declared_meaning(
-    name: str, labels: list[str], codes: Mapping[str, float], event_values: Sequence[str], found: str
-) -> dict[str, int]:
-    declared = {plain_number(fold(value)) for value in event_values}
+def _labels_named(
+    values: Values, name: str, labels: Iterable[str], typed: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Return the labels that the `typed` values name, by their text or their code, and the values that name none."""
+    declared, codes = set(map(label_key, typed)), values.frame.codes.get(name, {})
     spellings = {
         label: {fold(label), *map(str.strip, fold(label).split(":", 1)), label_of(codes.get(label))} for label in labels
     }
-    if absent := declared.difference(*spellings.values()):
-        raise InputError(
-            f'column "{name}" has no events coded {listing(sorted(absent))}: it holds {found}.\n'
-            "Set data.event_value to one of those."
-        )
-    return {label: int(bool(spellings[label] & declared)) for label in labels}
+    named = [label for label, own in spellings.items() if own & declared]
+    return named, sorted(declared.difference(*spellings.values()))
 
 
-def _evident_meaning(name: str, labels: list[str], found: str) -> dict[str, int]:
+def _evident_events(name: str, labels: list[str], found: str) -> list[str]:
     words = [fold(label) for label in labels]
     described = [described_outcome(word) for word in words]
     answered = [ANSWERS.get(word) for word in words]
@@ -126,9 +200,8 @@ def _evident_meaning(name: str, labels: list[str], found: str) -> dict[str, int]
     reverses = bool(CENSORING_NAME.search(question) or ALIVE_NAME.search(question))
     reverses |= "surviv" in question and not set(words) <= {"0", "1"}
     for reading in [described] if reverses else [described, answered]:
-        meaning = {label: code for label, code in zip(labels, reading, strict=True) if code is not None}
-        if len(meaning) == len(labels):
-            return meaning
+        if None not in reading:
+            return [label for label, code in zip(labels, reading, strict=True) if code]
     if reverses and 0 in answered:
         no = labels[answered.index(0)]
         others = listing(label for label in labels if label != no)
@@ -139,7 +212,7 @@ def _evident_meaning(name: str, labels: list[str], found: str) -> dict[str, int]
         )
     likely = [label for label, code in zip(labels, described, strict=True) if code or says_dead(label)]
     example = (likely or [label for label in labels if label == "1" and "0" in labels] or labels)[-1]
-    others = " The other values will count as censored." if len(labels) > 2 else ""
+    others = " Other causes then compete with it, as data.competing says." if len(labels) > 2 else ""
     raise Question(
         f'column "{name}" holds {found}, so it is unclear which is the event.\n'
         f"Set data.event_value to {example} if that means that the event happened.{others}",

@@ -29,9 +29,7 @@ SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "testi
 def given_roles(values: Values, layout: Layout, split_column: str | None) -> dict[str, Role]:
     """Return the roles that the user's keys give, apart from the id's."""
     frame = values.frame
-    roles: dict[str, Role] = {
-        frame.find(name, f"data.{key}"): "outcome" for key, name in layout.outcome_columns.items()
-    }
+    roles: dict[str, Role] = dict.fromkeys(layout.outcome_names(frame).values(), "outcome")
     roles |= {frame.find(name, "data.target"): "outcome" for name in layout.target}
     others: list[tuple[str, str | None, Role]] = [
         ("data.strata", layout.strata, "strata"),
@@ -60,7 +58,7 @@ def infer_schema(
         raise InputError(f'data.features names "{clash[0]}", which has another role.\nRemove it from the list.')
     wanted, columns = set(features or frame.columns) - set(dropped), {}
     for name in dict.fromkeys([*features, *frame.columns]):
-        role, kind = roles.get(name, "covariate"), _kind(values, name)
+        role, kind = roles.get(name, "covariate"), kind_of(values, name)
         if name in categorical or role in ("strata", "treatment", "split"):
             kind = "category"
         if role == "covariate" and name not in wanted:
@@ -122,7 +120,7 @@ def put_reference_first(values: Values, columns: pd.DataFrame, pair: str) -> Non
     columns[name] = column.reorder_categories(sorted(levels, key=lambda label: fold(label) != fold(level)))
 
 
-def _kind(values: Values, name: str) -> Kind:
+def kind_of(values: Values, name: str) -> Kind:
     """Return the declared kind of a column, or else the one that its text suggests."""
     column = values.frame.columns[name]
     if pa.types.is_dictionary(column.type):

@@ -32,6 +32,11 @@ def plain_number(label: str) -> str:
     return re.sub(r"^([+-]?\d+)[.,]0+$", r"\1", label)
 
 
+def label_key(label: str) -> str:
+    """Return the form in which a value that the user typed is compared with a cell."""
+    return plain_number(fold(label))
+
+
 def label_of(value: object) -> str:
     """Write a value of any type as a label."""
     return f"{value:.15g}" if isinstance(value, float | np.floating) else str(value)
@@ -40,7 +45,7 @@ def label_of(value: object) -> str:
 def label_keys(labels: Iterable[str]) -> list[str]:
     """Return what identifies each label. Case matters only among genotypes, such as AA, Aa and aa."""
     labels = list(labels)
-    keys = [plain_number(fold(label)) for label in labels]
+    keys = [label_key(label) for label in labels]
     keys = [key if key in MISSING else key.removesuffix(".") for key in keys]
     real = [key for key in keys if key not in MISSING and key != BLANK]
     if len(set(real)) == 1 and re.fullmatch(r"([a-z])\1", real[0]):

@@ -1,13 +1,14 @@
 """The keys that say which column of a table means what, and how its cells are written."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import PositiveFloat, model_validator
 
 from survcli.cohort import Remarks
 from survcli.data.table.join import joined
-from survcli.data.table.labels import plain_number
+from survcli.data.table.labels import label_key
 from survcli.data.table.names import fold
 from survcli.data.table.questions import Question
 from survcli.data.table.read.files import Tabular, read_frame
@@ -17,6 +18,7 @@ from survcli.data.table.schema import Schema
 from survcli.data.table.selection import column_of, recoded, rows_where
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
+from survcli.outcomes import Feature
 from survcli.settings import Settings
 
 TimeUnit = Literal["days", "months", "years"]
@@ -26,10 +28,17 @@ MARKS = {"point": ".", "comma": ",", None: None}
 class Layout(Settings):
     """The keys are described in conf/data/table.yaml."""
 
+    kind: ClassVar[str] = "tables"  # for messages
+    supports: ClassVar[frozenset[Feature]] = frozenset(Feature)
+
     time: str | None = None
     event: str | None = None
     target: tuple[str, ...] = ()
     event_value: tuple[str, ...] = ()
+    competing: tuple[str, ...] | None = None  # None takes the evident ones, and () none
+    entry: str | None = None
+    weight: str | None = None
+    censor_at: PositiveFloat | None = None
     start: str | None = None
     subtract_start: bool = False
     censor_time: str | None = None
@@ -61,6 +70,21 @@ class Layout(Settings):
     @classmethod
     def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:
         return ("time", "event") if values.get("target") else ()
+
+    @model_validator(mode="after")
+    def _has_a_supported_outcome(self) -> Self:
+        keys = {"competing": Feature.COMPETING, "entry": Feature.ENTRY, "weight": Feature.WEIGHTS, "censor_at": None}
+        for key, feature in keys.items():
+            if getattr(self, key) and self.target:
+                raise InputError(f"data.{key} has no meaning with data.target.\nLeave it out.")
+            if getattr(self, key) and feature and feature not in self.supports:
+                cure = (
+                    "Add data.competing=[] to count the other causes as censored."
+                    if key == "competing"
+                    else "Leave that key out."
+                )
+                raise InputError(f"{self.kind} do not support {feature}.\n{cure}")
+        return self
 
     def open(self, table: Tabular, expected: list[str]) -> Frame:
         """Read a table and those that `join` names. The `expected` names are those that its header should have."""
@@ -101,13 +125,31 @@ class Layout(Settings):
 
     @property
     def outcome_columns(self) -> dict[str, str]:
-        """The names that were given, by key."""
-        named = {key: getattr(self, key) for key in ("time", "event", "start", "censor_time")}
+        """Return the names that were given, by key."""
+        named = {key: getattr(self, key) for key in ("time", "event", "start", "censor_time", "entry", "weight")}
         return {key: name for key, name in named.items() if name is not None}
+
+    def outcome_names(self, frame: Frame) -> dict[str, str]:
+        """Return the frame's columns that make up the outcome, by key."""
+        names = {}
+        for key, name in self.outcome_columns.items():
+            is_optional = key in ("entry", "weight")
+            names[key] = frame.find(name, f"data.{key}; data.{key}=null goes without" if is_optional else f"data.{key}")
+        if column := self.competing_column(frame):
+            names["competing"] = column
+        return names
+
+    def competing_column(self, frame: Frame) -> str | None:
+        """Return the column that `competing` names, unless it lists values of the event column."""
+        if not self.competing or len(self.competing) > 1 or not frame.matches(self.competing[0]):
+            return None
+        column = frame.find(self.competing[0], "data.competing")
+        statuses = frame.text(frame.find(str(self.event), "data.event")).unique().to_pylist()
+        return None if label_key(column) in map(label_key, statuses) else column
 
     @property
     def expected(self) -> list[str]:
-        """The names by which the header is recognised."""
+        """Return the names by which the header is recognised."""
         return [*self.target] or [name for name in (self.time, self.event) if name]
 
     def require(self, *keys: str) -> None:
@@ -139,10 +181,10 @@ class Layout(Settings):
             if frame.matches(item.rpartition("=")[0]):  # the name holds an equals sign too
                 typed, equals, code = item.rpartition("=")
             if not equals or not re.search(r"\w", typed):  # "<=0.5" is a code
-                everywhere.add(plain_number(fold(item)))
+                everywhere.add(label_key(item))
             elif self._applies(frame, typed):
                 name = frame.find(typed.strip(), "data.missing")
-                by_column[name] = by_column.get(name, frozenset()) | {fold(code), plain_number(fold(code))}
+                by_column[name] = by_column.get(name, frozenset()) | {fold(code), label_key(code)}
         return frozenset(everywhere), by_column
 
     def _scales(self, frame: Frame) -> dict[str, float]:

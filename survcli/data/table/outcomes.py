@@ -1,90 +1,127 @@
-"""Times and events from a table. An outcome is never imputed."""
+"""Reading times and events from a table. An outcome is never imputed."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
 from survcli.data.table.audit import follow_up
+from survcli.data.table.competing_column import at_its_own_time, with_second_status
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
-from survcli.data.table.events import read_events
+from survcli.data.table.events import causes_that_occur, read_status
 from survcli.data.table.layout import Layout
-from survcli.data.table.questions import Problems, Question
+from survcli.data.table.observation import read_weights, rows_at_risk
+from survcli.data.table.questions import Problems, Question, typed_key
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
 from survcli.outcomes import Outcome
 
 
 def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outcome, Flags]:
-    """Return the outcome of the rows that have one, and flags for those rows."""
+    """Return the outcome of the rows that have one, and flags for those rows. `data.censor_at` is not yet applied."""
     frame, problems = values.frame, Problems()
-    names = {key: frame.find(name, f"data.{key}") for key, name in layout.outcome_columns.items()}
+    names, trusted = layout.outcome_names(frame), layout.trusted(frame)
     if len(set(names.values())) < len(names):
         raise InputError(f"{', '.join(f'data.{key}' for key in names)} must name different columns.")
-    trusted = layout.trusted(frame)
     with problems.collecting():
-        event = read_events(values, names["event"], layout.event_value, names["event"] in trusted, remarks)
+        status = read_status(values, names["event"], layout, remarks)
+        if "competing" in names:
+            status = with_second_status(status, values, names, layout)
     with problems.collecting():
         times = _read_times(values, layout, names, trusted, remarks)
     problems.stop()
 
     if layout.missing_outcome == "censored":
-        remarks.note(f"{counted(np.isnan(event).sum(), 'row')} with no status count as censored.")
-        event = np.nan_to_num(event)
-    time = np.where(event == 0, times[-1], times[0])
+        remarks.note(f"{counted(np.isnan(status.of_any_cause).sum(), 'row')} with no status count as censored.")
+        status = replace(status, event=np.nan_to_num(status.event))
+    # A competing event has its time in either column.
+    is_contact = (status.event == 0) & ~(status.competed & (times["time"] > 0))
+    time = np.where(is_contact, times.get("censor_time", times["time"]), times["time"])
+    # The checks that compare events with censorings pass over the competing events, which are neither.
+    event = np.where(status.competed, np.nan, status.event)
     problems += follow_up.contradictions(values, names, event, times, trusted)
     settled = {*trusted, *frame.present(layout.drop)}
-    problems += follow_up.records_of_the_event(values, names, event, bool(layout.event_value), settled)
+    if "entry" not in names:  # an earlier interval has no event, though it may carry the date of a later one
+        problems += follow_up.records_of_the_event(values, names, event, bool(layout.event_value), settled)
     if not layout.event_value:
-        problems += follow_up.events_at_the_close(values, names["event"], time, event)
-    complete = ~np.isnan(time) & ~np.isnan(event)
+        problems += follow_up.events_at_the_close(values, names["event"], time, status.event)
+    entry = times.get("entry")
+    complete = ~np.isnan(time + status.event + (0 if entry is None else entry))
     if not complete.all():
         if layout.missing_outcome != "drop":
-            problems += follow_up.biased_blanks(names, time, event)
-        remarks.note(f"Left out {counted((~complete).sum(), 'row')} without a time or a status.")
-    problems += follow_up.negative_times(values, names, time, event)
+            problems += follow_up.biased_blanks(names, time, status.of_any_cause)
+            problems += [] if entry is None else follow_up.biased_entries(names["entry"], entry, status.of_any_cause)
+        parts = "a time or a status" if entry is None else "a time, an entry or a status"
+        remarks.note(f"Left out {counted((~complete).sum(), 'row')} without {parts}.")
+    problems += follow_up.negative_times(values, names, time, np.where(is_contact, 0, 1.0))
     problems.stop()
 
+    if "competing" in names:
+        status = at_its_own_time(status, time, values, layout, remarks)
+    weight = None
+    if entry is not None:
+        with problems.collecting():
+            known, ended = np.where(complete, entry, np.nan), status.of_any_cause == 1
+            complete &= rows_at_risk(
+                values, names["entry"], known, time, ended, layout.missing_outcome == "drop", remarks
+            )
+    if "weight" in names:
+        with problems.collecting():
+            weight = read_weights(values, names["weight"], complete, remarks)
+            complete &= weight > 0
+    problems.stop()
     if layout.treatment:
         untold = complete & values.categories(frame.find(layout.treatment, "data.treatment")).isna()
         if untold.any():
             remarks.note(f"Left out {counted(untold.sum(), 'row')} without a treatment, which is never imputed.")
         complete &= ~untold
-    outcome = Outcome(time[complete], event[complete] == 1)
+    outcome = Outcome(time, status.event == 1, entry=entry, weight=weight, competing=status.competing)[complete]
+    outcome = replace(outcome, competing=causes_that_occur(outcome.competing))
     _check_usable(outcome, names["time"], remarks)
     return outcome, complete
 
 
 def _read_times(
     values: Values, layout: Layout, names: dict[str, str], trusted: set[str], remarks: Remarks
-) -> list[Floats]:
-    """Return the durations up to `data.time`, and up to `data.censor_time` if there is one."""
-    ends = [names[key] for key in ("time", "censor_time") if key in names]
+) -> dict[str, Floats]:
+    """Return the durations up to `data.time`, and up to any `data.censor_time` and `data.entry`, by key."""
+    ends = {key: names[key] for key in ("time", "censor_time", "entry") if key in names}
     if "start" not in names:
-        for name in ends:
+        for name in ends.values():
             if holds_dates(values, name):
                 raise InputError(
-                    f'column "{name}" holds dates, and a time is a duration.\n'
-                    "Add data.start= with the column of the date on which follow-up began."
+                    f'column "{name}" holds dates, and a time is a duration.\nAdd data.start= with the column of the '
+                    + (
+                        "date that is time zero, such as birth or diagnosis."
+                        if "entry" in names
+                        else "date on which follow-up began."
+                    )
                 )
-        follow_up.coded_times(values, ends, trusted).stop()
-        return [values.numbers(name) for name in ends]
+        follow_up.coded_times(values, list(ends.values()), trusted).stop()
+        return {key: values.numbers(name) for key, name in ends.items()}
 
-    columns, unit = [names["start"], *ends], layout.time_unit or "days"
+    start, unit, durations = names["start"], layout.time_unit or "days", {}
+    if "entry" in ends and holds_dates(values, start) and not holds_dates(values, ends["entry"]):
+        name = ends.pop("entry")
+        durations["entry"] = values.numbers(name)
+        remarks.note(f'Column "{name}" (data.entry) holds numbers, which are taken for {unit} since "{start}".')
+    columns = [start, *ends.values()]
     if days := days_since_epoch(values, columns, layout.date_order, layout.subtract_start):
         follow_up.impossible_dates(values, dict(zip(columns, days, strict=True)), trusted).stop()
-        remarks.note(f'Time runs from "{names["start"]}" to "{names["time"]}", in {unit}.')
-        return [(stop - days[0]) / DAYS[unit] for stop in days[1:]]
+        remarks.note(f'Time runs from "{start}" to "{names["time"]}", in {unit}.')
+        return durations | {key: (stop - days[0]) / DAYS[unit] for key, stop in zip(ends, days[1:], strict=True)}
     if not layout.subtract_start:
         raise Question(
-            f'column "{names["start"]}" (data.start) holds numbers, which can mean two things. If patients come under '
-            "observation at that time, as with age as the time scale, that is delayed entry (data.entry), which "
-            f'survcli does not support yet.\nOtherwise the time to analyse is "{names["time"]}" minus '
-            f'"{names["start"]}".',
+            f'column "{start}" (data.start) holds numbers, which can mean two things. If patients come under '
+            "observation at that time, as with age as the time scale, that is delayed entry: replace data.start with "
+            f'{typed_key("entry", start)}.\nOtherwise the time to analyse is "{names["time"]}" minus "{start}".',
             subtract_start=True,
         )
     follow_up.coded_times(values, columns, trusted).stop()
-    remarks.note(f'Time runs from "{names["start"]}" to "{names["time"]}", in their own unit; it is not delayed entry.')
-    return [values.numbers(name) - values.numbers(names["start"]) for name in ends]
+    caveat = "" if "entry" in names else "; it is not delayed entry"
+    remarks.note(f'Time runs from "{start}" to "{names["time"]}", in their own unit{caveat}.')
+    return {key: values.numbers(name) - values.numbers(start) for key, name in ends.items()}
 
 
 def _check_usable(outcome: Outcome, time_column: str, remarks: Remarks) -> None:

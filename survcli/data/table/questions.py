@@ -98,7 +98,7 @@ def _answers(problems: Sequence[InputError], given: Mapping[str, Any]) -> dict[s
     for question in problems:
         for key, value in question.keys.items() if isinstance(question, Question) else ():
             if isinstance(value, list):
-                value = tuple(dict.fromkeys([*answers.get(key, given.get(key, ())), *value]))
+                value = tuple(dict.fromkeys([*answers.get(key, given.get(key) or ()), *value]))
             answers[key] = value
     return answers
 

@@ -11,13 +11,15 @@ from survcli.data.encoder import filled_in
 from survcli.data.inputs import Inputs
 from survcli.data.table.apply import check_time_unit, read_known
 from survcli.data.table.identifiers import find_id_column, patient_ids, read_ids, row_numbers
-from survcli.data.table.infer import given_roles, infer_schema
+from survcli.data.table.infer import given_roles
 from survcli.data.table.layout import Layout
-from survcli.data.table.patients import id_column_of, one_outcome_each, read_outcomes, unused_columns
+from survcli.data.table.patients import id_column_of, one_outcome_each, read_outcomes
+from survcli.data.table.period import for_validation
 from survcli.data.table.questions import Problems, with_all_problems
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.schema import Schema
+from survcli.data.table.unused import unused_columns
 from survcli.data.table.values import Values
 from survcli.outcomes import Unknown
 from survcli.settings import Settings
@@ -39,7 +41,14 @@ class Reader(Layout):
         return with_all_problems(partial(Reader._new_patients, frame=frame, inputs=inputs), self, remarks)
 
     def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
-        """Read patients to validate on."""
+        """Read patients to validate on, whose outcomes are given the meaning that they had in training."""
+        reader = self
+        if self.competing is None and not (self.schema_ and self.schema_.causes):
+            reader = self.replace(competing=())
+        return for_validation(reader.read_new_cohort(table, inputs, remarks), self, remarks)
+
+    def read_new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
+        """Read and audit patients to validate on, with all their follow-up."""
         frame = self.open(table, self.expected)
         return with_all_problems(partial(Reader._new_cohort, frame=frame, inputs=inputs), self, remarks)
 
@@ -95,11 +104,8 @@ class Reader(Layout):
             return cohort
 
         # What a row is may show only in the columns that the model does not use.
-        roles |= dict.fromkeys(frame.present([id_column, *covariates]), "id")
-        others = Layout(drop=tuple(name for name in frame.columns if name not in {*roles, *frame.repeated}))
-        unused = unused_columns(
-            values, infer_schema(values, others, roles, cohort.patient_codes, Remarks()), self, cohort.time
-        )
+        taken = {*roles, *frame.repeated, *frame.present([id_column, *covariates])}
+        unused = unused_columns(values, [name for name in frame.columns if name not in taken], self, cohort.time)
         fixed = [name for name in (inputs.strata, inputs.treatment) if name]
         whole = replace(cohort, covariates=pd.concat([covariates, unused], axis=1))
         whole = one_outcome_each(whole, list(covariates), fixed, values, self, remarks)

@@ -12,7 +12,7 @@ from survcli.data.table.names import fold
 from survcli.settings import Settings
 
 Role = Literal["id", "outcome", "covariate", "strata", "treatment", "split", "left out"]
-Kind = Literal["number", "category", "date", "text"]
+Kind = Literal["number", "category", "date"]
 
 QUANTILES = (0, 0.01, 0.25, 0.5, 0.75, 0.99, 1)
 MAX_LEVELS = 50  # a column with more is expected to bring new ones, and its rare labels could identify patients
@@ -36,6 +36,7 @@ class Schema(Settings):
     decimal: str | None = None  # the mark that the table's numbers had
     follow_up: float | None = None  # the 90th percentile of the times
     event_rate: float | None = None  # events per unit of time at risk
+    causes: dict[str, str] = {}  # noqa: RUF012 - the cause under which each competing status is modelled
 
     @field_serializer("columns")
     def _without_defaults(self, columns: dict[str, Column]) -> dict[str, Any]:
@@ -72,13 +73,16 @@ class Schema(Settings):
         for name in self.named("covariate"):
             if name not in described:  # the audit left it out, and its labels must not be saved
                 columns[name] = Column(role="left out", kind=self.columns[name].kind)
-        follow_up, event_rate = time_scale(cohort) if cohort.follow_up is not None else (None, None)
+        follow_up, event_rate = self.follow_up, self.event_rate  # a table's are from before data.censor_at
+        if follow_up is None and cohort.follow_up is not None:
+            follow_up, event_rate = time_scale(cohort)
         return self.replace(columns=self.columns | columns, follow_up=follow_up, event_rate=event_rate)
 
 
 def time_scale(cohort: Cohort) -> tuple[float, float]:
-    """Return the 90th percentile of a cohort's times, and its events per unit of time."""
-    return float(np.nanquantile(cohort.time, 0.9)), float(cohort.event.sum() / np.nansum(cohort.time))
+    """Return the 90th percentile of a cohort's times, and its events per unit of time at risk."""
+    outcome = cohort.stratified_by(None)
+    return float(np.nanquantile(outcome.time, 0.9)), float(outcome.event.sum() / np.nansum(outcome.exposure))
 
 
 def _ranges(columns: Floats) -> list[dict]:

@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from survcli.arrays import Flags, Floats
 from survcli.data.table.dates import days_since_epoch, holds_dates
-from survcli.data.table.labels import label_of, plain_number
-from survcli.data.table.names import fold
+from survcli.data.table.labels import label_key, label_of
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.values import Values
 from survcli.errors import InputError, suggestion
@@ -55,12 +54,12 @@ def recoded(frame: Frame, replacements: Sequence[str]) -> Frame:
         pair = re.fullmatch(r"(.*?)(?<![<>])=(.*)", item[cut + 1 :])
         if not cut or not pair:
             raise InputError(f'data.recode has "{item}".\nWrite column:old=new, as in sex:Male=M.')
-        changes.setdefault(frame.find(item[:cut], "data.recode"), {})[_key(pair[1])] = pair[2].strip()
+        changes.setdefault(frame.find(item[:cut], "data.recode"), {})[label_key(pair[1])] = pair[2].strip()
     columns, codes = dict(frame.columns), dict(frame.codes)
     for name, change in changes.items():
         is_declared = pa.types.is_dictionary(columns[name].type)
         encoded = columns[name] if is_declared else frame.text(name).dictionary_encode()
-        labels = pa.array([change.get(_key(old), old) for old in encoded.dictionary.to_pylist()], pa.string())
+        labels = pa.array([change.get(label_key(old), old) for old in encoded.dictionary.to_pylist()], pa.string())
         columns[name] = labels.take(encoded.indices).fill_null("")
         if is_declared:
             columns[name] = pa.DictionaryArray.from_arrays(encoded.indices, labels)
@@ -91,12 +90,8 @@ def _equal(values: Values, name: str, value: str, must_occur: bool) -> Flags:
     """A value label can also be given by its code."""
     codes, labels = pd.factorize(values.frame.text(name).to_pandas())
     numbers = values.frame.codes.get(name, {})
-    matching = np.array([_key(value) in (_key(label), label_of(numbers.get(label))) for label in labels])
+    matching = np.array([label_key(value) in (label_key(label), label_of(numbers.get(label))) for label in labels])
     if not matching.any() and value and must_occur:
         hint = suggestion(value, labels) if len(labels) <= 30 else "Check data.where."
         raise InputError(f'column "{name}" has no value "{value}" (data.where).\n{hint}')
     return matching[codes]
-
-
-def _key(label: str) -> str:
-    return plain_number(fold(label))

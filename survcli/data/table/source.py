@@ -1,5 +1,6 @@
 """`data=table`: the user's own file."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,18 +17,20 @@ from survcli.data.table.audit.verdicts import without_leaks
 from survcli.data.table.identifiers import patient_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.layout import Layout
-from survcli.data.table.patients import id_column_of, one_outcome_each, read_outcomes, refuse_scattered, unused_columns
+from survcli.data.table.patients import id_column_of, one_outcome_each, read_outcomes, refuse_scattered
+from survcli.data.table.period import for_training
 from survcli.data.table.questions import Problems, Refusal, with_all_problems
 from survcli.data.table.read.files import digest_of
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.reader import Reader
 from survcli.data.table.schema import Schema
+from survcli.data.table.unused import unused_columns
 from survcli.data.table.values import Values
 from survcli.errors import InputError
 
 
 class FileSource(Source):
-    """A source whose patients are listed in a table."""
+    """This is a source whose patients are listed in a table."""
 
     path: str
 
@@ -37,6 +40,16 @@ class FileSource(Source):
 
     def fingerprint(self) -> str:
         return "".join(map(digest_of, [self.path, *self.layout.join]))
+
+    @abstractmethod
+    def read_cohort(self, remarks: Remarks, split_column: str | None) -> tuple[Cohort, Schema]:
+        """Read and audit the cohort, with all its follow-up."""
+
+    def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
+        return self.load_with_schema(remarks, split_column)[0]
+
+    def load_with_schema(self, remarks: Remarks, split_column: str | None = None) -> tuple[Cohort, Schema]:
+        return for_training(*self.read_cohort(remarks, split_column), self.layout, remarks)
 
 
 class Table(Reader, FileSource):
@@ -59,10 +72,7 @@ class Table(Reader, FileSource):
     def offers(self) -> set[str]:
         return {"target" if self.target else "survival"}
 
-    def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
-        return self.load_with_schema(remarks, split_column)[0]
-
-    def load_with_schema(self, remarks: Remarks, split_column: str | None = None) -> tuple[Cohort, Schema]:
+    def read_cohort(self, remarks: Remarks, split_column: str | None) -> tuple[Cohort, Schema]:
         frame = self.open(self.path, self.expected)
         return with_all_problems(partial(_read, frame, split_column), self, remarks)
 
@@ -106,7 +116,9 @@ def _audited(
         if cohort.has_targets:
             leaks = target_leaks(cohort.covariates.drop(columns=fixed), cohort.targets)
         else:
-            evidence = pd.concat([cohort.covariates, unused_columns(values, schema, layout, cohort.time)], axis=1)
+            evidence = pd.concat(
+                [cohort.covariates, unused_columns(values, schema.named("left out"), layout, cohort.time)], axis=1
+            )
             cohort = one_outcome_each(replace(cohort, covariates=evidence), used, fixed, values, layout, remarks)
             evidence, settled = cohort.covariates, {*trusted, *frame.present(layout.drop)}
             leaks = outcome_leaks(evidence.drop(columns=fixed), cohort.stratified_by(None), settled)

@@ -38,6 +38,8 @@ EARLY = 0.04  # of the follow-up, within which visits counted in months would li
 
 class VisitReader(Reader):
     fixed = ("horizon",)
+    kind = "visits"
+    supports = frozenset()
 
     visit: str
     horizon: PositiveFloat | None
@@ -52,7 +54,7 @@ class VisitReader(Reader):
 
         return with_all_problems(read, self, remarks)
 
-    def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
+    def read_new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         frame = self.open(table, self.expected)
 
         def read(reader: Self, remarks: Remarks) -> Cohort:
@@ -68,7 +70,7 @@ class VisitReader(Reader):
         """Return the rows that are kept, in order, and their cohort without its covariates."""
         values, ids, visit = self._in_order(self.values(frame, remarks))
         follow_up = Outcome(np.full(len(ids), np.nan), np.zeros(len(ids), bool))
-        facts = [values.frame.find(name, f"data.{key}") for key, name in self.outcome_columns.items()]
+        facts = list(self.outcome_names(frame).values())
         values = filled_within(values, ids, facts + (values.frame.matches(split_column) if split_column else []))
         if self.time:
             outcome, complete = read_outcome(values, self, Remarks() if self.target else remarks)
@@ -158,10 +160,7 @@ class Visits(VisitReader, FileSource):
     def offers(self) -> set[str]:
         return {"visits"}
 
-    def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
-        return self.load_with_schema(remarks, split_column)[0]
-
-    def load_with_schema(self, remarks: Remarks, split_column: str | None = None) -> tuple[Cohort, Schema]:
+    def read_cohort(self, remarks: Remarks, split_column: str | None) -> tuple[Cohort, Schema]:
         frame = self.open(self.path, self.expected)
         return with_all_problems(partial(Visits._read, frame=frame, split_column=split_column), self, remarks)
 
@@ -211,5 +210,5 @@ def _leaks(visits: Cohort, settled: set[str]) -> dict[str, Leak]:
     leaks = {name: leak for name, leak in leaks.items() if leak is not ONLY_FOR_SURVIVORS}
     for name, column in visits.covariates.select_dtypes("number").items():
         if follows_time(column.to_numpy(), visits.time - visits.visit):
-            leaks[name] = Leak(Verdict.RESTATED, "follows the time")
+            leaks[name] = Leak(Verdict.DOUBTFUL, "follows the time")
     return leaks

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy.special import chdtrc
 
-from survcli.arrays import Floats
+from survcli.arrays import Flags, Floats
 from survcli.data.table.audit.codes import CONVENTIONAL, code_question, numeric_codes, placeholder_dates
 from survcli.data.table.dates import date_of, today
-from survcli.data.table.events import says_dead
 from survcli.data.table.labels import label_of
 from survcli.data.table.names import DEATH, mentions
 from survcli.data.table.questions import Problems, Question
 from survcli.data.table.read.frame import as_flags
+from survcli.data.table.statuses import says_dead
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 
@@ -65,12 +65,13 @@ def impossible_dates(values: Values, days: Mapping[str, Floats], trusted: Collec
 
 
 def contradictions(
-    values: Values, names: Mapping[str, str], event: Floats, times: list[Floats], trusted: Collection[str]
+    values: Values, names: Mapping[str, str], event: Floats, times: Mapping[str, Floats], trusted: Collection[str]
 ) -> list[Question]:
     """Where the censored have their time in another column, ask about the few rows that have both times."""
     if "censor_time" not in names:
         return []
-    frame, censored, (of_event, of_contact), questions = values.frame, event == 0, times, []
+    frame, censored, questions = values.frame, event == 0, []
+    of_event, of_contact = times["time"], times["censor_time"]
     is_for_events = (of_event[censored] > 0).mean() < 0.5 if censored.any() else True
     rows = censored & (of_event > 0) & (is_for_events | (of_event != of_contact))
     if 0 < rows.sum() < 0.9 * censored.sum() and names["time"] not in trusted:
@@ -149,11 +150,7 @@ def biased_blanks(names: Mapping[str, str], time: Floats, event: Floats) -> list
         )
         return [Question(text, missing_outcome="censored")]
     lost = [np.isnan(time[event == status]) for status in (1, 0)]
-    if not all(map(len, lost)):
-        return []
-    gap, overall = abs(lost[0].mean() - lost[1].mean()), np.concatenate(lost).mean()
-    variance = overall * (1 - overall) * sum(1 / len(group) for group in lost)
-    if gap <= BIASED_GAP or chdtrc(1, gap**2 / variance) >= BIASED_P:
+    if not _are_lost_unequally(lost):
         return []
     if "censor_time" in names:
         advice = "Fill in those times."
@@ -167,6 +164,31 @@ def biased_blanks(names: Mapping[str, str], time: Floats, event: Floats) -> list
             "data.missing_outcome=drop."
         )
     ]
+
+
+def biased_entries(name: str, entry: Floats, event: Floats) -> list[InputError]:
+    """Refuse to leave out rows without an entry, where that would select patients by their outcome or their entry."""
+    lost, blank = [np.isnan(entry[event == status]) for status in (1, 0)], np.isnan(entry)
+    may_mean_zero = blank.mean() > EXCEPTIONS and not (entry == 0).any()
+    if not (may_mean_zero or _are_lost_unequally(lost)):
+        return []
+    return [
+        InputError(
+            f'column "{name}" (data.entry) is missing for {lost[0].sum():,} of {len(lost[0]):,} events and '
+            f"{lost[1].sum():,} of {len(lost[1]):,} censored rows, so leaving them out could bias the cohort.\n"
+            "Fill in those times, with 0 for a patient who was observed from the start. To leave the rows out anyway, "
+            "add data.missing_outcome=drop."
+        )
+    ]
+
+
+def _are_lost_unequally(lost: list[Flags]) -> bool:
+    """Return whether the events and the censored rows, flagged where they are lost, are lost at different rates."""
+    if not all(map(len, lost)):
+        return False
+    gap, overall = abs(lost[0].mean() - lost[1].mean()), np.concatenate(lost).mean()
+    variance = overall * (1 - overall) * sum(1 / len(group) for group in lost)
+    return bool(gap > BIASED_GAP and chdtrc(1, gap**2 / variance) < BIASED_P)
 
 
 def negative_times(values: Values, names: Mapping[str, str], time: Floats, event: Floats) -> list[InputError]:

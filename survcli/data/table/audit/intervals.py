@@ -1,10 +1,11 @@
 """Are the rows intervals of follow-up, as in a start/stop table?"""
 
 import numpy as np
+import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.data.table.audit.patient_rows import Rows
-from survcli.data.table.questions import Question
+from survcli.data.table.questions import Question, typed_key
 
 ROWS_TO_SEARCH = 10_000
 
@@ -32,6 +33,26 @@ def refuse_intervals(rows: Rows, repeats: bool) -> None:
             raise intervals_refusal(rows, f'a row starts, in "{name}", where an earlier one stops', name)
 
 
+def refuse_intervals_without_ids(rows: Rows) -> None:
+    """Refuse start/stop rows that name no patient, since a split would then put one patient on both sides."""
+    entry, time = rows.cohort.entry, rows.cohort.time
+    assert entry is not None
+    if rows.entry_column in rows.trusted:
+        return
+    starts, stops = pd.Series(entry[entry > 0]).value_counts(), pd.Series(time).value_counts()
+    continued = np.minimum(starts, stops.reindex(starts.index, fill_value=0)).sum()
+    # On a scale such as age, first rows start late too. Their times then rarely meet another row's end by chance.
+    is_fine = len(stops) > len(time) / 2 and not np.allclose(time, time.round(1))
+    is_chained = continued >= 0.95 * starts.sum() and _continues_other_rows(entry, time)
+    if is_chained or (is_fine and continued >= max(10, 0.3 * len(time))):
+        raise Question(
+            f'the rows seem to be intervals of follow-up: a row starts, in "{rows.entry_column}", where another stops. '
+            "No column shows whose they are, so a patient could be both trained on and tested on.\n"
+            "Name the patient in data.id, unless each row is a different patient.",
+            trust=[str(rows.entry_column)],
+        )
+
+
 def _continues_other_rows(start: Floats, stop: Floats) -> bool:
     """Without ids, return whether each late start is the end of another row, and comes before its own row's end."""
     if not (start <= stop).all() or (start == 0).mean() < 0.1:  # each patient has a first row
@@ -42,9 +63,16 @@ def _continues_other_rows(start: Floats, stop: Floats) -> bool:
 
 
 def intervals_refusal(rows: Rows, evidence: str, start: str = "") -> Question:
+    """Return the refusal of intervals without `data.entry`. `start` is the column of their starts, if it is known."""
+    text = (
+        f"the rows are intervals of follow-up: {evidence}. Fitted as separate patients they would give wrong results.\n"
+    )
+    trust = [rows.cohort.id_column or start]
+    if rows.interval and start == rows.interval[0]:
+        cure = f"Replace data.start with {typed_key('entry', start)}. If it holds dates, set data.start to the date that is time zero."
+        return Question(text + cure, trust)
+    if start:
+        return Question(text + "Name the time at which each row starts in data.entry.", trust, entry=start)
     return Question(
-        f"the rows are intervals of follow-up: {evidence}. Fitted as separate patients they would give wrong results, "
-        "and survcli does not support start/stop rows (data.entry) yet.\nGive each patient one row, with the "
-        "covariates of the first interval and the time and event of the last. Or use data=visits.",
-        trust=[rows.cohort.id_column or start],
+        text + "Add data.entry= with the column of the time at which each row starts, or use data=visits.", trust
     )

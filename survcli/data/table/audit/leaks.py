@@ -21,8 +21,8 @@ from survcli.data.table.audit.other_times import OtherTime, as_other_time, pairs
 from survcli.data.table.audit.restated import as_numbers, rank_correlation
 from survcli.data.table.audit.screening import most_related, sample_rows
 from survcli.data.table.audit.verdicts import ENTRY, ONLY_FOR_SURVIVORS, Leak, Verdict
-from survcli.data.table.events import ALIVE, described_outcome
 from survcli.data.table.names import ENTRY_TIME, endpoint_stem, fold, mentions, named_like_endpoint
+from survcli.data.table.statuses import ALIVE, described_outcome
 from survcli.outcomes import Outcome
 
 MAX_STATUS_LEVELS = 4
@@ -36,7 +36,7 @@ def target_leaks(table: pd.DataFrame, targets: pd.DataFrame) -> dict[str, Leak]:
     for target, column in targets.iloc[rows].items():
         for name, covariate in table.items():
             if restated.restates_target(as_numbers(covariate), as_numbers(column)):
-                leaks[name] = Leak(Verdict.RESTATED, f'restates "{target}"')
+                leaks[name] = Leak(Verdict.DOUBTFUL, f'restates "{target}"')
     return leaks
 
 
@@ -54,7 +54,7 @@ def outcome_leaks(table: pd.DataFrame, outcome: Outcome, settled: Collection[str
     times = {
         name: found
         for name, numbers in columns.numbers.items()
-        if name not in columns.categories and (found := as_other_time(numbers, outcome))
+        if name not in columns.categories and (found := as_other_time(numbers, outcome.time))
     }
     leaks = {name: leak for name in columns.numbers if (leak := _judge(columns, name, times.get(name)))}
     for name, time in times.items():
@@ -86,12 +86,12 @@ def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
     if blank.any() and (leak := _filled_for_one_status(columns.expected, ~blank)):
         return leak
     if restated.determines_event(numbers, outcome.event, is_category):
-        return Leak(Verdict.RESTATED, "determines the event")
+        return Leak(Verdict.DOUBTFUL, "determines the event")
     is_named = named_like_endpoint(name)
     if not is_category and not is_named and _may_be_entry(name, numbers, outcome.time):
         return ENTRY
     if not is_category and restated.follows_time(numbers, outcome.time):
-        return Leak(Verdict.RESTATED, "follows the time")
+        return Leak(Verdict.DOUBTFUL, "follows the time")
     if time and time.coincides:
         return Leak(Verdict.EVIDENT, f"equals the time in {time.same.sum() / (~blank).sum():.0%} of its rows")
     if time:

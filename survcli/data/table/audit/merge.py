@@ -63,8 +63,8 @@ def one_row_each(
 def without_copies(cohort: Cohort, used: Collection[str], remarks: Remarks, by_id: bool = True) -> Cohort:
     """Drop the rows that repeat another's outcome and its `used` columns, and if `by_id` its id."""
     table = cohort.covariates if by_id else cohort.covariates[list(used)]
-    keys = {"row": pd.util.hash_pandas_object(table, index=False), "time": cohort.time, "event": cohort.event}
-    copies = pd.DataFrame(keys).assign(id=cohort.patient_codes if by_id else 0).duplicated().to_numpy()
+    keys = {"row": pd.util.hash_pandas_object(table, index=False), "id": cohort.patient_codes if by_id else 0}
+    copies = cohort.stratified_by(None).to_frame().assign(**keys).duplicated().to_numpy()
     if copies.any():
         remarks.alert(f"Left out {counted(copies.sum(), 'row')} that only repeated another, outcome and all.")
     return cohort[~copies]

@@ -24,14 +24,15 @@ class OtherTime:
     """How a column relates to the outcome's time, once both are in one unit."""
 
     same: Flags  # the rows in which the two agree
+    later: Flags  # the rows in which it is the longer, by however little if they have one unit
     is_later: bool  # whether it is usually the longer where they differ
     coincides: bool  # whether they agree far more often than they nearly agree; if not, one only bounds the other
 
 
-def as_other_time(column: Floats, outcome: Outcome) -> OtherTime | None:
+def as_other_time(column: Floats, times: Floats) -> OtherTime | None:
     """Return how a column relates to the time, if it does so in a way that no baseline covariate can."""
     rows = np.flatnonzero(column >= 0)
-    x, time = column[rows], outcome.time[rows]
+    x, time = column[rows], times[rows]
     if len(np.unique(x)) < MIN_DISTINCT or 10 * (column < 0).sum() > len(rows):
         return None
     positive = (x > 0) & (time > 0)
@@ -60,9 +61,11 @@ def as_other_time(column: Floats, outcome: Outcome) -> OtherTime | None:
         best = _bounding(x, converted[known], distance[known], *chances, 12 if len(x) > 0.9 * len(column) else 6)
     if best is None:
         return None
-    same = np.zeros(len(column), bool)
+    same, later = np.zeros((2, len(column)), bool)
     same[rows] = np.abs(distance[best]) <= 1
-    return OtherTime(same, bool((distance[best] > 1).sum() > (distance[best] < -1).sum()), coincides)
+    is_exact = (np.abs(distance[0]) <= 1).sum() >= 0.8 * same.sum() > 0
+    later[rows] = distance[0 if is_exact else best] > 1
+    return OtherTime(same, later, bool((distance[best] > 1).sum() > (distance[best] < -1).sum()), coincides)
 
 
 def pairs_that_give_the_time(table: pd.DataFrame, outcome: Outcome) -> dict[str, str]:
@@ -102,7 +105,7 @@ def _is_the_time(difference: Floats, outcome: Outcome) -> bool:
     known, difference = ~np.isnan(difference), difference.round(6)
     converted = FACTORS[:, None] * outcome.time[known]
     close = np.abs(difference[known] - converted) <= 1.1 * _resolution(difference[known]) + SLACK * converted
-    related = as_other_time(difference, outcome)
+    related = as_other_time(difference, outcome.time)
     return bool(close.mean(1).max() > 0.9 or (related and related.coincides))
 
 

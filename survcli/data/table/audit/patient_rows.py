@@ -18,7 +18,7 @@ MAX_ROW_LABELS = 12
 
 @dataclass(frozen=True)
 class Rows:
-    """A cohort with all else that its table says about each row."""
+    """This is a cohort with all else that its table says about each row."""
 
     cohort: Cohort  # its covariates include the columns that were left out, with dates as days
     used: Collection[str]  # the columns that are really wanted
@@ -29,6 +29,8 @@ class Rows:
     is_death: bool
     trusted: Collection[str]  # if the id is among these, each row is an observation of its own
     time_column: str
+    event_column: str
+    entry_column: str | None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -40,7 +42,7 @@ class Rows:
 
     @cached_property
     def pairs(self) -> tuple[Indices, Indices]:
-        """Each row but a patient's last, by time, with the row that follows it."""
+        """Return each row but a patient's last, by time, with the row that follows it."""
         order = np.lexsort((self.cohort.event, self.cohort.time, self.patients))
         follows = self.patients[order][1:] == self.patients[order][:-1]
         return order[:-1][follows], order[1:][follows]
@@ -51,13 +53,19 @@ class Rows:
         return (first != second) & ~np.isnan(first + second)
 
     @cached_property
+    def conflicts(self) -> Flags:
+        """Flag the pairs whose rows have different outcomes."""
+        outcome = self.cohort.stratified_by(None).to_frame().drop(columns="weight", errors="ignore")
+        return np.any([self.differs(np.nan_to_num(as_numbers(part), nan=-1)) for _, part in outcome.items()], axis=0)
+
+    @cached_property
     def varying(self) -> dict[str, float]:
-        """The share of the pairs in which each column differs, for the columns that ever do."""
+        """Return the share of the pairs in which each column differs, for the columns that ever do."""
         shares = {name: self.differs(as_numbers(column)).mean() for name, column in self.table.items()}
         return {name: share for name, share in shares.items() if share}
 
     @cached_property
     def row_labels(self) -> list[str]:
-        """The columns that tell a patient's rows apart with a few labels, such as OS and PFS, or left and right."""
+        """Return the columns that tell a patient's rows apart with a few labels, such as OS and PFS, or left and right."""
         distinct = [name for name, share in self.varying.items() if share >= NEARLY_ALL]
         return [name for name in distinct if self.table[name].nunique() <= MAX_ROW_LABELS]

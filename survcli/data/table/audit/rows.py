@@ -7,8 +7,8 @@ import pandas as pd
 
 from survcli.arrays import Flags, Indices
 from survcli.cohort import Cohort, Remarks
-from survcli.data.table.audit.intervals import intervals_refusal, refuse_intervals
-from survcli.data.table.audit.merge import one_row_each, without_copies
+from survcli.data.table.audit.intervals import intervals_refusal, refuse_intervals, refuse_intervals_without_ids
+from survcli.data.table.audit.merge import OFTEN, one_row_each, without_copies
 from survcli.data.table.audit.patient_rows import MAX_ROW_LABELS, NEARLY_ALL, Rows
 from survcli.data.table.audit.restated import rank_correlation
 from survcli.data.table.audit.stacked import (
@@ -17,6 +17,7 @@ from survcli.data.table.audit.stacked import (
     refuse_named_endpoints,
     refuse_stacked_endpoints,
 )
+from survcli.data.table.audit.start_stop import as_histories, overlaps
 from survcli.data.table.audit.twins import hidden_repeats
 from survcli.data.table.identifiers import sample_rank
 from survcli.data.table.names import (
@@ -38,7 +39,10 @@ def audit_rows(rows: Rows, remarks: Remarks) -> Cohort:
         return _kept_together(cohort, "separate observations, as asked", remarks)
     repeats = cohort.id_column is not None and not cohort.ids.is_unique
     refuse_named_endpoints(rows, repeats)
-    refuse_intervals(rows, repeats)
+    if cohort.entry is None:
+        refuse_intervals(rows, repeats)
+    elif not repeats:
+        refuse_intervals_without_ids(rows)
     if not repeats:
         return _without_hidden_repeats(rows, remarks)
     if site := _numbering_site(rows):
@@ -47,12 +51,19 @@ def audit_rows(rows: Rows, remarks: Remarks) -> Cohort:
         return audit_rows(replace(rows, cohort=replace(cohort, ids=ids)), remarks)
 
     first, second = rows.pairs
-    conflict = rows.differs(cohort.time) | rows.differs(cohort.event.astype(float))
+    conflict = rows.conflicts
     had_event = cohort.event[first] | cohort.event[second]
     if not conflict.any():
         _refuse_visits(rows)
+        if (reweighted := rows.differs(cohort.stratified_by(None).weights)).any():
+            raise _conflict(rows, reweighted, "rows with one outcome have different values in data.weight")
         return one_row_each(cohort, _sample_ranks(rows), rows.used, rows.fixed, remarks)
-    if any(names_organs(rows, name) for name in rows.row_labels):
+    are_organs = any(names_organs(rows, name) for name in rows.row_labels)
+    if cohort.entry is not None:
+        are_clustered = (are_organs or not rows.is_person) and overlaps(rows).mean() > OFTEN
+        if not are_clustered:
+            return as_histories(rows, remarks)
+    if are_organs:
         return _kept_together(cohort, "paired organs", remarks)
     refuse_stacked_endpoints(rows)
     if rows.is_person and conflict[had_event if had_event.any() else slice(None)].mean() < 0.2:

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from survcli.cohort import Cohort, Remarks
-from survcli.data.table.questions import Problems, Question
+from survcli.data.table.questions import Problems, Question, typed_key
 from survcli.errors import listing
 
 KEPT_AS_ASKED = "These covariates were kept as asked, but may be part of the outcome and flatter every score"
 
 
 class Verdict(Enum):
-    RESTATED = auto()  # it is the outcome itself, so the keys may name the wrong columns: ask
     EVIDENT = auto()  # leave it out
     DOUBTFUL = auto()  # ask
     ODD = auto()  # keep it, and say what is odd
@@ -44,7 +43,7 @@ def without_leaks(
         problems.append(_entry_question(name))
         del free[name]
     evident = [name for name, verdict in free.items() if verdict == Verdict.EVIDENT]
-    if asked := [name for name, verdict in free.items() if verdict in (Verdict.RESTATED, Verdict.DOUBTFUL)]:
+    if asked := [name for name, verdict in free.items() if verdict == Verdict.DOUBTFUL]:
         problems.append(
             Question(
                 f"some covariates seem to be part of the outcome: {listing([told[n] for n in asked + evident], 20)}.\n"
@@ -62,9 +61,8 @@ def without_leaks(
 def _entry_question(name: str) -> Question:
     return Question(
         f'column "{name}" {ENTRY.reason}. If it is when a patient came under observation, such as the age at entry, '
-        "that is delayed entry (data.entry), which survcli does not support yet; the time since entry can be analysed "
-        "instead.\nIf it is the time of another event, list it in data.drop.",
+        "that is delayed entry.\nIf it is the time of another event, list it in data.drop. To analyse the time since "
+        f"entry instead, add {typed_key('start', name)} data.subtract_start=true.",
         trust=[name],
-        start=name,
-        subtract_start=True,
+        entry=name,
     )

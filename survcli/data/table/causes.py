@@ -1,0 +1,63 @@
+"""Which of the statuses that are not the event compete with it, and which are censorings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+
+from survcli.data.table.names import words_of
+from survcli.data.table.statuses import ALIVE, CENSORING_NAME, UNKNOWN_STATUS, described_outcome, says_dead
+
+NOT_FOLLOWED = re.compile(
+    rf"\b({'|'.join(ALIVE)}|cens\w*|lost|loss to|ltfu?|lfu|withdr\w+|drop(ped)? ?out|emigrat\w+|moved|ongoing"
+    r"|administrative\w*|end of|(study|follow up) end\w*|cut ?off|still|ned|awd|perdue?|perdido|zensiert)\b"
+)
+# These mean a censoring only by themselves: "died, cause unknown" is a death.
+NOTHING_KNOWN = re.compile(r"\b(unknown|free|completed?|waiting|no evidence)\b")
+NEGATED = re.compile(r"(no|not) \w+|no|false")
+ENDS_THE_RISK = re.compile(r"\b(transplant\w*|l?tx|competing|other causes?|dod|doc|nrm|trm)\b")
+ILLNESS = re.compile(r"\b(relaps|recur|progress|metasta|rezidiv|recidiv|rechute)")
+
+
+class Reading(Enum):
+    CENSORED = auto()
+    COMPETING = auto()
+    UNCLEAR = auto()
+
+
+def evident_readings(column: str, events: Sequence[str], others: Sequence[str]) -> dict[str, Reading]:
+    """Read each of the `others`, the labels of a status column that are not among the `events`."""
+    readings = {label: _reading(label, events, "0" in others) for label in others}
+    if "0" in events and CENSORING_NAME.search(" ".join(words_of(column))):  # ADaM numbers the reasons for censoring
+        return dict.fromkeys(others, Reading.CENSORED)
+    known = [label for label in others if not UNKNOWN_STATUS.fullmatch(label)]
+    is_reversed = any(described_outcome(label) == 0 for label in events)
+    if len(known) == 1 and (is_reversed or not says_dead(known[0])):  # as in a coding of 1 and 2
+        return dict.fromkeys(others, Reading.CENSORED)
+    return readings
+
+
+def likeliest_causes(readings: Mapping[str, Reading], counts: Mapping[str, int]) -> list[str]:
+    """Guess which labels compete. If none is evidently the censoring, it is taken to be the commonest unclear one."""
+    causes = [label for label, reading in readings.items() if reading != Reading.CENSORED]
+    if not any(reading == Reading.CENSORED and not UNKNOWN_STATUS.fullmatch(x) for x, reading in readings.items()):
+        causes.remove(max((label for label in causes if readings[label] == Reading.UNCLEAR), key=counts.__getitem__))
+    return causes
+
+
+def _reading(label: str, events: Sequence[str], zero_is_censored: bool) -> Reading:
+    words = " ".join(word for word in words_of(label) if not word.isdecimal())
+    if label == "0" or UNKNOWN_STATUS.fullmatch(label) or described_outcome(label) == 0 or NEGATED.fullmatch(words):
+        return Reading.CENSORED
+    if not words:
+        return Reading.COMPETING if zero_is_censored and label.isdecimal() else Reading.UNCLEAR
+    ends_the_risk = says_dead(label) or ENDS_THE_RISK.search(words)
+    if NOT_FOLLOWED.search(words):
+        return Reading.UNCLEAR if ends_the_risk else Reading.CENSORED
+    if ends_the_risk:
+        return Reading.COMPETING
+    if NOTHING_KNOWN.search(words):
+        return Reading.CENSORED
+    # A relapse does not preclude a death, though it does preclude another first event.
+    if ILLNESS.search(words) and all(ILLNESS.search(event.casefold()) and not says_dead(event) for event in events):
+        return Reading.COMPETING
+    return Reading.UNCLEAR
