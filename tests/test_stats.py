@@ -49,9 +49,8 @@ def test_a_weight_is_a_repeated_row(sample, seed):
     def metrics(outcome, risk, weights):
         horizons, concordance = Horizons(outcome, np.array([1.0, 3.0])), Concordance(outcome, risk)
         weighted, survival = horizons.weigh(weights), np.exp(-risk[:, None] * horizons.times)
-        uno = concordance.uno_weights(weights, weighted.uncensored_before, 3)
         scores = horizons.brier(weighted, survival), CumulativeAuc(horizons, risk)(weighted), weighted.failed
-        return np.vstack([*concordance.indices(weights, [weights, uno]), *scores])
+        return np.vstack([*concordance.harrell_and_uno(weights, weighted.uncensored_before, 3), *scores])
 
     repeated = np.repeat(np.arange(len(risk)), counts)
     expected = metrics(outcome[repeated], risk[repeated], np.ones((len(repeated), 1)))

@@ -53,8 +53,8 @@ def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
             metrics["cost"] = predictions["cost"].to_numpy(float) @ weights
         if "squared_error" in predictions:
             metrics["ems"] = predictions["squared_error"].to_numpy(float) @ weights / weights.sum(0)
-        uno = concordance.uno_weights(weights, sample.uncensored_before, times[-1] if len(times) else np.inf)
-        metrics["c_index"], metrics["uno_c"] = concordance.indices(weights, [weights, uno])
+        tau = times[-1] if len(times) else np.inf
+        metrics["c_index"], metrics["uno_c"] = concordance.harrell_and_uno(weights, sample.uncensored_before, tau)
         brier, baseline = horizons.brier(sample, survival), horizons.brier_of_kaplan_meier(sample)
         return metrics | {
             "ibs": horizons.integrate(brier),

@@ -1,76 +1,132 @@
-"""Harrell's and Uno's concordance, in O(n log n)."""
+"""These are Harrell's and Uno's concordance, and Wolbers's forms of them for competing risks, in O(n log n)."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from survcli.arrays import Floats, Indices
+from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
 from survcli.stats.sums import ratio, running_total
 
+CANCELLED = 1e-12  # a weight of partners below this share of all rows' weight is the error of a subtraction
+
 
 class Concordance:
-    """The comparable pairs of a sample: i has the event, and j is in i's stratum and outlives i.
+    """A pair is comparable if i has the event, and j is in i's stratum, at risk then, and outlives i.
 
-    A pair is concordant if i has the higher risk; tied risks score a half.
+    It is concordant if i has the higher risk; tied risks score a half. A row that had a competing event before i's
+    event is comparable too, since it never will have the event (Wolbers et al. 2009). With delayed entry it is not,
+    because patients who had a competing event before entering are never seen: the index is then cause-specific.
     """
 
     def __init__(self, outcome: Outcome, risk: Floats) -> None:
-        self.outcome = outcome
-        strata = outcome.stratum_codes
-        key = (strata * len(outcome) + np.unique(outcome.time, return_inverse=True)[1]) * 2 + ~outcome.event
-        self.order = np.argsort(key)
-        key, strata = key[self.order], strata[self.order]
-        self.rank = np.unique(risk, return_inverse=True)[1][self.order]
-        self.cases = np.flatnonzero(outcome.event[self.order])
-        # In this order, those who outlive a case are the rows from `start` up to `stop`.
-        self.start = np.searchsorted(key, key[self.cases], "right")
-        self.stop = np.searchsorted(strata, strata[self.cases], "right")
+        self.outcome, self.cases = outcome, _cases(outcome)
+        rank, everyone = np.unique(risk, return_inverse=True)[1], np.arange(len(outcome))
+        self.outliving = _Partners(outcome, rank, everyone, outcome.time, outcome.event)
+        self.not_entered = self.competed = None
+        if outcome.entry is not None:
+            self.not_entered = _Partners(outcome, rank, everyone, outcome.entry, np.zeros(len(outcome), bool))
+        elif outcome.competed.any():
+            rows = np.flatnonzero(outcome.competed)
+            self.competed = _Partners(outcome, rank, rows, outcome.time[rows], outcome.event[rows], earlier=True)
 
     def harrell(self, weights: Floats) -> Floats:
-        """Concordant over comparable pairs (Harrell et al. 1982)."""
-        return self.indices(weights, [weights])[0]
+        """Return concordant over comparable pairs (Harrell et al. 1982)."""
+        weights = self._sampled(weights)
+        return self._harrell(weights, self._at_risk(weights))
 
-    def indices(self, weights: Floats, case_weights: list[Floats]) -> list[Floats]:
-        """One index for each way of weighting a pair's earlier patient; the later one has `weights`."""
-        weights = weights[self.order]
+    def harrell_and_uno(self, weights: Floats, uncensored_before: Floats, tau: float) -> tuple[Floats, Floats]:
+        """Return Harrell's C, and Uno's for events up to and including `tau` (Uno et al. 2011).
+
+        Uno's pairs have the weight 1 / G(Ti−)², or 1 / (G(Ti−) G(Tj−)) if j had a competing event first (Wolbers et
+        al. 2014).
+        """
+        weights = self._sampled(weights)
+        at_risk, before = self._at_risk(weights), uncensored_before[self.cases]
+        pairs = ratio(at_risk, before, otherwise=0)
+        if self.competed is not None:
+            pairs += self.competed.totals(ratio(weights, uncensored_before, otherwise=0))
+        counted = weights[self.cases] * (self.outcome.time[self.cases] <= tau)[:, None]
+        return self._harrell(weights, at_risk), ratio(*(pairs * ratio(counted, before, otherwise=0)).sum(1))
+
+    def _sampled(self, weights: Floats) -> Floats:
+        return weights if self.outcome.weight is None else weights * self.outcome.weight[:, None]
+
+    def _at_risk(self, weights: Floats) -> Floats:
+        pairs = self.outliving.totals(weights)
+        if self.not_entered is not None:
+            pairs -= self.not_entered.totals(weights)
+            pairs *= pairs[1] > CANCELLED * weights.sum(0)
+        return pairs
+
+    def _harrell(self, weights: Floats, at_risk: Floats) -> Floats:
+        pairs = at_risk if self.competed is None else at_risk + self.competed.totals(weights)
+        return ratio(*(pairs * weights[self.cases]).sum(1))
+
+
+class _Partners:
+    """Each case's partners are those `rows` of its stratum whose `time` is later than its own, or else `earlier`.
+
+    A row at the case's own time counts as later, unless it is `tied` with the case.
+    """
+
+    def __init__(
+        self, outcome: Outcome, rank: Indices, rows: Indices, time: Floats, tied: Flags, earlier: bool = False
+    ) -> None:
+        cases = _cases(outcome)
+        distinct, case_time = np.unique(outcome.time[cases], return_inverse=True)
+        width, strata = len(distinct) + 1, outcome.stratum_codes
+        cases_outlived = np.searchsorted(distinct, time, "right") - tied
+        key = strata[rows] * width + cases_outlived
+        order = np.argsort(key)
+        self.rows, self.rank, self.case_rank = rows[order], rank[rows[order]], rank[cases]
+        stratum = strata[cases] * width
+        own = stratum + case_time + 1
+        # In this order, a case's partners are the rows from `start` up to `stop`.
+        self.start, self.stop = np.searchsorted(key[order], [stratum, own] if earlier else [own, stratum + width])
+        self.bits = int(rank.max(initial=0)).bit_length()
+
+    def totals(self, weights: Floats) -> Floats:
+        """Return the weight of each case's concordant partners and of all of them, [2, cases, resamples]."""
+        weights = weights[self.rows]
         total = running_total(weights)
-        comparable = total[self.stop] - total[self.start]
-        concordant = np.zeros_like(comparable)
+        pairs = np.zeros((2, len(self.start), weights.shape[1]))
+        pairs[1] = total[self.stop] - total[self.start]
         for score, rows, cases, start, stop in self._ranges():
             total = running_total(weights[rows])
-            concordant[cases] += score * (total[stop] - total[start])
-        earlier = [each[self.order[self.cases]] for each in case_weights]
-        return [ratio((each * concordant).sum(0), (each * comparable).sum(0)) for each in earlier]
-
-    def uno_weights(self, weights: Floats, uncensored_before: Floats, tau: float) -> Floats:
-        """Case weights 1 / G(T−)² for events up to and including `tau` (Uno et al. 2011)."""
-        counts = (self.outcome.time <= tau)[:, None] & (uncensored_before > 0)
-        return np.divide(weights, uncensored_before**2, out=np.zeros_like(weights), where=counts)
+            pairs[0, cases] += score * (total[stop] - total[start])
+        return pairs
 
     def _ranges(self) -> Iterator[tuple[float, Indices, Indices, Indices, Indices]]:
-        """Contiguous ranges of `rows` that together hold each case's concordant partners.
+        """Yield contiguous ranges of `rows` that together hold each case's concordant partners.
 
         This is a wavelet matrix. Rows are partitioned stably by each bit of the risk's rank, highest
         first, and each case's range follows the rows that share its bits so far. Where the case has a
         one, the range's rows with a zero have a lower risk. What is left at the end is tied with it.
         """
         rows, rank = np.arange(len(self.rank)), self.rank
-        case_rank, start, stop = rank[self.cases], self.start, self.stop
-        for bit in reversed(range(int(rank.max(initial=0)).bit_length())):
+        start, stop = self.start, self.stop
+        for bit in reversed(range(self.bits)):
             is_zero = (rank >> bit) & 1 == 0
             zeros, ones = np.flatnonzero(is_zero), np.flatnonzero(~is_zero)
             zeros_before = np.concatenate([[0], is_zero.cumsum()])
             zeros_start, zeros_stop = zeros_before[start], zeros_before[stop]
-            has_one = (case_rank >> bit) & 1 == 1
+            has_one = (self.case_rank >> bit) & 1 == 1
             higher = np.flatnonzero(has_one)
             yield 1.0, rows[zeros], higher, zeros_start[higher], zeros_stop[higher]
             start = np.where(has_one, len(zeros) + start - zeros_start, zeros_start)
             stop = np.where(has_one, len(zeros) + stop - zeros_stop, zeros_stop)
             partition = np.concatenate([zeros, ones])
             rows, rank = rows[partition], rank[partition]
-        yield 0.5, rows, np.arange(len(self.cases)), start, stop
+        yield 0.5, rows, np.arange(len(start)), start, stop
+
+
+def _cases(outcome: Outcome) -> Indices:
+    """Return the rows with the event, in order of time, so that their partners' sums are read in order too."""
+    cases = np.flatnonzero(outcome.event)
+    return cases[np.argsort(outcome.time[cases])]
 
 
 def harrell_c(outcome: Outcome, risk: Floats) -> float:
+    """Return the concordance that suits the outcome, under its own weights."""
     return float(Concordance(outcome, risk).harrell(np.ones((len(outcome), 1)))[0])

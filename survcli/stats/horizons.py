@@ -1,4 +1,4 @@
-"""Scores at fixed times, weighted by the inverse probability of censoring: Brier, AUC, calibration."""
+"""These are the scores at fixed times, weighted by the inverse probability of censoring: Brier, AUC, calibration."""
 
 from dataclasses import dataclass
 
@@ -11,29 +11,37 @@ from survcli.stats.sums import ratio, running_total
 
 @dataclass(frozen=True)
 class Weighted:
-    """A sample under case weights, with what Kaplan-Meier's estimator makes of it."""
+    """This is a sample under case weights, with what Kaplan-Meier's estimator makes of its censoring."""
 
-    weights: Floats
+    weights: Floats  # times the sampling weights
     uncensored_before: Floats  # G(T−) of each patient, [patients, resamples]
-    case_weights: Floats  # weight / G(T−) for an event and 0 otherwise
+    case_weights: Floats  # weight / G(T−) for an event of any cause, and 0 otherwise
     uncensored: Floats  # G(t) at each horizon, [horizons, resamples]
-    failed: Floats  # 1 − S(t) at each horizon
+    failed: Floats  # the cumulative incidence of the event of interest at each horizon
 
 
 class Horizons:
-    """At horizon t, a case had the event by t and a control is followed beyond t."""
+    """At horizon t, a case had the event by t. A control is followed beyond t, or had a competing event by then.
+
+    `survival` is the predicted chance of being no case, [patients, horizons]: under competing risks, 1 − F(t).
+    """
 
     def __init__(self, outcome: Outcome, times: Floats) -> None:
+        if outcome.entry is not None:
+            raise ValueError("Censoring weights do not allow for delayed entry.")
         self.outcome, self.times = outcome, times
         self.order = np.argsort(outcome.time)
         distinct, self.first = np.unique(outcome.time[self.order], return_index=True)
         self.time_rank = np.searchsorted(distinct, outcome.time)
         self.horizon_rank = np.searchsorted(distinct, times, "right")
         self.ended = outcome.time[:, None] <= times
+        self.is_case = self.ended & outcome.event[:, None]
 
     def weigh(self, weights: Floats) -> Weighted:
         """Estimate G, the probability of being still uncensored. Events leave its risk set first."""
-        event = self.outcome.event[:, None]
+        if self.outcome.weight is not None:
+            weights = weights * self.outcome.weight[:, None]
+        event = self.outcome.any_event[:, None]
         leaving = np.add.reduceat(weights[self.order], self.first)
         censored = np.add.reduceat((weights * ~event)[self.order], self.first)
         at_risk = leaving[::-1].cumsum(0)[::-1] - leaving + censored
@@ -41,62 +49,74 @@ class Horizons:
         uncensored = np.vstack([np.ones(weights.shape[1]), steps])
         before = uncensored[self.time_rank]
         case_weights = ratio(weights * event, before, otherwise=0)
-        failed = self.ended.T @ case_weights / weights.sum(0)
+        failed = self.is_case.T @ case_weights / weights.sum(0)
         return Weighted(weights, before, case_weights, uncensored[self.horizon_rank], failed)
 
     def brier(self, sample: Weighted, survival: Floats) -> Floats:
-        """The mean of S(t)² / G(T−) over cases and (1 − S(t))² / G(t) over controls (Graf et al. 1999)."""
-        cases = (survival**2 * self.ended).T @ sample.case_weights
-        controls = ((1 - survival) ** 2 * ~self.ended).T @ sample.weights
-        return (cases + ratio(controls, sample.uncensored, otherwise=0)) / sample.weights.sum(0)
+        """Return the mean squared error, weighted by 1 / G(T−) after an event and by 1 / G(t) (Graf et al. 1999)."""
+        errors = np.where(self.is_case, survival, 1 - survival) ** 2
+        after_events = (errors * self.ended).T @ sample.case_weights
+        followed = (errors * ~self.ended).T @ sample.weights
+        return (after_events + ratio(followed, sample.uncensored, otherwise=0)) / sample.weights.sum(0)
 
     def brier_of_kaplan_meier(self, sample: Weighted) -> Floats:
-        """The Brier score of giving everyone the sample's own Kaplan-Meier curve: S(t) (1 − S(t))."""
+        """Return the Brier score of giving everyone the sample's own Kaplan-Meier or Aalen-Johansen curve."""
         return sample.failed * (1 - sample.failed)
 
     def integrate(self, scores: Floats) -> Floats:
-        """The trapezoidal mean of `scores` between the first horizon and the last."""
+        """Return the trapezoidal mean of `scores` between the first horizon and the last."""
         if len(self.times) < 2:
             return np.full(scores.shape[1], np.nan)
         return np.asarray(np.trapezoid(scores, self.times, axis=0)) / np.ptp(self.times)
 
     def restricted_mean(self, sample: Weighted) -> Floats:
-        """The area under Kaplan-Meier's curve up to each horizon."""
+        """Return the area under Kaplan-Meier's curve of freedom from every event, up to each horizon."""
         lost = np.maximum(self.times - self.outcome.time[:, None], 0)
         return self.times[:, None] - lost.T @ sample.case_weights / sample.weights.sum(0)
 
     def observed_over_expected(self, sample: Weighted, survival: Floats) -> Floats:
-        """Calibration in the large: Kaplan-Meier's probability of the event over the mean predicted one."""
+        """Return the observed probability of the event over the mean predicted one: calibration in the large."""
         return ratio(sample.failed, (1 - survival).T @ sample.weights / sample.weights.sum(0))
 
 
 def status_at(outcome: Outcome, horizon: float) -> tuple[Flags, Floats]:
-    """Who had the event by the horizon, and each row's weight: 1 / G(T−) for those, 1 / G(horizon) for those
-    followed beyond it, and 0 for those censored before. The weights sum to the number of rows."""
+    """Return who had the event by the horizon, and each row's weight. The weights sum to the sampling weights' sum.
+
+    A row's weight is divided by G(T−) after an event and by G(horizon) if it is followed further. Otherwise it is 0.
+    """
     horizons = Horizons(outcome, np.array([horizon]))
     sample, ended = horizons.weigh(np.ones((len(outcome), 1))), horizons.ended[:, 0]
-    return ended & outcome.event, np.where(ended, sample.case_weights[:, 0], ratio(np.ones(1), sample.uncensored[0], 0))
+    followed = ratio(outcome.weights, sample.uncensored[0], otherwise=0)
+    return horizons.is_case[:, 0], np.where(ended, sample.case_weights[:, 0], followed)
 
 
 class CumulativeAuc:
-    """The probability that a case has a higher risk than a control of the same stratum (Uno et al. 2007)."""
+    """This is the probability that a case has a higher risk than a control of its stratum (Uno et al. 2007).
+
+    `risk` is one marker, or a column for each horizon. Competing events are controls as in Blanche et al. (2013).
+    """
 
     def __init__(self, horizons: Horizons, risk: Floats) -> None:
-        strata = horizons.outcome.stratum_codes
-        key = strata * len(risk) + np.unique(risk, return_inverse=True)[1]
-        order = np.argsort(key)
-        self.plans = []
-        for ended in horizons.ended.T:
-            controls = order[~ended[order]]
-            cases = order[(ended & horizons.outcome.event)[order]]
-            # Where each case's stratum starts, its ties start and end, and its stratum ends.
-            edges = [strata[cases] * len(risk), key[cases], key[cases] + 1, (strata[cases] + 1) * len(risk)]
+        outcome, rows = horizons.outcome, len(risk)
+        self.has_competing, strata = outcome.competed.any(), outcome.stratum_codes
+        self.ended, self.plans = horizons.ended, []
+        for horizon, (ended, is_case) in enumerate(zip(horizons.ended.T, horizons.is_case.T, strict=True)):
+            if horizon == 0 or risk.ndim == 2:
+                key = strata * rows + np.unique(risk[:, horizon] if risk.ndim == 2 else risk, return_inverse=True)[1]
+                order = np.argsort(key)
+            controls, cases = order[(~ended | outcome.competed)[order]], order[is_case[order]]
+            # These are where each case's stratum starts, its ties start and end, and its stratum ends.
+            edges = [strata[cases] * rows, key[cases], key[cases] + 1, (strata[cases] + 1) * rows]
             self.plans.append((cases, controls, np.searchsorted(key[controls], edges)))
 
     def __call__(self, sample: Weighted) -> Floats:
         result = np.empty((len(self.plans), sample.weights.shape[1]))
         for horizon, (cases, controls, edges) in enumerate(self.plans):
-            start, below, up_to, end = running_total(sample.weights[controls])[edges]
+            control_weights = sample.weights[controls]  # a factor of 1 / G(t) for them all would cancel
+            if self.has_competing:
+                followed = ratio(control_weights, sample.uncensored[horizon], otherwise=0)
+                control_weights = np.where(self.ended[controls, horizon, None], sample.case_weights[controls], followed)
+            start, below, up_to, end = running_total(control_weights)[edges]
             weights = sample.case_weights[cases]
             concordant = (weights * ((below + up_to) / 2 - start)).sum(0)
             result[horizon] = ratio(concordant, (weights * (end - start)).sum(0))

@@ -1,56 +1,90 @@
-"""The score test of proportional hazards, as R's `cox.zph` does it (Grambsch and Therneau 1994)."""
+"""This is the score test of proportional hazards, as R's `cox.zph` does it (Grambsch and Therneau 1994)."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from survcli.arrays import Floats
+from survcli.arrays import Floats, Indices
 from survcli.outcomes import Outcome
 from survcli.stats.kaplan_meier import KaplanMeier
+from survcli.stats.risk_sets import RiskSets
+from survcli.stats.sums import sum_by
 
 
-def proportional_hazards_test(x: Floats, coef: Floats, outcome: Outcome, efron: bool) -> tuple[Floats, float]:
-    """Chi-squares for adding x·g(t) to a fitted Cox model: one per term, and one for all of them.
+def proportional_hazards_test(
+    x: Floats, coef: Floats, outcome: Outcome, efron: bool, patients: Indices | None = None
+) -> tuple[Floats, float]:
+    """Return chi-squares for adding x·g(t) to a fitted Cox model: one per term, and one for all of them.
 
-    g is one minus the Kaplan-Meier curve just before t, centred on the events.
+    g is one minus the unweighted Kaplan-Meier curve just before t, centred on the events. Competing events count as
+    censored, so the hazard is cause-specific. Like `cox.zph`, the test counts a weight as that many independent rows.
+    Given `patients`, its variance comes instead from each patient's share of the score (Lin and Wei 1989).
     """
-    curve = KaplanMeier(outcome)
+    curve = KaplanMeier(replace(outcome, weight=None, competing=None))
     g = 1 - curve.survival[np.searchsorted(curve.times, outcome.time)]
     g -= g[outcome.event].mean()
     terms = x.shape[1]
     score, moments = np.zeros(terms), np.zeros((3, terms, terms))
+    residuals = np.zeros((2, 0 if patients is None else len(x), terms))
     strata = outcome.stratum_codes
     for stratum in np.unique(strata[outcome.event]):
         rows = np.flatnonzero(strata == stratum)
-        stratum_score, stratum_moments = _score_and_information(x[rows], coef, outcome[rows], g[rows], efron)
-        score += stratum_score
-        moments += stratum_moments
-    variance = moments[2] - moments[1] @ np.linalg.pinv(moments[0], hermitian=True) @ moments[1]
+        events = _Events(x[rows], coef, outcome[rows], efron)
+        score += events.score(g[rows])
+        moments += [events.information(g[rows] ** power) for power in range(3)]
+        if patients is not None:
+            residuals[:, rows] = [events.residuals(g[rows] ** power) for power in range(2)]
+    explained = moments[1] @ np.linalg.pinv(moments[0], hermitian=True)  # by having fitted the coefficients
+    if patients is None:
+        variance = moments[2] - explained @ moments[1]
+    else:
+        shares = sum_by(patients, residuals[1] - residuals[0] @ explained.T, patients.max() + 1)
+        variance = shares.T @ shares
     with np.errstate(divide="ignore", invalid="ignore"):
         each = score**2 / np.diag(variance)
     return each, float(score @ np.linalg.pinv(variance, hermitian=True) @ score)
 
 
-def _score_and_information(x: Floats, coef: Floats, outcome: Outcome, g: Floats, efron: bool) -> tuple[Floats, Floats]:
-    """Σ g (x − x̄) and Σ gᵏ V for k = 0, 1, 2 over events, x̄ and V being the risk set's mean and variance."""
-    order = np.argsort(outcome.time)
-    x, g, event = x[order], g[order], outcome.event[order]
-    _, first, time = np.unique(outcome.time[order], return_index=True, return_inverse=True)
-    at = time[event]
-    tied = np.bincount(at, minlength=len(first))
-    gone = (np.arange(len(at)) - (tied.cumsum() - tied)[at]) / tied[at] * efron
+class _Events:
+    """These are one stratum's events, each with the mean x̄ of its risk set. `g` is a function of each row's time."""
 
-    def over_risk_sets(values: Floats) -> Floats:
-        later = np.add.reduceat(values, first)[::-1].cumsum(0)[::-1]
-        return later[at] - gone[:, None] * np.add.reduceat(values * event[:, None], first)[at]
+    def __init__(self, x: Floats, coef: Floats, outcome: Outcome, efron: bool) -> None:
+        self.x, self.weights, self.event = x, outcome.weights, outcome.event
+        self.sets = sets = RiskSets(outcome, outcome.event)
+        cases = np.flatnonzero(outcome.event)
+        self.cases = cases[np.argsort(sets.stop[cases])]
+        self.at = at = sets.stop[self.cases] - 1
+        self.tied = tied = np.bincount(at)
+        self.gone = (np.arange(len(at)) - (tied.cumsum() - tied)[at]) / tied[at] * efron  # Efron's share of the ties
+        self.tie_weight = (sets.ending(self.weights, self.event) / tied)[at]
+        predictor = x @ coef
+        self.hazard = (self.weights * np.exp(predictor - predictor.max()))[:, None]
+        self.total = self._over_risk_sets(self.hazard)
+        self.mean = self._over_risk_sets(self.hazard * x) / self.total
 
-    predictor = x @ coef
-    hazard = np.exp(predictor - predictor.max())[:, None]
-    total = over_risk_sets(hazard)
-    mean = over_risk_sets(hazard * x) / total
-    moments = []
-    for power in range(3):
-        weight = g[event] ** power
-        step = weight / total[:, 0]
-        exposure = np.bincount(at, step, len(first)).cumsum()[time]
-        exposure -= event * np.bincount(at, step * gone, len(first))[time]
-        moments.append((x.T * (hazard[:, 0] * exposure)) @ x - (mean.T * weight) @ mean)
-    return g[event] @ (x[event] - mean), np.array(moments)
+    def score(self, g: Floats) -> Floats:
+        """Return Σ g (x − x̄) over the events."""
+        return (g * self.weights)[self.cases] @ self.x[self.cases] - (g[self.cases] * self.tie_weight) @ self.mean
+
+    def information(self, g: Floats) -> Floats:
+        """Return Σ g V over the events, where V is the variance of x in the risk set."""
+        weight = (g[self.cases] * self.tie_weight)[:, None]
+        return (self.x * self._expected(weight)).T @ self.x - (self.mean * weight).T @ self.mean
+
+    def residuals(self, g: Floats) -> Floats:
+        """Return each row's share of the score."""
+        weight = (g[self.cases] * self.tie_weight)[:, None]
+        residuals = self._expected(weight * self.mean) - self.x * self._expected(weight)
+        tie_mean = (sum_by(self.at, self.mean, len(self.sets)) / self.tied[:, None])[self.at]
+        residuals[self.cases] += (g * self.weights)[self.cases, None] * (self.x[self.cases] - tie_mean)
+        return residuals
+
+    def _over_risk_sets(self, values: Floats) -> Floats:
+        return self.sets.at_risk(values)[self.at] - self.gone[:, None] * self.sets.ending(values, self.event)[self.at]
+
+    def _expected(self, values: Floats) -> Floats:
+        """Share out each event's values among the rows of its risk set, in proportion to their hazards."""
+        steps, count = values / self.total, len(self.sets)
+        exposure = self.sets.while_at_risk(sum_by(self.at, steps, count))
+        exposure[self.cases] -= sum_by(self.at, steps * self.gone[:, None], count)[self.at]
+        return self.hazard * exposure

@@ -1,8 +1,10 @@
-"""Arithmetic that the weighted metrics share."""
+"""This is the arithmetic that the weighted metrics share."""
 
 import numpy as np
 
-from survcli.arrays import Floats
+from survcli.arrays import Floats, Indices
+
+ROUNDING = 1e-9  # of a sum of weights, relative to the unit of weight
 
 
 def running_total(weights: Floats) -> Floats:
@@ -12,7 +14,25 @@ def running_total(weights: Floats) -> Floats:
     return total
 
 
+def sum_by(groups: Indices, values: Floats, count: int) -> Floats:
+    """Sum the rows of a vector or a matrix within each of `count` groups."""
+    if values.ndim == 1:
+        return np.bincount(groups, values, count).astype(float)
+    return np.column_stack([sum_by(groups, column, count) for column in values.T])
+
+
 def ratio(numerator: Floats, denominator: Floats, otherwise: float = np.nan) -> Floats:
-    """A quotient that is `otherwise` where there is nothing to divide by."""
+    """Return a quotient that is `otherwise` where there is nothing to divide by."""
     result = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), otherwise, float)
     return np.divide(numerator, denominator, out=result, where=denominator > 0)
+
+
+def lower_quantiles(values: Floats, levels: Floats, weights: Floats | None = None) -> Floats:
+    """Return the quantiles that are among the values. A whole weight counts as that many equal values."""
+    if weights is None:
+        return np.quantile(values, levels, method="lower")
+    distinct, rank = np.unique(values, return_inverse=True)
+    totals = np.bincount(rank, weights)
+    unit, passed = min(1, totals.mean()), totals.cumsum()
+    places = levels * (passed[-1] - unit) + ROUNDING * unit
+    return distinct[np.searchsorted(passed, places, "right")]

@@ -7,7 +7,8 @@ from survcli.arrays import Floats
 from survcli.data.table.predictions import outcome_of, survival_columns, time_key
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
-from survcli.stats.kaplan_meier import KaplanMeier, log_rank
+from survcli.stats.group_tests import log_rank
+from survcli.stats.kaplan_meier import KaplanMeier
 
 GROUP_NAMES = {1: ["low"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
 CURVE_POINTS = 400

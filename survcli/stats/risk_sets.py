@@ -1,0 +1,50 @@
+"""These are sums over the rows that are at risk at each time of an event."""
+
+import numpy as np
+
+from survcli.arrays import Flags, Floats, Indices
+from survcli.outcomes import Outcome
+from survcli.stats.sums import running_total, sum_by
+
+
+class RiskSets:
+    """There is a risk set for each distinct time, within a stratum, at which one of the `events` happens.
+
+    The sets are numbered by stratum and then by time. Each row is in those from its `start` up to its `stop`.
+    """
+
+    def __init__(self, outcome: Outcome, events: Flags) -> None:
+        distinct = np.unique(outcome.time[events])
+        offset = outcome.stratum_codes * (len(distinct) + 1)
+        leaves = offset + np.searchsorted(distinct, outcome.time, "right")
+        enters = offset if outcome.entry is None else offset + np.searchsorted(distinct, outcome.entry, "right")
+        keys = np.unique(leaves[events])
+        self.times = distinct[keys % (len(distinct) + 1) - 1]
+        self.start, self.stop = np.searchsorted(keys, enters, "right"), np.searchsorted(keys, leaves, "right")
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def at_risk(self, values: Floats) -> Floats:
+        """Sum the rows' values over each risk set."""
+        changes = sum_by(self.stop, values, len(self) + 1) - sum_by(self.start, values, len(self) + 1)
+        return changes[:0:-1].cumsum(0)[::-1]
+
+    def ending(self, values: Floats, events: Flags) -> Floats:
+        """Sum the values of the flagged rows, which must be among the events, at the times of their events."""
+        return sum_by(self.stop[events] - 1, values[events], len(self))
+
+    def while_at_risk(self, steps: Floats) -> Floats:
+        """Sum, for each row, the steps of the risk sets that it is in."""
+        total = running_total(steps)
+        return total[self.stop] - total[self.start]
+
+
+def number_at_risk(outcome: Outcome, times: Floats) -> Indices:
+    """Count the rows at risk at each time, whatever their weights. At the earliest entry, those who enter count."""
+    left = np.searchsorted(np.sort(outcome.time), times)
+    if outcome.entry is None:
+        return len(outcome) - left
+    entries = np.sort(outcome.entry)
+    entered = np.where(times == entries[0], np.searchsorted(entries, times, "right"), np.searchsorted(entries, times))
+    return entered - left
