@@ -26,8 +26,7 @@ from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, alert, note
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.risk_groups import RiskCuts
-from survcli.evaluation.survival.scores import evaluate_predictions
+from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole
 from survcli.store.folder import ENDED, Run
@@ -146,11 +145,10 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
 
 def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results:
     predictions, reading = _read(file, typed)
-    risk, training = predictions["risk"].to_numpy(), (predictions["split"] == "train").to_numpy()
-    if not training.any():
+    training = predictions[predictions["split"] == "train"]
+    if training.empty:
         reading += Section([note(NO_TRAINING_ROWS)])
-    cuts = RiskCuts.fit(risk[training] if training.any() else risk, None, settings.risk_groups)
-    predictions["risk_group"] = cuts.groups(risk, None)
+    predictions["risk_group"] = risk_groups_of(predictions, predictions if training.empty else training, settings)
     results = Results(predictions=predictions, layout=for_another_file(PREDICTIONS_LAYOUT, typed))
     return results + evaluate_predictions(split_up(predictions), settings, file.name) + reading
 

@@ -1,4 +1,4 @@
-"""`survcli predict`."""
+"""This is `survcli predict`."""
 
 import csv
 import re
@@ -22,7 +22,7 @@ from survcli.store.contents import FinishedRun
 from survcli.store.folder import check_free
 
 NEIGHBOUR = re.compile(r"(neighbour|distance)_\d+")
-OWN_HEADER = re.compile(rb"id,(risk,.*risk_group,median_survival|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)")
+OWN_HEADER = re.compile(rb"id,((entry,)?risk,.*risk_group,median_survival|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)")
 
 
 def predict(
@@ -77,17 +77,19 @@ def _times(text: str) -> np.ndarray:
 def _check_nothing_added(out: Path, columns: pd.Index) -> None:
     """Refuse to replace earlier predictions that have since gained a column, with or without a heading."""
     with out.open(encoding="utf-8", errors="replace", newline="") as file:
-        header, *rows = csv.reader(file)
-    kinds = set(map(_without_numbers, columns))
+        rows = csv.reader(file)
+        header = next(rows)
+        has_longer_rows = any(len(row) > len(header) for row in rows)
+    kinds = {"entry", *map(_without_numbers, columns)}
     added = [name for name in header if _without_numbers(name) not in kinds and not NEIGHBOUR.fullmatch(name)]
-    if added or len(set(header)) < len(header) or any(len(row) > len(header) for row in rows):
+    if added or len(set(header)) < len(header) or has_longer_rows:
         named = f": {listing(filter(None, added))}" if any(added) else ""
         raise InputError(f"{out} has columns that this command would not write{named}.\nGive --out a new file.")
 
 
 def _without_numbers(column: str) -> str:
     """Return the same for S_365 and S_730, since earlier predictions may have been for other times."""
-    return re.sub(r"^S_[\d.]+", "S_", column)
+    return re.sub(r"^([SF]_)[\d.]+", r"\1", column)
 
 
 def _is_earlier_output(path: Path) -> bool:

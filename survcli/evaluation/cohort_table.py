@@ -1,17 +1,18 @@
-"""The description of a cohort, by split."""
+"""This describes a cohort, by split."""
 
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats, Indices
+from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, SlideCohort, VisitCohort
 from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
+from survcli.stats.patients import events_recur, time_on_study
 
 MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
 
 
 def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
-    """Describe each group of rows. In a cohort of visits, a patient is described by their first visit."""
+    """Describe each group of rows. A patient with several visits or start/stop rows is described by the first."""
     if len(groups) > 1:
         groups = {"all": np.arange(len(cohort)), **groups}
     columns = {name: _sizes(cohort, rows) for name, rows in groups.items()}
@@ -20,6 +21,9 @@ def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
         groups = {name: rows[first[rows]] for name, rows in groups.items()}
     for group, rows in groups.items():
         columns[group] |= _outcomes(cohort, rows)
+    if cohort.entry is not None:
+        first = _first_rows(cohort.entry, cohort.patient_codes)
+        groups = {name: rows[first[rows]] for name, rows in groups.items()}
     targets = cohort.targets if cohort.has_targets else None
     return profile(pd.concat([targets, cohort.covariates], axis=1), groups, columns)
 
@@ -47,11 +51,34 @@ def _outcomes(cohort: Cohort, rows: Indices) -> dict[str, str]:
     rows = rows[~np.isnan(cohort.time[rows])]
     if not len(rows):
         return {}
-    outcome = cohort.stratified_by(None)[rows]
-    lines = {"events": _share(outcome.event.sum(), len(rows))}
-    for name, median in (("follow-up", median_follow_up(outcome)), ("survival", KaplanMeier(outcome).median())):
-        lines[f"median {name}"] = "not reached" if np.isnan(median) else _number(median)
+    whole, codes = cohort.stratified_by(None), cohort.patient_codes
+    outcome, patients, recurs = whole[rows], codes[rows], events_recur(whole, codes)
+    followed = time_on_study(outcome, patients)  # start/stop rows become one row for each patient
+    lines = {} if outcome.weight is None else {"sum of weights": _number(followed.weights.sum())}
+    if recurs:
+        lines["events"] = f"{outcome.event.sum():,}"
+        lines["patients with an event"] = _share(len(np.unique(patients[outcome.event])), len(followed))
+    else:
+        lines["events"] = _share(outcome.event.sum(), len(followed))
+    if outcome.competing is not None:
+        for cause in outcome.competing.categories:
+            lines[f"competing events = {cause}"] = _share((outcome.competing == cause).sum(), len(followed))
+    if outcome.entry is not None:
+        lines["person-time"] = _number(outcome.exposure.sum())
+        lines["median entry"] = _number(float(np.median(outcome.entry[_first_rows(outcome.entry, patients)])))
+    medians = {"follow-up": median_follow_up(outcome, patients)}
+    if not recurs:
+        name = "survival" if outcome.competing is None else "time to any event"
+        medians[name if outcome.entry is None else f"{name}, allowing for entry"] = KaplanMeier(outcome).median()
+    prefix = "median" if outcome.weight is None else "weighted median"
+    for name, median in medians.items():
+        lines[f"{prefix} {name}"] = "not reached" if np.isnan(median) else _number(median)
     return lines
+
+
+def _first_rows(entry: Floats, patients: Indices) -> Flags:
+    """Flag each patient's earliest row."""
+    return entry == pd.Series(entry).groupby(patients).transform("min").to_numpy()
 
 
 def _covariate(name: str, column: pd.Series, groups: list[Indices]) -> list[dict[str, str]]:

@@ -1,4 +1,4 @@
-"""Comparing models on the same test patients, and correcting the best one for having been picked there."""
+"""This compares models on the same test patients, and corrects the best one for having been picked there."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,22 +11,26 @@ from survcli.arrays import Floats, Indices
 from survcli.data.table.predictions import comparable_groups, outcome_of, units_of
 from survcli.errors import InputError
 from survcli.evaluation.narrative import comparison as narrative
+from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.predictor import ComparisonMetrics
-from survcli.evaluation.scoring import NAMES, estimates, followed_times, statistics
-from survcli.evaluation.section import Section, headline, note
+from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics
+from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.scores import estimand_of
+from survcli.outcomes import Feature
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.concordance import Concordance
 from survcli.stats.optimism import FOLDS, nine_tenths, optimism_of_mean
 
 COMPARED = ("c_index", "uno_c", "ibs", "cost")
+FEATURE_COLUMNS = {"competing": Feature.COMPETING, "entry": Feature.ENTRY, "weight": Feature.WEIGHTS}
 
 Score = Callable[[Floats], Floats]  # of case weights
 
 
 @dataclass(frozen=True)
 class ModelPredictions:
-    """One model in a comparison: a run, or a file of another tool's predictions."""
+    """This is one model in a comparison: a run, or a file of another tool's predictions."""
 
     name: str
     predictions: pd.DataFrame
@@ -35,7 +39,9 @@ class ModelPredictions:
 
     @property
     def outcome(self) -> list[str]:
-        return self.metrics.outcome if self.metrics else ["time", "event"]
+        if self.metrics:
+            return self.metrics.outcome
+        return ["time", "event", *(name for name in FEATURE_COLUMNS if name in self.predictions)]
 
 
 def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
@@ -44,7 +50,9 @@ def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
     names = [model.name for model in models]
     metrics, computers, leading = _metrics(models, frames)
     first_metric = next(iter(metrics))
-    wording = metrics[first_metric] if models[0].metrics else "concordance"
+    estimand = None if models[0].metrics else estimand_of(frames[0])
+    wording = metrics[first_metric] if estimand is None else about_estimand.concordance(estimand)
+    quantity = "" if estimand is None else about_estimand.quantity(estimand)
 
     on_everyone, on_subsets = _on_subsets(leading, units_of(frames[0]), settings.seed)
     if np.isnan(on_everyone).any():
@@ -72,13 +80,14 @@ def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
     }
     second = table[: len(names)].drop(index=best).sort_values("score").iloc[-1]
     findings = [
-        headline(narrative.best_model(names[best], frames[0]["id"].nunique(), wording, highest, optimism, second))
+        headline(narrative.best_model(names[best], frames[0]["id"].nunique(), wording, highest, optimism, second)),
+        caveat(quantity),
     ]
-    if models[0].metrics is None and len(metrics) < len(COMPARED):
-        findings.append(note(narrative.FEWER_METRICS))
+    if estimand is not None and len(metrics) < len(COMPARED):
+        findings.append(note(narrative.FEWER_METRICS if estimand.first_entry is None else narrative.WITH_ENTRY))
     return Section(
         findings=findings,
-        methods=[narrative.methods(len(names), wording)],
+        methods=[narrative.methods(len(names), wording), quantity],
         metrics={"comparison": summary, "runs": table.to_dict("records")},
         tables={"runs": table},
         figures={"runs": table[: len(names)]},
@@ -95,7 +104,8 @@ def _metrics(
         return names, computers, [_only(next(iter(names)), each) for each in computers]
     times = reduce(np.intersect1d, map(followed_times, frames))
     one_loss = models[0].loss and len({model.loss for model in models}) == 1
-    names = {n: NAMES[n] for n in COMPARED if (n != "cost" or one_loss) and (n != "ibs" or len(times) > 1)}
+    available = {"cost": one_loss, "ibs": len(times) > 1, "uno_c": "entry" not in frames[0]}
+    names = {name: metric_names(frames[0])[name] for name in COMPARED if available.get(name, True)}
     concordances: list[Score] = [Concordance(outcome_of(frame), frame["risk"].to_numpy()).harrell for frame in frames]
     return names, [statistics(frame, times) for frame in frames], concordances
 
@@ -119,10 +129,12 @@ def _aligned(models: list[ModelPredictions]) -> list[pd.DataFrame]:
         test = model.predictions[model.predictions["split"] == "test"]
         if test.empty:
             raise InputError(f"{model.name} has no test patients.\nTrain it with split=holdout or split=kfold.")
-        frames.append(test.sort_values(["id", *model.outcome], kind="stable", ignore_index=True))
+        order = [name for name in model.outcome if name != "competing"]  # tools may label the causes differently
+        frames.append(test.sort_values(["id", *order], kind="stable", ignore_index=True))
     first, first_model = frames[0], models[0]
     for model, frame in zip(models[1:], frames[1:], strict=True):
         pair = f"{first_model.name} and {model.name}"
+        _check_same_features(first_model, model)
         if len({(*each.outcome, *(each.metrics.names if each.metrics else ())) for each in (first_model, model)}) > 1:
             raise InputError(f"{pair} predict different kinds of outcome.\nCompare runs on the same data.")
         if frame["id"].tolist() != first["id"].tolist():
@@ -141,7 +153,23 @@ def _aligned(models: list[ModelPredictions]) -> list[pd.DataFrame]:
     return frames
 
 
+def _check_same_features(first: ModelPredictions, second: ModelPredictions) -> None:
+    """Refuse survival models that answer different questions, such as a net risk and a cumulative incidence."""
+    if first.metrics or second.metrics:
+        return
+    for column, feature in FEATURE_COLUMNS.items():
+        if (column in first.outcome) != (column in second.outcome):
+            has, lacks = (first, second) if column in first.outcome else (second, first)
+            other = "gives the net risk, with competing events censored" if column == "competing" else "does not"
+            raise InputError(
+                f"{has.name} allows for {feature}, but {lacks.name} {other}, so their scores measure different "
+                f"things.\nTrain them with the same data.{column}."
+            )
+
+
 def _agree(first: pd.Series, second: pd.Series) -> bool:
+    if first.name == "competing":
+        return first.isna().equals(second.isna())
     if pd.api.types.is_numeric_dtype(first) and pd.api.types.is_numeric_dtype(second):
         return np.allclose(first, second, rtol=1e-5, equal_nan=True)
     return first.astype(object).equals(second.astype(object))

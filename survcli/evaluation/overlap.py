@@ -1,4 +1,4 @@
-"""Recognising a model's training patients in another table, without keeping their covariates."""
+"""This recognises a model's training patients in another table, without keeping their covariates."""
 
 import hashlib
 
@@ -25,13 +25,14 @@ def check_overlap(training: pd.DataFrame, new: pd.DataFrame, have_ids: bool) -> 
     Only what chance cannot explain counts. Two cohorts may both number their patients from 1, and with a few
     categories as covariates, many patients are alike.
     """
-    training = training.drop_duplicates()
+    training, rows = training.drop_duplicates(), new
+    new = rows.drop_duplicates()  # a patient's start/stop rows are not so many coincidences
     others_alike = training["covariates"].value_counts() - 1
     chance_of_alike = new["covariates"].map(others_alike).fillna(0) / len(training)
     share_alike = training["covariates"].duplicated(keep=False).mean()
     alike, matches = new["covariates"].isin(training["covariates"]).sum(), {}
     if alike and bdtrc(alike - 1, len(new), min(1, share_alike + 3 * (share_alike / len(training)) ** 0.5)) < UNLIKELY:
-        matches["covariates"] = alike
+        matches["covariates"] = rows["covariates"].isin(training["covariates"]).sum()
     if have_ids:
         same_id = new["id"].isin(training["id"])
         are_counters = new["id"][same_id].str.fullmatch(SMALL_INTEGER).all()
@@ -42,11 +43,11 @@ def check_overlap(training: pd.DataFrame, new: pd.DataFrame, have_ids: bool) -> 
                 f"covariates: {listing(both)}.\nRemove them; a validation cohort must be new to the model."
             )
         if not are_counters:
-            matches["id"] = same_id.sum()
+            matches["id"] = rows["id"].isin(training["id"]).sum()
     if not matches:
         return None
     found = [f"{count:,} had the {what}" for what, count in matches.items()]
     return (
-        f"Of these {len(new):,} rows, {listing(found)} of a training patient; "
+        f"Of these {len(rows):,} rows, {listing(found)} of a training patient; "
         "if they are the same people, the scores are too good."
     )

@@ -1,4 +1,4 @@
-"""Everything that a command writes to its run folder."""
+"""This is everything that a command writes to its run folder."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from survcli.data.table.reader import Reader
 from survcli.evaluation.predictor import Predictor
 from survcli.evaluation.section import Section
 
-OUTCOME_COLUMNS = r"^(id|time|event|stratum|visit|target|y_.*)$"
+OUTCOME_COLUMNS = r"^(id|time|event|entry|weight|competing|stratum|visit|target|y_.*)$"
 
 
 @dataclass(frozen=True, eq=False)
 class Results(Section):
-    """The joined sections of a run, with the model and the rows that are saved beside its report."""
+    """These are the joined sections of a run, with the model and the rows that are saved beside its report."""
 
     predictions: pd.DataFrame | None = None
     predictor: Predictor | None = None

@@ -1,4 +1,4 @@
-"""Every metric of a table of predictions, with its bootstrap interval."""
+"""This computes every metric of a table of predictions, with its bootstrap interval."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats, Indices
-from survcli.data.table.predictions import outcome_of, survival_columns, time_key, times_of, units_of
+from survcli.data.table.predictions import event_probabilities, outcome_of, time_key, times_of, units_of
 from survcli.evaluation.settings import Evaluation
+from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Estimate, Statistics, bootstrap, default_resamples
 from survcli.stats.concordance import Concordance
 from survcli.stats.horizons import CumulativeAuc, Horizons
+from survcli.stats.sums import ratio
 
 NAMES = {
     "cost": "cost",
@@ -24,45 +26,90 @@ NAMES = {
     "brier": "Brier",
     "brier_km": "Brier, Kaplan-Meier",
     "observed_expected": "observed / expected",
+    "observed_expected_events": "observed / expected events",
+}
+COMPETING_NAMES = {
+    "c_index": "Wolbers's C",
+    "uno_c": "Wolbers's C, censoring-weighted",
+    "ibs_km": "integrated Brier, Aalen-Johansen",
+    "brier_km": "Brier, Aalen-Johansen",
 }
 
 RANGES = {
     **dict.fromkeys(("c_index", "uno_c", "ibs", "ibs_km", "auc", "brier", "brier_km"), (0, 1)),
     **dict.fromkeys(("auroc", "auprc", "purity", "nmi", "accuracy"), (0, 1)),
     **dict.fromkeys(("log_loss", "decision_loss", "ems", "rmse", "mae", "observed_expected"), (0, np.inf)),
+    "observed_expected_events": (0, np.inf),
     **dict.fromkeys(("r2", "ari", "silhouette"), (-np.inf, 1)),
 }
 
 
+def metric_names(predictions: pd.DataFrame) -> dict[str, str]:
+    if "competing" not in predictions:
+        return NAMES
+    return NAMES | ({"c_index": "cause-specific C"} if "entry" in predictions else COMPETING_NAMES)
+
+
 def followed_times(predictions: pd.DataFrame) -> Floats:
-    """Return the horizons beyond which some of these patients are still followed."""
-    times = times_of(predictions)
+    """Return the horizons beyond which some of these patients are still followed. With entry, none is scored."""
+    times = np.empty(0) if "entry" in predictions else times_of(predictions)
     return times[times < predictions["time"].max()]
 
 
 def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
     """Return a function from case weights to all the metrics that the table's columns allow."""
-    outcome, risk = outcome_of(predictions), predictions["risk"].to_numpy(float)
-    survival = predictions[survival_columns(times)].to_numpy(float)
-    horizons = Horizons(outcome, times)
-    concordance, auc = Concordance(outcome, risk), CumulativeAuc(horizons, risk)
+    outcome = outcome_of(predictions)
+    scores = _from_zero(predictions, outcome, times) if outcome.entry is None else _from_entry(predictions, outcome)
 
     def compute(weights: Floats) -> dict[str, Floats]:
-        sample, metrics = horizons.weigh(weights), {}
+        metrics = {}
         if "cost" in predictions and predictions["cost"].notna().any():
-            metrics["cost"] = predictions["cost"].to_numpy(float) @ weights
+            metrics["cost"] = predictions["cost"].to_numpy(float) @ weights  # it has the sampling weights already
         if "squared_error" in predictions:
-            metrics["ems"] = predictions["squared_error"].to_numpy(float) @ weights / weights.sum(0)
-        tau = times[-1] if len(times) else np.inf
-        metrics["c_index"], metrics["uno_c"] = concordance.harrell_and_uno(weights, sample.uncensored_before, tau)
+            errors = outcome.weights * predictions["squared_error"].to_numpy(float)
+            metrics["ems"] = errors @ weights / (outcome.weights @ weights)
+        return metrics | scores(weights)
+
+    return compute
+
+
+def _from_zero(predictions: pd.DataFrame, outcome: Outcome, times: Floats) -> Statistics:
+    risk, probabilities = predictions["risk"].to_numpy(float), event_probabilities(predictions, times)
+    horizons, concordance, survival = Horizons(outcome, times), Concordance(outcome, risk), 1 - probabilities
+    # Under competing risks no one score orders the incidences at every time, so each time has its own marker.
+    auc = CumulativeAuc(horizons, risk if outcome.competing is None else probabilities)
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        sample, tau = horizons.weigh(weights), times[-1] if len(times) else np.inf
+        c_index, uno_c = concordance.harrell_and_uno(weights, sample.uncensored_before, tau)
         brier, baseline = horizons.brier(sample, survival), horizons.brier_of_kaplan_meier(sample)
-        return metrics | {
+        return {
+            "c_index": c_index,
+            "uno_c": uno_c,
             "ibs": horizons.integrate(brier),
             "ibs_km": horizons.integrate(baseline),
             "auc": auc(sample),
             "brier": brier,
             "brier_km": baseline,
             "observed_expected": horizons.observed_over_expected(sample, survival),
+        }
+
+    return compute
+
+
+def _from_entry(predictions: pd.DataFrame, outcome: Outcome) -> Statistics:
+    """Return the metrics that need only risk sets. Those that need censoring weights are left empty."""
+    concordance = Concordance(outcome, predictions["risk"].to_numpy(float))
+    observed = outcome.weights * outcome.event
+    expected = outcome.weights * np.asarray(predictions.get("expected_events", np.nan), float)
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        resamples = weights.shape[1]
+        return {
+            "c_index": concordance.harrell(weights),
+            "observed_expected_events": ratio(observed @ weights, expected @ weights),
+            **dict.fromkeys(("uno_c", "ibs", "ibs_km"), np.full(resamples, np.nan)),
+            **dict.fromkeys(("auc", "brier", "brier_km", "observed_expected"), np.empty((0, resamples))),
         }
 
     return compute
@@ -82,6 +129,10 @@ def score(predictions: pd.DataFrame, settings: Evaluation, ems_horizon: float | 
     """Return one split's part of metrics.json."""
     times = followed_times(predictions)
     metrics: dict[str, Any] = {"n": len(predictions), "events": int(predictions["event"].sum())}
+    if "competing" in predictions:
+        metrics["competing_events"] = int(predictions["competing"].notna().sum())
+    if "squared_error" not in predictions:
+        ems_horizon = None
     metrics |= {"cost": np.nan, "cost_ci": None, "ems": np.nan, "ems_ci": None}
     found = estimates(statistics(predictions, times), units_of(predictions), settings)
     metrics |= with_intervals(found, list(map(time_key, times)))

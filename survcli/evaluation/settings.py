@@ -1,4 +1,4 @@
-"""The `evaluation` section of the config, and the times at which survival is reported."""
+"""This is the `evaluation` section of the config, and the times at which survival is reported."""
 
 from typing import Annotated
 
@@ -9,6 +9,7 @@ from survcli.arrays import Floats
 from survcli.errors import InputError
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
+from survcli.stats.risk_sets import number_at_risk
 
 HORIZONS = 5
 LANDMARKS: dict[str, list[float]] = {
@@ -30,23 +31,48 @@ class Evaluation(Settings):
     def horizons(self, train: Outcome, unit: str | None) -> Floats:
         """Return the user's times, or up to five that span the training events while a tenth remain at risk."""
         if self.times:
-            check_times(np.array(self.times), float(train.time.max()), "evaluation.times")
+            start = 0 if train.entry is None else float(train.entry.min())
+            check_times(np.array(self.times), float(train.time.max()), "evaluation.times", start)
             return np.unique(self.times)
         events = train.time[train.event]
         first, last = np.quantile(events, np.array([0.1, 0.95]), method="lower")
-        last = min(last, np.quantile(train.time, 0.9, method="lower"))
+        last = min(last, _last_well_followed(train))
         times = np.array([time for time in LANDMARKS.get(unit or "", []) if first <= time <= last], np.float64)
+        if len(times) < 3 and train.entry is not None and first < last:  # as on an age scale
+            times = round_times(first, last)
         if len(times) >= 3:
             times = times[np.linspace(0, len(times) - 1, min(len(times), HORIZONS)).round().astype(int)]
         else:
             spread = np.quantile(np.minimum(events, last), np.linspace(0.1, 0.9, HORIZONS), method="lower")
             times = np.unique([float(f"{time:.3g}") for time in spread])
-        return times[(times > 0) & (times < train.time.max())]
+        return times[(times > (0 if train.entry is None else train.entry.min())) & (times < train.time.max())]
 
 
-def check_times(times: Floats, follow_up: float, asked_by: str) -> None:
+def _last_well_followed(outcome: Outcome) -> float:
+    """Return the last time at which a tenth as many rows are at risk as ever are."""
+    if outcome.entry is None:
+        return float(np.quantile(outcome.time, 0.9, method="lower"))
+    times = np.unique(outcome.time[outcome.event])
+    at_risk = number_at_risk(outcome, times)
+    return float(times[at_risk >= at_risk.max() / 10][-1])
+
+
+def round_times(start: float, end: float) -> Floats:
+    """Return up to seven round times from `start` to `end`."""
+    steps = 10 ** np.floor(np.log10((end - start) / 6)) * np.array([1, 2, 2.5, 5, 10])
+    step = steps[np.argmax((end - start) / steps < 7)]
+    times = step * np.arange(-(-start // step), end // step + 1)
+    return np.array([float(f"{time + 0:.12g}") for time in times])  # 0.3, and not 3 × 0.1
+
+
+def check_times(times: Floats, follow_up: float, asked_by: str, first_entry: float = 0) -> None:
     if not (times >= 0).all():
         raise InputError(f"{asked_by} holds a time that is negative or no number.\nGive numbers such as 365 and 730.")
+    if first_entry and (times <= first_entry).any():
+        raise InputError(
+            f"{asked_by} asks for {times.min():g}, but no training row is at risk until after {first_entry:g}.\n"
+            "Give times on the scale of the time column, such as ages, and not times since entry."
+        )
     if len(times) and times.max() > follow_up:
         raise InputError(
             f"{asked_by} asks for {times.max():g}, but the training rows' follow-up ends at {follow_up:g}.\n"

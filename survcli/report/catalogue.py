@@ -1,6 +1,6 @@
-"""The title and caption of every table and figure, in the order in which they are shown."""
+"""These are the title and caption of every table and figure, in the order in which they are shown."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 
@@ -8,6 +8,11 @@ class Entry(NamedTuple):
     title: str
     caption: str
     leads: bool = False  # the conclusion rests on it: first on the page, and last on the terminal
+    variants: Mapping[str, tuple[str, str]] = {}  # the title and caption to use instead, if the table has that column
+
+    def for_columns(self, columns: Collection[str]) -> "Entry":
+        title, caption = next((self.variants[name] for name in self.variants if name in columns), self[:2])
+        return Entry(title, caption, self.leads)
 
 
 def entries_for(names: Collection[str], catalogue: dict[str, Entry]) -> dict[str, Entry]:
@@ -18,6 +23,7 @@ def entries_for(names: Collection[str], catalogue: dict[str, Entry]) -> dict[str
 
 SCORED = "These are the test patients, if the split has any."
 SMALL = "Groups of fewer than five patients are not described."
+FROM_ENTRY = "A row counts in its group from its entry, so a patient with start/stop rows can be in several. "
 
 TABLES = {
     "cohort": Entry("Cohort", "Follow-up is the reverse Kaplan-Meier median; times are in the data's unit."),
@@ -31,7 +37,20 @@ TABLES = {
         "observed / expected should be 1. Cost is a sum over patients.",
     ),
     "risk_groups": Entry(
-        "Risk groups", "Observed survival in groups of predicted risk, with the log-rank test. " + SCORED
+        "Risk groups",
+        "Observed survival in groups of predicted risk, with the log-rank test. " + SCORED,
+        variants={
+            "mean_count": (
+                "Risk groups",
+                "The mean number of events, with its 95% interval, in groups of predicted risk. " + FROM_ENTRY + SCORED,
+            ),
+            "competing_events": (
+                "Risk groups",
+                "The cumulative incidence of the event (Aalen-Johansen, 95% interval) in groups of predicted risk. "
+                + SCORED,
+            ),
+            "person_time": ("Risk groups", "Observed survival in groups of predicted risk. " + FROM_ENTRY + SCORED),
+        },
     ),
     "importance": Entry("Permutation importance", "The fall in C when a covariate is shuffled; sd over shuffles."),
     "constant_hazard": Entry(
@@ -55,7 +74,8 @@ TABLES = {
         leads=True,
     ),
     "stage_groups": Entry(
-        "Risk groups by stage", "Observed survival of the test patients, with the log-rank test. " + SMALL
+        "Risk groups by stage", "Observed survival of the test patients, with the log-rank test. " + SMALL,
+        variants={"test": ("Risk groups by stage", "Observed outcomes of the test patients. " + SMALL)},
     ),
     "multivariable": Entry(
         "The image score beside the clinical columns",
@@ -198,8 +218,15 @@ FIGURES = {
         "The cost on Vl for each H and up to ten restarts; the dot marks the chosen iteration.",
     ),
     "bias": Entry("Bias of choosing on Ts", "Bias with one standard error, and optimism, for each H."),
-    "risk_groups": Entry("Survival by risk group", "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED),
-    "stage_groups": Entry("Survival by risk group and stage", "Kaplan-Meier curves of the test patients. " + SMALL),
+    "risk_groups": Entry("Survival by risk group", "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED,
+        variants={
+            "incidence": ("Cumulative incidence by risk group", "Aalen-Johansen curves of the event of interest, with 95% bands and numbers at risk. " + SCORED),
+            "mean_count": ("Recurrent events by risk group", "The mean cumulative count of events, with 95% bands and numbers at risk. " + FROM_ENTRY + SCORED),
+        },
+    ),
+    "stage_groups": Entry("Survival by risk group and stage", "Kaplan-Meier curves of the test patients. " + SMALL,
+        variants={"incidence": ("Cumulative incidence by risk group and stage", "Aalen-Johansen curves of the test patients. " + SMALL)},
+    ),
     "subgroups": Entry("The image score in subgroups", "Adjusted for the clinical columns, with 95% intervals."),
     "clusters": Entry("Quality against K", "On Vl; the dotted line is the chosen K."),
     "phenotypes": Entry(
@@ -216,7 +243,11 @@ FIGURES = {
     ),
     "recommendation": Entry("Survival with and without the recommended arm", "Kaplan-Meier curves. " + SCORED),
     "calibration": Entry(
-        "Calibration", "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED
+        "Calibration", "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED,
+        variants={
+            "aalen_johansen": ("Calibration", "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SCORED),
+            "expected_events": ("Calibration", "Observed over expected events, with 95% intervals, in groups of predicted risk. " + SCORED),
+        },
     ),
     "importance": Entry("Permutation importance", "The fall in C when a covariate is shuffled, with one sd."),
     "surfaces": Entry(

@@ -1,4 +1,4 @@
-"""The figures, each drawn from the points that the analysis hands over."""
+"""These are the figures, each drawn from the points that the analysis hands over."""
 
 from collections.abc import Callable
 from itertools import cycle
@@ -19,7 +19,10 @@ from survcli.report.style import (
     RED,
     STYLE,
     labelled_rows,
-    log_rank_label,
+    p_value_label,
+    QUANTITIES,
+    curve_quantity,
+    height_limits,
     panel_grid,
     time_label,
 )
@@ -73,17 +76,17 @@ def bias(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    groups = list(points.groupby("group", sort=False))
+    groups, quantity = list(points.groupby("group", sort=False)), curve_quantity(points)
     figure = Figure((6, 3.8 + 0.2 * len(groups)))
     axes, counts = figure.subplots(2, sharex=True, height_ratios=[3.2, 0.22 * len(groups)])
     for row, ((name, curve), colour) in enumerate(zip(groups, cycle(COLOURS))):
-        axes.step(curve["time"], curve["survival"], where="post", color=colour, label=name)
+        axes.step(curve["time"], curve[quantity], where="post", color=colour, label=name)
         axes.fill_between(curve["time"], curve["lower"], curve["upper"], step="post", color=colour, alpha=0.15, lw=0)
         for point in curve[curve["tick"]].itertuples():
             counts.text(point.time, row, f"{point.at_risk:,}", ha="center", va="center", color=colour)
-    axes.set_title(log_rank_label(points["log_rank_p"].iloc[0]), loc="right")
+    axes.set_title(p_value_label(points), loc="right")
     axes.set_xticks(points.loc[points["tick"], "time"].unique())
-    axes.set(ylim=(0, 1.02), ylabel="Survival", xlabel=time_label(time_unit))
+    axes.set(ylim=height_limits(points), ylabel=QUANTITIES[quantity], xlabel=time_label(time_unit))
     axes.tick_params(labelbottom=True)
     if len(groups) > 3:  # too many for any corner to be free
         figure.legend(loc="outside upper center", ncols=4)
@@ -97,6 +100,8 @@ def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 def calibration(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    if "expected_events" in points:
+        return _calibration_of_counts(points)
     figure, panels = panel_grid(points["time"].nunique(), shared=False)
     for panel, (time, groups) in zip(panels, points.groupby("time", sort=False), strict=True):
         panel.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
@@ -108,6 +113,19 @@ def calibration(points: pd.DataFrame, time_unit: str | None) -> Figure:
         panel.set(xticks=ticks, yticks=ticks, xlim=(-0.04 * top, 1.04 * top), ylim=(-0.04 * top, 1.04 * top))
     panels[0].set_ylabel("Observed")
     figure.supxlabel("Predicted probability of the event", fontsize="medium")
+    return figure
+
+
+def _calibration_of_counts(points: pd.DataFrame) -> Figure:
+    figure = Figure((5.5, 3.2))
+    axes = figure.subplots()
+    expected = points["expected_events"].where(points["expected_events"] > 0)
+    ratios = points[["observed", "observed_lower", "observed_upper"]].div(expected, axis=0)
+    axes.axhline(1, color=GREY, linewidth=0.6)
+    axes.vlines(points["group"], ratios["observed_lower"], ratios["observed_upper"], color=BLUE, lw=1)
+    axes.plot(points["group"], ratios["observed"], "o", color=BLUE, markersize=4)
+    axes.set(xticks=points["group"], xlim=(0.5, len(points) + 0.5), ylim=(0, None))
+    axes.set(xlabel="Group of predicted risk, from the lowest", ylabel="Observed / expected events")
     return figure
 
 

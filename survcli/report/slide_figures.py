@@ -1,4 +1,4 @@
-"""The figures of an image model."""
+"""These are the figures of an image model."""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
-from survcli.report.style import BLUE, COLOURS, GREY, RED, labelled_rows, log_rank_label, panel_grid, time_label
+from survcli.report.style import BLUE, COLOURS, GREY, QUANTITIES, RED, curve_quantity, height_limits, labelled_rows, p_value_label, panel_grid, time_label
 
 
 def training(points: pd.DataFrame, time_unit: str | None) -> Figure:
@@ -25,12 +25,12 @@ def stage_groups(points: pd.DataFrame, time_unit: str | None) -> Figure:
     figure.set_figheight(figure.get_figheight() + 0.6)
     for panel, (stage, curves) in zip(panels, points.groupby("panel", sort=False), strict=True):
         for place, curve in curves.groupby("place"):
-            panel.step(curve["time"], curve["survival"], where="post", color=COLOURS[place])
-        panel.set(title=f"{stage}\n{log_rank_label(curves['log_rank_p'].iloc[0])}", ylim=(0, 1.02))
+            panel.step(curve["time"], curve[curve_quantity(points)], where="post", color=COLOURS[place])
+        panel.set(title=f"{stage}\n{p_value_label(curves)}", ylim=height_limits(points))
     groups = points.drop_duplicates("place").sort_values("place")
     lines = [Line2D([], [], color=COLOURS[place]) for place in groups["place"]]
     figure.legend(lines, list(groups["group"]), loc="outside upper center", ncols=len(lines))
-    panels[0].set_ylabel("Survival")
+    panels[0].set_ylabel(QUANTITIES[curve_quantity(points)])
     figure.supxlabel(time_label(time_unit), fontsize="medium")
     return figure
 

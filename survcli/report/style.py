@@ -1,4 +1,4 @@
-"""What all figures share."""
+"""This is what all figures share."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ STYLE: dict[Any, Any] = {
 }
 PANELS_PER_ROW = 5
 LABEL_LENGTH = 40
+QUANTITIES = {"survival": "Survival", "incidence": "Cumulative incidence", "mean_count": "Mean number of events"}
 
 
 def panel_grid(count: int, shared: bool) -> tuple[Figure, list[Axes]]:
@@ -49,5 +50,22 @@ def time_label(unit: str | None) -> str:
     return f"Time ({unit})" if unit else "Time"
 
 
-def log_rank_label(p: float) -> str:
-    return "" if pd.isna(p) else "Log-rank p < 0.001" if p < 0.001 else f"Log-rank p = {p:.3f}"
+def p_value_label(curves: pd.DataFrame) -> str:
+    """Return the name and the p-value of the test between groups, given the points of their curves."""
+    first = curves.iloc[0]
+    test, p = (first["test"].capitalize(), first["p"]) if "test" in curves else ("Log-rank", first["log_rank_p"])
+    return "" if pd.isna(p) else f"{test} p < 0.001" if p < 0.001 else f"{test} p = {p:.3f}"
+
+
+def curve_quantity(curves: pd.DataFrame) -> str:
+    """Return the column that holds the height of the curves."""
+    return next(name for name in QUANTITIES if name in curves)
+
+
+def height_limits(curves: pd.DataFrame) -> tuple[float, float]:
+    """Return the range of the y axis. Incidences can all be small, and a band's wide tail must not set the scale."""
+    quantity = curve_quantity(curves)
+    if quantity == "survival":
+        return 0, 1.02
+    top = min(1.05 * curves["upper"].max(), 1.4 * curves[quantity].max()) or 1
+    return 0, min(top, 1.02) if quantity == "incidence" else top

@@ -1,4 +1,4 @@
-"""Tables for people: on the terminal, in Markdown and in LaTeX. Users' text stays text in each."""
+"""These are tables for people: on the terminal, in Markdown and in LaTeX. Users' text stays text in each."""
 
 import re
 import sys
@@ -32,7 +32,7 @@ LATEX_ESCAPES = {
 
 @dataclass(frozen=True)
 class Display:
-    """A table as text. Columns `x_lower` and `x_upper` are shown as the interval of `x`."""
+    """This is a table as text. Columns `x_lower` and `x_upper` are shown as the interval of `x`."""
 
     title: str
     caption: str
@@ -42,7 +42,7 @@ class Display:
 
     @classmethod
     def of(cls, name: str, table: pd.DataFrame, max_rows: int | None = None) -> "Display":
-        title, caption, _ = entries_for([name], TABLES)[name]
+        title, caption, *_ = entries_for([name], TABLES)[name].for_columns(table)
         if max_rows and len(table) > max_rows:
             caption += f" The first {max_rows} of {len(table):,} rows; {name}.csv has them all."
             table = table[:max_rows]

@@ -76,7 +76,7 @@ def _gray_score(outcome: Outcome, member: Floats) -> tuple[Floats, Floats]:
         odds = ratio(1 - pooled[1:], free[:, group], otherwise=0)[:, None]
         event_variance = ratio(steps, uncensored[:, group], otherwise=0)
         event_variance *= _for_ties(all_events, all_uncensored * free_before[:, group])
-        competing_variance = ratio(competing[:, group], uncensored[:, group] ** 2, otherwise=0)
+        competing_variance = ratio(competing[:, group], np.square(uncensored[:, group]), otherwise=0)
         competing_variance *= _for_ties(competing[:, group], at_risk[:, group])
         for effect, jumps in ((at_once + (1 - odds) * later, event_variance), (odds * later, competing_variance)):
             variance += (effect.T * jumps) @ effect

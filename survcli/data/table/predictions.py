@@ -1,10 +1,12 @@
-"""The predictions table, which a run writes and which any other tool may supply.
+"""This is the predictions table, which a run writes and which any other tool may supply.
 
-Its columns are `id`, `split`, `time`, `event`, `risk` and `S_<time>`, and where they apply `fold`,
-`stratum`, `risk_group`, `cost` and `squared_error`.
+Its columns are `id`, `split`, `time`, `event`, `risk` and `S_<time>`, and where they apply `fold`, `stratum`,
+`risk_group`, `cost`, `squared_error`, `weight`, `entry` with `expected_events`, and `competing` with `F_<time>`.
 """
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +22,14 @@ from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 from survcli.outcomes import Outcome
 
-SURVIVAL_COLUMN = re.compile(r"s_(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)", re.IGNORECASE)
+TIME = r"(\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?)"
+SURVIVAL_COLUMN = re.compile(f"[sS]_{TIME}")
+INCIDENCE_COLUMN = re.compile(f"F_{TIME}")  # f_1 is more likely a feature
 ROUNDING = 1e-6
 
 
 def time_key(time: float) -> str:
-    """'365' for 365.0."""
+    """Return '365' for 365.0."""
     return np.format_float_positional(time, trim="-")
 
 
@@ -33,12 +37,24 @@ def survival_columns(times: Floats) -> list[str]:
     return [f"S_{time_key(time)}" for time in times]
 
 
+def incidence_columns(times: Floats) -> list[str]:
+    return [f"F_{time_key(time)}" for time in times]
+
+
 def times_of(predictions: pd.DataFrame) -> Floats:
-    return np.sort([float(match[1]) for match in map(SURVIVAL_COLUMN.fullmatch, predictions) if match])
+    """Return the times at which the table gives the probability of the event."""
+    return np.array(list(_curve_columns(predictions, INCIDENCE_COLUMN if "competing" in predictions else SURVIVAL_COLUMN)))
+
+
+def event_probabilities(predictions: pd.DataFrame, times: Floats) -> Floats:
+    """Return the predicted probability of the event of interest by each time, [rows, times]."""
+    if "competing" in predictions:
+        return predictions[incidence_columns(times)].to_numpy(float)
+    return 1 - predictions[survival_columns(times)].to_numpy(float)
 
 
 def comparable_groups(predictions: pd.DataFrame) -> pd.Categorical | None:
-    """Within which risks can be compared: the rows of one fold and one stratum. None if that is all of them."""
+    """Return the groups within which risks compare, which share a fold and a stratum, or None if there is one."""
     keys = [name for name in ("fold", "stratum") if name in predictions]
     return pd.Categorical(predictions.groupby(keys, observed=True).ngroup()) if keys else None
 
@@ -48,9 +64,19 @@ def units_of(predictions: pd.DataFrame) -> Indices:
     return sampling_units(predictions["id"], predictions.get("stratum"))
 
 
+def patients_of(predictions: pd.DataFrame) -> Indices:
+    """Number the patients, for the variance of curves and tests. In plain survival data, each row counts as one."""
+    if {"entry", "weight", "competing"}.isdisjoint(predictions):
+        return np.arange(len(predictions))
+    return pd.factorize(predictions["id"])[0]
+
+
 def outcome_of(predictions: pd.DataFrame) -> Outcome:
-    time, event = predictions["time"].to_numpy(float), predictions["event"].to_numpy(bool)
-    return Outcome(time, event, comparable_groups(predictions))
+    return replace(Outcome.from_frame(predictions), strata=comparable_groups(predictions))
+
+
+def outcome_columns(outcome: Outcome) -> pd.DataFrame:
+    return outcome.to_frame().astype({"event": int})
 
 
 def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFrame:
@@ -97,6 +123,12 @@ def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFra
             )
         predictions[f"S_{time_key(time)}"] = previous = survival
     return predictions
+
+
+def _curve_columns(names: Iterable, pattern: re.Pattern) -> dict[float, str]:
+    """Return the matching columns by their times, in order."""
+    matches = filter(None, map(pattern.fullmatch, names))
+    return dict(sorted((float(match[1].replace(",", ".")), match[0]) for match in matches))
 
 
 def _complete_numbers(values: Values, name: str) -> Floats:

@@ -1,4 +1,4 @@
-"""The sentences about a comparison of runs."""
+"""These are the sentences about a comparison of runs."""
 
 import pandas as pd
 
@@ -6,6 +6,7 @@ from survcli.errors import listing
 from survcli.evaluation.narrative.common import interval
 
 FEWER_METRICS = "Costs are compared only under one loss, and Brier scores only at shared times."
+WITH_ENTRY = "Costs are compared only under one loss. With delayed entry, Uno's C and Brier scores are not reported."
 
 
 def best_model(name: str, patients: int, metric: str, score: float, optimism: float, second: pd.Series) -> str:

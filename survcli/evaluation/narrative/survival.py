@@ -1,4 +1,4 @@
-"""The sentences about survival predictions, a loss's assumptions, and treatment recommendations."""
+"""These are the sentences about survival predictions, a loss's assumptions, and treatment recommendations."""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,9 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import OPTIMISTIC, PATIENTS, about_intervals, interval, scored_patients
+from survcli.evaluation.narrative.estimand import concordance, event_counts
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.estimand import Estimand
 
 NOT_CAUSAL = (
     "Unless the treatment was randomised, this cannot show what a treatment causes: weighting adjusts only for "
@@ -18,37 +20,54 @@ NO_INTERACTIONS = (
 )
 TOO_FEW_TO_PERSONALISE = "There are too few test patients to show a gain from personalising."
 NO_TRAINING_ROWS = "The file has no training rows, so the risk groups are cut on the scored patients' risks."
+FINE_GRAY_UNCHECKED = "The proportionality of Fine and Gray's subdistribution hazards is not tested."
 WITHOUT_TREATMENT = "For a patient without a treatment, risk and survival are those of the recommended arm."
 
 
-def performance(subject: str, role: str, metrics: dict, predictions: pd.DataFrame) -> str:
-    text = f"On {scored_patients(role, predictions)} with {counted(metrics['events'], 'event')}, {subject} has "
+def performance(subject: str, role: str, metrics: dict, predictions: pd.DataFrame, estimand: Estimand) -> str:
+    events = counted(metrics["events"], "event")
+    if "competing_events" in metrics:
+        events += f" and {counted(metrics['competing_events'], 'competing event')}"
+    text = f"On {scored_patients(role, predictions)} with {events}, {subject} has "
     if np.isnan(metrics["c_index"]):
         return text + "no pair of patients to rank."
-    text += f"a concordance of {interval(metrics['c_index'], *metrics['c_index_ci'])}"
+    text += f"a {concordance(estimand)} of {interval(metrics['c_index'], *metrics['c_index_ci'])}"
+    text += event_counts(metrics)
     if not np.isnan(metrics["ibs"]):
+        curve = "Kaplan-Meier's" if estimand.causes is None else "the Aalen-Johansen"
         text += (
             f" and an integrated Brier score of {metrics['ibs']:.3f}, against {metrics['ibs_km']:.3f} for "
-            "Kaplan-Meier's curve without covariates"
+            f"{curve} curve without covariates"
         )
     if role != "test":
         return text + OPTIMISTIC
+    that = "that" if estimand.first_entry is None else "the concordance"
     if metrics["c_index_ci"][1] < 0.5:
-        return text + "; that is worse than chance, so check that a higher risk means an earlier event."
-    return text + ("; that is no better than chance." if metrics["c_index_ci"][0] <= 0.5 else ".")
+        return text + f"; {that} is worse than chance, so check that a higher risk means an earlier event."
+    return text + (f"; {that} is no better than chance." if metrics["c_index_ci"][0] <= 0.5 else ".")
 
 
-def scoring_methods(predictions: pd.DataFrame, times: Floats, settings: Evaluation) -> str:
-    text = "Discrimination was measured by Harrell's and Uno's concordance"
+def scoring_methods(predictions: pd.DataFrame, times: Floats, settings: Evaluation, estimand: Estimand) -> str:
+    if estimand.first_entry is not None:
+        index = f"Harrell's {concordance(estimand)} among the rows at risk at each event"
+    elif estimand.causes is not None:
+        index = "Wolbers's concordance for competing risks, with and without censoring weights,"
+    else:
+        index = "Harrell's and Uno's concordance"
+    text = f"Discrimination was measured by {index}"
     if "stratum" in predictions:
         text += " within strata"
     if len(times):
+        curve = "Kaplan-Meier" if estimand.causes is None else "Aalen-Johansen"
+        controls = "" if estimand.causes is None else " (competing events being controls)"
         text += (
-            f" and by the cumulative/dynamic AUC at {listing((f'{time:g}' for time in times), 100)}, accuracy by "
-            "the Brier score at those times and its trapezoidal mean, and calibration against Kaplan-Meier "
+            f" and by the cumulative/dynamic AUC{controls} at {listing((f'{time:g}' for time in times), 100)}, "
+            f"accuracy by the Brier score at those times and its trapezoidal mean, and calibration against {curve} "
             "estimates, with inverse-probability-of-censoring weights"
         )
-    return f"{text}. {about_intervals(len(predictions), settings)}"
+    if estimand.first_entry is not None and "expected_events" in predictions:
+        text += ", and calibration by observed over expected events"
+    return f"{text.removesuffix(',')}. {about_intervals(len(predictions), settings)}"
 
 
 def unscored_times(role: str, times: Floats) -> str:
@@ -60,17 +79,17 @@ def too_wide_for_importance(limit: int) -> str:
     return f"Permutation importance is not computed above {limit} covariates."
 
 
-def hazard_not_constant(shape: float, lower: float, upper: float) -> str:
+def hazard_not_constant(hazard: str, shape: float, lower: float, upper: float) -> str:
     return (
-        f"The hazard is not constant: it {'falls' if shape < 1 else 'rises'} with time, with a Weibull shape "
+        f"The {hazard} is not constant: it {'falls' if shape < 1 else 'rises'} with time, with a Weibull shape "
         f"of {interval(shape, lower, upper, 2)}. The exponential survival curves are therefore "
         "miscalibrated; loss=weibull and loss=cox do not assume a constant hazard."
     )
 
 
-def hazards_not_proportional(term: str) -> str:
+def hazards_not_proportional(hazard: str, term: str) -> str:
     return (
-        f"The hazards are not proportional, most clearly for {term}, so hazard ratios "
+        f"The {hazard}s are not proportional, most clearly for {term}, so hazard ratios "
         "are averages over the follow-up. With loss=cox, data.strata frees one covariate of the assumption."
     )
 

@@ -1,4 +1,4 @@
-"""Each patient's prospects under every treatment arm, and the chance of the arm that they got."""
+"""This gives each patient's prospects under every treatment arm, and the chance of the arm that they got."""
 
 from dataclasses import replace
 
@@ -10,10 +10,21 @@ from survcli.cohort import Cohort
 from survcli.data.table.predictions import survival_columns
 from survcli.data.table.schema import MAX_LEVELS
 from survcli.models.base import SurvivalModel
+from survcli.outcomes import Feature, Outcome
 
 MIN_PER_ARM = 6  # to fit propensities at all
 PROPENSITY_FOLDS = 3
 INVERSE_PENALTIES = np.logspace(-4, 0, 5)
+
+
+def check_treatment(treatment: str | None, outcome: Outcome) -> None:
+    """Refuse to recommend treatments where the arm of lowest risk need not be the best, or cannot be shown to be.
+
+    An arm can lower an incidence by causing a competing event, and patients who enter late were treated before.
+    """
+    if treatment:
+        cure = "Add data.treatment=null to use the treatment as a covariate, without recommendations."
+        outcome.require_support(frozenset({Feature.WEIGHTS}), "recommending a treatment (data.treatment)", cure)
 
 
 def under_every_arm(model: SurvivalModel, patients: Cohort, times: Floats) -> pd.DataFrame:
@@ -42,8 +53,9 @@ def as_treated(model: SurvivalModel, cohort: Cohort) -> pd.DataFrame:
     treatment = inputs.arm_of(cohort.covariates)
     arm, _ = pd.factorize(treatment)
     others = [variable.name != inputs.treatment for variable, _ in inputs.encoder.terms]
-    counts = np.bincount(arm)
-    propensity = counts[arm] / len(arm)
+    counts, weights = np.bincount(arm), cohort.outcome.weight
+    totals = np.bincount(arm, weights)
+    propensity = totals[arm] / totals.sum()
     x = inputs.encoder.transform(cohort.covariates)[:, others]
     if inputs.strata:  # no input of the model, but it may well have decided the treatment
         common = cohort.covariates[inputs.strata].value_counts().index[:MAX_LEVELS]
@@ -53,5 +65,6 @@ def as_treated(model: SurvivalModel, cohort: Cohort) -> pd.DataFrame:
         search = GridSearchCV(
             LogisticRegression(max_iter=1000), {"C": INVERSE_PENALTIES}, scoring="neg_log_loss", cv=folds
         )
-        propensity = search.fit(x, arm).predict_proba(x)[np.arange(len(arm)), arm]
+        weighted = {} if weights is None else {"sample_weight": weights / weights.mean()}
+        propensity = search.fit(x, arm, **weighted).predict_proba(x)[np.arange(len(arm)), arm]
     return pd.DataFrame({"treatment": treatment, "propensity": propensity})

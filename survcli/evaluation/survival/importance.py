@@ -1,4 +1,6 @@
-"""Permutation importance: how far C falls when one covariate is shuffled among the patients."""
+"""Permutation importance is how far C falls when one covariate is shuffled among the patients."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,7 @@ def shuffled_drops(model: SurvivalModel, cohort: Cohort, seed: int) -> pd.DataFr
     """Return the fall in C for each of several shuffles (rows) of each covariate (columns)."""
     rng = np.random.default_rng(seed)
     if len(cohort) > MAX_ROWS:
-        cohort = cohort[rng.choice(len(cohort), MAX_ROWS, replace=False)]
+        cohort = _subsample(cohort, rng)
     outcome, encoder = cohort.outcome, model.inputs.encoder
     x, strata = model.encode(cohort), model.inputs.strata_of(cohort.covariates)
     intact = harrell_c(outcome, model.prediction(x, strata).risk)
@@ -30,6 +32,21 @@ def shuffled_drops(model: SurvivalModel, cohort: Cohort, seed: int) -> pd.DataFr
             risk = model.prediction(shuffled, strata).risk
             drops.setdefault(variable.name, []).append(intact - harrell_c(outcome, risk))
     return pd.DataFrame(drops)
+
+
+def _subsample(cohort: Cohort, rng: np.random.Generator) -> Cohort:
+    """Draw rows at random. Few start/stop rows end in an event, so with entry up to half are drawn from those.
+
+    C counts pairs of an event and a row at risk, so weighting each row by the inverse of its chance leaves it unbiased.
+    """
+    if cohort.entry is None:
+        return cohort[rng.choice(len(cohort), MAX_ROWS, replace=False)]
+    outcome, drawn = cohort.stratified_by(None), []
+    weight = outcome.weights.copy()
+    for rows in (np.flatnonzero(outcome.event), np.flatnonzero(~outcome.event)):
+        drawn.append(rng.permutation(rows)[: MAX_ROWS // 2])
+        weight[rows] *= max(1, len(rows) / (MAX_ROWS // 2))
+    return replace(cohort, observed=replace(outcome, weight=weight))[np.concatenate(drawn)]
 
 
 def importance_table(drops: list[pd.DataFrame]) -> pd.DataFrame:

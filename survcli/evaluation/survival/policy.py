@@ -1,15 +1,15 @@
-"""Whether following the recommendations would have helped, beside giving everyone the same arm."""
+"""This asks whether following the recommendations would have helped, beside giving everyone the same arm."""
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.data.table.predictions import outcome_of, units_of
+from survcli.data.table.predictions import outcome_of, patients_of, units_of
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.scoring import estimates
 from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.risk_groups import survival_by_group
+from survcli.evaluation.survival.groups import survival_by_group
 from survcli.outcomes import Outcome
 from survcli.stats.horizons import Horizons
 
@@ -23,7 +23,7 @@ def evaluate_policy(predictions: pd.DataFrame, role: str, tau: float, settings: 
     followed, arms = treatment == recommended, np.unique(treatment)
     outcome = outcome_of(predictions)
     groups = pd.Categorical.from_codes(1 * ~followed, ["as recommended", "otherwise"])
-    by_group, curves, test = survival_by_group(outcome, groups)
+    by_group, curves, test = survival_by_group(outcome, groups, patients_of(predictions))
 
     propensity = predictions["propensity"].to_numpy()
     following = np.array([followed, *(treatment == arm for arm in arms)])

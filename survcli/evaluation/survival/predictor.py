@@ -1,4 +1,4 @@
-"""The analysis of a model that predicts survival."""
+"""This is the analysis of a model that predicts survival."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -8,18 +8,21 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
-from survcli.data.table.predictions import survival_columns
+from survcli.data.table.predictions import incidence_columns, outcome_columns, survival_columns
+from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival import importance
-from survcli.evaluation.survival.arms import as_treated, under_every_arm
+from survcli.evaluation.survival.arms import as_treated, check_treatment, under_every_arm
 from survcli.evaluation.survival.assumption import check_assumption
+from survcli.evaluation.survival.estimand import Estimand
 from survcli.evaluation.survival.risk_groups import RiskCuts
-from survcli.evaluation.survival.scores import evaluate_predictions
+from survcli.evaluation.survival.scores import estimand_of, evaluate_predictions
 from survcli.losses.prediction import Prediction
 from survcli.models.base import LossModel, SurvivalModel
+from survcli.outcomes import Feature
 
 M = TypeVar("M", bound=SurvivalModel)
 
@@ -29,22 +32,34 @@ class SurvivalPredictor(Predictor[M]):
     times: Floats
     risk_cuts: RiskCuts
     follow_up: float  # the last training time
+    estimand: Estimand
 
     @classmethod
     def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
-        cuts = RiskCuts.fit(model.predict(train).risk, model.inputs.strata_of(train.covariates), settings.risk_groups)
-        return cls(model, times, cuts, float(train.time.max()))
+        check_treatment(train.treatment, train.outcome)
+        outcome, patients = replace(train.outcome, strata=model.inputs.strata_of(train.covariates)), train.patient_codes
+        cuts = RiskCuts.fit(model.predict(train).risk, outcome, patients, settings.risk_groups)
+        return cls(model, times, cuts, float(train.time.max()), Estimand.of(outcome, patients))
 
     def state(self) -> dict[str, Any]:
-        return {"times": self.times, "risk_cuts": self.risk_cuts.model_dump(), "follow_up": self.follow_up}
+        state = {"times": self.times, "risk_cuts": self.risk_cuts.model_dump(), "follow_up": self.follow_up}
+        return state if self.estimand == Estimand() else state | {"estimand": self.estimand.model_dump()}
 
     @classmethod
     def restore(cls, model: M, state: dict[str, Any]) -> Self:
-        return cls(model, np.array(state["times"]), RiskCuts(**state["risk_cuts"]), state["follow_up"])
+        cuts, estimand = RiskCuts(**state["risk_cuts"]), Estimand(**state.get("estimand", {}))
+        return cls(model, np.array(state["times"]), cuts, state["follow_up"], estimand)
 
     def at_times(self, times: Floats, asked_by: str) -> Self:
-        check_times(times, self.follow_up, asked_by)
+        check_times(times, self.follow_up, asked_by, self.estimand.first_entry or 0)
         return replace(self, times=np.unique(times))
+
+    def check_external(self, cohort: Cohort) -> None:
+        outcome, estimator = cohort.outcome, self.model.estimator
+        self.estimand.check_scores(Estimand.of(outcome, cohort.patient_codes))
+        check_treatment(self.model.inputs.treatment, outcome)
+        scorable = estimator.supports | {Feature.WEIGHTS}  # weights change the scores, and no prediction
+        outcome.require_support(scorable, estimator.label, "Validate it on patients who are followed from time zero.")
 
     def predict(self, patients: Cohort) -> pd.DataFrame:
         arms = []
@@ -53,39 +68,42 @@ class SurvivalPredictor(Predictor[M]):
             filled = pd.Categorical(given.astype(object).fillna(arms[0]["recommended"]))
             patients = replace(patients, covariates=patients.covariates.assign(**{treatment: filled}))
         prediction = self.model.predict(patients)
-        columns = {"id": patients.ids, **self._columns(prediction, patients), "median_survival": prediction.median()}
+        entry = {} if patients.entry is None else {"entry": patients.entry}
+        columns = {"id": patients.ids, **entry, **self._columns(prediction, patients), "median_survival": prediction.median()}
         return pd.concat([pd.DataFrame(columns), *arms], axis=1)
 
     def prediction_notes(self, patients: Cohort) -> Section:
         treatment = self.model.inputs.treatment
+        sentences = about_estimand.predicted_columns(self.estimand, patients.entry, self.times)
         if treatment and patients.covariates[treatment].isna().any():
-            return Section([note(narrative.WITHOUT_TREATMENT)])
-        return Section()
+            sentences.append(narrative.WITHOUT_TREATMENT)
+        return Section(list(map(note, sentences)))
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
         model, outcome = self.model, cohort.outcome
         prediction = model.out_of_fold if role == "val" and model.out_of_fold is not None else model.predict(cohort)
+        if prediction.causes and outcome.competing is None:  # the blank column marks the predictions as incidences
+            outcome = replace(outcome, competing=pd.Categorical.from_codes(np.full(len(outcome), -1), prediction.causes))
         # A stratum that training saw may be spelled otherwise here.
         spelled = replace(outcome, strata=model.inputs.spelled_strata(cohort.covariates))
-        rows = pd.DataFrame(
-            {
-                "id": cohort.ids,
-                "split": role,
-                "time": cohort.time,
-                "event": cohort.event.astype(int),
-                **self._columns(prediction, cohort),
-                "cost": prediction.costs(spelled),
-                "squared_error": prediction.squared_errors(outcome),
-                **({} if outcome.strata is None else {"stratum": outcome.strata}),
-            }
-        )
+        columns = {"id": cohort.ids, "split": role, **outcome_columns(outcome), **self._columns(prediction, cohort)}
+        rows = pd.DataFrame(columns | {"cost": prediction.costs(spelled)})
+        if outcome.entry is not None:
+            rows["expected_events"] = prediction.expected_events(outcome)
+        elif not prediction.causes:
+            rows["squared_error"] = prediction.squared_errors(outcome)
+        if outcome.strata is not None:
+            rows["stratum"] = outcome.strata
         if model.inputs.treatment:
             return rows.join([as_treated(model, cohort), under_every_arm(model, cohort, self.times)])
         return rows
 
     def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
         horizon = self.model.horizon if np.isfinite(self.model.horizon) else None
-        return evaluate_predictions(by_split, settings, self.model.estimator.label, horizon)
+        section = evaluate_predictions(by_split, settings, self.model.estimator.label, horizon)
+        if list(by_split) != ["test"]:
+            return section
+        return section + Section([caveat(about_estimand.differences(self.estimand, estimand_of(by_split["test"])))])
 
     def diagnose(self, train: Cohort) -> Section:
         return check_assumption(self.model, train) if isinstance(self.model, LossModel) else Section()
@@ -104,6 +122,16 @@ class SurvivalPredictor(Predictor[M]):
         risk = prediction.risk
         return {
             "risk": risk,
-            **dict(zip(survival_columns(self.times), prediction.survival(self.times).T, strict=True)),
+            **_curves(prediction, self.times),
             "risk_group": self.risk_cuts.groups(risk, self.model.inputs.strata_of(cohort.covariates)),
         }
+
+
+def _curves(prediction: Prediction, times: Floats) -> dict[str, Floats]:
+    """Return the columns S_<time>, and under competing risks F_<time> and F_<time>_<cause> before them."""
+    if not prediction.causes:
+        return dict(zip(survival_columns(times), prediction.survival(times).T, strict=True))
+    incidence, columns = prediction.incidence(times), {}
+    for suffix, own in zip(["", *(f"_{cause}" for cause in prediction.causes)], incidence, strict=True):
+        columns |= {name + suffix: column for name, column in zip(incidence_columns(times), own.T, strict=True)}
+    return columns | dict(zip(survival_columns(times), (1 - incidence.sum(0)).clip(0).T, strict=True))

@@ -1,16 +1,22 @@
-"""The evaluation of survival predictions alone, whether a run's or another tool's."""
+"""This is the evaluation of survival predictions alone, whether a run's or another tool's."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from survcli.data.splits import ROLES
-from survcli.data.table.predictions import times_of
+from survcli.data.table.predictions import outcome_of, patients_of, times_of
+from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
-from survcli.evaluation.scoring import followed_times, performance_table, score
-from survcli.evaluation.section import Section, headline, note
+from survcli.evaluation.scoring import followed_times, metric_names, performance_table, score
+from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
+from survcli.evaluation.survival.estimand import Estimand
+from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups
 from survcli.evaluation.survival.policy import evaluate_policy
-from survcli.evaluation.survival.risk_groups import calibration, risk_groups
+from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
 
 
 def evaluate_predictions(
@@ -19,20 +25,46 @@ def evaluate_predictions(
     """Score each split. Risk groups and calibration are those of the last split, normally `test`."""
     metrics = {role: score(rows, settings, ems_horizon) for role, rows in by_split.items()}
     role, predictions = list(by_split.items())[-1]
-    times = followed_times(predictions)
-    groups, curves, metrics[role]["log_rank"] = risk_groups(predictions)
+    outcome, times, estimand = outcome_of(predictions), followed_times(predictions), estimand_of(predictions)
+    reported = times_of(predictions)
+    horizon = max(reported[reported < outcome.time.max()], default=None)
+    groups = named_groups(predictions["risk_group"].to_numpy())
+    table, curves, test = survival_by_group(outcome, groups, patients_of(predictions), horizon)
+    metrics[role]["gray" if test.get("test") == GRAY else "log_rank"] = test
+    performance = performance_table(metrics, list(by_split), metric_names(predictions))
     section = Section(
         findings=[
-            headline(narrative.performance(subject, role, metrics[role], predictions)),
-            note(narrative.unscored_times(role, np.setdiff1d(times_of(predictions), times))),
+            headline(narrative.performance(subject, role, metrics[role], predictions, estimand)),
+            caveat(about_estimand.quantity(estimand)),
+            note(about_estimand.not_reported(estimand, "expected_events" in predictions)),
+            note(about_estimand.unstable_curves(unstable_groups(outcome, groups))),
         ],
-        scoring_methods=[narrative.scoring_methods(predictions, times, settings)],
+        scoring_methods=[
+            about_estimand.quantity(estimand),
+            narrative.scoring_methods(predictions, times, settings, estimand),
+            about_estimand.group_methods(estimand, test.get("test", "log-rank")),
+        ],
         metrics=dict.fromkeys(ROLES) | metrics,
-        tables={"performance": performance_table(metrics, list(by_split)), "risk_groups": groups},
+        tables={"performance": performance, "risk_groups": table},
         figures={"risk_groups": curves},
     )
+    if outcome.entry is None:
+        section += Section([note(narrative.unscored_times(role, np.setdiff1d(reported, times)))])
+    elif "expected_events" in predictions:
+        section += Section(figures={"calibration": calibration_of_counts(predictions)})
     if len(times):
-        section += Section(figures={"calibration": calibration(predictions, times)})
+        section += Section(figures={"calibration": calibration_at_times(predictions, times)})
     if "recommended" in predictions:
         section += evaluate_policy(predictions, role, times[-1] if len(times) else predictions["time"].max(), settings)
     return section
+
+
+def estimand_of(predictions: pd.DataFrame) -> Estimand:
+    return Estimand.of(outcome_of(predictions), patients_of(predictions))
+
+
+def risk_groups_of(predictions: pd.DataFrame, training: pd.DataFrame, settings: Evaluation) -> np.ndarray:
+    """Return the risk groups of another tool's predictions, cut on its `training` rows."""
+    outcome = replace(outcome_of(training), strata=None)
+    cuts = RiskCuts.fit(training["risk"].to_numpy(), outcome, patients_of(training), settings.risk_groups)
+    return cuts.groups(predictions["risk"].to_numpy(), None)

@@ -1,0 +1,127 @@
+"""These sentences say which quantity is given under competing risks, delayed entry and weights."""
+
+import numpy as np
+
+from survcli.arrays import Floats
+from survcli.errors import counted, listing
+from survcli.evaluation.narrative.common import interval
+from survcli.evaluation.survival.estimand import Estimand
+from survcli.stats.incidence import FEW_AT_RISK
+
+WEIGHTED_FIT = "The model was fitted with sampling weights, so it describes the population that they stand for."
+
+
+def quantity(estimand: Estimand) -> str:
+    """Say what is predicted and scored. Plain survival needs no words."""
+    sentences = []
+    if estimand.causes is not None:
+        sentences.append(f"Predictions are the cumulative incidence of the event, {_competing(estimand.causes)}.")
+    if estimand.first_entry is not None:
+        sentences.append(_from_entry(estimand))
+    if estimand.weighted:
+        sentences.append("Every estimate is weighted by the sampling weights; counts of patients and events are not.")
+    return " ".join(sentences)
+
+
+def predicted_columns(estimand: Estimand, entry: Floats | None, times: Floats) -> list[str]:
+    """Say what `predict`'s columns mean, for rows that enter at these times."""
+    sentences = []
+    if estimand.causes is not None:
+        sentences.append(
+            f"F_<time> is the cumulative incidence of the event, {_competing(estimand.causes)}. S_<time> and "
+            "median_survival are of freedom from every event, so 1 − S is not the risk of this one."
+        )
+    if entry is not None:
+        sentences.append(_from_entry(estimand))
+        if len(times) and (late := int((entry >= times[0]).sum())):
+            sentences.append(
+                f"Survival is 1 up to a row's entry, which is at or after {times[0]:g} in {counted(late, 'row')}."
+            )
+        if early := int((entry < (estimand.first_entry or 0)).sum()):
+            sentences.append(
+                f"No training patient was at risk before {estimand.first_entry:g}, so curves start there in the "
+                f"{counted(early, 'row')} with an earlier entry."
+            )
+    elif estimand.first_entry is not None:
+        sentences.append(
+            f"These rows have no entry time, so each curve is conditional on being free of events at "
+            f"{estimand.first_entry:g}, with the row's covariates held fixed. data.entry= names a column of entry times."
+        )
+    return [*sentences, WEIGHTED_FIT] if estimand.weighted else sentences
+
+
+def concordance(estimand: Estimand) -> str:
+    """Name the kind of concordance."""
+    if estimand.causes is None:
+        return "concordance"
+    return "competing-risks concordance" if estimand.first_entry is None else "cause-specific concordance"
+
+
+def not_reported(estimand: Estimand, has_expected_events: bool) -> str:
+    if estimand.first_entry is None:
+        return "" if estimand.causes is None else "EMS is not reported, since not every patient will have the event."
+    text = (
+        "With delayed entry or start/stop rows, the Brier score, AUC, Uno's C and EMS are not reported: censoring "
+        "may depend on entry, so censoring weights cannot be trusted."
+    )
+    return text if has_expected_events else f"{text} Calibration needs a column expected_events."
+
+
+def group_methods(estimand: Estimand, test: str) -> str:
+    if estimand == Estimand():
+        return ""
+    curves = "Kaplan-Meier curves" if estimand.causes is None else "Aalen-Johansen curves"
+    if estimand.recurs:
+        curves = "the mean cumulative count of events"
+    text = f"Risk groups were described by {curves}"
+    if estimand.first_entry is not None:
+        text += ", with each row at risk in its own group from its entry,"
+    text += f" and compared by {test if test.endswith('test') else f'the {test} test'}."
+    if "cause-specific" in test:
+        text += " It compares hazards, not incidences; Gray's test needs independent, unweighted rows from time zero."
+    return text
+
+
+def unstable_curves(groups: dict[str, float]) -> str:
+    if not groups:
+        return ""
+    return (
+        f"The curves of these risk groups are unstable: {listing(groups, 10)}. Up to {max(groups.values()):g} they "
+        f"have events with fewer than {FEW_AT_RISK} patients at risk, and each such step stays in the curve. "
+        "Concordance and expected events are hardly affected."
+    )
+
+
+def differences(model: Estimand, cohort: Estimand) -> str:
+    """Say how the scored cohort's follow-up differs from the one that the model was trained on."""
+    sentences = []
+    if model.causes and not cohort.causes:
+        sentences.append(
+            "The model allows for competing events, but these patients have none; if theirs were recorded as "
+            "censored, the observed incidence is too high."
+        )
+    if model.weighted and not cohort.weighted:
+        sentences.append("The model was fitted with sampling weights, but these scores are not weighted.")
+    if model.recurs and cohort.first_entry is None:
+        sentences.append("The model was fitted to recurrent events, but is scored on each row's first event.")
+    return " ".join(sentences)
+
+
+def event_counts(metrics: dict) -> str:
+    """Return a clause on observed against expected events, if they were compared."""
+    value = metrics.get("observed_expected_events", np.nan)
+    if np.isnan(value):
+        return ""
+    bounds = interval(value, *metrics["observed_expected_events_ci"], digits=2)
+    return f" and a ratio of observed to expected events of {bounds}"
+
+
+def _competing(causes: list[str]) -> str:
+    named = listing(f'"{cause}"' for cause in causes)
+    return f"with {'cause' if len(causes) == 1 else 'causes'} {named} competing" if causes else "with others competing"
+
+
+def _from_entry(estimand: Estimand) -> str:
+    if estimand.recurs:
+        return "Events recur, so survival is the chance of none after a row's entry, with its covariates held fixed."
+    return "Each curve is conditional on being free of events at the row's entry, with its covariates held fixed."

@@ -1,0 +1,105 @@
+"""This is what happened to groups of patients: their curves, and the test of whether they differ."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats, Indices
+from survcli.evaluation.settings import round_times
+from survcli.outcomes import Outcome
+from survcli.stats.group_tests import gray_test, log_rank, robust_log_rank
+from survcli.stats.incidence import AalenJohansen
+from survcli.stats.kaplan_meier import KaplanMeier
+from survcli.stats.patients import events_recur, needs_robust_variance
+
+CURVE_POINTS = 400
+FEWEST_SHOWN = 5  # patients; to describe fewer, beside what they have in common, is to give a patient's row
+LOG_RANK, GRAY = "log-rank", "Gray's test"
+
+
+def survival_by_group(
+    outcome: Outcome, groups: pd.Categorical, patients: Indices | None = None, horizon: float | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
+    """Return a table of the groups, their curves with numbers at risk, and the test between them.
+
+    The curves are of `survival`, of `incidence` under competing risks, or of the `mean_count` of recurrent events.
+    The table gives the last two at the `horizon`. `patients` numbers each row's patient; by default, each is another.
+    """
+    patients = np.arange(len(outcome)) if patients is None else patients
+    quantity = "survival" if outcome.competing is None else "incidence"
+    if events_recur(outcome, patients):
+        quantity = "mean_count"
+    test, (chi_square, p) = _test(outcome, groups.codes, patients)
+    start, end = 0 if outcome.entry is None else outcome.entry.min(), outcome.time.max()
+    ticks = round_times(start, end)
+    grid = np.union1d(np.linspace(start, end, CURVE_POINTS), ticks)
+    rows, curves = [], []
+    for name in groups.remove_unused_categories().categories:
+        members, own = outcome[groups == name], patients[groups == name]
+        summary, curve = _curve(members, own, quantity, grid, horizon)
+        rows.append({"group": name, **_counts(members, own), **summary})
+        curve = pd.DataFrame({"group": name, "time": grid, **curve})
+        if members.entry is not None:
+            curve.loc[grid < members.entry.min(), [quantity, "lower", "upper"]] = np.nan
+        curves.append(curve.assign(tick=np.isin(grid, ticks)))
+    table, points = pd.DataFrame(rows), pd.concat(curves)
+    result = {"chi_square": chi_square, "df": len(rows) - 1, "p": p}
+    if test == LOG_RANK:
+        table.loc[0, ["log_rank_chi_square", "p"]] = chi_square, p
+        return table, points.assign(log_rank_p=p), result
+    table.loc[0, ["test", "chi_square", "p"]] = test, chi_square, p
+    return table, points.assign(test=test, p=p), result | {"test": test}
+
+
+def without_small_groups(table: pd.DataFrame, curves: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Hide the outcomes and the curve of each group that has too few patients, leaving only its size."""
+    shown = table["n"] >= FEWEST_SHOWN
+    counts = table.filter(regex="events$").astype("Int64")
+    others = table.filter(regex="^(median_survival|person_time|incidence|mean_count)")
+    hidden = {str(name): column.where(shown) for name, column in (*counts.items(), *others.items())}
+    return table.assign(**hidden), curves[curves["group"].isin(table["group"][shown])]
+
+
+def unstable_groups(outcome: Outcome, groups: pd.Categorical) -> dict[str, float]:
+    """Return the groups whose curves step on small early risk sets, each with the time of the last such step."""
+    if outcome.entry is None:
+        return {}
+    found = {name: AalenJohansen(outcome[groups == name]).unstable_until() for name in groups.unique().sort_values()}
+    return {name: time for name, time in found.items() if time is not None}
+
+
+def _test(outcome: Outcome, groups: Indices, patients: Indices) -> tuple[str, tuple[float, float]]:
+    """Return the name and the result of a test that is valid for this outcome."""
+    hazard = LOG_RANK if outcome.competing is None else f"cause-specific {LOG_RANK}"
+    if needs_robust_variance(outcome, patients):
+        return f"robust {hazard}", robust_log_rank(outcome, groups, patients)
+    if outcome.competing is not None and outcome.entry is None:
+        return GRAY, gray_test(outcome, groups)
+    return hazard, log_rank(outcome, groups)
+
+
+def _counts(outcome: Outcome, patients: Indices) -> dict[str, Any]:
+    counts: dict[str, Any] = {"n": len(np.unique(patients)), "events": outcome.event.sum()}
+    if outcome.competing is not None:
+        counts["competing_events"] = outcome.competed.sum()
+    if outcome.entry is not None:
+        counts["person_time"] = outcome.exposure.sum()
+    return counts
+
+
+def _curve(
+    outcome: Outcome, patients: Indices, quantity: str, grid: Floats, horizon: float | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return one group's columns of the table, and those of its curve."""
+    if quantity == "survival":
+        fit = KaplanMeier(outcome, patients)
+        median = "not reached" if np.isnan(fit.median()) else f"{fit.median():.4g}"
+        return {"median_survival": median}, vars(fit.at(grid))
+    times = grid if horizon is None else np.append(grid, horizon)
+    value, lower, upper, at_risk = vars(AalenJohansen(outcome, patients, quantity == "mean_count").at(times)).values()
+    curve = {quantity: value, "lower": lower, "upper": upper, "at_risk": at_risk}
+    if horizon is None:
+        return {}, curve
+    summary = {"by_time": f"{horizon:g}", quantity: value[-1], f"{quantity}_lower": lower[-1]}
+    return summary | {f"{quantity}_upper": upper[-1]}, {name: column[:-1] for name, column in curve.items()}
