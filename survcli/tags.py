@@ -45,6 +45,7 @@ PATHS = {
     "model/dcn": "survcli.models.phenotypes.dcn.Dcn",
     "model/dtw_kmeans": "survcli.models.phenotypes.dtw.DtwKMeans",
     "model/km_e2p": "survcli.models.phenotypes.k_means.KmE2p",
+    "model/recurrent": "survcli.models.recurrent.estimator.Recurrent",
     "model/som_vae": "survcli.models.phenotypes.som_vae.SomVae",
     "optimizer": "survcli.training.settings.Optimizer",
     "select/candidates": "survcli.selection.candidates.Candidates",

@@ -12,7 +12,6 @@ from pytest import approx
 from sklearn import metrics as reference
 
 from survcli.data.visits.simulated import SimulatedVisits
-from survcli.models.phenotypes.clusterer import by_visit
 from survcli.models.phenotypes.network import Predictive
 from survcli.outcomes import Outcome
 from survcli.papers.actpc import true_ari
@@ -20,7 +19,7 @@ from survcli.stats.classes import Ranking
 from survcli.stats.clusters import Agreement
 from survcli.stats.horizons import status_at
 from survcli.stats.landmarks import status_after
-from survcli.training.sequences import Sequences
+from survcli.training.sequences import Sequences, by_visit
 from tests.support import (
     QUICK,
     configured,

@@ -14,7 +14,9 @@ OFFERS = {
     "target": "a class or a number to predict (data=table with data.target)",
     "patches": "slides (data=slides)",
     "embeddings": "embeddings (data=embeddings; for slides, model=backbone makes them)",
-    "visits": "visits (data=visits)",
+    "visits": "visits with an outcome to cluster by (data=visits, with data.horizon for an event within that time of "
+    "each visit, or with data.target for labels; model=recurrent needs neither)",
+    "followed visits": "visits with a follow-up (data=visits with data.time and data.event, without data.target)",
 }
 
 

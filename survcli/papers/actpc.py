@@ -38,7 +38,7 @@ def compare_methods(study: Study, estimators: Sequence[PhenotypeEstimator], trut
         rows = PhenotypePredictor(model).rows(test, "test")
         line = {"model": model.estimator.label, "clusters_in_use": len(model.order), **scores(statistics(rows, labels))}
         lines.append(line | ({} if truth is None else {"true ARI": true_ari(rows, truth)}))
-    for name, baseline in models[0].rivals.items():
+    for name, baseline in models[0].baselines.items():
         lines.append(
             {"model": name, **scores(prediction_statistics(baseline(models[0].coding.sequences(test)), rows, labels))}
         )

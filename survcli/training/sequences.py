@@ -1,7 +1,7 @@
 """This loop trains one network on patients' sequences of visits, with one optimiser for each group of parameters."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -78,6 +78,13 @@ class Sequences(Buffers):
         return [
             self.batch(part) for part in np.split(patients, range(PATIENTS_AT_ONCE, len(patients), PATIENTS_AT_ONCE))
         ]
+
+
+@torch.no_grad()
+def by_visit(compute: Callable[[Batch], Tensor], sequences: Sequences) -> Tensor:
+    """Return what `compute` gives for every visit, in the cohort's order."""
+    batches = sequences.all_batches()
+    return torch.cat([compute(batch) for batch in batches])[torch.cat([batch.rows for batch in batches]).argsort()]
 
 
 class SequenceModule(nn.Module):

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, VisitCohort
 from survcli.data.table.labels import as_known
 from survcli.errors import InputError
+from survcli.outcomes import Outcome
 from survcli.settings import Settings
 
 EVENT = "event"
@@ -57,3 +58,8 @@ class Labels(Settings):
         given = (observed[f"y_{name}"].dropna().rename(name) for name in self.classes)
         found = (each[as_known(each, self.classes[str(each.name)]).isna()] for each in given)
         return [each for each in found if len(each)]
+
+
+def remaining_follow_up(visits: Cohort) -> Outcome:
+    """Return each visit's outcome, with its time counted from the visit."""
+    return Outcome(visits.time - visits.of_kind(VisitCohort).visit, visits.event)

@@ -35,7 +35,7 @@ class SimulatedVisits(Source):
 
     @property
     def offers(self) -> set[str]:
-        return {"visits"}
+        return {"visits", "followed visits"}
 
     def phenotypes(self) -> pd.Series:
         """The truth, by id."""

@@ -141,7 +141,7 @@ class Visits(VisitReader, FileSource):
     @model_validator(mode="after")
     def _has_one_outcome(self) -> Self:
         self.require("id", *(("time", "event") if self.time or self.event or not self.target else ()))
-        if bool(self.horizon) == bool(self.target):
+        if self.horizon and self.target:
             raise InputError(
                 "visits need one kind of outcome.\nGive either data.horizon, for an event within that time of each "
                 "visit, or data.target, with the columns of each visit's labels."
@@ -156,7 +156,9 @@ class Visits(VisitReader, FileSource):
 
     @property
     def offers(self) -> set[str]:
-        return {"visits"}
+        if self.target:
+            return {"visits"}
+        return {"visits", "followed visits"} if self.horizon else {"followed visits"}
 
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
         return self.load_with_schema(remarks, split_column)[0]

@@ -22,8 +22,8 @@ from survcli.evaluation.scoring import baseline_table, performance_table
 from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.risk_groups import FEWEST_SHOWN
-from survcli.models.phenotypes.clusterer import by_visit
 from survcli.models.phenotypes.model import PhenotypeModel, observed
+from survcli.training.sequences import by_visit
 
 VISITS_FOR_SILHOUETTE = 3000  # its time is quadratic in them
 MOST_UNSEEN = 0.05  # of a label's values in another cohort; more are taken for another coding
@@ -115,14 +115,14 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
 
         first = fits[0][0]
         labels = first.coding.labels
-        if not first.rivals:
+        if not first.baselines:
             return section
         if any(model.coding.labels != labels for model, _ in fits):
             return section + Section([note(narrative.FOLDS_LACK_A_CLASS)])
         rows = pd.concat([observed(cohort, labels).assign(fold=fold) for fold, (_, cohort) in enumerate(tested)])
         predicted = {
             first.estimator.label: [model.probabilities[own] for (model, _), own in zip(fits, assigned, strict=True)],
-            **{name: [model.rivals[name](sequences) for model, sequences in fits] for name in first.rivals},
+            **{name: [model.baselines[name](sequences) for model, sequences in fits] for name in first.baselines},
         }
         statistics = {
             name: scores.prediction_statistics(np.vstack(each), rows, labels) for name, each in predicted.items()

@@ -8,9 +8,11 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from survcli.models.phenotypes.base import PhenotypeEstimator
-from survcli.models.phenotypes.clusterer import Clusterer, SequenceTrainer, by_visit, squared_distances
-from survcli.models.phenotypes.network import Predictive, perceptron
-from survcli.training.sequences import Batch, SequenceModule
+from survcli.models.phenotypes.clusterer import Clusterer, k_means, squared_distances
+from survcli.models.phenotypes.network import Predictive
+from survcli.models.recurrent.encoder import perceptron
+from survcli.models.recurrent.trainer import SequenceTrainer
+from survcli.training.sequences import Batch, SequenceModule, by_visit
 
 
 class AcTpc(PhenotypeEstimator):
@@ -53,7 +55,7 @@ class ActorCritic(Clusterer):
         """k-means on √g(z). Each centroid is the z whose prediction is nearest to a centre; returns the centres."""
         z = by_visit(self.latent, trainer.train)
         predictions = _roots(self.network, z)
-        centres = trainer.k_means(predictions, len(self.centroids))
+        centres = k_means(predictions, len(self.centroids), trainer.seed)
         self.centroids.data = z[squared_distances(predictions, centres).argmin(0)]
         return centres
 

@@ -21,12 +21,13 @@ from survcli.data.visits.labels import Labels
 from survcli.errors import InputError, counted, listing
 from survcli.models.base import Arrays, Recipe, load_weights
 from survcli.models.neural import Dropout, Hidden, with_validation
-from survcli.models.phenotypes.clusterer import Clusterer, SequenceTrainer, by_visit
+from survcli.models.phenotypes.baselines import LastVisit, Unclustered
+from survcli.models.phenotypes.clusterer import Clusterer
 from survcli.models.phenotypes.model import Clustering, Coding, PhenotypeModel
 from survcli.models.phenotypes.network import Predictive
-from survcli.models.phenotypes.rivals import LastVisit, Unclustered
+from survcli.models.recurrent.trainer import SequenceTrainer
 from survcli.stats.clusters import Agreement
-from survcli.training.sequences import Sequences
+from survcli.training.sequences import Sequences, by_visit
 from survcli.training.threads import threads_for
 
 PRIOR_VISITS = 1.0  # at the overall rates, which are added to each cluster's
@@ -102,13 +103,13 @@ def fit_together(
             for each in estimators
         ]
 
-    rivals: dict[str, Callable[[Sequences], Floats]] = {
+    baselines: dict[str, Callable[[Sequences], Floats]] = {
         "unclustered network": Unclustered(min(networks, key=lambda fit: fit[0])[1]),
         "last-visit regression": LastVisit(*sets, coding.labels.sizes),
     }
     models = [_best(restarts, sets[1]) for restarts in grid]
     for estimator, model in zip(estimators, models, strict=True):
-        model.rivals = rivals
+        model.baselines = baselines
         model.remarks.include([remarks])
         model.description = _description(estimator, first[1].hidden, train.of_kind(VisitCohort).horizon, recipe)
     return models

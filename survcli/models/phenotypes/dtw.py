@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from survcli.models.phenotypes.base import PhenotypeEstimator
-from survcli.models.phenotypes.clusterer import Clusterer, SequenceTrainer
+from survcli.models.phenotypes.clusterer import Clusterer
 from survcli.models.phenotypes.network import Predictive
+from survcli.models.recurrent.trainer import SequenceTrainer
 from survcli.training.sequences import Batch
 
 VISITS = 20  # the last so many make a history

@@ -14,9 +14,9 @@ from survcli.data.inputs import Inputs
 from survcli.data.visits.history import History
 from survcli.data.visits.labels import EVENT, Labels
 from survcli.models.base import Arrays, Estimator, Model, weights_of
-from survcli.models.phenotypes.clusterer import Clusterer, by_visit
+from survcli.models.phenotypes.clusterer import Clusterer
 from survcli.stats.landmarks import status_after
-from survcli.training.sequences import Sequences
+from survcli.training.sequences import Sequences, by_visit
 
 Clusters = Annotated[int, Field(ge=2, le=30)]
 
@@ -65,7 +65,7 @@ class PhenotypeModel(Model):
     clusterer: Clusterer
     order: Indices  # the clusterer's clusters that are in use, from the lowest risk
     probabilities: Floats  # [those, classes]
-    rivals: dict[str, Callable[[Sequences], Floats]] = field(default_factory=dict, kw_only=True)  # not saved
+    baselines: dict[str, Callable[[Sequences], Floats]] = field(default_factory=dict, kw_only=True)  # not saved
 
     def assign(self, sequences: Sequences) -> Indices:
         """From 0."""

@@ -1,31 +1,20 @@
-"""The encoder and the predictor that all phenotype models share. In the paper they are f and g."""
+"""All phenotype models share an encoder and a predictor. In the paper they are f and g."""
 
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
-from survcli.training.sequences import Batch, SequenceModule
+from survcli.models.recurrent.encoder import HistoryNetwork
+from survcli.training.sequences import Batch
 
-REMEMBERED = 2.0  # the update gate's first bias, so that the encoder starts by keeping its state
 
-
-class Predictive(SequenceModule):
-    """The unclustered network: g(f(history))."""
+class Predictive(HistoryNetwork):
+    """This is the unclustered network, g(f(history)), which gives the probabilities of each label's classes."""
 
     def __init__(self, inputs: int, hidden: int, dropout: float, sizes: list[int]) -> None:
-        super().__init__()
-        self.inputs, self.hidden, self.sizes = inputs, hidden, sizes
-        self.encoder, self.dropout = nn.GRUCell(inputs, hidden), nn.Dropout(dropout)
-        self.predictor = perceptron(hidden, sum(sizes))
-        nn.init.constant_(self.encoder.bias_hh[hidden : 2 * hidden], REMEMBERED)
-
-    def encode(self, batch: Batch) -> Tensor:
-        """z, [rows, hidden]. Unlike nn.GRU on a packed sequence, its gradient is linear in a history's length."""
-        states = [batch.x.new_zeros(batch.sizes[0], self.hidden)]
-        for visit in batch.x.split(batch.sizes):
-            states.append(self.encoder(visit, states[-1][: len(visit)]))
-        return torch.cat(states[1:])
+        super().__init__(inputs, hidden, dropout, sum(sizes))
+        self.sizes = sizes
 
     def log_probabilities(self, z: Tensor) -> Tensor:
         """log g(z), [rows, classes]."""
@@ -53,7 +42,3 @@ class Decoder(nn.Module):
         visits, exists = batch.earlier(min(self.VISITS, len(batch.sizes)))
         states, _ = self.cells(z.new_zeros(*exists.shape, 1), z[None].contiguous())
         return ((self.output(states) - visits).square().mean(2) * exists).sum() / exists.sum()
-
-
-def perceptron(hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, outputs))

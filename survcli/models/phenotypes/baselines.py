@@ -4,9 +4,8 @@ import numpy as np
 import torch
 
 from survcli.arrays import Floats
-from survcli.models.phenotypes.clusterer import by_visit
 from survcli.models.phenotypes.network import Predictive
-from survcli.training.sequences import Sequences
+from survcli.training.sequences import Sequences, by_visit
 
 INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1, 10)
 

@@ -1,0 +1,1 @@
+"""This package evaluates survival curves from visits at landmark times."""

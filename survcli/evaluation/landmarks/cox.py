@@ -1,0 +1,46 @@
+"""The baseline at each landmark is a Cox regression on the last visit (van Houwelingen 2007)."""
+
+from typing import Self
+
+import numpy as np
+
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Sample, VisitCohort
+from survcli.data.sampling import by_folds
+from survcli.losses.cox import Cox
+from survcli.losses.prediction import LossPrediction
+from survcli.models.linear import PENALTY_FOLDS
+from survcli.outcomes import Outcome
+from survcli.settings import Settings
+from survcli.stats.landmarks import last_visits
+from survcli.training.ridge import choose_penalty, solve_ridge
+
+FEWEST_EVENTS = 5  # after the landmark, among the patients that it is fitted to
+
+
+class LandmarkCox(Settings):
+    """It is fitted to the patients at risk at the landmark, with time counted from there.
+
+    Its terms are what the network reads of the last visit, so that the two differ in the model and not in the inputs.
+    Cross-validation chooses its ridge penalty, which is negligible when the events are many.
+    """
+
+    landmark: float
+    coef: list[float]
+    loss: Cox
+
+    @classmethod
+    def fit(cls, visits: Cohort, x: Floats, landmark: float, seed: int) -> Self | None:
+        """Fit to the `visits`, whose inputs are `x`. Return None if too few events follow the landmark."""
+        rows = last_visits(visits.of_kind(VisitCohort).visit, visits.time, visits.patient_codes, landmark)
+        if visits.event[rows].sum() < FEWEST_EVENTS:
+            return None
+        sample = Sample(x[rows], Outcome(visits.time[rows] - landmark, visits.event[rows]))
+        loss = Cox(ties="efron").learn(sample.outcome)
+        penalty = choose_penalty(sample, loss, by_folds(visits[rows], PENALTY_FOLDS, seed))
+        coef = solve_ridge(sample, loss, penalty).coef
+        return cls(landmark=landmark, coef=coef.tolist(), loss=loss.calibrate(sample.x @ coef[:, None], sample.outcome))
+
+    def survival(self, x: Floats, windows: Floats) -> Floats:
+        """Return the probability of being free of the event through each window, [patients, windows]."""
+        return LossPrediction(self.loss, x @ np.array(self.coef)[:, None], None).survival(windows)

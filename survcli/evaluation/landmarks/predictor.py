@@ -1,0 +1,127 @@
+"""This is the analysis of a model that gives each visit a survival curve."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort, VisitCohort
+from survcli.data.table.predictions import survival_columns
+from survcli.data.visits.labels import remaining_follow_up
+from survcli.errors import InputError
+from survcli.evaluation.landmarks import scores
+from survcli.evaluation.landmarks.columns import Window
+from survcli.evaluation.landmarks.cox import LandmarkCox
+from survcli.evaluation.narrative import landmarks as narrative
+from survcli.evaluation.predictor import ComparisonMetrics, Predictor
+from survcli.evaluation.section import Section, note
+from survcli.evaluation.settings import Evaluation, check_times
+from survcli.losses.prediction import LossPrediction
+from survcli.models.recurrent.model import RecurrentModel
+from survcli.stats.landmarks import last_visits, usual_landmarks
+from survcli.stats.sums import ratio
+
+
+@dataclass(frozen=True)
+class LandmarkPredictor(Predictor[RecurrentModel]):
+    times: Floats  # after a visit, and after a landmark
+    landmarks: Floats
+    baselines: list[LandmarkCox]  # one for each landmark that enough training events follow
+    follow_up: float  # the longest after any training visit
+
+    @classmethod
+    def with_defaults(cls, settings: Evaluation, train: Cohort, time_unit: str | None) -> Evaluation:
+        visits = train.of_kind(VisitCohort)
+        if visits.horizon and not settings.times:
+            check_times(np.array([visits.horizon]), remaining_follow_up(visits).time.max(), "data.horizon")
+            settings = settings.replace(times=(visits.horizon,))
+        times = settings.horizons(remaining_follow_up(visits), time_unit)
+        landmarks = np.unique(settings.landmarks) if settings.landmarks else usual_landmarks(visits.visit)
+        first, last = visits.visit.min(), visits.time.max()
+        for landmark in settings.landmarks:
+            if not first <= landmark < last:
+                raise InputError(
+                    f"evaluation.landmarks asks for {landmark:g}, but the training patients are followed from "
+                    f"{first:g} to {last:g}.\nGive times between those, in the unit of data.visit."
+                )
+        return settings.replace(times=tuple(times.tolist()), landmarks=tuple(landmarks.tolist()))
+
+    @classmethod
+    def fit(cls, model: RecurrentModel, train: Cohort, times: Floats, settings: Evaluation) -> Self:
+        learning = model.learning_set
+        assert learning is not None
+        x = model.visit_inputs(learning)
+        fits = [LandmarkCox.fit(learning, x, landmark, settings.seed) for landmark in settings.landmarks]
+        follow_up = float(remaining_follow_up(train).time.max())
+        return cls(model, np.array(settings.times), np.array(settings.landmarks), list(filter(None, fits)), follow_up)
+
+    def state(self) -> dict[str, Any]:
+        baselines = [each.model_dump(mode="json") for each in self.baselines]
+        return {"times": self.times, "landmarks": self.landmarks, "baselines": baselines, "follow_up": self.follow_up}
+
+    @classmethod
+    def restore(cls, model: RecurrentModel, state: dict[str, Any]) -> Self:
+        baselines = [LandmarkCox(**each) for each in state["baselines"]]
+        return cls(model, np.array(state["times"]), np.array(state["landmarks"]), baselines, state["follow_up"])
+
+    def at_times(self, times: Floats, asked_by: str) -> Self:
+        check_times(times, self.follow_up, asked_by)
+        return replace(self, times=np.unique(times))
+
+    def predict(self, patients: Cohort) -> pd.DataFrame:
+        prediction = self.model.predict(patients)
+        return self._curves(patients, prediction).assign(median_survival=prediction.median())
+
+    def prediction_notes(self, patients: Cohort) -> Section:
+        return Section([note(narrative.ABOUT_PREDICTIONS)])
+
+    def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
+        model = self.model
+        prediction = model.out_of_fold if role == "val" and model.out_of_fold is not None else model.predict(cohort)
+        rows = self._curves(cohort, prediction).assign(cost=prediction.costs(remaining_follow_up(cohort)))
+        rows.insert(1, "split", role)
+        rows.insert(3, "time", cohort.time)
+        rows.insert(4, "event", cohort.event.astype(int))
+        # The Cox models have learned from Tr and Vl, so only the test patients can compare them with the network.
+        return rows.join(self._from_landmarks(cohort.of_kind(VisitCohort), prediction, with_cox=role == "test"))
+
+    def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
+        return scores.evaluate_landmarks(by_split, settings, self.model.estimator.label)
+
+    def comparison_metrics(self) -> ComparisonMetrics:
+        return ComparisonMetrics(
+            scores.COMPARED, ["visit", "time", "event"], scores.mean_statistics, scores.describe_scored
+        )
+
+    def _curves(self, visits: Cohort, prediction: LossPrediction) -> pd.DataFrame:
+        curves = dict(zip(survival_columns(self.times), prediction.survival(self.times).T, strict=True))
+        visit = visits.of_kind(VisitCohort).visit
+        return pd.DataFrame({"id": visits.ids, "visit": visit, "risk": prediction.risk, **curves})
+
+    def _from_landmarks(self, visits: VisitCohort, prediction: LossPrediction, with_cox: bool) -> pd.DataFrame:
+        """Return the columns of every window. They are blank where the training patients say too little of it."""
+        x, baselines = self.model.visit_inputs(visits), {each.landmark: each for each in self.baselines}
+        columns = {}
+        for landmark in self.landmarks.tolist():
+            network, cox = np.full((2, len(visits), len(self.times)), np.nan)
+            rows = last_visits(visits.visit, visits.time, visits.patient_codes, landmark)
+            if landmark in baselines and len(rows):
+                baseline = baselines[landmark]
+                network[rows] = survival_from(landmark - visits.visit[rows], prediction, rows, self.times)
+                cox[rows] = baseline.survival(x[rows], self.times)
+                beyond = self.times > baseline.loss.horizon
+                network[:, beyond] = cox[:, beyond] = np.nan
+            for number, length in enumerate(self.times.tolist()):
+                window = Window(landmark, length)
+                columns[window.network_column] = network[:, number]
+                if with_cox:
+                    columns[window.cox_column] = cox[:, number]
+        return pd.DataFrame(columns)
+
+
+def survival_from(elapsed: Floats, prediction: LossPrediction, rows: Indices, windows: Floats) -> Floats:
+    """Return S(elapsed + t) / S(elapsed), [rows, windows], for rows that have survived `elapsed` since their visit."""
+    curves = prediction.loss.survival(prediction.outputs[rows], elapsed[:, None] + np.append(0, windows), None)
+    return ratio(curves[:, 1:], curves[:, :1], otherwise=0)

@@ -1,0 +1,166 @@
+"""This module scores the rows of predictions.csv in each window after each landmark."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats, Indices
+from survcli.data.splits import ROLES
+from survcli.data.table.predictions import survival_columns, time_key
+from survcli.errors import InputError
+from survcli.evaluation import scoring
+from survcli.evaluation.landmarks.columns import Window, windows_of
+from survcli.evaluation.narrative import landmarks as narrative
+from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.settings import Evaluation
+from survcli.stats.bootstrap import Estimate, Statistics
+from survcli.stats.landmarks import last_visits
+
+FEWEST = 5  # events within a window, and patients followed beyond it
+METRICS = ("auc", "brier", "brier_km", "c_index")
+COMPARED = {"mean_auc": "mean AUC", "mean_c_index": "mean C", "mean_brier": "mean Brier"}
+NAMES = COMPARED | {"mean_brier_km": "mean Brier, Kaplan-Meier", "cost": "cost"}
+
+
+@dataclass(frozen=True)
+class AtRisk:
+    """These are the patients at risk at a window's landmark, each by the row of their last visit until then."""
+
+    window: Window
+    rows: Indices
+    predictions: pd.DataFrame  # those rows
+
+    @classmethod
+    def of(cls, predictions: pd.DataFrame, window: Window) -> "AtRisk":
+        visit, time = predictions["visit"].to_numpy(float), predictions["time"].to_numpy(float)
+        rows = last_visits(visit, time, pd.factorize(predictions["id"])[0], window.landmark)
+        return cls(window, rows, predictions.iloc[rows])
+
+    @property
+    def time(self) -> pd.Series:
+        return self.predictions["time"] - self.window.landmark
+
+    @property
+    def event(self) -> pd.Series:
+        """Flag the events within the window. Later ones count as censored, so that C too is that of the window."""
+        return (self.predictions["event"] == 1) & (self.time <= self.window.length)
+
+    @property
+    def obstacle(self) -> str:
+        """Say why the window cannot be scored, or return an empty string if it can."""
+        if self.event.sum() < FEWEST:
+            return f"fewer than {FEWEST} events"
+        if (self.time > self.window.length).sum() < FEWEST:
+            return f"fewer than {FEWEST} patients followed to the end"
+        if self.predictions[self.window.network_column].isna().any():
+            return "too few events or too little follow-up in training"
+        return ""
+
+    def statistics(self, column: str) -> Statistics:
+        """Return the metrics of the survival probabilities in `column`, for weights of all the table's rows."""
+        times, survival = np.array([self.window.length]), self.predictions[column].astype(float)
+        table = self.predictions.filter(["fold"]).assign(time=self.time, event=self.event, risk=-survival)
+        compute = scoring.statistics(table.assign(**{survival_columns(times)[0]: survival}), times)
+        return lambda weights: {name: x.ravel() for name, x in compute(weights[self.rows]).items() if name in METRICS}
+
+
+def evaluate_landmarks(by_split: dict[str, pd.DataFrame], settings: Evaluation, subject: str) -> Section:
+    """Score each split. The table and the figure of the windows are those of the last split, normally `test`."""
+    metrics, tables = {}, {}
+    for role, rows in by_split.items():
+        metrics[role], tables[role] = _score(rows, role == "test", settings)
+    role, rows = list(by_split.items())[-1]
+    skipped = {each.window: each.obstacle for each in _windows(rows) if each.obstacle}
+    section = Section(
+        findings=[
+            headline(narrative.performance(subject, role, rows, metrics[role], tables[role])),
+            caveat(narrative.against_cox(metrics[role])),
+            note(narrative.skipped_windows(role, skipped)),
+        ],
+        scoring_methods=[narrative.scoring_methods(len(rows), role == "test", settings)],
+        metrics=dict.fromkeys(ROLES) | metrics,
+        tables={"landmark_performance": scoring.performance_table(metrics, list(by_split), NAMES)},
+    )
+    if tables[role].empty:
+        return section
+    discrimination = tables[role].filter(regex="^(landmark|window|at_risk|events)$|auc")
+    errors = tables[role].filter(regex="^(landmark|window)$|brier|c_index")
+    return section + Section(
+        tables={"landmarks": discrimination, "landmark_errors": errors}, figures={"landmarks": tables[role]}
+    )
+
+
+def mean_statistics(predictions: pd.DataFrame) -> Statistics:
+    """Return the network's metrics, each with its mean over the windows that can be scored."""
+    return _statistics(_scored(predictions), with_cox=False)
+
+
+def describe_scored(predictions: pd.DataFrame) -> str:
+    """Name the windows that can be scored, which must be the same in the runs of a comparison."""
+    if not (scored := _scored(predictions)):
+        raise InputError("no landmark has enough events among these test patients.\nCompare on more of them.")
+    return narrative.named_windows([each.window for each in scored])
+
+
+def _windows(predictions: pd.DataFrame) -> list[AtRisk]:
+    return [AtRisk.of(predictions, window) for window in windows_of(predictions)]
+
+
+def _scored(predictions: pd.DataFrame) -> list[AtRisk]:
+    return [each for each in _windows(predictions) if not each.obstacle]
+
+
+def _statistics(scored: list[AtRisk], with_cox: bool) -> Statistics:
+    """Return each metric in each window, [windows, resamples], and its mean over them."""
+    network = [each.statistics(each.window.network_column) for each in scored]
+    cox = [each.statistics(each.window.cox_column) for each in scored if with_cox]
+
+    def stacked(windows: list[Statistics], weights: Floats) -> dict[str, Floats]:
+        found = [compute(weights) for compute in windows]
+        return {name: np.array([each[name] for each in found]) for name in METRICS if found}
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        found = stacked(network, weights)
+        for name, values in stacked(cox, weights).items():
+            if name != "brier_km":
+                found |= {f"cox_{name}": values, f"{name}_difference": found[name] - values}
+        return found | {f"mean_{name}": values.mean(0) for name, values in found.items()}
+
+    return compute
+
+
+def _score(predictions: pd.DataFrame, with_cox: bool, settings: Evaluation) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Return one split's part of metrics.json, and its table with a row for each window."""
+    scored, costs = _scored(predictions), predictions["cost"].to_numpy(float)
+    compute = _statistics(scored, with_cox)
+    found = scoring.estimates(lambda weights: compute(weights) | {"cost": costs @ weights}, predictions["id"], settings)
+    found = {name: _within_range(name, estimate) for name, estimate in found.items()}
+    table = pd.DataFrame(
+        {
+            "landmark": [time_key(each.window.landmark) for each in scored],
+            "window": [time_key(each.window.length) for each in scored],
+            "at_risk": [len(each.rows) for each in scored],
+            "events": [int(each.event.sum()) for each in scored],
+        }
+    )
+    by_window = {name: estimate for name, estimate in found.items() if estimate.value.ndim}
+    for name, estimate in by_window.items():
+        table = table.assign(**estimate.columns(name))
+
+    patients = predictions.drop_duplicates("id")
+    metrics: dict[str, Any] = {"n": len(predictions), "patients": len(patients), "events": int(patients["event"].sum())}
+    metrics |= scoring.with_intervals({name: each for name, each in found.items() if name not in by_window})
+    metrics["landmarks"] = {}
+    for landmark, own in table.groupby("landmark", sort=False):
+        rows = own.index.to_numpy()
+        estimates = {name: Estimate(x.value[rows], x.lower[rows], x.upper[rows]) for name, x in by_window.items()}
+        at_risk = {"at_risk": int(own["at_risk"].iloc[0])}
+        metrics["landmarks"][landmark] = at_risk | scoring.with_intervals(estimates, own["window"].tolist())
+    return metrics, table
+
+
+def _within_range(name: str, estimate: Estimate) -> Estimate:
+    """Keep the interval of an AUC, a C or a Brier score between 0 and 1."""
+    return estimate if name == "cost" or name.endswith("_difference") else estimate.within(0, 1)

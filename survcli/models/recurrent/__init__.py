@@ -1,0 +1,1 @@
+"""A recurrent network reads a patient's visits. The phenotype models build on its encoder and its trainer."""

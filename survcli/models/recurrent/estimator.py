@@ -1,0 +1,116 @@
+"""`model=recurrent` learns, at every visit, the follow-up that remains from the visits so far."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+
+from survcli.arrays import Flags
+from survcli.cohort import Cohort, Remarks
+from survcli.console import progress
+from survcli.data.inputs import Inputs
+from survcli.data.sampling import by_folds
+from survcli.data.visits.labels import remaining_follow_up
+from survcli.data.visits.views import VisitViews
+from survcli.errors import counted
+from survcli.losses.base import Loss
+from survcli.losses.prediction import LossPrediction
+from survcli.models.base import Arrays, Estimator, Recipe
+from survcli.models.cross_fit import possible_folds
+from survcli.models.neural import Dropout, Folds, Hidden, with_validation
+from survcli.models.recurrent.model import RecurrentModel
+from survcli.models.recurrent.network import FollowedSequences, SurvivalNetwork
+from survcli.models.recurrent.trainer import SequenceTrainer
+from survcli.training.threads import threads_for
+
+
+class Recurrent(Estimator):
+    """With `folds`, the model is the average of one network for each fold of Le. Without, it is stopped on Vl."""
+
+    needs = "followed visits"
+    analysis = "landmarks"
+
+    hidden: Hidden
+    dropout: Dropout
+    linear_penalty: NonNegativeFloat
+    layer_penalty: NonNegativeFloat
+    folds: Folds | None
+    patience: PositiveInt
+
+    @property
+    def label(self) -> str:
+        return "the recurrent network"
+
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> RecurrentModel:
+        remarks = Remarks()
+        if self.folds:
+            learning = fitted = train.joined(val)
+            folds = possible_folds(learning, self.folds)
+            held_out = by_folds(learning, folds, recipe.seed) == np.arange(folds)[:, None]
+        else:
+            fitted, stopping = with_validation(train, val, recipe, remarks)
+            learning = fitted.joined(stopping)
+            held_out = np.arange(len(learning))[None] >= len(fitted)
+        inputs = Inputs.fit(fitted, False, remarks)
+        views, loss = VisitViews.fit(fitted, inputs.encoder), recipe.loss.learn(remaining_follow_up(fitted))
+        model = RecurrentModel(self, inputs, views, loss, [], remarks=remarks, learning_set=learning)
+        model.held_out_cost = self._train_networks(model, learning, held_out, recipe)
+        model.description = self._description(len(held_out), recipe)
+
+        outputs, outcome = model.member_outputs(learning), remaining_follow_up(learning)
+        if not loss.has_intercept:  # so that the folds' networks agree on where zero is
+            for network, own in zip(model.networks, outputs, strict=True):
+                network.bias.data -= torch.from_numpy(own.mean(0))
+            outputs -= outputs.mean(1, keepdims=True)
+        mean = outputs.mean(0)
+        model.loss = loss.calibrate(mean[: len(fitted)], outcome[: len(fitted)])
+        if self.folds and val is not None:  # Vl's curves must not rest on a baseline hazard that has seen its outcomes
+            on_train = loss.calibrate(mean[: len(train)], outcome[: len(train)])
+            out_of_fold = outputs[held_out.argmax(0), np.arange(len(learning))]
+            model.out_of_fold = LossPrediction(on_train, out_of_fold[len(train) :], None)
+        return model
+
+    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> RecurrentModel:
+        return RecurrentModel.load(self, inputs, arrays, state)
+
+    def _train_networks(self, model: RecurrentModel, learning: Cohort, held_out: Flags, recipe: Recipe) -> float:
+        """Give the model a network for each row of `held_out` [networks, visits], and return their held-out cost."""
+        seeds = np.random.default_rng(recipe.seed).integers(2**31, size=len(held_out)).tolist()
+        cost, title = 0.0, f"Training {counted(len(seeds), 'network')}"
+        with progress(title, len(seeds)) as advance, threads_for(0), torch.random.fork_rng([]):
+            for rows, seed in zip(held_out, seeds, strict=True):
+                own, others = _sequences(model, learning[~rows]), _sequences(model, learning[rows])
+                torch.manual_seed(seed)
+                network = self._network(own, model.loss)
+                identity = self, model.loss, own.outcome, others.outcome
+                cost += SequenceTrainer(own, others, recipe, seed, self.patience, 0, identity).fit(network, "survival")
+                model.networks.append(network.double())
+                advance(1)
+        return cost
+
+    def _network(self, train: FollowedSequences, loss: Loss) -> SurvivalNetwork:
+        """Return an untrained network, whose penalties fade with the number of patients rather than of visits."""
+        patients = len(train.lengths)
+        penalties = self.linear_penalty / patients, self.layer_penalty / patients
+        return SurvivalNetwork(train.x.shape[1], self.hidden, loss, self.dropout, penalties)
+
+    def _description(self, networks: int, recipe: Recipe) -> str:
+        stopping = "It was stopped at its lowest cost on the validation set."
+        if self.folds:
+            stopping = (
+                f"It was fitted once for each of {networks} folds of the training and validation patients, and stopped "
+                "at its lowest cost on the fold left out. The model is their average; validation scores are out of fold."
+            )
+        return (
+            f"A penalised GRU of {counted(self.hidden, 'unit')} read each patient's visits in order, beside a linear "
+            "term in the latest one. Its inputs were the covariates, carried forward and flagged where missing, the "
+            "time of the visit and the time since the last, each both clipped and rank-transformed. Every visit was a "
+            f"row whose outcome was the follow-up that remained, and the network was trained on {recipe.loss.label} by "
+            f"{recipe.optimizer.label}. {stopping} A visit's curve is the probability of being free of the event at "
+            "each time after that visit, given the visits up to it and no later one."
+        )
+
+
+def _sequences(model: RecurrentModel, visits: Cohort) -> FollowedSequences:
+    return FollowedSequences(model.visit_inputs(visits), remaining_follow_up(visits), visits.patient_codes).float()

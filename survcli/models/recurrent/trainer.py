@@ -1,0 +1,40 @@
+"""Every model of visits trains its networks through a `SequenceTrainer`."""
+
+from dataclasses import dataclass
+
+from survcli.errors import InputError
+from survcli.models.base import Recipe
+from survcli.training.resume import train_or_resume
+from survcli.training.sequences import SequenceLoop, SequenceModule, Sequences
+
+
+@dataclass(frozen=True)
+class SequenceTrainer:
+    """This holds the data and the settings of one restart or fold, and trains modules with them."""
+
+    train: Sequences
+    val: Sequences
+    recipe: Recipe
+    seed: int
+    patience: int
+    weight_decay: float
+    model: tuple = ()  # the settings of the model that it trains, which tell its checkpoints from other models'
+
+    def fit(self, module: SequenceModule, stage: str) -> float:
+        """Train the module, leave it at its best weights on Vl, and return its cost there.
+
+        Each stage of one model needs a name of its own, because the stage's checkpoint is found by it.
+        """
+        identity, sets, recipe = (self.model, stage), (self.train, self.val), self.recipe
+        loop = SequenceLoop(
+            module, identity, sets, recipe.optimizer, recipe.trainer, self.seed, self.patience, self.weight_decay
+        )
+        record = train_or_resume(loop, _quietly)["early_stopping"]
+        if record["best"] is None:
+            raise InputError("the network diverged.\nLower optimizer.lr.")
+        module.cpu().eval().load_state_dict(record["best"])
+        return record["best_cost"]
+
+
+def _quietly(epochs: int) -> None:
+    """Report nothing, because a model makes many short fits and counts its progress in those."""
