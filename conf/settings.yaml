@@ -15,6 +15,7 @@ trainer:
 
 evaluation:
   times: [] # horizons for survival, AUC and Brier; empty chooses up to five inside the follow-up
+  landmarks: [] # for model=recurrent, from which `times` are counted; empty takes the quartiles of the visits
   resamples: null # null is 1,000, and fewer above 10,000 rows
   risk_groups: 3
   importance: true

@@ -1,5 +1,6 @@
 # A long table, with one row for each visit.
 # The other keys of table.yaml that say how to read a file, a covariate or an outcome work here too.
+# Without `horizon` or `target`, the default model is recurrent, which gives each visit a survival curve.
 defaults:
   - override /model@_global_.model: actpc
 

@@ -54,6 +54,11 @@ def evaluate(
             "stored predictions are scored at their own times.\n"
             "Train with evaluation.times, or give the patients' table with --data."
         )
+    if "evaluation.landmarks" in keys:
+        raise InputError(
+            "a run is scored at its own landmarks, at which its Cox models were fitted.\n"
+            "Train with evaluation.landmarks."
+        )
     if data is None and all(map(Path.is_dir, sources)) and typed:
         raise InputError(f"{min(typed)} says how to read a table, and none is given.\nAdd --data, or train again.")
     values = compose_values("train", {}, None)

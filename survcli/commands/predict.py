@@ -22,7 +22,9 @@ from survcli.store.contents import FinishedRun
 from survcli.store.folder import check_free
 
 NEIGHBOUR = re.compile(r"(neighbour|distance)_\d+")
-OWN_HEADER = re.compile(rb"id,(risk,.*risk_group,median_survival|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)")
+OWN_HEADER = re.compile(
+    rb"id,(risk,.*risk_group,median_survival|visit,risk,.*median_survival|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)"
+)
 
 
 def predict(

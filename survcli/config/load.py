@@ -94,9 +94,9 @@ class Config:
 
 
 def load_config(request: Request) -> Config:
-    values = compose_values(request.command, request.overrides, request.config_dir)
-    if request.config_file is not None:
-        _merge_file(values, request.config_file, request.overrides)
+    values = _values(request, {})
+    if "model" not in request.overrides and _has_nothing_to_cluster_by(values, request.overrides):
+        values = _values(request, {"model": "recurrent"})
     typed = {key: value for key, value in request.overrides.items() if key not in GROUPS}
     names = {section: str(values[section].pop("name", None)) for section in SECTIONS if section in GROUPS}
     classes = {}
@@ -117,6 +117,24 @@ def load_config(request: Request) -> Config:
     config = Config(seed=build(Root, "", {"seed": values["seed"]}, typed).seed, names=names, **sections)
     _check_fit(config)
     return config
+
+
+def _values(request: Request, defaults: dict[str, str]) -> dict[str, Any]:
+    """Compose the config. `defaults` choose options of groups, and give way to the request's file."""
+    values = compose_values(request.command, defaults | request.overrides, request.config_dir)
+    if request.config_file is not None:
+        _merge_file(values, request.config_file, request.overrides)
+    return values
+
+
+def _has_nothing_to_cluster_by(values: dict[str, Any], typed: dict[str, str]) -> bool:
+    """Return whether `data=visits` has brought in AC-TPC, but has neither a horizon nor labels for it."""
+    data = values["data"]
+    if values["model"].get("name") != "actpc" or "horizon" not in data:
+        return False
+    return not any(
+        as_list(typed[f"data.{key}"]) if f"data.{key}" in typed else data.get(key) for key in ("horizon", "target")
+    )
 
 
 def _check_fit(config: Config) -> None:

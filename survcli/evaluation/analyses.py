@@ -9,6 +9,7 @@ ANALYSES = {
     "survival": "survcli.evaluation.survival.predictor.SurvivalPredictor",
     "slides": "survcli.evaluation.slides.predictor.SlidePredictor",
     "phenotypes": "survcli.evaluation.phenotypes.predictor.PhenotypePredictor",
+    "landmarks": "survcli.evaluation.landmarks.predictor.LandmarkPredictor",
     "classes": "survcli.evaluation.targets.ClassPredictor",
     "numbers": "survcli.evaluation.targets.NumberPredictor",
 }

@@ -133,6 +133,12 @@ def _aligned(models: list[ModelPredictions]) -> list[pd.DataFrame]:
             )
         if not all(_agree(frame[name], first[name]) for name in first_model.outcome):
             raise InputError(f"{pair} give the same ids different outcomes.\nCompare runs on the same data.")
+        scored_at = model.metrics.scored_at if model.metrics else None
+        if scored_at and scored_at(first) != scored_at(frame):
+            raise InputError(
+                f"{pair} are scored at different times: ({scored_at(first)}) and ({scored_at(frame)}).\n"
+                "Train them with the same evaluation.landmarks and evaluation.times."
+            )
         if not np.array_equal(_pairing(first), _pairing(frame)):
             raise InputError(
                 f"{pair} have different folds or strata, so their scores count different pairs.\n"

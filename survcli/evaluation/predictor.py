@@ -28,6 +28,7 @@ class ComparisonMetrics:
     names: dict[str, str]  # of the metrics; the model with the highest of the first is the best
     outcome: list[str]  # the columns that must agree
     statistics: Callable[[pd.DataFrame], Statistics]
+    scored_at: Callable[[pd.DataFrame], str] | None = None  # names the times of the scores, which must agree too
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Predictor(ABC, Generic[M]):
     """A fitted model, with what reporting its predictions needs from its training rows, such as risk groups."""
 
     model: M
+
+    @classmethod
+    def with_defaults(cls, settings: Evaluation, train: Cohort, time_unit: str | None) -> Evaluation:
+        """Return the settings with what this analysis chooses from the training rows, once for all folds."""
+        return settings
 
     @classmethod
     def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:

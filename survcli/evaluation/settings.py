@@ -26,6 +26,7 @@ class Evaluation(Settings):
     seed: NonNegativeInt
     heatmaps: NonNegativeInt = 8
     stage: str | None = None
+    landmarks: Annotated[tuple[float, ...], Field(max_length=20)] = ()
 
     def horizons(self, train: Outcome, unit: str | None) -> Floats:
         """Return the user's times, or up to five that span the training events while a tenth remain at risk."""

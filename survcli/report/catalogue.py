@@ -79,6 +79,22 @@ TABLES = {
         "Over visits, with 95% intervals over patients. Lower is better for cost, the summed cross-entropy, and higher "
         "for the rest. Purity, NMI and ARI compare phenotypes with outcomes.",
     ),
+    "landmark_performance": Entry(
+        "Performance",
+        "Means over the windows that each split can score, with 95% intervals over patients. Higher is better for AUC "
+        "and C, and lower for Brier and for cost, which is a sum over visits.",
+    ),
+    "landmark_errors": Entry(
+        "Brier score and C after each landmark",
+        "With 95% intervals. Lower is better for Brier. A difference is the network's less Cox's, paired by patient. "
+        + SCORED,
+    ),
+    "landmarks": Entry(
+        "AUC after each landmark",
+        "For an event within the window, among the patients at risk at the landmark, with 95% intervals. Cox is a "
+        "regression on the last visit; the difference is the network's AUC less Cox's, paired by patient. " + SCORED,
+        leads=True,
+    ),
     "profiles": Entry(
         "Profiles", "The visits in each phenotype, with missing values carried forward. " + f"{SCORED} {SMALL}"
     ),
@@ -205,6 +221,10 @@ FIGURES = {
     "phenotypes": Entry(
         "Survival by phenotype", "Kaplan-Meier curves from each patient's first visit in the phenotype. " + SCORED
     ),
+    "landmarks": Entry(
+        "Prediction after each landmark",
+        "For an event within the window, with 95% intervals, at up to six landmarks. " + SCORED,
+    ),
     "transitions": Entry("Transitions between phenotypes", "The share of each phenotype's visits. " + SCORED),
     "smoothing": Entry("Smoothing", "The leave-one-patient-out error in Le against σ."),
     "class_calibration": Entry(
@@ -226,6 +246,7 @@ FIGURES = {
     "runs": Entry("Score of each run", "On the same test patients, with 95% intervals."),
 }
 
+AGAINST_COX = {"auc": "AUC", "brier": "Brier", "c_index": "C"}
 HEADINGS = {
     "hidden": "H",
     "cost_train": "Tr cost",
@@ -242,6 +263,10 @@ HEADINGS = {
     **{name: name.upper() for name in ("auroc", "auprc", "nmi", "ari", "rmse", "mse", "mae")},
     "r2": "R²",
     "brier": "Brier",
+    "brier_km": "Kaplan-Meier's Brier",
+    "auc": "AUC",
+    **{f"cox_{name}": f"Cox's {label}" for name, label in AGAINST_COX.items()},
+    **{f"{name}_difference": f"difference in {label}" for name, label in AGAINST_COX.items()},
     "log_loss": "log-loss",
     "cost_le": "Le cost",
     "ems_le": "Le EMS",

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
-from survcli.report import kernel_figures, phenotype_figures, slide_figures
+from survcli.report import kernel_figures, landmark_figures, phenotype_figures, slide_figures
 from survcli.report.style import (
     BLUE,
     COLOURS,
@@ -168,4 +168,5 @@ DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
     **slide_figures.DRAW,
     **kernel_figures.DRAW,
     **phenotype_figures.DRAW,
+    **landmark_figures.DRAW,
 }

@@ -12,6 +12,7 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, VisitCohort
 from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError
+from survcli.evaluation.analyses import predictor_of
 from survcli.evaluation.evaluate import evaluate_fits
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, headline
@@ -34,6 +35,7 @@ class Study:
         if train.follow_up is not None:
             cure = "Use model=ensemble, model=linear, model=mlp or model=deepsurv."
             train.follow_up.require_support(self.estimator.supports, self.estimator.label, cure)
+        self.evaluation = predictor_of(self.estimator).with_defaults(self.evaluation, train, self.time_unit)
         has_curves = train.follow_up is not None and not isinstance(train, VisitCohort)
         self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)
 

@@ -1,4 +1,4 @@
-"""The event within a horizon of each visit, weighted by the inverse probability of censoring."""
+"""These functions look ahead from a point in a patient's follow-up: from each visit, or from a common landmark."""
 
 import numpy as np
 
@@ -8,8 +8,25 @@ from survcli.outcomes import Outcome
 LEAST_CHANCE = 0.1  # of being followed from a visit to its horizon; it bounds the weights
 
 
+def usual_landmarks(visit: Floats) -> Floats:
+    """Return the quartiles of the visits' times, rounded up so that each follows the visits that it was taken from."""
+    quartiles = np.quantile(visit, [0.25, 0.5, 0.75], method="lower")
+    if np.ptp(visit) == 0:
+        return quartiles[:1]
+    decimals = 2 - int(np.floor(np.log10(np.ptp(visit))))
+    rounded = np.ceil((quartiles * 10.0**decimals).round(6)) / 10.0**decimals
+    return np.unique(rounded.round(decimals)) + 0.0  # no −0
+
+
+def last_visits(visit: Floats, time: Floats, patients: Indices, landmark: float) -> Indices:
+    """Return the row of the last visit at or before the landmark, for each patient who is followed beyond it."""
+    rows = np.flatnonzero((visit <= landmark) & (time > landmark))
+    latest_first = rows[np.argsort(-visit[rows], kind="stable")]
+    return latest_first[np.unique(patients[latest_first], return_index=True)[1]]
+
+
 def status_after(visit: Floats, outcome: Outcome, patients: Indices, horizon: float) -> tuple[Flags, Floats]:
-    """Whether the event came within the horizon h of each visit v, and the weight G(v) / G(min(T, v + h)−).
+    """Flag the visits v with an event within the horizon h, and give each the weight G(v) / G(min(T, v + h)−).
 
     G is the patients' probability of being still uncensored. It is conditioned on the visit, since a later visit
     has less follow-up left. The weight is 0 for a visit censored before its horizon; and for every visit, followed
@@ -28,7 +45,7 @@ def status_after(visit: Floats, outcome: Outcome, patients: Indices, horizon: fl
 
 
 def _log_uncensored(entry: Floats, outcome: Outcome) -> tuple[Floats, Floats]:
-    """The censoring times, and log G before the first and after each. Events leave the risk set first."""
+    """Return the censoring times, and log G before the first and after each. Events leave the risk set first."""
     times, censored = np.unique(outcome.time[~outcome.event], return_counts=True)
     staying = np.searchsorted(np.sort(entry), times) - np.searchsorted(np.sort(outcome.time), times, "right")
     steps = np.maximum(staying / (staying + censored), 1e-9)  # after a zero, patients who enter later start afresh

@@ -11,7 +11,8 @@ from survcli.errors import InputError
 from survcli.store.folder import ELSEWHERE, ENDED, OUTPUTS, Run
 from survcli.store.formats import read_json
 
-HEADLINES = {"c_index": "C", "accuracy": "accuracy", "auroc": "AUROC", "r2": "R2"}  # higher is better in each
+# Higher is better in each.
+HEADLINES = {"c_index": "C", "accuracy": "accuracy", "auroc": "AUROC", "mean_auc": "mean AUC", "r2": "R2"}
 
 
 def find_runs(folders: Sequence[Path] = ()) -> list[Run]:

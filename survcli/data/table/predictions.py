@@ -21,6 +21,7 @@ from survcli.errors import InputError, listing
 from survcli.outcomes import Outcome
 
 SURVIVAL_COLUMN = re.compile(r"s_(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)", re.IGNORECASE)
+VISIT_COLUMN = re.compile(r"cluster|landmark_.+_S_.+", re.IGNORECASE)
 ROUNDING = 1e-6
 
 
@@ -55,10 +56,8 @@ def outcome_of(predictions: pd.DataFrame) -> Outcome:
 
 def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFrame:
     values = layout.values(layout.open(str(path), [*layout.expected, "risk"]), remarks)
-    if values.frame.matches("visit") and values.frame.matches("cluster"):
-        raise InputError(
-            f"{path.name} holds visits and their clusters, not patients.\nEvaluate the run's folder instead."
-        )
+    if values.frame.matches("visit") and any(map(VISIT_COLUMN.fullmatch, values.frame.columns)):
+        raise InputError(f"{path.name} holds visits, not patients.\nEvaluate the run's folder instead.")
     outcome, complete = read_outcome(values, layout, remarks)
     values = values[complete]
     frame = values.frame

@@ -64,7 +64,9 @@ def skipped_windows(role: str, reasons: Mapping[tuple[float, float], str]) -> st
     sentences = []
     for reason in dict.fromkeys(reasons.values()):
         named = named_windows(window for window, own in reasons.items() if own == reason)
-        sentences.append(f"These windows are not scored on the {PATIENTS[role]} patients, for having {reason}: {named}.")
+        sentences.append(
+            f"These windows are not scored on the {PATIENTS[role]} patients, for having {reason}: {named}."
+        )
     return " ".join(sentences)
 
 
