@@ -12,6 +12,7 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, VisitCohort
 from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError
+from survcli.evaluation.analyses import predictor_of
 from survcli.evaluation.evaluate import evaluate_fits
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, headline
@@ -36,6 +37,7 @@ class Study:
             train.follow_up.require_support(self.estimator.supports, self.estimator.label, cure)
             if "loss" not in self.estimator.ignores:
                 self.recipe.loss.check(train.follow_up)
+        self.evaluation = predictor_of(self.estimator).with_defaults(self.evaluation, train, self.time_unit)
         has_curves = train.follow_up is not None and not isinstance(train, VisitCohort)
         self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)
 

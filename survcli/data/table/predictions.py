@@ -25,6 +25,7 @@ from survcli.outcomes import Outcome
 TIME = r"(\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?)"
 SURVIVAL_COLUMN = re.compile(f"[sS]_{TIME}")
 INCIDENCE_COLUMN = re.compile(f"F_{TIME}")  # f_1 is more likely a feature
+VISIT_COLUMN = re.compile(r"cluster|landmark_.+_S_.+", re.IGNORECASE)
 ROUNDING = 1e-6
 
 
@@ -81,10 +82,8 @@ def outcome_columns(outcome: Outcome) -> pd.DataFrame:
 
 def read_predictions(path: Path, layout: Layout, remarks: Remarks) -> pd.DataFrame:
     values = layout.values(layout.open(str(path), [*layout.expected, "risk"]), remarks)
-    if values.frame.matches("visit") and values.frame.matches("cluster"):
-        raise InputError(
-            f"{path.name} holds visits and their clusters, not patients.\nEvaluate the run's folder instead."
-        )
+    if values.frame.matches("visit") and any(map(VISIT_COLUMN.fullmatch, values.frame.columns)):
+        raise InputError(f"{path.name} holds visits, not patients.\nEvaluate the run's folder instead.")
     outcome, complete = read_outcome(values, layout, remarks)
     values = values[complete]
     frame = values.frame

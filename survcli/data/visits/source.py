@@ -143,7 +143,7 @@ class Visits(VisitReader, FileSource):
     @model_validator(mode="after")
     def _has_one_outcome(self) -> Self:
         self.require("id", *(("time", "event") if self.time or self.event or not self.target else ()))
-        if bool(self.horizon) == bool(self.target):
+        if self.horizon and self.target:
             raise InputError(
                 "visits need one kind of outcome.\nGive either data.horizon, for an event within that time of each "
                 "visit, or data.target, with the columns of each visit's labels."
@@ -158,7 +158,9 @@ class Visits(VisitReader, FileSource):
 
     @property
     def offers(self) -> set[str]:
-        return {"visits"}
+        if self.target:
+            return {"visits"}
+        return {"visits", "followed visits"} if self.horizon else {"followed visits"}
 
     def read_cohort(self, remarks: Remarks, split_column: str | None) -> tuple[Cohort, Schema]:
         frame = self.open(self.path, self.expected)
