@@ -85,7 +85,7 @@ class Grid(Selection):
         choice, tested = (fits[0], fits[1:]) if folds else (fits[0].choice, fits)
         model = choice.model(choice.ranking[0])
         model.remarks = choice.remarks
-        model.description = narrative.grid_methods(self.hidden, self.restarts, self.bias, study.recipe)
+        model.description = narrative.grid_methods(self.hidden, self.restarts, self.bias, model.loss, study.recipe)
         fold_models = [fit.choice.model(fit.choice.ranking[0]) for fit in tested] if folds else []
 
         results = study.evaluate([model, *fold_models])

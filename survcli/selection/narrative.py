@@ -7,13 +7,14 @@ import numpy as np
 
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import interval
+from survcli.losses.base import Loss
 from survcli.models.base import Recipe
 
 
-def grid_methods(hidden: Sequence[int], restarts: int, bias: bool, recipe: Recipe) -> str:
+def grid_methods(hidden: Sequence[int], restarts: int, bias: bool, loss: Loss, recipe: Recipe) -> str:
     text = (
         f"Networks with one hidden layer of H = {listing(sorted(set(hidden)), 100)} sigmoid units were "
-        f"trained on {recipe.loss.label} by {recipe.optimizer.label}, each from "
+        f"trained on {loss.label} by {recipe.optimizer.label}, each from "
         f"{counted(restarts, 'random start')} for {counted(recipe.trainer.max_epochs, 'iteration')}. "
         "H, the start and the iteration were chosen by the cost on the validation set. The chosen network "
         "was trained again on the training and validation sets together, and compared on the test set "

@@ -1,4 +1,4 @@
-"""The leave-pair-out concordance of a regression."""
+"""This is the leave-pair-out concordance of a regression."""
 
 import numpy as np
 
@@ -15,8 +15,11 @@ def pair_count(outcome: Outcome) -> int:
 
 
 class PairConcordance:
-    """Each comparable pair is ranked by the one regression that saw neither of them, β(−i) + β(−j) − β to first
-    order. Leave-one-out ranks them by two, each pushed against its patient's outcome, and so is too low."""
+    """Each comparable pair is ranked by the regression that saw neither patient, β(−i) + β(−j) − β to first order.
+
+    Leave-one-out would rank them by two regressions, each pushed against its patient's outcome, and so be too low.
+    Competing events count as censored, and a pair's weight is the product of its patients'.
+    """
 
     def __init__(self, outcome: Outcome, x: Floats, whole: Floats, left_out: Floats) -> None:
         self.strata = []
@@ -25,12 +28,11 @@ class PairConcordance:
             cases = rows[outcome.event[rows]]
             gap = outcome.time[rows] - outcome.time[cases, None]
             comparable = (gap > 0) | ((gap == 0) & ~outcome.event[rows])
+            pairs = comparable * outcome.weights[cases, None] * outcome.weights[rows]
             lead = np.zeros(gap.shape)
             for term, coef, without in zip(x.T, whole, left_out.T, strict=True):
                 lead += (term[cases, None] - term[rows]) * (without[cases, None] + without[rows] - coef)
-            self.strata.append(
-                (cases, rows, comparable * (0.5 * (lead > TIED) + 0.5 * (lead >= -TIED)), 1.0 * comparable)
-            )
+            self.strata.append((cases, rows, pairs * (0.5 * (lead > TIED) + 0.5 * (lead >= -TIED)), pairs))
 
     def harrell(self, weights: Floats) -> Floats:
         concordant, comparable = np.zeros((2, weights.shape[1]))

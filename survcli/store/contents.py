@@ -17,7 +17,19 @@ from survcli.store.folder import Run
 from survcli.store.formats import read_json, write_json
 from survcli.store.saved_model import load_model, save_model
 
-TEXT_COLUMNS = ("id", "stratum", "competing", "treatment", "recommended", "covariates", "term", "covariate", "column", "panel", "by_time")
+TEXT_COLUMNS = (
+    "id",
+    "stratum",
+    "competing",
+    "treatment",
+    "recommended",
+    "covariates",
+    "term",
+    "covariate",
+    "column",
+    "panel",
+    "by_time",
+)
 
 
 def write_results(folder: Path, title: str, results: Results) -> None:

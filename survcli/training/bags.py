@@ -13,7 +13,7 @@ from survcli.training.loaders import PatchLoader, PatchSample
 from survcli.training.loop import Ranks
 from survcli.training.network import Member, Network
 from survcli.training.population_loop import PopulationLoop
-from survcli.training.task import Task
+from survcli.training.task import Bags, Task
 
 CASES_AT_ONCE = 128
 
@@ -74,8 +74,8 @@ class PatchNetwork(Network):
         return torch.cat(found, 1)
 
 
-class BagLoop(PopulationLoop):
-    """This loop trains on random patches of each case. The task's `x` [cases, 1] holds their numbers in the loader.
+class BagLoop(PopulationLoop[Bags]):
+    """This loop trains on random patches of each case.
 
     Every rank draws the same batches, and runs the network on its own shard of the cases. The outputs are then
     gathered, so the risk sets, the cost and the gradient are those of a single device.
@@ -85,7 +85,7 @@ class BagLoop(PopulationLoop):
 
     def __init__(
         self,
-        task: Task,
+        task: Task[Bags],
         members: Sequence[Member],
         network: PatchNetwork,
         loader: PatchLoader,
@@ -95,8 +95,8 @@ class BagLoop(PopulationLoop):
         super().__init__(task, members, network)
         self.loader, self.patches, self.validation_patches = loader, patches, validation_patches
         self.strata = np.full(len(loader.sizes), -1)
-        for sample in filter(None, (task.train, task.validation)):
-            self.strata[sample.x[:, 0].astype(np.intp)] = sample.outcome.stratum_codes
+        for bags in filter(None, (task.train, task.validation)):
+            self.strata[bags.cases] = bags.outcome.stratum_codes
 
     def inputs(self) -> object:
         return super().inputs(), self.loader.slides, self.patches, self.validation_patches
@@ -139,8 +139,8 @@ class BagLoop(PopulationLoop):
             return cost
         return cost.mean().expand_as(cost)
 
-    def validation_outputs(self, x: Tensor) -> Tensor:
-        cases = x[:, 0].long().cpu().numpy()
+    def validation_outputs(self) -> Tensor:
+        cases = (self.task.validation or self.task.train).cases
         with self._autocast():
             own = self.network.outputs(
                 self.loader, cases[self.ranks.shard(len(cases))], self.strata, self.validation_patches
@@ -149,7 +149,7 @@ class BagLoop(PopulationLoop):
 
     def _own_sample(self, rows: Indices) -> PatchSample:
         """Draw patches for the whole batch, as every rank does, and return those of this rank's cases."""
-        sample = self.loader.random(self.task.train.x[rows, 0].astype(np.intp), self.patches, self.rng)
+        sample = self.loader.random(self.task.train.cases[rows], self.patches, self.rng)
         shard = self.ranks.shard(len(rows))
         return sample[shard.start * self.patches : shard.stop * self.patches]
 

@@ -11,8 +11,8 @@ from survcli.console import progress
 from survcli.errors import InputError, counted
 from survcli.training.early_stopping import Trained, trained_members
 from survcli.training.network import Member
-from survcli.training.population_loop import PopulationLoop
 from survcli.training.resume import train_or_resume
+from survcli.training.table_loop import TableLoop
 from survcli.training.task import Task
 from survcli.training.threads import threads_for
 
@@ -36,7 +36,7 @@ def train_population(task: Task, members: Sequence[Member]) -> list[Trained]:
         for chunk, together in chunks:
             with threads_for(sum(_floats(task, member) for member in together)):
                 network = together[0].architecture.network(together, task.train.x.shape[1], task.loss)
-                state = train_or_resume(PopulationLoop(task, together, network), advance)["early_stopping"]
+                state = train_or_resume(TableLoop(task, together, network), advance)["early_stopping"]
                 trained.update(zip(chunk, trained_members(state), strict=True))
     return [trained[index] for index in range(len(members))]
 

@@ -1,6 +1,8 @@
-"""This loop trains a population of networks on a table. One epoch is one iteration in the paper's terms."""
+"""Tables and bags of patches share this loop: its batches, optimiser steps, validation and checkpoints."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Generic
 
 import numpy as np
 import torch
@@ -9,20 +11,19 @@ from torch import Tensor
 from survcli.arrays import Flags, Indices
 from survcli.losses.base import Objective
 from survcli.outcomes import Outcome
-from survcli.training.cuda_graph import CudaGraphStep
 from survcli.training.early_stopping import EarlyStopping
 from survcli.training.loop import Ranks, State, TrainingLoop
 from survcli.training.network import Member, Network
 from survcli.training.optimizer import PopulationOptimizer
-from survcli.training.task import Task
+from survcli.training.task import Rows, Task
 
 STEPS_BETWEEN_CHECKS = 10  # asking whether every member has stopped makes the host wait for the device
 
 
-class PopulationLoop(TrainingLoop):
-    """This loop trains members that share one `Network`. Their data stay on the device throughout."""
+class PopulationLoop(TrainingLoop, Generic[Rows]):
+    """This loop trains members that share one `Network`. A subclass turns its kind of rows into outputs."""
 
-    def __init__(self, task: Task, members: Sequence[Member], network: Network) -> None:
+    def __init__(self, task: Task[Rows], members: Sequence[Member], network: Network) -> None:
         # A last batch of one row joins the batch before it.
         self.cuts = range(task.batch_size(members[0]), len(task.train) - 1, task.batch_size(members[0]))
         super().__init__(task.trainer, task.seed, task.iterations(members), len(self.cuts) + 1)
@@ -35,14 +36,13 @@ class PopulationLoop(TrainingLoop):
 
     def setup(self, device: torch.device, ranks: Ranks) -> None:
         task, self.device, self.ranks = self.task, device, ranks
-        self.x, self.rows = self._tensor(task.train.x), self._tensor(self.own_rows)
-        self.objective = self._objective(task.train.outcome, self.own_rows)
-        self.validation: tuple[Tensor, Objective] | None = None
+        self.rows = self.tensor(self.own_rows)
+        self.validation: Objective | None = None
         if task.validation is not None:
-            self.validation = self._tensor(task.validation.x), self._objective(task.validation.outcome)
+            self.validation = self.objective_of(task.validation.outcome)
         elif not self.own_rows.all():
-            self.validation = self.x, self._objective(task.train.outcome, ~self.own_rows)
-        self.subsets = None if task.subsets is None else self._tensor(task.subsets)
+            self.validation = self.objective_of(task.train.outcome, ~self.own_rows)
+        self.subsets = None if task.subsets is None else self.tensor(task.subsets)
 
         weights, owner = self.network.flatten()
         parameters = list(self.network.parameters())
@@ -56,19 +56,6 @@ class PopulationLoop(TrainingLoop):
         stop = owner.new_tensor([task.iterations([member]) for member in self.members])
         subsets = 0 if task.subsets is None else task.subsets.shape[1]
         self.early_stopping = EarlyStopping(weights, owner, stop, subsets, task.patience_epochs(self.steps_per_epoch))
-        use_graph = task.trainer.cuda_graph and task.trainer.on_gpu
-        self.iterate = CudaGraphStep(self._full_batch_step) if use_graph else self._full_batch_step
-
-    def training_step(self, batch: int) -> None:
-        if self.steps_per_epoch == 1:
-            self.iterate()
-            return
-        if batch == 0:
-            self.batches = self.shuffled_batches()
-        rows = self.batches[batch]
-        self.step_on(rows, self.network(self.x[rows], self.rows[:, rows]))
-        if batch == self.steps_per_epoch - 1:
-            self.validate()
 
     def should_stop(self, epochs: int) -> bool:
         if not self.task.patience or epochs * self.steps_per_epoch % STEPS_BETWEEN_CHECKS >= self.steps_per_epoch:
@@ -96,13 +83,13 @@ class PopulationLoop(TrainingLoop):
 
     def step_on(self, rows: Indices, outputs: Tensor) -> None:
         """Take one optimiser step, given the `outputs` [members, rows, outputs] for these training `rows`."""
-        self._optimizer_step(
-            outputs, self.rows[:, rows], self._objective(self.task.train.outcome[rows], self.own_rows[:, rows])
+        self.optimizer_step(
+            outputs, self.rows[:, rows], self.objective_of(self.task.train.outcome[rows], self.own_rows[:, rows])
         )
 
-    def validation_outputs(self, x: Tensor) -> Tensor:
-        """Return the outputs for the validation rows, [members, rows, outputs]."""
-        return self.network(x)
+    @abstractmethod
+    def validation_outputs(self) -> Tensor:
+        """Return [members, rows, outputs] for the task's validation rows, or without any for its training rows."""
 
     def validation_cost(self, cost: Tensor) -> Tensor:
         """Return the cost [members] that early stopping monitors, given each member's own validation cost."""
@@ -116,17 +103,13 @@ class PopulationLoop(TrainingLoop):
         if self.validation is None:  # later is better, so each member ends at its stopping point
             cost = -self.iteration.expand(len(self.members)).float()
         elif self.subsets is None:
-            cost = self.validation_cost(self.validation[1](self.validation_outputs(self.validation[0])))
+            cost = self.validation_cost(self.validation(self.validation_outputs()))
         else:
-            shares = self.validation[1].per_patient(self.validation_outputs(self.validation[0]))
+            shares = self.validation.per_patient(self.validation_outputs())
             cost, subset_costs = shares.sum(1), shares @ self.subsets
         self.early_stopping.update(self.iteration, cost, subset_costs)
 
-    def _full_batch_step(self) -> None:
-        self._optimizer_step(self.network(self.x, self.rows), self.rows, self.objective)
-        self.validate()
-
-    def _optimizer_step(self, outputs: Tensor, rows: Tensor, objective: Objective) -> None:
+    def optimizer_step(self, outputs: Tensor, rows: Tensor, objective: Objective) -> None:
         """Backpropagate and update the weights. `rows` [members or 1, rows] is 1 where a member learns from a row.
 
         Members share no weights, so the gradient of the sum of their mean costs is each member's own gradient.
@@ -137,10 +120,10 @@ class PopulationLoop(TrainingLoop):
             view.copy_(gradient)
         self.optimizer.step(self.ranks.all_reduce(self.gradient), self.iteration)
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
+    def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.device)
 
-    def _objective(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
+    def objective_of(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
         return self.task.loss.bind(outcome, rows).to(self.device, torch.float32)
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from survcli.arrays import Flags
+from survcli.arrays import Flags, Indices
 from survcli.cohort import Sample
 from survcli.losses.base import Loss
+from survcli.outcomes import Outcome
 from survcli.training.network import Member
 from survcli.training.settings import Trainer
 
@@ -15,7 +17,24 @@ MIN_PATIENCE_EPOCHS = 3
 
 
 @dataclass(frozen=True)
-class Task:
+class Bags:
+    """These are cases as a network on patches sees them: their numbers in a loader of patches, and their outcomes."""
+
+    cases: Indices
+    outcome: Outcome
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, rows: Indices | Flags) -> "Bags":
+        return Bags(self.cases[rows], self.outcome[rows])
+
+
+Rows = TypeVar("Rows", Sample, Bags)
+
+
+@dataclass(frozen=True)
+class Task(Generic[Rows]):
     """Each member learns from `train`, and keeps its weights from the iteration with the lowest validation cost.
 
     That cost is on `validation`, or else on the member's own held-out rows. A member with neither keeps the weights of
@@ -25,8 +44,8 @@ class Task:
     loss: Loss
     trainer: Trainer
     seed: int  # of the order of batches
-    train: Sample
-    validation: Sample | None = None
+    train: Rows
+    validation: Rows | None = None
     subsets: Flags | None = None  # [validation rows, subsets], on each of which the lowest cost is kept too
     patience: int | None = None  # a member stops after this many steps without a lower cost
 

@@ -3,14 +3,15 @@ import platform
 import sys
 import tempfile
 
-from tests.benchmarks import accuracy, audit, engine, kernels, slides, tables, visits
+from tests.benchmarks import accuracy, audit, engine, kernels, outcomes, slides, tables, visits
 
 ENGINE = engine.grid, engine.commands, engine.gpu
 TABLES = tables.metrics, tables.long_table, tables.wide_table, audit.audit_errors, audit.audit_time
 ACCURACY = accuracy.default_train, accuracy.concordance, accuracy.development
 SLIDES = slides.feeding, slides.gpu_feeding, slides.large_slide, slides.demo, slides.tcga
+OUTCOMES = outcomes.fine_gray, outcomes.start_stop
 OTHERS = visits.phenotypes, visits.pbcseq, visits.growth, kernels.sigma, kernels.many_units
-BENCHMARKS = {run.__name__: run for run in (*ENGINE, *TABLES, *ACCURACY, *SLIDES, *OTHERS)}
+BENCHMARKS = {run.__name__: run for run in (*ENGINE, *TABLES, *ACCURACY, *OUTCOMES, *SLIDES, *OTHERS)}
 
 print(f"{platform.platform()}, {os.cpu_count()} cores")
 for name in sys.argv[1:] or BENCHMARKS:

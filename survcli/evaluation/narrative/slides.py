@@ -8,6 +8,10 @@ from survcli.evaluation.narrative.common import interval
 NEEDS_TEST_PATIENTS = "What the image adds to the clinical columns is measured only on test patients."
 CONSTANT_RISK = "The model gives every test patient the same risk, so it can add nothing."
 NO_CLINICAL_COLUMNS = "List columns such as stage and age in data.clinical, to see what the image adds to them."
+CAUSE_SPECIFIC = (
+    "The image's hazard ratios, and the concordances that measure what it adds, are cause-specific: they treat "
+    "competing events as censored."
+)
 METHODS = (
     "On the test patients, the image score was standardised within strata and entered a stratified Cox regression "
     "beside the clinical columns, in which missing values had a term of their own, or if few took the median "

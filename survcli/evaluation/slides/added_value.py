@@ -52,6 +52,13 @@ class ScoredCases:
         return replace(self.cases.outcome, strata=pd.Categorical(strata))
 
     @property
+    def cause_specific(self) -> Outcome:
+        """Return the outcome of the regressions, with competing events censored and weights that average 1."""
+        outcome = self.outcome
+        weight = None if outcome.weight is None else outcome.weight / outcome.weight.mean()
+        return replace(outcome, competing=None, weight=weight)
+
+    @property
     def clinical(self) -> pd.DataFrame:
         return self.cases.covariates.drop(columns=[self.cases.strata], errors="ignore")
 
@@ -67,6 +74,8 @@ def added_value(scored: ScoredCases, settings: Evaluation) -> Section:
 
     regression = _regression(scored)
     section += Section(tables={"multivariable": regression})
+    if scored.outcome.competing is not None:
+        section += Section([caveat(narrative.CAUSE_SPECIFIC)])
     subgroups = [
         {"subgroup": name, **_score_in(scored[rows])} for name, rows in _subgroups(scored) if rows.sum() >= FEWEST_SHOWN
     ]
@@ -95,7 +104,7 @@ def _beside_clinical(scored: ScoredCases, coefficient: pd.Series, settings: Eval
 
 
 def _concordances(scored: ScoredCases, x: Floats, settings: Evaluation) -> Section:
-    outcome, cases = scored.outcome, scored.cases
+    outcome, cases = scored.cause_specific, scored.cases
     x = x - pd.DataFrame(x).groupby(outcome.stratum_codes).transform("mean").to_numpy()
     terms = {"clinical": x, "both": np.column_stack([x, scored.risk])}
     fits = {name: left_out_coefficients(Sample(each, outcome)) for name, each in terms.items()}
@@ -134,7 +143,8 @@ def _concordances(scored: ScoredCases, x: Floats, settings: Evaluation) -> Secti
 def _regression(scored: ScoredCases) -> pd.DataFrame:
     covariates = pd.concat([pd.DataFrame({SCORE: scored.risk}), scored.clinical], axis=1)
     encoder = Encoder.fit(covariates, Remarks())
-    return coefficient_table(encoder, solve(Sample(encoder.transform(covariates), scored.outcome), Cox(ties="efron")))
+    sample = Sample(encoder.transform(covariates), scored.cause_specific)
+    return coefficient_table(encoder, solve(sample, Cox(ties="efron")))
 
 
 def _score_in(scored: ScoredCases) -> dict[str, float]:

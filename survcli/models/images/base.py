@@ -1,5 +1,6 @@
 """What the image models share: how they are trained and loaded."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,6 +24,7 @@ from survcli.models.cross_fit import possible_folds
 from survcli.models.images.head import BagNetwork, Encoder, Head
 from survcli.models.images.model import ImageModel, Patches, PatchReading
 from survcli.models.neural import note_unfinished, with_validation
+from survcli.outcomes import Feature
 from survcli.training.bags import BagLoop
 from survcli.training.checkpoints import Checkpoint
 from survcli.training.early_stopping import Trained, trained_members
@@ -31,7 +33,7 @@ from survcli.training.network import Architecture, Member
 from survcli.training.population import require_finite
 from survcli.training.resume import train_or_resume
 from survcli.training.settings import Optimizer, Trainer
-from survcli.training.task import Task
+from survcli.training.task import Bags, Task
 
 CASES_TO_STANDARDISE = 256
 
@@ -39,6 +41,7 @@ CASES_TO_STANDARDISE = 256
 class ImageEstimator(PatchReading):
     analysis = "slides"
     distributes = True
+    supports = frozenset({Feature.COMPETING, Feature.WEIGHTS})
 
     patches: Patches
     validation_patches: Patches
@@ -64,27 +67,27 @@ class ImageEstimator(PatchReading):
         learning = train.joined(val)
         inputs = Inputs.strata_only(learning)
         outcome = replace(learning.outcome, strata=inputs.strata_of(learning.covariates))
-        numbers = Sample(np.arange(len(learning), dtype=float)[:, None], outcome)
+        bags = Bags(np.arange(len(learning)), outcome)
         held_out, validation = [None], None
         if folds:
             fold = by_folds(learning, possible_folds(learning, folds), recipe.seed)
             held_out = list(fold == np.unique(fold)[:, None])
         else:
             parts = with_validation(train, val, recipe, remarks)
-            numbers, validation = (numbers[learning.ids.get_indexer(part.ids)] for part in parts)
+            bags, validation = (bags[learning.ids.get_indexer(part.ids)] for part in parts)
         members = [
             Member(cast(Architecture, self), recipe.optimizer, (recipe.seed, restart, number), held_out=rows)
             for restart in range(restarts)
             for number, rows in enumerate(held_out)
         ]
-        steps = -(-len(numbers) // (recipe.trainer.batch_size or recipe.optimizer.batch_size or len(numbers)))
-        loss = recipe.loss_for(numbers.outcome)
-        task = Task(loss, recipe.trainer, recipe.seed, numbers, validation, patience=self.patience * steps)
+        steps = math.ceil(len(bags) / (recipe.trainer.batch_size or recipe.optimizer.batch_size or len(bags)))
+        loss = recipe.loss_for(bags.outcome)
+        task = Task(loss, recipe.trainer, recipe.seed, bags, validation, patience=self.patience * steps)
         network, found = self._train(task, members, loader, encoder)
         note_unfinished({self.label: int(np.median([each.iteration for each in found]))}, recipe, remarks)
 
         model = as_model(self, inputs, loss, network.to(recipe.trainer.device))
-        model.remarks, model.description = remarks, self._description(recipe, restarts, len(held_out))
+        model.remarks, model.description = remarks, self._description(loss, recipe, restarts, len(held_out))
         model.held_out_cost = sum(each.cost for each in found) / restarts
         model.figures["training"] = _curves(found[:1] if folds else found)
         outputs = _checkpointed_outputs(model, learning, found, recipe.trainer)
@@ -93,7 +96,7 @@ class ImageEstimator(PatchReading):
             network.bias.data -= network.bias.new_tensor(means)
             outputs -= means
         model.known.update(zip(model.keys(learning), outputs.mean(0), strict=True))
-        model.calibrate(Sample(outputs.mean(0)[numbers.x[:, 0].astype(int)], numbers.outcome))
+        model.calibrate(Sample(outputs.mean(0)[bags.cases], bags.outcome))
         if folds and val is not None:
             left_out = np.array([member.held_out for member in members])[:, len(train) :, None]
             out_of_fold = (outputs[:, len(train) :] * left_out).sum(0) / restarts
@@ -109,10 +112,10 @@ class ImageEstimator(PatchReading):
         return loss, network.to("cuda" if torch.cuda.is_available() else "cpu")
 
     def _train(
-        self, task: Task, members: list[Member], loader: PatchLoader, encoder: Encoder | None
+        self, task: Task[Bags], members: list[Member], loader: PatchLoader, encoder: Encoder | None
     ) -> tuple[BagNetwork, list[Trained]]:
         rng = np.random.default_rng(task.seed)
-        cases = np.sort(rng.choice(task.train.x[:, 0].astype(np.intp), CASES_TO_STANDARDISE))
+        cases = np.sort(rng.choice(task.train.cases, CASES_TO_STANDARDISE))
         with torch.no_grad():
             chunks = loader.stream(
                 loader.chunks(loader.random(cases, 1 if encoder else self.patches, rng)), torch.device("cpu")
@@ -129,9 +132,9 @@ class ImageEstimator(PatchReading):
         network.cpu().load_members([each.weights for each in found])
         return network, found
 
-    def _description(self, recipe: Recipe, restarts: int, folds: int) -> str:
+    def _description(self, loss: Loss, recipe: Recipe, restarts: int, folds: int) -> str:
         text = (
-            f"{self.label[0].upper()}{self.label[1:]} was trained on {recipe.loss.label} by {recipe.optimizer.label}, "
+            f"{self.label[0].upper()}{self.label[1:]} was trained on {loss.label} by {recipe.optimizer.label}, "
             f"on {self.patches} random patches of each case at each step, and scored on up to "
             f"{self.evaluation_patches:,}. "
         )

@@ -1,4 +1,4 @@
-"""The network of every image model: an optional encoder of pixels, then a population of small heads."""
+"""Every image model is an optional encoder of pixels, followed by a population of small heads."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -27,7 +27,7 @@ class Head(Settings):
 
 
 class Encoder(nn.Module):
-    """Maps RGB patches from 0 to 1 to features, [patches, width]. No patch's may depend on another's."""
+    """An encoder maps RGB patches, from 0 to 1, to features [patches, width]. Each patch is encoded alone."""
 
     lr_scale = 1.0  # its step, as a share of the optimiser's
     recomputes = False  # whether its activations are too large to keep for a whole batch
@@ -54,20 +54,22 @@ class BagNetwork(PatchNetwork):
         self.deviations = (
             initial_weights(streams, (head.hidden or width, strata), 0) if head.by_stratum and strata > 1 else None
         )
-        # Where the loss has no use for strata, each gets an intercept.
-        self.strata = strata
-        self.offsets = initial_weights(streams, (1, strata), 0) if strata > 1 and not loss.stratified else None
+        self.strata, self.causes = strata, len(loss.directions)
+        # Where the loss has no use for strata, each gets an intercept for each cause.
+        has_offsets = strata > 1 and not loss.of_interest.stratified
+        self.offsets = initial_weights(streams, (self.causes, strata), 0) if has_offsets else None
 
     def start_offsets(self, outcome: Outcome) -> None:
-        """At each stratum's crude log hazard ratio."""
-        if self.offsets is not None:
-            events, time = (
-                np.bincount(outcome.stratum_codes, each, self.strata) for each in (outcome.event, outcome.time)
-            )
-            self.offsets.data += torch.tensor(np.log((events + 1) / (time * crude_rate(outcome) + 1))).float()
+        """Start the intercepts of the event of interest at each stratum's crude log hazard ratio."""
+        if self.offsets is None:
+            return
+        weights = outcome.weights / outcome.weights.mean()
+        observed = np.bincount(outcome.stratum_codes, weights * outcome.event, self.strata)
+        expected = np.bincount(outcome.stratum_codes, weights * outcome.time, self.strata) * crude_rate(outcome)
+        self.offsets.data[:, 0] += torch.tensor(np.log((observed + 1) / (expected + 1))).float()
 
     def standardise(self, features: Tensor) -> None:
-        """By a sample of the training patches' features."""
+        """Centre and scale the features by those of a sample of the training patches."""
         sd = features.std(0).nan_to_num()
         self.center, self.scale = features.mean(0), sd.clamp_min(0.1 * sd.mean()).clamp_min(1e-12)
 
@@ -90,9 +92,10 @@ class BagNetwork(PatchNetwork):
             active = active.view(len(self.output), -1, len(x))
         layer = self.output if self.deviations is None else torch.cat([self.output, self.deviations], 2)
         shared, by_stratum = (layer.mT @ active).mT.tensor_split([len(self.mixing)], 2)
-        if self.deviations is None and self.offsets is None:
-            return shared @ self.mixing
+        outputs = shared @ self.mixing
+        is_own = (strata[:, None] == torch.arange(self.strata, device=strata.device)).to(self.mixing.dtype)
+        if self.deviations is not None:  # they move the event of interest alone
+            outputs = outputs + (by_stratum * is_own).sum(2, keepdim=True) * self.mixing[0]
         if self.offsets is not None:
-            by_stratum = self.offsets if self.deviations is None else by_stratum + self.offsets
-        is_own = strata[:, None] == torch.arange(self.strata, device=strata.device)
-        return shared @ self.mixing + (by_stratum * is_own).sum(2, keepdim=True) * self.mixing[0]
+            outputs = outputs + is_own @ self.offsets.mT @ self.mixing[: self.causes]
+        return outputs
