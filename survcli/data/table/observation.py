@@ -1,8 +1,13 @@
 """When each row comes under observation (`data.entry`), and how many patients it stands for (`data.weight`)."""
 
+import numpy as np
+
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
+from survcli.data.table.dates import holds_dates
+from survcli.data.table.layout import Layout
 from survcli.data.table.questions import Question
+from survcli.data.table.times import read_times
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
 
@@ -12,11 +17,7 @@ def rows_at_risk(
 ) -> Flags:
     """Flag the rows that are observed for some time. `ended` flags those with an event of any cause."""
     frame = values.frame
-    if (negative := entry < 0).any():
-        raise InputError(
-            f'column "{name}" (data.entry) is before time zero in {frame.where(negative, name)}.\n'
-            "Correct those rows. A patient who is observed from the start enters at time zero."
-        )
+    _refuse_negative(values, name, entry)
     if (late := entry > time).any():
         raise InputError(
             f'column "{name}" (data.entry) is after the end of follow-up in {frame.where(late, name)}.\n'
@@ -36,6 +37,35 @@ def rows_at_risk(
     return ~empty
 
 
+def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | None:
+    """Return the time at which each patient to predict for is known to be free of the event, if the model has one."""
+    frame, earliest = values.frame, layout.schema_.earliest_entry if layout.schema_ else None
+    if not layout.entry:
+        if earliest:
+            remarks.alert(f"No patient was observed before {earliest:g} in training, so the curves start only there.")
+        return None
+    if not frame.matches(layout.entry) and earliest == 0 and layout.schema_ and layout.schema_.has(layout.entry):
+        remarks.note(f'There is no column "{layout.entry}" (data.entry), so every curve starts at time zero.')
+        return np.zeros(len(frame))
+    name = frame.find(layout.entry, "data.entry, the time at which each patient is known to be free of the event")
+    names = {"entry": name}
+    if layout.start and (layout.subtract_start or holds_dates(values, name) or frame.matches(layout.start)):
+        names["start"] = frame.find(layout.start, "data.start")
+    entry = read_times(values, layout, names, remarks)["entry"]
+    if (blank := np.isnan(entry)).any():
+        raise InputError(
+            f'column "{name}" (data.entry) gives no time in {frame.where(blank)}.\n'
+            "Fill in the time at which each patient is known to be free of the event."
+        )
+    _refuse_negative(values, name, entry)
+    if earliest and (early := entry < earliest).any():
+        remarks.alert(
+            f'No patient was observed before {earliest:g} in training, but "{name}" is earlier in '
+            f"{frame.where(early, name)}. Those curves leave out the risk until then."
+        )
+    return entry
+
+
 def read_weights(values: Values, name: str, used: Flags, remarks: Remarks) -> Floats:
     """Return each row's weight. Those of the `used` rows must be finite, and not negative."""
     weight = values.numbers_and_text(name)[0]
@@ -51,3 +81,11 @@ def read_weights(values: Values, name: str, used: Flags, remarks: Remarks) -> Fl
     kept = weight[used & (weight > 0)]
     remarks.note(f'The rows are weighted by "{name}", which runs from {kept.min():.4g} to {kept.max():.4g}.')
     return weight
+
+
+def _refuse_negative(values: Values, name: str, entry: Floats) -> None:
+    if (negative := entry < 0).any():
+        raise InputError(
+            f'column "{name}" (data.entry) is before time zero in {values.frame.where(negative, name)}.\n'
+            "Correct those rows. A patient who is observed from the start enters at time zero."
+        )

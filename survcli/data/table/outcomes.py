@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from survcli.arrays import Flags, Floats
+from survcli.arrays import Flags
 from survcli.cohort import Remarks
 from survcli.data.table.audit import follow_up
 from survcli.data.table.competing_column import at_its_own_time, with_second_status
-from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.events import causes_that_occur, read_status
 from survcli.data.table.layout import Layout
 from survcli.data.table.observation import read_weights, rows_at_risk
-from survcli.data.table.questions import Problems, Question, typed_key
+from survcli.data.table.questions import Problems
+from survcli.data.table.times import read_times
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
 from survcli.outcomes import Outcome
@@ -29,7 +29,7 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
         if "competing" in names:
             status = with_second_status(status, values, names, layout)
     with problems.collecting():
-        times = _read_times(values, layout, names, trusted, remarks)
+        times = read_times(values, layout, names, remarks)
     problems.stop()
 
     if layout.missing_outcome == "censored":
@@ -80,48 +80,6 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
     outcome = replace(outcome, competing=causes_that_occur(outcome.competing))
     _check_usable(outcome, names["time"], remarks)
     return outcome, complete
-
-
-def _read_times(
-    values: Values, layout: Layout, names: dict[str, str], trusted: set[str], remarks: Remarks
-) -> dict[str, Floats]:
-    """Return the durations up to `data.time`, and up to any `data.censor_time` and `data.entry`, by key."""
-    ends = {key: names[key] for key in ("time", "censor_time", "entry") if key in names}
-    if "start" not in names:
-        for name in ends.values():
-            if holds_dates(values, name):
-                raise InputError(
-                    f'column "{name}" holds dates, and a time is a duration.\nAdd data.start= with the column of the '
-                    + (
-                        "date that is time zero, such as birth or diagnosis."
-                        if "entry" in names
-                        else "date on which follow-up began."
-                    )
-                )
-        follow_up.coded_times(values, list(ends.values()), trusted).stop()
-        return {key: values.numbers(name) for key, name in ends.items()}
-
-    start, unit, durations = names["start"], layout.time_unit or "days", {}
-    if "entry" in ends and holds_dates(values, start) and not holds_dates(values, ends["entry"]):
-        name = ends.pop("entry")
-        durations["entry"] = values.numbers(name)
-        remarks.note(f'Column "{name}" (data.entry) holds numbers, which are taken for {unit} since "{start}".')
-    columns = [start, *ends.values()]
-    if days := days_since_epoch(values, columns, layout.date_order, layout.subtract_start):
-        follow_up.impossible_dates(values, dict(zip(columns, days, strict=True)), trusted).stop()
-        remarks.note(f'Time runs from "{start}" to "{names["time"]}", in {unit}.')
-        return durations | {key: (stop - days[0]) / DAYS[unit] for key, stop in zip(ends, days[1:], strict=True)}
-    if not layout.subtract_start:
-        raise Question(
-            f'column "{start}" (data.start) holds numbers, which can mean two things. If patients come under '
-            "observation at that time, as with age as the time scale, that is delayed entry: replace data.start with "
-            f'{typed_key("entry", start)}.\nOtherwise the time to analyse is "{names["time"]}" minus "{start}".',
-            subtract_start=True,
-        )
-    follow_up.coded_times(values, columns, trusted).stop()
-    caveat = "" if "entry" in names else "; it is not delayed entry"
-    remarks.note(f'Time runs from "{start}" to "{names["time"]}", in their own unit{caveat}.')
-    return {key: values.numbers(name) - values.numbers(start) for key, name in ends.items()}
 
 
 def _check_usable(outcome: Outcome, time_column: str, remarks: Remarks) -> None:

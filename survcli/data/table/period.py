@@ -28,7 +28,9 @@ def for_training(cohort: Cohort, schema: Schema, layout: Layout, remarks: Remark
     follow_up, event_rate = time_scale(cohort)
     cohort = censored_at(cohort, layout.censor_at, remarks)
     causes = _pooled_causes(cohort.stratified_by(None), remarks)
-    return _with_causes(cohort, causes), schema.replace(follow_up=follow_up, event_rate=event_rate, causes=causes)
+    earliest = None if cohort.entry is None else float(cohort.entry.min())
+    schema = schema.replace(follow_up=follow_up, event_rate=event_rate, earliest_entry=earliest, causes=causes)
+    return _with_causes(cohort, causes), schema
 
 
 def for_validation(cohort: Cohort, layout: Layout, remarks: Remarks) -> Cohort:

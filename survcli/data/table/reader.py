@@ -13,6 +13,7 @@ from survcli.data.table.apply import check_time_unit, read_known
 from survcli.data.table.identifiers import find_id_column, patient_ids, read_ids, row_numbers
 from survcli.data.table.infer import given_roles
 from survcli.data.table.layout import Layout
+from survcli.data.table.observation import new_entries
 from survcli.data.table.patients import id_column_of, one_outcome_each, read_outcomes
 from survcli.data.table.period import for_validation
 from survcli.data.table.questions import Problems, with_all_problems
@@ -78,10 +79,12 @@ class Reader(Layout):
             ids = read_ids(values, id_column) if id_column else ids
         with problems.collecting():
             covariates = self.known_covariates(values, inputs, ids.nunique(), remarks)
+        with problems.collecting():
+            entry = new_entries(values, self, remarks)
         problems.stop()
         if covariates.shape[1] > 1 and (unknown := covariates.isna().all(axis=1).to_numpy()).any():
             remarks.alert(f"No covariate is given in {values.frame.where(unknown)}, so the risk there means nothing.")
-        return Cohort(ids, covariates, Unknown(values.frame.rows - 1), id_column=id_column)
+        return Cohort(ids, covariates, Unknown(values.frame.rows - 1, entry), id_column=id_column)
 
     def _new_cohort(self, remarks: Remarks, frame: Frame, inputs: Inputs) -> Cohort:
         problems, values, outcomes = Problems(), self.values(frame, remarks), None

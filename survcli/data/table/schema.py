@@ -36,6 +36,7 @@ class Schema(Settings):
     decimal: str | None = None  # the mark that the table's numbers had
     follow_up: float | None = None  # the 90th percentile of the times
     event_rate: float | None = None  # events per unit of time at risk
+    earliest_entry: float | None = None  # under delayed entry
     causes: dict[str, str] = {}  # noqa: RUF012 - the cause under which each competing status is modelled
 
     @field_serializer("columns")
