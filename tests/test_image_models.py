@@ -118,6 +118,22 @@ def test_a_bag_learns_and_the_image_adds_to_the_stage(loss):
     assert (train.groupby(["stratum", "risk_group"]).size() - len(train) / 6).abs().max() <= 1.5
 
 
+@pytest.mark.parametrize("loss", ["cox", "exponential"])
+def test_a_bag_under_competing_risks_and_weights_has_each_studys_incidences(loss):
+    """Only the second study has the competing cause, and only its own intercept can say so."""
+    cases = embedding_cohort(240)
+    competes = (cases["study"] == "b") & (cases.index % 4 == 1)
+    cases = cases.assign(event=cases["event"].mask(competes, 2), weight=1 + cases.index % 3)
+    settings = *STUDIES, *SMALL_BAG, "data.weight=weight", f"loss={loss}", "evaluation.times=[2]"
+    results = trained(*arguments(cases, "embeddings"), *settings)
+    rows = results.predictions
+    assert (rows["F_2"] + rows["F_2_2"] + rows["S_2"]).to_numpy() == approx(1)
+    other_cause = rows.groupby("stratum", observed=True)["F_2_2"].mean()
+    assert other_cause["b"] > 2 * other_cause["a"]
+    assert results.tables["multivariable"]["hr_lower"][0] > 1
+    assert "cause-specific" in results.conclusion
+
+
 def test_an_effect_that_is_opposite_in_two_studies_is_learned_in_each():
     frame = embedding_cohort(240)
     frame["time"] = np.exp(frame["signal"] * frame["study"].map({"a": 1, "b": -1}))

@@ -27,7 +27,8 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
         # A last batch of one row joins the batch before it.
         self.cuts = range(task.batch_size(members[0]), len(task.train) - 1, task.batch_size(members[0]))
         super().__init__(task.trainer, task.seed, task.iterations(members), len(self.cuts) + 1)
-        self.task, self.members, self.network = task, members, network
+        self.task: Task[Rows] = task
+        self.members, self.network = members, network
         self.own_rows = task.own_rows(members)
         self.rng = np.random.default_rng(task.seed)
 
