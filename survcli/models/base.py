@@ -42,7 +42,11 @@ class Recipe:
 
 @dataclass
 class Model(ABC):
-    """A fitted model. Its `inputs`, its `arrays` and its `state` are all that is saved."""
+    """A fitted model. Its `inputs`, its `arrays` and its `state` are all that is saved.
+
+    The keyword fields are what the fit reports. The estimator gives them to the constructor, and whoever has more to
+    report makes a copy with `dataclasses.replace`. A model that was loaded from a run folder has none of them.
+    """
 
     estimator: "Estimator"
     inputs: Inputs

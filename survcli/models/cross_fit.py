@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import torch
 
 from survcli.arrays import Floats, Indices
@@ -50,8 +51,10 @@ class CrossFit:
         """The median stopping point of each candidate."""
         return np.median([[member.iteration for member in row] for row in self.trained], 1).astype(int)
 
-    def average(self, estimator: Estimator, shares: Floats) -> Average:
-        """The candidates' networks, weighted by `shares`. Vl's rows also get out-of-fold outputs."""
+    def average(
+        self, estimator: Estimator, shares: Floats, description: str, tables: dict[str, pd.DataFrame]
+    ) -> Average:
+        """Return the average of the candidates, weighted by `shares`, with out-of-fold predictions for Vl."""
         x, loss = self.task.train.x, self.task.loss
         blocks, out_of_fold = [], np.zeros((len(x), loss.outputs + loss.shared_outputs))
         for number in np.flatnonzero(shares).tolist():
@@ -63,15 +66,23 @@ class CrossFit:
                 outputs -= means
             out_of_fold += shares[number] * outputs[self.folds, np.arange(len(x))]
             blocks.append(block)
-        model = Average(estimator, self.inputs, loss, blocks, self.embedding, remarks=self.remarks)
+        model = Average(
+            estimator,
+            self.inputs,
+            loss,
+            blocks,
+            self.embedding,
+            remarks=self.remarks,
+            description=description,
+            tables=tables,
+            held_out_cost=float(self.costs[shares > 0] @ shares[shares > 0]),
+        )
         model.calibrate(self.sample)
         # Vl's curves must not rest on a baseline hazard that has seen Vl's outcomes.
         train, val = slice(self.train_rows), slice(self.train_rows, None)
         on_train = loss.calibrate(model.outputs(self.sample.x[train]), self.sample.outcome[train])
         held_out = self.sample.outcome[val]
-        model.out_of_fold = prediction_of(on_train, out_of_fold[val], held_out.strata, held_out.entry)
-        model.held_out_cost = float(self.costs[shares > 0] @ shares[shares > 0])
-        return model
+        return replace(model, out_of_fold=prediction_of(on_train, out_of_fold[val], held_out.strata, held_out.entry))
 
 
 def possible_folds(cohort: Cohort, wanted: int) -> int:

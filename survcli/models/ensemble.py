@@ -96,20 +96,18 @@ class Ensemble(Estimator):
         shares = np.exp((fit.costs.min() - fit.costs) / (self.temperature * fit.task.loss.weight_unit_))
         shares[shares < NEGLIGIBLE_SHARE] = 0
         shares /= shares.sum()
-        model, names = fit.average(self, shares), [kind.name for kind in self.kinds]
-        note_unfinished({names[shares.argmax()]: fit.iterations[shares.argmax()]}, recipe, model.remarks)
+        names = [kind.name for kind in self.kinds]
+        note_unfinished({names[shares.argmax()]: fit.iterations[shares.argmax()]}, recipe, fit.remarks)
         costs = np.where(np.isfinite(fit.costs), fit.costs, np.nan)
-        model.tables["ensemble"] = pd.DataFrame(
-            {"kind": names, "iteration": fit.iterations, "cost_cv": costs, "share": shares}
-        )
-        model.description = (
-            f"Penalised networks of {len(names)} kinds ({listing(names, 20)}) were trained on {model.loss.label} by "
+        table = pd.DataFrame({"kind": names, "iteration": fit.iterations, "cost_cv": costs, "share": shares})
+        description = (
+            f"Penalised networks of {len(names)} kinds ({listing(names, 20)}) were trained on {fit.task.loss.label} by "
             f"{recipe.optimizer.label}, on clipped, rank-transformed or piecewise-linear covariates. Each kind was "
             f"fitted once for each of {len(fit.trained[0])} folds of the training and validation sets together, and "
             "stopped at its lowest cost on the fold left out. The model is their average, each kind weighted by "
             f"exp(−its cross-validated cost / {self.temperature:g}); validation scores are out of fold."
         )
-        return model
+        return fit.average(self, shares, description, {"ensemble": table})
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
         return Average.load(self, inputs, arrays, state)

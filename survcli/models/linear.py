@@ -86,12 +86,21 @@ class Linear(Estimator):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
         elif not solution.converged:
             remarks.note("The regression did not converge, so its coefficients are unreliable.")
-        model = LinearModel(self, inputs, loss, solution.coef, solution.bias, np.isfinite(by_cause[0].error))
-        model.remarks, model.description = remarks, _description(loss, solution, penalty)
-        model.tables["coefficients"] = tables[0]
+        reported = {"coefficients": tables[0]}
         if labels:
             competing = pd.concat(tables[1:], keys=labels, names=["cause"]).reset_index(level=0)
-            model.tables["coefficients_competing"] = competing.reset_index(drop=True)
+            reported["coefficients_competing"] = competing.reset_index(drop=True)
+        model = LinearModel(
+            self,
+            inputs,
+            loss,
+            solution.coef,
+            solution.bias,
+            estimable=np.isfinite(by_cause[0].error),
+            remarks=remarks,
+            description=_description(loss, solution, penalty),
+            tables=reported,
+        )
         model.calibrate(sample)
         return model
 

@@ -60,14 +60,11 @@ class NeuralEstimator(Estimator):
         return [Member(self, recipe.optimizer, (recipe.seed, self.units, r)) for r in range(self.restarts)]
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
-        if self.folds:
-            fit = cross_fit(train, val, [(self, recipe.optimizer)], self.folds, recipe)
-            note_unfinished({self.label: fit.iterations[0]}, recipe, fit.remarks)
-            model = fit.average(self, np.ones(1))
-        else:
-            model = self._best_restart(train, val, recipe)
-        model.description = self.description(replace(recipe, loss=model.loss))
-        return model
+        if not self.folds:
+            return self._best_restart(train, val, recipe)
+        fit = cross_fit(train, val, [(self, recipe.optimizer)], self.folds, recipe)
+        note_unfinished({self.label: fit.iterations[0]}, recipe, fit.remarks)
+        return fit.average(self, np.ones(1), self.description(replace(recipe, loss=fit.task.loss)), tables={})
 
     def description(self, recipe: Recipe) -> str:
         name = self.label[0].upper() + self.label[1:] + (f" ({self.details})" if self.details else "")
@@ -99,8 +96,8 @@ class NeuralEstimator(Estimator):
         note_diverged(trained, remarks)
         note_unfinished({self.label: best.iteration}, recipe, remarks)
         model = self.trained_model(inputs, task.loss, best, task.train)
-        model.remarks, model.held_out_cost = remarks, best.cost
-        return model
+        description = self.description(replace(recipe, loss=task.loss))
+        return replace(model, remarks=remarks, description=description, held_out_cost=best.cost)
 
 
 def with_validation(train: Cohort, val: Cohort | None, recipe: Recipe, remarks: Remarks) -> tuple[Cohort, Cohort]:

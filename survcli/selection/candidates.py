@@ -1,6 +1,7 @@
 """Choosing among listed settings of any model, by the cost on the rows that each was stopped on."""
 
 import itertools
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -50,9 +51,12 @@ class Candidates(Selection):
             raise InputError(f"{estimator.label} has no held-out cost to choose by.\nFit it with survcli train.")
         best = models[costs.argmin()]
         table = pd.DataFrame(self.draws).assign(cost_val=costs, selected=np.arange(len(costs)) == costs.argmin())
-        best.tables["candidates"], best.metrics["selection"] = table, self.draws[costs.argmin()]
-        best.description = f"{narrative.candidates_methods(len(costs))} {best.description}"
-        return best
+        return replace(
+            best,
+            description=f"{narrative.candidates_methods(len(costs))} {best.description}",
+            tables=best.tables | {"candidates": table},
+            metrics=best.metrics | {"selection": self.draws[costs.argmin()]},
+        )
 
     def conclude(self, fits: list[Model], study: Study) -> Results:
         results = study.evaluate(fits)

@@ -1,5 +1,6 @@
 """Choosing K, the number of phenotypes, on Vl."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -57,10 +58,14 @@ class ClusterCount(Selection):
         table = pd.DataFrame(rows).rename(columns={"cost": "cost_val"})
         table.insert(table.columns.get_loc("cost_val") + 1, "se", error)
         best = models[chosen]
-        best.tables["clusters"] = best.figures["clusters"] = table.assign(selected=table.index == chosen)
-        best.metrics["selection"] = {"clusters": counts[chosen]}
-        best.description += f" {narrative.cluster_count_methods(counts)}"
-        return best
+        table["selected"] = table.index == chosen
+        return replace(
+            best,
+            description=f"{best.description} {narrative.cluster_count_methods(counts)}",
+            tables=best.tables | {"clusters": table},
+            figures=best.figures | {"clusters": table},
+            metrics=best.metrics | {"selection": {"clusters": counts[chosen]}},
+        )
 
     def conclude(self, fits: list[PhenotypeModel], study: Study) -> Results:
         choice = narrative.cluster_count_choice(fits[0].estimator.clusters)

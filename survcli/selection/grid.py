@@ -1,6 +1,6 @@
 """Ciampi and Lechevallier's protocol: choose H on Vl, compare with the regression on Ts, measure the bias."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -83,9 +83,8 @@ class Grid(Selection):
     def conclude(self, fits: list[Any], study: Study) -> Results:
         folds = len(fits) > 1
         choice, tested = (fits[0], fits[1:]) if folds else (fits[0].choice, fits)
-        model = choice.model(choice.ranking[0])
-        model.remarks = choice.remarks
-        model.description = narrative.grid_methods(self.hidden, self.restarts, self.bias, study.recipe)
+        description = narrative.grid_methods(self.hidden, self.restarts, self.bias, study.recipe)
+        model = replace(choice.model(choice.ranking[0]), remarks=choice.remarks, description=description)
         fold_models = [fit.choice.model(fit.choice.ranking[0]) for fit in tested] if folds else []
 
         results = study.evaluate([model, *fold_models])

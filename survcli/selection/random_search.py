@@ -82,14 +82,13 @@ class Search(Selection):
         best = int(fit.costs.argmin())
         estimator, recipe = trials[best]
         note_unfinished({f"trial {best + 1}": fit.iterations[best]}, recipe, fit.remarks)
-        model = fit.average(estimator, 1.0 * (np.arange(self.trials) == best))
 
         table = pd.DataFrame(draws).assign(iteration=fit.iterations, cost_cv=fit.costs).replace(np.inf, np.nan)
         table.insert(0, "trial", table.index + 1)
         table = table.assign(selected=table.index == best).sort_values("cost_cv", kind="stable", ignore_index=True)
-        model.tables["search"] = table
-        model.description = f"{narrative.search_methods(self.trials, self.folds)} {estimator.description(recipe)}"
-        return model
+        training = estimator.description(replace(recipe, loss=fit.task.loss))
+        description = f"{narrative.search_methods(self.trials, self.folds)} {training}"
+        return fit.average(estimator, 1.0 * (np.arange(self.trials) == best), description, {"search": table})
 
 
 def _draw(values: Range | list[Any], rng: np.random.Generator) -> Any:

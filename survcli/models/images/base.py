@@ -83,10 +83,16 @@ class ImageEstimator(PatchReading):
         network, found = self._train(task, members, loader, encoder)
         note_unfinished({self.label: int(np.median([each.iteration for each in found]))}, recipe, remarks)
 
-        model = as_model(self, inputs, loss, network.to(recipe.trainer.device))
-        model.remarks, model.description = remarks, self._description(recipe, restarts, len(held_out))
-        model.held_out_cost = sum(each.cost for each in found) / restarts
-        model.figures["training"] = _curves(found[:1] if folds else found)
+        model = as_model(
+            self,
+            inputs,
+            loss,
+            network.to(recipe.trainer.device),
+            remarks=remarks,
+            description=self._description(recipe, restarts, len(held_out)),
+            figures={"training": _curves(found[:1] if folds else found)},
+            held_out_cost=sum(each.cost for each in found) / restarts,
+        )
         outputs = _checkpointed_outputs(model, learning, found, recipe.trainer)
         if not loss.has_intercept:  # so that the members agree on where zero is
             means = outputs.mean(1, keepdims=True)
@@ -97,7 +103,7 @@ class ImageEstimator(PatchReading):
         if folds and val is not None:
             left_out = np.array([member.held_out for member in members])[:, len(train) :, None]
             out_of_fold = (outputs[:, len(train) :] * left_out).sum(0) / restarts
-            model.out_of_fold = prediction_of(model.loss, out_of_fold, model.inputs.strata_of(val.covariates))
+            return replace(model, out_of_fold=prediction_of(model.loss, out_of_fold, inputs.strata_of(val.covariates)))
         return model
 
     def restored(self, arrays: Arrays, state: dict[str, Any], encoder: Encoder | None) -> tuple[Loss, BagNetwork]:

@@ -93,12 +93,22 @@ class KernelEstimator(Estimator):
 
         some = np.random.default_rng(0).permutation(len(x))[:ROWS_FOR_REACH]
         reach = float(np.quantile(units.nearest(x[some], units.patients[some]), USUAL)) + 1e-6
-        parts = {"inputs": inputs, "units": units, "smoother": smoother, "ids": list(learning.ids), "reach": reach}
-        model = self.model(learning, slice(len(train), len(learning)), estimator=self, **parts)
-        model.remarks, model.tables, model.description = remarks, tables, self._description(curve, sigma)
-        model.figures = {"smoothing": tables["smoothing"]} if len(curve) > 1 else {}
-        model.metrics, model.held_out_cost = {"leave_one_out": curve.iloc[best].to_dict()}, curve.iloc[best, 1]
-        return model
+        return self.model(
+            learning,
+            slice(len(train), len(learning)),
+            estimator=self,
+            inputs=inputs,
+            units=units,
+            smoother=smoother,
+            ids=list(learning.ids),
+            reach=reach,
+            remarks=remarks,
+            description=self._description(curve, sigma),
+            tables=tables,
+            figures={"smoothing": tables["smoothing"]} if len(curve) > 1 else {},
+            metrics={"leave_one_out": curve.iloc[best].to_dict()},
+            held_out_cost=curve.iloc[best, 1],
+        )
 
     def parts(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any], kind: type[Smoother]) -> dict[str, Any]:
         """The fields of a saved `KernelModel`."""

@@ -107,11 +107,10 @@ def fit_together(
         "unclustered network": Unclustered(min(networks, key=lambda fit: fit[0])[1]),
         "last-visit regression": LastVisit(*sets, coding.labels.sizes),
     }
-    models = [_best(restarts, sets[1]) for restarts in grid]
-    for estimator, model in zip(estimators, models, strict=True):
-        model.baselines = baselines
-        model.remarks.include([remarks])
-        model.description = _description(estimator, first[1].hidden, train.of_kind(VisitCohort).horizon, recipe)
+    models = []
+    for estimator, restarts in zip(estimators, grid, strict=True):
+        description = _description(estimator, first[1].hidden, train.of_kind(VisitCohort).horizon, recipe)
+        models.append(replace(_best(restarts, sets[1]), baselines=baselines, remarks=remarks, description=description))
     return models
 
 
@@ -146,15 +145,14 @@ def _best(restarts: list[PhenotypeModel], val: Sequences) -> PhenotypeModel:
     """The restart with the lowest cost on Vl, with a table of how far the others agree with it there."""
     costs, clusters = np.array([model.costs(val).sum() for model in restarts]), [m.assign(val) for m in restarts]
     best = int(costs.argmin())
-    model, everyone = restarts[best], np.ones((len(val.x), 1))
-    model.held_out_cost = costs[best]
+    everyone, tables, metrics = np.ones((len(val.x), 1)), {}, {}
 
     def agreement(first: int, second: int) -> float:
         return Agreement(clusters[first], clusters[second], everyone[:, 0])(everyone)["ari"][0]
 
     if len(restarts) > 1:
         numbers = range(len(restarts))
-        model.tables["stability"] = pd.DataFrame(
+        tables["stability"] = pd.DataFrame(
             {
                 "restart": np.array(numbers) + 1,
                 "clusters_in_use": [len(each.order) for each in restarts],
@@ -163,8 +161,8 @@ def _best(restarts: list[PhenotypeModel], val: Sequences) -> PhenotypeModel:
                 "selected": np.array(numbers) == best,
             }
         )
-        model.metrics["stability"] = {"ari": np.mean([agreement(*pair) for pair in combinations(numbers, 2)])}
-    return model
+        metrics["stability"] = {"ari": np.mean([agreement(*pair) for pair in combinations(numbers, 2)])}
+    return replace(restarts[best], tables=tables, metrics=metrics, held_out_cost=costs[best])
 
 
 def _description(estimator: PhenotypeEstimator, hidden: int, horizon: float | None, recipe: Recipe) -> str:

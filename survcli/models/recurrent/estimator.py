@@ -1,5 +1,6 @@
 """`model=recurrent` learns, at every visit, the follow-up that remains from the visits so far."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,8 @@ class Recurrent(Estimator):
         inputs = Inputs.fit(fitted, False, remarks)
         views, loss = VisitViews.fit(fitted, inputs.encoder), recipe.loss.learn(remaining_follow_up(fitted))
         model = RecurrentModel(self, inputs, views, loss, [], remarks=remarks, learning_set=learning)
-        model.held_out_cost = self._train_networks(model, learning, held_out, recipe)
-        model.description = self._description(len(held_out), recipe)
+        cost = self._train_networks(model, learning, held_out, recipe)
+        model = replace(model, description=self._description(len(held_out), recipe), held_out_cost=cost)
 
         outputs, outcome = model.member_outputs(learning), remaining_follow_up(learning)
         if not loss.has_intercept:  # so that the folds' networks agree on where zero is
