@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests import images
+from tests import follow_up, images
 from tests.support import QUICK, ROOT, clean, survcli
 from tests.visits import registry
 
@@ -60,11 +60,19 @@ def visits():
         registry(50, seed).rename(columns={"time": "days", "event": "died"}).to_csv(name, index=False)
 
 
+def outcomes():
+    follow_up.two_causes(150, 0).rename(columns={"time": "years", "event": "status"}).to_csv("causes.csv", index=False)
+    names = {"entry": "age_in", "time": "age_out", "event": "died"}
+    follow_up.left_truncated(150, 0).rename(columns=names).to_csv("ages.csv", index=False)
+    names = {"entry": "start", "time": "stop", "event": "died"}
+    follow_up.start_stop(800, 0).rename(columns=names).to_csv("intervals.csv", index=False)
+
+
 @pytest.mark.parametrize(
     "name", [name for name, page in PAGES.items() if name != "papers" and re.search("```(sh|python)", page.read_text())]
 )
 def test_a_pages_commands_run(name, monkeypatch):
-    {"slides": slides, "phenotypes": visits}.get(name, tables)()
+    {"outcomes": outcomes, "visits": visits, "slides": slides, "phenotypes": visits}.get(name, tables)()
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # so that what a page sets is undone
     text, names, ran = PAGES[name].read_text(), {}, 0
