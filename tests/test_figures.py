@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from survcli.evaluation.survival.risk_groups import survival_by_group
+from survcli.evaluation.survival.groups import survival_by_group
 from survcli.outcomes import Outcome
 from survcli.report.catalogue import FIGURES
 from survcli.report.figures import DRAW

@@ -22,9 +22,7 @@ from survcli.store.contents import FinishedRun
 from survcli.store.folder import check_free
 
 NEIGHBOUR = re.compile(r"(neighbour|distance)_\d+")
-OWN_HEADER = re.compile(
-    rb"id,((entry,|visit,)?risk,.*median_survival|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)"
-)
+OWN_HEADER = re.compile(rb"id,((entry,|visit,)?risk,.*median_survival|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)")
 
 
 def predict(

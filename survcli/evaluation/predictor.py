@@ -38,6 +38,10 @@ class Predictor(ABC, Generic[M]):
     model: M
 
     @classmethod
+    def check_training(cls, train: Cohort) -> None:
+        """Refuse, before any training, a cohort that this analysis cannot report on."""
+
+    @classmethod
     def with_defaults(cls, settings: Evaluation, train: Cohort, time_unit: str | None) -> Evaluation:
         """Return the settings with what this analysis chooses from the training rows, once for all folds."""
         return settings

@@ -78,7 +78,8 @@ TABLES = {
         leads=True,
     ),
     "stage_groups": Entry(
-        "Risk groups by stage", "Observed survival of the test patients, with the log-rank test. " + SMALL,
+        "Risk groups by stage",
+        "Observed survival of the test patients, with the log-rank test. " + SMALL,
         variants={"test": ("Risk groups by stage", "Observed outcomes of the test patients. " + SMALL)},
     ),
     "multivariable": Entry(
@@ -238,14 +239,29 @@ FIGURES = {
         "The cost on Vl for each H and up to ten restarts; the dot marks the chosen iteration.",
     ),
     "bias": Entry("Bias of choosing on Ts", "Bias with one standard error, and optimism, for each H."),
-    "risk_groups": Entry("Survival by risk group", "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED,
+    "risk_groups": Entry(
+        "Survival by risk group",
+        "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED,
         variants={
-            "incidence": ("Cumulative incidence by risk group", "Aalen-Johansen curves of the event of interest, with 95% bands and numbers at risk. " + SCORED),
-            "mean_count": ("Recurrent events by risk group", "The mean cumulative count of events, with 95% bands and numbers at risk. " + FROM_ENTRY + SCORED),
+            "incidence": (
+                "Cumulative incidence by risk group",
+                "Aalen-Johansen curves of the event of interest, with 95% bands and numbers at risk. " + SCORED,
+            ),
+            "mean_count": (
+                "Recurrent events by risk group",
+                "The mean cumulative count of events, with 95% bands and numbers at risk. " + FROM_ENTRY + SCORED,
+            ),
         },
     ),
-    "stage_groups": Entry("Survival by risk group and stage", "Kaplan-Meier curves of the test patients. " + SMALL,
-        variants={"incidence": ("Cumulative incidence by risk group and stage", "Aalen-Johansen curves of the test patients. " + SMALL)},
+    "stage_groups": Entry(
+        "Survival by risk group and stage",
+        "Kaplan-Meier curves of the test patients. " + SMALL,
+        variants={
+            "incidence": (
+                "Cumulative incidence by risk group and stage",
+                "Aalen-Johansen curves of the test patients. " + SMALL,
+            )
+        },
     ),
     "subgroups": Entry("The image score in subgroups", "Adjusted for the clinical columns, with 95% intervals."),
     "clusters": Entry("Quality against K", "On Vl; the dotted line is the chosen K."),
@@ -267,10 +283,17 @@ FIGURES = {
     ),
     "recommendation": Entry("Survival with and without the recommended arm", "Kaplan-Meier curves. " + SCORED),
     "calibration": Entry(
-        "Calibration", "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED,
+        "Calibration",
+        "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED,
         variants={
-            "aalen_johansen": ("Calibration", "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SCORED),
-            "expected_events": ("Calibration", "Observed over expected events, with 95% intervals, in groups of predicted risk. " + SCORED),
+            "aalen_johansen": (
+                "Calibration",
+                "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SCORED,
+            ),
+            "expected_events": (
+                "Calibration",
+                "Observed over expected events, with 95% intervals, in groups of predicted risk. " + SCORED,
+            ),
         },
     ),
     "importance": Entry("Permutation importance", "The fall in C when a covariate is shuffled, with one sd."),

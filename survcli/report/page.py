@@ -33,7 +33,10 @@ def render_page(title: str, results: Results, figures: Path) -> str:
         left_out=tables.get("left_out"),
         tables=[table for name, table in tables.items() if name not in ABOUT_THE_COHORT],
         figures=[
-            (entry.for_columns(results.figures[name]), base64.b64encode((figures / f"{name}.png").read_bytes()).decode())
+            (
+                entry.for_columns(results.figures[name]),
+                base64.b64encode((figures / f"{name}.png").read_bytes()).decode(),
+            )
             for name, entry in entries_for(results.figures, FIGURES).items()
         ],
         version=__version__,

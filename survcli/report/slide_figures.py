@@ -6,7 +6,19 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
-from survcli.report.style import BLUE, COLOURS, GREY, QUANTITIES, RED, curve_quantity, height_limits, labelled_rows, p_value_label, panel_grid, time_label
+from survcli.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    QUANTITIES,
+    RED,
+    curve_quantity,
+    height_limits,
+    labelled_rows,
+    p_value_label,
+    panel_grid,
+    time_label,
+)
 
 
 def training(points: pd.DataFrame, time_unit: str | None) -> Figure:

@@ -37,7 +37,9 @@ class Study:
             train.follow_up.require_support(self.estimator.supports, self.estimator.label, cure)
             if "loss" not in self.estimator.ignores:
                 self.recipe.loss.check(train.follow_up)
-        self.evaluation = predictor_of(self.estimator).with_defaults(self.evaluation, train, self.time_unit)
+        analysis = predictor_of(self.estimator)
+        analysis.check_training(train)
+        self.evaluation = analysis.with_defaults(self.evaluation, train, self.time_unit)
         has_curves = train.follow_up is not None and not isinstance(train, VisitCohort)
         self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)
 

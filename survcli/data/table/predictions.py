@@ -44,7 +44,9 @@ def incidence_columns(times: Floats) -> list[str]:
 
 def times_of(predictions: pd.DataFrame) -> Floats:
     """Return the times at which the table gives the probability of the event."""
-    return np.array(list(_curve_columns(predictions, INCIDENCE_COLUMN if "competing" in predictions else SURVIVAL_COLUMN)))
+    return np.array(
+        list(_curve_columns(predictions, INCIDENCE_COLUMN if "competing" in predictions else SURVIVAL_COLUMN))
+    )
 
 
 def event_probabilities(predictions: pd.DataFrame, times: Floats) -> Floats:

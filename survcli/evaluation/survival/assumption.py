@@ -43,8 +43,9 @@ def check_assumption(model: LossModel, train: Cohort) -> Section:
 
 def _constant_hazard(sample: Sample, patients: Indices, hazard: str) -> Section:
     """Test whether a Weibull regression on the same terms has shape 1, as it does if the hazard is constant."""
-    solution = solve(sample, Weibull().learn(sample.outcome), patients)
-    log_shape, error = solution.bias[-1], solution.bias_error[-1]
+    weibull = Weibull().learn(sample.outcome)
+    solution = solve(sample, weibull, patients)
+    log_shape, error = weibull.log_shape_ + solution.bias[-1], solution.bias_error[-1]
     shape, lower, upper = np.exp(log_shape + np.array([0, -Z_95, Z_95]) * error)
     p = chdtrc(1, (log_shape / error) ** 2)
     table = pd.DataFrame([{"shape": shape, "shape_lower": lower, "shape_upper": upper, "p": p}])

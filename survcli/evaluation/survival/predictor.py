@@ -35,8 +35,11 @@ class SurvivalPredictor(Predictor[M]):
     estimand: Estimand
 
     @classmethod
-    def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
+    def check_training(cls, train: Cohort) -> None:
         check_treatment(train.treatment, train.outcome)
+
+    @classmethod
+    def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
         outcome, patients = replace(train.outcome, strata=model.inputs.strata_of(train.covariates)), train.patient_codes
         cuts = RiskCuts.fit(model.predict(train).risk, outcome, patients, settings.risk_groups)
         return cls(model, times, cuts, float(train.time.max()), Estimand.of(outcome, patients))
@@ -69,7 +72,12 @@ class SurvivalPredictor(Predictor[M]):
             patients = replace(patients, covariates=patients.covariates.assign(**{treatment: filled}))
         prediction = self.model.predict(patients)
         entry = {} if patients.entry is None else {"entry": patients.entry}
-        columns = {"id": patients.ids, **entry, **self._columns(prediction, patients), "median_survival": prediction.median()}
+        columns = {
+            "id": patients.ids,
+            **entry,
+            **self._columns(prediction, patients),
+            "median_survival": prediction.median(),
+        }
         return pd.concat([pd.DataFrame(columns), *arms], axis=1)
 
     def prediction_notes(self, patients: Cohort) -> Section:
@@ -83,7 +91,9 @@ class SurvivalPredictor(Predictor[M]):
         model, outcome = self.model, cohort.outcome
         prediction = model.out_of_fold if role == "val" and model.out_of_fold is not None else model.predict(cohort)
         if prediction.causes and outcome.competing is None:  # the blank column marks the predictions as incidences
-            outcome = replace(outcome, competing=pd.Categorical.from_codes(np.full(len(outcome), -1), prediction.causes))
+            outcome = replace(
+                outcome, competing=pd.Categorical.from_codes(np.full(len(outcome), -1), prediction.causes)
+            )
         # A stratum that training saw may be spelled otherwise here.
         spelled = replace(outcome, strata=model.inputs.spelled_strata(cohort.covariates))
         columns = {"id": cohort.ids, "split": role, **outcome_columns(outcome), **self._columns(prediction, cohort)}
