@@ -21,7 +21,7 @@ from survcli.evaluation.predictor import ComparisonMetrics, Predictor
 from survcli.evaluation.scoring import baseline_table, performance_table
 from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.risk_groups import FEWEST_SHOWN
+from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.models.phenotypes.model import PhenotypeModel, observed
 from survcli.training.sequences import by_visit
 

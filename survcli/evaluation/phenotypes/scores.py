@@ -9,7 +9,7 @@ from survcli.arrays import Floats
 from survcli.data.visits.labels import Labels
 from survcli.evaluation.scoring import estimates, fold_codes, with_intervals
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.risk_groups import FEWEST_SHOWN, survival_by_group, without_small_groups
+from survcli.evaluation.survival.groups import FEWEST_SHOWN, survival_by_group, without_small_groups
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.classes import Discrimination

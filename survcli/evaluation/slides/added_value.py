@@ -15,7 +15,8 @@ from survcli.evaluation.narrative import slides as narrative
 from survcli.evaluation.scoring import estimates
 from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.risk_groups import FEWEST_SHOWN, named_groups, survival_by_group, without_small_groups
+from survcli.evaluation.survival.groups import FEWEST_SHOWN, survival_by_group, without_small_groups
+from survcli.evaluation.survival.risk_groups import named_groups
 from survcli.losses.cox import Cox
 from survcli.models.linear import coefficient_table
 from survcli.outcomes import Outcome
