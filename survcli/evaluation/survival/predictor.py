@@ -35,8 +35,11 @@ class SurvivalPredictor(Predictor[M]):
     estimand: Estimand
 
     @classmethod
-    def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
+    def check_training(cls, train: Cohort) -> None:
         check_treatment(train.treatment, train.outcome)
+
+    @classmethod
+    def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
         outcome, patients = replace(train.outcome, strata=model.inputs.strata_of(train.covariates)), train.patient_codes
         cuts = RiskCuts.fit(model.predict(train).risk, outcome, patients, settings.risk_groups)
         return cls(model, times, cuts, float(train.time.max()), Estimand.of(outcome, patients))
