@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from sksurv.functions import StepFunction
 from sksurv.util import check_y_survival
 
-from survcli.arrays import Floats
+from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks
 from survcli.config import overrides
 from survcli.config.load import Config, Request, load_config
@@ -88,14 +89,18 @@ class SurvivalEstimator(BaseEstimator):
         self.config_dir = config_dir
 
     @_as_an_estimator()
-    def fit(self, X: ArrayLike, y: np.ndarray) -> Self:
+    def fit(self, X: ArrayLike, y: np.ndarray, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model to all the rows, as `survcli train split=none` does.
 
         `X` is an array or a DataFrame of shape (n_patients, n_features), and may have missing values. `y` is a
-        structured array whose first field is True for an event, and whose second is the time.
+        structured array whose first field is True for an event, and whose second is the time. Under competing risks
+        the first field holds 0 for a censoring, 1 for the event of interest, and 2 and up for the other causes. A
+        third field called "entry" gives delayed entry. `sample_weight` holds sampling weights; 0 leaves a row out.
         """
         config, table, remarks = self._config(), _as_table(X), Remarks()
-        outcome = _as_outcome(y, len(table))
+        outcome, counts = _as_outcome(y, sample_weight, len(table))
+        table = table[counts].reset_index(drop=True)
+        config.model.check_outcome(outcome, config.recipe)
         if not outcome.event.any() or np.ptp(outcome.time) == 0:
             raise InputError("y has no events, or only one time, so nothing can be fitted.\nGive it more patients.")
         covariates, schema = _read_training_table(table, config.data.layout, remarks)
@@ -129,27 +134,37 @@ class SurvivalEstimator(BaseEstimator):
     def predict_survival_function(self, X: ArrayLike, return_array: bool = False) -> np.ndarray:
         """Return each patient's survival curve as a scikit-survival `StepFunction`.
 
-        With `return_array`, return the curves' values at `unique_times_`, of shape (n_patients, n_times).
+        With `return_array`, return the curves' values at `unique_times_`, of shape (n_patients, n_times). Under
+        competing risks, survival is freedom from every event. With delayed entry, it runs from the first entry.
         """
         patients = self._patients(X)
-        survival = self.model_.predict(patients).survival(self.unique_times_)
-        if return_array:
-            return survival
-        return np.array([StepFunction(self.unique_times_, curve) for curve in survival], dtype=object)
+        return self._curves(self.model_.predict(patients).survival(self.unique_times_), return_array)
 
     @_as_an_estimator()
-    def score(self, X: ArrayLike, y: np.ndarray) -> float:
-        """Return Harrell's concordance. If the model is stratified, only pairs within a stratum count."""
+    def predict_cumulative_incidence(self, X: ArrayLike, return_array: bool = False) -> np.ndarray:
+        """Return each patient's probability of the event of interest, in the form of `predict_survival_function`."""
         patients = self._patients(X)
-        outcome = _as_outcome(y, len(patients))
+        return self._curves(self.model_.predict(patients).incidence(self.unique_times_)[0], return_array)
+
+    @_as_an_estimator()
+    def score(self, X: ArrayLike, y: np.ndarray, sample_weight: ArrayLike | None = None) -> float:
+        """Return Harrell's concordance, or Wolbers's under competing risks, within the model's strata if it has any."""
+        patients = self._patients(X)
+        outcome, counts = _as_outcome(y, sample_weight, len(patients))
+        patients = patients[counts]
         strata = self.model_.inputs.spelled_strata(patients.covariates)
-        return harrell_c(Outcome(outcome.time, outcome.event, strata), self.model_.predict(patients).risk)
+        return harrell_c(replace(outcome, strata=strata), self.model_.predict(patients).risk)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         tags.target_tags.required = True
         return tags
+
+    def _curves(self, values: Floats, return_array: bool) -> np.ndarray:
+        if return_array:
+            return values
+        return np.array([StepFunction(self.unique_times_, curve) for curve in values], dtype=object)
 
     def _config(self) -> Config:
         typed = overrides.from_python(self.settings or ())
@@ -209,16 +224,49 @@ def _as_table(X: ArrayLike) -> pd.DataFrame:
     return table
 
 
-def _as_outcome(y: np.ndarray, rows: int) -> Outcome:
+def _as_outcome(y: np.ndarray, sample_weight: ArrayLike | None, rows: int) -> tuple[Outcome, Flags]:
+    """Return the outcome of the rows that count, which are those with a positive weight, and flags for them."""
     try:
-        event, time = check_y_survival(y, allow_all_censored=True)
+        outcome = _read_fields(y)
     except ValueError as error:
         raise InputError(
             f"y cannot be read: {error}\nMake it with sksurv.util.Surv.from_arrays(event, time)."
         ) from None
-    if len(time) != rows:
-        raise InputError(f"X has {counted(rows, 'row')}, but y has {len(time):,}.\nGive each row of X one outcome.")
-    return Outcome(time.astype(float), event.astype(bool))
+    if len(outcome) != rows:
+        raise InputError(f"X has {counted(rows, 'row')}, but y has {len(outcome):,}.\nGive each row of X one outcome.")
+    if sample_weight is None:
+        return outcome, np.ones(rows, bool)
+    weight = np.asarray(sample_weight, float)
+    if weight.shape != (rows,) or not (np.isfinite(weight) & (weight >= 0)).all() or not weight.any():
+        raise InputError(
+            f"sample_weight is not {rows:,} finite numbers of 0 or more, with one above 0.\n"
+            "Give each row of X a weight; 0 leaves it out."
+        )
+    return replace(outcome, weight=weight)[weight > 0], weight > 0
+
+
+def _read_fields(y: np.ndarray) -> Outcome:
+    """Read the status, the time and any entry of a structured array, or raise a ValueError."""
+    fields = list(y.dtype.names or ()) if isinstance(y, np.ndarray) else []
+    entry = None
+    if len(fields) == 3 and "entry" in fields:
+        fields.remove("entry")
+        entry, y = y["entry"].astype(float), y[fields]
+    competing = None
+    if len(fields) == 2 and y[fields[0]].dtype.kind in "iu":
+        status = y[fields[0]]
+        if status.min(initial=1) != 0:  # 1 and 2 often mean alive and dead
+            raise InputError(
+                f'the field "{fields[0]}" of y holds whole numbers, and its lowest is not 0.\nGive True for an event, '
+                "or under competing risks 0 for a censoring, 1 for the event and 2 and up for the other causes."
+            )
+        if status.max() > 1:
+            competing = pd.Categorical(np.where(status > 1, status.astype(str), np.array(None)))
+        y = np.rec.fromarrays([status == 1, y[fields[1]]])
+    event, time = check_y_survival(y, allow_all_censored=True)
+    if entry is not None and not ((entry >= 0) & (entry < time)).all():
+        raise InputError('the field "entry" of y is not from 0 to just before the time.\nCorrect or remove those rows.')
+    return Outcome(time.astype(float), event.astype(bool), entry=entry, competing=competing)
 
 
 def _read_training_table(table: pd.DataFrame, layout: Layout, remarks: Remarks) -> tuple[pd.DataFrame, Schema]:

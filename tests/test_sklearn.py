@@ -20,6 +20,7 @@ from sksurv.util import Surv
 from survcli import InputError, InputWarning
 from survcli.config.options import options
 from survcli.sklearn import SurvivalEstimator
+from tests.follow_up import two_causes
 from tests.support import models_needing, saved, trained
 
 pytestmark = pytest.mark.filterwarnings("error::survcli.errors.InputWarning")
@@ -207,3 +208,27 @@ def test_a_fit_in_a_fresh_process_leaves_no_trace(working_folder, monkeypatch):
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     left = [path.name for path in working_folder.rglob("*")]
     assert [name for name in left if not name.startswith("torchinductor_")] == []  # torch's own empty cache
+
+
+def test_causes_entries_and_weights_give_the_model_that_train_fits():
+    rng = np.random.default_rng(0)
+    rows = two_causes(200, 0).assign(weight=rng.integers(0, 4, 200))
+    rows["entry"] = rows["time"] * rng.uniform(0, 0.5, 200)
+    X, y = rows[["x1", "x2"]], rows[["event", "time", "entry"]].to_records(index=False)
+    estimator = SurvivalEstimator("linear", "cox").fit(X, y, sample_weight=rows["weight"])
+    keys = ("data.event_value=1", "data.entry=entry", "data.weight=weight", "data.features=[x1,x2]")
+    results = trained(*saved(rows), "model=linear", "loss=cox", "split=none", *keys)
+    for column in ("coef", "se"):
+        assert list(estimator.model_.tables["coefficients"][column]) == approx(results.tables["coefficients"][column])
+    assert estimator.score(X, y, rows["weight"]) == approx(results.metrics["train"]["c_index"])
+    incidence = estimator.predict_cumulative_incidence(X, return_array=True)
+    assert (incidence[:, -1] < 1 - estimator.predict_survival_function(X, return_array=True)[:, -1]).all()
+
+    for model, arguments, message in [
+        ("beran", (X, y), "does not support competing risks"),
+        ("linear", (X, y, -rows["weight"]), "sample_weight"),
+        ("linear", (X[y["event"] > 0], y[y["event"] > 0]), "its lowest is not 0"),
+        ("linear", (X, rows[["event", "time"]].assign(entry=5).to_records(index=False)), '"entry"'),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            SurvivalEstimator(model).fit(*arguments)

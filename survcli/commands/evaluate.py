@@ -14,7 +14,7 @@ from survcli.config.frames import Frames
 from survcli.config.load import Tracking, build, check_keys, for_another_file, keys_of
 from survcli.data.splits import ROLES
 from survcli.data.table.audit.verdicts import KEPT_AS_ASKED
-from survcli.data.table.predictions import read_predictions
+from survcli.data.table.predictions_file import read_predictions
 from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError, listing
@@ -189,5 +189,5 @@ def _read(file: Path, typed: dict[str, str]) -> tuple[pd.DataFrame, Section]:
     if file.name == "predictions.csv" and (file.parent / "metrics.json").is_file():
         check_whole(file)
     remarks = Remarks()
-    predictions = read_predictions(existing_file(file), for_another_file(PREDICTIONS_LAYOUT, typed), remarks)
+    predictions = read_predictions(existing_file(file), for_another_file(PREDICTIONS_LAYOUT, typed), typed, remarks)
     return predictions, Section.from_remarks(remarks)

@@ -21,11 +21,12 @@ def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
         groups = {name: rows[first[rows]] for name, rows in groups.items()}
     for group, rows in groups.items():
         columns[group] |= _outcomes(cohort, rows)
-    if cohort.entry is not None:
+    targets, covariates = cohort.targets if cohort.has_targets else None, cohort.covariates
+    if cohort.entry is not None and not cohort.ids.is_unique:
         first = _first_rows(cohort.entry, cohort.patient_codes)
         groups = {name: rows[first[rows]] for name, rows in groups.items()}
-    targets = cohort.targets if cohort.has_targets else None
-    return profile(pd.concat([targets, cohort.covariates], axis=1), groups, columns)
+        covariates = _with_changes(covariates, cohort.patient_codes)
+    return profile(pd.concat([targets, covariates], axis=1), groups, columns)
 
 
 def profile(table: pd.DataFrame, groups: dict[str, Indices], first_lines: dict[str, dict[str, str]]) -> pd.DataFrame:
@@ -79,6 +80,20 @@ def _outcomes(cohort: Cohort, rows: Indices) -> dict[str, str]:
 def _first_rows(entry: Floats, patients: Indices) -> Flags:
     """Flag each patient's earliest row."""
     return entry == pd.Series(entry).groupby(patients).transform("min").to_numpy()
+
+
+def _with_changes(covariates: pd.DataFrame, patients: Indices) -> pd.DataFrame:
+    """Call each covariate that changes between a patient's rows "at entry", and follow it with whose it does."""
+    changes, columns = covariates.groupby(patients).nunique() > 1, {}
+    for name, column in covariates.items():
+        if changes[name].any():
+            columns[f"{name} at entry"] = column
+            columns[f"{name} changes later"] = pd.Categorical.from_codes(
+                1 * changes[name].iloc[patients], ["no", "yes"]
+            )
+        else:
+            columns[str(name)] = column
+    return pd.DataFrame(columns)
 
 
 def _covariate(name: str, column: pd.Series, groups: list[Indices]) -> list[dict[str, str]]:

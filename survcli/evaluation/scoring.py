@@ -12,7 +12,7 @@ from survcli.evaluation.settings import Evaluation
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Estimate, Statistics, bootstrap, default_resamples
 from survcli.stats.concordance import Concordance
-from survcli.stats.horizons import CumulativeAuc, Horizons
+from survcli.stats.horizons import CumulativeAuc, Horizons, followed
 from survcli.stats.sums import ratio
 
 NAMES = {
@@ -51,9 +51,8 @@ def metric_names(predictions: pd.DataFrame) -> dict[str, str]:
 
 
 def followed_times(predictions: pd.DataFrame) -> Floats:
-    """Return the horizons beyond which some of these patients are still followed. With entry, none is scored."""
-    times = np.empty(0) if "entry" in predictions else times_of(predictions)
-    return times[times < predictions["time"].max()]
+    """Return the horizons through which some of these patients are followed. With entry, none is scored."""
+    return np.empty(0) if "entry" in predictions else followed(Outcome.from_frame(predictions), times_of(predictions))
 
 
 def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:

@@ -144,6 +144,13 @@ class Estimator(Settings):
     def label(self) -> str:
         """What to call it in a sentence: 'the regression'."""
 
+    def check_outcome(self, outcome: Outcome, recipe: Recipe) -> None:
+        """Refuse a follow-up with a feature that this estimator, or its loss, does not support."""
+        cure = "Use model=ensemble, model=linear, model=mlp or model=deepsurv."
+        outcome.require_support(self.supports, self.label, cure)
+        if "loss" not in self.ignores:
+            recipe.loss.check(outcome)
+
     @abstractmethod
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
         """Learn from `train`. Choose on `val`, or without it on a share of `train`."""

@@ -88,6 +88,7 @@ class Linear(Estimator):
             remarks.note("The regression did not converge, so its coefficients are unreliable.")
         reported = {"coefficients": tables[0]}
         if labels:
+            reported["coefficients"] = tables[0].assign(hazard=_kind_of_hazard(loss))
             competing = pd.concat(tables[1:], keys=labels, names=["cause"]).reset_index(level=0)
             reported["coefficients_competing"] = competing.reset_index(drop=True)
         model = LinearModel(
@@ -132,10 +133,14 @@ def _description(loss: Loss, solution: Solution, penalty: float | None) -> str:
         return f"{text}; its coefficients were put on the log hazard scale by a Cox regression on the predictor."
     ratios = "hazard ratios"
     if isinstance(loss, CompetingRisks):
-        ratios = f"{'subdistribution' if isinstance(loss, Subdistribution) else 'cause-specific'} hazard ratios"
+        ratios = f"{_kind_of_hazard(loss)} hazard ratios"
     if solution.is_robust:
         return f"{text}; intervals for {ratios} use the sandwich variance, clustered by patient."
     return f"{text}; intervals for {ratios} are Wald's."
+
+
+def _kind_of_hazard(loss: Loss) -> str:
+    return "subdistribution" if isinstance(loss, Subdistribution) else "cause-specific"
 
 
 def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | None:

@@ -29,7 +29,15 @@ TABLES = {
     "cohort": Entry("Cohort", "Follow-up is the reverse Kaplan-Meier median; times are in the data's unit."),
     "left_out": Entry("Columns left out", "These are not covariates."),
     "coefficients": Entry(
-        "Regression", "Log hazard ratios and hazard ratios per unit of each covariate, with 95% intervals."
+        "Regression",
+        "Log hazard ratios and hazard ratios per unit of each covariate, with 95% intervals.",
+        variants={
+            "hazard": (
+                "Regression: the event of interest",
+                "Log hazard ratios and hazard ratios per unit of each covariate, with 95% intervals. A cause-specific "
+                "hazard is among patients free of every event; a subdistribution hazard describes the incidence.",
+            )
+        },
     ),
     "coefficients_competing": Entry(
         "Regression: competing causes",
@@ -251,6 +259,11 @@ FIGURES = {
                 "Recurrent events by risk group",
                 "The mean cumulative count of events, with 95% bands and numbers at risk. " + FROM_ENTRY + SCORED,
             ),
+            "from_entry": (
+                "Survival by risk group",
+                "Kaplan-Meier curves, conditional on being free of events at the group's first entry, with 95% bands "
+                "and numbers at risk. " + FROM_ENTRY + SCORED,
+            ),
         },
     ),
     "stage_groups": Entry(
@@ -306,6 +319,7 @@ FIGURES = {
 
 AGAINST_COX = {"auc": "AUC", "brier": "Brier", "c_index": "C"}
 HEADINGS = {
+    "person_time": "person-time",
     "hidden": "H",
     "cost_train": "Tr cost",
     "cost_val": "Vl cost",

@@ -33,10 +33,7 @@ class Study:
     def __post_init__(self) -> None:
         train = self.partition.train
         if train.follow_up is not None:
-            cure = "Use model=ensemble, model=linear, model=mlp or model=deepsurv."
-            train.follow_up.require_support(self.estimator.supports, self.estimator.label, cure)
-            if "loss" not in self.estimator.ignores:
-                self.recipe.loss.check(train.follow_up)
+            self.estimator.check_outcome(train.follow_up, self.recipe)
         analysis = predictor_of(self.estimator)
         analysis.check_training(train)
         self.evaluation = analysis.with_defaults(self.evaluation, train, self.time_unit)

@@ -33,8 +33,11 @@ class Horizons:
         self.order = np.argsort(outcome.time)
         distinct, self.first = np.unique(outcome.time[self.order], return_index=True)
         self.time_rank = np.searchsorted(distinct, outcome.time)
-        self.horizon_rank = np.searchsorted(distinct, times, "right")
+        # Where all follow-up ends at a horizon, those censored then are known to be free of events, and are controls.
+        closes = (times == distinct[-1]) & ends_together(outcome)
+        self.horizon_rank = np.searchsorted(distinct, times, "right") - closes
         self.ended = outcome.time[:, None] <= times
+        self.ended[np.ix_((outcome.time == distinct[-1]) & ~outcome.any_event, closes)] = False
         self.is_case = self.ended & outcome.event[:, None]
 
     def weigh(self, weights: Floats) -> Weighted:
@@ -56,8 +59,8 @@ class Horizons:
         """Return the mean squared error, weighted by 1 / G(T−) after an event and by 1 / G(t) (Graf et al. 1999)."""
         errors = np.where(self.is_case, survival, 1 - survival) ** 2
         after_events = (errors * self.ended).T @ sample.case_weights
-        followed = (errors * ~self.ended).T @ sample.weights
-        return (after_events + ratio(followed, sample.uncensored, otherwise=0)) / sample.weights.sum(0)
+        beyond = (errors * ~self.ended).T @ sample.weights
+        return (after_events + ratio(beyond, sample.uncensored, otherwise=0)) / sample.weights.sum(0)
 
     def brier_of_kaplan_meier(self, sample: Weighted) -> Floats:
         """Return the Brier score of giving everyone the sample's own Kaplan-Meier or Aalen-Johansen curve."""
@@ -79,6 +82,17 @@ class Horizons:
         return ratio(sample.failed, (1 - survival).T @ sample.weights / sample.weights.sum(0))
 
 
+def ends_together(outcome: Outcome) -> bool:
+    """Return whether several rows are censored at the last time, as they are when all follow-up is ended there."""
+    return bool((~outcome.any_event[outcome.time == outcome.time.max()]).sum() > 1)
+
+
+def followed(outcome: Outcome, times: Floats) -> Floats:
+    """Return the times at which some rows are known to be still free of events."""
+    last = outcome.time.max()
+    return times[times <= last] if ends_together(outcome) else times[times < last]
+
+
 def status_at(outcome: Outcome, horizon: float) -> tuple[Flags, Floats]:
     """Return who had the event by the horizon, and each row's weight. The weights sum to the sampling weights' sum.
 
@@ -86,8 +100,8 @@ def status_at(outcome: Outcome, horizon: float) -> tuple[Flags, Floats]:
     """
     horizons = Horizons(outcome, np.array([horizon]))
     sample, ended = horizons.weigh(np.ones((len(outcome), 1))), horizons.ended[:, 0]
-    followed = ratio(outcome.weights, sample.uncensored[0], otherwise=0)
-    return horizons.is_case[:, 0], np.where(ended, sample.case_weights[:, 0], followed)
+    beyond = ratio(outcome.weights, sample.uncensored[0], otherwise=0)
+    return horizons.is_case[:, 0], np.where(ended, sample.case_weights[:, 0], beyond)
 
 
 class CumulativeAuc:
@@ -114,8 +128,8 @@ class CumulativeAuc:
         for horizon, (cases, controls, edges) in enumerate(self.plans):
             control_weights = sample.weights[controls]  # a factor of 1 / G(t) for them all would cancel
             if self.has_competing:
-                followed = ratio(control_weights, sample.uncensored[horizon], otherwise=0)
-                control_weights = np.where(self.ended[controls, horizon, None], sample.case_weights[controls], followed)
+                beyond = ratio(control_weights, sample.uncensored[horizon], otherwise=0)
+                control_weights = np.where(self.ended[controls, horizon, None], sample.case_weights[controls], beyond)
             start, below, up_to, end = running_total(control_weights)[edges]
             weights = sample.case_weights[cases]
             concordant = (weights * ((below + up_to) / 2 - start)).sum(0)

@@ -1,5 +1,7 @@
 """These sentences say which quantity is given under competing risks, delayed entry and weights."""
 
+from typing import Any
+
 import numpy as np
 
 from survcli.arrays import Floats
@@ -37,15 +39,10 @@ def predicted_columns(estimand: Estimand, entry: Floats | None, times: Floats) -
             sentences.append(
                 f"Survival is 1 up to a row's entry, which is at or after {times[0]:g} in {counted(late, 'row')}."
             )
-        if early := int((entry < (estimand.first_entry or 0)).sum()):
-            sentences.append(
-                f"No training patient was at risk before {estimand.first_entry:g}, so curves start there in the "
-                f"{counted(early, 'row')} with an earlier entry."
-            )
     elif estimand.first_entry is not None:
         sentences.append(
             f"These rows have no entry time, so each curve is conditional on being free of events at "
-            f"{estimand.first_entry:g}, with the row's covariates held fixed. data.entry= names a column of entry times."
+            f"{estimand.first_entry:g}, with the row's covariates held fixed."
         )
     return [*sentences, WEIGHTED_FIT] if estimand.weighted else sentences
 
@@ -95,11 +92,6 @@ def unstable_curves(groups: dict[str, float]) -> str:
 def differences(model: Estimand, cohort: Estimand) -> str:
     """Say how the scored cohort's follow-up differs from the one that the model was trained on."""
     sentences = []
-    if model.causes and not cohort.causes:
-        sentences.append(
-            "The model allows for competing events, but these patients have none; if theirs were recorded as "
-            "censored, the observed incidence is too high."
-        )
     if model.weighted and not cohort.weighted:
         sentences.append("The model was fitted with sampling weights, but these scores are not weighted.")
     if model.recurs and cohort.first_entry is None:
@@ -107,7 +99,7 @@ def differences(model: Estimand, cohort: Estimand) -> str:
     return " ".join(sentences)
 
 
-def event_counts(metrics: dict) -> str:
+def event_counts(metrics: dict[str, Any]) -> str:
     """Return a clause on observed against expected events, if they were compared."""
     value = metrics.get("observed_expected_events", np.nan)
     if np.isnan(value):

@@ -3,8 +3,8 @@
 from typing import Self
 
 from survcli.arrays import Indices
-from survcli.errors import InputError, listing
-from survcli.outcomes import Feature, Outcome
+from survcli.errors import InputError
+from survcli.outcomes import Outcome
 from survcli.settings import Settings
 from survcli.stats.patients import events_recur
 
@@ -27,17 +27,7 @@ class Estimand(Settings):
         )
 
     def check_scores(self, other: "Estimand") -> None:
-        """Refuse another cohort's follow-up, if it does not measure what this model predicts."""
-        if other.causes and self.causes is None:
-            raise InputError(
-                f"this cohort has {Feature.COMPETING}, but the model knows one event, so it predicts no cumulative "
-                "incidence.\nAdd data.competing=[] to count them as censored, or train with them."
-            )
-        if self.causes and len(self.causes) > 1 and (new := sorted({*(other.causes or ())} - {*self.causes})):
-            raise InputError(
-                f"this cohort has the competing cause {listing(new)}, but the model's are {listing(self.causes)}.\n"
-                "Give them the model's labels with data.recode."
-            )
+        """Refuse another cohort's follow-up, if it is not on this model's time scale or counts other events."""
         if self.first_entry and other.first_entry is None:
             raise InputError(
                 f"the model's time scale starts at {self.first_entry:g}, but this cohort has no entry times.\n"

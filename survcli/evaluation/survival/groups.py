@@ -44,6 +44,8 @@ def survival_by_group(
             curve.loc[grid < members.entry.min(), [quantity, "lower", "upper"]] = np.nan
         curves.append(curve.assign(tick=np.isin(grid, ticks)))
     table, points = pd.DataFrame(rows), pd.concat(curves)
+    if outcome.entry is not None:
+        points["from_entry"] = True
     result = {"chi_square": chi_square, "df": len(rows) - 1, "p": p}
     if test == LOG_RANK:
         table.loc[0, ["log_rank_chi_square", "p"]] = chi_square, p

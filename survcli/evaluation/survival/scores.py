@@ -17,6 +17,7 @@ from survcli.evaluation.survival.estimand import Estimand
 from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups
 from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
+from survcli.stats.horizons import followed
 
 
 def evaluate_predictions(
@@ -27,7 +28,7 @@ def evaluate_predictions(
     role, predictions = list(by_split.items())[-1]
     outcome, times, estimand = outcome_of(predictions), followed_times(predictions), estimand_of(predictions)
     reported = times_of(predictions)
-    horizon = max(reported[reported < outcome.time.max()], default=None)
+    horizon = max(followed(outcome, reported), default=None)
     groups = named_groups(predictions["risk_group"].to_numpy())
     table, curves, test = survival_by_group(outcome, groups, patients_of(predictions), horizon)
     metrics[role]["gray" if test.get("test") == GRAY else "log_rank"] = test
