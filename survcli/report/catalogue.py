@@ -110,9 +110,13 @@ TABLES = {
         "and C, and lower for Brier and for cost, which is a sum over visits.",
     ),
     "landmark_errors": Entry(
-        "Brier score and C after each landmark",
-        "With 95% intervals. Lower is better for Brier. A difference is the network's less Cox's, paired by patient. "
-        + SCORED,
+        "Brier score after each landmark",
+        "With 95% intervals. Lower is better. The difference is the network's less Cox's, paired by patient. " + SCORED,
+    ),
+    "landmark_calibration": Entry(
+        "Calibration after each landmark",
+        "The observed risk within the window over the mean predicted risk, with 95% intervals. Above 1, the "
+        "predictions are too low. " + SCORED,
     ),
     "landmarks": Entry(
         "AUC after each landmark",
@@ -321,7 +325,9 @@ HEADINGS = {
     **{name: name.upper() for name in ("auroc", "auprc", "nmi", "ari", "rmse", "mse", "mae")},
     "r2": "R²",
     "brier": "Brier",
-    "brier_km": "Kaplan-Meier's Brier",
+    "brier_km": "Brier without covariates",
+    "observed_expected": "observed / expected",
+    "cox_observed_expected": "Cox's observed / expected",
     "auc": "AUC",
     **{f"cox_{name}": f"Cox's {label}" for name, label in AGAINST_COX.items()},
     **{f"{name}_difference": f"difference in {label}" for name, label in AGAINST_COX.items()},

@@ -27,7 +27,7 @@ def landmarks(points: pd.DataFrame, time_unit: str | None) -> Figure:
                 if name in own:
                     panel.plot(x, own[name], "o-", color=colour, markersize=3.5, linewidth=1, label=label)
                     panel.vlines(x, own[f"{name}_lower"], own[f"{name}_upper"], color=colour, linewidth=1)
-        panels[1].plot(own["window"], own["brier_km"], "x:", color=GREY, markersize=4, label="Kaplan-Meier")
+        panels[1].plot(own["window"], own["brier_km"], "x:", color=GREY, markersize=4, label="no covariates")
         panels[0].set_title(f"Landmark {landmark:g}, {own['at_risk'].iloc[0]:,} at risk")
     for panel, label in zip(grid[:, 0], PANELS.values(), strict=True):
         panel.set_ylabel(label)

@@ -63,7 +63,7 @@ class Grid(Selection):
         if not isinstance(study.estimator, Mlp):
             raise InputError(
                 f"{study.estimator.label} has no grid of H to choose from.\n"
-                "Use model=mlp or model=deepsurv, or fit it with survcli train."
+                "The grid and its bias table need a table and model=mlp. Leave out select=grid, or use survcli train."
             )
         super().check(study)
 

@@ -25,7 +25,7 @@ from survcli.outcomes import Outcome
 TIME = r"(\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?)"
 SURVIVAL_COLUMN = re.compile(f"[sS]_{TIME}")
 INCIDENCE_COLUMN = re.compile(f"F_{TIME}")  # f_1 is more likely a feature
-VISIT_COLUMN = re.compile(r"cluster|landmark_.+_S_.+", re.IGNORECASE)
+VISIT_COLUMN = re.compile(r"cluster|landmark_.+_F_.+", re.IGNORECASE)
 ROUNDING = 1e-6
 
 

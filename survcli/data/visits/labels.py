@@ -1,5 +1,7 @@
 """What is to be predicted at each visit: its labels, or the event within the horizon."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -62,4 +64,4 @@ class Labels(Settings):
 
 def remaining_follow_up(visits: Cohort) -> Outcome:
     """Return each visit's outcome, with its time counted from the visit."""
-    return Outcome(visits.time - visits.of_kind(VisitCohort).visit, visits.event)
+    return replace(visits.outcome, time=visits.time - visits.of_kind(VisitCohort).visit)

@@ -1,7 +1,7 @@
 """predictions.csv has a column for each model, landmark and window.
 
-It holds the probability of being free of the event through the window, given being free of it at the landmark. Only the
-last visit by the landmark of each patient then at risk has a value.
+It holds the probability of the event within the window, for a patient who is at risk at the landmark. Each such patient
+has the value on the row of their last visit at or before the landmark. All other rows are blank.
 """
 
 import re
@@ -11,7 +11,7 @@ import pandas as pd
 
 from survcli.data.table.predictions import time_key
 
-NETWORK_COLUMN = re.compile(r"landmark_(-?[\d.]+)_S_([\d.]+)")
+NETWORK_COLUMN = re.compile(r"landmark_(-?[\d.]+)_F_([\d.]+)")
 
 
 class Window(NamedTuple):
@@ -22,13 +22,14 @@ class Window(NamedTuple):
 
     @property
     def network_column(self) -> str:
-        return f"landmark_{time_key(self.landmark)}_S_{time_key(self.length)}"
+        return f"landmark_{time_key(self.landmark)}_F_{time_key(self.length)}"
 
     @property
     def cox_column(self) -> str:
-        return f"landmark_{time_key(self.landmark)}_cox_S_{time_key(self.length)}"
+        return f"landmark_{time_key(self.landmark)}_cox_F_{time_key(self.length)}"
 
 
 def windows_of(predictions: pd.DataFrame) -> list[Window]:
+    """Return the windows that the table has columns for, by landmark and then by length."""
     matches = filter(None, map(NETWORK_COLUMN.fullmatch, predictions))
     return sorted(Window(float(match[1]), float(match[2])) for match in matches)

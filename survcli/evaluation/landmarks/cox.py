@@ -1,5 +1,6 @@
 """The baseline at each landmark is a Cox regression on the last visit (van Houwelingen 2007)."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Sample, VisitCohort
 from survcli.data.sampling import by_folds
+from survcli.losses.competing import StoredLoss
 from survcli.losses.cox import Cox
-from survcli.losses.prediction import LossPrediction
+from survcli.losses.learning import learn_loss
+from survcli.losses.prediction import prediction_of
 from survcli.models.linear import PENALTY_FOLDS
-from survcli.outcomes import Outcome
 from survcli.settings import Settings
 from survcli.stats.landmarks import last_visits
 from survcli.training.ridge import choose_penalty, solve_ridge
@@ -19,15 +21,16 @@ FEWEST_EVENTS = 5  # after the landmark, among the patients that it is fitted to
 
 
 class LandmarkCox(Settings):
-    """It is fitted to the patients at risk at the landmark, with time counted from there.
+    """This Cox model is fitted to the patients at risk at the landmark, with time counted from there.
 
     Its terms are what the network reads of the last visit, so that the two differ in the model and not in the inputs.
-    Cross-validation chooses its ridge penalty, which is negligible when the events are many.
+    Cross-validation chooses its ridge penalty, which is negligible when the events are many. Under competing risks,
+    each cause has a hazard of its own.
     """
 
     landmark: float
-    coef: list[float]
-    loss: Cox
+    coef: list[list[float]]  # [inputs, causes]
+    loss: StoredLoss
 
     @classmethod
     def fit(cls, visits: Cohort, x: Floats, landmark: float, seed: int) -> Self | None:
@@ -35,12 +38,12 @@ class LandmarkCox(Settings):
         rows = last_visits(visits.of_kind(VisitCohort).visit, visits.time, visits.patient_codes, landmark)
         if visits.event[rows].sum() < FEWEST_EVENTS:
             return None
-        sample = Sample(x[rows], Outcome(visits.time[rows] - landmark, visits.event[rows]))
-        loss = Cox(ties="efron").learn(sample.outcome)
+        sample = Sample(x[rows], replace(visits.outcome[rows], time=visits.time[rows] - landmark))
+        loss = learn_loss(Cox(ties="efron"), sample.outcome)
         penalty = choose_penalty(sample, loss, by_folds(visits[rows], PENALTY_FOLDS, seed))
-        coef = solve_ridge(sample, loss, penalty).coef
-        return cls(landmark=landmark, coef=coef.tolist(), loss=loss.calibrate(sample.x @ coef[:, None], sample.outcome))
+        coef = solve_ridge(sample, loss, penalty).coef.reshape(-1, x.shape[1]).T
+        return cls(landmark=landmark, coef=coef.tolist(), loss=loss.calibrate(sample.x @ coef, sample.outcome))
 
-    def survival(self, x: Floats, windows: Floats) -> Floats:
-        """Return the probability of being free of the event through each window, [patients, windows]."""
-        return LossPrediction(self.loss, x @ np.array(self.coef)[:, None], None).survival(windows)
+    def incidence(self, x: Floats, windows: Floats) -> Floats:
+        """Return the probability of the event within each window, [patients, windows]."""
+        return prediction_of(self.loss, x @ np.array(self.coef), None).incidence(windows)[0]

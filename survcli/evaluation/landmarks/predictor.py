@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats, Indices
+from survcli.arrays import Floats
 from survcli.cohort import Cohort, VisitCohort
-from survcli.data.table.predictions import survival_columns
+from survcli.data.table.predictions import outcome_columns
 from survcli.data.visits.labels import remaining_follow_up
 from survcli.errors import InputError
 from survcli.evaluation.landmarks import scores
@@ -18,14 +18,19 @@ from survcli.evaluation.narrative import landmarks as narrative
 from survcli.evaluation.predictor import ComparisonMetrics, Predictor
 from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation, check_times
+from survcli.evaluation.survival.predictor import curve_columns
 from survcli.losses.prediction import LossPrediction
 from survcli.models.recurrent.model import RecurrentModel
 from survcli.stats.landmarks import last_visits, usual_landmarks
 from survcli.stats.sums import ratio
 
+PATIENTS_AT_ONCE = 64  # each has times of its own, and all their curves are computed at all of those
+
 
 @dataclass(frozen=True)
 class LandmarkPredictor(Predictor[RecurrentModel]):
+    """This reports each visit's curve, and scores the curves at landmarks beside a Cox model on the last visit."""
+
     times: Floats  # after a visit, and after a landmark
     landmarks: Floats
     baselines: list[LandmarkCox]  # one for each landmark that enough training events follow
@@ -72,33 +77,36 @@ class LandmarkPredictor(Predictor[RecurrentModel]):
 
     def predict(self, patients: Cohort) -> pd.DataFrame:
         prediction = self.model.predict(patients)
-        return self._curves(patients, prediction).assign(median_survival=prediction.median())
+        return self._visits(patients).assign(**self._curves(prediction), median_survival=prediction.median())
 
     def prediction_notes(self, patients: Cohort) -> Section:
-        return Section([note(narrative.ABOUT_PREDICTIONS)])
+        return Section([note(narrative.predicted_columns(self.model.causes))])
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
         model = self.model
         prediction = model.out_of_fold if role == "val" and model.out_of_fold is not None else model.predict(cohort)
-        rows = self._curves(cohort, prediction).assign(cost=prediction.costs(remaining_follow_up(cohort)))
+        rows = self._visits(cohort).join(outcome_columns(cohort.outcome))
         rows.insert(1, "split", role)
-        rows.insert(3, "time", cohort.time)
-        rows.insert(4, "event", cohort.event.astype(int))
+        if model.causes and "competing" not in rows:  # the blank column marks the predictions as incidences
+            rows["competing"] = None
+        rows = rows.assign(**self._curves(prediction), cost=prediction.costs(remaining_follow_up(cohort)))
         # The Cox models have learned from Tr and Vl, so only the test patients can compare them with the network.
         return rows.join(self._from_landmarks(cohort.of_kind(VisitCohort), prediction, with_cox=role == "test"))
 
     def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
-        return scores.evaluate_landmarks(by_split, settings, self.model.estimator.label)
+        return scores.evaluate_landmarks(by_split, settings, self.model.estimator.label, self.model.causes)
 
     def comparison_metrics(self) -> ComparisonMetrics:
-        return ComparisonMetrics(
-            scores.COMPARED, ["visit", "time", "event"], scores.mean_statistics, scores.describe_scored
-        )
+        outcome = ["visit", "time", "event"]
+        if self.model.causes:
+            outcome.append("competing")
+        return ComparisonMetrics(scores.COMPARED, outcome, scores.mean_statistics, scores.describe_scored)
 
-    def _curves(self, visits: Cohort, prediction: LossPrediction) -> pd.DataFrame:
-        curves = dict(zip(survival_columns(self.times), prediction.survival(self.times).T, strict=True))
-        visit = visits.of_kind(VisitCohort).visit
-        return pd.DataFrame({"id": visits.ids, "visit": visit, "risk": prediction.risk, **curves})
+    def _visits(self, visits: Cohort) -> pd.DataFrame:
+        return pd.DataFrame({"id": visits.ids, "visit": visits.of_kind(VisitCohort).visit})
+
+    def _curves(self, prediction: LossPrediction) -> dict[str, Floats]:
+        return {"risk": prediction.risk, **curve_columns(prediction, self.times)}
 
     def _from_landmarks(self, visits: VisitCohort, prediction: LossPrediction, with_cox: bool) -> pd.DataFrame:
         """Return the columns of every window. They are blank where the training patients say too little of it."""
@@ -109,8 +117,9 @@ class LandmarkPredictor(Predictor[RecurrentModel]):
             rows = last_visits(visits.visit, visits.time, visits.patient_codes, landmark)
             if landmark in baselines and len(rows):
                 baseline = baselines[landmark]
-                network[rows] = survival_from(landmark - visits.visit[rows], prediction, rows, self.times)
-                cox[rows] = baseline.survival(x[rows], self.times)
+                at_risk = replace(prediction, outputs=prediction.outputs[rows])
+                network[rows] = incidence_after(landmark - visits.visit[rows], at_risk, self.times)
+                cox[rows] = baseline.incidence(x[rows], self.times)
                 beyond = self.times > baseline.loss.horizon
                 network[:, beyond] = cox[:, beyond] = np.nan
             for number, length in enumerate(self.times.tolist()):
@@ -121,7 +130,19 @@ class LandmarkPredictor(Predictor[RecurrentModel]):
         return pd.DataFrame(columns)
 
 
-def survival_from(elapsed: Floats, prediction: LossPrediction, rows: Indices, windows: Floats) -> Floats:
-    """Return S(elapsed + t) / S(elapsed), [rows, windows], for rows that have survived `elapsed` since their visit."""
-    curves = prediction.loss.survival(prediction.outputs[rows], elapsed[:, None] + np.append(0, windows), None)
-    return ratio(curves[:, 1:], curves[:, :1], otherwise=0)
+def incidence_after(elapsed: Floats, prediction: LossPrediction, windows: Floats) -> Floats:
+    """Return the probability of the event within each window, [patients, windows].
+
+    A patient's windows start `elapsed` after their visit, and they have had no event since. The probability is
+    (F(elapsed + window) − F(elapsed)) / S(elapsed).
+    """
+    found = np.empty((len(elapsed), len(windows)))
+    for first in range(0, len(elapsed), PATIENTS_AT_ONCE):
+        block = slice(first, first + PATIENTS_AT_ONCE)
+        own_times = elapsed[block, None] + np.append(0, windows)
+        times = np.unique(own_times)
+        curves = replace(prediction, outputs=prediction.outputs[block]).incidence(times)
+        incidence = np.take_along_axis(curves, np.searchsorted(times, own_times)[None], 2)
+        free_of_events = 1 - incidence[:, :, :1].sum(0)
+        found[block] = ratio(incidence[0, :, 1:] - incidence[0, :, :1], free_of_events, otherwise=1)
+    return found.clip(0, 1)

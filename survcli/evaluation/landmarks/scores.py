@@ -8,7 +8,7 @@ import pandas as pd
 
 from survcli.arrays import Floats, Indices
 from survcli.data.splits import ROLES
-from survcli.data.table.predictions import survival_columns, time_key
+from survcli.data.table.predictions import incidence_columns, survival_columns, time_key
 from survcli.errors import InputError
 from survcli.evaluation import scoring
 from survcli.evaluation.landmarks.columns import Window, windows_of
@@ -19,9 +19,10 @@ from survcli.stats.bootstrap import Estimate, Statistics
 from survcli.stats.landmarks import last_visits
 
 FEWEST = 5  # events within a window, and patients followed beyond it
-METRICS = ("auc", "brier", "brier_km", "c_index")
+METRICS = ("auc", "brier", "brier_km", "c_index", "observed_expected")
+PAIRED = ("auc", "brier", "c_index")  # these are reported as differences from the Cox model too
 COMPARED = {"mean_auc": "mean AUC", "mean_c_index": "mean C", "mean_brier": "mean Brier"}
-NAMES = COMPARED | {"mean_brier_km": "mean Brier, Kaplan-Meier", "cost": "cost"}
+NAMES = COMPARED | {"mean_brier_km": "mean Brier, no covariates", "cost": "cost"}
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,20 @@ class AtRisk:
         return ""
 
     def statistics(self, column: str) -> Statistics:
-        """Return the metrics of the survival probabilities in `column`, for weights of all the table's rows."""
-        times, survival = np.array([self.window.length]), self.predictions[column].astype(float)
-        table = self.predictions.filter(["fold"]).assign(time=self.time, event=self.event, risk=-survival)
-        compute = scoring.statistics(table.assign(**{survival_columns(times)[0]: survival}), times)
+        """Return the metrics of the probabilities of the event in `column`, for weights of all the table's rows."""
+        times, risk = np.array([self.window.length]), self.predictions[column].astype(float)
+        table = self.predictions.filter(["fold", "competing"]).assign(time=self.time, event=self.event, risk=risk)
+        if "competing" in table:
+            table[incidence_columns(times)[0]] = risk
+        else:
+            table[survival_columns(times)[0]] = 1 - risk
+        compute = scoring.statistics(table, times)
         return lambda weights: {name: x.ravel() for name, x in compute(weights[self.rows]).items() if name in METRICS}
 
 
-def evaluate_landmarks(by_split: dict[str, pd.DataFrame], settings: Evaluation, subject: str) -> Section:
+def evaluate_landmarks(
+    by_split: dict[str, pd.DataFrame], settings: Evaluation, subject: str, causes: list[str]
+) -> Section:
     """Score each split. The table and the figure of the windows are those of the last split, normally `test`."""
     metrics, tables = {}, {}
     for role, rows in by_split.items():
@@ -75,20 +82,24 @@ def evaluate_landmarks(by_split: dict[str, pd.DataFrame], settings: Evaluation, 
     skipped = {each.window: each.obstacle for each in _windows(rows) if each.obstacle}
     section = Section(
         findings=[
-            headline(narrative.performance(subject, role, rows, metrics[role], tables[role])),
+            headline(narrative.performance(subject, role, rows, metrics[role], tables[role], bool(causes))),
             caveat(narrative.against_cox(metrics[role])),
+            caveat(narrative.miscalibration(tables[role])),
+            caveat(narrative.quantity(causes)),
             note(narrative.skipped_windows(role, skipped)),
         ],
-        scoring_methods=[narrative.scoring_methods(len(rows), role == "test", settings)],
+        scoring_methods=[narrative.scoring_methods(len(rows), role == "test", bool(causes), settings)],
         metrics=dict.fromkeys(ROLES) | metrics,
         tables={"landmark_performance": scoring.performance_table(metrics, list(by_split), NAMES)},
     )
     if tables[role].empty:
         return section
     discrimination = tables[role].filter(regex="^(landmark|window|at_risk|events)$|auc")
-    errors = tables[role].filter(regex="^(landmark|window)$|brier|c_index")
+    errors = tables[role].filter(regex="^(landmark|window)$|brier")
+    calibration = tables[role].filter(regex="^(landmark|window)$|observed_expected")
     return section + Section(
-        tables={"landmarks": discrimination, "landmark_errors": errors}, figures={"landmarks": tables[role]}
+        tables={"landmarks": discrimination, "landmark_errors": errors, "landmark_calibration": calibration},
+        figures={"landmarks": tables[role]},
     )
 
 
@@ -125,7 +136,9 @@ def _statistics(scored: list[AtRisk], with_cox: bool) -> Statistics:
         found = stacked(network, weights)
         for name, values in stacked(cox, weights).items():
             if name != "brier_km":
-                found |= {f"cox_{name}": values, f"{name}_difference": found[name] - values}
+                found[f"cox_{name}"] = values
+            if name in PAIRED:
+                found[f"{name}_difference"] = found[name] - values
         return found | {f"mean_{name}": values.mean(0) for name, values in found.items()}
 
     return compute
@@ -162,5 +175,8 @@ def _score(predictions: pd.DataFrame, with_cox: bool, settings: Evaluation) -> t
 
 
 def _within_range(name: str, estimate: Estimate) -> Estimate:
-    """Keep the interval of an AUC, a C or a Brier score between 0 and 1."""
-    return estimate if name == "cost" or name.endswith("_difference") else estimate.within(0, 1)
+    """Keep an interval inside the range of its metric."""
+    if name.endswith("_difference"):
+        return estimate
+    metric = name.removeprefix("mean_").removeprefix("cox_")
+    return estimate.within(*scoring.RANGES.get(metric, (-np.inf, np.inf)))

@@ -15,7 +15,7 @@ def quantity(estimand: Estimand) -> str:
     """Say what is predicted and scored. Plain survival needs no words."""
     sentences = []
     if estimand.causes is not None:
-        sentences.append(f"Predictions are the cumulative incidence of the event, {_competing(estimand.causes)}.")
+        sentences.append(f"Predictions are the cumulative incidence of the event, {with_competing(estimand.causes)}.")
     if estimand.first_entry is not None:
         sentences.append(_from_entry(estimand))
     if estimand.weighted:
@@ -28,8 +28,8 @@ def predicted_columns(estimand: Estimand, entry: Floats | None, times: Floats) -
     sentences = []
     if estimand.causes is not None:
         sentences.append(
-            f"F_<time> is the cumulative incidence of the event, {_competing(estimand.causes)}. S_<time> and "
-            "median_survival are of freedom from every event, so 1 − S is not the risk of this one."
+            f"F_<time> is the cumulative incidence of the event, {with_competing(estimand.causes)}. S_<time> "
+            "and median_survival are of freedom from every event, so 1 − S is not the risk of this one."
         )
     if entry is not None:
         sentences.append(_from_entry(estimand))
@@ -116,7 +116,7 @@ def event_counts(metrics: dict) -> str:
     return f" and a ratio of observed to expected events of {bounds}"
 
 
-def _competing(causes: list[str]) -> str:
+def with_competing(causes: list[str]) -> str:
     named = listing(f'"{cause}"' for cause in causes)
     return f"with {'cause' if len(causes) == 1 else 'causes'} {named} competing" if causes else "with others competing"
 

@@ -9,31 +9,50 @@ import pandas as pd
 from survcli.data.table.predictions import time_key
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import OPTIMISTIC, PATIENTS, about_intervals, interval, scored_patients
+from survcli.evaluation.narrative.estimand import with_competing
 from survcli.evaluation.settings import Evaluation
 
 MOST_NAMED = 100
-ABOUT_PREDICTIONS = (
-    "Each row is a visit, predicted from the patient's visits up to it. S_<t> is the probability of being free of the "
-    "event t after that visit, and median_survival is counted from the visit too."
-)
-MEANING = "A visit's curve is the probability of being free of the event at each time after that visit."
+CALIBRATED = (0.8, 1.25)  # a ratio of observed to expected risk is remarked on if its interval lies outside these
 
 
-def performance(subject: str, role: str, rows: pd.DataFrame, metrics: dict, windows: pd.DataFrame) -> str:
+def quantity(causes: list[str]) -> str:
+    """Say what a visit's curve is."""
+    if not causes:
+        return "A visit's curve is the probability of being free of the event at each time after that visit."
+    return f"A visit's curve is the cumulative incidence of the event after that visit, {with_competing(causes)}."
+
+
+def predicted_columns(causes: list[str]) -> str:
+    """Say what the columns of `predict` mean, and where their times start."""
+    rows = "Each row is a visit, predicted from the patient's visits up to it. Times count from that visit:"
+    if not causes:
+        return (
+            f"{rows} S_<t> is the probability of no event in the next t, and median_survival is the time that remains."
+        )
+    return (
+        f"{rows} F_<t> is the cumulative incidence of the event in the next t, {with_competing(causes)}. S_<t> and "
+        "median_survival are of freedom from every event."
+    )
+
+
+def performance(
+    subject: str, role: str, rows: pd.DataFrame, metrics: dict, windows: pd.DataFrame, competing: bool
+) -> str:
     """State the mean AUC and Brier score. `windows` has a row for each window that was scored."""
     patients = scored_patients(role, rows)
     if windows.empty:
         return (
             f"Among {patients}, no window after a landmark has enough events and follow-up to score {subject}; try "
-            f"split=kfold, or other evaluation.landmarks and evaluation.times. {MEANING}"
+            "split=kfold, or other evaluation.landmarks and evaluation.times."
         )
-    landmarks = windows["landmark"].unique()
+    landmarks, baseline = windows["landmark"].unique(), "Aalen-Johansen" if competing else "Kaplan-Meier"
     return (
         f"On {patients}, over {counted(len(windows), 'window')} after the "
         f"{'landmark' if len(landmarks) == 1 else 'landmarks'} at {listing(landmarks)}, {subject} has a mean AUC of "
         f"{interval(metrics['mean_auc'], *metrics['mean_auc_ci'])}, and a mean Brier score of "
-        f"{metrics['mean_brier']:.3f} against Kaplan-Meier's {metrics['mean_brier_km']:.3f}"
-        f"{'.' if role == 'test' else OPTIMISTIC} {MEANING}"
+        f"{metrics['mean_brier']:.3f} against {baseline}'s {metrics['mean_brier_km']:.3f}"
+        f"{'.' if role == 'test' else OPTIMISTIC}"
     )
 
 
@@ -44,12 +63,27 @@ def against_cox(metrics: dict) -> str:
     auc, brier = (
         (metrics[f"mean_{name}_difference"], *metrics[f"mean_{name}_difference_ci"]) for name in ("auc", "brier")
     )
-    ranking = _side(auc, "worse than", "not clearly better or worse than", "better than")
+    ranking = _side(
+        auc, "ranks patients worse than", "does not clearly rank patients better than", "ranks patients better than"
+    )
     error = _side(brier, "lower", "not clearly different", "higher")
     return (
-        f"The network ranks patients {ranking} a Cox model on the last visit alone, with a difference in mean AUC of "
+        f"The network {ranking} a Cox model on the last visit alone, with a difference in mean AUC of "
         f"{interval(*auc)}; its mean Brier score is {error}, with a difference of {interval(*brier)}."
     )
+
+
+def miscalibration(windows: pd.DataFrame) -> str:
+    """Name the windows in which the mean predicted risk is clearly too high or too low."""
+    if windows.empty:
+        return ""
+    lower, upper = windows["observed_expected_lower"], windows["observed_expected_upper"]
+    sentences = []
+    for side, wrong in (("high", upper < CALIBRATED[0]), ("low", lower > CALIBRATED[1])):
+        if wrong.any():
+            named = named_windows(windows.loc[wrong, ["landmark", "window"]].astype(float).itertuples(index=False))
+            sentences.append(f"Its risks are clearly too {side} for these windows: {named}.")
+    return " ".join(sentences)
 
 
 def named_windows(windows: Iterable[tuple[float, float]]) -> str:
@@ -70,18 +104,22 @@ def skipped_windows(role: str, reasons: Mapping[tuple[float, float], str]) -> st
     return " ".join(sentences)
 
 
-def scoring_methods(rows: int, with_cox: bool, settings: Evaluation) -> str:
-    cox = (
-        "At each landmark, a Cox model was fitted to the training and validation patients then at risk, on the inputs "
-        "that the network had for their last visit, with a ridge penalty chosen by cross-validation; differences from "
-        "it are paired by patient. "
-    )
-    return (
+def scoring_methods(rows: int, with_cox: bool, competing: bool, settings: Evaluation) -> str:
+    sentences = [
         "At a landmark s, the patients still at risk were predicted from their last visit v at or before s, given that "
-        "they had been free of the event since: S(s − v + t) / S(s − v) for a window of length t. The cumulative AUC and "
-        "the Brier score were weighted by the inverse probability of censoring among those patients, and Harrell's C "
-        f"counted the events within the window. {cox if with_cox else ''}{about_intervals(rows, settings)}"
-    )
+        "they had had no event since. With F the probability of the event and S that of none, the risk in a window of "
+        "length t is (F(s − v + t) − F(s − v)) / S(s − v). The cumulative AUC and the Brier score were weighted by the "
+        "inverse probability of censoring among those patients, and C counted the events within the window."
+    ]
+    if competing:
+        sentences.append("Patients with a competing event counted as controls, and C was Wolbers's.")
+    if with_cox:
+        sentences.append(
+            f"At each landmark, a {'cause-specific ' if competing else ''}Cox model was fitted to the training and "
+            "validation patients then at risk, on the inputs of their last visit, with a ridge penalty chosen by "
+            "cross-validation. Differences from it are paired by patient."
+        )
+    return " ".join([*sentences, about_intervals(rows, settings)])
 
 
 def _side(estimate: tuple[float, float, float], below: str, unclear: str, above: str) -> str:

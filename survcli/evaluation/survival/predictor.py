@@ -132,12 +132,12 @@ class SurvivalPredictor(Predictor[M]):
         risk = prediction.risk
         return {
             "risk": risk,
-            **_curves(prediction, self.times),
+            **curve_columns(prediction, self.times),
             "risk_group": self.risk_cuts.groups(risk, self.model.inputs.strata_of(cohort.covariates)),
         }
 
 
-def _curves(prediction: Prediction, times: Floats) -> dict[str, Floats]:
+def curve_columns(prediction: Prediction, times: Floats) -> dict[str, Floats]:
     """Return the columns S_<time>, and under competing risks F_<time> and F_<time>_<cause> before them."""
     if not prediction.causes:
         return dict(zip(survival_columns(times), prediction.survival(times).T, strict=True))

@@ -85,7 +85,7 @@ def fit_together(
         def pretrained(trainer: SequenceTrainer, hidden: int) -> tuple[float, Predictive]:
             torch.manual_seed(trainer.seed)
             network = Predictive(sets[0].x.shape[1], hidden, shape.dropout, coding.labels.sizes)
-            cost = replace(trainer, model=(hidden, shape.dropout)).fit(network, "unclustered")
+            cost = replace(trainer, model=(hidden, shape.dropout)).fit(network, "unclustered").cost
             advance(1)
             return cost, network
 

@@ -16,13 +16,14 @@ from survcli.data.visits.labels import remaining_follow_up
 from survcli.data.visits.views import VisitViews
 from survcli.errors import counted
 from survcli.losses.base import Loss
-from survcli.losses.prediction import LossPrediction
+from survcli.losses.prediction import prediction_of
 from survcli.models.base import Arrays, Estimator, Recipe
 from survcli.models.cross_fit import possible_folds
-from survcli.models.neural import Dropout, Folds, Hidden, with_validation
+from survcli.models.neural import Dropout, Folds, Hidden, note_unfinished, with_validation
 from survcli.models.recurrent.model import RecurrentModel
 from survcli.models.recurrent.network import FollowedSequences, SurvivalNetwork
 from survcli.models.recurrent.trainer import SequenceTrainer
+from survcli.outcomes import Feature
 from survcli.training.threads import threads_for
 
 
@@ -31,6 +32,7 @@ class Recurrent(Estimator):
 
     needs = "followed visits"
     analysis = "landmarks"
+    supports = frozenset({Feature.COMPETING})
 
     hidden: Hidden
     dropout: Dropout
@@ -54,10 +56,12 @@ class Recurrent(Estimator):
             learning = fitted.joined(stopping)
             held_out = np.arange(len(learning))[None] >= len(fitted)
         inputs = Inputs.fit(fitted, False, remarks)
-        views, loss = VisitViews.fit(fitted, inputs.encoder), recipe.loss.learn(remaining_follow_up(fitted))
+        views, loss = VisitViews.fit(fitted, inputs.encoder), recipe.loss_for(remaining_follow_up(fitted))
         model = RecurrentModel(self, inputs, views, loss, [], remarks=remarks, learning_set=learning)
         cost = self._train_networks(model, learning, held_out, recipe)
-        model = replace(model, description=self._description(len(held_out), recipe), held_out_cost=cost)
+        model = replace(
+            model, description=self._description(len(held_out), replace(recipe, loss=loss)), held_out_cost=cost
+        )
 
         outputs, outcome = model.member_outputs(learning), remaining_follow_up(learning)
         if not loss.has_intercept:  # so that the folds' networks agree on where zero is
@@ -69,7 +73,7 @@ class Recurrent(Estimator):
         if self.folds and val is not None:  # Vl's curves must not rest on a baseline hazard that has seen its outcomes
             on_train = loss.calibrate(mean[: len(train)], outcome[: len(train)])
             out_of_fold = outputs[held_out.argmax(0), np.arange(len(learning))]
-            model.out_of_fold = LossPrediction(on_train, out_of_fold[len(train) :], None)
+            model.out_of_fold = prediction_of(on_train, out_of_fold[len(train) :], None)
         return model
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> RecurrentModel:
@@ -78,17 +82,19 @@ class Recurrent(Estimator):
     def _train_networks(self, model: RecurrentModel, learning: Cohort, held_out: Flags, recipe: Recipe) -> float:
         """Give the model a network for each row of `held_out` [networks, visits], and return their held-out cost."""
         seeds = np.random.default_rng(recipe.seed).integers(2**31, size=len(held_out)).tolist()
-        cost, title = 0.0, f"Training {counted(len(seeds), 'network')}"
+        fits, title = [], f"Training {counted(len(seeds), 'network')}"
         with progress(title, len(seeds)) as advance, threads_for(0), torch.random.fork_rng([]):
             for rows, seed in zip(held_out, seeds, strict=True):
                 own, others = _sequences(model, learning[~rows]), _sequences(model, learning[rows])
                 torch.manual_seed(seed)
                 network = self._network(own, model.loss)
                 identity = self, model.loss, own.outcome, others.outcome
-                cost += SequenceTrainer(own, others, recipe, seed, self.patience, 0, identity).fit(network, "survival")
+                trainer = SequenceTrainer(own, others, recipe, seed, self.patience, 0, identity)
+                fits.append(trainer.fit(network, "survival"))
                 model.networks.append(network.double())
                 advance(1)
-        return cost
+        note_unfinished({self.label: int(np.median([fit.epoch for fit in fits]))}, recipe, model.remarks)
+        return sum(fit.cost for fit in fits)
 
     def _network(self, train: FollowedSequences, loss: Loss) -> SurvivalNetwork:
         """Return an untrained network, whose penalties fade with the number of patients rather than of visits."""
@@ -101,15 +107,16 @@ class Recurrent(Estimator):
         if self.folds:
             stopping = (
                 f"It was fitted once for each of {networks} folds of the training and validation patients, and stopped "
-                "at its lowest cost on the fold left out. The model is their average; validation scores are out of fold."
+                "at its lowest cost on the fold left out. The model is their average. Validation scores are out of "
+                "fold."
             )
         return (
             f"A penalised GRU of {counted(self.hidden, 'unit')} read each patient's visits in order, beside a linear "
             "term in the latest one. Its inputs were the covariates, carried forward and flagged where missing, the "
             "time of the visit and the time since the last, each both clipped and rank-transformed. Every visit was a "
             f"row whose outcome was the follow-up that remained, and the network was trained on {recipe.loss.label} by "
-            f"{recipe.optimizer.label}. {stopping} A visit's curve is the probability of being free of the event at "
-            "each time after that visit, given the visits up to it and no later one."
+            f"{recipe.optimizer.label}. {stopping} A visit's curve starts at that visit, and rests on the visits up to "
+            "it and no later one."
         )
 
 

@@ -13,7 +13,8 @@ from survcli.data.inputs import Inputs
 from survcli.data.visits.history import History
 from survcli.data.visits.views import VisitViews
 from survcli.losses.base import Loss
-from survcli.losses.prediction import LossPrediction
+from survcli.losses.competing import CompetingRisks
+from survcli.losses.prediction import LossPrediction, prediction_of
 from survcli.models.base import Arrays, Estimator, Model, load_weights, under, weights_of
 from survcli.models.recurrent.network import SurvivalNetwork
 from survcli.training.sequences import Sequences, by_visit
@@ -30,6 +31,11 @@ class RecurrentModel(Model):
     learning_set: Cohort | None = field(default=None, kw_only=True)
     out_of_fold: LossPrediction | None = field(default=None, kw_only=True)
 
+    @property
+    def causes(self) -> list[str]:
+        """Return the labels of the competing causes."""
+        return self.loss.causes if isinstance(self.loss, CompetingRisks) else []
+
     def visit_inputs(self, visits: Cohort) -> Floats:
         """Return the numbers that the networks read at each visit, [visits, inputs]."""
         return self.views.transform(visits, self.inputs.encoder)
@@ -41,7 +47,7 @@ class RecurrentModel(Model):
 
     def predict(self, visits: Cohort) -> LossPrediction:
         """Return each visit's risk and curve. The curve's times are counted from the visit."""
-        return LossPrediction(self.loss, self.member_outputs(visits).mean(0), None)
+        return prediction_of(self.loss, self.member_outputs(visits).mean(0), None)
 
     def arrays(self) -> Arrays:
         arrays = {f"embedding.{name}": array for name, array in vars(self.views.embedding).items()}

@@ -29,7 +29,7 @@ class SurvivalNetwork(HistoryNetwork):
     mean cost of a visit.
     """
 
-    direction: Tensor
+    directions: Tensor
     mixing: Tensor
 
     def __init__(
@@ -38,15 +38,15 @@ class SurvivalNetwork(HistoryNetwork):
         mixing = output_mixing(loss)
         super().__init__(inputs, hidden, dropout, len(mixing))
         self.loss, self.penalties = loss, penalties
-        self.linear = nn.Parameter(torch.zeros(inputs))
+        self.linear = nn.Parameter(torch.zeros(inputs, len(loss.directions)))
         self.bias = nn.Parameter(torch.zeros(loss.outputs + loss.shared_outputs))
-        self.register_buffer("direction", torch.tensor(loss.direction), persistent=False)
+        self.register_buffer("directions", torch.tensor(loss.directions).float(), persistent=False)
         self.register_buffer("mixing", mixing, persistent=False)
 
     def outputs(self, batch: Batch) -> Tensor:
         """Return what the loss takes, [rows, outputs]."""
         of_history = self.predictor(self.dropout(self.encode(batch))) @ self.mixing
-        of_visit = (batch.x @ self.linear)[:, None] * self.direction
+        of_visit = batch.x @ self.linear @ self.directions
         return nn.functional.pad(of_history + of_visit, (0, self.loss.shared_outputs)) + self.bias
 
     def validation_cost(self, batch: Batch) -> Tensor:

@@ -1,11 +1,17 @@
 """Every model of visits trains its networks through a `SequenceTrainer`."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from survcli.errors import InputError
 from survcli.models.base import Recipe
 from survcli.training.resume import train_or_resume
 from survcli.training.sequences import SequenceLoop, SequenceModule, Sequences
+
+
+class BestEpoch(NamedTuple):
+    epoch: int
+    cost: float  # on the validation patients
 
 
 @dataclass(frozen=True)
@@ -20,8 +26,8 @@ class SequenceTrainer:
     weight_decay: float
     model: tuple = ()  # the settings of the model that it trains, which tell its checkpoints from other models'
 
-    def fit(self, module: SequenceModule, stage: str) -> float:
-        """Train the module, leave it at its best weights on Vl, and return its cost there.
+    def fit(self, module: SequenceModule, stage: str) -> BestEpoch:
+        """Train the module, and leave it at the weights that had the lowest validation cost.
 
         Each stage of one model needs a name of its own, because the stage's checkpoint is found by it.
         """
@@ -33,7 +39,7 @@ class SequenceTrainer:
         if record["best"] is None:
             raise InputError("the network diverged.\nLower optimizer.lr.")
         module.cpu().eval().load_state_dict(record["best"])
-        return record["best_cost"]
+        return BestEpoch(record["best_epoch"], record["best_cost"])
 
 
 def _quietly(epochs: int) -> None:
