@@ -36,7 +36,7 @@ def incidence_columns(times: Floats) -> list[str]:
 def times_of(predictions: pd.DataFrame) -> Floats:
     """Return the times at which the table gives the probability of the event."""
     return np.array(
-        list(curve_columns(predictions, INCIDENCE_COLUMN if "competing" in predictions else SURVIVAL_COLUMN))
+        list(columns_by_time(predictions, INCIDENCE_COLUMN if "competing" in predictions else SURVIVAL_COLUMN))
     )
 
 
@@ -73,7 +73,7 @@ def outcome_columns(outcome: Outcome) -> pd.DataFrame:
     return outcome.to_frame().astype({"event": int})
 
 
-def curve_columns(names: Iterable, pattern: re.Pattern) -> dict[float, str]:
+def columns_by_time(names: Iterable, pattern: re.Pattern) -> dict[float, str]:
     """Return the matching columns by their times, in order."""
     matches = filter(None, map(pattern.fullmatch, names))
     return dict(sorted((float(match[1].replace(",", ".")), match[0]) for match in matches))

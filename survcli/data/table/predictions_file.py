@@ -18,7 +18,7 @@ from survcli.data.table.period import censored_at
 from survcli.data.table.predictions import (
     INCIDENCE_COLUMN,
     SURVIVAL_COLUMN,
-    curve_columns,
+    columns_by_time,
     outcome_columns,
     time_key,
 )
@@ -28,7 +28,7 @@ from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 from survcli.outcomes import Outcome
 
-VISIT_COLUMN = re.compile(r"cluster|landmark_.+_S_.+", re.IGNORECASE)
+VISIT_COLUMN = re.compile(r"cluster|landmark_.+_F_.+", re.IGNORECASE)
 ROUNDING = 1e-6
 SUM_ROUNDING = 0.011  # of an incidence and a survival that were each written with two decimals
 OVERLAP_ROUNDING = 1e-9  # of the time
@@ -123,7 +123,7 @@ def _scored_columns(values: Values, layout: Layout) -> pd.DataFrame:
 def _curves(values: Values, outcome: Outcome) -> pd.DataFrame:
     """Return the columns F_<time> under competing risks, and otherwise S_<time>."""
     frame = values.frame
-    survival, incidence = (curve_columns(frame.columns, each) for each in (SURVIVAL_COLUMN, INCIDENCE_COLUMN))
+    survival, incidence = (columns_by_time(frame.columns, each) for each in (SURVIVAL_COLUMN, INCIDENCE_COLUMN))
     if outcome.competing is not None:
         if survival and not incidence:
             raise InputError(
