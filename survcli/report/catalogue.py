@@ -29,7 +29,15 @@ TABLES = {
     "cohort": Entry("Cohort", "Follow-up is the reverse Kaplan-Meier median; times are in the data's unit."),
     "left_out": Entry("Columns left out", "These are not covariates."),
     "coefficients": Entry(
-        "Regression", "Log hazard ratios and hazard ratios per unit of each covariate, with 95% intervals."
+        "Regression",
+        "Log hazard ratios and hazard ratios per unit of each covariate, with 95% intervals.",
+        variants={
+            "hazard": (
+                "Regression: the event of interest",
+                "Log hazard ratios and hazard ratios per unit of each covariate, with 95% intervals. A cause-specific "
+                "hazard is among patients free of every event; a subdistribution hazard describes the incidence.",
+            )
+        },
     ),
     "coefficients_competing": Entry(
         "Regression: competing causes",
@@ -110,9 +118,13 @@ TABLES = {
         "and C, and lower for Brier and for cost, which is a sum over visits.",
     ),
     "landmark_errors": Entry(
-        "Brier score and C after each landmark",
-        "With 95% intervals. Lower is better for Brier. A difference is the network's less Cox's, paired by patient. "
-        + SCORED,
+        "Brier score after each landmark",
+        "With 95% intervals. Lower is better. The difference is the network's less Cox's, paired by patient. " + SCORED,
+    ),
+    "landmark_calibration": Entry(
+        "Calibration after each landmark",
+        "The observed risk within the window over the mean predicted risk, with 95% intervals. Above 1, the "
+        "predictions are too low. " + SCORED,
     ),
     "landmarks": Entry(
         "AUC after each landmark",
@@ -251,6 +263,11 @@ FIGURES = {
                 "Recurrent events by risk group",
                 "The mean cumulative count of events, with 95% bands and numbers at risk. " + FROM_ENTRY + SCORED,
             ),
+            "from_entry": (
+                "Survival by risk group",
+                "Kaplan-Meier curves, conditional on being free of events at the group's first entry, with 95% bands "
+                "and numbers at risk. " + FROM_ENTRY + SCORED,
+            ),
         },
     ),
     "stage_groups": Entry(
@@ -306,6 +323,7 @@ FIGURES = {
 
 AGAINST_COX = {"auc": "AUC", "brier": "Brier", "c_index": "C"}
 HEADINGS = {
+    "person_time": "person-time",
     "hidden": "H",
     "cost_train": "Tr cost",
     "cost_val": "Vl cost",
@@ -321,7 +339,9 @@ HEADINGS = {
     **{name: name.upper() for name in ("auroc", "auprc", "nmi", "ari", "rmse", "mse", "mae")},
     "r2": "R²",
     "brier": "Brier",
-    "brier_km": "Kaplan-Meier's Brier",
+    "brier_km": "Brier without covariates",
+    "observed_expected": "observed / expected",
+    "cox_observed_expected": "Cox's observed / expected",
     "auc": "AUC",
     **{f"cox_{name}": f"Cox's {label}" for name, label in AGAINST_COX.items()},
     **{f"{name}_difference": f"difference in {label}" for name, label in AGAINST_COX.items()},

@@ -1,5 +1,7 @@
 """These sentences say which quantity is given under competing risks, delayed entry and weights."""
 
+from typing import Any
+
 import numpy as np
 
 from survcli.arrays import Floats
@@ -15,7 +17,7 @@ def quantity(estimand: Estimand) -> str:
     """Say what is predicted and scored. Plain survival needs no words."""
     sentences = []
     if estimand.causes is not None:
-        sentences.append(f"Predictions are the cumulative incidence of the event, {_competing(estimand.causes)}.")
+        sentences.append(f"Predictions are the cumulative incidence of the event, {with_competing(estimand.causes)}.")
     if estimand.first_entry is not None:
         sentences.append(_from_entry(estimand))
     if estimand.weighted:
@@ -28,8 +30,8 @@ def predicted_columns(estimand: Estimand, entry: Floats | None, times: Floats) -
     sentences = []
     if estimand.causes is not None:
         sentences.append(
-            f"F_<time> is the cumulative incidence of the event, {_competing(estimand.causes)}. S_<time> and "
-            "median_survival are of freedom from every event, so 1 − S is not the risk of this one."
+            f"F_<time> is the cumulative incidence of the event, {with_competing(estimand.causes)}. S_<time> "
+            "and median_survival are of freedom from every event, so 1 − S is not the risk of this one."
         )
     if entry is not None:
         sentences.append(_from_entry(estimand))
@@ -37,15 +39,10 @@ def predicted_columns(estimand: Estimand, entry: Floats | None, times: Floats) -
             sentences.append(
                 f"Survival is 1 up to a row's entry, which is at or after {times[0]:g} in {counted(late, 'row')}."
             )
-        if early := int((entry < (estimand.first_entry or 0)).sum()):
-            sentences.append(
-                f"No training patient was at risk before {estimand.first_entry:g}, so curves start there in the "
-                f"{counted(early, 'row')} with an earlier entry."
-            )
     elif estimand.first_entry is not None:
         sentences.append(
             f"These rows have no entry time, so each curve is conditional on being free of events at "
-            f"{estimand.first_entry:g}, with the row's covariates held fixed. data.entry= names a column of entry times."
+            f"{estimand.first_entry:g}, with the row's covariates held fixed."
         )
     return [*sentences, WEIGHTED_FIT] if estimand.weighted else sentences
 
@@ -95,11 +92,6 @@ def unstable_curves(groups: dict[str, float]) -> str:
 def differences(model: Estimand, cohort: Estimand) -> str:
     """Say how the scored cohort's follow-up differs from the one that the model was trained on."""
     sentences = []
-    if model.causes and not cohort.causes:
-        sentences.append(
-            "The model allows for competing events, but these patients have none; if theirs were recorded as "
-            "censored, the observed incidence is too high."
-        )
     if model.weighted and not cohort.weighted:
         sentences.append("The model was fitted with sampling weights, but these scores are not weighted.")
     if model.recurs and cohort.first_entry is None:
@@ -107,7 +99,7 @@ def differences(model: Estimand, cohort: Estimand) -> str:
     return " ".join(sentences)
 
 
-def event_counts(metrics: dict) -> str:
+def event_counts(metrics: dict[str, Any]) -> str:
     """Return a clause on observed against expected events, if they were compared."""
     value = metrics.get("observed_expected_events", np.nan)
     if np.isnan(value):
@@ -116,7 +108,7 @@ def event_counts(metrics: dict) -> str:
     return f" and a ratio of observed to expected events of {bounds}"
 
 
-def _competing(causes: list[str]) -> str:
+def with_competing(causes: list[str]) -> str:
     named = listing(f'"{cause}"' for cause in causes)
     return f"with {'cause' if len(causes) == 1 else 'causes'} {named} competing" if causes else "with others competing"
 
