@@ -68,7 +68,7 @@ def test_pooling_is_a_softmax_within_each_case_however_it_is_chunked(pooling):
     )
     network.output.data *= 100
     x, cases = torch.randn(9, 4, generator=torch.Generator().manual_seed(0)), np.array([7, 7, 7, 7, 2, 5, 5, 5, 5])
-    scores = network.score(x, None)
+    scores = network.score(x, torch.full((9,), -1))
     expected = [(part[..., :-1] * part[..., -1:].softmax(1)).sum(1) for part in scores.split([4, 1, 4], 1)]
     assert torch.allclose(
         network.pooled(iter(x.split(2)), cases, np.zeros(8, int)), torch.stack(expected, 1), atol=1e-6
@@ -124,7 +124,7 @@ def test_a_bag_under_competing_risks_and_weights_has_each_studys_incidences(loss
     cases = embedding_cohort(240)
     competes = (cases["study"] == "b") & (cases.index % 4 == 1)
     cases = cases.assign(event=cases["event"].mask(competes, 2), weight=1 + cases.index % 3)
-    settings = *STUDIES, *SMALL_BAG, "data.weight=weight", f"loss={loss}", "evaluation.times=[2]"
+    settings = *STUDIES, *SMALL_BAG, "data.event_value=1", "data.weight=weight", f"loss={loss}", "evaluation.times=[2]"
     results = trained(*arguments(cases, "embeddings"), *settings)
     rows = results.predictions
     assert (rows["F_2"] + rows["F_2_2"] + rows["S_2"]).to_numpy() == approx(1)

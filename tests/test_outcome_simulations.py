@@ -8,6 +8,7 @@ from tests import follow_up
 from tests.support import SMALL_GRID, saved, selected, trained
 
 TIMES = (2, 5, 8)
+FIRST_CAUSE = "data.event_value=1"
 
 
 def held_out(results, table):
@@ -23,7 +24,7 @@ def numbered(table):
 @pytest.mark.slow
 def test_the_default_model_finds_the_incidences_of_two_nonlinear_causes():
     table = numbered(follow_up.two_causes(4000, seed=0))
-    arguments = *saved(table), "data.id=id", f"evaluation.times={list(TIMES)}"
+    arguments = *saved(table), FIRST_CAUSE, "data.id=id", f"evaluation.times={list(TIMES)}"
     errors, concordance = {}, {}
     for model in ("ensemble", "linear"):
         results = trained(*arguments, f"model={model}")
@@ -51,11 +52,11 @@ def test_the_default_model_recovers_the_curves_of_a_left_truncated_cohort():
 
 
 COHORTS = {
-    "competing": lambda: (follow_up.two_causes(300, 0), ["loss=exponential"]),
-    "fine_gray": lambda: (follow_up.two_causes(300, 0), ["loss=fine_gray"]),
+    "competing": lambda: (follow_up.two_causes(300, 0), [FIRST_CAUSE, "loss=exponential"]),
+    "fine_gray": lambda: (follow_up.two_causes(300, 0), [FIRST_CAUSE, "loss=fine_gray"]),
     "entry": lambda: (follow_up.left_truncated(300, 0), ["data.entry=entry", "loss=exponential"]),
     "start_stop": lambda: (follow_up.start_stop(1200, 0), ["data.id=id", "data.entry=entry", "loss=cox"]),
-    "weights": lambda: (follow_up.two_causes(300, 0).assign(w=[1, 2, 7] * 100), ["data.weight=w", "loss=weibull"]),
+    "weights": lambda: (follow_up.two_causes(300, 0).assign(w=[1, 2, 7] * 100), [FIRST_CAUSE, "data.weight=w"]),
 }
 
 

@@ -18,7 +18,7 @@ def fine_gray():
     """Fine and Gray's regression with its standard errors, on 20,000 rows × 6."""
     source = saved(follow_up.two_causes(20_000, 0).round(5))
     call = "cmprsk::crr(rows$time, rows$event, rows[1:6])$coef"
-    _beside_r("cmprsk's crr", call, *source, *REGRESSION, "loss=fine_gray")
+    _beside_r("cmprsk's crr", call, *source, "data.event_value=1", *REGRESSION, "loss=fine_gray")
 
 
 def start_stop():
