@@ -23,7 +23,7 @@ def numbered(table):
 
 @pytest.mark.slow
 def test_the_default_model_finds_the_incidences_of_two_nonlinear_causes():
-    table = numbered(follow_up.two_causes(4000, seed=0))
+    table = numbered(follow_up.two_causes(10_000, seed=0))
     arguments = *saved(table), FIRST_CAUSE, "data.id=id", f"evaluation.times={list(TIMES)}"
     errors, concordance = {}, {}
     for model in ("ensemble", "linear"):
