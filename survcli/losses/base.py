@@ -95,6 +95,10 @@ class Loss(Settings):
             weight_unit_=float(np.average(outcome.weights, weights=outcome.weights)),
         )
 
+    def for_regression(self) -> Self:
+        """Return the form of this loss that the classical regression has."""
+        return self
+
     def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
         """Return a copy that holds what can be known only after training, such as a baseline hazard."""
         return self
@@ -130,12 +134,23 @@ class Loss(Settings):
         return None
 
     @property
+    def has_steps(self) -> bool:
+        """Return whether the hazard jumps at the times of the training events."""
+        return False
+
+    @property
     def horizon(self) -> float:
+        """Return the time at which the curves end, which is infinite if they run down to zero."""
         knots = self.knots
         return np.inf if knots is None else float(knots[-1])
 
+    @property
+    def mean_horizon(self) -> float:
+        """Return the time to which `residual_life` restricts the survival time."""
+        return self.horizon
+
     def residual_life(self, outputs: Floats, time: Floats, strata: pd.Categorical | None) -> Floats:
-        """Return E[T − t | T > t] for each patient's own t, with T restricted to the horizon.
+        """Return E[T − t | T > t] for each patient's own t, with T restricted to the `mean_horizon`.
 
         A negative t stands for the start, before any event, and gives the mean time. This sums the curve
         between its knots, so a loss without knots overrides it.

@@ -73,6 +73,10 @@ class RankingLoss(Loss):
     def knots(self) -> Floats:
         return np.union1d(self.pooled_.times, self.last_time_)
 
+    @property
+    def has_steps(self) -> bool:
+        return True
+
     def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
         return np.exp(-self.cumulative_hazard(outputs, times, strata))
 

@@ -20,6 +20,7 @@ MIN_EVENTS_PER_BIN = 2  # a stratum with fewer uses the bins of all strata poole
 class Bins(Settings):
     edges: tuple[float, ...]
     base: tuple[float, ...]  # added to the outputs, so that outputs of 0 are right on average
+    factors: tuple[float, ...] = ()  # if any, they multiply each bin's hazard in the curves
 
 
 class BinnedLoss(Likelihood):
@@ -65,10 +66,12 @@ class BinnedLoss(Likelihood):
 
     def bins_of(self, strata: pd.Categorical | None) -> tuple[Floats, Floats]:
         """Return each patient's edges and base logits, [patients or 1, bins]."""
+        return self._by_patient("edges", strata), self._by_patient("base", strata)
+
+    def _by_patient(self, part: str, strata: pd.Categorical | None) -> Floats:
         names = [] if strata is None else strata.categories
         options = [*(self.strata_.get(name, self.pooled_) for name in names), self.pooled_]
-        chosen = [-1] if strata is None else strata.codes
-        return np.array([each.edges for each in options])[chosen], np.array([each.base for each in options])[chosen]
+        return np.array([getattr(each, part) for each in options])[[-1] if strata is None else strata.codes]
 
     def risk(self, outputs: Floats) -> Floats:
         """Return minus the expected bin, counted from 0, under the pooled base logits."""
@@ -77,7 +80,10 @@ class BinnedLoss(Likelihood):
 
     def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
         edges, base = self.bins_of(strata)
-        return np.exp(-self.interpolated(self.hazard_at_edges(outputs + base, edges), edges, times))
+        hazard = self.hazard_at_edges(outputs + base, edges)
+        if self.pooled_.factors:
+            hazard = (np.diff(hazard, prepend=0) * self._by_patient("factors", strata)).cumsum(1)
+        return np.exp(-self.interpolated(hazard, edges, times))
 
     def interpolated(self, hazard: Floats, edges: Floats, times: Floats) -> Floats:
         """Return the cumulative hazard at `times`, given that at the `edges`."""

@@ -1,14 +1,17 @@
 """`loss=censored_ce`: the censored cross-entropy of Wulczyn et al. (2020), a softmax over bins of time."""
 
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Objective
-from survcli.losses.binned import BinnedLoss, bin_of
+from survcli.losses.binned import BinnedLoss, Bins, bin_of
 from survcli.outcomes import Feature, Outcome
 
+PRIOR_EVENTS = 0.5  # keeps a hazard above zero in a bin without events
 IMPOSSIBLE = -1e4  # added to the logit of a bin that the outcome rules out
 
 
@@ -45,8 +48,28 @@ class CensoredCe(BinnedLoss):
         possible = np.where(outcome.event[:, None], offset == 0, offset >= 0)
         return CensoredCrossEntropy(allowed=np.where(possible, 0, IMPOSSIBLE), base=base, rows=1.0 * rows)
 
+    def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
+        """Scale each bin's hazard so that it expects as many training events as there were.
+
+        The cost takes a censored patient out before its bin, and so overstates every hazard.
+        """
+        strata = {}
+        for name, bins in self.strata_.items():
+            rows = np.asarray(outcome.strata == name)
+            strata[name] = self._scaled(bins, outputs[rows], outcome[rows])
+        return self.replace(pooled_=self._scaled(self.pooled_, outputs, outcome), strata_=strata)
+
+    def _scaled(self, bins: Bins, outputs: Floats, outcome: Outcome) -> Bins:
+        edges, weights = np.array([bins.edges]), outcome.weights / self.weight_unit_
+        hazards = np.diff(self.hazard_at_edges(outputs + bins.base, edges), prepend=0)
+        widths = np.diff(edges, prepend=0)
+        share_at_risk = ((outcome.time[:, None] - (edges - widths)) / widths).clip(0, 1)
+        expected = weights @ (hazards * share_at_risk)
+        observed = np.bincount(bin_of(outcome.time[:, None], edges)[:, 0], weights * outcome.event, len(expected))
+        return bins.replace(factors=tuple(((observed + PRIOR_EVENTS) / (expected + PRIOR_EVENTS)).tolist()))
+
     def hazard_at_edges(self, logits: Floats, edges: Floats) -> Floats:
-        """The last bin takes everyone who is left and says nothing of when; it keeps the hazard before it."""
+        """The last bin takes everyone who is left, and says nothing of when. It gets the rate of the bin before."""
         hazard = -torch.tensor(logits).log_softmax(1).flip(1).logcumsumexp(1).flip(1).numpy()
         widths = np.diff(edges, prepend=0)
         last = hazard[:, -1] + (hazard[:, -1] - hazard[:, -2]) * widths[:, -1] / widths[:, -2]

@@ -12,7 +12,6 @@ from scipy.linalg import block_diag
 
 from survcli.arrays import Floats, Indices
 from survcli.losses.base import Assumption, Loss
-from survcli.losses.baseline import RankingLoss
 from survcli.outcomes import Feature, Outcome
 
 STEPS = 256  # in which smooth hazards are integrated, and into which a large cohort's event times are grouped
@@ -119,8 +118,7 @@ class CompetingRisks(Loss):
 
     @property
     def has_steps(self) -> bool:
-        """Return whether the hazards jump at the training events' times."""
-        return isinstance(self.of_interest, RankingLoss)
+        return self.of_interest.has_steps
 
     @property
     def knots(self) -> Floats:

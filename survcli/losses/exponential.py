@@ -1,13 +1,15 @@
 """`loss=exponential`: Ciampi and Lechevallier's loss, a constant hazard h = λ0·exp(f(z))."""
 
-from typing import Self
+from dataclasses import replace
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from survcli.arrays import Flags, Floats
-from survcli.losses.base import Objective
+from survcli.losses.base import Assumption, Objective
+from survcli.losses.cox import Cox
 from survcli.losses.likelihood import Likelihood
 from survcli.outcomes import Outcome
 
@@ -39,11 +41,31 @@ class ExponentialCost(Objective):
 
 
 class Exponential(Likelihood):
+    """The cost and the mean time are always those of a constant hazard.
+
+    Real hazards are seldom constant, so the curves can instead take f(z) as a log hazard ratio, with a baseline hazard
+    estimated on the training rows. By default a network's curves do, and the regression's do not.
+    """
+
     label = "the exponential likelihood"
-    assumes = "constant hazard"
     yields_hazard_ratios = True
 
+    baseline: Literal["estimated", "constant"] | None = None
     rate_: float = 1.0
+    curves_: Cox | None = None  # holds the estimated baseline hazard
+
+    @property
+    def assumes(self) -> Assumption:  # type: ignore[override]
+        return "constant hazard" if self.curves_ is None else self.curves_.assumes
+
+    def for_regression(self) -> Self:
+        return self.replace(baseline=self.baseline or "constant")
+
+    def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
+        if self.baseline == "constant":
+            return self
+        outcome = replace(outcome, strata=None)  # they are among the covariates
+        return self.replace(curves_=Cox(ties="efron").learn(outcome).calibrate(outputs, outcome))
 
     def learn(self, outcome: Outcome) -> Self:
         return super().learn(outcome).replace(rate_=crude_rate(outcome))
@@ -54,7 +76,24 @@ class Exponential(Likelihood):
         )
 
     def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
-        return np.exp(-times * self.rate_ * np.exp(outputs))
+        return np.exp(-self.cumulative_hazard(outputs, times, strata))
+
+    def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        if self.curves_ is None:
+            return times * self.rate_ * np.exp(outputs)
+        return self.curves_.cumulative_hazard(outputs, times, None)
+
+    @property
+    def knots(self) -> Floats | None:
+        return None if self.curves_ is None else self.curves_.knots
+
+    @property
+    def has_steps(self) -> bool:
+        return self.curves_ is not None
+
+    @property
+    def mean_horizon(self) -> float:
+        return np.inf
 
     def residual_life(self, outputs: Floats, time: Floats, strata: pd.Categorical | None) -> Floats:
         """Return 1 / h, whatever the time already survived."""

@@ -101,7 +101,7 @@ class LossPrediction(Prediction):
             return np.full(len(outcome), np.nan)
         mean = self.loss.residual_life(self.outputs, np.full(len(outcome), -1.0), self.strata)
         residual = self.loss.residual_life(self.outputs, outcome.time, self.strata)
-        completed = np.minimum(outcome.time, self.loss.horizon) + np.where(outcome.event, 0, residual)
+        completed = np.minimum(outcome.time, self.loss.mean_horizon) + np.where(outcome.event, 0, residual)
         return (completed - mean) ** 2
 
     def expected_events(self, outcome: Outcome) -> Floats:

@@ -72,7 +72,7 @@ def comparison_table(models: dict[str, list[HeldOutFit]]) -> pd.DataFrame:
     table = pd.DataFrame(rows)
     if table["ems_test"].isna().all():
         return table
-    return table.assign(ems="restricted") if np.isfinite(fits[0].model.loss.horizon) else table
+    return table.assign(ems="restricted") if np.isfinite(fits[0].model.loss.mean_horizon) else table
 
 
 def paired_error(first: LossPrediction, second: LossPrediction, cohort: Cohort) -> float:
