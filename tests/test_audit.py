@@ -130,7 +130,7 @@ def test_age_at_entry_is_not_dropped_as_a_leak():
     frame = clean().assign(time=clean()["age"] + clean()["time"] / 365)
     message = refused("prepare", *saved(frame))
     assert "data.entry" in message
-    assert prepared(*saved(frame), *pasted(message)).cohort.time == approx(clean()["time"] / 365)
+    assert prepared(*saved(frame), *pasted(message)).cohort.entry == approx(clean()["age"])
 
 
 def test_all_problems_come_in_one_message_whose_line_resolves_them():

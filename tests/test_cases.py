@@ -40,7 +40,8 @@ def test_case(folder, case, run, working_folder):
         assert pd.read_csv(io.StringIO(output))["risk"].count() == len(pd.read_csv(file))
     else:
         output, metrics = survcli(*command), read_json("run/metrics.json")["train"]
-        assert None not in (metrics["cost"], metrics["c_index"], metrics["ems"])
+        assert None not in (metrics["cost"], metrics["c_index"])
+        assert (metrics["ems"] is None) == ("competing event" in run["mentions"])
         if expect != "trains":
             assert metrics["cost"] == approx(clean_metrics()["cost"], rel=1e-9)
             assert metrics["c_index"] == approx(clean_metrics()["c_index"])

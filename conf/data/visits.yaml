@@ -10,5 +10,6 @@ id: ??? # the patient
 visit: ??? # its time, with the origin and unit of `time`; with `start`, its date
 time: ???
 event: ???
+censor_at: null # end all follow-up at this time
 horizon: null # predict an event within this time of each visit
 target: [] # or predict these columns of labels; `time` and `event` then only draw survival curves

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import yaml
@@ -56,7 +56,7 @@ SECTIONS: dict[str, type[Settings]] = {
 
 @dataclass(frozen=True)
 class Request:
-    """What the user typed. Later sources win: the packaged files, `config_dir`, `config_file`, `overrides`."""
+    """This is what the user typed. Later sources win: the packaged files, `config_dir`, `config_file`, `overrides`."""
 
     command: str
     overrides: dict[str, str] = field(default_factory=dict)
@@ -84,7 +84,7 @@ class Config:
         return Recipe(self.loss, self.optimizer, self.trainer, self.seed)
 
     def values(self) -> dict[str, Any]:
-        """The contents of config.yaml."""
+        """Return the contents of config.yaml."""
         values: dict[str, Any] = {"seed": self.seed}
         for section in SECTIONS:
             dumped = getattr(self, section).dump()
@@ -174,19 +174,18 @@ def check_keys(keys: list[str], valid: list[str], names: dict[str, str]) -> None
 
 
 def build(cls: type[S], prefix: str, values: dict[str, Any], typed: dict[str, str]) -> S:
-    """`values` with the `typed` keys that start with `prefix`, each read as its field's type asks."""
+    """Build settings from `values` and the `typed` keys that start with `prefix`, each read as its type asks."""
     values = dict(values)
     for name, info in cls.model_fields.items():
-        may_be_null = get_origin(info.annotation) in (Union, UnionType) and any(
-            get_origin(each) is tuple for each in get_args(info.annotation)
-        )  # which differs from []
-        is_list = may_be_null or get_origin(info.annotation) is tuple
-        if may_be_null and typed.get(prefix + name, "null" if values.get(name) is None else "") == "null":
+        key, kinds = prefix + name, _alternatives(info.annotation)
+        is_list = any(get_origin(kind) is tuple for kind in kinds)
+        is_null = typed[key] == "null" if key in typed else name in values and values[name] is None
+        if is_list and is_null and NoneType in kinds:  # null then differs from []
             values[name] = None
-        elif prefix + name in typed:
-            values[name] = (as_list if is_list else as_text)(typed[prefix + name])
+        elif key in typed:
+            values[name] = (as_list if is_list else as_text)(typed[key])
         elif is_list and not isinstance(values.get(name, []), list | tuple):
-            values[name] = [] if values[name] is None else [str(values[name])]
+            values[name] = [] if is_null else [str(values[name])]
     values |= {name: None for name in cls.excused(values) if values.get(name) == REQUIRED}
     if missing := [f"{prefix}{name}=..." for name, value in values.items() if value == REQUIRED]:
         raise InputError(f"some keys have no default.\nAdd {listing(missing)}")
@@ -207,8 +206,13 @@ def build(cls: type[S], prefix: str, values: dict[str, Any], typed: dict[str, st
         raise InputError(f"{key}={given} is not valid: {reason}.{hint}") from error
 
 
+def _alternatives(annotation: Any) -> tuple[Any, ...]:
+    """Return the types of a union, or else the one type."""
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
 def for_another_file(layout: Reader, typed: dict[str, str]) -> Reader:
-    """A saved model's way of reading, with the `typed` keys of `data`."""
+    """Return a saved model's way of reading, with the `typed` keys of `data`."""
     check_keys(list(typed), [f"data.{key}" for key in keys_of(type(layout))], {})
     values = layout.for_another_file().model_dump(exclude={"schema_"})
     if typed.get("data.event", layout.event) != layout.event:  # another column may be coded the other way round
@@ -232,7 +236,7 @@ def _example(section: str) -> str:
 
 
 def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -> None:
-    """A group that is chosen on the command line ignores the file's section; a model brings its own defaults."""
+    """Lay a file over the `values`, apart from the sections that a choice on the command line replaces."""
     if path.name == "config.yaml" and path.with_name("run.json").is_file():
         read_config(path)  # any other file may be just a part of a config
     try:
@@ -241,7 +245,10 @@ def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -
         raise InputError(f"--config {path} is not YAML: {' '.join(str(error).split())}") from error
     if not isinstance(stored, dict) or not all(isinstance(stored.get(name, {}), dict) for name in SECTIONS):
         raise InputError(f"--config {path} is not a config.\nGive the config.yaml of a run, or a part of one.")
-    locate_frames(stored.get("data", {}), path.parent)
+    data = stored.get("data", {})
+    locate_frames(data, path.parent)
+    if {"_target_", "event_value", "missing_outcome"} <= set(data):
+        data.setdefault("competing", [])  # a run from before this key censored the other causes, and must repeat that
     for key, value in stored.items():
         if key not in SECTIONS:
             values[key] = value

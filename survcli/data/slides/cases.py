@@ -19,9 +19,10 @@ from survcli.data.inputs import Inputs
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.slides.slide import UnusableError
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.leaks import outcome_leaks
+from survcli.data.table.audit.cohort_leaks import cohort_leaks
 from survcli.data.table.audit.verdicts import without_leaks
-from survcli.data.table.identifiers import find_id_column, read_ids, read_patient_ids
+from survcli.data.table.competing_column import alert_to_ignored_deaths
+from survcli.data.table.identifiers import barcodes_in, find_id_column, read_ids, read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.names import named_like_id
 from survcli.data.table.outcomes import read_outcome
@@ -36,7 +37,6 @@ from survcli.outcomes import Feature, Unknown
 
 ROOT = Path("data/slides")
 USABLE = "ok"
-TCGA_BARCODE = r"(?i)(?:^|[/\\])(TCGA-\w\w-\w{4})\b"
 PICTURES = (".png", ".jpg", ".jpeg")
 FAULTS_SHOWN = 20
 CURES = {
@@ -168,7 +168,10 @@ class CaseReader(Reader):
         covariates = with_split_named(covariates, schema, split_column)
         cohort = Cohort(ids, covariates, outcome, id_column=id_column, **schema.strata_and_treatment())
         cases = cohort[~ids.duplicated()]
-        leaks = outcome_leaks(cases.covariates[schema.named("covariate")], cases.stratified_by(None))
+        leaks = cohort_leaks(
+            cases.covariates[schema.named("covariate")], cases.stratified_by(None), cases.patient_codes
+        )
+        alert_to_ignored_deaths(cohort, values, self, remarks)
         self.check_time_unit(cases, frame)
         return without_leaks(cohort, leaks, clinical, problems, remarks), listed
 
@@ -221,7 +224,7 @@ class CaseReader(Reader):
             remarks.note(f'Column "{found}" repeats, so it serves as data.id: the slides that share it are one case.')
         if id_column:
             cases = read_patient_ids(values, values.frame.find(id_column, "data.id"))
-        elif (barcodes := slides.str.extract(TCGA_BARCODE, expand=False).str.upper()).notna().any():
+        elif (barcodes := barcodes_in(slides)).notna().any():
             cases = barcodes.where(barcodes.notna(), slides)
             remarks.note("The case of a slide with a TCGA barcode is the barcode's first 12 characters.")
         else:

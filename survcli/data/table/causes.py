@@ -24,24 +24,33 @@ class Reading(Enum):
     UNCLEAR = auto()
 
 
-def evident_readings(column: str, events: Sequence[str], others: Sequence[str]) -> dict[str, Reading]:
-    """Read each of the `others`, the labels of a status column that are not among the `events`."""
+def evident_readings(column: str, events: Sequence[str], others: Sequence[str], has_blanks: bool) -> dict[str, Reading]:
+    """Read each of the `others`, the labels of a status column that are not among the `events`.
+
+    `has_blanks` says that many cells are blank, and so may be the censored.
+    """
     readings = {label: _reading(label, events, "0" in others) for label in others}
     if "0" in events and CENSORING_NAME.search(" ".join(words_of(column))):  # ADaM numbers the reasons for censoring
         return dict.fromkeys(others, Reading.CENSORED)
     known = [label for label in others if not UNKNOWN_STATUS.fullmatch(label)]
     is_reversed = any(described_outcome(label) == 0 for label in events)
-    if len(known) == 1 and (is_reversed or not says_dead(known[0])):  # as in a coding of 1 and 2
+    if len(known) == 1 and (is_reversed or not (has_blanks or says_dead(known[0]))):  # as in a coding of 1 and 2
         return dict.fromkeys(others, Reading.CENSORED)
     return readings
 
 
-def likeliest_causes(readings: Mapping[str, Reading], counts: Mapping[str, int]) -> list[str]:
-    """Guess which labels compete. If none is evidently the censoring, it is taken to be the commonest unclear one."""
+def likeliest_causes(readings: Mapping[str, Reading], counts: Mapping[str, int], has_blanks: bool) -> list[str]:
+    """Guess which labels compete. If nothing evidently marks the censored, the commonest short code is taken to."""
     causes = [label for label, reading in readings.items() if reading != Reading.CENSORED]
-    if not any(reading == Reading.CENSORED and not UNKNOWN_STATUS.fullmatch(x) for x, reading in readings.items()):
-        causes.remove(max((label for label in causes if readings[label] == Reading.UNCLEAR), key=counts.__getitem__))
+    codes = [label for label in causes if readings[label] == Reading.UNCLEAR and len(label) <= 2]
+    if codes and not has_blanks and not marks_the_censored(readings):
+        causes.remove(max(codes, key=counts.__getitem__))
     return causes
+
+
+def marks_the_censored(readings: Mapping[str, Reading]) -> bool:
+    """Return whether some label evidently stands for a censoring."""
+    return any(each == Reading.CENSORED and not UNKNOWN_STATUS.fullmatch(label) for label, each in readings.items())
 
 
 def _reading(label: str, events: Sequence[str], zero_is_censored: bool) -> Reading:

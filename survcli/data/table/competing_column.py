@@ -1,13 +1,12 @@
 """A competing event that a second column records, as `os_event` does beside a disease-specific `event`."""
 
-from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Flags, Floats
-from survcli.cohort import Remarks
+from survcli.cohort import Cohort, Remarks
 from survcli.data.table.audit.follow_up import COLUMNS_TO_COMPARE, is_death
 from survcli.data.table.audit.other_times import as_other_time
 from survcli.data.table.events import Status, evident_events
@@ -17,7 +16,6 @@ from survcli.data.table.questions import Question, typed_key
 from survcli.data.table.unused import possible_times
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
-from survcli.outcomes import Outcome
 
 FEW_DEATHS = 5
 MANY_AT_THE_CLOSE = 10
@@ -39,10 +37,8 @@ def with_second_status(status: Status, values: Values, names: dict[str, str], la
                 "instead, add data.missing_outcome=drop.",
                 missing_outcome="censored",
             )
-    if layout.missing_outcome == "censored":
-        competes = (event != 1) & (other == 1)
-    else:
-        competes = (event == 0) & (other == 1)
+    without_event = event != 1 if layout.missing_outcome == "censored" else event == 0
+    competes = without_event & (other == 1)
     event = np.where((event == 0) & np.isnan(other), np.nan, event)
     return Status(event, pd.Categorical.from_codes(np.where(competes, 0, -1), [name]))
 
@@ -65,26 +61,27 @@ def at_its_own_time(status: Status, time: Floats, values: Values, layout: Layout
     return Status(status.event, competing)
 
 
-def alert_to_ignored_deaths(
-    outcome: Outcome, values: Values, layout: Layout, covariates: Collection[str], remarks: Remarks
-) -> None:
-    """Say so if an unused column shows that rows which count as censored ended in a death."""
+def alert_to_ignored_deaths(cohort: Cohort, values: Values, layout: Layout, remarks: Remarks) -> None:
+    """Say so if another column shows that patients who count as censored died. The cohort has the rows of `values`."""
+    outcome = cohort.stratified_by(None)
     if layout.competing is not None or outcome.competing is not None:
         return
-    taken = {*covariates, *layout.outcome_names(values.frame).values()}
+    taken = {*layout.trusted(values.frame), *layout.outcome_names(values.frame).values()}
+    is_last = outcome.time == pd.Series(outcome.time).groupby(cohort.patient_codes).transform("max").to_numpy()
+    censored = is_last & ~outcome.event & (outcome.time <= (layout.censor_at or np.inf))
     for name in list(values.frame.columns)[:COLUMNS_TO_COMPARE]:
         if name in taken or len(values.first_rows(name).frame.columns[name].unique()) > 4:
             continue
         with suppress(InputError):
             if not is_death(values, name):
                 continue
-            died = (evident_events(values, name) == 1) & ~outcome.event
+            died = (evident_events(values, name) == 1) & censored
             if died.sum() >= FEW_DEATHS:
                 died &= ~_happened_later(values, layout, name, outcome.time, died)[0]
-            if died.sum() >= FEW_DEATHS:
+            if (deaths := cohort.ids[died].nunique()) >= FEW_DEATHS:
                 remarks.alert(
-                    f'By "{name}", {died.sum():,} of the censored rows ended in a death. The curves treat those '
-                    "patients as if they could still have the event, so they overstate its real risk. To let death "
+                    f'By "{name}", {deaths:,} of the censored patients died when their follow-up ended. The curves '
+                    "treat them as if they could still have the event, and so overstate its real risk. To let death "
                     f"compete, add {typed_key('competing', name)}."
                 )
                 return

@@ -50,7 +50,10 @@ def days_since_epoch(values: Values, names: list[str], order: str | None, insist
         return None
     texts = {name: _text(values, name) for name in names}
     day_first = (order or _day_order(texts)) == "dmy"
-    return [_parse(values, name, texts[name], day_first) for name in names]
+    for name in names:
+        if (name, day_first) not in values.parsed_dates:
+            values.parsed_dates[name, day_first] = _parse(values, name, texts[name], day_first)
+    return [values.parsed_dates[name, day_first] for name in names]
 
 
 def today() -> float:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
-from survcli.data.table.causes import Reading, evident_readings, likeliest_causes
+from survcli.data.table.causes import Reading, evident_readings, likeliest_causes, marks_the_censored
 from survcli.data.table.labels import label_key, label_of
 from survcli.data.table.layout import Layout
 from survcli.data.table.names import fold, words_of
@@ -29,6 +29,7 @@ from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Feature
 
 MAX_CODES = 20
+MANY_BLANKS = 0.2
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,18 @@ def read_status(values: Values, name: str, layout: Layout, remarks: Remarks) -> 
         )
     if both := [label for label in events if label in causes]:
         raise InputError(f"{listing(both)} is in both data.event_value and data.competing.\nRemove it from one.")
-    if layout.competing is None:
-        causes = _evident_causes(name, counts, events, layout, remarks)
     has_second_column = layout.competing_column(values.frame) is not None
+    has_blanks = labels.isna().mean() > MANY_BLANKS and layout.missing_outcome != "drop"
+    readings = evident_readings(name, events, [label for label in counts if label not in events], has_blanks)
+    is_open = has_blanks and layout.missing_outcome == "check" and not has_second_column
+    if is_open and len(counts) > 2 and readings and not marks_the_censored(readings):
+        raise Question(
+            f'column "{name}" is blank in {counted(labels.isna().sum(), "row")}, and none of its values evidently '
+            "means a censoring.\nA blank may mean no event. If it does not, add data.missing_outcome=drop.",
+            missing_outcome="censored",
+        )
+    if layout.competing is None:
+        causes = _evident_causes(name, counts, readings, has_blanks, layout, remarks)
     otherwise = "not the event" if has_second_column else "censored"
     meaning = dict.fromkeys(events, "an event") | dict.fromkeys(causes, "a competing event")
     mapping = (f"{label} is {meaning.get(label, otherwise)} ({counted(n, 'row')})" for label, n in counts.items())
@@ -141,10 +151,14 @@ def _declared_causes(values: Values, name: str, counts: Mapping[str, int], layou
 
 
 def _evident_causes(
-    name: str, counts: Mapping[str, int], events: list[str], layout: Layout, remarks: Remarks
+    name: str,
+    counts: Mapping[str, int],
+    readings: Mapping[str, Reading],
+    has_blanks: bool,
+    layout: Layout,
+    remarks: Remarks,
 ) -> list[str]:
     """Return the labels that evidently compete, or ask."""
-    readings = evident_readings(name, events, [label for label in counts if label not in events])
     if all(reading == Reading.CENSORED for reading in readings.values()):
         return []
     others = f'beside the event, column "{name}" holds {_found({label: counts[label] for label in readings})}'
@@ -155,7 +169,7 @@ def _evident_causes(
             competing=[],
         )
     if Reading.UNCLEAR in readings.values():
-        causes = likeliest_causes(readings, counts)
+        causes = likeliest_causes(readings, counts, has_blanks)
         raise Question(
             f"{others}, and it is unclear which of those are censorings and which are competing events, after which "
             f"the event cannot happen.\nList those that compete in data.competing: perhaps {listing(causes)}. To count "
@@ -163,9 +177,10 @@ def _evident_causes(
             competing=causes,
         )
     causes = [label for label, reading in readings.items() if reading == Reading.COMPETING]
+    were_read = "was read as a competing event" if len(causes) == 1 else "were read as competing events"
     remarks.alert(
-        f'In "{name}", {listing(causes)} {"was read as a competing event" if len(causes) == 1 else "were read as competing events"}, '
-        "after which the event cannot happen. For a censoring instead, add data.competing=[]."
+        f'In "{name}", {listing(causes)} {were_read}, after which the event cannot happen. '
+        "For a censoring instead, add data.competing=[]."
     )
     return causes
 
@@ -212,7 +227,7 @@ def _evident_events(name: str, labels: list[str], found: str) -> list[str]:
         )
     likely = [label for label, code in zip(labels, described, strict=True) if code or says_dead(label)]
     example = (likely or [label for label in labels if label == "1" and "0" in labels] or labels)[-1]
-    others = " Other causes then compete with it, as data.competing says." if len(labels) > 2 else ""
+    others = " Any other cause then competes with it." if len(labels) > 2 else ""
     raise Question(
         f'column "{name}" holds {found}, so it is unclear which is the event.\n'
         f"Set data.event_value to {example} if that means that the event happened.{others}",

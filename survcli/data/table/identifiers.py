@@ -13,7 +13,8 @@ from survcli.data.table.read.frame import as_text, blanks
 from survcli.data.table.values import FIRST_ROWS, Values
 from survcli.errors import InputError, listing
 
-BARCODE = r"(?i)^(TCGA)[-.](\w\w)[-.](\w{4})(?:[-.](\d\d).*)?$"  # project, site, participant and sample type
+_PARTICIPANT = r"TCGA-\w\w-\w{4}"
+BARCODE = rf"(?i)^{_PARTICIPANT}(?:-(\d\d).*)?$".replace("-", "[-.]")  # with any sample type; R writes dots
 PRIMARY_TUMOURS = (1, 3, 9)
 FIRST_NORMAL_SAMPLE = 10
 MIN_ROWS = 10  # in fewer rows, anything may be unique
@@ -108,11 +109,16 @@ def barcode_patients(ids: pd.Index) -> pd.Index:
     return ids.where(~ids.str.match(BARCODE), ids.str[:12].str.upper().str.replace(".", "-"))
 
 
+def barcodes_in(files: pd.Index) -> pd.Index:
+    """Return the TCGA patient whose barcode starts each file's name or that of its folder, or a missing value."""
+    return files.str.extract(rf"(?i)(?:^|[/\\])({_PARTICIPANT})\b", expand=False).str.upper()
+
+
 def sample_rank(ids: pd.Index) -> Indices:
     """Rank TCGA samples: 0 for a primary tumour or any other id, 1 for another tumour, and 2 for normal tissue."""
     if not is_barcode(ids):
         return np.zeros(len(ids), np.intp)
-    kind = pd.to_numeric(ids.str.extract(BARCODE)[3]).fillna(1).to_numpy()
+    kind = pd.to_numeric(ids.str.extract(BARCODE, expand=False).to_series()).fillna(1).to_numpy()
     return np.select([np.isin(kind, PRIMARY_TUMOURS), kind < FIRST_NORMAL_SAMPLE], [0, 1], 2)
 
 

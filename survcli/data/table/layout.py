@@ -119,6 +119,14 @@ class Layout(Settings):
         """Return the columns whose values are to be taken as they are."""
         return {frame.find(name, "data.trust") for name in self.trust}
 
+    def forced(self, frame: Frame) -> set[str]:
+        """Return the columns that stay covariates even if they look like part of the outcome."""
+        return {*self.trusted(frame), *frame.present(self.features)}
+
+    def settled(self, frame: Frame) -> set[str]:
+        """Return the columns that the user has already ruled in or out."""
+        return {*self.trusted(frame), *frame.present(self.drop)}
+
     def for_another_file(self) -> Self:
         """Return the meaning of the columns, without what concerned only one file."""
         return self.replace(sheet=None, encoding=None, decimal=None, date_order=None, join=(), trust=(), where=())

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from survcli.arrays import Flags
+from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
 from survcli.data.table.audit import follow_up
 from survcli.data.table.competing_column import at_its_own_time, with_second_status
-from survcli.data.table.events import causes_that_occur, read_status
+from survcli.data.table.events import Status, causes_that_occur, read_status
 from survcli.data.table.layout import Layout
 from survcli.data.table.observation import read_weights, rows_at_risk
 from survcli.data.table.questions import Problems
@@ -20,8 +20,7 @@ from survcli.outcomes import Outcome
 
 def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outcome, Flags]:
     """Return the outcome of the rows that have one, and flags for those rows. `data.censor_at` is not yet applied."""
-    frame, problems = values.frame, Problems()
-    names, trusted = layout.outcome_names(frame), layout.trusted(frame)
+    problems, names = Problems(), layout.outcome_names(values.frame)
     if len(set(names.values())) < len(names):
         raise InputError(f"{', '.join(f'data.{key}' for key in names)} must name different columns.")
     with problems.collecting():
@@ -35,18 +34,48 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
     if layout.missing_outcome == "censored":
         remarks.note(f"{counted(np.isnan(status.of_any_cause).sum(), 'row')} with no status count as censored.")
         status = replace(status, event=np.nan_to_num(status.event))
+    time, complete = _checked_time(values, layout, status, times, remarks)
+    if "competing" in names:
+        status = at_its_own_time(status, time, values, layout, remarks)
+    entry, weight = times.get("entry"), None
+    if entry is not None:
+        with problems.collecting():
+            known, may_drop = np.where(complete, entry, np.nan), layout.missing_outcome == "drop"
+            complete &= rows_at_risk(values, names["entry"], known, time, status.of_any_cause == 1, may_drop, remarks)
+    if "weight" in names:
+        with problems.collecting():
+            weight = read_weights(values, names["weight"], complete, remarks)
+            complete &= weight > 0
+    problems.stop()
+    if layout.treatment:
+        untold = complete & values.categories(values.frame.find(layout.treatment, "data.treatment")).isna()
+        if untold.any():
+            remarks.note(f"Left out {counted(untold.sum(), 'row')} without a treatment, which is never imputed.")
+        complete &= ~untold
+    outcome = Outcome(time, status.event == 1, entry=entry, weight=weight, competing=status.competing)[complete]
+    outcome = replace(outcome, competing=causes_that_occur(outcome.competing))
+    _check_usable(outcome, names["time"], remarks)
+    return outcome, complete
+
+
+def _checked_time(
+    values: Values, layout: Layout, status: Status, times: dict[str, Floats], remarks: Remarks
+) -> tuple[Floats, Flags]:
+    """Return each row's time and flags for the rows whose outcome is complete, if the times agree with the status."""
+    frame, problems, entry = values.frame, Problems(), times.get("entry")
+    names = layout.outcome_names(frame)
     # A competing event has its time in either column.
     is_contact = (status.event == 0) & ~(status.competed & (times["time"] > 0))
     time = np.where(is_contact, times.get("censor_time", times["time"]), times["time"])
     # The checks that compare events with censorings pass over the competing events, which are neither.
     event = np.where(status.competed, np.nan, status.event)
-    problems += follow_up.contradictions(values, names, event, times, trusted)
-    settled = {*trusted, *frame.present(layout.drop)}
-    if "entry" not in names:  # an earlier interval has no event, though it may carry the date of a later one
-        problems += follow_up.records_of_the_event(values, names, event, bool(layout.event_value), settled)
+    problems += follow_up.contradictions(values, names, event, times, layout.trusted(frame))
+    if entry is None:  # an earlier interval has no event, though it may carry the date of a later one
+        problems += follow_up.records_of_the_event(
+            values, names, event, bool(layout.event_value), layout.settled(frame)
+        )
     if not layout.event_value:
         problems += follow_up.events_at_the_close(values, names["event"], time, status.event)
-    entry = times.get("entry")
     complete = ~np.isnan(time + status.event + (0 if entry is None else entry))
     if not complete.all():
         if layout.missing_outcome != "drop":
@@ -56,30 +85,7 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
         remarks.note(f"Left out {counted((~complete).sum(), 'row')} without {parts}.")
     problems += follow_up.negative_times(values, names, time, np.where(is_contact, 0, 1.0))
     problems.stop()
-
-    if "competing" in names:
-        status = at_its_own_time(status, time, values, layout, remarks)
-    weight = None
-    if entry is not None:
-        with problems.collecting():
-            known, ended = np.where(complete, entry, np.nan), status.of_any_cause == 1
-            complete &= rows_at_risk(
-                values, names["entry"], known, time, ended, layout.missing_outcome == "drop", remarks
-            )
-    if "weight" in names:
-        with problems.collecting():
-            weight = read_weights(values, names["weight"], complete, remarks)
-            complete &= weight > 0
-    problems.stop()
-    if layout.treatment:
-        untold = complete & values.categories(frame.find(layout.treatment, "data.treatment")).isna()
-        if untold.any():
-            remarks.note(f"Left out {counted(untold.sum(), 'row')} without a treatment, which is never imputed.")
-        complete &= ~untold
-    outcome = Outcome(time, status.event == 1, entry=entry, weight=weight, competing=status.competing)[complete]
-    outcome = replace(outcome, competing=causes_that_occur(outcome.competing))
-    _check_usable(outcome, names["time"], remarks)
-    return outcome, complete
+    return time, complete
 
 
 def _check_usable(outcome: Outcome, time_column: str, remarks: Remarks) -> None:

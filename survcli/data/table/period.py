@@ -98,10 +98,12 @@ def _pooled_causes(outcome: Outcome, remarks: Remarks) -> dict[str, str]:
     own = list(ranked.index[ranked >= FEW_EVENTS_OF_A_CAUSE])
     if len(ranked) > MAX_CAUSES:
         own = own[: MAX_CAUSES - 1]
+    if 0 < ranked.drop(own).sum() < FEW_EVENTS_OF_A_CAUSE:  # the pool itself would be too small
+        own = own[:-1]
     rare = [label for label in counts.index if label not in own]
     if len(rare) < 2:
         return {label: label for label in counts.index}
-    remarks.note(f'The competing causes {listing(rare)} have few events, so they are pooled as "{POOLED}".')
+    remarks.note(f'The competing causes {listing(rare)} are pooled as "{POOLED}", since some have few events.')
     return {label: label for label in counts.index if label in own} | dict.fromkeys(rare, POOLED)
 
 

@@ -22,6 +22,7 @@ from survcli.data.table.read.frame import Frame
 from survcli.data.table.schema import Schema
 from survcli.data.table.unused import unused_columns
 from survcli.data.table.values import Values
+from survcli.errors import InputError, listing
 from survcli.outcomes import Unknown
 from survcli.settings import Settings
 
@@ -30,6 +31,7 @@ class Reader(Layout):
     """A layout that is saved with a model. This one reads a table; each other kind of data has a subclass."""
 
     fixed: ClassVar[tuple[str, ...]] = ()  # keys that the model depends on
+    carries_forward: ClassVar[bool] = False  # whether a blank takes the patient's last earlier value
 
     @classmethod
     def of(cls, source: Settings) -> Self:
@@ -62,7 +64,7 @@ class Reader(Layout):
         covariates = read_known(values, self.schema_ or Schema(), wanted, patients, self.trusted(values.frame))
         missing = covariates.isna().sum().drop([inputs.treatment], errors="ignore")
         if missing.any():
-            remarks.note(filled_in(missing[missing > 0], carried=hasattr(self, "visit")))
+            remarks.note(filled_in(missing[missing > 0], carried=self.carries_forward))
         return covariates.assign(**{name: pd.Categorical([None] * len(covariates)) for name in absent})
 
     def check_time_unit(self, cohort: Cohort, frame: Frame) -> None:
@@ -112,4 +114,9 @@ class Reader(Layout):
         fixed = [name for name in (inputs.strata, inputs.treatment) if name]
         whole = replace(cohort, covariates=pd.concat([covariates, unused], axis=1))
         whole = one_outcome_each(whole, list(covariates), fixed, values, self, remarks)
-        return replace(whole, covariates=whole.covariates.reindex(columns=covariates.columns))
+        if lost := [name for name in covariates if name not in whole.covariates]:
+            raise InputError(
+                f"the model needs {listing(lost)}, but a patient's rows often have different values there.\n"
+                "Give all of a patient's rows the same value, or keep one of them with data.where."
+            )
+        return replace(whole, covariates=whole.covariates[covariates.columns])

@@ -12,8 +12,10 @@ from pydantic import model_validator
 from survcli.cohort import Cohort, Remarks
 from survcli.data.source import Source
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.leaks import outcome_leaks, target_leaks
+from survcli.data.table.audit.cohort_leaks import cohort_leaks
+from survcli.data.table.audit.leaks import target_leaks
 from survcli.data.table.audit.verdicts import without_leaks
+from survcli.data.table.competing_column import alert_to_ignored_deaths
 from survcli.data.table.identifiers import patient_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.layout import Layout
@@ -110,20 +112,21 @@ def _audited(
     cohort: Cohort, schema: Schema, values: Values, layout: Layout, problems: Problems, remarks: Remarks
 ) -> Cohort:
     frame, used, fixed = values.frame, cohort.covariates.columns, schema.named("strata", "treatment", "split")
-    trusted = layout.trusted(frame)
-    codes = code_questions(values, cohort.covariates, trusted)
+    codes = code_questions(values, cohort.covariates, layout.trusted(frame))
     try:
         if cohort.has_targets:
             leaks = target_leaks(cohort.covariates.drop(columns=fixed), cohort.targets)
         else:
-            evidence = pd.concat(
-                [cohort.covariates, unused_columns(values, schema.named("left out"), layout, cohort.time)], axis=1
-            )
+            alert_to_ignored_deaths(cohort, values, layout, remarks)
+            unused = [*schema.named("left out"), *frame.present([layout.competing_column(frame)])]
+            evidence = pd.concat([cohort.covariates, unused_columns(values, unused, layout, cohort.time)], axis=1)
             cohort = one_outcome_each(replace(cohort, covariates=evidence), used, fixed, values, layout, remarks)
-            evidence, settled = cohort.covariates, {*trusted, *frame.present(layout.drop)}
-            leaks = outcome_leaks(evidence.drop(columns=fixed), cohort.stratified_by(None), settled)
+            evidence, settled = cohort.covariates, layout.settled(frame)
+            leaks = cohort_leaks(
+                evidence.drop(columns=fixed), cohort.stratified_by(None), cohort.patient_codes, settled
+            )
             cohort = replace(cohort, covariates=evidence.loc[:, evidence.columns.isin(used)])
-        cohort = without_leaks(cohort, leaks, {*trusted, *frame.present(layout.features)}, problems, remarks)
+        cohort = without_leaks(cohort, leaks, layout.forced(frame), problems, remarks)
     finally:  # a code matters only in a column that stays
         problems += [question for question in codes if question.trust[0] in cohort.covariates]
     return cohort

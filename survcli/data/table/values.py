@@ -174,7 +174,7 @@ class Values:
         numbers, absent = self._plain(name)
         origin = self.frame.origin_of(name)
         if numbers is not None and self.decimal != ",":
-            if origin.separator is None or self.decimal or (numbers[~absent] % 1 == 0).all():
+            if origin.separator is None or self.decimal or (numbers == np.floor(numbers))[~absent].all():
                 return numbers, absent
             if self.decimal_mark(origin) == "." and not looks_grouped(numbers):
                 return numbers, absent
@@ -220,6 +220,11 @@ class Values:
         if others & REGIONS or (re.search("country|region", fold(name)) and {len(key) for key in others} == {2}):
             missing.remove("na")  # North America or Namibia
         return (missing - self.labels) | self.declared(name)
+
+    @cached_property
+    def parsed_dates(self) -> dict[tuple[str, bool], Floats]:
+        """Return the dates that have been parsed so far, by their column and by whether the day came first."""
+        return {}
 
     @cached_property
     def _numbers(self) -> dict[str, tuple[Floats, Flags]]:

@@ -38,6 +38,7 @@ EARLY = 0.04  # of the follow-up, within which visits counted in months would li
 
 class VisitReader(Reader):
     fixed = ("horizon",)
+    carries_forward = True
     kind = "visits"
     supports = frozenset()
 
@@ -184,7 +185,7 @@ class Visits(VisitReader, FileSource):
         )
         trusted = self.trusted(frame)
         leaks = _leaks(replace(cohort, covariates=cohort.covariates.drop(columns=schema.named("split"))), trusted)
-        cohort = without_leaks(cohort, leaks, {*trusted, *frame.present(self.features)}, problems, remarks)
+        cohort = without_leaks(cohort, leaks, self.forced(frame), problems, remarks)
         problems += code_questions(values, cohort.covariates, trusted)
         problems.stop()
         return replace(cohort, covariates=with_split_named(cohort.covariates, schema, split_column)), schema
@@ -212,5 +213,5 @@ def _leaks(visits: Cohort, settled: set[str]) -> dict[str, Leak]:
     leaks = {name: leak for name, leak in leaks.items() if leak is not ONLY_FOR_SURVIVORS}
     for name, column in visits.covariates.select_dtypes("number").items():
         if follows_time(column.to_numpy(), visits.time - visits.visit):
-            leaks[name] = Leak(Verdict.DOUBTFUL, "follows the time")
+            leaks[name] = Leak(Verdict.RESTATED, "follows the time")
     return leaks

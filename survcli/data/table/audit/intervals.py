@@ -8,6 +8,7 @@ from survcli.data.table.audit.patient_rows import Rows
 from survcli.data.table.questions import Question, typed_key
 
 ROWS_TO_SEARCH = 10_000
+COLUMNS_TO_SEARCH = 40
 
 
 def refuse_intervals(rows: Rows, repeats: bool) -> None:
@@ -44,13 +45,31 @@ def refuse_intervals_without_ids(rows: Rows) -> None:
     # On a scale such as age, first rows start late too. Their times then rarely meet another row's end by chance.
     is_fine = len(stops) > len(time) / 2 and not np.allclose(time, time.round(1))
     is_chained = continued >= 0.95 * starts.sum() and _continues_other_rows(entry, time)
-    if is_chained or (is_fine and continued >= max(10, 0.3 * len(time))):
+    if is_chained or _continue_alike_rows(rows, entry) or (is_fine and continued >= max(10, 0.3 * len(time))):
         raise Question(
             f'the rows seem to be intervals of follow-up: a row starts, in "{rows.entry_column}", where another stops. '
             "No column shows whose they are, so a patient could be both trained on and tested on.\n"
             "Name the patient in data.id, unless each row is a different patient.",
             trust=[str(rows.entry_column)],
         )
+
+
+def _continue_alike_rows(rows: Rows, entry: Floats) -> bool:
+    """Return whether many rows start where a row with the very same measurements stops, far beyond chance."""
+    numeric = rows.table[list(rows.used)[:COLUMNS_TO_SEARCH]].select_dtypes("number")
+    detailed = numeric.iloc[:ROWS_TO_SEARCH].nunique().nlargest(2).index
+    if detailed.empty:
+        return False
+    alike = pd.util.hash_pandas_object(numeric[detailed], index=False).to_numpy()
+    stops = alike + pd.util.hash_array(rows.cohort.time)
+    found, by_chance = (
+        pd.Series(each + pd.util.hash_array(entry)).isin(stops).sum()
+        for each in (alike, np.random.default_rng(0).permutation(alike))
+    )
+    # Coarse measurements that go with the entry also beat chance, but not in nearly every row that could continue one.
+    is_usual = found >= 0.8 * np.isin(entry, rows.cohort.time).sum()
+    is_detailed = len(pd.unique(alike)) >= 0.8 * (len(entry) - found)
+    return bool(found >= max(10, len(entry) / 10, 1.5 * by_chance) and (is_usual or is_detailed))
 
 
 def _continues_other_rows(start: Floats, stop: Floats) -> bool:
@@ -69,7 +88,10 @@ def intervals_refusal(rows: Rows, evidence: str, start: str = "") -> Question:
     )
     trust = [rows.cohort.id_column or start]
     if rows.interval and start == rows.interval[0]:
-        cure = f"Replace data.start with {typed_key('entry', start)}. If it holds dates, set data.start to the date that is time zero."
+        cure = (
+            f"Replace data.start with {typed_key('entry', start)}. If it holds dates, also set data.start to the date "
+            "that is time zero."
+        )
         return Question(text + cure, trust)
     if start:
         return Question(text + "Name the time at which each row starts in data.entry.", trust, entry=start)

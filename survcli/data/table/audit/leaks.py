@@ -36,7 +36,7 @@ def target_leaks(table: pd.DataFrame, targets: pd.DataFrame) -> dict[str, Leak]:
     for target, column in targets.iloc[rows].items():
         for name, covariate in table.items():
             if restated.restates_target(as_numbers(covariate), as_numbers(column)):
-                leaks[name] = Leak(Verdict.DOUBTFUL, f'restates "{target}"')
+                leaks[name] = Leak(Verdict.RESTATED, f'restates "{target}"')
     return leaks
 
 
@@ -47,34 +47,65 @@ def outcome_leaks(table: pd.DataFrame, outcome: Outcome, settled: Collection[str
     """
     if len(table) < restated.MIN_ROWS:
         return {}
-    rows = sample_rows(outcome.event)
-    outcome = outcome[rows]
-    table = table.iloc[rows] if len(rows) < len(table) else table
-    columns = _Columns(table[most_related(table, outcome)], outcome)
-    times = {
-        name: found
-        for name, numbers in columns.numbers.items()
-        if name not in columns.categories and (found := as_other_time(numbers, outcome.time))
-    }
+    columns = _Columns(table, outcome)
+    times = {name: found for name in columns.numbers if (found := columns.other_time(name))}
     leaks = {name: leak for name in columns.numbers if (leak := _judge(columns, name, times.get(name)))}
     for name, time in times.items():
         leaks |= _with_its_status(columns, name, time, leaks, settled)
     for name in [name for name in leaks if name in times]:
         leaks = _filled_together(columns, name, leaks[name].verdict) | leaks
-    for name, other in pairs_that_give_the_time(columns.table.drop(columns=list(leaks)), outcome).items():
-        leaks[name] = Leak(Verdict.EVIDENT, f'gives the time together with "{other}"')
+    for outcome in columns.time_scales:
+        for name, other in pairs_that_give_the_time(columns.table.drop(columns=list(leaks)), outcome).items():
+            leaks[name] = Leak(Verdict.EVIDENT, f'gives the time together with "{other}"')
     return {name: leaks[name] for name in columns.numbers if name in leaks}
 
 
+def changing_leaks(table: pd.DataFrame, outcome: Outcome) -> dict[str, Leak]:
+    """Return those of the columns that change between start/stop rows which tell how or when their own row ends.
+
+    Such a covariate may rightly record an earlier event, or be measured only in survivors, so neither is a fault.
+    """
+    if len(table) < restated.MIN_ROWS or table.empty:
+        return {}
+    columns = _Columns(table, outcome)
+    return {name: leak for name in columns.numbers if (leak := _judge_changing(columns, name))}
+
+
 class _Columns:
-    """The columns under examination, in the forms that the checks need."""
+    """These are the rows and the columns under examination, in the forms that the checks need."""
 
     def __init__(self, table: pd.DataFrame, outcome: Outcome) -> None:
+        rows = sample_rows(outcome.event)
+        table, outcome = table.iloc[rows] if len(rows) < len(table) else table, outcome[rows]
+        table = table[most_related(table, outcome)]
         self.table, self.outcome, self.expected = table, outcome, Expected(outcome)
         self.numbers: dict[str, Floats] = {name: as_numbers(column) for name, column in table.items()}
         self.codes: dict[str, Indices] = {name: pd.factorize(each)[0] for name, each in self.numbers.items()}
         self.categories = {name: list(each.cat.categories) for name, each in table.select_dtypes("category").items()}
         self.statuses = [name for name, codes in self.codes.items() if 1 <= codes.max() < MAX_STATUS_LEVELS]
+        self.time_scales = [outcome]
+        if outcome.entry is not None:  # the time since entry gives the outcome away too
+            self.time_scales.append(replace(outcome, time=outcome.exposure.round(9), entry=None))
+
+    def may_be_a_time(self, name: str) -> bool:
+        """Return whether a column holds numbers, other than the entry over again, which is known from the start."""
+        entry, numbers = self.outcome.entry, self.numbers[name]
+        if name in self.categories:
+            return False
+        if entry is None or not restated.follows_time(numbers, entry):
+            return True
+        return abs(rank_correlation(numbers, self.outcome.time)) > abs(rank_correlation(numbers, entry))
+
+    def follows_time(self, name: str) -> bool:
+        return self.may_be_a_time(name) and any(
+            restated.follows_time(self.numbers[name], outcome.time) for outcome in self.time_scales
+        )
+
+    def other_time(self, name: str) -> OtherTime | None:
+        if not self.may_be_a_time(name):
+            return None
+        found = [as_other_time(self.numbers[name], outcome.time) for outcome in self.time_scales]
+        return max(filter(None, found), key=lambda time: time.coincides, default=None)
 
 
 def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
@@ -86,12 +117,12 @@ def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
     if blank.any() and (leak := _filled_for_one_status(columns.expected, ~blank)):
         return leak
     if restated.determines_event(numbers, outcome.event, is_category):
-        return Leak(Verdict.DOUBTFUL, "determines the event")
+        return Leak(Verdict.RESTATED, "determines the event")
     is_named = named_like_endpoint(name)
-    if not is_category and not is_named and _may_be_entry(name, numbers, outcome.time):
+    if outcome.entry is None and not is_category and not is_named and _may_be_entry(name, numbers, outcome.time):
         return ENTRY
-    if not is_category and restated.follows_time(numbers, outcome.time):
-        return Leak(Verdict.DOUBTFUL, "follows the time")
+    if columns.follows_time(name):
+        return Leak(Verdict.RESTATED, "follows the time")
     if time and time.coincides:
         return Leak(Verdict.EVIDENT, f"equals the time in {time.same.sum() / (~blank).sum():.0%} of its rows")
     if time:
@@ -114,6 +145,26 @@ def _judge(columns: _Columns, name: str, time: OtherTime | None) -> Leak | None:
             return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the event")
     elif is_named and not is_category and rank_correlation(numbers, outcome.time) > 0.4:
         return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the time")
+    return None
+
+
+def _judge_changing(columns: _Columns, name: str) -> Leak | None:
+    numbers, outcome, codes = columns.numbers[name], columns.outcome, columns.codes[name]
+    filled = codes >= 0
+    if not filled.any():
+        return None
+    if not filled.all() and (leak := _filled_for_one_status(columns.expected, filled)):
+        return leak
+    if restated.determines_event(numbers, outcome.event, name in columns.categories):
+        return Leak(Verdict.RESTATED, "determines the event")
+    if columns.follows_time(name):
+        return Leak(Verdict.RESTATED, "follows the time at which each row stops, or its length")
+    if _names_outcomes(columns.categories.get(name, [])):
+        return Leak(Verdict.EVIDENT, "holds the status of an endpoint")
+    if name in columns.statuses and agrees_with_event(codes[filled] == 0, outcome.event[filled]):
+        return Leak(Verdict.DOUBTFUL, "nearly always agrees with the event")
+    if 1 <= codes.max() < MAX_BANDS and divides_the_events(codes, outcome):
+        return Leak(Verdict.EVIDENT, "only numbers the periods of follow-up")
     return None
 
 
@@ -188,6 +239,8 @@ def _with_its_status(
         return {each: leak for each, leak in changed.items() if each not in leaks or _is_open(leaks[each])}
     binary = [each for each in columns.statuses if columns.codes[each].max() == 1]
     is_follow_up = time.is_later and time.coincides and (columns.codes[name] >= 0).mean() > 0.9
+    if is_follow_up and columns.outcome.competing is not None:  # its status is the competing event
+        return {}
     if is_follow_up and not any(each in leaks or each in settled for each in binary):
         guesses = _likely_statuses(columns, name, binary)[:1]
         return {each: Leak(Verdict.DOUBTFUL, f'may be the status that goes with "{name}"') for each in guesses}

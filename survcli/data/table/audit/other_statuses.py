@@ -47,15 +47,18 @@ class Expected:
 
     def only_survivors(self, group: Flags) -> bool:
         """Return whether a group has next to no one who left early, as when it takes a later visit to be in it."""
-        time = self.outcome.time
+        time = self.outcome.exposure
         early = time < np.quantile(time[group], 0.01, method="lower")
         lost = (early & self.outcome.event).sum() * group.mean()
         return bool(lost >= CLEAR and 5 * (early & ~group).sum() >= (~group).sum())
 
     def _cumulative_hazard(self, happened: Flags) -> Floats:
-        _, at = np.unique(self.outcome.time, return_inverse=True)
-        at_risk = np.bincount(at)[::-1].cumsum()[::-1]
-        return (np.bincount(at, happened) / at_risk).cumsum()[at]
+        times, at = np.unique(self.outcome.time, return_inverse=True)
+        entry = self.outcome.entry
+        entered = np.zeros_like(at) if entry is None else np.searchsorted(times, entry, "right")
+        at_risk = np.bincount(entered, minlength=len(times)).cumsum() - np.append(0, np.bincount(at).cumsum()[:-1])
+        hazard = np.append(0, (np.bincount(at, happened) / at_risk).cumsum())
+        return hazard[at + 1] - hazard[entered]
 
 
 def unlike_the_usual(codes: Indices, status: Flags) -> Flags | None:

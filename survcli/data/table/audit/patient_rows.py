@@ -66,6 +66,6 @@ class Rows:
 
     @cached_property
     def row_labels(self) -> list[str]:
-        """Return the columns that tell a patient's rows apart with a few labels, such as OS and PFS, or left and right."""
+        """Return the columns that tell a patient's rows apart with a few labels, such as OS and PFS."""
         distinct = [name for name, share in self.varying.items() if share >= NEARLY_ALL]
         return [name for name in distinct if self.table[name].nunique() <= MAX_ROW_LABELS]

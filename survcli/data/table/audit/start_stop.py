@@ -21,13 +21,13 @@ def overlaps(rows: Rows) -> Flags:
 
 
 def as_histories(rows: Rows, remarks: Remarks) -> Cohort:
-    """Return start/stop rows by patient and then by time, whatever the order of the file, or refuse them."""
+    """Return start/stop rows with each patient's together and in order of time, or refuse them."""
     cohort, (first, second) = rows.cohort, rows.pairs
     outcome, id_column = cohort.stratified_by(None), str(cohort.id_column)
     if (overlapping := overlaps(rows)).any():
         raise Question(
             f"the intervals of a patient overlap, for {_patients(rows, overlapping)}.\nEach row must start at or after "
-            f'the end of the one before, unless the rows that share an id in "{id_column}" are different people.',
+            f'the end of the one before. If "{id_column}" names families or matched sets, give the patient in data.id.',
             trust=[id_column],
         )
     if (after := outcome.competed[first]).any():
@@ -54,9 +54,7 @@ def as_histories(rows: Rows, remarks: Remarks) -> Cohort:
         remarks.note(f"The events are recurrent: {counted(recurrent, 'patient')} had more than one.")
     entry = _entry(rows).copy()
     entry[second] = np.maximum(entry[second], cohort.time[first])
-    ids = cohort.ids.unique()
-    ids = ids[np.lexsort((ids.to_numpy(str), ids.str.len()))]
-    return replace(cohort, observed=replace(outcome, entry=entry))[np.lexsort((entry, ids.get_indexer(cohort.ids)))]
+    return replace(cohort, observed=replace(outcome, entry=entry))[np.lexsort((entry, rows.patients))]
 
 
 def _entry(rows: Rows) -> Floats:

@@ -12,6 +12,7 @@ KEPT_AS_ASKED = "These covariates were kept as asked, but may be part of the out
 
 
 class Verdict(Enum):
+    RESTATED = auto()  # ask, since it is the outcome itself and the keys may name the wrong columns
     EVIDENT = auto()  # leave it out
     DOUBTFUL = auto()  # ask
     ODD = auto()  # keep it, and say what is odd
@@ -39,11 +40,11 @@ def without_leaks(
         remarks.alert(f"{KEPT_AS_ASKED}: {listing(kept)}.")
     if odd := [told[name] for name, verdict in free.items() if verdict == Verdict.ODD]:
         remarks.alert(f"Check that these are known when follow-up starts: {listing(odd)}.")
-    for name in [name for name in free if leaks[name] is ENTRY]:
+    for name in [name for name in free if leaks[name] == ENTRY]:
         problems.append(_entry_question(name))
         del free[name]
     evident = [name for name, verdict in free.items() if verdict == Verdict.EVIDENT]
-    if asked := [name for name, verdict in free.items() if verdict == Verdict.DOUBTFUL]:
+    if asked := [name for name, verdict in free.items() if verdict in (Verdict.RESTATED, Verdict.DOUBTFUL)]:
         problems.append(
             Question(
                 f"some covariates seem to be part of the outcome: {listing([told[n] for n in asked + evident], 20)}.\n"
