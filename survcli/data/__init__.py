@@ -1,1 +1,1 @@
-"""Sources of cohorts, their splits and their preprocessing."""
+"""This package reads cohorts, splits them and encodes their covariates."""

@@ -1,4 +1,4 @@
-"""Several views of each standardised term, so that small networks cope with skew, outliers and thresholds."""
+"""Each standardised term gets several views, so that small networks cope with skew, outliers and thresholds."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ MANY_TERMS = 100  # beyond this, each term is scaled down, so that one step of a
 
 @dataclass(frozen=True)
 class Embedding:
-    """Maps [patients, terms] to [patients, views × terms]. Every array has one column per term."""
+    """This maps [patients, terms] to [patients, views × terms]. Every array has one column per term."""
 
     knots: Floats
     scores: Floats  # the normal score of each knot's mid-rank

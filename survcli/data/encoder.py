@@ -1,4 +1,4 @@
-"""From the user's covariates to standardised numbers, with everything learned from the training rows."""
+"""The encoder turns the user's covariates into standardised numbers, and learns only from the training rows."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ COPY_DISTANCE = 1e-4  # between two standardised columns, in sd: what rounding t
 
 
 class Term(Settings):
-    """One input of a model: a number, the indicator of one level, or the indicator of a blank."""
+    """This is one input of a model: a number, the indicator of one level, or the indicator of a blank."""
 
     level: str | None = None
     center: float
@@ -42,7 +42,7 @@ class Variable(Settings):
     terms: list[Term]
 
     def codes(self, column: pd.Series) -> tuple[np.ndarray, Flags]:
-        """Each row's index into `levels`, and which rows have a level that training never saw."""
+        """Return each row's index into `levels`, and flags for the rows whose level training never saw."""
         assert self.levels is not None
         codes, fill = as_known(column, self.levels).codes, self.levels.index(str(self.fill))
         unseen = (codes < 0) & column.notna().to_numpy()
@@ -103,7 +103,7 @@ class Encoder(Settings):
         return np.ascontiguousarray(x.T)
 
     def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
-        """Levels that the training rows lack, and numbers far outside theirs."""
+        """Note the levels that the training rows lack, and the numbers far outside theirs."""
         far = []
         for variable in self.variables:
             column, term = covariates[variable.name], variable.terms[0]
@@ -134,7 +134,7 @@ class Encoder(Settings):
 
 
 def filled_in(missing: pd.Series, limit: int = 8, carried: bool = False) -> str:
-    """A sentence about the columns with these counts of missing values."""
+    """Return a sentence about the columns with these counts of missing values."""
     counts = listing((f"{name} ({count:,})" for name, count in missing.items()), limit)
     usual = "the training rows' median or commonest level"
     if carried:
@@ -146,13 +146,13 @@ def filled_in(missing: pd.Series, limit: int = 8, carried: bool = False) -> str:
 
 
 def lacking(unseen: pd.Series) -> str:
-    """The start of a sentence about the levels in `unseen`."""
+    """Return the start of a sentence about the levels in `unseen`."""
     levels = (f"{level} ({counted(count, 'row')})" for level, count in unseen.astype(str).value_counts().items())
     return f'Column "{unseen.name}" has {listing(levels)}, which the training rows lack'
 
 
 def _describe(name: str, column: pd.Series, marks_blanks: bool, remarks: Remarks) -> Variable | str:
-    """How to encode a column, or the reason for leaving it out."""
+    """Return how to encode a column, or the reason for leaving it out."""
     blanks = int(pd.isna(column.array).sum())
     if blanks == len(column):
         return "is empty in the training rows"
@@ -185,7 +185,7 @@ def _describe(name: str, column: pd.Series, marks_blanks: bool, remarks: Remarks
 
 
 def _affine_originals(x: Floats) -> list[int]:
-    """For each standardised column, the earliest one that equals it or its negative; -1 if there is none.
+    """Return, for each standardised column, the earliest one that equals it or its negative, or else -1.
 
     Copies have nearly the same projection on a random direction, so only neighbours there are compared.
     """

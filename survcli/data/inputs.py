@@ -1,4 +1,4 @@
-"""From a cohort's columns to the inputs of a model."""
+"""This module turns a cohort's columns into the inputs of a model."""
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ MAX_ARMS = 20
 
 
 class Inputs(Settings):
-    """How a cohort becomes what a loss and a network take, as learned from the training rows."""
+    """This turns a cohort into what a loss and a network take, as learned from the training rows."""
 
     encoder: Encoder
     strata: str | None  # the column of strata, if the loss has a use for them
@@ -22,7 +22,7 @@ class Inputs(Settings):
 
     @classmethod
     def fit(cls, train: Cohort, stratified: bool, remarks: Remarks) -> "Inputs":
-        """Unless the model is `stratified`, the strata are an ordinary covariate."""
+        """Learn from the training rows. Unless the model is `stratified`, the strata are an ordinary covariate."""
         strata, treatment = train.strata if stratified else None, train.treatment
         # The treatment comes first, so that it is kept if another column is a copy of it.
         names = sorted((name for name in train.covariates if name != strata), key=lambda name: name != treatment)
@@ -41,13 +41,13 @@ class Inputs(Settings):
 
     @classmethod
     def strata_only(cls, train: Cohort) -> "Inputs":
-        """For a model that takes no covariates."""
+        """Return the inputs of a model that takes no covariates."""
         known = large_strata(train.outcome.strata)
         return cls(encoder=Encoder(variables=[]), strata=train.strata, known_strata=known, treatment=None, arms=[])
 
     @property
     def columns(self) -> dict[str, list[str] | None]:
-        """What prediction needs: each column's levels, or None if it is a number."""
+        """Return the columns that prediction needs, each with its levels, or with None if it is a number."""
         columns = {variable.name: variable.levels for variable in self.encoder.variables}
         return columns | ({self.strata: self.known_strata} if self.strata else {})
 
@@ -73,7 +73,7 @@ class Inputs(Settings):
 
 
 def _spelled(given: pd.Series, known: list[str]) -> pd.Series:
-    """As the training rows spell each label, if they have it."""
+    """Spell each label as the training rows do, if they have it."""
     return pd.Series(as_known(given, known)).astype(object).fillna(given.astype(object))
 
 

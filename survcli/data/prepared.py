@@ -1,4 +1,4 @@
-"""A cohort with its split, checked and ready for any model."""
+"""A prepared cohort has been split and checked, and is ready for any model."""
 
 from dataclasses import dataclass, replace
 
@@ -18,7 +18,7 @@ FEW_EVENTS = 20
 
 @dataclass(frozen=True)
 class Partition:
-    """The patients of one fit. Choosing is given `train` and `val`, and never `test`."""
+    """These are the patients of one fit. Model selection is given `train` and `val`, and never `test`."""
 
     train: Cohort
     val: Cohort | None
@@ -54,7 +54,7 @@ class Prepared:
         return Partition(self.cohort[~tested], None, self.cohort[tested])
 
     def groups(self) -> dict[str, Indices]:
-        """The rows of each split or fold that has any."""
+        """Return the rows of each split or fold that has any."""
         if self.folds is not None:
             return {f"fold {fold}": np.flatnonzero(self.folds == fold) for fold in np.unique(self.folds)}
         return {ROLES[role]: np.flatnonzero(self.roles == role) for role in np.unique(self.roles)}

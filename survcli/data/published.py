@@ -1,4 +1,4 @@
-"""The seven data sets of the DeepSurv paper (Katzman et al. 2018), with its splits."""
+"""These are the seven data sets of the DeepSurv paper (Katzman et al. 2018), with its splits."""
 
 import hashlib
 import logging
@@ -22,7 +22,7 @@ PARTS = ("train", "valid", "test")
 
 
 class Published(Source):
-    """The files name no covariate, so they are x0, x1, ... in the files' order."""
+    """This is one of the data sets. Its files name no covariate, so they are x0, x1, ... in the files' order."""
 
     file: str  # as <set>/<file> below `url`
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -58,7 +58,7 @@ class Published(Source):
         return frame
 
     def arrays(self) -> dict[str, dict[str, np.ndarray]]:
-        """x, t and e of each part; the simulations also have the true log hazard `hr`, and a part `viz`."""
+        """Return x, t and e of each part. The simulations also have the true log hazard `hr`, and a part `viz`."""
         import h5py
 
         with h5py.File(self._download() if self.root is None else self._find(Path(self.root))) as file:

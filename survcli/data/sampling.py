@@ -1,4 +1,4 @@
-"""Dividing a cohort at random: by patient or by matched set, and stratified by outcome."""
+"""A cohort is divided at random by patient or by matched set, and stratified by outcome."""
 
 from collections.abc import Sequence
 

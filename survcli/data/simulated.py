@@ -1,4 +1,4 @@
-"""`data=simulated`: a cohort of the paper's shape, whose hazard is known and not linear."""
+"""`data=simulated` is a cohort of the paper's shape, whose hazard is known and not linear."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ FOLLOW_UP = (2.0, 12.0)  # years
 
 
 def true_log_hazard(z: Floats) -> Floats:
-    """Two linear effects, an interaction and a U shape; the other eight variables are noise."""
+    """Return the sum of two linear effects, an interaction and a U shape. The other eight variables are noise."""
     linear = 0.5 * z[:, 0] - 0.4 * z[:, 1]
     return np.log(BASE_RATE) + linear + z[:, 2] * z[:, 3] + 1.5 * (np.abs(z[:, 4]) - np.sqrt(2 / np.pi))
 

@@ -1,4 +1,4 @@
-"""What every option of the `data` group provides."""
+"""This is the interface that every option of the `data` group provides."""
 
 from abc import abstractmethod
 from pathlib import Path
@@ -24,38 +24,38 @@ class Source(Settings):
     @property
     @abstractmethod
     def label(self) -> str:
-        """What to call the cohort in a report."""
+        """Return what to call the cohort in a report."""
 
     @property
     @abstractmethod
     def layout(self) -> Reader:
-        """How further patients of this kind are read."""
+        """Return the reader for further patients of this kind."""
 
     @property
     def offers(self) -> set[str]:
-        """Keys of OFFERS."""
+        """Return the keys of OFFERS that this source provides."""
         return {"survival"}
 
     @property
     def report(self) -> Path | None:
-        """The file in which `load` says what became of each of the user's files."""
+        """Return the file in which `load` says what became of each of the user's files."""
         return None
 
     @abstractmethod
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
-        """The cohort. If it has a `split_column`, that is among the covariates for the split to take."""
+        """Return the cohort. Any `split_column` is among its covariates, for the split to take."""
 
     def load_with_schema(self, remarks: Remarks, split_column: str | None = None) -> tuple[Cohort, Schema]:
         """Return the cohort, and what is known of its columns beyond their values."""
         return self.load(remarks, split_column), Schema()
 
     def fingerprint(self) -> str:
-        """Changes whenever `load` would give other data under the same settings."""
+        """Return a text that changes whenever `load` would give other data under the same settings."""
         return ""
 
     def files_to_make(self) -> int:
-        """How many files `make_files` still has to make. It is quick, and refuses a table that is wrong."""
+        """Return how many files `make_files` still has to make. This is quick, and refuses a table that is wrong."""
         return 0
 
     def make_files(self, shard: int = 0, shards: int = 1) -> None:
-        """The slow work that `load` rests on, or one of several shares of it. What is done is not done again."""
+        """Do the slow work that `load` needs, or one of several shares of it. Finished work is not done again."""

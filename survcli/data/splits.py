@@ -1,4 +1,4 @@
-"""The options of the `split` group: who trains (Tr), who chooses (Vl) and who is measured (Ts)."""
+"""The options of the `split` group say who trains (Tr), who chooses (Vl) and who is measured (Ts)."""
 
 from abc import abstractmethod
 from typing import Annotated
@@ -29,20 +29,20 @@ class Split(Settings):
 
     @property
     def source_column(self) -> str | None:
-        """The column that the split is read from, which is then no covariate."""
+        """Return the column that the split is read from, which is then no covariate."""
         return None
 
     @property
     @abstractmethod
     def description(self) -> str:
-        """A sentence for the methods paragraph."""
+        """Return a sentence for the methods paragraph."""
 
     @abstractmethod
     def roles(self, cohort: Cohort) -> Indices:
-        """Each row's role for the saved model, as an index into ROLES."""
+        """Return each row's role for the saved model, as an index into ROLES."""
 
     def fold_numbers(self, cohort: Cohort) -> Indices | None:
-        """For cross-validation, the fold in which each row is tested, from 1."""
+        """Return the fold in which each row is tested, from 1, or None without cross-validation."""
         return None
 
 
@@ -131,7 +131,7 @@ class Group(FromColumn):
         )
 
     def roles(self, cohort: Cohort) -> Indices:
-        """Vl is whole groups too, unless those left cannot come near its share."""
+        """Return each row's role. Vl is whole groups too, unless those left cannot come near its share."""
         labels = self.labels(cohort)
         names, sizes = [fold(name) for name in labels.categories], np.bincount(labels.codes)
         for typed in self.test_groups:

@@ -1,4 +1,4 @@
-"""scikit-learn's small data sets, which have a class or a number to predict."""
+"""These are scikit-learn's small data sets, which have a class or a number to predict."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""`data=whas500`: 500 heart-attack patients of the Worcester study (Hosmer, Lemeshow and May 2008)."""
+"""`data=whas500` has 500 heart-attack patients of the Worcester study (Hosmer, Lemeshow and May 2008)."""
 
 from importlib.metadata import version
 

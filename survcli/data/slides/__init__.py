@@ -1,1 +1,1 @@
-"""Whole slides and their embeddings: from a folder and a table of cases to files of patches."""
+"""This package turns a folder of slides or embeddings, and a table of cases, into a cohort."""

@@ -1,4 +1,4 @@
-"""A table with one row per slide, and a folder of files, as a cohort with one row per case."""
+"""A table with one row per slide, and a folder of files, become a cohort with one row per case."""
 
 import hashlib
 import json
@@ -47,7 +47,7 @@ CURES = {
 
 
 class CaseReader(Reader):
-    """A listing is a DataFrame with a row for each slide: its `slide`, its `case` and any `mpp`."""
+    """This reads slides. Its listings are DataFrames with a row for each slide: its `slide`, `case` and any `mpp`."""
 
     kind = "slides"
     supports = frozenset({Feature.COMPETING, Feature.WEIGHTS})
@@ -67,14 +67,14 @@ class CaseReader(Reader):
 
     @abstractmethod
     def examine(self, file: Path, row: Any) -> dict[str, Any]:
-        """A slide's `file` for the model, its `patches` and what else is known; or an `UnusableError`."""
+        """Return a slide's `file` for the model, its `patches` and what else is known, or raise `UnusableError`."""
 
     def make(self, listed: pd.DataFrame, finder: Finder) -> None:
-        """Any slow work that `examine` rests on."""
+        """Do any slow work that `examine` needs."""
 
     @property
     def where_to_look(self) -> str:
-        """A sentence on what `make` leaves for the user to check."""
+        """Return a sentence on what `make` leaves for the user to check."""
         return ""
 
     @property
@@ -86,7 +86,7 @@ class CaseReader(Reader):
 
     @property
     def work_folder(self) -> Path:
-        """Named after the folder of slides and everything that shapes what is made of them."""
+        """Return a folder that is named after the slides' folder and the settings that shape their patches."""
         folder = Path(self.folder).expanduser().resolve()
         digest = hashlib.sha256(json.dumps([str(folder), self.shaping]).encode()).hexdigest()
         return ROOT / f"{folder.name}-{digest[:10]}"
@@ -96,7 +96,7 @@ class CaseReader(Reader):
         return {}
 
     def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
-        """`table` may also be one slide or a folder of them, each of which is then a case."""
+        """Read cases to predict for. `table` may also be one slide or a folder of them, each of which is a case."""
         path = None if isinstance(table, pd.DataFrame) else Path(table).expanduser()
         if path and path.suffix.lower() in {*SLIDE_SUFFIXES, *EMBEDDING_SUFFIXES, *PICTURES} - {*self.suffixes}:
             raise InputError(
@@ -137,7 +137,7 @@ class CaseReader(Reader):
         return self._ready(cohort, listed, remarks)
 
     def read_slides(self, table: Tabular, split_column: str | None, remarks: Remarks) -> tuple[Cohort, pd.DataFrame]:
-        """A cohort with one row for each slide that has an outcome, and its listing."""
+        """Return a cohort with one row for each slide that has an outcome, and its listing."""
         read = partial(CaseReader._read_slides, frame=self.open(table, self.expected), split_column=split_column)
         return with_all_problems(read, self, remarks)
 
@@ -176,7 +176,7 @@ class CaseReader(Reader):
         return without_leaks(cohort, leaks, clinical, problems, remarks), listed
 
     def survey(self, listed: pd.DataFrame, finder: Finder) -> pd.DataFrame:
-        """What happened to each slide."""
+        """Return a table of what happened to each slide."""
         rows = []
         for row in listed.itertuples():
             try:
@@ -213,7 +213,7 @@ class CaseReader(Reader):
         return self.by_case(by_slide, self.survey(listed, finder), remarks)
 
     def _listing(self, values: Values, id_column: str | None, remarks: Remarks) -> tuple[pd.DataFrame, str | None]:
-        """And the column that names the cases, which without `id_column` is looked for."""
+        """Return the listing, and the column that names the cases. Without `id_column`, that is looked for."""
         name = values.frame.find(str(self.slide or self.id), "data.slide")
         slides = read_ids(values, name, "data.slide")
         found = find_id_column(

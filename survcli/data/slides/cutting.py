@@ -1,4 +1,4 @@
-"""From one slide to its file of patches and the preview of its mask."""
+"""One slide is cut into a file of patches, with a preview of its mask."""
 
 import math
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ SETTLED = (DONE, "no tissue")  # any other slide is tried again, in case its fau
 
 @dataclass(frozen=True)
 class Cut:
-    """One slide's job."""
+    """This is the job of cutting one slide."""
 
     source: Path
     source_mpp: float | None  # from the table
@@ -39,12 +39,12 @@ class Cut:
 
     @property
     def stamp(self) -> str:
-        """Changes with the slide, so that patches of a replaced file are not taken for the new one's."""
+        """Return a value that changes with the slide, so that the patches of a replaced file are not reused."""
         stat = self.source.stat()
         return f"{self.source.name} {stat.st_size} {stat.st_mtime_ns} {self.source_mpp}"
 
     def record(self) -> dict[str, Any]:
-        """What became of it; empty if it has not been tried."""
+        """Return what became of the slide. The record is empty if it has not been tried."""
         record = patch_file.record_of(self.target)
         return record if record.get("stamp") == self.stamp else {}
 
@@ -85,21 +85,21 @@ class Cut:
         patch_file.write(self.target, record, Geometry(coords, extent, True, as_jpeg(overview), bounds), patches)
 
     def _corners(self, tissue: Flags, ink: Flags, side: float) -> Floats:
-        """Of the patches to keep, in the overview's pixels, row by row."""
+        """Return the corners of the patches to keep, in the overview's pixels, row by row."""
         rows, columns = np.nonzero((_shares(tissue, side) >= self.min_tissue) & (_shares(ink, side) <= MAX_INK))
         kept = np.sort(np.random.default_rng(0).permutation(len(rows))[: self.max_patches])
         return np.column_stack([columns, rows])[kept].astype(float) * side
 
 
 def _shares(mask: Flags, side: float) -> np.ndarray:
-    """The share of the mask in each cell of a grid."""
+    """Return the share of the mask in each cell of a grid."""
     rows, columns = (math.ceil(length / side) for length in mask.shape)
     padded = Image.fromarray(np.pad(mask, (0, math.ceil(side) + 1)).astype(np.float32))
     return np.asarray(padded.resize((columns, rows), Image.Resampling.BOX, (0, 0, columns * side, rows * side)))
 
 
 def _preview(overview: Image.Image, tissue: Flags, ink: Flags, corners: Floats, side: float) -> Image.Image:
-    """The slide, and beside it the mask: grey glass, yellow ink, and a frame on each patch."""
+    """Draw the slide, and beside it the mask, with grey glass, yellow ink and a frame on each patch."""
     marked = overview.copy()
     marked.paste((150, 150, 150), mask=Image.fromarray((~tissue).astype(np.uint8) * 170))
     marked.paste((255, 220, 0), mask=Image.fromarray(ink.astype(np.uint8) * 200))

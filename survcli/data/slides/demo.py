@@ -1,4 +1,4 @@
-"""`data=demo_slides`: generated slides in which crowded, large nuclei carry the risk."""
+"""`data=demo_slides` generates slides in which crowded, large nuclei carry the risk."""
 
 from pathlib import Path
 from typing import Annotated
@@ -42,7 +42,7 @@ class DemoSlides(Source):
 
     @property
     def slides(self) -> Slides:
-        """The generated files are read as anyone's would be."""
+        """Return a source that reads the generated files as it would a user's."""
         return Slides(
             path=str(self.folder / ("shuffled.csv" if self.shuffled else "cases.csv")),
             folder=str(self.folder / "slides"),
@@ -121,7 +121,7 @@ class DemoSlides(Source):
 
 
 def texture(rng: np.random.Generator, crowded: bool, side: int = 2560) -> Image.Image:
-    """Stroma with nuclei, at half a micron a pixel."""
+    """Draw stroma with nuclei, at half a micron a pixel."""
     fibres = Image.fromarray(rng.integers(0, 256, (side // 24, side // 6), np.uint8)).resize((side, side))
     dark, light = (Image.new("RGB", (side, side), pink) for pink in ((224, 140, 182), (242, 196, 218)))
     image = Image.composite(dark, light, fibres)
@@ -138,7 +138,7 @@ def texture(rng: np.random.Generator, crowded: bool, side: int = 2560) -> Image.
 
 
 def _draw(rng: np.random.Generator, textures: list[Image.Image], share: float) -> tuple[Image.Image, Image.Image]:
-    """A slide at half a micron a pixel, and a small mask of where the signal is planted."""
+    """Draw a slide at half a micron a pixel, and a small mask of where the signal is planted."""
     side, small = 2 * MICRONS, MICRONS // 8
 
     def field() -> np.ndarray:
@@ -161,7 +161,7 @@ def _draw(rng: np.random.Generator, textures: list[Image.Image], share: float) -
 
 
 def write_slide(file: Path, image: Image.Image, mpp: float | None) -> None:
-    """A pyramid of JPEG tiles, which OpenSlide takes for Aperio's."""
+    """Write a pyramid of JPEG tiles, which OpenSlide takes for Aperio's."""
     description = f"Aperio Image Library v12.0.0\n{image.width}x{image.height}" + f"|MPP = {mpp}" * (mpp is not None)
     with replacing(file) as partial, tifffile.TiffWriter(partial) as tiff:
         for level in (image, image.reduce(4)):

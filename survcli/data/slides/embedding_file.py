@@ -1,4 +1,4 @@
-"""The file of one slide's embeddings, as CLAM, TRIDENT and STAMP write it: HDF5, one row per patch."""
+"""A slide's embeddings are in an HDF5 file with one row per patch, as CLAM, TRIDENT and STAMP write it."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,7 +28,7 @@ def _matrix(store: h5py.File) -> h5py.Dataset | np.ndarray:
 
 
 def checked_shape(file: str) -> tuple[int, int]:
-    """The patches and the width, having read every value."""
+    """Return the number of patches and the width, after checking every value."""
     try:
         with open_h5(file) as store:
             matrix = _matrix(store)
@@ -63,7 +63,7 @@ def read(file: str, patches: Indices) -> np.ndarray:
 
 
 def geometry_of(file: str) -> Geometry | None:
-    """None if the file does not say where its patches lie. STAMP's coordinates are in microns."""
+    """Return where the patches lie, or None if the file does not say. STAMP's coordinates are in microns."""
     with open_h5(file) as store:
         if "coords" not in store or store["coords"].shape != (len(_matrix(store)), 2):
             return None

@@ -1,4 +1,4 @@
-"""Finding the file that a slide's id names. Ids are text: a dot or a leading zero is part of one."""
+"""This module finds the file that a slide's id names. Ids are text, so a dot or a leading zero is part of one."""
 
 import os
 from collections import defaultdict
@@ -69,7 +69,7 @@ class Finder:
         return files[0]
 
     def every_slide(self) -> list[str]:
-        """The id of each, for a folder that comes without a table."""
+        """Return the id of every slide, for a folder that comes without a table."""
         names = [file.relative_to(self.folder) for file in self.files]
         in_series = (name.suffix.lower() == ".dcm" and bool(name.parent.name) for name in names)
         ids = (

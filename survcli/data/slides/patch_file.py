@@ -1,4 +1,4 @@
-"""The file of one slide's patches: HDF5, with the JPEG files end to end and their level-0 coordinates."""
+"""A slide's patches are in one HDF5 file, with the JPEG files end to end and their level-0 coordinates."""
 
 import io
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ SUBSAMPLING = "4:2:0"  # colour at half the resolution takes a third less space 
 
 @dataclass(frozen=True)
 class Geometry:
-    """Where a slide's patches lie."""
+    """This says where a slide's patches lie."""
 
     coords: Floats  # of each patch's top left corner, [patches, 2]
     extent: float  # a patch's side
@@ -31,7 +31,7 @@ class Geometry:
 
 
 def file_for(folder: Path, slide: str, stated_mpp: float | None) -> Path:
-    """A resolution from the table is in the name, so that cutting the slide without it replaces nothing."""
+    """Return the file of a slide's patches. Its name holds any resolution from the table, so that none is replaced."""
     return folder / f"{quote(slide, safe=' ')}{'' if stated_mpp is None else f'@{stated_mpp:g}'}.h5"
 
 
@@ -66,7 +66,7 @@ def write(file: Path, record: dict[str, Any], geometry: Geometry, patches: Itera
 
 
 def record_of(file: Path) -> dict[str, Any]:
-    """Empty unless the file is whole and of this version."""
+    """Return the file's record, which is empty unless the file is whole and of this version."""
     try:
         with open_h5(file) as store:
             record = dict(store.attrs)
@@ -81,7 +81,7 @@ def count(file: str) -> int:
 
 
 def read(file: str, patches: Indices) -> list[bytes]:
-    """Each patch's JPEG file."""
+    """Return each patch's JPEG file."""
     with open_h5(file) as store:
         offsets, jpeg = store["offsets"][:], store["jpeg"]
         return [jpeg[offsets[patch] : offsets[patch + 1]].tobytes() for patch in patches]

@@ -1,4 +1,4 @@
-"""One slide, through OpenSlide."""
+"""This module reads one slide through OpenSlide."""
 
 import math
 from pathlib import Path
@@ -13,14 +13,14 @@ BLOCK = 2048  # the most pixels a side that are read at once
 
 
 class UnusableError(Exception):
-    """A fault of one slide, which does not stop the others. Its arguments are a status and the details."""
+    """This is a fault of one slide, which does not stop the others. Its arguments are a status and the details."""
 
 
 class Slide:
-    """Coordinates are in pixels of level 0."""
+    """This is an open slide. Its coordinates are in pixels of level 0."""
 
     def __init__(self, path: Path, mpp: float | None) -> None:
-        """`mpp`, if given, replaces the file's own."""
+        """Open a slide. If `mpp` is given, it replaces the file's own resolution."""
         self.handle = openslide.OpenSlide(path)
         properties, (width, height) = self.handle.properties, self.handle.dimensions
         whole = {"x": 0, "y": 0, "width": width, "height": height}
@@ -39,7 +39,7 @@ class Slide:
             raise UnusableError("no resolution", f"{source} states {self.mpp:.4g} × {down:.4g} microns a pixel")
 
     def read(self, x: int, y: int, scale: float, size: tuple[int, int]) -> Image.Image:
-        """An RGB image whose pixels each span `scale` of level 0. What was not scanned is white."""
+        """Return an RGB image whose pixels each span `scale` of level 0. What was not scanned is white."""
         level = self.handle.get_best_level_for_downsample(scale * 1.01)
         width, height = (max(1, round(side * scale / self.handle.level_downsamples[level])) for side in size)
         region = self.handle.read_region((x, y), level, (width, height))
@@ -48,7 +48,7 @@ class Slide:
         return image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
 
     def overview(self, scale: int) -> Image.Image:
-        """The scanned area, read in blocks, since a slide may have no small level."""
+        """Return the scanned area. It is read in blocks, since a slide may have no small level."""
         image = Image.new("RGB", (math.ceil(self.width / scale), math.ceil(self.height / scale)))
         level = self.handle.get_best_level_for_downsample(scale * 1.01)
         step = max(1, int(BLOCK * self.handle.level_downsamples[level] / scale))

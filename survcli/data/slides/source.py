@@ -1,4 +1,4 @@
-"""`data=slides` and `data=embeddings`."""
+"""These are the sources `data=slides` and `data=embeddings`."""
 
 import hashlib
 from contextlib import suppress
@@ -106,7 +106,7 @@ class CaseSource(CaseReader, FileSource):
 
     @property
     def report(self) -> Path:
-        """Named after the table, since several may list the slides of one folder."""
+        """Return a file that is named after the table, since several tables may list the slides of one folder."""
         return self.work_folder / f"{Path(self.path).stem}-slides.csv"
 
     def fingerprint(self) -> str:
@@ -145,7 +145,7 @@ class Slides(SlideReader, CaseSource):
         return len(self.pending(self.read_slides(self.path, None, Remarks())[1], Finder(self.folder, self.suffixes)))
 
     def fingerprint(self) -> str:
-        """A slide that failed may since have been cut, and other slides in the folder do not matter."""
+        """Return a digest of the table and of its slides' files. Other slides in the folder do not matter."""
         survey = self.survey(self.read_slides(self.path, None, Remarks())[1], Finder(self.folder, self.suffixes))
         stamps = [Path(file).stat().st_size for file in survey["source"].dropna()]
         return FileSource.fingerprint(self) + hashlib.sha256(f"{survey.to_csv()}{stamps}".encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Telling stained tissue from glass and from pen marks, by colour.
+"""Stained tissue is told from glass and from pen marks by its colour.
 
 The thresholds are fixed. One fitted to each image, such as Otsu's, would split a slide that is all tissue
 or all glass.
@@ -18,7 +18,7 @@ STAINED = 0.035  # the least difference between the channels' optical densities
 
 
 def find_tissue(overview: Image.Image, mpp: float) -> tuple[Flags, Flags]:
-    """Which pixels are tissue, and which are ink. `mpp` is the overview's."""
+    """Flag the pixels that are tissue, and those that are ink. `mpp` is the overview's resolution."""
     sigma = max(0.6, BLUR / mpp)
     colours = ndimage.gaussian_filter(np.asarray(overview), (sigma, sigma, 0), output=np.float32)
     density = -np.log(np.clip(colours / _glass(colours), 0.02, 1))
@@ -31,7 +31,7 @@ def find_tissue(overview: Image.Image, mpp: float) -> tuple[Flags, Flags]:
 
 
 def _glass(colours: np.ndarray) -> np.ndarray:
-    """The colour of the light: that of the bright, grey pixels, apart from the pure white that was not scanned."""
+    """Return the colour of the bright, grey pixels, apart from the pure white that was not scanned."""
     sample = colours[::2, ::2].reshape(-1, 3)
     clear = sample[(sample.min(1) > GLASS_BRIGHTNESS) & (sample.min(1) < 254) & (np.ptp(sample, axis=1) < 16)]
     if len(clear) < len(sample) / 50:
@@ -40,7 +40,7 @@ def _glass(colours: np.ndarray) -> np.ndarray:
 
 
 def _ink_colours(density: np.ndarray) -> tuple[Flags, Flags]:
-    """What is certainly ink, and what may be ink over tissue.
+    """Flag what is certainly ink, and what may be ink over tissue.
 
     Haematoxylin and eosin absorb green most, and DAB absorbs blue most and red least. Inks do otherwise.
     """

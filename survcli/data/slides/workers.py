@@ -1,4 +1,4 @@
-"""Cutting many slides at once."""
+"""This module cuts many slides at once."""
 
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from queue import SimpleQueue
@@ -13,7 +13,7 @@ IDLE_SECONDS = 10  # after which a worker leaves, as it must if its parent was k
 
 
 def cut_all(pending: list[Cut], workers: int | None) -> None:
-    """Each worker is a process with one slide at a time, so a decoder that crashes takes only its own slide."""
+    """Cut the slides. Each worker is a process with one slide at a time, so a decoder's crash loses only that."""
     if not pending:
         return
     count = min(len(pending), workers or loky.cpu_count())

@@ -1,1 +1,1 @@
-"""Users' tables, in four steps: `read` a typed frame, `infer` its schema, `audit` the cohort, `apply` the schema."""
+"""A table goes through four steps: `read` a frame, `infer` its schema, `audit` the cohort, `apply` the schema."""

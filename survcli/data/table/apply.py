@@ -1,4 +1,4 @@
-"""Step 4: reading a new table as the training table was read, and refusing what the model cannot have seen."""
+"""A new table is read as the training table was, and what the model cannot have seen is refused."""
 
 import difflib
 from collections.abc import Collection, Mapping
@@ -104,7 +104,7 @@ def _numbers(values: Values, name: str, described: Column) -> Floats:
 
 
 def _labels(values: Values, name: str, described: Column, known: list[str]) -> pd.Categorical:
-    """A known level is never taken for a missing value, however few rows there are to judge by.
+    """Return a column as labels. A known level is never taken for a missing value, however few the rows are.
 
     One table may have the value labels of SPSS or Stata, and the other only their codes.
     """
@@ -202,7 +202,7 @@ def _far(known: Floats, described: Column) -> np.ndarray:
 
 
 def _is_rescaled(known: Floats, described: Column, count: int) -> bool:
-    """A skewed laboratory value can change its unit and still lie inside the training range."""
+    """Return whether a column seems to have another unit, though it may still lie inside the training range."""
     before, after = np.array(described.quantiles[2:5]), np.quantile(known, [0.25, 0.5, 0.75])
     if before[0] <= 0 or after[0] < 0:
         return False

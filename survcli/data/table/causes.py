@@ -1,4 +1,4 @@
-"""Which of the statuses that are not the event compete with it, and which are censorings."""
+"""This module decides which of the other statuses compete with the event, and which are censorings."""
 
 import re
 from collections.abc import Mapping, Sequence

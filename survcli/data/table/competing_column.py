@@ -1,4 +1,4 @@
-"""A competing event that a second column records, as `os_event` does beside a disease-specific `event`."""
+"""A second column may record a competing event, as `os_event` does beside a disease-specific `event`."""
 
 from contextlib import suppress
 

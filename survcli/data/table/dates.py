@@ -1,4 +1,4 @@
-"""Dates in the spellings that people use, as days since 1970."""
+"""Dates are read from the spellings that people use, as days since 1970."""
 
 import re
 

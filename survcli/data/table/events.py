@@ -1,4 +1,4 @@
-"""Which value of the event column means that the event happened. It is never cast to a boolean."""
+"""This module decides what each value of the event column means. The column is never cast to a boolean."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -186,7 +186,7 @@ def _evident_causes(
 
 
 def _statuses(values: Values, name: str) -> pd.Series:
-    """Beside the names of events, "None" means no event. Beside codes, or a word for that, it is missing."""
+    """Return the labels of a status. "None" means no event beside the names of events, and is otherwise missing."""
     labels = pd.Series(values.categories(name))
     others = {fold(label) for label in labels.cat.categories} - {"none"}
     if not any(re.match(r"\d", word) or (OUTCOME_WORDS | ANSWERS).get(word) == 0 for word in others):

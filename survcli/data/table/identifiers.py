@@ -1,4 +1,4 @@
-"""Finding the column that identifies the patients, and reading it."""
+"""This module finds the column that identifies the patients, and reads it."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Step 2: deciding each column's role and kind, once. What follows reads the columns as the schema says."""
+"""Each column's role and kind are decided once, here. Later steps read the columns as the schema says."""
 
 from collections.abc import Mapping, Sequence
 
@@ -145,7 +145,7 @@ def kind_of(values: Values, name: str) -> Kind:
 
 
 def _are_codes_kept_as_text(values: Values, name: str, known: Floats) -> bool:
-    """In a table that has columns of numbers, a few whole numbers that were declared as text are codes."""
+    """Return whether a few whole numbers were declared as text in a table that also has columns of numbers."""
     frame = values.frame
     if frame.origin_of(name).is_typed and matches(frame.columns[name], r"^0\d").any():
         return True

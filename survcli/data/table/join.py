@@ -1,4 +1,4 @@
-"""`data.join`: further tables of covariates, matched to the patients by id."""
+"""`data.join` adds further tables of covariates, matched to the patients by id."""
 
 from collections.abc import Sequence
 from dataclasses import replace

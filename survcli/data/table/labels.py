@@ -1,4 +1,4 @@
-"""When two spellings are the same label, and which spellings mean that there is no value."""
+"""This module says when two spellings are the same label, and which spellings mean that there is no value."""
 
 import re
 import string

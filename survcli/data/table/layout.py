@@ -1,4 +1,4 @@
-"""The keys that say which column of a table means what, and how its cells are written."""
+"""A layout's keys say which column of a table means what, and how its cells are written."""
 
 import re
 from typing import Any, ClassVar, Literal, Self
@@ -26,7 +26,7 @@ MARKS = {"point": ".", "comma": ",", None: None}
 
 
 class Layout(Settings):
-    """The keys are described in conf/data/table.yaml."""
+    """These are the keys for reading a table, which conf/data/table.yaml describes."""
 
     kind: ClassVar[str] = "tables"  # for messages
     supports: ClassVar[frozenset[Feature]] = frozenset(Feature)
@@ -178,7 +178,7 @@ class Layout(Settings):
             )
 
     def _applies(self, frame: Frame, column: str) -> bool:
-        """A saved model's settings may name a column of the training table that a new table does not need."""
+        """Return whether a setting applies. That of a saved model may name a column that a new table does not need."""
         was_in_training = self.schema_ is not None and self.schema_.has(column.strip())
         return bool(frame.matches(column.strip())) or not was_in_training
 

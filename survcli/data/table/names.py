@@ -1,4 +1,4 @@
-"""What the name of a column suggests. The audit looks at values first, and at names for what they leave open."""
+"""A column's name can suggest its role. The audit looks at values first, and at names for what they leave open."""
 
 import re
 import unicodedata

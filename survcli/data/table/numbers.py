@@ -1,4 +1,4 @@
-"""Numbers written as text: decimal marks, thousands separators, and percent and currency signs."""
+"""Numbers that are written as text may have decimal marks, thousands separators, and percent and currency signs."""
 
 from collections.abc import Iterable
 from contextlib import suppress

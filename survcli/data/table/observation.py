@@ -1,4 +1,4 @@
-"""When each row comes under observation (`data.entry`), and how many patients it stands for (`data.weight`)."""
+"""`data.entry` says when a row comes under observation, and `data.weight` how many patients it stands for."""
 
 import numpy as np
 

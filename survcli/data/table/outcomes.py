@@ -1,4 +1,4 @@
-"""Reading times and events from a table. An outcome is never imputed."""
+"""This module reads times and events from a table. An outcome is never imputed."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Who the rows of a table are, and what became of them: the steps that training and validation share."""
+"""Training and validation share these steps, which find each row's patient and outcome."""
 
 from collections.abc import Collection, Mapping
 

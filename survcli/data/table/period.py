@@ -1,4 +1,4 @@
-"""The last step in reading a cohort: ending follow-up at `data.censor_at`, and naming the causes that are left.
+"""The last step in reading a cohort ends follow-up at `data.censor_at`, and names the causes that are left.
 
 It comes after the audit, which needs the times as they were recorded.
 """

@@ -1,4 +1,4 @@
-"""Refusals that come with the settings that would resolve them, and all of a file's problems in one message."""
+"""A refusal comes with the settings that would resolve it, and all of a file's problems come in one message."""
 
 import re
 import shlex
@@ -18,7 +18,7 @@ PROBLEMS_SHOWN = 20
 
 
 class Question(InputError):  # noqa: N818
-    """A reading that only the user can confirm.
+    """This is a refusal that proposes a reading, which only the user can confirm.
 
     `keys` are the settings of `data` that give the likeliest reading; a list adds to what the key already holds.
     `trust` names the columns that could instead be taken as they are.
@@ -30,7 +30,7 @@ class Question(InputError):  # noqa: N818
 
 
 class Problems(list[InputError]):
-    """The refusals that one reading of a file has met so far."""
+    """These are the refusals that one reading of a file has met so far."""
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -49,7 +49,7 @@ class Problems(list[InputError]):
 
 
 class Refusal(InputError):  # noqa: N818
-    """Several problems. `given` holds the current values of the keys, which a pasted line must keep."""
+    """This reports several problems. `given` holds the current values of the keys, which a pasted line must keep."""
 
     def __init__(self, problems: Sequence[InputError], given: Mapping[str, Any] | None = None) -> None:
         self.problems = list({str(problem): problem for problem in problems}.values())

@@ -1,4 +1,4 @@
-"""Reading further patients for a model that is already fitted."""
+"""This module reads further patients for a model that is already fitted."""
 
 from dataclasses import replace
 from functools import partial
@@ -28,7 +28,7 @@ from survcli.settings import Settings
 
 
 class Reader(Layout):
-    """A layout that is saved with a model. This one reads a table; each other kind of data has a subclass."""
+    """This is a layout that is saved with a model. It reads a table, and each other kind of data has a subclass."""
 
     fixed: ClassVar[tuple[str, ...]] = ()  # keys that the model depends on
     carries_forward: ClassVar[bool] = False  # whether a blank takes the patient's last earlier value

@@ -1,4 +1,4 @@
-"""Facts about a patient in a table that gives each patient several rows."""
+"""A table that gives each patient several rows may state a fact about the patient on any or all of them."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from survcli.errors import InputError, listing
 
 
 def filled_within(values: Values, ids: pd.Index, names: list[str]) -> Values:
-    """In these columns, a blank cell takes what another of the patient's rows says."""
+    """Fill each blank cell of these columns from another of the patient's rows."""
     columns, rows = dict(values.frame.columns), pd.Series(np.arange(len(ids)))
     for name in names:
         stated = rows.mask(values.absent(name))

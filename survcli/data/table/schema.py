@@ -1,4 +1,4 @@
-"""What each column of the training table was. It is saved with the model, and new tables are checked against it."""
+"""A schema describes the training table's columns. It is saved with the model, to check new tables against."""
 
 from typing import Any, Literal, Self
 

@@ -1,4 +1,4 @@
-"""`data.where` and `data.recode`: keeping some rows, and replacing some values."""
+"""`data.where` keeps some rows, and `data.recode` replaces some values."""
 
 import operator
 import re
@@ -87,7 +87,7 @@ def column_of(condition: str) -> str:
 
 
 def _equal(values: Values, name: str, value: str, must_occur: bool) -> Flags:
-    """A value label can also be given by its code."""
+    """Flag the rows that have a value. A value label can also be given by its code."""
     codes, labels = pd.factorize(values.frame.text(name).to_pandas())
     numbers = values.frame.codes.get(name, {})
     matching = np.array([label_key(value) in (label_key(label), label_of(numbers.get(label))) for label in labels])

@@ -1,4 +1,4 @@
-"""`data=table`: the user's own file."""
+"""`data=table` reads the user's own file."""
 
 from abc import abstractmethod
 from dataclasses import replace

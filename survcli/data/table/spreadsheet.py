@@ -1,4 +1,4 @@
-"""CSV files in which a spreadsheet finds no formula."""
+"""These CSV files are written so that a spreadsheet finds no formula in them."""
 
 from pathlib import Path
 from typing import TextIO
@@ -20,7 +20,7 @@ def write_csv(table: pd.DataFrame, target: Path | TextIO) -> None:
 
 
 def read_csv(path: Path, text: tuple[str, ...] = (), all_text: bool = False) -> pd.DataFrame:
-    """What `write_csv` was given. Columns named in `text` are kept as text whatever they hold."""
+    """Read back what `write_csv` was given. Columns named in `text` are kept as text whatever they hold."""
     table = pd.read_csv(
         path,
         dtype=str if all_text else dict.fromkeys(text, str),

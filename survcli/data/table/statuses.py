@@ -1,4 +1,4 @@
-"""What the labels of a status column say, and what its name says."""
+"""These words show what the labels of a status column mean, and what its name means."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Classes and numbers to predict. Like any outcome, they are never imputed."""
+"""Targets are classes and numbers to predict. Like any outcome, they are never imputed."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from survcli.errors import InputError, counted, listing
 
 
 def read_targets(values: Values, names: tuple[str, ...], remarks: Remarks) -> tuple[pd.DataFrame, Flags]:
-    """Every row's targets, as numbers or as categories, and which rows have any."""
+    """Return every row's targets, as numbers or as categories, and flags for the rows that have any."""
     columns = {}
     for name in (values.frame.find(name, "data.target") for name in names):
         numbers, text = values.numbers_and_text(name)

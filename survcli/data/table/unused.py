@@ -1,4 +1,4 @@
-"""The columns that are no covariates, which the audit still takes as evidence."""
+"""The audit also takes evidence from the columns that are not covariates."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""The columns of a frame as numbers, categories and missing values."""
+"""The columns of a frame are read here as numbers, categories and missing values."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -35,7 +35,7 @@ FIRST_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Values:
-    """A frame with the conventions that it is read by. A declared type is kept, and only text is interpreted."""
+    """This is a frame with the conventions that it is read by. A declared type is kept; only text is interpreted."""
 
     frame: Frame
     decimal: str | None = None  # as the user gave it

@@ -1,1 +1,1 @@
-"""Cohorts with one row for each visit."""
+"""This package reads cohorts with one row for each visit."""

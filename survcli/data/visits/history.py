@@ -1,4 +1,4 @@
-"""What a model may know at each visit: nothing from a later one."""
+"""At each visit, a model may know the history so far and nothing from a later visit."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ LIMIT = 6.0  # sd, at which values are clipped
 
 
 class History(Settings):
-    """A missing value is the patient's last earlier one, or else the encoder's fill, and is flagged."""
+    """This encodes visits. A missing value is flagged, and takes the last earlier one or else the encoder's fill."""
 
     flagged: list[str]  # the covariates that are sometimes missing in the training rows
     usual_gap: float
@@ -24,7 +24,7 @@ class History(Settings):
         return cls(flagged=names, usual_gap=float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0)
 
     def transform(self, visits: Cohort, encoder: Encoder) -> Floats:
-        """[visits, inputs]: the covariates, their flags, and the time since the last visit."""
+        """Return a [visits, inputs] array of the covariates, their flags, and the time since the last visit."""
         x = encoder.transform(carried_forward(visits)).clip(-LIMIT, LIMIT)
         return np.column_stack([x, visits.covariates[self.flagged].isna(), np.log1p(_gaps(visits) / self.usual_gap)])
 

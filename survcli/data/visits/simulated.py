@@ -1,4 +1,4 @@
-"""`data=sim_visits`: four phenotypes that show only in a patient's first three visits."""
+"""`data=sim_visits` simulates four phenotypes that show only in a patient's first three visits."""
 
 from typing import Annotated
 
@@ -38,7 +38,7 @@ class SimulatedVisits(Source):
         return {"visits", "followed visits"}
 
     def phenotypes(self) -> pd.Series:
-        """The truth, by id."""
+        """Return each patient's true phenotype, by id."""
         drawn: Indices = np.random.default_rng([self.seed, 0]).integers(len(RISKS), size=self.patients)
         return pd.Series(drawn, pd.RangeIndex(1, self.patients + 1).astype(str))
 

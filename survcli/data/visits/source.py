@@ -1,4 +1,4 @@
-"""`data=visits`: a long table, with one row for each visit of each patient."""
+"""`data=visits` reads a long table, with one row for each visit of each patient."""
 
 from dataclasses import replace
 from functools import partial
@@ -104,7 +104,7 @@ class VisitReader(Reader):
             )
 
     def _in_order(self, values: Values) -> tuple[Values, pd.Index, Floats]:
-        """By patient and then by time, whatever the order of the file."""
+        """Sort the rows by patient and then by time, and return them with their ids and their visits' times."""
         frame = values.frame
         ids, name = read_patient_ids(values, frame.find(str(self.id), "data.id")), frame.find(self.visit, "data.visit")
         visit = self._visit_times(values, ids, name)
@@ -192,7 +192,7 @@ class Visits(VisitReader, FileSource):
 
 
 def _at_the_end(facts: pd.DataFrame, ids: pd.Index, visit: Floats, remarks: Remarks) -> pd.DataFrame:
-    """The time and the event of a patient's last row, for each earlier row that only says "no event so far"."""
+    """Give each row that only says "no event so far" the time and the event of the patient's last row."""
     last, following = facts.groupby(ids).transform("last"), pd.Series(visit).groupby(ids).shift(-1)
     (time, event), final_time = (column for _, column in facts.items()), last.iloc[:, 0]
     running = following.notna() & ~event & ((time == final_time) | (time <= np.minimum(following, final_time)))

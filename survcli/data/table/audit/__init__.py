@@ -1,1 +1,1 @@
-"""Step 3: checks on what the values of a cohort show. An evident fault is corrected, and any other is a question."""
+"""The audit checks a cohort's values. It corrects an evident fault, and asks about any other."""

@@ -212,7 +212,7 @@ def _has_blanks(values: Values, name: str) -> bool:
 
 
 def _refuse_ordinary_codes(values: Values, name: str, times: Floats) -> None:
-    """A code for every column would also remove the patients who were really followed for that long."""
+    """Refuse a code for every column that would also remove patients who were really followed for that long."""
     raw = replace(values, missing=frozenset(), whole_file=values.whole_file or values).numbers_and_text(name)[0]
     removed = np.isnan(times) & (raw >= 0) & (raw <= np.fmax.reduce(times)) & ~np.isin(raw, numeric_codes(raw))
     if removed.any():

@@ -188,7 +188,7 @@ def _filled_for_one_status(expected: Expected, filled: Flags) -> Leak | None:
 
 
 def _blank_for_one_status(expected: Expected, blank: Flags) -> Leak | None:
-    """A blank is a covariate too, so what it gives away counts."""
+    """Judge what a column's blanks give away, since a model sees them too."""
     if expected.only_survivors(~blank):
         return ONLY_FOR_SURVIVORS
     for status, who in ((True, "who had the event"), (False, "who did not have the event")):
@@ -262,7 +262,7 @@ def _is_open(leak: Leak) -> bool:
 
 
 def _likely_statuses(columns: _Columns, time_name: str, binary: list[str]) -> list[str]:
-    """A longer follow-up has a status, but no rule ties it to the outcome. Rank the columns that it could be."""
+    """Rank the columns that could be the status of a longer follow-up, which no rule ties to the outcome."""
     order, time = list(columns.numbers), columns.numbers[time_name]
 
     def evidence(name: str) -> float:

@@ -1,4 +1,4 @@
-"""Making one row of the rows that repeat one patient's outcome, so that no death is counted twice."""
+"""The rows that repeat one patient's outcome are merged, so that no death is counted twice."""
 
 from collections.abc import Collection
 from dataclasses import replace

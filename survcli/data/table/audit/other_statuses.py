@@ -20,7 +20,7 @@ SLIPS = 0.03  # of the expected number, which may be seen all the same
 
 @dataclass(frozen=True)
 class Expected:
-    """The events and the censorings that each patient's follow-up would have at the cohort's average rates."""
+    """These are the events and the censorings that each row's follow-up would have at the cohort's average rates."""
 
     outcome: Outcome
 

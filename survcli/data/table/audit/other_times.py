@@ -21,7 +21,7 @@ COLUMNS_TO_PAIR = 40
 
 @dataclass(frozen=True)
 class OtherTime:
-    """How a column relates to the outcome's time, once both are in one unit."""
+    """This is how a column relates to the outcome's time, once both are in one unit."""
 
     same: Flags  # the rows in which the two agree
     later: Flags  # the rows in which it is the longer, by however little if they have one unit

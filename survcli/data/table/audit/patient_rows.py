@@ -1,4 +1,4 @@
-"""The rows of a cohort, arranged so that those of one patient can be compared."""
+"""The rows of a cohort are arranged here so that those of one patient can be compared."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Choosing the rows and the columns of a large table that are examined for leaks."""
+"""In a large table, only some rows and columns are examined for leaks."""
 
 import numpy as np
 import pandas as pd

@@ -33,7 +33,7 @@ def refuse_named_endpoints(rows: Rows, repeats: bool) -> None:
 
 
 def _is_in_every_block(rows: Rows, column: pd.Series) -> bool:
-    """Stacked endpoints have about as many rows each, and each has both events and censorings. A status has not."""
+    """Return whether each label has about as many rows, with events and censorings, as stacked endpoints do."""
     counts = pd.crosstab(column, rows.cohort.event)
     return bool(
         counts.shape[1] == 2 and counts.min(axis=None) > 0 and counts.sum(axis=1).min() * 2 > counts.sum(axis=1).max()

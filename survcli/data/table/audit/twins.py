@@ -1,4 +1,4 @@
-"""Finding a patient's several rows in a table whose ids, if it has any, do not repeat."""
+"""This module finds a patient's several rows in a table whose ids, if it has any, do not repeat."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

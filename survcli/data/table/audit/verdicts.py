@@ -1,4 +1,4 @@
-"""What becomes of a covariate that looks like part of the outcome."""
+"""A covariate that looks like part of the outcome is left out, asked about, or kept with an alert."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""Step 1: from a file or a DataFrame to a `Frame`, which keeps whatever types the source declared."""
+"""A file or a DataFrame is read into a `Frame`, which keeps whatever types the source declared."""

@@ -1,4 +1,4 @@
-"""Opening a table of any format, compressed or not."""
+"""This module opens a table of any format, compressed or not."""
 
 import bz2
 import gzip

@@ -1,4 +1,4 @@
-"""A table as it was read: named columns, each with the type that its source declared, or else text."""
+"""A frame is a table as it was read. Each column has the type that its source declared, or else is text."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ ROWS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Origin:
-    """The file or DataFrame that a column came from."""
+    """This is the file or DataFrame that a column came from."""
 
     name: str
     separator: str | None = None  # None unless it is a text file
@@ -32,7 +32,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Frame:
-    """Columns of text, numbers, categories (Arrow's dictionaries) or timestamps.
+    """This is a table whose columns hold text, numbers, categories (Arrow's dictionaries) or timestamps.
 
     A blank is "" in a column of text, and null in any other.
     """

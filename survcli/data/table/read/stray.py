@@ -1,4 +1,4 @@
-"""Rows of a table that are not patients: empty rows, repeated headers, rules, remarks, units and totals."""
+"""Some rows of a table are not patients: empty rows, repeated headers, rules, remarks, units and totals."""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Delimited text: its encoding, its separator, and the header among the lines above the data."""
+"""This module reads delimited text. It finds the encoding, the separator, and the header above the data."""
 
 import csv
 import io
@@ -63,7 +63,7 @@ def header_score(row: Sequence[str], wanted: set[str]) -> tuple[int, bool, int]:
 
 
 def _encoding_of(content: bytes) -> str:
-    """Only the cells that are not ASCII are shown to the detector, since a table's digits would drown them."""
+    """Guess the encoding from the cells that are not ASCII, since a table's digits would drown them."""
     if content.isascii():
         return "utf-8"
     lines = islice((line for line in io.BytesIO(content) if not line.isascii()), LINES_TO_SEARCH)

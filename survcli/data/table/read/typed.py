@@ -1,4 +1,4 @@
-"""Formats that declare their types: DataFrames, Parquet, SPSS, Stata, SAS and R's RDS."""
+"""These formats declare their types: DataFrames, Parquet, SPSS, Stata, SAS and R's RDS."""
 
 import io
 import warnings

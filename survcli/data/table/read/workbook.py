@@ -1,4 +1,4 @@
-"""Excel workbooks, in which each cell has a type of its own. The cells are read as text."""
+"""In an Excel workbook each cell has a type of its own, so the cells are read as text."""
 
 import io
 import zipfile
