@@ -1,4 +1,4 @@
-"""A table with one row per slide, and a folder of files, as a cohort with one row per case."""
+"""A table with one row per slide, and a folder of files, become a cohort with one row per case."""
 
 import hashlib
 import json
@@ -19,9 +19,10 @@ from survcli.data.inputs import Inputs
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.slides.slide import UnusableError
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.leaks import outcome_leaks
+from survcli.data.table.audit.cohort_leaks import cohort_leaks
 from survcli.data.table.audit.verdicts import without_leaks
-from survcli.data.table.identifiers import find_id_column, read_ids, read_patient_ids
+from survcli.data.table.competing_column import alert_to_ignored_deaths
+from survcli.data.table.identifiers import barcodes_in, find_id_column, read_ids, read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.names import named_like_id
 from survcli.data.table.outcomes import read_outcome
@@ -36,7 +37,6 @@ from survcli.outcomes import Feature, Unknown
 
 ROOT = Path("data/slides")
 USABLE = "ok"
-TCGA_BARCODE = r"(?i)(?:^|[/\\])(TCGA-\w\w-\w{4})\b"
 PICTURES = (".png", ".jpg", ".jpeg")
 FAULTS_SHOWN = 20
 CURES = {
@@ -47,7 +47,7 @@ CURES = {
 
 
 class CaseReader(Reader):
-    """A listing is a DataFrame with a row for each slide: its `slide`, its `case` and any `mpp`."""
+    """This reads slides. Its listings are DataFrames with a row for each slide: its `slide`, `case` and any `mpp`."""
 
     kind = "slides"
     supports = frozenset({Feature.COMPETING, Feature.WEIGHTS})
@@ -67,14 +67,14 @@ class CaseReader(Reader):
 
     @abstractmethod
     def examine(self, file: Path, row: Any) -> dict[str, Any]:
-        """A slide's `file` for the model, its `patches` and what else is known; or an `UnusableError`."""
+        """Return a slide's `file` for the model, its `patches` and what else is known, or raise `UnusableError`."""
 
     def make(self, listed: pd.DataFrame, finder: Finder) -> None:
-        """Any slow work that `examine` rests on."""
+        """Do any slow work that `examine` needs."""
 
     @property
     def where_to_look(self) -> str:
-        """A sentence on what `make` leaves for the user to check."""
+        """Return a sentence on what `make` leaves for the user to check."""
         return ""
 
     @property
@@ -86,7 +86,7 @@ class CaseReader(Reader):
 
     @property
     def work_folder(self) -> Path:
-        """Named after the folder of slides and everything that shapes what is made of them."""
+        """Return a folder that is named after the slides' folder and the settings that shape their patches."""
         folder = Path(self.folder).expanduser().resolve()
         digest = hashlib.sha256(json.dumps([str(folder), self.shaping]).encode()).hexdigest()
         return ROOT / f"{folder.name}-{digest[:10]}"
@@ -96,7 +96,7 @@ class CaseReader(Reader):
         return {}
 
     def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
-        """`table` may also be one slide or a folder of them, each of which is then a case."""
+        """Read cases to predict for. `table` may also be one slide or a folder of them, each of which is a case."""
         path = None if isinstance(table, pd.DataFrame) else Path(table).expanduser()
         if path and path.suffix.lower() in {*SLIDE_SUFFIXES, *EMBEDDING_SUFFIXES, *PICTURES} - {*self.suffixes}:
             raise InputError(
@@ -137,7 +137,7 @@ class CaseReader(Reader):
         return self._ready(cohort, listed, remarks)
 
     def read_slides(self, table: Tabular, split_column: str | None, remarks: Remarks) -> tuple[Cohort, pd.DataFrame]:
-        """A cohort with one row for each slide that has an outcome, and its listing."""
+        """Return a cohort with one row for each slide that has an outcome, and its listing."""
         read = partial(CaseReader._read_slides, frame=self.open(table, self.expected), split_column=split_column)
         return with_all_problems(read, self, remarks)
 
@@ -168,12 +168,15 @@ class CaseReader(Reader):
         covariates = with_split_named(covariates, schema, split_column)
         cohort = Cohort(ids, covariates, outcome, id_column=id_column, **schema.strata_and_treatment())
         cases = cohort[~ids.duplicated()]
-        leaks = outcome_leaks(cases.covariates[schema.named("covariate")], cases.stratified_by(None))
+        leaks = cohort_leaks(
+            cases.covariates[schema.named("covariate")], cases.stratified_by(None), cases.patient_codes
+        )
+        alert_to_ignored_deaths(cohort, values, self, remarks)
         self.check_time_unit(cases, frame)
         return without_leaks(cohort, leaks, clinical, problems, remarks), listed
 
     def survey(self, listed: pd.DataFrame, finder: Finder) -> pd.DataFrame:
-        """What happened to each slide."""
+        """Return a table of what happened to each slide."""
         rows = []
         for row in listed.itertuples():
             try:
@@ -210,7 +213,7 @@ class CaseReader(Reader):
         return self.by_case(by_slide, self.survey(listed, finder), remarks)
 
     def _listing(self, values: Values, id_column: str | None, remarks: Remarks) -> tuple[pd.DataFrame, str | None]:
-        """And the column that names the cases, which without `id_column` is looked for."""
+        """Return the listing, and the column that names the cases. Without `id_column`, that is looked for."""
         name = values.frame.find(str(self.slide or self.id), "data.slide")
         slides = read_ids(values, name, "data.slide")
         found = find_id_column(
@@ -221,7 +224,7 @@ class CaseReader(Reader):
             remarks.note(f'Column "{found}" repeats, so it serves as data.id: the slides that share it are one case.')
         if id_column:
             cases = read_patient_ids(values, values.frame.find(id_column, "data.id"))
-        elif (barcodes := slides.str.extract(TCGA_BARCODE, expand=False).str.upper()).notna().any():
+        elif (barcodes := barcodes_in(slides)).notna().any():
             cases = barcodes.where(barcodes.notna(), slides)
             remarks.note("The case of a slide with a TCGA barcode is the barcode's first 12 characters.")
         else:
