@@ -18,6 +18,7 @@ class Trained:
     curve: Floats  # [iterations], the validation cost after each
     subset_costs: Floats  # [subsets], its lowest cost on each subset of the validation rows
     held_out_costs: Floats  # [subsets], its cost on the other validation rows at those iterations
+    blind: "Trained | None" = None  # the same member, stopped without looking at the rows that the task scores
 
     @property
     def diverged(self) -> bool:

@@ -1,5 +1,6 @@
 """These functions train any list of members, together where they can share a network and fit in memory."""
 
+from dataclasses import replace
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -36,8 +37,12 @@ def train_population(task: Task, members: Sequence[Member]) -> list[Trained]:
         for chunk, together in chunks:
             with threads_for(sum(_floats(task, member) for member in together)):
                 network = together[0].architecture.network(together, task.train.x.shape[1], task.loss)
-                state = train_or_resume(TableLoop(task, together, network), advance)["early_stopping"]
-                trained.update(zip(chunk, trained_members(state), strict=True))
+                state = train_or_resume(TableLoop(task, together, network), advance)
+            results = trained_members(state["early_stopping"])
+            if task.scored is not None:
+                pairs = zip(results, trained_members(state["blind_stopping"]), strict=True)
+                results = [replace(member, blind=blind) for member, blind in pairs]
+            trained.update(zip(chunk, results, strict=True))
     return [trained[index] for index in range(len(members))]
 
 

@@ -42,7 +42,10 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
         if task.validation is not None:
             self.validation = self.objective_of(task.validation.outcome)
         elif not self.own_rows.all():
-            self.validation = self.objective_of(task.train.outcome, ~self.own_rows)
+            held_out = ~self.own_rows
+            if task.scored is not None:  # one call then gives the costs for both stopping points
+                held_out = np.vstack([held_out, held_out & ~task.scored])
+            self.validation = self.objective_of(task.train.outcome, held_out)
         self.subsets = None if task.subsets is None else self.tensor(task.subsets)
 
         weights, owner = self.network.flatten()
@@ -56,25 +59,29 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
         self.iteration = owner.new_zeros(1)
         stop = owner.new_tensor([task.iterations([member]) for member in self.members])
         subsets = 0 if task.subsets is None else task.subsets.shape[1]
-        self.early_stopping = EarlyStopping(weights, owner, stop, subsets, task.patience_epochs(self.steps_per_epoch))
+        patience = task.patience_epochs(self.steps_per_epoch)
+        self.early_stopping = EarlyStopping(weights, owner, stop, subsets, patience)
+        self.stoppers = {"early_stopping": self.early_stopping}
+        if task.scored is not None:
+            self.stoppers["blind_stopping"] = EarlyStopping(weights, owner, stop, 0, patience)
 
     def should_stop(self, epochs: int) -> bool:
         if not self.task.patience or epochs * self.steps_per_epoch % STEPS_BETWEEN_CHECKS >= self.steps_per_epoch:
             return False
-        return bool((self.early_stopping.stop <= self.iteration).all())
+        return all(bool((each.stop <= self.iteration).all()) for each in self.stoppers.values())
 
     def checkpoint_state(self) -> State:
         return {
             "optimizer": _tensors(self.optimizer),
-            "early_stopping": _tensors(self.early_stopping),
+            **{name: _tensors(each) for name, each in self.stoppers.items()},
             "iteration": self.iteration,
             "rng": self.rng.bit_generator.state,
         }
 
     def load_checkpoint_state(self, state: State) -> None:
-        for part in ("optimizer", "early_stopping"):
+        for part, holder in {"optimizer": self.optimizer, **self.stoppers}.items():
             for name, tensor in state[part].items():
-                getattr(getattr(self, part), name).copy_(tensor)
+                getattr(holder, name).copy_(tensor)
         self.iteration.copy_(state["iteration"])
         self.rng.bit_generator.state = state["rng"]
 
@@ -103,6 +110,9 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
         subset_costs = None
         if self.validation is None:  # later is better, so each member ends at its stopping point
             cost = -self.iteration.expand(len(self.members)).float()
+        elif self.task.scored is not None:
+            cost, blind_cost = self.validation(self.validation_outputs().repeat(2, 1, 1)).chunk(2)
+            self.stoppers["blind_stopping"].update(self.iteration, blind_cost, None)
         elif self.subsets is None:
             cost = self.validation_cost(self.validation(self.validation_outputs()))
         else:
