@@ -21,7 +21,7 @@ def quantity(estimand: Estimand) -> str:
     if estimand.first_entry is not None:
         sentences.append(_from_entry(estimand))
     if estimand.weighted:
-        sentences.append("Every estimate is weighted by the sampling weights; counts of patients and events are not.")
+        sentences.append("Estimates are weighted by the sampling weights; counts and summaries of covariates are not.")
     return " ".join(sentences)
 
 
@@ -116,4 +116,7 @@ def with_competing(causes: list[str]) -> str:
 def _from_entry(estimand: Estimand) -> str:
     if estimand.recurs:
         return "Events recur, so survival is the chance of none after a row's entry, with its covariates held fixed."
-    return "Each curve is conditional on being free of events at the row's entry, with its covariates held fixed."
+    return (
+        "Allowing for delayed entry, each curve is conditional on being free of events at the row's entry, with its "
+        "covariates held fixed."
+    )

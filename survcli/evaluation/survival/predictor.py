@@ -100,7 +100,7 @@ class SurvivalPredictor(Predictor[M]):
         rows = pd.DataFrame(columns | {"cost": prediction.costs(spelled)})
         if outcome.entry is not None:
             rows["expected_events"] = prediction.expected_events(outcome)
-        elif not prediction.causes:
+        elif outcome.competing is None:
             rows["squared_error"] = prediction.squared_errors(outcome)
         if outcome.strata is not None:
             rows["stratum"] = outcome.strata
@@ -129,10 +129,12 @@ class SurvivalPredictor(Predictor[M]):
         return Section(tables={"importance": table}, figures={"importance": table})
 
     def _columns(self, prediction: Prediction, cohort: Cohort) -> dict[str, np.ndarray]:
-        risk = prediction.risk
+        risk, curves = prediction.risk, curve_columns(prediction, self.times)
+        if self.estimand.causes is not None and not prediction.causes:  # no competing event fell among the training rows
+            curves = dict(zip(incidence_columns(self.times), prediction.incidence(self.times)[0].T, strict=True)) | curves
         return {
             "risk": risk,
-            **curve_columns(prediction, self.times),
+            **curves,
             "risk_group": self.risk_cuts.groups(risk, self.model.inputs.strata_of(cohort.covariates)),
         }
 
