@@ -83,7 +83,7 @@ class Grid(Selection):
     def conclude(self, fits: list[Any], study: Study) -> Results:
         folds = len(fits) > 1
         choice, tested = (fits[0], fits[1:]) if folds else (fits[0].choice, fits)
-        description = narrative.grid_methods(self.hidden, self.restarts, self.bias, study.recipe)
+        description = narrative.grid_methods(self.hidden, self.restarts, self.bias, choice.task.loss, study.recipe)
         model = replace(choice.model(choice.ranking[0]), remarks=choice.remarks, description=description)
         fold_models = [fit.choice.model(fit.choice.ranking[0]) for fit in tested] if folds else []
 
