@@ -279,3 +279,19 @@ def test_curves_run_from_each_new_patients_entry():
     assert later == approx([1, first[1] / first[0]])
     assert last == approx(1)
     assert "such as ages" in refused("predict", "run", "new.csv", "--times", "5")
+
+
+def test_fine_gray_gives_no_curve_from_a_later_entry():
+    cohort = everything(200, 0)
+    keys = ("data.event_value=1", "data.features=[x1]", *COX, "loss=fine_gray", *QUICK, "--out", "run")
+    survcli("train", *saved(cohort), *keys)
+    assert "does not support delayed entry" in refused("predict", "run", "cohort.csv", "data.entry=entry")
+
+
+def test_a_competing_event_that_training_never_saw_leaves_the_scores_in_place():
+    rows = follow_up.two_causes(200, 0).assign(part=["train", "test"] * 100)
+    rows.loc[(rows["part"] == "train") & (rows["event"] == 2), "event"] = 0
+    keys = ("data.event_value=1", "data.features=[x1]", "model=linear", "split=column", "split.column=part")
+    results = trained(*saved(rows), *keys, "evaluation.times=[3]")
+    assert (results.predictions["F_3"] + results.predictions["S_3"]).to_numpy() == approx(1)
+    assert 0 < results.metrics["test"]["brier"]["3"] < 0.25

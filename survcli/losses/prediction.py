@@ -11,6 +11,7 @@ import torch
 from survcli.arrays import Floats
 from survcli.errors import InputError
 from survcli.losses.base import Loss
+from survcli.losses.cause_specific import Subdistribution
 from survcli.losses.competing import CompetingRisks
 from survcli.outcomes import Feature, Outcome
 
@@ -133,6 +134,11 @@ class CompetingPrediction(LossPrediction):
     @property
     def causes(self) -> list[str]:
         return self.loss.causes
+
+    def after(self, entry: Floats) -> Self:
+        if isinstance(self.loss, Subdistribution):  # its hazards are not those of patients who are free of events
+            raise InputError(NO_ENTRY)
+        return super().after(entry)
 
     def incidence(self, times: Floats) -> Floats:
         return self.loss.incidence(self.outputs, times, self.strata, self.start)

@@ -17,13 +17,12 @@ PROPENSITY_FOLDS = 3
 INVERSE_PENALTIES = np.logspace(-4, 0, 5)
 
 
-def check_treatment(treatment: str | None, outcome: Outcome) -> None:
+def check_treatment(treatment: str | None, outcome: Outcome, cure: str) -> None:
     """Refuse to recommend treatments where the arm of lowest risk need not be the best, or cannot be shown to be.
 
     An arm can lower an incidence by causing a competing event, and patients who enter late were treated before.
     """
     if treatment:
-        cure = "Add data.treatment=null to use the treatment as a covariate, without recommendations."
         outcome.require_support(frozenset({Feature.WEIGHTS}), "recommending a treatment (data.treatment)", cure)
 
 

@@ -36,7 +36,8 @@ class SurvivalPredictor(Predictor[M]):
 
     @classmethod
     def check_training(cls, train: Cohort) -> None:
-        check_treatment(train.treatment, train.outcome)
+        cure = "Add data.treatment=null to use the treatment as a covariate, without recommendations."
+        check_treatment(train.treatment, train.outcome, cure)
 
     @classmethod
     def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
@@ -60,9 +61,10 @@ class SurvivalPredictor(Predictor[M]):
     def check_external(self, cohort: Cohort) -> None:
         outcome, estimator = cohort.outcome, self.model.estimator
         self.estimand.check_scores(Estimand.of(outcome, cohort.patient_codes))
-        check_treatment(self.model.inputs.treatment, outcome)
+        cure = "Validate it on patients who are followed from time zero."
+        check_treatment(self.model.inputs.treatment, outcome, cure)
         scorable = estimator.supports | {Feature.WEIGHTS}  # weights change the scores, and no prediction
-        outcome.require_support(scorable, estimator.label, "Validate it on patients who are followed from time zero.")
+        outcome.require_support(scorable, estimator.label, cure)
 
     def predict(self, patients: Cohort) -> pd.DataFrame:
         arms = []
@@ -130,8 +132,12 @@ class SurvivalPredictor(Predictor[M]):
 
     def _columns(self, prediction: Prediction, cohort: Cohort) -> dict[str, np.ndarray]:
         risk, curves = prediction.risk, curve_columns(prediction, self.times)
-        if self.estimand.causes is not None and not prediction.causes:  # no competing event fell among the training rows
-            curves = dict(zip(incidence_columns(self.times), prediction.incidence(self.times)[0].T, strict=True)) | curves
+        if (
+            self.estimand.causes is not None and not prediction.causes
+        ):  # no competing event fell among the training rows
+            curves = (
+                dict(zip(incidence_columns(self.times), prediction.incidence(self.times)[0].T, strict=True)) | curves
+            )
         return {
             "risk": risk,
             **curves,
