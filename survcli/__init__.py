@@ -1,4 +1,4 @@
-"""A command-line experiment runner for neural survival analysis."""
+"""survcli is a command-line experiment runner for neural survival analysis."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ __all__ = ["InputError", "InputWarning", "Run", "evaluate", "load", "select_arch
 
 
 def __getattr__(name: str) -> Any:
-    """The functions are imported when first used, so that the command line starts at once."""
+    """Import each public name when it is first used, so that the command line starts at once."""
     if name not in __all__:
         raise AttributeError(f"module 'survcli' has no attribute {name!r}")
     module = "survcli.errors" if name in ("InputError", "InputWarning") else "survcli.api"

@@ -38,7 +38,8 @@ def _epilog(*examples: str, groups: bool = True) -> str:
 
 
 app = typer.Typer(
-    help="Run neural survival experiments: fit on Tr, choose on Vl, measure on Ts.",
+    help="Run neural survival experiments: fit on a training set (Tr), choose on a validation set (Vl), and measure on "
+    "a test set (Ts).",
     epilog=_epilog(
         "select-architecture",
         "train data=table data.path=cohort.csv data.time=days data.event=died",
@@ -207,7 +208,7 @@ def resume(
     arguments: Overrides = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Go on with a run that did not finish."""
+    """Continue a run that did not finish."""
     with messages():
         from survcli.commands.resume import resume
 

@@ -20,7 +20,7 @@ C = TypeVar("C", bound="Cohort")
 
 @dataclass(frozen=True)
 class Sample:
-    """This is patients as a network or a solver sees them: encoded covariates, and outcomes."""
+    """A sample is what a network or a solver is fitted to: a design matrix `x` [rows, terms], and the outcome."""
 
     x: Floats
     outcome: Outcome
@@ -34,7 +34,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Cohort:
-    """This is a table of patients. Rows that share an id are one patient: they are split and resampled together.
+    """A cohort is a table of patients. Rows that share an id are one patient: they are split and resampled together.
 
     Covariates are as the user has them, floats or categories, with missing values in place.
     `strata` and `treatment` name covariates, and `id_column` the column that the ids came from.
@@ -96,12 +96,11 @@ class Cohort:
         return self.stratified_by(self.strata)
 
     def stratified_by(self, column: str | None) -> Outcome:
+        """Return the follow-up, with the values of this covariate as its strata."""
         assert self.follow_up is not None
-        return (
-            self.follow_up
-            if column is None
-            else replace(self.follow_up, strata=pd.Categorical(self.covariates[column]))
-        )
+        if column is None:
+            return self.follow_up
+        return replace(self.follow_up, strata=pd.Categorical(self.covariates[column]))
 
     @property
     def time(self) -> Floats:
@@ -118,6 +117,7 @@ class Cohort:
 
     @property
     def patient_codes(self) -> Indices:
+        """Return a number for each row's patient, from 0."""
         return pd.factorize(self.ids)[0]
 
     @property
@@ -205,9 +205,10 @@ def sampling_units(ids: pd.Index | pd.Series, strata: pd.Series | None = None) -
 
 @dataclass
 class Remarks:
-    """What a reader of the results must be told: sentences, and the columns left out with the reason.
+    """Remarks collect what the report must say about one reading of the data, or about one fit.
 
-    `alerts` say how the audit changed the cohort, or what it doubts. They are part of the conclusion.
+    `alerts` say how the audit changed the cohort, or what it doubts, and are part of the conclusion. `notes` are listed
+    apart from it. `left_out` gives the reason why each column is not a covariate.
     """
 
     notes: list[str] = field(default_factory=list)

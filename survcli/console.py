@@ -1,4 +1,4 @@
-"""Words and progress on the user's screen."""
+"""All messages and progress bars go through this module, so that a Python call can silence them."""
 
 import shutil
 import sys
@@ -20,7 +20,7 @@ _quiet = ContextVar("quiet", default=False)
 
 @contextmanager
 def quiet(enabled: bool = True) -> Iterator[None]:
-    """Print nothing inside the block, and turn what `warn` is told into Python warnings."""
+    """Print nothing inside the block, and make `warn` raise Python warnings instead."""
     token = _quiet.set(enabled)
     try:
         yield
@@ -61,7 +61,10 @@ def _levels_to_caller() -> int:
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with the steps just done, of `total`: a bar on a terminal, plain lines elsewhere."""
+    """Show progress towards `total` steps, and yield the function to call with each number of steps done.
+
+    A terminal gets a bar, and a log gets plain lines.
+    """
     if is_quiet():
         yield lambda steps: None
         return

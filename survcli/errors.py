@@ -1,4 +1,4 @@
-"""The error that users see, and the phrases that its messages share."""
+"""This module has the errors that users see, and the phrases that their messages share."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,11 +6,11 @@ from pathlib import Path
 
 
 class InputError(Exception):
-    """Something the user can fix. The message names the cause, then the cure; the command exits 2."""
+    """The user can fix this error. Its message names the cause and then the cure, and the command exits with 2."""
 
 
 class InputWarning(UserWarning):
-    """Something about the input that a caller in Python should know, such as values that were filled in."""
+    """This warns a caller in Python about the input, for example that missing values were filled in."""
 
 
 class Requeued(SystemExit):
@@ -23,7 +23,7 @@ def damaged(path: Path, cause: str) -> InputError:
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
-    """'a, b and c', cut short after `limit` items."""
+    """Return a phrase such as 'a, b and c', cut short after `limit` items."""
     words = [str(item) for item in items]
     if len(words) > limit:
         words = [*words[:limit], f"{len(words) - limit:,} more"]
@@ -31,12 +31,12 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
-    """'1 row', '1,200 rows'."""
+    """Return a phrase such as '1 row' or '1,200 rows'."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def suggestion(typed: str, valid: Iterable[str]) -> str:
-    """A sentence offering the valid name nearest to the one typed, or all of them if none is near."""
+    """Return a sentence that offers the valid name nearest to the one typed, or all of them if none is near."""
     names = {name.casefold(): name for name in valid}
     nearest = difflib.get_close_matches(typed.casefold(), names, n=1)
     if nearest:

@@ -1,4 +1,4 @@
-"""Files that are there whole or not at all."""
+"""This module writes files atomically, so that a killed process never leaves half of one."""
 
 import os
 import time
@@ -29,7 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_abandoned(folder: Path) -> None:
-    """What killed processes left half written. Another job's file in progress has been touched more recently."""
+    """Delete the partial files that killed processes left. A recent one is kept, since a job may be writing it."""
     for partial in folder.glob(".*.partial"):
         with suppress(FileNotFoundError):
             if time.time() - partial.stat().st_mtime > ABANDONED_SECONDS:

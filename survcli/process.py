@@ -27,12 +27,12 @@ def set_up() -> None:
     """Set signals, warnings and threads. Call this before the heavy imports, which read some of these settings."""
     # Left to itself, Lightning turns SIGTERM into exit status 0.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # The libraries create a million lasting objects; sweeping them, at import and at exit, costs seconds.
+    # The libraries create a million lasting objects. Garbage collection over them costs seconds at import and at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
-    if not sys.warnoptions:  # what concerns the user is in the notes; python -W brings back the rest
+    if not sys.warnoptions:  # the notes say what concerns the user, and python -W shows libraries' warnings
         warnings.simplefilter("ignore")
     # By default torch's idle threads spin for so long that two runs on the same cores take six times as long.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")

@@ -1,4 +1,4 @@
-"""The base of every class that a YAML file configures."""
+"""`Settings` is the base of every class that a YAML file configures."""
 
 import pkgutil
 from typing import Any, Self
@@ -10,7 +10,7 @@ from survcli.tags import import_path, stored_name
 
 
 class Settings(BaseModel):
-    """Typed, immutable values. The class gives each key's type and its YAML file the default.
+    """Settings are typed and immutable. The class gives each key's type and its YAML file the default.
 
     As in scikit-learn, a field whose name ends in `_` is learned from data and is not a config key.
     """
@@ -29,7 +29,7 @@ class Settings(BaseModel):
 
     @classmethod
     def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:
-        """Return the keys without a default that these values make needless."""
+        """Return the required keys that may be left out, given these values of the other keys."""
         return ()
 
     @classmethod
@@ -47,5 +47,6 @@ class Settings(BaseModel):
 
     @classmethod
     def restore(cls, values: dict[str, Any]) -> Self:
+        """Return the settings that `dump` wrote."""
         values = dict(values)
         return cls.locate(values.pop("_target_")).model_validate(values)

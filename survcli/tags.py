@@ -1,4 +1,4 @@
-"""The names under which built-in classes are stored in config.yaml and model.json, so that their files can move.
+"""Built-in classes are stored in config.yaml and model.json under these tags, so that their files can move.
 
 A tag never changes. A plug-in has none, and is stored by its import path.
 """

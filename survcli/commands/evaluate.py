@@ -30,7 +30,7 @@ from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole
 from survcli.store.folder import ENDED, Run
-from survcli.store.listing import settle
+from survcli.store.listing import mark_killed
 from survcli.store.sweep import Sweep
 from survcli.tags import stored_name
 
@@ -98,7 +98,7 @@ def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
     found, notes = [], []
     for source in sources:
         if sweep := Sweep.at(source):
-            settle(runs := sweep.runs())
+            mark_killed(runs := sweep.runs())
             if waiting := [run.folder for run in runs if run.status not in ENDED]:
                 raise InputError(
                     f"the sweep is still working on {listing(waiting)}.\nWait, or name the runs to compare."

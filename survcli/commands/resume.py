@@ -19,7 +19,9 @@ from survcli.store.sweep import Sweep
 def resume(folder: Path, typed: dict[str, str], dry_run: bool) -> None:
     """Continue with the launcher that the run had, unless the `typed` keys change it."""
     if others := [key for key in typed if key.partition(".")[0] != "launcher"]:
-        raise InputError(f"a run goes on as it started, so {others[0]} cannot change.\nOnly launcher and its keys can.")
+        raise InputError(
+            f"a run is resumed with its own settings, so {others[0]} cannot change.\nOnly launcher and its keys can."
+        )
     folder = folder.absolute()
     sweep = Sweep.at(folder)
     runs = [run for run in (sweep.runs() if sweep else [Run.open(folder)]) if run.status != "finished"]
@@ -39,7 +41,7 @@ def _command_of(run: Run) -> Command:
         for command in (Prepare(), Train(), SelectArchitecture()):
             if command.name == run.record["command"]:
                 return command
-    raise InputError(f"the run in {run.folder} has nothing to go on from.\nRun its command again.")
+    raise InputError(f"the run in {run.folder} has nothing to resume from.\nRun its command again.")
 
 
 def _launcher_overrides(run: Run, typed: dict[str, str]) -> dict[str, str]:

@@ -8,13 +8,13 @@ import pandas as pd
 from survcli.console import say
 from survcli.report.tables import print_tables
 from survcli.store.folder import Run
-from survcli.store.listing import find_runs, headline, settle
+from survcli.store.listing import find_runs, headline, mark_killed
 from survcli.store.sweep import write_ended_sweeps
 
 
 def list_runs(folders: Sequence[Path]) -> None:
     runs = find_runs(folders)
-    settle(runs)
+    mark_killed(runs)
     sweeps = write_ended_sweeps(runs)
     if not runs:
         say("There are no runs yet.")

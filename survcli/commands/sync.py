@@ -5,7 +5,7 @@ from pathlib import Path
 
 from survcli.console import say
 from survcli.errors import InputError, counted
-from survcli.store.listing import find_runs, settle
+from survcli.store.listing import find_runs, mark_killed
 from survcli.store.sweep import write_ended_sweeps
 from survcli.tracking import destination
 from survcli.tracking.sync import MirrorError, track
@@ -16,7 +16,7 @@ FAILURES_IN_A_ROW = 3
 def sync(folders: Sequence[Path]) -> None:
     """Mirror each run. One failure does not stop the others, but several in a row mean that the store is down."""
     runs = find_runs(folders)
-    settle(runs)
+    mark_killed(runs)
     write_ended_sweeps(runs)
     new, had, failures, in_a_row = 0, 0, [], 0
     for run in runs:

@@ -1,1 +1,1 @@
-"""From the command line and the YAML files to typed settings. Only this package imports Hydra."""
+"""This package turns the command line and the YAML files into typed settings. No other imports Hydra."""

@@ -1,4 +1,4 @@
-"""Composing the YAML files with Hydra."""
+"""This module composes the YAML files with Hydra."""
 
 from pathlib import Path
 from typing import Any, cast
@@ -15,12 +15,14 @@ from survcli.errors import InputError, suggestion
 
 
 def compose_values(command: str, overrides: dict[str, str], config_dir: Path | None) -> dict[str, Any]:
-    """The command's config under the chosen options, as plain values. Each option records its `name`."""
+    """Return the command's config under the chosen options, as plain values. Each option records its `name`."""
     choices = {group: overrides[group] for group in GROUPS if group in overrides}
     if config_dir is not None and not config_dir.is_dir():
         raise InputError(f"--config-dir {config_dir} is not a folder.\nCheck the path.")
     # The user's folder comes before the packaged one, so that a file of the same name wins.
-    folders = [*([f"file://{config_dir.resolve()}"] if config_dir else []), "pkg://survcli.conf"]
+    folders = ["pkg://survcli.conf"]
+    if config_dir:
+        folders.insert(0, f"file://{config_dir.resolve()}")
     arguments = [f"hydra.searchpath=[{','.join(map(_quoted, folders))}]"]
     for group, option in choices.items():
         if option not in options(group, config_dir):
@@ -45,7 +47,7 @@ def compose_values(command: str, overrides: dict[str, str], config_dir: Path | N
 
 
 def _expose(config: DictConfig, overrides: dict[str, str]) -> None:
-    """Let an interpolation in a YAML file, such as ${seed}, see a typed value."""
+    """Put the command line's values into the config, so that an interpolation such as ${seed} uses them."""
     for key, value in overrides.items():
         section, _, name = key.rpartition(".")
         parent = config.get(section) if section else config

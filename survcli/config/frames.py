@@ -1,4 +1,4 @@
-"""DataFrames that a run was given from Python. They are patient rows, and stay in the run's own folder.
+"""The DataFrames that a run was given from Python are patient rows, so they stay in the run's own folder.
 
 config.yaml names one as frames/frame-<digest>.parquet, which means the file beside that config.yaml.
 """

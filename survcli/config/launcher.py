@@ -1,4 +1,4 @@
-"""The options of the `launcher` group."""
+"""These are the settings of the `launcher` group. The package `launch` acts on them."""
 
 import re
 from typing import Annotated, Any
@@ -7,15 +7,17 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from survcli.settings import Settings
 
-Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]  # one line of the script, where it is quoted
+Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]  # It has no line breaks, since it goes into the script.
 SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
 
 
 class Launcher(Settings):
-    """Runs the work here and now."""
+    """`launcher=local` does the work in the current process, and has no settings."""
 
 
 class Slurm(Launcher):
+    """`launcher=slurm` submits jobs with these resources, which conf/launcher/slurm.yaml explains."""
+
     partition: Word | None
     cpu_partition: Word | None
     account: Word | None
@@ -34,7 +36,7 @@ class Slurm(Launcher):
     @classmethod
     def _in_gigabytes_by_default(cls, memory: Any) -> str:
         text = str(memory).upper().removesuffix("B")
-        return text + "G" * text.isdigit()
+        return f"{text}G" if text.isdigit() else text
 
     @field_validator("time", mode="before")
     @classmethod

@@ -1,4 +1,4 @@
-"""The config groups and their options, read from file names so that --help stays quick."""
+"""The options of each config group are read from file names, so that --help stays quick."""
 
 from importlib import resources
 from pathlib import Path
@@ -7,5 +7,8 @@ GROUPS = ("data", "split", "model", "loss", "optimizer", "select", "launcher", "
 
 
 def options(group: str, config_dir: Path | None = None) -> list[str]:
-    folders = [Path(str(resources.files("survcli.conf"))), *([config_dir] if config_dir else [])]
+    """Return the names of the group's options, both packaged and the user's own."""
+    folders = [Path(str(resources.files("survcli.conf")))]
+    if config_dir:
+        folders.append(config_dir)
     return sorted({file.stem for folder in folders for file in (folder / group).glob("*.yaml")})

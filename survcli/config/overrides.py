@@ -1,4 +1,4 @@
-"""KEY=VALUE arguments. Values reach the config as typed, without passing through Hydra's grammar."""
+"""This module parses KEY=VALUE arguments. Values reach the config as typed, and never pass through Hydra's grammar."""
 
 import itertools
 import re
@@ -13,12 +13,12 @@ RANGE = re.compile(r"range\((-?\d+), ?(-?\d+)(?:, ?(-?[1-9]\d*))?\)")
 
 
 def is_setting(argument: str) -> bool:
-    """KEY=VALUE, where a path could stand too."""
+    """Return whether an argument is KEY=VALUE rather than a path."""
     return "=" in argument and not Path(argument).exists()
 
 
 def parse(arguments: list[str]) -> dict[str, str]:
-    """A later value for a key replaces an earlier one. Hydra's leading + is not needed, and adds no key."""
+    """Return the last value that is given for each key. Hydra's leading + is accepted and ignored."""
     overrides = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
@@ -47,14 +47,16 @@ def as_typed(value: Any) -> str:
 
 
 def sweep(overrides: dict[str, str]) -> list[dict[str, str]]:
-    """Every combination of the comma-separated values. The name of an existing file is one value."""
+    """Return every combination of the comma-separated values. The name of an existing file is one value."""
     choices, runs = [], 1
     for value in overrides.values():
         if match := RANGE.fullmatch(value):
             numbers = range(*(int(part) for part in match.groups() if part))[: MAX_RUNS + 1]
             choices.append([str(number) for number in numbers])
+        elif len(value) < 255 and Path(value).is_file():
+            choices.append([value])
         else:
-            choices.append([value] if len(value) < 255 and Path(value).is_file() else _split(value))
+            choices.append(_split(value))
         runs *= len(choices[-1])
     if not 0 < runs <= MAX_RUNS:
         raise InputError(f"a sweep has from 1 to {MAX_RUNS:,} runs, and this one does not.\nCheck its values.")
@@ -62,14 +64,14 @@ def sweep(overrides: dict[str, str]) -> list[dict[str, str]]:
 
 
 def as_text(value: str) -> str | None:
-    """None for null; quotes around a whole value are Hydra's way of protecting it."""
+    """Return None for null, and otherwise the value without any quotes around the whole of it, as Hydra does."""
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
         return value[1:-1]
     return None if value == "null" else value
 
 
 def as_list(value: str) -> list[str | None]:
-    """The items of [a,b], or of a,b."""
+    """Return the items of a list that is written as [a,b] or as a,b."""
     if value == "null":
         return []
     inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value

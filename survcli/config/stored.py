@@ -1,4 +1,4 @@
-"""Reading the config.yaml that a run wrote."""
+"""This module reads the config.yaml that a run wrote."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from survcli.errors import damaged
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """Read the config.yaml of a run, which holds every section."""
+    """Return the values in a run's config.yaml, and refuse a file that is cut short."""
     content = path.read_bytes()
     try:
         config = yaml.safe_load(content)
@@ -18,7 +18,7 @@ def read_config(path: Path) -> dict[str, Any]:
     tracking = config.get("tracking") if isinstance(config, dict) else None
     if not isinstance(tracking, dict) or "upload_patient_rows" not in tracking or not content.endswith(b"\n"):
         raise damaged(path, "it is cut short")
-    # The launcher comes last. Runs that were made before there was one had no checkpoints either.
+    # The launcher is the file's last section. Old runs lack it, and are known by lacking checkpoint_seconds too.
     if "checkpoint_seconds" in config.get("trainer", {}) and "_target_" not in (config.get("launcher") or {}):
         raise damaged(path, "it is cut short")
     return config

@@ -18,7 +18,7 @@ class Command(ABC):
     """A command does the work of one run. A SLURM job receives it as a pickle."""
 
     name: str  # as stored in run.json
-    trains = True  # so its job needs the GPUs
+    trains = True  # If it does, its job needs the GPUs.
     after_jobs: Callable[[Sequence[Path]], None] | None = None  # called with the run folders when all jobs have ended
 
     @abstractmethod

@@ -31,7 +31,7 @@ class Stage:
     name: str
     tasks: Sequence[Callable[[], None]]
     trains: bool = False  # and so needs the GPUs
-    is_final: bool = False  # then it starts however the others ended, and never beside another of its name
+    is_final: bool = False  # A final stage starts even if the others failed, and only one runs at a time.
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Submission:
             parameters["gres"] = f"gpu:{kind}{launcher.gpus}" if launcher.gpus else None
             if self.nodes > 1:
                 parameters |= {"nodes": self.nodes, "ntasks_per_node": self.devices}
-        # Since SLURM 22.05, srun no longer takes the job's cores for its own.
+        # Since SLURM 22.05, srun does not inherit --cpus-per-task from the job.
         return parameters | {"srun_args": [f"--cpus-per-task={parameters['cpus_per_task']}", "--kill-on-bad-exit"]}
 
 
@@ -127,7 +127,8 @@ class _Job(submitit.helpers.Checkpointable):
 
     def __call__(self, task: Callable[[], None]) -> None:
         submitits_handler: Any = signal.getsignal(signal.SIGUSR2)
-        # Requeueing sends SIGTERM, at any moment. SIG_IGN would not hold: Lightning puts back the handlers it found.
+        # Requeueing sends SIGTERM, which must then be ignored. This takes a flag rather than SIG_IGN, because
+        # Lightning restores the handlers that it found.
         leaving = False
 
         def requeue(number: int, frame: Any) -> None:
@@ -142,7 +143,7 @@ class _Job(submitit.helpers.Checkpointable):
             except UncompletedJobError:
                 raise InputError(
                     "the job reached its time limit, and launcher.requeues allows no more.\n"
-                    "Its checkpoints are kept: survcli resume goes on from them."
+                    "Its checkpoints are kept: survcli resume continues from them."
                 ) from None
 
         def terminate(number: int, frame: Any) -> None:

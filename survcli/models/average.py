@@ -1,4 +1,4 @@
-"""The fitted form of every neural model: a weighted average of one or more trained networks."""
+"""Every fitted neural model of a table is a weighted average of one or more trained networks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ from survcli.training.early_stopping import Trained
 from survcli.training.network import Architecture, Member, Network
 from survcli.training.settings import Optimizer
 
-CELLS_PER_BLOCK = 2**16
+CELLS_PER_CHUNK = 2**16
 
 
 @dataclass(frozen=True)
 class Block:
-    """Networks of one architecture, which predict on the CPU in float64 wherever they were trained."""
+    """A block holds networks of one architecture. They predict on the CPU in float64, wherever they were trained."""
 
     architecture: Architecture
     network: Network
@@ -30,6 +30,7 @@ class Block:
 
     @classmethod
     def blank(cls, architecture: Architecture, shares: Sequence[float], inputs: int, loss: Loss) -> "Block":
+        """Return a block of untrained networks, into which weights can be loaded."""
         members = [Member(architecture, Optimizer.model_construct(), (0,))] * len(shares)
         return cls(architecture, architecture.network(members, inputs, loss).double(), np.array(shares))
 
@@ -37,26 +38,30 @@ class Block:
     def of(
         cls, architecture: Architecture, trained: Sequence[Trained], share: float, inputs: int, loss: Loss
     ) -> "Block":
+        """Return a block of the trained networks, which divide the `share` of the average equally."""
         block = cls.blank(architecture, [share / len(trained)] * len(trained), inputs, loss)
         block.network.load_members([member.weights for member in trained])
         return block
 
-    def each(self, x: Floats) -> Floats:
-        """[members, patients, outputs]."""
+    def member_outputs(self, x: Floats) -> Floats:
+        """Return each network's outputs, [members, rows, outputs]."""
         with torch.no_grad():
-            return np.concatenate([self.network(torch.from_numpy(part)).numpy() for part in _parts(x)], 1)
+            return np.concatenate([self.network(torch.from_numpy(part)).numpy() for part in _chunks(x)], 1)
 
 
 @dataclass
 class Average(LossModel):
+    """The outputs are the weighted mean of the outputs of all the blocks' networks."""
+
     blocks: list[Block]
     embedding: Embedding | None = None
 
     def outputs(self, x: Floats) -> Floats:
-        parts = map(self.embedding, _parts(x)) if self.embedding else _parts(x)
-        return np.concatenate(
-            [np.sum([np.tensordot(block.shares, block.each(part), 1) for block in self.blocks], 0) for part in parts]
-        )
+        means = []
+        for chunk in _chunks(x):
+            inputs = self.embedding(chunk) if self.embedding else chunk
+            means.append(sum(np.tensordot(block.shares, block.member_outputs(inputs), 1) for block in self.blocks))
+        return np.concatenate(means)
 
     def arrays(self) -> Arrays:
         arrays = {f"embedding.{name}": array for name, array in vars(self.embedding).items()} if self.embedding else {}
@@ -75,14 +80,14 @@ class Average(LossModel):
         width = embedding.center.size if embedding else len(inputs.encoder.terms)
         blocks = []
         for number, saved in enumerate(state["blocks"]):
-            block = Block.blank(
-                cast(Architecture, Settings.restore(saved["architecture"])), saved["shares"], width, loss
-            )
+            architecture = cast(Architecture, Settings.restore(saved["architecture"]))
+            block = Block.blank(architecture, saved["shares"], width, loss)
             load_weights(block.network, under(f"{number}.", arrays))
             blocks.append(block)
         return cls(estimator, inputs, loss, blocks, embedding)
 
 
-def _parts(x: Floats) -> list[Floats]:
-    rows = int(np.clip(CELLS_PER_BLOCK // x.shape[1], 256, 4096))
+def _chunks(x: Floats) -> list[Floats]:
+    """Split the rows into chunks, so that memory does not grow with the cohort."""
+    rows = int(np.clip(CELLS_PER_CHUNK // x.shape[1], 256, 4096))
     return np.split(x, range(rows, len(x), rows))

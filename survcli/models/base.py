@@ -1,4 +1,4 @@
-"""The one interface of all models, so that evaluation and reports know none of them by name."""
+"""All models share this interface, so that the evaluation and the reports know none of them by name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -21,14 +21,14 @@ from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
 from survcli.training.settings import Optimizer, Trainer
 
-DECIMALS = 5  # of a standardised covariate, so that a table saved again still matches
+DECIMALS = 5  # A standardised covariate is rounded to this many, so that a table that is saved again still matches.
 
 Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The parts of the config that any estimator may use."""
+    """A recipe holds the parts of the config that any estimator may use."""
 
     loss: Loss
     optimizer: Optimizer
@@ -42,7 +42,7 @@ class Recipe:
 
 @dataclass
 class Model(ABC):
-    """A fitted model. Its `inputs`, its `arrays` and its `state` are all that is saved.
+    """A model is the result of a fit. Only its `inputs`, its `arrays` and its `state` are saved.
 
     The keyword fields are what the fit reports. The estimator gives them to the constructor, and whoever has more to
     report makes a copy with `dataclasses.replace`. A model that was loaded from a run folder has none of them.
@@ -55,44 +55,47 @@ class Model(ABC):
     tables: dict[str, pd.DataFrame] = field(default_factory=dict, kw_only=True)
     figures: dict[str, pd.DataFrame] = field(default_factory=dict, kw_only=True)
     metrics: dict[str, Any] = field(default_factory=dict, kw_only=True)  # further parts of metrics.json
-    held_out_cost: float = field(default=np.nan, kw_only=True)  # on the rows that it was stopped on
+    held_out_cost: float = field(default=np.nan, kw_only=True)  # the cost on the rows used for early stopping
 
     @abstractmethod
-    def arrays(self) -> Arrays: ...
+    def arrays(self) -> Arrays:
+        """Return the fitted parameters, which are saved in weights.safetensors."""
 
     def state(self) -> dict[str, Any]:
-        """Plain values that `Estimator.load` needs beside the arrays."""
+        """Return the plain values that `Estimator.load` needs beside the arrays."""
         return {}
 
     def encode(self, cohort: Cohort) -> Floats:
-        """The numbers that stand for each row."""
+        """Return the design matrix of the cohort, [rows, terms]."""
         return self.inputs.encoder.transform(cohort.covariates)
 
     def support(self, patients: Cohort, neighbours: int) -> pd.DataFrame:
-        """Columns on the training patients that each prediction rests on."""
+        """Return any columns about the training patients behind each prediction, such as the nearest `neighbours`."""
         if neighbours:
             raise InputError(f"{self.estimator.label} keeps no training patients.\nLeave out --neighbours.")
         return pd.DataFrame(index=patients.covariates.index)
 
     def identify(self, cohort: Cohort) -> Iterable[bytes]:
-        """Something by which each row would be known again in another cohort."""
-        x = self.inputs.encoder.transform(cohort.covariates).round(DECIMALS) + 0.0  # no −0
+        """Return a fingerprint of each row, by which it can be recognised in another cohort."""
+        x = self.inputs.encoder.transform(cohort.covariates).round(DECIMALS) + 0.0  # adding 0 turns −0 into 0
         return (row.tobytes() for row in x.astype("<f8"))
 
 
 @dataclass
 class SurvivalModel(Model):
-    # For a model that learned from Vl too, what fits that left each of Vl's rows out say of it.
+    """A survival model predicts a risk and a survival curve for each row."""
+
+    # A model that also learned from Vl predicts Vl's rows here, each from the fits that left that row out.
     out_of_fold: Prediction | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def prediction(self, x: Floats, strata: pd.Categorical | None) -> Prediction:
-        """For rows as `encode` gives them."""
+        """Return the prediction for rows that `encode` has encoded."""
 
     @property
     @abstractmethod
     def horizon(self) -> float:
-        """Where its curves end; infinite if they run down to zero."""
+        """Return the time at which the curves end, which is infinite if they run down to zero."""
 
     def predict(self, cohort: Cohort) -> Prediction:
         """Return each row's prediction, given that it is free of events at its entry."""
@@ -102,13 +105,13 @@ class SurvivalModel(Model):
 
 @dataclass
 class LossModel(SurvivalModel):
-    """A model whose outputs a loss turns into risks and curves."""
+    """This kind of model computes outputs, which its loss turns into risks and curves."""
 
     loss: Loss
 
     @abstractmethod
     def outputs(self, x: Floats) -> Floats:
-        """What the loss takes, [patients, outputs]."""
+        """Return the outputs for encoded rows, [rows, outputs]."""
 
     def prediction(self, x: Floats, strata: pd.Categorical | None) -> LossPrediction:
         return prediction_of(self.loss, self.outputs(x), strata)
@@ -121,20 +124,21 @@ class LossModel(SurvivalModel):
         return {"loss": self.loss.dump()}
 
     def calibrate(self, train: Sample) -> None:
+        """Finish the fit by estimating what the loss needs for its curves, such as the baseline hazard."""
         self.loss = self.loss.calibrate(self.outputs(train.x), train.outcome)
 
     def hazard_terms(self, x: Floats) -> tuple[list[str], Floats]:
-        """The named quantities that the model takes to act on the hazard, for checking its assumption."""
+        """Return the names and values of the terms to test for proportional hazards: by default, the risk score."""
         risk = self.loss.hazard_risk(self.outputs(x))
         return ["risk score"], ((risk - risk.mean()) / (risk.std() or 1))[:, None]
 
 
 class Estimator(Settings):
-    """An option of the `model` group."""
+    """An estimator is an option of the `model` group. It holds the settings, and fits a `Model`."""
 
-    needs: ClassVar[str] = "survival"  # of the data; see `Source.offers`
+    needs: ClassVar[str] = "survival"  # the kind of data that it takes; see `Source.offers`
     analysis: ClassVar[str] = "survival"  # how it is evaluated; see `evaluation.analyses`
-    ignores: ClassVar[tuple[str, ...]] = ()  # sections of the config
+    ignores: ClassVar[tuple[str, ...]] = ()  # the sections of the config that have no effect on it
     keeps_patients: ClassVar[bool] = False  # whether the saved model holds its training rows
     supports: ClassVar[frozenset[Feature]] = frozenset()  # an outcome with any other feature is refused
     distributes: ClassVar[bool] = False  # whether it can train on several devices
@@ -142,18 +146,19 @@ class Estimator(Settings):
     @property
     @abstractmethod
     def label(self) -> str:
-        """What to call it in a sentence: 'the regression'."""
+        """Return its name for use in a sentence, such as 'the regression'."""
 
     @abstractmethod
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
-        """Learn from `train`. Choose on `val`, or without it on a share of `train`."""
+        """Return a model fitted to `train`. Any choice is made on `val`, or without it on a share of `train`."""
 
     @abstractmethod
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
-        """The model that gave these `arrays` and this `state`."""
+        """Return the model that saved these `arrays` and this `state`."""
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
+    """Return the arrays whose names start with the prefix, with that prefix removed."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 

@@ -1,4 +1,4 @@
-"""Training candidates on every fold of Le at once, to score them and to average them."""
+"""Cross-fitting trains each candidate on every fold of Le at once, both to score it and to average its networks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ Candidate = tuple[Architecture, Optimizer]
 
 @dataclass(frozen=True)
 class CrossFit:
-    """Each candidate's networks, one per fold, each stopped at its lowest cost on the fold it left out."""
+    """Each candidate has a network for each fold, which was stopped at its lowest cost on the fold that it left out."""
 
     candidates: Sequence[Candidate]
     trained: list[list[Trained]]
@@ -37,18 +37,18 @@ class CrossFit:
     embedding: Embedding | None
     task: Task
     sample: Sample  # Le, before the embedding
-    folds: Indices
-    train_rows: int
+    folds: Indices  # each row's fold
+    train_rows: int  # Le starts with this many rows of Tr, and the rest are Vl's
     remarks: Remarks
 
     @property
     def costs(self) -> Floats:
-        """The cross-validated cost of each candidate; infinite if any of its networks diverged."""
+        """Return the cross-validated cost of each candidate, which is infinite if any of its networks diverged."""
         return np.array([sum(member.cost for member in row) for row in self.trained])
 
     @property
     def iterations(self) -> Indices:
-        """The median stopping point of each candidate."""
+        """Return the median iteration at which each candidate's networks were stopped."""
         return np.median([[member.iteration for member in row] for row in self.trained], 1).astype(int)
 
     def average(
@@ -59,7 +59,7 @@ class CrossFit:
         blocks, out_of_fold = [], np.zeros((len(x), loss.outputs + loss.shared_outputs))
         for number in np.flatnonzero(shares).tolist():
             block = Block.of(self.candidates[number][0], self.trained[number], shares[number], x.shape[1], loss)
-            outputs = block.each(x)
+            outputs = block.member_outputs(x)
             if not loss.has_intercept:  # so that the folds' networks agree on where zero is
                 means = outputs.mean(1, keepdims=True)
                 block.network.bias.data -= torch.from_numpy(means)
@@ -86,7 +86,7 @@ class CrossFit:
 
 
 def possible_folds(cohort: Cohort, wanted: int) -> int:
-    """Each needs an event."""
+    """Return the wanted number of folds, or fewer if a fold would otherwise have no event."""
     folds = min(wanted, len(np.unique(cohort.units[cohort.event])))
     if folds < 2:
         raise InputError("there are too few events to cross-validate.\nUse model=linear.")
@@ -96,6 +96,7 @@ def possible_folds(cohort: Cohort, wanted: int) -> int:
 def cross_fit(
     train: Cohort, val: Cohort | None, candidates: Sequence[Candidate], folds: int, recipe: Recipe, embed: bool = False
 ) -> CrossFit:
+    """Train the candidates on folds of Tr and Vl together. With `embed`, their inputs are the `Embedding`'s."""
     learning, remarks = train.joined(val), Remarks()
     folds = possible_folds(learning, folds)
     inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
@@ -105,8 +106,8 @@ def cross_fit(
     task = Task(recipe.loss_for(sample.outcome), recipe.trainer, recipe.seed, embedded, patience=PATIENCE)
     held_out = fold == np.arange(folds)[:, None]
     grid = [
-        [Member(*candidate, (recipe.seed, candidate[0].units, k), held_out=held_out[k]) for k in range(folds)]
-        for candidate in candidates
+        [Member(shape, optimizer, (recipe.seed, shape.units, k), held_out=held_out[k]) for k in range(folds)]
+        for shape, optimizer in candidates
     ]
     fit = CrossFit(candidates, train_grid(task, grid), inputs, embedding, task, sample, fold, len(train), remarks)
     require_finite(fit.costs)

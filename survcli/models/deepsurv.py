@@ -1,4 +1,4 @@
-"""`model=deepsurv`: the deep perceptron of Katzman et al. (2018)."""
+"""`model=deepsurv` is the deep perceptron of Katzman et al. (2018)."""
 
 from collections.abc import Hashable, Sequence
 from typing import Annotated, Literal, cast
@@ -28,11 +28,12 @@ class DeepSurv(NeuralEstimator):
 
     @property
     def details(self) -> str:
-        norm = " after batch normalisation" * self.normalises
+        norm = " after batch normalisation" if self.normalises else ""
         return f"{self.activation.upper()}{norm}, dropout {self.dropout:g}, weight decay {self.weight_decay:g}"
 
     @property
     def normalises(self) -> bool:
+        """Return whether batch normalisation is used. By default it is with ReLU, since SELU normalises itself."""
         return self.activation == "relu" if self.batch_norm is None else self.batch_norm
 
     @property
@@ -48,6 +49,8 @@ class DeepSurv(NeuralEstimator):
 
 
 class Perceptron(Network):
+    """The members have the same layers, but each has its own dropout rate and weight decay."""
+
     def __init__(self, shape: DeepSurv, members: Sequence[Member], inputs: int, loss: Loss) -> None:
         super().__init__(len(members), loss)
         own = [cast(DeepSurv, member.architecture) for member in members]

@@ -1,4 +1,4 @@
-"""`model=ensemble`: small penalised networks of several kinds on every fold of Le, averaged by how well they do."""
+"""`model=ensemble` averages small penalised networks of several kinds, weighted by their cross-validated cost."""
 
 from collections.abc import Hashable, Sequence
 from typing import Annotated, Any, Literal
@@ -23,14 +23,14 @@ from survcli.outcomes import Feature
 from survcli.settings import Settings
 from survcli.training.network import Member, Network
 
-NEGLIGIBLE_SHARE = 0.01
+NEGLIGIBLE_SHARE = 0.01  # A kind is dropped if its weight is less than this share of the best kind's.
 
 
 class Kind(Settings):
-    """A linear term plus an optional perceptron, on some views of the covariates.
+    """One kind of network is a linear term plus an optional perceptron, on transformed covariates (its `views`).
 
-    Each covariate passes a gate. Penalising both a gate and the weights behind it acts as a group lasso,
-    which turns useless covariates off.
+    Each covariate is multiplied by a learned factor, its gate. A ridge penalty on both the gate and the weights behind
+    it is equivalent to a group lasso, which removes useless covariates.
     """
 
     name: str
@@ -40,7 +40,7 @@ class Kind(Settings):
     dropout: Dropout = 0
     linear_penalty: NonNegativeFloat
     layer_penalty: NonNegativeFloat = 0
-    gate_penalty: PositiveFloat | None = None  # None leaves every gate open
+    gate_penalty: PositiveFloat | None = None  # None fixes every gate at 1
 
     @property
     def units(self) -> int:
@@ -75,7 +75,8 @@ class GatedNetwork(Network):
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
         gate = self.gate.repeat(1, self.views)
-        x, by_cause = x[:, : gate.shape[1]], self.linear.unflatten(1, (len(self.directions), -1)) * gate[:, None]
+        x = x[:, : gate.shape[1]]  # the columns of the views that this kind uses
+        by_cause = self.linear.unflatten(1, (len(self.directions), -1)) * gate[:, None]  # [members, causes, inputs]
         outputs = (self.directions.T @ by_cause @ x.T).mT
         return outputs if self.layers is None else outputs + self.layers(x, rows, gate)
 

@@ -1,4 +1,4 @@
-"""Hidden layers for a population whose members have the same shape. Activations are [members, units, patients]."""
+"""These are the hidden layers of a population of networks of one shape. Activations are [members, units, rows]."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -19,13 +19,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 FIRST_BIAS_SD = 0.5
 OUTPUT_WEIGHT_SD = 0.02
-SELU_FLOOR = -1.7580993408473766
+SELU_FLOOR = -1.7580993408473766  # the limit of SELU at −∞
 NORM_MOMENTUM = 0.1
 NORM_EPSILON = 1e-5
 
 
 class Layers(nn.Module):
-    """A perceptron without an output bias. `rows` is None outside training (see `Network.body`)."""
+    """This is a multilayer perceptron without an output bias. `rows` is None outside training (see `Network.body`)."""
 
     dropout: Tensor
 
@@ -54,7 +54,7 @@ class Layers(nn.Module):
         return "weights." in name or name.endswith("output")
 
     def forward(self, x: Tensor, rows: Tensor | None, gate: Tensor | None = None) -> Tensor:
-        """[members, patients, outputs]. `gate` [members, inputs] scales each member's inputs."""
+        """Return the outputs, [members, rows, outputs]. `gate` [members, inputs] scales each member's inputs."""
         first = self.weights[0] if gate is None else self.weights[0] * gate[:, None]
         active = (first.flatten(0, 1) @ x.T).view(len(first), -1, len(x))
         for layer, shift in enumerate(self.shifts):
@@ -67,19 +67,21 @@ class Layers(nn.Module):
         return (self.output @ active).transpose(1, 2)
 
     def _dropped(self, active: Tensor) -> Tensor:
-        """One draw serves all members, each at its own rate, so a member's masks do not depend on the others."""
+        """Apply dropout. All members threshold the same random draw, so that no member's mask depends on the others."""
         rate = self.dropout
         kept = (torch.rand(active.shape[1:], device=active.device) - rate).ceil_().clamp_min_(0)
         if self.activation != "selu":
             return active * kept.div_(1 - rate)
-        # Alpha dropout, which keeps the mean and the variance (Klambauer et al. 2017).
+        # SELU needs alpha dropout, which preserves the mean and the variance (Klambauer et al. 2017).
         scale = ((1 - rate) * (1 + rate * SELU_FLOOR**2)).rsqrt()
         return torch.addcmul(scale * SELU_FLOOR * (1 - rate), active - SELU_FLOOR, kept.mul_(scale))
 
 
 class BatchNorm(nn.Module):
-    """Standardises each unit over a member's own rows. The running statistics are parameters without a
-    gradient, so that they are kept with the member's best weights."""
+    """Batch normalisation standardises each unit over the member's own training rows.
+
+    The running statistics are parameters without a gradient, so that early stopping keeps them with the best weights.
+    """
 
     def __init__(self, members: int, units: int) -> None:
         super().__init__()
@@ -88,12 +90,15 @@ class BatchNorm(nn.Module):
         self.variance = nn.Parameter(torch.ones(members, units, 1), requires_grad=False)
 
     def forward(self, active: Tensor, shift: Tensor, rows: Tensor | None) -> Tensor:
-        mean, variance = (self.mean, self.variance) if rows is None else self._learn(active, rows)
+        mean, variance = (self.mean, self.variance) if rows is None else self._batch_statistics(active, rows)
         scale = self.gain * (variance + NORM_EPSILON).rsqrt()
         return torch.addcmul(shift - mean * scale, active, scale)
 
-    def _learn(self, active: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The batch's statistics; a member with fewer than two rows in it uses its running ones."""
+    def _batch_statistics(self, active: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the batch's mean and variance, and update the running ones.
+
+        A member with fewer than two rows in the batch gets its running statistics instead.
+        """
         count = rows.sum(1)[:, None, None]
         share = (rows[..., None] / count.clamp_min(1)).expand(len(active), -1, -1)
         mean = active @ share

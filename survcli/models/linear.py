@@ -1,4 +1,4 @@
-"""`model=linear`: the classical regression of whichever loss, solved to convergence."""
+"""`model=linear` is the classical regression for the chosen loss, such as Cox's, solved to convergence."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +34,7 @@ PENALTY_FOLDS = 5
 class LinearModel(LossModel):
     coef: Floats  # per sd of each term, for one cause after another
     bias: Floats
-    estimable: np.ndarray
+    estimable: np.ndarray  # flags the terms that have a standard error, for the event of interest
 
     def outputs(self, x: Floats) -> Floats:
         parameters = torch.tensor(np.append(self.coef, self.bias))
@@ -53,7 +53,7 @@ class Linear(Estimator):
     ignores = ("optimizer",)
     supports = frozenset(Feature)
 
-    penalty: PositiveFloat | None = None
+    penalty: PositiveFloat | None = None  # a ridge penalty; None adds one only if there are too many terms
 
     @property
     def label(self) -> str:
@@ -82,7 +82,8 @@ class Linear(Estimator):
             coefficient_table(inputs.encoder, own, bool(penalty), _hazard_scale(Sample(sample.x, outcome), own, loss))
             for own, outcome in zip(by_cause, outcomes, strict=True)
         ]
-        if len(lost := tables[0].term[tables[0].coef.isna()]):
+        lost = tables[0]["term"][tables[0]["coef"].isna()]
+        if len(lost):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
         elif not solution.converged:
             remarks.note("The regression did not converge, so its coefficients are unreliable.")
@@ -150,29 +151,35 @@ def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | Non
 def coefficient_table(
     encoder: Encoder, solution: Solution, penalised: bool = False, rescale: float | None = None
 ) -> pd.DataFrame:
-    """Tabulate log hazard ratios per unit of each covariate as the user has it, or against the reference level."""
+    """Tabulate log hazard ratios per unit of each covariate as the user has it, or against the reference level.
+
+    Intervals and p-values are Wald's. Coefficients that are multiplied by `rescale` have neither.
+    """
     scale = np.array([term.scale for _, term in encoder.terms])
     lost = np.isnan(solution.error) & (not penalised)
     coef, error = np.where(lost, np.nan, solution.coef / scale), solution.error / scale
     if rescale is not None:
         coef, error = coef * rescale, error * np.nan
-    reasons = [solution.aliased, lost], ["determined by other terms", "no finite maximum"]
+    reasons = np.where(solution.aliased, "not estimable: determined by other terms", "not estimable: no finite maximum")
     references = [_reference(variable, term) for variable, term in encoder.terms]
     with np.errstate(over="ignore"):
-        ratios = np.exp([coef, coef - Z_95 * error, coef + Z_95 * error])
+        ratio, lower, upper = np.exp([coef, coef - Z_95 * error, coef + Z_95 * error])
     return pd.DataFrame(
         {
             "term": encoder.term_names,
             "coef": coef,
             "se": error,
-            **dict(zip(["hr", "hr_lower", "hr_upper"], ratios, strict=True)),
+            "hr": ratio,
+            "hr_lower": lower,
+            "hr_upper": upper,
             "p": 2 * ndtr(-np.abs(coef / error)),
-            "note": np.where(lost, np.char.add("not estimable: ", np.select(*reasons, "")), references),
+            "note": np.where(lost, reasons, references),
         }
     )
 
 
 def _reference(variable: Variable, term: Term) -> str:
+    """Return what an indicator term is compared with. For a missing number, that is the median that fills it in."""
     if variable.levels:
         return f"against {variable.levels[0]}"
     return f"against the median, {variable.fill:g}" if term.level else ""

@@ -1,4 +1,4 @@
-"""`model=mlp`: one hidden layer of H sigmoid units, f(z) = Σ v·σ(w·z + b) + c."""
+"""`model=mlp` has one hidden layer of H sigmoid units, f(z) = Σ v·σ(w·z + b) + c."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from survcli.models.neural import Hidden, NeuralEstimator
 from survcli.training.network import Member, Network, output_mixing
 
 OUTPUT_WEIGHT_SD = 0.1
-ACTIVATIONS_PER_CPU_BLOCK = 2**19  # so that a block of patients stays in the cache
+ACTIVATIONS_PER_CPU_BLOCK = 2**19  # few enough for a block of patients to stay in the CPU's cache
 MIN_BLOCK = 128
 
 
@@ -39,8 +39,8 @@ class Mlp(NeuralEstimator):
 class OneHiddenLayer(Network):
     """The hidden units of all members are the rows of one matrix, so that no member is padded."""
 
-    unit_owner: Tensor
-    first_unit: Tensor
+    unit_owner: Tensor  # the member that each unit belongs to
+    first_unit: Tensor  # the row at which each member's units start
     mixing: Tensor
 
     def __init__(self, members: Sequence[Member], inputs: int, loss: Loss) -> None:
@@ -66,7 +66,7 @@ class OneHiddenLayer(Network):
 
 
 class _SumOfSigmoids(torch.autograd.Function):
-    """Σ v·σ(w·x) over each member's units. Written out, the gradient takes half the passes over memory."""
+    """Compute Σ v·σ(w·x) over each member's units. This gradient reads memory half as often as autograd's would."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, v: Tensor, owner: Tensor, first_unit: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What all single architectures share: trained as a population, then stopped and chosen on held-out rows."""
+"""A neural estimator trains networks of one architecture, and stops and chooses them on held-out rows."""
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
@@ -29,8 +29,11 @@ Folds = Annotated[int, Field(ge=2, le=100)]
 
 
 class NeuralEstimator(Estimator):
-    """Subclasses say how to build the network. With `folds` it is the average of one network per fold of Le;
-    without, the best of the `restarts` on Vl."""
+    """A subclass says how to build the network.
+
+    With `folds`, the model is the average of one network for each fold of Le. Without, it is the one of the `restarts`
+    that has the lowest cost on Vl.
+    """
 
     supports = frozenset(Feature)
 
@@ -40,20 +43,20 @@ class NeuralEstimator(Estimator):
     @property
     @abstractmethod
     def units(self) -> int:
-        """The hidden units of one network."""
+        """Return the number of hidden units in one network."""
 
     @abstractmethod
     def network(self, members: Sequence[Member], inputs: int, loss: Loss) -> Network:
-        """The members at their initial weights, each drawn from its own `rng()`."""
+        """Return one `Network` of all the members, each with initial weights drawn from its own `rng()`."""
 
     @property
     def family(self) -> Hashable:
-        """By default, only networks with equal settings share a `Network`."""
+        """Return a key that is equal for members that can share a `Network`. By default, all settings must be equal."""
         return self
 
     @property
     def details(self) -> str:
-        """What the methods paragraph should say beyond the label."""
+        """Return any settings that the methods paragraph should give after the label."""
         return ""
 
     def members(self, recipe: Recipe) -> list[Member]:
@@ -67,6 +70,7 @@ class NeuralEstimator(Estimator):
         return fit.average(self, np.ones(1), self.description(replace(recipe, loss=fit.task.loss)), tables={})
 
     def description(self, recipe: Recipe) -> str:
+        """Return the sentence of the methods paragraph that says how the network was trained."""
         name = self.label[0].upper() + self.label[1:] + (f" ({self.details})" if self.details else "")
         iterations = counted(recipe.trainer.max_epochs, "iteration")
         text = f"{name} was trained on {recipe.loss.label} by {recipe.optimizer.label}"
@@ -81,6 +85,7 @@ class NeuralEstimator(Estimator):
         )
 
     def trained_model(self, inputs: Inputs, loss: Loss, trained: Trained, train: Sample) -> Average:
+        """Return the model of one trained network, with its baseline hazard estimated on `train`."""
         model = Average(self, inputs, loss, [Block.of(self, [trained], 1, train.x.shape[1], loss)])
         model.calibrate(train)
         return model
@@ -101,6 +106,7 @@ class NeuralEstimator(Estimator):
 
 
 def with_validation(train: Cohort, val: Cohort | None, recipe: Recipe, remarks: Remarks) -> tuple[Cohort, Cohort]:
+    """Return Tr and Vl. If there is no Vl, a share of the training patients is set aside for it."""
     if val is not None:
         return train, val
     remarks.note(f"The network was stopped on {VALIDATION_SHARE:.0%} of its training patients, set aside.")
@@ -115,6 +121,7 @@ def stopping_task(train: Cohort, val: Cohort, recipe: Recipe, remarks: Remarks) 
 
 
 def note_unfinished(chosen_iterations: dict[str, int], recipe: Recipe, remarks: Remarks) -> None:
+    """Note the networks whose best iteration was their last, since more training might have improved them."""
     last = recipe.trainer.max_epochs
     if unfinished := [name for name, iteration in chosen_iterations.items() if iteration == last]:
         remarks.note(

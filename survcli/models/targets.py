@@ -1,4 +1,4 @@
-"""Models of a class or a number."""
+"""These models predict a class or a number, which is the target."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -14,15 +14,16 @@ from survcli.models.base import Model
 
 @dataclass
 class TargetModel(Model):
-    """Its estimates are [patients, classes] of probabilities, or [patients, 1] of numbers."""
+    """A target model estimates a number, or the probability of each class."""
 
-    # For a model that learned from Vl too, its estimates for Vl's rows when each was left out.
+    # A model that also learned from Vl has its leave-one-out estimates for Vl's rows here.
     out_of_fold: Floats | None = field(default=None, kw_only=True)
-    # Plainer models to stand beside it, from encoded rows to estimates. They are not saved.
+    # The report compares it with these simpler models, which map encoded rows to estimates. They are not saved.
     rivals: dict[str, Callable[[Floats], Floats]] = field(default_factory=dict, kw_only=True)
 
     @abstractmethod
-    def estimates(self, x: Floats) -> Floats: ...
+    def estimates(self, x: Floats) -> Floats:
+        """Return probabilities [rows, classes], or numbers [rows, 1], for encoded rows."""
 
 
 @dataclass
@@ -31,11 +32,12 @@ class ClassModel(TargetModel):
     losses: Floats = field(kw_only=True)  # [true class, decision]
 
     def decide(self, probabilities: Floats) -> Indices:
-        """The class of least expected loss."""
+        """Return, for each row, the class with the least expected loss."""
         return (probabilities @ self.losses).argmin(1)
 
 
 def numbers_of(cohort: Cohort) -> Floats:
+    """Return the cohort's target, and refuse it unless it is numeric."""
     target = cohort.targets.iloc[:, 0]
     if isinstance(target.dtype, pd.CategoricalDtype):
         raise InputError(

@@ -1,1 +1,1 @@
-"""The published analyses that `survcli reproduce` repeats, with their published figures."""
+"""This package holds the analyses that `survcli reproduce` repeats, with their published figures."""

@@ -1,4 +1,4 @@
-"""Lee and van der Schaar's comparison (2020): AC-TPC and its baselines, from the same unclustered networks."""
+"""This repeats Lee and van der Schaar's comparison (2020) of AC-TPC with its baselines, from the same networks."""
 
 from collections.abc import Sequence
 
@@ -39,9 +39,8 @@ def compare_methods(study: Study, estimators: Sequence[PhenotypeEstimator], trut
         line = {"model": model.estimator.label, "clusters_in_use": len(model.order), **scores(statistics(rows, labels))}
         lines.append(line | ({} if truth is None else {"true ARI": true_ari(rows, truth)}))
     for name, baseline in models[0].baselines.items():
-        lines.append(
-            {"model": name, **scores(prediction_statistics(baseline(models[0].coding.sequences(test)), rows, labels))}
-        )
+        probabilities = baseline(models[0].coding.sequences(test))
+        lines.append({"model": name, **scores(prediction_statistics(probabilities, rows, labels))})
     return pd.DataFrame(lines).astype({"clusters_in_use": "Int64"})
 
 
@@ -53,6 +52,7 @@ def true_ari(rows: pd.DataFrame, truth: pd.Series) -> float:
 
 
 def summary(tables: dict[str, pd.DataFrame]) -> Results:
+    """Return the report of the comparison, given the table of `compare_methods` for each cohort."""
     stacked = pd.concat(tables, names=["data"]).reset_index("data").reset_index(drop=True)
     return Results(
         findings=[headline(narrative.actpc_result(name, table)) for name, table in tables.items()],

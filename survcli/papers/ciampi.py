@@ -1,4 +1,4 @@
-"""The tables of Ciampi and Lechevallier, "Application des réseaux de neurones aux données censurées"."""
+"""This repeats the tables of Ciampi and Lechevallier, "Application des réseaux de neurones aux données censurées"."""
 
 import pandas as pd
 
@@ -6,7 +6,7 @@ from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, headline, note
 from survcli.papers import narrative
 
-# The models between which the paper places its own, and the one that it proposes next, by their loss.
+# The paper discusses these models without fitting them. Each is the same network under another loss.
 OTHER_MODELS = {"mixture of exponentials": "mixture", "Faraggi-Simon": "cox", "Biganzoli": "logistic_hazard"}
 
 # None marks a cell that our copy of the paper lacks. The labels of its cost columns are our reading.

@@ -1,5 +1,7 @@
-"""The experiments of Katzman et al. (2018), "DeepSurv: personalized treatment recommender system using a Cox
-proportional hazards deep neural network"."""
+"""This repeats the experiments of Katzman et al. (2018).
+
+The paper is "DeepSurv: personalized treatment recommender system using a Cox proportional hazards deep neural network".
+"""
 
 from dataclasses import dataclass
 from typing import cast
@@ -26,7 +28,7 @@ from survcli.selection.random_search import Search
 from survcli.selection.study import Study
 from survcli.stats.concordance import Concordance
 
-# Test C of Cox, DeepSurv and the forest. Second-hand: these were not read in the paper itself.
+# These are the test concordances of PUBLISHED_MODELS. They are second-hand: we have not read them in the paper.
 PUBLISHED = {
     "support": (0.583, 0.619, 0.619),
     "metabric": (0.632, 0.655, 0.620),
@@ -43,7 +45,7 @@ SURFACE_POINTS = 4000
 
 @dataclass(frozen=True)
 class Experiment:
-    """One data set, under the config of each of the two neural models."""
+    """An experiment is one data set, with a study for each of the two neural models."""
 
     source: Published
     ensemble: Study
@@ -52,6 +54,7 @@ class Experiment:
 
 
 def reproduce(experiments: dict[str, Experiment]) -> Results:
+    """Fit every model on each data set's published split, and tabulate its test scores beside the paper's."""
     notes, scores, recommenders, surfaces = [], [], [], []
     for name, experiment in experiments.items():
         say(f"\n{name}")
@@ -70,9 +73,8 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
             risks["true risk"] = _true_risk(arrays["test"], experiment.source)
 
         published = dict(zip(PUBLISHED_MODELS, PUBLISHED.get(name, ()), strict=False))
-        scores.append(
-            _concordances(name, test, risks, study).assign(published=lambda t, p=published: t["model"].map(p))
-        )
+        scored = _concordances(name, test, risks, study)
+        scores.append(scored.assign(published=scored["model"].map(published)))
         new = ~np.isin(test.row_digests(), partition.learning_set.row_digests())
         if new.mean() < 0.9:
             notes.append(note(narrative.repeated_test_rows(name, test.event, new)))
@@ -101,6 +103,7 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
 
 
 def forest_risk(encoder: Encoder, learning: Cohort, test: Cohort, seed: int) -> Floats:
+    """Return the test patients' risks from a random survival forest that is fitted on Le."""
     from sksurv.ensemble import RandomSurvivalForest
     from sksurv.util import Surv
 
@@ -125,6 +128,7 @@ def _concordances(name: str, test: Cohort, risks: dict[str, Floats], study: Stud
 
 
 def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, study: Study) -> tuple[dict, pd.DataFrame]:
+    """Return the model's row of the paper's recommender table, and the evaluation of its treatment policy."""
     rows = pd.DataFrame({"id": test.ids, "time": test.time, "event": test.event})
     rows = rows.join([as_treated(model, test), under_every_arm(model, test, study.times)])
     found = evaluate_policy(rows, "test", study.times[-1], study.evaluation)
@@ -149,10 +153,9 @@ def _surfaces(
             risks[label] = (arms["risk_1"] - arms["risk_0"]).to_numpy()
         else:
             risks[label] = model.predict(points).risk
-    return pd.concat(
-        covariates[["x0", "x1"]].assign(data=name, model=label, risk=risk - risk.mean() * (not source.treatment))
-        for label, risk in risks.items()
-    )
+    if not source.treatment:
+        risks = {label: risk - risk.mean() for label, risk in risks.items()}
+    return pd.concat(covariates[["x0", "x1"]].assign(data=name, model=label, risk=risks[label]) for label in risks)
 
 
 def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The sentences of the reports that `survcli reproduce` writes."""
+"""These are the sentences of the reports that `survcli reproduce` writes."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Specht's networks (1990, 1991) on four public data sets, beside linear models."""
+"""This compares Specht's networks (1990, 1991) with linear models on four public data sets."""
 
 from dataclasses import replace
 
@@ -26,10 +26,10 @@ def reproduce(studies: dict[str, Study]) -> Results:
 
 
 def _column(study: Study) -> list[float]:
+    """Return one data set's accuracy or R² for each of the ROWS."""
     estimator, everyone = study.estimator, study.prepared.cohort
-    fixed = (
-        estimator.replace(sigma=(1.0,), per_variable=False).fit(everyone, None, study.recipe).metrics["leave_one_out"]
-    )
+    unit_width = estimator.replace(sigma=(1.0,), per_variable=False)
+    fixed = unit_width.fit(everyone, None, study.recipe).metrics["leave_one_out"]
     metric = "r2" if "r2" in fixed else "accuracy"
     common, own = (
         AsConfigured().run(replace(study, estimator=estimator.replace(per_variable=each))).metrics

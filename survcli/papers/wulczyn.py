@@ -1,4 +1,4 @@
-"""Wulczyn et al.'s analysis (2020) of survival from whole slides, across ten cancers of TCGA."""
+"""This repeats Wulczyn et al.'s analysis (2020) of survival from whole slides, across ten cancers of TCGA."""
 
 import pandas as pd
 
@@ -8,7 +8,7 @@ from survcli.evaluation.section import headline
 from survcli.papers import narrative
 
 LOSSES = ("censored_ce", "cox", "concordance")
-PUBLISHED = {"clinical": 0.669, "image": 0.611, "both": 0.706}  # second-hand
+PUBLISHED = {"clinical": 0.669, "image": 0.611, "both": 0.706}  # These concordances are second-hand.
 LAYOUT = {
     "split": "column",
     "data.id": "case_id",

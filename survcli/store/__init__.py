@@ -1,1 +1,1 @@
-"""What survcli keeps on disk: run folders, sweeps, saved models and prepared cohorts, with their formats."""
+"""This package reads and writes run folders, sweeps, saved models and prepared cohorts, with their formats."""

@@ -1,4 +1,4 @@
-"""Writing results into a run folder, and reading a finished one."""
+"""This module writes results into a run folder, and reads those of a finished run."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +17,19 @@ from survcli.store.folder import Run
 from survcli.store.formats import read_json, write_json
 from survcli.store.saved_model import load_model, save_model
 
-TEXT_COLUMNS = ("id", "stratum", "competing", "treatment", "recommended", "covariates", "term", "covariate", "column", "panel", "by_time")
+TEXT_COLUMNS = (
+    "id",
+    "stratum",
+    "competing",
+    "treatment",
+    "recommended",
+    "covariates",
+    "term",
+    "covariate",
+    "column",
+    "panel",
+    "by_time",
+)
 
 
 def write_results(folder: Path, title: str, results: Results) -> None:
@@ -44,6 +56,7 @@ def write_results(folder: Path, title: str, results: Results) -> None:
 
 
 def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
+    """Write each table as CSV, Markdown and LaTeX."""
     (folder / "tables").mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
         write_csv(table, folder / f"tables/{name}.csv")
@@ -60,32 +73,41 @@ def check_whole(predictions: Path) -> None:
     table = pd.read_csv(predictions, usecols=lambda name: name in ("split", "fold"))
     if "split" not in table:
         raise damaged(predictions, "it has no column called split")
-    for role in ["test"] if "fold" in table else ROLES:  # of a cross-validation, only the folds' rows are kept
-        found, scored = int((table["split"] == role).sum()), (metrics.get(role) or {}).get("n", 0)
-        if found != scored and (found or role == "test" or (metrics.get("test") or {}).get("n") != len(table)):
+    # A run may keep only its test rows, as a cross-validation does.
+    has_only_test = "fold" in table or 0 < len(table) == _rows_scored(metrics, "test")
+    for role in ["test"] if has_only_test else ROLES:
+        found, scored = int((table["split"] == role).sum()), _rows_scored(metrics, role)
+        if found != scored:
             raise damaged(predictions, f"it has {found:,} {role} rows, but the run scored {scored:,}")
 
 
+def _rows_scored(metrics: dict[str, Any], role: str) -> int:
+    return (metrics.get(role) or {}).get("n", 0)
+
+
 class FinishedRun(Run):
+    """A finished run reads its results from its folder, and refuses any that are missing or cut short."""
+
     @classmethod
     def open(cls, folder: Path) -> "FinishedRun":
         run = Run.open(folder)
         if run.status != "finished":
             raise InputError(
                 f"the run in {folder} did not finish: its status is {run.status}.\n"
-                f"See survcli runs, or go on with it: survcli resume {folder}"
+                f"See survcli runs, or continue it: survcli resume {folder}"
             )
         return cls(folder, run.record)
 
     def predictions(self) -> pd.DataFrame:
-        check_whole(path := self._part("predictions.csv"))
+        path = self._part("predictions.csv")
+        check_whole(path)
         labels = [name for name in pd.read_csv(path, nrows=0) if name in ("target", "predicted") or name[:2] == "y_"]
         return read_csv(path, (*TEXT_COLUMNS, *labels))
 
     def training_patients(self) -> pd.DataFrame:
         path = self._part("training_patients.csv")
-        content, trained_on = path.read_bytes(), (self.metrics()["train"] or {}).get("n", 0)
-        trained_on += (self.metrics()["val"] or {}).get("n", 0)
+        content, metrics = path.read_bytes(), self.metrics()
+        trained_on = _rows_scored(metrics, "train") + _rows_scored(metrics, "val")
         if not content.endswith(b"\n") or content.count(b"\n") <= trained_on:
             raise damaged(path, "it is cut short")
         return read_csv(path, TEXT_COLUMNS)
@@ -97,15 +119,15 @@ class FinishedRun(Run):
         return load_model(self._part("model"))
 
     def tables(self, kind: str = "tables") -> dict[str, pd.DataFrame]:
-        """The tables, or with "figures" the points of the figures."""
+        """Return the tables by name, or with `kind="figures"` the points of the figures."""
         files = sorted((self.folder / kind).glob("*.csv"))
         return {file.stem: read_csv(file, TEXT_COLUMNS, all_text=file.stem in ("cohort", "profiles")) for file in files}
 
     def _part(self, name: str) -> Path:
         if not (self.folder / name).exists():
             inner = listing(part.parent for part in sorted(self.folder.glob(f"*/{name}")))
-            cure = (
-                f"one of the runs inside it: {inner}" if inner else "a folder that train or select-architecture wrote."
-            )
+            cure = "a folder that train or select-architecture wrote."
+            if inner:
+                cure = f"one of the runs inside it: {inner}"
             raise InputError(f"{self.folder} has no {name}.\nGive {cure}")
         return self.folder / name

@@ -1,4 +1,4 @@
-"""A `Run` claims a folder, and keeps its run.json true until the run ends."""
+"""A `Run` creates a run folder, and keeps its run.json up to date until the run ends."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ from survcli.store.locks import LOCK, holding, is_held
 from survcli.version import __version__
 
 OUTPUTS = Path("outputs")
-ELSEWHERE = OUTPUTS / ".elsewhere"  # a file for each folder that --out put outside
+ELSEWHERE = OUTPUTS / ".elsewhere"  # It has a file for each run that --out put outside outputs/, for `survcli runs`.
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "statsmodels")
 SUBMISSION = "submission"  # the folder of the lock that a command holds while it submits the run
 ENDED = ("finished", "failed", "killed")
@@ -70,7 +70,7 @@ class Run:
             "seconds": {},
         }
         run = cls(claim_folder(command, out), record, is_new=True, made_folder=not existed)
-        run.checkpoints.mkdir()  # of two commands given the same folder, one stops here
+        run.checkpoints.mkdir()  # if two commands were given the same folder, this fails for one of them
         try:
             for name, contents in (frames or {}).items():
                 with replacing(run.folder / name) as partial:
@@ -114,7 +114,7 @@ class Run:
         if self.resume_record()["config_digest"] != _digest(self.config()):
             file = self.folder / "config.yaml"
             raise InputError(
-                f"{file} has been edited, and a run goes on only as it started.\n"
+                f"{file} has been edited, and a run can only be resumed with its own settings.\n"
                 f"Undo that, or start a new run with --config {file}"
             )
 
@@ -194,10 +194,11 @@ class Run:
 
 
 def check_free(out: Path, option: str = "--out") -> None:
+    """Refuse a path that holds anything, so that no results are overwritten."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         ending = "."
         if (out / "checkpoints").exists() or (out / "sweep.json").exists():
-            ending = f", or go on with it: survcli resume {out}"
+            ending = f", or continue it: survcli resume {out}"
         raise InputError(
             f"{out} already exists, and nothing is overwritten.\nGive {option} a new or empty folder{ending}"
         )

@@ -1,4 +1,4 @@
-"""Versioned JSON files. A change to a format raises its number and adds a migration here."""
+"""This module reads and writes versioned JSON. A change to a format raises its number and adds a migration here."""
 
 import json
 import math
@@ -14,13 +14,14 @@ VERSIONS = {"run.json": 1, "model.json": 3, "prepared.json": 2, "sweep.json": 1,
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:
-    """Strict JSON, in which an undefined number is null. The file is replaced whole or not at all."""
+    """Write strict JSON, in which an undefined number is null. The file is replaced whole or not at all."""
     versioned = {"format_version": VERSIONS[path.name]} | values if path.name in VERSIONS else values
     with replacing(path) as partial:
         partial.write_text(json.dumps(_plain(versioned), indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Return the file's values, migrated to the current version of its format."""
     try:
         values = json.loads(path.read_bytes())
     except ValueError as error:

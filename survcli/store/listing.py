@@ -12,7 +12,7 @@ from survcli.errors import InputError, listing
 from survcli.store.folder import ELSEWHERE, ENDED, OUTPUTS, Run
 from survcli.store.formats import read_json
 
-# Higher is better in each.
+# A run's main metric is the first of these that it has. A higher value is better in each.
 HEADLINES = {"c_index": "C", "accuracy": "accuracy", "auroc": "AUROC", "mean_auc": "mean AUC", "r2": "R2"}
 
 
@@ -31,7 +31,7 @@ def find_runs(folders: Sequence[Path] = ()) -> list[Run]:
     return sorted(found.values(), key=lambda run: (run.record["started"], len(str(run.folder)), run.folder))
 
 
-def settle(runs: Sequence[Run]) -> None:
+def mark_killed(runs: Sequence[Run]) -> None:
     """Mark as killed the runs that could not record their end: after SIGKILL, a lost node, or scancel in the queue."""
     unfinished = [run for run in runs if run.status not in ENDED]
     queued = slurm.still_queued(job for run in unfinished for job in run.other_jobs())

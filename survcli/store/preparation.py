@@ -1,4 +1,4 @@
-"""Prepared cohorts under data/, each in a folder named after everything that it depends on."""
+"""Prepared cohorts are cached under data/, each in a folder named after a digest of everything that it depends on."""
 
 import hashlib
 import json
@@ -39,6 +39,7 @@ class Preparation:
 
 
 def prepare(config: Config) -> Preparation:
+    """Return the config's cohort, checked and split. It is read from the cache, or else prepared and stored there."""
     config.data.make_files()
     settings = {"data": config.data.dump(), "split": config.split.dump()}
     parts = [settings, config.data.fingerprint(), __version__, VERSIONS["prepared.json"], _reader_digest()]
@@ -52,7 +53,7 @@ def prepare(config: Config) -> Preparation:
     prepared = preparing.prepare(config.data, config.split)
     description = describe(prepared.cohort, prepared.groups())
     root.mkdir(parents=True, exist_ok=True)
-    # Written beside its place and then renamed, so that no one reads half of it.
+    # The folder is written under another name and then renamed, so that no process reads half of it.
     with tempfile.TemporaryDirectory(dir=root, prefix=".partial-") as scratch:
         partial = Path(scratch, "cohort")
         _write(partial, prepared, description, settings)
@@ -67,7 +68,7 @@ def prepare(config: Config) -> Preparation:
 
 
 def _root_for(data: Source) -> Path:
-    """Return where to keep a preparation. That of a run's own DataFrames goes when the run's checkpoints do."""
+    """Return the cache's folder. A cohort from a run's own DataFrames is kept, and deleted, with its checkpoints."""
     if isinstance(data, FileSource):
         for path in (data.path, *data.layout.join):
             folder = run_holding(path)
@@ -78,7 +79,7 @@ def _root_for(data: Source) -> Path:
 
 @cache
 def _reader_digest() -> str:
-    """Of the code that reads and splits, so that an edited checkout prepares again."""
+    """Return a digest of the code that reads and splits cohorts, so that editing it invalidates the cache."""
     files = sorted(Path(preparing.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 

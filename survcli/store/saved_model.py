@@ -1,4 +1,4 @@
-"""The model/ folder: JSON and safetensors, with no pickle."""
+"""A run's model/ folder holds its fitted model as JSON and safetensors, with no pickle."""
 
 import platform
 from pathlib import Path
@@ -22,7 +22,7 @@ def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
     folder.mkdir(exist_ok=True)
     arrays = {name: np.ascontiguousarray(array) for name, array in model.arrays().items()}
     (folder / "weights.safetensors").write_bytes(save(arrays))
-    # What mlflow.pyfunc.load_model reads.
+    # mlflow.pyfunc.load_model reads this file.
     flavour = {"loader_module": "survcli.pyfunc", "python_version": platform.python_version()}
     (folder / "MLmodel").write_text(yaml.safe_dump({"flavors": {"python_function": flavour}}))
     write_json(
@@ -39,7 +39,7 @@ def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
 
 
 def load_model(folder: Path) -> tuple[Predictor, Reader]:
-    """The model, and how its training data were read."""
+    """Return the model's predictor, and the reader of its training data."""
     record = read_json(folder / "model.json")
     try:
         arrays = load_file(folder / "weights.safetensors")

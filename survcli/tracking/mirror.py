@@ -31,7 +31,7 @@ DEFAULTS = {  # unless the user has set them
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 
-with temporary_environment(NO_TELEMETRY):  # MLflow starts it as it is imported
+with temporary_environment(NO_TELEMETRY):  # MLflow starts its telemetry when it is imported
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param, ViewType
 
@@ -66,9 +66,9 @@ def _mirror(run: Run) -> tuple[str, bool]:
             MlflowClient(tracking_uri()).get_experiment_by_name(name)
     OUTPUTS.mkdir(exist_ok=True)
     with ExitStack() as lock:
-        lock.enter_context(FileLock(OUTPUTS / ".mlflow.lock"))  # processes that create a database together corrupt it
+        lock.enter_context(FileLock(OUTPUTS / ".mlflow.lock"))  # two processes would corrupt a new database
         if tracking_uri() == sqlite_uri(DATABASE) and not DATABASE.exists():
-            with replacing(DATABASE) as partial:  # one whose migrations were cut short could never be opened
+            with replacing(DATABASE) as partial:  # a database whose creation was interrupted could never be opened
                 MlflowClient(sqlite_uri(partial)).search_experiments()
         client = MlflowClient(tracking_uri())
         log = _Log(client, _experiment(client, name), started)
@@ -84,7 +84,7 @@ def _mirror(run: Run) -> tuple[str, bool]:
 
         params = [Param(key, str(value)[:MAX_PARAM_LENGTH]) for key, value in _flat(config)]
         client.log_batch(run_id, params=params)
-        # Of a run that did not finish, only the config goes: its error may name patients.
+        # A run that did not finish sends only its config, because its error may name patients.
         if run.status == "finished":
             client.set_tag(run_id, "mlflow.note.content", run.record["conclusion"])
             client.log_batch(run_id, log.metrics(dict(_flat(read_json(run.folder / "metrics.json"), lists=True))))
@@ -128,6 +128,8 @@ def _experiment(client: MlflowClient, name: str) -> str:
 
 @dataclass(frozen=True)
 class _Log:
+    """This logs to one experiment, and stamps every value with the time at which the run started."""
+
     client: MlflowClient
     experiment: str
     started: int
@@ -141,25 +143,25 @@ class _Log:
         return self.client.create_run(self.experiment, self.started, tags | {"survcli.uid": key}, name)
 
     def metrics(self, values: dict[str, Any], step: int = 0) -> list[Metric]:
+        """Return the finite numbers among the values, under names that MLflow accepts."""
         numbers = {re.sub(r"[^\w. -]", "_", key): float(x) for key, x in values.items() if isinstance(x, int | float)}
         return [Metric(key, value, self.started, step) for key, value in numbers.items() if math.isfinite(value)]
 
     def children(self, run: Run, uid: str, parent: str) -> None:
         """Log a child run for each H of a grid, with its validation curve."""
-        selection, bias, curves = (
-            run.folder / f"{n}.csv" for n in ("tables/selection", "tables/bias", "figures/curves")
-        )
+        selection, bias = run.folder / "tables/selection.csv", run.folder / "tables/bias.csv"
         if not selection.exists():
             return
-        rows = pd.read_csv(selection).merge(pd.read_csv(bias), how="left") if bias.exists() else pd.read_csv(selection)
-        chosen = pd.read_csv(curves).query("chosen")
+        rows = pd.read_csv(selection)
+        if bias.exists():
+            rows = rows.merge(pd.read_csv(bias), how="left")
+        chosen = pd.read_csv(run.folder / "figures/curves.csv").query("chosen")
         for row in rows.to_dict("records"):
             hidden = row.pop("hidden")
             curve = chosen[chosen["hidden"] == hidden]
-            points = curve[:: math.ceil(len(curve) / CURVE_POINTS)].itertuples()
-            metrics = self.metrics(row) + [
-                m for p in points for m in self.metrics({"val_curve": p.cost_val}, p.iteration)
-            ]
+            metrics = self.metrics(row)
+            for point in curve[:: math.ceil(len(curve) / CURVE_POINTS)].itertuples():
+                metrics += self.metrics({"val_curve": point.cost_val}, point.iteration)
             child = self.run(f"{uid}/{hidden}", f"H={hidden}", {"mlflow.parentRunId": parent}).info.run_id
             self.client.log_batch(child, metrics, [Param("hidden", str(hidden))])
             self.client.set_terminated(child)

@@ -1,1 +1,1 @@
-"""Kernel networks: one Gaussian unit for each training patient, and no descent."""
+"""A kernel network has one Gaussian unit for each training patient. Fitting it means choosing their width, σ."""

@@ -1,4 +1,4 @@
-"""What the kernel networks share: scaling, the choice of σ, and the training patients that they keep."""
+"""All kernel networks scale their covariates, choose σ and keep their training patients in the same way."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -13,14 +13,14 @@ from survcli.cohort import Cohort, Remarks
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.models.base import Arrays, Estimator, Model, Recipe, under, weights_of
-from survcli.models.kernels.smoothing import Smoother, smoothing_curve, stretches
+from survcli.models.kernels.smoothing import Smoother, smoothing_curve, width_factors
 from survcli.models.kernels.units import Units
 
 SIGMAS = {"sd": 2 ** (np.arange(-18, 16) / 3), "range": 2 ** (np.arange(-24, 10) / 3)}
-MAX_ROWS = 200_000  # time is quadratic in them
-USUAL = 0.99  # the share of the training patients whose nearest neighbour counts as near
+MAX_ROWS = 200_000  # The time of a fit is quadratic in the number of rows.
+REACH_QUANTILE = 0.99  # of the distance from a training patient to the nearest other one
 ROWS_FOR_REACH = 5000
-DISCORDANT = 0.1  # the share of repeated covariates that may differ in outcome, if the rest are to count as copies
+DISCORDANT = 0.1  # If more than this share of repeated covariates differ in outcome, no row counts as a copy.
 
 
 @dataclass
@@ -28,18 +28,19 @@ class KernelModel(Model):
     units: Units = field(kw_only=True)
     smoother: Smoother = field(kw_only=True)
     ids: list[str] = field(kw_only=True)
-    reach: float = field(kw_only=True)  # in widths; a patient with no unit this near is far
+    reach: float = field(kw_only=True)  # A patient with no unit within this many widths is flagged as far.
 
     def smoothed(self, x: Floats, patients: Indices | None = None) -> Floats:
-        return self.units.answers(lambda block: self.smoother(block.weights()), x, patients)
+        """Return the estimates for encoded rows. For training rows, `patients` says whose units to leave out."""
+        return self.units.map_blocks(lambda block: self.smoother(block.weights()), x, patients)
 
     def left_out(self, rows: slice) -> Floats | None:
-        """The estimates for these training rows, each without its own patient."""
+        """Return the leave-one-patient-out estimates for these training rows, or None if there are no rows."""
         return self.smoothed(self.units.x[rows], self.units.patients[rows]) if len(self.units.x[rows]) else None
 
     def support(self, patients: Cohort, neighbours: int) -> pd.DataFrame:
         x = self.encode(patients)
-        far = pd.DataFrame({"far": 1 * (self.units.nearest(x) > self.reach)})
+        far = pd.DataFrame({"far": (self.units.nearest(x) > self.reach).astype(int)})
         return far.join(self.units.neighbours(x, neighbours, self.ids)) if neighbours else far
 
     def arrays(self) -> Arrays:
@@ -59,11 +60,12 @@ class KernelEstimator(Estimator):
     shrinkage: PositiveFloat
 
     @abstractmethod
-    def smoother(self, learning: Cohort) -> Smoother: ...
+    def smoother(self, learning: Cohort) -> Smoother:
+        """Return the smoother that holds the outcomes of Le."""
 
     @abstractmethod
     def model(self, learning: Cohort, val_rows: slice, **parts: Any) -> KernelModel:
-        """From the fields of a `KernelModel`, with what leaving them out says of the `val_rows`."""
+        """Return the model with these fields (`parts`), and with leave-one-out estimates for the `val_rows` of Le."""
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> KernelModel:
         learning, remarks, device = train.joined(val), Remarks(), recipe.trainer.device
@@ -85,14 +87,12 @@ class KernelEstimator(Estimator):
         units = units.scaled(sigma)
         if self.per_variable:
             variables, names = pd.factorize(np.array([variable.name for variable, _ in inputs.encoder.terms]))
-            factors = stretches(units, smoother, variables, self.shrinkage, device)
-            units, tables["widths"] = (
-                units.scaled(factors[variables]),
-                pd.DataFrame({"covariate": names, "sigma": sigma * factors}),
-            )
+            factors = width_factors(units, smoother, variables, self.shrinkage, device)
+            units = units.scaled(factors[variables])
+            tables["widths"] = pd.DataFrame({"covariate": names, "sigma": sigma * factors})
 
         some = np.random.default_rng(0).permutation(len(x))[:ROWS_FOR_REACH]
-        reach = float(np.quantile(units.nearest(x[some], units.patients[some]), USUAL)) + 1e-6
+        reach = float(np.quantile(units.nearest(x[some], units.patients[some]), REACH_QUANTILE)) + 1e-6
         return self.model(
             learning,
             slice(len(train), len(learning)),
@@ -111,7 +111,7 @@ class KernelEstimator(Estimator):
         )
 
     def parts(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any], kind: type[Smoother]) -> dict[str, Any]:
-        """The fields of a saved `KernelModel`."""
+        """Return the fields of a saved `KernelModel`, whose smoother is of this `kind`."""
         units, smoother = Units(arrays["x"], arrays["patients"], arrays["widths"]), kind(**under("smoother.", arrays))
         return {
             "estimator": self,
@@ -123,8 +123,8 @@ class KernelEstimator(Estimator):
         }
 
     def _description(self, curve: pd.DataFrame, sigma: float) -> str:
-        chosen = f", the best of {len(curve)} values by leave-one-patient-out error" * (len(curve) > 1)
-        own = " Each covariate then got a width of its own, shrunk towards that one." * self.per_variable
+        chosen = f", the best of {len(curve)} values by leave-one-patient-out error" if len(curve) > 1 else ""
+        own = " Each covariate then got a width of its own, shrunk towards that one." if self.per_variable else ""
         return (
             f"{self.label[0].upper()}{self.label[1:]} has a Gaussian unit for each patient of the training and "
             f"validation sets, on covariates scaled by their {self.scaling}, with σ = {sigma:.3g}{chosen}.{own} "
@@ -133,10 +133,11 @@ class KernelEstimator(Estimator):
 
 
 def _left_out_together(learning: Cohort, remarks: Remarks) -> Indices:
-    """A patient's rows; and copies of a row, which would predict each other and drive σ to zero.
+    """Number the groups of rows that are left out together: a patient's rows, and any copies of them.
 
-    Equal rows are copies only if covariates are nearly unique and equal ones nearly always have equal outcomes.
-    With a few categories they are simply similar patients.
+    Copies would predict each other, and so drive σ to zero. Equal rows count as copies only if at least a tenth of the
+    rows are distinct, and rows with equal covariates nearly always have equal outcomes. Otherwise, as with a few
+    categorical covariates, they are just similar patients.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

@@ -1,7 +1,7 @@
-"""`model=beran`: a Kaplan-Meier curve for each patient, from the training patients weighted by the kernel (1981)."""
+"""`model=beran` is Beran's estimator (1981): a Kaplan-Meier curve of the training patients, with kernel weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,26 +20,29 @@ from survcli.models.kernels.smoothing import Smoother
 from survcli.outcomes import Outcome
 from survcli.stats.horizons import status_at
 
-HORIZONS = 9  # at the deciles of the event times, for choosing σ
-FOLLOWED = 0.9  # the risk looks no further than this quantile of the training times
+HORIZONS = 9  # σ is chosen by the Brier score at the deciles of the event times.
+RISK_QUANTILE = 0.9  # The risk and the Brier score are restricted to this quantile of the training times.
 
 
 class ProductLimit(Smoother):
-    """Taken one event at a time, with events before censorings, tied events give Kaplan-Meier's own step."""
+    """This is the weighted product-limit estimator.
 
-    latest_first: Tensor  # the units' order
-    events: Tensor  # their places in that order, earliest first
-    times: Tensor  # of those events
+    It takes tied events one at a time, and before any censoring at that time, which gives Kaplan-Meier's own step.
+    """
+
+    latest_first: Tensor  # the units, in order of decreasing time
+    events: Tensor  # the places of the events in that order, earliest event first
+    times: Tensor  # the times of those events
     ends: Tensor  # the risk's horizon, and the last training time
     steps: Tensor  # the number of events by each horizon of the Brier score
-    alive: Tensor  # [units, horizons]
+    alive: Tensor  # whether each unit is free of the event at each horizon, [units, horizons]
     known: Tensor  # the inverse-probability-of-censoring weights
 
     @classmethod
     def of(cls, outcome: Outcome) -> "ProductLimit":
         order = np.lexsort((outcome.event, -outcome.time))
         events = np.flatnonzero(outcome.event[order])[::-1].copy()
-        times, last = outcome.time[order][events], np.quantile(outcome.time, FOLLOWED)
+        times, last = outcome.time[order][events], np.quantile(outcome.time, RISK_QUANTILE)
         horizons = np.minimum(np.quantile(times, np.arange(1, HORIZONS + 1) / (HORIZONS + 1)), last)
         failed, known = np.transpose([status_at(outcome, horizon) for horizon in horizons], (1, 2, 0))
         ends = np.array([last if last > times[0] else outcome.time.max(), outcome.time.max()])
@@ -49,7 +52,7 @@ class ProductLimit(Smoother):
         )
 
     def forward(self, weights: Tensor) -> Tensor:
-        """S before any event and after each, [patients, events + 1]."""
+        """Return survival before the first event and after each event, [rows, events + 1]."""
         weights = weights.gather(1, self.latest_first.expand_as(weights))
         events = self.events.expand(len(weights), -1)
         hazards = weights.gather(1, events) / weights.cumsum(1).gather(1, events).clamp_min(1e-300)
@@ -73,11 +76,11 @@ class BeranModel(KernelModel, SurvivalModel):
 
 @dataclass(frozen=True)
 class Curves(Prediction):
-    """All the curves together would be quadratic in memory, so each question is a pass over blocks of them."""
+    """The curves are computed again for each summary, a block at a time, since all of them would not fit in memory."""
 
     model: BeranModel
     x: Floats
-    patients: Indices | None  # if they are training rows, to be left out
+    patients: Indices | None  # for training rows, the patients whose units are left out
 
     @property
     def times(self) -> Floats:
@@ -85,20 +88,22 @@ class Curves(Prediction):
 
     @cached_property
     def risk(self) -> Floats:
-        """The share of the time up to the risk's horizon that is lost."""
+        """Return the restricted mean time lost, as a share of the time up to the risk's horizon."""
         end = float(self.model.smoother.ends[0])
-        return self._each(lambda curves, _: 1 - curves @ self._spans(np.zeros(1), end)[0] / end)
+        return self._map_curves(lambda curves, _: 1 - curves @ self._spans(np.zeros(1), end)[0] / end)
 
     def survival(self, times: Floats) -> Floats:
-        return self._each(lambda curves, _: curves[:, np.searchsorted(self.times, times, "right")])
+        return self._map_curves(lambda curves, _: curves[:, np.searchsorted(self.times, times, "right")])
 
     def median(self) -> Floats:
-        return self._each(lambda curves, _: np.append(self.times, np.nan)[(curves[:, 1:] > 0.5 + 1e-12).sum(1)])
+        times = np.append(self.times, np.nan)  # a curve that stays above one half has no median
+        return self._map_curves(lambda curves, _: times[(curves[:, 1:] > 0.5 + 1e-12).sum(1)])
 
     def costs(self, outcome: Outcome) -> Floats:
         return np.full(len(outcome), np.nan)
 
     def squared_errors(self, outcome: Outcome) -> Floats:
+        """Return the squared error of each restricted mean. A censored time is extended by its mean residual life."""
         end = self.model.horizon
 
         def errors(curves: Floats, rows: slice) -> Floats:
@@ -107,16 +112,17 @@ class Curves(Prediction):
             residual = (curves * self._spans(time, end)).sum(1) / np.where(now > 0, now, 1)
             return (time + residual * ~outcome.event[rows] - curves @ self._spans(np.zeros(1), end)[0]) ** 2
 
-        return self._each(errors)
+        return self._map_curves(errors)
 
     def _spans(self, starts: Floats, end: float) -> Floats:
-        """How long each step of a curve lasts between each start and the end."""
+        """Return how long each step of a curve lasts between each start and the end, [starts, events + 1]."""
         return np.diff(np.concatenate([[0], self.times, [np.inf]]).clip(starts[:, None], end))
 
-    def _each(self, question: Callable[[Floats, slice], Floats]) -> Floats:
+    def _map_curves(self, summary: Callable[[Floats, slice], Floats]) -> Floats:
+        """Return `summary(curves, rows)` for all the rows, computed a block at a time."""
         smoother, units = self.model.smoother, self.model.units
-        return units.answers(
-            lambda block: question(smoother(block.weights()).numpy(), block.rows), self.x, self.patients
+        return units.map_blocks(
+            lambda block: summary(smoother(block.weights()).numpy(), block.rows), self.x, self.patients
         )
 
 
@@ -130,8 +136,7 @@ class Beran(KernelEstimator):
 
     def model(self, learning: Cohort, val_rows: slice, **parts: Any) -> BeranModel:
         model = BeranModel(**parts)
-        model.out_of_fold = Curves(model, model.units.x[val_rows], model.units.patients[val_rows])
-        return model
+        return replace(model, out_of_fold=Curves(model, model.units.x[val_rows], model.units.patients[val_rows]))
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> BeranModel:
         return BeranModel(**self.parts(inputs, arrays, state, ProductLimit))

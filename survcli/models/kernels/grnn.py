@@ -1,6 +1,6 @@
-"""`model=grnn`: Specht's general regression neural network (1991), which is Nadaraya and Watson's estimator."""
+"""`model=grnn` is Specht's general regression neural network (1991), the Nadaraya-Watson estimator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -51,11 +51,8 @@ class Grnn(KernelEstimator):
         from sklearn.linear_model import LinearRegression
 
         model = GrnnModel(**parts)
-        model.out_of_fold = model.left_out(val_rows)
-        model.rivals = {
-            "linear regression": LinearRegression().fit(model.units.x, numbers_of(learning)[:, None]).predict
-        }
-        return model
+        regression = LinearRegression().fit(model.units.x, numbers_of(learning)[:, None])
+        return replace(model, out_of_fold=model.left_out(val_rows), rivals={"linear regression": regression.predict})
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> GrnnModel:
         return GrnnModel(**self.parts(inputs, arrays, state, WeightedMean))

@@ -1,6 +1,6 @@
-"""`model=pnn`: Specht's probabilistic neural network (1990)."""
+"""`model=pnn` is Specht's probabilistic neural network (1990)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,15 +22,20 @@ MAX_CLASSES = 100
 
 
 class ClassSums(Smoother):
-    members: Tensor  # [units, classes]
-    correction: Tensor  # each class's prior over its share of the units
+    """A class's probability is proportional to its prior times the mean kernel weight of its units."""
+
+    members: Tensor  # the indicator of each unit's class, [units, classes]
+    correction: Tensor  # each class's prior, divided by its share of the units
 
     def forward(self, weights: Tensor) -> Tensor:
         sums = weights @ self.members * self.correction
         return sums / sums.sum(1, keepdim=True)
 
     def scores(self, weights: Tensor, rows: Tensor) -> dict[str, Tensor]:
-        """Weighted to the priors. Accuracy alone would tie, and log-loss would answer to one stray patient."""
+        """Return the scores, weighted to the priors.
+
+        The Brier score chooses σ, because accuracy often ties, and one outlying patient can dominate the log-loss.
+        """
         probabilities, own = self(weights), self.members[rows]
         scores = {
             "brier": (probabilities - own).square().sum(1),
@@ -59,6 +64,7 @@ class Pnn(KernelEstimator):
     @field_validator("losses", mode="before")
     @classmethod
     def _rows_as_typed(cls, rows: Any) -> Any:
+        """Split any row that the command line gave as text, such as "[0,1]"."""
         return [row.strip("[]").split(",") if isinstance(row, str) else row for row in rows]
 
     @property
@@ -81,8 +87,7 @@ class Pnn(KernelEstimator):
         if self.losses and {len(self.losses), *map(len, self.losses)} != {classes}:
             raise InputError(
                 f"model.losses needs {classes} rows of {classes} values, for the classes in the training rows.\n"
-                "Give a row for each true class and a "
-                f"column for each decision, both in the order {order}."
+                f"Give a row for each true class and a column for each decision, both in the order {order}."
             )
         members = np.eye(classes)[labels.codes]
         priors = np.array(self.priors or members.mean(0))
@@ -94,10 +99,9 @@ class Pnn(KernelEstimator):
         labels = _labels(learning)
         model = self._model(list(labels.categories), parts)
         x, correction = model.units.x, parts["smoother"].correction.numpy()
-        model.out_of_fold = model.left_out(val_rows)
         regression = LogisticRegression(max_iter=1000).fit(x, labels.codes, correction[labels.codes])
-        model.rivals = {"logistic regression": regression.predict_proba}
-        return model
+        rivals = {"logistic regression": regression.predict_proba}
+        return replace(model, out_of_fold=model.left_out(val_rows), rivals=rivals)
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> PnnModel:
         return self._model(state["classes"], self.parts(inputs, arrays, state, ClassSums))

@@ -1,4 +1,4 @@
-"""Choosing σ by leaving out one patient at a time, which for these models needs no refit."""
+"""σ is chosen by leaving out one patient at a time, which for these models needs no refit."""
 
 from abc import abstractmethod
 
@@ -13,24 +13,24 @@ from survcli.console import progress
 from survcli.losses.base import Buffers
 from survcli.models.kernels.units import Units
 
-ROWS_FOR_WIDTHS = 2000  # that are left out in turn; every row is still a unit
+ROWS_FOR_WIDTHS = 2000  # The widths are fitted to the error of this many rows. Every row is still a unit.
 WIDTH_STEPS = 30
 
 
 class Smoother(Buffers):
-    """What a model makes of the units' weights. Its buffers hold the training outcomes."""
+    """A smoother turns kernel weights into estimates. Its buffers hold the training outcomes."""
 
     @abstractmethod
     def forward(self, weights: Tensor) -> Tensor:
-        """From [patients, units] to estimates."""
+        """Return the estimates for rows with these kernel weights, [rows, units]."""
 
     @abstractmethod
     def scores(self, weights: Tensor, rows: Tensor) -> dict[str, Tensor]:
-        """For each of the training `rows`, given its weights. The first, an error, is what is minimised."""
+        """Return scores for each of the training `rows`, given their weights. σ minimises the mean of the first."""
 
 
 def smoothing_curve(units: Units, smoother: Smoother, sigmas: Floats, device: torch.device) -> pd.DataFrame:
-    """The mean leave-one-out scores at every σ, from one pass over the distances."""
+    """Return the mean leave-one-out scores at every σ, from one pass over the distances."""
     rows, totals = torch.arange(len(units.x), device=device), torch.zeros((), device=device)
     smoother.to(device)
     with progress("Choosing the smoothing", len(rows)) as advance:
@@ -44,12 +44,13 @@ def smoothing_curve(units: Units, smoother: Smoother, sigmas: Floats, device: to
     return curve
 
 
-def stretches(units: Units, smoother: Smoother, variables: Indices, shrinkage: float, device: torch.device) -> Floats:
-    """A factor on the width of each variable's terms, to minimise
+def width_factors(
+    units: Units, smoother: Smoother, variables: Indices, shrinkage: float, device: torch.device
+) -> Floats:
+    """Return a factor on the width of each variable. `variables` gives the variable that each term belongs to.
 
-    n/2 × log(leave-one-out error) + shrinkage/2 × Σ log(factor)²,
-
-    which is a normal likelihood with a normal prior on the log factors.
+    The factors minimise n/2 × log(leave-one-out error) + shrinkage/2 × Σ log(factor)², which is the negative log
+    posterior under normal errors and a normal prior on the log factors.
     """
     rows = np.random.default_rng(0).permutation(len(units.x))[:ROWS_FOR_WIDTHS]
     on_device = torch.tensor(rows, device=device)
@@ -62,9 +63,8 @@ def stretches(units: Units, smoother: Smoother, variables: Indices, shrinkage: f
             part = next(iter(smoother.scores(block.weights(), on_device[block.rows]).values())).sum()
             gradient += np.bincount(variables, (torch.autograd.grad(part, stretch)[0] * stretch.detach()).cpu().numpy())
             error += float(part.detach())
-        return len(rows) / 2 * np.log(error) + shrinkage / 2 * logs @ logs, len(
-            rows
-        ) / 2 * gradient / error + shrinkage * logs
+        value = len(rows) / 2 * np.log(error) + shrinkage / 2 * logs @ logs
+        return value, len(rows) / 2 * gradient / error + shrinkage * logs
 
     start = np.zeros(variables.max() + 1)
     found = minimize(

@@ -1,4 +1,4 @@
-"""The Gaussian units, w = exp(−½ Σ ((z − z_i) / σ)²), computed a block of patients at a time."""
+"""Unit i gives a row z the weight exp(−½ Σ ((z − z_i) / σ)²). Weights are computed a block of rows at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,31 +13,36 @@ from survcli.arrays import Floats, Indices
 
 WEIGHTS_PER_BLOCK = {"cpu": 2**18, "cuda": 2**26}  # on a CPU, few enough for its cache
 MIN_BLOCK = 16
-LOWEST_LOG_WEIGHT = -600.0  # beside the nearest unit's 0; subnormal numbers would be slow
-FARTHEST = 1e100
+LOWEST_LOG_WEIGHT = -600.0  # Lower ones would give subnormal numbers, which are slow.
+FARTHEST = 1e100  # Covariates are clipped to this, so that their squares stay finite.
 
 
 @dataclass(frozen=True)
-class Closeness:
-    """A block of patients against every unit."""
+class KernelBlock:
+    """This is the kernel between a block of rows and every unit."""
 
     rows: slice
-    log_weights: Tensor  # at σ = 1, less each row's highest, so that however far a patient is, one weight is 1
+    log_weights: Tensor  # [rows, units] at σ = 1; each row's highest is shifted to 0, so that it cannot underflow
     own: tuple[Tensor, ...]  # the places of each patient's own units, which are left out
     nearest: Tensor  # the squared distance to the nearest other unit
 
     def weights(self, sigma: float = 1.0) -> Tensor:
+        """Return the weights, [rows, units], with the widths multiplied by `sigma` and own units set to zero."""
         weights = (self.log_weights / sigma**2).clamp_min_(LOWEST_LOG_WEIGHT).exp_()
         if not self.own:
             return weights
-        return (weights.clone() if weights.requires_grad else weights).index_put_(self.own, weights.new_zeros(()))
+        if weights.requires_grad:  # the gradient of exp needs its result unchanged
+            weights = weights.clone()
+        return weights.index_put_(self.own, weights.new_zeros(()))
 
 
 @dataclass(frozen=True)
 class Units:
+    """Each training row is the centre of one Gaussian unit."""
+
     x: Floats  # the training rows, as the encoder gives them
     patients: Indices  # rows with the same number are left out together
-    widths: Floats  # of each term
+    widths: Floats  # the width of the kernel in each term
 
     def scaled(self, factor: float | Floats) -> "Units":
         return replace(self, widths=self.widths * factor)
@@ -48,8 +53,12 @@ class Units:
         patients: Indices | None = None,
         device: str | torch.device = "cpu",
         stretch: Tensor | None = None,
-    ) -> Iterator[Closeness]:
-        """`patients` gives the rows' own numbers, if they are training rows. `stretch` multiplies the widths."""
+    ) -> Iterator[KernelBlock]:
+        """Yield the kernel between the rows of `x` and the units, a block of rows at a time.
+
+        For training rows, `patients` gives their numbers, and their own units are left out. `stretch` multiplies the
+        width of each term, and can have a gradient.
+        """
         centres = torch.tensor(self.x / self.widths, device=device)
         points = torch.tensor(x.clip(-FARTHEST, FARTHEST) / self.widths, device=device)
         owners = torch.tensor(self.patients, device=device)
@@ -58,9 +67,9 @@ class Units:
         for start in range(0, len(points), size):
             rows = slice(start, start + size)
             block = points[rows]
-            if stretch is not None:  # anew for each block, so that each has a gradient of its own
+            if stretch is not None:  # this is repeated for each block, whose gradient is taken separately
                 block, halves = block / stretch**2, centres.square() @ stretch**-2 / -2
-            # Leaving out a row's own square, which all its weights share, keeps the digits of a far one.
+            # −½|z|² is common to all of a row's log weights. Omitting it preserves the precision of a distant row.
             closeness = torch.addmm(halves, block, centres.T)
             own: tuple[Tensor, ...] = ()
             if patients is not None:
@@ -68,30 +77,33 @@ class Units:
                 closeness = closeness.index_put_(own, closeness.new_tensor(-torch.inf))
             highest = closeness.detach().amax(1)
             nearest = ((block * points[rows]).sum(1).detach() - 2 * highest).clamp_min(0)
-            yield Closeness(rows, closeness - highest[:, None], own, nearest)
+            yield KernelBlock(rows, closeness - highest[:, None], own, nearest)
 
-    def answers(self, question: Callable[[Closeness], Any], x: Floats, patients: Indices | None = None) -> Floats:
-        """In one array: small ones kept between the blocks would fragment the heap by gigabytes."""
+    def map_blocks(self, function: Callable[[KernelBlock], Any], x: Floats, patients: Indices | None = None) -> Floats:
+        """Return the function's values for all the blocks.
+
+        They are written into one array, since keeping a small one for each block would fragment the heap by gigabytes.
+        """
         found = np.empty(0)
         for block in self.blocks(x, patients):
-            answer = np.asarray(question(block))
+            values = np.asarray(function(block))
             if block.rows.start == 0:
-                found = np.empty((len(x), *answer.shape[1:]))
-            found[block.rows] = answer
+                found = np.empty((len(x), *values.shape[1:]))
+            found[block.rows] = values
         return found
 
     def nearest(self, x: Floats, patients: Indices | None = None) -> Floats:
-        """The distance to the nearest unit, in widths."""
-        return np.sqrt(self.answers(lambda block: block.nearest, x, patients))
+        """Return each row's distance to the nearest unit, in widths."""
+        return np.sqrt(self.map_blocks(lambda block: block.nearest, x, patients))
 
     def neighbours(self, x: Floats, count: int, ids: list[str]) -> pd.DataFrame:
-        """`neighbour_1`, `distance_1`, and so on."""
+        """Return the ids and distances of each row's nearest units, as `neighbour_1`, `distance_1`, and so on."""
 
-        def closest(block: Closeness) -> Tensor:
+        def closest(block: KernelBlock) -> Tensor:
             top = block.log_weights.topk(min(count, len(ids)))
             return torch.stack([top.indices.double(), (block.nearest[:, None] - 2 * top.values).sqrt()], 1)
 
-        found = self.answers(closest, x)
+        found = self.map_blocks(closest, x)
         units, distances = found[:, 0].astype(np.intp), found[:, 1]
         columns: dict[str, np.ndarray] = {}
         names = np.array(ids)
