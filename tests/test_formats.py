@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from pytest import approx
 
 from survcli import tags
@@ -56,12 +57,28 @@ def test_every_built_in_option_has_a_tag():
 def test_an_old_config_runs_again_and_no_import_path_is_stored(run):
     saved(clean()[:60])
     survcli("train", "--config", FORMATS / run / "config.yaml", "data.path=cohort.csv", *QUICK, "--out", "again")
-    before, after = (read_json(f"{each}/metrics.json")["test"] for each in (FORMATS / run, "again"))
-    assert after["c_index"] == approx(before["c_index"], abs=0.02)
+    before, after = (
+        pd.read_csv(f"{each}/predictions.csv").filter(regex="^(risk|S_)") for each in (FORMATS / run, "again")
+    )
+    pd.testing.assert_frame_equal(after, before, atol=1e-3, rtol=0)  # training in float32 differs between CPUs
     for name in ("config.yaml", "run.json", "model/model.json"):
         assert "survcli." not in Path("again", name).read_text()
     survcli("evaluate", FORMATS / run, "again", "--out", "compared")
     assert ("cost" in Path("compared/tables/runs.csv").read_text()) == ("beran" not in run)
+
+
+def test_an_old_config_still_censors_other_causes_and_subtracts_a_numeric_start():
+    config, frame = yaml.safe_load((FORMATS / "1/linear/config.yaml").read_text()), clean()[:60]
+    config["data"] |= {"path": "cohort.csv", "event_value": ["1"], "start": "entered"}
+    Path("old.yaml").write_text(yaml.safe_dump(config))
+    other_cause = (frame["event"] == 0) & (frame.index % 2 == 0)
+    saved(
+        frame.assign(event=frame["event"].mask(other_cause, 2), entered=frame.index, time=frame["time"] + frame.index)
+    )
+    survcli("train", "--config", "old.yaml", *QUICK, "--out", "again")
+    found = pd.read_csv("again/predictions.csv")
+    assert "competing" not in found
+    assert found[["time", "event"]].to_numpy() == approx(frame[["time", "event"]].to_numpy())
 
 
 def test_a_preparation_of_version_1_opens_without_a_schema():

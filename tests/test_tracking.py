@@ -21,7 +21,8 @@ from pytest import approx
 from survcli import api
 from survcli.tracking.destination import tracking_uri
 from tests import images
-from tests.support import COX, QUICK, SMALL_GRID, clean, prepared, read_json, refused, started, survcli, wait_for
+from tests.support import COX, QUICK, SMALL_GRID, clean, prepared, read_json, refused, saved, started, survcli, wait_for
+from tests.visits import registry, visits
 
 TRACKED = (*QUICK, "tracking.enabled=true")
 PATIENT_ID = re.compile(rb"mrn-\d", re.IGNORECASE)
@@ -84,6 +85,23 @@ def test_nothing_that_a_server_receives_of_slides_names_a_patient(received):
     survcli("train", *slides, "data.unusable=skip", "evaluation.heatmaps=2", *TRACKED, "--out", "run")
     assert {"report.html", "run.json", "model.json"} <= {file.name for file in received()}
     assert naming_patients(files_in(Path("run/heatmaps")))
+    assert naming_patients(received()) == set()
+
+
+@pytest.mark.parametrize("model", ["actpc", "dtw_kmeans", "recurrent"])
+def test_nothing_that_a_server_receives_of_visits_names_a_patient(received, model):
+    frame = registry(50).assign(id=lambda frame: frame["id"].str.replace("p", "MRN-"))
+    frame.loc[3, "day"] = 9999  # a visit after the end of follow-up gets a note
+    survcli("train", *visits(frame), f"model={model}", "trainer.max_epochs=2", *TRACKED, "--out", "run")
+    assert {"report.html", "run.json"} <= {file.name for file in received()}
+    assert naming_patients(received()) == set()
+
+
+@pytest.mark.parametrize("settings", [["model=beran"], ["model=linear", "loss=cox", "data.strata=pair"]])
+def test_a_server_receives_no_ids_from_a_kernel_or_from_strata_named_after_patients(received, settings):
+    frame = with_ids(clean()).assign(pair=lambda frame: np.repeat(frame["patient"][::2].to_numpy(), 2))
+    survcli("train", *saved(frame), "data.id=patient", *settings, *TRACKED, "--out", "run")
+    assert {"report.html", "run.json"} <= {file.name for file in received()}
     assert naming_patients(received()) == set()
 
 

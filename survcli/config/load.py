@@ -14,7 +14,7 @@ from survcli.config.frames import locate_frames
 from survcli.config.launcher import Launcher
 from survcli.config.options import GROUPS
 from survcli.config.overrides import as_list, as_text
-from survcli.config.stored import read_config
+from survcli.config.stored import keep_old_reading, read_config
 from survcli.data.source import OFFERS, Source
 from survcli.data.splits import Split
 from survcli.data.table.reader import Reader
@@ -242,6 +242,7 @@ def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -
     if not isinstance(stored, dict) or not all(isinstance(stored.get(name, {}), dict) for name in SECTIONS):
         raise InputError(f"--config {path} is not a config.\nGive the config.yaml of a run, or a part of one.")
     locate_frames(stored.get("data", {}), path.parent)
+    keep_old_reading(stored.get("data", {}))
     for key, value in stored.items():
         if key not in SECTIONS:
             values[key] = value
