@@ -352,7 +352,9 @@ def test_a_table_that_cannot_be_joined(genes, cause):
 def test_informative_blanks_among_numbers_get_their_true_hazard_ratio():
     blank, x = RNG.random(4000) < 0.3, RNG.standard_normal(4000)
     frame = pd.DataFrame({"time": RNG.exponential(np.exp(-np.where(blank, 1, 0.5 * x))), "event": 1})
-    table = trained(*saved(frame.assign(x=np.where(blank, np.nan, x))), *COX).tables["coefficients"]
+    table = trained(*saved(frame.assign(x=np.where(blank, np.nan, x))), *COX, "model.missing=indicator").tables[
+        "coefficients"
+    ]
     assert table["term"].tolist() == ["x", "x=(missing)"]
     assert table["coef"].tolist() == approx([0.5, 1], abs=0.1)
 

@@ -14,7 +14,7 @@ from survcli.config.frames import locate_frames
 from survcli.config.launcher import Launcher
 from survcli.config.options import GROUPS
 from survcli.config.overrides import as_list, as_text
-from survcli.config.stored import keep_old_reading, read_config
+from survcli.config.stored import read_config
 from survcli.data.source import OFFERS, Source
 from survcli.data.splits import Split
 from survcli.data.table.reader import Reader

@@ -165,3 +165,9 @@ def prediction_of(
     if isinstance(loss, CompetingRisks):
         return CompetingPrediction(loss, outputs, strata, entry)
     return LossPrediction(loss, outputs, strata, entry)
+
+
+def held_out_prediction(loss: Loss, outputs: Floats, outcome: Outcome, first: int) -> LossPrediction:
+    """Predict the rows from `first` on, with a baseline hazard that has seen only the earlier rows."""
+    calibrated, held_out = loss.calibrate(outputs[:first], outcome[:first]), outcome[first:]
+    return prediction_of(calibrated, outputs[first:], held_out.strata, held_out.entry)

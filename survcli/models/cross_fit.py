@@ -1,6 +1,6 @@
 """Cross-fitting trains each candidate on every fold of Le at once, both to score it and to average its networks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from survcli.data.embedding import Embedding
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import InputError
-from survcli.losses.prediction import prediction_of
+from survcli.losses.prediction import LossPrediction, held_out_prediction
 from survcli.models.average import Average, Block
 from survcli.models.base import Estimator, Recipe
 from survcli.training.early_stopping import Trained
@@ -25,6 +25,7 @@ from survcli.training.task import Task
 PATIENCE = 60  # steps without a lower held-out cost, after which a network stops
 
 Candidate = tuple[Architecture, Optimizer]
+Weigh = Callable[[Floats], Floats]  # from the candidates' cross-validated costs to their shares of the average
 
 
 @dataclass(frozen=True)
@@ -44,33 +45,21 @@ class CrossFit:
     @property
     def costs(self) -> Floats:
         """Return the cross-validated cost of each candidate, which is infinite if any of its networks diverged."""
-        return np.array([sum(member.cost for member in row) for row in self.trained])
+        return _summed_costs(self.trained)
 
     @property
     def iterations(self) -> Indices:
         """Return the median iteration at which each candidate's networks were stopped."""
         return np.median([[member.iteration for member in row] for row in self.trained], 1).astype(int)
 
-    def average(
-        self, estimator: Estimator, shares: Floats, description: str, tables: dict[str, pd.DataFrame]
-    ) -> Average:
-        """Return the average of the candidates, weighted by `shares`, with out-of-fold predictions for Vl."""
-        x, loss = self.task.train.x, self.task.loss
-        blocks, out_of_fold = [], np.zeros((len(x), loss.outputs + loss.shared_outputs))
-        for number in np.flatnonzero(shares).tolist():
-            block = Block.of(self.candidates[number][0], self.trained[number], shares[number], x.shape[1], loss)
-            outputs = block.member_outputs(x)
-            if not loss.has_intercept:  # so that the folds' networks agree on where zero is
-                means = outputs.mean(1, keepdims=True)
-                block.network.bias.data -= torch.from_numpy(means)
-                outputs -= means
-            out_of_fold += shares[number] * outputs[self.folds, np.arange(len(x))]
-            blocks.append(block)
+    def average(self, estimator: Estimator, weigh: Weigh, description: str, tables: dict[str, pd.DataFrame]) -> Average:
+        """Return the average of the candidates, with out-of-fold predictions for Vl."""
+        shares = weigh(self.costs)
         model = Average(
             estimator,
             self.inputs,
-            loss,
-            blocks,
+            self.task.loss,
+            [block for block, _ in self._blocks(self.trained, shares)],
             self.embedding,
             remarks=self.remarks,
             description=description,
@@ -78,11 +67,41 @@ class CrossFit:
             held_out_cost=float(self.costs[shares > 0] @ shares[shares > 0]),
         )
         model.calibrate(self.sample)
-        # Vl's curves must not rest on a baseline hazard that has seen Vl's outcomes.
-        train, val = slice(self.train_rows), slice(self.train_rows, None)
-        on_train = loss.calibrate(model.outputs(self.sample.x[train]), self.sample.outcome[train])
-        held_out = self.sample.outcome[val]
-        return replace(model, out_of_fold=prediction_of(on_train, out_of_fold[val], held_out.strata, held_out.entry))
+        if self.task.scored is None:
+            return model
+        return replace(model, out_of_fold=self._out_of_fold(weigh))
+
+    def _out_of_fold(self, weigh: Weigh) -> LossPrediction:
+        """Predict each row of Vl by the networks that left it out, stopped and weighted by Tr's rows alone.
+
+        The model's own stopping points would flatter Vl, because Vl's rows helped to choose them.
+        """
+        blind = [[member.blind for member in row if member.blind] for row in self.trained]
+        rows = np.arange(len(self.sample))
+        blocks = self._blocks(blind, weigh(_summed_costs(blind)))
+        outputs = np.sum([block.shares.sum() * each[self.folds, rows] for block, each in blocks], 0)
+        return held_out_prediction(self.task.loss, outputs, self.sample.outcome, self.train_rows)
+
+    def _blocks(self, trained: list[list[Trained]], shares: Floats) -> Iterator[tuple[Block, Floats]]:
+        """Yield the networks of each candidate that has a share, and their outputs on Le, [folds, rows, outputs]."""
+        x, loss = self.task.train.x, self.task.loss
+        for number in np.flatnonzero(shares).tolist():
+            block = Block.of(self.candidates[number][0], trained[number], shares[number], x.shape[1], loss)
+            outputs = block.member_outputs(x)
+            if not loss.has_intercept:  # so that the folds' networks agree on where zero is
+                means = outputs.mean(1, keepdims=True)
+                block.network.bias.data -= torch.from_numpy(means)
+                outputs -= means
+            yield block, outputs
+
+
+def _summed_costs(trained: list[list[Trained]]) -> Floats:
+    return np.array([sum(member.cost for member in row) for row in trained])
+
+
+def only_the_best(costs: Floats) -> Floats:
+    """Give the whole share to the candidate with the lowest cost."""
+    return 1.0 * (np.arange(len(costs)) == costs.argmin())
 
 
 def possible_folds(cohort: Cohort, wanted: int) -> int:
@@ -103,7 +122,9 @@ def cross_fit(
     sample, fold = inputs.sample(learning), by_folds(learning, folds, recipe.seed)
     embedding = Embedding.fit(sample.x) if embed else None
     embedded = replace(sample, x=embedding(sample.x)) if embedding else sample
-    task = Task(recipe.loss_for(sample.outcome), recipe.trainer, recipe.seed, embedded, patience=PATIENCE)
+    in_val = None if val is None else np.arange(len(learning)) >= len(train)
+    loss = recipe.loss_for(sample.outcome)
+    task = Task(loss, recipe.trainer, recipe.seed, embedded, patience=PATIENCE, scored=in_val)
     held_out = fold == np.arange(folds)[:, None]
     grid = [
         [Member(shape, optimizer, (recipe.seed, shape.units, k), held_out=held_out[k]) for k in range(folds)]

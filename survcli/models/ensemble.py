@@ -9,6 +9,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
+from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.data.embedding import VIEWS
 from survcli.data.inputs import Inputs
@@ -94,9 +95,13 @@ class Ensemble(Estimator):
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
         fit = cross_fit(train, val, [(kind, recipe.optimizer) for kind in self.kinds], self.folds, recipe, embed=True)
-        shares = np.exp((fit.costs.min() - fit.costs) / (self.temperature * fit.task.loss.weight_unit_))
-        shares[shares < NEGLIGIBLE_SHARE] = 0
-        shares /= shares.sum()
+
+        def weigh(costs: Floats) -> Floats:
+            weights = np.exp((costs.min() - costs) / (self.temperature * fit.task.loss.weight_unit_))
+            weights[weights < NEGLIGIBLE_SHARE] = 0
+            return weights / weights.sum()
+
+        shares = weigh(fit.costs)
         names = [kind.name for kind in self.kinds]
         note_unfinished({names[shares.argmax()]: fit.iterations[shares.argmax()]}, recipe, fit.remarks)
         costs = np.where(np.isfinite(fit.costs), fit.costs, np.nan)
@@ -108,7 +113,7 @@ class Ensemble(Estimator):
             "stopped at its lowest cost on the fold left out. The model is their average, each kind weighted by "
             f"exp(−its cross-validated cost / {self.temperature:g}); validation scores are out of fold."
         )
-        return fit.average(self, shares, description, {"ensemble": table})
+        return fit.average(self, weigh, description, {"ensemble": table})
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
         return Average.load(self, inputs, arrays, state)

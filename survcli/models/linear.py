@@ -1,17 +1,16 @@
 """`model=linear` is the classical regression for the chosen loss, such as Cox's, solved to convergence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from pydantic import PositiveFloat
-from scipy.special import ndtr
 
-from survcli.arrays import Floats
+from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks, Sample
-from survcli.data.encoder import Encoder, Term, Variable
+from survcli.data.encoder import Encoder
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import listing
@@ -19,15 +18,21 @@ from survcli.losses.base import Loss
 from survcli.losses.cause_specific import Subdistribution
 from survcli.losses.competing import CompetingRisks
 from survcli.losses.cox import Cox
+from survcli.losses.learning import learn_loss
+from survcli.losses.prediction import LossPrediction, held_out_prediction
 from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe
+from survcli.models.coefficients import coefficient_table
+from survcli.models.missing import Missing, handle_missing
 from survcli.outcomes import Feature
-from survcli.stats.bootstrap import Z_95
 from survcli.training.newton import Solution, linear_outputs, solve
-from survcli.training.ridge import choose_penalty, solve_ridge
+from survcli.training.ridge import choose_penalty
+from survcli.training.solver import Solver
 
 MAX_UNPENALISED_TERMS = 1000
 EVENTS_PER_TERM = 5
 PENALTY_FOLDS = 5
+VALIDATION_FOLDS = 5
+AMPLE_ROWS = 10_000  # With this many in Tr, a regression on Tr alone scores Vl as well as one on nearly all of Le.
 
 
 @dataclass
@@ -54,62 +59,93 @@ class Linear(Estimator):
     supports = frozenset(Feature)
 
     penalty: PositiveFloat | None = None  # a ridge penalty; None adds one only if there are too many terms
+    missing: Missing = "indicator"  # in the table of coefficients; predictions always use indicators
 
     @property
     def label(self) -> str:
         return "the regression"
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> LossModel:
-        remarks = Remarks()
-        inputs = Inputs.fit(train, recipe.loss.stratified, remarks)
-        sample = inputs.sample(train)
-        loss = recipe.loss_for(sample.outcome)
-        labels, outcomes = [], [sample.outcome]
-        if isinstance(loss, CompetingRisks):
-            labels, outcomes = loss.causes, loss.by_cause(sample.outcome)
+        """Fit on the training and validation sets together, since a regression has nothing to choose on the latter."""
+        learning, remarks = train.joined(val), Remarks()
+        inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
+        sample = inputs.sample(learning)
+        loss = learn_loss(recipe.loss.for_regression(), sample.outcome)
+        penalty = self.penalty or _needed_penalty(learning, sample, loss, recipe.seed, remarks)
+        solver = Solver(loss, penalty, _rare_causes(sample, loss, penalty, remarks))
+        solution = solver(sample, learning.patient_codes)
 
-        penalty = self.penalty or _needed_penalty(train, sample, loss, recipe.seed, remarks)
-        if penalty:
-            solution = solve_ridge(sample, loss, penalty)
-        else:
-            too_rare = np.array([False, *(own.event.sum() <= sample.x.shape[1] for own in outcomes[1:])])
-            for label in np.array(labels)[too_rare[1:]]:
-                remarks.note(f'The competing cause "{label}" has too few events, so its hazard has no covariates.')
-            solution = solve(sample, loss, train.patient_codes, too_rare)
-
-        by_cause = solution.by_cause(len(outcomes))
-        tables = [
-            coefficient_table(inputs.encoder, own, bool(penalty), _hazard_scale(Sample(sample.x, outcome), own, loss))
-            for own, outcome in zip(by_cause, outcomes, strict=True)
-        ]
-        lost = tables[0]["term"][tables[0]["coef"].isna()]
+        encoder, reported, on_missing = inputs.encoder, solution, ""
+        if not penalty and loss.of_interest.yields_hazard_ratios and self.missing != "indicator":
+            handled = handle_missing(self.missing, learning, inputs, solver, recipe.seed)
+            encoder, reported, on_missing = handled or (encoder, reported, on_missing)
+        if on_missing:
+            remarks.note(on_missing)
+        tables = _tables(encoder, reported, solver, sample)
+        lost = tables["coefficients"]["term"][tables["coefficients"]["coef"].isna()]
         if len(lost):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
         elif not solution.converged:
             remarks.note("The regression did not converge, so its coefficients are unreliable.")
-        reported = {"coefficients": tables[0]}
-        if labels:
-            reported["coefficients"] = tables[0].assign(hazard=_kind_of_hazard(loss))
-            competing = pd.concat(tables[1:], keys=labels, names=["cause"]).reset_index(level=0)
-            reported["coefficients_competing"] = competing.reset_index(drop=True)
+
         model = LinearModel(
             self,
             inputs,
             loss,
             solution.coef,
             solution.bias,
-            estimable=np.isfinite(by_cause[0].error),
+            estimable=np.isfinite(solution.by_cause(len(loss.directions))[0].error),
             remarks=remarks,
-            description=_description(loss, solution, penalty),
-            tables=reported,
+            description=f"{_description(loss, solution, penalty)} {on_missing}".strip(),
+            tables=tables,
         )
         model.calibrate(sample)
-        return model
+        if val is None:
+            return model
+        return replace(model, out_of_fold=_out_of_fold(model, sample, val, solver, solution, recipe.seed))
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
         return LinearModel(
             self, inputs, Loss.restore(state["loss"]), arrays["coef"], arrays["bias"], arrays["estimable"]
         )
+
+
+def _out_of_fold(
+    model: LinearModel, learning: Sample, val: Cohort, solver: Solver, whole: Solution, seed: int
+) -> LossPrediction:
+    """Predict each fold of Vl, the last rows of `learning`, by a regression on everyone else."""
+    first = len(learning) - len(val)
+    fold = np.append(np.full(first, -1), by_folds(val, VALIDATION_FOLDS if first < AMPLE_ROWS else 1, seed))
+    outputs = model.outputs(learning.x)
+    for number in np.unique(fold[first:]):
+        solution = solver(learning[fold != number], start=whole)
+        refitted = replace(model, coef=solution.coef, bias=solution.bias)
+        outputs[fold == number] = refitted.outputs(learning.x[fold == number])
+    return held_out_prediction(solver.loss, outputs, learning.outcome, first)
+
+
+def _rare_causes(sample: Sample, loss: Loss, penalty: float | None, remarks: Remarks) -> Flags | None:
+    """Flag the causes that have too few events for unpenalised coefficients. The event of interest is never flagged."""
+    if penalty or not isinstance(loss, CompetingRisks):
+        return None
+    is_rare = np.array([own.event.sum() <= sample.x.shape[1] for own in loss.by_cause(sample.outcome)[1:]])
+    for label in np.array(loss.causes)[is_rare]:
+        remarks.note(f'The competing cause "{label}" has too few events, so its hazard has no covariates.')
+    return np.append(False, is_rare)
+
+
+def _tables(encoder: Encoder, solution: Solution, solver: Solver, sample: Sample) -> dict[str, pd.DataFrame]:
+    """Return the table of coefficients, and under competing risks a second for the other causes."""
+    loss = solver.loss
+    outcomes = loss.by_cause(sample.outcome) if isinstance(loss, CompetingRisks) else [sample.outcome]
+    first, *others = (
+        coefficient_table(encoder, own, bool(solver.penalty), _hazard_scale(Sample(sample.x, outcome), own, loss))
+        for own, outcome in zip(solution.by_cause(len(outcomes)), outcomes, strict=True)
+    )
+    if not isinstance(loss, CompetingRisks):
+        return {"coefficients": first}
+    competing = pd.concat(others, keys=loss.causes, names=["cause"]).reset_index(level=0).reset_index(drop=True)
+    return {"coefficients": first.assign(hazard=_kind_of_hazard(loss)), "coefficients_competing": competing}
 
 
 def _needed_penalty(train: Cohort, sample: Sample, loss: Loss, seed: int, remarks: Remarks) -> float | None:
@@ -151,40 +187,3 @@ def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | Non
     predictor = sample.x @ solution.coef
     spread = predictor.std() or 1
     return float(solve(Sample(predictor[:, None] / spread, sample.outcome), Cox(ties="efron")).coef[0] / spread)
-
-
-def coefficient_table(
-    encoder: Encoder, solution: Solution, penalised: bool = False, rescale: float | None = None
-) -> pd.DataFrame:
-    """Tabulate log hazard ratios per unit of each covariate as the user has it, or against the reference level.
-
-    Intervals and p-values are Wald's. Coefficients that are multiplied by `rescale` have neither.
-    """
-    scale = np.array([term.scale for _, term in encoder.terms])
-    lost = np.isnan(solution.error) & (not penalised)
-    coef, error = np.where(lost, np.nan, solution.coef / scale), solution.error / scale
-    if rescale is not None:
-        coef, error = coef * rescale, error * np.nan
-    reasons = np.where(solution.aliased, "not estimable: determined by other terms", "not estimable: no finite maximum")
-    references = [_reference(variable, term) for variable, term in encoder.terms]
-    with np.errstate(over="ignore"):
-        ratio, lower, upper = np.exp([coef, coef - Z_95 * error, coef + Z_95 * error])
-    return pd.DataFrame(
-        {
-            "term": encoder.term_names,
-            "coef": coef,
-            "se": error,
-            "hr": ratio,
-            "hr_lower": lower,
-            "hr_upper": upper,
-            "p": 2 * ndtr(-np.abs(coef / error)),
-            "note": np.where(lost, reasons, references),
-        }
-    )
-
-
-def _reference(variable: Variable, term: Term) -> str:
-    """Return what an indicator term is compared with. For a missing number, that is the median that fills it in."""
-    if variable.levels:
-        return f"against {variable.levels[0]}"
-    return f"against the median, {variable.fill:g}" if term.level else ""

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import Field
 
 from survcli.cohort import Cohort, Remarks, Sample
@@ -15,7 +14,7 @@ from survcli.errors import counted, listing
 from survcli.losses.base import Loss
 from survcli.models.average import Average, Block
 from survcli.models.base import Arrays, Estimator, Model, Recipe
-from survcli.models.cross_fit import cross_fit
+from survcli.models.cross_fit import cross_fit, only_the_best
 from survcli.outcomes import Feature
 from survcli.training.early_stopping import Trained
 from survcli.training.network import Member, Network
@@ -67,7 +66,7 @@ class NeuralEstimator(Estimator):
             return self._best_restart(train, val, recipe)
         fit = cross_fit(train, val, [(self, recipe.optimizer)], self.folds, recipe)
         note_unfinished({self.label: fit.iterations[0]}, recipe, fit.remarks)
-        return fit.average(self, np.ones(1), self.description(replace(recipe, loss=fit.task.loss)), tables={})
+        return fit.average(self, only_the_best, self.description(replace(recipe, loss=fit.task.loss)), tables={})
 
     def description(self, recipe: Recipe) -> str:
         """Return the sentence of the methods paragraph that says how the network was trained."""

@@ -12,7 +12,7 @@ from survcli.errors import InputError, suggestion
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
 from survcli.models.base import Estimator, LossModel, Recipe
-from survcli.models.cross_fit import cross_fit
+from survcli.models.cross_fit import cross_fit, only_the_best
 from survcli.models.linear import Linear
 from survcli.models.neural import Folds, NeuralEstimator, note_unfinished
 from survcli.selection import narrative
@@ -88,7 +88,7 @@ class Search(Selection):
         table = table.assign(selected=table.index == best).sort_values("cost_cv", kind="stable", ignore_index=True)
         training = estimator.description(replace(recipe, loss=fit.task.loss))
         description = f"{narrative.search_methods(self.trials, self.folds)} {training}"
-        return fit.average(estimator, 1.0 * (np.arange(self.trials) == best), description, {"search": table})
+        return fit.average(estimator, only_the_best, description, {"search": table})
 
 
 def _draw(values: Range | list[Any], rng: np.random.Generator) -> Any:

@@ -75,7 +75,7 @@ def _standardised(x: Floats) -> Floats:
 
 def _predictors(x: Floats, own: Flags, blank: Flags) -> Indices:
     """Return the other terms that say most about a column's value, or about whether it is missing."""
-    targets = np.column_stack([x[:, own], _standardised(1.0 * blank[:, None])])
+    targets = np.column_stack([x[:, own], _standardised(blank[:, None].astype(float))])
     others = np.flatnonzero(~own)
     return others[np.argsort(-np.abs(targets.T @ x).max(0)[others], kind="stable")[:MAX_PREDICTORS]]
 

@@ -23,24 +23,39 @@ FLOATS_PER_BLOCK = 2**21
 
 @dataclass(frozen=True)
 class Solution:
-    """A solution holds coefficients and standard errors per standard deviation of each term, [terms].
+    """A solution holds coefficients per standard deviation of each term, [terms], and their covariance.
 
     Under competing risks, the terms of each cause follow one another.
-    An aliased term has a coefficient of 0. The standard error of an aliased or diverging term is NaN.
+    An aliased term has a coefficient of 0. The variance of an aliased or diverging term is NaN.
     """
 
     coef: Floats
-    error: Floats
+    covariance: Floats | None  # [terms, terms]; penalised coefficients have none
     bias: Floats  # the constant part of each output
     bias_error: Floats
     aliased: Flags
     converged: bool
     is_robust: bool = False  # whether the errors are the sandwich ones
+    degrees_of_freedom: Floats | float = np.inf  # of each term's t distribution, finite after multiple imputation
+
+    @property
+    def error(self) -> Floats:
+        """Return the standard errors, [terms]."""
+        return self.coef * np.nan if self.covariance is None else np.sqrt(self.covariance.diagonal())
 
     def by_cause(self, causes: int) -> list["Solution"]:
         """Return a solution with the terms of each cause."""
-        parts = zip(*(np.split(each, causes) for each in (self.coef, self.error, self.aliased)), strict=True)
-        return [replace(self, coef=coef, error=error, aliased=aliased) for coef, error, aliased in parts]
+        freedom = np.broadcast_to(self.degrees_of_freedom, self.coef.shape)
+        return [
+            replace(
+                self,
+                coef=self.coef[own],
+                covariance=None if self.covariance is None else self.covariance[np.ix_(own, own)],
+                aliased=self.aliased[own],
+                degrees_of_freedom=freedom[own],
+            )
+            for own in np.split(np.arange(len(self.coef)), causes)
+        ]
 
 
 def linear_outputs(x: Tensor, parameters: Tensor, loss: Loss) -> Tensor:
@@ -51,17 +66,25 @@ def linear_outputs(x: Tensor, parameters: Tensor, loss: Loss) -> Tensor:
     return predictors.mT @ directions + bias[:, None]
 
 
-def solve(sample: Sample, loss: Loss, patients: Indices | None = None, left_out: Flags | None = None) -> Solution:
+def solve(
+    sample: Sample,
+    loss: Loss,
+    patients: Indices | None = None,
+    left_out: Flags | None = None,
+    start: Solution | None = None,
+) -> Solution:
     """Fit by Newton-Raphson with step halving.
 
     `patients` [rows] numbers each row's patient, by which sandwich errors are clustered. `left_out` [causes] flags the
-    causes whose coefficients stay at zero.
+    causes whose coefficients stay at zero. The steps begin at `start`, unless one of its coefficients has run off.
     """
     aliased = aliased_terms(sample)
     x, objective = torch.tensor(sample.x[:, ~aliased]), loss.bind(sample.outcome)
     causes = len(loss.directions)
     terms, aliased = causes * x.shape[1], np.tile(aliased, causes)
     parameters = x.new_zeros(terms + loss.outputs + loss.shared_outputs)
+    if start is not None and np.isfinite(start.error[start.coef != 0]).all():
+        parameters = torch.tensor(np.append(start.coef[~aliased], start.bias))
     is_free = torch.ones_like(parameters)
     if left_out is not None:
         is_free[:terms] = torch.tensor(np.repeat(~left_out, x.shape[1]))
@@ -87,18 +110,19 @@ def solve(sample: Sample, loss: Loss, patients: Indices | None = None, left_out:
         if converged:
             break
 
-    error = covariance.diagonal().sqrt()
-    diverging = error > DIVERGING_ERROR
+    diverging = covariance.diagonal().sqrt() > DIVERGING_ERROR
     patients = np.arange(len(x)) if patients is None else patients
     is_robust = loss.of_interest.needs_sandwich or _rows_mislead(sample.outcome, patients)
     if is_robust:
         scores = _scores(lambda p: objective.per_patient(outputs(p))[0] / loss.weight_unit_, parameters)
         by_patient = torch.zeros_like(scores).index_add(0, torch.tensor(patients), scores)
-        error = (by_patient @ covariance).norm(dim=0)
-    errors = error.masked_fill(diverging, torch.nan).numpy()
-    coef, coef_error = np.zeros(len(aliased)), np.full(len(aliased), np.nan)
-    coef[~aliased], coef_error[~aliased] = parameters[:terms].numpy(), errors[:terms]
-    return Solution(coef, coef_error, parameters[terms:].numpy(), errors[terms:], aliased, converged, is_robust)
+        influence = by_patient @ covariance
+        covariance = influence.T @ influence
+    covariance = covariance.masked_fill(diverging | diverging[:, None], torch.nan)
+    coef, of_coef = np.zeros(len(aliased)), np.full((len(aliased), len(aliased)), np.nan)
+    coef[~aliased], of_coef[np.ix_(~aliased, ~aliased)] = parameters[:terms].numpy(), covariance[:terms, :terms].numpy()
+    bias_error = covariance.diagonal()[terms:].sqrt().numpy()
+    return Solution(coef, of_coef, parameters[terms:].numpy(), bias_error, aliased, converged, is_robust)
 
 
 def _rows_mislead(outcome: Outcome, patients: Indices) -> bool:

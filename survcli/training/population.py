@@ -1,8 +1,8 @@
 """These functions train any list of members, together where they can share a network and fit in memory."""
 
-from dataclasses import replace
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 

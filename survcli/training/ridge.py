@@ -36,7 +36,7 @@ def solve_ridge(sample: Sample, loss: Loss, penalty: float) -> Solution:
     parameters = _minimise(x, sample, loss, np.ones((1, len(x)), bool), penalty)[0].numpy()
     rotated, bias = np.split(parameters, [len(loss.directions) * x.shape[1]])
     coef = (rotated.reshape(-1, x.shape[1]) @ axes.T).ravel()
-    return Solution(coef, coef * np.nan, bias, bias * np.nan, np.zeros(len(coef), bool), converged=True)
+    return Solution(coef, None, bias, bias * np.nan, np.zeros(len(coef), bool), converged=True)
 
 
 def _principal_components(x: Floats) -> tuple[Tensor, Floats]:

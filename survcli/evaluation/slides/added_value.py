@@ -18,7 +18,7 @@ from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import FEWEST_SHOWN, survival_by_group, without_small_groups
 from survcli.evaluation.survival.risk_groups import named_groups
 from survcli.losses.cox import Cox
-from survcli.models.linear import coefficient_table
+from survcli.models.coefficients import coefficient_table
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import Concordance
 from survcli.stats.pairs import MAX_PAIRS, PairConcordance, pair_count

@@ -1,0 +1,46 @@
+"""A regression's coefficients are reported as hazard ratios, in the units of the user's covariates."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from survcli.data.encoder import Encoder, Term, Variable
+from survcli.training.newton import Solution
+
+
+def coefficient_table(
+    encoder: Encoder, solution: Solution, penalised: bool = False, rescale: float | None = None
+) -> pd.DataFrame:
+    """Tabulate log hazard ratios per unit of each covariate as the user has it, or against the reference level.
+
+    Intervals and p-values are Wald's. Coefficients that are multiplied by `rescale` have neither.
+    """
+    scale = np.array([term.scale for _, term in encoder.terms])
+    lost = np.isnan(solution.error) & (not penalised)
+    coef, error = np.where(lost, np.nan, solution.coef / scale), solution.error / scale
+    if rescale is not None:
+        coef, error = coef * rescale, error * np.nan
+    reasons = np.where(solution.aliased, "not estimable: determined by other terms", "not estimable: no finite maximum")
+    references = [_reference(variable, term) for variable, term in encoder.terms]
+    margin = stdtrit(solution.degrees_of_freedom, 0.975) * error
+    with np.errstate(over="ignore"):
+        ratio, lower, upper = np.exp([coef, coef - margin, coef + margin])
+    return pd.DataFrame(
+        {
+            "term": encoder.term_names,
+            "coef": coef,
+            "se": error,
+            "hr": ratio,
+            "hr_lower": lower,
+            "hr_upper": upper,
+            "p": 2 * stdtr(solution.degrees_of_freedom, -np.abs(coef / error)),
+            "note": np.where(lost, reasons, references),
+        }
+    )
+
+
+def _reference(variable: Variable, term: Term) -> str:
+    """Return what an indicator term is compared with. For a missing number, that is the median that fills it in."""
+    if variable.levels:
+        return f"against {variable.levels[0]}"
+    return f"against the median, {variable.fill:g}" if term.level else ""

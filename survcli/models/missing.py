@@ -1,0 +1,103 @@
+"""With missing covariates, hazard ratios come from multiple imputation or from the complete cases.
+
+Filling each blank once would treat the guess as a measurement, and make the intervals too narrow.
+"""
+
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks
+from survcli.data.encoder import Encoder
+from survcli.data.inputs import Inputs
+from survcli.errors import InputError, counted, listing
+from survcli.losses.cox import Cox
+from survcli.losses.prediction import prediction_of
+from survcli.outcomes import Outcome
+from survcli.stats.imputation import imputations, rubins_rules
+from survcli.training.newton import Solution
+from survcli.training.solver import Solver
+
+Missing = Literal["impute", "complete_cases", "indicator"]
+
+IMPUTATIONS = 20
+FEWER_IMPUTATIONS = 5
+LARGE_TABLE = 500_000  # rows × terms, above which there are fewer imputations
+MAX_STRATA = 50  # that can be predictors of a missing value
+
+
+class Estimates(NamedTuple):
+    encoder: Encoder
+    solution: Solution
+    method: str  # a sentence for the methods paragraph
+
+
+def handle_missing(method: Missing, cohort: Cohort, inputs: Inputs, solver: Solver, seed: int) -> Estimates | None:
+    """Return the estimates to report, or None if no covariate of the regression is missing."""
+    covariates = cohort.covariates[[variable.name for variable in inputs.encoder.variables]]
+    incomplete = covariates.isna().any(axis=1).to_numpy()
+    if not incomplete.any():
+        return None
+    gaps = f"{counted(incomplete.sum(), 'row')} with a blank in {listing(covariates.columns[covariates.isna().any()])}"
+    if method == "complete_cases":
+        return _complete_cases(cohort[~incomplete], inputs, solver, f"The hazard ratios leave out the {gaps}.")
+    if cohort.ids.has_duplicates:  # imputing row by row would take a patient's rows for independent
+        reason = "because multiple imputation does not support several rows a patient"
+        return _complete_cases(
+            cohort[~incomplete], inputs, solver, f"The hazard ratios leave out the {gaps}, {reason}."
+        )
+
+    inputs = inputs.replace(encoder=Encoder.fit(covariates, Remarks(), marks_blanks=False))
+    count = IMPUTATIONS if len(cohort) * len(inputs.encoder.terms) <= LARGE_TABLE else FEWER_IMPUTATIONS
+    solutions: list[Solution] = []
+    for completed in imputations(covariates, _outcome_terms(cohort.outcome), count, seed):
+        sample = inputs.sample(replace(cohort, covariates=cohort.covariates.assign(**dict(completed.items()))))
+        solutions.append(solver(sample, start=solutions[-1] if solutions else None))
+    sentence = (
+        f"For the {gaps}, the hazard ratios pool {count} imputations by Rubin's rules (chained equations with "
+        "predictive mean matching, given the event and the Nelson-Aalen hazard); predictions use no imputation."
+    )
+    return Estimates(inputs.encoder, _pooled(solutions), sentence)
+
+
+def _complete_cases(cases: Cohort, inputs: Inputs, solver: Solver, sentence: str) -> Estimates:
+    if not cases.event.any():
+        raise InputError(
+            "no row with an event has all its covariates, so there are no complete cases to fit.\n"
+            "Leave out the emptiest columns with data.drop, or use model.missing=indicator."
+        )
+    names = [variable.name for variable in inputs.encoder.variables]
+    inputs = inputs.replace(encoder=Encoder.fit(cases.covariates[names], Remarks()))
+    return Estimates(inputs.encoder, solver(inputs.sample(cases), cases.patient_codes), sentence)
+
+
+def _outcome_terms(outcome: Outcome) -> Floats:
+    """Return each cause's indicator and Nelson-Aalen hazard (White and Royston 2009), the weights and the strata."""
+    events = [outcome.event]
+    if outcome.competing is not None:
+        events += list(pd.get_dummies(outcome.competing).to_numpy().T)
+    terms, zeros = [outcome.weights], np.zeros((len(outcome), 1))
+    for event in filter(np.any, events):
+        own = replace(outcome, event=event, competing=None)
+        baseline = Cox(ties="breslow").learn(own).calibrate(zeros, own)
+        terms += [event.astype(float), prediction_of(baseline, zeros, own.strata).expected_events(own)]
+    if outcome.strata is not None and len(outcome.strata.categories) <= MAX_STRATA:
+        terms += list(pd.get_dummies(outcome.strata, dtype=float).to_numpy().T)
+    return np.column_stack(terms)
+
+
+def _pooled(solutions: list[Solution]) -> Solution:
+    """Pool by Rubin's rules. A term that any imputation cannot estimate has no standard error."""
+    coef, covariance, freedom = rubins_rules(
+        np.array([each.coef for each in solutions]), np.array([each.covariance for each in solutions])
+    )
+    return replace(
+        solutions[0],
+        coef=coef,
+        covariance=covariance,
+        degrees_of_freedom=freedom,
+        aliased=np.any([each.aliased for each in solutions], 0),
+    )

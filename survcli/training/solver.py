@@ -1,0 +1,22 @@
+"""A solver fits one kind of regression to any rows, such as a fold, a resample or an imputed table."""
+
+from dataclasses import dataclass
+
+from survcli.arrays import Flags, Indices
+from survcli.cohort import Sample
+from survcli.losses.base import Loss
+from survcli.training.newton import Solution, solve
+from survcli.training.ridge import solve_ridge
+
+
+@dataclass(frozen=True)
+class Solver:
+    loss: Loss
+    penalty: float | None = None  # a ridge penalty
+    left_out: Flags | None = None  # [causes], those whose hazard has no covariates
+
+    def __call__(self, sample: Sample, patients: Indices | None = None, start: Solution | None = None) -> Solution:
+        """Fit the rows, of which `patients` numbers each one's patient. A `start` that is near saves steps."""
+        if self.penalty:
+            return solve_ridge(sample, self.loss, self.penalty)
+        return solve(sample, self.loss, patients, self.left_out, start)
