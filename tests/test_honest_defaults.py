@@ -92,7 +92,8 @@ def test_rubins_rules_by_hand():
 def test_imputations_keep_what_is_known_and_draw_real_values():
     table = missing_at_random(200, 0).drop(columns=["time", "event"])
     first, second = imputations(table, np.zeros((200, 1)), 2, seed=0)
-    assert first.notna().all(axis=None) and not first.equals(second)
+    assert first.notna().all(axis=None)
+    assert not first.equals(second)
     assert first.where(table.notna()).equals(table)
     assert first["marker"].isin(table["marker"]).all()
 
