@@ -29,6 +29,6 @@ def keep_old_reading(data: dict[str, Any]) -> None:
 
     It counted every other status as censored, and subtracted a numeric start. Today's defaults would fit another model.
     """
-    if {"_target_", "event_value", "start"} <= data.keys() and "subtract_start" not in data:
-        data["subtract_start"] = data["start"] is not None
+    if {"_target_", "event_value", "start"} <= data.keys():
+        data.setdefault("subtract_start", data["start"] is not None)
         data.setdefault("competing", [])

@@ -1,4 +1,4 @@
-"""`data=visits`: a long table, with one row for each visit of each patient."""
+"""`data=visits` reads a long table, with one row for each visit of each patient."""
 
 from dataclasses import replace
 from functools import partial
@@ -38,6 +38,7 @@ EARLY = 0.04  # of the follow-up, within which visits counted in months would li
 
 class VisitReader(Reader):
     fixed = ("horizon",)
+    carries_forward = True
     kind = "visits"
     supports = frozenset()
 
@@ -103,7 +104,7 @@ class VisitReader(Reader):
             )
 
     def _in_order(self, values: Values) -> tuple[Values, pd.Index, Floats]:
-        """By patient and then by time, whatever the order of the file."""
+        """Sort the rows by patient and then by time, and return them with their ids and their visits' times."""
         frame = values.frame
         ids, name = read_patient_ids(values, frame.find(str(self.id), "data.id")), frame.find(self.visit, "data.visit")
         visit = self._visit_times(values, ids, name)
@@ -184,14 +185,14 @@ class Visits(VisitReader, FileSource):
         )
         trusted = self.trusted(frame)
         leaks = _leaks(replace(cohort, covariates=cohort.covariates.drop(columns=schema.named("split"))), trusted)
-        cohort = without_leaks(cohort, leaks, {*trusted, *frame.present(self.features)}, problems, remarks)
+        cohort = without_leaks(cohort, leaks, self.forced(frame), problems, remarks)
         problems += code_questions(values, cohort.covariates, trusted)
         problems.stop()
         return replace(cohort, covariates=with_split_named(cohort.covariates, schema, split_column)), schema
 
 
 def _at_the_end(facts: pd.DataFrame, ids: pd.Index, visit: Floats, remarks: Remarks) -> pd.DataFrame:
-    """The time and the event of a patient's last row, for each earlier row that only says "no event so far"."""
+    """Give each row that only says "no event so far" the time and the event of the patient's last row."""
     last, following = facts.groupby(ids).transform("last"), pd.Series(visit).groupby(ids).shift(-1)
     (time, event), final_time = (column for _, column in facts.items()), last.iloc[:, 0]
     running = following.notna() & ~event & ((time == final_time) | (time <= np.minimum(following, final_time)))
@@ -212,5 +213,5 @@ def _leaks(visits: Cohort, settled: set[str]) -> dict[str, Leak]:
     leaks = {name: leak for name, leak in leaks.items() if leak is not ONLY_FOR_SURVIVORS}
     for name, column in visits.covariates.select_dtypes("number").items():
         if follows_time(column.to_numpy(), visits.time - visits.visit):
-            leaks[name] = Leak(Verdict.DOUBTFUL, "follows the time")
+            leaks[name] = Leak(Verdict.RESTATED, "follows the time")
     return leaks

@@ -1,4 +1,4 @@
-"""The rows of a cohort, arranged so that those of one patient can be compared."""
+"""The rows of a cohort are arranged here so that those of one patient can be compared."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -66,6 +66,6 @@ class Rows:
 
     @cached_property
     def row_labels(self) -> list[str]:
-        """Return the columns that tell a patient's rows apart with a few labels, such as OS and PFS, or left and right."""
+        """Return the columns that tell a patient's rows apart with a few labels, such as OS and PFS."""
         distinct = [name for name, share in self.varying.items() if share >= NEARLY_ALL]
         return [name for name in distinct if self.table[name].nunique() <= MAX_ROW_LABELS]
