@@ -96,7 +96,10 @@ class Grid(Selection):
             summary["hidden_by_fold"] = [fit.choice.ranking[0] for fit in tested]
         if self.bias:
             tables["bias"] = figures["bias"] = _bias(tested)
-            summary |= _joint_bias(tested)
+            overall = _joint_bias(tested)
+            summary |= overall
+            chosen = listing(np.atleast_1d(overall["hidden_on_test"]), 100)
+            tables["bias_overall"] = pd.DataFrame([overall | {"hidden_on_test": chosen}])
         results += Section.from_remarks(tested[0].regression.remarks)
         results += Section(metrics={"selection": summary}, tables=tables, figures=figures)
         return results.with_headline(narrative.grid_choice(summary))

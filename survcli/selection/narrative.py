@@ -36,9 +36,9 @@ def grid_choice(summary: dict[str, Any]) -> str:
     if "bias" not in summary:
         return text + "."
     return text + (
-        f"; choosing everything on Ts would have picked H = {listing(np.atleast_1d(summary['hidden_on_test']), 100)} "
-        f"and flattered its cost by {summary['optimism']:.1f} (optimism), while looking {summary['bias']:.1f} "
-        f"better than the honest choice (bias, SE {summary['bias_se']:.1f})."
+        f". Choosing everything on Ts would have picked H = {listing(np.atleast_1d(summary['hidden_on_test']), 100)}, "
+        f"with a cost {summary['bias']:.1f} below the honest choice's (the overall bias, SE {summary['bias_se']:.1f}) "
+        f"and {summary['optimism']:.1f} below what it would be on new patients (the overall optimism)."
     )
 
 
