@@ -12,12 +12,13 @@ from survcli.config.options import options
 from tests import images
 from tests.pretend_gpu import pretend_gpu
 from tests.support import QUICK, clean, estimator_class, read_json, saved, survcli
-from tests.visits import registry, visits
+from tests.visits import FOLLOW_UP, registry, visits
 
 SMALLER = {
     "survival": (),
     "target": (),
     "visits": ("model.hidden=[4]", "model.restarts=2"),
+    "followed visits": ("model.hidden=4", "model.folds=2", "evaluation.landmarks=[100]"),
     "embeddings": ("evaluation.heatmaps=1",),
     "patches": (*images.TINY_CNN[:3], "evaluation.heatmaps=0"),
 }
@@ -33,6 +34,8 @@ def data_for(needs):
         return images.arguments(images.embedding_cohort(60), "embeddings"), "cases.csv"
     if needs == "patches":
         return images.slide_cohort(16), "cases.csv"
+    if needs == "followed visits":
+        return visits(registry(120), *FOLLOW_UP), "visits.csv"
     return (visits(registry(50)), "visits.csv") if needs == "visits" else (saved(clean()), "cohort.csv")
 
 

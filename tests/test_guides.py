@@ -24,7 +24,7 @@ SMALLER = {
     "data=colon": images.TINY_CNN,
     "data=embeddings": ("model.folds=2", "model.restarts=1", "evaluation.heatmaps=0"),
     "data=sim_visits": ("data.patients=60", "model.restarts=1"),
-    "data=visits": ("model.restarts=1",),
+    "data.horizon=": ("model.restarts=1",),
     "select-architecture model=deepsurv": ("select.trials=2",),
     "launcher=slurm": ("--dry-run",),
 }
@@ -57,14 +57,15 @@ def slides():
 
 def visits():
     for name, seed in (("visits.csv", 0), ("new_visits.csv", 1)):
-        registry(50, seed).rename(columns={"time": "days", "event": "died"}).to_csv(name, index=False)
+        frame = registry(50, seed).rename(columns={"time": "days", "event": "died"})
+        frame.assign(id=frame["id"] + f"-{seed}").to_csv(name, index=False)
 
 
 @pytest.mark.parametrize(
     "name", [name for name, page in PAGES.items() if name != "papers" and re.search("```(sh|python)", page.read_text())]
 )
 def test_a_pages_commands_run(name, monkeypatch):
-    {"slides": slides, "phenotypes": visits}.get(name, tables)()
+    {"slides": slides, "phenotypes": visits, "visits": visits}.get(name, tables)()
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # so that what a page sets is undone
     text, names, ran = PAGES[name].read_text(), {}, 0

@@ -35,7 +35,7 @@ from tests.support import (
     survcli,
     wait_for_epochs,
 )
-from tests.visits import registry, visits
+from tests.visits import FOLLOW_UP, registry, visits
 
 OFTEN = (*QUICK, "trainer.checkpoint_seconds=0")
 COMMANDS = {
@@ -50,6 +50,13 @@ COMMANDS = {
         "evaluation.heatmaps=0",
     ),
     "visits": lambda: ("train", *visits(registry(50)), "model.hidden=[4]", "model.restarts=1", "trainer.max_epochs=4"),
+    "curves from visits": lambda: (
+        "train",
+        *visits(registry(50), *FOLLOW_UP),
+        "model.folds=3",
+        "trainer.max_epochs=3",
+        "evaluation.landmarks=[100]",
+    ),
 }
 
 

@@ -149,7 +149,7 @@ def test_a_messy_file_gives_the_same_cohort():
         (lambda frame: frame.assign(left=frame["time"] - frame["day"]), (), '"left" follows the time'),
         (lambda frame: frame.assign(time=frame["time"] / 365), (), "same origin and unit"),
         (lambda frame: frame, ("data.horizon=99999",), "followed beyond"),
-        (lambda frame: frame, ("data.horizon=null",), "data.horizon"),
+        (lambda frame: frame, ("data.horizon=null", "model=actpc"), "data.horizon"),
         (lambda frame: frame, ("model=linear",), "needs one time and event"),
     ],
 )

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+FOLLOW_UP = ("data.time=time", "data.event=event")
 BRIEF = ("model.hidden=[8]", "model.restarts=1", "trainer.max_epochs=8")
 
 
@@ -23,5 +24,5 @@ def registry(patients=80, seed=0):
 
 def visits(frame, *outcome):
     frame.to_csv("visits.csv", index=False)
-    outcome = outcome or ("data.time=time", "data.event=event", "data.horizon=365")
+    outcome = outcome or (*FOLLOW_UP, "data.horizon=365")
     return "data=visits", "data.path=visits.csv", "data.id=id", "data.visit=day", *outcome

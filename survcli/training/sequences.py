@@ -16,8 +16,8 @@ from survcli.training.optimizer import BETAS
 from survcli.training.settings import Optimizer, Trainer
 
 PATIENTS_AT_ONCE = 4096
-BATCHES_PER_EPOCH = 8  # unless the batch size is set, and within these sizes:
-BATCH_SIZES = (16, 256)
+BATCHES_PER_EPOCH = 8  # unless the batch size is set
+BATCH_SIZES = (16, 256)  # the range of that default, in patients
 MIN_PATIENCE_STEPS = 80  # a small cohort's epochs are too short to judge by a few of them
 
 

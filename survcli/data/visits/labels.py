@@ -1,4 +1,4 @@
-"""What is to be predicted at each visit: its labels, or the event within the horizon."""
+"""A visit's outcome is its labels, the event within a horizon, or the follow-up that remains."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ MAX_CLASSES = 50
 
 
 class Labels(Settings):
-    """Each label's classes, its reference first. Probabilities have a column for every class of every label."""
+    """This lists each label's classes, its reference first. Probabilities have a column for each of them."""
 
     classes: dict[str, list[str]]
 
@@ -45,18 +45,18 @@ class Labels(Settings):
         return [f"p_{name}={each}" for name, classes in self.classes.items() for each in classes]
 
     def risk(self, probabilities: Floats) -> Floats:
-        """The probability of any class but the reference, averaged over the labels."""
+        """Return the probability of any class but the reference, averaged over the labels."""
         return 1 - probabilities[:, np.cumsum(self.sizes) - self.sizes].mean(1)
 
     def indicators(self, observed: pd.DataFrame) -> Floats:
-        """[visits, classes], from the columns `y_<label>`; all 0 for a label that is unknown."""
+        """Turn the columns `y_<label>` into indicators, [visits, classes]. An unknown label's are all 0."""
         codes = [as_known(observed[f"y_{name}"], classes).codes for name, classes in self.classes.items()]
         return np.hstack(
             [1.0 * (each[:, None] == np.arange(size)) for each, size in zip(codes, self.sizes, strict=True)]
         )
 
     def unseen(self, observed: pd.DataFrame) -> list[pd.Series]:
-        """For each label that has any, its values that are none of its classes."""
+        """Return the values that are none of their label's classes, as a series for each label that has any."""
         given = (observed[f"y_{name}"].dropna().rename(name) for name in self.classes)
         found = (each[as_known(each, self.classes[str(each.name)]).isna()] for each in given)
         return [each for each in found if len(each)]

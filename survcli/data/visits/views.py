@@ -1,4 +1,4 @@
-"""A model of survival reads each visit through these views, which tame skewed markers."""
+"""The recurrent model reads each visit's values in two forms, so that a skewed marker needs no logarithm."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -35,6 +35,7 @@ class LandmarkPredictor(Predictor[RecurrentModel]):
     landmarks: Floats
     baselines: list[LandmarkCox]  # one for each landmark that enough training events follow
     follow_up: float  # the longest after any training visit
+    last_time: float  # of the training patients, on the scale of the visits
 
     @classmethod
     def with_defaults(cls, settings: Evaluation, train: Cohort, time_unit: str | None) -> Evaluation:
@@ -60,16 +61,23 @@ class LandmarkPredictor(Predictor[RecurrentModel]):
         x = model.visit_inputs(learning)
         fits = [LandmarkCox.fit(learning, x, landmark, settings.seed) for landmark in settings.landmarks]
         follow_up = float(remaining_follow_up(train).time.max())
-        return cls(model, np.array(settings.times), np.array(settings.landmarks), list(filter(None, fits)), follow_up)
+        times, landmarks = np.array(settings.times), np.array(settings.landmarks)
+        return cls(model, times, landmarks, list(filter(None, fits)), follow_up, float(learning.time.max()))
 
     def state(self) -> dict[str, Any]:
-        baselines = [each.model_dump(mode="json") for each in self.baselines]
-        return {"times": self.times, "landmarks": self.landmarks, "baselines": baselines, "follow_up": self.follow_up}
+        return {
+            "times": self.times,
+            "landmarks": self.landmarks,
+            "baselines": [each.model_dump(mode="json") for each in self.baselines],
+            "follow_up": self.follow_up,
+            "last_time": self.last_time,
+        }
 
     @classmethod
     def restore(cls, model: RecurrentModel, state: dict[str, Any]) -> Self:
         baselines = [LandmarkCox(**each) for each in state["baselines"]]
-        return cls(model, np.array(state["times"]), np.array(state["landmarks"]), baselines, state["follow_up"])
+        times, landmarks = np.array(state["times"]), np.array(state["landmarks"])
+        return cls(model, times, landmarks, baselines, state["follow_up"], state["last_time"])
 
     def at_times(self, times: Floats, asked_by: str) -> Self:
         check_times(times, self.follow_up, asked_by)
@@ -80,7 +88,8 @@ class LandmarkPredictor(Predictor[RecurrentModel]):
         return self._visits(patients).assign(**self._curves(prediction), median_survival=prediction.median())
 
     def prediction_notes(self, patients: Cohort) -> Section:
-        return Section([note(narrative.predicted_columns(self.model.causes))])
+        extrapolated = narrative.extrapolated(patients.of_kind(VisitCohort).visit, self.times, self.last_time)
+        return Section([note(narrative.predicted_columns(self.model.causes)), note(extrapolated)])
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
         model = self.model

@@ -27,7 +27,7 @@ NAMES = COMPARED | {"mean_brier_km": "mean Brier, no covariates", "cost": "cost"
 
 @dataclass(frozen=True)
 class AtRisk:
-    """These are the patients at risk at a window's landmark, each by the row of their last visit until then."""
+    """These are the patients at risk at a window's landmark. Each is represented by their last visit until then."""
 
     window: Window
     rows: Indices

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from survcli.arrays import Floats
 from survcli.data.table.predictions import time_key
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import OPTIMISTIC, PATIENTS, about_intervals, interval, scored_patients
@@ -33,6 +34,17 @@ def predicted_columns(causes: list[str]) -> str:
     return (
         f"{rows} F_<t> is the cumulative incidence of the event in the next t, {with_competing(causes)}. S_<t> and "
         "median_survival are of freedom from every event."
+    )
+
+
+def extrapolated(visit: Floats, times: Floats, last_time: float) -> str:
+    """Count the visits whose curves are reported beyond the end of every training patient's follow-up."""
+    late = int((visit + times.max(initial=0) > last_time).sum())
+    if not late:
+        return ""
+    return (
+        f"No training patient was followed beyond {last_time:g}. The reported times pass that point for "
+        f"{counted(late, 'visit')}, where they are extrapolations."
     )
 
 

@@ -1,4 +1,4 @@
-"""The sentences about clusters of visits."""
+"""These are the sentences about clusters of visits."""
 
 import numpy as np
 import pandas as pd

@@ -1,1 +1,1 @@
-"""The evaluation of clusters of visits."""
+"""This package evaluates models that cluster visits."""

@@ -1,4 +1,4 @@
-"""The analysis of a model that clusters visits."""
+"""This is the analysis of a model that clusters visits."""
 
 from functools import reduce
 from typing import Self
@@ -25,7 +25,7 @@ from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.models.phenotypes.model import PhenotypeModel, observed
 from survcli.training.sequences import by_visit
 
-VISITS_FOR_SILHOUETTE = 3000  # its time is quadratic in them
+VISITS_FOR_SILHOUETTE = 3000  # the silhouette's time is quadratic in the number of visits
 MOST_UNSEEN = 0.05  # of a label's values in another cohort; more are taken for another coding
 
 

@@ -1,4 +1,4 @@
-"""The evaluation of clusters of visits, from their rows of predictions.csv."""
+"""This module scores clusters of visits from their rows of predictions.csv."""
 
 from typing import Any
 
@@ -95,7 +95,7 @@ def phenotype_table(rows: pd.DataFrame, labels: Labels, settings: Evaluation) ->
 def survival_from_entry(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
     """Return each phenotype's median survival and curve, from each patient's first visit in it.
 
-    A patient can enter several, so there is no log-rank test.
+    A patient can enter several phenotypes, so there is no log-rank test.
     """
     entries = rows[rows["visit"] < rows["time"]].drop_duplicates(["id", "cluster"])
     outcome = Outcome((entries["time"] - entries["visit"]).to_numpy(), entries["event"].to_numpy(bool))

@@ -1,1 +1,1 @@
-"""Temporal phenotypes: models that put each visit, given the visits before it, into one of a few clusters."""
+"""These models put each visit, given the visits before it, into one of a few clusters called phenotypes."""

@@ -1,4 +1,4 @@
-"""`model=actpc`: the actor-critic approach to temporal predictive clustering (Lee and van der Schaar 2020)."""
+"""`model=actpc` is the actor-critic approach to temporal predictive clustering (Lee and van der Schaar 2020)."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -52,7 +52,7 @@ class ActorCritic(Clusterer):
 
     @torch.no_grad()
     def initialise(self, trainer: SequenceTrainer) -> Tensor:
-        """k-means on √g(z). Each centroid is the z whose prediction is nearest to a centre; returns the centres."""
+        """Run k-means on √g(z), and return its centres. Each centroid starts at the z that is nearest a centre."""
         z = by_visit(self.latent, trainer.train)
         predictions = _roots(self.network, z)
         centres = k_means(predictions, len(self.centroids), trainer.seed)
@@ -83,11 +83,11 @@ class ActorCritic(Clusterer):
         yield (chosen * self.cluster_costs(batch)).sum(1).mean() + self.settings.beta * self.closeness()
 
     def cluster_costs(self, batch: Batch) -> Tensor:
-        """l(y, g(e_k)), [rows, clusters]."""
+        """Return l(y, g(e_k)), the cross-entropy of each visit under each cluster, [rows, clusters]."""
         return -batch.y @ self.network.log_probabilities(self.centroids).T
 
     def closeness(self) -> Tensor:
-        """L3: minus the mean of l(g(e_i), g(e_j)) over the pairs i ≠ j."""
+        """Return L3, which is minus the mean of l(g(e_i), g(e_j)) over the pairs i ≠ j."""
         log_p = self.network.log_probabilities(self.centroids)
         pairs = log_p.exp() @ log_p.T
         return (pairs.sum() - pairs.trace()) / (len(pairs) * (len(pairs) - 1))
@@ -118,5 +118,5 @@ class SelectorPretraining(SequenceModule):
 
 
 def _roots(network: Predictive, z: Tensor) -> Tensor:
-    """√g(z). Distances between these are Hellinger's, which like L1 tell small risks apart."""
+    """Return √g(z). The distance between two of these is Hellinger's, which tells small risks apart as L1 does."""
     return (network.log_probabilities(z) / 2).exp()

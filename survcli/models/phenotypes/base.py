@@ -1,4 +1,4 @@
-"""What all phenotype models share: the unclustered network, restarts, and clusters numbered by risk."""
+"""Every phenotype model starts from an unclustered network, has restarts, and numbers its clusters by risk."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ from survcli.stats.clusters import Agreement
 from survcli.training.sequences import Sequences, by_visit
 from survcli.training.threads import threads_for
 
-PRIOR_VISITS = 1.0  # at the overall rates, which are added to each cluster's
+PRIOR_VISITS = 1.0  # each cluster's rates are shrunk by this many visits at the overall rates
 
 
 class PhenotypeEstimator(Clustering):
@@ -46,12 +46,12 @@ class PhenotypeEstimator(Clustering):
 
     @abstractmethod
     def clusterer(self, network: Predictive) -> Clusterer:
-        """Untrained, apart from its network."""
+        """Return an untrained clusterer that is built on the trained unclustered network."""
 
     @property
     @abstractmethod
     def details(self) -> str:
-        """A sentence for the methods paragraph."""
+        """Return a sentence on the clustering, for the methods paragraph."""
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> PhenotypeModel:
         return fit_together([self], train, val, recipe)[0]
@@ -66,7 +66,7 @@ class PhenotypeEstimator(Clustering):
 def fit_together(
     estimators: Sequence[PhenotypeEstimator], train: Cohort, val: Cohort | None, recipe: Recipe
 ) -> list[PhenotypeModel]:
-    """Models that start from the same unclustered networks, which are the first estimator's."""
+    """Fit several models from the same unclustered networks, which have the first estimator's settings."""
     shape, remarks = estimators[0], Remarks()
     train, val = with_validation(train, val, recipe, remarks)
     inputs = Inputs.fit(train, False, remarks)
@@ -126,7 +126,7 @@ def _check_labels(train: Sequences, val: Sequences, clusters: int, horizon: floa
 
 
 def _numbered(estimator: PhenotypeEstimator, coding: Coding, clusterer: Clusterer, train: Sequences) -> PhenotypeModel:
-    """Clusters that no training visit falls in are dropped."""
+    """Return the model with its clusters numbered by risk. Clusters that no training visit falls in are dropped."""
     members, y = by_visit(clusterer.affinities, train).argmax(1).numpy(), train.y.numpy()
     used = np.unique(members)
     with torch.no_grad():
@@ -142,7 +142,7 @@ def _numbered(estimator: PhenotypeEstimator, coding: Coding, clusterer: Clustere
 
 
 def _best(restarts: list[PhenotypeModel], val: Sequences) -> PhenotypeModel:
-    """The restart with the lowest cost on Vl, with a table of how far the others agree with it there."""
+    """Return the restart with the lowest cost on Vl, with a table of how far the others agree with it there."""
     costs, clusters = np.array([model.costs(val).sum() for model in restarts]), [m.assign(val) for m in restarts]
     best = int(costs.argmin())
     everyone, tables, metrics = np.ones((len(val.x), 1)), {}, {}

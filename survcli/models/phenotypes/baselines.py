@@ -1,4 +1,4 @@
-"""Predictions without clusters: to show what clustering costs, and whether history helps."""
+"""These baselines predict without clusters. They show what clustering costs, and whether the history helps."""
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1, 10)
 
 
 class Unclustered:
+    """This gives the predictions of the network that the clustering started from."""
+
     def __init__(self, network: Predictive) -> None:
         self.network = network.double().eval()
 
@@ -20,7 +22,7 @@ class Unclustered:
 
 
 class LastVisit:
-    """For each label, a logistic regression on the visit's own inputs, with the ridge penalty best on Vl."""
+    """This is a logistic regression of each label on the visit's own inputs, with a ridge penalty chosen on Vl."""
 
     def __init__(self, train: Sequences, val: Sequences, sizes: list[int]) -> None:
         from sklearn.linear_model import LogisticRegression

@@ -1,4 +1,4 @@
-"""What each way of clustering provides, and what it is given to learn from."""
+"""This is the interface that every way of clustering visits provides."""
 
 import warnings
 from abc import abstractmethod
@@ -16,7 +16,7 @@ ROWS_FOR_K_MEANS = 50_000
 
 
 class Clusterer(SequenceModule):
-    """It starts from the trained unclustered network. By default a visit belongs to the centroid nearest its z."""
+    """A clusterer starts from the unclustered network. By default, a visit belongs to the centroid nearest its z."""
 
     def __init__(self, network: Predictive, clusters: int, width: int | None = None) -> None:
         super().__init__()
@@ -31,15 +31,15 @@ class Clusterer(SequenceModule):
         raise NotImplementedError(f"{type(self).__name__} is not trained by descent")
 
     def latent(self, batch: Batch) -> Tensor:
-        """The space in which it clusters."""
+        """Return each visit's point in the space that is clustered, [rows, width]."""
         return self.network.encode(batch)
 
     def affinities(self, batch: Batch) -> Tensor:
-        """[rows, clusters]; a visit belongs to the cluster with the highest."""
+        """Return a score for each visit and cluster, [rows, clusters]. A visit belongs to its highest."""
         return -squared_distances(self.latent(batch), self.centroids)
 
     def probabilities(self) -> Tensor | None:
-        """Of each class in each cluster. None leaves them to be counted in the training rows."""
+        """Return each cluster's class probabilities, or None to have them counted in the training visits."""
         return None
 
     def place_centroids(self, trainer: SequenceTrainer) -> None:

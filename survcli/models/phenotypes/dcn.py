@@ -1,4 +1,4 @@
-"""`model=dcn_s2s` and `dcn_e2p`: deep clustering networks (Yang et al. 2017)."""
+"""`model=dcn_s2s` and `dcn_e2p` are deep clustering networks (Yang et al. 2017)."""
 
 from pydantic import NonNegativeFloat
 from torch import Tensor
@@ -30,5 +30,5 @@ class KMeansPenalty(Penalised):
         self.weight = settings.penalty
 
     def penalty(self, z: Tensor, batch: Batch) -> Tensor:
-        """The mean squared distance to the nearest centroid, per unit."""
+        """Return the weighted mean squared distance to the nearest centroid, per hidden unit."""
         return self.weight * squared_distances(z, self.centroids).amin(1).mean() / z.shape[1]

@@ -1,4 +1,4 @@
-"""`model=dtw_kmeans`: k-means on the raw histories under dynamic time warping, from dtaidistance."""
+"""`model=dtw_kmeans` is k-means on the raw histories under dynamic time warping, from dtaidistance."""
 
 import io
 import random
@@ -14,7 +14,7 @@ from survcli.models.phenotypes.network import Predictive
 from survcli.models.recurrent.trainer import SequenceTrainer
 from survcli.training.sequences import Batch
 
-VISITS = 20  # the last so many make a history
+VISITS = 20  # a history is cut to this many of its latest visits
 HISTORIES_TO_FIT = 1000
 
 
@@ -44,7 +44,7 @@ class Warped(Clusterer):
         self.register_buffer("lengths", torch.ones(clusters, dtype=torch.long))
 
     def latent(self, batch: Batch) -> Tensor:
-        """A history's mean, for the silhouette."""
+        """Return the mean of each history's inputs, which only the silhouette uses."""
         visits, exists = batch.earlier(VISITS)
         return (visits * exists[..., None]).sum(1) / exists.sum(1, keepdim=True)
 
@@ -74,6 +74,6 @@ class Warped(Clusterer):
 
 
 def _histories(batch: Batch) -> list[np.ndarray]:
-    """Latest visit first, which leaves their distances the same."""
+    """Return each row's history with its latest visit first. Reversing them does not change their distances."""
     visits, exists = batch.earlier(VISITS)
     return [history[:length] for history, length in zip(visits.double().numpy(), exists.sum(1).tolist(), strict=True)]

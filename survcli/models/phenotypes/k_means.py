@@ -1,4 +1,4 @@
-"""`model=km_e2p_z` and `km_e2p_y`: k-means on what the unclustered network has learned."""
+"""`model=km_e2p_z` and `km_e2p_y` run k-means on the unclustered network's states or predictions."""
 
 from typing import Literal
 

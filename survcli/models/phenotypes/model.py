@@ -1,4 +1,4 @@
-"""A fitted phenotype model, and how it reads visits."""
+"""A fitted phenotype model assigns each visit to a cluster, and each cluster its probabilities."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,13 +22,13 @@ Clusters = Annotated[int, Field(ge=2, le=30)]
 
 
 class Clustering(Estimator):
-    """The part of a phenotype estimator that a fitted model still needs: how many clusters were asked for."""
+    """This is the part of a phenotype estimator that a fitted model needs: how many clusters were asked for."""
 
     clusters: Clusters
 
 
 def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
-    """Each visit's `y_<label>`, missing where it is unknown, and its `weight`, which makes up for censoring."""
+    """Return each visit's `y_<label>`, missing where it is unknown, and the `weight` that makes up for censoring."""
     if visits.has_targets:
         known = {
             f"y_{name}": column.array for name, (_, column) in zip(labels.classes, visits.targets.items(), strict=True)
@@ -42,7 +42,7 @@ def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Coding:
-    """From visits to a network's tensors."""
+    """A coding turns a cohort of visits into a network's tensors."""
 
     inputs: Inputs
     history: History
@@ -58,21 +58,21 @@ class Coding:
 
 @dataclass
 class PhenotypeModel(Model):
-    """It computes in float64 and draws nothing, so a visit's cluster depends on its history alone."""
+    """The model computes in float64 and draws nothing at random, so a visit's cluster depends on its history alone."""
 
     estimator: Clustering
     coding: Coding
     clusterer: Clusterer
     order: Indices  # the clusterer's clusters that are in use, from the lowest risk
-    probabilities: Floats  # [those, classes]
+    probabilities: Floats  # [clusters in use, classes]
     baselines: dict[str, Callable[[Sequences], Floats]] = field(default_factory=dict, kw_only=True)  # not saved
 
     def assign(self, sequences: Sequences) -> Indices:
-        """From 0."""
+        """Return each visit's cluster, numbered from 0 in order of risk."""
         return by_visit(self.clusterer.affinities, sequences).numpy()[:, self.order].argmax(1)
 
     def costs(self, sequences: Sequences) -> Floats:
-        """Each visit's weighted cross-entropy."""
+        """Return each visit's weighted cross-entropy."""
         return -(sequences.y.numpy() * np.log(self.probabilities[self.assign(sequences)])).sum(1)
 
     def arrays(self) -> Arrays:

@@ -17,11 +17,11 @@ class Predictive(HistoryNetwork):
         self.sizes = sizes
 
     def log_probabilities(self, z: Tensor) -> Tensor:
-        """log g(z), [rows, classes]."""
+        """Return log g(z), the log probability of each class, [rows, classes]."""
         return torch.cat([logits.log_softmax(1) for logits in self.predictor(z).split(self.sizes, 1)], 1)
 
     def cost(self, z: Tensor, batch: Batch) -> Tensor:
-        """The mean of l(y, g(z))."""
+        """Return the mean of l(y, g(z)), the weighted cross-entropy of a visit."""
         return -(batch.y * self.log_probabilities(self.dropout(z))).sum(1).mean()
 
     def costs(self, batch: Batch) -> Iterator[Tensor]:
@@ -29,7 +29,7 @@ class Predictive(HistoryNetwork):
 
 
 class Decoder(nn.Module):
-    """Reconstructs the last visits of a history from its z, latest first."""
+    """The decoder reconstructs the last visits of a history from its z, latest first."""
 
     VISITS = 10
 
@@ -38,7 +38,7 @@ class Decoder(nn.Module):
         self.cells, self.output = nn.GRU(1, hidden, batch_first=True), nn.Linear(hidden, inputs)
 
     def cost(self, z: Tensor, batch: Batch) -> Tensor:
-        """The mean squared error."""
+        """Return the mean squared error of the reconstructed visits."""
         visits, exists = batch.earlier(min(self.VISITS, len(batch.sizes)))
         states, _ = self.cells(z.new_zeros(*exists.shape, 1), z[None].contiguous())
         return ((self.output(states) - visits).square().mean(2) * exists).sum() / exists.sum()

@@ -1,4 +1,4 @@
-"""What DCN and SOM-VAE share: an encoder trained to reconstruct or to predict, under a penalty that forms clusters."""
+"""DCN and SOM-VAE both train an encoder to reconstruct or to predict, under a penalty that forms clusters."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -21,12 +21,12 @@ class PenalisedEstimator(PhenotypeEstimator):
 
     @property
     def training(self) -> str:
-        """The start of its `details`."""
+        """Return the words with which `details` begins."""
         return "An autoencoder of the same size was trained" if self.aim == "reconstruct" else "It was trained further"
 
 
 class Penalised(Clusterer):
-    """To reconstruct, it takes only the size of the unclustered network, and sees no label."""
+    """If the aim is to reconstruct, this takes only the size of the unclustered network, and sees no label."""
 
     def __init__(self, network: Predictive, clusters: int, aim: Aim) -> None:
         reconstructs = aim == "reconstruct"

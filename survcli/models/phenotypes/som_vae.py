@@ -1,4 +1,4 @@
-"""`model=som_vae` and `som_vae_p`: centroids on a self-organising map, with a Markov chain (Fortuin et al. 2019)."""
+"""`model=som_vae` and `som_vae_p` put the centroids on a self-organising map (Fortuin et al. 2019)."""
 
 import torch
 from pydantic import NonNegativeFloat
@@ -29,7 +29,7 @@ class SomVae(PenalisedEstimator):
 
 
 class Map(Penalised):
-    """The nodes lie on the squarest grid that K allows."""
+    """The nodes lie on the squarest grid that K allows. A Markov chain models the moves between them."""
 
     adjacent: Tensor
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from survcli.training.sequences import Batch, SequenceModule
 
-REMEMBERED = 2.0  # the update gate's first bias, so that the encoder starts by keeping its state
+REMEMBERED = 2.0  # the update gate's initial bias, so that the encoder starts by keeping its state
 
 
 class HistoryNetwork(SequenceModule):
@@ -19,9 +19,9 @@ class HistoryNetwork(SequenceModule):
         nn.init.constant_(self.encoder.bias_hh[hidden : 2 * hidden], REMEMBERED)
 
     def encode(self, batch: Batch) -> Tensor:
-        """Return z, [rows, hidden].
+        """Return the state z after each visit, [rows, hidden].
 
-        Unlike that of nn.GRU on a packed sequence, its gradient takes a time that is linear in a history's length.
+        The loop's gradient takes linear time in a history's length, which that of nn.GRU on a packed sequence does not.
         """
         states = [batch.x.new_zeros(batch.sizes[0], self.hidden)]
         for visit in batch.x.split(batch.sizes):

@@ -1,4 +1,4 @@
-"""`model=recurrent` learns, at every visit, the follow-up that remains from the visits so far."""
+"""At every visit, `model=recurrent` predicts the time to the event from the visits so far."""
 
 from dataclasses import replace
 from typing import Any

@@ -27,7 +27,7 @@ class RecurrentModel(Model):
     views: VisitViews
     loss: Loss
     networks: list[SurvivalNetwork]
-    # These two are not saved. The second holds what the networks that left each of Vl's patients out say of them.
+    # These two are not saved. `out_of_fold` predicts each patient of Vl by the network that left the patient out.
     learning_set: Cohort | None = field(default=None, kw_only=True)
     out_of_fold: LossPrediction | None = field(default=None, kw_only=True)
 
