@@ -81,7 +81,7 @@ def against_cox(metrics: dict) -> str:
     error = _side(brier, "lower", "not clearly different", "higher")
     return (
         f"The network {ranking} a Cox model on the last visit alone, with a difference in mean AUC of "
-        f"{interval(*auc)}; its mean Brier score is {error}, with a difference of {interval(*brier)}."
+        f"{interval(*auc)}; its mean Brier score is {error}, with a difference of {interval(*brier, digits=4)}."
     )
 
 
