@@ -12,7 +12,7 @@ from survcli.config.options import options
 from survcli.data.visits.labels import remaining_follow_up
 from survcli.stats.horizons import status_at
 from tests.slopes import ONSET, sloping_marker
-from tests.support import QUICK, configured, invoked, prepared, read_json, refused, selected, shared, survcli, trained
+from tests.support import QUICK, configured, invoked, prepared, read_json, refused, selected, survcli, trained
 from tests.visits import FOLLOW_UP, registry, visits
 
 BRIEF = ("model.hidden=4", "model.folds=2", "trainer.max_epochs=3", "evaluation.landmarks=[100]")
@@ -74,7 +74,9 @@ def test_a_prediction_rests_on_the_earlier_visits_and_on_no_later_one(run):
     assert predicted(run, frame[early])[0][numbers].to_numpy() == expected
     assert predicted(run, later_changed)[0].loc[early, numbers].to_numpy() == expected
     assert predicted(run, frame[::-1])[0][::-1].reset_index().loc[early, numbers].to_numpy() == expected
-    earlier_changed = predicted(run, frame.assign(marker=frame["marker"].mask(early, frame["marker"].fillna(0) + 0.1)))[0]
+    earlier_changed = predicted(run, frame.assign(marker=frame["marker"].mask(early, frame["marker"].fillna(0) + 0.1)))[
+        0
+    ]
     assert (earlier_changed["risk"] != whole["risk"])[~early].all()
 
 
@@ -103,15 +105,19 @@ def test_visits_after_the_landmark_change_no_external_score(run):
     assert whole["100"]["cox_auc"]["600"] > 0.7
 
 
+@pytest.mark.slow
 def test_runs_are_compared_only_in_the_same_windows(run):
     given = *followed(registry(120)), *BRIEF, *QUICK, "loss=weibull"
     survcli("train", "-m", *given, "evaluation.times=[200,600],[600]", "--out", "sweep")
     survcli("evaluate", run, "sweep/0", "--out", "compared")
     found = pd.read_csv("compared/tables/runs.csv").query("metric == 'mean AUC'")["score"]
-    assert found.tolist() == approx([read_json(f"{each}/metrics.json")["test"]["mean_auc"] for each in (run, "sweep/0")])
+    assert found.tolist() == approx(
+        [read_json(f"{each}/metrics.json")["test"]["mean_auc"] for each in (run, "sweep/0")]
+    )
     assert "scored at different times" in refused("evaluate", run, "sweep/1")
 
 
+@pytest.mark.slow
 def test_under_cross_validation_each_fold_makes_its_own_choice_and_every_patient_is_scored_once():
     frame = registry(100)
     results = selected(*followed(frame), *BRIEF, "split=kfold", "split.folds=2")
