@@ -37,7 +37,10 @@ def test_auc_counts_every_case_and_control(sample):
     outcome, risk = sample
     horizons = Horizons(outcome, np.array([2.0]))
     weighted = horizons.weigh(np.ones((len(risk), 1)))
-    pairs = weighted.case_weights * (outcome.time <= 2)[:, None] * (outcome.time > 2) * same_stratum(outcome)
+    controls, censored_then = outcome.time > 2, (outcome.time == 2) & ~outcome.event
+    if not controls.any() and censored_then.sum() > 1:  # all follow-up was ended at the horizon
+        controls = censored_then
+    pairs = weighted.case_weights * (outcome.time <= 2)[:, None] * controls * same_stratum(outcome)
     assert CumulativeAuc(horizons, risk)(weighted).item() == approx(share_concordant(pairs, risk), nan_ok=True)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from survcli.arrays import Floats
 from survcli.errors import counted, listing
+from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative.common import interval
-from survcli.evaluation.survival.estimand import Estimand
 from survcli.stats.incidence import FEW_AT_RISK
 
 WEIGHTED_FIT = "The model was fitted with sampling weights, so it describes the population that they stand for."
@@ -104,8 +104,8 @@ def event_counts(metrics: dict[str, Any]) -> str:
     value = metrics.get("observed_expected_events", np.nan)
     if np.isnan(value):
         return ""
-    bounds = interval(value, *metrics["observed_expected_events_ci"], digits=2)
-    return f" and a ratio of observed to expected events of {bounds}"
+    lower, upper = metrics["observed_expected_events_ci"]
+    return f" and a ratio of observed to expected events of {interval(value, lower, upper, digits=2)}"
 
 
 def with_competing(causes: list[str]) -> str:

@@ -5,10 +5,10 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.errors import counted, listing
+from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative.common import OPTIMISTIC, PATIENTS, about_intervals, interval, scored_patients
 from survcli.evaluation.narrative.estimand import concordance, event_counts
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.estimand import Estimand
 
 NOT_CAUSAL = (
     "Unless the treatment was randomised, this cannot show what a treatment causes: weighting adjusts only for "

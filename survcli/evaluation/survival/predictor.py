@@ -9,6 +9,7 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.data.table.predictions import incidence_columns, outcome_columns, survival_columns
+from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor
@@ -17,7 +18,6 @@ from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival import importance
 from survcli.evaluation.survival.arms import as_treated, check_treatment, under_every_arm
 from survcli.evaluation.survival.assumption import check_assumption
-from survcli.evaluation.survival.estimand import Estimand
 from survcli.evaluation.survival.risk_groups import RiskCuts
 from survcli.evaluation.survival.scores import estimand_of, evaluate_predictions
 from survcli.losses.prediction import Prediction
@@ -149,7 +149,7 @@ def curve_columns(prediction: Prediction, times: Floats) -> dict[str, Floats]:
     """Return the columns S_<time>, and under competing risks F_<time> and F_<time>_<cause> before them."""
     if not prediction.causes:
         return dict(zip(survival_columns(times), prediction.survival(times).T, strict=True))
-    incidence, columns = prediction.incidence(times), {}
+    incidence, columns = prediction.incidence(times), dict[str, Floats]()
     for suffix, own in zip(["", *(f"_{cause}" for cause in prediction.causes)], incidence, strict=True):
         columns |= {name + suffix: column for name, column in zip(incidence_columns(times), own.T, strict=True)}
     return columns | dict(zip(survival_columns(times), (1 - incidence.sum(0)).clip(0).T, strict=True))

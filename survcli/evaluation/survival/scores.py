@@ -7,13 +7,13 @@ import pandas as pd
 
 from survcli.data.splits import ROLES
 from survcli.data.table.predictions import outcome_of, patients_of, times_of
+from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.scoring import followed_times, metric_names, performance_table, score
 from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
-from survcli.evaluation.survival.estimand import Estimand
 from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups
 from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
