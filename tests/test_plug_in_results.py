@@ -16,6 +16,8 @@ PATH = pd.DataFrame({"penalty": [1.0, 2.0], "loss": [0.5, 0.25], "limit_upper": 
 
 
 class WithPath(Linear):
+    """Like the models of version 0.1.0, which plug-ins copied, it adds to a model that is already built."""
+
     def fit(self, train, val, recipe):
         model = super().fit(train, val, recipe)
         model.tables["ridge_path.v2"] = model.figures["ridge_plot"] = PATH

@@ -150,12 +150,13 @@ class _Log:
     def children(self, run: Run, uid: str, parent: str) -> None:
         """Log a child run for each H of a grid, with its validation curve."""
         selection, bias = run.folder / "tables/selection.csv", run.folder / "tables/bias.csv"
-        if not selection.exists():
+        curves = run.folder / "figures/curves.csv"
+        if not (selection.exists() and curves.exists()):  # a plug-in may have a table called selection too
             return
         rows = pd.read_csv(selection)
         if bias.exists():
             rows = rows.merge(pd.read_csv(bias), how="left")
-        chosen = pd.read_csv(run.folder / "figures/curves.csv").query("chosen")
+        chosen = pd.read_csv(curves).query("chosen")
         for row in rows.to_dict("records"):
             hidden = row.pop("hidden")
             curve = chosen[chosen["hidden"] == hidden]
