@@ -14,15 +14,16 @@ from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.store.preparation import prepare
 from tests import follow_up
+from tests.images import arguments, embedding_cohort
 from tests.support import clean, configured, prepared, saved, shared, table
 
 ROWS = np.arange(200)
 BASELINE = ["age", "sex", "stage", "marker"]
 
 
-def refusal(*arguments):
+def refusal(*keys):
     with pytest.raises(InputError) as error:
-        prepared(*arguments)
+        prepared(*keys)
     return str(error.value)
 
 
@@ -40,10 +41,10 @@ def intervals():
     return follow_up.start_stop(800, 0)
 
 
-def reader_of(*arguments, **typed):
+def reader_of(*source, **typed):
     """The reader that would be saved with a model, with keys for a new table, and the model's inputs."""
-    found = prepared(*arguments)
-    layout = configured(*arguments).data.layout.replace(schema_=found.schema)
+    found = prepared(*source)
+    layout = configured(*source).data.layout.replace(schema_=found.schema)
     keys = {f"data.{key}": value for key, value in typed.items()}
     return for_another_file(layout, keys), Inputs.fit(found.cohort, False, Remarks())
 
@@ -66,8 +67,13 @@ def test_unclear_causes_are_asked_about(labels):
     assert outcome.competed.tolist() == (with_causes()["event"] == 2).tolist()
 
 
-def test_a_loss_to_follow_up_does_not_compete():
-    source = saved(with_causes("alive", "dead", "lost to follow-up"))
+def test_a_relapse_and_a_death_are_not_silently_one_event():
+    assert pasted(refusal(*saved(with_causes("none", "relapse", "death")))) == ["data.event_value=relapse"]
+
+
+@pytest.mark.parametrize("label", ["lost to follow-up", "Alive or dead of other cause"])
+def test_a_label_that_includes_the_living_does_not_compete(label):
+    source = saved(with_causes("alive", "dead", label))
     assert prepared(*source, "data.event_value=dead").cohort.outcome.competing is None
 
 
@@ -267,3 +273,13 @@ def test_censor_at_drops_the_later_visits():
     source = ("data=visits", *saved(frame)[1:], "data.id=id", "data.visit=day")
     cohort = prepared(*source, "data.censor_at=500").cohort
     assert (set(cohort.visit), cohort.time.max()) == ({0, 200}, 500)
+
+
+def test_slides_take_competing_events_weights_and_censor_at():
+    frame = embedding_cohort(40).assign(w=1 + np.arange(40) % 3)
+    source = arguments(frame.assign(died=frame["event"].mask(np.arange(40) < 30, 1)), "embeddings")
+    keys = ("data.competing=died", "data.weight=w", "data.censor_at=1", "split=none")
+    outcome = prepared(*source, *keys).cohort.outcome
+    assert outcome.competed.tolist() == ((frame["event"] == 0) & (frame["time"] <= 1) & (frame.index < 30)).tolist()
+    assert (outcome.weight.tolist(), outcome.time.max()) == (frame["w"].tolist(), 1)
+    assert "slides do not support delayed entry" in refusal(*source, "data.entry=w")

@@ -32,9 +32,8 @@ def evident_readings(column: str, events: Sequence[str], others: Sequence[str], 
     readings = {label: _reading(label, events, "0" in others) for label in others}
     if "0" in events and CENSORING_NAME.search(" ".join(words_of(column))):  # ADaM numbers the reasons for censoring
         return dict.fromkeys(others, Reading.CENSORED)
-    known = [label for label in others if not UNKNOWN_STATUS.fullmatch(label)]
     is_reversed = any(described_outcome(label) == 0 for label in events)
-    if len(known) == 1 and (is_reversed or not (has_blanks or says_dead(known[0]))):  # as in a coding of 1 and 2
+    if len(others) == 1 and (is_reversed or not (has_blanks or says_dead(others[0]))):  # as in a coding of 1 and 2
         return dict.fromkeys(others, Reading.CENSORED)
     return readings
 
@@ -60,6 +59,8 @@ def _reading(label: str, events: Sequence[str], zero_is_censored: bool) -> Readi
     if not words:
         return Reading.COMPETING if zero_is_censored and label.isdecimal() else Reading.UNCLEAR
     ends_the_risk = says_dead(label) or ENDS_THE_RISK.search(words)
+    if words.startswith("alive or"):  # SEER's "Alive or dead of other cause", which only a second column can divide
+        return Reading.CENSORED
     if NOT_FOLLOWED.search(words):
         return Reading.UNCLEAR if ends_the_risk else Reading.CENSORED
     if ends_the_risk:

@@ -10,11 +10,11 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
-from survcli.data.table.causes import Reading, evident_readings, likeliest_causes, marks_the_censored
+from survcli.data.table.causes import ILLNESS, Reading, evident_readings, likeliest_causes, marks_the_censored
 from survcli.data.table.labels import label_key, label_of
 from survcli.data.table.layout import Layout
 from survcli.data.table.names import fold, words_of
-from survcli.data.table.questions import Question
+from survcli.data.table.questions import Question, typed_key
 from survcli.data.table.statuses import (
     ALIVE_NAME,
     ANSWERS,
@@ -68,22 +68,7 @@ def read_status(values: Values, name: str, layout: Layout, remarks: Remarks) -> 
             missing=[f"{name}={label}" for label in unknown],
         )
     causes = _declared_causes(values, name, counts, layout)
-    if layout.event_value:
-        events, absent = _labels_named(values, name, counts, layout.event_value)
-        if absent:
-            raise InputError(
-                f'column "{name}" has no events coded {listing(absent)}: it holds {found}.\n'
-                "Set data.event_value to one of those."
-            )
-    else:
-        events = _evident_events(name, [label for label in counts if label not in causes], found)
-    if not events:
-        raise InputError(
-            f'column "{name}" has no events: it holds only {found}.\n'
-            "Check data.event, or add data.event_value= with the value that means an event."
-        )
-    if both := [label for label in events if label in causes]:
-        raise InputError(f"{listing(both)} is in both data.event_value and data.competing.\nRemove it from one.")
+    events = _event_labels(values, name, counts, causes, layout)
     has_second_column = layout.competing_column(values.frame) is not None
     has_blanks = labels.isna().mean() > MANY_BLANKS and layout.missing_outcome != "drop"
     readings = evident_readings(name, events, [label for label in counts if label not in events], has_blanks)
@@ -135,6 +120,36 @@ def _flags(labels: pd.Series, events: Sequence[str]) -> Floats:
     return np.append(labels.cat.categories.isin(events), np.nan)[labels.cat.codes]
 
 
+def _event_labels(values: Values, name: str, counts: Mapping[str, int], causes: list[str], layout: Layout) -> list[str]:
+    """Return the labels of the event of interest: those of `data.event_value`, or else the evident ones."""
+    found = _found(counts)
+    if layout.event_value:
+        events, absent = _labels_named(values, name, counts, layout.event_value)
+        if absent:
+            raise InputError(
+                f'column "{name}" has no events coded {listing(absent)}: it holds {found}.\n'
+                "Set data.event_value to one of those."
+            )
+    else:
+        events = _evident_events(name, [label for label in counts if label not in causes], found)
+        illnesses = [label for label in events if ILLNESS.search(fold(label)) and not says_dead(label)]
+        if illnesses and any(map(says_dead, events)) and layout.competing is None:
+            raise Question(
+                f'column "{name}" holds {found}, so it is unclear which is the event.\nDeath may compete with '
+                f"{listing(illnesses)}. To count whichever came first as the event, add "
+                f"{typed_key('event_value', events)}.",
+                event_value=illnesses,
+            )
+    if not events:
+        raise InputError(
+            f'column "{name}" has no events: it holds only {found}.\n'
+            "Check data.event, or add data.event_value= with the value that means an event."
+        )
+    if both := [label for label in events if label in causes]:
+        raise InputError(f"{listing(both)} is in both data.event_value and data.competing.\nRemove it from one.")
+    return events
+
+
 def _declared_causes(values: Values, name: str, counts: Mapping[str, int], layout: Layout) -> list[str]:
     """Return the labels that `data.competing` lists. A new table need not have all those of training."""
     if not layout.competing or layout.competing_column(values.frame):
@@ -145,7 +160,8 @@ def _declared_causes(values: Values, name: str, counts: Mapping[str, int], layou
     if absent and (is_lost_column or not was_in_training):
         raise InputError(
             f'data.competing has {listing(absent)}, which is neither a column nor a value of "{name}": that holds '
-            f"{_found(counts)}.\nList the values that compete, or name one column with the status of the other event."
+            f"{_found(counts)}.\nList the values that compete, or name one column with the status of the other event. "
+            "If there are no competing events, add data.competing=[]."
         )
     return causes
 

@@ -7,6 +7,7 @@ from survcli.cohort import Remarks
 from survcli.data.table.dates import holds_dates
 from survcli.data.table.layout import Layout
 from survcli.data.table.questions import Question
+from survcli.data.table.schema import Schema
 from survcli.data.table.times import read_times
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
@@ -39,15 +40,20 @@ def rows_at_risk(
 
 def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | None:
     """Return the time at which each patient to predict for is known to be free of the event, if the model has one."""
-    frame, earliest = values.frame, layout.schema_.earliest_entry if layout.schema_ else None
     if not layout.entry:
-        if earliest:
-            remarks.alert(f"No patient was observed before {earliest:g} in training, so the curves start only there.")
         return None
-    if not frame.matches(layout.entry) and earliest == 0 and layout.schema_ and layout.schema_.has(layout.entry):
-        remarks.note(f'There is no column "{layout.entry}" (data.entry), so every curve starts at time zero.')
-        return np.zeros(len(frame))
-    name = frame.find(layout.entry, "data.entry, the time at which each patient is known to be free of the event")
+    frame, schema = values.frame, layout.schema_ or Schema()
+    earliest = schema.earliest_entry
+    if not frame.matches(layout.entry) and schema.has(layout.entry):
+        if earliest == 0:
+            remarks.note(f'There is no column "{layout.entry}" (data.entry), so every curve starts at time zero.')
+            return np.zeros(len(frame))
+        raise InputError(
+            f'{frame.name} has no column "{layout.entry}" (data.entry), and each curve starts at that time.\n'
+            "Name the column of the time at which each patient is known to be free of the event, in data.entry. "
+            "To start every curve at the earliest entry in training, add data.entry=null."
+        )
+    name = frame.find(layout.entry, "data.entry")
     names = {"entry": name}
     if layout.start and (layout.subtract_start or holds_dates(values, name) or frame.matches(layout.start)):
         names["start"] = frame.find(layout.start, "data.start")

@@ -102,6 +102,8 @@ def _pooled_causes(outcome: Outcome, remarks: Remarks) -> dict[str, str]:
         own = own[:-1]
     rare = [label for label in counts.index if label not in own]
     if len(rare) < 2:
+        if counts.sum() < FEW_EVENTS_OF_A_CAUSE:
+            remarks.note(f"With {counted(counts.sum(), 'competing event')}, the competing risk is estimated poorly.")
         return {label: label for label in counts.index}
     remarks.note(f'The competing causes {listing(rare)} are pooled as "{POOLED}", since some have few events.')
     return {label: label for label in counts.index if label in own} | dict.fromkeys(rare, POOLED)

@@ -6,7 +6,7 @@ from survcli.data.table.names import fold
 
 DEAD = (
     *("dead", "died", "death", "deceased", "tot", "verstorben", "décédé", "décédée", "fallecido", "muerto", "morto"),
-    *("deceduto", "óbito", "overleden", "умер", "死亡"),
+    *("décès", "deceduto", "óbito", "overleden", "умер", "死亡"),
 )
 ALIVE = ("alive", "living", "lebend", "lebt", "vivant", "vivante", "vivo", "in leven", "жив", "生存")
 # These say what happened, whatever the column is called.

@@ -8,7 +8,9 @@ import pandas as pd
 
 from survcli.arrays import Indices
 from survcli.cohort import Cohort, Remarks
+from survcli.data.table.audit.patient_rows import Rows
 from survcli.data.table.audit.restated import as_numbers
+from survcli.data.table.questions import typed_key
 from survcli.errors import InputError, counted, listing
 
 FEW_VALUES = 10  # a number with no more values is a code, which has no mean
@@ -60,11 +62,16 @@ def one_row_each(
     return replace(first, covariates=merged.drop(columns=dropped).reset_index(drop=True))
 
 
-def without_copies(cohort: Cohort, used: Collection[str], remarks: Remarks, by_id: bool = True) -> Cohort:
-    """Drop the rows that repeat another's outcome and its `used` columns, and if `by_id` its id."""
-    table = cohort.covariates if by_id else cohort.covariates[list(used)]
+def without_copies(rows: Rows, remarks: Remarks, by_id: bool = True) -> Cohort:
+    """Drop the rows that repeat another's outcome and its used columns, and if `by_id` its id."""
+    cohort = rows.cohort
+    table = cohort.covariates if by_id else cohort.covariates[list(rows.used)]
     keys = {"row": pd.util.hash_pandas_object(table, index=False), "id": cohort.patient_codes if by_id else 0}
     copies = cohort.stratified_by(None).to_frame().assign(**keys).duplicated().to_numpy()
     if copies.any():
-        remarks.alert(f"Left out {counted(copies.sum(), 'row')} that only repeated another, outcome and all.")
+        keep = typed_key("trust", [cohort.id_column if by_id else rows.time_column])
+        remarks.alert(
+            f"Left out {counted(copies.sum(), 'row')} that only repeated another, outcome and all. "
+            f"To keep such rows, add {keep}."
+        )
     return cohort[~copies]

@@ -79,7 +79,7 @@ def audit_rows(rows: Rows, remarks: Remarks) -> Cohort:
     if rows.is_person and (one_status or not rows.varying):
         raise _conflict(rows, conflict, "patients have several times, and nothing shows that they are separate events")
     # Copies among rows that are otherwise different would still count an event twice.
-    return _kept_together(without_copies(cohort, rows.used, remarks), "separate observations", remarks)
+    return _kept_together(without_copies(rows, remarks), "separate observations", remarks)
 
 
 def _without_hidden_repeats(rows: Rows, remarks: Remarks) -> Cohort:
@@ -88,7 +88,7 @@ def _without_hidden_repeats(rows: Rows, remarks: Remarks) -> Cohort:
     if found is None:
         return rows.cohort
     if found.same_outcome and not found.differing:
-        return without_copies(rows.cohort, rows.used, remarks, by_id=False)
+        return without_copies(rows, remarks, by_id=False)
     if found.differing and not found.same_outcome:
         raise endpoints_question(rows, found.differing)
     apart_from = f'"{found.differing}"' if found.differing else "the outcome"
