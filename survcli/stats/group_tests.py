@@ -57,7 +57,7 @@ def _gray_score(outcome: Outcome, member: Floats) -> tuple[Floats, Floats]:
     sets = RiskSets(outcome, outcome.any_event)
     at_risk = sets.at_risk(member)
     events, competing = sets.ending(member, outcome.event), sets.ending(member, outcome.competed)
-    free: Floats = np.cumprod(1 - ratio(events + competing, at_risk, otherwise=0), axis=0)
+    free = np.cumprod(1 - ratio(events + competing, at_risk, otherwise=0), axis=0, dtype=np.float64)
     free_before = np.vstack([np.ones(member.shape[1]), free[:-1]])
     uncensored = ratio(at_risk, free_before, otherwise=0)  # the group's size times its chance of being followed
     still_counted = uncensored * (1 - running_total(ratio(events, uncensored, otherwise=0))[:-1])
