@@ -24,7 +24,7 @@ SMALLER = {
     "data=colon": images.TINY_CNN,
     "data=embeddings": ("model.folds=2", "model.restarts=1", "evaluation.heatmaps=0"),
     "data=sim_visits": ("data.patients=60", "model.restarts=1"),
-    "data=visits": ("model.restarts=1",),
+    "data.horizon=": ("model.restarts=1",),
     "select-architecture model=deepsurv": ("select.trials=2",),
     "launcher=slurm": ("--dry-run",),
 }
@@ -57,7 +57,8 @@ def slides():
 
 def visits():
     for name, seed in (("visits.csv", 0), ("new_visits.csv", 1)):
-        registry(50, seed).rename(columns={"time": "days", "event": "died"}).to_csv(name, index=False)
+        frame = registry(50, seed).rename(columns={"time": "days", "event": "died"})
+        frame.assign(id=frame["id"] + f"-{seed}").to_csv(name, index=False)
 
 
 def outcomes():
