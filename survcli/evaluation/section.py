@@ -48,7 +48,7 @@ def note(text: str) -> Finding:
 class Section:
     """One analysis's part of the report. It keeps read-only copies of the lists and dictionaries that it is given.
 
-    Empty sentences and repeated findings are dropped. `report/catalogue.py` has the caption for each name of a
+    Empty sentences and repeated findings are dropped. `report/catalogue/` has the caption for each name of a
     table or figure.
     """
 

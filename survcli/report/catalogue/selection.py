@@ -1,0 +1,47 @@
+"""These are the entries for the choice of a model."""
+
+from survcli.report.catalogue.entry import Entry, Heading
+
+TABLES = {
+    "ensemble": Entry(
+        "Ensemble", "Each kind's median stopping point, cross-validated cost in Le, and share.", Heading.MODEL
+    ),
+    "candidates": Entry(
+        "Candidates", "Each setting's cost on the patients of Le that it was stopped on.", Heading.SELECTION, leads=True
+    ),
+    "search": Entry(
+        "Search", "The trials, ranked by their cross-validated cost inside Le.", Heading.SELECTION, leads=True
+    ),
+    "selection": Entry(
+        "Selection",
+        "For each H, the network trained on Tr at the iteration and restart with the lowest cost on Vl. "
+        "Ts plays no part in the choice.",
+        Heading.SELECTION,
+        leads=True,
+    ),
+    "bias": Entry(
+        "Bias of choosing on Ts",
+        "Bias: how much lower the Ts cost is when the iteration and restart are chosen on Ts rather than Vl. "
+        "Optimism: how much worse that choice will do on new patients than it looks.",
+        Heading.SELECTION,
+        leads=True,
+    ),
+    "comparison": Entry(
+        "Networks against the regression",
+        "All fitted on Le. The difference is the Ts cost less the regression's, paired by patient, with its 95% "
+        "interval; below zero favours the network.",
+        Heading.COMPARISON,
+        leads=True,
+    ),
+}
+
+FIGURES = {
+    "curves": Entry(
+        "Validation curves",
+        "The cost on Vl for each H and up to ten restarts; the dot marks the chosen iteration.",
+        Heading.SELECTION,
+    ),
+    "bias": Entry(
+        "Bias of choosing on Ts", "Bias with one standard error, and optimism, for each H.", Heading.SELECTION
+    ),
+}
