@@ -1,0 +1,31 @@
+"""These sentences say whether the model had enough patients, and how much its own patients flatter it."""
+
+from survcli.errors import counted
+
+SHRINKAGE = "a calibration slope of at least 0.9 on new patients"
+OPTIMISM = "an apparent R² at most 0.05 too high"
+OVERALL_RISK = "the overall risk within 0.05 at each horizon"
+PENALISED = "A penalised regression's scores are not corrected for optimism. Use split=kfold to validate it."
+TOO_LARGE = "The scores of a cohort this large are not corrected for optimism by default. Add evaluation.refits=200."
+
+
+def sample_size(terms: int, r2: float, needed: float, patients: int) -> str:
+    return (
+        f"By Riley's criteria, a regression on {counted(terms, 'term')} with an anticipated Nagelkerke R² of {r2:g} "
+        f"needs {needed:,.0f} patients, and {patients:,} were used for development."
+    )
+
+
+def refit_methods(refits: int) -> str:
+    return (
+        f"Optimism and instability were estimated by fitting the regression's coefficients and baseline hazard again to "
+        f"{refits} bootstrap resamples of the patients."
+    )
+
+
+def corrected(metric: str, apparent: float, corrected: float) -> str:
+    return f"On the patients that it was fitted to, {metric} is {apparent:.3f}, and corrected for optimism {corrected:.3f}."
+
+
+def instability(error: float, time: float) -> str:
+    return f"Fitted to another sample of this size, a patient's risk by {time:g} would move by {error:.3f} on average."

@@ -1,0 +1,104 @@
+"""Refitting a regression to bootstrap resamples shows its optimism, and how unstable its predictions are.
+
+The optimism is Harrell's: each refit's score on its own resample, less its score on the original patients. The plot
+of instability follows Riley and Collins (2023).
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort, Sample
+from survcli.data.table.predictions import outcome_columns, time_key
+from survcli.evaluation.narrative import development as narrative
+from survcli.evaluation.scoring import followed_times, metric_names, statistics
+from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.survival.columns import curve_columns
+from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.models.linear import LinearModel
+from survcli.training.newton import solve
+
+DEFAULT_REFITS = 200
+MAX_CELLS = 100_000  # rows × terms, above which there are no refits by default
+CORRECTED = ("c_index", "calibration_slope", "ibs", "auc", "brier")
+BINS = 20
+
+
+def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, refits: int | None, seed: int) -> Section:
+    """Return the optimism-corrected scores and the instability. `refits` is None for the default number."""
+    sample = model.inputs.sample(cohort)
+    if not model.estimable.any():
+        return Section([note(narrative.PENALISED)])
+    if refits is None and sample.x.size > MAX_CELLS:
+        return Section([note(narrative.TOO_LARGE)])
+    original = _predictions(model, cohort, sample, times)
+    scored = followed_times(original)
+    apparent = statistics(original, scored)(np.ones((len(cohort), 1)))
+    names = [name for name in CORRECTED if name in apparent]
+
+    optimism, risks = [], []
+    for counts, refitted in _refitted(model, sample, cohort.units, refits or DEFAULT_REFITS, seed):
+        rows = _predictions(refitted, cohort, sample, times)
+        scores = statistics(rows, scored)(np.column_stack([counts, np.ones(len(counts))]))
+        optimism.append(np.hstack([scores[name][..., 0] - scores[name][..., 1] for name in names]))
+        if len(scored):
+            risks.append(_risk_by(scored[-1], rows))
+
+    labels = metric_names(original)
+    lines = [
+        line
+        for name in names
+        for line in ([f"{labels[name]} at {time_key(t)}" for t in scored] if apparent[name].ndim > 1 else [labels[name]])
+    ]
+    table = pd.DataFrame({"metric": lines, "apparent": np.hstack([apparent[name][..., 0] for name in names])})
+    table["optimism"] = pd.DataFrame(optimism).mean()
+    table = table.assign(corrected=table["apparent"] - table["optimism"]).dropna()
+    section = Section(scoring_methods=[narrative.refit_methods(len(optimism))], tables={"optimism_corrected": table})
+    if len(table):
+        section += Section([caveat(narrative.corrected(*table.iloc[0][["metric", "apparent", "corrected"]]))])
+    if not risks:
+        return section
+    return section + _instability(_risk_by(scored[-1], original), np.array(risks), scored[-1])
+
+
+def _refitted(
+    model: LinearModel, sample: Sample, units: Indices, refits: int, seed: int
+) -> Iterator[tuple[Indices, LinearModel]]:
+    """Yield how often each row is in a resample of the patients, and the regression on that resample."""
+    rng, patients = np.random.default_rng(seed), units.max() + 1
+    whole = solve(sample, model.loss)
+    for _ in range(refits):
+        counts = np.bincount(rng.integers(patients, size=patients), minlength=patients)[units]
+        resample = sample[np.repeat(np.arange(len(counts)), counts)]
+        if resample.outcome.event.any():
+            solution = solve(resample, model.loss, start=whole)
+            refitted = replace(model, coef=solution.coef, bias=solution.bias)
+            refitted.calibrate(resample)
+            yield counts, refitted
+
+
+def _predictions(model: LinearModel, cohort: Cohort, sample: Sample, times: Floats) -> pd.DataFrame:
+    prediction = model.prediction(sample.x, model.inputs.strata_of(cohort.covariates))
+    curves = curve_columns(prediction, times) if cohort.entry is None else {}
+    rows = pd.DataFrame({"id": cohort.ids, **outcome_columns(sample.outcome), "risk": prediction.risk, **curves})
+    return rows if cohort.strata is None else rows.assign(stratum=cohort.outcome.strata)
+
+
+def _risk_by(time: float, rows: pd.DataFrame) -> Floats:
+    return event_probabilities(rows, np.array([time]))[:, 0]
+
+
+def _instability(original: Floats, refitted: Floats, time: float) -> Section:
+    """Summarise the `refitted` risks [refits, patients] within groups of the `original` risk."""
+    error = float(np.abs(refitted - original).mean())
+    groups = np.array_split(original.argsort(kind="stable"), max(1, min(BINS, len(original) // FEWEST_SHOWN)))
+    lower, upper = np.quantile(refitted, [0.025, 0.975], 0)
+    points = pd.DataFrame(
+        [{"time": time, "risk": original[each].mean(), "lower": lower[each].mean(), "upper": upper[each].mean()} for each in groups]
+    )
+    return Section(
+        [note(narrative.instability(error, time))], metrics={"instability": error}, figures={"instability": points}
+    )
