@@ -9,6 +9,7 @@ from pytest import approx
 
 from survcli.cohort import Cohort
 from survcli.outcomes import Outcome
+from survcli.stats import sample_size
 from survcli.stats.concordance import harrell_c
 from survcli.stats.imputation import imputations, rubins_rules
 from tests.support import COX, configured, saved, selected, trained
@@ -135,3 +136,29 @@ def test_the_default_selection_is_calibrated_and_beats_kaplan_meier():
     print("mean", scores["observed_expected"], scores["ibs"], scores["ibs_km"])
     assert all(0.5 < ratio < 2 for ratio in scores["observed_expected"].values())
     assert scores["ibs"] < scores["ibs_km"]
+
+
+def test_rileys_sample_size_for_his_own_example():
+    """Riley et al. (2020) give 5,143 patients for 30 terms and a Cox-Snell R² of 0.051, at 0.065 events a year."""
+    assert sample_size.patients_for_shrinkage(30, 0.051) == 5143
+    assert sample_size.highest_r2(0.065 * 2.07) == approx(0.555, abs=1e-3)
+    patients = sample_size.patients_for_overall_risk(0.065, 2.07, 2)
+    upper = [0.065 + 1.959964 * np.sqrt(0.065 / (n * 2.07)) for n in (patients, patients - 1)]
+    enough, too_few = np.exp(-2 * 0.065) - np.exp(-2 * np.array(upper))
+    assert enough <= 0.05 < too_few
+
+
+def test_the_bootstrap_finds_the_optimism_of_a_regression_on_noise():
+    """On noise the true concordance is a half, so the true optimism is the mean apparent concordance less a half."""
+    others = [cohort_of(noise(100, seed)) for seed in range(1, 21)]
+    config = configured(*COX)
+    apparent = [
+        harrell_c(each.outcome, config.model.fit(each, None, config.recipe).predict(each).risk) for each in others
+    ]
+    results = trained(*saved(noise(100, 0)), *COX, "evaluation.refits=40")
+    concordance = results.tables["optimism_corrected"].iloc[0]
+    assert concordance["apparent"] == approx(results.metrics["train"]["c_index"])
+    assert concordance["optimism"] == approx(np.mean(apparent) - 0.5, abs=0.03)
+    points = results.figures["instability"]
+    assert ((points["lower"] < points["risk"]) & (points["risk"] < points["upper"])).all()
+    assert not results.tables["sample_size"]["met"][0]

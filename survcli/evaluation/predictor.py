@@ -92,6 +92,10 @@ class Predictor(ABC, Generic[M]):
         """Check the model's assumptions on its training rows."""
         return Section()
 
+    def check_development(self, learning: Cohort, is_tested: bool, settings: Evaluation) -> Section:
+        """Check that the learning set is large enough. Unless the model `is_tested`, it has no other patients."""
+        return Section()
+
     @classmethod
     def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
         """Run the analyses that need the scored patients' covariates, and not only their predictions.

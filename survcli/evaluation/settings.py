@@ -27,6 +27,8 @@ class Evaluation(Settings):
     seed: NonNegativeInt
     heatmaps: NonNegativeInt = 8
     stage: str | None = None
+    refits: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    anticipated_r2: Annotated[float, Field(gt=0, lt=0.9)] | None = None
     landmarks: Annotated[tuple[float, ...], Field(max_length=20)] = ()
 
     def horizons(self, train: Outcome, unit: str | None) -> Floats:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
 from survcli.report import kernel_figures, landmark_figures, phenotype_figures, slide_figures
+from survcli.report.instability_figure import instability
 from survcli.report.style import (
     BLUE,
     COLOURS,
@@ -183,6 +184,7 @@ DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
     "recommendation": survival,
     "phenotypes": survival,
     **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
+    "instability": instability,
     **slide_figures.DRAW,
     **kernel_figures.DRAW,
     **phenotype_figures.DRAW,

@@ -18,7 +18,7 @@ from survcli.evaluation.narrative import landmarks as narrative
 from survcli.evaluation.predictor import ComparisonMetrics, Predictor
 from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation, check_times
-from survcli.evaluation.survival.predictor import curve_columns
+from survcli.evaluation.survival.columns import curve_columns
 from survcli.losses.prediction import LossPrediction
 from survcli.models.recurrent.model import RecurrentModel
 from survcli.stats.landmarks import last_visits, usual_landmarks

@@ -6,6 +6,7 @@ SHRINKAGE = "a calibration slope of at least 0.9 on new patients"
 OPTIMISM = "an apparent R² at most 0.05 too high"
 OVERALL_RISK = "the overall risk within 0.05 at each horizon"
 PENALISED = "A penalised regression's scores are not corrected for optimism. Use split=kfold to validate it."
+ONLY_REGRESSIONS = "evaluation.refits is for model=linear. Use split=kfold to validate another model on everyone."
 TOO_LARGE = "The scores of a cohort this large are not corrected for optimism by default. Add evaluation.refits=200."
 
 
@@ -18,13 +19,15 @@ def sample_size(terms: int, r2: float, needed: float, patients: int) -> str:
 
 def refit_methods(refits: int) -> str:
     return (
-        f"Optimism and instability were estimated by fitting the regression's coefficients and baseline hazard again to "
-        f"{refits} bootstrap resamples of the patients."
+        "Optimism and instability were estimated by fitting the regression's coefficients and baseline hazard "
+        f"again to {refits} bootstrap resamples of the patients."
     )
 
 
 def corrected(metric: str, apparent: float, corrected: float) -> str:
-    return f"On the patients that it was fitted to, {metric} is {apparent:.3f}, and corrected for optimism {corrected:.3f}."
+    return (
+        f"Corrected for optimism by the bootstrap, {metric} is {corrected:.3f} rather than the apparent {apparent:.3f}."
+    )
 
 
 def instability(error: float, time: float) -> str:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
-from survcli.data.table.predictions import incidence_columns, outcome_columns, survival_columns
+from survcli.data.table.predictions import incidence_columns, outcome_columns
 from survcli.evaluation.estimand import Estimand
+from survcli.evaluation.narrative import development
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor
@@ -18,10 +19,14 @@ from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival import importance
 from survcli.evaluation.survival.arms import as_treated, check_treatment, under_every_arm
 from survcli.evaluation.survival.assumption import check_assumption
+from survcli.evaluation.survival.columns import curve_columns
+from survcli.evaluation.survival.refits import bootstrap_refits
 from survcli.evaluation.survival.risk_groups import RiskCuts
+from survcli.evaluation.survival.sample_size import check_sample_size
 from survcli.evaluation.survival.scores import estimand_of, evaluate_predictions
 from survcli.losses.prediction import Prediction
 from survcli.models.base import LossModel, SurvivalModel
+from survcli.models.linear import LinearModel
 from survcli.outcomes import Feature
 
 M = TypeVar("M", bound=SurvivalModel)
@@ -120,6 +125,18 @@ class SurvivalPredictor(Predictor[M]):
     def diagnose(self, train: Cohort) -> Section:
         return check_assumption(self.model, train) if isinstance(self.model, LossModel) else Section()
 
+    def check_development(self, learning: Cohort, is_tested: bool, settings: Evaluation) -> Section:
+        model, terms = self.model, len(self.model.inputs.encoder.terms)
+        if not terms:
+            return Section()
+        section = check_sample_size(learning, terms, self.times, settings.anticipated_r2)
+        refits = 0 if settings.refits is None and is_tested else settings.refits
+        if refits == 0:
+            return section
+        if not isinstance(model, LinearModel):
+            return section + Section([note(development.ONLY_REGRESSIONS)] if refits else [])
+        return section + bootstrap_refits(model, learning, self.times, refits, settings.seed)
+
     @classmethod
     def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
         if not settings.importance:
@@ -143,13 +160,3 @@ class SurvivalPredictor(Predictor[M]):
             **curves,
             "risk_group": self.risk_cuts.groups(risk, self.model.inputs.strata_of(cohort.covariates)),
         }
-
-
-def curve_columns(prediction: Prediction, times: Floats) -> dict[str, Floats]:
-    """Return the columns S_<time>, and under competing risks F_<time> and F_<time>_<cause> before them."""
-    if not prediction.causes:
-        return dict(zip(survival_columns(times), prediction.survival(times).T, strict=True))
-    incidence, columns = prediction.incidence(times), dict[str, Floats]()
-    for suffix, own in zip(["", *(f"_{cause}" for cause in prediction.causes)], incidence, strict=True):
-        columns |= {name + suffix: column for name, column in zip(incidence_columns(times), own.T, strict=True)}
-    return columns | dict(zip(survival_columns(times), (1 - incidence.sum(0)).clip(0).T, strict=True))

@@ -12,7 +12,7 @@ import pandas as pd
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Sample
-from survcli.data.table.predictions import outcome_columns, time_key
+from survcli.data.table.predictions import event_probabilities, outcome_columns, time_key
 from survcli.evaluation.narrative import development as narrative
 from survcli.evaluation.scoring import followed_times, metric_names, statistics
 from survcli.evaluation.section import Section, caveat, note
@@ -47,12 +47,10 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, refits: 
         if len(scored):
             risks.append(_risk_by(scored[-1], rows))
 
-    labels = metric_names(original)
-    lines = [
-        line
-        for name in names
-        for line in ([f"{labels[name]} at {time_key(t)}" for t in scored] if apparent[name].ndim > 1 else [labels[name]])
-    ]
+    labels, lines = metric_names(original), []
+    for name in names:
+        is_by_time = apparent[name].ndim > 1
+        lines += [f"{labels[name]} at {time_key(time)}" for time in scored] if is_by_time else [labels[name]]
     table = pd.DataFrame({"metric": lines, "apparent": np.hstack([apparent[name][..., 0] for name in names])})
     table["optimism"] = pd.DataFrame(optimism).mean()
     table = table.assign(corrected=table["apparent"] - table["optimism"]).dropna()
@@ -96,9 +94,8 @@ def _instability(original: Floats, refitted: Floats, time: float) -> Section:
     error = float(np.abs(refitted - original).mean())
     groups = np.array_split(original.argsort(kind="stable"), max(1, min(BINS, len(original) // FEWEST_SHOWN)))
     lower, upper = np.quantile(refitted, [0.025, 0.975], 0)
-    points = pd.DataFrame(
-        [{"time": time, "risk": original[each].mean(), "lower": lower[each].mean(), "upper": upper[each].mean()} for each in groups]
-    )
+    patients = pd.DataFrame({"risk": original, "lower": lower, "upper": upper})
+    points = pd.DataFrame([patients.iloc[rows].mean() for rows in groups]).assign(time=time)
     return Section(
         [note(narrative.instability(error, time))], metrics={"instability": error}, figures={"instability": points}
     )

@@ -7,6 +7,7 @@ Name a column `covariate` or `term` if it holds the names of covariates, so that
 from collections.abc import Collection
 
 from survcli.report.catalogue import (
+    development,
     explanation,
     papers,
     patients,
@@ -23,7 +24,19 @@ from survcli.report.catalogue.entry import SCORED, Entry, Heading
 
 __all__ = ["FIGURES", "HEADINGS", "SCORED", "TABLES", "Entry", "Heading", "entries_for"]
 
-_TOPICS = (patients, regression, validation, explanation, selection, treatments, slides, visits, targets, papers)
+_TOPICS = (
+    patients,
+    regression,
+    validation,
+    development,
+    explanation,
+    selection,
+    treatments,
+    slides,
+    visits,
+    targets,
+    papers,
+)
 TABLES: dict[str, Entry] = {name: entry for topic in _TOPICS for name, entry in topic.TABLES.items()}
 FIGURES: dict[str, Entry] = {name: entry for topic in _TOPICS for name, entry in topic.FIGURES.items()}
 

@@ -4,6 +4,7 @@ AGAINST_COX = {"auc": "AUC", "brier": "Brier", "c_index": "C"}
 HEADINGS = {
     "person_time": "person-time",
     "hidden": "H",
+    "hidden_on_test": "H chosen on Ts",
     "cost_train": "Tr cost",
     "cost_val": "Vl cost",
     "cost_test": "Ts cost",

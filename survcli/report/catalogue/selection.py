@@ -20,9 +20,15 @@ TABLES = {
         leads=True,
     ),
     "bias": Entry(
-        "Bias of choosing on Ts",
+        "Bias of choosing on Ts, for each H",
         "Bias: how much lower the Ts cost is when the iteration and restart are chosen on Ts rather than Vl. "
         "Optimism: how much worse that choice will do on new patients than it looks.",
+        Heading.SELECTION,
+        leads=True,
+    ),
+    "bias_overall": Entry(
+        "Overall bias of choosing on Ts",
+        "The same two figures when H is chosen on Ts too, against H*. These are the ones in the conclusion.",
         Heading.SELECTION,
         leads=True,
     ),
