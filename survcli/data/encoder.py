@@ -66,7 +66,9 @@ class Encoder(Settings):
     variables: list[Variable]
 
     @classmethod
-    def fit(cls, covariates: pd.DataFrame, remarks: Remarks, marks_blanks: bool = True) -> "Encoder":
+    def fit(
+        cls, covariates: pd.DataFrame, remarks: Remarks, marks_blanks: bool = True, keeps_copies: bool = False
+    ) -> "Encoder":
         """Learn the terms. If it `marks_blanks`, being missing gets a term wherever there are enough blanks."""
         variables = []
         for name, column in covariates.items():
@@ -81,7 +83,8 @@ class Encoder(Settings):
                 f"no covariate is left to learn from{': ' * bool(reasons)}{reasons}.\n"
                 "Check data.features and data.drop."
             )
-        return cls(variables=variables)._without_copies(covariates, remarks)
+        encoder = cls(variables=variables)
+        return encoder if keeps_copies else encoder._without_copies(covariates, remarks)
 
     @property
     def terms(self) -> list[tuple[Variable, Term]]:

@@ -21,8 +21,11 @@ class Inputs(Settings):
     arms: list[str]
 
     @classmethod
-    def fit(cls, train: Cohort, stratified: bool, remarks: Remarks) -> "Inputs":
-        """Learn from the training rows. Unless the model is `stratified`, the strata are an ordinary covariate."""
+    def fit(cls, train: Cohort, stratified: bool, remarks: Remarks, chosen: list[str] | None = None) -> "Inputs":
+        """Learn from the training rows. Unless the model is `stratified`, the strata are an ordinary covariate.
+
+        If a formula has `chosen` the covariates, only those are used, and none is left out as a copy of another.
+        """
         strata, treatment = train.strata if stratified else None, train.treatment
         # The treatment comes first, so that it is kept if another column is a copy of it.
         names = sorted((name for name in train.covariates if name != strata), key=lambda name: name != treatment)
@@ -36,7 +39,7 @@ class Inputs(Settings):
                 f"A treatment needs from 2 to {MAX_ARMS} arms."
             )
         marks_blanks = not isinstance(train, VisitCohort)  # visits flag their own
-        encoder = Encoder.fit(train.covariates[names], remarks, marks_blanks)
+        encoder = Encoder.fit(train.covariates[chosen or names], remarks, marks_blanks, keeps_copies=bool(chosen))
         return cls(encoder=encoder, strata=strata, known_strata=known_strata, treatment=treatment, arms=arms)
 
     @classmethod

@@ -4,30 +4,32 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from survcli.data.encoder import Encoder, Term, Variable
+from survcli.data.design import Column, Design
+from survcli.data.encoder import Variable
 from survcli.training.newton import Solution
 
 
 def coefficient_table(
-    encoder: Encoder, solution: Solution, penalised: bool = False, rescale: float | None = None
+    design: Design, solution: Solution, penalised: bool = False, rescale: float | None = None
 ) -> pd.DataFrame:
     """Tabulate log hazard ratios per unit of each covariate as the user has it, or against the reference level.
 
     Intervals and p-values are Wald's. Coefficients that are multiplied by `rescale` have neither.
     """
-    scale = np.array([term.scale for _, term in encoder.terms])
+    scale = np.array([column.scale for column in design.columns])
     lost = np.isnan(solution.error) & (not penalised)
     coef, error = np.where(lost, np.nan, solution.coef / scale), solution.error / scale
     if rescale is not None:
         coef, error = coef * rescale, error * np.nan
     reasons = np.where(solution.aliased, "not estimable: determined by other terms", "not estimable: no finite maximum")
-    references = [_reference(variable, term) for variable, term in encoder.terms]
+    variables = {variable.name: variable for variable in design.encoder.variables}
+    references = [_reference(column, variables[column.variables[0]]) for column in design.columns]
     margin = stdtrit(solution.degrees_of_freedom, 0.975) * error
     with np.errstate(over="ignore"):
         ratio, lower, upper = np.exp([coef, coef - margin, coef + margin])
     return pd.DataFrame(
         {
-            "term": encoder.term_names,
+            "term": design.names,
             "coef": coef,
             "se": error,
             "hr": ratio,
@@ -39,8 +41,12 @@ def coefficient_table(
     )
 
 
-def _reference(variable: Variable, term: Term) -> str:
+def _reference(column: Column, variable: Variable) -> str:
     """Return what an indicator term is compared with. For a missing number, that is the median that fills it in."""
+    if len(column.factors) > 1:
+        return "interaction"
+    if column.factors[0].knots:
+        return "nonlinear term of a spline"
     if variable.levels:
         return f"against {variable.levels[0]}"
-    return f"against the median, {variable.fill:g}" if term.level else ""
+    return f"against the median, {variable.fill:g}" if column.factors[0].level else ""

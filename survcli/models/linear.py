@@ -1,19 +1,21 @@
 """`model=linear` is the classical regression for the chosen loss, such as Cox's, solved to convergence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, field_validator
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks, Sample
-from survcli.data.encoder import Encoder
+from survcli.data.design import Column, Design, with_knots
+from survcli.data.formula import Effect, Product, parse_formula
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
-from survcli.errors import listing
+from survcli.errors import InputError, listing, suggestion
 from survcli.losses.base import Loss
 from survcli.losses.cause_specific import Subdistribution
 from survcli.losses.competing import CompetingRisks
@@ -22,7 +24,7 @@ from survcli.losses.learning import learn_loss
 from survcli.losses.prediction import LossPrediction, held_out_prediction
 from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe
 from survcli.models.coefficients import coefficient_table
-from survcli.models.missing import Missing, handle_missing
+from survcli.models.missing import Estimates, Missing, handle_missing
 from survcli.outcomes import Feature
 from survcli.training.newton import Solution, linear_outputs, solve
 from survcli.training.ridge import choose_penalty
@@ -40,18 +42,32 @@ class LinearModel(LossModel):
     coef: Floats  # per sd of each term, for one cause after another
     bias: Floats
     estimable: np.ndarray  # flags the terms that have a standard error, for the event of interest
+    formula: Sequence[Column] | None = None  # without one, the terms are the encoder's
+
+    @property
+    def design(self) -> Design:
+        return Design(self.inputs.encoder, self.formula)
+
+    def encode(self, cohort: Cohort) -> Floats:
+        self.design.check_domain(cohort.covariates)
+        return super().encode(cohort)
 
     def outputs(self, x: Floats) -> Floats:
         parameters = torch.tensor(np.append(self.coef, self.bias))
-        return linear_outputs(torch.from_numpy(x), parameters[None], self.loss)[0].numpy()
+        return linear_outputs(torch.from_numpy(self.design.expand(x)), parameters[None], self.loss)[0].numpy()
 
     def arrays(self) -> Arrays:
         return {"coef": self.coef, "bias": self.bias, "estimable": self.estimable}
 
+    def state(self) -> dict[str, Any]:
+        if self.formula is None:
+            return super().state()
+        return super().state() | {"formula": [column.model_dump(mode="json") for column in self.formula]}
+
     def hazard_terms(self, x: Floats) -> tuple[list[str], Floats]:
         if not self.estimable.any():
             return super().hazard_terms(x)
-        return np.array(self.inputs.encoder.term_names)[self.estimable].tolist(), x[:, self.estimable]
+        return np.array(self.design.names)[self.estimable].tolist(), self.design.expand(x)[:, self.estimable]
 
 
 class Linear(Estimator):
@@ -60,6 +76,14 @@ class Linear(Estimator):
 
     penalty: PositiveFloat | None = None  # a ridge penalty; None adds one only if there are too many terms
     missing: Missing = "indicator"  # in the table of coefficients; predictions always use indicators
+    formula: str | None = None  # None makes every covariate a linear term
+
+    @field_validator("formula")
+    @classmethod
+    def _is_readable(cls, formula: str | None) -> str | None:
+        if formula is not None:
+            parse_formula(formula)
+        return formula
 
     @property
     def label(self) -> str:
@@ -68,20 +92,21 @@ class Linear(Estimator):
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> LossModel:
         """Fit on the training and validation sets together, since a regression has nothing to choose on the latter."""
         learning, remarks = train.joined(val), Remarks()
-        inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
-        sample = inputs.sample(learning)
+        terms = self._terms(learning, recipe.loss.stratified, remarks)
+        inputs = Inputs.fit(learning, recipe.loss.stratified, remarks, _columns_of(terms) if terms else None)
+        design, sample = Design.fit(terms, inputs.encoder, learning.covariates), inputs.sample(learning)
+        expanded = design.sample(sample)
         loss = learn_loss(recipe.loss.for_regression(), sample.outcome)
-        penalty = self.penalty or _needed_penalty(learning, sample, loss, recipe.seed, remarks)
-        solver = Solver(loss, penalty, _rare_causes(sample, loss, penalty, remarks))
+        penalty = self.penalty or _needed_penalty(learning, expanded, loss, recipe.seed, remarks)
+        solver = Solver(loss, penalty, _rare_causes(expanded, loss, penalty, remarks), design)
         solution = solver(sample, learning.patient_codes)
 
-        encoder, reported, on_missing = inputs.encoder, solution, ""
+        reported = Estimates(design, solution, "", learning, [])
         if not penalty and loss.of_interest.yields_hazard_ratios and self.missing != "indicator":
-            handled = handle_missing(self.missing, learning, inputs, solver, recipe.seed)
-            encoder, reported, on_missing = handled or (encoder, reported, on_missing)
-        if on_missing:
-            remarks.note(on_missing)
-        tables = _tables(encoder, reported, solver, sample)
+            reported = handle_missing(self.missing, learning, inputs, solver, terms, recipe.seed) or reported
+        if reported.method:
+            remarks.note(reported.method)
+        tables = _tables(reported.design, reported.solution, solver, expanded)
         lost = tables["coefficients"]["term"][tables["coefficients"]["coef"].isna()]
         if len(lost):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
@@ -95,19 +120,79 @@ class Linear(Estimator):
             solution.coef,
             solution.bias,
             estimable=np.isfinite(solution.by_cause(len(loss.directions))[0].error),
+            formula=design.formula,
             remarks=remarks,
-            description=f"{_description(loss, solution, penalty)} {on_missing}".strip(),
+            description=" ".join(
+                filter(
+                    None, [_description(loss, solution, penalty), _about_formula(self.formula, terms), reported.method]
+                )
+            ),
             tables=tables,
         )
+        model.metrics = _likelihood(model, sample)
         model.calibrate(sample)
         if val is None:
             return model
         return replace(model, out_of_fold=_out_of_fold(model, sample, val, solver, solution, recipe.seed))
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
-        return LinearModel(
-            self, inputs, Loss.restore(state["loss"]), arrays["coef"], arrays["bias"], arrays["estimable"]
-        )
+        formula = [Column.model_validate(column) for column in state["formula"]] if "formula" in state else None
+        loss = Loss.restore(state["loss"])
+        return LinearModel(self, inputs, loss, arrays["coef"], arrays["bias"], arrays["estimable"], formula)
+
+    def _terms(self, learning: Cohort, stratified: bool, remarks: Remarks) -> list[Product] | None:
+        """Return the formula's terms with their knots, once they are checked against the cohort."""
+        if self.formula is None:
+            return None
+        strata, treatment = learning.strata, learning.treatment
+        terms = parse_formula(self.formula, [name for name in learning.covariates if name != strata])
+        named = _columns_of(terms)
+        if not named:
+            raise InputError(f'model.formula "{self.formula}" leaves no covariate.\nName at least one.')
+        for name in named:
+            if name not in learning.covariates:
+                raise InputError(
+                    f'model.formula names "{name}", which is not among the covariates.\n'
+                    f"{suggestion(name, learning.covariates.columns)}"
+                )
+        if stratified and strata in named:
+            raise InputError(
+                f'model.formula names "{strata}", which is data.strata and has a baseline hazard for each level.\n'
+                "Take it out of the formula, or out of data.strata."
+            )
+        if treatment and treatment not in named:
+            raise InputError(f'model.formula lacks "{treatment}", which is data.treatment.\nAdd it to the formula.')
+        if strata and not stratified and strata not in named:
+            terms.insert(0, (Effect(strata, strata),))
+        for name in learning.covariates.columns.difference([*named, strata or ""], sort=False):
+            remarks.left_out[name] = "is not in model.formula"
+        return with_knots(terms, learning.covariates, remarks)
+
+
+def _columns_of(terms: Sequence[Product]) -> list[str]:
+    return list(dict.fromkeys(effect.column for term in terms for effect in term))
+
+
+def _about_formula(formula: str | None, terms: Sequence[Product] | None) -> str:
+    """Return sentences that give the formula and the knots of its splines."""
+    if terms is None:
+        return ""
+    splines = dict.fromkeys(
+        f"{effect.label} at {listing(f'{knot:.4g}' for knot in effect.knots)}"
+        for term in terms
+        for effect in term
+        if isinstance(effect.knots, tuple)
+    )
+    knots = f" The restricted cubic splines had knots for {'; for '.join(splines)}." if splines else ""
+    return f"The formula was {formula}.{knots}"
+
+
+def _likelihood(model: LinearModel, sample: Sample) -> dict[str, float]:
+    """Return the log-likelihood of the fitted rows as a part of metrics.json, if the loss is a likelihood."""
+    if not model.loss.of_interest.yields_hazard_ratios:
+        return {}
+    cost = model.loss.bind(sample.outcome)(torch.from_numpy(model.outputs(sample.x))[None])
+    return {"log_likelihood": -float(cost[0])}
 
 
 def _out_of_fold(
@@ -134,12 +219,12 @@ def _rare_causes(sample: Sample, loss: Loss, penalty: float | None, remarks: Rem
     return np.append(False, is_rare)
 
 
-def _tables(encoder: Encoder, solution: Solution, solver: Solver, sample: Sample) -> dict[str, pd.DataFrame]:
+def _tables(design: Design, solution: Solution, solver: Solver, sample: Sample) -> dict[str, pd.DataFrame]:
     """Return the table of coefficients, and under competing risks a second for the other causes."""
     loss = solver.loss
     outcomes = loss.by_cause(sample.outcome) if isinstance(loss, CompetingRisks) else [sample.outcome]
     first, *others = (
-        coefficient_table(encoder, own, bool(solver.penalty), _hazard_scale(Sample(sample.x, outcome), own, loss))
+        coefficient_table(design, own, bool(solver.penalty), _hazard_scale(Sample(sample.x, outcome), own, loss))
         for own, outcome in zip(solution.by_cause(len(outcomes)), outcomes, strict=True)
     )
     if not isinstance(loss, CompetingRisks):

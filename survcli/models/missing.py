@@ -3,6 +3,7 @@
 Filling each blank once would treat the guess as a measurement, and make the intervals too narrow.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -10,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.cohort import Cohort, Remarks
+from survcli.cohort import Cohort, Remarks, Sample
+from survcli.data.design import Design
 from survcli.data.encoder import Encoder
+from survcli.data.formula import Product
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError, counted, listing
 from survcli.losses.cox import Cox
@@ -30,12 +33,18 @@ MAX_STRATA = 50  # that can be predictors of a missing value
 
 
 class Estimates(NamedTuple):
-    encoder: Encoder
+    """These are the estimates that the tables report, which with blanks are not those that the model predicts by."""
+
+    design: Design
     solution: Solution
     method: str  # a sentence for the methods paragraph
+    cohort: Cohort  # the rows that were fitted, with their blanks
+    completed: list[pd.DataFrame]  # each imputation's values of the incomplete columns, if they were imputed
 
 
-def handle_missing(method: Missing, cohort: Cohort, inputs: Inputs, solver: Solver, seed: int) -> Estimates | None:
+def handle_missing(
+    method: Missing, cohort: Cohort, inputs: Inputs, solver: Solver, terms: Sequence[Product] | None, seed: int
+) -> Estimates | None:
     """Return the estimates to report, or None if no covariate of the regression is missing."""
     covariates = cohort.covariates[[variable.name for variable in inputs.encoder.variables]]
     incomplete = covariates.isna().any(axis=1).to_numpy()
@@ -43,35 +52,56 @@ def handle_missing(method: Missing, cohort: Cohort, inputs: Inputs, solver: Solv
         return None
     gaps = f"{counted(incomplete.sum(), 'row')} with a blank in {listing(covariates.columns[covariates.isna().any()])}"
     if method == "complete_cases":
-        return _complete_cases(cohort[~incomplete], inputs, solver, f"The hazard ratios leave out the {gaps}.")
+        return _complete_cases(cohort[~incomplete], inputs, solver, terms, f"The hazard ratios leave out the {gaps}.")
     if cohort.ids.has_duplicates:  # imputing row by row would take a patient's rows for independent
         reason = "because multiple imputation does not support several rows a patient"
         return _complete_cases(
-            cohort[~incomplete], inputs, solver, f"The hazard ratios leave out the {gaps}, {reason}."
+            cohort[~incomplete], inputs, solver, terms, f"The hazard ratios leave out the {gaps}, {reason}."
         )
 
-    inputs = inputs.replace(encoder=Encoder.fit(covariates, Remarks(), marks_blanks=False))
-    count = IMPUTATIONS if len(cohort) * len(inputs.encoder.terms) <= LARGE_TABLE else FEWER_IMPUTATIONS
-    solutions: list[Solution] = []
-    for completed in imputations(covariates, _outcome_terms(cohort.outcome), count, seed):
-        sample = inputs.sample(replace(cohort, covariates=cohort.covariates.assign(**dict(completed.items()))))
-        solutions.append(solver(sample, start=solutions[-1] if solutions else None))
+    design = _design_without_blanks(covariates, terms)
+    inputs, solver = inputs.replace(encoder=design.encoder), replace(solver, design=design)
+    count = IMPUTATIONS if len(cohort) * len(design.columns) <= LARGE_TABLE else FEWER_IMPUTATIONS
+    tables = imputations(covariates, _outcome_terms(cohort.outcome), count, seed)
+    completed = [table.loc[:, covariates.isna().any()] for table in tables]
+    solution = fit_pooled(solver, (inputs.sample(filled(cohort, columns)) for columns in completed))
     sentence = (
         f"For the {gaps}, the hazard ratios pool {count} imputations by Rubin's rules (chained equations with "
         "predictive mean matching, given the event and the Nelson-Aalen hazard); predictions use no imputation."
     )
-    return Estimates(inputs.encoder, _pooled(solutions), sentence)
+    return Estimates(design, solution, sentence, cohort, completed)
 
 
-def _complete_cases(cases: Cohort, inputs: Inputs, solver: Solver, sentence: str) -> Estimates:
+def filled(cohort: Cohort, columns: pd.DataFrame) -> Cohort:
+    """Return the cohort with one imputation's columns in place of its own."""
+    return replace(cohort, covariates=cohort.covariates.assign(**dict(columns.items())))
+
+
+def fit_pooled(solver: Solver, samples: Iterable[Sample]) -> Solution:
+    """Fit each imputation's sample, and pool the fits."""
+    solutions: list[Solution] = []
+    for sample in samples:
+        solutions.append(solver(sample, start=solutions[-1] if solutions else None))
+    return _pooled(solutions)
+
+
+def _design_without_blanks(covariates: pd.DataFrame, terms: Sequence[Product] | None) -> Design:
+    encoder = Encoder.fit(covariates, Remarks(), marks_blanks=False, keeps_copies=terms is not None)
+    return Design.fit(terms, encoder, covariates)
+
+
+def _complete_cases(
+    cases: Cohort, inputs: Inputs, solver: Solver, terms: Sequence[Product] | None, sentence: str
+) -> Estimates:
     if not cases.event.any():
         raise InputError(
             "no row with an event has all its covariates, so there are no complete cases to fit.\n"
             "Leave out the emptiest columns with data.drop, or use model.missing=indicator."
         )
     names = [variable.name for variable in inputs.encoder.variables]
-    inputs = inputs.replace(encoder=Encoder.fit(cases.covariates[names], Remarks()))
-    return Estimates(inputs.encoder, solver(inputs.sample(cases), cases.patient_codes), sentence)
+    design = _design_without_blanks(cases.covariates[names], terms)
+    sample = inputs.replace(encoder=design.encoder).sample(cases)
+    return Estimates(design, replace(solver, design=design)(sample, cases.patient_codes), sentence, cases, [])
 
 
 def _outcome_terms(outcome: Outcome) -> Floats:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
+from survcli.data.design import Design
 from survcli.data.encoder import Encoder
 from survcli.data.table.labels import as_labels
 from survcli.data.table.names import fold
@@ -145,7 +146,7 @@ def _regression(scored: ScoredCases) -> pd.DataFrame:
     covariates = pd.concat([pd.DataFrame({SCORE: scored.risk}), scored.clinical], axis=1)
     encoder = Encoder.fit(covariates, Remarks())
     sample = Sample(encoder.transform(covariates), scored.cause_specific)
-    return coefficient_table(encoder, solve(sample, Cox(ties="efron")))
+    return coefficient_table(Design(encoder), solve(sample, Cox(ties="efron")))
 
 
 def _score_in(scored: ScoredCases) -> dict[str, float]:
