@@ -32,6 +32,11 @@ class Factor(Settings):
     knots: tuple[float, ...] = ()
     basis: int = 0
 
+    @property
+    def effect(self) -> str:
+        """Return the name without the primes that number the terms of a spline."""
+        return self.name.removesuffix("'" * (self.basis + 1)) if self.knots else self.name
+
     def of(self, numbers: Floats) -> Floats:
         values = transformed(numbers, self.steps)
         return spline_basis(values, self.knots, self.basis) if self.knots else values
@@ -49,6 +54,11 @@ class Column(Settings):
         return ":".join(factor.name for factor in self.factors)
 
     @property
+    def effect(self) -> str:
+        """Return a name that the columns of one spline share."""
+        return ":".join(factor.effect for factor in self.factors)
+
+    @property
     def variables(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(factor.variable for factor in self.factors))
 
@@ -62,7 +72,7 @@ class Design:
 
     @classmethod
     def fit(cls, terms: Sequence[Product] | None, encoder: Encoder, covariates: pd.DataFrame) -> "Design":
-        """Learn the columns of terms whose knots are placed. Those of a covariate that the encoder lacks are skipped."""
+        """Learn the columns of terms whose knots are placed, leaving out covariates that the encoder lacks."""
         if terms is None:
             return cls(encoder)
         variables = {variable.name: variable for variable in encoder.variables}

@@ -48,7 +48,7 @@ def evaluate_fits(
         predictor.score(by_split, settings),
         Section(methods=[narrative.preprocessing(prepared.cohort, model), model.description]),
         Section(metrics=model.metrics, tables=model.tables, figures=model.figures),
-        predictor.diagnose(partition.learning_set),
+        predictor.diagnose(partition.learning_set, settings),
         predictor.check_development(partition.learning_set, "test" in by_split, settings),
         Section([note(narrative.far_rows(rows[rows["split"] == "test"]))]),
         kind.analyse(tested, "test" in by_split, settings),

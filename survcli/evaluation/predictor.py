@@ -88,7 +88,7 @@ class Predictor(ABC, Generic[M]):
     def check_external(self, cohort: Cohort) -> None:
         """Refuse another cohort whose outcomes are not the model's."""
 
-    def diagnose(self, train: Cohort) -> Section:
+    def diagnose(self, train: Cohort, settings: Evaluation) -> Section:
         """Check the model's assumptions on its training rows."""
         return Section()
 

@@ -27,6 +27,7 @@ class Evaluation(Settings):
     seed: NonNegativeInt
     heatmaps: NonNegativeInt = 8
     stage: str | None = None
+    regression_details: bool = True
     refits: Annotated[int, Field(ge=0, le=10_000)] | None = None
     anticipated_r2: Annotated[float, Field(gt=0, lt=0.9)] | None = None
     landmarks: Annotated[tuple[float, ...], Field(max_length=20)] = ()

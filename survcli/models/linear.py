@@ -43,6 +43,7 @@ class LinearModel(LossModel):
     bias: Floats
     estimable: np.ndarray  # flags the terms that have a standard error, for the event of interest
     formula: Sequence[Column] | None = None  # without one, the terms are the encoder's
+    estimates: Estimates | None = None  # what the tables report; a model that was loaded has none
 
     @property
     def design(self) -> Design:
@@ -67,7 +68,8 @@ class LinearModel(LossModel):
     def hazard_terms(self, x: Floats) -> tuple[list[str], Floats]:
         if not self.estimable.any():
             return super().hazard_terms(x)
-        return np.array(self.design.names)[self.estimable].tolist(), self.design.expand(x)[:, self.estimable]
+        names = np.array([column.effect for column in self.design.columns])
+        return names[self.estimable].tolist(), self.design.expand(x)[:, self.estimable]
 
 
 class Linear(Estimator):
@@ -101,7 +103,7 @@ class Linear(Estimator):
         solver = Solver(loss, penalty, _rare_causes(expanded, loss, penalty, remarks), design)
         solution = solver(sample, learning.patient_codes)
 
-        reported = Estimates(design, solution, "", learning, [])
+        reported = Estimates(solver, solution, learning)
         if not penalty and loss.of_interest.yields_hazard_ratios and self.missing != "indicator":
             reported = handle_missing(self.missing, learning, inputs, solver, terms, recipe.seed) or reported
         if reported.method:
@@ -121,6 +123,7 @@ class Linear(Estimator):
             solution.bias,
             estimable=np.isfinite(solution.by_cause(len(loss.directions))[0].error),
             formula=design.formula,
+            estimates=reported,
             remarks=remarks,
             description=" ".join(
                 filter(
@@ -188,11 +191,13 @@ def _about_formula(formula: str | None, terms: Sequence[Product] | None) -> str:
 
 
 def _likelihood(model: LinearModel, sample: Sample) -> dict[str, float]:
-    """Return the log-likelihood of the fitted rows as a part of metrics.json, if the loss is a likelihood."""
+    """Return the log-likelihood of the event of interest as a part of metrics.json, if the loss is a likelihood."""
     if not model.loss.of_interest.yields_hazard_ratios:
         return {}
-    cost = model.loss.bind(sample.outcome)(torch.from_numpy(model.outputs(sample.x))[None])
-    return {"log_likelihood": -float(cost[0])}
+    loss, outcome, outputs = model.loss, sample.outcome, model.outputs(sample.x)
+    if isinstance(loss, CompetingRisks):
+        loss, outcome, outputs = loss.of_interest, loss.by_cause(outcome)[0], outputs[:, loss.columns[0]]
+    return {"log_likelihood": -float(loss.bind(outcome)(torch.from_numpy(outputs)[None])[0])}
 
 
 def _out_of_fold(
@@ -230,7 +235,7 @@ def _tables(design: Design, solution: Solution, solver: Solver, sample: Sample) 
     if not isinstance(loss, CompetingRisks):
         return {"coefficients": first}
     competing = pd.concat(others, keys=loss.causes, names=["cause"]).reset_index(level=0).reset_index(drop=True)
-    return {"coefficients": first.assign(hazard=_kind_of_hazard(loss)), "coefficients_competing": competing}
+    return {"coefficients": first.assign(hazard=kind_of_hazard(loss)), "coefficients_competing": competing}
 
 
 def _needed_penalty(train: Cohort, sample: Sample, loss: Loss, seed: int, remarks: Remarks) -> float | None:
@@ -255,13 +260,13 @@ def _description(loss: Loss, solution: Solution, penalty: float | None) -> str:
         return f"{text}; its coefficients were put on the log hazard scale by a Cox regression on the predictor."
     ratios = "hazard ratios"
     if isinstance(loss, CompetingRisks):
-        ratios = f"{_kind_of_hazard(loss)} hazard ratios"
+        ratios = f"{kind_of_hazard(loss)} hazard ratios"
     if solution.is_robust:
         return f"{text}; intervals for {ratios} use the sandwich variance, clustered by patient."
     return f"{text}; intervals for {ratios} are Wald's."
 
 
-def _kind_of_hazard(loss: Loss) -> str:
+def kind_of_hazard(loss: Loss) -> str:
     return "subdistribution" if isinstance(loss, Subdistribution) else "cause-specific"
 
 

@@ -35,11 +35,21 @@ MAX_STRATA = 50  # that can be predictors of a missing value
 class Estimates(NamedTuple):
     """These are the estimates that the tables report, which with blanks are not those that the model predicts by."""
 
-    design: Design
+    solver: Solver
     solution: Solution
-    method: str  # a sentence for the methods paragraph
     cohort: Cohort  # the rows that were fitted, with their blanks
-    completed: list[pd.DataFrame]  # each imputation's values of the incomplete columns, if they were imputed
+    method: str = ""  # a sentence for the methods paragraph
+    completed: Sequence[pd.DataFrame] = ()  # each imputation's values of the incomplete columns
+
+    @property
+    def design(self) -> Design:
+        assert self.solver.design is not None
+        return self.solver.design
+
+    @property
+    def of_interest(self) -> Solution:
+        """Return the solution for the event of interest."""
+        return self.solution.by_cause(len(self.solver.loss.directions))[0]
 
 
 def handle_missing(
@@ -69,7 +79,7 @@ def handle_missing(
         f"For the {gaps}, the hazard ratios pool {count} imputations by Rubin's rules (chained equations with "
         "predictive mean matching, given the event and the Nelson-Aalen hazard); predictions use no imputation."
     )
-    return Estimates(design, solution, sentence, cohort, completed)
+    return Estimates(solver, solution, cohort, sentence, completed)
 
 
 def filled(cohort: Cohort, columns: pd.DataFrame) -> Cohort:
@@ -101,7 +111,8 @@ def _complete_cases(
     names = [variable.name for variable in inputs.encoder.variables]
     design = _design_without_blanks(cases.covariates[names], terms)
     sample = inputs.replace(encoder=design.encoder).sample(cases)
-    return Estimates(design, replace(solver, design=design)(sample, cases.patient_codes), sentence, cases, [])
+    solver = replace(solver, design=design)
+    return Estimates(solver, solver(sample, cases.patient_codes), cases, sentence)
 
 
 def _outcome_terms(outcome: Outcome) -> Floats:

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
-from survcli.report import kernel_figures, landmark_figures, phenotype_figures, slide_figures
+from survcli.report import kernel_figures, landmark_figures, phenotype_figures, regression_figures, slide_figures
 from survcli.report.instability_figure import instability
 from survcli.report.style import (
     BLUE,
@@ -186,6 +186,7 @@ DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
     **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
     "instability": instability,
     **slide_figures.DRAW,
+    **regression_figures.DRAW,
     **kernel_figures.DRAW,
     **phenotype_figures.DRAW,
     **landmark_figures.DRAW,

@@ -12,16 +12,20 @@ from survcli.stats.sums import sum_by
 
 
 def proportional_hazards_test(
-    x: Floats, coef: Floats, outcome: Outcome, efron: bool, patients: Indices | None = None
+    x: Floats,
+    coef: Floats,
+    outcome: Outcome,
+    efron: bool,
+    patients: Indices | None = None,
+    groups: Indices | None = None,
 ) -> tuple[Floats, float]:
-    """Return chi-squares for adding x·g(t) to a fitted Cox model: one per term, and one for all of them.
+    """Return chi-squares for adding x·g(t) to a fitted Cox model: one per term or group of terms, and one for all.
 
     g is one minus the unweighted Kaplan-Meier curve just before t, centred on the events. Competing events count as
     censored, so the hazard is cause-specific. Like `cox.zph`, the test counts a weight as that many independent rows.
     Given `patients`, its variance comes instead from each patient's share of the score (Lin and Wei 1989).
     """
-    curve = KaplanMeier(replace(outcome, weight=None, competing=None))
-    g = 1 - curve.survival[np.searchsorted(curve.times, outcome.time)]
+    g = share_of_follow_up(outcome, outcome.time)
     g -= g[outcome.event].mean()
     terms = x.shape[1]
     score, moments = np.zeros(terms), np.zeros((3, terms, terms))
@@ -40,9 +44,33 @@ def proportional_hazards_test(
     else:
         shares = sum_by(patients, residuals[1] - residuals[0] @ explained.T, patients.max() + 1)
         variance = shares.T @ shares
-    with np.errstate(divide="ignore", invalid="ignore"):
-        each = score**2 / np.diag(variance)
-    return each, float(score @ np.linalg.pinv(variance, hermitian=True) @ score)
+    groups = np.arange(terms) if groups is None else groups
+    members = (groups == group for group in range(groups.max() + 1))
+    each = np.array([_chi_square(score[own], variance[np.ix_(own, own)]) for own in members])
+    return each, _chi_square(score, variance)
+
+
+def scaled_schoenfeld_residuals(x: Floats, coef: Floats, outcome: Outcome, efron: bool) -> Floats:
+    """Return each event's estimate of the coefficients at its own time, [events, terms], in the order of the rows."""
+    residuals, information = np.zeros_like(x), np.zeros((x.shape[1], x.shape[1]))
+    strata = outcome.stratum_codes
+    for stratum in np.unique(strata[outcome.event]):
+        rows = np.flatnonzero(strata == stratum)
+        events = _Events(x[rows], coef, outcome[rows], efron)
+        residuals[rows[events.cases]] = events.schoenfeld()
+        information += events.information(np.ones(len(rows)))
+    mean_variance = information / outcome.weights[outcome.event].sum()
+    return coef + residuals[outcome.event] @ np.linalg.pinv(mean_variance, hermitian=True)
+
+
+def share_of_follow_up(outcome: Outcome, times: Floats) -> Floats:
+    """Return one minus the unweighted Kaplan-Meier curve just before each time, which is `cox.zph`'s time scale."""
+    curve = KaplanMeier(replace(outcome, weight=None, competing=None))
+    return 1 - curve.survival[np.searchsorted(curve.times, times)]
+
+
+def _chi_square(score: Floats, variance: Floats) -> float:
+    return float(score @ np.linalg.pinv(variance, hermitian=True) @ score) if variance.any() else np.nan
 
 
 class _Events:
@@ -75,9 +103,12 @@ class _Events:
         """Return each row's share of the score."""
         weight = (g[self.cases] * self.tie_weight)[:, None]
         residuals = self._expected(weight * self.mean) - self.x * self._expected(weight)
-        tie_mean = (sum_by(self.at, self.mean, len(self.sets)) / self.tied[:, None])[self.at]
-        residuals[self.cases] += (g * self.weights)[self.cases, None] * (self.x[self.cases] - tie_mean)
+        residuals[self.cases] += (g * self.weights)[self.cases, None] * self.schoenfeld()
         return residuals
+
+    def schoenfeld(self) -> Floats:
+        """Return x − x̄ of each case."""
+        return self.x[self.cases] - (sum_by(self.at, self.mean, len(self.sets)) / self.tied[:, None])[self.at]
 
     def _over_risk_sets(self, values: Floats) -> Floats:
         return self.sets.at_risk(values)[self.at] - self.gone[:, None] * self.sets.ending(values, self.event)[self.at]

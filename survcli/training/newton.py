@@ -43,6 +43,10 @@ class Solution:
         """Return the standard errors, [terms]."""
         return self.coef * np.nan if self.covariance is None else np.sqrt(self.covariance.diagonal())
 
+    def freedom_of(self, terms: Flags) -> float:
+        """Return the fewest degrees of freedom that any of these terms has."""
+        return float(np.broadcast_to(self.degrees_of_freedom, self.coef.shape)[terms].min())
+
     def by_cause(self, causes: int) -> list["Solution"]:
         """Return a solution with the terms of each cause."""
         freedom = np.broadcast_to(self.degrees_of_freedom, self.coef.shape)
@@ -110,7 +114,9 @@ def solve(
         if converged:
             break
 
-    diverging = covariance.diagonal().sqrt() > DIVERGING_ERROR
+    inflation = torch.ones_like(parameters)  # A spline's terms are nearly collinear, so their errors are large anyway.
+    inflation[:terms] = torch.linalg.pinv(x.T @ x / len(x), hermitian=True).diagonal().clamp_min(1).repeat(causes)
+    diverging = (covariance.diagonal() / inflation).sqrt() > DIVERGING_ERROR
     patients = np.arange(len(x)) if patients is None else patients
     is_robust = loss.of_interest.needs_sandwich or _rows_mislead(sample.outcome, patients)
     if is_robust:

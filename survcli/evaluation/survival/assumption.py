@@ -56,13 +56,15 @@ def _constant_hazard(sample: Sample, patients: Indices, hazard: str) -> Section:
 def _proportional_hazards(sample: Sample, names: list[str], cox: Cox, patients: Indices | None, hazard: str) -> Section:
     """Run the score test of `cox.zph`, or given the `patients` its robust form."""
     coef = solve(sample, cox).coef
-    each, overall = proportional_hazards_test(sample.x, coef, sample.outcome, cox.efron, patients)
-    table = pd.DataFrame({"term": names, "chi_square": each, "df": 1})
-    if len(names) > 1:
+    groups, terms = pd.factorize(np.array(names))  # the columns of a spline share a name, and are tested together
+    each, overall = proportional_hazards_test(sample.x, coef, sample.outcome, cox.efron, patients, groups)
+    table = pd.DataFrame({"term": terms, "chi_square": each, "df": np.bincount(groups)})
+    if len(terms) > 1:
         table.loc[len(table)] = "all terms", overall, len(names)
     table["p"] = chdtrc(table["df"], table["chi_square"])
     if patients is not None:
         table["variance"] = "robust"
     is_rejected = table["p"].iloc[-1] < LEVEL
-    findings = [note(narrative.hazards_not_proportional(hazard, names[np.nanargmax(each)]))] if is_rejected else []
+    worst = table[: len(terms)].sort_values(["p", "chi_square"], ascending=[True, False])["term"].iloc[0]
+    findings = [note(narrative.hazards_not_proportional(hazard, worst))] if is_rejected else []
     return Section(findings, tables={"proportional_hazards": table})

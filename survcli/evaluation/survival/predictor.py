@@ -14,6 +14,7 @@ from survcli.evaluation.narrative import development
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor
+from survcli.evaluation.regression.summary import describe_regression
 from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival import importance
@@ -122,11 +123,15 @@ class SurvivalPredictor(Predictor[M]):
             return section
         return section + Section([caveat(about_estimand.differences(self.estimand, estimand_of(by_split["test"])))])
 
-    def diagnose(self, train: Cohort) -> Section:
-        return check_assumption(self.model, train) if isinstance(self.model, LossModel) else Section()
+    def diagnose(self, train: Cohort, settings: Evaluation) -> Section:
+        section = check_assumption(self.model, train) if isinstance(self.model, LossModel) else Section()
+        if isinstance(self.model, LinearModel) and settings.regression_details:
+            section += describe_regression(self.model, train, self.times, section.tables.get("proportional_hazards"))
+        return section
 
     def check_development(self, learning: Cohort, is_tested: bool, settings: Evaluation) -> Section:
-        model, terms = self.model, len(self.model.inputs.encoder.terms)
+        model = self.model
+        terms = len(model.design.columns if isinstance(model, LinearModel) else model.inputs.encoder.terms)
         if not terms:
             return Section()
         section = check_sample_size(learning, terms, self.times, settings.anticipated_r2)

@@ -19,7 +19,7 @@ from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.models.linear import LinearModel
-from survcli.training.newton import solve
+from survcli.training.solver import Solver
 
 DEFAULT_REFITS = 200
 MAX_CELLS = 100_000  # rows × terms, above which there are no refits by default
@@ -67,12 +67,13 @@ def _refitted(
 ) -> Iterator[tuple[Indices, LinearModel]]:
     """Yield how often each row is in a resample of the patients, and the regression on that resample."""
     rng, patients = np.random.default_rng(seed), units.max() + 1
-    whole = solve(sample, model.loss)
+    solver = Solver(model.loss, design=model.design)
+    whole = solver(sample)
     for _ in range(refits):
         counts = np.bincount(rng.integers(patients, size=patients), minlength=patients)[units]
         resample = sample[np.repeat(np.arange(len(counts)), counts)]
         if resample.outcome.event.any():
-            solution = solve(resample, model.loss, start=whole)
+            solution = solver(resample, start=whole)
             refitted = replace(model, coef=solution.coef, bias=solution.bias)
             refitted.calibrate(resample)
             yield counts, refitted

@@ -2,7 +2,24 @@
 
 from survcli.report.catalogue.entry import Entry, Heading
 
+COX_TABLE = (
+    "Hazard ratios with 95% intervals, for each covariate alone and adjusted for the others; p is for the adjusted "
+    "ratio. A number is compared between its quartiles, if they differ. Counts of fewer than five patients are blank."
+)
+
 TABLES = {
+    "hazard_ratios": Entry(
+        "Hazard ratios",
+        COX_TABLE,
+        Heading.MODEL,
+        variants={"hazard": ("Hazard ratios for the event of interest", COX_TABLE)},
+    ),
+    "joint_tests": Entry(
+        "Joint tests",
+        "Wald tests that several coefficients are all zero. A covariate's test of any effect includes its nonlinear "
+        "terms and its interactions.",
+        Heading.MODEL,
+    ),
     "coefficients": Entry(
         "Regression",
         "Log hazard ratios and hazard ratios per unit of each covariate, with 95% intervals.",
@@ -20,6 +37,12 @@ TABLES = {
         "The same for each competing cause. The table above is that of the event of interest.",
         Heading.MODEL,
     ),
+    "equation": Entry(
+        "The equation",
+        "This gives the model's predictions. LP is the linear predictor, and S0 the survival of a patient whose LP is "
+        "0. A condition in square brackets is 1 if it holds, and otherwise 0.",
+        Heading.MODEL,
+    ),
     "constant_hazard": Entry(
         "Is the hazard constant?", "The shape of a Weibull fit to the training rows is 1 if it is.", Heading.ASSUMPTIONS
     ),
@@ -30,4 +53,17 @@ TABLES = {
     ),
 }
 
-FIGURES: dict[str, Entry] = {}
+FIGURES = {
+    "forest": Entry(
+        "Forest plot",
+        "Adjusted hazard ratios with 95% intervals. An arrow marks an interval that runs beyond the axis.",
+        Heading.MODEL,
+    ),
+    "schoenfeld": Entry(
+        "Hazard ratios over time",
+        "Smoothed scaled Schoenfeld residuals with 95% bands, for up to twelve terms with the smallest p. Under "
+        "proportional hazards a curve follows its dashed line, the fitted coefficient. A spline's curve is a multiple "
+        "of its fitted effect, so its dashed line is at 1.",
+        Heading.ASSUMPTIONS,
+    ),
+}
