@@ -21,6 +21,7 @@ evaluation:
   refits: null # bootstrap refits of a regression, for optimism and instability; null is 200 without a test set, else 0
   anticipated_r2: null # Nagelkerke's, for Riley's sample size; null is 0.15
   importance: true
+  effects: true # each covariate's effect curve, and the strongest interactions
   heatmaps: 8 # cases to draw, half of the highest risk and half of the lowest
   stage: null # the clinical column to show risk groups by; null takes one with "stage" in its name
   seed: 0 # of the bootstrap and the shuffles

@@ -32,7 +32,14 @@ class SavedModel:
     layout: Reader
 
     @quiet()
-    def predict(self, table: Tabular, *settings: str, times: Sequence[float] = (), neighbours: int = 0) -> pd.DataFrame:
+    def predict(
+        self,
+        table: Tabular,
+        *settings: str,
+        times: Sequence[float] = (),
+        neighbours: int = 0,
+        contributions: bool | None = None,
+    ) -> pd.DataFrame:
         """Return what `survcli predict` writes, for a DataFrame or a file with the training table's columns.
 
         What the command would remark on, such as values that were filled in, comes as an `InputWarning`.
@@ -42,7 +49,7 @@ class SavedModel:
             predictor = predictor.at_times(np.asarray(pd.to_numeric(np.ravel(times), errors="coerce"), float), "times")
         reader, table = for_another_file(self.layout, overrides.from_python(settings)), _checked(table)
         patients = reader.new_patients(table, predictor.model.inputs, remarks)
-        found, said = predict_patients(predictor, patients, neighbours)
+        found, said = predict_patients(predictor, patients, neighbours, contributions)
         said = Section.from_remarks(remarks) + said
         for note in said.alerts + said.notes:
             warn(note)
@@ -80,8 +87,15 @@ class Run:
     def model(self) -> SavedModel:
         return SavedModel(*self._run.model())
 
-    def predict(self, table: Tabular, *settings: str, times: Sequence[float] = (), neighbours: int = 0) -> pd.DataFrame:
-        return self.model.predict(table, *settings, times=times, neighbours=neighbours)
+    def predict(
+        self,
+        table: Tabular,
+        *settings: str,
+        times: Sequence[float] = (),
+        neighbours: int = 0,
+        contributions: bool | None = None,
+    ) -> pd.DataFrame:
+        return self.model.predict(table, *settings, times=times, neighbours=neighbours, contributions=contributions)
 
 
 def load(folder: str | Path) -> Run:

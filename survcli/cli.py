@@ -168,12 +168,15 @@ def predict(
         int, typer.Option(metavar="N", min=0, max=100, help="List a kernel network's nearest training patients.")
     ] = 0,
     heatmaps: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw every slide, in this new folder.")] = None,
+    contributions: Annotated[
+        bool | None, typer.Option(help="Divide each risk among the covariates; by default, where that is quick.")
+    ] = None,
 ) -> None:
     """Apply a run's model to new patients."""
     with messages():
         from survcli.commands.predict import predict
 
-        predict(run, file, overrides.parse(arguments or []), times, out, neighbours, heatmaps)
+        predict(run, file, overrides.parse(arguments or []), times, out, neighbours, heatmaps, contributions)
 
 
 @app.command(

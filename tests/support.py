@@ -27,7 +27,13 @@ from survcli.training.checkpoints import Checkpoint
 ROOT = Path(__file__).resolve().parents[1]
 CASES = ROOT / "tests/cases"
 EXPORTS = ROOT / "tests/exports"
-QUICK = ("tracking.enabled=false", "evaluation.resamples=20", "evaluation.refits=0", "evaluation.importance=false")
+QUICK = (
+    "tracking.enabled=false",
+    "evaluation.resamples=20",
+    "evaluation.refits=0",
+    "evaluation.importance=false",
+    "evaluation.effects=false",
+)
 SMALL_GRID = ("select.hidden=[1,2,3]", "select.restarts=2", "trainer.max_epochs=30")
 COX = ("model=linear", "loss=cox", "split=none")
 

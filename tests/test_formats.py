@@ -33,7 +33,8 @@ def test_a_run_of_version_1_still_predicts_and_evaluates(run):
 def test_a_run_of_a_later_version_still_predicts_and_evaluates(run):
     """Each holds some new patients, as `new` or `new.csv`, and what it predicted for them."""
     survcli("predict", run, next(run.glob("new*")), "--out", "found.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("found.csv"), pd.read_csv(run / "expected.csv"), atol=1e-5, rtol=0)
+    expected = pd.read_csv(run / "expected.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("found.csv").iloc[:, : expected.shape[1]], expected, atol=1e-5, rtol=0)
 
     survcli("evaluate", run, "--out", "again")
     before, after = (

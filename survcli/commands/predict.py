@@ -13,10 +13,12 @@ from survcli.cohort import Remarks
 from survcli.config.load import for_another_file
 from survcli.config.overrides import as_list
 from survcli.console import warn
+from survcli.data.inputs import Inputs
 from survcli.data.table.spreadsheet import write_csv
 from survcli.errors import InputError, counted, listing
 from survcli.evaluation.predictor import predict_patients
 from survcli.evaluation.section import Section
+from survcli.evaluation.survival.contributions import PREFIX, REFERENCE
 from survcli.files import replacing
 from survcli.store.contents import FinishedRun
 from survcli.store.folder import check_free
@@ -33,6 +35,7 @@ def predict(
     out: Path | None,
     neighbours: int,
     heatmaps: Path | None,
+    contributions: bool | None = None,
 ) -> None:
     predictor, layout = FinishedRun.open(run).model()
     if times is not None:
@@ -45,9 +48,9 @@ def predict(
     with redirect_stdout(sys.stderr):  # progress must not get into the table
         patients = for_another_file(layout, typed).new_patients(file, predictor.model.inputs, remarks)
         maps = predictor.heatmaps(patients) if heatmaps else None
-        table, said = predict_patients(predictor, patients, neighbours)
+        table, said = predict_patients(predictor, patients, neighbours, contributions)
     said = Section.from_remarks(remarks) + said
-    for note in said.alerts + said.notes:
+    for note in (*said.alerts, *said.notes, *said.methods):
         warn(note)
     if heatmaps and maps:
         from survcli.report.heatmaps import write_heatmaps
@@ -58,7 +61,7 @@ def predict(
         write_csv(table, sys.stdout)
         return
     if out.exists():
-        _check_nothing_added(out, table.columns)
+        _check_nothing_added(out, table.columns, predictor.model.inputs)
     with replacing(out) as partial:
         write_csv(table, partial)
     warn(f"Predictions for {counted(len(table), 'row')} are in {out}")
@@ -74,13 +77,13 @@ def _times(text: str) -> np.ndarray:
     return times
 
 
-def _check_nothing_added(out: Path, columns: pd.Index) -> None:
+def _check_nothing_added(out: Path, columns: pd.Index, inputs: Inputs) -> None:
     """Refuse to replace earlier predictions that have since gained a column, with or without a heading."""
     with out.open(encoding="utf-8", errors="replace", newline="") as file:
         rows = csv.reader(file)
         header = next(rows)
         has_longer_rows = any(len(row) > len(header) for row in rows)
-    kinds = {"entry", *map(_without_numbers, columns)}
+    kinds = {"entry", REFERENCE, *(PREFIX + name for name in inputs.columns), *map(_without_numbers, columns)}
     added = [name for name in header if _without_numbers(name) not in kinds and not NEIGHBOUR.fullmatch(name)]
     if added or len(set(header)) < len(header) or has_longer_rows:
         named = f": {listing(filter(None, added))}" if any(added) else ""

@@ -96,6 +96,16 @@ class Predictor(ABC, Generic[M]):
         """Check that the learning set is large enough. Unless the model `is_tested`, it has no other patients."""
         return Section()
 
+    def explain(self, learning: Cohort, settings: Evaluation) -> Section:
+        """Describe what the saved model has learned from its training and validation patients."""
+        return Section()
+
+    def contributions(self, patients: Cohort, is_asked_for: bool) -> tuple[pd.DataFrame, Section]:
+        """Return the columns that divide each patient's risk among the covariates, and what to say of them."""
+        if is_asked_for:
+            raise InputError("contributions are only for survival models of a table.\nLeave out --contributions.")
+        return pd.DataFrame(), Section()
+
     @classmethod
     def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
         """Run the analyses that need the scored patients' covariates, and not only their predictions.
@@ -105,14 +115,23 @@ class Predictor(ABC, Generic[M]):
         return Section()
 
 
-def predict_patients(predictor: Predictor, patients: Cohort, neighbours: int = 0) -> tuple[pd.DataFrame, Section]:
-    """Return the predictions, indexed and ordered by each patient's place in the table, and the notes on them."""
+def predict_patients(
+    predictor: Predictor, patients: Cohort, neighbours: int = 0, contributions: bool | None = None
+) -> tuple[pd.DataFrame, Section]:
+    """Return the predictions, indexed and ordered by each patient's place in the table, and the notes on them.
+
+    By default the covariates' `contributions` are given where they are quick. The section's methods describe columns.
+    """
     support = predictor.model.support(patients, neighbours)
     table = predictor.predict(patients).join(support)
+    said = Section()
+    if contributions is not False:
+        columns, said = predictor.contributions(patients, is_asked_for=bool(contributions))
+        table = table.join(columns)
     if isinstance(patients.observed, Unknown) and not isinstance(patients, SlideCohort):
         table = table.set_axis(patients.observed.places).sort_index()
     far = Section([note(narrative.far_rows(support))])
-    return table, unseen_values(predictor.model, patients) + far + predictor.prediction_notes(patients)
+    return table, unseen_values(predictor.model, patients) + far + predictor.prediction_notes(patients) + said
 
 
 def unseen_values(model: Model, patients: Cohort) -> Section:

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
-from survcli.report import kernel_figures, landmark_figures, phenotype_figures, slide_figures
+from survcli.report import explanation_figures, kernel_figures, landmark_figures, phenotype_figures, slide_figures
 from survcli.report.instability_figure import instability
 from survcli.report.style import (
     BLUE,
@@ -185,6 +185,7 @@ DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
     "phenotypes": survival,
     **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
     "instability": instability,
+    **explanation_figures.DRAW,
     **slide_figures.DRAW,
     **kernel_figures.DRAW,
     **phenotype_figures.DRAW,

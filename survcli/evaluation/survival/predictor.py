@@ -7,20 +7,22 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, SlideCohort
 from survcli.data.table.predictions import incidence_columns, outcome_columns
 from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import development
 from survcli.evaluation.narrative import estimand as about_estimand
+from survcli.evaluation.narrative import explanation as about_explanation
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor
 from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation, check_times
-from survcli.evaluation.survival import importance
+from survcli.evaluation.survival import contributions, explanation, importance
 from survcli.evaluation.survival.arms import as_treated, check_treatment, under_every_arm
 from survcli.evaluation.survival.assumption import check_assumption
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.refits import bootstrap_refits
+from survcli.evaluation.survival.risk_function import RiskFunction
 from survcli.evaluation.survival.risk_groups import RiskCuts
 from survcli.evaluation.survival.sample_size import check_sample_size
 from survcli.evaluation.survival.scores import estimand_of, evaluate_predictions
@@ -72,11 +74,7 @@ class SurvivalPredictor(Predictor[M]):
         outcome.require_support(scorable, estimator.label, cure)
 
     def predict(self, patients: Cohort) -> pd.DataFrame:
-        arms = []
-        if treatment := self.model.inputs.treatment:
-            arms, given = [under_every_arm(self.model, patients, self.times)], patients.covariates[treatment]
-            filled = pd.Categorical(given.astype(object).fillna(arms[0]["recommended"]))
-            patients = replace(patients, covariates=patients.covariates.assign(**{treatment: filled}))
+        patients, arms = self._treated(patients)
         prediction = self.model.predict(patients)
         entry = {} if patients.entry is None else {"entry": patients.entry}
         columns = {
@@ -86,6 +84,15 @@ class SurvivalPredictor(Predictor[M]):
             "median_survival": prediction.median(),
         }
         return pd.concat([pd.DataFrame(columns), *arms], axis=1)
+
+    def contributions(self, patients: Cohort, is_asked_for: bool) -> tuple[pd.DataFrame, Section]:
+        if isinstance(patients, SlideCohort):
+            return super().contributions(patients, is_asked_for)
+        risk = RiskFunction(self.model)
+        if not is_asked_for and not contributions.fit_the_budget(risk, len(patients)):
+            return pd.DataFrame(), Section(methods=[about_explanation.CONTRIBUTIONS_LEFT_OUT])
+        sentence = about_explanation.contributions(risk.variables, contributions.are_sampled(risk))
+        return contributions.contribution_columns(risk, self._treated(patients)[0]), Section(methods=[sentence])
 
     def prediction_notes(self, patients: Cohort) -> Section:
         treatment = self.model.inputs.treatment
@@ -137,6 +144,11 @@ class SurvivalPredictor(Predictor[M]):
             return section + Section([note(development.ONLY_REGRESSIONS)] if refits else [])
         return section + bootstrap_refits(model, learning, self.times, refits, settings.seed)
 
+    def explain(self, learning: Cohort, settings: Evaluation) -> Section:
+        if isinstance(learning, SlideCohort) or not settings.effects:
+            return Section()
+        return explanation.explain(self.model, learning, settings.seed)
+
     @classmethod
     def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
         if not settings.importance:
@@ -146,6 +158,15 @@ class SurvivalPredictor(Predictor[M]):
         drops = [importance.shuffled_drops(each.model, cohort, settings.seed) for each, cohort in tested]
         table = importance.importance_table(drops)
         return Section(tables={"importance": table}, figures={"importance": table})
+
+    def _treated(self, patients: Cohort) -> tuple[Cohort, list[pd.DataFrame]]:
+        """Give the recommended treatment to patients who have none. Return them, and any columns about the arms."""
+        treatment = self.model.inputs.treatment
+        if not treatment:
+            return patients, []
+        arms, given = under_every_arm(self.model, patients, self.times), patients.covariates[treatment]
+        filled = pd.Categorical(given.astype(object).fillna(arms["recommended"]))
+        return replace(patients, covariates=patients.covariates.assign(**{treatment: filled})), [arms]
 
     def _columns(self, prediction: Prediction, cohort: Cohort) -> dict[str, np.ndarray]:
         risk, curves = prediction.risk, curve_columns(prediction, self.times)

@@ -3,12 +3,30 @@
 from survcli.report.catalogue.entry import Entry, Heading
 
 TABLES = {
+    "effects": Entry(
+        "Effect of each covariate",
+        "The ends of each effect curve, and the difference in the risk score between them. The reference values are "
+        "the medians and the commonest levels. figures/effects.csv has every curve.",
+        Heading.EXPLANATION,
+    ),
+    "interactions": Entry(
+        "Strongest interactions",
+        "Among the six most influential covariates. Strength is the standard deviation of the part of the risk score "
+        "that needs both. This describes the model, and is no test of an interaction.",
+        Heading.EXPLANATION,
+    ),
     "importance": Entry(
         "Permutation importance", "The fall in C when a covariate is shuffled; sd over shuffles.", Heading.EXPLANATION
     ),
 }
 
 FIGURES = {
+    "effects": Entry(
+        "Effect curves",
+        "The mean change in the risk score when a covariate leaves its reference value and the others stay as they "
+        "are (partial dependence). The largest effects come first, up to eight; dots on a line are quantiles.",
+        Heading.EXPLANATION,
+    ),
     "importance": Entry(
         "Permutation importance", "The fall in C when a covariate is shuffled, with one sd.", Heading.EXPLANATION
     ),

@@ -1,0 +1,89 @@
+"""A covariate's effect curve is the partial dependence of the risk on it (Friedman 2001), from its reference value."""
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats
+from survcli.data.encoder import Variable
+from survcli.data.table.labels import BLANK, label_of
+from survcli.data.table.schema import FEW_VALUES
+from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.evaluation.survival.risk_function import RiskFunction, encoded
+
+QUANTILES = np.array([0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975])
+STEPS_IN_RANGE = 30  # A value is rounded to a power of ten that divides the range at least this finely.
+
+
+def shown_values(variable: Variable, column: pd.Series, patients: np.ndarray) -> list:
+    """Return the values at which to show the effect, with None for a blank. None is particular to a few patients."""
+
+    def is_common(rows: np.ndarray) -> bool:
+        return len(np.unique(patients[rows])) >= FEWEST_SHOWN
+
+    if variable.levels is not None:
+        codes = variable.codes(column)[0]
+        return [
+            level for code, level in enumerate(variable.levels) if level == variable.fill or is_common(codes == code)
+        ]
+    numbers = column.to_numpy(float)
+    distinct = np.unique(numbers[~np.isnan(numbers)])
+    if len(distinct) <= FEW_VALUES:
+        values = np.array([value for value in distinct if is_common(numbers == value)])
+    else:
+        values = _round_quantiles(pd.Series(numbers).groupby(patients))
+    has_blank_term = any(term.level == BLANK for term in variable.terms)
+    return np.union1d(values, variable.fill).tolist() + [None] * has_blank_term
+
+
+def _round_quantiles(by_patient: "pd.core.groupby.SeriesGroupBy") -> Floats:
+    """Return rounded quantiles, short of the most extreme patients at either end."""
+    lowest, highest = np.sort(by_patient.min().dropna()), np.sort(by_patient.max().dropna())
+    if len(lowest) < 2 * FEWEST_SHOWN:
+        return np.empty(0)
+    low, high = lowest[FEWEST_SHOWN - 1], highest[-FEWEST_SHOWN]
+    values = np.nanquantile(by_patient.obj, QUANTILES, method="nearest").clip(low, high)
+    if np.ptp(values) == 0:  # nearly everyone has one value
+        values = np.array([low, high])
+    if np.ptp(values) == 0:
+        return values
+    rounded = values.round(-int(np.floor(np.log10(np.ptp(values) / STEPS_IN_RANGE))))
+    return rounded[(rounded >= lowest[0]) & (rounded <= highest[-1])]
+
+
+def effect_curves(risk: RiskFunction, x: Floats, values: list[list]) -> pd.DataFrame:
+    """Return the mean change in the risk of the rows `x` when a covariate goes from its reference to each of `values`.
+
+    The covariates come in order of how far their curves range.
+    """
+    curves = []
+    for number, (variable, own) in enumerate(zip(risk.variables, values, strict=True)):
+        others = np.zeros((len(own), x.shape[1]))
+        others[:, risk.owners == number] = encoded(variable, own)
+        replaced = np.tile(np.arange(len(values)) == number, (len(own), 1))
+        mean, reference = risk.mixed(x, others, replaced).mean(0), own.index(variable.fill)
+        is_curve = variable.levels is None and len(own) - (None in own) > 2
+        curve = {
+            "covariate": variable.name,
+            "level": [BLANK if value is None else None if is_curve else label_of(value) for value in own],
+            "value": np.array(own if variable.levels is None else [None] * len(own), float),
+            "effect": mean - mean[reference],
+            "reference": np.arange(len(own)) == reference,
+        }
+        curves.append(pd.DataFrame(curve))
+    return pd.concat(sorted(curves, key=lambda curve: -np.ptp(curve["effect"])), ignore_index=True)
+
+
+def effect_table(curves: pd.DataFrame) -> pd.DataFrame:
+    """Summarise each curve by where the risk is lowest and highest, and by the difference between the two."""
+    labels = curves["level"].astype(object).fillna(curves["value"].map("{:.6g}".format))
+    effects = curves.groupby("covariate", sort=False)["effect"]
+    lowest, highest = effects.idxmin(), effects.idxmax()
+    return pd.DataFrame(
+        {
+            "covariate": lowest.index,
+            "reference_value": labels[curves["reference"]].to_numpy(),
+            "lowest_risk_at": labels[lowest].to_numpy(),
+            "highest_risk_at": labels[highest].to_numpy(),
+            "difference_in_risk": (effects.max() - effects.min()).to_numpy(),
+        }
+    )
