@@ -159,7 +159,7 @@ def test_predict_gives_contributions_unless_they_are_costly_or_unwanted(monkeypa
 @pytest.mark.slow
 def test_the_default_model_finds_a_planted_curve_and_interaction():
     """The first cause's log hazard is 0.5·x1 + 0.6·x2·x3 + 0.8·|x4|."""
-    frame = follow_up.two_causes(2500, 0)
+    frame = follow_up.two_causes(1200, 0)
     results = trained(*saved(frame), "data.event_value=1", "data.competing=[]", "split=none", EFFECTS)
     strongest, second = results.tables["interactions"][:2].itertuples()
     assert {strongest.covariate, strongest.other_covariate} == {"x2", "x3"}

@@ -52,7 +52,7 @@ def evaluate_fits(
         predictor.check_development(partition.learning_set, "test" in by_split, settings),
         Section([note(narrative.far_rows(rows[rows["split"] == "test"]))]),
         kind.analyse(tested, "test" in by_split, settings),
-        predictor.explain(partition.train.joined(partition.val), settings),
+        predictor.explain(partition.learning_set, settings),
     )
 
 

@@ -29,6 +29,7 @@ TEXT_COLUMNS = (
     "column",
     "panel",
     "by_time",
+    *("level", "other_covariate", "reference_value", "lowest_risk_at", "highest_risk_at"),
 )
 
 
