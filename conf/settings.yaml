@@ -22,6 +22,8 @@ evaluation:
   anticipated_r2: null # Nagelkerke's, for Riley's sample size; null is 0.15
   importance: true
   regression_details: true # of model=linear: the Cox table, joint tests, the equation, and their plots
+  effects: true # each covariate's effect curve, and the strongest interactions
+  spline_cox: true # compare a network on a table with a spline Cox model of the same patients
   heatmaps: 8 # cases to draw, half of the highest risk and half of the lowest
   stage: null # the clinical column to show risk groups by; null takes one with "stage" in its name
   seed: 0 # of the bootstrap and the shuffles

@@ -25,9 +25,11 @@ class Evaluation(Settings):
     risk_groups: Annotated[int, Field(ge=2, le=10)]
     importance: bool
     seed: NonNegativeInt
+    effects: bool = True
     heatmaps: NonNegativeInt = 8
     stage: str | None = None
     regression_details: bool = True
+    spline_cox: bool = True
     refits: Annotated[int, Field(ge=0, le=10_000)] | None = None
     anticipated_r2: Annotated[float, Field(gt=0, lt=0.9)] | None = None
     landmarks: Annotated[tuple[float, ...], Field(max_length=20)] = ()

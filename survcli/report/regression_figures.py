@@ -38,7 +38,9 @@ def forest(points: pd.DataFrame, time_unit: str | None) -> Figure:
     for each, side in ((axes, "left"), (right, "right")):
         each.tick_params(axis="y", length=0)
         each.spines[side].set_visible(False)
-    ticks = [0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20] if high / low > 6 else [0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5]
+    ticks = (
+        [0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20] if high / low > 15 else [0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10]
+    )
     axes.xaxis.set(
         major_locator=FixedLocator(ticks if high / low > 2 else [0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 1.75]),
         major_formatter=StrMethodFormatter("{x:g}"),
@@ -62,7 +64,7 @@ def _estimate(row: pd.Series) -> str:
     if pd.isna(row["adjusted"]):
         return row["note"]
     ratio, lower, upper = (
-        f"{value:.2f}" if 0.1 <= value < 100 else f"{value:.2g}"
+        f"{value:.2f}" if 0.1 <= value < 100 else f"{value:.3g}"
         for value in row[["adjusted", "adjusted_lower", "adjusted_upper"]]
     )
     interval = "" if pd.isna(row["adjusted_lower"]) else f" ({lower} to {upper})"

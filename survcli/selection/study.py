@@ -19,6 +19,7 @@ from survcli.evaluation.section import Section, headline
 from survcli.evaluation.settings import Evaluation
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.selection import narrative
+from survcli.selection.spline_cox import against_spline_cox, has_rival
 from survcli.settings import Settings
 
 
@@ -59,7 +60,14 @@ class Study:
 
     def evaluate(self, models: Sequence[Model]) -> Results:
         """Evaluate the models, of which there is one for each of the `parts`."""
-        return evaluate_fits(self.prepared, list(zip(models, self.parts, strict=True)), self.times, self.evaluation)
+        results = evaluate_fits(self.prepared, list(zip(models, self.parts, strict=True)), self.times, self.evaluation)
+        tested = [part for part in self.parts[1:] or self.parts if part.test is not None]
+        if not (tested and self.evaluation.spline_cox and has_rival(self.estimator)):
+            return results
+        label = models[0].estimator.label
+        return results + against_spline_cox(
+            results.predictions, label, tested, self.times, self.recipe, self.evaluation
+        )
 
 
 class Selection(Settings):

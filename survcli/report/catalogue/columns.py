@@ -34,6 +34,7 @@ HEADINGS = {
     "c_index_test": "Ts C",
     "bias_se": "SE",
     "se": "SE",
+    "spline_cox": "spline Cox",
     "hr": "hazard ratio",
     "iteration_test": "iteration on Ts",
     "restart_test": "restart on Ts",

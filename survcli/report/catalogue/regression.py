@@ -43,6 +43,12 @@ TABLES = {
         "0. A condition in square brackets is 1 if it holds, and otherwise 0.",
         Heading.MODEL,
     ),
+    "spline_cox": Entry(
+        "Is the network worth it?",
+        "This model and a spline Cox model, fitted to the same patients and scored on the same test patients. Higher "
+        "is better for C, and lower for Brier. The 95% intervals are paired, and take both fits as given.",
+        Heading.COMPARISON,
+    ),
     "constant_hazard": Entry(
         "Is the hazard constant?", "The shape of a Weibull fit to the training rows is 1 if it is.", Heading.ASSUMPTIONS
     ),
