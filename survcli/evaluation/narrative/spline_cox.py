@@ -26,7 +26,7 @@ def verdict(label: str, scores: Mapping[str, Mapping[str, float]]) -> str:
     if len(signs) == 1:
         standing = "better" if signs.pop() else "worse"
     else:
-        standing = "better in one score and worse in the other" if signs else "not clearly better or worse"
+        standing = "better in one score, but worse in the other," if signs else "not clearly better or worse"
     return (
         f"{label[0].upper()}{label[1:]} is {standing} than a spline Cox model fitted to the same patients: "
         f"it differs by {' and by '.join(clauses)}."
