@@ -25,6 +25,11 @@ evaluation:
   stage: null # the clinical column to show risk groups by; null takes one with "stage" in its name
   seed: 0 # of the bootstrap and the shuffles
 
+report:
+  labels: [] # what tables and figures call a column, as in [age=Age,nodes=Positive nodes]
+  units: [] # as in [age=years]; data.time_unit gives that of the time
+  word: true # write the tables to tables.docx too
+
 tracking:
   enabled: true
   experiment: survcli

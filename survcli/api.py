@@ -14,7 +14,7 @@ from survcli.config import overrides
 from survcli.config.frames import Frames, as_file
 from survcli.config.load import Request, for_another_file
 from survcli.config.options import GROUPS
-from survcli.console import quiet, warn
+from survcli.console import quiet, verbosely, warn
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 class SavedModel:
     predictor: Predictor
     layout: Reader
+    warnings: Sequence[str] = ()  # about the data that it was trained on
 
     @quiet()
     def predict(self, table: Tabular, *settings: str, times: Sequence[float] = (), neighbours: int = 0) -> pd.DataFrame:
@@ -44,7 +45,7 @@ class SavedModel:
         patients = reader.new_patients(table, predictor.model.inputs, remarks)
         found, said = predict_patients(predictor, patients, neighbours)
         said = Section.from_remarks(remarks) + said
-        for note in said.alerts + said.notes:
+        for note in [*self.warnings, *said.alerts, *said.notes]:
             warn(note)
         if isinstance(table, pd.DataFrame) and not isinstance(patients, SlideCohort):
             return found.set_axis(table.index[found.index])
@@ -78,7 +79,7 @@ class Run:
 
     @cached_property
     def model(self) -> SavedModel:
-        return SavedModel(*self._run.model())
+        return SavedModel(*self._run.model(), self._run.warnings())
 
     def predict(self, table: Tabular, *settings: str, times: Sequence[float] = (), neighbours: int = 0) -> pd.DataFrame:
         return self.model.predict(table, *settings, times=times, neighbours=neighbours)
@@ -93,11 +94,11 @@ def train(table: Tabular | None = None, *settings: str, verbose: bool = False, *
 
     `table` is a DataFrame or a file, and `settings` are KEY=VALUE, as on the command line. `keys` are `out`,
     `config_dir`, `seed`, the groups (`model="linear"`), and the keys of `data` (`time="days"`). With `verbose`,
-    it prints what the command prints.
+    it prints what the command prints with `--verbose`.
     """
     from survcli.commands.train import Train
 
-    with quiet(not verbose):
+    with quiet(not verbose), verbosely(verbose):
         return _fit(Train(), table, settings, keys)
 
 
@@ -105,7 +106,7 @@ def select_architecture(table: Tabular | None = None, *settings: str, verbose: b
     """Choose a network on the validation set, then test it. The arguments are those of `train`."""
     from survcli.commands.select_architecture import SelectArchitecture
 
-    with quiet(not verbose):
+    with quiet(not verbose), verbosely(verbose):
         return _fit(SelectArchitecture(), table, settings, keys)
 
 
@@ -123,7 +124,7 @@ def evaluate(
         raise InputError(f"evaluate takes runs and paths, not a {odd[0]}.\nPass each on its own; save a table first.")
     sources = [each.folder if isinstance(each, Run) else Path(each) for each in runs]
     paths, frames = _as_files([] if data is None else [data])
-    with quiet(not verbose):
+    with quiet(not verbose), verbosely(verbose):
         folder = evaluate(
             sources, overrides.from_python(settings), Path(paths[0]) if paths else None, _path(out), frames
         )

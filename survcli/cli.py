@@ -8,6 +8,7 @@ import typer
 
 from survcli.config import overrides
 from survcli.config.options import GROUPS, options
+from survcli.console import verbosely
 from survcli.process import messages, set_up
 from survcli.version import __version__
 
@@ -19,6 +20,7 @@ Folders = Annotated[list[Path] | None, typer.Argument(metavar="[FOLDER]...", hel
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder; by default, one under outputs/.")]
 Multirun = Annotated[bool, typer.Option("--multirun", "-m", help="Run every combination of a,b values.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="With launcher=slurm, show the scripts and submit nothing.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", envvar="SURVCLI_VERBOSE", help="Print every table and note.")]
 ConfigDir = Annotated[
     Path | None,
     typer.Option(metavar="DIR", envvar="SURVCLI_CONFIG_DIR", help="A folder of your own options."),
@@ -38,8 +40,8 @@ def _epilog(*examples: str, groups: bool = True) -> str:
 
 
 app = typer.Typer(
-    help="Run neural survival experiments: fit on a training set (Tr), choose on a validation set (Vl), and measure on "
-    "a test set (Ts).",
+    help="Run neural survival experiments: fit on a training set, choose on a validation set, and measure on "
+    "a test set.",
     epilog=_epilog(
         "select-architecture",
         "train data=table data.path=cohort.csv data.time=days data.event=died",
@@ -100,9 +102,10 @@ def train(
     config_dir: ConfigDir = None,
     config: ConfigFile = None,
     dry_run: DryRun = False,
+    verbose: Verbose = False,
 ) -> None:
     """Fit one model and evaluate it."""
-    with messages():
+    with messages(), verbosely(verbose):
         from survcli.commands.train import Train
 
         requests = _requests("train", arguments, multirun, config_dir, config)
@@ -123,9 +126,10 @@ def select_architecture(
     config_dir: ConfigDir = None,
     config: ConfigFile = None,
     dry_run: DryRun = False,
+    verbose: Verbose = False,
 ) -> None:
-    """Choose a network on Vl, then test it on Ts."""
-    with messages():
+    """Choose a network on the validation set, then test it."""
+    with messages(), verbosely(verbose):
         from survcli.commands.select_architecture import SelectArchitecture
 
         requests = _requests("select-architecture", arguments, multirun, config_dir, config)
@@ -147,9 +151,10 @@ def evaluate(
     ],
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="Another cohort to validate on.")] = None,
     out: Out = None,
+    verbose: Verbose = False,
 ) -> None:
     """Score, externally validate or compare runs."""
-    with messages():
+    with messages(), verbosely(verbose):
         from survcli.commands.evaluate import evaluate
 
         settings = list(filter(overrides.is_setting, arguments))
@@ -185,9 +190,10 @@ def reproduce(
     out: Out = None,
     config_dir: ConfigDir = None,
     dry_run: DryRun = False,
+    verbose: Verbose = False,
 ) -> None:
     """Repeat a paper's analysis beside its tables."""
-    with messages():
+    with messages(), verbosely(verbose):
         from survcli.commands.reproduce import reproduce
 
         reproduce(paper, _requests("select-architecture", arguments, False, config_dir, None)[0], out, dry_run)
@@ -207,9 +213,10 @@ def resume(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run or of a sweep.")],
     arguments: Overrides = None,
     dry_run: DryRun = False,
+    verbose: Verbose = False,
 ) -> None:
     """Continue a run that did not finish."""
-    with messages():
+    with messages(), verbosely(verbose):
         from survcli.commands.resume import resume
 
         resume(run, overrides.parse(arguments or []), dry_run)

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
 from survcli.errors import InputWarning
 
 SECONDS_BETWEEN_LINES = 15
 
 _quiet = ContextVar("quiet", default=False)
+_verbose = ContextVar("verbose", default=False)
 
 
 @contextmanager
@@ -32,16 +31,32 @@ def is_quiet() -> bool:
     return _quiet.get()
 
 
+@contextmanager
+def verbosely(enabled: bool = True) -> Iterator[None]:
+    """Print all of a run's tables and notes inside the block, and not only one screen of them."""
+    token = _verbose.set(enabled)
+    try:
+        yield
+    finally:
+        _verbose.reset(token)
+
+
+def is_verbose() -> bool:
+    return _verbose.get()
+
+
 def say(text: str = "") -> None:
     if is_quiet():
         return
     if sys.stdout.isatty():  # break lines between words, and never inside a path
         width = shutil.get_terminal_size().columns
-        lines = (
-            textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False) for line in text.split("\n")
-        )
-        text = "\n".join(lines)
+        text = "\n".join(_wrapped(line, width) for line in text.split("\n"))
     print(text, flush=True)
+
+
+def _wrapped(line: str, width: int) -> str:
+    indent = "  " if line.startswith("- ") else ""
+    return textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 def warn(text: str) -> None:
@@ -69,6 +84,8 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         yield lambda steps: None
         return
     if sys.stdout.isatty():
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
         columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         with Progress(*columns, transient=True, refresh_per_second=4) as bar:
             task = bar.add_task(description, total=total)

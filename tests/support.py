@@ -27,7 +27,13 @@ from survcli.training.checkpoints import Checkpoint
 ROOT = Path(__file__).resolve().parents[1]
 CASES = ROOT / "tests/cases"
 EXPORTS = ROOT / "tests/exports"
-QUICK = ("tracking.enabled=false", "evaluation.resamples=20", "evaluation.refits=0", "evaluation.importance=false")
+QUICK = (
+    "tracking.enabled=false",
+    "report.word=false",
+    "evaluation.resamples=20",
+    "evaluation.refits=0",
+    "evaluation.importance=false",
+)
 SMALL_GRID = ("select.hidden=[1,2,3]", "select.restarts=2", "trainer.max_epochs=30")
 COX = ("model=linear", "loss=cox", "split=none")
 
@@ -84,8 +90,9 @@ def selected(*arguments):
     return config.select.run(study_of(config, _prepared(config)))
 
 
-def invoked(*arguments):
-    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+def invoked(*arguments, verbose=True):
+    environment = {"SURVCLI_VERBOSE": str(int(verbose))}
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False, env=environment)
 
 
 def survcli(*arguments, status=0):

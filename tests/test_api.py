@@ -75,7 +75,8 @@ def test_the_functions_print_only_when_asked_and_predict_warns(capfd):
     assert capfd.readouterr() == ("", "")
     survcli.evaluate(run, verbose=True)
     assert "Performance" in capfd.readouterr().out
-    assert survcli.train(frame, *QUICK, verbose=True, **keys).conclusion in capfd.readouterr().out
+    run = survcli.train(frame, *QUICK, verbose=True, **keys)
+    assert run.conclusion in capfd.readouterr().out.replace("\n- ", " ")
 
 
 def test_dataframes_stay_in_the_runs_folder_from_which_its_config_runs_again(working_folder, monkeypatch):

@@ -45,10 +45,10 @@ def test_the_run_folder_is_the_whole_record(runs):
     assert sorted(file.name for file in (run / "model").iterdir()) == ["MLmodel", "model.json", "weights.safetensors"]
 
     output, page = (runs / "output.txt").read_text(), (run / "report.html").read_text()
-    assert output.splitlines()[-1] == record["conclusion"]
+    assert record["conclusion"] in output.replace("\n- ", " ")
     assert "\x1b" not in output
-    assert page.index("The validation set chose") < page.index("<table>") < page.index("<img") < page.index("Methods")
-    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert page.index("The validation set chose") < page.index("<img") < page.index("Contents") < page.index("<table")
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
 
 
 def test_a_runs_config_gives_the_same_result_again(runs):

@@ -27,6 +27,7 @@ from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, alert, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
+from survcli.report.settings import Report
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole
 from survcli.store.folder import ENDED, Run
@@ -34,7 +35,7 @@ from survcli.store.listing import mark_killed
 from survcli.store.sweep import Sweep
 from survcli.tags import stored_name
 
-SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "tracking": Tracking}
+SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "report": Report, "tracking": Tracking}
 PREDICTIONS_LAYOUT = Reader(time="time", event="event")
 
 
@@ -62,7 +63,7 @@ def evaluate(
         raise InputError(f"{min(typed)} says how to read a table, and none is given.\nAdd --data, or train again.")
     values = compose_values("train", {}, None)
     if sources[0].is_dir():
-        values |= {name: FinishedRun.open(sources[0]).config()[name] for name in ("evaluation", "tracking")}
+        values |= {name: own for name, own in FinishedRun.open(sources[0]).config().items() if name in SECTIONS}
         values["tracking"]["upload_patient_rows"] = False  # consent covers one command
     settings = build(Evaluation, "evaluation.", values["evaluation"], keys)
     tracking = build(Tracking, "tracking.", values["tracking"], keys)
@@ -70,6 +71,7 @@ def evaluate(
         "runs": [str(source) for source in sources],
         "data": {"path": data and str(data)} | {key.removeprefix("data."): value for key, value in typed.items()},
         "evaluation": settings.model_dump(mode="json"),
+        "report": build(Report, "report.", values["report"], keys).model_dump(mode="json"),
         "tracking": tracking.model_dump(),
     }
     run = Run.claim("evaluate", out, config, frames=frames)

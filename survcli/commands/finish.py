@@ -6,10 +6,11 @@ from contextlib import contextmanager, suppress
 import pandas as pd
 
 from survcli.cohort import Remarks
-from survcli.console import say
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
-from survcli.report.tables import print_tables
+from survcli.report.settings import Report
+from survcli.report.terminal import print_results
+from survcli.report.wording import Wording
 from survcli.store.contents import write_results
 from survcli.store.folder import Run
 from survcli.tracking.sync import track_or_warn
@@ -29,8 +30,10 @@ def working_on(run: Run) -> Iterator[None]:
 def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
     """Write the results, mark the run as finished and print the conclusion. `show` prints the tables and notes too."""
     results += Section(tables=left_out_table(results))
+    settings = Report(**run.config().get("report", {}))
+    wording = Wording.of(results, settings.column_labels())
     with run.stage("report"):
-        write_results(run.folder, title, results)
+        write_results(run.folder, title, results, wording, settings.word)
     run.update(
         status="finished",
         title=title,
@@ -40,17 +43,9 @@ def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
         methods=list(results.methods),
         val_digest=results.val_digest,
     )
-    if show:
-        print_tables(results.tables)
-        print_notes(results.notes)
-    say(f"\nRun folder: {run.folder}\nReport: {run.folder / 'report.html'}\n\n{results.conclusion}")
+    print_results(results, wording, run.folder / "report.html", show)
 
 
 def left_out_table(found: Remarks | Section) -> dict[str, pd.DataFrame]:
     table = pd.DataFrame(found.left_out.items(), columns=["column", "reason"])
     return {"left_out": table} if len(table) else {}
-
-
-def print_notes(notes: list[str]) -> None:
-    if notes:
-        say("\nNotes\n" + "\n".join(f"- {note}" for note in notes))

@@ -34,7 +34,8 @@ def predict(
     neighbours: int,
     heatmaps: Path | None,
 ) -> None:
-    predictor, layout = FinishedRun.open(run).model()
+    finished = FinishedRun.open(run)
+    predictor, layout = finished.model()
     if times is not None:
         predictor = predictor.at_times(_times(times), "--times")
     if out is not None and out.exists() and not _is_earlier_output(out):
@@ -47,7 +48,7 @@ def predict(
         maps = predictor.heatmaps(patients) if heatmaps else None
         table, said = predict_patients(predictor, patients, neighbours)
     said = Section.from_remarks(remarks) + said
-    for note in said.alerts + said.notes:
+    for note in finished.warnings() + said.alerts + said.notes:
         warn(note)
     if heatmaps and maps:
         from survcli.report.heatmaps import write_heatmaps

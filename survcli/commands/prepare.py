@@ -3,7 +3,7 @@
 import re
 
 from survcli.cohort import Remarks, SlideCohort
-from survcli.commands.finish import left_out_table, print_notes, working_on
+from survcli.commands.finish import left_out_table, working_on
 from survcli.config.launcher import Slurm
 from survcli.config.load import Config, Request, load_config
 from survcli.console import say
@@ -11,7 +11,7 @@ from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.launch.base import Command, Plan
 from survcli.launch.choose import launcher_for
-from survcli.report.tables import print_tables
+from survcli.report.terminal import print_notes, print_tables
 from survcli.store import preparation
 from survcli.store.folder import Run
 

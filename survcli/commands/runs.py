@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from survcli.console import say
-from survcli.report.tables import print_tables
+from survcli.report.terminal import print_tables
 from survcli.store.folder import Run
 from survcli.store.listing import find_runs, headline, mark_killed
 from survcli.store.sweep import write_ended_sweeps

@@ -54,6 +54,7 @@ class Train(StudyCommand):
             loss = None if "loss" in config.model.ignores else config.values()["loss"]
             run.update(data_fingerprint=data.fingerprint, loss=loss)
             say(f"Data: {config.data.label}, {data.prepared.cohort.size}")
+            config.report.check_columns([*data.prepared.schema.columns, *data.prepared.cohort.covariates])
             for alert in data.prepared.remarks.alerts:
                 say(alert)
             if found := len(list(checkpoints.glob("*.safetensors"))):

@@ -22,6 +22,7 @@ from survcli.errors import InputError, listing, suggestion
 from survcli.evaluation.settings import Evaluation
 from survcli.losses.base import Loss
 from survcli.models.base import Estimator, Recipe
+from survcli.report.settings import Report
 from survcli.selection.study import Selection
 from survcli.settings import Settings
 from survcli.training.settings import Optimizer, Trainer
@@ -49,6 +50,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "trainer": Trainer,
     "select": Selection,
     "evaluation": Evaluation,
+    "report": Report,
     "tracking": Tracking,
     "launcher": Launcher,
 }
@@ -75,6 +77,7 @@ class Config:
     trainer: Trainer
     select: Selection
     evaluation: Evaluation
+    report: Report
     tracking: Tracking
     launcher: Launcher
     names: dict[str, str]  # each group's option

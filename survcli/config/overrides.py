@@ -84,7 +84,7 @@ def _split(text: str) -> list[str]:
     for character in text:
         if quote:
             quote = "" if character == quote else quote
-        elif character in "'\"" and items[-1].strip()[-1:] in "[,":  # an apostrophe inside a word opens nothing
+        elif character in "'\"" and items[-1].strip()[-1:] in "[,=":  # an apostrophe inside a word opens nothing
             quote = character
         elif character == "," and depth <= 0:
             items.append("")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.data.table.reader import Reader
+from survcli.evaluation.narrative.common import APPLIED_UNCHANGED
 from survcli.evaluation.predictor import Predictor
 from survcli.evaluation.section import Section
 
@@ -21,6 +22,11 @@ class Results(Section):
     predictor: Predictor | None = None
     training_patients: pd.DataFrame | None = None
     layout: Reader | None = None  # how the table was read
+
+    @property
+    def is_external(self) -> bool:
+        """Return whether a saved model was applied to another cohort."""
+        return APPLIED_UNCHANGED in self.methods
 
     @property
     def val_digest(self) -> str | None:

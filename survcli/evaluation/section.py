@@ -20,6 +20,7 @@ class Severity(Enum):
     HEADLINE = "the main result"
     CAVEAT = "a qualification of the main result"
     ALERT = "a doubt about the data, or a change that the audit made to it"
+    REMARK = "how the data were read or the model was fitted, which is a note that the terminal always shows"
     NOTE = "a detail, which is listed apart from the conclusion"
 
 
@@ -71,7 +72,8 @@ class Section:
     @staticmethod
     def from_remarks(remarks: Remarks) -> "Section":
         """Convert what reading the data or fitting a model has handed over."""
-        return Section([*map(alert, remarks.alerts), *map(note, remarks.notes)], left_out=remarks.left_out)
+        notes = [Finding(text, Severity.REMARK) for text in remarks.notes]
+        return Section([*map(alert, remarks.alerts), *notes], left_out=remarks.left_out)
 
     def __add__(self, later: "Section") -> Self:
         """Return a copy with the later section appended. Where both use a name, the later one's value is kept."""
@@ -104,7 +106,7 @@ class Section:
 
     @property
     def notes(self) -> list[str]:
-        return self.sentences(Severity.NOTE)
+        return list(dict.fromkeys(self.sentences(Severity.REMARK, Severity.NOTE)))
 
 
 def _joined(first: Section, second: Section) -> dict[str, Any]:

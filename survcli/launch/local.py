@@ -13,7 +13,7 @@ from survcli.errors import InputError, counted
 from survcli.launch import ranks
 from survcli.launch.base import Command, Launcher, Plan
 from survcli.process import reason_of
-from survcli.report.tables import print_tables
+from survcli.report.terminal import print_tables
 from survcli.store.folder import Run, check_free
 from survcli.store.listing import find_runs
 from survcli.store.locks import holding

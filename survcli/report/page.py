@@ -1,17 +1,19 @@
 """This writes report.html, one page that needs no other file."""
 
 import base64
+import struct
 from pathlib import Path
 
 import jinja2
 
 from survcli.evaluation.results import Results
-from survcli.report.catalogue import FIGURES, TABLES, entries_for
-from survcli.report.tables import Display
+from survcli.evaluation.section import Severity
+from survcli.report.catalogue import PAPER_TERMS
+from survcli.report.outline import Outline
+from survcli.report.tables import INTERVAL
 from survcli.version import __version__
 
-ROWS_ON_PAGE = 200
-ABOUT_THE_COHORT = ("cohort", "left_out")
+PNG_TO_SCREEN = 0.75  # of a figure's pixels, which brings its text to the size of the tables'
 
 
 def render(template: str, **values: object) -> str:
@@ -20,24 +22,31 @@ def render(template: str, **values: object) -> str:
     return environment.get_template(f"{template}.html.jinja").render(values)
 
 
-def render_page(title: str, results: Results, figures: Path) -> str:
-    """Return the HTML of the report. `figures` is the folder that holds the PNG files."""
-    entries = entries_for(results.tables, TABLES)
-    names = sorted(entries, key=lambda name: not entries[name].leads)
-    tables = {name: Display.of(name, results.tables[name], ROWS_ON_PAGE) for name in names}
+def render_page(title: str, results: Results, outline: Outline, folder: Path) -> str:
+    """Return the HTML of the report. `folder` is the run's, to which the figures have been written."""
     return render(
         "page",
         title=title,
         results=results,
-        cohort=tables.get("cohort"),
-        left_out=tables.get("left_out"),
-        tables=[table for name, table in tables.items() if name not in ABOUT_THE_COHORT],
-        figures=[
-            (
-                entry.for_columns(results.figures[name]),
-                base64.b64encode((figures / f"{name}.png").read_bytes()).decode(),
-            )
-            for name, entry in entries_for(results.figures, FIGURES).items()
-        ],
-        version=__version__,
+        headline=" ".join(results.sentences(Severity.HEADLINE)),
+        caveats=results.sentences(Severity.CAVEAT),
+        outline=outline,
+        images={name: _image(folder / f"figures/{name}.png") for name in results.figures},
+        methods=methods_paragraph(results),
+        has_paper_terms=any(item.name in PAPER_TERMS for item in outline.items),
+        interval=INTERVAL.match,
+        files={file.name for file in folder.iterdir()},
     )
+
+
+def methods_paragraph(results: Results) -> str:
+    """Return the methods, with the doubts about the data and the changes to it, which a paper must state too."""
+    checks = ["The checks of the data reported the following.", *results.alerts] if results.alerts else []
+    return " ".join([*results.methods, *checks, *results.scoring_methods, f"The analysis used survcli {__version__}."])
+
+
+def _image(file: Path) -> tuple[str, int]:
+    """Return a PNG file as base64, and its width on the page."""
+    content = file.read_bytes()
+    (width,) = struct.unpack(">I", content[16:20].rjust(4, b"\0"))
+    return base64.b64encode(content).decode(), round(PNG_TO_SCREEN * width)

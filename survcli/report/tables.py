@@ -1,33 +1,19 @@
-"""These are tables for people: on the terminal, in Markdown and in LaTeX. Users' text stays text in each."""
+"""These are tables as text for people, from which every format is written. Users' text stays text in each."""
 
 import re
-import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from survcli.console import is_quiet
-from survcli.report.catalogue import HEADINGS, TABLES, entries_for
+from survcli.report import horizons
+from survcli.report.catalogue import BY_HORIZON, HEADINGS, PAPER_HEADINGS, PAPER_TERMS
+from survcli.report.wording import Wording
 
-ROWS_ON_TERMINAL = 40
-UNWRAPPED_WIDTH = 400
 NUMBER_STYLES = [(1e-4, ".1e"), (0.01, ".4f"), (2, ".3f"), (1e4, ".2f"), (1e6, ".0f"), (np.inf, ".2e")]
-LATEX_ESCAPES = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},  # at the start of a row, \\ would take them
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
+INTERVAL = re.compile(r"^([-\d.,e+]+) (\(\S+ to \S+\))$")
+MOST_HORIZONS_ACROSS = 6
+PLAIN = Wording()
 
 
 @dataclass(frozen=True)
@@ -39,32 +25,29 @@ class Display:
     headings: list[str]
     rows: list[list[str]]
     numeric: list[bool]
+    cut_short: str = ""  # the caption's last sentence, if rows were left out
 
     @classmethod
-    def of(cls, name: str, table: pd.DataFrame, max_rows: int | None = None) -> "Display":
-        title, caption, *_ = entries_for([name], TABLES)[name].for_columns(table)
+    def of(cls, name: str, table: pd.DataFrame, max_rows: int | None = None, wording: Wording = PLAIN) -> "Display":
+        entry, cut_short = wording.table_entry(name, table), ""
         if max_rows and len(table) > max_rows:
-            caption += f" The first {max_rows} of {len(table):,} rows; {name}.csv has them all."
+            cut_short = f"The first {max_rows} of {len(table):,} rows; {name}.csv has them all."
             table = table[:max_rows]
+        table, headings = wording.labelled(table), HEADINGS | (PAPER_HEADINGS if name in PAPER_TERMS else {})
         bounds = {f"{name}_{side}" for name in table for side in ("lower", "upper")}
         names = [name for name in table if name not in bounds]
         columns = [_column(table, name) for name in names]
         return cls(
-            title,
-            caption,
-            [HEADINGS.get(name, name if re.search("[. ]", name) else name.replace("_", " ")) for name in names],
+            entry.title,
+            f"{entry.caption} {cut_short}".strip(),
+            [headings.get(name, name if re.search("[. ]", name) else name.replace("_", " ")) for name in names],
             [list(row) for row in zip(*columns, strict=True)],
             [pd.api.types.is_numeric_dtype(table[name]) for name in names],
+            cut_short,
         )
 
-    def print(self) -> None:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for heading, numeric in zip(self.headings, self.numeric, strict=True):
-            table.add_column(Text(heading), justify="right" if numeric else "left", overflow="fold")
-        for row in self.rows:
-            table.add_row(*map(Text, row))
-        console = Console(width=None if sys.stdout.isatty() else UNWRAPPED_WIDTH)
-        console.print(Text(f"\n{self.title}", "bold"), Text(self.caption, "dim"), table, sep="\n")
+    def without_intervals(self) -> "Display":
+        return replace(self, rows=[[INTERVAL.sub(r"\1", cell) for cell in row] for row in self.rows])
 
     def markdown(self) -> str:
         def line(cells: list[str]) -> str:
@@ -73,36 +56,17 @@ class Display:
         rule = "|" + "|".join("---:" if numeric else "---" for numeric in self.numeric) + "|"
         return "\n".join([f"**{self.title}** {self.caption}", "", line(self.headings), rule, *map(line, self.rows), ""])
 
-    def latex(self) -> str:
-        def escape(text: str) -> str:
-            return text.translate(str.maketrans(LATEX_ESCAPES))
 
-        def line(cells: list[str]) -> str:
-            return " & ".join(map(escape, cells)) + r" \\"
-
-        return "\n".join(
-            [
-                r"% Needs \usepackage{booktabs}",
-                r"\begin{table}\centering\small",
-                rf"\caption{{{escape(self.title.rstrip('.'))}: {escape(self.caption)}}}",
-                rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in self.numeric)}}}",
-                *(r"\toprule", line(self.headings), r"\midrule", *map(line, self.rows), r"\bottomrule"),
-                r"\end{tabular}",
-                r"\end{table}",
-                "",
-            ]
-        )
-
-
-def print_tables(tables: Mapping[str, pd.DataFrame], all_rows: bool = False) -> None:
-    if is_quiet():
-        return
-    entries = entries_for(tables, TABLES)
-    for name in sorted(entries, key=lambda name: entries[name].leads):
-        table = tables[name]
-        if "test" in table and "test_lower" in table:  # three intervals side by side would not fit
-            table = table.drop(columns=table.filter(regex="^(train|val)_").columns)
-        Display.of(name, table, None if all_rows else ROWS_ON_TERMINAL).print()
+def displays(name: str, table: pd.DataFrame, wording: Wording = PLAIN, max_rows: int | None = None) -> list[Display]:
+    """Return a table as text. The performance table becomes two: the overall metrics, and a grid by horizon."""
+    if not horizons.has_horizons(name, table):
+        return [Display.of(name, table, max_rows, wording)]
+    found = [Display.of(name, horizons.overall(table, wording), max_rows, wording)]
+    if len(grid := horizons.by_horizon(table, wording, MOST_HORIZONS_ACROSS)):
+        display = Display.of(name, grid, max_rows, wording)
+        caption = f"{BY_HORIZON.caption} {wording.scored} {display.cut_short}".strip()
+        found.append(replace(display, title=BY_HORIZON.title, caption=caption))
+    return found
 
 
 def _column(table: pd.DataFrame, name: str) -> list[str]:

@@ -12,7 +12,10 @@ from survcli.data.table.spreadsheet import read_csv, write_csv
 from survcli.errors import InputError, damaged, listing
 from survcli.evaluation.predictor import Predictor
 from survcli.evaluation.results import Results
-from survcli.report.tables import Display
+from survcli.report.latex import latex
+from survcli.report.outline import Outline
+from survcli.report.tables import PLAIN, displays
+from survcli.report.wording import Wording
 from survcli.store.folder import Run
 from survcli.store.formats import read_json, write_json
 from survcli.store.saved_model import load_model, save_model
@@ -32,7 +35,9 @@ TEXT_COLUMNS = (
 )
 
 
-def write_results(folder: Path, title: str, results: Results) -> None:
+def write_results(
+    folder: Path, title: str, results: Results, wording: Wording = PLAIN, with_word: bool = False
+) -> None:
     """Write the model first and the report last, so that a fault in showing the results cannot cost the fit."""
     from survcli.report.figures import save_figure  # `predict` reads run folders, and draws nothing
     from survcli.report.heatmaps import write_heatmaps
@@ -44,25 +49,30 @@ def write_results(folder: Path, title: str, results: Results) -> None:
         if (rows := getattr(results, name)) is not None:
             write_csv(rows, folder / f"{name}.csv")
     write_json(folder / "metrics.json", dict(results.metrics))
-    write_tables(folder, results.tables)
+    write_tables(folder, results.tables, wording)
     if results.heatmaps is not None:
         write_heatmaps(folder / "heatmaps", results.heatmaps)
     figures = folder / "figures"
     for name, points in results.figures.items():
         figures.mkdir(exist_ok=True)
         write_csv(points, figures / f"{name}.csv")
-        save_figure(name, points, results.layout.time_unit if results.layout else None, figures)
-    (folder / "report.html").write_text(render_page(title, results, figures), encoding="utf-8")
+        save_figure(name, wording.labelled(points), wording.time_unit, figures)
+    outline = Outline.of(results, wording)
+    if with_word:
+        from survcli.report.word import write_word
+
+        write_word(folder / "tables.docx", title, outline)
+    (folder / "report.html").write_text(render_page(title, results, outline, folder), encoding="utf-8")
 
 
-def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
+def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame], wording: Wording = PLAIN) -> None:
     """Write each table as CSV, Markdown and LaTeX."""
     (folder / "tables").mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
         write_csv(table, folder / f"tables/{name}.csv")
-        display = Display.of(name, table)
-        (folder / f"tables/{name}.md").write_text(display.markdown(), encoding="utf-8")
-        (folder / f"tables/{name}.tex").write_text(display.latex(), encoding="utf-8")
+        shown = displays(name, table, wording)
+        (folder / f"tables/{name}.md").write_text("\n".join(each.markdown() for each in shown), encoding="utf-8")
+        (folder / f"tables/{name}.tex").write_text("\n".join(map(latex, shown)), encoding="utf-8")
 
 
 def check_whole(predictions: Path) -> None:
@@ -117,6 +127,10 @@ class FinishedRun(Run):
 
     def model(self) -> tuple[Predictor, Reader]:
         return load_model(self._part("model"))
+
+    def warnings(self) -> list[str]:
+        """Return the serious findings about the training data, which everyone who applies the model must see."""
+        return [f"About the model's training data: {text}" for text in self.record.get("alerts", [])]
 
     def tables(self, kind: str = "tables") -> dict[str, pd.DataFrame]:
         """Return the tables by name, or with `kind="figures"` the points of the figures."""

@@ -38,7 +38,7 @@ with temporary_environment(NO_TELEMETRY):  # MLflow starts its telemetry when it
 for logger in ("mlflow", "alembic", "urllib3"):
     logging.getLogger(logger).setLevel(logging.ERROR)
 
-WITHOUT_PATIENT_ROWS = ("config.yaml", "run.json", "metrics.json", "report.html", "tables", "figures")
+WITHOUT_PATIENT_ROWS = ("config.yaml", "run.json", "metrics.json", "report.html", "tables.docx", "tables", "figures")
 PATIENT_ROWS = ("predictions.csv", "training_patients.csv", "heatmaps")
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # the page opens on runs, not on traces
 FIRST_CONTACT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}

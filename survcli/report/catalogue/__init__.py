@@ -19,10 +19,22 @@ from survcli.report.catalogue import (
     validation,
     visits,
 )
-from survcli.report.catalogue.columns import HEADINGS
-from survcli.report.catalogue.entry import SCORED, Entry, Heading
+from survcli.report.catalogue.columns import HEADINGS, PAPER_HEADINGS
+from survcli.report.catalogue.entry import SCORED, TIME_UNIT, Entry, Heading
 
-__all__ = ["FIGURES", "HEADINGS", "SCORED", "TABLES", "Entry", "Heading", "entries_for"]
+__all__ = [
+    "BY_HORIZON",
+    "FIGURES",
+    "HEADINGS",
+    "PAPER_HEADINGS",
+    "PAPER_TERMS",
+    "SCORED",
+    "TABLES",
+    "TIME_UNIT",
+    "Entry",
+    "Heading",
+    "entries_for",
+]
 
 _TOPICS = (
     patients,
@@ -39,6 +51,12 @@ _TOPICS = (
 )
 TABLES: dict[str, Entry] = {name: entry for topic in _TOPICS for name, entry in topic.TABLES.items()}
 FIGURES: dict[str, Entry] = {name: entry for topic in _TOPICS for name, entry in topic.FIGURES.items()}
+BY_HORIZON = Entry(
+    "Performance at each horizon",
+    "With 95% bootstrap intervals. Higher is better for AUC, and lower for Brier; observed / expected should be 1.",
+)
+# Only these tables say Tr, Vl, Ts and Le, as Ciampi and Lechevallier do. The others use words.
+PAPER_TERMS = ("selection", "bias", "bias_overall", "comparison", *(name for name in TABLES if "ciampi" in name))
 
 
 def entries_for(names: Collection[str], catalogue: dict[str, Entry]) -> dict[str, Entry]:

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from enum import Enum
 from typing import NamedTuple
 
-SCORED = "These are the test patients, if the split has any."
+# A report replaces these in a caption with a sentence such as "These are the 177 test patients." and with "days".
+SCORED, TIME_UNIT = "{scored}", "{time unit}"
 SMALL = "Groups of fewer than five patients are not described."
 FROM_ENTRY = "A row counts in its group from its entry, so a patient with start/stop rows can be in several. "
 

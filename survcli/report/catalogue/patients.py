@@ -1,10 +1,10 @@
 """These are the entries for the patients, and their outcomes by group."""
 
-from survcli.report.catalogue.entry import FROM_ENTRY, SCORED, Entry, Heading
+from survcli.report.catalogue.entry import FROM_ENTRY, SCORED, TIME_UNIT, Entry, Heading
 
 TABLES = {
     "cohort": Entry(
-        "Cohort", "Follow-up is the reverse Kaplan-Meier median; times are in the data's unit.", Heading.PATIENTS
+        "Cohort", f"Follow-up is the reverse Kaplan-Meier median; times are in {TIME_UNIT}.", Heading.PATIENTS
     ),
     "left_out": Entry("Columns left out", "These are not covariates.", Heading.PATIENTS),
     "risk_groups": Entry(

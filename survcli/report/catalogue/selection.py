@@ -4,13 +4,19 @@ from survcli.report.catalogue.entry import Entry, Heading
 
 TABLES = {
     "ensemble": Entry(
-        "Ensemble", "Each kind's median stopping point, cross-validated cost in Le, and share.", Heading.MODEL
+        "Ensemble", "Each kind's median stopping point, cross-validated cost, and share of the average.", Heading.MODEL
     ),
     "candidates": Entry(
-        "Candidates", "Each setting's cost on the patients of Le that it was stopped on.", Heading.SELECTION, leads=True
+        "Candidates",
+        "Each setting's cost on the held-out patients that it was stopped on.",
+        Heading.SELECTION,
+        leads=True,
     ),
     "search": Entry(
-        "Search", "The trials, ranked by their cross-validated cost inside Le.", Heading.SELECTION, leads=True
+        "Search",
+        "The trials, ranked by their cross-validated cost in the training and validation sets.",
+        Heading.SELECTION,
+        leads=True,
     ),
     "selection": Entry(
         "Selection",

@@ -12,19 +12,24 @@ TABLES = {
         "Confusion matrix", "Each decision is that of least expected loss. " + SCORED, Heading.PERFORMANCE
     ),
     "smoothing": Entry(
-        "Smoothing", "Leave-one-patient-out scores in Le at each σ; the first chooses.", Heading.SELECTION
+        "Smoothing",
+        "Leave-one-patient-out scores at each σ, without the test set; the first chooses.",
+        Heading.SELECTION,
     ),
     "widths": Entry("Width of each covariate", "A narrower one counts for more.", Heading.MODEL),
     "rivals": Entry(
         "Beside the linear model",
-        "Both fitted on Le, with 95% intervals. The difference is the first row's lead in the first metric.",
+        "Both fitted to the training and validation sets, with 95% intervals. "
+        "The difference is the first row's lead in the first metric.",
         Heading.COMPARISON,
         leads=True,
     ),
 }
 
 FIGURES = {
-    "smoothing": Entry("Smoothing", "The leave-one-patient-out error in Le against σ.", Heading.SELECTION),
+    "smoothing": Entry(
+        "Smoothing", "The leave-one-patient-out error against σ, without the test set.", Heading.SELECTION
+    ),
     "class_calibration": Entry(
         "Calibration",
         "The share of each class, with its exact 95% interval, in groups of its probability. " + SCORED,

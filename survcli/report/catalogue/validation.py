@@ -15,11 +15,13 @@ TABLES = {
         "patient; intervals are 95%.",
         Heading.COMPARISON,
     ),
-    "listing": Entry("Runs", "Oldest first, with each one's main metric on Vl and Ts.", Heading.COMPARISON),
+    "listing": Entry(
+        "Runs", "Oldest first, with each one's main metric on the validation and test sets.", Heading.COMPARISON
+    ),
     "sweep": Entry(
         "Sweep",
-        "Runs have a rank if they share one Vl, which flatters a network that was stopped or chosen on it. Ts is "
-        "shown to report a choice, not to make it.",
+        "Runs have a rank if they share one validation set, which flatters a network that was stopped or chosen on it. "
+        "The test set is shown to report a choice, not to make it.",
         Heading.COMPARISON,
     ),
 }

@@ -43,7 +43,7 @@ TABLES = {
     ),
     "stability": Entry(
         "Stability across seeds",
-        "Each restart on Vl, with the ARI of its clusters against the chosen one's.",
+        "Each restart on the validation set, with the ARI of its clusters against the chosen one's.",
         Heading.PHENOTYPES,
     ),
     "phenotypes": Entry(
@@ -61,14 +61,16 @@ TABLES = {
     ),
     "clusters": Entry(
         "Choice of K",
-        "On Vl. SE is that of the cost's excess over the lowest; the smallest K within it is chosen.",
+        "On the validation set. SE is that of the cost's excess over the lowest; the smallest K within it is chosen.",
         Heading.SELECTION,
         leads=True,
     ),
 }
 
 FIGURES = {
-    "clusters": Entry("Quality against K", "On Vl; the dotted line is the chosen K.", Heading.SELECTION),
+    "clusters": Entry(
+        "Quality against K", "On the validation set; the dotted line is the chosen K.", Heading.SELECTION
+    ),
     "phenotypes": Entry(
         "Survival by phenotype",
         "Kaplan-Meier curves from each patient's first visit in the phenotype. " + SCORED,

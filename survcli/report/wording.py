@@ -1,0 +1,77 @@
+"""These are the words that differ from run to run: the user's labels, the unit of time, and who was scored."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pandas as pd
+
+from survcli.data.splits import ROLES
+from survcli.evaluation.narrative.common import scored_patients
+from survcli.evaluation.results import Results
+from survcli.report.catalogue import FIGURES, SCORED, TABLES, TIME_UNIT, Entry, entries_for
+
+# These columns of tables and figures hold the names of covariates, alone or in phrases such as "sex = male".
+NAMING_COLUMNS = ("characteristic", "column", "covariate", "other_covariate", "subgroup", "term", "variable", "by")
+BEFORE_A_NAME = r"(?:^|(?<=[(:])|(?<= [×*] ))"
+AFTER_A_NAME = r"(?=$|[,:=)'\[]| [=×*(<>≤≥]| at entry| changes later)"
+DAYS_IN_YEAR = 365.25
+
+
+@dataclass(frozen=True)
+class Wording:
+    labels: Mapping[str, str] = field(default_factory=dict)  # by the name of the column
+    time_unit: str | None = None
+    scored: str = "These are the test patients."
+    leads_with_cost: bool = False  # the cost chose the architecture, so it comes first among the metrics
+
+    @classmethod
+    def of(cls, results: Results, labels: Mapping[str, str]) -> "Wording":
+        layout = results.layout
+        columns = layout.schema_.columns if layout and layout.schema_ else ()
+        # A column without a label stands for itself, so that "age (2)" is not taken for "age".
+        every_label = {name: name for name in columns} | dict(labels) if labels else {}
+        scored = cls.scored if results.predictions is None else _scored(results.predictions)
+        return cls(every_label, layout.time_unit if layout else None, scored, "selection" in results.metrics)
+
+    def table_entry(self, name: str, columns: Collection[str]) -> Entry:
+        return self._filled(entries_for([name], TABLES)[name].for_columns(columns))
+
+    def figure_entry(self, name: str, columns: Collection[str]) -> Entry:
+        return self._filled(entries_for([name], FIGURES)[name].for_columns(columns))
+
+    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return the table with the user's labels in place of the names of their columns."""
+        if not self.labels:
+            return table
+        return table.assign(**{name: table[name].map(self._label) for name in NAMING_COLUMNS if name in table})
+
+    def _label(self, cell: object) -> object:
+        return self._names.sub(lambda found: self.labels[found[0]], cell) if isinstance(cell, str) else cell
+
+    @cached_property
+    def _names(self) -> re.Pattern[str]:
+        changed = tuple(name for name, label in self.labels.items() if label != name)
+        names = sorted((name for name in self.labels if name.startswith(changed)), key=len, reverse=True)
+        return re.compile(f"{BEFORE_A_NAME}(?:{'|'.join(map(re.escape, names)) or '(?!)'}){AFTER_A_NAME}")
+
+    def _filled(self, entry: Entry) -> Entry:
+        caption = entry.caption.replace(SCORED, self.scored).replace(TIME_UNIT, self.time_unit or "the data's unit")
+        return entry._replace(caption=caption)
+
+
+def duration(time: float, unit: str | None) -> str:
+    """Return a phrase such as '90 days', or '3 years' for 1,095 days. Without a unit it is 'time 90'."""
+    if unit is None:
+        return f"time {time:g}"
+    years = round(time / DAYS_IN_YEAR)
+    if unit == "days" and years and 365 * years <= time <= DAYS_IN_YEAR * years + 0.75:
+        time, unit = years, "years"
+    return f"{time:g} {unit.removesuffix('s') if time == 1 else unit}"
+
+
+def _scored(predictions: pd.DataFrame) -> str:
+    role = next(role for role in reversed(ROLES) if (predictions["split"] == role).any())
+    patients = scored_patients(role, predictions[predictions["split"] == role])
+    return f"These are the {patients}" + ("." if role == "test" else "; none were kept for testing.")
