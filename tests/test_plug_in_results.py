@@ -37,7 +37,7 @@ def test_they_are_shown_under_their_own_names():
     survcli("evaluate", "run", "--out", "again")
     for folder in ("run", "again"):
         page = Path(folder, "report.html").read_text()
-        assert "<h3>ridge_path.v2</h3>" in page
+        assert "</span> ridge_path.v2</h3>" in page
         assert '<img alt="ridge_plot"' in page
 
 
