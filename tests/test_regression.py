@@ -9,6 +9,7 @@ import pytest
 from survcli.cohort import Sample
 from survcli.data.formula import parse_formula
 from survcli.errors import InputError
+from survcli.evaluation.narrative.spline_cox import verdict
 from survcli.losses.cox import Cox
 from survcli.outcomes import Outcome
 from survcli.report.regression_figures import forest
@@ -54,7 +55,10 @@ def test_coefficients_tests_and_ratios_are_those_of_rms():
     assert ratio(results, "age", "univariable") == close(R["univariable_age"])
     stages = results.tables["hazard_ratios"].query("covariate == 'stage'")
     assert stages["note"].tolist() == ["reference", *[f"at marker = {COHORT['marker'].median():.4g}"] * 2]
-    assert stages[["n", "events"]].to_numpy().tolist() == COHORT.groupby("stage")["event"].agg(["size", "sum"]).to_numpy().tolist()
+    assert (
+        stages[["n", "events"]].to_numpy().tolist()
+        == COHORT.groupby("stage")["event"].agg(["size", "sum"]).to_numpy().tolist()
+    )
 
 
 @pytest.mark.parametrize("formula", R["likelihoods"])
@@ -138,18 +142,27 @@ def test_a_saved_formula_predicts_as_it_was_fitted_and_refuses_values_outside_it
     survcli("predict", "run", "cohort.csv", "--out", "again.csv")
     assert pd.read_csv("again.csv")["risk"].tolist() == close(pd.read_csv("run/predictions.csv")["risk"].tolist())
     COHORT[:3].assign(marker=[1, 0, 2]).to_csv("new.csv", index=False)
-    assert 'log(marker) in model.formula is not defined for 1 row, where "marker" is 0' in refused("predict", "run", "new.csv")
+    assert 'log(marker) in model.formula is not defined for 1 row, where "marker" is 0' in refused(
+        "predict", "run", "new.csv"
+    )
 
 
 def by_hand(text, patients):
     """Evaluate a line of the equation for each patient."""
     names = {"max": np.maximum, "log": np.log, **dict(patients.items())}
-    return eval(re.sub(r"\[(\w+)=(\w+)\]", r'(\1 == "\2")', text.replace("'", "_")).replace("×", "*").replace("^", "**"), names)
+    return eval(
+        re.sub(r"\[(\w+)=(\w+)\]", r'(\1 == "\2")', text.replace("'", "_")).replace("×", "*").replace("^", "**"), names
+    )
 
 
 @pytest.mark.parametrize(
     "keys",
-    [("data.strata=centre",), ("loss=weibull",), ("loss=exponential", "model.penalty=5"), ("loss=fine_gray", "data.event_value=1")],
+    [
+        ("data.strata=centre",),
+        ("loss=weibull",),
+        ("loss=exponential", "model.penalty=5"),
+        ("loss=fine_gray", "data.event_value=1"),
+    ],
 )
 def test_the_printed_equation_gives_the_predictions(keys):
     frame = COHORT.assign(event=COHORT["status"]) if "loss=fine_gray" in keys else COHORT
@@ -182,7 +195,8 @@ def test_a_level_without_events_is_not_estimable_and_a_small_one_is_not_counted(
     frame.loc[frame.query("event == 0").index[:3], "stage"] = "IV"
     results = fitted("age * stage", DETAILS, frame=frame)
     last = results.tables["hazard_ratios"].iloc[-1]
-    assert last["note"] == "not estimable" and last[["n", "events", "adjusted"]].isna().all()
+    assert last["note"] == "not estimable"
+    assert last[["n", "events", "adjusted"]].isna().all()
 
 
 def test_a_ratio_for_a_large_unit_is_not_shown_as_one():
@@ -211,15 +225,28 @@ def test_the_rival_is_the_regression_that_the_methods_name_on_the_same_patients(
     network = trained(*keys, "model=mlp", "trainer.max_epochs=1", "evaluation.spline_cox=true")
     found = network.metrics["spline_cox"]
     assert [found[name]["model"] for name in found] == close([network.metrics["test"][name] for name in found])
-    assert "is worse than a spline Cox model" in network.conclusion
+    assert "than a spline Cox model" in network.conclusion
     formula, penalty = re.search(r"formula (.*); ridge penalty (.*?)\)", " ".join(network.scoring_methods)).groups()
     rival = trained(*keys, "model=linear", "loss=cox", f"model.formula={formula}", f"model.penalty={penalty}")
     expected = [rival.metrics["test"][name] for name in ("c_index", "ibs")]
     assert [found[name]["spline_cox"] for name in found] == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("c_index", "ibs", "words"),
+    [(0.03, 0, "is better than"), (0, 0.03, "is worse than"), (0.03, 0.03, "but worse"), (0.01, -0.01, "not clearly")],
+)
+def test_the_verdict_follows_the_intervals(c_index, ibs, words):
+    scores = {
+        name: {"difference": value, "difference_lower": value - 0.02, "difference_upper": value + 0.02}
+        for name, value in {"c_index": c_index, "ibs": ibs}.items()
+    }
+    assert words in verdict("the network", scores)
+
+
 def test_a_table_that_is_too_wide_gets_a_note_in_place_of_the_rival():
     genes = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 201)).round(2)).add_prefix("gene")
     keys = "model=mlp", "trainer.max_epochs=1", "evaluation.spline_cox=true"
     results = trained(*saved(genes.join(COHORT[["time", "event"]])), *keys)
-    assert "spline_cox" not in results.tables and any("spline Cox" in note for note in results.notes)
+    assert "spline_cox" not in results.tables
+    assert any("spline Cox" in note for note in results.notes)

@@ -81,10 +81,19 @@ def _column(table: pd.DataFrame, name: str) -> list[str]:
     mixed = table.columns[0] in ("metric", "term") or column.abs().max() >= 1e6
     styles = [_style(abs(value)) for value in column] if mixed else [_style(column.abs().median())] * len(table)
     lower, upper = (table.get(f"{name}_{side}", column * np.nan) for side in ("lower", "upper"))
+    if name in ("hr", "univariable", "adjusted"):
+        styles = list(map(_ratio_style, column, upper - lower))
     return [
         "" if np.isnan(value) else f"{value:{style}}" + ("" if np.isnan(low) else f" ({low:{style}} to {high:{style}})")
         for value, low, high, style in zip(column, lower, upper, styles, strict=True)
     ]
+
+
+def _ratio_style(ratio: float, width: float) -> str:
+    """Return a style with enough decimals to show how wide a hazard ratio's interval is, however small its unit."""
+    if 0 < width < 0.01 and ratio > 0.5:
+        return f".{min(12, 1 - int(np.floor(np.log10(width))))}f"
+    return _style(ratio)
 
 
 def _style(size: float) -> str:
