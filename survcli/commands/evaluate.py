@@ -64,6 +64,8 @@ def evaluate(
     if sources[0].is_dir():
         values |= {name: FinishedRun.open(sources[0]).config()[name] for name in ("evaluation", "tracking")}
         values["tracking"]["upload_patient_rows"] = False  # consent covers one command
+        if len(sources) > 1:  # each run keeps its own horizons, whichever is named first
+            values["evaluation"]["times"] = []
     settings = build(Evaluation, "evaluation.", values["evaluation"], keys)
     tracking = build(Tracking, "tracking.", values["tracking"], keys)
     config = {

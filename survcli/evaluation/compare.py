@@ -13,7 +13,7 @@ from survcli.errors import InputError
 from survcli.evaluation.narrative import comparison as narrative
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.predictor import ComparisonMetrics
-from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics
+from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics, uno_tau
 from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.scores import estimand_of
@@ -65,9 +65,12 @@ def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
         return scores | {f"{metric} difference": values - values[best] for metric, values in scores.items()}
 
     found = estimates(compute, units_of(frames[0]), settings)
+    taus = np.array([_own_tau(frame) for frame in frames] if "uno_c" in metrics else [])
     blocks = []
     for metric, label in metrics.items():
         differences = pd.DataFrame(found[f"{metric} difference"].columns("difference")).drop(index=best)
+        if metric == "uno_c":  # up to different times, it is not one quantity
+            differences = differences[taus[differences.index] == taus[best]]
         blocks.append(pd.DataFrame({"metric": label, "run": names, **found[metric].columns("score")}).join(differences))
     table = pd.concat(blocks, ignore_index=True)
 
@@ -85,6 +88,8 @@ def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
     ]
     if estimand is not None and len(metrics) < len(COMPARED):
         findings.append(note(narrative.FEWER_METRICS if estimand.first_entry is None else narrative.WITH_ENTRY))
+    if len(set(taus)) > 1:
+        findings.append(note(narrative.different_taus(metrics["uno_c"], dict(zip(names, taus, strict=True)))))
     return Section(
         findings=findings,
         methods=[narrative.methods(len(names), wording), quantity],
@@ -107,7 +112,12 @@ def _metrics(
     available = {"cost": one_loss, "ibs": len(times) > 1, "uno_c": "entry" not in frames[0]}
     names = {name: metric_names(frames[0])[name] for name in COMPARED if available.get(name, True)}
     concordances: list[Score] = [Concordance(outcome_of(frame), frame["risk"].to_numpy()).harrell for frame in frames]
-    return names, [statistics(frame, times) for frame in frames], concordances
+    return names, [statistics(frame, times, _own_tau(frame)) for frame in frames], concordances
+
+
+def _own_tau(frame: pd.DataFrame) -> float:
+    """Return the time up to which a model's own report counts events in Uno's C."""
+    return uno_tau(followed_times(frame))
 
 
 def _only(name: str, compute: Statistics) -> Score:

@@ -13,6 +13,7 @@ from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Estimate, Statistics, bootstrap, default_resamples
 from survcli.stats.concordance import Concordance
 from survcli.stats.horizons import CumulativeAuc, Horizons, followed
+from survcli.stats.incidence import FEW_AT_RISK
 from survcli.stats.sums import ratio
 
 NAMES = {
@@ -51,14 +52,27 @@ def metric_names(predictions: pd.DataFrame) -> dict[str, str]:
 
 
 def followed_times(predictions: pd.DataFrame) -> Floats:
-    """Return the horizons through which some of these patients are followed. With entry, none is scored."""
-    return np.empty(0) if "entry" in predictions else followed(Outcome.from_frame(predictions), times_of(predictions))
+    """Return the horizons through which more than a handful of these patients are followed. With entry, none is."""
+    if "entry" in predictions:
+        return np.empty(0)
+    return followed(Outcome.from_frame(predictions), times_of(predictions), FEW_AT_RISK)
 
 
-def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
-    """Return a function from case weights to all the metrics that the table's columns allow."""
+def uno_tau(times: Floats) -> float:
+    """Return the time up to which Uno's C counts events, given the horizons that are scored."""
+    return float(times[-1]) if len(times) else np.inf
+
+
+def statistics(predictions: pd.DataFrame, times: Floats, tau: float | None = None) -> Statistics:
+    """Return a function from case weights to all the metrics that the table's columns allow.
+
+    Uno's C counts events up to `tau`, which by default is the last of the `times`.
+    """
     outcome = outcome_of(predictions)
-    scores = _from_zero(predictions, outcome, times) if outcome.entry is None else _from_entry(predictions, outcome)
+    if outcome.entry is None:
+        scores = _from_zero(predictions, outcome, times, uno_tau(times) if tau is None else tau)
+    else:
+        scores = _from_entry(predictions, outcome)
 
     def compute(weights: Floats) -> dict[str, Floats]:
         metrics = {}
@@ -72,14 +86,14 @@ def statistics(predictions: pd.DataFrame, times: Floats) -> Statistics:
     return compute
 
 
-def _from_zero(predictions: pd.DataFrame, outcome: Outcome, times: Floats) -> Statistics:
+def _from_zero(predictions: pd.DataFrame, outcome: Outcome, times: Floats, tau: float) -> Statistics:
     risk, probabilities = predictions["risk"].to_numpy(float), event_probabilities(predictions, times)
     horizons, concordance, survival = Horizons(outcome, times), Concordance(outcome, risk), 1 - probabilities
     # Under competing risks no one score orders the incidences at every time, so each time has its own marker.
     auc = CumulativeAuc(horizons, risk if outcome.competing is None else probabilities)
 
     def compute(weights: Floats) -> dict[str, Floats]:
-        sample, tau = horizons.weigh(weights), times[-1] if len(times) else np.inf
+        sample = horizons.weigh(weights)
         c_index, uno_c = concordance.harrell_and_uno(weights, sample.uncensored_before, tau)
         brier, baseline = horizons.brier(sample, survival), horizons.brier_of_kaplan_meier(sample)
         return {

@@ -9,6 +9,7 @@ from survcli.arrays import Floats
 from survcli.errors import InputError
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
+from survcli.stats.horizons import still_followed
 from survcli.stats.risk_sets import number_at_risk
 
 HORIZONS = 5
@@ -32,7 +33,10 @@ class Evaluation(Settings):
     landmarks: Annotated[tuple[float, ...], Field(max_length=20)] = ()
 
     def horizons(self, train: Outcome, unit: str | None) -> Floats:
-        """Return the user's times, or up to five that span the training events while a tenth remain at risk."""
+        """Return the user's times, or up to five that span the training events while a tenth remain at risk.
+
+        If a tenth of the rows are censored together at the end of follow-up, that is the last of them.
+        """
         if self.times:
             start = 0 if train.entry is None else float(train.entry.min())
             check_times(np.array(self.times), float(train.time.max()), "evaluation.times", start)
@@ -48,7 +52,11 @@ class Evaluation(Settings):
         else:
             spread = np.quantile(np.minimum(events, last), np.linspace(0.1, 0.9, HORIZONS), method="lower")
             times = np.unique([float(f"{time:.3g}") for time in spread])
-        return times[(times > (0 if train.entry is None else train.entry.min())) & (times < train.time.max())]
+        end = train.time.max()
+        times = times[(times > (0 if train.entry is None else train.entry.min())) & (times < end)]
+        if train.entry is None and still_followed(train, np.array([end]))[0] >= len(train) / 10:
+            return np.append(times[: HORIZONS - 1], end)
+        return times
 
 
 def _last_well_followed(outcome: Outcome) -> float:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survcli.arrays import Flags, Floats
+from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
+from survcli.stats.incidence import FEW_AT_RISK
 from survcli.stats.sums import ratio, running_total
 
 
@@ -33,11 +34,11 @@ class Horizons:
         self.order = np.argsort(outcome.time)
         distinct, self.first = np.unique(outcome.time[self.order], return_index=True)
         self.time_rank = np.searchsorted(distinct, outcome.time)
-        # Where all follow-up ends at a horizon, those censored then are known to be free of events, and are controls.
-        closes = (times == distinct[-1]) & ends_together(outcome)
+        # Where follow-up ends at a horizon, those censored then are known to be free of events, and are controls.
+        closes = ends_follow_up(outcome, times)
         self.horizon_rank = np.searchsorted(distinct, times, "right") - closes
         self.ended = outcome.time[:, None] <= times
-        self.ended[np.ix_((outcome.time == distinct[-1]) & ~outcome.any_event, closes)] = False
+        self.ended &= ~(_censored_at(outcome, times) & closes)
         self.is_case = self.ended & outcome.event[:, None]
 
     def weigh(self, weights: Floats) -> Weighted:
@@ -82,15 +83,26 @@ class Horizons:
         return ratio(sample.failed, (1 - survival).T @ sample.weights / sample.weights.sum(0))
 
 
-def ends_together(outcome: Outcome) -> bool:
-    """Return whether several rows are censored at the last time, as they are when all follow-up is ended there."""
-    return bool((~outcome.any_event[outcome.time == outcome.time.max()]).sum() > 1)
+def ends_follow_up(outcome: Outcome, times: Floats) -> Flags:
+    """Flag the times at which follow-up was ended: several rows are censored then, and none or a handful go on."""
+    censored, later = _censored_at(outcome, times).sum(0), (outcome.time[:, None] > times).sum(0)
+    is_last = (later == 0) & (censored > 1)
+    return is_last | ((later < FEW_AT_RISK) & (censored >= FEW_AT_RISK))
 
 
-def followed(outcome: Outcome, times: Floats) -> Floats:
-    """Return the times at which some rows are known to be still free of events."""
-    last = outcome.time.max()
-    return times[times <= last] if ends_together(outcome) else times[times < last]
+def still_followed(outcome: Outcome, times: Floats) -> Indices:
+    """Count the rows that stand for everyone who is free of events at each time."""
+    censored = _censored_at(outcome, times).sum(0) * ends_follow_up(outcome, times)
+    return (outcome.time[:, None] > times).sum(0) + censored
+
+
+def followed(outcome: Outcome, times: Floats, fewest: int = 1) -> Floats:
+    """Return the times at which at least the `fewest` rows are known to be still free of events."""
+    return times[still_followed(outcome, times) >= fewest]
+
+
+def _censored_at(outcome: Outcome, times: Floats) -> Flags:
+    return (outcome.time[:, None] == times) & ~outcome.any_event[:, None]
 
 
 def status_at(outcome: Outcome, horizon: float) -> tuple[Flags, Floats]:

@@ -1,5 +1,6 @@
 """These are the sentences about a comparison of runs."""
 
+import numpy as np
 import pandas as pd
 
 from survcli.errors import listing
@@ -25,6 +26,14 @@ def methods(models: int, metric: str) -> str:
         f"{models} models were compared on the same test patients by paired bootstrap resampling of patients; "
         f"the 95% intervals are not adjusted for the number of comparisons. The best model's {metric} was "
         "corrected for selection by ten repeats of tenfold cross-validation of the choice among the models."
+    )
+
+
+def different_taus(metric: str, taus: dict[str, float]) -> str:
+    ends = listing(f"{f'{tau:g}' if np.isfinite(tau) else 'the end'} for {name}" for name, tau in taus.items())
+    return (
+        f"{metric} counts events up to each run's own last horizon: {ends}. Its difference is given only between "
+        "runs that share that horizon."
     )
 
 

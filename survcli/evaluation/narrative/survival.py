@@ -6,7 +6,7 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.errors import counted, listing
 from survcli.evaluation.estimand import Estimand
-from survcli.evaluation.narrative.common import OPTIMISTIC, PATIENTS, about_intervals, interval, scored_patients
+from survcli.evaluation.narrative.common import OPTIMISTIC, about_intervals, interval, scored_patients
 from survcli.evaluation.narrative.estimand import concordance, event_counts
 from survcli.evaluation.settings import Evaluation
 
@@ -68,11 +68,6 @@ def scoring_methods(predictions: pd.DataFrame, times: Floats, settings: Evaluati
     if estimand.first_entry is not None and "expected_events" in predictions:
         text += ", and calibration by observed over expected events"
     return f"{text.removesuffix(',')}. {about_intervals(len(predictions), settings)}"
-
-
-def unscored_times(role: str, times: Floats) -> str:
-    late = listing(f"{time:g}" for time in times)
-    return f"No {PATIENTS[role]} patient is followed beyond {late}, so it is not scored." if len(times) else ""
 
 
 def too_wide_for_importance(limit: int) -> str:

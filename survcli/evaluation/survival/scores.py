@@ -10,14 +10,15 @@ from survcli.data.table.predictions import outcome_of, patients_of, times_of
 from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
+from survcli.evaluation.narrative import validation as about_validation
 from survcli.evaluation.scoring import followed_times, metric_names, performance_table, score
-from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.section import Finding, Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
 from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups
 from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
-from survcli.stats.horizons import followed
+from survcli.stats.horizons import followed, still_followed
 
 
 def evaluate_predictions(
@@ -50,7 +51,7 @@ def evaluate_predictions(
         figures={"risk_groups": curves},
     )
     if outcome.entry is None:
-        section += Section([note(narrative.unscored_times(role, np.setdiff1d(reported, times)))])
+        section += Section([_unscored(name, rows, name == role, settings) for name, rows in by_split.items()])
     elif "expected_events" in predictions:
         section += Section(figures={"calibration": calibration_of_counts(predictions)})
     if len(times):
@@ -58,6 +59,13 @@ def evaluate_predictions(
     if "recommended" in predictions:
         section += evaluate_policy(predictions, role, times[-1] if len(times) else predictions["time"].max(), settings)
     return section
+
+
+def _unscored(role: str, predictions: pd.DataFrame, is_main: bool, settings: Evaluation) -> Finding:
+    """Say which horizons a split has too few patients for. That qualifies the result, if the user chose them."""
+    times = np.setdiff1d(times_of(predictions), followed_times(predictions))
+    text = about_validation.unscored_times(role, times, still_followed(outcome_of(predictions), times))
+    return caveat(text) if is_main and settings.times else note(text)
 
 
 def estimand_of(predictions: pd.DataFrame) -> Estimand:
