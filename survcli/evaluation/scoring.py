@@ -26,8 +26,13 @@ NAMES = {
     "auc": "AUC",
     "brier": "Brier",
     "brier_km": "Brier, Kaplan-Meier",
+    "scaled_brier": "scaled Brier",
     "observed_expected": "observed / expected",
     "observed_expected_events": "observed / expected events",
+    "calibration_slope": "calibration slope",
+    "ici": "ICI",
+    "e50": "E50",
+    "e90": "E90",
 }
 COMPETING_NAMES = {
     "c_index": "Wolbers's C",
@@ -41,7 +46,7 @@ RANGES = {
     **dict.fromkeys(("auroc", "auprc", "purity", "nmi", "accuracy"), (0, 1)),
     **dict.fromkeys(("log_loss", "decision_loss", "ems", "rmse", "mae", "observed_expected"), (0, np.inf)),
     "observed_expected_events": (0, np.inf),
-    **dict.fromkeys(("r2", "ari", "silhouette"), (-np.inf, 1)),
+    **dict.fromkeys(("r2", "ari", "silhouette", "scaled_brier"), (-np.inf, 1)),
 }
 
 
@@ -104,6 +109,7 @@ def _from_zero(predictions: pd.DataFrame, outcome: Outcome, times: Floats, tau: 
             "auc": auc(sample),
             "brier": brier,
             "brier_km": baseline,
+            "scaled_brier": 1 - ratio(brier, baseline),
             "observed_expected": horizons.observed_over_expected(sample, survival),
         }
 
@@ -122,7 +128,9 @@ def _from_entry(predictions: pd.DataFrame, outcome: Outcome) -> Statistics:
             "c_index": concordance.harrell(weights),
             "observed_expected_events": ratio(observed @ weights, expected @ weights),
             **dict.fromkeys(("uno_c", "ibs", "ibs_km"), np.full(resamples, np.nan)),
-            **dict.fromkeys(("auc", "brier", "brier_km", "observed_expected"), np.empty((0, resamples))),
+            **dict.fromkeys(
+                ("auc", "brier", "brier_km", "scaled_brier", "observed_expected"), np.empty((0, resamples))
+            ),
         }
 
     return compute

@@ -30,6 +30,7 @@ class Evaluation(Settings):
     stage: str | None = None
     refits: Annotated[int, Field(ge=0, le=10_000)] | None = None
     anticipated_r2: Annotated[float, Field(gt=0, lt=0.9)] | None = None
+    thresholds: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(max_length=100)] = ()
     landmarks: Annotated[tuple[float, ...], Field(max_length=20)] = ()
 
     def horizons(self, train: Outcome, unit: str | None) -> Floats:

@@ -8,9 +8,9 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
+from matplotlib.ticker import NullLocator, ScalarFormatter
 
-from survcli.report import kernel_figures, landmark_figures, phenotype_figures, slide_figures
+from survcli.report import kernel_figures, landmark_figures, phenotype_figures, slide_figures, validation_figures
 from survcli.report.instability_figure import instability
 from survcli.report.style import (
     BLUE,
@@ -103,18 +103,7 @@ def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
 def calibration(points: pd.DataFrame, time_unit: str | None) -> Figure:
     if "expected_events" in points:
         return _calibration_of_counts(points)
-    figure, panels = panel_grid(points["time"].nunique(), shared=False)
-    for panel, (time, groups) in zip(panels, points.groupby("time", sort=False), strict=True):
-        panel.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
-        panel.vlines(groups["predicted"], groups["observed_lower"], groups["observed_upper"], color=BLUE, lw=1)
-        panel.plot(groups["predicted"], groups["observed"], "o", color=BLUE, markersize=3.5)
-        panel.set(title=f"By {time} {time_unit}" if time_unit else f"By time {time}", aspect="equal")
-        top = min(1, 1.1 * groups[["predicted", "observed", "observed_upper"]].max(axis=None)) or 1
-        ticks = [tick for tick in MaxNLocator(3).tick_values(0, top) if tick <= top]
-        panel.set(xticks=ticks, yticks=ticks, xlim=(-0.04 * top, 1.04 * top), ylim=(-0.04 * top, 1.04 * top))
-    panels[0].set_ylabel("Observed")
-    figure.supxlabel("Predicted probability of the event", fontsize="medium")
-    return figure
+    return validation_figures.calibration_at_horizons(points, time_unit)
 
 
 def _calibration_of_counts(points: pd.DataFrame) -> Figure:
@@ -185,6 +174,7 @@ DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
     "phenotypes": survival,
     **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
     "instability": instability,
+    **validation_figures.DRAW,
     **slide_figures.DRAW,
     **kernel_figures.DRAW,
     **phenotype_figures.DRAW,

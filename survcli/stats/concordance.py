@@ -6,7 +6,7 @@ import numpy as np
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
-from survcli.stats.sums import ratio, running_total
+from survcli.stats.sums import ratio, risk_ranks, running_total
 
 CANCELLED = 1e-12  # a weight of partners below this share of all rows' weight is the error of a subtraction
 
@@ -21,7 +21,7 @@ class Concordance:
 
     def __init__(self, outcome: Outcome, risk: Floats) -> None:
         self.outcome, self.cases = outcome, _cases(outcome)
-        rank, everyone = np.unique(risk, return_inverse=True)[1], np.arange(len(outcome))
+        rank, everyone = risk_ranks(risk), np.arange(len(outcome))
         self.outliving = _Partners(outcome, rank, everyone, outcome.time, outcome.event)
         self.not_entered = self.competed = None
         if outcome.entry is not None:

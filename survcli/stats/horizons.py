@@ -7,7 +7,7 @@ import numpy as np
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
 from survcli.stats.incidence import FEW_AT_RISK
-from survcli.stats.sums import ratio, running_total
+from survcli.stats.sums import ratio, risk_ranks, running_total
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class CumulativeAuc:
         self.ended, self.plans = horizons.ended, []
         for horizon, (ended, is_case) in enumerate(zip(horizons.ended.T, horizons.is_case.T, strict=True)):
             if horizon == 0 or risk.ndim == 2:
-                key = strata * rows + np.unique(risk[:, horizon] if risk.ndim == 2 else risk, return_inverse=True)[1]
+                key = strata * rows + risk_ranks(risk[:, horizon] if risk.ndim == 2 else risk)
                 order = np.argsort(key)
             controls, cases = order[(~ended | outcome.competed)[order]], order[is_case[order]]
             # These are where each case's stratum starts, its ties start and end, and its stratum ends.

@@ -5,6 +5,7 @@ import numpy as np
 from survcli.arrays import Floats, Indices
 
 ROUNDING = 1e-9  # of a sum of weights, relative to the unit of weight
+SAME_RISK = 1e-13  # of a risk's own size, or of the median size if that is larger
 
 
 def running_total(weights: Floats) -> Floats:
@@ -25,6 +26,15 @@ def ratio(numerator: Floats, denominator: Floats, otherwise: float = np.nan) -> 
     """Return a quotient that is `otherwise` where there is nothing to divide by."""
     result = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), otherwise, float)
     return np.divide(numerator, denominator, out=result, where=denominator > 0)
+
+
+def risk_ranks(risk: Floats) -> Indices:
+    """Rank the distinct risks from 0. A matrix product can round equal patients differently, and they stay tied."""
+    distinct, rank = np.unique(risk, return_inverse=True)
+    if len(distinct) < 2:
+        return rank
+    size = np.maximum(np.minimum(np.abs(distinct[1:]), np.abs(distinct[:-1])), np.median(np.abs(risk)))
+    return np.append(0, np.cumsum(~(np.diff(distinct) <= SAME_RISK * size)))[rank]
 
 
 def lower_quantiles(values: Floats, levels: Floats, weights: Floats | None = None) -> Floats:

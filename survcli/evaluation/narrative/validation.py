@@ -1,8 +1,13 @@
 """These are the sentences about validation: its horizons, calibration and net benefit."""
 
+from typing import Any
+
+import numpy as np
+
 from survcli.arrays import Floats, Indices
 from survcli.errors import listing
-from survcli.evaluation.narrative.common import PATIENTS
+from survcli.evaluation.narrative.common import PATIENTS, interval
+from survcli.stats.calibration import FEWEST_EVENTS
 from survcli.stats.incidence import FEW_AT_RISK
 
 
@@ -17,3 +22,76 @@ def unscored_times(role: str, times: Floats, followed: Indices) -> str:
         f"Fewer than {FEW_AT_RISK} {PATIENTS[role]} patients are still at risk at {late}, so {verb} not scored: "
         "so few cannot stand for everyone who is free of the event."
     )
+
+
+def calibration(metrics: dict[str, Any]) -> str:
+    """State the calibration slope, and the calibration at the last horizon that is scored."""
+    clauses = []
+    if not np.isnan(metrics["calibration_slope"]):
+        slope = interval(metrics["calibration_slope"], *metrics["calibration_slope_ci"], digits=2)
+        clauses.append(f"the calibration slope is {slope}")
+    time = next(reversed(metrics["observed_expected"]), None)
+    if time is not None and not np.isnan(metrics["observed_expected"][time]):
+        ratio = interval(metrics["observed_expected"][time], *metrics["observed_expected_ci"][time], digits=2)
+        clauses.append(f"observed over expected risk by {time} is {ratio}")
+    return f"Where 1 is ideal, {listing(clauses)}." if clauses else ""
+
+
+def miscalibration(metrics: dict[str, Any]) -> str:
+    """Say in words how the predicted risks are wrong, where an interval shows that they are."""
+    faults = []
+    time = next(reversed(metrics["observed_expected"]), None)
+    lower, upper = metrics["observed_expected_ci"].get(time, (np.nan, np.nan))
+    if lower > 1 or upper < 1:
+        faults.append(f"too {'low' if lower > 1 else 'high'} on average by {time}")
+    lower, upper = metrics["calibration_slope_ci"]
+    if lower > 1 or upper < 1:
+        faults.append("too close together" if lower > 1 else "too far apart")
+    return f"The predicted risks are {listing(faults)}." if faults else ""
+
+
+def not_estimated(metrics: dict[str, Any], has_curves: bool, has_entry: bool) -> str:
+    """Say which measures of calibration are left out, and why."""
+    if has_entry:
+        return (
+            "With delayed entry or start/stop rows, patients have no common horizon, so there is no calibration "
+            "slope, smooth calibration curve, ICI or decision curve."
+        )
+    if not has_curves:
+        return "Calibration and the decision curve need predicted probabilities, in a column S_<time> or F_<time>."
+    lacking = ["calibration slope"] if np.isnan(metrics["calibration_slope"]) else []
+    if times := [time for time, value in metrics["ici"].items() if np.isnan(value)]:
+        lacking.append(f"smooth calibration curve or ICI at {listing(times)}")
+    if not lacking:
+        return ""
+    return (
+        f"There is no {', and no '.join(lacking)}. That needs at least {FEWEST_EVENTS} events, predictions that "
+        "vary, and a regression of the outcome on them that converges."
+    )
+
+
+def calibration_methods(metrics: dict[str, Any], has_competing: bool) -> str:
+    regression, sentences = "Fine-Gray regression" if has_competing else "Cox regression", []
+    if not np.isnan(metrics["calibration_slope"]):
+        sentences.append(
+            f"The calibration slope is the coefficient of the predicted log cumulative hazard in a {regression}, with "
+            "Wald's interval."
+        )
+    if not np.isnan(list(metrics["ici"].values())).all():
+        sentences.append(
+            f"Smooth calibration curves are from a {regression} on a restricted cubic spline of log(−log(1 − risk)) "
+            "with three knots. ICI, E50 and E90 are the mean, median and 90th percentile of the distance between "
+            "predicted risks and that curve, with intervals from draws of its coefficients."
+        )
+    return " ".join(sentences)
+
+
+def net_benefit_methods(has_competing: bool) -> str:
+    return (
+        f"Net benefit uses the {'Aalen-Johansen' if has_competing else 'Kaplan-Meier'} estimate among the patients "
+        "whose predicted risk is above each threshold, with infinitesimal-jackknife intervals."
+    )
+
+
+def too_few_treated(fewest: int) -> str:
+    return f"The model's net benefit is blank at thresholds where it would treat fewer than {fewest} patients."

@@ -1,6 +1,7 @@
 """This is the evaluation of survival predictions alone, whether a run's or another tool's."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,11 @@ from survcli.evaluation.scoring import followed_times, metric_names, performance
 from survcli.evaluation.section import Finding, Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
+from survcli.evaluation.survival.decision_curve import decision_curves
 from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups
 from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
+from survcli.evaluation.survival.smooth_calibration import smooth_calibration
 from survcli.stats.horizons import followed, still_followed
 
 
@@ -25,7 +28,8 @@ def evaluate_predictions(
     by_split: dict[str, pd.DataFrame], settings: Evaluation, subject: str, ems_horizon: float | None = None
 ) -> Section:
     """Score each split. Risk groups and calibration are those of the last split, normally `test`."""
-    metrics = {role: score(rows, settings, ems_horizon) for role, rows in by_split.items()}
+    smooth = {role: smooth_calibration(rows, settings.seed) for role, rows in by_split.items()}
+    metrics = {role: score(rows, settings, ems_horizon) | smooth[role].metrics for role, rows in by_split.items()}
     role, predictions = list(by_split.items())[-1]
     outcome, times, estimand = outcome_of(predictions), followed_times(predictions), estimand_of(predictions)
     reported = times_of(predictions)
@@ -54,11 +58,26 @@ def evaluate_predictions(
         section += Section([_unscored(name, rows, name == role, settings) for name, rows in by_split.items()])
     elif "expected_events" in predictions:
         section += Section(figures={"calibration": calibration_of_counts(predictions)})
+    section += _about_calibration(metrics[role], role, predictions)
     if len(times):
-        section += Section(figures={"calibration": calibration_at_times(predictions, times)})
+        points = pd.concat([calibration_at_times(predictions, times), smooth[role].points], ignore_index=True)
+        section += Section(figures={"calibration": points.astype({"n": "Int64", "patients": "Int64"})})
+        section += decision_curves(predictions, times, settings)
     if "recommended" in predictions:
         section += evaluate_policy(predictions, role, times[-1] if len(times) else predictions["time"].max(), settings)
     return section
+
+
+def _about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame) -> Section:
+    """Put calibration in the conclusion, unless it is that of the model's own patients, which says little."""
+    section = Section(
+        [note(about_validation.not_estimated(metrics, len(times_of(predictions)) > 0, "entry" in predictions))],
+        scoring_methods=[about_validation.calibration_methods(metrics, "competing" in predictions)],
+    )
+    if role != "test":
+        return section
+    stated, faults = about_validation.calibration(metrics), about_validation.miscalibration(metrics)
+    return section + Section([headline(stated), caveat(faults)])
 
 
 def _unscored(role: str, predictions: pd.DataFrame, is_main: bool, settings: Evaluation) -> Finding:

@@ -2,13 +2,20 @@
 
 from survcli.report.catalogue.entry import SCORED, Entry, Heading
 
+SMOOTH = "The line, where there is one, is a smooth curve with its 95% band. The histogram shows the predicted risks. "
+NET_BENEFIT = (
+    "Net benefit is true positives less false positives weighted by the threshold's odds, per patient. The model is "
+    "useful at thresholds where it beats both treating all and treating none, which has a net benefit of 0. "
+)
+
 TABLES = {
     "performance": Entry(
         "Performance",
-        "With 95% bootstrap intervals. Lower is better for cost, EMS and Brier, and higher for C and AUC; "
-        "observed / expected should be 1. Cost is a sum over patients.",
+        "With 95% intervals. Lower is better for cost, EMS, Brier, ICI, E50 and E90, and higher for C, "
+        "AUC and scaled Brier; observed / expected and the slope should be 1. Cost is a sum over patients.",
         Heading.PERFORMANCE,
     ),
+    "net_benefit": Entry("Net benefit", NET_BENEFIT + "Intervals are 95%. " + SCORED, Heading.USEFULNESS),
     "runs": Entry(
         "Comparison of runs",
         "On the same test patients. The difference from the run that is best in the first metric is paired by "
@@ -27,12 +34,12 @@ TABLES = {
 FIGURES = {
     "calibration": Entry(
         "Calibration",
-        "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED,
+        "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SMOOTH + SCORED,
         Heading.CALIBRATION,
         variants={
             "aalen_johansen": (
                 "Calibration",
-                "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SCORED,
+                "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SMOOTH + SCORED,
             ),
             "expected_events": (
                 "Calibration",
@@ -40,5 +47,6 @@ FIGURES = {
             ),
         },
     ),
+    "net_benefit": Entry("Decision curve", NET_BENEFIT + "The band is 95%. " + SCORED, Heading.USEFULNESS),
     "runs": Entry("Score of each run", "On the same test patients, with 95% intervals.", Heading.COMPARISON),
 }

@@ -1,0 +1,59 @@
+"""This is the decision curve: the net benefit of treating the patients whose predicted risk is above a threshold."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats
+from survcli.data.table.predictions import event_probabilities, outcome_of, time_key, units_of
+from survcli.evaluation.narrative import validation as narrative
+from survcli.evaluation.section import Section, note
+from survcli.evaluation.settings import Evaluation, round_times
+from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.stats.bootstrap import Z_95
+from survcli.stats.net_benefit import NetBenefit
+
+CURVE_POINTS = 50
+HIGHEST_THRESHOLD = 0.95
+MOST_PANELS = 5
+
+
+def decision_curves(predictions: pd.DataFrame, times: Floats, settings: Evaluation) -> Section:
+    """Tabulate the net benefit at every horizon. The figure has the horizons that the user chose, or else the last."""
+    outcome, units, tables, curves = outcome_of(predictions), units_of(predictions), [], []
+    drawn = times[-MOST_PANELS:] if settings.times else times[-1:]
+    for time, risk in zip(times, event_probabilities(predictions, times).T, strict=True):
+        benefit, top = NetBenefit(outcome, time, units), _highest_threshold(risk)
+        table = _net_benefits(benefit, risk, settings.thresholds or round_times(0, top)[1:].tolist(), time)
+        tables.append(table if settings.thresholds else table.dropna())
+        if time in drawn:
+            grid = np.linspace(0, max([top, *settings.thresholds]), CURVE_POINTS + 1)
+            curves.append(_net_benefits(benefit, risk, grid.tolist(), time))
+    table = pd.concat(tables, ignore_index=True)
+    return Section(
+        findings=[note(narrative.too_few_treated(FEWEST_SHOWN) if table["model"].isna().any() else "")],
+        scoring_methods=[narrative.net_benefit_methods(outcome.competing is not None)],
+        tables={"net_benefit": table},
+        figures={"net_benefit": pd.concat(curves, ignore_index=True)},
+    )
+
+
+def _highest_threshold(risk: Floats) -> float:
+    """Return a whole percentage that all but the highest few of the risks are below."""
+    highest = np.quantile(risk, np.clip(1 - FEWEST_SHOWN / len(risk), 0.5, 0.99))
+    return float(np.clip(np.ceil(highest * 100) / 100, 0.01, HIGHEST_THRESHOLD))
+
+
+def _net_benefits(benefit: NetBenefit, risk: Floats, thresholds: Sequence[float], time: float) -> pd.DataFrame:
+    """Return a row for each threshold. The model's is blank where it would treat only a few patients."""
+    levels = np.unique(thresholds)
+    model = [benefit(risk > level, level) for level in levels]
+    shown = np.array([not 0 < (risk > level).sum() < FEWEST_SHOWN for level in levels])
+    columns = {}
+    for name, (value, error) in {
+        "model": np.where(shown, np.transpose(model), np.nan),
+        "treat_all": benefit.of_treating_all(levels),
+    }.items():
+        columns |= {name: value, f"{name}_lower": value - Z_95 * error, f"{name}_upper": value + Z_95 * error}
+    return pd.DataFrame({"time": time_key(time), "threshold": levels, **columns})

@@ -1,0 +1,96 @@
+"""This measures calibration without grouping the patients: by its slope, and by a smooth curve at each horizon."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats
+from survcli.data.table.predictions import (
+    event_probabilities,
+    outcome_of,
+    survival_columns,
+    time_key,
+    times_of,
+    units_of,
+)
+from survcli.evaluation.scoring import followed_times, with_intervals
+from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.stats.bootstrap import Z_95, Estimate
+from survcli.stats.calibration import SmoothCurve, calibration_slope, log_hazards, probability, smooth_curves
+
+DISTANCES = ("ici", "e50", "e90")
+CURVE_POINTS = 40
+BINS = 25
+
+
+class SmoothCalibration(NamedTuple):
+    metrics: dict[str, Any]
+    points: pd.DataFrame  # of the curves and of the histograms of risk, for the calibration figure
+
+
+def smooth_calibration(predictions: pd.DataFrame, seed: int) -> SmoothCalibration:
+    """Return one split's calibration slope, and its ICI, E50 and E90 at each horizon that is scored."""
+    slope, error = slope_of(predictions)
+    found = {"calibration_slope": slope_estimate(slope, error)}
+    outcome, times = outcome_of(predictions), followed_times(predictions)
+    predicted, distances, points = _log_hazards(predictions, times), np.full((3, 3, len(times)), np.nan), []
+    for column, curve in enumerate(smooth_curves(outcome, predicted, times, units_of(predictions))):
+        own, time = predicted[:, column], time_key(times[column])
+        points.append(_histogram(event_probabilities(predictions, times[[column]])[:, 0]).assign(time=time))
+        if curve is not None:
+            each = curve.distances(own, outcome.weight, seed)
+            distances[..., column] = np.column_stack([each.value, each.lower, each.upper])
+            points.append(_curve_points(curve, own).assign(time=time))
+    found |= {name: Estimate(*values) for name, values in zip(DISTANCES, distances, strict=True)}
+    metrics = with_intervals(found, list(map(time_key, times))) | {"calibration_slope_se": error}
+    return SmoothCalibration(metrics, pd.concat(points) if points else pd.DataFrame())
+
+
+def slope_of(predictions: pd.DataFrame) -> tuple[float, float]:
+    """Return the calibration slope and its standard error, or NaN without a probability at a common horizon.
+
+    The slope is that of the predicted log cumulative hazard at the table's last time. Under proportional hazards this
+    is the linear predictor plus a constant. The column `risk` would not do, since it can be on any scale.
+    """
+    times = times_of(predictions)
+    if "entry" in predictions or not len(times):
+        return np.nan, np.nan
+    predicted = _log_hazards(predictions, times[-1:])[:, 0]
+    return calibration_slope(outcome_of(predictions), predicted, units_of(predictions))
+
+
+def slope_estimate(slope: float, error: float) -> Estimate:
+    """Return the slope with Wald's 95% interval."""
+    return Estimate(*(np.array(slope + side * Z_95 * error) for side in (0, -1, 1)))
+
+
+def _log_hazards(predictions: pd.DataFrame, times: Floats) -> Floats:
+    """Return log(−log(1 − F)), [rows, times]. Survival is taken as it is stored, which keeps its smallest values."""
+    with np.errstate(divide="ignore"):
+        if "competing" in predictions:
+            hazards = -np.log1p(-event_probabilities(predictions, times).clip(0, 1))
+        else:
+            hazards = -np.log(predictions[survival_columns(times)].to_numpy(float).clip(0, 1))
+    return np.array([log_hazards(column) for column in hazards.T]).reshape(len(times), len(predictions)).T
+
+
+def _curve_points(curve: SmoothCurve, log_hazard: Floats) -> pd.DataFrame:
+    """Trace the curve over the central 98% of the risks, and never out to the most extreme few patients."""
+    ordered = np.sort(log_hazard)
+    skipped = min(max(len(ordered) // 100, FEWEST_SHOWN - 1), len(ordered) // 4)
+    grid = np.linspace(ordered[skipped], ordered[-1 - skipped], CURVE_POINTS)
+    return pd.DataFrame({"risk": probability(grid), **curve.observed(grid).columns("smooth")})
+
+
+def _histogram(risks: Floats) -> pd.DataFrame:
+    """Count the risks in equal bins. A bin that holds too few patients to be shown is joined to its neighbours."""
+    top = min(1, np.ceil(risks.max() * 100 + 1e-9) / 100)
+    counts, edges = np.histogram(risks.clip(0, top), BINS, (0, top))
+    bins: list[list[Any]] = []
+    for place in np.flatnonzero(counts):
+        if bins and (bins[-1][2] < FEWEST_SHOWN or counts[place:].sum() < FEWEST_SHOWN):
+            bins[-1][1:] = edges[place + 1], bins[-1][2] + counts[place]
+        else:
+            bins.append([edges[place], edges[place + 1], counts[place]])
+    return pd.DataFrame(bins, columns=["bin_start", "bin_end", "patients"])

@@ -1,0 +1,84 @@
+"""These are the figures of validation: smooth calibration over the risks' histogram, and the decision curve."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from survcli.report.style import BLUE, GREY, ORANGE, panel_grid
+
+HISTOGRAM_SHARE = 0.16  # of the range of risks, taken below zero
+
+
+def calibration_at_horizons(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    """Draw the rows of groups as points, those with `smooth` as a curve, and those with `patients` as a histogram."""
+    figure, panels = _panels(points["time"].nunique())
+    for panel, (time, rows) in zip(panels, points.groupby("time", sort=False), strict=True):
+        groups = rows.dropna(subset="predicted")
+        highest = rows.filter(["predicted", "observed", "observed_upper", "risk", "smooth"]).max(axis=None)
+        top = min(1, 1.1 * highest) or 1
+        panel.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
+        panel.vlines(groups["predicted"], groups["observed_lower"], groups["observed_upper"], color=BLUE, lw=1)
+        panel.plot(groups["predicted"], groups["observed"], "o", color=BLUE, markersize=3.5, zorder=3)
+        if "smooth" in rows:
+            curve = rows.dropna(subset="smooth")
+            panel.plot(curve["risk"], curve["smooth"], color=ORANGE, linewidth=1.4)
+            band = curve["smooth_lower"], curve["smooth_upper"]
+            panel.fill_between(curve["risk"], *band, color=ORANGE, alpha=0.2, lw=0)
+        bottom = _histogram(panel, rows.dropna(subset="patients"), top) if "patients" in rows else 0
+        ticks = [
+            tick
+            for tick in MaxNLocator(3 if len(panels) > 2 else 5, steps=[1, 2, 2.5, 5, 10]).tick_values(0, top)
+            if tick <= top
+        ]
+        panel.set(title=_by(time, time_unit), aspect="equal", xticks=ticks, yticks=ticks)
+        panel.set(xlim=(-0.04 * top, 1.04 * top), ylim=(bottom or -0.04 * top, 1.04 * top))
+    panels[0].set_ylabel("Observed")
+    figure.supxlabel("Predicted probability of the event", fontsize="medium")
+    return figure
+
+
+def _histogram(panel: Axes, bins: pd.DataFrame, top: float) -> float:
+    """Draw the bins in a strip below zero, and return where it ends. Their areas are their numbers of patients."""
+    bottom = -HISTOGRAM_SHARE * top
+    density = bins["patients"].to_numpy(float) / (bins["bin_end"] - bins["bin_start"]).to_numpy()
+    heights = bottom * (1 - 0.85 * density / density.max())
+    corners = bins[["bin_start", "bin_start", "bin_end", "bin_end"]].to_numpy().ravel()
+    outline = [level for height in heights for level in (bottom, height, height, bottom)]
+    panel.fill_between(corners, bottom, outline, color=GREY, alpha=0.6, lw=0)
+    return bottom
+
+
+def net_benefit(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    figure, panels = _panels(points["time"].nunique())
+    for panel, (time, curve) in zip(panels, points.groupby("time", sort=False), strict=True):
+        threshold = curve["threshold"]
+        panel.plot(threshold, curve["model"], color=BLUE, linewidth=1.5, label="Treat by the model", zorder=3)
+        panel.fill_between(threshold, curve["model_lower"], curve["model_upper"], color=BLUE, alpha=0.15, lw=0)
+        panel.plot(threshold, curve["treat_all"], color=ORANGE, linewidth=1.2, linestyle="--", label="Treat all")
+        panel.axhline(0, color="black", linewidth=0.8, label="Treat none")
+        top = 1.05 * curve["model_upper"].iloc[0] if curve["model_upper"].iloc[0] > 0 else 0.01
+        bottom = max(-top, min(-0.15 * top, 1.1 * curve["model"].min()))
+        panel.set(title=_by(time, time_unit), xlim=(0, threshold.max()), ylim=(bottom, top))
+    panels[0].set_ylabel("Net benefit")
+    figure.supxlabel("Threshold: the risk above which to treat", fontsize="medium")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Return a panel for each horizon. One or two of them get more room."""
+    figure, panels = panel_grid(count, shared=False)
+    figure.set_figheight(figure.get_figheight() + 0.3)
+    if count <= 2:
+        figure.set_size_inches(1.8 + 3.0 * count, 4.0)
+    return figure, panels
+
+
+def _by(time: object, time_unit: str | None) -> str:
+    if not time_unit:
+        return f"By time {time}"
+    return f"By {time} {time_unit.removesuffix('s') if time in ('1', 1) else time_unit}"
+
+
+DRAW = {"net_benefit": net_benefit}
