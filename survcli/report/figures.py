@@ -10,7 +10,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
 
-from survcli.report import kernel_figures, landmark_figures, phenotype_figures, slide_figures, validation_figures
+from survcli.report import (
+    explanation_figures,
+    kernel_figures,
+    landmark_figures,
+    phenotype_figures,
+    slide_figures,
+    validation_figures,
+)
 from survcli.report.instability_figure import instability
 from survcli.report.style import (
     BLUE,
@@ -175,6 +182,7 @@ DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
     **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
     "instability": instability,
     **validation_figures.DRAW,
+    **explanation_figures.DRAW,
     **slide_figures.DRAW,
     **kernel_figures.DRAW,
     **phenotype_figures.DRAW,
