@@ -80,10 +80,12 @@ def test_a_regressions_curves_are_its_coefficients_and_show_no_small_group():
         site=lambda frame: np.where(frame.index % 67 == 0, "rare", np.where(frame.index % 2, "a", "b"))
     )
     results = trained(*saved(frame), *COX, EFFECTS)
-    coef = results.tables["coefficients"].set_index("term")["coef"]
+    coef, error = (results.tables["coefficients"].set_index("term")[name] for name in ("coef", "se"))
     age, site = curve(results, "age"), curve(results, "site").set_index("level")["effect"]
     assert age["effect"].to_numpy() == approx(coef["age"] * (age["value"] - frame["age"].median()))
     assert frame["age"].min() < age["value"].min() < age["value"].max() < frame["age"].max()
+    margin = 1.959964 * error["age"] * (age["value"] - frame["age"].median()).abs()
+    assert (age["effect_upper"] - age["effect"]).to_numpy() == approx(margin)
     assert list(site.index) == ["a", "b"]
     assert site["b"] - site["a"] == approx(coef["site=b"])
     assert "interactions" not in results.tables

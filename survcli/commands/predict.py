@@ -92,7 +92,7 @@ def _check_nothing_added(out: Path, columns: pd.Index, inputs: Inputs) -> None:
 
 def _without_numbers(column: str) -> str:
     """Return the same for S_365 and S_730, since earlier predictions may have been for other times."""
-    return re.sub(r"^([SF]_)[\d.]+", r"\1", column)
+    return re.sub(r"^(?:lower_|upper_)?([SF]_)[\d.]+", r"\1", column)
 
 
 def _is_earlier_output(path: Path) -> bool:

@@ -28,6 +28,7 @@ def evaluate_fits(
     model, partition = fits[0]
     kind = predictor_of(model.estimator)
     predictor, *by_fold = (kind.fit(each, part.train, times, settings) for each, part in fits)
+    predictor = predictor.with_intervals(partition.learning_set)
     by_split = {role: _rows(predictor, part, role) for role, part in partition.parts().items()}
     predicted = [(predictor, part) for part in partition.parts().values()]
     if prepared.folds is None:

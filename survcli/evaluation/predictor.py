@@ -50,6 +50,10 @@ class Predictor(ABC, Generic[M]):
     def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
         return cls(model)
 
+    def with_intervals(self, learning: Cohort) -> Self:
+        """Return a copy that has learned from the model's own patients how uncertain its predictions are."""
+        return self
+
     def state(self) -> dict[str, Any]:
         """Return the plain values that are saved beside the model."""
         return {}
@@ -100,6 +104,10 @@ class Predictor(ABC, Generic[M]):
         """Describe what the saved model has learned from its training and validation patients."""
         return Section()
 
+    def interval_columns(self, patients: Cohort) -> tuple[pd.DataFrame, Section]:
+        """Return the confidence intervals of the predictions, and what to say of them."""
+        return pd.DataFrame(), Section()
+
     def contributions(self, patients: Cohort, is_asked_for: bool) -> tuple[pd.DataFrame, Section]:
         """Return the columns that divide each patient's risk among the covariates, and what to say of them."""
         if is_asked_for:
@@ -124,10 +132,11 @@ def predict_patients(
     """
     support = predictor.model.support(patients, neighbours)
     table = predictor.predict(patients).join(support)
-    said = Section()
+    intervals, said = predictor.interval_columns(patients)
+    table = table.join(intervals)
     if contributions is not False:
-        columns, said = predictor.contributions(patients, is_asked_for=bool(contributions))
-        table = table.join(columns)
+        columns, about_them = predictor.contributions(patients, is_asked_for=bool(contributions))
+        table, said = table.join(columns), said + about_them
     if isinstance(patients.observed, Unknown) and not isinstance(patients, SlideCohort):
         table = table.set_axis(patients.observed.places).sort_index()
     far = Section([note(narrative.far_rows(support))])

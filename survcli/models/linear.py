@@ -43,6 +43,7 @@ class LinearModel(LossModel):
     bias: Floats
     estimable: np.ndarray  # flags the terms that have a standard error, for the event of interest
     formula: Sequence[Column] | None = None  # without one, the terms are the encoder's
+    solution: Solution | None = None  # for the intervals of predictions; a model that was loaded has none
 
     @property
     def design(self) -> Design:
@@ -121,6 +122,7 @@ class Linear(Estimator):
             solution.bias,
             estimable=np.isfinite(solution.by_cause(len(loss.directions))[0].error),
             formula=design.formula,
+            solution=solution,
             remarks=remarks,
             description=" ".join(
                 filter(

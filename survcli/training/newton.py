@@ -37,6 +37,7 @@ class Solution:
     converged: bool
     is_robust: bool = False  # whether the errors are the sandwich ones
     degrees_of_freedom: Floats | float = np.inf  # of each term's t distribution, finite after multiple imputation
+    joint_covariance: Floats | None = None  # of all the coefficients and then the biases, with 0 for an aliased term
 
     @property
     def error(self) -> Floats:
@@ -122,7 +123,11 @@ def solve(
     coef, of_coef = np.zeros(len(aliased)), np.full((len(aliased), len(aliased)), np.nan)
     coef[~aliased], of_coef[np.ix_(~aliased, ~aliased)] = parameters[:terms].numpy(), covariance[:terms, :terms].numpy()
     bias_error = covariance.diagonal()[terms:].sqrt().numpy()
-    return Solution(coef, of_coef, parameters[terms:].numpy(), bias_error, aliased, converged, is_robust)
+    solved = np.append(~aliased, np.ones(len(bias_error), bool))
+    joint = np.zeros((len(solved), len(solved)))
+    joint[np.ix_(solved, solved)] = covariance.numpy()
+    bias = parameters[terms:].numpy()
+    return Solution(coef, of_coef, bias, bias_error, aliased, converged, is_robust, joint_covariance=joint)
 
 
 def _rows_mislead(outcome: Outcome, patients: Indices) -> bool:

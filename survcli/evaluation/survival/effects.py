@@ -1,5 +1,7 @@
 """A covariate's effect curve is the partial dependence of the risk on it (Friedman 2001), from its reference value."""
 
+from typing import cast
+
 import numpy as np
 import pandas as pd
 
@@ -9,6 +11,8 @@ from survcli.data.table.labels import BLANK, label_of
 from survcli.data.table.schema import FEW_VALUES
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.risk_function import RiskFunction, encoded
+from survcli.models.linear import LinearModel
+from survcli.stats.bootstrap import Z_95
 
 QUANTILES = np.array([0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975])
 STEPS_IN_RANGE = 30  # A value is rounded to a power of ten that divides the range at least this finely.
@@ -50,10 +54,11 @@ def _round_quantiles(by_patient: "pd.core.groupby.SeriesGroupBy") -> Floats:
     return rounded[(rounded >= lowest[0]) & (rounded <= highest[-1])]
 
 
-def effect_curves(risk: RiskFunction, x: Floats, values: list[list]) -> pd.DataFrame:
+def effect_curves(risk: RiskFunction, x: Floats, values: list[list], covariance: Floats | None) -> pd.DataFrame:
     """Return the mean change in the risk of the rows `x` when a covariate goes from its reference to each of `values`.
 
-    The covariates come in order of how far their curves range.
+    The covariates come in order of how far their curves range. With the `covariance` of a regression's coefficients,
+    each effect has a 95% interval.
     """
     curves = []
     for number, (variable, own) in enumerate(zip(risk.variables, values, strict=True)):
@@ -61,14 +66,21 @@ def effect_curves(risk: RiskFunction, x: Floats, values: list[list]) -> pd.DataF
         others[:, risk.owners == number] = encoded(variable, own)
         replaced = np.tile(np.arange(len(values)) == number, (len(own), 1))
         mean, reference = risk.mixed(x, others, replaced).mean(0), own.index(variable.fill)
+        effect = mean - mean[reference]
         is_curve = variable.levels is None and len(own) - (None in own) > 2
         curve = {
             "covariate": variable.name,
             "level": [BLANK if value is None else None if is_curve else label_of(value) for value in own],
             "value": np.array(own if variable.levels is None else [None] * len(own), float),
-            "effect": mean - mean[reference],
+            "effect": effect,
             "reference": np.arange(len(own)) == reference,
         }
+        if covariance is not None:
+            rows = (np.where(risk.owners == number, other, x) for other in others)
+            terms = np.array([cast(LinearModel, risk.model).design.expand(each).mean(0) for each in rows])
+            contrast = terms - terms[reference]
+            margin = Z_95 * np.sqrt((contrast @ covariance * contrast).sum(1))
+            curve |= {"effect_lower": effect - margin, "effect_upper": effect + margin}
         curves.append(pd.DataFrame(curve))
     return pd.concat(sorted(curves, key=lambda curve: -np.ptp(curve["effect"])), ignore_index=True)
 

@@ -8,8 +8,10 @@ from survcli.evaluation.narrative import explanation as narrative
 from survcli.evaluation.section import Section, note
 from survcli.evaluation.survival import effects, interactions
 from survcli.evaluation.survival.importance import MAX_COLUMNS
+from survcli.evaluation.survival.intervals import MAX_INCOMPLETE, MAX_TERMS, has_blanks
 from survcli.evaluation.survival.risk_function import RiskFunction
 from survcli.models.base import SurvivalModel
+from survcli.models.linear import LinearModel
 from survcli.stats.patients import patient_shares
 
 MAX_ROWS = 5000  # from which the values of the curves are chosen
@@ -40,7 +42,7 @@ def explain(model: SurvivalModel, learning: Cohort, seed: int) -> Section:
         return Section([note(narrative.TOO_COSTLY)])
     by_risk = np.argsort(risk(x), kind="stable")
     rows = 1 if risk.is_additive else int(np.clip(WORK / work, *ROWS_FOR_EFFECTS))
-    curves = effects.effect_curves(risk, drawn(rows), values)
+    curves = effects.effect_curves(risk, drawn(rows), values, _covariance(risk, learning))
     section = Section(tables={"effects": effects.effect_table(curves)}, figures={"effects": curves})
     if risk.has_no_interactions or len(risk.variables) < 2:
         return section
@@ -50,3 +52,16 @@ def explain(model: SurvivalModel, learning: Cohort, seed: int) -> Section:
     donors = np.hstack([rng.permutation(sample[:, risk.owners == number]) for number in range(len(risk.variables))])
     table = interactions.interaction_table(risk, sample, donors)
     return section + (Section(tables={"interactions": table}) if len(table) else Section([note(narrative.ADDITIVE)]))
+
+
+def _covariance(risk: RiskFunction, learning: Cohort) -> Floats | None:
+    """Return the covariance of the coefficients, if the risk is their sum and intervals from it would be honest."""
+    model = risk.model
+    if not isinstance(model, LinearModel) or model.solution is None or not risk.is_linear_predictor:
+        return None
+    solution = model.solution.by_cause(len(model.loss.directions))[0]
+    if solution.covariance is None or not model.loss.of_interest.yields_hazard_ratios or len(solution.coef) > MAX_TERMS:
+        return None
+    if np.isnan(solution.covariance).any() or has_blanks(model, learning).mean() > MAX_INCOMPLETE:
+        return None
+    return solution.covariance

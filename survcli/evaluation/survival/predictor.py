@@ -1,6 +1,6 @@
 """This is the analysis of a model that predicts survival."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from survcli.evaluation.survival import contributions, explanation, importance
 from survcli.evaluation.survival.arms import as_treated, check_treatment, under_every_arm
 from survcli.evaluation.survival.assumption import check_assumption
 from survcli.evaluation.survival.columns import curve_columns
+from survcli.evaluation.survival.intervals import Intervals
 from survcli.evaluation.survival.refits import bootstrap_refits
 from survcli.evaluation.survival.risk_function import RiskFunction
 from survcli.evaluation.survival.risk_groups import RiskCuts
@@ -40,6 +41,7 @@ class SurvivalPredictor(Predictor[M]):
     risk_cuts: RiskCuts
     follow_up: float  # the last training time
     estimand: Estimand
+    intervals: Intervals = field(default_factory=Intervals)
 
     @classmethod
     def check_training(cls, train: Cohort) -> None:
@@ -52,14 +54,20 @@ class SurvivalPredictor(Predictor[M]):
         cuts = RiskCuts.fit(model.predict(train).risk, outcome, patients, settings.risk_groups)
         return cls(model, times, cuts, float(train.time.max()), Estimand.of(outcome, patients))
 
+    def with_intervals(self, learning: Cohort) -> Self:
+        return replace(self, intervals=Intervals.fit(self.model, learning, self.times))
+
     def state(self) -> dict[str, Any]:
         state = {"times": self.times, "risk_cuts": self.risk_cuts.model_dump(), "follow_up": self.follow_up}
+        state["intervals"] = self.intervals.model_dump()
         return state if self.estimand == Estimand() else state | {"estimand": self.estimand.model_dump()}
 
     @classmethod
     def restore(cls, model: M, state: dict[str, Any]) -> Self:
         cuts, estimand = RiskCuts(**state["risk_cuts"]), Estimand(**state.get("estimand", {}))
-        return cls(model, np.array(state["times"]), cuts, state["follow_up"], estimand)
+        return cls(
+            model, np.array(state["times"]), cuts, state["follow_up"], estimand, Intervals(**state.get("intervals", {}))
+        )
 
     def at_times(self, times: Floats, asked_by: str) -> Self:
         check_times(times, self.follow_up, asked_by, self.estimand.first_entry or 0)
@@ -84,6 +92,12 @@ class SurvivalPredictor(Predictor[M]):
             "median_survival": prediction.median(),
         }
         return pd.concat([pd.DataFrame(columns), *arms], axis=1)
+
+    def interval_columns(self, patients: Cohort) -> tuple[pd.DataFrame, Section]:
+        said = Section(methods=[about_explanation.intervals(self.intervals.why_none)])
+        if self.intervals.why_none:
+            return pd.DataFrame(), said
+        return self.intervals.columns(self.model, self._treated(patients)[0], self.times), said
 
     def contributions(self, patients: Cohort, is_asked_for: bool) -> tuple[pd.DataFrame, Section]:
         if isinstance(patients, SlideCohort):

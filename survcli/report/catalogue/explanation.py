@@ -26,6 +26,14 @@ FIGURES = {
         "The mean change in the risk score when a covariate leaves its reference value and the others stay as they "
         "are (partial dependence). The largest effects come first, up to eight; dots on a line are quantiles.",
         Heading.EXPLANATION,
+        variants={
+            "effect_lower": (
+                "Effect curves",
+                "The log hazard ratio against the covariate's reference value, with its 95% interval, averaged over "
+                "any covariate that it interacts with. The largest effects come first, up to eight; dots on a line "
+                "are quantiles.",
+            )
+        },
     ),
     "importance": Entry(
         "Permutation importance", "The fall in C when a covariate is shuffled, with one sd.", Heading.EXPLANATION
