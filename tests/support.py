@@ -29,6 +29,7 @@ CASES = ROOT / "tests/cases"
 EXPORTS = ROOT / "tests/exports"
 QUICK = (
     "tracking.enabled=false",
+    "report.word=false",
     "evaluation.resamples=20",
     "evaluation.refits=0",
     "evaluation.importance=false",
@@ -90,8 +91,9 @@ def selected(*arguments):
     return config.select.run(study_of(config, _prepared(config)))
 
 
-def invoked(*arguments):
-    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+def invoked(*arguments, verbose=True):
+    environment = {"SURVCLI_VERBOSE": str(int(verbose))}
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False, env=environment)
 
 
 def survcli(*arguments, status=0):
