@@ -37,7 +37,8 @@ def predict(
     heatmaps: Path | None,
     contributions: bool | None = None,
 ) -> None:
-    predictor, layout = FinishedRun.open(run).model()
+    finished = FinishedRun.open(run)
+    predictor, layout = finished.model()
     if times is not None:
         predictor = predictor.at_times(_times(times), "--times")
     if out is not None and out.exists() and not _is_earlier_output(out):
@@ -50,7 +51,7 @@ def predict(
         maps = predictor.heatmaps(patients) if heatmaps else None
         table, said = predict_patients(predictor, patients, neighbours, contributions)
     said = Section.from_remarks(remarks) + said
-    for note in (*said.alerts, *said.notes, *said.methods):
+    for note in (*finished.warnings(), *said.alerts, *said.notes, *said.methods):
         warn(note)
     if heatmaps and maps:
         from survcli.report.heatmaps import write_heatmaps
@@ -92,7 +93,7 @@ def _check_nothing_added(out: Path, columns: pd.Index, inputs: Inputs) -> None:
 
 def _without_numbers(column: str) -> str:
     """Return the same for S_365 and S_730, since earlier predictions may have been for other times."""
-    return re.sub(r"^([SF]_)[\d.]+", r"\1", column)
+    return re.sub(r"^(?:lower_|upper_)?([SF]_)[\d.]+", r"\1", column)
 
 
 def _is_earlier_output(path: Path) -> bool:
