@@ -65,6 +65,8 @@ def evaluate(
     if sources[0].is_dir():
         values |= {name: own for name, own in FinishedRun.open(sources[0]).config().items() if name in SECTIONS}
         values["tracking"]["upload_patient_rows"] = False  # consent covers one command
+        if len(sources) > 1:  # each run keeps its own horizons, whichever is named first
+            values["evaluation"]["times"] = []
     settings = build(Evaluation, "evaluation.", values["evaluation"], keys)
     tracking = build(Tracking, "tracking.", values["tracking"], keys)
     config = {

@@ -44,6 +44,7 @@ class LinearModel(LossModel):
     estimable: np.ndarray  # flags the terms that have a standard error, for the event of interest
     formula: Sequence[Column] | None = None  # without one, the terms are the encoder's
     estimates: Estimates | None = None  # what the tables report; a model that was loaded has none
+    solution: Solution | None = None  # for the intervals of predictions; a model that was loaded has none
 
     @property
     def design(self) -> Design:
@@ -124,6 +125,7 @@ class Linear(Estimator):
             estimable=np.isfinite(solution.by_cause(len(loss.directions))[0].error),
             formula=design.formula,
             estimates=reported,
+            solution=solution,
             remarks=remarks,
             description=" ".join(
                 filter(

@@ -1,6 +1,7 @@
 """This is the evaluation of survival predictions alone, whether a run's or another tool's."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,21 +11,25 @@ from survcli.data.table.predictions import outcome_of, patients_of, times_of
 from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
+from survcli.evaluation.narrative import validation as about_validation
 from survcli.evaluation.scoring import followed_times, metric_names, performance_table, score
-from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.section import Finding, Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
+from survcli.evaluation.survival.decision_curve import decision_curves
 from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups
 from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
-from survcli.stats.horizons import followed
+from survcli.evaluation.survival.smooth_calibration import smooth_calibration
+from survcli.stats.horizons import followed, still_followed
 
 
 def evaluate_predictions(
     by_split: dict[str, pd.DataFrame], settings: Evaluation, subject: str, ems_horizon: float | None = None
 ) -> Section:
     """Score each split. Risk groups and calibration are those of the last split, normally `test`."""
-    metrics = {role: score(rows, settings, ems_horizon) for role, rows in by_split.items()}
+    smooth = {role: smooth_calibration(rows, settings.seed) for role, rows in by_split.items()}
+    metrics = {role: score(rows, settings, ems_horizon) | smooth[role].metrics for role, rows in by_split.items()}
     role, predictions = list(by_split.items())[-1]
     outcome, times, estimand = outcome_of(predictions), followed_times(predictions), estimand_of(predictions)
     reported = times_of(predictions)
@@ -50,14 +55,36 @@ def evaluate_predictions(
         figures={"risk_groups": curves},
     )
     if outcome.entry is None:
-        section += Section([note(narrative.unscored_times(role, np.setdiff1d(reported, times)))])
+        section += Section([_unscored(name, rows, name == role, settings) for name, rows in by_split.items()])
     elif "expected_events" in predictions:
         section += Section(figures={"calibration": calibration_of_counts(predictions)})
+    section += _about_calibration(metrics[role], role, predictions)
     if len(times):
-        section += Section(figures={"calibration": calibration_at_times(predictions, times)})
+        points = pd.concat([calibration_at_times(predictions, times), smooth[role].points], ignore_index=True)
+        section += Section(figures={"calibration": points.astype({"n": "Int64", "patients": "Int64"})})
+        section += decision_curves(predictions, times, settings)
     if "recommended" in predictions:
         section += evaluate_policy(predictions, role, times[-1] if len(times) else predictions["time"].max(), settings)
     return section
+
+
+def _about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame) -> Section:
+    """Put calibration in the conclusion, unless it is that of the model's own patients, which says little."""
+    section = Section(
+        [note(about_validation.not_estimated(metrics, len(times_of(predictions)) > 0, "entry" in predictions))],
+        scoring_methods=[about_validation.calibration_methods(metrics, "competing" in predictions)],
+    )
+    if role != "test":
+        return section
+    stated, faults = about_validation.calibration(metrics), about_validation.miscalibration(metrics)
+    return section + Section([headline(stated), caveat(faults)])
+
+
+def _unscored(role: str, predictions: pd.DataFrame, is_main: bool, settings: Evaluation) -> Finding:
+    """Say which horizons a split has too few patients for. That qualifies the result, if the user chose them."""
+    times = np.setdiff1d(times_of(predictions), followed_times(predictions))
+    text = about_validation.unscored_times(role, times, still_followed(outcome_of(predictions), times))
+    return caveat(text) if is_main and settings.times else note(text)
 
 
 def estimand_of(predictions: pd.DataFrame) -> Estimand:
