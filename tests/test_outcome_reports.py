@@ -61,6 +61,7 @@ def blank_figures(monkeypatch, request):
 
 def blank_figure(name, points, unit, folder):
     (folder / f"{name}.png").touch()
+    return set()
 
 
 def test_cause_specific_regressions_are_coxph():

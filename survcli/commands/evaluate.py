@@ -54,6 +54,11 @@ def evaluate(
             "stored predictions are scored at their own times.\n"
             "Train with evaluation.times, or give the patients' table with --data."
         )
+    if "evaluation.by" in keys and (data is None or len(sources) > 1):
+        raise InputError(
+            "evaluation.by describes the patients' table, and stored predictions hold no covariates.\n"
+            "Train with evaluation.by, or give one run and its table with --data."
+        )
     if "evaluation.landmarks" in keys:
         raise InputError(
             "a run is scored at its own landmarks, at which its Cox models were fitted.\n"

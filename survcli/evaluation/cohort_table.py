@@ -1,5 +1,7 @@
 """This describes a cohort, by split."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -11,30 +13,57 @@ from survcli.stats.patients import events_recur, time_on_study
 MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
 
 
-def describe(cohort: Cohort, groups: dict[str, Indices]) -> pd.DataFrame:
-    """Describe each group of rows. A patient with several visits or start/stop rows is described by the first."""
+def describe(
+    cohort: Cohort, groups: dict[str, Indices], without: str | None = None, p_values: Mapping[str, float] | None = None
+) -> pd.DataFrame:
+    """Describe each group of rows. A patient with several visits or start/stop rows is described by the first.
+
+    The covariate `without` is left out. `p_values`, by covariate, make a last column.
+    """
     if len(groups) > 1:
         groups = {"all": np.arange(len(cohort)), **groups}
     columns = {name: _sizes(cohort, rows) for name, rows in groups.items()}
     if isinstance(cohort, VisitCohort):
-        first = ~cohort.ids.duplicated()
+        first = first_rows(cohort)
         groups = {name: rows[first[rows]] for name, rows in groups.items()}
     for group, rows in groups.items():
         columns[group] |= _outcomes(cohort, rows)
     targets, covariates = cohort.targets if cohort.has_targets else None, cohort.covariates
+    if without is not None:
+        covariates = covariates.drop(columns=without)
     if cohort.entry is not None and not cohort.ids.is_unique:
-        first = _first_rows(cohort.entry, cohort.patient_codes)
+        first = first_rows(cohort)
         groups = {name: rows[first[rows]] for name, rows in groups.items()}
         covariates = _with_changes(covariates, cohort.patient_codes)
-    return profile(pd.concat([targets, covariates], axis=1), groups, columns)
+    return profile(pd.concat([targets, covariates], axis=1), groups, columns, p_values)
 
 
-def profile(table: pd.DataFrame, groups: dict[str, Indices], first_lines: dict[str, dict[str, str]]) -> pd.DataFrame:
+def first_rows(cohort: Cohort) -> Flags:
+    """Flag the rows by which patients are described: the first of their visits or of their start/stop rows."""
+    if isinstance(cohort, VisitCohort):
+        return ~cohort.ids.duplicated()
+    if cohort.entry is None:
+        return np.ones(len(cohort), bool)
+    return _first_rows(cohort.entry, cohort.patient_codes)
+
+
+def profile(
+    table: pd.DataFrame,
+    groups: dict[str, Indices],
+    first_lines: dict[str, dict[str, str]],
+    p_values: Mapping[str, float] | None = None,
+) -> pd.DataFrame:
     """Return a column for each group of rows: its `first_lines`, then its medians and shares."""
+    p_by_line = {}
     for name, column in table.items():
         for group, lines in zip(groups, _covariate(str(name), column, list(groups.values())), strict=True):
             first_lines[group] |= lines
-    return pd.DataFrame(first_lines).rename_axis("characteristic").reset_index()
+        if p_values and lines:
+            p_by_line[next(iter(lines))] = p_values.get(name, p_values.get(name.removesuffix(" at entry"), np.nan))
+    described = pd.DataFrame(first_lines)
+    if p_values:
+        described["p"] = pd.Series(p_by_line, dtype=float)
+    return described.rename_axis("characteristic").reset_index()
 
 
 def _sizes(cohort: Cohort, rows: Indices) -> dict[str, str]:

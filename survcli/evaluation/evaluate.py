@@ -7,7 +7,9 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.splits import ROLES, TEST
+from survcli.data.table.predictions import times_of
 from survcli.evaluation.analyses import predictor_of
+from survcli.evaluation.by_column import by_column
 from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.narrative import common as narrative
 from survcli.evaluation.overlap import check_overlap, fingerprints
@@ -47,6 +49,7 @@ def evaluate_fits(
         *(unseen_values(each.model, cohort) for each, cohort in predicted),
         predictor.score(by_split, settings),
         Section(methods=[narrative.preprocessing(prepared.cohort, model), model.description]),
+        by_column(prepared.cohort, settings.by, times),
         Section(metrics=model.metrics, tables=model.tables, figures=model.figures),
         predictor.diagnose(partition.learning_set),
         predictor.check_development(partition.learning_set, "test" in by_split, settings),
@@ -62,6 +65,7 @@ def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, setti
     return Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED]).followed_by(
         predictor.score({"test": predictions}, settings),
         Section(tables={"cohort": describe(cohort, {"test": np.arange(len(cohort))})}),
+        by_column(cohort, settings.by, times_of(predictions)),
         predictor.analyse([(predictor, cohort)], is_test=True, settings=settings),
         unseen_values(predictor.model, cohort),
         Section([note(narrative.far_rows(predictions)), caveat(overlap)]),

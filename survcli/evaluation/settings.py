@@ -25,6 +25,7 @@ class Evaluation(Settings):
     risk_groups: Annotated[int, Field(ge=2, le=10)]
     importance: bool
     seed: NonNegativeInt
+    by: str | None = None
     effects: bool = True
     heatmaps: NonNegativeInt = 8
     stage: str | None = None

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from survcli.report.style import BLUE, GREY
+from survcli.report.style import BLUE, GREY, shortened
 
 PANELS = 8
 PANELS_PER_ROW = 4
@@ -37,7 +37,7 @@ def effects(points: pd.DataFrame, time_unit: str | None) -> Figure:
         panel.axhline(0, color=GREY, linewidth=0.6)
         _draw_curve(panel, curve)
         panel.set_ylim(low - margin, high + margin)
-        panel.set_xlabel(_shortened(str(curve["covariate"].iloc[0]), TITLE_LENGTH))
+        panel.set_xlabel(shortened(str(curve["covariate"].iloc[0]), TITLE_LENGTH))
         panel.xaxis.set_label_coords(0.5, -0.22)
         if column:
             panel.yaxis.set_visible(False)
@@ -65,7 +65,7 @@ def _draw_curve(panel: Axes, curve: pd.DataFrame) -> None:
         panel.set_xlim(start - 0.05 * span, end + (0.5 if len(levels) else 0.05) * span)
     else:
         places, length = np.arange(len(levels)), max(3, LEVEL_CHARACTERS * 5 // 4 // len(levels))
-        labels = [_shortened(str(level), length) for level in levels["level"]]
+        labels = [shortened(str(level), length) for level in levels["level"]]
         is_crowded = max(map(len, labels)) * len(labels) > LEVEL_CHARACTERS
         panel.set_xticks(places, labels, fontsize="x-small" if is_crowded else "medium")
         panel.set_xlim(-0.5, len(levels) - 0.5)
@@ -73,13 +73,6 @@ def _draw_curve(panel: Axes, curve: pd.DataFrame) -> None:
         panel.plot(places, levels["effect"], "o", color=BLUE, markersize=4)
         if "effect_lower" in curve:
             panel.vlines(places, levels["effect_lower"], levels["effect_upper"], color=BLUE, linewidth=1)
-
-
-def _shortened(label: str, length: int) -> str:
-    """Cut out the middle of a long label, since levels often differ only at one end."""
-    if len(label) <= length:
-        return label
-    return label[: (length - 1) // 2] + "…" + label[-(length // 2) :]
 
 
 DRAW = {"effects": effects}

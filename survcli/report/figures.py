@@ -1,5 +1,6 @@
 """These are the figures, each drawn from the points that the analysis hands over."""
 
+import warnings
 from collections.abc import Callable
 from itertools import cycle
 from pathlib import Path
@@ -10,33 +11,45 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
-from survcli.report import explanation_figures, kernel_figures, landmark_figures, phenotype_figures, slide_figures
+from survcli.report import (
+    explanation_figures,
+    kaplan_meier_figure,
+    kernel_figures,
+    landmark_figures,
+    phenotype_figures,
+    slide_figures,
+)
+from survcli.report.fonts import style_for
 from survcli.report.instability_figure import instability
 from survcli.report.style import (
     BLUE,
     COLOURS,
     GREY,
     ORANGE,
-    QUANTITIES,
     RED,
     STYLE,
-    curve_quantity,
-    height_limits,
     labelled_rows,
-    p_value_label,
     panel_grid,
-    time_label,
 )
 
 BARS = 20
 
 
-def save_figure(name: str, points: pd.DataFrame, time_unit: str | None, folder: Path) -> None:
-    with mpl.rc_context(STYLE):
+def save_figure(name: str, points: pd.DataFrame, time_unit: str | None, folder: Path) -> set[str]:
+    """Write the figure as PNG and PDF. Return its characters that no font on this machine can draw."""
+    font_style, undrawable = style_for(points)
+    with mpl.rc_context(STYLE | font_style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         figure = DRAW.get(name, against_first_column)(points, time_unit)
-        figure.savefig(folder / f"{name}.png")
-        figure.set_layout_engine("none")  # it is laid out now, which is most of the work
-        figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+        figure.set_dpi(STYLE["savefig.dpi"])
+        if layout := figure.get_layout_engine():
+            layout.execute(figure)
+        # With any layout engine, even the one called "none", each file would be drawn twice.
+        with mpl.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
+            figure.set_layout_engine(None)
+            figure.savefig(folder / f"{name}.png")
+            figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+    return undrawable
 
 
 def curves(points: pd.DataFrame, time_unit: str | None) -> Figure:
@@ -73,30 +86,6 @@ def bias(points: pd.DataFrame, time_unit: str | None) -> Figure:
     axes.set_xticks(places, points["hidden"])
     axes.set(xlabel="Hidden units, H", ylabel="Cost on Ts")
     figure.legend(loc="outside upper center", ncols=2)
-    return figure
-
-
-def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    groups, quantity = list(points.groupby("group", sort=False)), curve_quantity(points)
-    figure = Figure((6, 3.8 + 0.2 * len(groups)))
-    axes, counts = figure.subplots(2, sharex=True, height_ratios=[3.2, 0.22 * len(groups)])
-    for row, ((name, curve), colour) in enumerate(zip(groups, cycle(COLOURS))):
-        axes.step(curve["time"], curve[quantity], where="post", color=colour, label=name)
-        axes.fill_between(curve["time"], curve["lower"], curve["upper"], step="post", color=colour, alpha=0.15, lw=0)
-        for point in curve[curve["tick"]].itertuples():
-            counts.text(point.time, row, f"{point.at_risk:,}", ha="center", va="center", color=colour)
-    axes.set_title(p_value_label(points), loc="right")
-    axes.set_xticks(points.loc[points["tick"], "time"].unique())
-    axes.set(ylim=height_limits(points), ylabel=QUANTITIES[quantity], xlabel=time_label(time_unit))
-    axes.tick_params(labelbottom=True)
-    if len(groups) > 3:  # too many for any corner to be free
-        figure.legend(loc="outside upper center", ncols=4)
-    else:
-        axes.legend(loc="best")
-    counts.set_title("Number at risk", loc="left")
-    counts.set_yticks(range(len(groups)), [name for name, _ in groups])
-    counts.set(ylim=(len(groups) - 0.5, -0.5), frame_on=False)
-    counts.tick_params(length=0, labelbottom=False, pad=12)
     return figure
 
 
@@ -180,12 +169,10 @@ def against_first_column(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 DRAW: dict[str, Callable[[pd.DataFrame, str | None], Figure]] = {
-    "risk_groups": survival,
-    "recommendation": survival,
-    "phenotypes": survival,
     **{draw.__name__: draw for draw in (curves, bias, calibration, importance, runs, surfaces)},
     "instability": instability,
     **explanation_figures.DRAW,
+    **kaplan_meier_figure.DRAW,
     **slide_figures.DRAW,
     **kernel_figures.DRAW,
     **phenotype_figures.DRAW,

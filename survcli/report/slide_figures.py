@@ -8,17 +8,22 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 
 from survcli.report.style import (
     BLUE,
-    COLOURS,
     GREY,
     QUANTITIES,
     RED,
     curve_quantity,
+    draw_censor_marks,
+    draw_intervals,
     height_limits,
+    in_years_if_long,
     labelled_rows,
+    line_style,
     p_value_label,
     panel_grid,
     time_label,
 )
+
+RATIO_LIMITS = (1 / 16, 16)
 
 
 def training(points: pd.DataFrame, time_unit: str | None) -> Figure:
@@ -33,14 +38,16 @@ def training(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 def stage_groups(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    points, time_unit = in_years_if_long(points, time_unit)
     figure, panels = panel_grid(points["panel"].nunique(), shared=True)
     figure.set_figheight(figure.get_figheight() + 0.6)
     for panel, (stage, curves) in zip(panels, points.groupby("panel", sort=False), strict=True):
         for place, curve in curves.groupby("place"):
-            panel.step(curve["time"], curve[curve_quantity(points)], where="post", color=COLOURS[place])
+            panel.step(curve["time"], curve[curve_quantity(points)], where="post", **line_style(place))
+            draw_censor_marks(panel, curve, place)
         panel.set(title=f"{stage}\n{p_value_label(curves)}", ylim=height_limits(points))
     groups = points.drop_duplicates("place").sort_values("place")
-    lines = [Line2D([], [], color=COLOURS[place]) for place in groups["place"]]
+    lines = [Line2D([], [], **line_style(place)) for place in groups["place"]]
     figure.legend(lines, list(groups["group"]), loc="outside upper center", ncols=len(lines))
     panels[0].set_ylabel(QUANTITIES[curve_quantity(points)])
     figure.supxlabel(time_label(time_unit), fontsize="medium")
@@ -49,8 +56,8 @@ def stage_groups(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 def subgroups(points: pd.DataFrame, time_unit: str | None) -> Figure:
     figure, axes = labelled_rows(points["subgroup"])
-    places, limits = np.arange(len(points)), points[["hr_lower", "hr_upper"]].clip(1 / 16, 16)
-    axes.hlines(places, limits["hr_lower"], limits["hr_upper"], color=BLUE)
+    places, limits = np.arange(len(points)), points[["hr_lower", "hr_upper"]].clip(*RATIO_LIMITS)
+    draw_intervals(axes, points["hr_lower"], points["hr_upper"], RATIO_LIMITS)
     axes.plot(points["hr"], places, "o", color=BLUE, markersize=4)
     axes.axvline(1, color=GREY, linewidth=0.6)
     axes.set(xscale="log", xlabel="Hazard ratio per sd of the image score")

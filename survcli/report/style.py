@@ -2,13 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from survcli.data.table.dates import DAYS
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, RED, GREEN, GREY = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#8C8C8C"
-COLOURS = [BLUE, ORANGE, RED, GREEN, "#CC79A7", "#56B4E9", "#000000", GREY, "#882255", "#999933"]
+# Neighbours differ in lightness too, and curves in their dashes, so that they can be told apart in grey.
+COLOURS = [BLUE, ORANGE, "#661100", GREEN, "#CC79A7", "#000000", "#56B4E9", RED, GREY, "#999933"]
+DASHES = ["-", "-", (0, (5, 1.2)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2))]
 STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -40,14 +45,48 @@ def panel_grid(count: int, shared: bool) -> tuple[Figure, list[Axes]]:
 def labelled_rows(labels: pd.Series) -> tuple[Figure, Axes]:
     figure = Figure((5.5, 0.9 + 0.24 * len(labels)))
     axes = figure.subplots()
-    short = [label if len(label) <= LABEL_LENGTH else "…" + label[-LABEL_LENGTH:] for label in map(str, labels)]
-    axes.set_yticks(range(len(labels)), short)
+    axes.set_yticks(range(len(labels)), [shortened(str(label), LABEL_LENGTH) for label in labels])
     axes.set_ylim(len(labels) - 0.4, -0.6)
     return figure, axes
 
 
+def shortened(label: str, length: int) -> str:
+    """Cut out the middle of a long label, since labels often differ only at one end."""
+    if len(label) <= length:
+        return label
+    return label[: (length - 1) // 2] + "…" + label[-(length // 2) :]
+
+
+def line_style(place: int) -> dict[str, Any]:
+    """Return the colour and the dashes of a group's curve."""
+    return {"color": COLOURS[place % len(COLOURS)], "linestyle": DASHES[place % len(DASHES)]}
+
+
+def draw_intervals(axes: Axes, lower: pd.Series, upper: pd.Series, limits: tuple[float, float]) -> None:
+    """Draw an interval in each row of a forest plot. One that passes the limits ends there in an arrow."""
+    rows = np.arange(len(lower))
+    axes.hlines(rows, lower.clip(*limits), upper.clip(*limits), color=BLUE)
+    for is_clipped, limit, arrow in ((lower < limits[0], limits[0], "<"), (upper > limits[1], limits[1], ">")):
+        if is_clipped.any():
+            axes.plot(np.full(is_clipped.sum(), limit), rows[is_clipped], arrow, color=BLUE, markersize=5)
+
+
 def time_label(unit: str | None) -> str:
     return f"Time ({unit})" if unit else "Time"
+
+
+def in_years_if_long(curves: pd.DataFrame, unit: str | None) -> tuple[pd.DataFrame, str | None]:
+    """Return the curves and their unit, which becomes years for a long follow-up in days."""
+    if unit != "days" or "year_tick" not in curves:
+        return curves, unit
+    years, is_tick = curves["time"] / DAYS["years"], curves["year_tick"].eq(True)
+    return curves.assign(time=years.mask(is_tick, (2 * years).round() / 2), tick=is_tick), "years"
+
+
+def draw_censor_marks(axes: Axes, curve: pd.DataFrame, place: int) -> None:
+    if "censored" in curve and len(marks := curve[curve["censored"]]):
+        colour = line_style(place)["color"]
+        axes.scatter(marks["time"], marks[curve_quantity(curve)], s=28, color=colour, marker="|", linewidths=0.8)
 
 
 def p_value_label(curves: pd.DataFrame) -> str:

@@ -40,7 +40,7 @@ class Display:
         return cls(
             entry.title,
             f"{entry.caption} {cut_short}".strip(),
-            [headings.get(name, name if re.search("[. ]", name) else name.replace("_", " ")) for name in names],
+            [headings.get(name) or _heading(name, wording) for name in names],
             [list(row) for row in zip(*columns, strict=True)],
             [pd.api.types.is_numeric_dtype(table[name]) for name in names],
             cut_short,
@@ -67,6 +67,13 @@ def displays(name: str, table: pd.DataFrame, wording: Wording = PLAIN, max_rows:
         caption = f"{BY_HORIZON.caption} {wording.scored} {display.cut_short}".strip()
         found.append(replace(display, title=BY_HORIZON.title, caption=caption))
     return found
+
+
+def _heading(name: str, wording: Wording) -> str:
+    """Return a column's name in words. A config key stays as it is, and a group such as "sex = male" gets its label."""
+    if " " in name:
+        return wording.label(name)
+    return name if "." in name else name.replace("_", " ")
 
 
 def _column(table: pd.DataFrame, name: str) -> list[str]:

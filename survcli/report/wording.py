@@ -4,10 +4,12 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from survcli.data.splits import ROLES
+from survcli.data.table.dates import DAYS
 from survcli.evaluation.narrative.common import scored_patients
 from survcli.evaluation.results import Results
 from survcli.report.catalogue import FIGURES, SCORED, TABLES, TIME_UNIT, Entry, entries_for
@@ -16,7 +18,6 @@ from survcli.report.catalogue import FIGURES, SCORED, TABLES, TIME_UNIT, Entry, 
 NAMING_COLUMNS = ("characteristic", "column", "covariate", "other_covariate", "subgroup", "term", "variable", "by")
 BEFORE_A_NAME = r"(?:^|(?<=[(:])|(?<= [×*] ))"
 AFTER_A_NAME = r"(?=$|[,:=)'\[]| [=×*(<>≤≥]| at entry| changes later)"
-DAYS_IN_YEAR = 365.25
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,9 @@ class Wording:
         """Return the table with the user's labels in place of the names of their columns."""
         if not self.labels:
             return table
-        return table.assign(**{name: table[name].map(self._label) for name in NAMING_COLUMNS if name in table})
+        return table.assign(**{name: table[name].map(self.label) for name in NAMING_COLUMNS if name in table})
 
-    def _label(self, cell: object) -> object:
+    def label(self, cell: Any) -> Any:
         return self._names.sub(lambda found: self.labels[found[0]], cell) if isinstance(cell, str) else cell
 
     @cached_property
@@ -65,8 +66,8 @@ def duration(time: float, unit: str | None) -> str:
     """Return a phrase such as '90 days', or '3 years' for 1,095 days. Without a unit it is 'time 90'."""
     if unit is None:
         return f"time {time:g}"
-    years = round(time / DAYS_IN_YEAR)
-    if unit == "days" and years and 365 * years <= time <= DAYS_IN_YEAR * years + 0.75:
+    years = round(time / DAYS["years"])
+    if unit == "days" and years and 365 * years <= time <= DAYS["years"] * years + 0.75:
         time, unit = years, "years"
     return f"{time:g} {unit.removesuffix('s') if time == 1 else unit}"
 

@@ -13,6 +13,7 @@ from survcli.cohort import Cohort, VisitCohort
 from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError
 from survcli.evaluation.analyses import predictor_of
+from survcli.evaluation.by_column import check_column
 from survcli.evaluation.evaluate import evaluate_fits
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, headline
@@ -36,6 +37,7 @@ class Study:
             self.estimator.check_outcome(train.follow_up, self.recipe)
         analysis = predictor_of(self.estimator)
         analysis.check_training(train)
+        check_column(train, self.evaluation.by)
         self.evaluation = analysis.with_defaults(self.evaluation, train, self.time_unit)
         has_curves = train.follow_up is not None and not isinstance(train, VisitCohort)
         self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)

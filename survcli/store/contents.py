@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from survcli.console import warn
 from survcli.data.splits import ROLES
 from survcli.data.table.reader import Reader
 from survcli.data.table.spreadsheet import read_csv, write_csv
@@ -53,11 +54,16 @@ def write_results(
     write_tables(folder, results.tables, wording)
     if results.heatmaps is not None:
         write_heatmaps(folder / "heatmaps", results.heatmaps)
-    figures = folder / "figures"
+    figures, undrawable = folder / "figures", set[str]()
     for name, points in results.figures.items():
         figures.mkdir(exist_ok=True)
         write_csv(points, figures / f"{name}.csv")
-        save_figure(name, wording.labelled(points), wording.time_unit, figures)
+        undrawable |= save_figure(name, wording.labelled(points), wording.time_unit, figures)
+    if undrawable:
+        warn(
+            f"Warning: no font on this machine has {listing(sorted(undrawable), 3)}, so the figures show boxes. "
+            f"Install one, such as Noto Sans for that script, and draw them again: survcli evaluate {folder}"
+        )
     outline = Outline.of(results, wording)
     if with_word:
         from survcli.report.word import write_word

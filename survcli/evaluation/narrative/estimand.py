@@ -79,11 +79,11 @@ def group_methods(estimand: Estimand, test: str) -> str:
     return text
 
 
-def unstable_curves(groups: dict[str, float]) -> str:
+def unstable_curves(groups: dict[str, float], kind: str = "risk groups") -> str:
     if not groups:
         return ""
     return (
-        f"The curves of these risk groups are unstable: {listing(groups, 10)}. Up to {max(groups.values()):g} they "
+        f"The curves of these {kind} are unstable: {listing(groups, 10)}. Up to {max(groups.values()):g} they "
         f"have events with fewer than {FEW_AT_RISK} patients at risk, and each such step stays in the curve. "
         "Concordance and expected events are hardly affected."
     )

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats, Indices
+from survcli.arrays import Flags, Floats, Indices
+from survcli.data.table.dates import DAYS
 from survcli.evaluation.settings import round_times
 from survcli.outcomes import Outcome
 from survcli.stats.group_tests import gray_test, log_rank, robust_log_rank
@@ -14,6 +15,8 @@ from survcli.stats.kaplan_meier import KaplanMeier
 from survcli.stats.patients import events_recur, needs_robust_variance
 
 CURVE_POINTS = 400
+POINTS_TO_A_MARK = 5
+LONG_IN_DAYS = 1000
 FEWEST_SHOWN = 5  # patients; to describe fewer, beside what they have in common, is to give a patient's row
 LOG_RANK, GRAY = "log-rank", "Gray's test"
 
@@ -33,7 +36,8 @@ def survival_by_group(
     test, (chi_square, p) = _test(outcome, groups.codes, patients)
     start, end = 0 if outcome.entry is None else outcome.entry.min(), outcome.time.max()
     ticks = round_times(start, end)
-    grid = np.union1d(np.linspace(start, end, CURVE_POINTS), ticks)
+    year_ticks = _year_ticks(start, end)
+    grid = np.unique(np.concatenate([np.linspace(start, end, CURVE_POINTS), ticks, year_ticks]))
     rows, curves = [], []
     for name in groups.remove_unused_categories().categories:
         members, own = outcome[groups == name], patients[groups == name]
@@ -42,8 +46,10 @@ def survival_by_group(
         curve = pd.DataFrame({"group": name, "time": grid, **curve})
         if members.entry is not None:
             curve.loc[grid < members.entry.min(), [quantity, "lower", "upper"]] = np.nan
-        curves.append(curve.assign(tick=np.isin(grid, ticks)))
+        curves.append(curve.assign(tick=np.isin(grid, ticks), censored=_censor_marks(members, own, grid)))
     table, points = pd.DataFrame(rows), pd.concat(curves)
+    if len(year_ticks):
+        points["year_tick"] = points["time"].isin(year_ticks)
     if outcome.entry is not None:
         points["from_entry"] = True
     result = {"chi_square": chi_square, "df": len(rows) - 1, "p": p}
@@ -79,6 +85,29 @@ def _test(outcome: Outcome, groups: Indices, patients: Indices) -> tuple[str, tu
     if outcome.competing is not None and outcome.entry is None:
         return GRAY, gray_test(outcome, groups)
     return hazard, log_rank(outcome, groups)
+
+
+def _year_ticks(start: float, end: float) -> Floats:
+    """Return the times of round years, if the span is long. They are used where its unit turns out to be days."""
+    if end - start <= LONG_IN_DAYS:
+        return np.empty(0)
+    return np.minimum(round_times(start / DAYS["years"], end / 365) * DAYS["years"], end)  # 1,825 days is five years
+
+
+def _censor_marks(outcome: Outcome, patients: Indices, grid: Floats) -> Flags:
+    """Flag a point of the grid in each short stretch in which a patient's follow-up ends without an event.
+
+    The marks are not at the patients' own times, so a figure does not list those.
+    """
+    marks = np.zeros(len(grid), bool)
+    if len(np.unique(patients)) < FEWEST_SHOWN:
+        return marks
+    censored = ~outcome.any_event
+    if outcome.entry is not None:  # a start/stop row that another one follows is no censoring
+        censored &= outcome.time == pd.Series(outcome.time).groupby(patients).transform("max").to_numpy()
+    before = np.searchsorted(grid, outcome.time[censored], "right") - 1
+    marks[before - before % POINTS_TO_A_MARK] = True
+    return marks
 
 
 def _counts(outcome: Outcome, patients: Indices) -> dict[str, Any]:

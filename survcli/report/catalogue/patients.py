@@ -2,9 +2,67 @@
 
 from survcli.report.catalogue.entry import FROM_ENTRY, SCORED, TIME_UNIT, Entry, Heading
 
+UNADJUSTED = "This is the whole cohort, without adjustment."
+MARKS = "A tick marks a short stretch of time with censoring. "
+
+
+def _curves(groups: str, patients: str, heading: Heading) -> Entry:
+    """Return the entry of a figure of curves by group, with a variant for each kind of outcome."""
+    shown = "with numbers at risk, and 95% bands for up to four groups. " + MARKS
+    return Entry(
+        f"Survival by {groups}",
+        f"Kaplan-Meier curves, {shown}{patients}",
+        heading,
+        variants={
+            "incidence": (
+                f"Cumulative incidence by {groups}",
+                f"Aalen-Johansen curves of the event of interest, {shown}{patients}",
+            ),
+            "mean_count": (
+                f"Recurrent events by {groups}",
+                f"The mean cumulative count of events, {shown}{FROM_ENTRY}{patients}",
+            ),
+            "from_entry": (
+                f"Survival by {groups}",
+                "Kaplan-Meier curves, conditional on being free of events at the group's first entry, "
+                f"{shown}{FROM_ENTRY}{patients}",
+            ),
+        },
+    )
+
+
 TABLES = {
     "cohort": Entry(
         "Cohort", f"Follow-up is the reverse Kaplan-Meier median; times are in {TIME_UNIT}.", Heading.PATIENTS
+    ),
+    "cohort_by": Entry(
+        "Patients by group",
+        f"The whole cohort. Follow-up is the reverse Kaplan-Meier median; times are in {TIME_UNIT}.",
+        Heading.PATIENTS,
+        variants={
+            "p": (
+                "Patients by group",
+                f"The whole cohort. Follow-up is the reverse Kaplan-Meier median; times are in {TIME_UNIT}. The "
+                "p-values compare the groups whose value is known, by the Kruskal-Wallis, chi-square or Fisher's exact "
+                "test. One is blank if the counts are too small, and none is adjusted for their number.",
+            )
+        },
+    ),
+    "survival_by": Entry(
+        "Survival by group",
+        "Kaplan-Meier medians, with the test between the groups. " + UNADJUSTED,
+        Heading.PATIENTS,
+        variants={
+            "mean_count": ("Events by group", "The mean number of events, with its 95% interval. " + UNADJUSTED),
+            "competing_events": (
+                "Cumulative incidence by group",
+                "Of the event of interest (Aalen-Johansen, 95% interval). " + UNADJUSTED,
+            ),
+            "person_time": (
+                "Survival by group",
+                "Kaplan-Meier medians, allowing for entry. " + FROM_ENTRY + UNADJUSTED,
+            ),
+        },
     ),
     "left_out": Entry("Columns left out", "These are not covariates.", Heading.PATIENTS),
     "risk_groups": Entry(
@@ -27,24 +85,6 @@ TABLES = {
 }
 
 FIGURES = {
-    "risk_groups": Entry(
-        "Survival by risk group",
-        "Kaplan-Meier curves with 95% bands and numbers at risk. " + SCORED,
-        Heading.RISK_GROUPS,
-        variants={
-            "incidence": (
-                "Cumulative incidence by risk group",
-                "Aalen-Johansen curves of the event of interest, with 95% bands and numbers at risk. " + SCORED,
-            ),
-            "mean_count": (
-                "Recurrent events by risk group",
-                "The mean cumulative count of events, with 95% bands and numbers at risk. " + FROM_ENTRY + SCORED,
-            ),
-            "from_entry": (
-                "Survival by risk group",
-                "Kaplan-Meier curves, conditional on being free of events at the group's first entry, with 95% bands "
-                "and numbers at risk. " + FROM_ENTRY + SCORED,
-            ),
-        },
-    ),
+    "survival_by": _curves("group", UNADJUSTED, Heading.PATIENTS),
+    "risk_groups": _curves("risk group", SCORED, Heading.RISK_GROUPS),
 }

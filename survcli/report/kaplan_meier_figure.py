@@ -1,0 +1,53 @@
+"""This draws the curves of groups, with their bands, censor marks and numbers at risk."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from survcli.report.style import (
+    QUANTITIES,
+    curve_quantity,
+    draw_censor_marks,
+    height_limits,
+    in_years_if_long,
+    line_style,
+    p_value_label,
+    shortened,
+    time_label,
+)
+
+MOST_BANDS = 4  # more would hide the curves
+LEGEND_CHARACTERS = 64  # that fit across the figure
+NAME_LENGTH = 28
+
+
+def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    points, time_unit = in_years_if_long(points, time_unit)
+    groups, quantity = list(points.groupby("group", sort=False)), curve_quantity(points)
+    names = [shortened(str(name), NAME_LENGTH) for name, _ in groups]
+    figure = Figure((6, 3.9 + 0.2 * len(groups)))
+    axes, counts = figure.subplots(2, sharex=True, height_ratios=[3.2, 0.22 * len(groups)])
+    lines = []
+    for row, (_, curve) in enumerate(groups):
+        style = line_style(row)
+        lines += axes.step(curve["time"], curve[quantity], where="post", label=names[row], **style)
+        if len(groups) <= MOST_BANDS:
+            band = curve["time"], curve["lower"], curve["upper"]
+            axes.fill_between(*band, step="post", color=style["color"], alpha=0.13, linewidth=0)
+        draw_censor_marks(axes, curve, row)
+        for point in curve[curve["tick"]].itertuples():
+            counts.text(point.time, row, f"{point.at_risk:,}", ha="center", va="center")
+    axes.set_xticks(points.loc[points["tick"], "time"].unique())
+    axes.set(ylim=height_limits(points), ylabel=QUANTITIES[quantity], xlabel=time_label(time_unit))
+    axes.tick_params(labelbottom=True)
+    axes.set_title(p_value_label(points), loc="right")
+    columns = max(1, LEGEND_CHARACTERS // (8 + max(map(len, names))))
+    title = shortened(str(points["by"].iloc[0]), LEGEND_CHARACTERS) if "by" in points else None
+    figure.legend(lines, names, loc="outside upper center", ncols=columns, title=title, handlelength=3)
+    counts.set_title("Number at risk", loc="left")
+    counts.set_yticks(range(len(groups)), names)
+    counts.set(ylim=(len(groups) - 0.5, -0.5), frame_on=False)
+    counts.tick_params(length=0, labelbottom=False, pad=12)
+    return figure
+
+
+DRAW = dict.fromkeys(("risk_groups", "recommendation", "phenotypes", "survival_by"), survival)
