@@ -19,6 +19,7 @@ evaluation:
   resamples: null # null is 1,000, and fewer above 10,000 rows
   risk_groups: 3
   by: null # a covariate by which to give Table 1 and Kaplan-Meier curves
+  thresholds: [] # risks above which to treat, for net benefit, such as [0.2,0.4]; empty spans the predicted risks
   refits: null # bootstrap refits of a regression, for optimism and instability; null is 200 without a test set, else 0
   anticipated_r2: null # Nagelkerke's, for Riley's sample size; null is 0.15
   importance: true
