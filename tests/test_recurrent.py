@@ -140,6 +140,34 @@ def test_what_it_cannot_do_is_refused_by_name(command, key, mentions):
     assert mentions in refused(command, *followed(registry(50)), *QUICK, key)
 
 
+def test_a_competing_cause_may_be_on_the_last_row_alone_and_phenotypes_refuse_it():
+    frame = sloping_marker(100, competing_rate=0.2)[0]
+    running = frame.assign(event=frame["event"].mask(frame["id"].duplicated(keep="last"), 0))
+    keys = "data.event_value=1", "data.competing=[2]"
+    cohort = prepared(*followed(running), *keys).cohort
+    status = frame.groupby("id")["event"].first()[cohort.ids].to_numpy()
+    assert np.array_equal(cohort.event + 2 * cohort.outcome.competed, status)
+    assert "AC-TPC does not support competing risks" in refused("train", *followed(frame), *keys, "data.horizon=2")
+
+
+@pytest.mark.slow
+def test_under_competing_risks_it_predicts_cumulative_incidences():
+    frame, hazard = sloping_marker(1200, competing_rate=0.2)
+    keys = "data.event_value=1", "data.competing=[2]", "evaluation.landmarks=[2]", "evaluation.times=[4]"
+    survcli("train", *followed(frame), *keys, "model.folds=3", *QUICK, "--out", "run")
+    test = pd.read_csv("run/predictions.csv").query(f"split == 'test' and visit == {ONSET}")
+    own = hazard[test["id"]].to_numpy()
+    truth, net_risk = own / (own + 0.2) * (1 - np.exp(-4 * (own + 0.2))), 1 - np.exp(-4 * own)
+    assert net_risk.mean() > truth.mean() + 0.1
+    for model in ("F", "cox_F"):
+        assert test[f"landmark_2_{model}_4"].mean() == approx(truth.mean(), abs=0.04)
+    assert np.abs(test["F_4"] - truth).mean() < 0.09
+    found, said = predicted("run", frame[frame["id"].isin(test["id"])], "4")
+    assert "cumulative incidence" in said
+    assert found[["F_4", "F_4_2", "S_4"]].sum(axis=1).to_numpy() == approx(1)
+    assert sorted(found.query(f"visit == {ONSET}")["F_4"]) == approx(sorted(test["F_4"]))
+
+
 @pytest.mark.slow
 def test_it_recovers_curves_that_depend_on_a_slope_which_the_last_visit_hides():
     frame, hazard = sloping_marker(2000)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import PositiveFloat, model_validator
 
-from survcli.arrays import Floats
+from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.data.inputs import Inputs
 from survcli.data.table.audit.codes import code_questions
@@ -30,7 +30,7 @@ from survcli.data.table.source import FileSource
 from survcli.data.table.targets import read_targets
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
-from survcli.outcomes import Outcome, Targets, Unknown
+from survcli.outcomes import Feature, Outcome, Targets, Unknown
 
 MAX_VISITS_OF_A_PATIENT = 10_000
 EARLY = 0.04  # of the follow-up, within which visits counted in months would lie if it were in days
@@ -40,7 +40,7 @@ class VisitReader(Reader):
     fixed = ("horizon",)
     carries_forward = True
     kind = "visits"
-    supports = frozenset()
+    supports = frozenset({Feature.COMPETING})
 
     visit: str
     horizon: PositiveFloat | None
@@ -75,10 +75,15 @@ class VisitReader(Reader):
         values = filled_within(values, ids, facts + (values.frame.matches(split_column) if split_column else []))
         if self.time:
             outcome, complete = read_outcome(values, self, Remarks() if self.target else remarks)
-            facts_of = pd.DataFrame({str(self.time): outcome.time, str(self.event): outcome.event})
+            facts_of = pd.DataFrame({str(self.time): outcome.time, str(self.event): _status_codes(outcome)})
             facts_of = _at_the_end(facts_of, ids[complete], visit[complete], remarks)
             require_agreement(facts_of, ids[complete], "visits")
-            follow_up.time[complete], follow_up.event[complete] = (column for _, column in facts_of.items())
+            status = np.zeros(len(ids), int)
+            follow_up.time[complete], status[complete] = (column for _, column in facts_of.items())
+            follow_up = replace(follow_up, event=status == 1)
+            if outcome.competing is not None:
+                causes = pd.Categorical.from_codes(np.maximum(status - 2, -1), outcome.competing.categories)
+                follow_up = replace(follow_up, competing=causes)
         visits = VisitCohort(ids, pd.DataFrame(index=range(len(ids))), follow_up, visit=visit, horizon=self.horizon)
         if self.target:  # a follow-up only draws curves, so a visit without one keeps its labels
             targets, _ = read_targets(values, self.target, remarks)
@@ -191,11 +196,19 @@ class Visits(VisitReader, FileSource):
         return replace(cohort, covariates=with_split_named(cohort.covariates, schema, split_column)), schema
 
 
+def _status_codes(outcome: Outcome) -> Indices:
+    """Return 0 for a censoring, 1 for the event, and 2 and up for the competing causes."""
+    status = outcome.event.astype(np.intp)
+    if outcome.competing is not None:
+        status[outcome.competed] = 2 + outcome.competing.codes[outcome.competed]
+    return status
+
+
 def _at_the_end(facts: pd.DataFrame, ids: pd.Index, visit: Floats, remarks: Remarks) -> pd.DataFrame:
     """Give each row that only says "no event so far" the time and the event of the patient's last row."""
     last, following = facts.groupby(ids).transform("last"), pd.Series(visit).groupby(ids).shift(-1)
-    (time, event), final_time = (column for _, column in facts.items()), last.iloc[:, 0]
-    running = following.notna() & ~event & ((time == final_time) | (time <= np.minimum(following, final_time)))
+    (time, status), final_time = (column for _, column in facts.items()), last.iloc[:, 0]
+    running = following.notna() & (status == 0) & ((time == final_time) | (time <= np.minimum(following, final_time)))
     if (facts[running] != last[running]).any(axis=None):
         remarks.note("The status runs from visit to visit, so a patient's outcome is that of the last row.")
     return facts.mask(running, last, axis=0)

@@ -26,6 +26,7 @@ from survcli.models.phenotypes.clusterer import Clusterer
 from survcli.models.phenotypes.model import Clustering, Coding, PhenotypeModel
 from survcli.models.phenotypes.network import Predictive
 from survcli.models.recurrent.trainer import SequenceTrainer
+from survcli.outcomes import Outcome
 from survcli.stats.clusters import Agreement
 from survcli.training.sequences import Sequences, by_visit
 from survcli.training.threads import threads_for
@@ -52,6 +53,10 @@ class PhenotypeEstimator(Clustering):
     @abstractmethod
     def details(self) -> str:
         """Return a sentence on the clustering, for the methods paragraph."""
+
+    def check_outcome(self, outcome: Outcome, recipe: Recipe) -> None:
+        cure = "Use model=recurrent, or add data.competing=[] to count the other causes as censored."
+        outcome.require_support(self.supports, self.label, cure)
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> PhenotypeModel:
         return fit_together([self], train, val, recipe)[0]
