@@ -79,7 +79,7 @@ def evaluate_landmarks(
     for role, rows in by_split.items():
         metrics[role], tables[role] = _score(rows, role == "test", settings)
     role, rows = list(by_split.items())[-1]
-    skipped = {each.window: each.obstacle for each in _windows(rows) if each.obstacle}
+    skipped: dict[tuple[float, float], str] = {each.window: each.obstacle for each in _windows(rows) if each.obstacle}
     section = Section(
         findings=[
             headline(narrative.performance(subject, role, rows, metrics[role], tables[role], bool(causes))),

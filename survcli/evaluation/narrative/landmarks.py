@@ -72,16 +72,14 @@ def against_cox(metrics: dict) -> str:
     """Compare the network with the landmark Cox models, in mean AUC and in mean Brier score."""
     if not np.isfinite(metrics.get("mean_auc_difference_ci", np.nan)).all():
         return ""
-    auc, brier = (
-        (metrics[f"mean_{name}_difference"], *metrics[f"mean_{name}_difference_ci"]) for name in ("auc", "brier")
-    )
+    auc, brier = _difference(metrics, "auc"), _difference(metrics, "brier")
     ranking = _side(
         auc, "ranks patients worse than", "does not clearly rank patients better than", "ranks patients better than"
     )
     error = _side(brier, "lower", "not clearly different", "higher")
     return (
         f"The network {ranking} a Cox model on the last visit alone, with a difference in mean AUC of "
-        f"{interval(*auc)}; its mean Brier score is {error}, with a difference of {interval(*brier, digits=4)}."
+        f"{interval(*auc)}; its mean Brier score is {error}, with a difference of {interval(*brier, 4)}."
     )
 
 
@@ -132,6 +130,12 @@ def scoring_methods(rows: int, with_cox: bool, competing: bool, settings: Evalua
             "cross-validation. Differences from it are paired by patient."
         )
     return " ".join([*sentences, about_intervals(rows, settings)])
+
+
+def _difference(metrics: dict, name: str) -> tuple[float, float, float]:
+    """Return the mean difference from the Cox model in this metric, with its bounds."""
+    lower, upper = metrics[f"mean_{name}_difference_ci"]
+    return metrics[f"mean_{name}_difference"], lower, upper
 
 
 def _side(estimate: tuple[float, float, float], below: str, unclear: str, above: str) -> str:
