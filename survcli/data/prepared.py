@@ -115,6 +115,8 @@ def _check_events(prepared: Prepared) -> None:
 
 
 def _count_repeats(prepared: Prepared) -> None:
+    if prepared.cohort.ids.has_duplicates:  # single visits or intervals of different patients are often alike
+        return
     part = pd.Series(prepared.roles if prepared.folds is None else prepared.folds)
     if repeats := int((part != part.groupby(prepared.cohort.row_digests()).transform("min")).sum()):
         prepared.remarks.note(
