@@ -18,6 +18,8 @@ evaluation:
   landmarks: [] # for model=recurrent, from which `times` are counted; empty takes the quartiles of the visits
   resamples: null # null is 1,000, and fewer above 10,000 rows
   risk_groups: 3
+  subgroups: [] # columns to report performance by, such as [sex]; a measurement is cut into thirds
+  comparator: null # the column of an existing score to compare with; it is a covariate only if data.features lists it
   thresholds: [] # risks above which to treat, for net benefit, such as [0.2,0.4]; empty spans the predicted risks
   refits: null # bootstrap refits of a regression, for optimism and instability; null is 200 without a test set, else 0
   anticipated_r2: null # Nagelkerke's, for Riley's sample size; null is 0.15

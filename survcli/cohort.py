@@ -46,6 +46,7 @@ class Cohort:
     strata: str | None = None
     id_column: str | None = None
     treatment: str | None = None
+    reported: pd.DataFrame | None = None  # columns for the report alone, such as subgroups, which no model sees
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -53,6 +54,8 @@ class Cohort:
     def __getitem__(self, rows: Indices | Flags) -> Self:
         covariates = self.covariates.iloc[rows].reset_index(drop=True)
         arrays: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
+        if self.reported is not None:
+            arrays["reported"] = self.reported.iloc[rows].reset_index(drop=True)
         return replace(self, ids=self.ids[rows], covariates=covariates, observed=self.observed[rows], **arrays)
 
     def joined(self, other: Self | None) -> Self:
@@ -63,6 +66,8 @@ class Cohort:
         arrays: dict[str, Any] = {
             name: np.concatenate([array, other.arrays()[name]]) for name, array in self.arrays().items()
         }
+        if self.reported is not None:
+            arrays["reported"] = pd.concat([self.reported, other.reported], ignore_index=True)
         return replace(self, ids=self.ids.append(other.ids), covariates=covariates, observed=observed, **arrays)
 
     def arrays(self) -> dict[str, np.ndarray]:

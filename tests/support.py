@@ -77,7 +77,7 @@ def prepared(*arguments):
 
 def _prepared(config):
     config.data.make_files()
-    return prepare(config.data, config.split)
+    return prepare(config.data, config.split, config.evaluation.reported)
 
 
 def trained(*arguments):

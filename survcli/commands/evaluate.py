@@ -17,6 +17,7 @@ from survcli.data.table.audit.verdicts import KEPT_AS_ASKED
 from survcli.data.table.predictions_file import read_predictions
 from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
+from survcli.data.table.reported import Reported
 from survcli.errors import InputError, listing
 from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.evaluate import predict_external, split_up, validate
@@ -66,8 +67,15 @@ def evaluate(
         values |= {name: own for name, own in FinishedRun.open(sources[0]).config().items() if name in SECTIONS}
         values["tracking"]["upload_patient_rows"] = False  # consent covers one command
         if len(sources) > 1:  # each run keeps its own horizons, whichever is named first
-            values["evaluation"]["times"] = []
+            values["evaluation"] |= {"times": [], "subgroups": [], "comparator": None}
     settings = build(Evaluation, "evaluation.", values["evaluation"], keys)
+    # A column that the run was trained with may be lacking here, but one that is asked for now must not be.
+    asked = Reported(
+        settings.subgroups if "evaluation.subgroups" in keys else (),
+        settings.comparator if "evaluation.comparator" in keys else None,
+    )
+    if asked.columns and len(sources) > 1:
+        raise InputError("a comparison of runs has no subgroups and no comparator.\nEvaluate each run on its own.")
     tracking = build(Tracking, "tracking.", values["tracking"], keys)
     config = {
         "runs": [str(source) for source in sources],
@@ -91,10 +99,23 @@ def evaluate(
                 results = _again(FinishedRun.open(sources[0]), settings)
             else:
                 results = _foreign(sources[0], typed, settings)
+        _check_reported(asked, results.predictions, data)
         results = results.followed_by(about_sweeps, *sections)
         title = f"Evaluation of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
         finish(run, title + (f" on {data.name}" if data else ""), results)
     return run.folder
+
+
+def _check_reported(asked: Reported, predictions: pd.DataFrame | None, data: Path | None) -> None:
+    """Refuse subgroups or a comparator that the report could not show."""
+    for column, (key, name) in asked.columns.items():
+        if predictions is None or not _is_survival(predictions):
+            raise InputError(f"{key} is for survival models of a table or of slides.\nLeave it out.")
+        if column in predictions:
+            continue
+        if data:
+            raise InputError(f'{data.name} has no column "{name}" ({key}).\nName one of its columns.')
+        raise InputError(f'a run keeps no covariates, so it has no column "{name}".\nTrain it with {key}.')
 
 
 def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
@@ -133,7 +154,8 @@ def _new_cohort(
     if settings.times:
         predictor = predictor.at_times(np.array(settings.times), "evaluation.times")
     layout, remarks = for_another_file(layout, typed), Remarks()
-    cohort = layout.new_cohort(data, predictor.model.inputs, remarks)
+    cohort = settings.reported.read_by(layout).new_cohort(data, predictor.model.inputs, remarks)
+    cohort = settings.reported.taken_from(cohort)
     return predictor, layout, cohort, Section.from_remarks(remarks)
 
 
@@ -153,7 +175,7 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
 
 
 def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results:
-    predictions, reading = _read(file, typed)
+    predictions, reading = _read(file, typed, settings)
     training = predictions[predictions["split"] == "train"]
     if training.empty:
         reading += Section([note(NO_TRAINING_ROWS)])
@@ -167,7 +189,7 @@ def _model_predictions(
 ) -> tuple[ModelPredictions, Section]:
     """Return one model's predictions for a comparison, and what a reader must know about them."""
     if not source.is_dir() and data is None:
-        predictions, section = _read(source, typed)
+        predictions, section = _read(source, typed, settings)
         return ModelPredictions(str(source), predictions), section
     run = FinishedRun.open(source)
     section = Section([alert(f"In {source}: {text}") for text in _kept_leaks(run)])
@@ -189,9 +211,9 @@ def _is_survival(predictions: pd.DataFrame) -> bool:
     return "risk_group" in predictions
 
 
-def _read(file: Path, typed: dict[str, str]) -> tuple[pd.DataFrame, Section]:
+def _read(file: Path, typed: dict[str, str], settings: Evaluation) -> tuple[pd.DataFrame, Section]:
     if file.name == "predictions.csv" and (file.parent / "metrics.json").is_file():
         check_whole(file)
-    remarks = Remarks()
-    predictions = read_predictions(existing_file(file), for_another_file(PREDICTIONS_LAYOUT, typed), typed, remarks)
+    layout, remarks = for_another_file(PREDICTIONS_LAYOUT, typed), Remarks()
+    predictions = read_predictions(existing_file(file), layout, typed, remarks, settings.reported)
     return predictions, Section.from_remarks(remarks)

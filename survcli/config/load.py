@@ -149,6 +149,9 @@ def _check_fit(config: Config) -> None:
             f"{name} needs {OFFERS[model.needs]}.\n"
             + (hint if "target" in config.data.offers else "Choose other data or another model.")
         )
+    if model.needs not in ("survival", "patches", "embeddings"):
+        for key, _ in config.evaluation.reported.columns.values():
+            raise InputError(f"{key} is for survival models of a table or of slides, unlike {name}.\nLeave it out.")
     if config.trainer.processes > 1 and not model.distributes:
         raise InputError(f"{name} trains on one device.\nLeave trainer.devices and trainer.num_nodes at 1.")
 

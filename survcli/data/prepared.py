@@ -10,6 +10,7 @@ from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
 from survcli.data.encoder import filled_in
 from survcli.data.source import Source
 from survcli.data.splits import ROLES, TEST, TRAIN, VAL, Split
+from survcli.data.table.reported import Reported, spelled
 from survcli.data.table.schema import Schema
 from survcli.errors import InputError, counted, listing
 
@@ -60,9 +61,13 @@ class Prepared:
         return {ROLES[role]: np.flatnonzero(self.roles == role) for role in np.unique(self.roles)}
 
 
-def prepare(source: Source, split: Split) -> Prepared:
-    remarks = Remarks()
-    cohort, schema = source.load_with_schema(remarks, split.source_column)
+def prepare(source: Source, split: Split, reported: Reported | None = None) -> Prepared:
+    remarks, reported = Remarks(), reported or Reported()
+    cohort, schema = reported.read_by(source).load_with_schema(remarks, split.source_column)
+    cohort = reported.taken_from(cohort)
+    reported.require(cohort.reported, pd.Index(schema.columns or cohort.covariates.columns), source.label)
+    if reported.comparator:
+        cohort = _without_comparator(cohort, reported.comparator, source.layout.features, remarks)
     roles, folds = split.roles(cohort), split.fold_numbers(cohort)
     if split.source_column:
         cohort = replace(cohort, covariates=cohort.covariates.drop(columns=split.source_column))
@@ -72,6 +77,15 @@ def prepare(source: Source, split: Split) -> Prepared:
     _count_repeats(prepared)
     _count_missing(prepared)
     return prepared
+
+
+def _without_comparator(cohort: Cohort, typed: str, features: tuple[str, ...], remarks: Remarks) -> Cohort:
+    """Take the comparator out of the covariates, unless the user has given it a part in the model."""
+    name = spelled(typed, cohort.covariates.columns)
+    if name is None or name in (cohort.strata, cohort.treatment) or spelled(name, pd.Index(features)):
+        return cohort
+    remarks.left_out[name] = "is the comparator; to make it a covariate too, list it in data.features"
+    return replace(cohort, covariates=cohort.covariates.drop(columns=name))
 
 
 def _check_patients(prepared: Prepared) -> None:

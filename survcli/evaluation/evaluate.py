@@ -82,4 +82,6 @@ def split_up(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def _rows(predictor: Predictor, cohort: Cohort, role: str) -> pd.DataFrame:
     rows = predictor.rows(cohort, role)
+    if cohort.reported is not None:
+        rows = rows.join(cohort.reported)
     return rows.join(predictor.model.support(cohort, 0)) if role == "test" else rows

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from survcli.arrays import Floats
+from survcli.data.table.reported import Reported
 from survcli.errors import InputError
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
@@ -31,8 +32,14 @@ class Evaluation(Settings):
     stage: str | None = None
     refits: Annotated[int, Field(ge=0, le=10_000)] | None = None
     anticipated_r2: Annotated[float, Field(gt=0, lt=0.9)] | None = None
+    subgroups: Annotated[tuple[str, ...], Field(max_length=20)] = ()
+    comparator: str | None = None
     thresholds: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(max_length=100)] = ()
     landmarks: Annotated[tuple[float, ...], Field(max_length=20)] = ()
+
+    @property
+    def reported(self) -> Reported:
+        return Reported(self.subgroups, self.comparator)
 
     def horizons(self, train: Outcome, unit: str | None) -> Floats:
         """Return the user's times, or up to five that span the training events while a tenth remain at risk.

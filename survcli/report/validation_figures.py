@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from survcli.report.style import BLUE, GREY, ORANGE, panel_grid
+from survcli.report.style import BLUE, GREY, LABEL_LENGTH, ORANGE, panel_grid
 
 HISTOGRAM_SHARE = 0.16  # of the range of risks, taken below zero
 
@@ -66,6 +66,29 @@ def net_benefit(points: pd.DataFrame, time_unit: str | None) -> Figure:
     return figure
 
 
+def performance_by_subgroup(points: pd.DataFrame, time_unit: str | None) -> Figure:
+    """Draw a forest plot of each subgroup's concordance, and of its calibration if it has one."""
+    labels = {"c_index": "Concordance", "calibration_slope": "Calibration slope"}
+    labels["observed_expected_events"] = "Observed / expected events"
+    if "time" in points:
+        labels["observed_expected"] = f"Observed / expected\n{_by(points['time'].dropna().iloc[0], time_unit).lower()}"
+    shown, places = [name for name in labels if name in points], range(len(points))
+    figure = Figure((2.2 + 1.7 * len(shown), 1.0 + 0.26 * len(points)))
+    panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+    for panel, name in zip(panels, shown, strict=True):
+        panel.axvline(0.5 if name == "c_index" else 1, color=GREY, linewidth=0.6)
+        lower, upper = (points.get(f"{name}_{side}", points[name]) for side in ("lower", "upper"))
+        panel.hlines(places, lower, upper, color=BLUE, linewidth=1.2)
+        panel.plot(points[name], places, "o", color=BLUE, markersize=4)
+        panel.set_xlabel(labels[name])
+    names = [
+        f"{name}: {level}"[:LABEL_LENGTH] for name, level in zip(points["covariate"], points["level"], strict=True)
+    ]
+    panels[0].set_yticks(places, names)
+    panels[0].set_ylim(len(points) - 0.4, -0.6)
+    return figure
+
+
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
     """Return a panel for each horizon. One or two of them get more room."""
     figure, panels = panel_grid(count, shared=False)
@@ -81,4 +104,4 @@ def _by(time: object, time_unit: str | None) -> str:
     return f"By {time} {time_unit.removesuffix('s') if time in ('1', 1) else time_unit}"
 
 
-DRAW = {"net_benefit": net_benefit}
+DRAW = {"net_benefit": net_benefit, "performance_by_subgroup": performance_by_subgroup}

@@ -8,6 +8,7 @@ import pandas as pd
 
 from survcli.data.splits import ROLES
 from survcli.data.table.reader import Reader
+from survcli.data.table.reported import SUBGROUP
 from survcli.data.table.spreadsheet import read_csv, write_csv
 from survcli.errors import InputError, damaged, listing
 from survcli.evaluation.predictor import Predictor
@@ -113,7 +114,8 @@ class FinishedRun(Run):
         path = self._part("predictions.csv")
         check_whole(path)
         labels = [name for name in pd.read_csv(path, nrows=0) if name in ("target", "predicted") or name[:2] == "y_"]
-        return read_csv(path, (*TEXT_COLUMNS, *labels))
+        subgroups = [name for name in pd.read_csv(path, nrows=0) if name.startswith(SUBGROUP)]
+        return read_csv(path, (*TEXT_COLUMNS, *labels, *subgroups))
 
     def training_patients(self) -> pd.DataFrame:
         path = self._part("training_patients.csv")

@@ -42,6 +42,9 @@ def prepare(config: Config) -> Preparation:
     """Return the config's cohort, checked and split. It is read from the cache, or else prepared and stored there."""
     config.data.make_files()
     settings = {"data": config.data.dump(), "split": config.split.dump()}
+    reported = config.evaluation.reported
+    if reported.columns:
+        settings["reported"] = asdict(reported)
     parts = [settings, config.data.fingerprint(), __version__, VERSIONS["prepared.json"], _reader_digest()]
     fingerprint = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
     root = _root_for(config.data)
@@ -50,7 +53,7 @@ def prepare(config: Config) -> Preparation:
         description = read_csv(folder / "tables/cohort.csv", all_text=True)
         return Preparation(_read(folder), description, folder, fingerprint, reused=True)
 
-    prepared = preparing.prepare(config.data, config.split)
+    prepared = preparing.prepare(config.data, config.split, reported)
     description = describe(prepared.cohort, prepared.groups())
     root.mkdir(parents=True, exist_ok=True)
     # The folder is written under another name and then renamed, so that no process reads half of it.
@@ -94,6 +97,8 @@ def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings
         patients = patients.join(cohort.follow_up.to_frame())
     patients.to_parquet(folder / "patients.parquet")
     cohort.covariates.to_parquet(folder / "covariates.parquet")
+    if cohort.reported is not None:
+        cohort.reported.to_parquet(folder / "reported.parquet")
     if cohort.has_targets:
         cohort.targets.to_parquet(folder / "targets.parquet")
     horizon = cohort.horizon if isinstance(cohort, VisitCohort) else None
@@ -113,6 +118,7 @@ def _read(folder: Path) -> Prepared:
         strata=record["strata"],
         id_column=record["id"],
         treatment=record["treatment"],
+        reported=pd.read_parquet(folder / "reported.parquet") if "reported" in record else None,
     )
     if "slides" in patients:
         cohort = SlideCohort(**vars(cohort), slides=patients["slides"].map(tuple).to_numpy())

@@ -4,7 +4,7 @@ import re
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from survcli.cohort import Remarks
 from survcli.data.table.join import joined
@@ -66,6 +66,7 @@ class Layout(Settings):
     encoding: str | None = None
 
     schema_: Schema | None = None  # of the training table, once there is a model
+    also_read_: tuple[str, ...] = Field((), exclude=True)  # columns for one report, whether covariates or not
 
     @classmethod
     def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ from survcli.data.table.predictions import (
 )
 from survcli.data.table.questions import Question
 from survcli.data.table.read.frame import Frame
+from survcli.data.table.reported import Reported, read_reported
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 from survcli.outcomes import Outcome
@@ -34,7 +35,9 @@ SUM_ROUNDING = 0.011  # of an incidence and a survival that were each written wi
 OVERLAP_ROUNDING = 1e-9  # of the time
 
 
-def read_predictions(path: Path, layout: Layout, typed: Collection[str], remarks: Remarks) -> pd.DataFrame:
+def read_predictions(
+    path: Path, layout: Layout, typed: Collection[str], remarks: Remarks, reported: Reported
+) -> pd.DataFrame:
     """Return the file as a predictions table. `typed` are the keys that the user gave, such as "data.weight"."""
     values = layout.values(layout.open(str(path), [*layout.expected, "risk"]), remarks)
     if values.frame.matches("visit") and any(map(VISIT_COLUMN.fullmatch, values.frame.columns)):
@@ -45,7 +48,9 @@ def read_predictions(path: Path, layout: Layout, typed: Collection[str], remarks
     if layout.competing is None and outcome.competing is None and values.frame.matches("competing"):
         outcome = replace(outcome, competing=_competing_causes(values, outcome))
 
-    predictions = _scored_columns(values, layout).join(_curves(values, outcome))
+    predictions = _scored_columns(values, layout).join(
+        [_curves(values, outcome), _reported_columns(values, layout, outcome, reported)]
+    )
     ids = pd.Index(predictions.pop("id"))
     cohort = censored_at(Cohort(ids, predictions, outcome), layout.censor_at, remarks)
     ended, columns = cohort.outcome, cohort.covariates
@@ -118,6 +123,18 @@ def _scored_columns(values: Values, layout: Layout) -> pd.DataFrame:
                 "Give each row's cumulative hazard from its entry to its time."
             )
     return columns
+
+
+def _reported_columns(values: Values, layout: Layout, outcome: Outcome, reported: Reported) -> pd.DataFrame:
+    """Return the subgroups and the comparator. A run's own file has them under their longer names."""
+    frame, rows = values.frame, pd.RangeIndex(len(outcome))
+    typed = {column: name for column, (_, name) in reported.columns.items() if column in frame.columns}
+    layout = layout.replace(also_read_=(*typed, *reported.read_by(layout).also_read_))
+    given = read_reported(values, layout, rows[:0])
+    given = pd.DataFrame(index=rows) if given is None else given.rename(columns=typed)
+    found = reported.taken_from(Cohort(rows, given.loc[:, ~given.columns.duplicated()], outcome)).reported
+    reported.require(found, pd.Index(frame.columns), frame.name)
+    return pd.DataFrame(index=rows) if found is None else found
 
 
 def _curves(values: Values, outcome: Outcome) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from survcli.data.table.period import for_validation
 from survcli.data.table.questions import Problems, with_all_problems
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
+from survcli.data.table.reported import read_reported
 from survcli.data.table.schema import Schema
 from survcli.data.table.unused import unused_columns
 from survcli.data.table.values import Values
@@ -104,7 +105,8 @@ class Reader(Layout):
             covariates = self.known_covariates(values, inputs, ids.nunique(), remarks)
         problems.stop()
         assert outcomes is not None
-        cohort = Cohort(ids, covariates, outcomes, id_column=id_column, strata=inputs.strata)
+        reported = read_reported(values, self, covariates.columns)
+        cohort = Cohort(ids, covariates, outcomes, id_column=id_column, strata=inputs.strata, reported=reported)
         if cohort.has_targets:
             return cohort
 

@@ -25,6 +25,7 @@ from survcli.data.table.questions import Problems, Refusal, with_all_problems
 from survcli.data.table.read.files import digest_of
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.reader import Reader
+from survcli.data.table.reported import read_reported
 from survcli.data.table.schema import Schema
 from survcli.data.table.unused import unused_columns
 from survcli.data.table.values import Values
@@ -102,6 +103,8 @@ def _read(frame: Frame, split_column: str | None, layout: Layout, remarks: Remar
         raise Refusal([*problems, *code_questions(values, covariates, layout.trusted(frame))])
 
     cohort = Cohort(ids, covariates, outcomes, id_column=id_column, **schema.strata_and_treatment())
+    with problems.collecting():
+        cohort = replace(cohort, reported=read_reported(values, layout, covariates.columns))
     with problems.collecting():
         cohort = _audited(cohort, schema, values, layout, problems, remarks)
     problems.stop()

@@ -16,11 +16,13 @@ from survcli.evaluation.scoring import followed_times, metric_names, performance
 from survcli.evaluation.section import Finding, Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
+from survcli.evaluation.survival.comparator import against_comparator
 from survcli.evaluation.survival.decision_curve import decision_curves
 from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups
 from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
 from survcli.evaluation.survival.smooth_calibration import smooth_calibration
+from survcli.evaluation.survival.subsets import by_fold, by_subgroup
 from survcli.stats.horizons import followed, still_followed
 
 
@@ -63,6 +65,9 @@ def evaluate_predictions(
         points = pd.concat([calibration_at_times(predictions, times), smooth[role].points], ignore_index=True)
         section += Section(figures={"calibration": points.astype({"n": "Int64", "patients": "Int64"})})
         section += decision_curves(predictions, times, settings)
+    section += (
+        against_comparator(by_split, settings) + by_subgroup(predictions, settings) + by_fold(predictions, settings)
+    )
     if "recommended" in predictions:
         section += evaluate_policy(predictions, role, times[-1] if len(times) else predictions["time"].max(), settings)
     return section

@@ -15,6 +15,25 @@ TABLES = {
         "AUC and scaled Brier; observed / expected and the slope should be 1. Cost is a sum over patients.",
         Heading.PERFORMANCE,
     ),
+    "folds": Entry(
+        "Performance in each fold",
+        "Each fold is scored by the model that left it out, with 95% intervals. The AUC, the Brier score and observed "
+        "/ expected are at the time shown: the last horizon at which every fold has enough patients at risk.",
+        Heading.PERFORMANCE,
+    ),
+    "comparator": Entry(
+        "Beside the existing score",
+        "The difference is the model's less the score's, paired by patient; above zero favours the model. Intervals "
+        "are 95%. " + SCORED,
+        Heading.COMPARISON,
+        leads=True,
+    ),
+    "performance_by_subgroup": Entry(
+        "Performance by subgroup",
+        "With 95% intervals, which are not adjusted for their number. C is lower where patients are more alike, even "
+        "if the model is as good for them. " + SCORED,
+        Heading.SUBGROUPS,
+    ),
     "net_benefit": Entry("Net benefit", NET_BENEFIT + "Intervals are 95%. " + SCORED, Heading.USEFULNESS),
     "runs": Entry(
         "Comparison of runs",
@@ -50,5 +69,6 @@ FIGURES = {
         },
     ),
     "net_benefit": Entry("Decision curve", NET_BENEFIT + "The band is 95%. " + SCORED, Heading.USEFULNESS),
+    "performance_by_subgroup": Entry("Performance by subgroup", "With 95% intervals. " + SCORED, Heading.SUBGROUPS),
     "runs": Entry("Score of each run", "On the same test patients, with 95% intervals.", Heading.COMPARISON),
 }

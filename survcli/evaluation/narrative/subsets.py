@@ -1,0 +1,67 @@
+"""These are the sentences about subgroups, folds, and an existing score as the comparator."""
+
+import pandas as pd
+
+from survcli.errors import counted, listing
+from survcli.evaluation.narrative.common import interval
+from survcli.stats.calibration import FEWEST_EVENTS
+from survcli.stats.incidence import FEW_AT_RISK
+
+
+def no_such_column(name: str) -> str:
+    return f'These patients have no column "{name}", so the report leaves out what the run showed by it.'
+
+
+def levels_left_out(name: str, count: int, fewest: int, most: int) -> str:
+    if not count:
+        return ""
+    return (
+        f'The subgroups of "{name}" leave out {counted(count, "level")}. Only the {most} largest are shown, and none '
+        f"of fewer than {fewest} patients."
+    )
+
+
+def blank_scores(fewest_events: int) -> str:
+    return (
+        f"A subgroup's score is blank where it has too few patients: a concordance needs {fewest_events} events, a "
+        f"calibration slope {FEWEST_EVENTS}, and a horizon {FEW_AT_RISK} patients at risk."
+    )
+
+
+def subgroup_methods(names: list[str]) -> str:
+    return f"Performance was also measured within the levels of {listing(names, 20)}, without adjusting the intervals."
+
+
+def folds_too_small(fewest: int) -> str:
+    return f"There is no table of folds, because some have fewer than {fewest} patients."
+
+
+def too_few_scores(name: str) -> str:
+    return f'Too few of these patients have "{name}" for a comparison with it.'
+
+
+def against_comparator(name: str, row: pd.Series) -> str:
+    """State the paired difference, given the first row of the comparator's table."""
+    verb = "does not clearly differ from"
+    if row["difference_lower"] > 0 or row["difference_upper"] < 0:
+        verb = "beats" if row["difference"] > 0 else "is worse than"
+    difference = interval(row["difference"], row["difference_lower"], row["difference_upper"])
+    return (
+        f'The model {verb} the existing score "{name}", with a concordance of {row["model"]:.3f} against '
+        f"{row['comparator']:.3f}: a difference of {difference}."
+    )
+
+
+def comparator_caveats(name: str, is_reversed: bool, lacking: int, is_test: bool) -> str:
+    sentences = []
+    if is_reversed:
+        sentences.append(f'A higher "{name}" goes with a better outcome, so it was reversed.')
+    if lacking:
+        sentences.append(f'That comparison leaves out {counted(lacking, "patient")} without "{name}".')
+    if not is_test:
+        sentences.append("It is on patients whom the model learned from, which favours the model.")
+    return " ".join(sentences)
+
+
+def comparator_methods(name: str) -> str:
+    return f'Discrimination was compared with that of the score "{name}" by a paired bootstrap of the same patients.'
