@@ -20,11 +20,14 @@ evaluation:
   risk_groups: 3
   subgroups: [] # columns to report performance by, such as [sex]; a measurement is cut into thirds
   comparator: null # the column of an existing score to compare with; it is a covariate only if data.features lists it
+  by: null # a covariate by which to give Table 1 and Kaplan-Meier curves
   thresholds: [] # risks above which to treat, for net benefit, such as [0.2,0.4]; empty spans the predicted risks
   refits: null # bootstrap refits of a regression, for optimism and instability; null is 200 without a test set, else 0
   anticipated_r2: null # Nagelkerke's, for Riley's sample size; null is 0.15
   importance: true
+  regression_details: true # of model=linear: the Cox table, joint tests, the equation, and their plots
   effects: true # each covariate's effect curve, and the strongest interactions
+  spline_cox: true # compare a network on a table with a spline Cox model of the same patients
   heatmaps: 8 # cases to draw, half of the highest risk and half of the lowest
   stage: null # the clinical column to show risk groups by; null takes one with "stage" in its name
   seed: 0 # of the bootstrap and the shuffles

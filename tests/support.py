@@ -33,6 +33,8 @@ QUICK = (
     "evaluation.resamples=20",
     "evaluation.refits=0",
     "evaluation.importance=false",
+    "evaluation.regression_details=false",
+    "evaluation.spline_cox=false",
     "evaluation.effects=false",
 )
 SMALL_GRID = ("select.hidden=[1,2,3]", "select.restarts=2", "trainer.max_epochs=30")

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
 from survcli.data.table.reported import Reported
 from survcli.errors import InputError, listing
+from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.evaluate import predict_external, split_up, validate
 from survcli.evaluation.narrative.comparison import left_out_of_sweep
@@ -27,7 +29,9 @@ from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, alert, note
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.recalibration import KINDS, recalibrate
 from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
+from survcli.evaluation.two_cohorts import RECALIBRATION, side_by_side
 from survcli.report.settings import Report
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole
@@ -41,12 +45,18 @@ PREDICTIONS_LAYOUT = Reader(time="time", event="event")
 
 
 def evaluate(
-    sources: list[Path], keys: dict[str, str], data: Path | None, out: Path | None, frames: Frames | None = None
+    sources: list[Path],
+    keys: dict[str, str],
+    data: Path | None,
+    out: Path | None,
+    frames: Frames | None = None,
+    recalibration: str | None = None,
 ) -> Path:
     """Return the folder of the evaluation. If `data` is one of the `frames`, it is a path inside that folder."""
     sources, about_sweeps = _without_sweeps(sources)
     if not sources:
         raise InputError("there is nothing to evaluate.\nGive a run folder or a predictions file.")
+    _check_recalibration(recalibration, sources, data)
     typed = {key: value for key, value in keys.items() if key.startswith("data.")}  # each model checks its own
     valid = [f"{name}.{key}" for name, cls in SECTIONS.items() for key in keys_of(cls)]
     check_keys([key for key in keys if key not in typed], valid, {})
@@ -54,6 +64,11 @@ def evaluate(
         raise InputError(
             "stored predictions are scored at their own times.\n"
             "Train with evaluation.times, or give the patients' table with --data."
+        )
+    if "evaluation.by" in keys and (data is None or len(sources) > 1):
+        raise InputError(
+            "evaluation.by describes the patients' table, and stored predictions hold no covariates.\n"
+            "Train with evaluation.by, or give one run and its table with --data."
         )
     if "evaluation.landmarks" in keys:
         raise InputError(
@@ -77,13 +92,15 @@ def evaluate(
     if asked.columns and len(sources) > 1:
         raise InputError("a comparison of runs has no subgroups and no comparator.\nEvaluate each run on its own.")
     tracking = build(Tracking, "tracking.", values["tracking"], keys)
-    config = {
+    config: dict[str, Any] = {
         "runs": [str(source) for source in sources],
         "data": {"path": data and str(data)} | {key.removeprefix("data."): value for key, value in typed.items()},
         "evaluation": settings.model_dump(mode="json"),
         "report": build(Report, "report.", values["report"], keys).model_dump(mode="json"),
         "tracking": tracking.model_dump(),
     }
+    if recalibration:
+        config["recalibrate"] = recalibration
     run = Run.claim("evaluate", out, config, frames=frames)
     if data and frames:
         data = run.folder / data
@@ -93,17 +110,29 @@ def evaluate(
             if len(sources) > 1:
                 models, sections = zip(*(_model_predictions(s, typed, data, settings) for s in sources), strict=True)
                 results = Results() + compare(list(models), settings)
+            elif data is not None and recalibration:
+                results = _recalibrated(FinishedRun.open(sources[0]), typed, data, recalibration, settings)
             elif data is not None:
-                results = _external(FinishedRun.open(sources[0]), typed, data, settings)
+                results = external_validation(FinishedRun.open(sources[0]), typed, data, settings)
             elif sources[0].is_dir():
                 results = _again(FinishedRun.open(sources[0]), settings)
             else:
                 results = _foreign(sources[0], typed, settings)
         _check_reported(asked, results.predictions, data)
         results = results.followed_by(about_sweeps, *sections)
-        title = f"Evaluation of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
+        done = "Recalibration" if recalibration else "Evaluation"
+        title = f"{done} of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
         finish(run, title + (f" on {data.name}" if data else ""), results)
     return run.folder
+
+
+def _check_recalibration(kind: str | None, sources: list[Path], data: Path | None) -> None:
+    if kind is None:
+        return
+    if kind not in KINDS:
+        raise InputError(f"--recalibrate {kind} is not valid.\nGive baseline, or slope for the baseline and the slope.")
+    if data is None or len(sources) > 1:
+        raise InputError("--recalibrate updates one run for another cohort.\nGive one run, and the cohort with --data.")
 
 
 def _check_reported(asked: Reported, predictions: pd.DataFrame | None, data: Path | None) -> None:
@@ -136,10 +165,21 @@ def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
     return found, Section(notes)
 
 
-def _external(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:
+def external_validation(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:
+    """Validate the run's model on another table, which is read with the `typed` keys of `data`."""
     predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
     results = replace(validate(predictor, run.training_patients(), cohort, settings), layout=layout)
-    return results + reading + Section([alert(text) for text in _kept_leaks(run)])
+    table = side_by_side(run.tables().get("cohort"), results.tables["cohort"])
+    return results + reading + Section([alert(text) for text in _kept_leaks(run)], tables={"cohort": table})
+
+
+def _recalibrated(run: FinishedRun, typed: dict[str, str], data: Path, kind: str, settings: Evaluation) -> Results:
+    predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
+    results = replace(recalibrate(predictor, run.training_patients(), cohort, kind, settings), layout=layout)
+    table = side_by_side(run.tables().get("cohort"), describe(cohort, {RECALIBRATION: np.arange(len(cohort))}))
+    # The doubts about the original's data stay with the model.
+    doubts = Section([*map(alert, run.record.get("alerts", []))], tables={"cohort": table})
+    return results.preceded_by(Section(methods=run.record["methods"])) + reading + doubts
 
 
 def _kept_leaks(run: FinishedRun) -> list[str]:

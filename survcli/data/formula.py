@@ -68,6 +68,13 @@ def parse_formula(text: str, columns: Sequence[str] = ()) -> list[Product]:
     return sorted(_terms(tree, others), key=len)
 
 
+def quoted(name: str) -> str | None:
+    """Return a column's name as a formula must write it, or None if it holds every kind of quote."""
+    if name.isidentifier():
+        return name
+    return next((f"{quote}{name}{quote}" for quote in "`\"'" if name and quote not in name), None)
+
+
 def _refusal(cause: str, cure: str = f"An example is {EXAMPLE}.") -> InputError:
     return InputError(f"model.formula {cause}.\n{cure}")
 

@@ -7,7 +7,9 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.splits import ROLES, TEST
+from survcli.data.table.predictions import times_of
 from survcli.evaluation.analyses import predictor_of
+from survcli.evaluation.by_column import by_column
 from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.narrative import common as narrative
 from survcli.evaluation.overlap import check_overlap, fingerprints
@@ -29,14 +31,14 @@ def evaluate_fits(
     kind = predictor_of(model.estimator)
     predictor, *by_fold = (kind.fit(each, part.train, times, settings) for each, part in fits)
     predictor = predictor.with_intervals(partition.learning_set)
-    by_split = {role: _rows(predictor, part, role) for role, part in partition.parts().items()}
+    by_split = {role: rows_of(predictor, part, role) for role, part in partition.parts().items()}
     predicted = [(predictor, part) for part in partition.parts().values()]
     if prepared.folds is None:
         tested = predicted[-1:]
         kept, places = list(by_split.values()), prepared.roles
     else:  # the saved model's own predictions are scored, and only the folds' are kept
         tested = [(each, part.parts()["test"]) for each, (_, part) in zip(by_fold, fits[1:], strict=True)]
-        kept = [_rows(*pair, "test").assign(fold=number) for number, pair in enumerate(tested, 1)]
+        kept = [rows_of(*pair, "test").assign(fold=number) for number, pair in enumerate(tested, 1)]
         places, predicted = prepared.folds, predicted + tested
     rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(np.argsort(places, kind="stable"))]  # the cohort's order
 
@@ -48,8 +50,9 @@ def evaluate_fits(
         *(unseen_values(each.model, cohort) for each, cohort in predicted),
         predictor.score(by_split, settings),
         Section(methods=[narrative.preprocessing(prepared.cohort, model), model.description]),
+        by_column(prepared.cohort, settings.by, times),
         Section(metrics=model.metrics, tables=model.tables, figures=model.figures),
-        predictor.diagnose(partition.learning_set),
+        predictor.diagnose(partition.learning_set, settings),
         predictor.check_development(partition.learning_set, "test" in by_split, settings),
         Section([note(narrative.far_rows(rows[rows["split"] == "test"]))]),
         kind.analyse(tested, "test" in by_split, settings),
@@ -63,6 +66,7 @@ def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, setti
     return Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED]).followed_by(
         predictor.score({"test": predictions}, settings),
         Section(tables={"cohort": describe(cohort, {"test": np.arange(len(cohort))})}),
+        by_column(cohort, settings.by, times_of(predictions)),
         predictor.analyse([(predictor, cohort)], is_test=True, settings=settings),
         unseen_values(predictor.model, cohort),
         Section([note(narrative.far_rows(predictions)), caveat(overlap)]),
@@ -73,14 +77,15 @@ def predict_external(predictor: Predictor, training: pd.DataFrame, cohort: Cohor
     """Return the rows of predictions.csv, and a warning, which is empty unless the model may have seen the patients."""
     predictor.check_external(cohort)
     overlap = check_overlap(training, fingerprints(predictor.model, cohort), cohort.id_column is not None)
-    return _rows(predictor, cohort, "test"), overlap or ""
+    return rows_of(predictor, cohort, "test"), overlap or ""
 
 
 def split_up(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {role: rows for role in ROLES if len(rows := predictions[predictions["split"] == role])}
 
 
-def _rows(predictor: Predictor, cohort: Cohort, role: str) -> pd.DataFrame:
+def rows_of(predictor: Predictor, cohort: Cohort, role: str) -> pd.DataFrame:
+    """Return the cohort's rows of predictions.csv."""
     rows = predictor.rows(cohort, role)
     if cohort.reported is not None:
         rows = rows.join(cohort.reported)

@@ -27,9 +27,12 @@ class Evaluation(Settings):
     risk_groups: Annotated[int, Field(ge=2, le=10)]
     importance: bool
     seed: NonNegativeInt
+    by: str | None = None
     effects: bool = True
     heatmaps: NonNegativeInt = 8
     stage: str | None = None
+    regression_details: bool = True
+    spline_cox: bool = True
     refits: Annotated[int, Field(ge=0, le=10_000)] | None = None
     anticipated_r2: Annotated[float, Field(gt=0, lt=0.9)] | None = None
     subgroups: Annotated[tuple[str, ...], Field(max_length=20)] = ()

@@ -58,3 +58,10 @@ def pnn_result(better: list[str]) -> str:
 
 def wulczyn_result(loss: str) -> str:
     return f"Of the three losses, {loss} does best on Vl."
+
+
+def mclernon_result(figures: int, largest: float) -> str:
+    return (
+        "McLernon et al.'s Cox model was developed on the Rotterdam cohort and validated on GBSG's. "
+        f"Its {figures} figures differ from R's by at most {largest:.1g}."
+    )

@@ -40,7 +40,7 @@ class Display:
         return cls(
             entry.title,
             f"{entry.caption} {cut_short}".strip(),
-            [headings.get(name, name if re.search("[. ]", name) else name.replace("_", " ")) for name in names],
+            [headings.get(name) or _heading(name, wording) for name in names],
             [list(row) for row in zip(*columns, strict=True)],
             [pd.api.types.is_numeric_dtype(table[name]) for name in names],
             cut_short,
@@ -69,6 +69,13 @@ def displays(name: str, table: pd.DataFrame, wording: Wording = PLAIN, max_rows:
     return found
 
 
+def _heading(name: str, wording: Wording) -> str:
+    """Return a column's name in words. A config key stays as it is, and a group such as "sex = male" gets its label."""
+    if " " in name:
+        return wording.label(name)
+    return name if "." in name else name.replace("_", " ")
+
+
 def _column(table: pd.DataFrame, name: str) -> list[str]:
     column = table[name]
     if name == "p":
@@ -81,10 +88,19 @@ def _column(table: pd.DataFrame, name: str) -> list[str]:
     mixed = table.columns[0] in ("metric", "term") or column.abs().max() >= 1e6
     styles = [_style(abs(value)) for value in column] if mixed else [_style(column.abs().median())] * len(table)
     lower, upper = (table.get(f"{name}_{side}", column * np.nan) for side in ("lower", "upper"))
+    if name in ("hr", "univariable", "adjusted"):
+        styles = list(map(_ratio_style, column, upper - lower))
     return [
         "" if np.isnan(value) else f"{value:{style}}" + ("" if np.isnan(low) else f" ({low:{style}} to {high:{style}})")
         for value, low, high, style in zip(column, lower, upper, styles, strict=True)
     ]
+
+
+def _ratio_style(ratio: float, width: float) -> str:
+    """Return a style with enough decimals to show how wide a hazard ratio's interval is, however small its unit."""
+    if 0 < width < 0.01 and ratio > 0.5:
+        return f".{min(12, 1 - int(np.floor(np.log10(width))))}f"
+    return _style(ratio)
 
 
 def _style(size: float) -> str:

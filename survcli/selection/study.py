@@ -13,12 +13,14 @@ from survcli.cohort import Cohort, VisitCohort
 from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError
 from survcli.evaluation.analyses import predictor_of
+from survcli.evaluation.by_column import check_column
 from survcli.evaluation.evaluate import evaluate_fits
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, headline
 from survcli.evaluation.settings import Evaluation
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.selection import narrative
+from survcli.selection.spline_cox import against_spline_cox, has_rival
 from survcli.settings import Settings
 
 
@@ -36,6 +38,7 @@ class Study:
             self.estimator.check_outcome(train.follow_up, self.recipe)
         analysis = predictor_of(self.estimator)
         analysis.check_training(train)
+        check_column(train, self.evaluation.by)
         self.evaluation = analysis.with_defaults(self.evaluation, train, self.time_unit)
         has_curves = train.follow_up is not None and not isinstance(train, VisitCohort)
         self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)
@@ -59,7 +62,14 @@ class Study:
 
     def evaluate(self, models: Sequence[Model]) -> Results:
         """Evaluate the models, of which there is one for each of the `parts`."""
-        return evaluate_fits(self.prepared, list(zip(models, self.parts, strict=True)), self.times, self.evaluation)
+        results = evaluate_fits(self.prepared, list(zip(models, self.parts, strict=True)), self.times, self.evaluation)
+        tested = [part for part in self.parts[1:] or self.parts if part.test is not None]
+        if not (tested and self.evaluation.spline_cox and has_rival(self.estimator)):
+            return results
+        label = models[0].estimator.label
+        return results + against_spline_cox(
+            results.predictions, label, tested, self.times, self.recipe, self.evaluation
+        )
 
 
 class Selection(Settings):

@@ -1,5 +1,5 @@
 # Writes to validation.json what R makes of the predictions in scores.csv: calibration slopes, smooth calibration
-# curves and net benefits. Needs survival, cmprsk and jsonlite. Run it in this folder.
+# curves, net benefits and recalibrated risks. Needs survival, cmprsk and jsonlite. Run it in this folder.
 
 suppressMessages(library(survival))
 
@@ -33,7 +33,25 @@ gray <- cmprsk::crr(d$time, d$status, basis, gtol = 1e-12, maxiter = 100)
 incidence <- predict(gray, basis)
 gray_slope <- cmprsk::crr(d$time, d$status, d$last, gtol = 1e-12, maxiter = 100)
 
+# A model from the odd rows is recalibrated on the even ones. These are the first three even rows' risks by time 5.
+old <- d[c(TRUE, FALSE), ]
+new <- d[c(FALSE, TRUE), ]
+recalibrated <- function(developed, updated) {
+  beta <- coef(coxph(developed, old, control = tight))
+  new$lp <- drop(as.matrix(new[names(beta)]) %*% beta)
+  environment(updated) <- environment()
+  fit <- coxph(updated, new, control = tight, model = TRUE)
+  sapply(1:3, function(row) 1 - summary(survfit(fit, new[row, ], se.fit = FALSE), 5)$surv)
+}
+lp <- as.matrix(new[c("x", "z")]) %*% cmprsk::crr(old$time, old$status, old[c("x", "z")], gtol = 1e-12)$coef
+updated <- predict(cmprsk::crr(new$time, new$status, lp, gtol = 1e-12), lp[1:3, , drop = FALSE])
+
 jsonlite::write_json(list(
+  recalibrated = list(
+    baseline = recalibrated(Surv(time, event) ~ x + z, Surv(time, event) ~ offset(lp)),
+    slope = recalibrated(Surv(time, event) ~ x + z, Surv(time, event) ~ lp),
+    stratified = recalibrated(Surv(time, event) ~ x + strata(z), Surv(time, event) ~ lp + strata(z)),
+    fine_gray = updated[findInterval(5, updated[, 1]), -1]),
   thresholds = THRESHOLDS,
   plain = c(slope(coxph(Surv(time, event) ~ last, d, control = tight)), distances(cox_gap(knots, ones)),
             list(net_benefit = benefit(d$event, ones))),

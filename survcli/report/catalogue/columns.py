@@ -30,6 +30,7 @@ HEADINGS = {
     "ems": "EMS",
     "bias_se": "SE",
     "se": "SE",
+    "spline_cox": "spline Cox",
     "hr": "hazard ratio",
     "chi_square": "chi-square",
     "log_rank_chi_square": "log-rank chi-square",

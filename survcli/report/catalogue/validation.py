@@ -15,6 +15,13 @@ TABLES = {
         "AUC and scaled Brier; observed / expected and the slope should be 1. Cost is a sum over patients.",
         Heading.PERFORMANCE,
     ),
+    "recalibration": Entry(
+        "Before and after recalibration",
+        "On the new cohort, with 95% intervals. Before is an external validation. After is apparent, since the model "
+        "has learned from these patients.",
+        Heading.CALIBRATION,
+        leads=True,
+    ),
     "folds": Entry(
         "Performance in each fold",
         "Each fold is scored by the model that left it out, with 95% intervals. The AUC, the Brier score and observed "

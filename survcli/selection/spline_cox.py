@@ -1,0 +1,102 @@
+"""Is the network worth it? A Cox model with splines is fitted to the same patients, and scored beside it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks
+from survcli.data.formula import FEWEST_KNOTS, quoted
+from survcli.data.inputs import Inputs
+from survcli.data.prepared import Partition
+from survcli.data.table.predictions import units_of
+from survcli.data.transformations import quantile_knots
+from survcli.errors import InputError
+from survcli.evaluation.narrative import spline_cox as narrative
+from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics
+from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.predictor import SurvivalPredictor
+from survcli.losses.cox import Cox
+from survcli.models.base import Estimator, Recipe
+from survcli.models.linear import Linear
+
+COMPARED = ("c_index", "ibs")
+MAX_TERMS = 200
+MAX_CELLS = 5_000_000  # rows × terms, summed over the folds
+FEWEST_DISTINCT = 10  # values of a covariate that gets a spline
+EVENTS_FOR_FOUR_KNOTS = 100
+EVENTS_PER_TERM = 10  # above this the penalty fades
+
+
+def has_rival(estimator: Estimator) -> bool:
+    """Return whether this is a model of survival from a table, other than the regression itself."""
+    return estimator.needs == estimator.analysis == "survival" and not isinstance(estimator, Linear)
+
+
+def against_spline_cox(
+    predictions: pd.DataFrame, label: str, parts: list[Partition], times: Floats, recipe: Recipe, settings: Evaluation
+) -> Section:
+    """Compare the test rows of a model's `predictions` with a spline Cox model's. The `parts` are a split or folds."""
+    own, recipe = predictions[predictions["split"] == "test"], replace(recipe, loss=Cox(ties="efron"))
+    rows, rivals = [], []
+    for part in parts:
+        learning, test = part.learning_set, part.parts()["test"]
+        try:
+            inputs = Inputs.fit(learning, stratified=True, remarks=Remarks())
+        except InputError:
+            return Section([note(narrative.NO_COVARIATE)])
+        terms = len(inputs.encoder.terms)
+        if terms > MAX_TERMS or terms * len(learning) * len(parts) > MAX_CELLS:
+            return Section([note(narrative.TOO_LARGE)])
+        rivals.append(spline_cox(learning, inputs))
+        model = rivals[-1].fit(learning, None, recipe)
+        rows.append(SurvivalPredictor.fit(model, learning, times, settings).rows(test, "test"))
+    if "fold" in own:
+        own = own.sort_values("fold", kind="stable")
+        rows = [each.assign(fold=number) for number, each in enumerate(rows, 1)]
+    table = _paired_scores(own.reset_index(drop=True), pd.concat(rows, ignore_index=True), settings)
+    if table.empty:
+        return Section()
+    found = table.drop(columns="metric").to_dict("index")
+    return Section(
+        [caveat(narrative.verdict(label, found))],
+        scoring_methods=[narrative.methods(rivals[0], has_folds=len(parts) > 1)],
+        metrics={"spline_cox": found},
+        tables={"spline_cox": table.reset_index(drop=True)},
+    )
+
+
+def spline_cox(learning: Cohort, inputs: Inputs) -> Linear:
+    """Return the rival, whose degrees of freedom suit the number of events.
+
+    Every continuous covariate gets a spline. A ridge penalty equal to the number of terms is a prior sd of about 1 for
+    the linear predictor. It holds back the nonlinear terms most, so it fades once the events can support them.
+    """
+    events, terms = int(learning.event.sum()), len(inputs.encoder.terms)
+    knots, splines = 4 if events >= EVENTS_FOR_FOUR_KNOTS else 3, []
+    for variable in inputs.encoder.variables:
+        if variable.levels is None and (name := quoted(variable.name)):
+            values = learning.covariates[variable.name].dropna().to_numpy()
+            if len(np.unique(values)) >= FEWEST_DISTINCT and len(quantile_knots(values, knots)) >= FEWEST_KNOTS:
+                splines.append(f"rcs({name}, {knots})")
+    penalty = terms * min(1, EVENTS_PER_TERM * terms / events) ** 2
+    return Linear(formula=" + ".join([*splines, "."]), penalty=float(f"{penalty:.2g}"))
+
+
+def _paired_scores(own: pd.DataFrame, rival: pd.DataFrame, settings: Evaluation) -> pd.DataFrame:
+    """Tabulate both models' scores and their difference, on the same resamples. The index names the metrics."""
+    times = followed_times(own)
+    computers = [statistics(rows, times) for rows in (own, rival)]
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        first, second = (
+            np.array([scores[name] for name in COMPARED]) for scores in (each(weights) for each in computers)
+        )
+        return {"model": first, "spline_cox": second, "difference": first - second}
+
+    found = estimates(compute, units_of(own), settings)
+    columns = {name: found[name].value for name in ("model", "spline_cox")} | found["difference"].columns("difference")
+    table = pd.DataFrame({"metric": [metric_names(own)[name] for name in COMPARED], **columns}, index=list(COMPARED))
+    return table.dropna(subset="difference")
