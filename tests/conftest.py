@@ -30,3 +30,14 @@ def working_folder(tmp_path, monkeypatch):
 def r_values():
     """From R's survival package."""
     return json.loads(shared("r-survival/expected.json").read_text())
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a small run's time."""
+
+    def blank(name, points, unit, folder):
+        (folder / f"{name}.png").touch()
+        return set()
+
+    monkeypatch.setattr("survcli.report.figures.save_figure", blank)

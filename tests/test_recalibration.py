@@ -11,13 +11,13 @@ from tests.support import COX, QUICK, ROOT, read_json, refused, saved, shared, s
 
 R = read_json(ROOT / "tests/r/validation.json")["recalibrated"]
 ROWS = pd.read_csv(ROOT / "tests/r/scores.csv").rename(columns={"status": "event"})
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.filterwarnings("ignore::survcli.errors.InputWarning")]
 
 
 def developed(*keys):
     rows = ROWS[::2][["time", "event", "x", "z"]]
     given = *saved(rows), "data.event_value=1", *COX, *QUICK, "evaluation.times=[3,5]", *keys
-    return api.train(settings=list(given))
+    return api.train(None, *given)
 
 
 def other_cohort():
@@ -50,7 +50,8 @@ def test_a_recalibrated_run_says_that_its_scores_are_apparent_and_can_be_validat
     assert "those scores are apparent" in " ".join(output.split())
     assert "those scores are apparent" in api.evaluate("new").conclusion
     again = api.evaluate("new", data=other_cohort())
-    assert "the scores are too good" in again.conclusion
+    assert "this is no validation" in again.conclusion
+    assert "no validation" not in api.evaluate("new", data=other_cohort().eval("time = time + 0.1")).conclusion
     assert list(again.tables["cohort"]) == ["characteristic", "development", "recalibration", "test"]
     twice = api.evaluate("new", data=other_cohort(), recalibrate="slope")
     slopes = read_json("new/metrics.json")["recalibration"]["slopes"]
@@ -78,7 +79,7 @@ def test_recalibration_mends_a_network_for_a_population_at_higher_risk():
         time = rng.exponential(np.exp(-slope * x) / rate)
         return pd.DataFrame({"x": x, "time": time.clip(max=2), "event": 1 * (time < 2)})
 
-    run = api.train(settings=[*saved(cohort(1000, 0, 0.3, 1.2)), *QUICK, "evaluation.times=[1]"])
+    run = api.train(None, *saved(cohort(1000, 0, 0.3, 1.2)), *QUICK, "model=mlp", "evaluation.times=[1]")
     new, patients = api.evaluate(run, data=cohort(4000, 1, 0.7, 0.6), recalibrate="slope"), cohort(200, 2, 1, 1)
     truth = np.exp(-0.7 * np.exp(0.6 * patients["x"]))
     before, after = (np.abs(each.predict(patients)["S_1"] - truth).mean() for each in (run, new))
@@ -106,10 +107,6 @@ def test_reproduce_mclernon_gives_rs_values():
     folder = shared("r-outcomes")
     survcli("reproduce", "mclernon", f"data.root={folder}", *QUICK, "--out", "paper")
     found, expected = read_json("paper/metrics.json"), read_json(folder / "expected.json")
-    assert list(found["mclernon"].pop("coef").values()) == approx(
-        [list(expected["mclernon"]["coef"].values())[place] for place in (1, 0, 2, 3, 4)], abs=1e-6
-    )
-    del expected["mclernon"]["coef"]
     assert_close(found, {name: expected[name] for name in ("mclernon", "formulas")})
     assert pd.read_csv("paper/tables/mclernon.csv")["difference"].abs().max() < 1e-6
 
@@ -117,7 +114,7 @@ def test_reproduce_mclernon_gives_rs_values():
 def test_two_commands_validate_a_regression_as_r_does():
     folder = shared("r-outcomes")
     expected = read_json(folder / "expected.json")["mclernon_linear"]
-    run = api.train(settings=[*table(folder / "rotterdam_5y.csv"), *COX, *QUICK])
+    run = api.train(None, *table(folder / "rotterdam_5y.csv"), *COX, *QUICK)
     found = api.evaluate(run, data=folder / "gbsg_5y.csv", settings=["evaluation.thresholds=[.23,.4,.5,.6]"])
     metrics, benefit = found.metrics["test"], found.tables["net_benefit"].query("time == 5")
     ours = {name: metrics[name] for name in ("c_index", "calibration_slope", "calibration_slope_se")}

@@ -75,7 +75,7 @@ def test_the_comparator_is_no_covariate_unless_it_is_listed():
 
 def test_they_follow_a_run_to_its_folder_its_file_and_another_cohort():
     keys = ["evaluation.subgroups=[sex]", "evaluation.comparator=score"]
-    run = api.train(settings=[*saved(cohort().drop(columns="centre")), *LINEAR, *QUICK, *keys])
+    run = api.train(None, *saved(cohort().drop(columns="centre")), *LINEAR, *QUICK, *keys)
     for again in (api.evaluate(run), api.evaluate(run.folder / "predictions.csv", settings=[*QUICK, *keys])):
         for name in ("performance_by_subgroup", "comparator"):
             pd.testing.assert_frame_equal(again.tables[name], run.tables[name])

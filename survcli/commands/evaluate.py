@@ -29,7 +29,7 @@ from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, alert, note
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.recalibration import KINDS, recalibrate
+from survcli.evaluation.survival.recalibration import KINDS, check_new_patients, recalibrate
 from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
 from survcli.evaluation.two_cohorts import RECALIBRATION, side_by_side
 from survcli.report.settings import Report
@@ -170,6 +170,7 @@ def external_validation(run: FinishedRun, typed: dict[str, str], data: Path, set
     predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
     results = replace(validate(predictor, run.training_patients(), cohort, settings), layout=layout)
     table = side_by_side(run.tables().get("cohort"), results.tables["cohort"])
+    reading += _seen_in_recalibration(run, results.predictions)
     return results + reading + Section([alert(text) for text in _kept_leaks(run)], tables={"cohort": table})
 
 
@@ -180,6 +181,12 @@ def _recalibrated(run: FinishedRun, typed: dict[str, str], data: Path, kind: str
     # The doubts about the original's data stay with the model.
     doubts = Section([*map(alert, run.record.get("alerts", []))], tables={"cohort": table})
     return results.preceded_by(Section(methods=run.record["methods"])) + reading + doubts
+
+
+def _seen_in_recalibration(run: FinishedRun, scored: pd.DataFrame | None) -> Section:
+    if scored is None or "recalibration" not in run.metrics():
+        return Section()
+    return check_new_patients(run.predictions(), scored)
 
 
 def _kept_leaks(run: FinishedRun) -> list[str]:
@@ -240,6 +247,7 @@ def _model_predictions(
         predictor, _, cohort, reading = _new_cohort(run, typed, data, settings)
         predictions, overlap = predict_external(predictor, run.training_patients(), cohort)
         section += reading + unseen_values(predictor.model, cohort) + Section([note(overlap)])
+        section += _seen_in_recalibration(run, predictions)
         metrics = predictor.comparison_metrics()
     loss = run.record.get("loss")
     loss = loss and json.dumps(loss | {"_target_": stored_name(loss["_target_"])})

@@ -128,7 +128,8 @@ def _coefficients(model: SurvivalModel, cohort: Cohort) -> dict[str, float]:
     risk = model.predict(replace(cohort[np.zeros(len(sizes), int)], covariates=pd.DataFrame(changes))).risk
     middle, large, *nodes, grade = risk[1:] - risk[0]
     first, second = np.linalg.solve(_natural_basis()[1:], nodes)
-    return {"size20-50": middle, "size>50": large, "ns(nodes)1": first, "ns(nodes)2": second, "grade": grade}
+    spline = "splines::ns(nodes, knots = 1, Boundary.knots = c(0, 9))"
+    return {"size20-50": middle, "size>50": large, f"{spline}1": first, f"{spline}2": second, "grade": grade}
 
 
 def _natural_basis() -> Floats:

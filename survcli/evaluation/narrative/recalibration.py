@@ -29,5 +29,12 @@ def methods(has_slope: bool, has_competing: bool) -> str:
     )
 
 
+def same_patients(repeated: int, events: int) -> str:
+    return (
+        f"Of these {events:,} events, {repeated:,} have the time and the risk of one that the model was recalibrated "
+        "on. If these are the same patients, its scores are apparent, and this is no validation."
+    )
+
+
 def shorter_follow_up(end: float) -> str:
     return f"This cohort's follow-up ends at {end:g}, so the recalibrated model predicts no further."

@@ -62,6 +62,16 @@ def recalibrate(
     )
 
 
+def check_new_patients(recalibrated_on: pd.DataFrame, scored: pd.DataFrame) -> Section:
+    """Warn if most scored events have the time and the risk of an event that the model was recalibrated on.
+
+    Without ids, a few covariates cannot tell these patients from others, but their outcomes can.
+    """
+    known, new = (rows.loc[rows["event"] == 1, ["time", "risk"]].round(9) for rows in (recalibrated_on, scored))
+    repeated = len(new.merge(known.drop_duplicates()))
+    return Section([caveat(narrative.same_patients(repeated, len(new)) if repeated > len(new) / 2 else "")])
+
+
 def _recalibratable(predictor: Predictor) -> SurvivalPredictor[LossModel]:
     """Refuse a model whose predictions are not a baseline hazard times each patient's hazard ratio."""
     model = predictor.model
