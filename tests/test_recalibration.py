@@ -88,7 +88,9 @@ def test_recalibration_mends_a_network_for_a_population_at_higher_risk():
 
 
 def test_a_line_that_one_cohort_lacks_is_blank_and_stays_in_its_place():
-    stored = pd.DataFrame({"characteristic": ["patients", "g = a", "age"], "all": ["9", "4", "60"], "train": "1"})
+    stored = pd.DataFrame(
+        {"characteristic": ["patients", "g = a", "age", "unused = 1"], "all": ["9", "4", "60", "2"], "train": "1"}
+    )
     new = pd.DataFrame({"characteristic": ["patients", "g = b", "age"], "test": ["7", "3", "50"]})
     expected = [["patients", "9", "7"], ["g = b", "", "3"], ["g = a", "4", ""], ["age", "60", "50"]]
     assert side_by_side(stored, new).to_numpy().tolist() == expected

@@ -1,15 +1,19 @@
 """This sets the description of a new cohort beside that of the patients with whom the model was developed."""
 
+import re
+
 import pandas as pd
 
 LINE = "characteristic"
+ABOUT_A_COVARIATE = re.compile(r"(?!competing events)(.+?)(?: = .*|, median \(IQR\)|, missing|, levels)")
 DEVELOPMENT, RECALIBRATION = "development", "recalibration"
 
 
 def side_by_side(stored: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFrame:
     """Join a run's table of its cohort to the new one's. A line that one of them lacks is blank there.
 
-    The development cohort is all of the run's patients, whatever their split.
+    The development cohort is all of the run's patients, whatever their split. Covariates that the model does not use
+    are not read from the new cohort, and are left out.
     """
     if stored is None:
         return new
@@ -19,8 +23,15 @@ def side_by_side(stored: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFrame
     later = new.set_index(LINE)
     earlier = earlier.rename(columns={name: f"earlier {name}" for name in later if name in earlier})
     earlier = earlier.loc[:, ~earlier.columns.duplicated(keep="last")]
-    lines = _interleaved(list(earlier.index), list(later.index))
+    described = {None, *map(_covariate, later.index)}
+    lines = _interleaved([line for line in earlier.index if _covariate(line) in described], list(later.index))
     return pd.concat([earlier.reindex(lines), later.reindex(lines)], axis=1).fillna("").reset_index(names=LINE)
+
+
+def _covariate(line: str) -> str | None:
+    """Return the covariate that a line describes, if it describes one."""
+    found = ABOUT_A_COVARIATE.fullmatch(line)
+    return found[1] if found else None
 
 
 def _interleaved(first: list[str], second: list[str]) -> list[str]:
