@@ -82,7 +82,7 @@ def test_each_stage_has_a_panel_in_which_a_risk_group_keeps_its_colour():
 @pytest.mark.parametrize(
     ("name", "column", "titles"),
     [
-        ("calibration", "time", ["By 90 days", "By 365 days"]),
+        ("calibration", "time", ["By 90 days", "By 1 year"]),
         ("class_calibration", "panel", ["90", "365"]),
         ("number_calibration", "panel", ["90", "365"]),
     ],

@@ -31,7 +31,7 @@ def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
     """Write the results, mark the run as finished and print the conclusion. `show` prints the tables and notes too."""
     results += Section(tables=left_out_table(results))
     settings = Report(**run.config().get("report", {}))
-    wording = Wording.of(results, settings.column_labels())
+    wording = Wording.of(results, settings)
     with run.stage("report"):
         write_results(run.folder, title, results, wording, settings.word)
     run.update(

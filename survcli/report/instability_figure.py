@@ -4,6 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from survcli.report.style import BLUE, GREY
+from survcli.report.wording import duration
 
 
 def instability(points: pd.DataFrame, time_unit: str | None) -> Figure:
@@ -14,5 +15,5 @@ def instability(points: pd.DataFrame, time_unit: str | None) -> Figure:
     axes.fill_between(points["risk"], points["lower"], points["upper"], color=BLUE, alpha=0.15, lw=0)
     axes.vlines(points["risk"], points["lower"], points["upper"], color=BLUE, lw=1)
     axes.set(xlim=(0, top), ylim=(0, top), aspect="equal", ylabel="Risk from the refitted models")
-    axes.set_xlabel(f"Predicted risk by {time:g} {time_unit}" if time_unit else f"Predicted risk by time {time:g}")
+    axes.set_xlabel(f"Predicted risk by {duration(time, time_unit)}")
     return figure

@@ -10,7 +10,7 @@ from survcli.evaluation.results import Results
 from survcli.evaluation.section import Severity
 from survcli.report.catalogue import PAPER_TERMS
 from survcli.report.outline import Outline
-from survcli.report.tables import INTERVAL
+from survcli.report.tables import INTERVAL, Display
 from survcli.version import __version__
 
 PNG_TO_SCREEN = 0.75  # of a figure's pixels, which brings its text to the size of the tables'
@@ -22,7 +22,7 @@ def render(template: str, **values: object) -> str:
     return environment.get_template(f"{template}.html.jinja").render(values)
 
 
-def render_page(title: str, results: Results, outline: Outline, folder: Path) -> str:
+def render_page(title: str, results: Results, outline: Outline, checklist: Display | None, folder: Path) -> str:
     """Return the HTML of the report. `folder` is the run's, to which the figures have been written."""
     return render(
         "page",
@@ -31,6 +31,7 @@ def render_page(title: str, results: Results, outline: Outline, folder: Path) ->
         headline=" ".join(results.sentences(Severity.HEADLINE)),
         caveats=results.sentences(Severity.CAVEAT),
         outline=outline,
+        checklist=checklist,
         images={name: _image(folder / f"figures/{name}.png") for name in results.figures},
         methods=methods_paragraph(results),
         has_paper_terms=any(item.name in PAPER_TERMS for item in outline.items),

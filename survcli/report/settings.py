@@ -1,6 +1,7 @@
 """This is the `report` section of the config."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 
 from pydantic import field_validator
 
@@ -29,10 +30,14 @@ class Report(Settings):
                 if name not in columns:
                     raise InputError(f'report.{key} names "{name}", which is no column.\n{suggestion(name, columns)}')
 
-    def column_labels(self) -> dict[str, str]:
-        """Return the text that stands for each column that has a label or a unit."""
-        labels = _by_column(self.labels)
-        return labels | {name: f"{labels.get(name, name)} ({unit})" for name, unit in _by_column(self.units).items()}
+    def column_labels(self, declared: Mapping[str, str]) -> dict[str, str]:
+        """Return the text that stands for each column, given what the data call it. No two columns get the same."""
+        labels = dict(declared) | _by_column(self.labels)
+        labels |= {name: f"{labels.get(name, name)} ({unit})" for name, unit in _by_column(self.units).items()}
+        uses = Counter(labels.values())
+        return {
+            name: label if uses[label] == 1 or label == name else f"{label} [{name}]" for name, label in labels.items()
+        }
 
 
 def _by_column(items: tuple[str, ...]) -> dict[str, str]:

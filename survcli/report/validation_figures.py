@@ -1,11 +1,14 @@
 """These are the figures of validation: smooth calibration over the risks' histogram, and the decision curve."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from survcli.report.style import BLUE, GREY, ORANGE, panel_grid
+from survcli.report.wording import duration
 
 HISTOGRAM_SHARE = 0.16  # of the range of risks, taken below zero
 
@@ -75,10 +78,8 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def _by(time: object, time_unit: str | None) -> str:
-    if not time_unit:
-        return f"By time {time}"
-    return f"By {time} {time_unit.removesuffix('s') if time in ('1', 1) else time_unit}"
+def _by(time: Any, time_unit: str | None) -> str:
+    return f"By {duration(float(time), time_unit)}"
 
 
 DRAW = {"net_benefit": net_benefit}

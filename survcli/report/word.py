@@ -13,7 +13,7 @@ from docx.shared import Mm, Pt
 from survcli.report.outline import Outline
 from survcli.report.tables import Display
 
-CHARACTERS_UPRIGHT = 110  # a wider table gets a page on its side
+CHARACTERS_UPRIGHT = 130  # a wider table gets a page on its side
 PAGE, MARGIN = (Mm(210), Mm(297)), Mm(18)
 TWIPS_PER_CHARACTER = 92  # at the size of the cells' text
 LONGEST_UNWRAPPED = 45
@@ -21,7 +21,7 @@ NOT_XML = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 RULE = 'w:val="single" w:sz="8"'
 
 
-def write_word(file: Path, title: str, outline: Outline) -> None:
+def write_word(file: Path, title: str, outline: Outline, checklist: Display | None) -> None:
     document = Document()
     properties = document.core_properties
     properties.author, properties.comments, properties.title = "", "", _plain(title)[:255]
@@ -32,19 +32,20 @@ def write_word(file: Path, title: str, outline: Outline) -> None:
     section = document.sections[0]
     section.left_margin = section.right_margin = section.top_margin = section.bottom_margin = MARGIN
     section.page_width, section.page_height = PAGE
-    for item in outline.items:
-        if item.table is None:
-            continue
-        is_wide = sum(_widths(item.table)) > CHARACTERS_UPRIGHT
+    tables = {f"{item.label}. {item.title}": item.table for item in outline.items if item.table}
+    if checklist:
+        tables[checklist.title] = checklist
+    for heading, table in tables.items():
+        is_wide = sum(_widths(table)) > CHARACTERS_UPRIGHT
         if is_wide != (section.orientation == WD_ORIENT.LANDSCAPE):
             section = document.add_section() if document.tables else section
             section.orientation = WD_ORIENT.LANDSCAPE if is_wide else WD_ORIENT.PORTRAIT
             section.page_width, section.page_height = PAGE[::-1] if is_wide else PAGE
-        document.add_heading(_plain(f"{item.label}. {item.title}"), 2)
-        caption = document.add_paragraph(_plain(item.caption))
+        document.add_heading(_plain(heading), 2)
+        caption = document.add_paragraph(_plain(table.caption))
         caption.paragraph_format.keep_with_next = True
         room = (PAGE[is_wide] - 2 * MARGIN) // Pt(1) * 20
-        caption._p.addnext(parse_xml(_table(item.table, room)))
+        caption._p.addnext(parse_xml(_table(table, room)))
     document.save(str(file))
 
 

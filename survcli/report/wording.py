@@ -13,6 +13,7 @@ from survcli.data.table.dates import DAYS
 from survcli.evaluation.narrative.common import scored_patients
 from survcli.evaluation.results import Results
 from survcli.report.catalogue import FIGURES, SCORED, TABLES, TIME_UNIT, Entry, entries_for
+from survcli.report.settings import Report
 
 # These columns of tables and figures hold the names of covariates, alone or in phrases such as "sex = male".
 NAMING_COLUMNS = ("characteristic", "column", "covariate", "other_covariate", "subgroup", "term", "variable", "by")
@@ -28,13 +29,15 @@ class Wording:
     leads_with_cost: bool = False  # the cost chose the architecture, so it comes first among the metrics
 
     @classmethod
-    def of(cls, results: Results, labels: Mapping[str, str]) -> "Wording":
+    def of(cls, results: Results, settings: Report) -> "Wording":
         layout = results.layout
-        columns = layout.schema_.columns if layout and layout.schema_ else ()
+        columns = layout.schema_.columns if layout and layout.schema_ else {}
         # A column without a label stands for itself, so that "age (2)" is not taken for "age".
-        every_label = {name: name for name in columns} | dict(labels) if labels else {}
+        labels = settings.column_labels({name: column.label or name for name, column in columns.items()})
+        if all(label == name for name, label in labels.items()):
+            labels = {}
         scored = cls.scored if results.predictions is None else _scored(results.predictions)
-        return cls(every_label, layout.time_unit if layout else None, scored, "selection" in results.metrics)
+        return cls(labels, layout.time_unit if layout else None, scored, "selection" in results.metrics)
 
     def table_entry(self, name: str, columns: Collection[str]) -> Entry:
         return self._filled(entries_for([name], TABLES)[name].for_columns(columns))

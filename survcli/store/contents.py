@@ -16,6 +16,7 @@ from survcli.evaluation.results import Results
 from survcli.report.latex import latex
 from survcli.report.outline import Outline
 from survcli.report.tables import PLAIN, displays
+from survcli.report.tripod import checklist
 from survcli.report.wording import Wording
 from survcli.store.folder import Run
 from survcli.store.formats import read_json, write_json
@@ -65,11 +66,12 @@ def write_results(
             f"Install one, such as Noto Sans for that script, and draw them again: survcli evaluate {folder}"
         )
     outline = Outline.of(results, wording)
+    tripod = checklist(results, outline, [path.name for path in folder.iterdir()])
     if with_word:
         from survcli.report.word import write_word
 
-        write_word(folder / "tables.docx", title, outline)
-    (folder / "report.html").write_text(render_page(title, results, outline, folder), encoding="utf-8")
+        write_word(folder / "tables.docx", title, outline, tripod)
+    (folder / "report.html").write_text(render_page(title, results, outline, tripod, folder), encoding="utf-8")
 
 
 def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame], wording: Wording = PLAIN) -> None:

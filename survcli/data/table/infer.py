@@ -75,6 +75,7 @@ def infer_schema(
         columns[name] = Column.model_construct(
             role=role,
             kind=kind,
+            label=frame.joined.get(name, frame.origin).labels.get(name) if role != "left out" else None,
             block=frame.joined[name].name if name in frame.joined else None,
             spellings={label_of(code): label for label, code in codes.items()},
         )

@@ -22,6 +22,7 @@ FEW_VALUES = 6
 class Column(Settings):
     role: Role
     kind: Kind
+    label: str | None = None  # as an SPSS, Stata or SAS file declares it
     block: str | None = None  # the table of data.join that it came from
     levels: list[str] | None = None  # of a category, if no others are to be expected
     spellings: dict[str, str] = {}  # noqa: RUF012 - the level that each code of a labelled file stands for

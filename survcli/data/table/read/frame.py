@@ -28,6 +28,7 @@ class Origin:
     name: str
     separator: str | None = None  # None unless it is a text file
     is_typed: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict, compare=False)  # what the file calls each column
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,9 @@ def _read_statistical(file: Path, suffix: str, content: io.BytesIO) -> Frame:
         if suffix == ".sas7bdat" and catalog.is_file():  # SAS keeps its value labels in a file of their own
             label_sets = pyreadstat.read_sas7bcat(catalog)[1].value_labels | label_sets
     labels = {name: label_sets[key] for name, key in about.variable_to_label.items() if key in label_sets}
-    return _with_labels(file.name, table, labels)
+    frame = _with_labels(file.name, table, labels)
+    titles = {name: title.strip() for name, title in about.column_names_to_labels.items() if title and title.strip()}
+    return replace(frame, origin=replace(frame.origin, labels=titles))
 
 
 def _read_rds(file: Path, suffix: str, content: io.BytesIO) -> Frame:
