@@ -10,6 +10,7 @@ from survcli.config.load import Config, Request, load_config
 from survcli.console import say, warn
 from survcli.data.prepared import Prepared
 from survcli.errors import counted
+from survcli.evaluation.narrative.common import PATIENTS
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
 from survcli.launch.base import Plan, StudyCommand
@@ -67,7 +68,10 @@ class Train(StudyCommand):
     def fit_and_evaluate(self, config: Config, data: Preparation, checkpoints: Path) -> Results:
         prepared = data.prepared
         results = self.selection(config).run(self._study_to_fit(config, data, checkpoints))
-        sizes = ", ".join(f"{name} {prepared.cohort.ids[rows].nunique():,}" for name, rows in prepared.groups().items())
+        sizes = ", ".join(
+            f"{PATIENTS.get(name, name)} {prepared.cohort.ids[rows].nunique():,}"
+            for name, rows in prepared.groups().items()
+        )
         methods = [f"The cohort had {prepared.cohort.size} ({sizes}).", config.split.description]
         results = results.preceded_by(Section(methods=methods)) + Section(tables={"cohort": data.description})
         return replace(results, layout=config.data.layout.replace(schema_=prepared.schema))

@@ -42,5 +42,5 @@ def by_horizon(table: pd.DataFrame, wording: Wording, most_columns: int) -> pd.D
     columns = {"metric" if down == "name" else "horizon": labels[down]}
     for label in labels[across]:
         own = rows[rows[across] == label].set_index(down).reindex(labels[down])
-        columns |= {label + part: own[role + part].tolist() for part in PARTS}
+        columns |= {label + part: own[role + part].tolist() for part in PARTS if role + part in own}
     return pd.DataFrame(columns)

@@ -72,6 +72,11 @@ class Outline:
 
 
 def _key_figure(results: Results) -> str | None:
-    """Return the figure that opens the page. An external validation turns on its calibration."""
-    first = ("calibration",) if results.is_external else ()
+    """Return the figure that opens the page.
+
+    An external validation turns on its calibration, and a regression without test patients on its hazard ratios.
+    """
+    first = ["calibration"] if results.is_external else []
+    if not results.metrics.get("test"):
+        first.append("forest")
     return next((name for name in (*first, *KEY_FIGURES) if name in results.figures), None)

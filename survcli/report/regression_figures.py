@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
 
-from survcli.report.style import BLUE, GREY, LABEL_LENGTH, RED, time_label
+from survcli.report.style import BLUE, GREY, LABEL_LENGTH, RED, shortened, time_label
 
 FOREST_ROWS = 60
 WIDEST_RATIO = 20  # on either side of 1; an interval that goes further ends in an arrow
@@ -32,7 +32,7 @@ def forest(points: pd.DataFrame, time_unit: str | None) -> Figure:
     references = shown.index[shown["note"] == "reference"]
     axes.plot(np.ones(len(references)), references, "s", color=GREY, markerfacecolor="white", markersize=4)
 
-    axes.set_yticks(shown.index, [f"{_cut(row.covariate)}: {_cut(row.level)}" for row in shown.itertuples()])
+    axes.set_yticks(shown.index, [f"{_cut(row.covariate, 32)}: {_cut(row.level)}" for row in shown.itertuples()])
     right = axes.secondary_yaxis("right")
     right.set_yticks(shown.index, [_estimate(row) for _, row in shown.iterrows()])
     for each, side in ((axes, "left"), (right, "right")):
@@ -84,7 +84,7 @@ def schoenfeld(points: pd.DataFrame, time_unit: str | None) -> Figure:
         panel.plot(curve["time"], curve["coef"], color=BLUE)
         panel.locator_params(nbins=4)
         kind = "spline; " if curve["is_spline"].iloc[0] else ""
-        panel.set_title(f"{_cut(str(term), 28)}\n{kind}{'p < 0.001' if p < 0.001 else f'p = {p:.3f}'}")
+        panel.set_title(f"{shortened(str(term), 22)}\n{kind}{'p < 0.001' if p < 0.001 else f'p = {p:.3f}'}")
     figure.supxlabel(time_label(time_unit), fontsize="medium")
     figure.supylabel("Log hazard ratio", fontsize="medium")
     return figure

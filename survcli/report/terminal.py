@@ -72,7 +72,7 @@ def _main_table(results: Results, wording: Wording) -> list[Display]:
     entries = entries_for(results.tables, TABLES)
     published = [name for name, entry in entries.items() if entry.heading is Heading.PUBLISHED]
     # Without test patients, a regression was fitted for its coefficients.
-    untested = [] if results.metrics.get("test") else ["coefficients"]
+    untested = [] if results.metrics.get("test") else ["hazard_ratios", "coefficients"]
     ranked = [*sorted(published, key=lambda name: not entries[name].leads), *untested, *MAIN_TABLES, *entries]
     name = next((name for name in ranked if name in entries), None)
     if name is None:
@@ -84,7 +84,9 @@ def _main_table(results: Results, wording: Wording) -> list[Display]:
         is_main = table["metric"].str.replace(horizons.AT_A_HORIZON, r"\1", regex=True).str.match(MAIN_METRICS)
         found = displays(name, table[is_main], wording, ROWS_OF_MAIN_TABLE)
         return found[:1] + [grid.without_intervals() for grid in found[1:]]
-    if name == "selection" and len(table) > ROWS_OF_MAIN_TABLE:
+    if name == "hazard_ratios":
+        table = table.drop(columns=table.filter(regex="^(n$|events|univariable)").columns)
+    if name == "selection":
         return displays(name, table, wording, ROWS_ON_TERMINAL)  # the chosen row may be the last
     return displays(name, table, wording, ROWS_OF_MAIN_TABLE)
 

@@ -22,12 +22,13 @@ class Topic(NamedTuple):
     item: str
     topic: str
     sources: tuple[str | Heading, ...] = ()  # tables and figures by name or by heading, parts of the page, and files
-    to_add: str = ""  # if the report has one of the sources
+    to_add: str = "Nothing."  # if the report has one of the sources
     otherwise: str = ALL
     of_development: bool = False
 
 
 NO_SUBGROUPS = "All of it; evaluation.subgroups gives the performance in each."
+IF_EVALUATED = "All of it, if the model is evaluated on other patients."
 NO_UPDATING = "Nothing, unless you update the model."
 TOPICS = (
     Topic("1", "Title"),
@@ -66,19 +67,19 @@ TOPICS = (
         "Why these thresholds.",
         of_development=True,
     ),
-    Topic("16", "How the evaluation data differ in setting, eligibility and definitions"),
+    Topic("16", "How the evaluation data differ in setting, eligibility and definitions", otherwise=IF_EVALUATED),
     Topic("17", "Ethics and consent"),
     Topic("18a–e", "Funding, interests, protocol, registration and access to the data"),
     Topic("18f", "Access to the code", ("config.yaml", "run.json"), "Where you share them."),
     Topic("19", "Involvement of patients and the public"),
     Topic("20a", "Flow of patients, events and follow-up", ("cohort", NOTES), "Exclusions before survcli."),
     Topic("20b", "Characteristics of the patients", ("cohort", "cohort_by"), "Dates, and any other demographics."),
-    Topic("20c", "Evaluation patients beside the development patients", ("cohort",)),
+    Topic("20c", "Evaluation patients beside the development patients", ("cohort",), otherwise=IF_EVALUATED),
     Topic("21", "Patients and events in each analysis", ("cohort", "folds")),
     Topic(
         "22",
         "The full model",
-        ("equation", "coefficients", "model", "calculator.html"),
+        ("equation", "hazard_ratios", "coefficients", "model", "calculator.html"),
         "Where you share it, and on what terms.",
         of_development=True,
     ),

@@ -75,6 +75,8 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
     figure.set_figheight(figure.get_figheight() + 0.3)
     if count <= 2:
         figure.set_size_inches(1.8 + 3.0 * count, 4.0)
+    elif count <= 4:
+        figure.set_size_inches(9.4, 0.9 + 8.4 / count)
     return figure, panels
 
 

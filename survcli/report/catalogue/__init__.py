@@ -53,7 +53,7 @@ TABLES: dict[str, Entry] = {name: entry for topic in _TOPICS for name, entry in 
 FIGURES: dict[str, Entry] = {name: entry for topic in _TOPICS for name, entry in topic.FIGURES.items()}
 BY_HORIZON = Entry(
     "Performance at each horizon",
-    "With 95% bootstrap intervals. Higher is better for AUC and scaled Brier, and lower for Brier; observed / expected "
+    "With 95% intervals. Higher is better for AUC and scaled Brier, and lower for Brier; observed / expected "
     "should be 1. ICI, E50 and E90 are the mean, median and 90th percentile of the error in a patient's risk.",
 )
 # Only these tables say Tr, Vl, Ts and Le, as Ciampi and Lechevallier do. The others use words.

@@ -37,7 +37,11 @@ class Entry(NamedTuple):
     heading: Heading = Heading.OTHER
     leads: bool = False  # the conclusion rests on it, so it is first under its heading and is printed on the terminal
     variants: Mapping[str, tuple[str, str]] = {}  # the title and caption to use instead, if the table has that column
+    additions: Mapping[str, str] = {}  # a sentence to add to the caption, if the table has that column
 
     def for_columns(self, columns: Collection[str]) -> "Entry":
         title, caption = next((self.variants[name] for name in self.variants if name in columns), self[:2])
-        return self._replace(title=title, caption=caption, variants={})
+        start, scored, end = caption.partition(f" {SCORED}")
+        added = "".join(f" {sentence}" for name, sentence in self.additions.items() if name in columns)
+        caption = start + added + scored + end
+        return self._replace(title=title, caption=caption, variants={}, additions={})

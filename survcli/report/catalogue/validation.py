@@ -2,7 +2,6 @@
 
 from survcli.report.catalogue.entry import SCORED, Entry, Heading
 
-SMOOTH = "The line, where there is one, is a smooth curve with its 95% band. The histogram shows the predicted risks. "
 NET_BENEFIT = (
     "Net benefit is true positives less false positives weighted by the threshold's odds, per patient. The model is "
     "useful at thresholds where it beats both treating all and treating none, which has a net benefit of 0. "
@@ -11,8 +10,8 @@ NET_BENEFIT = (
 TABLES = {
     "performance": Entry(
         "Performance",
-        "With 95% intervals. Lower is better for cost, EMS, Brier, ICI, E50 and E90, and higher for C, "
-        "AUC and scaled Brier; observed / expected and the slope should be 1. Cost is a sum over patients.",
+        "With 95% intervals. Lower is better for cost, EMS and Brier, and higher for C; "
+        "the calibration slope and observed / expected should be 1. Cost is a sum over patients.",
         Heading.PERFORMANCE,
     ),
     "net_benefit": Entry("Net benefit", NET_BENEFIT + "Intervals are 95%. " + SCORED, Heading.USEFULNESS),
@@ -36,12 +35,16 @@ TABLES = {
 FIGURES = {
     "calibration": Entry(
         "Calibration",
-        "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SMOOTH + SCORED,
+        "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED,
         Heading.CALIBRATION,
+        additions={
+            "smooth": "The line is a smooth curve, with its 95% band.",
+            "patients": "The histogram shows the predicted risks.",
+        },
         variants={
             "aalen_johansen": (
                 "Calibration",
-                "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SMOOTH + SCORED,
+                "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SCORED,
             ),
             "expected_events": (
                 "Calibration",

@@ -1,0 +1,170 @@
+"""The page, the terminal, the Word file and the LaTeX of a run."""
+
+import html
+import re
+import shutil
+import subprocess
+import warnings
+from contextlib import chdir
+from pathlib import Path
+
+import docx
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+
+from survcli import api
+from survcli.errors import InputWarning
+from survcli.evaluation.survival.groups import survival_by_group
+from survcli.outcomes import Outcome
+from survcli.report import fonts, latex
+from survcli.report.figures import DRAW, save_figure
+from survcli.report.settings import Report
+from survcli.report.tables import Display, displays
+from survcli.report.wording import Wording
+from tests.support import COX, QUICK, clean, invoked, prepared, refused, saved, survcli, table
+
+LEAK = '"cause" is filled only for patients who had the event'
+LABELS = 'report.labels=[age=Age,marker="<b>Marker, serum"]', "report.units=[age=years]"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """A regression with test patients and a leak that was forced in. Its output is in output.txt."""
+    with chdir(folder := tmp_path_factory.mktemp("report")):
+        source = saved(clean().assign(cause=np.where(clean()["event"], "cancer", "")))
+        settings = "model=linear", "model.penalty=1", "data.features=[age,marker,cause]", "data.time_unit=days"
+        result = invoked(
+            "train", *source, *settings, *QUICK, *LABELS, "report.word=true", "--out", "run", verbose=False
+        )
+        assert result.exit_code == 0, result.output
+        Path("run/output.txt").write_text(result.output)
+    return folder / "run"
+
+
+def page_tables(page):
+    """The cells of each table, by its number or the id of its heading."""
+    found = {}
+    for name, body in re.findall(r'id="(table-\d+|checklist)".*?<table(.*?)</table>', page, re.DOTALL):
+        rows = [re.findall(r"<t[hd](?: [^>]*)?>(.*?)</t[hd]>", row) for row in re.findall("<tr>(.*?)</tr>", body)]
+        found[name] = [[html.unescape(re.sub("</?span.*?>", "", cell)) for cell in row] for row in rows]
+    return found
+
+
+def test_the_terminal_ends_in_one_screen(run):
+    output = (run / "output.txt").read_text()
+    ending = output[output.index("\nOn ") :]
+    assert ending.index(LEAK) < ending.index("Harrell's C") < ending.index("AUC") < ending.index("run/report.html")
+    assert sum(1 + len(line) // 100 for line in ending.splitlines()) <= 36
+    assert "0 is censored" in output
+    assert not re.search(r"median \(IQR\)|\bcost\b|EMS", output)
+
+
+def test_a_serious_finding_opens_the_page_and_reaches_the_methods_and_predict(run):
+    page = html.unescape((run / "report.html").read_text()).partition("<body>")[2]
+    assert page.index("test patients") < page.index(LEAK) < page.index("<img") < page.index("Contents")
+    assert LEAK in page.partition('id="methods"')[2]
+    assert LEAK in survcli("predict", run, run.parent / "cohort.csv", "--out", "risks.csv")
+    with pytest.warns(InputWarning) as caught:
+        api.load(run).predict(run.parent / "cohort.csv")
+    assert LEAK in str(caught[0].message)
+
+
+def test_the_page_is_in_the_users_words(run):
+    page = re.sub('src="data:.*?"', "", (run / "report.html").read_text())
+    assert set(re.findall('href="#(.*?)"', page)) <= set(re.findall('id="(.*?)"', page))
+    assert not re.search(r"\b(Tr|Vl|Ts|Le)\b|if the split|\{(scored|time unit)|<b>", page)
+    assert f"These are the {api.load(run).metrics['test']['n']} test patients." in page
+    cohort = page_tables(page)["table-1"]
+    assert cohort[0] == ["characteristic", "all", "training", "validation", "test"]
+    assert {"Age (years), median (IQR)", "<b>Marker, serum, median (IQR)"} <= {row[0] for row in cohort}
+    assert "age, median (IQR)" in (run / "tables/cohort.csv").read_text()
+
+
+def test_the_word_file_has_the_pages_tables(run):
+    tables = docx.Document(run / "tables.docx").tables
+    cells = [[[cell.text for cell in row.cells] for row in each.rows] for each in tables]
+    assert cells == list(page_tables((run / "report.html").read_text()).values())
+
+
+def test_the_checklist_points_only_at_what_the_run_has(run):
+    page = (run / "report.html").read_text()
+    items = {row[0]: row[2:] for row in page_tables(page)["checklist"][1:]}
+    assert {int(re.match(r"\d+", item)[0]) for item in items} == set(range(1, 28))
+    titles = dict(re.findall(r'<h3><span class="label">(.*?)\.</span> (.*?)</h3>', page))
+    assert {"Performance", "Calibration"} <= {titles[place] for place in items["23a"][0].split(", ")}
+    assert items["17"] == ["", "All of it."]
+    assert items["23b"][0] == ""
+
+
+def test_metrics_are_a_grid_by_horizon():
+    metrics = ["cost", "C", "AUC at 90", "AUC at 1095", "Brier at 1095"]
+    scores = pd.DataFrame({"metric": metrics, "train": 9.0, "test": [50, 0.7, 0.8, 0.6, 0.2]})
+    scores = scores.assign(test_lower=scores["test"] - 0.1, test_upper=scores["test"] + 0.1)
+    overall, grid = displays("performance", scores, Wording(time_unit="days"))
+    assert [row[0] for row in overall.rows] == ["C", "cost"]
+    assert grid.headings == ["metric", "90 days", "3 years"]
+    assert grid.rows == [
+        ["AUC", "0.800 (0.700 to 0.900)", "0.600 (0.500 to 0.700)"],
+        ["Brier", "", "0.200 (0.100 to 0.300)"],
+    ]
+    assert displays("performance", scores, Wording(leads_with_cost=True))[0].rows[0][0] == "cost"
+    many = pd.DataFrame({"metric": [f"AUC at {time}" for time in range(1, 12)], "test": np.arange(11) / 20})
+    assert displays("performance", many)[1].rows[9] == ["time 10", "0.450"]
+
+
+def test_a_label_replaces_a_column_and_no_other_word():
+    declared = {name: name for name in ("age", "age (2)", "stage", "median", "a", "b")}
+    labels = Report(labels=["age=Age", "median=M", "a=Same", "b=Same"]).column_labels(declared)
+    cells = ["age'", "age (2)", "stage = age", "stage=I:age", "median survival", "a", "b"]
+    expected = ["Age'", "age (2)", "stage = age", "stage=I:Age", "median survival", "Same [a]", "Same [b]"]
+    assert list(map(Wording(labels).label, cells)) == expected
+    assert "Did you mean age?" in refused("train", *saved(clean()), *COX, *QUICK, "report.labels=[agee=Age]")
+    assert "not COLUMN=TEXT" in refused("train", "report.labels=[age=Age, years]")
+
+
+def test_a_files_own_labels_are_read():
+    pyreadstat.write_sav(clean(), "cohort.sav", column_labels={"age": "Age at diagnosis"})
+    columns = prepared(*table("cohort.sav")).schema.columns
+    assert (columns["age"].label, columns["marker"].label) == ("Age at diagnosis", None)
+
+
+def test_a_long_follow_up_in_days_is_drawn_in_years():
+    time = np.linspace(100, 1825, 24)
+    points = survival_by_group(Outcome(time, np.arange(24) % 2 == 0), pd.Categorical(["a"] * 24))[1]
+    axes, counts = DRAW["risk_groups"](points, "days").axes
+    assert (axes.get_xlabel(), list(axes.get_xticks())) == ("Time (years)", [0, 1, 2, 3, 4, 5])
+    assert [int(text.get_text()) for text in counts.texts] == [
+        (time >= min(365.25 * year, 1825)).sum() for year in range(6)
+    ]
+    assert DRAW["risk_groups"](points, None).axes[0].get_xticks()[-1] == 1500
+
+
+def test_a_clipped_interval_ends_in_an_arrow():
+    points = pd.DataFrame({"subgroup": ["a", "b"], "hr": 2.0, "hr_lower": [1, 0.001], "hr_upper": [99, 3]})
+    lines = DRAW["subgroups"](points, None).axes[0].lines
+    arrows = {line.get_marker(): line.get_xydata().tolist() for line in lines if line.get_marker() in "<>"}
+    assert arrows == {"<": [[1 / 16, 1]], ">": [[16, 0]]}
+
+
+def test_a_script_without_a_font_is_reported_once_and_not_by_warnings(monkeypatch):
+    monkeypatch.setattr(fonts, "_installed", list)
+    points = pd.DataFrame({"covariate": ["Возраст", "ηλικία", "عمر", "年齢"], "importance": 0.1, "sd": 0.01})
+    with warnings.catch_warnings(action="error"):
+        assert save_figure("importance", points, None, Path()) == {"年", "齢"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles_and_fits_the_page(run):
+    characters = sorted({*latex.LATIN, *latex.ESCAPES, *"Возраст年齢عمر😀"})
+    awkward = Display.of("a_b", pd.DataFrame({"[x]": characters, "*": "\\end{table} %", "y": 1.5}))
+    tables = [latex.latex(awkward), *(file.read_text() for file in run.glob("tables/*.tex"))]
+    body = "\\clearpage\n".join(tables)
+    Path("all.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    )
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "all.tex"], capture_output=True, check=False)
+    assert not re.findall(rb"(?m)^! .*|Overfull.*|Float too large.*", done.stdout)
+    assert done.returncode == 0
