@@ -1,6 +1,7 @@
 """This writes report.html, one page that needs no other file."""
 
 import base64
+import re
 import struct
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import jinja2
 
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Severity
-from survcli.report.catalogue import PAPER_TERMS
 from survcli.report.outline import Outline
 from survcli.report.tables import INTERVAL, Display
 from survcli.version import __version__
@@ -34,7 +34,7 @@ def render_page(title: str, results: Results, outline: Outline, checklist: Displ
         checklist=checklist,
         images={name: _image(folder / f"figures/{name}.png") for name in results.figures},
         methods=methods_paragraph(results),
-        has_paper_terms=any(item.name in PAPER_TERMS for item in outline.items),
+        has_paper_terms=_has_paper_terms(results, outline),
         interval=INTERVAL.match,
         files={file.name for file in folder.iterdir()},
     )
@@ -44,6 +44,13 @@ def methods_paragraph(results: Results) -> str:
     """Return the methods, with the doubts about the data and the changes to it, which a paper must state too."""
     checks = ["The checks of the data reported the following.", *results.alerts] if results.alerts else []
     return " ".join([*results.methods, *checks, *results.scoring_methods, f"The analysis used survcli {__version__}."])
+
+
+def _has_paper_terms(results: Results, outline: Outline) -> bool:
+    """Return whether the page says Tr, Vl, Ts or Le, which its footer must then explain."""
+    texts = [results.conclusion, *results.notes, *(item.caption for item in outline.items)]
+    texts += [heading for item in outline.items if item.table for heading in item.table.headings]
+    return bool(re.search(r"\b(Tr|Vl|Ts|Le)\b", " ".join(texts)))
 
 
 def _image(file: Path) -> tuple[str, int]:
