@@ -26,10 +26,10 @@ from survcli.evaluation.evaluate import predict_external, split_up, validate
 from survcli.evaluation.narrative.comparison import left_out_of_sweep
 from survcli.evaluation.narrative.survival import NO_TRAINING_ROWS
 from survcli.evaluation.predictor import Predictor, unseen_values
+from survcli.evaluation.recalibration import KINDS, check_new_patients, recalibrate
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, alert, note
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.recalibration import KINDS, check_new_patients, recalibrate
 from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
 from survcli.evaluation.two_cohorts import RECALIBRATION, side_by_side
 from survcli.report.settings import Report

@@ -35,6 +35,11 @@ class Estimate:
         return {name: self.value, f"{name}_lower": self.lower, f"{name}_upper": self.upper}
 
 
+def wald(value: Floats | float, error: Floats | float) -> Estimate:
+    """Return an estimate with the normal interval of its standard error."""
+    return Estimate(np.asarray(value), np.asarray(value - Z_95 * error), np.asarray(value + Z_95 * error))
+
+
 def default_resamples(rows: int) -> int:
     """1,000 up to 10,000 rows; fewer beyond, where the estimates are normal and only their sd is needed."""
     return int(np.clip(10**7 // rows, 50, 1000))

@@ -4,7 +4,7 @@ import numpy as np
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
-from survcli.stats.sums import ratio, running_total
+from survcli.stats.sums import ratio, running_total, sum_by
 
 
 class NetBenefit:
@@ -43,8 +43,8 @@ class NetBenefit:
     def _incidence(self, rows: Indices) -> tuple[float, Floats]:
         """Return these rows' cumulative incidence at the horizon, and the influence of each on it."""
         step, weights, ended, is_case = self.step[rows], self.shares[rows], self.ended[rows], self.is_case[rows]
-        at_risk = np.bincount(step, weights, self.steps)[::-1].cumsum()[::-1]
-        cases, events = (np.bincount(step, weights * flags, self.steps) for flags in (is_case, ended))
+        at_risk = sum_by(step, weights, self.steps)[::-1].cumsum()[::-1]
+        cases, events = (sum_by(step, weights * flags, self.steps) for flags in (is_case, ended))
         hazard, any_hazard = ratio(cases, at_risk, otherwise=0), ratio(events, at_risk, otherwise=0)
         free_before = np.append(1, np.cumprod(1 - any_hazard)[:-1])
         incidence = running_total(free_before * hazard)[1:]

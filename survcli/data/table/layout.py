@@ -66,7 +66,7 @@ class Layout(Settings):
     encoding: str | None = None
 
     schema_: Schema | None = None  # of the training table, once there is a model
-    also_read_: tuple[str, ...] = Field((), exclude=True)  # columns for one report, whether covariates or not
+    also_read_: tuple[str, ...] = Field(default=(), exclude=True)  # columns for one report, whether covariates or not
 
     @classmethod
     def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:

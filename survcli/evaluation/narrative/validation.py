@@ -28,11 +28,13 @@ def calibration(metrics: dict[str, Any]) -> str:
     """State the calibration slope, and the calibration at the last horizon that is scored."""
     clauses = []
     if not np.isnan(metrics["calibration_slope"]):
-        slope = interval(metrics["calibration_slope"], *metrics["calibration_slope_ci"], digits=2)
+        lower, upper = metrics["calibration_slope_ci"]
+        slope = interval(metrics["calibration_slope"], lower, upper, digits=2)
         clauses.append(f"the calibration slope is {slope}")
     time = next(reversed(metrics["observed_expected"]), None)
     if time is not None and not np.isnan(metrics["observed_expected"][time]):
-        ratio = interval(metrics["observed_expected"][time], *metrics["observed_expected_ci"][time], digits=2)
+        lower, upper = metrics["observed_expected_ci"][time]
+        ratio = interval(metrics["observed_expected"][time], lower, upper, digits=2)
         clauses.append(f"observed over expected risk by {time} is {ratio}")
     return f"Where 1 is ideal, {listing(clauses)}." if clauses else ""
 

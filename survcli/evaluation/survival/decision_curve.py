@@ -11,7 +11,7 @@ from survcli.evaluation.narrative import validation as narrative
 from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation, round_times
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
-from survcli.stats.bootstrap import Z_95
+from survcli.stats.bootstrap import wald
 from survcli.stats.net_benefit import NetBenefit
 
 CURVE_POINTS = 50
@@ -50,10 +50,6 @@ def _net_benefits(benefit: NetBenefit, risk: Floats, thresholds: Sequence[float]
     levels = np.unique(thresholds)
     model = [benefit(risk > level, level) for level in levels]
     shown = np.array([not 0 < (risk > level).sum() < FEWEST_SHOWN for level in levels])
-    columns = {}
-    for name, (value, error) in {
-        "model": np.where(shown, np.transpose(model), np.nan),
-        "treat_all": benefit.of_treating_all(levels),
-    }.items():
-        columns |= {name: value, f"{name}_lower": value - Z_95 * error, f"{name}_upper": value + Z_95 * error}
+    columns = wald(*np.where(shown, np.transpose(model), np.nan)).columns("model")
+    columns |= wald(*benefit.of_treating_all(levels)).columns("treat_all")
     return pd.DataFrame({"time": time_key(time), "threshold": levels, **columns})

@@ -16,7 +16,7 @@ from survcli.data.table.predictions import (
 )
 from survcli.evaluation.scoring import followed_times, with_intervals
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
-from survcli.stats.bootstrap import Z_95, Estimate
+from survcli.stats.bootstrap import Estimate, wald
 from survcli.stats.calibration import SmoothCurve, calibration_slope, log_hazards, probability, smooth_curves
 
 DISTANCES = ("ici", "e50", "e90")
@@ -32,7 +32,7 @@ class SmoothCalibration(NamedTuple):
 def smooth_calibration(predictions: pd.DataFrame, seed: int) -> SmoothCalibration:
     """Return one split's calibration slope, and its ICI, E50 and E90 at each horizon that is scored."""
     slope, error = slope_of(predictions)
-    found = {"calibration_slope": slope_estimate(slope, error)}
+    found = {"calibration_slope": wald(slope, error)}
     outcome, times = outcome_of(predictions), followed_times(predictions)
     predicted, distances, points = _log_hazards(predictions, times), np.full((3, 3, len(times)), np.nan), []
     for column, curve in enumerate(smooth_curves(outcome, predicted, times, units_of(predictions))):
@@ -58,11 +58,6 @@ def slope_of(predictions: pd.DataFrame) -> tuple[float, float]:
         return np.nan, np.nan
     predicted = _log_hazards(predictions, times[-1:])[:, 0]
     return calibration_slope(outcome_of(predictions), predicted, units_of(predictions))
-
-
-def slope_estimate(slope: float, error: float) -> Estimate:
-    """Return the slope with Wald's 95% interval."""
-    return Estimate(*(np.array(slope + side * Z_95 * error) for side in (0, -1, 1)))
 
 
 def _log_hazards(predictions: pd.DataFrame, times: Floats) -> Floats:

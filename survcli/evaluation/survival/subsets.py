@@ -15,8 +15,8 @@ from survcli.evaluation.scoring import estimates, followed_times, statistics
 from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
-from survcli.evaluation.survival.smooth_calibration import slope_estimate, slope_of
-from survcli.stats.bootstrap import default_resamples
+from survcli.evaluation.survival.smooth_calibration import slope_of
+from survcli.stats.bootstrap import default_resamples, wald
 
 MOST_LEVELS = 20
 FEWEST_EVENTS = 5  # for the scores of a subgroup
@@ -75,7 +75,7 @@ def _scores(rows: pd.DataFrame, times: Floats, settings: Evaluation) -> dict[str
     """Return the columns of one part. Those of the last horizon are left out if it has only a handful at risk."""
     times = np.intersect1d(times, followed_times(rows))
     found = estimates(statistics(rows, times), units_of(rows), settings)
-    found["calibration_slope"] = slope_estimate(*slope_of(rows))
+    found["calibration_slope"] = wald(*slope_of(rows))
     columns: dict[str, Any] = {}
     for name in ("c_index", "uno_c", "ibs", "calibration_slope", "observed_expected_events"):
         if name in found:
