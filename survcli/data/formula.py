@@ -64,7 +64,7 @@ def parse_formula(text: str, columns: Sequence[str] = ()) -> list[Product]:
     """Return the formula's terms, with the main effects first. A dot stands for the `columns` that have none yet."""
     tree = _Parser(text.strip().removeprefix("~")).whole()
     named = {term[0].column for term in _terms(tree, []) if len(term) == 1 and not _is_higher_power(term[0])}
-    others = [(Effect(name, name),) for name in columns if name not in named]
+    others: list[Product] = [(Effect(name, name),) for name in columns if name not in named]
     return sorted(_terms(tree, others), key=len)
 
 

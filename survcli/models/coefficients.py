@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from survcli.data.design import Column, Design
+from survcli.data.design import Design, Factor
 from survcli.data.encoder import Variable
 from survcli.training.newton import Solution
 
@@ -22,8 +22,6 @@ def coefficient_table(
     if rescale is not None:
         coef, error = coef * rescale, error * np.nan
     reasons = np.where(solution.aliased, "not estimable: determined by other terms", "not estimable: no finite maximum")
-    variables = {variable.name: variable for variable in design.encoder.variables}
-    references = [_reference(column, variables[column.variables[0]]) for column in design.columns]
     margin = stdtrit(solution.degrees_of_freedom, 0.975) * error
     with np.errstate(over="ignore"):
         ratio, lower, upper = np.exp([coef, coef - margin, coef + margin])
@@ -36,17 +34,31 @@ def coefficient_table(
             "hr_lower": lower,
             "hr_upper": upper,
             "p": 2 * stdtr(solution.degrees_of_freedom, -np.abs(coef / error)),
-            "note": np.where(lost, reasons, references),
+            "note": np.where(lost, reasons, _notes(design)),
         }
     )
 
 
-def _reference(column: Column, variable: Variable) -> str:
+def _notes(design: Design) -> list[str]:
+    """Say of each term what it is compared with, or why its ratio cannot be read alone."""
+    variables = {variable.name: variable for variable in design.encoder.variables}
+    splines = {factor.effect for column in design.columns for factor in column.factors if factor.knots}
+    interacting = {factor for column in design.columns if len(column.factors) > 1 for factor in column.factors}
+    notes = []
+    for column in design.columns:
+        factor = column.factors[0]
+        if len(column.factors) > 1:
+            notes.append("interaction")
+        elif factor.effect in splines:
+            notes.append("part of a spline")
+        else:
+            parts = [_reference(factor, variables[factor.variable]), "has an interaction" * (factor in interacting)]
+            notes.append("; ".join(filter(None, parts)))
+    return notes
+
+
+def _reference(factor: Factor, variable: Variable) -> str:
     """Return what an indicator term is compared with. For a missing number, that is the median that fills it in."""
-    if len(column.factors) > 1:
-        return "interaction"
-    if column.factors[0].knots:
-        return "nonlinear term of a spline"
     if variable.levels:
         return f"against {variable.levels[0]}"
-    return f"against the median, {variable.fill:g}" if column.factors[0].level else ""
+    return f"against the median, {variable.fill:g}" if factor.level else ""

@@ -198,8 +198,8 @@ def _likelihood(model: LinearModel, sample: Sample) -> dict[str, float]:
         return {}
     loss, outcome, outputs = model.loss, sample.outcome, model.outputs(sample.x)
     if isinstance(loss, CompetingRisks):
-        loss, outcome, outputs = loss.of_interest, loss.by_cause(outcome)[0], outputs[:, loss.columns[0]]
-    return {"log_likelihood": -float(loss.bind(outcome)(torch.from_numpy(outputs)[None])[0])}
+        outcome, outputs = loss.by_cause(outcome)[0], outputs[:, loss.columns[0]]
+    return {"log_likelihood": -float(loss.of_interest.bind(outcome)(torch.from_numpy(outputs)[None])[0])}
 
 
 def _out_of_fold(

@@ -72,7 +72,7 @@ def _main_table(results: Results, wording: Wording) -> list[Display]:
     entries = entries_for(results.tables, TABLES)
     published = [name for name, entry in entries.items() if entry.heading is Heading.PUBLISHED]
     # Without test patients, a regression was fitted for its coefficients.
-    untested = [] if results.metrics.get("test") else ["coefficients"]
+    untested = [] if results.metrics.get("test") else ["hazard_ratios", "coefficients"]
     ranked = [*sorted(published, key=lambda name: not entries[name].leads), *untested, *MAIN_TABLES, *entries]
     name = next((name for name in ranked if name in entries), None)
     if name is None:

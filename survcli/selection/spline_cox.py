@@ -24,7 +24,9 @@ from survcli.models.linear import Linear
 
 COMPARED = ("c_index", "ibs")
 MAX_TERMS = 200
-MAX_CELLS = 5_000_000  # rows × terms, summed over the folds
+MAX_CELLS = 2_000_000  # rows × terms, summed over the folds
+LARGE_TEST_SET = 10_000  # rows, above which the differences are normal and a standard error is enough
+FEWER_RESAMPLES = 100
 FEWEST_DISTINCT = 10  # values of a covariate that gets a spline
 EVENTS_FOR_FOUR_KNOTS = 100
 EVENTS_PER_TERM = 10  # above this the penalty fades
@@ -96,6 +98,8 @@ def _paired_scores(own: pd.DataFrame, rival: pd.DataFrame, settings: Evaluation)
         )
         return {"model": first, "spline_cox": second, "difference": first - second}
 
+    if len(own) > LARGE_TEST_SET and not settings.resamples:
+        settings = settings.replace(resamples=FEWER_RESAMPLES)
     found = estimates(compute, units_of(own), settings)
     columns = {name: found[name].value for name in ("model", "spline_cox")} | found["difference"].columns("difference")
     table = pd.DataFrame({"metric": [metric_names(own)[name] for name in COMPARED], **columns}, index=list(COMPARED))

@@ -15,7 +15,6 @@ from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import explanation as about_explanation
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.regression.summary import describe_regression
 from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival import contributions, explanation, importance
@@ -24,6 +23,7 @@ from survcli.evaluation.survival.assumption import check_assumption
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.intervals import Intervals
 from survcli.evaluation.survival.refits import bootstrap_refits
+from survcli.evaluation.survival.regression.summary import describe_regression
 from survcli.evaluation.survival.risk_function import RiskFunction
 from survcli.evaluation.survival.risk_groups import RiskCuts
 from survcli.evaluation.survival.sample_size import check_sample_size

@@ -51,7 +51,7 @@ def equation(model: LinearModel, learning: Cohort, times: Floats) -> Section:
 
 def _linear_predictor(design: Design, coef: Floats) -> str:
     per_unit = coef / [column.scale for column in design.columns]
-    constant = -per_unit @ [column.center for column in design.columns]
+    constant = -float(per_unit @ [column.center for column in design.columns])
     text = f"({_number(constant)})" if constant < 0 else _number(constant)  # a leading minus is a spreadsheet's formula
     for value, column in zip(per_unit, design.columns, strict=True):
         if value:

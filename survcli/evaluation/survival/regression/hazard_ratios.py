@@ -5,6 +5,7 @@ Every ratio compares two patients who differ in one covariate, so it is also rig
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,7 +150,7 @@ def _univariable(name: str, main: Flags, estimates: Estimates, inputs: Inputs) -
     if isinstance(loss, CompetingRisks):
         outcome = loss.by_cause(outcome)[0]
     encoder = design.encoder.replace(variables=[each for each in design.encoder.variables if each.name == name])
-    alone = replace(design, encoder=encoder, formula=[design.columns[index] for index in np.flatnonzero(main)])
+    alone = replace(design, encoder=encoder, formula=list(compress(design.columns, main)))
     solver = Solver(loss.of_interest, design=alone)
     samples = [
         Sample(encoder.transform(filled(cohort, columns).covariates), outcome)
