@@ -84,7 +84,9 @@ def _main_table(results: Results, wording: Wording) -> list[Display]:
         is_main = table["metric"].str.replace(horizons.AT_A_HORIZON, r"\1", regex=True).str.match(MAIN_METRICS)
         found = displays(name, table[is_main], wording, ROWS_OF_MAIN_TABLE)
         return found[:1] + [grid.without_intervals() for grid in found[1:]]
-    if name == "selection" and len(table) > ROWS_OF_MAIN_TABLE:
+    if name == "hazard_ratios":
+        table = table.drop(columns=table.filter(regex="^(n$|events|univariable)").columns)
+    if name == "selection":
         return displays(name, table, wording, ROWS_ON_TERMINAL)  # the chosen row may be the last
     return displays(name, table, wording, ROWS_OF_MAIN_TABLE)
 
