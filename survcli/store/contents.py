@@ -41,6 +41,7 @@ def write_results(
     folder: Path, title: str, results: Results, wording: Wording = PLAIN, with_word: bool = False
 ) -> None:
     """Write the model first and the report last, so that a fault in showing the results cannot cost the fit."""
+    from survcli.report.calculator import write_calculator
     from survcli.report.figures import save_figure  # `predict` reads run folders, and draws nothing
     from survcli.report.heatmaps import write_heatmaps
     from survcli.report.page import render_page
@@ -64,6 +65,7 @@ def write_results(
             f"Warning: no font on this machine has {listing(sorted(undrawable), 3)}, so the figures show boxes. "
             f"Install one, such as Noto Sans for that script, and draw them again: survcli evaluate {folder}"
         )
+    write_calculator(folder, title, results, wording)
     outline = Outline.of(results, wording)
     if with_word:
         from survcli.report.word import write_word

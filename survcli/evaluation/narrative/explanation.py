@@ -41,3 +41,7 @@ def too_incomplete(share: float) -> str:
 
 def intervals(why_none: str) -> str:
     return f"There are no confidence intervals, because {why_none}." if why_none else INTERVALS
+
+
+def no_calculator(unsupported: str) -> str:
+    return f"There is no calculator.html, because it does not support {unsupported}; use survcli predict."

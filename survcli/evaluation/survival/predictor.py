@@ -21,6 +21,7 @@ from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival import contributions, explanation, importance
 from survcli.evaluation.survival.arms import as_treated, check_treatment, under_every_arm
 from survcli.evaluation.survival.assumption import check_assumption
+from survcli.evaluation.survival.calculator import why_no_calculator
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.intervals import Intervals
 from survcli.evaluation.survival.refits import bootstrap_refits
@@ -164,9 +165,10 @@ class SurvivalPredictor(Predictor[M]):
         return section + bootstrap_refits(model, learning, self.times, refits, settings.seed)
 
     def explain(self, learning: Cohort, settings: Evaluation) -> Section:
+        about_calculator = Section([note(why_no_calculator(self.model))])
         if isinstance(learning, SlideCohort) or not settings.effects:
-            return Section()
-        return explanation.explain(self.model, learning, settings.seed)
+            return about_calculator
+        return explanation.explain(self.model, learning, settings.seed) + about_calculator
 
     @classmethod
     def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:

@@ -1,0 +1,124 @@
+"""This gathers what calculator.html needs: the form's fields, the model, and its baseline hazards on a coarse grid."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats
+from survcli.data.encoder import Variable
+from survcli.data.table.labels import BLANK
+from survcli.data.table.schema import Schema
+from survcli.evaluation.narrative import explanation as narrative
+from survcli.evaluation.survival.contributions import orders_of
+from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.evaluation.survival.risk_function import RiskFunction
+from survcli.losses.base import Loss
+from survcli.losses.cause_specific import CauseSpecific, Subdistribution
+from survcli.losses.competing import RISK_STEPS
+from survcli.losses.concordance import ConcordanceBound
+from survcli.losses.cox import Cox
+from survcli.losses.exponential import Exponential
+from survcli.losses.fine_gray import FineGray
+from survcli.losses.weibull import Weibull
+from survcli.models.base import LossModel, SurvivalModel
+from survcli.models.portable import is_portable, portable
+
+PROPORTIONAL = (Cox, ConcordanceBound, FineGray, Exponential, Weibull)  # whose cumulative hazard is H0·exp(risk)
+MAX_FIELDS = 50
+MAX_STRATA = 50
+MAX_WEIGHTS = 2_000_000
+GRID_STEPS = 8, 50  # the fewest and the most that are aimed at
+STEPS_IN_RANGE = 50  # A range is rounded outwards to a power of ten that divides it at least this finely.
+
+
+def why_no_calculator(model: SurvivalModel) -> str:
+    """Return the note that says why a run has no calculator, or nothing if it has one."""
+    if not isinstance(model, LossModel) or not is_portable(model):
+        return narrative.no_calculator(model.estimator.label)
+    if type(model.loss.of_interest) not in PROPORTIONAL:
+        return narrative.no_calculator(model.loss.of_interest.label)
+    if len(model.inputs.encoder.variables) > MAX_FIELDS or len(model.inputs.known_strata) > MAX_STRATA:
+        return narrative.no_calculator(f"more than {MAX_FIELDS} covariates or {MAX_STRATA} strata")
+    if sum(array.size for array in model.arrays().values()) > MAX_WEIGHTS:
+        return narrative.no_calculator(f"more than {MAX_WEIGHTS:,} weights")
+    return ""
+
+
+def calculator_values(model: LossModel, horizons: Floats, schema: Schema) -> dict[str, Any]:
+    """Return plain values for report/calculator_model.js. Hazards are those of the reference patient."""
+    risk, loss = RiskFunction(model), model.loss
+    reference, orders = model.outputs(risk.reference[None]), orders_of(risk)
+    strata = model.inputs.known_strata
+    times = _grid(loss, horizons)
+    values = portable(model) | {
+        "fields": [_field(variable, schema) for variable in risk.variables],
+        "orders": None if orders is None else orders.tolist(),
+        "risk_per_output": float(loss.of_interest.risk(np.ones((1, 1)))[0]),
+        "times": times.tolist(),
+        "horizons": horizons.tolist(),
+        "strata": strata,
+        "baselines": [_baseline(loss, reference, name, times, horizons) for name in strata or [None]],
+    }
+    if isinstance(loss, CauseSpecific) and not isinstance(loss, Subdistribution):
+        values["product_limit"] = loss.product_limit_
+        if loss.risk_time_ is not None:
+            steps = np.linspace(0, loss.risk_time_, RISK_STEPS + 1)[None, 1:]
+            values["risk_path"] = loss.cumulative_hazards(reference, steps, None)[:, 0].T.tolist()
+    return values
+
+
+def _field(variable: Variable, schema: Schema) -> dict[str, Any]:
+    """Return the choices of a covariate, or its range. The range is rounded, since its ends are two patients'."""
+    if variable.levels is not None:
+        return {"choices": [level for level in variable.levels if level != BLANK]}
+    column = schema.columns[variable.name]
+    if column.values:
+        return {"choices": column.values}
+    low, high = column.quantiles[0], column.quantiles[-1]
+    return {"range": [_rounded_down(low, high - low), 0 - _rounded_down(-high, high - low)]}
+
+
+def _rounded_down(end: float, span: float) -> float:
+    """Keep at least two significant digits, and as many more as a narrow range needs."""
+    step = 10 ** np.floor(np.log10(min(span / STEPS_IN_RANGE, abs(end) / 10 or span)))
+    return _tidy(np.floor(round(end / step, 9)) * step)
+
+
+def _grid(loss: Loss, horizons: Floats) -> Floats:
+    """Return the horizons, and round times before the last that are several events apart on average."""
+    start, end = loss.first_entry_, horizons.max() if len(horizons) else loss.last_time_
+    events = loss.of_interest.knots if loss.has_steps else None
+    count = GRID_STEPS[1] if events is None else np.clip((events <= end).sum() / FEWEST_SHOWN, *GRID_STEPS)
+    steps = 10 ** np.floor(np.log10((end - start) / count)) * np.array([1, 2, 5, 10])
+    step = steps[np.argmax((end - start) / steps <= count)]
+    return np.union1d([_tidy(time) for time in step * np.arange(np.ceil(start / step), end / step)], horizons)
+
+
+def _baseline(loss: Loss, reference: Floats, stratum: str | None, times: Floats, horizons: Floats) -> dict[str, Any]:
+    """Return the cumulative hazards [times, causes], and under cause-specific hazards the `path` that they take.
+
+    An incidence depends on the order in which the causes' hazards rise. The path has that order, but not the times.
+    `marks` counts the steps of the path up to each of the times.
+    """
+    strata = None if stratum is None else pd.Categorical([stratum])
+    if not isinstance(loss, CauseSpecific) or isinstance(loss, Subdistribution):
+        return {"hazards": loss.cumulative_hazard(reference, times[None], strata).T.tolist()}
+    grid = np.union1d(loss.knots_needed_for(times), horizons)
+    path, marks = loss.cumulative_hazards(reference, grid[None], strata)[:, 0].T, np.searchsorted(grid, times, "right")
+    rises = np.diff(path, axis=0, prepend=0) > 0
+    kept = rises.any(1)
+    if not loss.product_limit_:  # consecutive steps of one cause amount to one step
+        steps = np.flatnonzero(kept)
+        is_same = (rises[steps[:-1]] == rises[steps[1:]]).all(1) & (rises[steps[1:]].sum(1) == 1)
+        kept[steps[:-1][is_same & (np.diff(np.searchsorted(marks, steps, "right")) == 0)]] = False
+    return {
+        "hazards": loss.cumulative_hazards(reference, times[None], strata)[:, 0].T.tolist(),
+        "path": path[kept].tolist(),
+        "marks": np.append(0, kept.cumsum())[marks].tolist(),
+    }
+
+
+def _tidy(number: float) -> float:
+    """Return 0.3 for 3 × 0.1."""
+    return float(f"{number + 0:.12g}")

@@ -1,0 +1,47 @@
+"""This writes calculator.html, one page that predicts for one patient and needs no other file."""
+
+from pathlib import Path
+
+from survcli.evaluation.results import Results
+from survcli.evaluation.section import Severity
+from survcli.evaluation.survival.calculator import calculator_values, why_no_calculator
+from survcli.evaluation.survival.predictor import SurvivalPredictor
+from survcli.evaluation.survival.risk_function import RiskFunction
+from survcli.report.page import render
+from survcli.report.wording import Wording, duration
+from survcli.version import __version__
+
+SCRIPTS = ("calculator_model.js", "calculator_page.js")
+
+
+def write_calculator(folder: Path, title: str, results: Results, wording: Wording) -> None:
+    """Write the page, if the run has a model that it supports."""
+    predictor, layout = results.predictor, results.layout
+    if not isinstance(predictor, SurvivalPredictor) or why_no_calculator(predictor.model):
+        return
+    assert layout is not None
+    assert layout.schema_ is not None
+    model, estimand = predictor.model, predictor.estimand
+    values = calculator_values(model, predictor.times, layout.schema_)
+    values |= {
+        "labels": [wording.labels.get(variable.name, variable.name) for variable in model.inputs.encoder.variables],
+        "strata_label": wording.labels.get(model.inputs.strata, model.inputs.strata),
+        "horizon_labels": [duration(time, wording.time_unit) for time in predictor.times],
+        "time_unit": wording.time_unit,
+        "has_entry": estimand.first_entry is not None,
+        "competes": estimand.causes is not None,
+    }
+    page = render(
+        "calculator",
+        title=title,
+        values=values,
+        scripts=[(Path(__file__).parent / name).read_text(encoding="utf-8") for name in SCRIPTS],
+        label=model.estimator.label,
+        event=layout.event,
+        scaled=layout.scale,
+        is_log_hazard=model.loss.outputs == 1 or RiskFunction(model).is_linear_predictor,
+        performance=results.sentences(Severity.HEADLINE, Severity.CAVEAT),
+        alerts=results.alerts,
+        version=__version__,
+    )
+    (folder / "calculator.html").write_text(page, encoding="utf-8")

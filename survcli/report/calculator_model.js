@@ -1,0 +1,187 @@
+// This repeats survcli's prediction for one patient, from the values that evaluation/survival/calculator.py gathers.
+// A patient is an array with a number, a level or null for each covariate.
+"use strict";
+
+const BLANK = "(missing)";
+const ACTIVATIONS = {
+  none: (z) => z,
+  relu: (z) => Math.max(z, 0),
+  selu: (z) => 1.0507009873554805 * (z > 0 ? z : 1.6732632423543772 * Math.expm1(z)),
+  sigmoid: (z) => 1 / (1 + Math.exp(-z)),
+  silu: (z) => z / (1 + Math.exp(-z)),
+};
+const OPERATIONS = {
+  add: (value, operand) => value + operand,
+  multiply: (value, operand) => value * operand,
+  power: Math.pow,
+  min: Math.min,
+  max: Math.max,
+  log: Math.log,
+  exp: Math.exp,
+};
+
+const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
+const clip = (value, low, high) => Math.min(Math.max(value, low), high);
+
+// Return the value of a number, or the indicator of a level, as data/encoder.py does before standardising.
+function unscaled(variable, value, level) {
+  if (variable.levels === null) return level === BLANK ? Number(value === null) : (value ?? variable.fill);
+  return Number(level === (value ?? (variable.levels.includes(BLANK) ? BLANK : variable.fill)));
+}
+
+// Return one factor of a formula's column, as data/design.py does. It is NaN outside a transformation's domain.
+function factorOf(factor, variable, given) {
+  let value = unscaled(variable, given, factor.level);
+  for (const step of factor.steps) {
+    value = OPERATIONS[step.operation](value, step.operand);
+    if (!Number.isFinite(value)) return NaN;
+  }
+  if (!factor.knots.length) return value;
+  const own = factor.knots[factor.basis];
+  const [beforeLast, last] = factor.knots.slice(-2);
+  const cube = (knot) => Math.max(value - knot, 0) ** 3;
+  const tail = (cube(last) * (beforeLast - own) - cube(beforeLast) * (last - own)) / (last - beforeLast);
+  return (cube(own) + tail) / (last - factor.knots[0]) ** 2;
+}
+
+function interpolated(value, knots, heights) {
+  const next = knots.findIndex((knot) => knot > value);
+  if (next <= 0) return heights[next === 0 ? 0 : heights.length - 1];
+  const share = (value - knots[next - 1]) / (knots[next] - knots[next - 1]);
+  return heights[next - 1] + share * (heights[next] - heights[next - 1]);
+}
+
+// Return the views of all terms, one view after another, as data/embedding.py does.
+function embedded(embedding, terms) {
+  const inputs = [];
+  terms.forEach((value, term) => {
+    const edges = embedding.edges[term];
+    const views = [
+      value / Math.sqrt(1 + (value / embedding.clip) ** 2),
+      interpolated(value, embedding.knots[term], embedding.scores[term]),
+      ...edges.slice(1).map((end, at) => (end > edges[at] ? clip((value - edges[at]) / (end - edges[at]), 0, 1) : 0)),
+    ];
+    views.forEach((view, at) => {
+      inputs[at * terms.length + term] = (view - embedding.center[term][at]) / embedding.scale[term][at];
+    });
+  });
+  return inputs;
+}
+
+function unpacked(layer) {
+  const bytes = new DataView(Uint8Array.from(atob(layer.weights), (character) => character.charCodeAt(0)).buffer);
+  const weights = Float64Array.from({ length: bytes.byteLength / 4 }, (_, at) => bytes.getFloat32(4 * at, true));
+  return { weights, shifts: layer.shifts, activation: ACTIVATIONS[layer.activation] };
+}
+
+// A first layer reads only as many of the inputs as it has weights for.
+function throughLayer(inputs, { weights, shifts, activation }) {
+  const width = weights.length / shifts.length;
+  return shifts.map((total, unit) => {
+    for (let at = 0; at < width; at++) total += weights[unit * width + at] * inputs[at];
+    return activation(total);
+  });
+}
+
+// Return the incidence of the first cause before the first step and after each, as losses/competing.py does.
+function incidenceAlong(path, productLimit) {
+  const incidence = [0];
+  let free = 1;
+  path.forEach((hazards, at) => {
+    const steps = hazards.map((hazard, cause) => hazard - (at ? path[at - 1][cause] : 0));
+    const total = sum(steps);
+    const failing = productLimit ? Math.min(total, 1) : -Math.expm1(-total);
+    incidence.push(incidence[at] + (total > 0 ? (free * failing * steps[0]) / total : 0));
+    free *= 1 - failing;
+  });
+  return incidence;
+}
+
+class Model {
+  constructor(values) {
+    this.values = values;
+    this.networks = values.networks.map(({ share, layers }) => ({ share, layers: layers.map(unpacked) }));
+    this.places = new Map(values.variables.map((variable, place) => [variable.name, place]));
+    this.reference = values.variables.map((variable) => variable.fill);
+    this.referenceScores = this.scores(this.reference);
+  }
+
+  inputs(patient) {
+    const { variables, formula, embedding } = this.values;
+    if (formula) {
+      return formula.map((column) => {
+        const product = column.factors.reduce((sofar, factor) => {
+          const place = this.places.get(factor.variable);
+          return sofar * factorOf(factor, variables[place], patient[place]);
+        }, 1);
+        return (product - column.center) / column.scale;
+      });
+    }
+    const terms = variables.flatMap((variable, place) =>
+      variable.terms.map((term) => (unscaled(variable, patient[place], term.level) - term.center) / term.scale),
+    );
+    return embedding ? embedded(embedding, terms) : terms;
+  }
+
+  // Return each cause's log hazard, up to a constant.
+  scores(patient) {
+    const { linear, bias, risk_per_output: factor } = this.values;
+    const inputs = this.inputs(patient);
+    const outputs = linear.map((weights, cause) => bias[cause] + sum(weights.map((each, at) => each * inputs[at])));
+    for (const { share, layers } of this.networks) {
+      layers.reduce(throughLayer, inputs).forEach((output, cause) => (outputs[cause] += share * output));
+    }
+    return outputs.map((output) => factor * output);
+  }
+
+  // Turn the reference patient's cumulative hazards [steps][causes] into this patient's, counted from `start`.
+  hazards(patient, rows, start) {
+    const ratios = this.scores(patient).map((score, at) => Math.exp(clip(score - this.referenceScores[at], -300, 300)));
+    return rows.map((row) => row.map((hazard, cause) => ratios[cause] * Math.max(hazard - (start?.[cause] ?? 0), 0)));
+  }
+
+  risk(patient) {
+    if (!this.values.risk_path) return this.scores(patient)[0];
+    const incidence = incidenceAlong(this.hazards(patient, this.values.risk_path), false).at(-1);
+    return Math.log(-Math.log1p(-clip(incidence, 1e-300, 1 - 1e-15)));
+  }
+
+  // Return the probability of the event by each of the times. `entry` is a place among the times, or null.
+  incidence(patient, stratum, entry) {
+    const baseline = this.values.baselines[stratum];
+    const start = entry === null ? null : baseline.hazards[entry];
+    if (!baseline.path) return this.hazards(patient, baseline.hazards, start).map(([hazard]) => -Math.expm1(-hazard));
+    const along = incidenceAlong(this.hazards(patient, baseline.path, start), this.values.product_limit);
+    return baseline.marks.map((mark) => along[mark]);
+  }
+
+  // Return the Shapley values against the reference patient, as evaluation/survival/contributions.py does.
+  contributions(patient) {
+    const { orders } = this.values;
+    const totals = patient.map(() => 0);
+    if (orders) {
+      for (const order of orders) {
+        const mixed = [...this.reference];
+        let before = this.risk(mixed);
+        for (const place of order.filter((each) => patient[each] !== mixed[each])) {
+          mixed[place] = patient[place];
+          const after = this.risk(mixed);
+          totals[place] += (after - before) / orders.length;
+          before = after;
+        }
+      }
+      return totals;
+    }
+    const count = patient.length;
+    const sets = Array.from({ length: 2 ** count }, (_, set) => patient.map((_, place) => (set >> place) & 1));
+    const risks = sets.map((set) => this.risk(set.map((own, place) => (own ? patient : this.reference)[place])));
+    const shares = [1 / count];
+    for (let size = 1; size < count; size++) shares.push((shares[size - 1] * size) / (count - size));
+    sets.forEach((set, number) =>
+      set.forEach((own, place) => {
+        if (!own) totals[place] += shares[sum(set)] * (risks[number + 2 ** place] - risks[number]);
+      }),
+    );
+    return totals;
+  }
+}

@@ -1,0 +1,164 @@
+"""calculator.html, filled in by a real browser and compared with `predict`."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+from survcli.api import SavedModel
+from survcli.commands.train import Train
+from survcli.report.calculator import write_calculator
+from survcli.report.wording import Wording
+from survcli.store.preparation import prepare
+from tests import follow_up
+from tests.support import COX, QUICK, configured, saved, survcli
+
+BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+FLAGS = (
+    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync"),
+    *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
+)
+MARKUP = "</script><b>&amp;"  # a level, and a part of a column's name
+SINGLE, COMPETING, BRIEF = "data.competing=[]", "data.competing=[2]", "trainer.max_epochs=12"
+MODELS = {
+    "cox": ("model=linear", SINGLE, "data.strata=centre"),
+    "formula": ("model=linear", SINGLE, "model.formula=. + rcs(x1, 4) * centre + log(nodes + 1):x2 + pmin(x3, 1)^2"),
+    "weibull": ("model=linear", "loss=weibull", SINGLE),
+    "concordance": ("model=linear", "loss=concordance", SINGLE),
+    "breslow": ("model=linear", "loss.ties=breslow", COMPETING),
+    "fine_gray": ("model=linear", "loss=fine_gray", COMPETING),
+    "entry": ("model=linear", SINGLE, "data.entry=entry"),
+    "smooth_causes_from_entry": ("model=linear", "loss=weibull", COMPETING, "data.entry=entry"),
+    "ensemble": (SINGLE, BRIEF, "model.folds=2", "model.temperature=1000", "data.strata=centre"),
+    "ensemble_of_causes": (COMPETING, BRIEF, "model.folds=2", "data.strata=centre"),
+    "mlp": ("model=mlp", "loss=exponential", SINGLE, BRIEF, "model.folds=2"),
+    "deepsurv": ("model=deepsurv", SINGLE, BRIEF, "model.restarts=1", "data.drop=[x5,x6]"),
+    "selu": ("model=deepsurv", "model.activation=selu", COMPETING, BRIEF, "model.restarts=1"),
+}
+# This fills in each page's form as a user would, by the labels, and reports what the page then shows.
+USER = """<body><script>
+const answers = {};
+function fillIn(page, patient) {
+  for (const label of page.querySelectorAll("label")) {
+    const value = patient[label.textContent], input = label.control;
+    if (value === undefined) continue;
+    input.value = value ?? (input.options ? "not known" : "");
+    input.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+  const all = (selector, read) => [...page.querySelectorAll(selector)].map(read);
+  return {
+    incidence: all("#risks tr", (row) => Number(row.dataset.incidence)),
+    percent: all("#risks .own", (cell) => cell.textContent),
+    contributions: Object.fromEntries(all("#drivers tr", (tr) => [tr.cells[0].textContent, +tr.dataset.contribution])),
+    risk: Number(page.getElementById("score").dataset.risk),
+    refused: all("[aria-invalid=true]", (input) => input.labels[0].textContent),
+    refusal: page.getElementById("refusal").textContent,
+    markup: all("b", String).length,
+  };
+}
+for (const [name, [source, patients]] of Object.entries(PAGES)) {
+  const frame = Object.assign(document.createElement("iframe"), { srcdoc: source });
+  frame.onload = () => {
+    answers[name] = patients.map((patient) => fillIn(frame.contentDocument, patient));
+    document.title = JSON.stringify(answers);
+  };
+  document.body.append(frame);
+}
+</script>"""
+
+
+def patients():
+    frame, rng = follow_up.two_causes(240, 0), np.random.default_rng(1)
+    return frame.assign(
+        x2=frame["x2"].mask(rng.random(240) < 0.15),  # enough blanks for a term of their own
+        x3=frame["x3"].mask(frame.index == 1),
+        nodes=rng.poisson(3, 240),
+        smokes=rng.integers(0, 2, 240),
+        centre=rng.choice(["north", "south"], 240),
+        entry=np.where(frame["time"] > 2, rng.choice([0, 1, 2], 240), 0),
+        time=np.ceil(frame["time"] * 20) / 20,
+        **{f"type {MARKUP}": rng.choice(["a", MARKUP, None], 240)},
+    ).rename(index=str)
+
+
+def calculator(frame, settings):
+    """The page and the saved model, without the rest of a run folder."""
+    frame = frame if "entry" in str(settings) else frame.drop(columns="entry")
+    config = configured(*saved(frame), "data.event_value=1", "split=none", "evaluation.times=[3,5.5,8]", *settings)
+    results = Train().fit_and_evaluate(config, prepare(config), None)
+    write_calculator(Path(), MARKUP, results, Wording())
+    return Path("calculator.html").read_text(), SavedModel(results.predictor, results.layout)
+
+
+def in_browser(pages):
+    given = json.dumps(pages).replace("<", r"\u003c")
+    Path("user.html").write_text(f"<!doctype html><meta charset=utf-8><script>const PAGES = {given}</script>{USER}")
+    command = [BROWSER, *FLAGS, f"--user-data-dir={Path('profile').resolve()}", "--dump-dom"]
+    done = subprocess.run([*command, Path("user.html").resolve().as_uri()], capture_output=True, text=True, timeout=300)
+    title = re.search("<title>({.*?)</title>", done.stdout)
+    assert title, done.stderr[-2000:]
+    return json.loads(html.unescape(title[1]))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(BROWSER is None, reason="needs chromium")
+@pytest.mark.filterwarnings("ignore::survcli.errors.InputWarning")
+def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest():
+    frame = patients()
+    extremes = [frame[name].idxmax() for name in ("x1", "nodes")] + [frame["x2"].idxmin()]
+    new = frame.loc[list(dict.fromkeys([*frame.index[:8], *extremes]))].drop(columns=["time", "event"])
+    new.loc["2", "smokes"] = np.nan
+    typed = json.loads(
+        new.rename(columns={"entry": "Free of events at"}).to_json(orient="records", double_precision=15)
+    )
+    pages, expected = {}, {}
+    for name, settings in MODELS.items():
+        page, model = calculator(frame, settings)
+        pages[name], expected[name] = (page, typed), model.predict(new, contributions=True)
+    wrong = [{"nodes": int(frame["nodes"].max()) + 1}, {"nodes": -1}, {"nodes": "1,5"}, {"nodes": "0x2"}, {"nodes": 2}]
+    answers = in_browser(pages | {"wrong": (pages["cox"][0], wrong)})
+
+    for name, table in expected.items():
+        incidence = table.filter(regex=r"^F_[\d.]+$") if "F_3" in table else 1 - table.filter(regex="^S_")
+        found, parts = pd.DataFrame(answers[name]), table.filter(like="contribution_")
+        assert np.array(found["incidence"].tolist()) == approx(incidence.to_numpy(), abs=1e-6), name
+        assert found["risk"].to_numpy() == approx(table["risk"], abs=1e-6), name
+        contributions = pd.DataFrame(found["contributions"].tolist()).add_prefix("contribution_")
+        assert contributions[parts.columns].to_numpy() == approx(parts.to_numpy(), abs=1e-6), name
+        assert found["percent"][0][-1] == f"{incidence.iloc[0, -1]:.1%}"
+        assert not found["markup"].any()
+    *refused, corrected = answers["wrong"]
+    assert all(each["refused"] == ["nodes"] and each["refusal"] and not each["incidence"] for each in refused)
+    assert corrected["incidence"]
+    assert not corrected["refusal"]
+
+
+def test_the_page_stands_alone_and_has_no_patients_values():
+    frame = follow_up.two_causes(200, 0).assign(id=lambda frame: "patient-" + frame.index.astype(str))
+    survcli("train", *saved(frame), "data.event_value=1", *COX, *QUICK, "report.labels=[x1=<Age>]", "--out", "run")
+    page = Path("run/calculator.html").read_text()
+    assert not re.search(r"https?:|\b(src|href)=|url\(|patient-\d|<Age>", page)
+    values = json.loads(re.search('type="application/json">(.*?)</script>', page)[1])
+    assert values["labels"][0] == "<Age>"
+    low, high = values["fields"][0]["range"]
+    assert frame["x1"].min() - 0.1 < low < frame["x1"].min() < frame["x1"].max() < high < frame["x1"].max() + 0.1
+    numbers = np.array(re.findall(r"-?\d+\.\d{9,}", page), float)
+    assert not np.isclose(numbers[:, None], frame.drop(columns="id").to_numpy().ravel(), rtol=1e-12, atol=0).any()
+
+
+@pytest.mark.parametrize("settings", [("model=beran",), ("model=linear", "loss=logistic_hazard")], ids=str)
+def test_an_unsupported_model_gets_a_note_and_no_page(settings):
+    config = configured(*saved(follow_up.two_causes(80, 0)), "data.event_value=1", SINGLE, "split=none", *settings)
+    results = Train().fit_and_evaluate(config, prepare(config), None)
+    write_calculator(Path(), "", results, Wording())
+    assert not Path("calculator.html").exists()
+    assert any("no calculator.html" in note for note in results.notes)
