@@ -17,6 +17,12 @@ paper() {
 paper ciampi
 paper pnn
 
+if [ -f "$MCLERNON/rotterdam_5y.csv" ]; then
+    paper mclernon "data.root=$MCLERNON"
+else
+    summary+=("mclernon: skipped, since MCLERNON=$MCLERNON holds no rotterdam_5y.csv; see docs/validation.md")
+fi
+
 if [ -f "$VISITS" ]; then
     paper actpc "data.path=$VISITS" data.id=id data.visit=visit_time data.time=time data.event=event \
         data.horizon=1096 'data.drop=[status]'

@@ -43,6 +43,15 @@ def tables():
     )
 
 
+def breast_cancer():
+    for seed, name in enumerate(["rotterdam_5y.csv", "gbsg_5y.csv"]):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame({"age": rng.integers(30, 80, 200), "nodes": rng.poisson(3, 200)})
+        frame = frame.assign(size=rng.choice(["<=20", "20-50", ">50"], 200), grade=rng.integers(2, 4, 200))
+        time = rng.exponential(12 * np.exp(-0.25 * frame["nodes"]))
+        frame.assign(time=time.clip(max=5), event=1 * (time < 5)).to_csv(name, index=False)
+
+
 def slides():
     images.slide_cohort(24)
     frame = pd.read_csv("cases.csv").rename(columns={"time": "months", "event": "died"})
@@ -73,7 +82,9 @@ def outcomes():
     "name", [name for name, page in PAGES.items() if name != "papers" and re.search("```(sh|python)", page.read_text())]
 )
 def test_a_pages_commands_run(name, monkeypatch):
-    {"outcomes": outcomes, "visits": visits, "slides": slides, "phenotypes": visits}.get(name, tables)()
+    {"validation": breast_cancer, "outcomes": outcomes, "visits": visits, "slides": slides, "phenotypes": visits}.get(
+        name, tables
+    )()
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # so that what a page sets is undone
     text, names, ran = PAGES[name].read_text(), {}, 0

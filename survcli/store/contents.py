@@ -9,6 +9,7 @@ import pandas as pd
 from survcli.console import warn
 from survcli.data.splits import ROLES
 from survcli.data.table.reader import Reader
+from survcli.data.table.reported import SUBGROUP
 from survcli.data.table.spreadsheet import read_csv, write_csv
 from survcli.errors import InputError, damaged, listing
 from survcli.evaluation.predictor import Predictor
@@ -16,6 +17,7 @@ from survcli.evaluation.results import Results
 from survcli.report.latex import latex
 from survcli.report.outline import Outline
 from survcli.report.tables import PLAIN, displays
+from survcli.report.tripod import checklist
 from survcli.report.wording import Wording
 from survcli.store.folder import Run
 from survcli.store.formats import read_json, write_json
@@ -41,6 +43,7 @@ def write_results(
     folder: Path, title: str, results: Results, wording: Wording = PLAIN, with_word: bool = False
 ) -> None:
     """Write the model first and the report last, so that a fault in showing the results cannot cost the fit."""
+    from survcli.report.calculator import write_calculator
     from survcli.report.figures import save_figure  # `predict` reads run folders, and draws nothing
     from survcli.report.heatmaps import write_heatmaps
     from survcli.report.page import render_page
@@ -64,12 +67,14 @@ def write_results(
             f"Warning: no font on this machine has {listing(sorted(undrawable), 3)}, so the figures show boxes. "
             f"Install one, such as Noto Sans for that script, and draw them again: survcli evaluate {folder}"
         )
+    write_calculator(folder, title, results, wording)
     outline = Outline.of(results, wording)
+    tripod = checklist(results, outline, [path.name for path in folder.iterdir()])
     if with_word:
         from survcli.report.word import write_word
 
-        write_word(folder / "tables.docx", title, outline)
-    (folder / "report.html").write_text(render_page(title, results, outline, folder), encoding="utf-8")
+        write_word(folder / "tables.docx", title, outline, tripod)
+    (folder / "report.html").write_text(render_page(title, results, outline, tripod, folder), encoding="utf-8")
 
 
 def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame], wording: Wording = PLAIN) -> None:
@@ -119,7 +124,8 @@ class FinishedRun(Run):
         path = self._part("predictions.csv")
         check_whole(path)
         labels = [name for name in pd.read_csv(path, nrows=0) if name in ("target", "predicted") or name[:2] == "y_"]
-        return read_csv(path, (*TEXT_COLUMNS, *labels))
+        subgroups = [name for name in pd.read_csv(path, nrows=0) if name.startswith(SUBGROUP)]
+        return read_csv(path, (*TEXT_COLUMNS, *labels, *subgroups))
 
     def training_patients(self) -> pd.DataFrame:
         path = self._part("training_patients.csv")

@@ -14,6 +14,7 @@ from survcli.errors import InputError
 from survcli.evaluation.analyses import predictor_of
 from survcli.evaluation.predictor import Predictor
 from survcli.models.base import Estimator
+from survcli.models.recalibrated import with_recalibration
 from survcli.store.formats import read_json, write_json
 
 
@@ -47,4 +48,5 @@ def load_model(folder: Path) -> tuple[Predictor, Reader]:
         raise InputError(f"the weights in {folder} are damaged: {error}.\nCopy the run folder again.") from error
     estimator = Estimator.restore(record["estimator"])
     model = estimator.load(Inputs.model_validate(record["inputs"]), arrays, record["state"])
+    model = with_recalibration(model, record["state"])
     return predictor_of(estimator).restore(model, record["predictor"]), Reader.restore(record["layout"])

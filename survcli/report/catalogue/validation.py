@@ -2,7 +2,6 @@
 
 from survcli.report.catalogue.entry import SCORED, Entry, Heading
 
-SMOOTH = "The line, where there is one, is a smooth curve with its 95% band. The histogram shows the predicted risks. "
 NET_BENEFIT = (
     "Net benefit is true positives less false positives weighted by the threshold's odds, per patient. The model is "
     "useful at thresholds where it beats both treating all and treating none, which has a net benefit of 0. "
@@ -11,9 +10,35 @@ NET_BENEFIT = (
 TABLES = {
     "performance": Entry(
         "Performance",
-        "With 95% intervals. Lower is better for cost, EMS, Brier, ICI, E50 and E90, and higher for C, "
-        "AUC and scaled Brier; observed / expected and the slope should be 1. Cost is a sum over patients.",
+        "With 95% intervals. Lower is better for cost, EMS and Brier, and higher for C; "
+        "the calibration slope and observed / expected should be 1. Cost is a sum over patients.",
         Heading.PERFORMANCE,
+    ),
+    "recalibration": Entry(
+        "Before and after recalibration",
+        "On the new cohort, with 95% intervals. Before is an external validation. After is apparent, since the model "
+        "has learned from these patients.",
+        Heading.CALIBRATION,
+        leads=True,
+    ),
+    "folds": Entry(
+        "Performance in each fold",
+        "Each fold is scored by the model that left it out, with 95% intervals. The AUC, the Brier score and observed "
+        "/ expected are at the time shown: the last horizon at which every fold has enough patients at risk.",
+        Heading.PERFORMANCE,
+    ),
+    "comparator": Entry(
+        "Beside the existing score",
+        "The difference is the model's less the score's, paired by patient; above zero favours the model. Intervals "
+        "are 95%. " + SCORED,
+        Heading.COMPARISON,
+        leads=True,
+    ),
+    "performance_by_subgroup": Entry(
+        "Performance by subgroup",
+        "With 95% intervals, which are not adjusted for their number. C is lower where patients are more alike, even "
+        "if the model is as good for them. " + SCORED,
+        Heading.SUBGROUPS,
     ),
     "net_benefit": Entry("Net benefit", NET_BENEFIT + "Intervals are 95%. " + SCORED, Heading.USEFULNESS),
     "runs": Entry(
@@ -36,12 +61,16 @@ TABLES = {
 FIGURES = {
     "calibration": Entry(
         "Calibration",
-        "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SMOOTH + SCORED,
+        "Observed (Kaplan-Meier, 95% interval) against predicted probability of the event. " + SCORED,
         Heading.CALIBRATION,
+        additions={
+            "smooth": "The line is a smooth curve, with its 95% band.",
+            "patients": "The histogram shows the predicted risks.",
+        },
         variants={
             "aalen_johansen": (
                 "Calibration",
-                "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SMOOTH + SCORED,
+                "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SCORED,
             ),
             "expected_events": (
                 "Calibration",
@@ -50,5 +79,6 @@ FIGURES = {
         },
     ),
     "net_benefit": Entry("Decision curve", NET_BENEFIT + "The band is 95%. " + SCORED, Heading.USEFULNESS),
+    "performance_by_subgroup": Entry("Performance by subgroup", "With 95% intervals. " + SCORED, Heading.SUBGROUPS),
     "runs": Entry("Score of each run", "On the same test patients, with 95% intervals.", Heading.COMPARISON),
 }
