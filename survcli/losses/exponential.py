@@ -44,13 +44,13 @@ class Exponential(Likelihood):
     """The cost and the mean time are always those of a constant hazard.
 
     Real hazards are seldom constant, so the curves can instead take f(z) as a log hazard ratio, with a baseline hazard
-    estimated on the training rows. By default a network's curves do, and the regression's do not.
+    estimated on the training rows. With a `baseline` of None, a network's curves do, and the regression's do not.
     """
 
     label = "the exponential likelihood"
     yields_hazard_ratios = True
 
-    baseline: Literal["estimated", "constant"] | None = None
+    baseline: Literal["estimated", "constant"] | None = "constant"  # as in a config that lacks the key
     rate_: float = 1.0
     curves_: Cox | None = None  # holds the estimated baseline hazard
 
