@@ -9,7 +9,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, ScalarFormatter
+from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from survcli.report import (
     explanation_figures,
@@ -73,7 +73,7 @@ def curves(points: pd.DataFrame, time_unit: str | None) -> Figure:
     span = max(chosen.loc[chosen["iteration"] == 1, "cost_val"].max() - lowest, abs(lowest) * 0.01)
     panels[0].set_ylim(lowest - 0.08 * span, lowest + 1.15 * span)
     panels[0].set_xscale("log")
-    panels[0].xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+    panels[0].xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_locator=NullLocator())
     figure.supxlabel("Iteration", fontsize="medium")
     figure.supylabel("Cost on Vl", fontsize="medium")
     return figure

@@ -32,7 +32,7 @@ LATIN = {*map(chr, range(0x20, 0x7F)), *map(chr, range(0xA0, 0x17F)), *"–—�
 )
 NEEDS_BOOKTABS = r"% Needs \usepackage{booktabs}"
 NEEDS_A_FONT = "% Some text needs XeLaTeX or LuaLaTeX, and a font for its script. pdfLaTeX prints ? in its place."
-SIZES = {"small": 72, "footnotesize": 84, "scriptsize": 100, "tiny": 120}  # the characters that fit across a page
+SIZES = {"small": 72, "footnotesize": 84, "scriptsize": 92, "tiny": 104}  # the characters that fit across a page
 LINES_ON_PAGE = 40
 
 
@@ -75,21 +75,24 @@ def escape(text: str) -> str:
 
 def _fitted(display: Display) -> tuple[list[list[str]], list[list[list[str]]], str]:
     """Return the lines of each heading and cell, and the largest size at which the table fits across the page."""
-    for width in (60, 28, 18):
-        headings = [textwrap.wrap(text, width // 2, break_long_words=False) or [""] for text in display.headings]
-        rows = [[_lines(cell, width, splits_intervals=width < 28) for cell in row] for row in display.rows]
+    for width, size_wanted in ((60, "footnotesize"), (28, "footnotesize"), (18, "tiny"), (10, "tiny")):
+        headings = [
+            textwrap.wrap(text, max(10, width // 2), break_long_words=False) or [""] for text in display.headings
+        ]
+        rows = [[_lines(cell, width) for cell in row] for row in display.rows]
         needed = sum(
             2 + max(len(line) for cell in column for line in cell) for column in zip(headings, *rows, strict=True)
         )
-        if needed <= SIZES["footnotesize"]:
+        if needed <= SIZES[size_wanted]:
             break
     return headings, rows, next((size for size, fits in SIZES.items() if needed <= fits), "tiny")
 
 
-def _lines(cell: str, width: int, splits_intervals: bool) -> list[str]:
-    if interval := INTERVAL.match(cell):
-        return list(interval.groups()) if splits_intervals else [cell]
-    return [cell] if len(cell) <= width else textwrap.wrap(cell, width, break_long_words=False) or [""]
+def _lines(cell: str, width: int) -> list[str]:
+    if len(cell) <= width:
+        return [cell]
+    parts = interval.groups() if (interval := INTERVAL.match(cell)) else [cell]
+    return [line for part in parts for line in textwrap.wrap(part, width, break_long_words=False)] or [""]
 
 
 def _line(cells: list[list[str]], sides: list[str], anchor: str) -> str:
