@@ -127,11 +127,15 @@ def select_architecture(table: Tabular | None = None, *settings: str, verbose: b
 def evaluate(
     *runs: Run | str | Path,
     data: Tabular | None = None,
+    recalibrate: str | None = None,
     settings: Sequence[str] = (),
     out: str | Path | None = None,
     verbose: bool = False,
 ) -> Run:
-    """Score one run or predictions file, validate it on other `data`, or compare several."""
+    """Score one run or predictions file, validate it on other `data`, or compare several.
+
+    With `recalibrate`, "baseline" or "slope", the new run holds the model as updated for the `data`.
+    """
     from survcli.commands.evaluate import evaluate
 
     if odd := [type(each).__name__ for each in runs if not isinstance(each, Run | str | Path)]:
@@ -140,7 +144,7 @@ def evaluate(
     paths, frames = _as_files([] if data is None else [data])
     with quiet(not verbose), verbosely(verbose):
         folder = evaluate(
-            sources, overrides.from_python(settings), Path(paths[0]) if paths else None, _path(out), frames
+            sources, overrides.from_python(settings), Path(paths[0]) if paths else None, _path(out), frames, recalibrate
         )
     return Run(folder)
 

@@ -31,14 +31,14 @@ def evaluate_fits(
     kind = predictor_of(model.estimator)
     predictor, *by_fold = (kind.fit(each, part.train, times, settings) for each, part in fits)
     predictor = predictor.with_intervals(partition.learning_set)
-    by_split = {role: _rows(predictor, part, role) for role, part in partition.parts().items()}
+    by_split = {role: rows_of(predictor, part, role) for role, part in partition.parts().items()}
     predicted = [(predictor, part) for part in partition.parts().values()]
     if prepared.folds is None:
         tested = predicted[-1:]
         kept, places = list(by_split.values()), prepared.roles
     else:  # the saved model's own predictions are scored, and only the folds' are kept
         tested = [(each, part.parts()["test"]) for each, (_, part) in zip(by_fold, fits[1:], strict=True)]
-        kept = [_rows(*pair, "test").assign(fold=number) for number, pair in enumerate(tested, 1)]
+        kept = [rows_of(*pair, "test").assign(fold=number) for number, pair in enumerate(tested, 1)]
         places, predicted = prepared.folds, predicted + tested
     rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(np.argsort(places, kind="stable"))]  # the cohort's order
 
@@ -77,13 +77,16 @@ def predict_external(predictor: Predictor, training: pd.DataFrame, cohort: Cohor
     """Return the rows of predictions.csv, and a warning, which is empty unless the model may have seen the patients."""
     predictor.check_external(cohort)
     overlap = check_overlap(training, fingerprints(predictor.model, cohort), cohort.id_column is not None)
-    return _rows(predictor, cohort, "test"), overlap or ""
+    return rows_of(predictor, cohort, "test"), overlap or ""
 
 
 def split_up(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {role: rows for role in ROLES if len(rows := predictions[predictions["split"] == role])}
 
 
-def _rows(predictor: Predictor, cohort: Cohort, role: str) -> pd.DataFrame:
+def rows_of(predictor: Predictor, cohort: Cohort, role: str) -> pd.DataFrame:
+    """Return the cohort's rows of predictions.csv."""
     rows = predictor.rows(cohort, role)
+    if cohort.reported is not None:
+        rows = rows.join(cohort.reported)
     return rows.join(predictor.model.support(cohort, 0)) if role == "test" else rows

@@ -37,6 +37,13 @@ TABLES = {
         "last visit. The paper's cohorts are not public, and we lack its tables.",
         Heading.PUBLISHED,
     ),
+    "mclernon": Entry(
+        "Beside R",
+        "The coefficients and likelihoods are on the Rotterdam cohort, and the rest on GBSG's at five years. R's "
+        "coefficients, observed / expected, slope and net benefit equal those published with the paper.",
+        Heading.PUBLISHED,
+        leads=True,
+    ),
     "pnn_table": Entry(
         "Kernel networks on scikit-learn's data sets",
         "Accuracy, and R² for diabetes. The first row is leave-one-out on all rows; the others are five-fold "
