@@ -80,6 +80,7 @@ def test_the_page_is_in_the_users_words(run):
     assert cohort[0] == ["characteristic", "all", "training", "validation", "test"]
     assert {"Age (years), median (IQR)", "<b>Marker, serum, median (IQR)"} <= {row[0] for row in cohort}
     assert "age, median (IQR)" in (run / "tables/cohort.csv").read_text()
+    assert "Did you mean age?" in refused("evaluate", run, "report.labels=[agee=Age]")
 
 
 def test_the_word_file_has_the_pages_tables(run):

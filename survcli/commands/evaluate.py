@@ -96,7 +96,7 @@ def evaluate(
         "runs": [str(source) for source in sources],
         "data": {"path": data and str(data)} | {key.removeprefix("data."): value for key, value in typed.items()},
         "evaluation": settings.model_dump(mode="json"),
-        "report": build(Report, "report.", values["report"], keys).model_dump(mode="json"),
+        "report": _report(values["report"], keys, sources[0]).model_dump(mode="json"),
         "tracking": tracking.model_dump(),
     }
     if recalibration:
@@ -145,6 +145,16 @@ def _check_reported(asked: Reported, predictions: pd.DataFrame | None, data: Pat
         if data:
             raise InputError(f'{data.name} has no column "{name}" ({key}).\nName one of its columns.')
         raise InputError(f'a run keeps no covariates, so it has no column "{name}".\nTrain it with {key}.')
+
+
+def _report(values: dict[str, Any], keys: dict[str, str], source: Path) -> Report:
+    """Return the report's settings. Labels that are given now must be of columns that the run's model knows."""
+    report = build(Report, "report.", values, keys)
+    if keys.keys() & {"report.labels", "report.units"} and (source / "model").is_dir():
+        schema = FinishedRun.open(source).model()[1].schema_
+        if schema and schema.columns:
+            report.check_columns(schema.columns)
+    return report
 
 
 def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
