@@ -44,6 +44,7 @@ def test_a_recalibrated_run_predicts_what_r_does(case, kind, keys):
         assert run.metrics["train"]["calibration_slope"] == approx(1)
 
 
+@pytest.mark.slow
 def test_a_recalibrated_run_says_that_its_scores_are_apparent_and_can_be_validated():
     other_cohort().to_csv("other.csv", index=False)
     output = survcli("evaluate", developed().folder, "--data", "other.csv", "--recalibrate", "slope", "--out", "new")

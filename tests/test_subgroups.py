@@ -68,11 +68,12 @@ def test_the_comparator_is_no_covariate_unless_it_is_listed():
         (concordance(rows), 1 - concordance(rows, "comparator_score"))
     )
     assert first["difference"] == approx(first["model"] - first["comparator"])
-    for words in ('beats the existing score "score"', "so it was reversed", "That comparison leaves out"):
+    for words in ('beats the existing score "score"', "so it was reversed", "patients without it"):
         assert words in results.conclusion
     assert "score" in list(trained(*given, "data.features=[marker,score]").tables["coefficients"]["term"])
 
 
+@pytest.mark.slow
 def test_they_follow_a_run_to_its_folder_its_file_and_another_cohort():
     keys = ["evaluation.subgroups=[sex]", "evaluation.comparator=score"]
     run = api.train(None, *saved(cohort().drop(columns="centre")), *LINEAR, *QUICK, *keys)

@@ -10,6 +10,7 @@ from survcli.cohort import Cohort, Sample, large_strata
 from survcli.errors import InputError, listing
 from survcli.evaluation.evaluate import predict_external, rows_of
 from survcli.evaluation.narrative import recalibration as narrative
+from survcli.evaluation.narrative.explanation import no_calculator
 from survcli.evaluation.overlap import fingerprints
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
@@ -58,6 +59,7 @@ def recalibrate(
         ),
         scored,
         unseen_values(model, cohort),
+        Section([note(no_calculator("a recalibrated model"))]),
         Section([caveat(overlap), note(narrative.shorter_follow_up(end) if end < predictor.follow_up else "")]),
     )
 

@@ -57,9 +57,9 @@ def comparator_caveats(name: str, is_reversed: bool, lacking: int, is_test: bool
     if is_reversed:
         sentences.append(f'A higher "{name}" goes with a better outcome, so it was reversed.')
     if lacking:
-        sentences.append(f'That comparison leaves out {counted(lacking, "patient")} without "{name}".')
+        sentences.append(f'The comparison with "{name}" leaves out {counted(lacking, "patient")} without it.')
     if not is_test:
-        sentences.append("It is on patients whom the model learned from, which favours the model.")
+        sentences.append(f'The comparison with "{name}" is on patients whom the model learned from, which favours it.')
     return " ".join(sentences)
 
 
