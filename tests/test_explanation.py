@@ -91,6 +91,12 @@ def test_a_regressions_curves_are_its_coefficients_and_show_no_small_group():
     assert "interactions" not in results.tables
 
 
+def test_a_tiny_cohort_gets_a_note_in_place_of_flat_curves():
+    section = explain(*known(lambda a, b: a + b, 2, rows=8), 0)
+    assert not section.figures
+    assert "no effect curve for x0 and x1" in section.notes[0]
+
+
 def test_contributions_are_the_mean_over_all_orders():
     def function(a, b, c, d):
         return a * b * c + np.maximum(a, d)

@@ -1,5 +1,7 @@
 """This draws each covariate's effect curve."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +15,7 @@ PANELS_PER_ROW = 4
 PANEL_SIZE = 1.9, 1.9  # inches, like the margins
 LEFT, RIGHT, TOP, BELOW_PANEL, BETWEEN = 0.7, 0.1, 0.1, 0.55, 0.2
 TITLE_LENGTH = 26
-LEVEL_CHARACTERS = 24  # that fit side by side under a panel
+LEVEL_CHARACTERS = 21  # that fit side by side under a panel
 MAX_LEVELS = 12
 
 
@@ -35,8 +37,8 @@ def effects(points: pd.DataFrame, time_unit: str | None) -> Figure:
         corner = np.array([LEFT + column * width, (rows - 1 - row) * height + BELOW_PANEL]) / size
         panel = figure.add_axes((*corner, *(np.array([width - BETWEEN, height - BELOW_PANEL]) / size)))
         panel.axhline(0, color=GREY, linewidth=0.6)
-        _draw_curve(panel, curve)
         panel.set_ylim(low - margin, high + margin)
+        _draw_curve(panel, curve)
         panel.set_xlabel(shortened(str(curve["covariate"].iloc[0]), TITLE_LENGTH))
         panel.xaxis.set_label_coords(0.5, -0.22)
         if column:
@@ -64,15 +66,27 @@ def _draw_curve(panel: Axes, curve: pd.DataFrame) -> None:
         panel.set_xticks([*ticks, *places], [f"{tick:g}" for tick in ticks] + ["blank"] * len(levels))
         panel.set_xlim(start - 0.05 * span, end + (0.5 if len(levels) else 0.05) * span)
     else:
-        places, length = np.arange(len(levels)), max(3, LEVEL_CHARACTERS * 5 // 4 // len(levels))
-        labels = [shortened(str(level), length) for level in levels["level"]]
-        is_crowded = max(map(len, labels)) * len(labels) > LEVEL_CHARACTERS
-        panel.set_xticks(places, labels, fontsize="x-small" if is_crowded else "medium")
-        panel.set_xlim(-0.5, len(levels) - 0.5)
+        places = np.arange(len(levels))
+        _label_levels(panel, levels)
+        panel.set_xlim(-0.5 - 0.04 * len(levels), len(levels) - 0.5)
     if len(levels):
         panel.plot(places, levels["effect"], "o", color=BLUE, markersize=4)
         if "effect_lower" in curve:
             panel.vlines(places, levels["effect_lower"], levels["effect_upper"], color=BLUE, linewidth=1)
+
+
+def _label_levels(panel: Axes, levels: pd.DataFrame) -> None:
+    """Write the levels under the axis. If they do not fit there, write each upwards, beside its point."""
+    labels = list(map(str, levels["level"]))
+    if max(map(len, labels)) * len(labels) <= LEVEL_CHARACTERS:
+        panel.set_xticks(range(len(labels)), labels)
+        return
+    panel.set_xticks([])
+    low, high = panel.get_ylim()
+    upwards: dict[str, Any] = {"rotation": 90, "ha": "right", "va": "bottom", "fontsize": "x-small"}
+    for place, label in enumerate(labels):
+        corner = place, low + 0.02 * (high - low)
+        panel.annotate(shortened(label, TITLE_LENGTH), corner, (-1.5, 0), textcoords="offset points", **upwards)
 
 
 DRAW = {"effects": effects}

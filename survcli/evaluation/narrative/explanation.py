@@ -4,10 +4,20 @@ from survcli.data.encoder import Variable
 from survcli.errors import listing
 
 TOO_COSTLY = "Effect curves and interactions are left out, because they would take too long for a model of this size."
-ADDITIVE = "The model has no interaction among its most influential covariates."
 CONTRIBUTIONS_LEFT_OUT = (
     "Each covariate's contribution is left out, because there are many rows or covariates. Add --contributions for it."
 )
+
+
+def too_rare_for_curves(names: list[str]) -> str:
+    return f"There is no effect curve for {listing(names)}: too few patients have other values." if names else ""
+
+
+def nearly_additive(share: float) -> str:
+    return (
+        f"The effects of the most influential covariates nearly add up: no interaction makes {share:.0%} of the risk "
+        "score's variance."
+    )
 
 
 def contributions(variables: list[Variable], is_sampled: bool) -> str:

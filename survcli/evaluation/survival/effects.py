@@ -57,11 +57,14 @@ def _round_quantiles(by_patient: "pd.core.groupby.SeriesGroupBy") -> Floats:
 def effect_curves(risk: RiskFunction, x: Floats, values: list[list], covariance: Floats | None) -> pd.DataFrame:
     """Return the mean change in the risk of the rows `x` when a covariate goes from its reference to each of `values`.
 
-    The covariates come in order of how far their curves range. With the `covariance` of a regression's coefficients,
+    The covariates come in order of how far their curves range, and one with a single value is left out.
+    With the `covariance` of a regression's coefficients,
     each effect has a 95% interval.
     """
     curves = []
     for number, (variable, own) in enumerate(zip(risk.variables, values, strict=True)):
+        if len(own) < 2:
+            continue
         others = np.zeros((len(own), x.shape[1]))
         others[:, risk.owners == number] = encoded(variable, own)
         replaced = np.tile(np.arange(len(values)) == number, (len(own), 1))

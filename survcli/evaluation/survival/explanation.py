@@ -37,13 +37,17 @@ def explain(model: SurvivalModel, learning: Cohort, seed: int) -> Section:
         return x[by_risk[np.searchsorted(bounds, (np.arange(count) + 0.5) / count)]]
 
     values = [effects.shown_values(each, learning.covariates[each.name], patients) for each in risk.variables]
+    too_rare = [each.name for each, own in zip(risk.variables, values, strict=True) if len(own) < 2]
+    section = Section([note(narrative.too_rare_for_curves(too_rare))])
+    if len(too_rare) == len(values):
+        return section
     work = sum(map(len, values)) * risk.work
     if work * ROWS_FOR_EFFECTS[0] > MAX_WORK:
         return Section([note(narrative.TOO_COSTLY)])
     by_risk = np.argsort(risk(x), kind="stable")
     rows = 1 if risk.is_additive else int(np.clip(WORK / work, *ROWS_FOR_EFFECTS))
     curves = effects.effect_curves(risk, drawn(rows), values, _covariance(risk, learning))
-    section = Section(tables={"effects": effects.effect_table(curves)}, figures={"effects": curves})
+    section += Section(tables={"effects": effects.effect_table(curves)}, figures={"effects": curves})
     if risk.has_no_interactions or len(risk.variables) < 2:
         return section
 
@@ -51,7 +55,9 @@ def explain(model: SurvivalModel, learning: Cohort, seed: int) -> Section:
     sample = drawn(int(np.clip(WORK / work, *ROWS_FOR_INTERACTIONS)))
     donors = np.hstack([rng.permutation(sample[:, risk.owners == number]) for number in range(len(risk.variables))])
     table = interactions.interaction_table(risk, sample, donors)
-    return section + (Section(tables={"interactions": table}) if len(table) else Section([note(narrative.ADDITIVE)]))
+    if (table["share_of_variance"] < interactions.NEGLIGIBLE).all():
+        section += Section([note(narrative.nearly_additive(interactions.NEGLIGIBLE))])
+    return section + Section(tables={"interactions": table} if len(table) else {})
 
 
 def _covariance(risk: RiskFunction, learning: Cohort) -> Floats | None:

@@ -13,7 +13,8 @@ from survcli.arrays import Floats
 from survcli.evaluation.survival.risk_function import RiskFunction
 
 CANDIDATES = 6  # the most influential covariates, among which all pairs are measured
-SHOWN = 10
+SHOWN = 5
+NEGLIGIBLE = 0.01  # as a share of the risk's variance
 ROUNDING = 1e-9  # as a share of the risk's standard deviation
 
 
