@@ -150,6 +150,10 @@ def evaluate(
         typer.Argument(metavar="RUN... [KEY=VALUE]...", help="Run folders, or predictions files from any tool."),
     ],
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="Another cohort to validate on.")] = None,
+    recalibrate: Annotated[
+        str | None,
+        typer.Option(metavar="baseline|slope", help="Save the model with --data's baseline hazard, or its slope too."),
+    ] = None,
     out: Out = None,
     verbose: Verbose = False,
 ) -> None:
@@ -159,7 +163,7 @@ def evaluate(
 
         settings = list(filter(overrides.is_setting, arguments))
         sources = [Path(argument) for argument in dict.fromkeys(arguments) if argument not in settings]
-        evaluate(sources, overrides.parse(settings), data, out)
+        evaluate(sources, overrides.parse(settings), data, out, recalibration=recalibrate)
 
 
 @app.command(epilog=_epilog("predict outputs/RUN new.csv --times 365,730 --out risks.csv", groups=False))
@@ -188,7 +192,7 @@ def predict(
     epilog=_epilog("reproduce ciampi", "reproduce deepsurv data=metabric,gbsg data.root=downloads", groups=False)
 )
 def reproduce(
-    paper: Annotated[str, typer.Argument(metavar="PAPER", help="ciampi, deepsurv, wulczyn, actpc or pnn.")],
+    paper: Annotated[str, typer.Argument(metavar="PAPER", help="ciampi, deepsurv, wulczyn, actpc, pnn or mclernon.")],
     arguments: Overrides = None,
     out: Out = None,
     config_dir: ConfigDir = None,

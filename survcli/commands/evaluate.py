@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,16 +18,20 @@ from survcli.data.table.audit.verdicts import KEPT_AS_ASKED
 from survcli.data.table.predictions_file import read_predictions
 from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
+from survcli.data.table.reported import Reported
 from survcli.errors import InputError, listing
+from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.evaluate import predict_external, split_up, validate
 from survcli.evaluation.narrative.comparison import left_out_of_sweep
 from survcli.evaluation.narrative.survival import NO_TRAINING_ROWS
 from survcli.evaluation.predictor import Predictor, unseen_values
+from survcli.evaluation.recalibration import KINDS, check_new_patients, recalibrate
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section, alert, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
+from survcli.evaluation.two_cohorts import RECALIBRATION, side_by_side
 from survcli.report.settings import Report
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole
@@ -40,12 +45,18 @@ PREDICTIONS_LAYOUT = Reader(time="time", event="event")
 
 
 def evaluate(
-    sources: list[Path], keys: dict[str, str], data: Path | None, out: Path | None, frames: Frames | None = None
+    sources: list[Path],
+    keys: dict[str, str],
+    data: Path | None,
+    out: Path | None,
+    frames: Frames | None = None,
+    recalibration: str | None = None,
 ) -> Path:
     """Return the folder of the evaluation. If `data` is one of the `frames`, it is a path inside that folder."""
     sources, about_sweeps = _without_sweeps(sources)
     if not sources:
         raise InputError("there is nothing to evaluate.\nGive a run folder or a predictions file.")
+    _check_recalibration(recalibration, sources, data)
     typed = {key: value for key, value in keys.items() if key.startswith("data.")}  # each model checks its own
     valid = [f"{name}.{key}" for name, cls in SECTIONS.items() for key in keys_of(cls)]
     check_keys([key for key in keys if key not in typed], valid, {})
@@ -71,16 +82,25 @@ def evaluate(
         values |= {name: own for name, own in FinishedRun.open(sources[0]).config().items() if name in SECTIONS}
         values["tracking"]["upload_patient_rows"] = False  # consent covers one command
         if len(sources) > 1:  # each run keeps its own horizons, whichever is named first
-            values["evaluation"]["times"] = []
+            values["evaluation"] |= {"times": [], "subgroups": [], "comparator": None}
     settings = build(Evaluation, "evaluation.", values["evaluation"], keys)
+    # A column that the run was trained with may be lacking here, but one that is asked for now must not be.
+    asked = Reported(
+        settings.subgroups if "evaluation.subgroups" in keys else (),
+        settings.comparator if "evaluation.comparator" in keys else None,
+    )
+    if asked.columns and len(sources) > 1:
+        raise InputError("a comparison of runs has no subgroups and no comparator.\nEvaluate each run on its own.")
     tracking = build(Tracking, "tracking.", values["tracking"], keys)
-    config = {
+    config: dict[str, Any] = {
         "runs": [str(source) for source in sources],
         "data": {"path": data and str(data)} | {key.removeprefix("data."): value for key, value in typed.items()},
         "evaluation": settings.model_dump(mode="json"),
         "report": build(Report, "report.", values["report"], keys).model_dump(mode="json"),
         "tracking": tracking.model_dump(),
     }
+    if recalibration:
+        config["recalibrate"] = recalibration
     run = Run.claim("evaluate", out, config, frames=frames)
     if data and frames:
         data = run.folder / data
@@ -90,16 +110,41 @@ def evaluate(
             if len(sources) > 1:
                 models, sections = zip(*(_model_predictions(s, typed, data, settings) for s in sources), strict=True)
                 results = Results() + compare(list(models), settings)
+            elif data is not None and recalibration:
+                results = _recalibrated(FinishedRun.open(sources[0]), typed, data, recalibration, settings)
             elif data is not None:
-                results = _external(FinishedRun.open(sources[0]), typed, data, settings)
+                results = external_validation(FinishedRun.open(sources[0]), typed, data, settings)
             elif sources[0].is_dir():
                 results = _again(FinishedRun.open(sources[0]), settings)
             else:
                 results = _foreign(sources[0], typed, settings)
+        _check_reported(asked, results.predictions, data)
         results = results.followed_by(about_sweeps, *sections)
-        title = f"Evaluation of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
+        done = "Recalibration" if recalibration else "Evaluation"
+        title = f"{done} of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
         finish(run, title + (f" on {data.name}" if data else ""), results)
     return run.folder
+
+
+def _check_recalibration(kind: str | None, sources: list[Path], data: Path | None) -> None:
+    if kind is None:
+        return
+    if kind not in KINDS:
+        raise InputError(f"--recalibrate {kind} is not valid.\nGive baseline, or slope for the baseline and the slope.")
+    if data is None or len(sources) > 1:
+        raise InputError("--recalibrate updates one run for another cohort.\nGive one run, and the cohort with --data.")
+
+
+def _check_reported(asked: Reported, predictions: pd.DataFrame | None, data: Path | None) -> None:
+    """Refuse subgroups or a comparator that the report could not show."""
+    for column, (key, name) in asked.columns.items():
+        if predictions is None or not _is_survival(predictions):
+            raise InputError(f"{key} is for survival models of a table or of slides.\nLeave it out.")
+        if column in predictions:
+            continue
+        if data:
+            raise InputError(f'{data.name} has no column "{name}" ({key}).\nName one of its columns.')
+        raise InputError(f'a run keeps no covariates, so it has no column "{name}".\nTrain it with {key}.')
 
 
 def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
@@ -120,10 +165,28 @@ def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
     return found, Section(notes)
 
 
-def _external(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:
+def external_validation(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:
+    """Validate the run's model on another table, which is read with the `typed` keys of `data`."""
     predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
     results = replace(validate(predictor, run.training_patients(), cohort, settings), layout=layout)
-    return results + reading + Section([alert(text) for text in _kept_leaks(run)])
+    table = side_by_side(run.tables().get("cohort"), results.tables["cohort"])
+    reading += _seen_in_recalibration(run, results.predictions)
+    return results + reading + Section([alert(text) for text in _kept_leaks(run)], tables={"cohort": table})
+
+
+def _recalibrated(run: FinishedRun, typed: dict[str, str], data: Path, kind: str, settings: Evaluation) -> Results:
+    predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
+    results = replace(recalibrate(predictor, run.training_patients(), cohort, kind, settings), layout=layout)
+    table = side_by_side(run.tables().get("cohort"), describe(cohort, {RECALIBRATION: np.arange(len(cohort))}))
+    # The doubts about the original's data stay with the model.
+    doubts = Section([*map(alert, run.record.get("alerts", []))], tables={"cohort": table})
+    return results.preceded_by(Section(methods=run.record["methods"])) + reading + doubts
+
+
+def _seen_in_recalibration(run: FinishedRun, scored: pd.DataFrame | None) -> Section:
+    if scored is None or "recalibration" not in run.metrics():
+        return Section()
+    return check_new_patients(run.predictions(), scored)
 
 
 def _kept_leaks(run: FinishedRun) -> list[str]:
@@ -138,7 +201,8 @@ def _new_cohort(
     if settings.times:
         predictor = predictor.at_times(np.array(settings.times), "evaluation.times")
     layout, remarks = for_another_file(layout, typed), Remarks()
-    cohort = layout.new_cohort(data, predictor.model.inputs, remarks)
+    cohort = settings.reported.read_by(layout).new_cohort(data, predictor.model.inputs, remarks)
+    cohort = settings.reported.taken_from(cohort)
     return predictor, layout, cohort, Section.from_remarks(remarks)
 
 
@@ -158,7 +222,7 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
 
 
 def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results:
-    predictions, reading = _read(file, typed)
+    predictions, reading = _read(file, typed, settings)
     training = predictions[predictions["split"] == "train"]
     if training.empty:
         reading += Section([note(NO_TRAINING_ROWS)])
@@ -172,7 +236,7 @@ def _model_predictions(
 ) -> tuple[ModelPredictions, Section]:
     """Return one model's predictions for a comparison, and what a reader must know about them."""
     if not source.is_dir() and data is None:
-        predictions, section = _read(source, typed)
+        predictions, section = _read(source, typed, settings)
         return ModelPredictions(str(source), predictions), section
     run = FinishedRun.open(source)
     section = Section([alert(f"In {source}: {text}") for text in _kept_leaks(run)])
@@ -183,6 +247,7 @@ def _model_predictions(
         predictor, _, cohort, reading = _new_cohort(run, typed, data, settings)
         predictions, overlap = predict_external(predictor, run.training_patients(), cohort)
         section += reading + unseen_values(predictor.model, cohort) + Section([note(overlap)])
+        section += _seen_in_recalibration(run, predictions)
         metrics = predictor.comparison_metrics()
     loss = run.record.get("loss")
     loss = loss and json.dumps(loss | {"_target_": stored_name(loss["_target_"])})
@@ -194,9 +259,9 @@ def _is_survival(predictions: pd.DataFrame) -> bool:
     return "risk_group" in predictions
 
 
-def _read(file: Path, typed: dict[str, str]) -> tuple[pd.DataFrame, Section]:
+def _read(file: Path, typed: dict[str, str], settings: Evaluation) -> tuple[pd.DataFrame, Section]:
     if file.name == "predictions.csv" and (file.parent / "metrics.json").is_file():
         check_whole(file)
-    remarks = Remarks()
-    predictions = read_predictions(existing_file(file), for_another_file(PREDICTIONS_LAYOUT, typed), typed, remarks)
+    layout, remarks = for_another_file(PREDICTIONS_LAYOUT, typed), Remarks()
+    predictions = read_predictions(existing_file(file), layout, typed, remarks, settings.reported)
     return predictions, Section.from_remarks(remarks)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
+from survcli.commands.evaluate import external_validation
 from survcli.commands.finish import finish, working_on
 from survcli.commands.select_architecture import SelectArchitecture
 from survcli.commands.sync import sync
@@ -17,14 +18,17 @@ from survcli.data.published import Published
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.visits.simulated import SimulatedVisits
 from survcli.errors import InputError, suggestion
+from survcli.evaluation.predictor import Predictor
 from survcli.evaluation.results import Results
 from survcli.launch.base import Command, Plan
 from survcli.launch.choose import launcher_for
+from survcli.models.base import SurvivalModel
 from survcli.models.phenotypes.base import PhenotypeEstimator
-from survcli.papers import actpc, ciampi, deepsurv, pnn, wulczyn
+from survcli.papers import actpc, ciampi, deepsurv, mclernon, pnn, wulczyn
 from survcli.selection.random_search import Search
 from survcli.selection.study import Study
 from survcli.store import preparation
+from survcli.store.contents import FinishedRun
 from survcli.store.folder import Run
 
 
@@ -178,6 +182,31 @@ def _pnn(request: Request) -> Experiment:
     return Experiment("Specht's kernel networks", list(configs.values()), results)
 
 
+def _mclernon(request: Request) -> Experiment:
+    """Build McLernon et al.'s validation. `data.root` is the folder of both cohorts' files."""
+    overrides = dict(request.overrides)
+    folder = mclernon.data_folder(as_text(overrides.pop("data.root", "null")))
+    request = replace(request, command="train", overrides=overrides)
+    fixed = mclernon.KEYS | {"data.path": str(folder / mclernon.DEVELOPMENT)}
+    if clash := [key for key in overrides if key in fixed or key.startswith(("data.", "model.", "loss."))]:
+        raise InputError(f"the paper's figures are for its own data, model and horizon.\nLeave out {clash[0]}.")
+    config = _config(request, fixed | {"model.formula": mclernon.MODEL})
+    others = {name: _config(request, fixed | {"model.formula": text}) for name, text in mclernon.FORMULAS.items()}
+
+    def results(run: Run) -> Results:
+        developed, rotterdam = _inner(run, "rotterdam", Train(), config), _study(run, config).prepared.cohort
+        model = cast(SurvivalModel, cast(Predictor, developed.predictor).model)
+        inner = FinishedRun.open(run.folder / "rotterdam")
+        validated = external_validation(inner, {}, folder / mclernon.VALIDATION, config.evaluation)
+        fits = {
+            name: cast(SurvivalModel, each.model.fit(rotterdam, None, each.recipe)) for name, each in others.items()
+        }
+        likelihoods = {name: mclernon.log_likelihood(fit, rotterdam) for name, fit in fits.items()}
+        return mclernon.beside_the_paper(model, rotterdam, validated, likelihoods)
+
+    return Experiment("McLernon et al.'s validation", [config], results)
+
+
 def _inner(paper: Run, name: str, command: Train, config: Config) -> Results:
     """Return the results of a run of its own inside the paper's folder.
 
@@ -199,4 +228,11 @@ def _config(request: Request, fixed: dict[str, str], without: str | tuple[str, .
     return load_config(replace(request, overrides=typed | fixed))
 
 
-PAPERS = {"ciampi": _ciampi, "deepsurv": _deepsurv, "wulczyn": _wulczyn, "actpc": _actpc, "pnn": _pnn}
+PAPERS = {
+    "ciampi": _ciampi,
+    "deepsurv": _deepsurv,
+    "wulczyn": _wulczyn,
+    "actpc": _actpc,
+    "pnn": _pnn,
+    "mclernon": _mclernon,
+}

@@ -1,0 +1,138 @@
+"""This updates a model for another cohort: its baseline hazard, and if asked its calibration slope."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats, Indices
+from survcli.cohort import Cohort, Sample, large_strata
+from survcli.errors import InputError, listing
+from survcli.evaluation.evaluate import predict_external, rows_of
+from survcli.evaluation.narrative import recalibration as narrative
+from survcli.evaluation.overlap import fingerprints
+from survcli.evaluation.predictor import Predictor, unseen_values
+from survcli.evaluation.results import Results
+from survcli.evaluation.scoring import metric_names, performance_table
+from survcli.evaluation.section import Section, alert, caveat, headline, note
+from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.intervals import Intervals
+from survcli.evaluation.survival.predictor import SurvivalPredictor
+from survcli.losses.base import Loss
+from survcli.losses.competing import CompetingRisks
+from survcli.losses.cox import Cox
+from survcli.losses.fine_gray import FineGray
+from survcli.losses.learning import learn_loss
+from survcli.models.base import LossModel
+from survcli.models.recalibrated import Recalibrated, log_hazard_ratios
+from survcli.outcomes import Outcome
+from survcli.stats.calibration import FEWEST_EVENTS, calibration_slope
+
+KINDS = ("baseline", "slope")
+CHANGED = ("calibration_slope", "observed_expected", "observed_expected_events", "ici", "brier")
+
+
+def recalibrate(
+    predictor: Predictor, training: pd.DataFrame, cohort: Cohort, kind: str, settings: Evaluation
+) -> Results:
+    """Return a run of the updated model. The cohort's patients are its `train` rows, since it learned from them."""
+    predictor = _recalibratable(predictor)
+    before, overlap = predict_external(predictor, training, cohort)
+    model, slopes = _recalibrated(predictor.model, cohort, kind)
+    end = cohort.time.max()
+    times = predictor.times[predictor.times <= end]
+    updated = SurvivalPredictor.fit(model, cohort, times if len(times) else np.array([end]), settings)
+    updated = replace(updated, intervals=Intervals(why_none=narrative.NO_INTERVALS))
+    rows = rows_of(updated, cohort, "train")
+    scored = updated.score({"train": rows}, settings)
+    unchanged = predictor.score({"test": before}, settings.replace(subgroups=(), comparator=None)).metrics["test"]
+    names = {name: label for name, label in metric_names(rows).items() if name in CHANGED}
+    table = performance_table({"before": unchanged, "after": scored.metrics["train"]}, ["before", "after"], names)
+    patients = pd.concat([training, fingerprints(model, cohort)], ignore_index=True)
+    return Results(predictions=rows, predictor=updated, training_patients=patients).followed_by(
+        Section(
+            [headline(narrative.result(model.estimator.label, cohort.size, slopes)), alert(narrative.APPARENT)],
+            methods=[narrative.methods(kind == "slope", isinstance(model.loss, CompetingRisks))],
+            metrics={"recalibration": {"kind": kind, "slopes": model.slopes, "before": unchanged}},
+            tables={"recalibration": table},
+        ),
+        scored,
+        unseen_values(model, cohort),
+        Section([caveat(overlap), note(narrative.shorter_follow_up(end) if end < predictor.follow_up else "")]),
+    )
+
+
+def check_new_patients(recalibrated_on: pd.DataFrame, scored: pd.DataFrame) -> Section:
+    """Warn if most scored events have the time and the risk of an event that the model was recalibrated on.
+
+    Without ids, a few covariates cannot tell these patients from others, but their outcomes can.
+    """
+    known, new = (rows.loc[rows["event"] == 1, ["time", "risk"]].round(9) for rows in (recalibrated_on, scored))
+    repeated = len(new.merge(known.drop_duplicates()))
+    return Section([caveat(narrative.same_patients(repeated, len(new)) if repeated > len(new) / 2 else "")])
+
+
+def _recalibratable(predictor: Predictor) -> SurvivalPredictor[LossModel]:
+    """Refuse a model whose predictions are not a baseline hazard times each patient's hazard ratio."""
+    model = predictor.model
+    if type(predictor) is not SurvivalPredictor or not isinstance(model, LossModel):
+        raise InputError(
+            f"--recalibrate is for regressions and networks on a table, unlike {model.estimator.label}.\nLeave it out."
+        )
+    if model.loss.assumes is None and not isinstance(model.loss.of_interest, FineGray):
+        raise InputError(
+            f"a model fitted by {model.loss.label} has no baseline hazard to estimate again.\n"
+            "Train with loss=cox, or another loss with proportional hazards."
+        )
+    return predictor
+
+
+def _recalibrated(model: LossModel, cohort: Cohort, kind: str) -> tuple[Recalibrated, Floats | None]:
+    """Return the updated model, and if it was estimated, the slope of the event of interest with its standard error."""
+    strata = model.inputs.spelled_strata(cohort.covariates)
+    if strata is not None and strata.isna().any():  # the table has no such column
+        strata = None
+    outcome, x = replace(cohort.stratified_by(None), strata=strata), model.encode(cohort)
+    loss = learn_loss(FineGray() if isinstance(model.loss.of_interest, FineGray) else Cox(ties="efron"), outcome)
+    by_cause = loss.by_cause(outcome) if isinstance(loss, CompetingRisks) else [outcome]
+    _check_events(model.loss, loss, by_cause)
+
+    original, slopes = (model.original, model.slopes) if isinstance(model, Recalibrated) else (model, np.ones(1))
+    slopes, found = slopes * np.ones(len(by_cause)), None
+    if kind == "slope":
+        found = _slopes(log_hazard_ratios(model, x), by_cause, loss, cohort.units)
+        slopes *= np.nan_to_num(found[:, 0], nan=1)  # a competing cause may have no covariates
+    inputs = model.inputs.replace(known_strata=large_strata(strata))
+    updated = Recalibrated(model.estimator, inputs, loss, original, slopes)
+    updated.calibrate(Sample(x, outcome))
+    return updated, None if found is None else found[0]
+
+
+def _check_events(before: Loss, after: Loss, by_cause: list[Outcome]) -> None:
+    """Refuse a cohort from which some cause's baseline hazard cannot be estimated."""
+    known, seen = (loss.causes if isinstance(loss, CompetingRisks) else [] for loss in (before, after))
+    if known != seen:
+        raise InputError(
+            f"the model's competing causes are {listing(known) or 'none'}, but this cohort's are "
+            f"{listing(seen) or 'none'}.\nRecalibrate on a cohort that records the same causes."
+        )
+    if (events := by_cause[0].event.sum()) < FEWEST_EVENTS:
+        raise InputError(
+            f"a new baseline hazard needs at least {FEWEST_EVENTS} events, and this cohort has {events}.\n"
+            "Leave out --recalibrate, or give more patients."
+        )
+
+
+def _slopes(log_hazards: Floats, by_cause: list[Outcome], loss: Loss, units: Indices) -> Floats:
+    """Return each cause's calibration slope and its standard error, [causes, 2]."""
+    if not isinstance(loss.of_interest, FineGray):  # for a cause-specific hazard, other causes are censorings
+        by_cause = [replace(own, competing=None) for own in by_cause]
+    found = np.array(
+        [calibration_slope(own, column, units) for own, column in zip(by_cause, log_hazards.T, strict=True)]
+    )
+    if not found[0, 0] > 0:
+        raise InputError(
+            "in this cohort, a higher predicted risk does not go with earlier events, so the model has no positive "
+            "calibration slope.\nCheck it with survcli evaluate, without --recalibrate."
+        )
+    return found

@@ -1,0 +1,47 @@
+"""A recalibrated model keeps another model's log hazard ratios, and takes its baseline hazard from a new cohort."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from survcli.arrays import Floats
+from survcli.losses.base import Loss
+from survcli.losses.competing import CompetingRisks
+from survcli.models.base import Arrays, LossModel, Model
+
+
+@dataclass
+class Recalibrated(LossModel):
+    """Its `loss` is Cox's or Fine and Gray's, and its outputs are the original's log hazards times the `slopes`."""
+
+    original: LossModel
+    slopes: Floats  # for each cause, the event of interest first
+
+    def outputs(self, x: Floats) -> Floats:
+        return log_hazard_ratios(self.original, x) * self.slopes
+
+    def arrays(self) -> Arrays:
+        return self.original.arrays()
+
+    def state(self) -> dict[str, Any]:
+        return self.original.state() | {"recalibration": super().state() | {"slopes": self.slopes}}
+
+
+def log_hazard_ratios(model: LossModel, x: Floats) -> Floats:
+    """Return the log hazards, [rows, causes] and up to a constant, of a model whose hazards are proportional."""
+    loss, outputs = model.loss, model.outputs(x)
+    if not isinstance(loss, CompetingRisks):
+        return loss.risk(outputs)[:, None]
+    return np.column_stack(
+        [own.risk(outputs[:, columns]) for own, columns in zip(loss.losses, loss.columns, strict=True)]
+    )
+
+
+def with_recalibration(model: Model, state: dict[str, Any]) -> Model:
+    """Return a model that was loaded from this `state`, with the recalibration that was saved in it, if any."""
+    saved = state.get("recalibration")
+    if saved is None:
+        return model
+    assert isinstance(model, LossModel)
+    return Recalibrated(model.estimator, model.inputs, Loss.restore(saved["loss"]), model, np.array(saved["slopes"]))
