@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from pytest import approx
 
 from survcli.api import SavedModel
 from survcli.commands.train import Train
+from survcli.evaluation.recalibration import recalibrate
 from survcli.report.calculator import write_calculator
 from survcli.report.wording import Wording
 from survcli.store.preparation import prepare
@@ -33,8 +35,8 @@ MODELS = {
     "cox": ("model=linear", SINGLE, "data.strata=centre"),
     "formula": ("model=linear", SINGLE, "model.formula=. + rcs(x1, 4) * centre + log(nodes + 1):x2 + pmin(x3, 1)^2"),
     "weibull": ("model=linear", "loss=weibull", SINGLE),
-    "concordance": ("model=linear", "loss=concordance", SINGLE),
     "breslow": ("model=linear", "loss.ties=breslow", COMPETING),
+    "recalibrated": ("model=linear", "loss=concordance", COMPETING),
     "fine_gray": ("model=linear", "loss=fine_gray", COMPETING),
     "entry": ("model=linear", SINGLE, "data.entry=entry"),
     "smooth_causes_from_entry": ("model=linear", "loss=weibull", COMPETING, "data.entry=entry"),
@@ -90,11 +92,15 @@ def patients():
     ).rename(index=str)
 
 
-def calculator(frame, settings):
+def calculator(frame, settings, is_recalibrated):
     """The page and the saved model, without the rest of a run folder."""
     frame = frame if "entry" in str(settings) else frame.drop(columns="entry")
     config = configured(*saved(frame), "data.event_value=1", "split=none", "evaluation.times=[3,5.5,8]", *settings)
     results = Train().fit_and_evaluate(config, prepare(config), None)
+    if is_recalibrated:
+        others = prepare(config).prepared.cohort[np.arange(150)]
+        updated = recalibrate(results.predictor, results.training_patients[:0], others, "slope", config.evaluation)
+        results = replace(updated, layout=results.layout)
     write_calculator(Path(), MARKUP, results, Wording())
     return Path("calculator.html").read_text(), SavedModel(results.predictor, results.layout)
 
@@ -122,7 +128,7 @@ def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest():
     )
     pages, expected = {}, {}
     for name, settings in MODELS.items():
-        page, model = calculator(frame, settings)
+        page, model = calculator(frame, settings, name == "recalibrated")
         pages[name], expected[name] = (page, typed), model.predict(new, contributions=True)
     wrong = [{"nodes": int(frame["nodes"].max()) + 1}, {"nodes": -1}, {"nodes": "1,5"}, {"nodes": "0x2"}, {"nodes": 2}]
     answers = in_browser(pages | {"wrong": (pages["cox"][0], wrong)})

@@ -16,6 +16,7 @@ from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import metric_names, performance_table
 from survcli.evaluation.section import Section, alert, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.calculator import why_no_calculator
 from survcli.evaluation.survival.intervals import Intervals
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.losses.base import Loss
@@ -58,6 +59,7 @@ def recalibrate(
         ),
         scored,
         unseen_values(model, cohort),
+        Section([note(why_no_calculator(model))]),
         Section([caveat(overlap), note(narrative.shorter_follow_up(end) if end < predictor.follow_up else "")]),
     )
 

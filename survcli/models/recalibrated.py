@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.losses.base import Loss
 from survcli.losses.competing import CompetingRisks
 from survcli.models.base import Arrays, LossModel, Model
@@ -17,6 +18,9 @@ class Recalibrated(LossModel):
 
     original: LossModel
     slopes: Floats  # for each cause, the event of interest first
+
+    def encode(self, cohort: Cohort) -> Floats:
+        return self.original.encode(cohort)  # which refuses values for which its formula is not defined
 
     def outputs(self, x: Floats) -> Floats:
         return log_hazard_ratios(self.original, x) * self.slopes

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Severity
-from survcli.evaluation.survival.calculator import calculator_values, why_no_calculator
+from survcli.evaluation.survival.calculator import calculator_values, has_ranges, why_no_calculator
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.evaluation.survival.risk_function import RiskFunction
 from survcli.report.page import render
@@ -19,9 +19,9 @@ def write_calculator(folder: Path, title: str, results: Results, wording: Wordin
     predictor, layout = results.predictor, results.layout
     if not isinstance(predictor, SurvivalPredictor) or why_no_calculator(predictor.model):
         return
-    assert layout is not None
-    assert layout.schema_ is not None
     model, estimand = predictor.model, predictor.estimand
+    if layout is None or layout.schema_ is None or not has_ranges(model, layout.schema_):
+        return
     values = calculator_values(model, predictor.times, layout.schema_)
     values |= {
         "labels": [wording.labels.get(variable.name, variable.name) for variable in model.inputs.encoder.variables],

@@ -125,13 +125,13 @@ class Model {
 
   // Return each cause's log hazard, up to a constant.
   scores(patient) {
-    const { linear, bias, risk_per_output: factor } = this.values;
+    const { linear, bias, risk_per_output: factors } = this.values;
     const inputs = this.inputs(patient);
     const outputs = linear.map((weights, cause) => bias[cause] + sum(weights.map((each, at) => each * inputs[at])));
     for (const { share, layers } of this.networks) {
       layers.reduce(throughLayer, inputs).forEach((output, cause) => (outputs[cause] += share * output));
     }
-    return outputs.map((output) => factor * output);
+    return outputs.map((output, cause) => factors[cause] * output);
   }
 
   // Turn the reference patient's cumulative hazards [steps][causes] into this patient's, counted from `start`.

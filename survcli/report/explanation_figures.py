@@ -28,7 +28,8 @@ def effects(points: pd.DataFrame, time_unit: str | None) -> Figure:
     columns = len(curves) if len(curves) <= PANELS_PER_ROW else -(-len(curves) // 2)
     rows, (width, height) = -(-len(curves) // columns), PANEL_SIZE
     size = np.array([LEFT + columns * width + RIGHT, TOP + rows * height])
-    figure = Figure(tuple(size), layout="none")
+    figure = Figure(tuple(size))
+    figure.set_layout_engine("none")
     heights = pd.concat(curves).filter(regex="^effect")
     low, high = heights.min(axis=None), heights.max(axis=None)
     margin = 0.08 * (high - low) or 1

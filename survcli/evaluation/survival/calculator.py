@@ -23,6 +23,7 @@ from survcli.losses.fine_gray import FineGray
 from survcli.losses.weibull import Weibull
 from survcli.models.base import LossModel, SurvivalModel
 from survcli.models.portable import is_portable, portable
+from survcli.models.recalibrated import Recalibrated
 
 PROPORTIONAL = (Cox, ConcordanceBound, FineGray, Exponential, Weibull)  # whose cumulative hazard is H0·exp(risk)
 MAX_FIELDS = 50
@@ -34,6 +35,8 @@ STEPS_IN_RANGE = 50  # A range is rounded outwards to a power of ten that divide
 
 def why_no_calculator(model: SurvivalModel) -> str:
     """Return the note that says why a run has no calculator, or nothing if it has one."""
+    if isinstance(model, Recalibrated):
+        return why_no_calculator(model.original)
     if not isinstance(model, LossModel) or not is_portable(model):
         return narrative.no_calculator(model.estimator.label)
     if type(model.loss.of_interest) not in PROPORTIONAL:
@@ -45,16 +48,23 @@ def why_no_calculator(model: SurvivalModel) -> str:
     return ""
 
 
+def has_ranges(model: SurvivalModel, schema: Schema) -> bool:
+    """Return whether every number's range is known. It is not for an early format's model that was recalibrated."""
+    numbers = [variable.name for variable in model.inputs.encoder.variables if variable.levels is None]
+    return all(name in schema.columns and schema.columns[name].quantiles for name in numbers)
+
+
 def calculator_values(model: LossModel, horizons: Floats, schema: Schema) -> dict[str, Any]:
     """Return plain values for report/calculator_model.js. Hazards are those of the reference patient."""
     risk, loss = RiskFunction(model), model.loss
     reference, orders = model.outputs(risk.reference[None]), orders_of(risk)
-    strata = model.inputs.known_strata
+    strata: list[str | None] = [*model.inputs.known_strata]
     times = _grid(loss, horizons)
-    values = portable(model) | {
+    original, slopes = (model.original, model.slopes) if isinstance(model, Recalibrated) else (model, 1)
+    values = portable(original) | {
         "fields": [_field(variable, schema) for variable in risk.variables],
         "orders": None if orders is None else orders.tolist(),
-        "risk_per_output": float(loss.of_interest.risk(np.ones((1, 1)))[0]),
+        "risk_per_output": (slopes * original.loss.of_interest.risk(np.ones((loss.outputs, 1)))).tolist(),
         "times": times.tolist(),
         "horizons": horizons.tolist(),
         "strata": strata,
@@ -107,7 +117,7 @@ def _baseline(loss: Loss, reference: Floats, stratum: str | None, times: Floats,
     grid = np.union1d(loss.knots_needed_for(times), horizons)
     path, marks = loss.cumulative_hazards(reference, grid[None], strata)[:, 0].T, np.searchsorted(grid, times, "right")
     rises = np.diff(path, axis=0, prepend=0) > 0
-    kept = rises.any(1)
+    kept = rises.sum(1) > 0
     if not loss.product_limit_:  # consecutive steps of one cause amount to one step
         steps = np.flatnonzero(kept)
         is_same = (rises[steps[:-1]] == rises[steps[1:]]).all(1) & (rises[steps[1:]].sum(1) == 1)

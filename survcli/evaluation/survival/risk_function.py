@@ -10,8 +10,9 @@ from survcli.arrays import Flags, Floats, Indices
 from survcli.data.encoder import Variable
 from survcli.losses.cause_specific import Subdistribution
 from survcli.losses.competing import CompetingRisks
-from survcli.models.base import SurvivalModel
+from survcli.models.base import LossModel, SurvivalModel
 from survcli.models.linear import LinearModel
+from survcli.models.recalibrated import Recalibrated
 
 CELLS_PER_BLOCK = 2**20
 # The work of one prediction is counted in multiplications, of which a core does about 2e9 a second.
@@ -46,14 +47,13 @@ class RiskFunction:
     @property
     def has_no_interactions(self) -> bool:
         """Return whether the model is a regression in which each term depends on one covariate."""
-        return isinstance(self.model, LinearModel) and all(
-            len(each.variables) == 1 for each in self.model.formula or ()
-        )
+        regression = self._regression
+        return regression is not None and all(len(column.variables) == 1 for column in regression.formula or ())
 
     @property
     def is_linear_predictor(self) -> bool:
         """Return whether the risk is a regression's linear predictor, and not a curved function of it."""
-        if not isinstance(self.model, LinearModel):
+        if self._regression is None or not isinstance(self.model, LossModel):
             return False
         loss = self.model.loss
         is_incidence = isinstance(loss, CompetingRisks) and not isinstance(loss, Subdistribution) and loss.risk_time_
@@ -63,6 +63,11 @@ class RiskFunction:
     def is_additive(self) -> bool:
         """Return whether the risk is known to be a sum of one function of each covariate."""
         return self.has_no_interactions and self.is_linear_predictor
+
+    @property
+    def _regression(self) -> LinearModel | None:
+        model = self.model.original if isinstance(self.model, Recalibrated) else self.model
+        return model if isinstance(model, LinearModel) else None
 
     @cached_property
     def work(self) -> int:
