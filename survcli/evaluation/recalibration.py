@@ -10,13 +10,13 @@ from survcli.cohort import Cohort, Sample, large_strata
 from survcli.errors import InputError, listing
 from survcli.evaluation.evaluate import predict_external, rows_of
 from survcli.evaluation.narrative import recalibration as narrative
-from survcli.evaluation.narrative.explanation import no_calculator
 from survcli.evaluation.overlap import fingerprints
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import metric_names, performance_table
 from survcli.evaluation.section import Section, alert, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.calculator import why_no_calculator
 from survcli.evaluation.survival.intervals import Intervals
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.losses.base import Loss
@@ -59,7 +59,7 @@ def recalibrate(
         ),
         scored,
         unseen_values(model, cohort),
-        Section([note(no_calculator("a recalibrated model"))]),
+        Section([note(why_no_calculator(model))]),
         Section([caveat(overlap), note(narrative.shorter_follow_up(end) if end < predictor.follow_up else "")]),
     )
 
