@@ -16,6 +16,20 @@ from tests.support import QUICK, ROOT, clean, read_json, saved, survcli
 FORMATS = ROOT / "tests/formats"
 
 
+def assert_scored_alike(run, again):
+    """Earlier versions also scored horizons with fewer than ten patients at risk."""
+    before, after = (read_json(f"{each}/metrics.json")["test"] for each in (run, again))
+    if isinstance(before.get("brier"), dict) and before["brier"].keys() != after["brier"].keys():
+        time = pd.read_csv(run / "predictions.csv").query("split == 'test'")["time"]
+        kept = [key for key in before["brier"] if (time > float(key)).sum() >= 10]
+        for name in ("auc", "brier", "brier_km", "observed_expected"):
+            before[name] = {key: before[name][key] for key in kept}
+        for name in ("uno_c", "uno_tau", "ibs", "ibs_km"):
+            del before[name]
+    before, after = (pd.json_normalize(each).select_dtypes("number") for each in (before, after))
+    assert after[before.columns].to_numpy() == approx(before.to_numpy())
+
+
 @pytest.mark.parametrize("run", sorted(FORMATS.glob("1/*")), ids=lambda run: run.name)
 def test_a_run_of_version_1_still_predicts_and_evaluates(run):
     """These are of the first 60 rows of cases/clean.csv."""
@@ -26,7 +40,7 @@ def test_a_run_of_version_1_still_predicts_and_evaluates(run):
     assert pd.read_csv("risks.csv")[columns].to_numpy() == approx(stored[columns].to_numpy())
 
     survcli("evaluate", run, "--out", "again")
-    assert read_json("again/metrics.json")["test"]["ibs"] == approx(read_json(run / "metrics.json")["test"]["ibs"])
+    assert_scored_alike(run, "again")
 
 
 @pytest.mark.parametrize("run", sorted(FORMATS.glob("[23]/*")), ids=lambda run: run.name)
@@ -37,10 +51,7 @@ def test_a_run_of_a_later_version_still_predicts_and_evaluates(run):
     pd.testing.assert_frame_equal(pd.read_csv("found.csv").iloc[:, : expected.shape[1]], expected, atol=1e-5, rtol=0)
 
     survcli("evaluate", run, "--out", "again")
-    before, after = (
-        pd.json_normalize(read_json(f"{each}/metrics.json")["test"]).select_dtypes("number") for each in (run, "again")
-    )
-    assert after[before.columns].to_numpy() == approx(before.to_numpy())
+    assert_scored_alike(run, "again")
 
 
 def test_every_class_that_was_stored_by_its_path_is_still_found():
