@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 if "PYTEST_XDIST_WORKER" in os.environ:  # before torch and NumPy read it
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+from survcli.report import figures
 from tests.support import shared
 
 settings.register_profile(
@@ -32,12 +33,14 @@ def r_values():
     return json.loads(shared("r-survival/expected.json").read_text())
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    """Drawing takes most of a small run's time."""
+@pytest.fixture(autouse=True)
+def blank_figures(monkeypatch, request):
+    """Rendering takes most of a small run's time. Only tests marked slow or draws render what they build."""
 
     def blank(name, points, unit, folder):
+        figures.DRAW.get(name, figures.against_first_column)(points, unit)
         (folder / f"{name}.png").touch()
         return set()
 
-    monkeypatch.setattr("survcli.report.figures.save_figure", blank)
+    if not any(map(request.node.get_closest_marker, ("slow", "draws"))):
+        monkeypatch.setattr(figures, "save_figure", blank)

@@ -27,7 +27,8 @@ def test_a_dataframe_gives_what_its_file_gives():
 
     found = survcli.load(run.folder).predict(frame[::-1], times=[1])
     assert found["id"].tolist() == [str(number) for number in frame.index[::-1]]
-    assert found["risk"].tolist() == approx(run.predictions["risk"][::-1].tolist())
+    in_fold = (run.predictions["split"] != "val").to_numpy()[::-1]
+    assert found["risk"][in_fold].tolist() == approx(run.predictions["risk"][::-1][in_fold].tolist())
     with pytest.raises(survcli.InputError, match="trained on"):
         survcli.evaluate(run, data=frame)
     with pytest.raises(survcli.InputError, match='no column "age"'):

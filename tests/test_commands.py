@@ -103,6 +103,7 @@ def test_predict_repeats_the_runs_own_predictions(runs, name):
     found = pd.read_csv("risks.csv", dtype={"id": str}, index_col="id")
     own = pd.read_csv(runs / name / "predictions.csv", dtype={"id": str}, index_col="id")
     assert found.index.tolist() == new["code"].tolist()
+    found = found[own["split"][found.index] != "val"]  # those rows may be out of fold
     shared = found.loc[:, :"risk_group"].columns
     pd.testing.assert_frame_equal(found[shared], own.loc[found.index, shared], rtol=1e-12)
 

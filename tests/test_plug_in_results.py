@@ -53,4 +53,5 @@ def test_the_model_is_saved_before_anything_is_shown(monkeypatch):
     with pytest.raises(ZeroDivisionError):
         train()
     risk = SavedModel(*load_model(Path("run/model"))).predict(clean())["risk"]
-    assert risk.tolist() == approx(pd.read_csv("run/predictions.csv")["risk"].tolist())
+    stored = pd.read_csv("run/predictions.csv").query("split != 'val'")
+    assert risk[stored.index].tolist() == approx(stored["risk"].tolist())

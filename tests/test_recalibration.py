@@ -11,7 +11,7 @@ from tests.support import COX, QUICK, ROOT, read_json, refused, saved, shared, s
 
 R = read_json(ROOT / "tests/r/validation.json")["recalibrated"]
 ROWS = pd.read_csv(ROOT / "tests/r/scores.csv").rename(columns={"status": "event"})
-pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.filterwarnings("ignore::survcli.errors.InputWarning")]
+pytestmark = [pytest.mark.filterwarnings("ignore::survcli.errors.InputWarning")]
 
 
 def developed(*keys):

@@ -241,7 +241,7 @@ def test_the_verdict_follows_the_intervals(c_index, ibs, words):
         name: {"difference": value, "difference_lower": value - 0.02, "difference_upper": value + 0.02}
         for name, value in {"c_index": c_index, "ibs": ibs}.items()
     }
-    assert words in verdict("the network", scores)
+    assert words in verdict("the network", scores).text
 
 
 def test_a_table_that_is_too_wide_gets_a_note_in_place_of_the_rival():

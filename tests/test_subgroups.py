@@ -12,7 +12,6 @@ from survcli.stats.concordance import harrell_c
 from tests.support import QUICK, refused, saved, trained
 
 LINEAR = ("model=linear", "loss=cox", "evaluation.times=[0.5,1]")
-pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def cohort(size=400, seed=0):

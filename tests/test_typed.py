@@ -66,7 +66,7 @@ def test_value_labels_and_declared_missing_codes(suffix):
 def test_a_model_of_a_labelled_file_takes_labels_or_codes():
     frame, labels = coded()
     pyreadstat.write_sav(frame[6:], "cohort.sav", variable_value_labels=labels)
-    run = survcli.train("cohort.sav", *QUICK, time="time", event="event", model="linear")
+    run = survcli.train("cohort.sav", *QUICK, "split=none", time="time", event="event", model="linear")
     for new in (frame[6:], clean()[6:]):
         assert run.predict(new)["risk"].tolist() == approx(run.predictions["risk"].tolist())
 

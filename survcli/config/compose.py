@@ -1,5 +1,7 @@
 """This module composes the YAML files with Hydra."""
 
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -30,11 +32,8 @@ def compose_values(command: str, overrides: dict[str, str], config_dir: Path | N
             raise InputError(f'{group} has no option "{option}".\n{hint}')
         arguments.append(f"{group}={_quoted(option)}")
     try:
-        with initialize_config_module("survcli.conf.command", version_base=None):
-            config = compose(command, arguments, return_hydra_config=True)
-        chosen = dict(config.hydra.runtime.choices)
-        with open_dict(config):
-            del config["hydra"]
+        # A user's files may change between calls, and the packaged ones cannot.
+        config, chosen = deepcopy((_compose if config_dir else _compose_once)(command, tuple(arguments)))
         _expose(config, overrides)
         values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
@@ -44,6 +43,19 @@ def compose_values(command: str, overrides: dict[str, str], config_dir: Path | N
         if isinstance(values.get(group), dict):
             values[group] = {"name": chosen.get(group), **values[group]}
     return values
+
+
+def _compose(command: str, arguments: tuple[str, ...]) -> tuple[DictConfig, dict[str, str]]:
+    """Return the config without Hydra's own section, and the option of each group."""
+    with initialize_config_module("survcli.conf.command", version_base=None):
+        config = compose(command, list(arguments), return_hydra_config=True)
+    chosen = dict(config.hydra.runtime.choices)
+    with open_dict(config):
+        del config["hydra"]
+    return config, chosen
+
+
+_compose_once = cache(_compose)
 
 
 def _expose(config: DictConfig, overrides: dict[str, str]) -> None:

@@ -88,8 +88,9 @@ class Section:
         return replace(self, **_joined(earlier, self))
 
     def with_headline(self, text: str) -> Self:
-        """Return a copy that has this headline in place of its own."""
-        others = [each for each in self.findings if each.severity is not Severity.HEADLINE]
+        """Return a copy that has this headline in place of its own first one."""
+        first = next((each for each in self.findings if each.severity is Severity.HEADLINE), None)
+        others = [each for each in self.findings if each is not first]
         return replace(self, findings=[headline(text), *others])
 
     def sentences(self, *severities: Severity) -> list[str]:

@@ -61,14 +61,15 @@ def _cut(label: str, length: int = LABEL_LENGTH // 2) -> str:
 
 
 def _estimate(row: pd.Series) -> str:
+    note = "" if pd.isna(row["note"]) else row["note"]  # a stored table reads an empty note as missing
     if pd.isna(row["adjusted"]):
-        return row["note"]
+        return note
     ratio, lower, upper = (
         f"{value:.2f}" if 0.1 <= value < 100 else f"{value:.3g}"
         for value in row[["adjusted", "adjusted_lower", "adjusted_upper"]]
     )
     interval = "" if pd.isna(row["adjusted_lower"]) else f" ({lower} to {upper})"
-    return f"{ratio}{interval} {_cut(row['note'], LABEL_LENGTH)}".strip()
+    return f"{ratio}{interval} {_cut(note, LABEL_LENGTH)}".strip()
 
 
 def schoenfeld(points: pd.DataFrame, time_unit: str | None) -> Figure:

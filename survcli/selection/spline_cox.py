@@ -15,7 +15,7 @@ from survcli.data.transformations import quantile_knots
 from survcli.errors import InputError
 from survcli.evaluation.narrative import spline_cox as narrative
 from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics
-from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.losses.cox import Cox
@@ -63,7 +63,7 @@ def against_spline_cox(
         return Section()
     found = table.drop(columns="metric").to_dict("index")
     return Section(
-        [caveat(narrative.verdict(label, found))],
+        [narrative.verdict(label, found)],
         scoring_methods=[narrative.methods(rivals[0], has_folds=len(parts) > 1)],
         metrics={"spline_cox": found},
         tables={"spline_cox": table.reset_index(drop=True)},

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from survcli.evaluation.section import Finding, caveat, headline
 from survcli.models.linear import Linear
 
 TOO_LARGE = (
@@ -14,7 +15,7 @@ METRICS = {"c_index": "concordance", "ibs": "integrated Brier score"}
 LONGEST_FORMULA = 300
 
 
-def verdict(label: str, scores: Mapping[str, Mapping[str, float]]) -> str:
+def verdict(label: str, scores: Mapping[str, Mapping[str, float]]) -> Finding:
     """Say whether the model beats the spline Cox model. A difference is clear if its interval excludes zero."""
     clauses, signs = [], set()
     for name, score in scores.items():
@@ -24,10 +25,11 @@ def verdict(label: str, scores: Mapping[str, Mapping[str, float]]) -> str:
         if lower > 0 or upper < 0:
             signs.add((lower > 0) == (name == "c_index"))
     if len(signs) == 1:
-        standing = "better" if signs.pop() else "worse"
+        standing = "better" if True in signs else "worse"
     else:
         standing = "better in one score, but worse in the other," if signs else "not clearly better or worse"
-    return (
+    severity = caveat if False in signs else headline
+    return severity(
         f"{label[0].upper()}{label[1:]} is {standing} than a spline Cox model fitted to the same patients: "
         f"it differs by {' and by '.join(clauses)}."
     )

@@ -9,7 +9,7 @@ from scipy.special import chdtrc
 from survcli.arrays import Indices
 from survcli.cohort import Cohort, Sample
 from survcli.evaluation.narrative import survival as narrative
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section, caveat, note
 from survcli.losses.competing import CompetingRisks
 from survcli.losses.cox import Cox
 from survcli.losses.fine_gray import FineGray
@@ -66,5 +66,5 @@ def _proportional_hazards(sample: Sample, names: list[str], cox: Cox, patients: 
         table["variance"] = "robust"
     is_rejected = table["p"].iloc[-1] < LEVEL
     worst = table[: len(terms)].sort_values(["p", "chi_square"], ascending=[True, False])["term"].iloc[0]
-    findings = [note(narrative.hazards_not_proportional(hazard, worst))] if is_rejected else []
+    findings = [caveat(narrative.hazards_not_proportional(hazard, worst))] if is_rejected else []
     return Section(findings, tables={"proportional_hazards": table})

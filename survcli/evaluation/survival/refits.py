@@ -18,6 +18,7 @@ from survcli.evaluation.scoring import followed_times, metric_names, statistics
 from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.evaluation.survival.smooth_calibration import slope_of
 from survcli.models.linear import LinearModel
 from survcli.training.solver import Solver
 
@@ -36,22 +37,21 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, refits: 
         return Section([note(narrative.TOO_LARGE)])
     original = _predictions(model, cohort, sample, times)
     scored = followed_times(original)
-    apparent = statistics(original, scored)(np.ones((len(cohort), 1)))
-    names = [name for name in CORRECTED if name in apparent]
+    apparent = _scores(original, scored, np.ones((len(cohort), 1), int))
 
     optimism, risks = [], []
     for counts, refitted in _refitted(model, sample, cohort.units, refits or DEFAULT_REFITS, seed):
         rows = _predictions(refitted, cohort, sample, times)
-        scores = statistics(rows, scored)(np.column_stack([counts, np.ones(len(counts))]))
-        optimism.append(np.hstack([scores[name][..., 0] - scores[name][..., 1] for name in names]))
+        scores = _scores(rows, scored, np.column_stack([counts, np.ones_like(counts)]))
+        optimism.append(np.hstack([scores[name][..., 0] - scores[name][..., 1] for name in CORRECTED]))
         if len(scored):
             risks.append(_risk_by(scored[-1], rows))
 
     labels, lines = metric_names(original), []
-    for name in names:
+    for name in CORRECTED:
         is_by_time = apparent[name].ndim > 1
         lines += [f"{labels[name]} at {time_key(time)}" for time in scored] if is_by_time else [labels[name]]
-    table = pd.DataFrame({"metric": lines, "apparent": np.hstack([apparent[name][..., 0] for name in names])})
+    table = pd.DataFrame({"metric": lines, "apparent": np.hstack([apparent[name][..., 0] for name in CORRECTED])})
     table["optimism"] = pd.DataFrame(optimism).mean()
     table = table.assign(corrected=table["apparent"] - table["optimism"]).dropna()
     section = Section(scoring_methods=[narrative.refit_methods(len(optimism))], tables={"optimism_corrected": table})
@@ -60,6 +60,12 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, refits: 
     if not risks:
         return section
     return section + _instability(_risk_by(scored[-1], original), np.array(risks), scored[-1])
+
+
+def _scores(rows: pd.DataFrame, times: Floats, counts: Indices) -> dict[str, Floats]:
+    """Return the metrics, [..., samples], of the samples that repeat each row by its `counts` [rows, samples]."""
+    slopes = [slope_of(rows.iloc[np.repeat(np.arange(len(rows)), each)])[0] for each in counts.T]
+    return statistics(rows, times)(counts.astype(float)) | {"calibration_slope": np.array(slopes)}
 
 
 def _refitted(
