@@ -13,7 +13,8 @@ import pytest
 from pytest import approx
 
 from survcli.errors import InputError
-from tests.support import QUICK, configured, prepared, shared, survcli, trained
+from survcli.stats.concordance import harrell_c
+from tests.support import QUICK, configured, prepared, shared, survcli
 
 FILE = "metabric/metabric_IHC4_clinical_train_test.h5"
 
@@ -67,8 +68,11 @@ def test_the_repeated_rows_of_whas_are_counted():
     ("name", "published"), [("support", 0.583), ("metabric", 0.632), ("sim_linear", 0.779), ("sim_gaussian", 0.487)]
 )
 def test_cox_regression_gives_the_published_concordance(name, published):
-    results = trained(f"data={name}", f"data.root={shared('deepsurv')}", "model=linear", "split.val_share=0")
-    assert results.metrics["test"]["c_index"] == approx(published, abs=0.003)
+    """The paper's regression did not learn from its validation sets."""
+    arguments = f"data={name}", f"data.root={shared('deepsurv')}", "model=linear", "split.val_share=0"
+    config, part = configured(*arguments), prepared(*arguments).partition()
+    risk = config.model.fit(part.train, None, config.recipe).predict(part.test).risk
+    assert harrell_c(part.test.outcome, risk) == approx(published, abs=0.003)
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ from survcli.report.figures import DRAW, save_figure
 from survcli.report.settings import Report
 from survcli.report.tables import Display, displays
 from survcli.report.wording import Wording
-from tests.support import COX, QUICK, clean, invoked, prepared, refused, saved, survcli, table
+from tests.support import COX, QUICK, clean, invoked, prepared, read_json, refused, saved, survcli, table
 
 LEAK = '"cause" is filled only for patients who had the event'
 LABELS = 'report.labels=[age=Age,marker="<b>Marker, serum"]', "report.units=[age=years]"
@@ -169,3 +169,19 @@ def test_the_latex_compiles_and_fits_the_page(run):
     done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "all.tex"], capture_output=True, check=False)
     assert not re.findall(rb"(?m)^! .*|Overfull.*|Float too large.*", done.stdout)
     assert done.returncode == 0
+
+
+@pytest.mark.draws
+@pytest.mark.parametrize("model", ["model=linear", "model=mlp"])
+def test_evaluating_a_full_report_again_keeps_its_tables_figures_and_caveats(model):
+    """Early deaths are the men's and late ones the women's, so the hazards are not proportional."""
+    frame = clean()
+    frame["time"] = frame["time"].where(frame["sex"] == "M", frame["time"].median() + frame["time"] / 20)
+    keys = "tracking.enabled=false", "evaluation.resamples=20", "trainer.max_epochs=30"
+    survcli("train", *saved(frame), model, *keys, "--out", "first")
+    survcli("evaluate", "first", "--out", "again")
+    for part in ("tables", "figures"):
+        first, again = ({file.name for file in Path(run, part).iterdir()} for run in ("first", "again"))
+        assert first == again
+    assert "not proportional" in read_json("first/run.json")["conclusion"]
+    assert "not proportional" in read_json("again/run.json")["conclusion"]

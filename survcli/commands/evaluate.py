@@ -28,7 +28,7 @@ from survcli.evaluation.narrative.survival import NO_TRAINING_ROWS
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.recalibration import KINDS, check_new_patients, recalibrate
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section, alert, note
+from survcli.evaluation.section import Section, alert, caveat, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
 from survcli.evaluation.two_cohorts import RECALIBRATION, side_by_side
@@ -227,8 +227,9 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
         layout, scored = None, evaluate_predictions(split_up(predictions), settings, "the run's model", horizon)
     scored = replace(scored, metrics={name: scores for name, scores in scored.metrics.items() if scores})
     before = Section(methods=run.record["methods"], metrics=stored, tables=run.tables(), figures=run.tables("figures"))
-    said = Section([*map(note, run.record["notes"]), *map(alert, run.record.get("alerts", []))])
-    return Results(predictions=predictions, layout=layout) + before + scored + said
+    severities = {"notes": note, "caveats": caveat, "alerts": alert}
+    said = Section([finding(text) for key, finding in severities.items() for text in run.record.get(key, [])])
+    return Results(predictions=predictions, layout=layout, of_scores=(*scored.findings,)) + before + scored + said
 
 
 def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results:

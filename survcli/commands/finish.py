@@ -39,6 +39,7 @@ def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
         title=title,
         conclusion=results.conclusion,
         notes=results.notes,
+        caveats=results.lasting_caveats,
         alerts=results.alerts,
         methods=list(results.methods),
         val_digest=results.val_digest,

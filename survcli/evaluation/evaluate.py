@@ -44,11 +44,13 @@ def evaluate_fits(
 
     by_split |= split_up(rows)
     training = fingerprints(model, prepared.cohort[prepared.roles != TEST])
-    return Results(predictions=rows, predictor=predictor, training_patients=training).followed_by(
+    scores = predictor.score(by_split, settings)
+    results = Results(predictions=rows, predictor=predictor, training_patients=training, of_scores=(*scores.findings,))
+    return results.followed_by(
         Section.from_remarks(prepared.remarks),
         Section.from_remarks(model.remarks),
         *(unseen_values(each.model, cohort) for each, cohort in predicted),
-        predictor.score(by_split, settings),
+        scores,
         Section(methods=[narrative.preprocessing(prepared.cohort, model), model.description]),
         by_column(prepared.cohort, settings.by, times),
         Section(metrics=model.metrics, tables=model.tables, figures=model.figures),
@@ -63,8 +65,10 @@ def evaluate_fits(
 def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, settings: Evaluation) -> Results:
     """Validate a model externally: the whole cohort is `test`, and nothing is fitted to it."""
     predictions, overlap = predict_external(predictor, training, cohort)
-    return Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED]).followed_by(
-        predictor.score({"test": predictions}, settings),
+    scores = predictor.score({"test": predictions}, settings)
+    results = Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED], of_scores=(*scores.findings,))
+    return results.followed_by(
+        scores,
         Section(tables={"cohort": describe(cohort, {"test": np.arange(len(cohort))})}),
         by_column(cohort, settings.by, times_of(predictions)),
         predictor.analyse([(predictor, cohort)], is_test=True, settings=settings),

@@ -9,7 +9,7 @@ import pandas as pd
 from survcli.data.table.reader import Reader
 from survcli.evaluation.narrative.common import APPLIED_UNCHANGED
 from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import Finding, Section, Severity, caveat
 
 OUTCOME_COLUMNS = r"^(id|time|event|entry|weight|competing|stratum|visit|target|y_.*)$"
 
@@ -22,6 +22,12 @@ class Results(Section):
     predictor: Predictor | None = None
     training_patients: pd.DataFrame | None = None
     layout: Reader | None = None  # how the table was read
+    of_scores: tuple[Finding, ...] = ()  # the findings that scoring the predictions again would replace
+
+    @property
+    def lasting_caveats(self) -> list[str]:
+        """Return the caveats that needed the covariates, which a later evaluation of the run must carry over."""
+        return [text for text in self.sentences(Severity.CAVEAT) if caveat(text) not in self.of_scores]
 
     @property
     def is_external(self) -> bool:
