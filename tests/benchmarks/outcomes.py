@@ -15,9 +15,9 @@ REGRESSION = ("model=linear", "split=none")
 
 
 def fine_gray():
-    """Fine and Gray's regression with its standard errors, on 20,000 rows × 6."""
+    """Fine and Gray's regression on 20,000 rows × 6. R skips the standard errors, which take it over ten minutes."""
     source = saved(follow_up.two_causes(20_000, 0).round(5))
-    call = "cmprsk::crr(rows$time, rows$event, rows[1:6])$coef"
+    call = "cmprsk::crr(rows$time, rows$event, rows[1:6], variance = FALSE)$coef"
     _beside_r("cmprsk's crr", call, *source, "data.event_value=1", *REGRESSION, "loss=fine_gray")
 
 
