@@ -22,12 +22,12 @@ def damaged(path: Path, cause: str) -> InputError:
     return InputError(f"{path} is damaged: {cause}.\nCopy or make it again.")
 
 
-def listing(items: Iterable[object], limit: int = 8) -> str:
+def listing(items: Iterable[object], limit: int = 8, conjunction: str = "and") -> str:
     """Return a phrase such as 'a, b and c', cut short after `limit` items."""
     words = [str(item) for item in items]
     if len(words) > limit:
         words = [*words[:limit], f"{len(words) - limit:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

@@ -162,3 +162,25 @@ def test_the_bootstrap_finds_the_optimism_of_a_regression_on_noise():
     points = results.figures["instability"]
     assert ((points["lower"] < points["risk"]) & (points["risk"] < points["upper"])).all()
     assert not results.tables["sample_size"]["met"][0]
+
+
+def with_a_rare_level(events):
+    table = noise(120, 0)
+    rare = [*table.index[table["event"] == 0][:8], *table.index[table["event"] == 1][:events]]
+    return table.assign(site=np.where(table.index.isin(rare), "rare", "common"))
+
+
+def test_an_infinite_coefficient_is_a_serious_finding_and_leaves_no_corrected_slope():
+    results = trained(*saved(with_a_rare_level(events=0)), *COX, "evaluation.refits=2")
+    assert "no finite estimate for site=rare" in results.alerts[-1]
+    assert "calibration slope" not in results.tables["optimism_corrected"]["metric"].tolist()
+    assert not trained(*saved(with_a_rare_level(events=0)), *COX, "model.penalty=1").alerts
+
+
+def test_the_corrected_slope_leaves_out_refits_that_diverge():
+    table = with_a_rare_level(events=1)
+    results = trained(*saved(table), *COX, "evaluation.refits=10", "data.time_unit=years", "evaluation.times=[1]")
+    assert not results.alerts
+    assert any("The corrected calibration slope leaves those out" in text for text in results.notes)
+    assert any("risk by 1 year would move" in text for text in results.notes)
+    assert "By Riley's criteria" in results.conclusion

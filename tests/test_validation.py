@@ -84,7 +84,8 @@ def test_a_known_miscalibration_is_measured_and_named(settings):
     metrics, truth = found.metrics["test"], np.exp(-2 * np.exp(0.2 + 0.6 * rows["risk"]))
     assert metrics["calibration_slope"] == approx(0.6, abs=0.05)
     assert metrics["ici"]["2"] == approx((truth - rows["S_2"]).abs().mean(), abs=0.015)
-    assert "The predicted risks are too low on average by 2 and too far apart." in found.sentences(Severity.CAVEAT)
+    faults = "The predicted risks are too low on average by time 2 and too far apart."
+    assert faults in found.sentences(Severity.CAVEAT)
 
 
 def test_the_slope_is_of_the_probabilities_whatever_the_scale_of_the_risk():
@@ -130,7 +131,7 @@ def test_a_horizon_with_a_handful_at_risk_is_not_scored(settings):
     rows["time"] *= 2 / rows["time"].nlargest(7).iloc[-1] * 0.999
     found = evaluated(rows, settings.replace(times=(1, 2)))
     assert (list(found.metrics["test"]["brier"]), found.metrics["test"]["uno_tau"]) == (["1"], 1)
-    assert "Fewer than 10 test patients are still at risk at 2, so it is not scored" in found.conclusion
+    assert "Fewer than 10 test patients are still at risk at time 2, so it is not scored" in found.conclusion
 
 
 def test_the_end_of_follow_up_is_scored_even_if_a_few_outlast_it(settings):

@@ -178,6 +178,7 @@ def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
 def external_validation(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:
     """Validate the run's model on another table, which is read with the `typed` keys of `data`."""
     predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
+    settings = settings.replace(time_unit_=layout.time_unit)
     results = replace(validate(predictor, run.training_patients(), cohort, settings), layout=layout)
     table = side_by_side(run.tables().get("cohort"), results.tables["cohort"])
     reading += _seen_in_recalibration(run, results.predictions)
@@ -186,6 +187,7 @@ def external_validation(run: FinishedRun, typed: dict[str, str], data: Path, set
 
 def _recalibrated(run: FinishedRun, typed: dict[str, str], data: Path, kind: str, settings: Evaluation) -> Results:
     predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
+    settings = settings.replace(time_unit_=layout.time_unit)
     results = replace(recalibrate(predictor, run.training_patients(), cohort, kind, settings), layout=layout)
     table = side_by_side(run.tables().get("cohort"), describe(cohort, {RECALIBRATION: np.arange(len(cohort))}))
     # The doubts about the original's data stay with the model.
@@ -221,7 +223,7 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
     predictions, stored = run.predictions(), run.metrics()
     if (run.folder / "model").exists() or not _is_survival(predictions):
         predictor, layout = run.model()
-        scored = predictor.score(split_up(predictions), settings)
+        scored = predictor.score(split_up(predictions), settings.replace(time_unit_=layout.time_unit))
     else:
         horizon = next(stored[role].get("ems_restricted_to") for role in ROLES if stored[role])
         layout, scored = None, evaluate_predictions(split_up(predictions), settings, "the run's model", horizon)
@@ -238,7 +240,8 @@ def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results
     if training.empty:
         reading += Section([note(NO_TRAINING_ROWS)])
     predictions["risk_group"] = risk_groups_of(predictions, predictions if training.empty else training, settings)
-    results = Results(predictions=predictions, layout=for_another_file(PREDICTIONS_LAYOUT, typed))
+    layout = for_another_file(PREDICTIONS_LAYOUT, typed)
+    results, settings = Results(predictions=predictions, layout=layout), settings.replace(time_unit_=layout.time_unit)
     return results + evaluate_predictions(split_up(predictions), settings, file.name) + reading
 
 

@@ -39,6 +39,7 @@ class Evaluation(Settings):
     comparator: str | None = None
     thresholds: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(max_length=100)] = ()
     landmarks: Annotated[tuple[float, ...], Field(max_length=20)] = ()
+    time_unit_: Annotated[str | None, Field(exclude=True)] = None  # the data's, for the sentences
 
     @property
     def reported(self) -> Reported:

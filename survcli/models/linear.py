@@ -50,6 +50,14 @@ class LinearModel(LossModel):
     def design(self) -> Design:
         return Design(self.inputs.encoder, self.formula)
 
+    @property
+    def infinite_terms(self) -> list[str]:
+        """Return the terms without a finite estimate for the event of interest. A model that was loaded knows none."""
+        if self.solution is None:
+            return []
+        diverging = self.solution.by_cause(len(self.loss.directions))[0].diverging
+        return [name for name, diverges in zip(self.design.names, diverging, strict=True) if diverges]
+
     def encode(self, cohort: Cohort) -> Floats:
         self.design.check_domain(cohort.covariates)
         return super().encode(cohort)

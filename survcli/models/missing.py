@@ -60,7 +60,8 @@ def handle_missing(
     incomplete = covariates.isna().any(axis=1).to_numpy()
     if not incomplete.any():
         return None
-    gaps = f"{counted(incomplete.sum(), 'row')} with a blank in {listing(covariates.columns[covariates.isna().any()])}"
+    columns = listing(covariates.columns[covariates.isna().any()], conjunction="or")
+    gaps = f"{counted(incomplete.sum(), 'row')} with a blank in {columns}"
     if method == "complete_cases":
         return _complete_cases(cohort[~incomplete], inputs, solver, terms, f"The hazard ratios leave out the {gaps}.")
     if cohort.ids.has_duplicates:  # imputing row by row would take a patient's rows for independent

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from survcli.data.splits import ROLES
-from survcli.report.wording import Wording, duration
+from survcli.evaluation.narrative.common import duration
+from survcli.report.wording import Wording
 
 AT_A_HORIZON = r"^(?P<name>.+) at (?P<time>\d[\d.e+-]*)$"
 COSTS = r"cost|EMS"

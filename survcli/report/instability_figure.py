@@ -3,8 +3,8 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
+from survcli.evaluation.narrative.common import duration
 from survcli.report.style import BLUE, GREY
-from survcli.report.wording import duration
 
 
 def instability(points: pd.DataFrame, time_unit: str | None) -> Figure:

@@ -80,6 +80,8 @@ def _column(table: pd.DataFrame, name: str) -> list[str]:
     column = table[name]
     if name == "p":
         return [_p_value(p) for p in column]
+    if name == "met":  # a blank would read as not checked
+        return ["yes" if is_met else "no" for is_met in column]
     if name.startswith(("model.", "optimizer.")):  # a config key, shown as it would be typed
         return [str(value).lower() if isinstance(value, bool) else _text(value) for value in column]
     if not pd.api.types.is_float_dtype(column):

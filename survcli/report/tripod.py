@@ -117,10 +117,13 @@ def checklist(results: Results, outline: Outline, files: Collection[str]) -> Dis
                 places.append("model/" if source == "model" else source)
         if topic.item == "20c" and not _compares_cohorts(outline):
             places = []
+        to_add = topic.to_add
+        if topic.item == "23a" and "performance_by_subgroup" not in results.tables:
+            to_add = "Key subgroups; evaluation.subgroups gives the performance in each."
         if results.is_external and topic.of_development:
             places = [IN_DEVELOPMENT]
         where = ", ".join(dict.fromkeys(places))
-        rows.append([topic.item, topic.topic, where, topic.to_add if where else topic.otherwise])
+        rows.append([topic.item, topic.topic, where, to_add if where else topic.otherwise])
     return Display(TITLE, CAPTION, ["item", "topic", "where", "what you must add"], rows, [False] * 4)
 
 

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from survcli.evaluation.narrative.common import duration
 from survcli.report.style import BLUE, GREY, LABEL_LENGTH, ORANGE, panel_grid
-from survcli.report.wording import duration
 
 HISTOGRAM_SHARE = 0.16  # of the range of risks, taken below zero
 

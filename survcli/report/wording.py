@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from survcli.data.splits import ROLES
-from survcli.data.table.dates import DAYS
 from survcli.evaluation.narrative.common import scored_patients
 from survcli.evaluation.results import Results
 from survcli.report.catalogue import FIGURES, SCORED, TABLES, TIME_UNIT, Entry, entries_for
@@ -63,16 +62,6 @@ class Wording:
     def _filled(self, entry: Entry) -> Entry:
         caption = entry.caption.replace(SCORED, self.scored).replace(TIME_UNIT, self.time_unit or "the data's unit")
         return entry._replace(caption=caption)
-
-
-def duration(time: float, unit: str | None) -> str:
-    """Return a phrase such as '90 days', or '3 years' for 1,095 days. Without a unit it is 'time 90'."""
-    if unit is None:
-        return f"time {time:g}"
-    years = round(time / DAYS["years"])
-    if unit == "days" and years and 365 * years <= time <= DAYS["years"] * years + 0.75:
-        time, unit = years, "years"
-    return f"{time:g} {unit.removesuffix('s') if time == 1 else unit}"
 
 
 def _scored(predictions: pd.DataFrame) -> str:

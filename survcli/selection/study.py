@@ -39,7 +39,9 @@ class Study:
         analysis = predictor_of(self.estimator)
         analysis.check_training(train)
         check_column(train, self.evaluation.by)
-        self.evaluation = analysis.with_defaults(self.evaluation, train, self.time_unit)
+        self.evaluation = analysis.with_defaults(
+            self.evaluation.replace(time_unit_=self.time_unit), train, self.time_unit
+        )
         has_curves = train.follow_up is not None and not isinstance(train, VisitCohort)
         self.times: Floats = self.evaluation.horizons(train.outcome, self.time_unit) if has_curves else np.empty(0)
 

@@ -44,6 +44,11 @@ class Solution:
         """Return the standard errors, [terms]."""
         return self.coef * np.nan if self.covariance is None else np.sqrt(self.covariance.diagonal())
 
+    @property
+    def diverging(self) -> Flags:
+        """Flag the terms whose coefficients have no finite estimate. A penalised coefficient always has one."""
+        return np.isnan(self.error) & ~self.aliased & (self.covariance is not None)
+
     def freedom_of(self, terms: Flags) -> float:
         """Return the fewest degrees of freedom that any of these terms has."""
         return float(np.broadcast_to(self.degrees_of_freedom, self.coef.shape)[terms].min())

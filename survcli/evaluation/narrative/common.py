@@ -1,8 +1,11 @@
 """Sentences and phrases that the reports of every kind of outcome share."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from survcli.cohort import Cohort
+from survcli.data.table.dates import DAYS
 from survcli.data.table.labels import BLANK
 from survcli.errors import counted, listing
 from survcli.evaluation.settings import Evaluation
@@ -18,6 +21,21 @@ def interval(value: float, lower: float, upper: float, digits: int = 3) -> str:
     """Return an estimate in the form '0.712 (95% CI 0.655 to 0.768)'."""
     shown = (f"{each:.{digits}f}" if abs(each) < 1e7 else f"{each:.2g}" for each in (value, lower, upper))
     return "{} (95% CI {} to {})".format(*shown)
+
+
+def duration(time: float, unit: str | None) -> str:
+    """Return a phrase such as '90 days', or '3 years' for 1,095 days. Without a unit it is 'time 90'."""
+    if unit is None:
+        return f"time {time:g}"
+    years = round(time / DAYS["years"])
+    if unit == "days" and years and 365 * years <= time <= DAYS["years"] * years + 0.75:
+        time, unit = years, "years"
+    return f"{time:g} {unit.removesuffix('s') if time == 1 else unit}"
+
+
+def durations(times: Iterable[float | str], unit: str | None) -> str:
+    """Return a phrase such as '90 days and 1 year'."""
+    return listing((duration(float(time), unit) for time in times), 100)
 
 
 def scored_patients(role: str, predictions: pd.DataFrame) -> str:

@@ -1,6 +1,7 @@
 """These sentences say whether the model had enough patients, and how much its own patients flatter it."""
 
-from survcli.errors import counted
+from survcli.errors import counted, listing
+from survcli.evaluation.narrative.common import duration
 
 SHRINKAGE = "a calibration slope of at least 0.9 on new patients"
 OPTIMISM = "an apparent R² at most 0.05 too high"
@@ -24,11 +25,29 @@ def refit_methods(refits: int) -> str:
     )
 
 
+def diverging_refits(diverged: int, refits: int, has_slope: bool) -> str:
+    slope = "The corrected calibration slope leaves those out." if has_slope else "There is no corrected slope."
+    return (
+        f"In {diverged} of {refits} bootstrap resamples a coefficient had no finite estimate, as when a level has no "
+        f"events. {slope} Merging rare levels would steady the model."
+    )
+
+
+def infinite_coefficients(terms: list[str]) -> str:
+    return (
+        f"The regression has no finite estimate for {listing(terms)}, as when a level has no events. Some patients "
+        "therefore get risks of nearly 0 or 1, which are not to be believed. Merge rare levels, or add model.penalty=1."
+    )
+
+
 def corrected(metric: str, apparent: float, corrected: float) -> str:
     return (
         f"Corrected for optimism by the bootstrap, {metric} is {corrected:.3f} rather than the apparent {apparent:.3f}."
     )
 
 
-def instability(error: float, time: float) -> str:
-    return f"Fitted to another sample of this size, a patient's risk by {time:g} would move by {error:.3f} on average."
+def instability(error: float, time: float, unit: str | None) -> str:
+    return (
+        f"With another sample of this size, a patient's risk by {duration(time, unit)} would move by {error:.3f} on "
+        "average."
+    )

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.errors import counted, listing
+from survcli.errors import counted
 from survcli.evaluation.estimand import Estimand
-from survcli.evaluation.narrative.common import OPTIMISTIC, about_intervals, interval, scored_patients
+from survcli.evaluation.narrative.common import OPTIMISTIC, about_intervals, durations, interval, scored_patients
 from survcli.evaluation.narrative.estimand import concordance, event_counts
 from survcli.evaluation.settings import Evaluation
 
@@ -41,10 +41,9 @@ def performance(subject: str, role: str, metrics: dict, predictions: pd.DataFram
         )
     if role != "test":
         return text + OPTIMISTIC
-    that = "that" if estimand.first_entry is None else "the concordance"
     if metrics["c_index_ci"][1] < 0.5:
-        return text + f"; {that} is worse than chance, so check that a higher risk means an earlier event."
-    return text + (f"; {that} is no better than chance." if metrics["c_index_ci"][0] <= 0.5 else ".")
+        return text + "; the concordance is worse than chance, so check that a higher risk means an earlier event."
+    return text + ("; the concordance is not clearly better than chance." if metrics["c_index_ci"][0] <= 0.5 else ".")
 
 
 def scoring_methods(predictions: pd.DataFrame, times: Floats, settings: Evaluation, estimand: Estimand) -> str:
@@ -61,7 +60,7 @@ def scoring_methods(predictions: pd.DataFrame, times: Floats, settings: Evaluati
         curve = "Kaplan-Meier" if estimand.causes is None else "Aalen-Johansen"
         controls = "" if estimand.causes is None else " (competing events being controls)"
         text += (
-            f" and by the cumulative/dynamic AUC{controls} at {listing((f'{time:g}' for time in times), 100)}, "
+            f" and by the cumulative/dynamic AUC{controls} at {durations(times, settings.time_unit_)}, "
             f"accuracy by the Brier score at those times and its trapezoidal mean, and calibration against {curve} "
             "estimates, with inverse-probability-of-censoring weights"
         )
@@ -82,9 +81,10 @@ def hazard_not_constant(hazard: str, shape: float, lower: float, upper: float) -
     )
 
 
-def hazards_not_proportional(hazard: str, term: str) -> str:
+def hazards_not_proportional(hazard: str, term: str, terms: int) -> str:
+    where = f", most clearly for {term}" if terms > 1 else ""
     return (
-        f"The {hazard}s are not proportional, most clearly for {term}, so hazard ratios "
+        f"The {hazard}s are not proportional{where}, so hazard ratios "
         "are averages over the follow-up. With loss=cox, data.strata frees one covariate of the assumption."
     )
 

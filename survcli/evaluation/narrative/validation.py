@@ -6,16 +6,16 @@ import numpy as np
 
 from survcli.arrays import Floats, Indices
 from survcli.errors import listing
-from survcli.evaluation.narrative.common import PATIENTS, interval
+from survcli.evaluation.narrative.common import PATIENTS, duration, durations, interval
 from survcli.stats.calibration import FEWEST_EVENTS
 from survcli.stats.incidence import FEW_AT_RISK
 
 
-def unscored_times(role: str, times: Floats, followed: Indices) -> str:
+def unscored_times(role: str, times: Floats, followed: Indices, unit: str | None) -> str:
     """Name the horizons that are not scored, given how many patients are followed through each."""
     if not len(times):
         return ""
-    late, verb = listing(f"{time:g}" for time in times), "it is" if len(times) == 1 else "they are"
+    late, verb = durations(times, unit), "it is" if len(times) == 1 else "they are"
     if not followed.any():
         return f"No {PATIENTS[role]} patient is followed beyond {late}, so {verb} not scored."
     return (
@@ -24,7 +24,7 @@ def unscored_times(role: str, times: Floats, followed: Indices) -> str:
     )
 
 
-def calibration(metrics: dict[str, Any]) -> str:
+def calibration(metrics: dict[str, Any], unit: str | None) -> str:
     """State the calibration slope, and the calibration at the last horizon that is scored."""
     clauses = []
     if not np.isnan(metrics["calibration_slope"]):
@@ -35,24 +35,24 @@ def calibration(metrics: dict[str, Any]) -> str:
     if time is not None and not np.isnan(metrics["observed_expected"][time]):
         lower, upper = metrics["observed_expected_ci"][time]
         ratio = interval(metrics["observed_expected"][time], lower, upper, digits=2)
-        clauses.append(f"observed over expected risk by {time} is {ratio}")
+        clauses.append(f"observed over expected risk by {duration(float(time), unit)} is {ratio}")
     return f"Where 1 is ideal, {listing(clauses)}." if clauses else ""
 
 
-def miscalibration(metrics: dict[str, Any]) -> str:
+def miscalibration(metrics: dict[str, Any], unit: str | None) -> str:
     """Say in words how the predicted risks are wrong, where an interval shows that they are."""
     faults = []
     time = next(reversed(metrics["observed_expected"]), None)
     lower, upper = metrics["observed_expected_ci"].get(time, (np.nan, np.nan))
-    if lower > 1 or upper < 1:
-        faults.append(f"too {'low' if lower > 1 else 'high'} on average by {time}")
+    if time is not None and (lower > 1 or upper < 1):
+        faults.append(f"too {'low' if lower > 1 else 'high'} on average by {duration(float(time), unit)}")
     lower, upper = metrics["calibration_slope_ci"]
     if lower > 1 or upper < 1:
         faults.append("too close together" if lower > 1 else "too far apart")
     return f"The predicted risks are {listing(faults)}." if faults else ""
 
 
-def not_estimated(metrics: dict[str, Any], has_curves: bool, has_entry: bool) -> str:
+def not_estimated(metrics: dict[str, Any], has_curves: bool, has_entry: bool, unit: str | None) -> str:
     """Say which measures of calibration are left out, and why."""
     if has_entry:
         return (
@@ -63,7 +63,7 @@ def not_estimated(metrics: dict[str, Any], has_curves: bool, has_entry: bool) ->
         return "Calibration and the decision curve need predicted probabilities, in a column S_<time> or F_<time>."
     lacking = ["calibration slope"] if np.isnan(metrics["calibration_slope"]) else []
     if times := [time for time, value in metrics["ici"].items() if np.isnan(value)]:
-        lacking.append(f"smooth calibration curve or ICI at {listing(times)}")
+        lacking.append(f"smooth calibration curve or ICI at {durations(times, unit)}")
     if not lacking:
         return ""
     return (

@@ -66,5 +66,5 @@ def _proportional_hazards(sample: Sample, names: list[str], cox: Cox, patients: 
         table["variance"] = "robust"
     is_rejected = table["p"].iloc[-1] < LEVEL
     worst = table[: len(terms)].sort_values(["p", "chi_square"], ascending=[True, False])["term"].iloc[0]
-    findings = [caveat(narrative.hazards_not_proportional(hazard, worst))] if is_rejected else []
+    findings = [caveat(narrative.hazards_not_proportional(hazard, worst, len(terms)))] if is_rejected else []
     return Section(findings, tables={"proportional_hazards": table})

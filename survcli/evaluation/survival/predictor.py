@@ -15,7 +15,7 @@ from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import explanation as about_explanation
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.section import Section, alert, caveat, note
 from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival import contributions, explanation, importance
 from survcli.evaluation.survival.arms import as_treated, check_treatment, under_every_arm
@@ -156,13 +156,15 @@ class SurvivalPredictor(Predictor[M]):
         terms = len(model.design.columns if isinstance(model, LinearModel) else model.inputs.encoder.terms)
         if not terms:
             return Section()
-        section = check_sample_size(learning, terms, self.times, settings.anticipated_r2)
+        section = check_sample_size(learning, terms, self.times, settings.anticipated_r2, is_tested)
+        if isinstance(model, LinearModel) and (infinite := model.infinite_terms):
+            section += Section([alert(development.infinite_coefficients(infinite))])
         refits = 0 if settings.refits is None and is_tested else settings.refits
         if refits == 0:
             return section
         if not isinstance(model, LinearModel):
             return section + Section([note(development.ONLY_REGRESSIONS)] if refits else [])
-        return section + bootstrap_refits(model, learning, self.times, refits, settings.seed)
+        return section + bootstrap_refits(model, learning, self.times, settings)
 
     def explain(self, learning: Cohort, settings: Evaluation) -> Section:
         about_calculator = Section([note(why_no_calculator(self.model))])

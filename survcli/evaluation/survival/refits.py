@@ -16,6 +16,7 @@ from survcli.data.table.predictions import event_probabilities, outcome_columns,
 from survcli.evaluation.narrative import development as narrative
 from survcli.evaluation.scoring import followed_times, metric_names, statistics
 from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.smooth_calibration import slope_of
@@ -23,14 +24,15 @@ from survcli.models.linear import LinearModel
 from survcli.training.solver import Solver
 
 DEFAULT_REFITS = 200
+MOST_DIVERGING = 50  # the refits with an infinite coefficient, which are slow, after which the default ones stop
 MAX_CELLS = 100_000  # rows × terms, above which there are no refits by default
 CORRECTED = ("c_index", "calibration_slope", "ibs", "auc", "brier")
 BINS = 20
 
 
-def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, refits: int | None, seed: int) -> Section:
-    """Return the optimism-corrected scores and the instability. `refits` is None for the default number."""
-    sample = model.inputs.sample(cohort)
+def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings: Evaluation) -> Section:
+    """Return the optimism-corrected scores and the instability."""
+    sample, refits, seed = model.inputs.sample(cohort), settings.refits, settings.seed
     if not model.estimable.any():
         return Section([note(narrative.PENALISED)])
     if refits is None and sample.x.size > MAX_CELLS:
@@ -39,13 +41,18 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, refits: 
     scored = followed_times(original)
     apparent = _scores(original, scored, np.ones((len(cohort), 1), int))
 
-    optimism, risks = [], []
-    for counts, refitted in _refitted(model, sample, cohort.units, refits or DEFAULT_REFITS, seed):
+    optimism, risks, diverged = [], [], 0
+    for counts, refitted, diverges in _refitted(model, sample, cohort.units, refits or DEFAULT_REFITS, seed):
         rows = _predictions(refitted, cohort, sample, times)
         scores = _scores(rows, scored, np.column_stack([counts, np.ones_like(counts)]))
+        if diverges:  # the slope would measure only where the solver stopped
+            scores["calibration_slope"] *= np.nan
+            diverged += 1
         optimism.append(np.hstack([scores[name][..., 0] - scores[name][..., 1] for name in CORRECTED]))
         if len(scored):
             risks.append(_risk_by(scored[-1], rows))
+        if refits is None and diverged == MOST_DIVERGING:
+            break
 
     labels, lines = metric_names(original), []
     for name in CORRECTED:
@@ -53,13 +60,18 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, refits: 
         lines += [f"{labels[name]} at {time_key(time)}" for time in scored] if is_by_time else [labels[name]]
     table = pd.DataFrame({"metric": lines, "apparent": np.hstack([apparent[name][..., 0] for name in CORRECTED])})
     table["optimism"] = pd.DataFrame(optimism).mean()
+    has_slope = diverged <= len(optimism) / 2
+    if not has_slope:
+        table = table[table["metric"] != labels["calibration_slope"]]
     table = table.assign(corrected=table["apparent"] - table["optimism"]).dropna()
     section = Section(scoring_methods=[narrative.refit_methods(len(optimism))], tables={"optimism_corrected": table})
+    if diverged:
+        section += Section([note(narrative.diverging_refits(diverged, len(optimism), has_slope))])
     if len(table):
         section += Section([caveat(narrative.corrected(*table.iloc[0][["metric", "apparent", "corrected"]]))])
     if not risks:
         return section
-    return section + _instability(_risk_by(scored[-1], original), np.array(risks), scored[-1])
+    return section + _instability(_risk_by(scored[-1], original), np.array(risks), scored[-1], settings.time_unit_)
 
 
 def _scores(rows: pd.DataFrame, times: Floats, counts: Indices) -> dict[str, Floats]:
@@ -70,8 +82,8 @@ def _scores(rows: pd.DataFrame, times: Floats, counts: Indices) -> dict[str, Flo
 
 def _refitted(
     model: LinearModel, sample: Sample, units: Indices, refits: int, seed: int
-) -> Iterator[tuple[Indices, LinearModel]]:
-    """Yield how often each row is in a resample of the patients, and the regression on that resample."""
+) -> Iterator[tuple[Indices, LinearModel, bool]]:
+    """Yield how often each row is in a resample of the patients, the regression on it, and whether that diverges."""
     rng, patients = np.random.default_rng(seed), units.max() + 1
     solver = Solver(model.loss, design=model.design)
     whole = solver(sample)
@@ -82,7 +94,7 @@ def _refitted(
             solution = solver(resample, start=whole)
             refitted = replace(model, coef=solution.coef, bias=solution.bias)
             refitted.calibrate(resample)
-            yield counts, refitted
+            yield counts, refitted, bool(solution.by_cause(len(model.loss.directions))[0].diverging.any())
 
 
 def _predictions(model: LinearModel, cohort: Cohort, sample: Sample, times: Floats) -> pd.DataFrame:
@@ -96,7 +108,7 @@ def _risk_by(time: float, rows: pd.DataFrame) -> Floats:
     return event_probabilities(rows, np.array([time]))[:, 0]
 
 
-def _instability(original: Floats, refitted: Floats, time: float) -> Section:
+def _instability(original: Floats, refitted: Floats, time: float, unit: str | None) -> Section:
     """Summarise the `refitted` risks [refits, patients] within groups of the `original` risk."""
     error = float(np.abs(refitted - original).mean())
     groups = np.array_split(original.argsort(kind="stable"), max(1, min(BINS, len(original) // FEWEST_SHOWN)))
@@ -104,5 +116,7 @@ def _instability(original: Floats, refitted: Floats, time: float) -> Section:
     patients = pd.DataFrame({"risk": original, "lower": lower, "upper": upper})
     points = pd.DataFrame([patients.iloc[rows].mean() for rows in groups]).assign(time=time)
     return Section(
-        [note(narrative.instability(error, time))], metrics={"instability": error}, figures={"instability": points}
+        [note(narrative.instability(error, time, unit))],
+        metrics={"instability": error},
+        figures={"instability": points},
     )

@@ -6,12 +6,15 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.evaluation.narrative import development as narrative
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section, caveat, note
 from survcli.stats import sample_size
 
 
-def check_sample_size(learning: Cohort, terms: int, times: Floats, r2: float | None) -> Section:
-    """Tabulate Riley's three criteria. `r2` is the anticipated Nagelkerke R², or None for the typical one."""
+def check_sample_size(learning: Cohort, terms: int, times: Floats, r2: float | None, is_tested: bool) -> Section:
+    """Tabulate Riley's three criteria. `r2` is the anticipated Nagelkerke R², or None for the typical one.
+
+    Too few patients qualify the conclusion, unless test patients show how well the model does all the same.
+    """
     outcome, patients = learning.outcome, learning.ids.nunique()
     event_share = len(np.unique(learning.patient_codes[outcome.event])) / patients
     r2 = r2 or sample_size.TYPICAL_R2
@@ -28,4 +31,5 @@ def check_sample_size(learning: Cohort, terms: int, times: Floats, r2: float | N
     table = pd.DataFrame({"criterion": list(needed), "needed": list(needed.values()), "patients": patients})
     table["met"] = table["needed"] <= patients
     sentence = narrative.sample_size(terms, r2, max(needed.values()), patients)
-    return Section([] if table["met"].all() else [note(sentence)], methods=[sentence], tables={"sample_size": table})
+    finding = note(sentence) if is_tested else caveat(sentence)
+    return Section([] if table["met"].all() else [finding], methods=[sentence], tables={"sample_size": table})

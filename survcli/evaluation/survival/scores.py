@@ -60,7 +60,7 @@ def evaluate_predictions(
         section += Section([_unscored(name, rows, name == role, settings) for name, rows in by_split.items()])
     elif "expected_events" in predictions:
         section += Section(figures={"calibration": calibration_of_counts(predictions)})
-    section += _about_calibration(metrics[role], role, predictions)
+    section += _about_calibration(metrics[role], role, predictions, settings.time_unit_)
     if len(times):
         points = pd.concat([calibration_at_times(predictions, times), smooth[role].points], ignore_index=True)
         section += Section(figures={"calibration": points.astype({"n": "Int64", "patients": "Int64"})})
@@ -73,22 +73,24 @@ def evaluate_predictions(
     return section
 
 
-def _about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame) -> Section:
+def _about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame, unit: str | None) -> Section:
     """Put calibration in the conclusion, unless it is that of the model's own patients, which says little."""
     section = Section(
-        [note(about_validation.not_estimated(metrics, len(times_of(predictions)) > 0, "entry" in predictions))],
+        [note(about_validation.not_estimated(metrics, len(times_of(predictions)) > 0, "entry" in predictions, unit))],
         scoring_methods=[about_validation.calibration_methods(metrics, "competing" in predictions)],
     )
     if role != "test":
         return section
-    stated, faults = about_validation.calibration(metrics), about_validation.miscalibration(metrics)
+    stated, faults = about_validation.calibration(metrics, unit), about_validation.miscalibration(metrics, unit)
     return section + Section([headline(stated), caveat(faults)])
 
 
 def _unscored(role: str, predictions: pd.DataFrame, is_main: bool, settings: Evaluation) -> Finding:
     """Say which horizons a split has too few patients for. That qualifies the result, if the user chose them."""
     times = np.setdiff1d(times_of(predictions), followed_times(predictions))
-    text = about_validation.unscored_times(role, times, still_followed(outcome_of(predictions), times))
+    text = about_validation.unscored_times(
+        role, times, still_followed(outcome_of(predictions), times), settings.time_unit_
+    )
     return caveat(text) if is_main and settings.times else note(text)
 
 

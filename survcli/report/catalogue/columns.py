@@ -31,6 +31,7 @@ HEADINGS = {
     "bias_se": "SE",
     "se": "SE",
     "spline_cox": "spline Cox",
+    "difference_in_risk": "difference in risk score",
     "hr": "hazard ratio",
     "chi_square": "chi-square",
     "log_rank_chi_square": "log-rank chi-square",
