@@ -77,6 +77,7 @@ def solve(
     patients: Indices | None = None,
     left_out: Flags | None = None,
     start: Solution | None = None,
+    tolerance: float = CONVERGED,
 ) -> Solution:
     """Fit by Newton-Raphson with step halving.
 
@@ -106,7 +107,7 @@ def solve(
         (gradient,) = torch.autograd.grad(current, parameters, create_graph=True)
         step, covariance = _newton_step(gradient.detach(), _jacobian(gradient, parameters, len(x)))
         parameters = parameters.detach()
-        converged = float(step @ gradient.detach()) < CONVERGED
+        converged = float(step @ gradient.detach()) < tolerance
         for _ in range(MAX_HALVINGS):
             if cost(parameters - step) <= current + 1e-13 * current.abs():
                 parameters = parameters - step

@@ -26,6 +26,7 @@ DEFAULT_REFITS = 200
 MAX_CELLS = 100_000  # rows × terms, above which there are no refits by default
 CORRECTED = ("c_index", "calibration_slope", "ibs", "auc", "brier")
 BINS = 20
+TOLERANCE = 1e-2  # of a refit's cost. A finer one only follows a rare level's coefficient towards infinity.
 
 
 def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, refits: int | None, seed: int) -> Section:
@@ -73,7 +74,8 @@ def _refitted(
 ) -> Iterator[tuple[Indices, LinearModel]]:
     """Yield how often each row is in a resample of the patients, and the regression on that resample."""
     rng, patients = np.random.default_rng(seed), units.max() + 1
-    solver = Solver(model.loss, design=model.design)
+    left_out = model.estimates.solver.left_out if model.estimates else None
+    solver = Solver(model.loss, left_out=left_out, design=model.design, tolerance=TOLERANCE)
     whole = solver(sample)
     for _ in range(refits):
         counts = np.bincount(rng.integers(patients, size=patients), minlength=patients)[units]
