@@ -125,6 +125,13 @@ class Cohort:
         """Return a number for each row's patient, from 0."""
         return pd.factorize(self.ids)[0]
 
+    def values_held(self, name: str) -> pd.Series:
+        """Return a covariate's known values. One that several of a patient's start/stop rows have counts once."""
+        column = self.covariates[name]
+        if self.entry is not None:
+            column = column[~pd.DataFrame({"patient": self.patient_codes, "value": column}).duplicated()]
+        return column.dropna()
+
     @property
     def units(self) -> Indices:
         """Return each row's patient or matched set, which splits and resamples keep whole."""

@@ -10,6 +10,7 @@ from pytest import approx
 import survcli as api
 from survcli.evaluation.scoring import score
 from survcli.evaluation.survival.scores import evaluate_predictions
+from survcli.models.linear import LinearModel
 from survcli.pyfunc import _load_pyfunc
 from tests import follow_up
 from tests.support import COX, QUICK, ROOT, configured, read_json, refused, saved, shared, survcli, table, trained
@@ -285,3 +286,27 @@ def test_a_competing_event_that_training_never_saw_leaves_the_scores_in_place():
     results = trained(*saved(rows), *keys, "evaluation.times=[3]")
     assert (results.predictions["F_3"] + results.predictions["S_3"]).to_numpy() == approx(1)
     assert 0 < results.metrics["test"]["brier"]["3"] < 0.25
+
+
+def test_cutting_follow_up_moves_neither_knots_nor_quartiles():
+    whole = follow_up.two_causes(150, 0).assign(id=range(150), entry=0.0)
+    long = whole["time"] > 3
+    cut = pd.concat([whole[long].assign(time=3.0, event=0), whole.assign(entry=3.0 * long)])
+    keys = "data.id=id", "data.entry=entry", "data.event_value=1", "model.formula=rcs(x1, 3) + x2"
+    first, second = (
+        trained(*saved(rows), *COX, *keys, "evaluation.regression_details=true").tables for rows in (whole, cut)
+    )
+    for name in ("coefficients", "hazard_ratios"):
+        pd.testing.assert_frame_equal(first[name], second[name], rtol=1e-6)
+
+
+def test_refits_give_a_rare_competing_cause_no_covariates_either(monkeypatch):
+    rows = follow_up.two_causes(150, 0)
+    rows.loc[rows.index[rows["event"] == 2][4:], "event"] = 0
+    fitted, calibrate = [], LinearModel.calibrate
+    monkeypatch.setattr(
+        LinearModel, "calibrate", lambda model, sample: fitted.append(model) or calibrate(model, sample)
+    )
+    trained(*saved(rows), *COX, "data.event_value=1", "data.competing=[2]", "evaluation.refits=3")
+    assert len(fitted) == 4
+    assert all(model.coef[:6].all() and not model.coef[6:].any() for model in fitted)

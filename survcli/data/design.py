@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.cohort import Remarks, Sample
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.encoder import Encoder, Variable
 from survcli.data.formula import FEWEST_KNOTS, Effect, Product
 from survcli.data.table.labels import BLANK
@@ -134,20 +134,21 @@ class Design:
         """Refuse values for which a transformation is not defined."""
         for factor in dict.fromkeys(factor for column in self.formula or () for factor in column.factors):
             if factor.steps and not factor.knots:
-                _known_values(covariates[factor.variable], factor.steps, factor.name)
+                _check_domain(covariates[factor.variable], factor.steps, factor.name)
 
 
-def with_knots(terms: Sequence[Product], covariates: pd.DataFrame, remarks: Remarks) -> list[Product]:
+def with_knots(terms: Sequence[Product], cohort: Cohort, remarks: Remarks) -> list[Product]:
     """Check that the terms suit their covariates, and place each spline's knots among the values that are known."""
     placed = {}
     for effect in dict.fromkeys(effect for term in terms for effect in term if effect.steps or effect.knots):
-        column = covariates[effect.column]
+        column = cohort.covariates[effect.column]
         if isinstance(column.dtype, pd.CategoricalDtype):
             raise InputError(
                 f'model.formula transforms "{effect.column}", which is a category with the levels '
                 f"{listing(column.cat.categories, 4)}.\nName it in the formula as it is."
             )
-        values = _known_values(column, effect.steps, effect.label)
+        _check_domain(column, effect.steps, effect.label)
+        values = transformed(cohort.values_held(effect.column).to_numpy(float), effect.steps)
         if isinstance(effect.knots, int) and len(values):
             knots = quantile_knots(values, effect.knots)
             if len(knots) < FEWEST_KNOTS:
@@ -161,8 +162,8 @@ def with_knots(terms: Sequence[Product], covariates: pd.DataFrame, remarks: Rema
     return [tuple(placed.get(effect, effect) for effect in term) for term in terms]
 
 
-def _known_values(column: pd.Series, steps: Sequence[Step], label: str) -> Floats:
-    """Return the transformed values that are not blank, or refuse any that are outside the domain."""
+def _check_domain(column: pd.Series, steps: Sequence[Step], label: str) -> None:
+    """Refuse any value for which the transformation is not defined."""
     given = column.dropna().to_numpy(float)
     values = transformed(given, steps)
     if len(outside := given[np.isnan(values)]):
@@ -171,7 +172,6 @@ def _known_values(column: pd.Series, steps: Sequence[Step], label: str) -> Float
             f'{label} in model.formula is not defined for {counted(len(outside), "row")}, where "{column.name}" is '
             f"{examples}.\nCorrect them, or train with a formula that allows them, such as log(x + 1) for zeros."
         )
-    return values
 
 
 def _linear_part(effect: Effect) -> Effect:

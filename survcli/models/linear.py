@@ -171,7 +171,7 @@ class Linear(Estimator):
             terms.insert(0, (Effect(strata, strata),))
         for name in learning.covariates.columns.difference([*named, strata or ""], sort=False):
             remarks.left_out[name] = "is not in model.formula"
-        return with_knots(terms, learning.covariates, remarks)
+        return with_knots(terms, learning, remarks)
 
 
 def _columns_of(terms: Sequence[Product]) -> list[str]:

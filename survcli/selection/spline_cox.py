@@ -80,7 +80,7 @@ def spline_cox(learning: Cohort, inputs: Inputs) -> Linear:
     knots, splines = 4 if events >= EVENTS_FOR_FOUR_KNOTS else 3, []
     for variable in inputs.encoder.variables:
         if variable.levels is None and (name := quoted(variable.name)):
-            values = learning.covariates[variable.name].dropna().to_numpy()
+            values = learning.values_held(variable.name).to_numpy()
             if len(np.unique(values)) >= FEWEST_DISTINCT and len(quantile_knots(values, knots)) >= FEWEST_KNOTS:
                 splines.append(f"rcs({name}, {knots})")
     penalty = terms * min(1, EVENTS_PER_TERM * terms / events) ** 2

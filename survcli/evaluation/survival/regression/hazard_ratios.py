@@ -44,7 +44,7 @@ def hazard_ratios(estimates: Estimates, inputs: Inputs) -> Section:
     """Tabulate the univariable and the adjusted hazard ratios of the event of interest."""
     design, cohort, adjusted = estimates.design, estimates.cohort, estimates.of_interest
     variables = design.encoder.variables
-    levels = {variable.name: list(_levels(variable, cohort.covariates[variable.name])) for variable in variables}
+    levels = {variable.name: list(_levels(variable, cohort)) for variable in variables}
     usual = {variable.name: _usual(variable, levels[variable.name]) for variable in variables}
     is_small = len(cohort) * sum(len(_imputations(name, estimates)) for name in levels) <= MAX_ROWS_FITTED
     rows = []
@@ -71,7 +71,8 @@ def hazard_ratios(estimates: Estimates, inputs: Inputs) -> Section:
     return Section(findings, tables={"hazard_ratios": table}, figures=figures)
 
 
-def _levels(variable: Variable, column: pd.Series) -> Iterator[Level]:
+def _levels(variable: Variable, cohort: Cohort) -> Iterator[Level]:
+    column = cohort.covariates[variable.name]
     known = column.notna().to_numpy()
     if variable.levels is not None:
         codes, _ = variable.codes(column)
@@ -83,7 +84,7 @@ def _levels(variable: Variable, column: pd.Series) -> Iterator[Level]:
     if len(distinct) == 2:
         yield from (Level(f"{value:g}", values == value, value, distinct[0]) for value in distinct)
     elif len(distinct) > 2:
-        low, high = _compared_values(values[known])
+        low, high = _compared_values(cohort.values_held(variable.name).to_numpy(float))
         yield Level(narrative.between(high, low), known, high, low)
     if any(term.level == BLANK for term in variable.terms):
         yield Level(narrative.blank_against(float(variable.fill)), ~known, np.nan, variable.fill)
