@@ -28,6 +28,7 @@ MOST_DIVERGING = 50  # the refits with an infinite coefficient, which are slow, 
 MAX_CELLS = 100_000  # rows × terms, above which there are no refits by default
 CORRECTED = ("c_index", "calibration_slope", "ibs", "auc", "brier")
 BINS = 20
+TOLERANCE = 1e-2  # of a refit's cost. A finer one only follows a rare level's coefficient towards infinity.
 
 
 def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings: Evaluation) -> Section:
@@ -85,7 +86,8 @@ def _refitted(
 ) -> Iterator[tuple[Indices, LinearModel, bool]]:
     """Yield how often each row is in a resample of the patients, the regression on it, and whether that diverges."""
     rng, patients = np.random.default_rng(seed), units.max() + 1
-    solver = Solver(model.loss, design=model.design)
+    left_out = model.estimates.solver.left_out if model.estimates else None
+    solver = Solver(model.loss, left_out=left_out, design=model.design, tolerance=TOLERANCE)
     whole = solver(sample)
     for _ in range(refits):
         counts = np.bincount(rng.integers(patients, size=patients), minlength=patients)[units]
