@@ -5,11 +5,12 @@ import pandas as pd
 from pytest import approx
 
 from survcli.evaluation.by_column import by_column
+from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.survival.groups import survival_by_group
 from survcli.outcomes import Outcome
 from survcli.stats.covariate_tests import p_between_groups
 from tests import follow_up
-from tests.support import COX, QUICK, clean, prepared, refused, saved
+from tests.support import COX, QUICK, clean, prepared, refused, saved, trained
 
 
 def described(frame, column, *arguments):
@@ -86,3 +87,13 @@ def test_censor_marks_lie_on_a_grid_and_only_where_follow_up_ends():
     outcome = Outcome(time, event, entry=np.array([0, 0, 0, 0, 70, 0.0]))
     curve = survival_by_group(outcome, pd.Categorical(["a"] * 6), np.array([0, 2, 3, 1, 1, 4]))[1]
     assert curve.loc[curve["censored"], "time"].to_numpy() == approx([10.3], abs=1.3)
+
+
+def test_a_split_or_a_risk_group_of_a_few_patients_is_not_described():
+    cohort = prepared(*saved(clean())).cohort
+    table = describe(cohort, {"few": np.arange(4), "others": np.arange(4, len(cohort))})
+    assert table["few"].tolist() == ["4"] + [""] * (len(table) - 1)
+    assert table["others"].all()
+    results = trained(*saved(clean()[:12]), *COX)
+    assert results.tables["risk_groups"][["events", "median_survival"]].isna().all(axis=None)
+    assert "risk_groups" not in results.figures

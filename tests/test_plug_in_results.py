@@ -21,6 +21,7 @@ class WithPath(Linear):
     def fit(self, train, val, recipe):
         model = super().fit(train, val, recipe)
         model.tables["ridge_path.v2"] = model.figures["ridge_plot"] = PATH
+        model.tables["a/b"] = model.figures["a/b"] = model.figures["calibration"] = model.figures["bias"] = PATH
         return model
 
 
@@ -39,6 +40,7 @@ def test_they_are_shown_under_their_own_names():
         page = Path(folder, "report.html").read_text()
         assert "</span> ridge_path.v2</h3>" in page
         assert '<img alt="ridge_plot"' in page
+        assert all(f'<img alt="{name}"' in page for name in ("a_b", "model_calibration", "model_bias", "Calibration"))
 
 
 @pytest.mark.parametrize("x", [[1.0, 2.0], ["low", "high"]])

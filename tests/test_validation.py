@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from statsmodels.duration.hazard_regression import PHReg
 
 from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.scoring import score
@@ -86,6 +87,15 @@ def test_a_known_miscalibration_is_measured_and_named(settings):
     assert metrics["ici"]["2"] == approx((truth - rows["S_2"]).abs().mean(), abs=0.015)
     faults = "The predicted risks are too low on average by time 2 and too far apart."
     assert faults in found.sentences(Severity.CAVEAT)
+
+
+def test_the_slope_at_a_horizon_is_that_of_a_follow_up_that_ends_there(settings):
+    rows = simulated(400)
+    ended = rows.assign(time=rows["time"].clip(upper=2), event=rows["event"] * (rows["time"] <= 2))
+    fit = PHReg(ended["time"], np.log(-np.log(rows[["S_2"]])), ended["event"], ties="efron").fit()
+    metrics = evaluated(rows, settings).metrics["test"]
+    assert metrics["calibration_slope_to"]["2"] == approx(fit.params[0], abs=1e-6)
+    assert metrics["calibration_slope_to_ci"]["2"] == approx(fit.conf_int()[0], abs=1e-6)
 
 
 def test_the_slope_is_of_the_probabilities_whatever_the_scale_of_the_risk():

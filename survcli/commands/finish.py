@@ -8,6 +8,7 @@ import pandas as pd
 from survcli.cohort import Remarks
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
+from survcli.report.plug_ins import with_safe_names
 from survcli.report.settings import Report
 from survcli.report.terminal import print_results
 from survcli.report.wording import Wording
@@ -29,7 +30,7 @@ def working_on(run: Run) -> Iterator[None]:
 
 def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
     """Write the results, mark the run as finished and print the conclusion. `show` prints the tables and notes too."""
-    results += Section(tables=left_out_table(results))
+    results = with_safe_names(results) + Section(tables=left_out_table(results))
     settings = Report(**run.config().get("report", {}))
     wording = Wording.of(results, settings)
     with run.stage("report"):

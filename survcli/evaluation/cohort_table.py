@@ -7,6 +7,7 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, SlideCohort, VisitCohort
+from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
 from survcli.stats.patients import events_recur, time_on_study
 
@@ -18,11 +19,14 @@ def describe(
 ) -> pd.DataFrame:
     """Describe each group of rows. A patient with several visits or start/stop rows is described by the first.
 
-    The covariate `without` is left out. `p_values`, by covariate, make a last column.
+    The covariate `without` is left out. `p_values`, by covariate, make a last column. A group with too few patients
+    to be shown has only its size.
     """
     if len(groups) > 1:
         groups = {"all": np.arange(len(cohort)), **groups}
     columns = {name: _sizes(cohort, rows) for name, rows in groups.items()}
+    sizes = list(next(iter(columns.values())))
+    small = [name for name, rows in groups.items() if cohort.ids[rows].nunique() < FEWEST_SHOWN]
     if isinstance(cohort, VisitCohort):
         first = first_rows(cohort)
         groups = {name: rows[first[rows]] for name, rows in groups.items()}
@@ -35,7 +39,9 @@ def describe(
         first = first_rows(cohort)
         groups = {name: rows[first[rows]] for name, rows in groups.items()}
         covariates = _with_changes(covariates, cohort.patient_codes)
-    return profile(pd.concat([targets, covariates], axis=1), groups, columns, p_values)
+    table = profile(pd.concat([targets, covariates], axis=1), groups, columns, p_values)
+    table.loc[~table["characteristic"].isin(sizes), small] = ""
+    return table
 
 
 def first_rows(cohort: Cohort) -> Flags:

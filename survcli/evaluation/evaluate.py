@@ -50,10 +50,11 @@ def evaluate_fits(
         Section.from_remarks(prepared.remarks),
         Section.from_remarks(model.remarks),
         *(unseen_values(each.model, cohort) for each, cohort in predicted),
+        Section(figures=model.figures),  # first, so that a plug-in's figure cannot replace a built-in one
         scores,
         Section(methods=[narrative.preprocessing(prepared.cohort, model), model.description]),
         by_column(prepared.cohort, settings.by, times),
-        Section(metrics=model.metrics, tables=model.tables, figures=model.figures),
+        Section(metrics=model.metrics, tables=model.tables),
         predictor.diagnose(partition.learning_set, settings),
         predictor.check_development(partition.learning_set, "test" in by_split, settings),
         Section([note(narrative.far_rows(rows[rows["split"] == "test"]))]),

@@ -30,6 +30,7 @@ NAMES = {
     "observed_expected": "observed / expected",
     "observed_expected_events": "observed / expected events",
     "calibration_slope": "calibration slope",
+    "calibration_slope_to": "calibration slope",
     "ici": "ICI",
     "e50": "E50",
     "e90": "E90",

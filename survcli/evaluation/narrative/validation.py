@@ -77,7 +77,7 @@ def calibration_methods(metrics: dict[str, Any], has_competing: bool) -> str:
     if not np.isnan(metrics["calibration_slope"]):
         sentences.append(
             f"The calibration slope is the coefficient of the predicted log cumulative hazard in a {regression}, with "
-            "Wald's interval."
+            "Wald's interval. The slope at a horizon counts only the events up to it."
         )
     if not np.isnan(list(metrics["ici"].values())).all():
         sentences.append(

@@ -18,7 +18,7 @@ from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
 from survcli.evaluation.survival.comparator import against_comparator
 from survcli.evaluation.survival.decision_curve import decision_curves
-from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups
+from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups, without_small_groups
 from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
 from survcli.evaluation.survival.smooth_calibration import smooth_calibration
@@ -38,6 +38,7 @@ def evaluate_predictions(
     horizon = max(followed(outcome, reported), default=None)
     groups = named_groups(predictions["risk_group"].to_numpy())
     table, curves, test = survival_by_group(outcome, groups, patients_of(predictions), horizon)
+    table, curves = without_small_groups(table, curves)
     metrics[role]["gray" if test.get("test") == GRAY else "log_rank"] = test
     performance = performance_table(metrics, list(by_split), metric_names(predictions))
     section = Section(
@@ -54,7 +55,7 @@ def evaluate_predictions(
         ],
         metrics=dict.fromkeys(ROLES) | metrics,
         tables={"performance": performance, "risk_groups": table},
-        figures={"risk_groups": curves},
+        figures={"risk_groups": curves} if len(curves) else {},
     )
     if outcome.entry is None:
         section += Section([_unscored(name, rows, name == role, settings) for name, rows in by_split.items()])

@@ -1,11 +1,12 @@
 """This measures calibration without grouping the patients: by its slope, and by a smooth curve at each horizon."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats
+from survcli.arrays import Floats, Indices
 from survcli.data.table.predictions import (
     event_probabilities,
     outcome_of,
@@ -16,6 +17,7 @@ from survcli.data.table.predictions import (
 )
 from survcli.evaluation.scoring import followed_times, with_intervals
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Estimate, wald
 from survcli.stats.calibration import SmoothCurve, calibration_slope, log_hazards, probability, smooth_curves
 
@@ -30,7 +32,7 @@ class SmoothCalibration(NamedTuple):
 
 
 def smooth_calibration(predictions: pd.DataFrame, seed: int) -> SmoothCalibration:
-    """Return one split's calibration slope, and its ICI, E50 and E90 at each horizon that is scored."""
+    """Return one split's calibration slope, and its slope, ICI, E50 and E90 at each horizon that is scored."""
     slope, error = slope_of(predictions)
     found = {"calibration_slope": wald(slope, error)}
     outcome, times = outcome_of(predictions), followed_times(predictions)
@@ -43,6 +45,7 @@ def smooth_calibration(predictions: pd.DataFrame, seed: int) -> SmoothCalibratio
             distances[..., column] = np.column_stack([each.value, each.lower, each.upper])
             points.append(_curve_points(curve, own).assign(time=time))
     found |= {name: Estimate(*values) for name, values in zip(DISTANCES, distances, strict=True)}
+    found["calibration_slope_to"] = _slopes_to(times, outcome, predicted, units_of(predictions))
     metrics = with_intervals(found, list(map(time_key, times))) | {"calibration_slope_se": error}
     return SmoothCalibration(metrics, pd.concat(points) if points else pd.DataFrame())
 
@@ -58,6 +61,15 @@ def slope_of(predictions: pd.DataFrame) -> tuple[float, float]:
         return np.nan, np.nan
     predicted = _log_hazards(predictions, times[-1:])[:, 0]
     return calibration_slope(outcome_of(predictions), predicted, units_of(predictions))
+
+
+def _slopes_to(times: Floats, outcome: Outcome, predicted: Floats, units: Indices) -> Estimate:
+    """Return the slope of each horizon's predicted log hazard, [rows, times], on the events up to that horizon."""
+    found = np.empty((2, len(times)))
+    for column, time in enumerate(times):
+        ended = replace(outcome, event=outcome.event & (outcome.time <= time))
+        found[:, column] = calibration_slope(ended, predicted[:, column], units)
+    return wald(*found)
 
 
 def _log_hazards(predictions: pd.DataFrame, times: Floats) -> Floats:

@@ -54,7 +54,8 @@ FIGURES: dict[str, Entry] = {name: entry for topic in _TOPICS for name, entry in
 BY_HORIZON = Entry(
     "Performance at each horizon",
     "With 95% intervals. Higher is better for AUC and scaled Brier, and lower for Brier; observed / expected "
-    "should be 1. ICI, E50 and E90 are the mean, median and 90th percentile of the error in a patient's risk.",
+    "and the calibration slope should be 1. "
+    "ICI, E50 and E90 are the mean, median and 90th percentile of the error in a patient's risk.",
 )
 # Only these tables say Tr, Vl, Ts and Le, as Ciampi and Lechevallier do. The others use words.
 PAPER_TERMS = ("selection", "bias", "bias_overall", "comparison", *(name for name in TABLES if "ciampi" in name))

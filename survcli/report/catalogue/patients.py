@@ -1,6 +1,6 @@
 """These are the entries for the patients, and their outcomes by group."""
 
-from survcli.report.catalogue.entry import FROM_ENTRY, SCORED, TIME_UNIT, Entry, Heading
+from survcli.report.catalogue.entry import FROM_ENTRY, SCORED, SMALL, TIME_UNIT, Entry, Heading
 
 UNADJUSTED = "This is the whole cohort, without adjustment."
 MARKS = "A tick marks a short stretch of time with censoring. "
@@ -33,7 +33,7 @@ def _curves(groups: str, patients: str, heading: Heading) -> Entry:
 
 TABLES = {
     "cohort": Entry(
-        "Cohort", f"Follow-up is the reverse Kaplan-Meier median; times are in {TIME_UNIT}.", Heading.PATIENTS
+        "Cohort", f"Follow-up is the reverse Kaplan-Meier median; times are in {TIME_UNIT}. {SMALL}", Heading.PATIENTS
     ),
     "cohort_by": Entry(
         "Patients by group",
@@ -67,7 +67,7 @@ TABLES = {
     "left_out": Entry("Columns left out", "These are not covariates.", Heading.PATIENTS),
     "risk_groups": Entry(
         "Risk groups",
-        "Observed survival in groups of predicted risk, with the log-rank test. " + SCORED,
+        f"Observed survival in groups of predicted risk, with the log-rank test. {SMALL} {SCORED}",
         Heading.RISK_GROUPS,
         variants={
             "mean_count": (
