@@ -72,6 +72,14 @@ def test_each_kind_of_outcome_gets_its_own_test():
     assert patients["all"] == patients["late = no"] + patients["late = yes"] == rows["id"].nunique()
 
 
+def test_each_of_two_eyes_is_described_in_its_own_group():
+    eyes = clean().assign(id=np.arange(200) // 2, arm=np.resize(["laser", "none", "none", "laser"], 200))
+    table = table_one(described(eyes, "arm", "data.id=id"))
+    for arm, events in eyes.groupby("arm")["event"].sum().items():
+        assert table.loc["rows", f"arm = {arm}"] == "100"
+        assert table.loc["events", f"arm = {arm}"] == f"{events} ({events}%)"
+
+
 def test_a_wrong_column_is_refused_before_training():
     assert "Did you mean stage?" in refused("train", *saved(clean()), *COX, *QUICK, "evaluation.by=stag")
 

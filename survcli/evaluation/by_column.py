@@ -72,8 +72,9 @@ def _quarters(column: pd.Series, first: Flags) -> pd.Categorical:
 
 
 def _table_one(cohort: Cohort, name: str, groups: pd.Categorical) -> Section:
-    """Describe each group. A patient whose rows change group is described in that of the first row."""
-    first, patients = first_rows(cohort), cohort.patient_codes
+    """Describe each group. A patient whose visits or intervals change group is described in that of the first."""
+    first = first_rows(cohort)
+    patients = np.arange(len(cohort)) if first.all() else cohort.patient_codes  # two eyes are each in their own group
     codes = np.full(patients.max() + 1, -1)
     codes[patients[first]] = groups.codes[first]
     sizes = np.bincount(codes[codes >= 0], minlength=len(groups.categories))
