@@ -13,7 +13,20 @@ from survcli.evaluation.survival.scores import evaluate_predictions
 from survcli.models.linear import LinearModel
 from survcli.pyfunc import _load_pyfunc
 from tests import follow_up
-from tests.support import COX, QUICK, ROOT, configured, read_json, refused, saved, shared, survcli, table, trained
+from tests.support import (
+    COX,
+    QUICK,
+    ROOT,
+    clean,
+    configured,
+    read_json,
+    refused,
+    saved,
+    shared,
+    survcli,
+    table,
+    trained,
+)
 
 R = read_json(ROOT / "tests/r/scores.json")
 ROWS = pd.read_csv(ROOT / "tests/r/scores.csv")
@@ -310,3 +323,9 @@ def test_refits_give_a_rare_competing_cause_no_covariates_either(monkeypatch):
     trained(*saved(rows), *COX, "data.event_value=1", "data.competing=[2]", "evaluation.refits=3")
     assert len(fitted) == 4
     assert all(model.coef[:6].all() and not model.coef[6:].any() for model in fitted)
+
+
+def test_rileys_criteria_are_left_out_under_weights():
+    results = trained(*saved(clean().assign(w=np.resize([1, 9], 200))), *COX, "data.weight=w")
+    assert "sample_size" not in results.tables
+    assert any("Riley" in sentence for sentence in results.notes)

@@ -5,6 +5,7 @@ from survcli.errors import counted
 SHRINKAGE = "a calibration slope of at least 0.9 on new patients"
 OPTIMISM = "an apparent R² at most 0.05 too high"
 OVERALL_RISK = "the overall risk within 0.05 at each horizon"
+NO_SAMPLE_SIZE = "Riley's sample size criteria are left out: they do not allow for weights or several events a patient."
 PENALISED = "A penalised regression's scores are not corrected for optimism. Use split=kfold to validate it."
 ONLY_REGRESSIONS = "evaluation.refits is for model=linear. Use split=kfold to validate another model on everyone."
 TOO_LARGE = "The scores of a cohort this large are not corrected for optimism by default. Add evaluation.refits=200."

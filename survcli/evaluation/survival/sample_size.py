@@ -8,11 +8,14 @@ from survcli.cohort import Cohort
 from survcli.evaluation.narrative import development as narrative
 from survcli.evaluation.section import Section, note
 from survcli.stats import sample_size
+from survcli.stats.patients import needs_robust_variance
 
 
 def check_sample_size(learning: Cohort, terms: int, times: Floats, r2: float | None) -> Section:
     """Tabulate Riley's three criteria. `r2` is the anticipated Nagelkerke R², or None for the typical one."""
     outcome, patients = learning.outcome, learning.ids.nunique()
+    if needs_robust_variance(outcome, learning.patient_codes):
+        return Section([note(narrative.NO_SAMPLE_SIZE)])
     event_share = len(np.unique(learning.patient_codes[outcome.event])) / patients
     r2 = r2 or sample_size.TYPICAL_R2
     cox_snell = r2 * sample_size.highest_r2(event_share)

@@ -39,8 +39,9 @@ TABLES = {
     ),
     "equation": Entry(
         "The equation",
-        "This gives the model's predictions. LP is the linear predictor, and S0 the survival of a patient whose LP is "
-        "0. A condition in square brackets is 1 if it holds, and otherwise 0.",
+        "This gives the model's predictions. LP is the linear predictor, and S0 is exp(−cumulative hazard) where LP "
+        "is 0, which without competing risks is survival. A condition in square brackets is 1 if it holds, and "
+        "otherwise 0.",
         Heading.MODEL,
     ),
     "spline_cox": Entry(
