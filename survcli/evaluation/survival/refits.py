@@ -96,7 +96,16 @@ def _refitted(
             solution = solver(resample, start=whole)
             refitted = replace(model, coef=solution.coef, bias=solution.bias)
             refitted.calibrate(resample)
-            yield counts, refitted, bool(solution.by_cause(len(model.loss.directions))[0].diverging.any())
+            yield counts, refitted, bool(model.infinite_terms) or _lacks_events(model.design.sample(resample))
+
+
+def _lacks_events(sample: Sample) -> bool:
+    """Return whether the terms vary in a way that they do not among the events, as when a level has none.
+
+    A refit stops too soon for its standard errors to show such an infinite coefficient.
+    """
+    x = np.column_stack([np.ones(len(sample.x)), sample.x])
+    return bool(np.linalg.matrix_rank(x[sample.outcome.event]) < np.linalg.matrix_rank(x))
 
 
 def _predictions(model: LinearModel, cohort: Cohort, sample: Sample, times: Floats) -> pd.DataFrame:
