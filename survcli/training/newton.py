@@ -88,6 +88,7 @@ def solve(
 
     `patients` [rows] numbers each row's patient, by which sandwich errors are clustered. `left_out` [causes] flags the
     causes whose coefficients stay at zero. The steps begin at `start`, unless one of its coefficients has run off.
+    A wider `tolerance` spares the competing causes their last steps, but never the event of interest's coefficients.
     """
     aliased = aliased_terms(sample)
     x, objective = torch.tensor(sample.x[:, ~aliased]), loss.bind(sample.outcome)
@@ -112,7 +113,8 @@ def solve(
         (gradient,) = torch.autograd.grad(current, parameters, create_graph=True)
         step, covariance = _newton_step(gradient.detach(), _jacobian(gradient, parameters, len(x)))
         parameters = parameters.detach()
-        converged = float(step @ gradient.detach()) < tolerance
+        fall = step * gradient.detach()
+        converged = float(fall.sum()) < tolerance and abs(float(fall[: x.shape[1]].sum())) < CONVERGED
         for _ in range(MAX_HALVINGS):
             if cost(parameters - step) <= current + 1e-13 * current.abs():
                 parameters = parameters - step

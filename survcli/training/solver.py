@@ -16,7 +16,7 @@ class Solver:
     penalty: float | None = None  # a ridge penalty
     left_out: Flags | None = None  # [causes], those whose hazard has no covariates
     design: Design | None = None  # turns the encoded rows into the columns of a formula
-    tolerance: float = CONVERGED  # the fall in cost at which the steps end
+    tolerance: float = CONVERGED  # the fall in cost at which the competing causes' steps end
 
     def __call__(self, sample: Sample, patients: Indices | None = None, start: Solution | None = None) -> Solution:
         """Fit the rows, of which `patients` numbers each one's patient. A `start` that is near saves steps."""
