@@ -329,3 +329,9 @@ def test_rileys_criteria_are_left_out_under_weights():
     results = trained(*saved(clean().assign(w=np.resize([1, 9], 200))), *COX, "data.weight=w")
     assert "sample_size" not in results.tables
     assert any("Riley" in sentence for sentence in results.notes)
+
+
+def test_matched_sets_are_not_refitted():
+    results = trained(*saved(clean().assign(pair=np.arange(200) // 2)), *COX, "data.strata=pair", "evaluation.refits=3")
+    assert "optimism_corrected" not in results.tables
+    assert any("matched sets are not corrected" in sentence for sentence in results.notes)

@@ -28,7 +28,7 @@ MOST_DIVERGING = 50  # the refits with an infinite coefficient, which are slow, 
 MAX_CELLS = 100_000  # rows × terms, above which there are no refits by default
 CORRECTED = ("c_index", "calibration_slope", "ibs", "auc", "brier")
 BINS = 20
-TOLERANCE = 1e-2  # of a refit's cost. A finer one only follows a rare level's coefficient towards infinity.
+TOLERANCE = 1e-2  # of a refit's cost. A finer one only follows a rare competing cause's coefficients to infinity.
 
 
 def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings: Evaluation) -> Section:
@@ -36,6 +36,8 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
     sample, refits, seed = model.inputs.sample(cohort), settings.refits, settings.seed
     if not model.estimable.any():
         return Section([note(narrative.PENALISED)])
+    if cohort.units.max() < cohort.patient_codes.max():  # a set drawn twice would be one stratum with tied events
+        return Section([note(narrative.MATCHED_SETS)])
     if refits is None and sample.x.size > MAX_CELLS:
         return Section([note(narrative.TOO_LARGE)])
     original = _predictions(model, cohort, sample, times)
