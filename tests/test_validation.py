@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from statsmodels.duration.hazard_regression import PHReg
 
 from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.scoring import score
@@ -84,7 +85,17 @@ def test_a_known_miscalibration_is_measured_and_named(settings):
     metrics, truth = found.metrics["test"], np.exp(-2 * np.exp(0.2 + 0.6 * rows["risk"]))
     assert metrics["calibration_slope"] == approx(0.6, abs=0.05)
     assert metrics["ici"]["2"] == approx((truth - rows["S_2"]).abs().mean(), abs=0.015)
-    assert "The predicted risks are too low on average by 2 and too far apart." in found.sentences(Severity.CAVEAT)
+    faults = "The predicted risks are too low on average by time 2 and too far apart."
+    assert faults in found.sentences(Severity.CAVEAT)
+
+
+def test_the_slope_at_a_horizon_is_that_of_a_follow_up_that_ends_there(settings):
+    rows = simulated(400)
+    ended = rows.assign(time=rows["time"].clip(upper=2), event=rows["event"] * (rows["time"] <= 2))
+    fit = PHReg(ended["time"], np.log(-np.log(rows[["S_2"]])), ended["event"], ties="efron").fit()
+    metrics = evaluated(rows, settings).metrics["test"]
+    assert metrics["calibration_slope_to"]["2"] == approx(fit.params[0], abs=1e-6)
+    assert metrics["calibration_slope_to_ci"]["2"] == approx(fit.conf_int()[0], abs=1e-6)
 
 
 def test_the_slope_is_of_the_probabilities_whatever_the_scale_of_the_risk():
@@ -130,7 +141,7 @@ def test_a_horizon_with_a_handful_at_risk_is_not_scored(settings):
     rows["time"] *= 2 / rows["time"].nlargest(7).iloc[-1] * 0.999
     found = evaluated(rows, settings.replace(times=(1, 2)))
     assert (list(found.metrics["test"]["brier"]), found.metrics["test"]["uno_tau"]) == (["1"], 1)
-    assert "Fewer than 10 test patients are still at risk at 2, so it is not scored" in found.conclusion
+    assert "Fewer than 10 test patients are still at risk at time 2, so it is not scored" in found.conclusion
 
 
 def test_the_end_of_follow_up_is_scored_even_if_a_few_outlast_it(settings):

@@ -44,6 +44,11 @@ class Solution:
         """Return the standard errors, [terms]."""
         return self.coef * np.nan if self.covariance is None else np.sqrt(self.covariance.diagonal())
 
+    @property
+    def diverging(self) -> Flags:
+        """Flag the terms whose coefficients have no finite estimate. A penalised coefficient always has one."""
+        return np.isnan(self.error) & ~self.aliased & (self.covariance is not None)
+
     def freedom_of(self, terms: Flags) -> float:
         """Return the fewest degrees of freedom that any of these terms has."""
         return float(np.broadcast_to(self.degrees_of_freedom, self.coef.shape)[terms].min())
@@ -77,11 +82,13 @@ def solve(
     patients: Indices | None = None,
     left_out: Flags | None = None,
     start: Solution | None = None,
+    tolerance: float = CONVERGED,
 ) -> Solution:
     """Fit by Newton-Raphson with step halving.
 
     `patients` [rows] numbers each row's patient, by which sandwich errors are clustered. `left_out` [causes] flags the
     causes whose coefficients stay at zero. The steps begin at `start`, unless one of its coefficients has run off.
+    A wider `tolerance` spares the competing causes their last steps, but never the event of interest's coefficients.
     """
     aliased = aliased_terms(sample)
     x, objective = torch.tensor(sample.x[:, ~aliased]), loss.bind(sample.outcome)
@@ -106,7 +113,8 @@ def solve(
         (gradient,) = torch.autograd.grad(current, parameters, create_graph=True)
         step, covariance = _newton_step(gradient.detach(), _jacobian(gradient, parameters, len(x)))
         parameters = parameters.detach()
-        converged = float(step @ gradient.detach()) < CONVERGED
+        fall = step * gradient.detach()
+        converged = float(fall.sum()) < tolerance and abs(float(fall[: x.shape[1]].sum())) < CONVERGED
         for _ in range(MAX_HALVINGS):
             if cost(parameters - step) <= current + 1e-13 * current.abs():
                 parameters = parameters - step

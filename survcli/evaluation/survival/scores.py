@@ -18,7 +18,7 @@ from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
 from survcli.evaluation.survival.comparator import against_comparator
 from survcli.evaluation.survival.decision_curve import decision_curves
-from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups
+from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups, without_small_groups
 from survcli.evaluation.survival.policy import evaluate_policy
 from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
 from survcli.evaluation.survival.smooth_calibration import smooth_calibration
@@ -38,6 +38,7 @@ def evaluate_predictions(
     horizon = max(followed(outcome, reported), default=None)
     groups = named_groups(predictions["risk_group"].to_numpy())
     table, curves, test = survival_by_group(outcome, groups, patients_of(predictions), horizon)
+    table, curves = without_small_groups(table, curves)
     metrics[role]["gray" if test.get("test") == GRAY else "log_rank"] = test
     performance = performance_table(metrics, list(by_split), metric_names(predictions))
     section = Section(
@@ -54,13 +55,13 @@ def evaluate_predictions(
         ],
         metrics=dict.fromkeys(ROLES) | metrics,
         tables={"performance": performance, "risk_groups": table},
-        figures={"risk_groups": curves},
+        figures={"risk_groups": curves} if len(curves) else {},
     )
     if outcome.entry is None:
         section += Section([_unscored(name, rows, name == role, settings) for name, rows in by_split.items()])
     elif "expected_events" in predictions:
         section += Section(figures={"calibration": calibration_of_counts(predictions)})
-    section += _about_calibration(metrics[role], role, predictions)
+    section += _about_calibration(metrics[role], role, predictions, settings.time_unit_)
     if len(times):
         points = pd.concat([calibration_at_times(predictions, times), smooth[role].points], ignore_index=True)
         section += Section(figures={"calibration": points.astype({"n": "Int64", "patients": "Int64"})})
@@ -73,22 +74,24 @@ def evaluate_predictions(
     return section
 
 
-def _about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame) -> Section:
+def _about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame, unit: str | None) -> Section:
     """Put calibration in the conclusion, unless it is that of the model's own patients, which says little."""
     section = Section(
-        [note(about_validation.not_estimated(metrics, len(times_of(predictions)) > 0, "entry" in predictions))],
+        [note(about_validation.not_estimated(metrics, len(times_of(predictions)) > 0, "entry" in predictions, unit))],
         scoring_methods=[about_validation.calibration_methods(metrics, "competing" in predictions)],
     )
     if role != "test":
         return section
-    stated, faults = about_validation.calibration(metrics), about_validation.miscalibration(metrics)
+    stated, faults = about_validation.calibration(metrics, unit), about_validation.miscalibration(metrics, unit)
     return section + Section([headline(stated), caveat(faults)])
 
 
 def _unscored(role: str, predictions: pd.DataFrame, is_main: bool, settings: Evaluation) -> Finding:
     """Say which horizons a split has too few patients for. That qualifies the result, if the user chose them."""
     times = np.setdiff1d(times_of(predictions), followed_times(predictions))
-    text = about_validation.unscored_times(role, times, still_followed(outcome_of(predictions), times))
+    text = about_validation.unscored_times(
+        role, times, still_followed(outcome_of(predictions), times), settings.time_unit_
+    )
     return caveat(text) if is_main and settings.times else note(text)
 
 
