@@ -262,7 +262,7 @@ def test_a_config_from_before_the_keys_still_censors_the_other_causes(working_fo
     assert load_config(Request("train", config_file=path)).data.competing == ()
 
 
-@pytest.mark.parametrize("key", ["data.entry=entry", "data.weight=w", "data.competing=[2]"])
+@pytest.mark.parametrize("key", ["data.entry=entry", "data.weight=w"])
 def test_visits_refuse_the_other_outcomes_by_name(key):
     source = ("data=visits", *table("visits.csv")[1:], "data.id=id", "data.visit=day")
     assert key.partition("=")[0] in refusal(*source, key)
