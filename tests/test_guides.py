@@ -110,7 +110,7 @@ def test_a_pages_commands_run(name, monkeypatch):
 
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in PAGES.values():
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
             if anchor:
