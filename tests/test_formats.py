@@ -17,7 +17,7 @@ FORMATS = ROOT / "tests/formats"
 
 
 def assert_scored_alike(run, again):
-    """Earlier versions also scored horizons with fewer than ten patients at risk."""
+    """Earlier versions also scored horizons with fewer than ten patients at risk, and let rounding break a tie."""
     before, after = (read_json(f"{each}/metrics.json")["test"] for each in (run, again))
     if isinstance(before.get("brier"), dict) and before["brier"].keys() != after["brier"].keys():
         time = pd.read_csv(run / "predictions.csv").query("split == 'test'")["time"]
@@ -26,6 +26,8 @@ def assert_scored_alike(run, again):
             before[name] = {key: before[name][key] for key in kept}
         for name in ("uno_c", "uno_tau", "ibs", "ibs_km"):
             del before[name]
+    if "c_index" in before:
+        assert after["c_index"] == approx(before.pop("c_index"), abs=0.003)
     before, after = (pd.json_normalize(each).select_dtypes("number") for each in (before, after))
     assert after[before.columns].to_numpy() == approx(before.to_numpy())
 
