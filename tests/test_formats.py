@@ -17,7 +17,7 @@ FORMATS = ROOT / "tests/formats"
 
 
 def assert_scored_alike(run, again):
-    """Earlier versions also scored horizons with fewer than ten patients at risk, and let rounding break a tie."""
+    """Earlier versions also scored horizons with fewer than ten patients at risk."""
     before, after = (read_json(f"{each}/metrics.json")["test"] for each in (run, again))
     if isinstance(before.get("brier"), dict) and before["brier"].keys() != after["brier"].keys():
         time = pd.read_csv(run / "predictions.csv").query("split == 'test'")["time"]
@@ -26,8 +26,6 @@ def assert_scored_alike(run, again):
             before[name] = {key: before[name][key] for key in kept}
         for name in ("uno_c", "uno_tau", "ibs", "ibs_km"):
             del before[name]
-    if "c_index" in before:
-        assert after["c_index"] == approx(before.pop("c_index"), abs=0.003)
     before, after = (pd.json_normalize(each).select_dtypes("number") for each in (before, after))
     if run.name == "ensemble":  # rounding gave two equal patients different risks, which now count as tied
         before = before.drop(columns=before.filter(regex="^(c_index|uno_c|auc)").columns)
