@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 from survcli.cohort import Cohort
+from survcli.evaluation.survival.censoring import check_censoring
 from survcli.outcomes import Outcome
 from survcli.stats import sample_size
 from survcli.stats.concordance import harrell_c
@@ -184,3 +185,15 @@ def test_the_corrected_slope_leaves_out_refits_that_diverge():
     assert any("The corrected calibration slope leaves those out" in text for text in results.notes)
     assert any("risk by 1 year would move" in text for text in results.notes)
     assert "By Riley's criteria" in results.conclusion
+
+
+def test_censoring_that_follows_the_risk_is_reported_and_random_censoring_is_not():
+    def warnings(effect, seed):
+        rng = np.random.default_rng(seed)
+        risk = rng.standard_normal(300)
+        failure, censoring = rng.exponential(np.exp(-risk)), rng.exponential(np.exp(effect * risk))
+        rows = {"time": np.minimum(failure, censoring), "event": 1 * (failure < censoring), "risk": risk}
+        return check_censoring(pd.DataFrame(rows).assign(id=range(300)), horizon=1).conclusion
+
+    assert not any(warnings(0, seed) for seed in range(50))
+    assert "lower predicted risk were censored sooner" in warnings(1, 0)

@@ -64,7 +64,7 @@ def preprocessing(cohort: Cohort, model: Model) -> str:
     if cohort.strata and cohort.units.max() < cohort.patient_codes.max():
         role += ", but the small ones were kept whole in splits and resamples, and their curves use a pooled baseline"
     strata = f' Each stratum of "{cohort.strata}" {role}.' if cohort.strata else ""
-    return f"Using the training rows only, {listing(steps)}.{strata}"
+    return f"Using only the rows that the model learned from, {listing(steps)}.{strata}"
 
 
 def far_rows(rows: pd.DataFrame) -> str:

@@ -10,6 +10,8 @@ from survcli.evaluation.narrative.common import PATIENTS, duration, durations, i
 from survcli.stats.calibration import FEWEST_EVENTS
 from survcli.stats.incidence import FEW_AT_RISK
 
+LARGE_RATIO = 1.5  # of observed to expected risk, or the reverse
+
 
 def unscored_times(role: str, times: Floats, followed: Indices, unit: str | None) -> str:
     """Name the horizons that are not scored, given how many patients are followed through each."""
@@ -39,13 +41,25 @@ def calibration(metrics: dict[str, Any], unit: str | None) -> str:
     return f"Where 1 is ideal, {listing(clauses)}." if clauses else ""
 
 
+def dependent_censoring(concordance: float) -> str:
+    return (
+        f"Patients at {'higher' if concordance > 0.5 else 'lower'} predicted risk were censored sooner (a concordance "
+        f"of {max(concordance, 1 - concordance):.2f} for censoring), as happens when the year of entry is a covariate. "
+        "The AUC, Brier scores, Uno's C and observed over expected risk assume otherwise, so they may be biased at "
+        "the later horizons."
+    )
+
+
 def miscalibration(metrics: dict[str, Any], unit: str | None) -> str:
     """Say in words how the predicted risks are wrong, where an interval shows that they are."""
     faults = []
-    time = next(reversed(metrics["observed_expected"]), None)
-    lower, upper = metrics["observed_expected_ci"].get(time, (np.nan, np.nan))
-    if time is not None and (lower > 1 or upper < 1):
-        faults.append(f"too {'low' if lower > 1 else 'high'} on average by {duration(float(time), unit)}")
+    for place, (time, ratio) in enumerate(reversed(metrics["observed_expected"].items())):
+        lower, upper = metrics["observed_expected_ci"][time]
+        # One of several intervals often misses 1 by chance, so at an earlier horizon the error must be large too.
+        matters = place == 0 or not 1 / LARGE_RATIO < ratio < LARGE_RATIO
+        if matters and ratio > 0 and (lower > 1 or upper < 1):
+            faults.append(f"too {'low' if lower > 1 else 'high'} on average by {duration(float(time), unit)}")
+            break
     lower, upper = metrics["calibration_slope_ci"]
     if lower > 1 or upper < 1:
         faults.append("too close together" if lower > 1 else "too far apart")

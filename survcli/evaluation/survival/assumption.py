@@ -1,4 +1,4 @@
-"""This checks a loss's own assumption about the hazard, on the training rows."""
+"""This checks a loss's own assumption about the hazard, on the learning set."""
 
 from dataclasses import replace
 

@@ -16,6 +16,7 @@ from survcli.evaluation.scoring import followed_times, metric_names, performance
 from survcli.evaluation.section import Finding, Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
+from survcli.evaluation.survival.censoring import check_censoring
 from survcli.evaluation.survival.comparator import against_comparator
 from survcli.evaluation.survival.decision_curve import decision_curves
 from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups, without_small_groups
@@ -65,7 +66,7 @@ def evaluate_predictions(
     if len(times):
         points = pd.concat([calibration_at_times(predictions, times), smooth[role].points], ignore_index=True)
         section += Section(figures={"calibration": points.astype({"n": "Int64", "patients": "Int64"})})
-        section += decision_curves(predictions, times, settings)
+        section += decision_curves(predictions, times, settings) + check_censoring(predictions, times[-1])
     section += (
         against_comparator(by_split, settings) + by_subgroup(predictions, settings) + by_fold(predictions, settings)
     )

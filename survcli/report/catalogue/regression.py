@@ -55,7 +55,7 @@ TABLES = {
     ),
     "proportional_hazards": Entry(
         "Are the hazards proportional?",
-        "Score tests for an effect that changes with time, on the training rows.",
+        "Score tests for an effect that changes with time. The test patients play no part.",
         Heading.ASSUMPTIONS,
     ),
 }
