@@ -90,6 +90,7 @@ def test_help_shows_examples_and_every_option():
     [
         ("cli", "numpy"),
         ("launch.jobs", "torch"),
+        ("commands.runs", "torch"),
         ("commands.predict", "pytorch_lightning"),
         ("commands.evaluate", "pytorch_lightning"),
     ],

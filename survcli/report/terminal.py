@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from rich import box
@@ -12,12 +13,14 @@ from rich.text import Text
 
 from survcli.console import is_quiet, is_verbose, say
 from survcli.errors import counted, listing
-from survcli.evaluation.results import Results
 from survcli.evaluation.section import Severity
 from survcli.report import horizons
 from survcli.report.catalogue import TABLES, Heading, entries_for
 from survcli.report.tables import PLAIN, Display, displays
 from survcli.report.wording import Wording
+
+if TYPE_CHECKING:  # importing it loads torch, which `survcli runs` does not need
+    from survcli.evaluation.results import Results
 
 ROWS_ON_TERMINAL = 40
 ROWS_OF_MAIN_TABLE = 14
@@ -32,7 +35,7 @@ MAIN_METRICS = (
 )
 
 
-def print_results(results: Results, wording: Wording, report: Path, with_tables: bool = True) -> None:
+def print_results(results: "Results", wording: Wording, report: Path, with_tables: bool = True) -> None:
     """Print how the data were read, and then the conclusion, the serious findings, the main table and the path."""
     if is_quiet():
         return
@@ -68,7 +71,7 @@ def print_notes(notes: Collection[str]) -> None:
         say("\nNotes\n" + "\n".join(f"- {note}" for note in notes))
 
 
-def _main_table(results: Results, wording: Wording) -> list[Display]:
+def _main_table(results: "Results", wording: Wording) -> list[Display]:
     entries = entries_for(results.tables, TABLES)
     published = [name for name, entry in entries.items() if entry.heading is Heading.PUBLISHED]
     # Without test patients, a regression was fitted for its coefficients.

@@ -4,15 +4,17 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from survcli.data.splits import ROLES
 from survcli.evaluation.narrative.common import scored_patients
-from survcli.evaluation.results import Results
 from survcli.report.catalogue import FIGURES, SCORED, TABLES, TIME_UNIT, Entry, entries_for
 from survcli.report.settings import Report
+
+if TYPE_CHECKING:  # importing it loads torch, which `survcli runs` does not need
+    from survcli.evaluation.results import Results
 
 # These columns of tables and figures hold the names of covariates, alone or in phrases such as "sex = male".
 NAMING_COLUMNS = ("characteristic", "column", "covariate", "other_covariate", "subgroup", "term", "variable", "by")
@@ -28,7 +30,7 @@ class Wording:
     leads_with_cost: bool = False  # the cost chose the architecture, so it comes first among the metrics
 
     @classmethod
-    def of(cls, results: Results, settings: Report) -> "Wording":
+    def of(cls, results: "Results", settings: Report) -> "Wording":
         layout = results.layout
         columns = layout.schema_.columns if layout and layout.schema_ else {}
         # A column without a label stands for itself, so that "age (2)" is not taken for "age".

@@ -1,6 +1,7 @@
 """Sentences and phrases that the reports of every kind of outcome share."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -9,8 +10,10 @@ from survcli.data.table.dates import DAYS
 from survcli.data.table.labels import BLANK
 from survcli.errors import counted, listing
 from survcli.evaluation.settings import Evaluation
-from survcli.models.base import Model
 from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, default_resamples
+
+if TYPE_CHECKING:  # importing it loads torch, which `survcli runs` does not need
+    from survcli.models.base import Model
 
 PATIENTS = {"train": "training", "val": "validation", "test": "test"}
 OPTIMISTIC = "; no patients were kept for testing, so this is optimistic."
@@ -50,7 +53,7 @@ def about_intervals(rows: int, settings: Evaluation) -> str:
     return f"The 95% intervals are {kind} intervals from {resamples:,} bootstrap resamples of patients."
 
 
-def preprocessing(cohort: Cohort, model: Model) -> str:
+def preprocessing(cohort: Cohort, model: "Model") -> str:
     if not model.inputs.encoder.variables:
         return ""
     steps = ["covariates were standardised"]
