@@ -28,9 +28,9 @@ def evaluate_fits(
     Under cross-validation, the other fits are the folds', and `test` is their pooled predictions.
     """
     model, partition = fits[0]
-    kind = predictor_of(model.estimator)
+    kind, learning = predictor_of(model.estimator), partition.learning_set
     predictor, *by_fold = (kind.fit(each, part.train, times, settings) for each, part in fits)
-    predictor = predictor.with_intervals(partition.learning_set)
+    predictor = predictor.with_intervals(learning)
     by_split = {role: rows_of(predictor, part, role) for role, part in partition.parts().items()}
     predicted = [(predictor, part) for part in partition.parts().values()]
     if prepared.folds is None:
@@ -55,11 +55,11 @@ def evaluate_fits(
         Section(methods=[narrative.preprocessing(prepared.cohort, model), model.description]),
         by_column(prepared.cohort, settings.by, times),
         Section(metrics=model.metrics, tables=model.tables),
-        predictor.diagnose(partition.learning_set, settings),
-        predictor.check_development(partition.learning_set, "test" in by_split, settings),
+        predictor.diagnose(learning, settings),
+        predictor.check_development(learning, "test" in by_split, settings),
         Section([note(narrative.far_rows(rows[rows["split"] == "test"]))]),
         kind.analyse(tested, "test" in by_split, settings),
-        predictor.explain(partition.learning_set, settings),
+        predictor.explain(learning, settings),
     )
 
 
