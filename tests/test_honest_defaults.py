@@ -74,6 +74,12 @@ def test_the_baseline_changes_the_curves_but_not_the_papers_cost_or_mean_time():
     assert estimated.survival(np.array([0.5]))[:, 0] != approx(once)
 
 
+def test_ems_is_not_called_restricted_when_only_the_curves_end():
+    arguments = *saved(noise(100, 0)), "model=mlp", "model.restarts=1", "trainer.max_epochs=5"
+    assert trained(*arguments, "loss=exponential").metrics["test"]["ems_restricted_to"] is None
+    assert trained(*arguments, "loss=cox").metrics["test"]["ems_restricted_to"] > 0
+
+
 def test_the_regression_learns_from_vl_and_scores_each_of_its_patients_without_them():
     everyone = cohort_of(noise(120, 1))
     train, val = everyone[np.arange(80)], everyone[np.arange(80, 120)]

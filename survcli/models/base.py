@@ -97,6 +97,11 @@ class SurvivalModel(Model):
     def horizon(self) -> float:
         """Return the time at which the curves end, which is infinite if they run down to zero."""
 
+    @property
+    def mean_horizon(self) -> float:
+        """Return the time to which the mean survival time, and so EMS, is restricted."""
+        return self.horizon
+
     def predict(self, cohort: Cohort) -> Prediction:
         """Return each row's prediction, given that it is free of events at its entry."""
         prediction = self.prediction(self.encode(cohort), self.inputs.strata_of(cohort.covariates))
@@ -119,6 +124,10 @@ class LossModel(SurvivalModel):
     @property
     def horizon(self) -> float:
         return self.loss.horizon
+
+    @property
+    def mean_horizon(self) -> float:
+        return self.loss.mean_horizon
 
     def state(self) -> dict[str, Any]:
         return {"loss": self.loss.dump()}

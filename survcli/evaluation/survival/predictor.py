@@ -139,7 +139,7 @@ class SurvivalPredictor(Predictor[M]):
         return rows
 
     def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
-        horizon = self.model.horizon if np.isfinite(self.model.horizon) else None
+        horizon = self.model.mean_horizon if np.isfinite(self.model.mean_horizon) else None
         section = evaluate_predictions(by_split, settings, self.model.estimator.label, horizon)
         if list(by_split) != ["test"]:
             return section
