@@ -9,7 +9,7 @@ from survcli.outcomes import Outcome
 from survcli.sklearn import SurvivalEstimator
 from survcli.stats.concordance import harrell_c
 from survcli.training import screened_ridge
-from tests.support import QUICK, prepared, read_json, refused, saved, survcli, trained
+from tests.support import COX, QUICK, prepared, read_json, refused, saved, survcli, trained
 
 BRIEF = "trainer.max_epochs=25", "model.folds=3"
 
@@ -136,3 +136,17 @@ def test_on_noise_the_validation_scores_are_chance_and_the_curves_are_kaplan_mei
     assert np.mean([run["val"]["c_index"] for run in runs]) == pytest.approx(0.5, abs=0.04)
     assert np.mean([run["train"]["c_index"] for run in runs]) < 0.56
     assert np.mean([run["test"]["ibs"] - run["test"]["ibs_km"] for run in runs]) < 0.008
+
+
+def test_assays_with_the_same_columns_are_told_apart_by_their_files_names():
+    clinical, genes = omics(80, 3)
+    other = omics(80, 3, seed=1)[1].assign(id=genes["id"])
+    for name, table in {"tcga_rna": genes, "tcga_cnv": other, "rna_2": genes, "new_cnv": other, "x": other}.items():
+        table.to_csv(f"{name}.csv", index=False)
+    given = *saved(clinical), "data.join=[tcga_rna.csv,tcga_cnv.csv]"
+    survcli("train", *given, *COX, *QUICK, "--out", "run")
+    for files in ("new_cnv.csv,rna_2.csv", "x.csv,rna_2.csv"):
+        survcli("predict", "run", "cohort.csv", f"data.join=[{files}]", "--out", "new.csv")
+        assert pd.read_csv("new.csv")["risk"].to_numpy() == pytest.approx(pd.read_csv("run/predictions.csv")["risk"])
+    assert "came from tcga_rna.csv" in refused("predict", "run", "cohort.csv", "data.join=[new_cnv.csv]")
+    assert "unclear which it is" in refused("predict", "run", "cohort.csv", "data.join=[x.csv]")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,22 +11,27 @@ from survcli.data.table.identifiers import barcode_patients, find_id_column, is_
 from survcli.data.table.read.files import read_frame
 from survcli.data.table.read.frame import UNNAMED, Frame, check_size, is_text
 from survcli.data.table.read.stray import without_stray_rows
+from survcli.data.table.schema import Schema
+from survcli.data.table.shared_columns import names_as_trained
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 
 
-def joined(frame: Frame, paths: Sequence[str], id_name: str | None, encoding: str | None) -> Frame:
-    """Add the columns of each table. A patient whom a table lacks has blanks there."""
+def joined(
+    frame: Frame, paths: Sequence[str], id_name: str | None, encoding: str | None, trained: Schema | None = None
+) -> Frame:
+    """Add the columns of each table. A patient whom a table lacks has blanks there. `trained` is a model's schema."""
     found = frame.find(id_name, "data.id") if id_name else find_id_column(Values(frame), list(frame.columns))
     if found is None:
         raise InputError(f"data.join needs an id to match by.\nAdd data.id= with that column of {frame.name}.")
-    for path in paths:
-        frame = _join(frame, found, without_stray_rows(read_frame(path, [found], encoding=encoding)))
-        check_size(f"{frame.name} with {Path(path).name}", len(frame), len(frame.columns))
+    others = [without_stray_rows(read_frame(path, [found], encoding=encoding)) for path in paths]
+    for other, names in zip(others, names_as_trained(others, trained or Schema()), strict=True):
+        frame = _join(frame, found, other, names)
+        check_size(f"{frame.name} with {other.name}", len(frame), len(frame.columns))
     return frame
 
 
-def _join(frame: Frame, id_column: str, other: Frame) -> Frame:
+def _join(frame: Frame, id_column: str, other: Frame, names: dict[str, str]) -> Frame:
     key = other.find(id_column, "data.join") if other.matches(id_column) else next(iter(other.columns))
     ours, theirs = (pd.Index(each.text(name).to_pandas()) for each, name in ((frame, id_column), (other, key)))
     rows = _matching_rows(ours, theirs, other)
@@ -43,7 +47,8 @@ def _join(frame: Frame, id_column: str, other: Frame) -> Frame:
     taken = pa.table(other.columns).take(pa.array(rows, mask=rows < 0))
     for name, cells in zip(other.columns, taken.columns, strict=True):
         if name != key and not name.startswith(UNNAMED):
-            own = f"{name} ({other.name})" if frame.matches(name) else name
+            own = names.get(name, name)
+            own = f"{name} ({other.name})" if frame.matches(own) else own
             column = cells.combine_chunks()
             columns[own], origins[own] = column.fill_null("") if is_text(column) else column, other.origin
             if name in other.codes:

@@ -87,11 +87,11 @@ class Layout(Settings):
                 raise InputError(f"{self.kind} do not support {feature}.\n{cure}")
         return self
 
-    def open(self, table: Tabular, expected: list[str]) -> Frame:
+    def open(self, table: Tabular, expected: list[str], files: str | None = None) -> Frame:
         """Read a table and those that `join` names. The `expected` names are those that its header should have."""
         labels = [*self.labels, *(self.schema_.labels if self.schema_ else ())]
-        frame = without_stray_rows(read_frame(table, expected, sheet=self.sheet, encoding=self.encoding), labels)
-        return joined(frame, self.join, self.id, self.encoding) if self.join else frame
+        frame = without_stray_rows(read_frame(table, expected, sheet=self.sheet, encoding=self.encoding), labels, files)
+        return joined(frame, self.join, self.id, self.encoding, self.schema_) if self.join else frame
 
     def values(self, frame: Frame, remarks: Remarks) -> Values:
         """Return the rows that `where` keeps, with the conventions that their cells are read by."""

@@ -26,15 +26,19 @@ SUMMARY = re.compile(
 )
 
 
-def without_stray_rows(frame: Frame, labels: Collection[str] = ()) -> Frame:
+def without_stray_rows(frame: Frame, labels: Collection[str] = (), files: str | None = None) -> Frame:
     """Drop the rows that are not patients, and say which, unless they hold nothing.
 
     A row is not taken for units or a total on account of one of the `labels`, such as a gastrectomy called "Total".
+    A cell of the column of `files` is no remark, even if it is all of its row.
     """
     filled = sum((~blanks(column)).astype(np.int32) for column in frame.columns.values())
     known = {fold(label) for label in labels}
     stray = (filled == 0) | _decorations(frame, known)
-    reasons = {"a remark": _remarks(frame, (filled == 1) & ~stray, (filled > 1) & ~stray)}
+    lone = (filled == 1) & ~stray
+    for name in frame.present([files]):
+        lone &= blanks(frame.columns[name])
+    reasons = {"a remark": _remarks(frame, lone, (filled > 1) & ~stray)}
     rows = np.flatnonzero(~stray & ~reasons["a remark"])
     if len(rows) > 1 and _holds_units(frame, rows, known):
         reasons["units or descriptions"], rows = np.arange(len(frame)) == rows[0], rows[1:]
