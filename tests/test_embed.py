@@ -16,9 +16,10 @@ from safetensors.torch import save_file
 import survcli as api
 from survcli.data.slides import embedding_file, patch_file
 from survcli.data.slides.cutting import Cut
+from survcli.data.slides.slide import Slide
 from survcli.models.images.pretrained import fetch
 from tests.images import arguments, embedding, embedding_cohort, outcomes, slide, stained
-from tests.support import QUICK, refused, survcli
+from tests.support import QUICK, configured, refused, survcli
 
 SMALL = "data.mpp=2", "data.patch_size=32", "model.encoder=test_resnet.r160_in1k", "model.weights=own.safetensors"
 FOLDER = Path("embeddings/5x_32px_0px_overlap/features_test_resnet.r160_in1k")
@@ -69,12 +70,37 @@ def test_only_new_or_changed_slides_are_embedded_and_other_files_are_never_repla
     )
 
 
+def test_embeddings_keep_the_scanned_area_and_its_picture_for_heatmaps(monkeypatch):
+    opened = Slide.__init__
+
+    def with_bounds(self, *arguments):
+        opened(self, *arguments)
+        self.x, self.width = 128, 128
+
+    monkeypatch.setattr(Slide, "__init__", with_bounds)
+    survcli("embed", "slides/a.svs", *SMALL)
+    geometry = embedding_file.geometry_of(str(FOLDER / "a.h5"))
+    assert (geometry.coords - geometry.bounds[:2]).tolist() == [[0, 0], [0, 128]]
+    assert Image.open(io.BytesIO(geometry.overview)).size == (128, 256)
+    shutil.copy(FOLDER / "a.h5", "alone.h5")
+    alone = embedding_file.geometry_of("alone.h5")
+    assert (alone.bounds, alone.overview) == (geometry.bounds, None)
+
+
+def test_prepare_reuses_the_patches_that_embed_cut(monkeypatch):
+    survcli("embed", "slides", *SMALL)
+    monkeypatch.setattr(Cut, "run", lambda _: pytest.fail("a slide was cut again"))
+    source = configured(*arguments(outcomes(["a.svs", "b.1.svs"])), *SMALL[:2]).data
+    source.make_files()
+    assert source.files_to_make() == 0
+
+
 def test_a_table_can_list_the_slides_with_their_resolutions():
-    table = pd.DataFrame({"name": ["a.svs", "absent"], "microns": [1, 1]})
+    table = pd.DataFrame({"name": ["a.svs", "absent", None, "b.1.svs"], "microns": [1, 1, 1, None]})
     keys = "data.folder=slides", "data.slide=name", "data.slide_mpp=microns"
     with pytest.warns(api.InputWarning, match="absent: no file"):
         found = api.embed(table, *SMALL, *keys)
-    assert found["patches"].tolist() == [16, 0]
+    assert found["patches"].tolist() == [16, 0, 4]
     table.to_csv("slides.csv")
     assert "data.slide=" in refused("embed", "slides.csv")
     assert "no key data.time" in refused("embed", "slides", "data.time=days")

@@ -11,6 +11,7 @@ import torch
 
 from survcli.cohort import Remarks
 from survcli.data.slides import embedding_file, origin
+from survcli.data.slides.finder import EMBEDDING_SUFFIXES, Finder
 from tests.images import arguments, embedding, outcomes
 from tests.support import QUICK, configured, refused, survcli
 
@@ -71,6 +72,31 @@ def test_files_that_name_no_encoder_are_told_apart_by_their_values(others):
     configured(*arguments(outcomes(NAMES), "embeddings")).data.load(remarks := Remarks())
     found = [alert.partition(" slide")[0] for alert in remarks.alerts if "another encoder" in alert]
     assert found == [f"The embeddings of {others}"] * bool(others)
+
+
+def test_files_that_name_no_encoder_are_doubted_even_if_they_are_most_of_the_cohort():
+    for number, name in enumerate(NAMES):
+        (trident if number < 6 else embedding)(name, features(number < 6, number))
+    configured(*arguments(outcomes(NAMES), "embeddings")).data.load(remarks := Remarks())
+    assert any(alert.startswith("The embeddings of 18 slides") for alert in remarks.alerts)
+    assert "The embeddings are from uni_v1, on patches 128 microns wide." in remarks.notes
+
+
+@pytest.mark.parametrize("others", [0, 20, 40])
+def test_two_encoders_are_told_apart_even_if_their_features_are_nearly_centred(others):
+    rng = np.random.default_rng(others)
+    tissues, encoders = rng.normal(0.3, 1, (80, 8)), rng.standard_normal((2, 8, 192))
+    is_other = np.arange(80) < others
+    means = np.where(is_other[:, None], tissues @ encoders[1], tissues @ encoders[0])
+    found = origin.outsiders(np.array([origin.profile_of(each) for each in means]))
+    assert found.tolist() == is_other.tolist() or (others == 40 and found.tolist() == (~is_other).tolist())
+
+
+def test_a_folder_from_trident_lists_each_slide_once_by_its_name():
+    for name in ("features_uni_v1/a.1.h5", "patches/a.1_patches.h5"):
+        Path("job/20x", name).parent.mkdir(parents=True)
+        Path("job/20x", name).touch()
+    assert Finder("job", EMBEDDING_SUFFIXES).every_slide() == ["a.1"]
 
 
 @pytest.mark.parametrize("slides", [3, 8, 200])

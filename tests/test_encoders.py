@@ -89,6 +89,15 @@ def test_a_whole_preset_has_the_published_size(name):
     assert (width, round(sum(each.numel() for each in encoder.parameters()) / 1e6)) == RECIPES[name][3:]
 
 
+def test_a_preset_is_known_at_a_revision_and_in_the_hubs_cache():
+    cached = Path("models--bioptimus--H-optimus-1/snapshots/0a1b2c")
+    cached.mkdir(parents=True)
+    (cached / "config.json").write_text("{}")
+    for name in ("bioptimus/H-optimus-1@0a1b2c", str(cached)):
+        choice = EncoderChoice(encoder=name, weights="pretrained")
+        assert (choice.encoder_name, choice.preset) == ("hoptimus1", PRESETS["hoptimus1"])
+
+
 def test_an_architecture_with_a_file_takes_its_size_from_the_weights_and_needs_their_colours():
     original = scrambled(timm.create_model("test_vit", img_size=64))
     save_file(original.state_dict(), "own.safetensors")

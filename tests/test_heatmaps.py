@@ -44,11 +44,17 @@ def test_stamps_coordinates_are_microns_and_never_pixels(name, stride, attribute
     assert geometry.coords == approx(extent * GRID)
 
 
+def test_a_patchs_size_is_found_although_clam_gives_each_piece_of_tissue_its_own_grid():
+    with h5py.File("a.h5", "w") as store:
+        store["features"], store["coords"] = np.ones((50, 2)), np.vstack([512 * GRID, 512 * GRID + [7000, 90]])
+    assert embedding_file.geometry_of("a.h5").extent == 512
+
+
 def test_a_gallery_of_the_highest_risks_has_nothing_from_a_slide_that_is_low_throughout():
     risks = {"high": 10 + np.arange(25.0), "low": np.arange(25.0) / 10}
     files = SimpleNamespace(geometry_of=lambda _: Geometry(GRID, 1, True, b"."), slide_of=str, read=lambda *_: [b""])
     model = SimpleNamespace(
-        estimator=SimpleNamespace(files=files),
+        estimator=SimpleNamespace(files=files, needs="patches"),
         keys=lambda _: [((name,), -1) for name in risks],
         predict=lambda _: SimpleNamespace(risk=[1, 0]),
         patch_scores=lambda file, _: (risks[file], None),

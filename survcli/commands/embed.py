@@ -16,8 +16,10 @@ from survcli.data.slides.cases import USABLE, faults_of
 from survcli.data.slides.finder import Finder, without_suffix
 from survcli.data.slides.slide import UnusableError
 from survcli.data.slides.source import SlideReader
+from survcli.data.table.identifiers import read_ids
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.spreadsheet import write_csv
+from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
 from survcli.files import remove_abandoned, replacing
 from survcli.models.images.exporter import Exporter
@@ -36,12 +38,24 @@ KEYS = [
 ]
 
 
+class SlideList(SlideReader):
+    """This reads a table's slides without their cases. A blank is no slide, as in the table of a joint model."""
+
+    def listing_of(self, values: Values, remarks: Remarks) -> pd.DataFrame:
+        column = values.frame.find(str(self.slide), "data.slide")
+        values = values if values.absent(column).all() else values[~values.absent(column)]
+        slides = read_ids(values, column, "data.slide")
+        return pd.DataFrame({"slide": slides, "case": slides, "mpp": self.stated_mpp(values)})
+
+
 def embed(slides: Tabular, typed: dict[str, str], out: Path | None, shard: str | None = None) -> pd.DataFrame:
     """Embed the slides that are not yet embedded, and return what became of each."""
     reader, choice, trainer = _settings(slides, typed)
     trainer.require_devices()
     number, shards = shard_of(shard or "1/1")
-    reader, listed, _ = reader.slides_in(slides, Remarks())
+    reader, listed, _ = reader.slides_in(slides, remarks := Remarks())
+    for remark in (*remarks.alerts, *remarks.notes):
+        warn(remark)
     listed = listed.assign(slide=listed["slide"].map(without_suffix)).drop_duplicates("slide")[number::shards]
     name = choice.encoder_name + "-random" * (choice.weights == "random")
     scale = f"{embedding_file.MPP_AT_1X / reader.mpp:g}x_{reader.patch_size}px_0px_overlap"
@@ -112,4 +126,4 @@ def _settings(slides: Tabular, typed: dict[str, str]) -> tuple[SlideReader, Enco
             f"{path or 'a DataFrame'} is not a slide or a folder, so it is taken for a table of slides.\n"
             "Add data.folder= with their folder, and data.slide= with the column of their names."
         )
-    return built(SlideReader, "data", **data), choice, built(Trainer, "trainer")
+    return built(SlideList, "data", **data), choice, built(Trainer, "trainer")

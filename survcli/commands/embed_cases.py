@@ -3,13 +3,14 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.config.load import for_another_file
 from survcli.console import warn
-from survcli.data.slides.modalities import has_slide
+from survcli.data.slides.cases import CaseReader
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.reader import Reader
 from survcli.data.table.spreadsheet import write_csv
@@ -46,11 +47,8 @@ def case_embeddings(predictor: Predictor, layout: Reader, slides: Tabular, typed
     else:
         raise InputError(f"{predictor.model.estimator.label} looks at no slides.\nGive a run on slides or embeddings.")
     remarks = Remarks()
-    cases = for_another_file(layout, typed).new_patients(slides, predictor.model.inputs, remarks)
+    cases = cast(CaseReader, for_another_file(layout, typed)).cases_with_slides(slides, remarks)
     for remark in (*remarks.alerts, *remarks.notes):
         warn(remark)
-    if not has_slide(cases).any():
-        raise InputError("none of these cases has a slide.\nCheck the table's column of slides.")
-    cases = cases[has_slide(cases)]
     features = pd.DataFrame(model.case_embeddings(cases)).rename(columns=lambda number: f"feature_{number + 1}")
     return pd.concat([pd.DataFrame({"id": cases.ids}), features], axis=1)

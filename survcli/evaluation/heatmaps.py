@@ -53,7 +53,7 @@ def heatmaps_of(model: "ImageModel", cases: Cohort) -> Heatmaps | None:
 
     if not maps:
         return None
-    pictured = {file: each for file, each in maps.items() if each.geometry.overview}
+    pictured = maps if model.estimator.needs == "patches" else {}  # files of embeddings hold no pixels
 
     def gallery(sign: int) -> list[Patch]:
         ranked = _lowest({file: sign * each.risk for file, each in pictured.items()})

@@ -55,7 +55,9 @@ def slide_picture(heatmap: Heatmap, scale: Normalize) -> Figure:
         mask = Image.fromarray((255 * covered * (OPACITY if overview else 1)).astype(np.uint8))
         figure.figimage(np.asarray(Image.composite(painted, ground, mask)), *corner, origin="upper")
         figure.colorbar(colours, new_bar(), orientation="horizontal", label=label, ticks=MaxNLocator(4))
-    figure.suptitle(f"{shortened(heatmap.slide, 40)}; the case's risk is {heatmap.case_risk:.2f}", fontsize="medium")
+    figure.suptitle(
+        f"{shortened(heatmap.slide, 36)}; the case's image risk is {heatmap.case_risk:.2f}", fontsize="medium"
+    )
     return figure
 
 

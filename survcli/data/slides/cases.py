@@ -42,10 +42,11 @@ from survcli.outcomes import Feature, Unknown
 ROOT = Path("data/slides")
 USABLE = "ok"
 PICTURES = (".png", ".jpg", ".jpeg")
-FAULTS_SHOWN = 20
+FAULTS_SHOWN = 20  # or a quarter as many, if no slide can be used
 CURES = {
     "no resolution": "For a slide without a resolution, put its microns per pixel in a column and name that in "
     "data.slide_mpp.",
+    "several files": "If the folder holds several encoders or tools' files, give data.folder the folder of one.",
     "too coarse": "For a slide that is too coarse, raise data.mpp.",
     "blurred": "A blurred slide can be scanned again, or used as it is with data.artefacts=keep.",
     ANOTHER_ENCODER: "Embed every slide with one encoder. If you know that it was one, add data.same_encoder=true.",
@@ -130,10 +131,24 @@ class CaseReader(Reader):
                     "Each file's own resolution is used. To give it as training did, list the slides in a table."
                 )
             return reader, pd.DataFrame({"slide": slides, "case": slides, "mpp": np.nan}), None
-        values = self.values(self.open(table, [str(self.slide or self.id)]), remarks)
+        column = str(self.slide or self.id)
+        values = self.values(self.open(table, [column], files=column), remarks)
+        return self, self.listing_of(values, remarks), values
+
+    def listing_of(self, values: Values, remarks: Remarks) -> pd.DataFrame:
+        """Return the listing of a table that needs no outcome."""
         id_column = self.id if self.id and values.frame.matches(self.id) else None
-        listed, _ = self._listing(values, id_column, remarks, bool(self.trained_modalities))
-        return self, listed, values
+        return self._listing(values, id_column, remarks, bool(self.trained_modalities))[0]
+
+    def cases_with_slides(self, table: Tabular, remarks: Remarks) -> Cohort:
+        """Read the cases that have slides, without any of their columns."""
+        reader, listed, _ = self.slides_in(table, remarks)
+        if (listed := listed.dropna(subset="slide")).empty:
+            raise InputError("none of these cases has a slide.\nCheck the table's column of slides.")
+        by_slide = Cohort(
+            pd.Index(listed["case"]), pd.DataFrame(index=range(len(listed))), Unknown.in_order(len(listed))
+        )
+        return reader._surveyed(by_slide, listed, remarks, joint=False)
 
     def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         """Read cases to predict for. `table` may also be one slide or a folder of them, each of which is a case."""
@@ -267,14 +282,18 @@ class CaseReader(Reader):
             )
             cohort: Cohort = _with_slides(by_slide[~by_slide.ids.duplicated()], {})
         else:
-            finder = Finder(self.folder, self.suffixes)
-            self.make(listed, finder)
-            say(f"Reading {counted(len(listed), 'slide')} in {self.folder}. {self.where_to_look}".strip())
-            survey = self.survey(listed, finder)
-            cohort = self.by_case(by_slide, survey, remarks, joint=bool(self.trained_modalities))
-            self.remark_on(survey, remarks)
+            cohort = self._surveyed(by_slide, listed, remarks, joint=bool(self.trained_modalities))
         if self.trained_modalities:
             note_lacking(cohort, self.trained_modalities, remarks)
+        return cohort
+
+    def _surveyed(self, by_slide: Cohort, listed: pd.DataFrame, remarks: Remarks, joint: bool) -> Cohort:
+        finder = Finder(self.folder, self.suffixes)
+        self.make(listed, finder)
+        say(f"Reading {counted(len(listed), 'slide')} in {self.folder}. {self.where_to_look}".strip())
+        survey = self.survey(listed, finder)
+        cohort = self.by_case(by_slide, survey, remarks, joint=joint)
+        self.remark_on(survey, remarks)
         return cohort
 
     def _listing(
@@ -318,7 +337,7 @@ def _with_slides(cases: Cohort, files: dict[str, tuple[str, ...]]) -> SlideCohor
 
 def faults_of(faulty: pd.DataFrame, total: int, report: Path | None) -> list[str]:
     """Return lines that name the slides that cannot be used, with any cures."""
-    shown = faulty[:FAULTS_SHOWN].itertuples()
+    shown = faulty[: FAULTS_SHOWN if len(faulty) < total else FAULTS_SHOWN // 4].itertuples()
     lines = [f"{len(faulty):,} of {counted(total, 'slide')} cannot be used:"]
     lines += [f"  {row.slide}: {row.status}" + f" ({row.detail})" * bool(row.detail) for row in shown]
     lines += [f"{report} says what happened to every slide."] if report else []

@@ -1,8 +1,9 @@
 """One slide is cut into a file of patches, with a preview of its mask."""
 
 import math
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,20 @@ class Cut:
         """Return what became of the slide. The record is empty if it has not been tried."""
         record = patch_file.record_of(self.target)
         return record if record.get("stamp") == self.stamp else {}
+
+    def link_twin(self) -> bool:
+        """Reuse the patches that were cut when the slide was named with its suffix, or without, if there are any."""
+        name, at, mpp = self.target.stem.partition("@")
+        suffix = self.source.suffix
+        other = name.removesuffix(suffix) if name.endswith(suffix) else name + suffix
+        twin = replace(self, target=self.target.with_stem(other + at + mpp))
+        if twin.record().get("status") != DONE:
+            return False
+        try:
+            os.link(twin.target, self.target)
+        except OSError:  # an older file is there, or the file system has no links
+            return False
+        return True
 
     def fail(self, status: str, detail: str) -> None:
         record = {"stamp": self.stamp, "status": status, "detail": detail}

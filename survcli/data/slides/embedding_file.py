@@ -136,15 +136,18 @@ def geometry_of(file: str) -> Geometry | None:
             return None
         coords, attributes = store["coords"][:].astype(float), {**store.attrs, **store["coords"].attrs}
         is_stamp = "feats" in store or bool({"unit", "stride", "tile_size_um"} & set(attributes))
-    gaps = np.concatenate([np.diff(coords[np.lexsort(axes.T)], axis=0).max(1) for axes in (coords, coords[:, ::-1])])
     extent = attributes.get("patch_size_level0") or (
         attributes.get("patch_level") == 0 and attributes.get("patch_size")
     )
+    if extent and "scanned_area" in attributes:  # which only survcli records
+        picture = overview_beside(Path(file))
+        overview = picture.read_bytes() if picture and picture.is_file() else None
+        bounds = tuple(attributes["scanned_area"])
+        return Geometry(coords, float(extent), True, overview, bounds, attributes.get("slide_mpp"))
     if extent:
         return Geometry(coords, float(extent))
-    if not (gaps > 0).any():
+    if not (extent := _stride(coords)):
         return None
-    extent = float(np.quantile(gaps[gaps > 0], NEIGHBOURS, method="lower"))
     if not is_stamp:
         return Geometry(coords, extent)
     if attributes.get("unit") == "um" or "tile_size_um" in attributes:
@@ -154,6 +157,27 @@ def geometry_of(file: str) -> Geometry | None:
     return Geometry(coords, extent, in_pixels=False)
 
 
+def _stride(coords: Floats) -> float | None:
+    """Return the distance between neighbouring patches, or None if all lie in one place.
+
+    It is measured along rows and columns, because CLAM gives each piece of tissue a grid of its own.
+    """
+    steps = np.concatenate([np.diff(coords[np.lexsort(axes.T)], axis=0) for axes in (coords, coords[:, ::-1])])
+    steps = steps[steps.any(1)]
+    in_line = steps[~steps.all(1)]
+    gaps = (in_line if len(in_line) else steps).max(1)
+    return float(np.quantile(gaps, NEIGHBOURS, method="lower")) if len(gaps) else None
+
+
+def overview_beside(file: Path) -> Path | None:
+    """Return where `survcli embed` keeps the picture of a file's slide, or None outside TRIDENT's layout.
+
+    It is not in the file, so that sharing the embeddings shares no picture.
+    """
+    folder = next((parent for parent in file.parents if parent.name.startswith("features_")), None)
+    return folder and folder.with_name("overviews") / file.relative_to(folder).with_suffix(".jpg")
+
+
 def write(
     file: Path, blocks: Iterable[np.ndarray], geometry: Geometry, attributes: dict[str, dict[str, Any]] | None = None
 ) -> None:
@@ -161,5 +185,7 @@ def write(
     with replacing(file) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as store:
         store["features"], store["coords"] = np.concatenate(list(blocks)), geometry.coords
         store["coords"].attrs["patch_size_level0"] = geometry.extent
+        if geometry.bounds and geometry.microns:
+            store["coords"].attrs.update(scanned_area=geometry.bounds, slide_mpp=geometry.microns)
         for name, values in (attributes or {}).items():
             store[name].attrs.update(values)

@@ -40,7 +40,9 @@ class Finder:
             if name.lower().endswith(suffixes) and not name.startswith(".")
         )
         if not self.files:
-            raise InputError(f"{folder} holds no file that ends in {', '.join(suffixes)}.\nCheck data.folder and data.")
+            raise InputError(
+                f"{folder} holds no file that ends in {', '.join(suffixes)}.\nCheck data.folder, and data=."
+            )
         self.by_name: dict[str, dict[Path, None]] = defaultdict(dict)
         series: dict[Path, Path] = {}
         for file in self.files:
@@ -70,9 +72,15 @@ class Finder:
         return files[0]
 
     def every_slide(self) -> list[str]:
-        """Return the id of every slide, for a folder that comes without a table."""
+        """Return the id of every slide, for a folder that comes without a table.
+
+        In TRIDENT's layout, the files of coordinates are no slides, and one encoder's folder is no part of an id.
+        """
         stems = {file.stem for file in self.files if not is_tensor(file)}
         names = [file.relative_to(self.folder) for file in self.files if not (is_tensor(file) and file.stem in stems)]
+        names = [name for name in names if not name.match("patches/*_patches.h5")] or names
+        if len({name.parent for name in names}) == 1 and names[0].parent.name.startswith("features_"):
+            names = [Path(name.name) for name in names]
         in_series = (name.suffix.lower() == ".dcm" and bool(name.parent.name) for name in names)
         ids = (
             name.parent.as_posix() if series else without_suffix(name.as_posix())

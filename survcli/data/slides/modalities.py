@@ -20,6 +20,7 @@ from survcli.data.table.values import Values
 from survcli.errors import counted, listing
 
 CLINICAL, IMAGE = "clinical", "image"
+NAMES = {CLINICAL: "the clinical data", IMAGE: "the image"}  # in sentences
 
 Modalities = dict[str, list[str]]  # the columns of each modality other than the image
 
@@ -99,11 +100,11 @@ def known_columns(
 def note_lacking(cohort: Cohort, modalities: Modalities, remarks: Remarks) -> None:
     """Count the cases that lack each modality, and name those that lack them all."""
     has = presence(cohort, modalities)
-    counts = [f"{name} for {count:,}" for name, count in (~has).sum().items() if count]
+    counts = [f"{NAMES.get(str(name), name)} for {count:,}" for name, count in (~has).sum().items() if count]
     if counts:
         remarks.note(
-            f"A modality is missing in some of the {counted(len(cohort), 'case')}: {listing(counts)}. Their risks "
-            "come from the modalities that they have."
+            f"Some modalities are missing: {listing(counts)} of {counted(len(cohort), 'case')}. A case's risk comes "
+            "from the modalities that it has."
         )
     if len(unknown := cohort.ids[~has.any(axis=1).to_numpy()]):
         remarks.alert(f"Nothing is known of {listing(unknown)}, so the risk there means nothing.")

@@ -17,6 +17,8 @@ FACTS = ("encoder", "digest", "microns")
 ANOTHER_ENCODER, ANOTHER_SCALE = "another encoder", "another scale"
 CHANCE, CLEAR = 2, 3  # standard deviations of the correlation of unrelated profiles
 FEWEST_SLIDES = 4
+UNRELATED, RELATED = 1.5, 6  # mean squares of the likeness of two slides; between two encoders it is 1
+MOST_COMPARED = 1000  # slides
 
 
 def commonest(origins: list[Origin]) -> Origin:
@@ -67,7 +69,39 @@ def usual_profile(profiles: Floats) -> Floats | None:
 
 
 def outsiders(profiles: Floats) -> Flags:
-    """Flag the slides that are unrelated to the others, provided that a gap parts them from the others."""
+    """Flag the slides that are unrelated to the others: a group that is alike within itself, or a few strays."""
+    group = _unrelated_group(profiles)
+    return group if group.any() else _strays(profiles)
+
+
+def _unrelated_group(profiles: Floats) -> Flags:
+    """Divide the slides in two by spectral clustering, and flag the smaller group if no likeness joins the two."""
+    sample, nobody = profiles[:: -(-len(profiles) // MOST_COMPARED)].astype(float), np.zeros(len(profiles), bool)
+    if len(sample) < 2 * FEWEST_SLIDES:
+        return nobody
+    squares = (sample @ sample.T) ** 2 * sample.shape[1]
+    np.fill_diagonal(squares, 0)
+    affinity = squares**2 + 1e-6
+    root = np.sqrt(affinity.sum(1))
+    smaller = _smaller_part(np.linalg.eigh(affinity / np.outer(root, root))[1][:, -2] / root)
+    if smaller.sum() < FEWEST_SLIDES or squares[smaller][:, ~smaller].mean() > UNRELATED:
+        return nobody
+    if min(squares[group][:, group].sum(1).mean() / (group.sum() - 1) for group in (smaller, ~smaller)) < RELATED:
+        return nobody
+    to_sample = (profiles @ sample.T) ** 2
+    return to_sample[:, smaller].mean(1) > to_sample[:, ~smaller].mean(1)
+
+
+def _smaller_part(values: Floats) -> Flags:
+    """Cut the values where the variance between the two parts is greatest, and flag the smaller part."""
+    ordered, below = np.sort(values), np.arange(1, len(values))
+    between = np.cumsum(ordered - ordered.mean())[:-1] ** 2 / (below * below[::-1])
+    above = values > ordered[between.argmax()]
+    return above if above.mean() <= 1 / 2 else ~above
+
+
+def _strays(profiles: Floats) -> Flags:
+    """Flag the slides that are unrelated to the usual profile, provided that a gap parts them from the others."""
     usual = usual_profile(profiles)
     if usual is None:
         return np.zeros(len(profiles), bool)

@@ -63,7 +63,7 @@ class SlideReader(CaseReader):
 
     def make(self, listed: pd.DataFrame, finder: Finder) -> None:
         remove_abandoned(self.work_folder)
-        cut_all(self.pending(listed, finder), self.workers)
+        cut_all([cut for cut in self.pending(listed, finder) if not cut.link_twin()], self.workers)
 
     def pending(self, listed: pd.DataFrame, finder: Finder) -> list[Cut]:
         cuts = []
@@ -127,6 +127,8 @@ class EmbeddingReader(CaseReader):
             odd, others = origin.are_unrelated(profiles, np.array(trained.profile)), "the training slides"
         else:
             odd, others = origin.outsiders(profiles), "the others"
+            if not unvouched.all() and odd[~unvouched].mean() > 1 / 2:  # The few that name the encoder are right.
+                odd = ~odd
             if "encoder" in trained.origin and unvouched.any():
                 remarks.note(f"Some files name no encoder. The model needs those of {trained.origin['encoder']}.")
         if len(slides := survey["slide"][list(origins)][odd & unvouched]):
@@ -243,3 +245,10 @@ class Embeddings(EmbeddingReader, CaseSource):
     @property
     def offers(self) -> set[str]:
         return {"survival", "embeddings"}
+
+    def remark_on(self, survey: pd.DataFrame, remarks: Remarks) -> None:
+        stated = origin.commonest(list(_origins(survey).values()))
+        if "encoder" in stated:
+            scale = f", on patches {stated['microns']} microns wide" if "microns" in stated else ""
+            remarks.note(f"The embeddings are from {stated['encoder']}{scale}.")
+        super().remark_on(survey, remarks)

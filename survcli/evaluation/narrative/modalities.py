@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from survcli.data.slides.modalities import CLINICAL, IMAGE
+from survcli.data.slides.modalities import NAMES
 from survcli.errors import counted
 from survcli.evaluation.narrative.common import interval
 
@@ -13,7 +13,6 @@ METHODS = (
     "two concordances were compared on the same resamples of the test patients who have that modality. The intervals "
     "were not adjusted for their number."
 )
-NAMES = {CLINICAL: "the clinical data", IMAGE: "the image"}
 
 
 def together(base: str, table: pd.DataFrame) -> str:

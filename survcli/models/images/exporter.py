@@ -10,6 +10,7 @@ from survcli.data.slides import embedding_file, patch_file
 from survcli.data.slides.cutting import Cut
 from survcli.data.slides.embedding_file import MPP_AT_1X
 from survcli.errors import InputError
+from survcli.files import replacing
 from survcli.models.images.embedder import Embedder
 
 
@@ -52,6 +53,9 @@ class Exporter(Embedder):
             "level0_magnification": MPP_AT_1X / cut.mpp * geometry.extent / cut.patch_size,
             "overlap": 0,
         }
+        if geometry.overview and (picture := embedding_file.overview_beside(target)):
+            with replacing(picture) as partial:
+                partial.write_bytes(geometry.overview)
         embedding_file.write(target, [features], geometry, {"features": of_features, "coords": of_coords})
 
 

@@ -15,7 +15,7 @@ from survcli.models.stack import Stack, State, call, of_member, unstacked
 from survcli.training.network import Member
 
 LARGEST_STACKED_BAG = 1024  # of a user's aggregator, whose memory may grow with the square of the patches
-ROWS = "patch of one case"
+ROWS = "patch of one case (x[None] adds a batch dimension)"
 
 Pooled = dict[str, Tensor]  # the `vector`, and any `attention`
 
@@ -100,7 +100,7 @@ class Pooling(Stack):
         try:
             single = self.of_cases(1, state, x[:, :1], coords if coords is None else coords[:, :1], None)[0]["vector"]
         except InputError as error:
-            raise InputError(f"{alone}\n{str(error).splitlines()[0]}") from error
+            raise InputError(f"{alone}\n{str(error).splitlines()[0]}\nLook for squeeze, and for topk.") from error
         if single.shape != vector.shape:
             raise self._wrong_result()
         if vector.isfinite().all() and not single.isfinite().all():
@@ -110,7 +110,7 @@ class Pooling(Stack):
     def _wrong_result(self) -> InputError:
         return InputError(
             f"{self.name} must return one vector for the case, or that vector and one attention for each patch.\n"
-            "Pool over dim=0, as in x.mean(0)."
+            "Return the features before any classifier, and no dict. x is [patches, width], so pool over dim=0."
         )
 
     def _explained(self) -> AbstractContextManager[None]:

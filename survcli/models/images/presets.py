@@ -54,8 +54,9 @@ def without_prefix(name: str) -> str:
 
 
 def preset_named(name: str) -> str | None:
-    """Return the preset that a name stands for. It may be the makers' name, such as UNI2-h or MahmoodLab/UNI2-h."""
+    """Return the preset that a name stands for. It may be the makers' name, such as MahmoodLab/UNI2-h@main."""
+    plain = without_prefix(name).partition("@")[0].lower()
     for key, preset in PRESETS.items():
-        if without_prefix(name).lower() in (key, preset.hub.lower(), preset.hub.lower().partition("/")[2]):
+        if plain in (key, preset.hub.lower(), preset.hub.lower().partition("/")[2]):
             return key
     return None

@@ -89,12 +89,26 @@ class EncoderChoice(Settings):
     @property
     def encoder_name(self) -> str:
         """Return a short name, which is a preset's own for any way of writing it."""
-        name = self.folder.name if self.folder else without_prefix(self.encoder)
-        return preset_named(name) or Path(name).name
+        return preset_named(self._published_name) or Path(self._published_name).name
 
     @property
     def preset(self) -> Preset | None:
-        return PRESETS.get(preset_named(self.folder.name if self.folder else self.encoder) or "")
+        return PRESETS.get(preset_named(self._published_name) or "")
+
+    @property
+    def _published_name(self) -> str:
+        """Return the name that was typed. A folder goes by its own, or in Hugging Face's cache by its model's."""
+        if not self.folder:
+            return without_prefix(self.encoder)
+        if self.folder.parent.name == "snapshots":
+            return self.folder.parents[1].name.removeprefix("models--").replace("--", "/")
+        return self.folder.name
+
+    @property
+    def _hub_name(self) -> str:
+        """Return OWNER/NAME, followed by any @REVISION."""
+        name, at, revision = without_prefix(self.encoder).partition("@")
+        return (self.preset.hub if self.preset else name) + at + revision
 
     @property
     def stored(self) -> Path | None:
@@ -129,6 +143,8 @@ class EncoderChoice(Settings):
             ) from error
 
     def _cure(self) -> str:
+        if self.stored:
+            return "Check that model.encoder names the network that these weights are for. They must fit every layer."
         if self.preset:
             return (
                 f"Ask for access at huggingface.co/{self.preset.hub}, and run `hf auth login`. "
@@ -160,7 +176,7 @@ class EncoderChoice(Settings):
 
         if folder := self.stored if self.stored and self.stored.is_dir() else self.folder:
             return str(folder), None, json.loads((folder / "config.json").read_bytes())
-        hub, _, revision = (self.preset.hub if self.preset else without_prefix(self.encoder)).partition("@")
+        hub, _, revision = self._hub_name.partition("@")
         file = Path(hf_hub_download(hub, "config.json", revision=revision or None))
         return hub, revision or None, json.loads(file.read_bytes())
 
@@ -178,7 +194,7 @@ class EncoderChoice(Settings):
         )
         if self.weights == "random":
             return blueprint, _blank(blueprint)
-        stored = _read(self.stored) if self.stored else load_state_dict_from_hf(preset.hub, weights_only=True)
+        stored = _read(self.stored) if self.stored else load_state_dict_from_hf(self._hub_name, weights_only=True)
         network = _blank(blueprint)
         network.load_state_dict(stored)
         return blueprint, network
@@ -229,7 +245,7 @@ class EncoderChoice(Settings):
         if self.stored:
             self._require_colours()
             stored = _read(self.stored)
-            network.load_state_dict({key: stored[key] for key in network.state_dict()})
+            network.load_state_dict({key: stored[key] for key in network.state_dict().keys() & stored.keys()})
         side = getattr(network, "image_size", None)
         return Blueprint(name=self.encoder, arguments={}, mean=IMAGENET[0], std=IMAGENET[1], side=side), network
 
