@@ -92,23 +92,34 @@ def possible_folds(cohort: Cohort, wanted: int) -> int:
     return folds
 
 
+def deal_folds(learning: Cohort, wanted: int, seed: int) -> Indices:
+    """Return each row's fold, from 0. Every fold has an event."""
+    return by_folds(learning, possible_folds(learning, wanted), seed)
+
+
+def train_on_folds(task: Task, candidates: Sequence[Candidate], fold: Indices, remarks: Remarks) -> list[list[Trained]]:
+    """Train each candidate once without each `fold` of the task's rows, and return [candidates, folds]."""
+    held_out = fold == np.unique(fold)[:, None]
+    grid = [
+        [Member(shape, optimizer, (task.seed, shape.units, k), held_out=rows) for k, rows in enumerate(held_out)]
+        for shape, optimizer in candidates
+    ]
+    trained = train_grid(task, grid)
+    note_diverged([member for row in trained for member in row], remarks)
+    return trained
+
+
 def cross_fit(
     train: Cohort, val: Cohort | None, candidates: Sequence[Candidate], folds: int, recipe: Recipe
 ) -> CrossFit:
     """Train the candidates on folds of Tr and Vl together."""
     learning, remarks = train.joined(val), Remarks()
-    folds = possible_folds(learning, folds)
+    fold = deal_folds(learning, folds, recipe.seed)
     inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
-    sample, fold = inputs.sample(learning), by_folds(learning, folds, recipe.seed)
+    sample = inputs.sample(learning)
     in_val = None if val is None else np.arange(len(learning)) >= len(train)
     loss = recipe.loss_for(sample.outcome)
     task = Task(loss, recipe.trainer, recipe.seed, sample, patience=PATIENCE, scored=in_val)
-    held_out = fold == np.arange(folds)[:, None]
-    grid = [
-        [Member(shape, optimizer, (recipe.seed, shape.units, k), held_out=held_out[k]) for k in range(folds)]
-        for shape, optimizer in candidates
-    ]
-    fit = CrossFit(candidates, train_grid(task, grid), inputs, task, fold, len(train), remarks)
+    fit = CrossFit(candidates, train_on_folds(task, candidates, fold, remarks), inputs, task, fold, len(train), remarks)
     require_finite(fit.costs)
-    note_diverged([member for row in fit.trained for member in row], remarks)
     return fit

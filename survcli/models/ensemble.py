@@ -14,21 +14,19 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.embedding import Embedding
 from survcli.data.inputs import Inputs
-from survcli.data.sampling import by_folds
 from survcli.errors import counted, listing
 from survcli.losses.base import Loss, Objective
 from survcli.losses.prediction import held_out_prediction
 from survcli.losses.time_varying import TimeVarying
 from survcli.models.average import Average, Block
 from survcli.models.base import Arrays, Estimator, Model, Recipe
-from survcli.models.cross_fit import possible_folds
+from survcli.models.cross_fit import deal_folds, train_on_folds
 from survcli.models.gated import Kind
 from survcli.models.neural import Folds
 from survcli.models.wide import fit_wide, load_wide
 from survcli.outcomes import Feature, Outcome
 from survcli.training.early_stopping import Trained
-from survcli.training.network import Member
-from survcli.training.population import note_diverged, require_finite, train_grid
+from survcli.training.population import require_finite
 from survcli.training.task import Task
 
 NEGLIGIBLE_SHARE = 0.01  # A kind is dropped if its weight is less than this share of the best kind's.
@@ -91,20 +89,16 @@ class Ensemble(Estimator):
         if train.blocks:
             return fit_wide(self, train, val, recipe)
         learning, remarks = train.joined(val), Remarks()
-        folds = possible_folds(learning, self.folds or (FOLDS if len(learning) <= MANY_ROWS else FOLDS_OF_MANY_ROWS))
+        wanted = self.folds or (FOLDS if len(learning) <= MANY_ROWS else FOLDS_OF_MANY_ROWS)
+        fold = deal_folds(learning, wanted, recipe.seed)
         inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
-        sample, fold = inputs.sample(learning), by_folds(learning, folds, recipe.seed)
+        sample = inputs.sample(learning)
         embedding, outcome = Embedding.fit(sample.x), sample.outcome
         task = self._task(Sample(embedding.for_training(sample.x), outcome), recipe, remarks)
-        held_out, loss = fold == np.arange(folds)[:, None], task.loss
-        grid = [
-            [Member(kind, recipe.optimizer, (recipe.seed, kind.units, k), held_out=held_out[k]) for k in range(folds)]
-            for kind in self.kinds
-        ]
-        trained = train_grid(task, grid)
-        note_diverged([member for row in trained for member in row], remarks)
+        trained = train_on_folds(task, [(kind, recipe.optimizer) for kind in self.kinds], fold, remarks)
         fitted = [Fitted.of(kind, row, task, fold) for kind, row in zip(self.kinds, trained, strict=True)]
 
+        loss = task.loss
         found = self._weighted(fitted, loss, outcome)
         kept = [(each, share * found.shrinkage) for each, share in zip(fitted, found.shares, strict=True) if share]
         validation = None
@@ -120,7 +114,7 @@ class Ensemble(Estimator):
             [each.block.with_share(share) for each, share in kept],
             embedding,
             remarks=remarks,
-            description=self._description(task, recipe, folds, found.shrinkage),
+            description=self._description(task, recipe, len(trained[0]), found.shrinkage),
             tables={"ensemble": table.replace(np.inf, np.nan)},
             metrics={"shrinkage": found.shrinkage} | _gain_from_time(loss, found.out_of_fold, outcome),
             held_out_cost=found.cost,

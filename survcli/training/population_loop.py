@@ -47,6 +47,7 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
             if task.scored is not None:  # one call then gives the costs for both stopping points
                 held_out = np.vstack([held_out, held_out & ~task.scored])
             self.validation = self.objective_of(task.train.outcome, held_out)
+        self.held_out = None if task.stops_early else self.objective_of(task.train.outcome, ~self.own_rows)
         self.subsets = None if task.subsets is None else self.tensor(task.subsets)
         self.objective = self.objective_of(task.train.outcome, self.own_rows)
 
@@ -63,14 +64,14 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
         self.stoppers = {"early_stopping": self.early_stopping}
         if task.scored is not None:
             self.stoppers["blind_stopping"] = EarlyStopping(weights, ownership, stop, 0, patience)
-        self.latest_batch: tuple[Tensor, Tensor, Objective] | None = None
+        self.latest_batch: tuple[Tensor, Tensor, Objective, Tensor | None] | None = None
 
     @torch.no_grad()
     def losses(self) -> dict[str, Tensor]:
         """Return the median over the members of the cost for each patient, on the latest batch and in validation."""
         if self.latest_batch is None:
             return {}
-        outputs, rows, objective = self.latest_batch
+        outputs, rows, objective, batch = self.latest_batch
         epoch = (self.iteration - 1).clamp_min(0)
         losses = {
             "train_loss": objective(outputs) / rows.sum(1).clamp_min(1),
@@ -79,6 +80,10 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
         if self.validation is not None:
             patients = len(self.task.validation) if self.task.validation else len(self.task.train) - self.rows.sum(1)
             losses["val_loss"] = self.early_stopping.curves.index_select(0, epoch)[0] / patients
+        elif self.held_out is not None and (batch is None or self.held_out.has_batches):
+            # Members that are never validated report their cost on the rows of the batch that they hold out.
+            held_out = self.held_out if batch is None else self.held_out.batch(batch)
+            losses["val_loss"] = held_out(outputs) / (1 - rows).sum(1)
         return {name: values.nanmedian() for name, values in losses.items()}
 
     def should_stop(self, epochs: int) -> bool:
@@ -112,7 +117,7 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
             objective = self.objective.batch(patients)
         else:
             objective = self.objective_of(self.task.train.outcome[rows], self.own_rows[:, rows])
-        self.backpropagate(outputs, self.rows.index_select(1, patients), objective)
+        self.backpropagate(outputs, self.rows.index_select(1, patients), objective, patients)
         self.optimizer.step(self.iteration)
 
     @abstractmethod
@@ -146,13 +151,14 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
             cost, subset_costs = shares.sum(1), shares @ self.subsets
         self.early_stopping.update(self.iteration, cost, subset_costs)
 
-    def backpropagate(self, outputs: Tensor, rows: Tensor, objective: Objective) -> None:
+    def backpropagate(self, outputs: Tensor, rows: Tensor, objective: Objective, batch: Tensor | None = None) -> None:
         """Set the optimiser's gradient. `rows` [members or 1, rows] is 1 where a member learns from a row.
 
+        `batch` numbers those rows, unless they are all the training rows.
         Members share no weights, so the gradient of the sum of their mean costs is each member's own gradient.
         """
         if outputs.shape[1] >= min(self.task.batch_size(self.members[0]), len(self.task.train)):  # not a remainder
-            self.latest_batch = outputs.detach(), rows, objective
+            self.latest_batch = outputs.detach(), rows, objective, batch
         units = rows.sum(1).clamp_min(1) * self.task.loss.weight_unit_
         by_output = objective.gradient(outputs.detach()) / units[:, None, None]
         views = self.optimizer.gradient_views

@@ -24,7 +24,6 @@ class TableLoop(PopulationLoop[Sample]):
         task = self.task
         self.x = self.tensor(task.train.x)
         self.validation_x = self.x if task.validation is None else self.tensor(task.validation.x)
-        self.held_out = None if task.stops_early else self.objective_of(task.train.outcome, ~self.own_rows)
         self.has_gradient = False  # of the weights as they are now
         if self.steps_per_epoch == 1:
             shares_pass = task.validation is None and self.network.same_in_training
@@ -53,17 +52,6 @@ class TableLoop(PopulationLoop[Sample]):
         if batch == self.steps_per_epoch - 1:
             self.end_epoch()
 
-    @torch.no_grad()
-    def losses(self) -> dict[str, Tensor]:
-        """Members that are never validated report their cost on the rows of the latest batch that they hold out."""
-        losses, held_out = super().losses(), self.held_out
-        if held_out is None or self.latest_batch is None or (self.steps_per_epoch > 1 and not held_out.has_batches):
-            return losses
-        outputs, rows, _ = self.latest_batch
-        if self.steps_per_epoch > 1:
-            held_out = held_out.batch(self.batch_rows[rows.shape[1]])
-        return losses | {"val_loss": (held_out(outputs) / (1 - rows).sum(1)).nanmedian()}
-
     def validation_outputs(self) -> Tensor:
         blocks = self.validation_x.split(max(MIN_VALIDATION_BLOCK, self.task.batch_size(self.members[0])))
         outputs = [self.network(block) for block in blocks]
@@ -87,7 +75,8 @@ class TableLoop(PopulationLoop[Sample]):
     def _batch_step(self, size: int) -> None:
         patients = self.batch_rows[size]
         rows = self.rows.index_select(1, patients)
-        self.backpropagate(self.network(self.x.index_select(0, patients), rows), rows, self.objective.batch(patients))
+        outputs = self.network(self.x.index_select(0, patients), rows)
+        self.backpropagate(outputs, rows, self.objective.batch(patients), patients)
         self.optimizer.step(self.iteration)
 
     def _replayed(self, step: Callable[[], None]) -> Callable[[], None]:
