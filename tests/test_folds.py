@@ -9,13 +9,17 @@ from pytest import approx
 
 from survcli.errors import InputError
 from survcli.evaluation.compare import ModelPredictions, compare
+from survcli.evaluation.narrative.folds import WIDENED, fragile_groups
+from survcli.evaluation.survival.scores import evaluate_predictions
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.stats.cox import CoxRegression
 from tests.images import arguments, embedding, outcomes
-from tests.support import QUICK, configured, prepared, read_json, saved, survcli, trained
+from tests.support import QUICK, SMALL_GRID, configured, prepared, read_json, saved, selected, survcli, trained
+from tests.visits import FOLLOW_UP, registry, visits
 
 LINEAR = "model=linear", "loss=cox", "data.id=id"
+TWO_FOLDS = "split=kfold", "split.folds=2"
 FILES = "split=kfold", "split.files=splits"
 
 
@@ -105,12 +109,63 @@ def test_files_of_slides_without_a_test_column_are_tested_on_val_and_follow_edit
 
 
 @pytest.mark.parametrize(
+    ("in_table", "in_files"),
+    [("{:04}", "{}.0"), ("{}", "{:04}"), ("{}.0", "{}"), ("TCGA.05.{:04}.01A", "TCGA-05-{:04}-01Z-00-DX1.a1.svs")],
+)
+def test_ids_are_found_however_a_program_has_respelled_them(in_table, in_files):
+    numbers = np.arange(980, 1020)
+    listed = list(map(in_files.format, numbers))
+    write_splits({"train": listed[10:], "test": listed[:10]}, {"train": listed[:25], "test": listed[25:]})
+    found = prepared(*saved(cohort(40).assign(id=list(map(in_table.format, numbers)))), *LINEAR, *FILES)
+    assert [rows.tolist() for rows in found.groups().values()] == [list(range(10)), list(range(25, 40))]
+    assert not found.remarks.alerts
+
+
+@pytest.mark.parametrize(("name", "separator"), [("splits_{}_bool.csv", ","), ("splits_{}.csv", ";")])
+def test_files_of_true_and_false_give_the_same_folds(name, separator):
+    frame, half = cohort(40), np.arange(40) < 20
+    Path("splits").mkdir()
+    for number, test in enumerate([half, ~half]):
+        flags = pd.DataFrame({"train": ~test, "val": False, "test": test}, frame["id"].to_numpy())
+        flags.to_csv(Path("splits", name.format(number)), sep=separator)
+        flags.sum().to_frame().T.to_csv(f"splits/splits_{number}_descriptor.csv")
+    assert prepared(*saved(frame), *LINEAR, *FILES).folds.tolist() == [1] * 20 + [2] * 20
+
+
+def test_numbered_slides_are_not_taken_for_the_cases_with_those_numbers():
+    slides = list(map(str, range(1, 9)))
+    for name in slides:
+        embedding(name, np.ones((2, 4)))
+    cases = np.array([6, 6, 5, 5, 4, 3, 2, 1])
+    given = *arguments(outcomes(slides).assign(case=cases, time=cases), "embeddings"), "data.id=case", *FILES
+    write_splits({"train": slides[4:], "test": slides[:4]}, {"train": slides[:4], "test": slides[4:]})
+    assert set(prepared(*given).fold(1).test.ids) == {"5", "6"}
+    write_splits({"train": slides[4:6], "test": slides[:4]})
+    with pytest.raises(InputError, match="one case and of another's slide"):
+        prepared(*given)
+
+
+def test_small_folds_and_folds_without_events_leave_the_others_scored():
+    frame = cohort().assign(fold=np.repeat(["a", "b", "few", "none", "tiny"], [110, 107, 10, 10, 3]))
+    frame.loc[218:236, "event"], frame.loc[217, ["time", "event"]] = 0, (0.001, 1)
+    results = trained(*saved(frame), *LINEAR, "split=kfold", "split.column=fold")
+    table = results.tables["folds"].set_index("fold")
+    assert table["c_index"].notna().to_dict() == {"a": True, "b": True, "few": True, "none": False}
+    assert table["c_index_lower"].notna().tolist() == [True, True, False, False]
+    assert results.metrics["folds"]["mean"]["c_index"] == approx(table["c_index"].mean())
+    assert results.metrics["test"]["n"] == 240
+    assert "the 3 of 5 folds that can be scored" in results.conclusion
+
+
+@pytest.mark.parametrize(
     ("keys", "mentions"),
     [
         (["split.column=two"], "one fold only, but 1001 is in two"),
         (["split.group=two", "split.folds=2"], "one fold only"),
         (["split.group=two"], "split.folds=2"),
         (["split.column=split"], "Use split=column"),
+        (["split.column=kept"], "kept!=test"),
+        (["split.column=minus"], "minus!=-1"),
         (["split.group=barcode"], "needs TCGA's barcodes"),
         (["split.files=splits"], "none of the train ids of splits_0.csv"),
         (["split.files=nowhere"], "splits_0.csv"),
@@ -119,6 +174,7 @@ def test_files_of_slides_without_a_test_column_are_tested_on_val_and_follow_edit
 )
 def test_folds_that_leak_or_mean_nothing_are_refused(keys, mentions):
     frame = cohort(40).assign(two=np.resize([1, 2], 40), split=np.resize(["train", "test"], 40), start=0.0)
+    frame = frame.assign(kept=np.resize(["1", "2", "test"], 40), minus=np.resize([0, 1, -1], 40))
     later = frame[:1].assign(start=frame["time"][0], time=frame["time"][0] + 1, two=2)
     frame.loc[0, "event"] = 0
     write_splits(*[{"train": ["a"], "test": ["b"]}] * 2)
@@ -148,6 +204,61 @@ def test_site_alone_is_scored_and_whole_sites_can_be_held_out():
     noise = frame.assign(id=frame.index, centre=site.sample(frac=1, random_state=0).to_numpy())
     found = trained(*saved(noise), *LINEAR, "data.features=[x]", "split=kfold", "evaluation.site=centre")
     assert found.metrics["sites"]["c_index"] == approx(0.5, abs=0.04)
+
+
+def with_classes():
+    frame = cohort(120).assign(high=lambda frame: np.where(frame["time"] < 0.6, "y", "n"))
+    frame.drop(columns=["time", "event"]).to_csv("classes.csv", index=False)
+    return trained("data=table", "data.path=classes.csv", "data.target=high", "data.id=id", "model=pnn", *TWO_FOLDS)
+
+
+def with_a_score():
+    frame = cohort(120, site_effect=1).assign(score=np.arange(120) * 7 % 11)
+    return trained(*saved(frame), *LINEAR, *TWO_FOLDS, "evaluation.comparator=score")
+
+
+def with_landmarks():
+    brief = "model.hidden=2", "model.folds=2", "trainer.max_epochs=1", "evaluation.landmarks=[0]"
+    return trained(*visits(registry(), *FOLLOW_UP), *brief, "evaluation.times=[365]", *TWO_FOLDS)
+
+
+def with_a_grid():
+    return selected(*saved(cohort(120)), "data.id=id", *SMALL_GRID, "select.bias=false", *TWO_FOLDS)
+
+
+@pytest.mark.parametrize(
+    ("run", "tables"),
+    [
+        (with_classes, {"rivals": ("difference", 2)}),
+        (with_a_score, {"comparator": ("difference", 2), "sites": ("c_index", 1)}),
+        (with_landmarks, {"landmarks": ("auc_difference", 2)}),
+        (with_a_grid, {"comparison": ("difference", 1000)}),
+    ],
+)
+def test_every_cross_validated_comparison_allows_for_the_training_patients(run, tables, monkeypatch):
+    monkeypatch.setattr("survcli.stats.cross_validation.INFLATION", 1e8)
+    results = run()
+    assert results.scoring_methods.count(WIDENED) == 1
+    for name, (column, width) in tables.items():
+        row = results.tables[name].dropna(subset=column).iloc[0]
+        assert row[f"{column}_upper"] - row[f"{column}_lower"] >= width
+
+
+def test_a_cross_validated_concordance_must_clear_chance_by_the_wider_interval():
+    frame = cohort().assign(split="test", risk_group=1)
+    frame["risk"] = frame["x"] + 2.5 * np.random.default_rng(1).standard_normal(240)
+    settings = configured("evaluation.resamples=200").evaluation
+    assert "chance" not in evaluate_predictions({"test": frame}, settings, "it").conclusion
+    folds = evaluate_predictions({"test": frame.assign(fold=frame.index % 2)}, settings, "it")
+    assert folds.metrics["test"]["c_index_ci"][0] > 0.5
+    assert "not clearly better than chance, given that the folds share" in folds.conclusion
+
+
+def test_cross_validated_risk_groups_that_barely_differ_get_a_warning():
+    rows, barely = pd.DataFrame({"fold": [1, 2]}), {"chi_square": 8, "df": 2, "p": np.exp(-4)}
+    assert f"0.018 becomes {np.exp(-2):.2g}" in fragile_groups(barely, rows)
+    assert not fragile_groups(barely, rows[[]])
+    assert not fragile_groups({"chi_square": 14, "df": 2, "p": np.exp(-7)}, rows)
 
 
 def equally_good_runs(rng, count=200, terms=3):

@@ -313,14 +313,17 @@ def test_a_sweep_has_a_parent_and_folds_are_children_each_with_its_own_times():
 
 
 def test_the_job_of_a_fold_shows_its_own_fold_and_the_last_job_repeats_nothing(in_process):
-    config = configured(*MLP[1:], "split=kfold", "split.folds=2")
+    frame = clean().assign(fold=lambda frame: frame.index % 2)
+    config = configured(*MLP[1:], *saved(frame), "split=kfold", "split.column=fold")
     run = Run.claim("train", Path("run"), config.values())
     fit_part(Train(), run.folder, 2)
-    assert statuses() == {"run": "RUNNING", "fold 2": "FINISHED"}
-    before = by_name()["fold 2"]
+    assert statuses() == {"run": "RUNNING", "fold 1": "FINISHED"}
+    before = by_name()["fold 1"]
     survcli("resume", "run")
-    after = by_name()["fold 2"]
-    assert statuses() == dict.fromkeys(["run", "fold 1", "fold 2"], "FINISHED")
+    after = by_name()["fold 1"]
+    assert statuses() == dict.fromkeys(["run", "fold 0", "fold 1"], "FINISHED")
+    assert after.data.params["fold"] == "1"
+    assert after.data.metrics["test.c_index"] == approx(pd.read_csv("run/tables/folds.csv")["c_index"][1])
     assert (after.info.run_id, after.info.end_time) == (before.info.run_id, before.info.end_time)
     assert len(history(after, "val_loss")) == 8
 

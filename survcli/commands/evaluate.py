@@ -25,7 +25,7 @@ from survcli.errors import InputError, listing
 from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.evaluate import predict_external, split_up, validate
-from survcli.evaluation.folds import by_fold
+from survcli.evaluation.fold_scores import by_fold
 from survcli.evaluation.narrative.comparison import left_out_of_sweep
 from survcli.evaluation.narrative.survival import NO_TRAINING_ROWS
 from survcli.evaluation.predictor import Predictor, unseen_values

@@ -86,7 +86,7 @@ class Train(StudyCommand):
         prepared = data.prepared
         results = self.selection(config).run(self._study_to_fit(config, data, checkpoints), stage)
         sizes = ", ".join(
-            f"{PATIENTS.get(name, name)} {prepared.cohort.ids[rows].nunique():,}"
+            f"{PATIENTS.get(name, name)}: {prepared.cohort.ids[rows].nunique():,}"
             for name, rows in prepared.groups().items()
         )
         methods = [f"The cohort had {prepared.cohort.size} ({sizes}).", config.split.description]
@@ -104,7 +104,7 @@ class Train(StudyCommand):
                 stack.enter_context(following(run, only))
                 stack.enter_context(journal.keeping(run.folder, has_folds=True))
             for number in range(len(study.parts)) if only is None else [only]:
-                with journal.part(number):
+                with journal.part(number, study.prepared.fold_name(number)):
                     self.selection(config).fit_part(study.parts[number], study)
 
     def check_data(self, config: Config) -> str:

@@ -218,6 +218,8 @@ def check_keys(keys: list[str], valid: list[str], names: dict[str, str]) -> None
         owner = f"{section}={names[section]} has" if section in names else "there is"
         if owner.startswith("data=") and name in ("path", "time", "event"):
             hint = "Add data=table to read your own file."
+        elif key in ("split.folds", "split.files", "split.group", "split.column"):
+            hint = f"Add split=kfold to cross-validate. {hint}"
         elif key.startswith("hydra"):
             hint = "Use --out for the folder, launcher=slurm for a cluster, and select=optuna for a search."
         raise InputError(f"{owner} no key {key}.\n{hint}")

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Indices
+from survcli.arrays import Flags, Indices
 from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
 from survcli.data.blocks import large_blocks, with_blocks, without_blocks
 from survcli.data.encoder import filled_in
-from survcli.data.roles import ROLES, TEST, TRAIN, UNUSED, VAL, FoldRoles
+from survcli.data.roles import ROLES, TEST, TRAIN, UNUSED, VAL, FoldRoles, fold_label
 from survcli.data.source import Source
 from survcli.data.splits import Split
 from survcli.data.table.predictions import tested_once
@@ -53,6 +53,10 @@ class Prepared:
     def fold_count(self) -> int:
         return len(self.fold_roles)
 
+    def fold_name(self, number: int) -> str:
+        """Return the name of a fold, from 1. Part 0 of a study is the saved model, which has none."""
+        return str(list(self.fold_roles)[number - 1]) if number else ""
+
     @cached_property
     def folds(self) -> Indices:
         """Return the fold, from 1, in which the pooled results count each row, or 0 if no fold tests it."""
@@ -73,7 +77,7 @@ class Prepared:
     def groups(self) -> dict[str, Indices]:
         """Return the test rows of each fold, or else the rows of each split that has any."""
         if self.fold_roles:
-            return {f"fold {name}": np.flatnonzero(roles == TEST) for name, roles in self.fold_roles.items()}
+            return {fold_label(name): np.flatnonzero(roles == TEST) for name, roles in self.fold_roles.items()}
         return {ROLES[role]: np.flatnonzero(self.roles == role) for role in np.unique(self.roles)}
 
     def _partition(self, roles: Indices) -> Partition:
@@ -160,23 +164,31 @@ def _check_events(prepared: Prepared) -> None:
         return
     had_event = cohort.event & ~cohort.ids.duplicated() if isinstance(cohort, VisitCohort) else cohort.event
     events = {name: int(had_event[rows].sum()) for name, rows in prepared.groups().items()}
-    needed = dict(events)
-    for number, (fold, roles) in enumerate(prepared.fold_roles.items(), 1):
-        needed[f"fold {fold}"] = had_event[prepared.folds == number].sum()
-        needed |= {
-            f"fold {fold} {ROLES[role]}": had_event[roles == role].sum() for role in (TRAIN, VAL) if role in roles
-        }
-    for name, count in needed.items():
-        if not count:
-            cure = "Give it more patients, or use split=none."
-            if prepared.fold_count:
-                cure = "Lower split.folds, or give fewer and larger folds of your own."
-            raise InputError(f"the {name} set has no events, so nothing can be fitted or scored on it.\n{cure}")
+    if prepared.fold_count:
+        _check_folds(prepared, had_event)
+    elif empty := [name for name, count in events.items() if not count]:
+        raise InputError(
+            f"the {empty[0]} set has no events, so nothing can be fitted or scored on it.\n"
+            "Give it more patients, or use split=none."
+        )
     if np.ptp(cohort.time[prepared.roles == TRAIN]) == 0:
         raise InputError("every training row has the same time.\nGive the training set more patients.")
     totals = {"the cohort": int(had_event.sum())} if prepared.fold_count else events
     if few := [f"{count} in {name}" for name, count in totals.items() if count < FEW_EVENTS]:
         prepared.remarks.note(f"There are few events ({listing(few)}), so the results are imprecise.")
+
+
+def _check_folds(prepared: Prepared, had_event: Flags) -> None:
+    """Refuse folds that cannot be fitted. A test set may lack events, as a small site does."""
+    cure = "Lower split.folds, or give fewer and larger folds of your own."
+    if (events := int(had_event[prepared.folds > 0].sum())) < prepared.fold_count:
+        raise InputError(f"the {prepared.fold_count} folds test only {counted(events, 'event')} in all.\n{cure}")
+    for number, (fold, roles) in enumerate(prepared.fold_roles.items(), 1):
+        if number not in prepared.folds:
+            raise InputError(f"{fold_label(fold)} tests only patients whom other folds test too.\n{cure}")
+        for role in (TRAIN, VAL):
+            if role in roles and not had_event[roles == role].any():
+                raise InputError(f"the {ROLES[role]} set of {fold_label(fold)} has no events.\n{cure}")
 
 
 def _count_repeats(prepared: Prepared) -> None:

@@ -11,3 +11,8 @@ SPELLINGS = {
 }
 
 FoldRoles = dict[int | str, Indices]  # each row's role, by the name of the fold
+
+
+def fold_label(name: int | str) -> str:
+    """Return "fold 1" for 1, and a name such as "Fold1" as it is."""
+    return str(name) if str(name).lower().startswith("fold") else f"fold {name}"

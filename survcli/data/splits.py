@@ -237,6 +237,11 @@ def _fold_names(labels: pd.Categorical, column: str) -> np.ndarray:
     names = list(labels.categories)
     if all(fold(name) in SPELLINGS for name in names):
         raise InputError(f'column "{column}" holds {listing(names)}, and no folds.\nUse split=column.')
+    if apart := [name for name in names if name == "-1" or SPELLINGS.get(fold(name)) in (TRAIN, TEST)]:
+        raise InputError(
+            f'column "{column}" (split.column) has {apart[0]} among its folds, which may mark patients who are kept '
+            f"for a final test.\nLeave them out with 'data.where=[{column}!={apart[0]}]', or rename that fold."
+        )
     if not 2 <= len(names) <= MOST_FOLDS:
         raise InputError(
             f'column "{column}" (split.column) names {counted(len(names), "fold")}, not 2 to {MOST_FOLDS}.\n'
@@ -252,7 +257,7 @@ def roles_from_labels(labels: pd.Categorical, column: str) -> Indices:
     if unknown or labels.isna().any():
         raise InputError(
             f'column "{column}" should hold train, val or test, but has {listing(unknown) or "blanks"}.\n'
-            "Correct those values; split=group holds out whole groups."
+            "Correct those values. For folds, use split=kfold; split=group holds out whole groups."
         )
     return np.array([SPELLINGS[fold(label)] for label in labels.categories])[labels.codes]
 

@@ -96,7 +96,7 @@ def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
         findings.append(note(narrative.different_taus(metrics["uno_c"], dict(zip(names, taus, strict=True)))))
     return Section(
         findings=findings,
-        methods=[narrative.methods(len(names), wording), about_folds.WIDENED if "fold" in frames[0] else "", quantity],
+        methods=[narrative.methods(len(names), wording), about_folds.widened(frames[0]), quantity],
         metrics={"comparison": summary, "runs": table.to_dict("records")},
         tables={"runs": table},
         figures={"runs": table[: len(names)]},

@@ -11,7 +11,7 @@ from survcli.data.table.predictions import tested_once, times_of
 from survcli.evaluation.analyses import predictor_of
 from survcli.evaluation.by_column import by_column
 from survcli.evaluation.cohort_table import describe
-from survcli.evaluation.folds import by_fold
+from survcli.evaluation.fold_scores import by_fold
 from survcli.evaluation.narrative import common as narrative
 from survcli.evaluation.overlap import check_overlap, fingerprints
 from survcli.evaluation.predictor import Predictor, unseen_values

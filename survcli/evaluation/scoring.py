@@ -227,23 +227,6 @@ def fold_codes(predictions: pd.DataFrame) -> Indices:
     return pd.factorize(predictions["fold"])[0] if "fold" in predictions else np.zeros(len(predictions), np.intp)
 
 
-def baseline_table(
-    models: dict[str, Statistics], compared: str, ids: pd.Index | pd.Series, settings: Evaluation
-) -> pd.DataFrame:
-    """Tabulate each model's metrics, and the first model's paired lead over the others in the `compared` metric."""
-
-    def compute(weights: Floats) -> dict[str, Floats]:
-        scores = [each(weights) for each in models.values()]
-        found = {name: np.array([each[name] for each in scores]) for name in scores[0]}
-        return found | {
-            "difference": np.vstack([found[compared][0] * np.nan, found[compared][0] - found[compared][1:]])
-        }
-
-    found = estimates(compute, ids, settings)
-    columns = {key: values for name, estimate in found.items() for key, values in estimate.columns(name).items()}
-    return pd.DataFrame({"model": list(models), **columns})
-
-
 def performance_table(metrics: dict[str, Any], splits: list[str], names: dict[str, str] = NAMES) -> pd.DataFrame:
     rows: dict[str, dict[str, float]] = {}
     for name, label in names.items():

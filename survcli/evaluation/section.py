@@ -65,7 +65,7 @@ class Section:
     def __post_init__(self) -> None:
         object.__setattr__(self, "findings", tuple(dict.fromkeys(each for each in self.findings if each.text)))
         for name in ("methods", "scoring_methods"):
-            object.__setattr__(self, name, tuple(filter(None, getattr(self, name))))
+            object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, getattr(self, name)))))
         for name in ("metrics", "tables", "figures", "left_out"):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 

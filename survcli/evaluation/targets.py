@@ -13,9 +13,11 @@ from survcli.cohort import Cohort
 from survcli.data.roles import ROLES
 from survcli.data.table.labels import as_known, as_labels
 from survcli.errors import InputError, listing
+from survcli.evaluation.baselines import baseline_table
 from survcli.evaluation.narrative import common as narrative
+from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.predictor import ComparisonMetrics, Predictor
-from survcli.evaluation.scoring import baseline_table, estimates, fold_codes, performance_table, with_intervals
+from survcli.evaluation.scoring import estimates, fold_codes, performance_table, with_intervals
 from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.models.targets import ClassModel, TargetModel, numbers_of
@@ -87,9 +89,10 @@ class TargetPredictor(Predictor[M]):
             rows = pd.concat(folds)
             statistics[name or first.model.estimator.label] = first.statistics(rows)
         compared, label = next(iter(cls.names.items()))
-        table = baseline_table(statistics, compared, rows["id"], settings)
+        table = baseline_table(statistics, compared, rows["id"], rows["fold"], settings)
         return Section(
             findings=[caveat(sentence) for sentence in narrative.against_baselines(table, label)],
+            scoring_methods=[widened(rows)],
             metrics={"rivals": table[1:].set_index("model").filter(cls.names).to_dict("index")},
             tables={"rivals": table},
         )

@@ -14,8 +14,9 @@ from survcli.data.prepared import Partition
 from survcli.losses.baseline import RankingLoss
 from survcli.losses.prediction import LossPrediction
 from survcli.models.base import LossModel
-from survcli.stats.bootstrap import Z_95, sum_and_error
+from survcli.stats.bootstrap import Estimate, sum_and_error, wald
 from survcli.stats.concordance import harrell_c
+from survcli.stats.cross_validation import with_training_error
 
 JACKKNIFE_GROUPS = 200
 CELLS_PER_BLOCK = 2**21
@@ -64,15 +65,28 @@ def comparison_table(models: dict[str, list[HeldOutFit]]) -> pd.DataFrame:
         row = {"model": name, **on_le.mean().add_suffix("_le"), **on_test.mean().add_suffix("_test")}
         row["cost_test"] = on_test["cost"].sum(skipna=False)
         if rows:
-            pairs = zip(fits, regressions, strict=True)
-            errors = [paired_error(fit.on_test, regression.on_test, fit.test) for fit, regression in pairs]
-            row["difference"], margin = row["cost_test"] - rows[0]["cost_test"], Z_95 * np.linalg.norm(errors)
-            row["difference_lower"], row["difference_upper"] = row["difference"] - margin, row["difference"] + margin
+            difference = cost_difference(fits, regressions)
+            row |= {key: float(value) for key, value in difference.columns("difference").items()}
         rows.append(row)
     table = pd.DataFrame(rows)
     if table["ems_test"].isna().all():
         return table
     return table.assign(ems="restricted") if np.isfinite(fits[0].model.loss.mean_horizon) else table
+
+
+def cost_difference(fits: list[HeldOutFit], regressions: list[HeldOutFit]) -> Estimate:
+    """Return the Ts cost less the regression's, summed over any folds."""
+    differences, errors = [], []
+    for fit, regression in zip(fits, regressions, strict=True):
+        first, second = (float(each.on_test.costs(fit.test.outcome).sum()) for each in (fit, regression))
+        differences.append(first - second)
+        errors.append(paired_error(fit.on_test, regression.on_test, fit.test))
+    fixed = wald(sum(differences), float(np.linalg.norm(errors)))
+    if len(fits) == 1 or not np.isfinite(fixed.value):
+        return fixed
+    sizes = np.array([len(fit.test) for fit in fits])
+    shares = sizes / sizes.sum()
+    return with_training_error(fixed, differences / shares, shares)
 
 
 def paired_error(first: LossPrediction, second: LossPrediction, cohort: Cohort) -> float:

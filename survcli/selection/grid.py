@@ -12,6 +12,7 @@ from survcli.cohort import Cohort
 from survcli.data.prepared import Partition
 from survcli.data.sampling import set_aside
 from survcli.errors import InputError, listing
+from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
 from survcli.models.base import Estimator, LossModel, Recipe
@@ -101,7 +102,12 @@ class Grid(Selection):
             chosen = listing(np.atleast_1d(overall["hidden_on_test"]), 100)
             tables["bias_overall"] = pd.DataFrame([overall | {"hidden_on_test": chosen}])
         results += Section.from_remarks(tested[0].regression.remarks)
-        results += Section(metrics={"selection": summary}, tables=tables, figures=figures)
+        results += Section(
+            scoring_methods=[widened(results.predictions)],
+            metrics={"selection": summary},
+            tables=tables,
+            figures=figures,
+        )
         return results.with_headline(narrative.grid_choice(summary))
 
 

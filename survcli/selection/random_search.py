@@ -9,6 +9,7 @@ from pydantic import Field
 
 from survcli.cohort import Cohort
 from survcli.errors import InputError
+from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
 from survcli.models.base import Estimator, LossModel, Model, Recipe
@@ -48,7 +49,11 @@ class Search(Selection):
         best = model.tables["search"].iloc[0]
         settings = best.filter(like=".").to_dict()
         summary = {"trial": best["trial"], **settings, **comparison.filter(like="difference").iloc[1]}
-        results += Section(metrics={"selection": summary}, tables={"comparison": comparison})
+        results += Section(
+            scoring_methods=[widened(results.predictions)],
+            metrics={"selection": summary},
+            tables={"comparison": comparison},
+        )
         return results.with_headline(narrative.search_choice(model.estimator.label, summary, self.trials, folds))
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:

@@ -16,7 +16,7 @@ from survcli.errors import InputError
 from survcli.evaluation.evaluate import split_up
 from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import spline_cox as narrative
-from survcli.evaluation.narrative.folds import WIDENED
+from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.scoring import followed_times, metric_names, statistics, survival_estimates
 from survcli.evaluation.section import Section, note
 from survcli.evaluation.settings import Evaluation
@@ -69,7 +69,7 @@ def against_spline_cox(
     found = table.drop(columns="metric").to_dict("index")
     return Section(
         [narrative.verdict(label, found, is_clinical=bool(blocks))],
-        scoring_methods=[narrative.methods(rivals[0], has_folds=len(parts) > 1), WIDENED if len(parts) > 1 else ""],
+        scoring_methods=[narrative.methods(rivals[0], has_folds=len(parts) > 1), widened(own)],
         metrics={"spline_cox": found},
         tables={"spline_cox": table.reset_index(drop=True)},
     )

@@ -119,7 +119,7 @@ class Selection(Settings):
         fits = []
         with stage("fit"):
             for number, part in enumerate(study.parts):
-                with journal.part(number):
+                with journal.part(number, study.prepared.fold_name(number)):
                     fits.append(self.fit_part(part, study))
         with stage("evaluate"):
             return self.conclude(fits, study)

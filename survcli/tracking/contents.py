@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from survcli.data.roles import fold_label
 from survcli.store.folder import ENDED, Run
 from survcli.store.formats import read_json
 from survcli.store.sweep import Sweep
@@ -77,17 +78,17 @@ def parent_of(run: Run) -> Entry | None:
 
 def folds_of(run: Run, only: int | None = None) -> Iterator[Entry]:
     """Describe each fold that has begun, with its curves and its scores on its own test patients."""
-    scores = dict(enumerate(_rows(run.folder / "tables/folds.csv"), 1))  # the user's folds have names of their own
+    scores = {row.pop("fold"): row for row in _rows(run.folder / "tables/folds.csv")}
     for number, journal in Journal.of_folds(run.folder).items():
         if only not in (None, number):
             continue
         record, points = journal.record(), _curves(journal)
-        own = scores.get(number, {})
-        label = own.pop("fold", number)
+        label = record.get("name") or dict(enumerate(scores, 1)).get(number, str(number))  # older runs kept no name
+        own = scores.get(label, {})
         points += _points({f"test.{name}": value for name, value in own.items()}, record["began"])
         status, ended = ("finished", record["ended"]) if "ended" in record else (run.status, _ended(run))
-        uid, name = f"{_uid(run)}/fold {number}", f"fold {label}"
-        yield Entry(uid, name, status, record["began"], ended, {"fold": number}, points)
+        uid, name = f"{_uid(run)}/fold {number}", fold_label(label)
+        yield Entry(uid, name, status, record["began"], ended, {"fold": label}, points)
 
 
 def widths_of(run: Run) -> Iterator[Entry]:
@@ -161,7 +162,9 @@ def _points(values: dict[str, Any], time: float, step: int = 0) -> list[Point]:
 def _table(file: Path) -> pd.DataFrame:
     """Return the table, or an empty one if the file is missing or is still being written."""
     contents = file.read_bytes() if file.exists() else b""
-    return pd.read_csv(io.BytesIO(contents)) if contents.strip() and contents.endswith(b"\n") else pd.DataFrame()
+    if not (contents.strip() and contents.endswith(b"\n")):
+        return pd.DataFrame()
+    return pd.read_csv(io.BytesIO(contents), converters={"fold": str})
 
 
 def _rows(file: Path) -> list[dict[Any, Any]]:

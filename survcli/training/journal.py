@@ -40,14 +40,14 @@ class Journal:
         return {number: cls.of(run, number) for number in sorted(numbers)}
 
     def record(self) -> dict[str, Any]:
-        """Return the names of the `fits`, and for a fold the times at which it `began` and `ended`."""
+        """Return the names of the `fits`, and for a fold its `name` and the times at which it `began` and `ended`."""
         file = self.folder / "part.json"
         return json.loads(file.read_bytes()) if file.exists() else {"fits": []}
 
-    def note_once(self, event: str) -> None:
-        """Record the time of an event. A run that is resumed keeps the first."""
+    def note_once(self, event: str, **details: str) -> None:
+        """Record the time of an event, with any details. A run that is resumed keeps the first."""
         if event not in (record := self.record()):
-            self._write(record | {event: time.time()})
+            self._write(record | details | {event: time.time()})
 
     def number_of(self, fit: str) -> int:
         """Return the number, from 1, of the fit with this name. It keeps that number when it is resumed."""
@@ -99,14 +99,14 @@ def keeping(run: Path, has_folds: bool) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def part(number: int) -> Iterator[None]:
+def part(number: int, name: str) -> Iterator[None]:
     """Record the block as this part of the study, where 0 is the saved model and any other number is a fold."""
     whole = current()
     if not (number and whole and whole.has_folds):
         yield
         return
     fold = Journal.of(whole.folder.parent, number)
-    fold.note_once("began")
+    fold.note_once("began", name=name)
     with _using(fold):
         yield
     fold.note_once("ended")

@@ -11,8 +11,10 @@ from survcli.data.roles import ROLES
 from survcli.data.table.predictions import incidence_columns, survival_columns, time_key
 from survcli.errors import InputError
 from survcli.evaluation import scoring
+from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.landmarks.columns import Window, windows_of
 from survcli.evaluation.narrative import landmarks as narrative
+from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.stats.bootstrap import Estimate, Statistics
@@ -88,7 +90,7 @@ def evaluate_landmarks(
             caveat(narrative.quantity(causes)),
             note(narrative.skipped_windows(role, skipped)),
         ],
-        scoring_methods=[narrative.scoring_methods(len(rows), role == "test", bool(causes), settings)],
+        scoring_methods=[narrative.scoring_methods(len(rows), role == "test", bool(causes), settings), widened(rows)],
         metrics=dict.fromkeys(ROLES) | metrics,
         tables={"landmark_performance": scoring.performance_table(metrics, list(by_split), NAMES)},
     )
@@ -149,6 +151,8 @@ def _score(predictions: pd.DataFrame, with_cox: bool, settings: Evaluation) -> t
     scored, costs = _scored(predictions), predictions["cost"].to_numpy(float)
     compute = _statistics(scored, with_cox)
     found = scoring.estimates(lambda weights: compute(weights) | {"cost": costs @ weights}, predictions["id"], settings)
+    differences = {name: estimate for name, estimate in found.items() if name.endswith("_difference")}
+    found |= cross_validated(differences, compute, predictions.get("fold"))
     found = {name: _within_range(name, estimate) for name, estimate in found.items()}
     table = pd.DataFrame(
         {

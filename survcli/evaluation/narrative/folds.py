@@ -1,9 +1,12 @@
 """These are the sentences about the folds of a cross-validation, and about sites."""
 
+from typing import Any
+
 import pandas as pd
 
 from survcli.errors import counted
 from survcli.evaluation.narrative.common import interval
+from survcli.stats.cross_validation import p_with_training_error
 
 WIDENED = (
     "Because cross-validated models share their training patients, the bootstrap variance of a difference was doubled, "
@@ -14,8 +17,19 @@ SITE_METHODS = (
 )
 
 
+def widened(rows: pd.DataFrame) -> str:
+    """Return the methods of a comparison on these rows, if they are cross-validated."""
+    return WIDENED if "fold" in rows and rows["fold"].nunique() > 1 else ""
+
+
 def too_small(fewest: int) -> str:
-    return f"There is no table of folds, because some have fewer than {fewest} patients."
+    return f"There is no table of folds, because they have fewer than {fewest} patients each."
+
+
+def not_shown(folds: int, fewest: int) -> str:
+    if not folds:
+        return ""
+    return f"The tables of folds leave out {counted(folds, 'fold')} of fewer than {fewest} patients."
 
 
 def overlap(patients: int) -> str:
@@ -27,8 +41,20 @@ def overlap(patients: int) -> str:
     )
 
 
-def spread(folds: int, row: pd.Series) -> str:
-    return f"Over the {folds} folds, {row['metric']} has a mean of {row['mean']:.3f} and an sd of {row['sd']:.3f}."
+def spread(scored: int, folds: int, row: pd.Series) -> str:
+    which = f"the {folds} folds" if scored == folds else f"the {scored} of {folds} folds that can be scored"
+    return f"Over {which}, {row['metric']} has a mean of {row['mean']:.3f} and an sd of {row['sd']:.3f}."
+
+
+def fragile_groups(test: dict[str, Any], rows: pd.DataFrame) -> str:
+    """Warn if the test between cross-validated risk groups is significant only with the folds' models held fixed."""
+    p = p_with_training_error(test["chi_square"], test["df"])
+    if not (widened(rows) and test["p"] < 0.05 <= p):
+        return ""
+    return (
+        f"The risk groups do not clearly differ: their p of {test['p']:.2g} becomes {p:.2g}, given that the folds "
+        "share their training patients."
+    )
 
 
 def site_alone(alone: pd.Series, within: pd.Series, sites: int, is_held_out: bool) -> str:

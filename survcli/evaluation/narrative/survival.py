@@ -10,6 +10,7 @@ from survcli.evaluation.narrative.common import OPTIMISTIC, about_intervals, dur
 from survcli.evaluation.narrative.estimand import concordance, event_counts
 from survcli.evaluation.scoring import part_count
 from survcli.evaluation.settings import Evaluation
+from survcli.stats.bootstrap import Estimate
 
 NOT_CAUSAL = (
     "Unless the treatment was randomised, this cannot show what a treatment causes: weighting adjusts only for "
@@ -30,7 +31,10 @@ WITHOUT_TREATMENT = "For a patient without a treatment, risk and survival are th
 CLEAR_GAIN = 3.0  # in the cross-validated log-likelihood, which proportional hazards seldom give by chance
 
 
-def performance(subject: str, role: str, metrics: dict, predictions: pd.DataFrame, estimand: Estimand) -> str:
+def performance(
+    subject: str, role: str, metrics: dict, predictions: pd.DataFrame, estimand: Estimand, widened: Estimate
+) -> str:
+    """State the main scores. The concordance is compared with chance by its `widened` interval."""
     events = counted(metrics["events"], "event")
     if "competing_events" in metrics:
         events += f" and {counted(metrics['competing_events'], 'competing event')}"
@@ -47,9 +51,12 @@ def performance(subject: str, role: str, metrics: dict, predictions: pd.DataFram
         )
     if role != "test":
         return text + OPTIMISTIC
-    if metrics["c_index_ci"][1] < 0.5:
+    if widened.upper < 0.5:
         return text + "; the concordance is worse than chance, so check that a higher risk means an earlier event."
-    return text + ("; the concordance is not clearly better than chance." if metrics["c_index_ci"][0] <= 0.5 else ".")
+    if widened.lower <= 0.5:
+        why = ", given that the folds share their training patients" if metrics["c_index_ci"][0] > 0.5 else ""
+        return f"{text}; the concordance is not clearly better than chance{why}."
+    return text + "."
 
 
 def scoring_methods(predictions: pd.DataFrame, times: Floats, settings: Evaluation, estimand: Estimand) -> str:

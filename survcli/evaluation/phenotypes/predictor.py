@@ -13,12 +13,14 @@ from survcli.data.roles import ROLES
 from survcli.data.visits.history import carried_forward
 from survcli.data.visits.labels import EVENT
 from survcli.errors import InputError, listing
+from survcli.evaluation.baselines import baseline_table
 from survcli.evaluation.cohort_table import profile
 from survcli.evaluation.narrative import phenotypes as narrative
 from survcli.evaluation.narrative.common import against_baselines
+from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.phenotypes import scores
 from survcli.evaluation.predictor import ComparisonMetrics, Predictor
-from survcli.evaluation.scoring import baseline_table, performance_table
+from survcli.evaluation.scoring import performance_table
 from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
@@ -127,9 +129,10 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         statistics = {
             name: scores.prediction_statistics(np.vstack(each), rows, labels) for name, each in predicted.items()
         }
-        table = baseline_table(statistics, "auroc", visits.ids, settings)
+        table = baseline_table(statistics, "auroc", visits.ids, rows["fold"], settings)
         return section + Section(
             findings=[caveat(sentence) for sentence in against_baselines(table, "AUROC")],
+            scoring_methods=[widened(rows)],
             metrics={"rivals": table[1:].set_index("model")[["auroc", "auprc", "cost"]].to_dict("index")},
             tables={"clustering_cost": table},
         )

@@ -6,7 +6,9 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.data.table.predictions import incidence_columns, outcome_of, survival_columns, time_key, units_of
 from survcli.data.table.reported import COMPARATOR
+from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import subsets as narrative
+from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics
 from survcli.evaluation.section import Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
@@ -37,7 +39,7 @@ def against_comparator(by_split: dict[str, pd.DataFrame], settings: Evaluation) 
             headline(narrative.against_comparator(name, table.iloc[0])),
             caveat(narrative.comparator_caveats(name, is_reversed, lacking, role == "test")),
         ],
-        scoring_methods=[narrative.comparator_methods(name)],
+        scoring_methods=[narrative.comparator_methods(name), widened(rows)],
         metrics={"comparator": {"column": name, "reversed": is_reversed, "scores": table.to_dict("records")}},
         tables={"comparator": table},
     )
@@ -60,6 +62,8 @@ def _paired_table(rows: pd.DataFrame, score: Floats, settings: Evaluation) -> pd
         return scores | {"difference": scores["model"] - scores["comparator"]}
 
     table = pd.DataFrame({"metric": [names["c_index"], names["uno_c"], *(f"AUC at {time_key(t)}" for t in times)]})
-    for who, estimate in estimates(compute, units_of(rows), settings).items():
+    found = estimates(compute, units_of(rows), settings)
+    found |= cross_validated({"difference": found["difference"]}, compute, rows.get("fold"))
+    for who, estimate in found.items():
         table = table.assign(**estimate.within(-1 if who == "difference" else 0, 1).columns(who))
     return table.dropna(subset="model")

@@ -5,7 +5,9 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.data.table.predictions import outcome_of, patients_of, units_of
+from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import survival as narrative
+from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.scoring import estimates
 from survcli.evaluation.section import Section, caveat, note
 from survcli.evaluation.settings import Evaluation
@@ -55,7 +57,7 @@ def evaluate_policy(predictions: pd.DataFrame, role: str, tau: float, settings: 
         findings.append(caveat(narrative.policy_gain(best, gains, tau)))
     return Section(
         findings=[*findings, caveat(narrative.NOT_CAUSAL)],
-        scoring_methods=[narrative.policy_methods(tau)],
+        scoring_methods=[narrative.policy_methods(tau), widened(predictions)],
         metrics={"treatment": summary},
         tables={"recommendation": by_group, "policy": table},
         figures={"recommendation": curves},
@@ -74,4 +76,5 @@ def _restricted_means(
         return {"rmst": means, "gain": np.vstack([means[:1] * np.nan, means[0] - means[1:]])}
 
     found = estimates(compute, units_of(predictions), settings)
+    found |= cross_validated({"gain": found["gain"]}, compute, predictions.get("fold"))
     return pd.DataFrame(found["rmst"].columns("rmst") | found["gain"].columns("gain"))

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from survcli.arrays import Floats
 from survcli.data.roles import ROLES
 from survcli.data.table.predictions import outcome_of, patients_of, times_of
 from survcli.evaluation.estimand import Estimand
+from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.narrative import validation as about_validation
+from survcli.evaluation.narrative.folds import fragile_groups
 from survcli.evaluation.scoring import followed_times, metric_names, performance_table, score
 from survcli.evaluation.section import Finding, Section, caveat, headline, note
 from survcli.evaluation.settings import Evaluation
@@ -27,6 +30,8 @@ from survcli.evaluation.survival.sites import by_site
 from survcli.evaluation.survival.smooth_calibration import SmoothCalibration, smooth_calibration
 from survcli.evaluation.survival.subsets import by_subgroup
 from survcli.process import usable_cores
+from survcli.stats.bootstrap import Estimate
+from survcli.stats.concordance import Concordance
 from survcli.stats.horizons import followed, still_followed
 
 ROWS_FOR_THREADS = 2000
@@ -47,10 +52,12 @@ def evaluate_predictions(
     table, curves = without_small_groups(table, curves)
     metrics[role]["gray" if test.get("test") == GRAY else "log_rank"] = test
     performance = performance_table(metrics, list(by_split), metric_names(predictions))
+    concordance = _against_chance(metrics[role], predictions)
     section = Section(
         findings=[
-            headline(narrative.performance(subject, role, metrics[role], predictions, estimand)),
+            headline(narrative.performance(subject, role, metrics[role], predictions, estimand, concordance)),
             caveat(about_estimand.quantity(estimand)),
+            caveat(fragile_groups(test, predictions)),
             note(about_estimand.not_reported(estimand, "expected_events" in predictions)),
             note(about_estimand.unstable_curves(unstable_groups(outcome, groups))),
         ],
@@ -100,6 +107,16 @@ def _score_splits(
 def _unshared(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the table with labels of its own, since pandas indexes them on first use, which is unsafe in threads."""
     return rows.reset_index(drop=True).set_axis(list(rows), axis=1)
+
+
+def _against_chance(metrics: dict[str, Any], predictions: pd.DataFrame) -> Estimate:
+    """Return the concordance with the interval that compares it with chance, which cross-validation widens."""
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        return {"c_index": Concordance(outcome_of(predictions), predictions["risk"].to_numpy(float)).harrell(weights)}
+
+    fixed = Estimate(*map(np.asarray, (metrics["c_index"], *metrics["c_index_ci"])))
+    return cross_validated({"c_index": fixed}, compute, predictions.get("fold"))["c_index"]
 
 
 def _about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame, unit: str | None) -> Section:

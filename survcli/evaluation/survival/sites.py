@@ -9,6 +9,7 @@ from survcli.arrays import Floats, Indices
 from survcli.data.table.identifiers import barcode_sites
 from survcli.data.table.predictions import outcome_of, units_of
 from survcli.data.table.reported import SITE
+from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import folds as narrative
 from survcli.evaluation.scoring import estimates
 from survcli.evaluation.section import Section, caveat, note
@@ -32,8 +33,8 @@ def by_site(by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
         return Section()
     outcome, units = outcome_of(test), units_of(test)
     learning = [rows for role, rows in by_split.items() if role != "test"]
-    if "fold" in test:
-        alone = _out_of_fold(test, sites, pd.factorize(test["fold"])[0])
+    if (folds := test.get("fold")) is not None:
+        alone = _out_of_fold(test, sites, pd.factorize(folds)[0])
     elif learning:
         rows = pd.concat(learning, ignore_index=True)
         alone = sites.map(_site_risks(rows, _sites(rows))).to_numpy(float)
@@ -41,8 +42,8 @@ def by_site(by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
         alone = np.full(len(test), np.nan)
     is_held_out, paired = bool(np.isnan(alone).all() and ("fold" in test or learning)), outcome
     if np.isnan(alone).all():
-        folds = np.random.default_rng(settings.seed).permutation(units.max() + 1)[units] % RANDOM_FOLDS
-        alone, paired = _out_of_fold(test, sites, folds), outcome_of(test.assign(fold=folds))
+        drawn = np.random.default_rng(settings.seed).permutation(units.max() + 1)[units] % RANDOM_FOLDS
+        alone, paired, folds = _out_of_fold(test, sites, drawn), outcome_of(test.assign(fold=drawn)), pd.Series(drawn)
     same_site = pd.Categorical(outcome.stratum_codes * (len(sites) + 1) + pd.factorize(sites)[0] + 1)
     risk = test["risk"].to_numpy(float)
     scores = [
@@ -50,10 +51,14 @@ def by_site(by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
         Concordance(outcome, risk),
         Concordance(replace(outcome, strata=same_site), risk),
     ]
-    found = estimates(
-        lambda weights: {"c_index": np.array([each.harrell(weights) for each in scores])}, units, settings
-    )
-    table = pd.DataFrame({"predictor": ROWS, **found["c_index"].columns("c_index")})
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        return {name: each.harrell(weights) for name, each in zip(ROWS, scores, strict=True)}
+
+    found = estimates(compute, units, settings)
+    found |= cross_validated({ROWS[0]: found[ROWS[0]]}, compute, folds)  # it is compared with chance
+    table = pd.DataFrame([{"predictor": name, **found[name].within(0, 1).columns("c_index")} for name in ROWS])
+    table = table.astype(dict.fromkeys(table.columns[1:], float))
     first, last = table.iloc[0], table.iloc[-1]
     if np.isnan(first["c_index"]):
         return Section()

@@ -19,7 +19,7 @@ from survcli.evaluation.survival.smooth_calibration import slope_of
 from survcli.stats.bootstrap import default_resamples, wald
 
 MOST_LEVELS = 20
-FEWEST_EVENTS = 5  # for the scores of a subgroup
+FEWEST_EVENTS = 5  # for the scores of a subgroup, and for the intervals of a fold
 BLANK = "missing"
 AT_HORIZON = ("auc", "brier", "observed_expected")
 
@@ -50,10 +50,15 @@ def by_subgroup(predictions: pd.DataFrame, settings: Evaluation) -> Section:
 
 
 def survival_by_fold(folds: dict[Any, pd.DataFrame], settings: Evaluation) -> pd.DataFrame:
-    """Score each fold at the horizons that all folds can be scored at, so that their scores compare."""
-    times = reduce(np.intersect1d, map(followed_times, folds.values()))
-    rows = [{"fold": fold, **_counts(own), **_scores(own, times, settings)} for fold, own in folds.items()]
-    return _table(rows, without=() if len(times) else ("uno_c",))
+    """Score each fold that has events, at the horizons that all those can be scored at, so that they compare."""
+    scored = {fold: own for fold, own in folds.items() if own["event"].any()}
+    times = reduce(np.intersect1d, map(followed_times, scored.values())) if scored else np.empty(0)
+    scores = {fold: _scores(own, times, settings) for fold, own in scored.items()}
+    rows = [{"fold": fold, **_counts(own), **scores.get(fold, {})} for fold, own in folds.items()]
+    table = _table(rows, without=() if len(times) else ("uno_c",))
+    bounds = [name for name in table if name.endswith(("_lower", "_upper"))]
+    table.loc[table["events"] < FEWEST_EVENTS, bounds] = np.nan  # resampling one event can give 1.0 (1.0 to 1.0)
+    return table
 
 
 def same_resamples(predictions: pd.DataFrame, settings: Evaluation) -> Evaluation:

@@ -108,7 +108,7 @@ class Recurrent(Estimator):
             stopping = (
                 f"It was fitted once for each of {networks} folds of the training and validation patients, and stopped "
                 "at its lowest cost on the fold left out. The model is their average. Validation scores are out of "
-                "fold."
+                "fold, but that stopping can make them optimistic."
             )
         return (
             f"A penalised GRU of {counted(self.hidden, 'unit')} read each patient's visits in order, beside a linear "

@@ -13,6 +13,7 @@ TABLES = {
         "With 95% intervals. Lower is better for cost, EMS and Brier, and higher for C; "
         "the calibration slope and observed / expected should be 1. Cost is a sum over patients.",
         Heading.PERFORMANCE,
+        additions={"val": "Validation scores can be optimistic for a network that was stopped on those patients."},
     ),
     "recalibration": Entry(
         "Before and after recalibration",
@@ -23,7 +24,7 @@ TABLES = {
     ),
     "folds": Entry(
         "Performance in each fold",
-        "Each fold is scored by the model that left it out, with 95% intervals.",
+        "Each fold is scored by the model that left it out, with 95% intervals if it has enough events.",
         Heading.PERFORMANCE,
         additions={
             "time": "The AUC, the Brier score and observed / expected are at the time shown: the last horizon at which "

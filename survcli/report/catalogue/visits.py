@@ -14,6 +14,7 @@ TABLES = {
         "Means over the windows that each split can score, with 95% intervals over patients. Higher is better for AUC "
         "and C, and lower for Brier and for cost, which is a sum over visits.",
         Heading.PERFORMANCE,
+        additions={"val": "The validation scores can be optimistic, since those patients helped to stop the training."},
     ),
     "landmark_errors": Entry(
         "Brier score after each landmark",
