@@ -60,7 +60,8 @@ def _plain_loop(frame, width, device):
     """The same aggregator and loss, a fold at a time. As in CLAM, each step reads its bag's file."""
     folds, elapsed = np.arange(len(frame)) % 5, 0
     for fold in range(5):
-        aggregator, last = GatedAttention(width, 256).to(device), torch.nn.Linear(256, 1).to(device)
+        aggregator = GatedAttention(width).to(device)
+        last = torch.nn.Sequential(torch.nn.Linear(width, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1)).to(device)
         optimizer = torch.optim.Adam([*aggregator.parameters(), *last.parameters()], 1e-4, fused=True)
         start = CLOCK()
         for _ in range(EPOCHS):

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from survcli.training.bag_batch import LARGE_BAG
 
-GATES = 8
-GATE_STEP = 70  # over the number of inputs, all of which move a gate at once
-SCORE_STEP = 25  # a few patches among thousands need logits far apart
+GATES = 4
+GATE_STEP = 200  # over the number of inputs, all of which move a gate at once
+GATE_PENALTY = 0.25  # A lesion's first pull on the gates is weak, and the full penalty would cancel it.
+SCORE_STEP = 8  # a few patches among thousands need logits far apart
+SCORE_SD = 0.1
 OUTLYING = 3  # standard deviations, from which a patch has a head start, and over which that grows
 HEADS = 4
 TOKENS = 8
@@ -20,12 +22,12 @@ TRANSFORMER_WIDTH = 64
 
 class Layer(nn.Linear):
     """Any layer of an aggregator may have these two attributes. `lr_scale` multiplies the optimiser's step, and
-    `model.weight_decay` applies to the weights of one that is `penalised`.
+    `penalty_scale` is the share of `model.weight_decay` that applies to its weights.
     """
 
-    def __init__(self, inputs: int, outputs: int, bias: bool = True, lr_scale: float = 1, penalised: bool = False):
+    def __init__(self, inputs: int, outputs: int, bias: bool = True, lr_scale: float = 1, penalty_scale: float = 0):
         super().__init__(inputs, outputs, bias)
-        self.lr_scale, self.penalised = lr_scale, penalised
+        self.lr_scale, self.penalty_scale = lr_scale, penalty_scale
 
     def forward(self, x: Tensor) -> Tensor:
         if x.dim() == 1 or len(x) < LARGE_BAG or self.bias is None:
@@ -61,7 +63,7 @@ class Attention(nn.Module):
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.layer, self.score = _hidden_layer(inputs, hidden), Layer(hidden or inputs, 1, False, penalised=True)
+        self.layer, self.score = _hidden_layer(inputs, hidden), Layer(hidden or inputs, 1, False, penalty_scale=1)
         nn.init.normal_(self.score.weight, std=0.01)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -71,25 +73,25 @@ class Attention(nn.Module):
 
 
 class GatedAttention(nn.Module):
-    """The gated attention of Ilse, Tomczak and Welling (2018) pools the embeddings, and a hidden layer follows.
+    """The gated attention of Ilse, Tomczak and Welling (2018) pools the embeddings themselves.
 
-    Only the narrow gates are computed for every patch, which is what makes whole bags affordable. They are not
-    penalised, since a small lesion's first pull on them is weaker than any penalty's. That pull is also easily lost in
-    noise, so patches that lie unusually far from the training patches' mean get a head start, whose size is learned.
+    Only the narrow gates are computed for every patch, which is what makes whole bags affordable. A small lesion is
+    easily lost in noise, so patches that lie unusually far from the training patches' mean get a head start, whose size
+    is learned.
     """
 
-    def __init__(self, inputs: int, hidden: int) -> None:
+    def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.gates = Layer(inputs, 2 * GATES, lr_scale=GATE_STEP / inputs)
+        self.gates = Layer(inputs, 2 * GATES, lr_scale=GATE_STEP / inputs, penalty_scale=GATE_PENALTY)
         self.score, self.head_start = (Layer(units, 1, False, lr_scale=SCORE_STEP) for units in (GATES, 1))
+        nn.init.normal_(self.score.weight, std=SCORE_SD)
         nn.init.ones_(self.head_start.weight)
-        self.layer = _hidden_layer(inputs, hidden)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         content, gate = self.gates(x).tanh().T.chunk(2)  # 1 + tanh is a sigmoid
         logits = self.score.weight[0] @ (content * (1 + gate)) + self.head_start.weight[0] * _outlying(x.detach(), mask)
         attention = _softmax(logits, mask)
-        return self.layer(attention @ x), attention
+        return attention @ x, attention
 
 
 class Transformer(nn.Module):
@@ -100,13 +102,13 @@ class Transformer(nn.Module):
     turning a slide changes nothing.
     """
 
-    def __init__(self, inputs: int, hidden: int) -> None:
+    def __init__(self, inputs: int) -> None:
         super().__init__()
         width = TRANSFORMER_WIDTH
         self.embed, self.tokens = _hidden_layer(inputs, width), nn.Parameter(torch.randn(TOKENS, width))
         self.gather, self.mix, self.spread = (_Block(width) for _ in range(3))
         self.nearness = nn.Parameter(torch.linspace(0, 1, HEADS))  # how much each head prefers what is near
-        self.pool = GatedAttention(width, hidden)
+        self.pool = GatedAttention(width)
 
     def forward(self, x: Tensor, coords: Tensor | None = None, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         patches = self.embed(x)
@@ -145,12 +147,13 @@ class _Block(nn.Module):
 
 
 BUILT_IN = {"mean": Mean, "max": Max, "attention": Attention, "gated": GatedAttention, "transformer": Transformer}
+HIDDEN_LAYER_FOLLOWS = {"gated", "transformer"}  # The others have it inside, before they pool.
 
 
 def _hidden_layer(inputs: int, hidden: int) -> nn.Module:
     if not hidden:
         return nn.Identity()
-    linear = Layer(inputs, hidden, penalised=True)
+    linear = Layer(inputs, hidden, penalty_scale=1)
     nn.init.normal_(linear.weight, std=inputs**-0.5)
     nn.init.zeros_(linear.bias)
     return nn.Sequential(linear, nn.ReLU())

@@ -1,5 +1,7 @@
 """Every image model is an optional encoder of pixels, then a population of aggregators and last layers."""
 
+from survcli.training.workspace import Workspace
+from contextlib import nullcontext
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -65,9 +67,16 @@ class Head(Settings):
         """Return the aggregator's name for use after 'with'."""
         return f"the aggregator {self.aggregator['_target_']}" if self.aggregator else POOLING_NAMES[self.pooling]
 
+    @property
+    def units_after_pooling(self) -> int:
+        """Return the width of the hidden layer that follows the aggregator, which is 0 if there is none."""
+        return self.hidden if self.pooling in aggregators.HIDDEN_LAYER_FOLLOWS and not self.aggregator else 0
+
     def pooling_of(self, members: Sequence[Member], inputs: int, loss: Loss, has_coords: bool) -> Pooling:
         built_in = f"{aggregators.__name__}.{aggregators.BUILT_IN[self.pooling].__name__}"
-        arguments = dict(self.aggregator or {"_target_": built_in, "inputs": inputs, "hidden": self.hidden})
+        arguments = dict(self.aggregator or {"_target_": built_in, "inputs": inputs})
+        if not self.aggregator and self.pooling not in aggregators.HIDDEN_LAYER_FOLLOWS:
+            arguments["hidden"] = self.hidden
         target = arguments.pop("_target_")
         build = partial(build_module, target, arguments, inputs, loss.outputs)
         return Pooling(target, build, members, inputs, has_coords)
@@ -106,7 +115,7 @@ class BagNetwork(PatchNetwork):
         has_coords: bool = True,
     ) -> None:
         super().__init__(len(members), loss)
-        self.head, self.encoder = head, encoder
+        self.head, self.encoder, self.workspace = head, encoder, Workspace()
         normalisers = encoder.learning_normalisers() if encoder else []
         for layer in normalisers:  # Only parameters are checkpointed, and kept with the best weights.
             for name, statistic in list(layer.named_buffers(recurse=False)):
@@ -117,6 +126,10 @@ class BagNetwork(PatchNetwork):
         self.register_buffer("mixing", output_mixing(loss), persistent=False)
         self.aggregator = head.pooling_of(members, width, loss, has_coords)
         streams, units = [member.rng() for member in members], self.aggregator.width
+        self.hidden = self.hidden_bias = None
+        if head.units_after_pooling:
+            self.hidden = initial_weights(streams, (units, head.hidden), units**-0.5)
+            self.hidden_bias, units = initial_weights(streams, (1, head.hidden), 0), head.hidden
         self.output = initial_weights(streams, (units, len(self.mixing)), OUTPUT_WEIGHT_SD)
         self.deviations = initial_weights(streams, (units, strata), 0) if head.by_stratum and strata > 1 else None
         self.strata, self.causes = strata, len(loss.directions)
@@ -146,8 +159,9 @@ class BagNetwork(PatchNetwork):
         return torch.zeros(1, dtype=torch.long) if name.startswith("encoder.") else super().owner(name)
 
     def penalty(self, name: str) -> float:
-        is_penalised = name.endswith("/weight") and getattr(self._aggregator_layer(name), "penalised", False)
-        return self.head.weight_decay if is_penalised or name in ("output", "deviations") else 0.0
+        if name.endswith("/weight"):
+            return self.head.weight_decay * getattr(self._aggregator_layer(name), "penalty_scale", 0.0)
+        return self.head.weight_decay if name in ("hidden", "output", "deviations") else 0.0
 
     def lr_scale(self, name: str) -> float:
         return getattr(self.encoder if name.startswith("encoder.") else self._aggregator_layer(name), "lr_scale", 1.0)
@@ -196,7 +210,7 @@ class BagNetwork(PatchNetwork):
                 chosen[key] = numbers, weights if len(members) == everyone else _selected(weights, numbers)
             numbers, own = chosen[key]
             pool = partial(self._pooled, batch, rows, own, _selected(buffers, numbers))
-            copies = len(members) if len(rows) > 1 else 1
+            copies = len(members) if len(rows) > 1 else int(not self._rereads(batch, rows))
             room -= 4 * batch.sizes[rows].sum() * (copies * len(self.center) + len(members) * self._floats_per_patch)
             with set_checkpoint_early_stop(False):
                 vectors, changed = pool(numbers) if room > 0 else checkpoint(pool, numbers, use_reentrant=False)
@@ -206,10 +220,22 @@ class BagNetwork(PatchNetwork):
         if self.training:
             self.aggregator.keep(buffers)
         places = np.concatenate([np.empty(0, np.intp), *groups]).argsort()
-        return torch.cat(found, 1).index_select(1, upload(places, device))
+        return self.after_pooling(torch.cat(found, 1).index_select(1, upload(places, device)))
 
-    def standardised(self, x: Tensor) -> Tensor:
-        return x.to(torch.float32, copy=True).sub_(self.center).div_(self.scale)
+    def after_pooling(self, pooled: Tensor) -> Tensor:
+        """Apply any hidden layer that follows the aggregator, to all of [members, cases, width] at once."""
+        if self.hidden is None:
+            return pooled
+        return (pooled @ self.hidden + self.hidden_bias).relu().float()
+
+    def standardised(self, x: Tensor, out: Tensor | None = None) -> Tensor:
+        x = x.float() if out is None or x.dtype == torch.float32 else out.copy_(x)
+        return torch.addcmul(-self.center / self.scale, x, 1 / self.scale, out=out)
+
+    def _rereads(self, batch: BagBatch, rows: Indices) -> bool:
+        """Return whether these rows are one bag of embeddings that a CPU reads again for the gradient."""
+        is_stored = batch.features is None and batch.device.type == "cpu"
+        return is_stored and len(rows) == 1 and not self.aggregator.is_own
 
     @property
     def _floats_per_patch(self) -> float:
@@ -222,7 +248,12 @@ class BagNetwork(PatchNetwork):
         self, batch: BagBatch, rows: Indices, weights: State, buffers: State, members: Tensor
     ) -> tuple[Tensor, State]:
         x, coords, mask = batch.padded(rows, self.uses_coords)
-        pooled, buffers = self.aggregator.of_cases(len(members), (weights, buffers), self.standardised(x), coords, mask)
+        if self._rereads(batch, rows):
+            held = self.workspace.holding(x, lambda: batch.padded(rows, False)[0], self.standardised)
+        else:
+            held = nullcontext(self.standardised(x))
+        with held as x:
+            pooled, buffers = self.aggregator.of_cases(len(members), (weights, buffers), x, coords, mask)
         return pooled["vector"], buffers
 
     def last_layer(self, vectors: Tensor, strata: Tensor) -> Tensor:

@@ -107,6 +107,7 @@ class ImageModel(LossModel):
         x, outputs = network.standardised(x), []
         for patches in x.transpose(0, 1).split(PATCHES_AT_ONCE):
             vectors = pool(patches, None if coords is None else patches.new_zeros(len(patches), 1, 2))[0]["vector"]
+            vectors = network.after_pooling(vectors)
             outputs.append(network.last_layer(vectors, torch.full((len(patches),), stratum, device=x.device)).mean(0))
         risk = self.loss.risk(torch.cat(outputs).cpu().double().numpy())
         if (attention := pool(x, coords)[0].get("attention")) is None:
