@@ -1,5 +1,6 @@
 """A batch of bags is read a group of cases at a time, so that its memory does not grow with the batch."""
 
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from survcli.training.devices import upload
 from survcli.training.loaders import EmbeddingLoader, PatchLoader, PatchSample
 
 GROUP_FLOATS = 2**23
+CHUNK_FLOATS = 2**20  # for each thread, which stay in the processor's cache
 LARGE_BAG = 512  # patches, from which a bag is run alone, since in a group it is copied for each member
 LARGE_BAG_FLOATS = 2**17  # likewise
 WORKING_FLOATS = 512  # for each patch, beside its features
@@ -32,9 +34,25 @@ class BagBatch:
         starts = np.flatnonzero(np.diff(sample.cases, prepend=-1))
         self.cases, self.sizes = sample.cases[starts].tolist(), np.diff(starts, append=len(sample))
         in_order = np.arange(len(sample)) - starts.repeat(self.sizes)
-        is_whole = (self.sizes == loader.sizes[self.cases]).all() and np.array_equal(sample.patches, in_order)
-        self.patches = [None] * len(starts) if is_whole else np.split(sample.patches, starts[1:])
+        self.is_whole = (self.sizes == loader.sizes[self.cases]).all() and np.array_equal(sample.patches, in_order)
+        self.patches = [None] * len(starts) if self.is_whole else np.split(sample.patches, starts[1:])
         self.features = None if features is None else features.split(self.sizes.tolist())
+        self.latest: tuple[int, Tensor] | None = None  # the row that was last read, and its embeddings
+        self.scratch: Tensor | None = None
+
+    def embeddings(self, row: int) -> Tensor:
+        """Return a row's embeddings as they are stored. Asking twice in a row reads them once."""
+        if self.latest is None or self.latest[0] != row:
+            self.latest = row, cast(EmbeddingLoader, self.loader).bag(self.cases[row], self.patches[row], self.device)
+        return self.latest[1]
+
+    def chunks(self, row: int) -> Iterator[Tensor]:
+        """Yield a row's embeddings in single precision, some patches at a time. Each chunk overwrites the last."""
+        bag = self.embeddings(row)
+        if self.scratch is None:  # Fresh memory for each chunk would cost more than its conversion.
+            self.scratch = torch.empty(1 + CHUNK_FLOATS * torch.get_num_threads() // bag.shape[1], bag.shape[1])
+        for chunk in bag.split(len(self.scratch)):
+            yield chunk if chunk.dtype == torch.float32 else self.scratch[: len(chunk)].copy_(chunk)
 
     def groups(self, wanted: Flags, width: int, pads: bool, apart: bool) -> list[Indices]:
         """Divide the rows into groups of about one size, or without `pads` into single cases.
@@ -64,11 +82,7 @@ class BagBatch:
     def padded(self, rows: Indices, with_coords: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """Return the features [cases, patches, width] of these rows, their coordinates, and the mask of any padding."""
         sizes = self.sizes[rows]
-        if self.features is None:
-            read = cast(EmbeddingLoader, self.loader).bag
-            bags = [read(self.cases[row], self.patches[row], self.device) for row in rows]
-        else:
-            bags = [self.features[row] for row in rows]
+        bags = [self.embeddings(row) if self.features is None else self.features[row] for row in rows]
         if len({bag.dtype for bag in bags}) > 1:
             bags = [bag.float() for bag in bags]
         mask = np.arange(sizes.max()) < sizes[:, None]

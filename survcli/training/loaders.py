@@ -65,6 +65,7 @@ class PatchLoader(ABC):
         self.starts = [np.cumsum([0, *map(self.files.count, files)]) for files in slides]
         self.sizes = np.array([starts[-1] for starts in self.starts])
         self.places: dict[int, np.ndarray] = {}
+        self.squares: dict[int, Tensor] = {}  # of each `StoredBag`, for the one network that this loader feeds
         self.held: dict[int, Tensor] = {}  # whole bags of embeddings, by case
         self.room: int | None = None  # in bytes for more of them, once the device is known
 

@@ -16,19 +16,20 @@ from tests.support import configured, prepared
 
 SHAPES = [  # cases, the range of their patches, and features
     ("regions, as TCGA's", 400, (5, 75), 192),
-    ("patches", 40, (1000, 3000), 1024),
+    ("patches", 128, (1000, 3000), 1024),
+    ("patches", 64, (8000, 12_000), 1024),
 ]
-EPOCHS = 2
+EPOCHS = 5
 CLOCK = time.process_time if torch.get_num_threads() == 1 and not torch.cuda.is_available() else time.perf_counter
 LARGE = 10_000, 1024
 DISTINCT_FILES = 4
 
 
 def five_folds():
-    """Gated attention on five folds, for two passes with validation, against a plain loop of one bag a step."""
+    """Gated attention on five folds, for five passes with validation, against a plain loop of one bag a step."""
     rng = np.random.default_rng(0)
     for label, cases, sizes, width in SHAPES:
-        frame = images.outcomes([f"{width}-{case}" for case in range(cases)])
+        frame = images.outcomes([f"{sizes[0]}-{case}" for case in range(cases)])
         pool = rng.standard_normal((sizes[1], width), np.float32).astype(np.float16)
         for name in frame["slide"]:
             images.embedding(name, pool[: rng.integers(*sizes)], coords=False)

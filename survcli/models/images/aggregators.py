@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from survcli.training.bag_batch import LARGE_BAG
+from survcli.training.stored_bag import StoredBag
 
 GATES = 4
 GATE_STEP = 200  # over the number of inputs, all of which move a gate at once
@@ -29,8 +30,8 @@ class Layer(nn.Linear):
         super().__init__(inputs, outputs, bias)
         self.lr_scale, self.penalty_scale = lr_scale, penalty_scale
 
-    def forward(self, x: Tensor) -> Tensor:
-        if x.dim() == 1 or len(x) < LARGE_BAG or self.bias is None:
+    def forward(self, x: Tensor | StoredBag) -> Tensor:
+        if isinstance(x, Tensor) and (len(x) < LARGE_BAG or self.bias is None):
             return super().forward(x)
         return (self.weight @ x.T + self.bias[:, None]).T  # In this order, all members make one product of matrices.
 
@@ -87,9 +88,9 @@ class GatedAttention(nn.Module):
         nn.init.normal_(self.score.weight, std=SCORE_SD)
         nn.init.ones_(self.head_start.weight)
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        content, gate = self.gates(x).tanh().T.chunk(2)  # 1 + tanh is a sigmoid
-        logits = self.score.weight[0] @ (content * (1 + gate)) + self.head_start.weight[0] * _outlying(x.detach(), mask)
+    def forward(self, x: Tensor | StoredBag, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        content, gate = self.gates(x).T.tanh().chunk(2)  # 1 + tanh is a sigmoid
+        logits = self.score.weight[0] @ (content * (1 + gate)) + self.head_start.weight[0] * _outlying(x, mask)
         attention = _softmax(logits, mask)
         return attention @ x, attention
 
@@ -164,9 +165,9 @@ def _softmax(logits: Tensor, mask: Tensor | None) -> Tensor:
     return (logits if mask is None else logits.masked_fill(~mask, -torch.inf)).softmax(-1)
 
 
-def _outlying(x: Tensor, mask: Tensor | None) -> Tensor:
+def _outlying(x: Tensor | StoredBag, mask: Tensor | None) -> Tensor:
     """Return how far each patch's squared length exceeds the usual range of its bag, in standard deviations."""
-    squares = torch.linalg.vector_norm(x, dim=1).square()
+    squares = x.squares if isinstance(x, StoredBag) else torch.linalg.vector_norm(x.detach(), dim=1).square()
     shares = _softmax(torch.zeros_like(squares), mask)
     excess = squares - (shares * squares).sum()
     return (excess / ((shares * excess.square()).sum() + 1e-6).sqrt() - OUTLYING).clamp(0, OUTLYING)

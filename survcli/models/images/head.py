@@ -1,7 +1,5 @@
 """Every image model is an optional encoder of pixels, then a population of aggregators and last layers."""
 
-from survcli.training.workspace import Workspace
-from contextlib import nullcontext
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -23,11 +21,12 @@ from survcli.models.module_builder import arguments_of, build_module, with_defau
 from survcli.models.stack import State
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
-from survcli.training.bag_batch import BagBatch
+from survcli.training.bag_batch import LARGE_BAG, BagBatch
 from survcli.training.bags import PatchNetwork
 from survcli.training.devices import upload
 from survcli.training.loaders import PatchLoader, PatchSample, held_bytes
 from survcli.training.network import Member, initial_weights, output_mixing
+from survcli.training.stored_bag import StoredBag
 
 OUTPUT_WEIGHT_SD = 0.01
 FLOATS_PER_PATCH = {"gated": 4 * aggregators.GATES, "transformer": 20 * aggregators.TRANSFORMER_WIDTH}
@@ -115,7 +114,7 @@ class BagNetwork(PatchNetwork):
         has_coords: bool = True,
     ) -> None:
         super().__init__(len(members), loss)
-        self.head, self.encoder, self.workspace = head, encoder, Workspace()
+        self.head, self.encoder = head, encoder
         normalisers = encoder.learning_normalisers() if encoder else []
         for layer in normalisers:  # Only parameters are checkpointed, and kept with the best weights.
             for name, statistic in list(layer.named_buffers(recurse=False)):
@@ -210,7 +209,7 @@ class BagNetwork(PatchNetwork):
                 chosen[key] = numbers, weights if len(members) == everyone else _selected(weights, numbers)
             numbers, own = chosen[key]
             pool = partial(self._pooled, batch, rows, own, _selected(buffers, numbers))
-            copies = len(members) if len(rows) > 1 else int(not self._rereads(batch, rows))
+            copies = len(members) if len(rows) > 1 else int(not self._stays_stored(batch, rows))
             room -= 4 * batch.sizes[rows].sum() * (copies * len(self.center) + len(members) * self._floats_per_patch)
             with set_checkpoint_early_stop(False):
                 vectors, changed = pool(numbers) if room > 0 else checkpoint(pool, numbers, use_reentrant=False)
@@ -228,14 +227,21 @@ class BagNetwork(PatchNetwork):
             return pooled
         return (pooled @ self.hidden + self.hidden_bias).relu().float()
 
-    def standardised(self, x: Tensor, out: Tensor | None = None) -> Tensor:
-        x = x.float() if out is None or x.dtype == torch.float32 else out.copy_(x)
-        return torch.addcmul(-self.center / self.scale, x, 1 / self.scale, out=out)
+    def standardised(self, x: Tensor) -> Tensor:
+        return x.to(torch.float32, copy=True).sub_(self.center).div_(self.scale)
 
-    def _rereads(self, batch: BagBatch, rows: Indices) -> bool:
-        """Return whether these rows are one bag of embeddings that a CPU reads again for the gradient."""
-        is_stored = batch.features is None and batch.device.type == "cpu"
-        return is_stored and len(rows) == 1 and not self.aggregator.is_own
+    def _stays_stored(self, batch: BagBatch, rows: Indices) -> bool:
+        """Return whether these rows are one large bag that the aggregator can take as a `StoredBag`."""
+        if self.head.aggregator or self.head.pooling != "gated" or batch.device.type != "cpu":
+            return False
+        return batch.features is None and batch.is_whole and batch.sizes[rows[0]] >= LARGE_BAG
+
+    def _stored(self, batch: BagBatch, row: int) -> StoredBag:
+        known, case = batch.loader.squares, batch.cases[row]
+        if case not in known:
+            lengths = [torch.linalg.vector_norm(self.standardised(chunk), dim=1) for chunk in batch.chunks(row)]
+            known[case] = torch.cat(lengths).square()
+        return StoredBag(partial(batch.chunks, row), self.center, self.scale, known[case])
 
     @property
     def _floats_per_patch(self) -> float:
@@ -247,13 +253,12 @@ class BagNetwork(PatchNetwork):
     def _pooled(
         self, batch: BagBatch, rows: Indices, weights: State, buffers: State, members: Tensor
     ) -> tuple[Tensor, State]:
-        x, coords, mask = batch.padded(rows, self.uses_coords)
-        if self._rereads(batch, rows):
-            held = self.workspace.holding(x, lambda: batch.padded(rows, False)[0], self.standardised)
+        pool = partial(self.aggregator.of_cases, len(members), (weights, buffers))
+        if self._stays_stored(batch, rows):
+            pooled, buffers = pool([self._stored(batch, rows[0])], None, None)
         else:
-            held = nullcontext(self.standardised(x))
-        with held as x:
-            pooled, buffers = self.aggregator.of_cases(len(members), (weights, buffers), x, coords, mask)
+            x, coords, mask = batch.padded(rows, self.uses_coords)
+            pooled, buffers = pool(self.standardised(x), coords, mask)
         return pooled["vector"], buffers
 
     def last_layer(self, vectors: Tensor, strata: Tensor) -> Tensor:
