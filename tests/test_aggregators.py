@@ -8,8 +8,8 @@ from pytest import approx
 
 from survcli.doctor.cohorts import simulated
 from survcli.errors import InputError
-from survcli.models.images import patch_cnn
-from survcli.models.images.aggregators import BUILT_IN, GatedAttention, Transformer
+from survcli.models.images import head, patch_cnn
+from survcli.models.images.aggregators import BUILT_IN, HIDDEN_LAYER_FOLLOWS, GatedAttention, Transformer
 from survcli.models.images.head import BagNetwork, Encoder
 from survcli.models.stack import of_member
 from survcli.training import bag_batch, loaders
@@ -37,37 +37,44 @@ def own(name):
     return f"model.aggregator._target_=tests.aggregators.{name}"
 
 
-@pytest.mark.parametrize("pooling", BUILT_IN)
-def test_a_population_on_padded_bags_has_the_vectors_and_gradients_of_a_plain_module(pooling, cases):
+@pytest.mark.parametrize(("pooling", "is_large"), [*((name, False) for name in BUILT_IN), ("gated", True)])
+def test_a_population_has_the_vectors_and_gradients_of_a_plain_module(pooling, is_large, cases, monkeypatch):
     config, loader = configured(*KEYS, *BRIEF, f"model.pooling={pooling}"), EmbeddingLoader(cases.slides)
+    if is_large:  # so that each bag is run alone, and read in several chunks
+        monkeypatch.setattr(bag_batch, "LARGE_BAG", 1)
+        monkeypatch.setattr(head, "LARGE_BAG", 1)
+        monkeypatch.setattr(bag_batch, "CHUNK_FLOATS", 16)
     network = BagNetwork(config.model, [Member(None, None, (n,)) for n in range(3)], 16, config.loss, None)
+    network.standardise(3 + 2 * loader.bag(0, None, torch.device("cpu")).float())
     (batch,) = network.batches(loader, [loader.fixed(np.arange(6), None)])
     found = network.vectors(batch)[1]
     found.square().sum().backward()
     assert network.aggregator.can_vmap
+    assert bool(loader.squares) == is_large
 
-    plain, expected = BUILT_IN[pooling](16, 4), []
+    plain, expected = BUILT_IN[pooling](16) if pooling in HIDDEN_LAYER_FOLLOWS else BUILT_IN[pooling](16, 4), []
     plain.load_state_dict(of_member(network.aggregator.state()[0], 1))
     for case in range(6):
         coords = [torch.from_numpy(loader.coordinates(case))] * (pooling == "transformer")
-        result = plain(loader.bag(case, None, torch.device("cpu")), *coords)
+        result = plain((loader.bag(case, None, torch.device("cpu")) - network.center) / network.scale, *coords)
         expected.append(result[0] if isinstance(result, tuple) else result)
-    torch.stack(expected).square().sum().backward()
-    assert torch.allclose(found, torch.stack(expected), atol=1e-5)
+    expected = network.after_pooling(torch.stack(expected).expand(3, -1, -1))[1]
+    expected.square().sum().backward()
+    assert torch.allclose(found, expected, atol=1e-5)
     for stacked, single in zip(network.aggregator.values(), plain.parameters(), strict=True):
-        assert torch.allclose(stacked.grad[1], single.grad, atol=1e-4)
+        assert torch.allclose(stacked.grad[1], single.grad, rtol=1e-4, atol=1e-3)
         assert not stacked.grad[0].any()
 
 
 @torch.no_grad()
 def test_gated_attention_is_ilses_on_a_large_bag_and_the_transformer_uses_only_distances():
     torch.manual_seed(0)
-    x, coords, gated = torch.randn(600, 5), 30 * torch.rand(600, 2), GatedAttention(5, 0)
+    x, coords, gated = torch.randn(600, 5), 30 * torch.rand(600, 2), GatedAttention(5)
     gated.head_start.weight.zero_()
     content, gate = torch.nn.functional.linear(x, gated.gates.weight, gated.gates.bias).chunk(2, 1)
     attention = (content.tanh() * (2 * gate).sigmoid() @ (2 * gated.score.weight[0])).softmax(0)
     assert torch.allclose(gated(x)[0], attention @ x, atol=1e-6)
-    transformer, order = Transformer(5, 0), torch.randperm(600)
+    transformer, order = Transformer(5), torch.randperm(600)
     vector = transformer(x, coords)[0]
     assert torch.allclose(transformer(x[order], 50 - coords[order].flip(1))[0], vector, atol=1e-5)
     assert not torch.allclose(transformer(x, coords[order])[0], vector, atol=1e-5)

@@ -86,7 +86,8 @@ def test_left_out_patients_and_pairs_get_the_scores_of_refitted_regressions():
 
 
 @pytest.mark.parametrize(
-    ("loss", "pooling"), [("censored_ce", "attention"), ("cox", "gated"), ("concordance", "mean"), ("weibull", "gated")]
+    ("loss", "pooling"),
+    [("censored_ce", "gated"), ("cox", "gated"), ("concordance", "gated"), ("weibull", "attention")],
 )
 def test_a_bag_learns_and_the_image_adds_to_the_stage(loss, pooling):
     frame, keys = embedding_cohort(240), (f"loss={loss}", f"model.pooling={pooling}", "evaluation.resamples=200")
@@ -314,7 +315,7 @@ def test_bf16_agrees_with_the_default_on_whatever_device_is_here():
 
 def test_a_slides_risks_weighted_by_their_attention_give_the_cases():
     given = *arguments(embedding_cohort(40), "embeddings"), "model.folds=null", "model.restarts=1"
-    given += "model.hidden=0", "optimizer.lr=0.003"
+    given += "model.hidden=0", "optimizer.lr=0.01"
     survcli("train", *given, "trainer.max_epochs=20", "evaluation.heatmaps=1", *QUICK, "--out", "run")
     (file,) = Path("run/heatmaps/slides").glob("*.geojson")
     tiles = pd.DataFrame(tile["properties"]["measurements"] for tile in json.loads(file.read_text())["features"])

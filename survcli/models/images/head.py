@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import torch
@@ -223,7 +223,7 @@ class BagNetwork(PatchNetwork):
 
     def after_pooling(self, pooled: Tensor) -> Tensor:
         """Apply any hidden layer that follows the aggregator, to all of [members, cases, width] at once."""
-        if self.hidden is None:
+        if self.hidden is None or self.hidden_bias is None:
             return pooled
         return (pooled @ self.hidden + self.hidden_bias).relu().float()
 
@@ -255,7 +255,7 @@ class BagNetwork(PatchNetwork):
     ) -> tuple[Tensor, State]:
         pool = partial(self.aggregator.of_cases, len(members), (weights, buffers))
         if self._stays_stored(batch, rows):
-            pooled, buffers = pool([self._stored(batch, rows[0])], None, None)
+            pooled, buffers = pool(cast(Tensor, [self._stored(batch, rows[0])]), None, None)
         else:
             x, coords, mask = batch.padded(rows, self.uses_coords)
             pooled, buffers = pool(self.standardised(x), coords, mask)

@@ -13,13 +13,11 @@ from survcli.errors import InputError
 from survcli.models.module_builder import explained, trial_patients
 from survcli.models.stack import Stack, State, call, of_member, unstacked
 from survcli.training.network import Member
-from survcli.training.stored_bag import StoredBag
 
 LARGEST_STACKED_BAG = 1024  # of a user's aggregator, whose memory may grow with the square of the patches
 ROWS = "patch of one case (x[None] adds a batch dimension)"
 
 Pooled = dict[str, Tensor]  # the `vector`, and any `attention`
-Cases = Tensor | list[StoredBag]  # [cases, patches, inputs], or one large bag
 
 
 class Pooling(Stack):
@@ -45,7 +43,7 @@ class Pooling(Stack):
         self.width = self._tried_width()
 
     def of_cases(
-        self, members: int, state: tuple[State, State], x: Cases, coords: Tensor | None, mask: Tensor | None
+        self, members: int, state: tuple[State, State], x: Tensor, coords: Tensor | None, mask: Tensor | None
     ) -> tuple[Pooled, State]:
         """Return the results [members, cases, ...] for `x` [cases, patches, inputs], and the members' new buffers."""
         self.code[0].train(self.training)
@@ -59,7 +57,7 @@ class Pooling(Stack):
                 return in_turn()
             return self.at_once_or_in_turn(partial(self._at_once, members, weights, buffers, x, named), in_turn)
 
-    def _at_once(self, members: int, weights: State, buffers: State, x: Cases, named: State) -> tuple[Pooled, State]:
+    def _at_once(self, members: int, weights: State, buffers: State, x: Tensor, named: State) -> tuple[Pooled, State]:
         def of_one_member(weights: State, buffers: State) -> tuple[Pooled, State]:
             if len(x) == 1:
                 pooled, buffers = self._of_case(weights, buffers, x[0], of_member(named, 0))
@@ -70,7 +68,7 @@ class Pooling(Stack):
             return _stacked([of_one_member({}, {})[0]] * members), {}
         return vmap(of_one_member, randomness="different")(weights, buffers)
 
-    def _in_turn(self, members: int, weights: State, buffers: State, x: Cases, named: State) -> tuple[Pooled, State]:
+    def _in_turn(self, members: int, weights: State, buffers: State, x: Tensor, named: State) -> tuple[Pooled, State]:
         each_weights, results, changed = unstacked(weights), [], []
         for member in range(members):
             own_weights, own_buffers, own = of_member(each_weights, member), of_member(buffers, member), []
