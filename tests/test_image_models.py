@@ -313,9 +313,10 @@ def test_bf16_agrees_with_the_default_on_whatever_device_is_here():
     assert half.tolist() != full.tolist()
 
 
-def test_a_slides_risks_weighted_by_their_attention_give_the_cases():
+def test_a_slides_risks_weighted_by_their_attention_give_the_cases(monkeypatch):
+    monkeypatch.setattr("survcli.models.images.aggregators.SCORE_SD", 1.0)  # so that attention is far from even
     given = *arguments(embedding_cohort(40), "embeddings"), "model.folds=null", "model.restarts=1"
-    given += "model.hidden=0", "optimizer.lr=0.01"
+    given += "model.hidden=0", "optimizer.lr=0.003"
     survcli("train", *given, "trainer.max_epochs=20", "evaluation.heatmaps=1", *QUICK, "--out", "run")
     (file,) = Path("run/heatmaps/slides").glob("*.geojson")
     tiles = pd.DataFrame(tile["properties"]["measurements"] for tile in json.loads(file.read_text())["features"])

@@ -11,6 +11,7 @@ import numpy as np
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, VisitCohort
+from survcli.console import say
 from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError
 from survcli.evaluation.analyses import predictor_of
@@ -119,7 +120,9 @@ class Selection(Settings):
         fits = []
         with stage("fit"):
             for number, part in enumerate(study.parts):
-                with journal.part(number, study.prepared.fold_name(number)):
+                if name := study.prepared.fold_name(number):
+                    say(f"Fold {name} ({number} of {len(study.parts) - 1})")
+                with journal.part(number, name):
                     fits.append(self.fit_part(part, study))
         with stage("evaluate"):
             return self.conclude(fits, study)

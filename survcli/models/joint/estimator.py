@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Remarks
-from survcli.console import say
+from survcli.console import quiet, say
 from survcli.data.encoder import Encoder, usable_variables
 from survcli.data.inputs import Inputs
 from survcli.data.slides.modalities import IMAGE, Modalities, has_slide, presence
@@ -117,7 +117,8 @@ class Joint(Estimator):
             columns = [each for name in names for each in modalities.get(name, []) if each not in in_blocks]
             own = [scores[name] for name in names if name in scores]
             narrow = with_scores(cases, [*columns, cases.strata], own)
-            return Stack.fit(names, narrow, [name for each in own for name in each], table, own_recipe)
+            with quiet():  # Each takes a moment, and there are many.
+                return Stack.fit(names, narrow, [name for each in own for name in each], table, own_recipe)
 
         everything = tuple(presence(cases, modalities))
         sizes = sorted({len(everything) - 1, 1} - {0, len(everything)}) if compares else []
