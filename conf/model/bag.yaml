@@ -14,4 +14,4 @@ folds: 5 # of Le, each left out by some of the networks; null stops them on Vl
 patches: null # random patches of each case in each step; null is all of them, or 16 when an encoder learns
 validation_patches: null # of each case, after each epoch; null is all of them, or 32 when an encoder learns
 evaluation_patches: null # of each case in a prediction; null is all of them
-patience: 8 # epochs without a lower held-out cost
+patience: null # epochs without a lower held-out cost; null is as many as take 100 steps, from 8 to 20

@@ -15,7 +15,8 @@ GATE_STEP = 200  # over the number of inputs, all of which move a gate at once
 GATE_PENALTY = 0.25  # A lesion's first pull on the gates is weak, and the full penalty would cancel it.
 SCORE_STEP = 8  # a few patches among thousands need logits far apart
 SCORE_SD = 0.1
-OUTLYING = 3  # standard deviations, from which a patch has a head start, and over which that grows
+OUTLYING = 1.5  # standard deviations, from which a patch has a head start
+LARGEST_HEAD_START = 3
 HEADS = 4
 TOKENS = 8
 TRANSFORMER_WIDTH = 64
@@ -170,7 +171,7 @@ def _outlying(x: Tensor | StoredBag, mask: Tensor | None) -> Tensor:
     squares = x.squares if isinstance(x, StoredBag) else torch.linalg.vector_norm(x.detach(), dim=1).square()
     shares = _softmax(torch.zeros_like(squares), mask)
     excess = squares - (shares * squares).sum()
-    return (excess / ((shares * excess.square()).sum() + 1e-6).sqrt() - OUTLYING).clamp(0, OUTLYING)
+    return (excess / ((shares * excess.square()).sum() + 1e-6).sqrt() - OUTLYING).clamp(0, LARGEST_HEAD_START)
 
 
 def _normalised(x: Tensor) -> Tensor:

@@ -43,6 +43,7 @@ from survcli.training.task import Bags, Task
 CPU = torch.device("cpu")
 CASES_TO_STANDARDISE = 256
 PATCHES_TO_STANDARDISE = 16  # of each of those cases, or one if they must be encoded
+PATIENT_STEPS, PATIENT_EPOCHS = 100, (8, 20)  # The cost can stay flat this long before attention finds a lesion.
 PIXEL_PATCHES = 16, 32  # of a case in a step and in validation, where an encoder learns and none are given
 
 
@@ -53,7 +54,7 @@ class ImageEstimator(PatchReading):
 
     patches: Patches | None
     validation_patches: Patches | None
-    patience: PositiveInt
+    patience: PositiveInt | None
 
     @property
     @abstractmethod
@@ -91,7 +92,8 @@ class ImageEstimator(PatchReading):
         steps = math.ceil(len(bags) / (recipe.trainer.batch_size or recipe.optimizer.batch_size or len(bags)))
         loss = recipe.loss_for(bags.outcome)
         in_val = np.arange(len(learning)) >= len(train) if folds and val is not None else None
-        task = Task(loss, recipe.trainer, recipe.seed, bags, validation, patience=self.patience * steps, scored=in_val)
+        patience = self.patience or int(np.clip(math.ceil(PATIENT_STEPS / steps), *PATIENT_EPOCHS))
+        task = Task(loss, recipe.trainer, recipe.seed, bags, validation, patience=patience * steps, scored=in_val)
         network, found = self._train(task, members, loader, encoder)
         note_unfinished({self.label: int(np.median([each.iteration for each in found]))}, recipe, remarks)
 
