@@ -60,6 +60,14 @@ def lesion_cohort(cases=400, patches=4000, width=16, seed=0):
     return pd.DataFrame({"slide": [f"s{case}" for case in range(cases)], **outcome, "lesion": 1 * lesion})
 
 
+def concordance_of_the_lesion(frame, predictions):
+    """What knowing the lesion would score on the test cases."""
+    test = predictions.query("split == 'test'")
+    lesion, time = frame.set_index("slide")["lesion"][test["id"]].to_numpy(), test["time"].to_numpy()
+    pairs = (test["event"].to_numpy()[:, None] > 0) & (time[:, None] < time)
+    return (0.5 + np.sign(lesion[:, None] - lesion) / 2)[pairs].mean()
+
+
 def embedding_cohort(cases=120, seed=0):
     """The first feature carries the risk. The second study has times ten times as long."""
     rng = np.random.default_rng(seed)

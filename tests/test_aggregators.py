@@ -170,13 +170,10 @@ def test_one_vector_for_each_slide_is_learned_from(pooling):
 
 @pytest.mark.slow
 def test_with_defaults_a_lesion_in_12_of_4000_patches_is_found():
-    frame = images.lesion_cohort(300, seed=1).set_index("slide", drop=False)
+    frame = images.lesion_cohort(300, seed=1)
     shorter = "model.restarts=1", "trainer.max_epochs=10", "evaluation.heatmaps=2"
     results = trained(*images.arguments(frame, "embeddings"), *shorter)
-    test = results.predictions.query("split == 'test'")
-    lesion = frame["lesion"][test["id"]].to_numpy()
-    pairs = (test["event"].to_numpy()[:, None] > 0) & (test["time"].to_numpy()[:, None] < test["time"].to_numpy())
-    truth = (0.5 + np.sign(lesion[:, None] - lesion) / 2)[pairs].mean()
+    truth = images.concordance_of_the_lesion(frame, results.predictions)
     assert results.metrics["test"]["c_index"] > truth - 0.03
     assert results.heatmaps.maps[0].attention[:12].mean() > 50
 

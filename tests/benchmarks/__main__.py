@@ -36,6 +36,7 @@ SLIDES = (
     slides.demo,
     slides.tcga,
     bags.five_folds,
+    bags.lesion,
     bags.large_bags,
     fusion.fusion,
 )

@@ -1,4 +1,4 @@
-"""Whole bags of embeddings: five folds against a plain loop, and the memory that large bags need."""
+"""Whole bags of embeddings: five folds against a plain loop, a small lesion, and the memory that large bags need."""
 
 import os
 import time
@@ -12,7 +12,7 @@ from survcli.models.images.aggregators import GatedAttention
 from survcli.training.bags import BagLoop
 from tests import images
 from tests.benchmarks.measure import command, report
-from tests.support import configured, prepared
+from tests.support import configured, prepared, trained
 
 SHAPES = [  # cases, the range of their patches, and features
     ("regions, as TCGA's", 400, (5, 75), 192),
@@ -80,6 +80,17 @@ def _plain_loop(frame, width, device):
         cost.item()
         elapsed += CLOCK() - start
     return elapsed
+
+
+def lesion():
+    """A default `train` on 400 cases, half of which have a lesion in 12 of their 4,000 patches."""
+    frame = images.lesion_cohort()
+    results = trained(*images.arguments(frame, "embeddings"))
+    truth = images.concordance_of_the_lesion(frame, results.predictions)
+    print(
+        f"  C {results.metrics['test']['c_index']:.3f}, against {truth:.3f} for the true label; the lesion has "
+        f"{results.heatmaps.maps[0].attention[:12].mean():.0f} times the mean attention"
+    )
 
 
 def large_bags(cases=200):
