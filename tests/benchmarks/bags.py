@@ -96,8 +96,7 @@ def lesion():
 def large_bags(cases=200):
     """One epoch of a default `train` on bags of 10,000 x 1,024, for a tenth of 2,000 cases, and the peak memory.
 
-    The bags that are held and a step's activations are both at their limits by then, so 2,000 cases would add only
-    their rows of the table. The files are links to a few, which spares the disk.
+    `large_bags=2000` runs them all. The files are links to a few, which spares the disk.
     """
     rng, frame = np.random.default_rng(0), images.outcomes([f"s{case}" for case in range(cases)])
     for case, name in enumerate(frame["slide"]):
@@ -107,4 +106,4 @@ def large_bags(cases=200):
             os.link(f"embeddings/s{case % DISTINCT_FILES}.h5", f"embeddings/{name}.h5")
     keys = *images.arguments(frame, "embeddings"), "trainer.max_epochs=1", "evaluation.heatmaps=1"
     elapsed, memory = command("train", *keys, "--out", "run")
-    report(f"{cases} cases", elapsed, f"{memory:.2f} GB, which is extrapolated to 2,000 cases")
+    report(f"{cases} cases", elapsed, f"{memory:.2f} GB")
