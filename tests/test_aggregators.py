@@ -90,6 +90,16 @@ def test_bags_that_do_not_fit_in_memory_give_the_same_model(keys, cases, monkeyp
     assert all(array.all() for name, array in held.items() if name.endswith("running_mean"))
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("32", 1e-4), ("bf16", 0.02)])
+def test_large_bags_that_are_read_again_for_the_gradient_give_the_same_model(precision, tolerance, cases, monkeypatch):
+    padded = fitted(cases).encode(cases)
+    monkeypatch.setattr(bag_batch, "LARGE_BAG", 1)
+    monkeypatch.setattr(head, "LARGE_BAG", 1)
+    monkeypatch.setattr(loaders, "HELD_BYTES", 5000)
+    stored = fitted(cases, f"trainer.precision={precision}").encode(cases)
+    assert stored == approx(padded, abs=tolerance * np.ptp(padded))
+
+
 def test_a_users_self_attention_sees_one_whole_case_with_its_coordinates_and_is_saved():
     frame = images.embedding_cohort(30).assign(case=lambda frame: frame.index.where(frame.index > 1, 0))
     frame.loc[1, ["time", "event"]] = frame.loc[0, ["time", "event"]]
