@@ -28,7 +28,7 @@ def test_two_processes_take_the_step_of_one(loss):
         trained(*given, key).predictor.model.arrays()
         for key in ("optimizer.lr=1e-12", "trainer.devices=1", "trainer.devices=2")
     )
-    for name in ("aggregator./layer/0/weight", "aggregator./layer/0/bias", "aggregator./gates/weight", "output"):
+    for name in ("hidden", "hidden_bias", "aggregator./gates/weight", "output"):
         step = one[name] - still[name]
         assert np.abs(step).max() > 0
         assert np.linalg.norm(two[name] - one[name]) < 1e-3 * np.linalg.norm(step)
