@@ -84,17 +84,12 @@ def _summed_costs(trained: list[list[Trained]]) -> Floats:
     return np.array([sum(member.cost for member in row) for row in trained])
 
 
-def possible_folds(cohort: Cohort, wanted: int) -> int:
-    """Return the wanted number of folds, or fewer if a fold would otherwise have no event."""
-    folds = min(wanted, len(np.unique(cohort.units[cohort.event])))
+def deal_folds(learning: Cohort, wanted: int, seed: int) -> Indices:
+    """Return each row's fold, from 0. There are fewer folds than wanted if one would otherwise have no event."""
+    folds = min(wanted, len(np.unique(learning.units[learning.event])))
     if folds < 2:
         raise InputError("there are too few events to cross-validate.\nUse model=linear.")
-    return folds
-
-
-def deal_folds(learning: Cohort, wanted: int, seed: int) -> Indices:
-    """Return each row's fold, from 0. Every fold has an event."""
-    return by_folds(learning, possible_folds(learning, wanted), seed)
+    return by_folds(learning, folds, seed)
 
 
 def train_on_folds(task: Task, candidates: Sequence[Candidate], fold: Indices, remarks: Remarks) -> list[list[Trained]]:

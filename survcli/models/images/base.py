@@ -17,12 +17,11 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.console import progress
 from survcli.data.inputs import Inputs
-from survcli.data.sampling import by_folds
 from survcli.errors import InputError, counted
 from survcli.losses.base import Loss
 from survcli.losses.prediction import held_out_prediction
 from survcli.models.base import Arrays, Recipe, load_weights, under
-from survcli.models.cross_fit import possible_folds
+from survcli.models.cross_fit import deal_folds
 from survcli.models.images.checks import require_cases_apart
 from survcli.models.images.head import BagNetwork, Encoder, Head
 from survcli.models.images.model import ImageModel, Patches, PatchReading
@@ -43,7 +42,8 @@ from survcli.training.task import Bags, Task
 CPU = torch.device("cpu")
 CASES_TO_STANDARDISE = 256
 PATCHES_TO_STANDARDISE = 16  # of each of those cases, or one if they must be encoded
-PATIENT_STEPS, PATIENT_EPOCHS = 100, (8, 20)  # The cost can stay flat this long before attention finds a lesion.
+PATIENCE_STEPS = 100  # The cost can stay flat this long before attention finds a lesion.
+PATIENCE_EPOCHS = 8, 20  # the fewest and the most
 PIXEL_PATCHES = 16, 32  # of a case in a step and in validation, where an encoder learns and none are given
 
 
@@ -79,7 +79,7 @@ class ImageEstimator(PatchReading):
         bags = Bags(np.arange(len(learning)), outcome)
         held_out, validation = [None], None
         if folds:
-            fold = by_folds(learning, possible_folds(learning, folds), recipe.seed)
+            fold = deal_folds(learning, folds, recipe.seed)
             held_out = list(fold == np.unique(fold)[:, None])
         else:
             parts = with_validation(train, val, recipe, remarks)
@@ -92,7 +92,7 @@ class ImageEstimator(PatchReading):
         steps = math.ceil(len(bags) / (recipe.trainer.batch_size or recipe.optimizer.batch_size or len(bags)))
         loss = recipe.loss_for(bags.outcome)
         in_val = np.arange(len(learning)) >= len(train) if folds and val is not None else None
-        patience = self.patience or int(np.clip(math.ceil(PATIENT_STEPS / steps), *PATIENT_EPOCHS))
+        patience = self.patience or int(np.clip(math.ceil(PATIENCE_STEPS / steps), *PATIENCE_EPOCHS))
         task = Task(loss, recipe.trainer, recipe.seed, bags, validation, patience=patience * steps, scored=in_val)
         network, found = self._train(task, members, loader, encoder)
         note_unfinished({self.label: int(np.median([each.iteration for each in found]))}, recipe, remarks)

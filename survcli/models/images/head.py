@@ -72,11 +72,14 @@ class Head(Settings):
         return self.hidden if self.pooling in aggregators.HIDDEN_LAYER_FOLLOWS and not self.aggregator else 0
 
     def pooling_of(self, members: Sequence[Member], inputs: int, loss: Loss, has_coords: bool) -> Pooling:
-        built_in = f"{aggregators.__name__}.{aggregators.BUILT_IN[self.pooling].__name__}"
-        arguments = dict(self.aggregator or {"_target_": built_in, "inputs": inputs})
-        if not self.aggregator and self.pooling not in aggregators.HIDDEN_LAYER_FOLLOWS:
-            arguments["hidden"] = self.hidden
-        target = arguments.pop("_target_")
+        if self.aggregator:
+            arguments = dict(self.aggregator)
+            target = arguments.pop("_target_")
+        else:
+            target = f"{aggregators.__name__}.{aggregators.BUILT_IN[self.pooling].__name__}"
+            arguments = {"inputs": inputs}
+            if self.pooling not in aggregators.HIDDEN_LAYER_FOLLOWS:
+                arguments["hidden"] = self.hidden
         build = partial(build_module, target, arguments, inputs, loss.outputs)
         return Pooling(target, build, members, inputs, has_coords)
 

@@ -9,11 +9,10 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.console import say
-from survcli.data.sampling import by_folds
 from survcli.data.slides.modalities import has_slide
 from survcli.models.base import Recipe
 from survcli.models.block_scores import WEIGHT_IF_REVERSED
-from survcli.models.cross_fit import possible_folds
+from survcli.models.cross_fit import deal_folds
 from survcli.models.images.model import ImageModel
 from survcli.stats.concordance import harrell_c
 
@@ -64,7 +63,7 @@ def held_out_scores(score: ImageScore, cases: Cohort, recipe: Recipe) -> pd.Seri
     if model.held_out_outputs is not None:
         risk = model.loss.risk(model.held_out_outputs.loc[cases.ids].to_numpy())
         return pd.Series(risk - score.means[model.strata(cases)], cases.ids)
-    scores, folds = np.empty(len(cases)), by_folds(cases, possible_folds(cases, REFITS), recipe.seed)
+    scores, folds = np.empty(len(cases)), deal_folds(cases, REFITS, recipe.seed)
     for fold in np.unique(folds):
         say(f"Fitting the image model again without part {fold + 1} of {folds.max() + 1}, to score that part")
         others = cases[folds != fold]

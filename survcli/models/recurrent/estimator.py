@@ -11,14 +11,13 @@ from survcli.arrays import Flags
 from survcli.cohort import Cohort, Remarks
 from survcli.console import progress
 from survcli.data.inputs import Inputs
-from survcli.data.sampling import by_folds
 from survcli.data.visits.labels import remaining_follow_up
 from survcli.data.visits.views import VisitViews
 from survcli.errors import counted
 from survcli.losses.base import Loss
 from survcli.losses.prediction import prediction_of
 from survcli.models.base import Arrays, Estimator, Recipe
-from survcli.models.cross_fit import possible_folds
+from survcli.models.cross_fit import deal_folds
 from survcli.models.neural import Dropout, Folds, Hidden, note_unfinished, with_validation
 from survcli.models.recurrent.model import RecurrentModel
 from survcli.models.recurrent.network import FollowedSequences, SurvivalNetwork
@@ -49,8 +48,8 @@ class Recurrent(Estimator):
         remarks = Remarks()
         if self.folds:
             learning = fitted = train.joined(val)
-            folds = possible_folds(learning, self.folds)
-            held_out = by_folds(learning, folds, recipe.seed) == np.arange(folds)[:, None]
+            fold = deal_folds(learning, self.folds, recipe.seed)
+            held_out = fold == np.unique(fold)[:, None]
         else:
             fitted, stopping = with_validation(train, val, recipe, remarks)
             learning = fitted.joined(stopping)
