@@ -31,10 +31,11 @@ from survcli.evaluation.narrative.survival import NO_TRAINING_ROWS
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.recalibration import KINDS, check_new_patients, recalibrate
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section, alert, caveat, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
 from survcli.evaluation.two_cohorts import RECALIBRATION, side_by_side
+from survcli.findings import alert, caveat, note
 from survcli.report.settings import Report
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole

@@ -10,8 +10,9 @@ from survcli.errors import InputError, suggestion
 from survcli.evaluation.cohort_table import describe, first_rows
 from survcli.evaluation.narrative import by_column as narrative
 from survcli.evaluation.narrative import estimand as about_estimand
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.survival.groups import FEWEST_SHOWN, survival_by_group, unstable_groups
+from survcli.findings import note
 from survcli.stats.covariate_tests import p_between_groups
 from survcli.stats.horizons import followed
 

@@ -17,9 +17,10 @@ from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import folds as about_folds
 from survcli.evaluation.predictor import ComparisonMetrics
 from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics, uno_tau
-from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.scores import estimand_of
+from survcli.findings import caveat, headline, note
 from survcli.outcomes import Feature
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.concordance import Concordance

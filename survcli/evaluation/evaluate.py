@@ -16,8 +16,9 @@ from survcli.evaluation.narrative import common as narrative
 from survcli.evaluation.overlap import check_overlap, fingerprints
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.findings import caveat, note
 from survcli.models.base import Model
 
 

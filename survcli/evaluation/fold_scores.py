@@ -10,10 +10,11 @@ from survcli.errors import InputError
 from survcli.evaluation.narrative import folds as narrative
 from survcli.evaluation.predictor import ComparisonMetrics
 from survcli.evaluation.scoring import estimates, metric_names
-from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.subsets import AT_HORIZON, same_resamples, survival_by_fold
+from survcli.findings import caveat, headline, note
 
 
 def by_fold(predictions: pd.DataFrame, settings: Evaluation, metrics: ComparisonMetrics | None = None) -> Section:

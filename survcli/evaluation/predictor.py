@@ -12,8 +12,9 @@ from survcli.cohort import Cohort, Remarks, SlideCohort
 from survcli.errors import InputError
 from survcli.evaluation.heatmaps import Heatmaps
 from survcli.evaluation.narrative import common as narrative
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.findings import note
 from survcli.models.base import Model
 from survcli.outcomes import Unknown
 from survcli.stats.bootstrap import Statistics

@@ -14,11 +14,12 @@ from survcli.evaluation.overlap import fingerprints
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import metric_names, performance_table
-from survcli.evaluation.section import Section, alert, caveat, headline, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calculator import why_no_calculator
 from survcli.evaluation.survival.intervals import Intervals
 from survcli.evaluation.survival.predictor import SurvivalPredictor
+from survcli.findings import alert, caveat, headline, note
 from survcli.losses.base import Loss
 from survcli.losses.competing import CompetingRisks
 from survcli.losses.cox import Cox

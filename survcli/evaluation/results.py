@@ -9,7 +9,8 @@ import pandas as pd
 from survcli.data.table.reader import Reader
 from survcli.evaluation.narrative.common import APPLIED_UNCHANGED
 from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.section import Finding, Section, Severity, caveat
+from survcli.evaluation.section import Section
+from survcli.findings import Finding, Severity, caveat
 
 OUTCOME_COLUMNS = r"^(id|time|event|entry|weight|competing|stratum|visit|target|y_.*)$"
 

@@ -3,46 +3,15 @@
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from functools import reduce
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.evaluation.heatmaps import Heatmaps
-
-
-class Severity(Enum):
-    """How prominently a finding is shown. The first three make up the conclusion, in this order."""
-
-    HEADLINE = "the main result"
-    CAVEAT = "a qualification of the main result"
-    ALERT = "a doubt about the data, or a change that the audit made to it"
-    REMARK = "how the data were read or the model was fitted, which is a note that the terminal always shows"
-    NOTE = "a detail, which is listed apart from the conclusion"
-
-
-class Finding(NamedTuple):
-    text: str
-    severity: Severity
-
-
-def headline(text: str) -> Finding:
-    return Finding(text, Severity.HEADLINE)
-
-
-def caveat(text: str) -> Finding:
-    return Finding(text, Severity.CAVEAT)
-
-
-def alert(text: str) -> Finding:
-    return Finding(text, Severity.ALERT)
-
-
-def note(text: str) -> Finding:
-    return Finding(text, Severity.NOTE)
+from survcli.findings import Claim, Finding, Severity, alert, headline
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +69,10 @@ class Section:
     @property
     def conclusion(self) -> str:
         return " ".join(self.sentences(Severity.HEADLINE, Severity.CAVEAT, Severity.ALERT))
+
+    @property
+    def claims(self) -> set[Claim]:
+        return {each.code for each in self.findings if isinstance(each.code, Claim)}
 
     @property
     def alerts(self) -> list[str]:

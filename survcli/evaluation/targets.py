@@ -18,8 +18,9 @@ from survcli.evaluation.narrative import common as narrative
 from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.predictor import ComparisonMetrics, Predictor
 from survcli.evaluation.scoring import estimates, fold_codes, performance_table, with_intervals
-from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.findings import caveat, headline, note
 from survcli.models.targets import ClassModel, TargetModel, numbers_of
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.classes import Discrimination

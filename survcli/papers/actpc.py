@@ -10,7 +10,7 @@ from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
 from survcli.evaluation.phenotypes.scores import prediction_statistics, statistics
 from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import estimates
-from survcli.evaluation.section import headline
+from survcli.findings import headline
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
 from survcli.papers import narrative
 from survcli.selection.study import Study

@@ -3,7 +3,8 @@
 import pandas as pd
 
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section, headline, note
+from survcli.evaluation.section import Section
+from survcli.findings import headline, note
 from survcli.papers import narrative
 
 # The paper discusses these models without fitting them. Each is the same network under another loss.

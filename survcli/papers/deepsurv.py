@@ -17,9 +17,9 @@ from survcli.data.published import Published
 from survcli.evaluation.narrative.survival import NOT_CAUSAL
 from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import estimates
-from survcli.evaluation.section import headline, note
 from survcli.evaluation.survival.arms import as_treated, under_every_arm
 from survcli.evaluation.survival.policy import evaluate_policy
+from survcli.findings import headline, note
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import Linear
 from survcli.outcomes import Unknown

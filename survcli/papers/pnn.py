@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import headline
+from survcli.findings import headline
 from survcli.papers import narrative
 from survcli.selection.study import AsConfigured, Study
 

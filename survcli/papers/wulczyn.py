@@ -4,7 +4,7 @@ import pandas as pd
 
 from survcli.errors import InputError
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import headline
+from survcli.findings import headline
 from survcli.papers import narrative
 
 LOSSES = ("censored_ce", "cox", "concordance")

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from survcli.console import is_quiet, is_verbose, say
 from survcli.errors import counted, listing
-from survcli.evaluation.section import Severity
+from survcli.findings import Severity
 from survcli.report import horizons
 from survcli.report.catalogue import TABLES, Heading, entries_for
 from survcli.report.tables import PLAIN, Display, displays

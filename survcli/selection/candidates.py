@@ -13,7 +13,8 @@ from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.errors import InputError
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section, headline
+from survcli.evaluation.section import Section
+from survcli.findings import headline
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.selection import narrative
 from survcli.selection.space import Draw, applied

@@ -13,7 +13,8 @@ from survcli.errors import InputError
 from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
 from survcli.evaluation.phenotypes.scores import statistics
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section, headline
+from survcli.evaluation.section import Section
+from survcli.findings import headline
 from survcli.models.base import Estimator, Recipe
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
 from survcli.models.phenotypes.model import Clusters, PhenotypeModel

@@ -18,9 +18,10 @@ from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import spline_cox as narrative
 from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.scoring import followed_times, metric_names, statistics, survival_estimates
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.predictor import SurvivalPredictor
+from survcli.findings import note
 from survcli.losses.cox import Cox
 from survcli.models.base import Estimator, Recipe
 from survcli.models.linear import Linear

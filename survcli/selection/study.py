@@ -18,8 +18,9 @@ from survcli.evaluation.analyses import predictor_of
 from survcli.evaluation.by_column import check_column
 from survcli.evaluation.evaluate import evaluate_fits
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section, headline
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.findings import headline
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.selection import narrative
 from survcli.selection.spline_cox import against_spline_cox, has_rival

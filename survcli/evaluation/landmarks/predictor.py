@@ -16,9 +16,10 @@ from survcli.evaluation.landmarks.columns import Window
 from survcli.evaluation.landmarks.cox import LandmarkCox
 from survcli.evaluation.narrative import landmarks as narrative
 from survcli.evaluation.predictor import ComparisonMetrics, Predictor
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival.columns import curve_columns
+from survcli.findings import note
 from survcli.losses.prediction import LossPrediction
 from survcli.models.recurrent.model import RecurrentModel
 from survcli.stats.landmarks import last_visits, usual_landmarks

@@ -15,8 +15,9 @@ from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.landmarks.columns import Window, windows_of
 from survcli.evaluation.narrative import landmarks as narrative
 from survcli.evaluation.narrative.folds import widened
-from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.findings import caveat, headline, note
 from survcli.stats.bootstrap import Estimate, Statistics
 from survcli.stats.landmarks import last_visits
 

@@ -15,14 +15,27 @@ from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, default_resamples
 if TYPE_CHECKING:  # importing it loads torch, which `survcli runs` does not need
     from survcli.models.base import Model
 
+MOST_DIGITS = 6
 PATIENTS = {"train": "training", "val": "validation", "test": "test"}
 OPTIMISTIC = "; no patients were kept for testing, so this is optimistic."
 APPLIED_UNCHANGED = "The saved model, with its preprocessing and risk groups, was applied unchanged."
 
 
-def interval(value: float, lower: float, upper: float, digits: int = 3) -> str:
-    """Return an estimate in the form '0.712 (95% CI 0.655 to 0.768)'."""
-    shown = (f"{each:.{digits}f}" if abs(each) < 1e7 else f"{each:.2g}" for each in (value, lower, upper))
+def interval(
+    value: float, lower: float, upper: float, digits: int = 3, against: float | None = None, signed: bool = False
+) -> str:
+    """Return an estimate in the form '0.712 (95% CI 0.655 to 0.768)'.
+
+    It gets more than `digits` decimals if its bounds would look equal. So it does if it is compared `against` a
+    value, such as 0 for a difference, and a bound that excludes that value would look equal to it.
+    """
+    apart = [(lower, upper)] if lower < upper else []
+    if against is not None and (lower > against or upper < against):
+        apart += [(lower, against), (upper, against)]
+    while digits < MOST_DIGITS and any(round(one, digits) == round(other, digits) for one, other in apart):
+        digits += 1
+    sign = "+" if signed else ""
+    shown = (f"{each:{sign}z.{digits}f}" if abs(each) < 1e7 else f"{each:{sign}.2g}" for each in (value, lower, upper))
     return "{} (95% CI {} to {})".format(*shown)
 
 

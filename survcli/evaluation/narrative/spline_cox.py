@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from survcli.evaluation.section import Finding, caveat, headline
+from survcli.findings import Finding, caveat, headline
 from survcli.models.linear import Linear
 
 TOO_LARGE = (

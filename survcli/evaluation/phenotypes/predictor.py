@@ -21,9 +21,10 @@ from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.phenotypes import scores
 from survcli.evaluation.predictor import ComparisonMetrics, Predictor
 from survcli.evaluation.scoring import performance_table
-from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.findings import caveat, headline, note
 from survcli.models.phenotypes.model import PhenotypeModel, observed
 from survcli.training.sequences import by_visit
 

@@ -10,11 +10,12 @@ from survcli.data.slides.modalities import has_slide
 from survcli.errors import InputError
 from survcli.evaluation.heatmaps import Heatmaps
 from survcli.evaluation.narrative import modalities as narrative
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.slides.modalities import by_modality
 from survcli.evaluation.slides.predictor import extreme_heatmaps, required_heatmaps
 from survcli.evaluation.survival.predictor import SurvivalPredictor
+from survcli.findings import note
 from survcli.models.joint.model import JointModel
 
 

@@ -17,8 +17,9 @@ from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import modalities as narrative
 from survcli.evaluation.narrative.folds import WIDENED
 from survcli.evaluation.scoring import estimates
-from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.findings import caveat, note
 from survcli.models.joint.model import JointModel
 from survcli.stats.concordance import Concordance
 

@@ -12,10 +12,11 @@ from survcli.cohort import Cohort
 from survcli.errors import InputError
 from survcli.evaluation.heatmaps import Heatmaps, heatmaps_of
 from survcli.evaluation.narrative import slides as narrative
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.slides.added_value import ScoredCases, added_value
 from survcli.evaluation.survival.predictor import SurvivalPredictor
+from survcli.findings import note
 from survcli.models.images.model import ImageModel
 
 

@@ -9,7 +9,8 @@ from scipy.special import chdtrc, ndtri
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, Sample
 from survcli.evaluation.narrative import survival as narrative
-from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.section import Section
+from survcli.findings import caveat, headline, note
 from survcli.losses.competing import CompetingRisks
 from survcli.losses.cox import Cox
 from survcli.losses.fine_gray import FineGray

@@ -7,7 +7,8 @@ import pandas as pd
 
 from survcli.data.table.predictions import outcome_of
 from survcli.evaluation.narrative import validation as narrative
-from survcli.evaluation.section import Section, caveat
+from survcli.evaluation.section import Section
+from survcli.findings import caveat
 from survcli.stats.concordance import harrell_c
 
 SMALLEST_DEPARTURE = 0.1  # of the concordance from a half

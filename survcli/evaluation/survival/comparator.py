@@ -10,9 +10,10 @@ from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import subsets as narrative
 from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics
-from survcli.evaluation.section import Section, caveat, headline, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.findings import caveat, headline, note
 from survcli.stats.concordance import harrell_c
 
 

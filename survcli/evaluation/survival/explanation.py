@@ -5,11 +5,12 @@ import numpy as np
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.evaluation.narrative import explanation as narrative
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.survival import effects, interactions
 from survcli.evaluation.survival.importance import MAX_COLUMNS
 from survcli.evaluation.survival.intervals import MAX_INCOMPLETE, MAX_TERMS, has_blanks
 from survcli.evaluation.survival.risk_function import RiskFunction
+from survcli.findings import note
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import LinearModel
 from survcli.stats.patients import patient_shares

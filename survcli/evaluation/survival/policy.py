@@ -9,9 +9,10 @@ from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.scoring import estimates
-from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import survival_by_group
+from survcli.findings import caveat, note
 from survcli.outcomes import Outcome
 from survcli.stats.horizons import Horizons
 

@@ -15,7 +15,7 @@ from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import explanation as about_explanation
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.section import Section, alert, caveat, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival import contributions, explanation, importance
 from survcli.evaluation.survival.arms import as_treated, check_treatment, under_every_arm
@@ -29,6 +29,7 @@ from survcli.evaluation.survival.risk_function import RiskFunction
 from survcli.evaluation.survival.risk_groups import RiskCuts
 from survcli.evaluation.survival.sample_size import check_sample_size
 from survcli.evaluation.survival.scores import estimand_of, evaluate_predictions
+from survcli.findings import alert, caveat, note
 from survcli.losses.prediction import Prediction
 from survcli.models.base import LossModel, SurvivalModel
 from survcli.models.linear import LinearModel

@@ -15,11 +15,12 @@ from survcli.cohort import Cohort, Sample
 from survcli.data.table.predictions import event_probabilities, outcome_columns, outcome_of, time_key
 from survcli.evaluation.narrative import development as narrative
 from survcli.evaluation.scoring import followed_times, metric_names, statistics
-from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.smooth_calibration import last_log_hazard
+from survcli.findings import caveat, note
 from survcli.losses.cause_specific import CauseSpecific
 from survcli.losses.cox import Cox
 from survcli.models.linear import LinearModel

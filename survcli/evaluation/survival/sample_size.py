@@ -6,7 +6,8 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.evaluation.narrative import development as narrative
-from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.section import Section
+from survcli.findings import caveat, note
 from survcli.stats import sample_size
 from survcli.stats.patients import needs_robust_variance
 

@@ -17,7 +17,7 @@ from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.narrative import validation as about_validation
 from survcli.evaluation.narrative.folds import fragile_groups
 from survcli.evaluation.scoring import followed_times, metric_names, performance_table, score
-from survcli.evaluation.section import Finding, Section, caveat, headline, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
 from survcli.evaluation.survival.censoring import check_censoring
@@ -29,6 +29,7 @@ from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
 from survcli.evaluation.survival.sites import by_site
 from survcli.evaluation.survival.smooth_calibration import SmoothCalibration, smooth_calibration
 from survcli.evaluation.survival.subsets import by_subgroup
+from survcli.findings import Finding, caveat, headline, note
 from survcli.process import usable_cores
 from survcli.stats.bootstrap import Estimate
 from survcli.stats.concordance import Concordance

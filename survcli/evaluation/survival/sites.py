@@ -12,8 +12,9 @@ from survcli.data.table.reported import SITE
 from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import folds as narrative
 from survcli.evaluation.scoring import estimates
-from survcli.evaluation.section import Section, caveat, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.findings import caveat, note
 from survcli.stats.concordance import Concordance
 from survcli.stats.risk_sets import RiskSets
 

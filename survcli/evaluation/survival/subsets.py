@@ -12,10 +12,11 @@ from survcli.data.table.predictions import time_key
 from survcli.data.table.reported import SUBGROUP
 from survcli.evaluation.narrative import subsets as narrative
 from survcli.evaluation.scoring import followed_times, statistics, survival_estimates
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.smooth_calibration import slope_of
+from survcli.findings import note
 from survcli.stats.bootstrap import default_resamples, wald
 
 MOST_LEVELS = 20

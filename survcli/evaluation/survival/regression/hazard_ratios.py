@@ -19,8 +19,9 @@ from survcli.data.encoder import Variable
 from survcli.data.inputs import Inputs
 from survcli.data.table.labels import BLANK
 from survcli.evaluation.narrative import regression as narrative
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.findings import note
 from survcli.losses.competing import CompetingRisks
 from survcli.models.linear import kind_of_hazard
 from survcli.models.missing import Estimates, filled, fit_pooled

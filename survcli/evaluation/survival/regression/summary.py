@@ -5,11 +5,12 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.evaluation.narrative import regression as narrative
-from survcli.evaluation.section import Section, note
+from survcli.evaluation.section import Section
 from survcli.evaluation.survival.regression.equation import equation
 from survcli.evaluation.survival.regression.hazard_ratios import hazard_ratios
 from survcli.evaluation.survival.regression.joint_tests import joint_tests
 from survcli.evaluation.survival.regression.schoenfeld import schoenfeld_curves
+from survcli.findings import note
 from survcli.models.linear import LinearModel
 
 MAX_TERMS = 100

@@ -1,0 +1,35 @@
+"""A report claims a difference only if its interval excludes zero and it is large enough to matter."""
+
+from enum import Enum, auto
+
+SMALLEST_IN_RANKING = 0.005  # of a concordance, an AUC or an accuracy
+SMALLEST_SHARE = 0.01  # of the other model's score, where that has no fixed scale: a Brier score, an error or a loss
+
+
+class Standing(Enum):
+    BETTER = auto()
+    WORSE = auto()
+    ALIKE = auto()  # the difference is real, and too small to matter
+    UNCLEAR = auto()
+
+    @classmethod
+    def of(cls, gain: float, lower: float, upper: float, smallest: float = SMALLEST_IN_RANKING) -> "Standing":
+        """Judge a gain by its 95% interval and by the `smallest` that matters. Higher must be better."""
+        if not (lower > 0 or upper < 0):
+            return cls.UNCLEAR
+        if abs(gain) < smallest:
+            return cls.ALIKE
+        return cls.BETTER if lower > 0 else cls.WORSE
+
+    @property
+    def verb(self) -> str:
+        """Return the words between two models' names."""
+        return VERBS[self]
+
+
+VERBS = {
+    Standing.BETTER: "beats",
+    Standing.WORSE: "is worse than",
+    Standing.ALIKE: "differs too little to matter from",
+    Standing.UNCLEAR: "does not clearly differ from",
+}

@@ -1,0 +1,68 @@
+"""A finding is one sentence of a report, with how prominently it is shown and a code for what it says.
+
+Programs recognise a finding by its code, never by its wording. Codes are stored in run folders, so they do not change.
+"""
+
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+
+class Severity(Enum):
+    """How prominently a finding is shown. The first three make up the conclusion, in this order."""
+
+    HEADLINE = "the main result"
+    CAVEAT = "a qualification of the main result"
+    ALERT = "a doubt about the data, or a change that the audit made to it"
+    REMARK = "how the data were read or the model was fitted, which is a note that the terminal always shows"
+    NOTE = "a detail, which is listed apart from the conclusion"
+
+
+class Claim(StrEnum):
+    """What a conclusion can assert from a test or an interval, and so can assert by chance.
+
+    A finding has one of these codes only when it makes the claim. "Does not clearly beat" has none.
+    """
+
+    PREDICTS = auto()
+    WORSE_THAN_CHANCE = auto()
+    WRONG_ON_AVERAGE = auto()  # the predicted risks are too high or too low
+    WRONG_SPREAD = auto()  # they are too close together or too far apart
+    DEPENDENT_CENSORING = auto()
+    HAZARD_NOT_CONSTANT = auto()
+    EFFECTS_CHANGE = auto()  # with time, so the hazards are not proportional
+    BEATS_BASELINE = auto()  # a simpler model that was fitted beside it, or an existing score
+    WORSE_THAN_BASELINE = auto()
+    BEATS_OTHER_RUN = auto()
+    SITE_PREDICTS = auto()
+    IMAGE_IS_PROGNOSTIC = auto()
+    MODALITY_ADDS = auto()
+    PERSONALISING_HELPS = auto()
+    PHENOTYPES_DIFFER = auto()
+
+
+class Circumstance(StrEnum):
+    """A fact about a run that a later command must recognise."""
+
+    KEPT_LEAK = auto()  # a column that may be part of the outcome was kept, as the user asked
+
+
+class Finding(NamedTuple):
+    text: str
+    severity: Severity
+    code: Claim | Circumstance | None = None
+
+
+def headline(text: str, code: Claim | Circumstance | None = None) -> Finding:
+    return Finding(text, Severity.HEADLINE, code)
+
+
+def caveat(text: str, code: Claim | Circumstance | None = None) -> Finding:
+    return Finding(text, Severity.CAVEAT, code)
+
+
+def alert(text: str, code: Claim | Circumstance | None = None) -> Finding:
+    return Finding(text, Severity.ALERT, code)
+
+
+def note(text: str, code: Claim | Circumstance | None = None) -> Finding:
+    return Finding(text, Severity.NOTE, code)
