@@ -7,7 +7,8 @@ import pytest
 
 from survcli.cohort import Remarks
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section, alert, caveat, headline, note
+from survcli.evaluation.section import Section
+from survcli.findings import alert, caveat, headline, note
 
 
 def test_the_conclusion_goes_by_severity_and_says_nothing_twice():

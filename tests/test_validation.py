@@ -8,9 +8,9 @@ from statsmodels.duration.hazard_regression import PHReg
 
 from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.scoring import score
-from survcli.evaluation.section import Severity
 from survcli.evaluation.survival.scores import evaluate_predictions
 from survcli.evaluation.survival.smooth_calibration import smooth_calibration
+from survcli.findings import Severity
 from survcli.outcomes import Outcome
 from survcli.report.figures import DRAW
 from survcli.stats.concordance import harrell_c
