@@ -1,10 +1,10 @@
-"""These are the sentences about survival predictions, a loss's assumptions, and treatment recommendations."""
+"""These are the sentences about survival predictions and treatment recommendations."""
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.errors import counted, listing
+from survcli.errors import counted
 from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative.common import OPTIMISTIC, about_intervals, durations, interval, scored_patients
 from survcli.evaluation.narrative.estimand import concordance, event_counts
@@ -22,13 +22,7 @@ NO_INTERACTIONS = (
 )
 TOO_FEW_TO_PERSONALISE = "There are too few test patients to show a gain from personalising."
 NO_TRAINING_ROWS = "The file has no training rows, so the risk groups are cut on the scored patients' risks."
-FINE_GRAY_UNCHECKED = "The proportionality of Fine and Gray's subdistribution hazards is not tested."
-ONLY_RISK_SCORE_TESTED = (
-    "There are too many covariates to test each for proportional hazards, so only the risk score is tested. That can "
-    "miss hazards that cross."
-)
 WITHOUT_TREATMENT = "For a patient without a treatment, risk and survival are those of the recommended arm."
-CLEAR_GAIN = 3.0  # in the cross-validated log-likelihood, which proportional hazards seldom give by chance
 
 
 def performance(
@@ -87,42 +81,6 @@ def scoring_methods(predictions: pd.DataFrame, times: Floats, settings: Evaluati
 
 def too_wide_for_importance(limit: int) -> str:
     return f"Permutation importance is not computed above {limit} covariates."
-
-
-def hazard_not_constant(hazard: str, shape: float, lower: float, upper: float) -> str:
-    return (
-        f"The {hazard} is not constant: it {'falls' if shape < 1 else 'rises'} with time, with a Weibull shape "
-        f"of {interval(shape, lower, upper, 2)}. The exponential survival curves are therefore "
-        "miscalibrated; loss=weibull and loss=cox do not assume a constant hazard."
-    )
-
-
-def hazards_not_proportional(hazard: str, named: list[str], likeliest: list[str], is_regression: bool) -> str:
-    where = f" for {listing(named)}" if named else f", most clearly for {likeliest[0]}" if likeliest else ""
-    if is_regression:
-        return (
-            f"The {hazard}s are not proportional{where}, so hazard ratios "
-            "are averages over the follow-up. With loss=cox, data.strata frees one covariate of the assumption."
-        )
-    return (
-        f"The {hazard}s are not proportional{where}, so the survival curves may be wrong early and late. "
-        "loss=time_varying does not assume that they are."
-    )
-
-
-def effects_over_time(hazard: str, gain: float | None, is_rejected: bool, terms: list[str]) -> str:
-    """Say whether effects change with time, given what that `gain`s the model in cross-validation, and the test."""
-    clearest = f", most clearly for {listing(terms)}" if terms else ""
-    follows = "Its curves allow for this, and its risk score is an average over the follow-up."
-    if gain is not None and gain > CLEAR_GAIN:
-        return (
-            f"The model found that effects on the {hazard} change with time{clearest}: allowing for that raised its "
-            f"cross-validated log-likelihood by {gain:,.0f}. {follows}"
-        )
-    if is_rejected:
-        little = "" if gain is None else ", though that gained it little in cross-validation"
-        return f"A test finds that effects on the {hazard} change with time{clearest}. The model lets them{little}."
-    return f"The model lets effects on the {hazard} change with time, but there is no clear sign that they do."
 
 
 def raised_propensities(count: int, floor: float) -> str:

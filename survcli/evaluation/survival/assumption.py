@@ -8,7 +8,7 @@ from scipy.special import chdtrc, ndtri
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, Sample
-from survcli.evaluation.narrative import survival as narrative
+from survcli.evaluation.narrative import assumption as narrative
 from survcli.evaluation.section import Section
 from survcli.findings import caveat, headline, note
 from survcli.losses.competing import CompetingRisks
