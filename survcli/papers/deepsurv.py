@@ -14,7 +14,7 @@ from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.data.encoder import Encoder
 from survcli.data.published import Published
-from survcli.evaluation.narrative.survival import NOT_CAUSAL
+from survcli.evaluation.narrative.treatments import NOT_CAUSAL
 from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import estimates
 from survcli.evaluation.survival.arms import as_treated, under_every_arm

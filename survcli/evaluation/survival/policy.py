@@ -6,7 +6,7 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.data.table.predictions import outcome_of, patients_of, units_of
 from survcli.evaluation.folds import cross_validated
-from survcli.evaluation.narrative import survival as narrative
+from survcli.evaluation.narrative import treatments as narrative
 from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.scoring import estimates
 from survcli.evaluation.section import Section

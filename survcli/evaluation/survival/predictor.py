@@ -14,6 +14,7 @@ from survcli.evaluation.narrative import development
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import explanation as about_explanation
 from survcli.evaluation.narrative import survival as narrative
+from survcli.evaluation.narrative.treatments import WITHOUT_TREATMENT
 from survcli.evaluation.predictor import Predictor
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation, check_times
@@ -125,7 +126,7 @@ class SurvivalPredictor(Predictor[M]):
         treatment = self.model.inputs.treatment
         sentences = about_estimand.predicted_columns(self.estimand, patients.entry, self.times)
         if treatment and patients.covariates[treatment].isna().any():
-            sentences.append(narrative.WITHOUT_TREATMENT)
+            sentences.append(WITHOUT_TREATMENT)
         return Section(list(map(note, sentences)))
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
