@@ -1,11 +1,21 @@
 """This cuts predicted risks into groups."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats, Indices
+from survcli.data.table.predictions import outcome_of, patients_of, times_of
+from survcli.evaluation.estimand import Estimand
+from survcli.evaluation.narrative import estimand as about_estimand
+from survcli.evaluation.narrative.folds import fragile_groups
+from survcli.evaluation.section import Section
+from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups, without_small_groups
+from survcli.findings import caveat, note
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
+from survcli.stats.horizons import followed
 from survcli.stats.patients import patient_shares
 from survcli.stats.sums import lower_quantiles
 
@@ -48,3 +58,22 @@ def _cuts(risk: Floats, weights: Floats | None, groups: int) -> list[float]:
 def named_groups(numbers: np.ndarray) -> pd.Categorical:
     names = GROUP_NAMES.get(numbers.max(), [f"group {number}" for number in range(1, numbers.max() + 1)])
     return pd.Categorical.from_codes(numbers - 1, names)
+
+
+def describe_risk_groups(predictions: pd.DataFrame, scored_times: Floats) -> tuple[Section, dict[str, Any]]:
+    """Return what happened to each risk group, and the test between them under its name in metrics.json."""
+    outcome, patients = outcome_of(predictions), patients_of(predictions)
+    horizon = max(scored_times if outcome.entry is None else followed(outcome, times_of(predictions)), default=None)
+    groups = named_groups(predictions["risk_group"].to_numpy())
+    table, curves, test = survival_by_group(outcome, groups, patients, horizon)
+    table, curves = without_small_groups(table, curves)
+    section = Section(
+        findings=[
+            caveat(fragile_groups(test, predictions)),
+            note(about_estimand.unstable_curves(unstable_groups(outcome, groups))),
+        ],
+        scoring_methods=[about_estimand.group_methods(Estimand.of(outcome, patients), test.get("test", "log-rank"))],
+        tables={"risk_groups": table},
+        figures={"risk_groups": curves} if len(curves) else {},
+    )
+    return section, {"gray" if test.get("test") == GRAY else "log_rank": test}

@@ -15,7 +15,6 @@ from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.narrative import validation as about_validation
-from survcli.evaluation.narrative.folds import fragile_groups
 from survcli.evaluation.scoring import followed_times, metric_names, performance_table, score
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
@@ -23,9 +22,8 @@ from survcli.evaluation.survival.calibration import calibration_at_times, calibr
 from survcli.evaluation.survival.censoring import check_censoring
 from survcli.evaluation.survival.comparator import against_comparator
 from survcli.evaluation.survival.decision_curve import decision_curves
-from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups, without_small_groups
 from survcli.evaluation.survival.policy import evaluate_policy
-from survcli.evaluation.survival.risk_groups import RiskCuts, named_groups
+from survcli.evaluation.survival.risk_groups import RiskCuts, describe_risk_groups
 from survcli.evaluation.survival.sites import by_site
 from survcli.evaluation.survival.smooth_calibration import SmoothCalibration, smooth_calibration
 from survcli.evaluation.survival.subsets import by_subgroup
@@ -33,7 +31,7 @@ from survcli.findings import Finding, caveat, headline, note
 from survcli.process import usable_cores
 from survcli.stats.bootstrap import Estimate
 from survcli.stats.concordance import Concordance
-from survcli.stats.horizons import followed, still_followed
+from survcli.stats.horizons import still_followed
 
 ROWS_FOR_THREADS = 2000
 MOST_THREADS = 2  # One split has about half of the work, so more would add little but memory.
@@ -46,31 +44,24 @@ def evaluate_predictions(
     metrics, smooth = _score_splits(by_split, settings, ems_horizon)
     role, predictions = list(by_split.items())[-1]
     outcome, times, estimand = outcome_of(predictions), followed_times(predictions), estimand_of(predictions)
-    reported = times_of(predictions)
-    horizon = max(followed(outcome, reported), default=None)
-    groups = named_groups(predictions["risk_group"].to_numpy())
-    table, curves, test = survival_by_group(outcome, groups, patients_of(predictions), horizon)
-    table, curves = without_small_groups(table, curves)
-    metrics[role]["gray" if test.get("test") == GRAY else "log_rank"] = test
+    groups, test = describe_risk_groups(predictions, times)
+    metrics[role] |= test
     performance = performance_table(metrics, list(by_split), metric_names(predictions))
     concordance = _against_chance(metrics[role], predictions)
     section = Section(
         findings=[
             headline(narrative.performance(subject, role, metrics[role], predictions, estimand, concordance)),
             caveat(about_estimand.quantity(estimand)),
-            caveat(fragile_groups(test, predictions)),
             note(about_estimand.not_reported(estimand, "expected_events" in predictions)),
-            note(about_estimand.unstable_curves(unstable_groups(outcome, groups))),
         ],
         scoring_methods=[
             about_estimand.quantity(estimand),
             narrative.scoring_methods(predictions, times, settings, estimand),
-            about_estimand.group_methods(estimand, test.get("test", "log-rank")),
         ],
         metrics=dict.fromkeys(ROLES) | metrics,
-        tables={"performance": performance, "risk_groups": table},
-        figures={"risk_groups": curves} if len(curves) else {},
+        tables={"performance": performance},
     )
+    section += groups
     if outcome.entry is None:
         section += Section([_unscored(name, rows, name == role, settings) for name, rows in by_split.items()])
     elif "expected_events" in predictions:
