@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.errors import counted
+from survcli.findings import Code, Finding, Severity
 from survcli.outcomes import Outcome, Targets, Unknown
 
 LARGEST_MATCHED_SET = 12  # rows
@@ -220,26 +221,34 @@ def sampling_units(ids: pd.Index | pd.Series, strata: pd.Series | None = None) -
 class Remarks:
     """Remarks collect what the report must say about one reading of the data, or about one fit.
 
-    `alerts` say how the audit changed the cohort, or what it doubts, and are part of the conclusion. `notes` are listed
-    apart from it. `left_out` gives the reason why each column is not a covariate.
+    Alerts say how the audit changed the cohort, or what it doubts, and are part of the conclusion. Notes are listed
+    apart from it. Give either a `code` if a program must recognise it. `left_out` gives the reason why each column is
+    not a covariate.
     """
 
-    notes: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
-    alerts: list[str] = field(default_factory=list)
 
-    def alert(self, sentence: str) -> None:
-        if sentence not in self.alerts:
-            self.alerts.append(sentence)
+    def alert(self, sentence: str, code: Code | None = None) -> None:
+        self.add(Finding(sentence, Severity.ALERT, code))
 
-    def note(self, sentence: str) -> None:
-        if sentence not in self.notes:
-            self.notes.append(sentence)
+    def note(self, sentence: str, code: Code | None = None) -> None:
+        self.add(Finding(sentence, Severity.REMARK, code))
+
+    def add(self, finding: Finding) -> None:
+        if finding not in self.findings:
+            self.findings.append(finding)
 
     def include(self, others: Sequence["Remarks"]) -> None:
         for other in others:
-            for sentence in other.notes:
-                self.note(sentence)
-            for sentence in other.alerts:
-                self.alert(sentence)
+            for finding in other.findings:
+                self.add(finding)
             self.left_out |= other.left_out
+
+    @property
+    def alerts(self) -> list[str]:
+        return [each.text for each in self.findings if each.severity is Severity.ALERT]
+
+    @property
+    def notes(self) -> list[str]:
+        return [each.text for each in self.findings if each.severity is Severity.REMARK]

@@ -4,7 +4,7 @@ Programs recognise a finding by its code, never by its wording. Codes are stored
 """
 
 from enum import Enum, StrEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Severity(Enum):
@@ -46,23 +46,35 @@ class Circumstance(StrEnum):
     KEPT_LEAK = auto()  # a column that may be part of the outcome was kept, as the user asked
 
 
+Code = Claim | Circumstance
+CODES: dict[str, Code] = {code.value: code for kind in (Claim, Circumstance) for code in kind}
+
+
 class Finding(NamedTuple):
     text: str
     severity: Severity
-    code: Claim | Circumstance | None = None
+    code: Code | None = None
+
+    def stored(self) -> dict[str, str | None]:
+        """Return the finding as run.json and prepared.json hold it."""
+        return {"text": self.text, "severity": self.severity.name.lower(), "code": self.code}
+
+    @classmethod
+    def from_stored(cls, values: dict[str, Any]) -> "Finding":
+        return cls(values["text"], Severity[values["severity"].upper()], CODES.get(values["code"]))
 
 
-def headline(text: str, code: Claim | Circumstance | None = None) -> Finding:
+def headline(text: str, code: Code | None = None) -> Finding:
     return Finding(text, Severity.HEADLINE, code)
 
 
-def caveat(text: str, code: Claim | Circumstance | None = None) -> Finding:
+def caveat(text: str, code: Code | None = None) -> Finding:
     return Finding(text, Severity.CAVEAT, code)
 
 
-def alert(text: str, code: Claim | Circumstance | None = None) -> Finding:
+def alert(text: str, code: Code | None = None) -> Finding:
     return Finding(text, Severity.ALERT, code)
 
 
-def note(text: str, code: Claim | Circumstance | None = None) -> Finding:
+def note(text: str, code: Code | None = None) -> Finding:
     return Finding(text, Severity.NOTE, code)

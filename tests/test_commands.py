@@ -34,7 +34,7 @@ def runs(tmp_path_factory):
 def test_the_run_folder_is_the_whole_record(runs):
     run = runs / "grid"
     record, metrics = read_json(run / "run.json"), read_json(run / "metrics.json")
-    assert (record["format_version"], record["status"]) == (1, "finished")
+    assert (record["format_version"], record["status"]) == (2, "finished")
     assert {"prepare", "fit", "evaluate", "report"} <= set(record["seconds"])
     wanted = {"n", "events", "cost", "c_index", "c_index_ci", "ems", "uno_c", "ibs", "brier", "auc"}
     assert all(wanted <= set(metrics[split]) for split in ("train", "val", "test"))
@@ -82,7 +82,7 @@ def test_a_crash_is_recorded_and_the_run_is_not_used(monkeypatch):
 
 def test_a_later_format_is_refused(runs):
     record = Path(shutil.copytree(runs / "cox", "later"), "run.json")
-    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
+    record.write_text(record.read_text().replace('"format_version": 2', '"format_version": 99'))
     assert "Upgrade survcli" in refused("evaluate", "later")
 
 

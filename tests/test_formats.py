@@ -110,8 +110,7 @@ def test_an_old_config_still_censors_other_causes_and_subtracts_a_numeric_start(
 def test_a_preparation_of_version_1_opens_without_a_schema():
     Path("prepared.json").write_text('{"format_version": 1, "notes": ["kept"]}')
     assert formats.read_json(Path("prepared.json")) == {
-        "format_version": 2,
-        "notes": ["kept"],
+        "format_version": 3,
         "schema": {},
-        "alerts": [],
+        "findings": [{"text": "kept", "severity": "remark", "code": None}],
     }

@@ -32,9 +32,11 @@ def test_joining_keeps_the_runs_own_parts_and_the_later_value_of_a_name():
 
 
 def test_a_section_cannot_be_changed_even_through_what_it_was_made_from():
-    remarks = Remarks(["Detail."], {"code": "an id"}, ["Doubt."])
+    remarks = Remarks(left_out={"code": "an id"})
+    remarks.note("Detail.")
+    remarks.alert("Doubt.")
     section = Section.from_remarks(remarks)
-    remarks.include([Remarks(["Later."], {"site": "constant"})])
+    remarks.include([Remarks([note("Later.")], {"site": "constant"})])
     assert (section.notes, section.alerts, section.left_out) == (["Detail."], ["Doubt."], {"code": "an id"})
     with pytest.raises(FrozenInstanceError):
         section.findings = ()

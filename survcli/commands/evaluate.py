@@ -16,7 +16,6 @@ from survcli.config.grammar import without_functions
 from survcli.config.interpolation import escaped, resolved
 from survcli.config.load import Tracking, build, check_keys, for_another_file, keys_of
 from survcli.data.roles import ROLES
-from survcli.data.table.audit.verdicts import KEPT_AS_ASKED
 from survcli.data.table.predictions_file import read_predictions
 from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
@@ -35,7 +34,7 @@ from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
 from survcli.evaluation.two_cohorts import RECALIBRATION, side_by_side
-from survcli.findings import alert, caveat, note
+from survcli.findings import Circumstance, Finding, Severity, note
 from survcli.report.settings import Report
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole
@@ -188,7 +187,7 @@ def external_validation(run: FinishedRun, typed: dict[str, str], data: Path, set
     results = replace(validate(predictor, run.training_patients(), cohort, settings), layout=layout)
     table = side_by_side(run.tables().get("cohort"), results.tables["cohort"])
     reading += _seen_in_recalibration(run, results.predictions)
-    return results + reading + Section([alert(text) for text in _kept_leaks(run)], tables={"cohort": table})
+    return results + reading + Section(_kept_leaks(run), tables={"cohort": table})
 
 
 def _recalibrated(run: FinishedRun, typed: dict[str, str], data: Path, kind: str, settings: Evaluation) -> Results:
@@ -197,7 +196,7 @@ def _recalibrated(run: FinishedRun, typed: dict[str, str], data: Path, kind: str
     results = replace(recalibrate(predictor, run.training_patients(), cohort, kind, settings), layout=layout)
     table = side_by_side(run.tables().get("cohort"), describe(cohort, {RECALIBRATION: np.arange(len(cohort))}))
     # The doubts about the original's data stay with the model.
-    doubts = Section([*map(alert, run.record.get("alerts", []))], tables={"cohort": table})
+    doubts = Section([each for each in _findings(run) if each.severity is Severity.ALERT], tables={"cohort": table})
     return results.preceded_by(Section(methods=run.record["methods"])) + reading + doubts
 
 
@@ -207,9 +206,13 @@ def _seen_in_recalibration(run: FinishedRun, scored: pd.DataFrame | None) -> Sec
     return check_new_patients(run.predictions(), scored)
 
 
-def _kept_leaks(run: FinishedRun) -> list[str]:
+def _findings(run: FinishedRun) -> list[Finding]:
+    return [Finding.from_stored(each) for each in run.record["findings"]]
+
+
+def _kept_leaks(run: FinishedRun) -> list[Finding]:
     """Return the run's alerts about columns that leak the outcome and were kept, which follow the model everywhere."""
-    return [text for text in run.record.get("alerts", []) if text.startswith(KEPT_AS_ASKED)]
+    return [each for each in _findings(run) if each.code is Circumstance.KEPT_LEAK]
 
 
 def _new_cohort(
@@ -237,8 +240,7 @@ def _again(run: FinishedRun, settings: Evaluation) -> Results:
         scored += by_fold(predictions, settings)
     scored = replace(scored, metrics={name: scores for name, scores in scored.metrics.items() if scores})
     before = Section(methods=run.record["methods"], metrics=stored, tables=run.tables(), figures=run.tables("figures"))
-    severities = {"notes": note, "caveats": caveat, "alerts": alert}
-    said = Section([finding(text) for key, finding in severities.items() for text in run.record.get(key, [])])
+    said = Section(_findings(run))
     return Results(predictions=predictions, layout=layout, of_scores=(*scored.findings,)) + before + scored + said
 
 
@@ -262,7 +264,7 @@ def _model_predictions(
         predictions, section = _read(source, typed, settings)
         return ModelPredictions(str(source), predictions), section
     run = FinishedRun.open(source)
-    section = Section([alert(f"In {source}: {text}") for text in _kept_leaks(run)])
+    section = Section([each._replace(text=f"In {source}: {each.text}") for each in _kept_leaks(run)])
     if data is None:
         predictions = run.predictions()
         metrics = None if _is_survival(predictions) else run.model()[0].comparison_metrics()

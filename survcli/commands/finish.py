@@ -39,8 +39,8 @@ def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
         title=title,
         conclusion=results.conclusion,
         notes=results.notes,
-        caveats=results.lasting_caveats,
         alerts=results.alerts,
+        findings=[each.stored() for each in results.lasting_findings],
         methods=list(results.methods),
         val_digest=results.val_digest,
     )

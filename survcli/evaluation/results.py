@@ -10,7 +10,7 @@ from survcli.data.table.reader import Reader
 from survcli.evaluation.narrative.common import APPLIED_UNCHANGED
 from survcli.evaluation.predictor import Predictor
 from survcli.evaluation.section import Section
-from survcli.findings import Finding, Severity, caveat
+from survcli.findings import Finding, Severity
 
 OUTCOME_COLUMNS = r"^(id|time|event|entry|weight|competing|stratum|visit|target|y_.*)$"
 
@@ -26,9 +26,9 @@ class Results(Section):
     of_scores: tuple[Finding, ...] = ()  # the findings that scoring the predictions again would replace
 
     @property
-    def lasting_caveats(self) -> list[str]:
-        """Return the caveats that needed the covariates, which a later evaluation of the run must carry over."""
-        return [text for text in self.sentences(Severity.CAVEAT) if caveat(text) not in self.of_scores]
+    def lasting_findings(self) -> list[Finding]:
+        """Return the findings that needed the covariates, which a later evaluation of the run must carry over."""
+        return [each for each in self.findings if each not in self.of_scores and each.severity is not Severity.HEADLINE]
 
     @property
     def is_external(self) -> bool:

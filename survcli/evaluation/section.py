@@ -11,7 +11,7 @@ import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.evaluation.heatmaps import Heatmaps
-from survcli.findings import Claim, Finding, Severity, alert, headline
+from survcli.findings import Claim, Finding, Severity, headline
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,7 @@ class Section:
     @staticmethod
     def from_remarks(remarks: Remarks) -> "Section":
         """Convert what reading the data or fitting a model has handed over."""
-        notes = [Finding(text, Severity.REMARK) for text in remarks.notes]
-        return Section([*map(alert, remarks.alerts), *notes], left_out=remarks.left_out)
+        return Section(remarks.findings, left_out=remarks.left_out)
 
     def __add__(self, later: "Section") -> Self:
         """Return a copy with the later section appended. Where both use a name, the later one's value is kept."""

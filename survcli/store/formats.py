@@ -10,7 +10,7 @@ import numpy as np
 from survcli.errors import InputError, damaged
 from survcli.files import replacing
 
-VERSIONS = {"run.json": 1, "model.json": 3, "prepared.json": 2, "sweep.json": 1, "resume.json": 1}
+VERSIONS = {"run.json": 2, "model.json": 3, "prepared.json": 3, "sweep.json": 1, "resume.json": 1}
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:
@@ -76,10 +76,33 @@ def _prepared_from_1(prepared: dict[str, Any]) -> dict[str, Any]:
     return prepared | {"schema": {}, "alerts": []}
 
 
+def _prepared_from_2(prepared: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 had sentences without codes."""
+    findings = _findings(prepared.pop("alerts"), "alert") + _findings(prepared.pop("notes"), "remark")
+    return prepared | {"findings": findings}
+
+
+def _run_from_1(run: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had sentences without codes. Its `caveats` were those that needed the covariates."""
+    lists = {"caveat": run.pop("caveats", []), "alert": run.get("alerts", []), "note": run.get("notes", [])}
+    return run | {"findings": [each for severity, texts in lists.items() for each in _findings(texts, severity)]}
+
+
+def _findings(sentences: list[str], severity: str) -> list[dict[str, Any]]:
+    """Give codes to the sentences of releases that stored none. The wording is theirs, so it never changes."""
+    kept_leak = "These covariates were kept as asked, but may be part of the outcome"
+    return [
+        {"text": text, "severity": severity, "code": "kept_leak" if text.startswith(kept_leak) else None}
+        for text in sentences
+    ]
+
+
 MIGRATIONS = {
     ("model.json", 1): _model_from_1,
     ("model.json", 2): _model_from_2,
     ("prepared.json", 1): _prepared_from_1,
+    ("prepared.json", 2): _prepared_from_2,
+    ("run.json", 1): _run_from_1,
 }
 
 

@@ -20,6 +20,7 @@ from survcli.data.table.schema import Schema
 from survcli.data.table.source import FileSource
 from survcli.data.table.spreadsheet import read_csv
 from survcli.evaluation.cohort_table import describe
+from survcli.findings import Finding
 from survcli.outcomes import Outcome, Targets
 from survcli.store.contents import write_tables
 from survcli.store.folder import Run
@@ -109,10 +110,8 @@ def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings
         "horizon": horizon,
     }
     roles |= {"blocks": cohort.blocks, "folds": list(prepared.fold_roles)}
-    write_json(
-        folder / "prepared.json",
-        settings | roles | asdict(prepared.remarks) | {"schema": prepared.schema.model_dump()},
-    )
+    remarks = {"findings": [each.stored() for each in prepared.remarks.findings], "left_out": prepared.remarks.left_out}
+    write_json(folder / "prepared.json", settings | roles | remarks | {"schema": prepared.schema.model_dump()})
 
 
 def _read(folder: Path) -> Prepared:
@@ -132,7 +131,7 @@ def _read(folder: Path) -> Prepared:
     elif "visit" in patients:
         cohort = VisitCohort(**vars(cohort), visit=patients["visit"].to_numpy(copy=True), horizon=record["horizon"])
     folds = {name: patients[f"fold {name}"].to_numpy(copy=True) for name in record["folds"]}
-    remarks = Remarks(record["notes"], record["left_out"], record["alerts"])
+    remarks = Remarks([Finding.from_stored(each) for each in record["findings"]], record["left_out"])
     return Prepared(cohort, patients["role"].to_numpy(copy=True), folds, remarks, Schema(**record["schema"]))
 
 

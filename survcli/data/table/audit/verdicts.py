@@ -7,8 +7,7 @@ from enum import Enum, auto
 from survcli.cohort import Cohort, Remarks
 from survcli.data.table.questions import Problems, Question, typed_key
 from survcli.errors import listing
-
-KEPT_AS_ASKED = "These covariates were kept as asked, but may be part of the outcome and flatter every score"
+from survcli.findings import Circumstance
 
 
 class Verdict(Enum):
@@ -37,7 +36,8 @@ def without_leaks(
     told = {name: f'"{name}" {leak.reason}' for name, leak in leaks.items()}
     free = {name: leak.verdict for name, leak in leaks.items() if name not in forced}
     if kept := [told[name] for name, leak in leaks.items() if name in forced and leak.verdict != Verdict.ODD]:
-        remarks.alert(f"{KEPT_AS_ASKED}: {listing(kept)}.")
+        doubt = "These covariates were kept as asked, but may be part of the outcome and flatter every score"
+        remarks.alert(f"{doubt}: {listing(kept)}.", Circumstance.KEPT_LEAK)
     if odd := [told[name] for name, verdict in free.items() if verdict == Verdict.ODD]:
         remarks.alert(f"Check that these are known when follow-up starts: {listing(odd)}.")
     for name in [name for name in free if leaks[name] == ENTRY]:
