@@ -14,13 +14,14 @@ from survcli.data.roles import ROLES
 from survcli.data.table.labels import as_known, as_labels
 from survcli.errors import InputError, listing
 from survcli.evaluation.baselines import baseline_table
-from survcli.evaluation.narrative import common as narrative
+from survcli.evaluation.narrative import targets as narrative
+from survcli.evaluation.narrative.common import about_intervals, against_baselines
 from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.predictor import ComparisonMetrics, Predictor
 from survcli.evaluation.scoring import estimates, fold_codes, performance_table, with_intervals
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
-from survcli.findings import caveat, headline, note
+from survcli.findings import headline, note
 from survcli.models.targets import ClassModel, TargetModel, numbers_of
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.classes import Discrimination
@@ -66,7 +67,7 @@ class TargetPredictor(Predictor[M]):
         estimate = metrics[role][name], *metrics[role][f"{name}_ci"]
         return self.details(rows) + Section(
             findings=[headline(narrative.target_performance(self.model.estimator.label, role, rows, label, estimate))],
-            scoring_methods=[narrative.about_intervals(len(rows), settings)],
+            scoring_methods=[about_intervals(len(rows), settings)],
             metrics=dict.fromkeys(ROLES) | metrics,
             tables={"target_performance": performance_table(metrics, list(by_split), self.names)},
         )
@@ -92,7 +93,7 @@ class TargetPredictor(Predictor[M]):
         compared, label = next(iter(cls.names.items()))
         table = baseline_table(statistics, compared, rows["id"], rows["fold"], settings)
         return Section(
-            findings=[caveat(sentence) for sentence in narrative.against_baselines(table, label)],
+            findings=against_baselines(table, label),
             scoring_methods=[widened(rows)],
             metrics={"rivals": table[1:].set_index("model").filter(cls.names).to_dict("index")},
             tables={"rivals": table},

@@ -10,6 +10,8 @@ from survcli.data.table.dates import DAYS
 from survcli.data.table.labels import BLANK
 from survcli.errors import counted, listing
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.standing import Standing
+from survcli.findings import Claim, Finding, caveat
 from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, default_resamples
 
 if TYPE_CHECKING:  # importing it loads torch, which `survcli runs` does not need
@@ -19,6 +21,7 @@ MOST_DIGITS = 6
 PATIENTS = {"train": "training", "val": "validation", "test": "test"}
 OPTIMISTIC = "; no patients were kept for testing, so this is optimistic."
 APPLIED_UNCHANGED = "The saved model, with its preprocessing and risk groups, was applied unchanged."
+BASELINE_CLAIMS = {Standing.BETTER: Claim.BEATS_BASELINE, Standing.WORSE: Claim.WORSE_THAN_BASELINE}
 
 
 def interval(
@@ -92,24 +95,18 @@ def far_rows(rows: pd.DataFrame) -> str:
     )
 
 
-def against_baselines(table: pd.DataFrame, metric: str) -> list[str]:
-    """Return a sentence for each baseline in a `baseline_table`. Higher must be better in the metric."""
-    sentences = []
+def against_baselines(table: pd.DataFrame, metric: str, predicts: bool = True) -> list[Finding]:
+    """Return a sentence for each baseline in a `baseline_table`. Higher must be better in the metric.
+
+    Unless the model `predicts`, it is not said to beat anything: a baseline that fits noise is easily beaten.
+    """
+    findings = []
     for row in table[1:].dropna(subset="difference_lower").itertuples():
-        side = (row.difference_lower > 0) - (row.difference_upper < 0)
-        verb = {1: "beats", 0: "does not clearly differ from", -1: "is worse than"}[side]
-        difference = interval(row.difference, row.difference_lower, row.difference_upper)
-        sentences.append(f"It {verb} the {row.model}, with a difference in {metric} of {difference}.")
-    return sentences
-
-
-def target_performance(
-    subject: str, role: str, rows: pd.DataFrame, metric: str, estimate: tuple[float, float, float]
-) -> str:
-    """State how well a model predicts a class or a number. `estimate` is the metric's value and its bounds."""
-    ending = "." if role == "test" else OPTIMISTIC
-    return f"On {scored_patients(role, rows)}, {subject} has an {metric} of {interval(*estimate)}{ending}"
-
-
-def unseen_classes(rows: float) -> str:
-    return f"{rows:.0f} of the scored rows have a class that the training rows lack." if rows else ""
+        difference = row.difference, row.difference_lower, row.difference_upper
+        standing = Standing.of(*difference)
+        verb, claim = standing.verb, BASELINE_CLAIMS.get(standing)
+        if standing is Standing.BETTER and not predicts:
+            verb, claim = "is no worse than", None
+        shown = interval(*difference, against=0, signed=True)
+        findings.append(caveat(f"It {verb} the {row.model}, with a difference in {metric} of {shown}.", claim))
+    return findings

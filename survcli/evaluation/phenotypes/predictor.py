@@ -132,7 +132,7 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         }
         table = baseline_table(statistics, "auroc", visits.ids, rows["fold"], settings)
         return section + Section(
-            findings=[caveat(sentence) for sentence in against_baselines(table, "AUROC")],
+            findings=against_baselines(table, "AUROC"),
             scoring_methods=[widened(rows)],
             metrics={"rivals": table[1:].set_index("model")[["auroc", "auprc", "cost"]].to_dict("index")},
             tables={"clustering_cost": table},
