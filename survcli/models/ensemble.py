@@ -23,6 +23,7 @@ from survcli.models.base import Arrays, Estimator, Model, Recipe
 from survcli.models.cross_fit import deal_folds, train_on_folds
 from survcli.models.gated import Kind
 from survcli.models.neural import Folds
+from survcli.models.training_check import check_overshoot, check_undershoot
 from survcli.models.wide import fit_wide, load_wide
 from survcli.outcomes import Feature, Outcome
 from survcli.training.early_stopping import Trained
@@ -101,6 +102,9 @@ class Ensemble(Estimator):
         loss = task.loss
         found = self._weighted(fitted, loss, outcome)
         kept = [(each, share * found.shrinkage) for each, share in zip(fitted, found.shares, strict=True) if share]
+        outputs = np.sum([share * each.mean for each, share in kept], 0)
+        check_overshoot(self.label, loss, outputs / found.shrinkage, outcome, remarks)
+        check_undershoot(self.label, loss, found.out_of_fold, outcome, remarks)
         validation = None
         if val is not None:  # weighting the kinds on Vl's rows too would flatter them
             blind = self._weighted(fitted, loss, outcome[: len(train)]).out_of_fold
@@ -110,7 +114,7 @@ class Ensemble(Estimator):
         return Average(
             self,
             inputs,
-            loss.calibrate(np.sum([share * each.mean for each, share in kept], 0), outcome),
+            loss.calibrate(outputs, outcome),
             [each.block.with_share(share) for each, share in kept],
             embedding,
             remarks=remarks,

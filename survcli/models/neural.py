@@ -15,6 +15,7 @@ from survcli.losses.base import Loss
 from survcli.models.average import Average, Block
 from survcli.models.base import Arrays, Estimator, Model, Recipe
 from survcli.models.cross_fit import cross_fit
+from survcli.models.training_check import check_overshoot
 from survcli.outcomes import Feature
 from survcli.training.early_stopping import Trained
 from survcli.training.network import Member, Network
@@ -66,7 +67,9 @@ class NeuralEstimator(Estimator):
             return self._best_restart(train, val, recipe)
         fit = cross_fit(train, val, [(self, recipe.optimizer)], self.folds, recipe)
         note_unfinished({self.label: fit.iterations[0]}, recipe, fit.remarks)
-        return fit.average(self, self.description(replace(recipe, loss=fit.task.loss)), tables={})
+        model = fit.average(self, self.description(replace(recipe, loss=fit.task.loss)), tables={})
+        check_overshoot(self.label, model.loss, model.outputs(fit.task.train.x), fit.task.train.outcome, model.remarks)
+        return model
 
     def description(self, recipe: Recipe) -> str:
         """Return the sentence of the methods paragraph that says how the network was trained."""
@@ -100,6 +103,7 @@ class NeuralEstimator(Estimator):
         note_diverged(trained, remarks)
         note_unfinished({self.label: best.iteration}, recipe, remarks)
         model = self.trained_model(inputs, task.loss, best, task.train)
+        check_overshoot(self.label, model.loss, model.outputs(task.train.x), task.train.outcome, remarks)
         description = self.description(replace(recipe, loss=task.loss))
         return replace(model, remarks=remarks, description=description, held_out_cost=best.cost)
 
