@@ -11,6 +11,7 @@ from survcli.errors import InputError
 from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.narrative.folds import WIDENED, fragile_groups
 from survcli.evaluation.survival.scores import evaluate_predictions
+from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.stats.cox import CoxRegression
@@ -248,7 +249,7 @@ def test_a_cross_validated_concordance_must_clear_chance_by_the_wider_interval()
     frame = cohort().assign(split="test", risk_group=1)
     frame["risk"] = frame["x"] + 2.5 * np.random.default_rng(1).standard_normal(240)
     settings = configured("evaluation.resamples=200").evaluation
-    assert "chance" not in evaluate_predictions({"test": frame}, settings, "it").conclusion
+    assert Claim.PREDICTS in evaluate_predictions({"test": frame}, settings, "it").claims
     folds = evaluate_predictions({"test": frame.assign(fold=frame.index % 2)}, settings, "it")
     assert folds.metrics["test"]["c_index_ci"][0] > 0.5
     assert "not clearly better than chance, given that the folds share" in folds.conclusion

@@ -19,14 +19,16 @@ from survcli.evaluation.predictor import ComparisonMetrics
 from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics, uno_tau
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.standing import Standing
 from survcli.evaluation.survival.scores import estimand_of
-from survcli.findings import caveat, headline, note
+from survcli.findings import caveat, note
 from survcli.outcomes import Feature
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.concordance import Concordance
 from survcli.stats.optimism import FOLDS, nine_tenths, optimism_of_mean
 
 COMPARED = ("c_index", "uno_c", "ibs", "cost")
+CHANCE = {"c_index": 0.5, "auc": 0.5, "auroc": 0.5, "r2": 0.0}
 FEATURE_COLUMNS = {"competing": Feature.COMPETING, "entry": Feature.ENTRY, "weight": Feature.WEIGHTS}
 
 Score = Callable[[Floats], Floats]  # of case weights
@@ -87,8 +89,14 @@ def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
         f"{first_metric}_corrected": highest - optimism,
     }
     second = table[: len(names)].drop(index=best).sort_values("score").iloc[-1]
+    predicts = None
+    if first_metric in CHANCE:
+        lower = cross_validated({first_metric: found[first_metric]}, compute, folds)[first_metric].lower[best]
+        level = CHANCE[first_metric] + max(optimism, 0)
+        predicts = Standing.of(highest - level, lower - level, np.inf) is Standing.BETTER
     findings = [
-        headline(narrative.best_model(names[best], frames[0]["id"].nunique(), wording, highest, optimism, second)),
+        narrative.best_model(names[best], frames[0]["id"].nunique(), wording, highest, optimism, predicts),
+        narrative.lead(second, predicts),
         caveat(quantity),
     ]
     if estimand is not None and len(metrics) < len(COMPARED):

@@ -74,6 +74,7 @@ def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, setti
     results = Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED], of_scores=(*scores.findings,))
     return results.followed_by(
         scores,
+        Section(methods=[narrative.missing_values(cohort, predictor.model)]),
         Section(tables={"cohort": describe(cohort, {"test": np.arange(len(cohort))})}),
         by_column(cohort, settings.by, times_of(predictions)),
         predictor.analyse([(predictor, cohort)], is_test=True, settings=settings),

@@ -2,6 +2,8 @@
 
 from enum import Enum, auto
 
+from survcli.findings import Claim
+
 SMALLEST_IN_RANKING = 0.005  # of a concordance, an AUC or an accuracy
 SMALLEST_SHARE = 0.01  # of the other model's score, where that has no fixed scale: a Brier score, an error or a loss
 
@@ -25,6 +27,11 @@ class Standing(Enum):
     def verb(self) -> str:
         """Return the words between two models' names."""
         return VERBS[self]
+
+    @property
+    def claim(self) -> Claim | None:
+        """Return what it claims of a model that was compared with a baseline."""
+        return {Standing.BETTER: Claim.BEATS_BASELINE, Standing.WORSE: Claim.WORSE_THAN_BASELINE}.get(self)
 
 
 VERBS = {

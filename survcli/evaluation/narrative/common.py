@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, VisitCohort
 from survcli.data.table.dates import DAYS
 from survcli.data.table.labels import BLANK
 from survcli.errors import counted, listing
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.standing import Standing
-from survcli.findings import Claim, Finding, caveat
+from survcli.findings import Finding, caveat
 from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, default_resamples
 
 if TYPE_CHECKING:  # importing it loads torch, which `survcli runs` does not need
@@ -21,7 +21,6 @@ MOST_DIGITS = 6
 PATIENTS = {"train": "training", "val": "validation", "test": "test"}
 OPTIMISTIC = "; no patients were kept for testing, so this is optimistic."
 APPLIED_UNCHANGED = "The saved model, with its preprocessing and risk groups, was applied unchanged."
-BASELINE_CLAIMS = {Standing.BETTER: Claim.BEATS_BASELINE, Standing.WORSE: Claim.WORSE_THAN_BASELINE}
 
 
 def interval(
@@ -70,20 +69,40 @@ def about_intervals(rows: int, settings: Evaluation) -> str:
 
 
 def preprocessing(cohort: Cohort, model: "Model") -> str:
-    if not model.inputs.encoder.variables:
+    """Say how the columns that the model uses were encoded."""
+    variables = model.inputs.encoder.variables
+    if not variables:
         return ""
-    steps = ["covariates were standardised"]
-    if any(isinstance(dtype, pd.CategoricalDtype) for dtype in cohort.covariates.dtypes):
-        steps.insert(0, "categories were coded as indicators")
-    if any(term.level == BLANK for _, term in model.inputs.encoder.terms):
-        steps.insert(0, "missing values were given a level or an indicator of their own, or if few were filled in")
-    elif cohort.covariates.isna().any(axis=None):
-        steps.insert(0, "missing values were filled with the median or the commonest level")
+    coded = "categories were coded as indicators and " if any(variable.levels for variable in variables) else ""
+    encoding = f"Using only the rows that the model learned from, {coded}covariates were standardised."
+    return " ".join(filter(None, [encoding, missing_values(cohort, model), _strata(cohort, model)]))
+
+
+def missing_values(cohort: Cohort, model: "Model") -> str:
+    """Say how many blanks the model met in this cohort, and what it did with them."""
+    variables = {variable.name: variable for variable in model.inputs.encoder.variables}
+    blanks = cohort.covariates.isna().sum()
+    blanks = blanks[(blanks > 0) & blanks.index.isin(variables)]
+    by_handling: dict[str, list[str]] = {}
+    for name, count in blanks.items():
+        variable = variables[str(name)]
+        handling = f"took the training rows' {'commonest level' if variable.levels else 'median'}"
+        if isinstance(cohort, VisitCohort):
+            handling = "took the patient's last earlier value, or else the training rows' median or commonest level"
+        elif any(term.level == BLANK for term in variable.terms):
+            handling = "were a level of their own" if variable.levels else f"{handling}, with an indicator"
+        by_handling.setdefault(handling, []).append(f"{name} ({count:,})")
+    clauses = [f"in {listing(names)} {handling}" for handling, names in by_handling.items()]
+    return f"For prediction, missing values {'; those '.join(clauses)}." if clauses else ""
+
+
+def _strata(cohort: Cohort, model: "Model") -> str:
+    if not cohort.strata:
+        return ""
     role = "had its own baseline hazard" if model.inputs.strata else "entered as a covariate"
-    if cohort.strata and cohort.units.max() < cohort.patient_codes.max():
+    if cohort.units.max() < cohort.patient_codes.max():
         role += ", but the small ones were kept whole in splits and resamples, and their curves use a pooled baseline"
-    strata = f' Each stratum of "{cohort.strata}" {role}.' if cohort.strata else ""
-    return f"Using only the rows that the model learned from, {listing(steps)}.{strata}"
+    return f'Each stratum of "{cohort.strata}" {role}.'
 
 
 def far_rows(rows: pd.DataFrame) -> str:
@@ -104,7 +123,7 @@ def against_baselines(table: pd.DataFrame, metric: str, predicts: bool = True) -
     for row in table[1:].dropna(subset="difference_lower").itertuples():
         difference = row.difference, row.difference_lower, row.difference_upper
         standing = Standing.of(*difference)
-        verb, claim = standing.verb, BASELINE_CLAIMS.get(standing)
+        verb, claim = standing.verb, standing.claim
         if standing is Standing.BETTER and not predicts:
             verb, claim = "is no worse than", None
         shown = interval(*difference, against=0, signed=True)

@@ -5,19 +5,36 @@ import pandas as pd
 
 from survcli.errors import listing
 from survcli.evaluation.narrative.common import interval
+from survcli.evaluation.standing import Standing
+from survcli.findings import Claim, Finding, headline
 
 FEWER_METRICS = "Costs are compared only under one loss, and Brier scores only at shared times."
 WITH_ENTRY = "Costs are compared only under one loss. With delayed entry, Uno's C and Brier scores are not reported."
 
 
-def best_model(name: str, patients: int, metric: str, score: float, optimism: float, second: pd.Series) -> str:
-    """Name the best model and its lead. `second` is the runner-up's row of the table of runs."""
-    lead = interval(*(0 - second[["difference", "difference_upper", "difference_lower"]]))  # no −0 for a tie
-    return (
-        f"On the same {patients:,} test patients, {name} has the highest {metric}, "
-        f"{score:.3f}, or {score - optimism:.3f} once corrected for having been picked on "
-        f"them; it {'beats' if second['difference_upper'] < 0 else 'does not clearly beat'} {second['run']}, "
-        f"with a difference of {lead}."
+def best_model(name: str, patients: int, metric: str, score: float, optimism: float, predicts: bool | None) -> Finding:
+    """Name the best model, and say whether it `predicts`, which is None for a metric that has no level of chance."""
+    start = f"On the same {patients:,} test patients, "
+    if predicts is False:
+        start += "no model is clearly better than chance; "
+    return headline(
+        f"{start}{name} {'is better than chance, and ' if predicts else ''}has the highest {metric}, {score:.3f}, "
+        f"or {score - optimism:.3f} once corrected for having been picked on them.",
+        Claim.PREDICTS if predicts else None,
+    )
+
+
+def lead(second: pd.Series, predicts: bool | None) -> Finding:
+    """State the best model's lead. `second` is the runner-up's row of the table of runs."""
+    gain, upper, lower = -second[["difference", "difference_lower", "difference_upper"]]
+    standing = Standing.of(gain, lower, upper)
+    wins = standing is Standing.BETTER and predicts is not False
+    verb = standing.verb if wins or standing is Standing.ALIKE else "does not clearly beat"
+    if standing is Standing.BETTER and not wins:
+        verb = "scores higher than"
+    return headline(
+        f"It {verb} {second['run']}, with a difference of {interval(gain, lower, upper, against=0)}.",
+        Claim.BEATS_OTHER_RUN if wins else None,
     )
 
 

@@ -59,7 +59,7 @@ def fragile_groups(test: dict[str, Any], rows: pd.DataFrame) -> str:
 
 def site_alone(alone: pd.Series, within: pd.Series, sites: int, is_held_out: bool) -> str:
     """State how well site predicts the outcome, from the rows of the table of sites."""
-    score = interval(*alone[["c_index", "c_index_lower", "c_index_upper"]])
+    score = interval(*alone[["c_index", "c_index_lower", "c_index_upper"]], against=0.5)
     start = f"Site alone ({sites:,} sites) has a concordance of {score}"
     if is_held_out:
         return f"{start} in random folds of these patients, but the model was tested on sites that it had not seen."

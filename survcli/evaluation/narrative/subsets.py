@@ -4,6 +4,8 @@ import pandas as pd
 
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import interval
+from survcli.evaluation.standing import Standing
+from survcli.findings import Finding, headline
 from survcli.stats.calibration import FEWEST_EVENTS
 from survcli.stats.incidence import FEW_AT_RISK
 
@@ -36,15 +38,17 @@ def too_few_scores(name: str) -> str:
     return f'Too few of these patients have "{name}" for a comparison with it.'
 
 
-def against_comparator(name: str, row: pd.Series) -> str:
-    """State the paired difference, given the first row of the comparator's table."""
-    verb = "does not clearly differ from"
-    if row["difference_lower"] > 0 or row["difference_upper"] < 0:
-        verb = "beats" if row["difference"] > 0 else "is worse than"
-    difference = interval(row["difference"], row["difference_lower"], row["difference_upper"])
-    return (
+def against_comparator(name: str, row: pd.Series, is_test: bool) -> Finding:
+    """State the paired difference, given the first row of the comparator's table. Only test patients show a win."""
+    gain, lower, upper = row[["difference", "difference_lower", "difference_upper"]]
+    standing = Standing.of(gain, lower, upper)
+    verb, claim = standing.verb, standing.claim
+    if standing is Standing.BETTER and not is_test:
+        verb, claim = "appears to beat", None
+    return headline(
         f'The model {verb} the existing score "{name}", with a concordance of {row["model"]:.3f} against '
-        f"{row['comparator']:.3f}: a difference of {difference}."
+        f"{row['comparator']:.3f}: a difference of {interval(gain, lower, upper, against=0)}.",
+        claim,
     )
 
 

@@ -13,7 +13,7 @@ from survcli.evaluation.scoring import estimates, followed_times, metric_names, 
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
-from survcli.findings import caveat, headline, note
+from survcli.findings import caveat, note
 from survcli.stats.concordance import harrell_c
 
 
@@ -37,7 +37,7 @@ def against_comparator(by_split: dict[str, pd.DataFrame], settings: Evaluation) 
     lacking = scored["id"].nunique() - rows["id"].nunique()
     return Section(
         findings=[
-            headline(narrative.against_comparator(name, table.iloc[0])),
+            narrative.against_comparator(name, table.iloc[0], role == "test"),
             caveat(narrative.comparator_caveats(name, is_reversed, lacking, role == "test")),
         ],
         scoring_methods=[narrative.comparator_methods(name), widened(rows)],

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats
 from survcli.data.roles import ROLES
 from survcli.data.table.predictions import outcome_of, patients_of, times_of
 from survcli.evaluation.estimand import Estimand
-from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.narrative import validation as about_validation
@@ -20,6 +18,7 @@ from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
 from survcli.evaluation.survival.censoring import check_censoring
+from survcli.evaluation.survival.chance import against_chance
 from survcli.evaluation.survival.comparator import against_comparator
 from survcli.evaluation.survival.decision_curve import decision_curves
 from survcli.evaluation.survival.policy import evaluate_policy
@@ -29,8 +28,6 @@ from survcli.evaluation.survival.smooth_calibration import SmoothCalibration, sm
 from survcli.evaluation.survival.subsets import by_subgroup
 from survcli.findings import Finding, caveat, headline, note
 from survcli.process import usable_cores
-from survcli.stats.bootstrap import Estimate
-from survcli.stats.concordance import Concordance
 from survcli.stats.horizons import still_followed
 
 ROWS_FOR_THREADS = 2000
@@ -47,10 +44,9 @@ def evaluate_predictions(
     groups, test = describe_risk_groups(predictions, times)
     metrics[role] |= test
     performance = performance_table(metrics, list(by_split), metric_names(predictions))
-    concordance = _against_chance(metrics[role], predictions)
     section = Section(
         findings=[
-            headline(narrative.performance(subject, role, metrics[role], predictions, estimand, concordance)),
+            against_chance(subject, role, metrics[role], predictions, estimand, settings.time_unit_),
             caveat(about_estimand.quantity(estimand)),
             note(about_estimand.not_reported(estimand, "expected_events" in predictions)),
         ],
@@ -99,16 +95,6 @@ def _score_splits(
 def _unshared(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the table with labels of its own, since pandas indexes them on first use, which is unsafe in threads."""
     return rows.reset_index(drop=True).set_axis(list(rows), axis=1)
-
-
-def _against_chance(metrics: dict[str, Any], predictions: pd.DataFrame) -> Estimate:
-    """Return the concordance with the interval that compares it with chance, which cross-validation widens."""
-
-    def compute(weights: Floats) -> dict[str, Floats]:
-        return {"c_index": Concordance(outcome_of(predictions), predictions["risk"].to_numpy(float)).harrell(weights)}
-
-    fixed = Estimate(*map(np.asarray, (metrics["c_index"], *metrics["c_index_ci"])))
-    return cross_validated({"c_index": fixed}, compute, predictions.get("fold"))["c_index"]
 
 
 def _about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame, unit: str | None) -> Section:

@@ -14,7 +14,8 @@ from survcli.evaluation.narrative import folds as narrative
 from survcli.evaluation.scoring import estimates
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
-from survcli.findings import caveat, note
+from survcli.evaluation.standing import Standing
+from survcli.findings import Claim, caveat, note
 from survcli.stats.concordance import Concordance
 from survcli.stats.risk_sets import RiskSets
 
@@ -65,8 +66,9 @@ def by_site(by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
         return Section()
     sentence = narrative.site_alone(first, last, sites.nunique(), is_held_out)
     findings = [note(sentence)]
-    if first["c_index_lower"] > 0.5 and not is_held_out:
-        findings = [caveat(sentence), note(narrative.hold_out_sites(settings.site or "barcode"))]
+    standing = Standing.of(*(first[["c_index", "c_index_lower", "c_index_upper"]] - 0.5))
+    if standing is Standing.BETTER and not is_held_out:
+        findings = [caveat(sentence, Claim.SITE_PREDICTS), note(narrative.hold_out_sites(settings.site or "barcode"))]
     summary = {
         "count": sites.nunique(),
         "held_out": is_held_out,
