@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from survcli.process import fewer_collections
+from survcli.process import exclusively
 from survcli.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -18,5 +18,5 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'survcli' has no attribute {name!r}")
     module = "survcli.errors" if name in ("InputError", "InputWarning") else "survcli.api"
-    with fewer_collections():
+    with exclusively():
         return getattr(importlib.import_module(module), name)

@@ -20,7 +20,7 @@ from survcli.data.table.reader import Reader
 from survcli.errors import InputError
 from survcli.evaluation.predictor import Predictor, predict_patients
 from survcli.evaluation.section import Section
-from survcli.process import fewer_collections
+from survcli.process import exclusively
 from survcli.store.contents import FinishedRun
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class SavedModel:
     layout: Reader
     warnings: Sequence[str] = ()  # about the data that it was trained on
 
+    @exclusively()
     @quiet()
     def predict(
         self,
@@ -86,6 +87,7 @@ class Run:
         return self._run.predictions()
 
     @cached_property
+    @exclusively()
     def model(self) -> SavedModel:
         return SavedModel(*self._run.model(), self._run.warnings())
 
@@ -99,6 +101,7 @@ class Run:
     ) -> pd.DataFrame:
         return self.model.predict(table, *settings, times=times, neighbours=neighbours, contributions=contributions)
 
+    @exclusively()
     @quiet()
     def embed(self, slides: Tabular, *settings: str) -> pd.DataFrame:
         """Return one vector for each case, as `survcli embed --run` does."""
@@ -112,7 +115,7 @@ def load(folder: str | Path) -> Run:
     return Run(folder)
 
 
-@fewer_collections()
+@exclusively()
 def train(table: Tabular | None = None, *settings: str, verbose: bool = False, **keys: Any) -> Run:
     """Fit one model and evaluate it.
 
@@ -126,7 +129,7 @@ def train(table: Tabular | None = None, *settings: str, verbose: bool = False, *
         return _fit(Train(), table, settings, keys)
 
 
-@fewer_collections()
+@exclusively()
 def select_architecture(table: Tabular | None = None, *settings: str, verbose: bool = False, **keys: Any) -> Run:
     """Choose a network on the validation set, then test it. The arguments are those of `train`."""
     from survcli.commands.select_architecture import SelectArchitecture
@@ -135,7 +138,7 @@ def select_architecture(table: Tabular | None = None, *settings: str, verbose: b
         return _fit(SelectArchitecture(), table, settings, keys)
 
 
-@fewer_collections()
+@exclusively()
 def evaluate(
     *runs: Run | str | Path,
     data: Tabular | None = None,
@@ -161,7 +164,7 @@ def evaluate(
     return Run(folder)
 
 
-@fewer_collections()
+@exclusively()
 def embed(
     slides: Tabular, *settings: str, encoder: str | None = None, out: str | Path | None = None, verbose: bool = False
 ) -> pd.DataFrame:

@@ -9,6 +9,10 @@ class InputError(Exception):
     """The user can fix this error. Its message names the cause and then the cure, and the command exits with 2."""
 
 
+class FitError(InputError):
+    """Training began and could not go on, so its run is kept."""
+
+
 class InputWarning(UserWarning):
     """This warns a caller in Python about the input, for example that missing values were filled in."""
 

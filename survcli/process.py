@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import sys
-import warnings
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,15 +27,13 @@ CURES = {
 
 
 def set_up() -> None:
-    """Set signals, warnings and threads. Call this before the heavy imports, which read some of these settings."""
+    """Set signals and threads. Call this before the heavy imports, which read some of these settings."""
     # Left to itself, Lightning turns SIGTERM into exit status 0.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.set_threshold(OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
-    if not sys.warnoptions:  # the notes say what concerns the user, and python -W shows libraries' warnings
-        warnings.simplefilter("ignore")
     # By default torch's idle threads spin for so long that two runs on the same cores take six times as long.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     if cores := os.environ.get("SLURM_CPUS_PER_TASK"):  # not every cluster hides a node's other cores
@@ -52,14 +50,30 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def fewer_collections() -> Iterator[None]:
-    """Collect garbage as seldom inside the block as a command does. Python's callers get their own setting back."""
-    before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], OBJECTS_PER_COLLECTION))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
+def exclusively() -> Iterator[None]:
+    """Run a call from Python while no other thread is in one, and collect garbage as seldom as a command does.
+
+    Even a prediction may use what all threads share: the random generators, torch's threads and flags, the environment,
+    the warning filters and matplotlib's style.
+    """
+    with _turn:
+        before = gc.get_threshold()
+        gc.set_threshold(before[0] and max(before[0], OBJECTS_PER_COLLECTION))
+        try:
+            yield
+        finally:
+            gc.set_threshold(*before)
+
+
+def _renew_turn() -> None:
+    """Give a forked process a free lock, since the thread that held its parent's does not exist in it."""
+    global _turn
+    _turn = threading.RLock()
+
+
+_turn = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_turn)
 
 
 @contextmanager
@@ -83,7 +97,7 @@ def messages() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (InputError, OSError) as error:
-        print(f"Error: {reason_of(error)}", file=sys.stderr)
+        print(f"Error: {reason_of(error)}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
         sys.exit(2)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from survcli.api import SavedModel
+from survcli.process import exclusively
 from survcli.store.saved_model import load_model
 
 
@@ -20,5 +21,6 @@ class Pyfunc:
         return self.model.predict(table, **(params or {}))
 
 
+@exclusively()
 def _load_pyfunc(path: str) -> Pyfunc:
     return Pyfunc(SavedModel(*load_model(Path(path))))

@@ -32,7 +32,7 @@ from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 from survcli.models.base import SurvivalModel
 from survcli.outcomes import Outcome, Unknown
-from survcli.process import temporary_environment
+from survcli.process import exclusively, temporary_environment
 from survcli.stats.concordance import harrell_c
 
 DATA_KEYS = ("data.strata", "data.categorical", "data.reference")
@@ -47,9 +47,9 @@ class EstimatorInputError(InputError, ValueError):
 
 @contextmanager
 def _as_an_estimator() -> Iterator[None]:
-    """Print nothing, and refuse bad input with a ValueError."""
+    """Wait for other threads' calls, print nothing, and refuse bad input with a ValueError."""
     try:
-        with quiet():
+        with exclusively(), quiet():
             yield
     except InputError as error:
         raise EstimatorInputError(str(error)) from None

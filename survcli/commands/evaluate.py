@@ -38,8 +38,9 @@ from survcli.findings import Circumstance, Finding, Severity, note
 from survcli.report.settings import Report
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole
-from survcli.store.folder import ENDED, Run
+from survcli.store.folder import Run
 from survcli.store.listing import mark_killed
+from survcli.store.status import Status
 from survcli.store.sweep import Sweep
 from survcli.tags import stored_name
 
@@ -168,13 +169,13 @@ def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
     for source in sources:
         if sweep := Sweep.at(source):
             mark_killed(runs := sweep.runs())
-            if waiting := [run.folder for run in runs if run.status not in ENDED]:
+            if waiting := [run.folder for run in runs if not run.status.has_ended]:
                 raise InputError(
                     f"the sweep is still working on {listing(waiting)}.\nWait, or name the runs to compare."
                 )
-            if lost := [f"{run.folder} ({run.status})" for run in runs if run.status != "finished"]:
+            if lost := [f"{run.folder} ({run.status})" for run in runs if run.status is not Status.FINISHED]:
                 notes.append(note(left_out_of_sweep(lost)))
-            found += [run.folder for run in runs if run.status == "finished"]
+            found += [run.folder for run in runs if run.status is Status.FINISHED]
         elif not (source.stem == "sweep" and source.is_file() and Sweep.at(source.parent)):
             found.append(source)
     return found, Section(notes)

@@ -14,6 +14,7 @@ from survcli.report.terminal import print_results
 from survcli.report.wording import Wording
 from survcli.store.contents import write_results
 from survcli.store.folder import Run
+from survcli.store.status import Status
 from survcli.tracking.sync import following
 from survcli.training import journal
 
@@ -34,8 +35,8 @@ def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
     wording = Wording.of(results, settings)
     with run.stage("report"):
         write_results(run.folder, title, results, wording, settings.word)
-    run.update(
-        status="finished",
+    run.become(
+        Status.FINISHED,
         title=title,
         conclusion=results.conclusion,
         notes=results.notes,

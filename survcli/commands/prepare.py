@@ -14,6 +14,7 @@ from survcli.launch.choose import launcher_for
 from survcli.report.terminal import print_notes, print_tables
 from survcli.store import preparation
 from survcli.store.folder import Run
+from survcli.store.status import Status
 
 
 def prepare(requests: list[Request], shard: str | None, dry_run: bool) -> None:
@@ -40,7 +41,7 @@ class Prepare(Command):
     def execute(self, run: Run, config: Config) -> None:
         with working_on(run):
             prepare_cohort(config)
-            run.update(status="finished")
+            run.become(Status.FINISHED)
 
 
 def prepare_cohort(config: Config) -> None:

@@ -33,6 +33,7 @@ from survcli.selection.study import Study
 from survcli.store import preparation
 from survcli.store.contents import FinishedRun
 from survcli.store.folder import Run
+from survcli.store.status import Status
 
 
 @dataclass(frozen=True)
@@ -251,7 +252,7 @@ def _inner(paper: Run, name: str, command: Train, config: Config) -> Results:
     """
     folder, checkpoints = paper.folder / name, paper.checkpoints / name
     run = Run.open(folder) if folder.exists() else Run.claim(command.name, folder, config.values())
-    if run.status == "finished":
+    if run.status is Status.FINISHED:
         return command.fit_and_evaluate(config, preparation.prepare(config), checkpoints)
     return command.execute(run, config, checkpoints, show=False)
 

@@ -13,7 +13,8 @@ from survcli.launch.local import confirm_finished, for_each_run
 from survcli.launch.ranks import leave_to_one_task
 from survcli.store.folder import Run
 from survcli.store.listing import check_no_jobs
-from survcli.store.resume import stored_config
+from survcli.store.resume import check_version, stored_config
+from survcli.store.status import Status
 from survcli.store.sweep import Sweep
 
 
@@ -25,10 +26,11 @@ def resume(folder: Path, typed: dict[str, str], dry_run: bool) -> None:
         )
     folder = folder.absolute()
     sweep = Sweep.at(folder)
-    runs = [run for run in (sweep.runs() if sweep else [Run.open(folder)]) if run.status != "finished"]
+    runs = [run for run in (sweep.runs() if sweep else [Run.open(folder)]) if run.status is not Status.FINISHED]
     if not runs:
         for_each_run(folder, confirm_finished)
         return
+    check_version(runs[0])
     command, overrides = _command_of(runs[0]), _launcher_overrides(runs[0], typed)
     configs = [stored_config(run, overrides) for run in runs]
     leave_to_one_task(configs)
@@ -37,7 +39,7 @@ def resume(folder: Path, typed: dict[str, str], dry_run: bool) -> None:
 
 
 def _command_of(run: Run) -> Command:
-    if (run.checkpoints / "resume.json").exists():
+    if run.can_resume:
         if run.record["command"].startswith("reproduce-"):
             return Reproduce.of(run)
         for command in (Prepare(), Train(), SelectArchitecture()):

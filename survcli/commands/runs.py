@@ -9,6 +9,7 @@ from survcli.console import say
 from survcli.report.terminal import print_tables
 from survcli.store.folder import Run
 from survcli.store.listing import find_runs, headline, mark_killed
+from survcli.store.status import Status
 from survcli.store.sweep import write_ended_sweeps
 
 
@@ -24,11 +25,12 @@ def list_runs(folders: Sequence[Path]) -> None:
     )
     print_tables({"listing": table.astype({"val": float, "test": float}).dropna(axis=1, how="all")}, all_rows=True)
     for run in runs:
-        if run.status in ("failed", "killed"):
+        if run.status in (Status.FAILED, Status.KILLED):
             reason = str(run.record.get("error")).replace("\n", "\n  ")
             say(f"\n{run.folder} {run.status}: {reason}")
             if logs := run.submission()["logs"]:
                 say(f"  Its log is in {logs}")
+            say("  " + run.how_to_go_on().replace("\n", "\n  "))
     for folder, ranked in sweeps.items():
         if folders or folder == runs[-1].folder.parent:
             print_tables({"sweep": ranked})

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from survcli.console import say
 from survcli.errors import InputError, counted
-from survcli.store.folder import ENDED
 from survcli.store.listing import find_runs, mark_killed
 from survcli.store.sweep import write_ended_sweeps
 from survcli.tracking import destination
@@ -22,7 +21,7 @@ def sync(folders: Sequence[Path]) -> None:
     new, had, failures, in_a_row = 0, 0, [], 0
     for run in runs:
         try:
-            if run.status in ENDED and destination.is_tracked(run):
+            if run.status.has_ended and destination.is_tracked(run):
                 was_new, in_a_row = track(run), 0
                 new, had = new + was_new, had + (not was_new)
         except (MirrorError, OSError) as error:

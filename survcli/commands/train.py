@@ -19,6 +19,7 @@ from survcli.evaluation.section import Section
 from survcli.launch.base import Plan, StudyCommand
 from survcli.launch.choose import launcher_for
 from survcli.models.base import Recipe
+from survcli.selection.fold_checks import check_folds
 from survcli.selection.study import AsConfigured, Selection, Stage, Study
 from survcli.store.folder import Run
 from survcli.store.preparation import Preparation, prepare
@@ -129,7 +130,9 @@ class Train(StudyCommand):
 def study_of(config: Config, prepared: Prepared, checkpoints: Path | None = None) -> Study:
     """Return the study that the config describes. Its fits keep their checkpoints in the folder, if one is given."""
     recipe, time_unit = recipe_of(config, checkpoints), config.data.layout.time_unit
-    return Study(prepared, config.model, recipe, config.evaluation, time_unit, _joint_of(config, prepared))
+    study = Study(prepared, config.model, recipe, config.evaluation, time_unit, _joint_of(config, prepared))
+    check_folds(study)
+    return study
 
 
 def _joint_of(config: Config, prepared: Prepared) -> "Joint | None":

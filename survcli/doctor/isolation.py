@@ -2,7 +2,6 @@
 
 import multiprocessing
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -49,7 +48,6 @@ def run_apart(
 
 
 def _answer(check: Check, sender: Connection) -> None:
-    warnings.simplefilter("ignore")
     sender.send(verdict_of(check))
 
 

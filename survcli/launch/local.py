@@ -18,6 +18,7 @@ from survcli.store.folder import Run, check_free
 from survcli.store.listing import find_runs
 from survcli.store.locks import holding
 from survcli.store.resume import in_working_folder, stored_config
+from survcli.store.status import Status
 from survcli.store.sweep import Sweep
 from survcli.tracking.sync import track_or_warn
 
@@ -53,7 +54,7 @@ class LocalLauncher(Launcher):
 
 def execute(command: Command, run: Run, config: Config | None = None) -> None:
     """Do whatever is left of a run. Without a `config`, the one in its folder is loaded."""
-    if run.status == "finished":
+    if run.status is Status.FINISHED:
         confirm_finished(run)
         return
     with in_working_folder(run):
@@ -95,7 +96,10 @@ def for_each_run(folder: Path, action: Callable[[Run], None]) -> None:
         sweep.write(table)
         print_tables({"sweep": table})
     if failed:
-        raise InputError(f"{failed} of {counted(len(settings), 'run')} failed.\nSee survcli runs {sweep.folder}")
+        raise InputError(
+            f"{failed} of {counted(len(settings), 'run')} failed, and all are kept.\n"
+            f"See survcli runs {folder}, or continue them: survcli resume {folder}"
+        )
 
 
 def _execute_all(plan: Plan, runs: list[Run], folder: Path) -> None:

@@ -25,6 +25,7 @@ from survcli.store.listing import find_runs, mark_killed
 from survcli.store.locks import holding
 from survcli.store.preparation import prepare
 from survcli.store.resume import in_working_folder, prepare_unchanged, stored_config
+from survcli.store.status import Status
 from survcli.store.sweep import Sweep, write_ended_sweeps
 from survcli.tracking import destination
 
@@ -95,7 +96,7 @@ class SlurmLauncher(Launcher):
         scripts = self._scripts(plan, [run.folder.absolute() for run in runs])
         with holding(folder if sweep else runs[0].checkpoints / SUBMISSION, f"the work in {folder}"):
             for run in runs:
-                run.update(status="queued", error=None, job=None)
+                run.become(Status.QUEUED, error=None, job=None)
             try:
                 submitted = [
                     (each.stage.name, ids) for each, ids in zip(scripts, submission.submit(scripts), strict=True)
@@ -199,8 +200,8 @@ def fit_part(command: StudyCommand, folder: Path, part: int) -> None:
             return
         with run.recording_failure():
             data = prepare_unchanged(run, config)
-            if Run.open(folder).status == "queued":
-                run.update(status="running", data_fingerprint=data.fingerprint)
+            if Run.open(folder).status is Status.QUEUED:
+                run.become(Status.RUNNING, data_fingerprint=data.fingerprint)
             command.fit_parts(run, config, data, only=part)
 
 

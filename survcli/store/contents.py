@@ -25,6 +25,7 @@ from survcli.store.background import Job, in_background
 from survcli.store.folder import Run
 from survcli.store.formats import read_json, write_json
 from survcli.store.saved_model import load_model, save_model
+from survcli.store.status import Status
 
 TEXT_COLUMNS = (
     "id",
@@ -135,7 +136,7 @@ class FinishedRun(Run):
     @classmethod
     def open(cls, folder: Path) -> "FinishedRun":
         run = Run.open(folder)
-        if run.status != "finished":
+        if run.status is not Status.FINISHED:
             raise InputError(
                 f"the run in {folder} did not finish: its status is {run.status}.\n"
                 f"See survcli runs, or continue it: survcli resume {folder}"

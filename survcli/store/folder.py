@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import shlex
 import shutil
 import subprocess
 import time
@@ -21,27 +22,29 @@ import yaml
 from survcli import slurm
 from survcli.config.frames import FRAMES, Frames
 from survcli.config.stored import read_config
-from survcli.errors import InputError, Requeued
+from survcli.errors import FitError, InputError, Requeued
 from survcli.files import replacing
 from survcli.process import reason_of
 from survcli.store.formats import read_json, write_json
 from survcli.store.locks import LOCK, holding, is_held
+from survcli.store.status import Status
 from survcli.version import __version__
 
 OUTPUTS = Path("outputs")
 ELSEWHERE = OUTPUTS / ".elsewhere"  # It has a file for each run that --out put outside outputs/, for `survcli runs`.
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "statsmodels")
 SUBMISSION = "submission"  # the folder of the lock that a command holds while it submits the run
-ENDED = ("finished", "failed", "killed")
+ENDED = tuple(status for status in Status if status.has_ended)
+CLAIMED = {"config.yaml", "run.json", "checkpoints", FRAMES}  # what a run folder holds before any work
 
 
 @dataclass
 class Run:
-    """A run's status goes from queued to running, and then to one of ENDED."""
+    """A run's folder, and the `record` that its run.json holds."""
 
     folder: Path
     record: dict[str, Any]
-    is_new: bool = False  # claimed by this process, and not yet worked on
+    is_new: bool = False  # claimed by this process
     made_folder: bool = False
 
     @classmethod
@@ -57,7 +60,7 @@ class Run:
         """Make the folder of a new run, with its config.yaml, its run.json and what `resume` will need."""
         existed = out is not None and out.exists()
         record = {
-            "status": "queued",
+            "status": Status.QUEUED,
             "command": command,
             "uid": uuid.uuid4().hex,
             "started": datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -95,8 +98,28 @@ class Run:
         return cls(folder, read_json(folder / "run.json"))
 
     @property
-    def status(self) -> str:
-        return self.record["status"]
+    def status(self) -> Status:
+        return Status(self.record["status"])
+
+    @property
+    def has_begun_fitting(self) -> bool:
+        """Return whether a fit has ended, or the folder holds any trace of one that began."""
+        has_files = any(each.name not in CLAIMED for each in self.folder.iterdir())
+        return "fit" in self.record["seconds"] or has_files or any(self.checkpoints.rglob("*.safetensors"))
+
+    @property
+    def can_resume(self) -> bool:
+        return self.record["command"] != "evaluate" and (self.checkpoints / "resume.json").exists()
+
+    def how_to_go_on(self) -> str:
+        """Return what to type after the run has stopped unfinished."""
+        folder, command = shlex.quote(str(self.folder)), self.record["command"]
+        if not self.can_resume:
+            return f"The run is kept in {folder}. Run its command again, with any --out changed."
+        again = "run its command again, with any --out changed"
+        if command in ("train", "select-architecture"):
+            again = f"survcli {command} --config {shlex.quote(str(self.folder / 'config.yaml'))} KEY=VALUE"
+        return f"The run is kept. To continue it: survcli resume {folder}\nTo start again with other keys: {again}"
 
     @property
     def checkpoints(self) -> Path:
@@ -134,18 +157,24 @@ class Run:
     def is_locked(self) -> bool:
         """Return whether a process is working on the run, submitting it, or working on the sweep in which it waits."""
         locks = [self.checkpoints / LOCK, self.checkpoints / SUBMISSION / LOCK]
-        if self.status == "queued":
+        if self.status is Status.QUEUED:
             locks.append(self.folder.parent / LOCK)
         return any(map(is_held, locks))
 
+    def become(self, status: Status, **values: Any) -> None:
+        """Change the status, and record when the work `began` and `ended`, in seconds since 1970."""
+        if not self.status.may_become(status):
+            raise RuntimeError(f"the run in {self.folder} is {self.status}, and cannot become {status}")
+        now = round(time.time(), 3)
+        began = self.record.get("began") or (now if status is Status.RUNNING else None)
+        self.update(**{"status": status, "began": began, "ended": now if status.has_ended else None} | values)
+
     def update(self, **values: Any) -> None:
-        """Change run.json. A new status also records when the work `began` and `ended`, in seconds since 1970."""
-        if status := values.get("status"):
-            now = round(time.time(), 3)
-            began = self.record.get("began") or (now if status == "running" else None)
-            self.record |= {"began": began, "ended": now if status in ENDED else None}
+        """Change run.json. Another release's run keeps its format, since only that release can resume it."""
         self.record |= values
-        write_json(self.folder / "run.json", self.record)
+        file = self.folder / "run.json"
+        is_ours = self.record["versions"]["survcli"] == __version__
+        write_json(file, self.record if is_ours else json.loads(file.read_bytes()) | values)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -158,37 +187,42 @@ class Run:
     def running(self) -> Iterator[None]:
         """Lock the run, mark it as running, and record how it ends."""
         with holding(self.checkpoints, f"the run in {self.folder}"), self.recording_failure():
-            self.update(status="running", error=None, job=slurm.current_job(), step=slurm.current_step())
+            self.become(Status.RUNNING, error=None, job=slurm.current_job(), step=slurm.current_step())
             yield
-        if self.status == "finished":
+        if self.status is Status.FINISHED:
             shutil.rmtree(self.checkpoints, ignore_errors=True)
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
-        """Record an error or an interruption as the run's status. Bad input leaves no trace of a new run."""
+        """Record an error or an interruption as the run's status, and add to it a note on how to go on.
+
+        Input that is refused before any fitting leaves no trace of a new run.
+        """
         try:
             yield
         except BaseException as error:
             with suppress(OSError):  # a full disk must not hide the error itself
-                if self.is_new and isinstance(error, InputError):
+                is_refusal = isinstance(error, InputError) and not isinstance(error, FitError)
+                if self.is_new and is_refusal and not self.has_begun_fitting:
                     self.undo_claim()
-                elif self.status == "finished" or self.has_failed_elsewhere():
+                elif self.status is Status.FINISHED or self.has_failed_elsewhere():
                     pass
                 elif isinstance(error, Requeued):
-                    self.update(status="queued")
+                    self.become(Status.QUEUED)
                 else:
-                    self.update(status="failed" if isinstance(error, Exception) else "killed", error=reason_of(error))
+                    if not (self.folder.parent / "run.json").exists():  # a paper speaks for the runs inside it
+                        error.add_note(self.how_to_go_on())
+                    self.become(
+                        Status.FAILED if isinstance(error, Exception) else Status.KILLED, error=reason_of(error)
+                    )
             raise
 
     def has_failed_elsewhere(self) -> bool:
         """Return whether the job of another fold has recorded a failure, whose reason must not be overwritten."""
-        return self.status != "failed" and Run.open(self.folder).status == "failed"
+        return self.status is not Status.FAILED and Run.open(self.folder).status is Status.FAILED
 
     def undo_claim(self) -> None:
-        """Remove what `claim` wrote. A run that holds finished runs of its own is kept, as failed."""
-        if any(self.folder.glob("*/run.json")):
-            self.update(status="failed", error="bad input")
-            return
+        """Remove what `claim` wrote."""
         shutil.rmtree(self.checkpoints, ignore_errors=True)
         shutil.rmtree(self.folder / FRAMES, ignore_errors=True)
         for name in ("config.yaml", "run.json"):

@@ -9,8 +9,9 @@ from pathlib import Path
 from survcli import slurm
 from survcli.console import warn
 from survcli.errors import InputError, listing
-from survcli.store.folder import ELSEWHERE, ENDED, OUTPUTS, Run
+from survcli.store.folder import ELSEWHERE, OUTPUTS, Run
 from survcli.store.formats import read_json
+from survcli.store.status import Status
 
 # A run's main metric is the first of these that it has. A higher value is better in each.
 HEADLINES = {"c_index": "C", "accuracy": "accuracy", "auroc": "AUROC", "mean_auc": "mean AUC", "r2": "R2"}
@@ -33,21 +34,21 @@ def find_runs(folders: Sequence[Path] = ()) -> list[Run]:
 
 def mark_killed(runs: Sequence[Run]) -> None:
     """Mark as killed the runs that could not record their end: after SIGKILL, a lost node, or scancel in the queue."""
-    unfinished = [run for run in runs if run.status not in ENDED]
+    unfinished = [run for run in runs if not run.status.has_ended]
     queued = slurm.still_queued(job for run in unfinished for job in run.other_jobs())
     for run in unfinished:
         if run.other_jobs() & queued or run.is_locked() or not (run.folder / "run.json").exists():
             continue
         run.record = Run.open(run.folder).record  # it may have ended meanwhile
-        if run.status not in ENDED:
+        if not run.status.has_ended:
             with suppress(OSError):
-                run.update(status="killed", error=_why_killed(run), ended=None)
+                run.become(Status.KILLED, error=_why_killed(run), ended=None)
 
 
 def _why_killed(run: Run) -> str:
     if not run.other_jobs():
         return "its process was killed, or its disk was full"
-    if run.status == "queued":
+    if run.status is Status.QUEUED:
         return "its job was cancelled, or failed before survcli started"
     return "its job was cancelled or killed"
 
@@ -61,7 +62,7 @@ def check_no_jobs(runs: Sequence[Run]) -> None:
 def headline(run: Run) -> dict[str, str | float | None]:
     """Return the name of the run's main `metric`, and its values on `val` and `test`."""
     file = run.folder / "metrics.json"
-    metrics = read_json(file) if run.status == "finished" and file.exists() else {}
+    metrics = read_json(file) if run.status is Status.FINISHED and file.exists() else {}
     splits = {role: metrics.get(role) or {} for role in ("train", "val", "test")}
     name = next((name for name in HEADLINES if any(name in scores for scores in splits.values())), None)
     return {"metric": name and HEADLINES[name], "val": splits["val"].get(name), "test": splits["test"].get(name)}

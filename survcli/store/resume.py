@@ -18,10 +18,14 @@ def stored_config(run: Run, launcher_overrides: dict[str, str] | None = None) ->
     return config
 
 
-def prepare_unchanged(run: Run, config: Config) -> Preparation:
-    """Prepare the run's data. Refuse if the data or survcli's version has changed, which its checkpoints rely on."""
+def check_version(run: Run) -> None:
     if (version := run.record["versions"]["survcli"]) != __version__:
         raise InputError(f"survcli {version} started this run.\nResume it with that version.")
+
+
+def prepare_unchanged(run: Run, config: Config) -> Preparation:
+    """Prepare the run's data. Refuse if the data or survcli's version has changed, which its checkpoints rely on."""
+    check_version(run)
     data = prepare(config)
     if run.record["data_fingerprint"] not in (None, data.fingerprint):
         raise InputError(

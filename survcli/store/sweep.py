@@ -9,9 +9,10 @@ import pandas as pd
 
 from survcli.data.table.spreadsheet import write_csv
 from survcli.files import replacing
-from survcli.store.folder import ENDED, Run, claim_folder
+from survcli.store.folder import Run, claim_folder
 from survcli.store.formats import read_json, write_json
 from survcli.store.listing import headline
+from survcli.store.status import Status
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Sweep:
             for run in runs
         ]
         table = pd.DataFrame(rows).astype({"val": float, "test": float})
-        validated_on = {run.record.get("val_digest") for run in runs if run.status == "finished"}
+        validated_on = {run.record.get("val_digest") for run in runs if run.status is Status.FINISHED}
         if len(validated_on) > 1 or table["metric"].nunique() != 1 or table["val"].isna().all():
             return table
         table.insert(0, "rank", table["val"].rank(method="min", ascending=False).astype("Int64"))
@@ -61,7 +62,7 @@ def write_ended_sweeps(runs: Sequence[Run]) -> dict[Path, pd.DataFrame]:
     tables = {}
     for folder in dict.fromkeys(run.folder.parent for run in runs):
         sweep = Sweep.at(folder)
-        if sweep and all(run.status in ENDED for run in sweep.runs()):
+        if sweep and all(run.status.has_ended for run in sweep.runs()):
             tables[folder] = sweep.table()
             with suppress(OSError):
                 sweep.write(tables[folder])

@@ -7,7 +7,7 @@ from pathlib import Path
 from survcli.config.frames import STORED_NAME
 from survcli.config.overrides import REMOVED
 from survcli.console import say, warn
-from survcli.store.folder import ENDED, Run
+from survcli.store.folder import Run
 from survcli.tracking import destination
 from survcli.tracking.helper import helper
 
@@ -48,7 +48,7 @@ def following(run: Run, part: int | None = None) -> Iterator[None]:
         if is_live:
             with suppress(OSError):  # a full disk must not hide the run's own error
                 _finish(run, folder, part)
-        elif run.status in ENDED:
+        elif run.status.has_ended:
             say("A job does not write to a SQLite store; survcli sync mirrors this run afterwards.")
 
 
@@ -61,7 +61,7 @@ def track_or_warn(run: Run) -> None:
 def _finish(run: Run, folder: Path, part: int | None) -> None:
     with run.stage("mlflow"):
         answer = helper.finish(folder, part)
-    if run.status not in ENDED or not (folder / "run.json").exists():
+    if not run.status.has_ended or not (folder / "run.json").exists():
         return
     if "error" in answer:
         warn(

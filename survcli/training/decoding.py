@@ -22,7 +22,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.errors import InputError
+from survcli.errors import FitError
 
 Decode = Callable[[Any, np.ndarray], None]  # fills an array with the patches of a sample
 
@@ -100,7 +100,7 @@ class Decoders:
         try:
             return self.asked.popleft().recv()
         except (EOFError, ConnectionError) as error:
-            raise InputError(
+            raise FitError(
                 "a process that decodes patches was killed, perhaps for lack of memory.\n"
                 "Give the job more memory, and use survcli resume."
             ) from error

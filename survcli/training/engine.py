@@ -291,7 +291,7 @@ class _LocalDdp(DDPStrategy):
     def setup_distributed(self) -> None:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        warnings.simplefilter("ignore")
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         if self.root_device.type == "cuda":  # a spawned process does not inherit `devices.deterministic`
             torch.set_deterministic_debug_mode("warn")
         self.set_world_ranks()

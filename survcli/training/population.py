@@ -9,7 +9,7 @@ import numpy as np
 from survcli.arrays import Floats
 from survcli.cohort import Remarks
 from survcli.console import progress, say
-from survcli.errors import InputError, counted
+from survcli.errors import FitError, InputError, counted
 from survcli.training.devices import free_bytes
 from survcli.training.early_stopping import Trained, trained_members
 from survcli.training.network import Member
@@ -28,7 +28,7 @@ MAX_CURVE_POINTS = 10**8
 Advance = Callable[[int], None]
 
 
-class DivergedError(InputError):
+class DivergedError(FitError):
     """Every network of a fit diverged. A search goes on to its other trials."""
 
 
