@@ -12,9 +12,7 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.data.inputs import Inputs
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.leaks import outcome_leaks, target_leaks
-from survcli.data.table.audit.restated import follows_time
-from survcli.data.table.audit.verdicts import ONLY_FOR_SURVIVORS, Leak, Verdict, without_leaks
+from survcli.data.table.audit.verdicts import without_leaks
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.identifiers import read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, put_reference_first, read_covariates, with_split_named
@@ -29,6 +27,7 @@ from survcli.data.table.schema import Schema
 from survcli.data.table.source import FileSource
 from survcli.data.table.targets import read_targets
 from survcli.data.table.values import Values
+from survcli.data.visits.leaks import visit_leaks
 from survcli.errors import InputError, counted
 from survcli.outcomes import Feature, Outcome, Targets, Unknown
 
@@ -189,7 +188,7 @@ class Visits(VisitReader, FileSource):
             visits, covariates=read_covariates(values, schema, layout, problems), id_column=id_column
         )
         trusted = self.trusted(frame)
-        leaks = _leaks(replace(cohort, covariates=cohort.covariates.drop(columns=schema.named("split"))), trusted)
+        leaks = visit_leaks(replace(cohort, covariates=cohort.covariates.drop(columns=schema.named("split"))), trusted)
         cohort = without_leaks(cohort, leaks, self.forced(frame), problems, remarks)
         problems += code_questions(values, cohort.covariates, trusted)
         problems.stop()
@@ -212,19 +211,3 @@ def _at_the_end(facts: pd.DataFrame, ids: pd.Index, visit: Floats, remarks: Rema
     if (facts[running] != last[running]).any(axis=None):
         remarks.note("The status runs from visit to visit, so a patient's outcome is that of the last row.")
     return facts.mask(running, last, axis=0)
-
-
-def _leaks(visits: Cohort, settled: set[str]) -> dict[str, Leak]:
-    """Audit each patient's first value of each column, since a cause of death may be on the last row alone."""
-    visits = visits.of_kind(VisitCohort)
-    if visits.has_targets:
-        return target_leaks(visits.covariates, visits.targets)
-    patients = visits[~visits.ids.duplicated()]
-    first_values = visits.covariates.groupby(visits.patient_codes).first()
-    leaks = outcome_leaks(first_values, patients.outcome, settled)
-    # A test that is made only at later visits tells nothing ahead of its time.
-    leaks = {name: leak for name, leak in leaks.items() if leak is not ONLY_FOR_SURVIVORS}
-    for name, column in visits.covariates.select_dtypes("number").items():
-        if follows_time(column.to_numpy(), visits.time - visits.visit):
-            leaks[name] = Leak(Verdict.RESTATED, "follows the time")
-    return leaks
