@@ -15,7 +15,7 @@ from tests.visits import FOLLOW_UP, visits
 SCHEDULES = {
     "irregular": lambda rng, size: rng.integers(30, 300, (size, 11)),
     "yearly": lambda rng, size: np.full((size, 11), 365),
-    "protocol": lambda rng, size: [30, 60, 90, 180, 365] + rng.integers(-5, 6, (size, 5)),
+    "protocol": lambda rng, size: np.add([30, 60, 90, 180, 365], rng.integers(-5, 6, (size, 5))),
     "by arm": lambda rng, size: rng.choice([90, 180, 365], (size, 1)).repeat(11, 1),
 }
 
@@ -119,7 +119,7 @@ def test_in_a_file_an_exact_copy_is_left_out_and_a_near_one_is_asked_about():
     frame = rows[["id", "day", "marker", "last"]].assign(time=rows["stop"], event=rows["died"], z=rows["died"])
     cohort = prepared(*visits(frame, *FOLLOW_UP))
     assert list(cohort.cohort.covariates) == ["marker"]
-    assert cohort.remarks.left_out["z"] == "has some values only at the last visit before an event"
+    assert cohort.remarks.left_out["z"] == "has some values only for the last visit before an event"
     nearly = frame.assign(z=OF_THE_OUTCOME["died, with slips"](rows))
     assert "data.trust=[z]" in refused("train", *visits(nearly))
 

@@ -157,13 +157,13 @@ def _marks_the_end(values: Floats, is_category: bool, visits: _Visits) -> Leak |
         is_pure = (group & ~is_last).sum() <= SLIPS * group.sum()
         for ending, which in visits.endings:
             if (group == ending).all():
-                return Leak(Verdict.EVIDENT, f"{how} only at {which}")
+                return Leak(Verdict.EVIDENT, f"{how} only for {which}")
             # The last calendar year of a study nearly marks the censored, and is no secret.
             if expected < max(CLEAR, SOME * group.sum()) or which == BEFORE_CENSORING:
                 continue
             is_within = how == BY_VALUE and ending is not is_last and ending[group].all()
             if is_pure and group[ending].mean() >= (SOME if is_within else MOST):
-                found = found or Leak(Verdict.DOUBTFUL, f"{how} almost only at {which}")
+                found = found or Leak(Verdict.DOUBTFUL, f"{how} almost only for {which}")
             elif agrees_with_event(group, ending) and ending[group].mean() > 0.5:
                 found = found or Leak(Verdict.DOUBTFUL, f"nearly always marks {which}")
     return found
