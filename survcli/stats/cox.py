@@ -52,16 +52,19 @@ class CoxRegression:
             self.later, self.uncensored = RiskSets(stay, outcome.event), _uncensored_before(outcome)
             self.gone = np.zeros(len(cases))
 
-    def fit(self, x: Floats, guess: Floats | None = None, allows_infinite: bool = False) -> CoxFit | None:
+    def fit(
+        self, x: Floats, guess: Floats | None = None, allows_infinite: bool = False, prior: Floats | None = None
+    ) -> CoxFit | None:
         """Fit the terms `x`, [rows, terms], by Newton's method. Return None if they have no finite estimate.
 
         A `guess` of the coefficients only saves steps. With `allows_infinite`, a coefficient that runs off is left
-        where the likelihood stops rising, as `coxph` leaves it.
+        where the likelihood stops rising, as `coxph` leaves it. A `prior` is the precision matrix of a normal one.
         """
-        found = None if guess is None else self._fit_from(guess, x, allows_infinite)
-        return found or self._fit_from(np.zeros(x.shape[1]), x, allows_infinite)
+        prior = np.zeros((x.shape[1], x.shape[1])) if prior is None else prior
+        found = None if guess is None else self._fit_from(guess, x, allows_infinite, prior)
+        return found or self._fit_from(np.zeros(x.shape[1]), x, allows_infinite, prior)
 
-    def _fit_from(self, coef: Floats, x: Floats, allows_infinite: bool) -> CoxFit | None:
+    def _fit_from(self, coef: Floats, x: Floats, allows_infinite: bool, prior: Floats) -> CoxFit | None:
         x = np.asfortranarray(x)  # NumPy is slow along rows as short as these
         centre, spread, weights = x.mean(0), x.std(0), self.outcome.weights
         if not len(self.cases) or not (spread > 0).all():
@@ -70,17 +73,18 @@ class CoxRegression:
         events = self.case_weight.sum()
         least_information = events * (ROUNDING if allows_infinite else CONVERGED)
         observed = (weights * self.outcome.event) @ x
-        likelihood, hazard, at_risk, means = self._evaluate(x, coef)
+        likelihood, hazard, at_risk, means = self._evaluate(x, coef, prior)
         if not np.isfinite(likelihood):
             return None
         for _ in range(MAX_STEPS):
             steps = (self.case_weight / at_risk)[:, None]
             expected = hazard[:, None] * self._over_cases(steps)
             information = (x * expected).T @ (x * weights[:, None]) - means.T @ (means * self.case_weight[:, None])
+            information += prior
             if not np.linalg.eigvalsh(information / np.outer(spread, spread))[0] > least_information:
                 return None
             covariance = np.linalg.inv(information)
-            gradient = observed - self.case_weight @ means
+            gradient = observed - self.case_weight @ means - prior @ coef
             step = covariance @ gradient
             if np.abs(step * spread).max() < CONVERGED or (allows_infinite and step @ gradient < events * LEVELLED):
                 residuals = hazard[:, None] * self._over_cases(steps * means) - x * expected
@@ -89,7 +93,7 @@ class CoxRegression:
                 return CoxFit(coef, centre, covariance, influence, hazard, at_risk, means)
             lowest = likelihood - CONVERGED * abs(likelihood)
             for _ in range(MAX_HALVINGS):
-                likelihood, hazard, at_risk, means = self._evaluate(x, coef + step)
+                likelihood, hazard, at_risk, means = self._evaluate(x, coef + step, prior)
                 if likelihood >= lowest:
                     break
                 step /= 2
@@ -106,14 +110,14 @@ class CoxRegression:
         own[self.cases] += self._tied_mean(counted / fit.at_risk)
         return float(steps.sum()), self.outcome.weights * own - fit.influence @ (steps @ fit.mean_terms)
 
-    def _evaluate(self, x: Floats, coef: Floats) -> tuple[float, Floats, Floats, Floats]:
+    def _evaluate(self, x: Floats, coef: Floats, prior: Floats) -> tuple[float, Floats, Floats, Floats]:
         """Return the log likelihood, each row's relative hazard, and each case's risk set: its sum and its means."""
         log_hazard, weights = (x @ coef).clip(-LARGEST_LOG_HAZARD, LARGEST_LOG_HAZARD), self.outcome.weights
         hazard = np.exp(log_hazard)
         sums = self._over_rows((np.vstack([np.ones(len(x)), x.T]) * (weights * hazard)).T)
         with np.errstate(all="ignore"):  # a step that is far too long gives NaN, and is then halved
             likelihood = weights[self.cases] @ log_hazard[self.cases] - self.case_weight @ np.log(sums[:, 0])
-            return likelihood, hazard, sums[:, 0], sums[:, 1:] / sums[:, :1]
+            return likelihood - coef @ prior @ coef / 2, hazard, sums[:, 0], sums[:, 1:] / sums[:, :1]
 
     def _over_rows(self, values: Floats) -> Floats:
         """Sum the rows' values, [rows, columns], over each case's risk set."""
