@@ -16,7 +16,6 @@ def test_the_conclusion_goes_by_severity_and_says_nothing_twice():
     joined = first + Section([headline("Result."), note("Detail."), caveat("Also."), note("More.")])
     assert joined.conclusion == "Result. But. Also. Doubt."
     assert (joined.alerts, joined.notes) == (["Doubt."], ["Detail.", "More."])
-    assert joined.with_headline("Other.").conclusion == "Other. But. Also. Doubt."
     assert first.conclusion == "But. Doubt."
 
 

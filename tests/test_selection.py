@@ -1,5 +1,6 @@
 """Ciampi and Lechevallier's protocol."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,16 @@ import pytest
 from pytest import approx
 
 from survcli.errors import InputError
+from survcli.evaluation.narrative import spline_cox
+from survcli.evaluation.standing import Standing
+from survcli.findings import Claim, Severity
 from survcli.models.mlp import Mlp
+from survcli.selection import narrative
 from survcli.selection.test_set_bias import choose_on_test
 from survcli.selection.validation_choice import choose
 from survcli.stats.optimism import nine_tenths, optimism
 from survcli.training.population import train_population
-from tests.support import SMALL_GRID, clean, configured, prepared, saved, selected
+from tests.support import SMALL_GRID, clean, configured, prepared, saved, selected, trained
 
 
 def test_the_same_seed_gives_the_same_tables():
@@ -43,12 +48,61 @@ def test_on_the_nonlinear_simulation_h_star_beats_the_regression(seed):
     results = selected("data=simulated", f"data.seed={seed}")
     summary, selection = results.metrics["selection"], results.tables["selection"].set_index("hidden")
     assert summary["difference_upper"] < 0
-    assert " beats the regression" in results.conclusion
+    assert Claim.BEATS_BASELINE in results.claims
     assert selection["selected"].idxmax() == selection["cost_val"].idxmin() == summary["hidden"]
     for split in ("train", "val", "test"):
         assert results.metrics[split]["cost"] == approx(selection.loc[summary["hidden"], f"cost_{split}"])
     assert [results.metrics[split]["n"] for split in ("train", "val", "test")] == [700, 300, 550]
     assert (results.tables["bias"][["bias", "bias_se", "optimism"]] >= 0).all(axis=None)
+
+
+BRIEF = "select.trials=2", "trainer.max_epochs=10"
+
+
+@pytest.mark.parametrize("keys", [SMALL_GRID, ("model=deepsurv", *BRIEF), ("select=optuna", *BRIEF)])
+def test_the_verdict_follows_that_on_chance_and_sets_the_saved_model_against_the_stated_regression(keys):
+    results = selected(*keys)
+    first, choice, verdict = results.sentences(Severity.HEADLINE)[:3]
+    assert "than chance" in first
+    assert "chose" in choice
+    assert f"{results.metrics['selection']['difference']:.1f} (95% CI" in verdict
+    penalty = re.search(r"among them \((.*?)\)", " ".join(results.scoring_methods))[1]
+    regression = trained("model=linear", "loss=exponential", f"model.penalty={penalty}")
+    difference = results.metrics["test"]["cost"] - regression.metrics["test"]["cost"]
+    assert results.metrics["selection"]["difference"] == approx(difference, abs=1e-3)
+
+
+@pytest.mark.parametrize(("predicts", "claim"), [(True, Claim.BEATS_BASELINE), (False, None)])
+def test_only_a_model_that_predicts_can_win(predicts, claim):
+    verdict = narrative.verdict(Standing.BETTER, (-9, -15, -0.03), predicts, has_folds=False)
+    assert verdict.code is claim
+    assert "to -0.03)" in verdict.text
+    assert spline_cox.verdict("it", differences(0.05, -0.05, 0.02), predicts).code is claim
+
+
+def differences(c_index, ibs, margin):
+    return {
+        name: {"spline_cox": 0.2, "difference": x, "difference_lower": x - margin, "difference_upper": x + margin}
+        for name, x in {"c_index": c_index, "ibs": ibs}.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("c_index", "ibs", "margin", "claim", "words"),
+    [
+        (0.03, 0, 0.02, Claim.BEATS_BASELINE, "is better than"),
+        (0.021, -0.021, 0.02, Claim.BEATS_BASELINE, "is better than"),
+        (0.021, 0, 0.02, None, "two scores"),
+        (0, 0.03, 0.02, Claim.WORSE_THAN_BASELINE, "is worse than"),
+        (0.03, 0.03, 0.02, None, "but worse"),
+        (0.01, -0.01, 0.02, None, "not clearly"),
+        (0.0004, -0.0004, 0.0002, None, "+0.0004 (95% CI +0.0002 to +0.0006)"),
+    ],
+)
+def test_a_difference_from_the_spline_cox_model_must_be_clear_and_matter(c_index, ibs, margin, claim, words):
+    verdict = spline_cox.verdict("the network", differences(c_index, ibs, margin), predicts=True)
+    assert verdict.code is claim
+    assert words in verdict.text
 
 
 def test_the_shortcut_matches_a_search_over_every_iteration_and_restart():
@@ -59,7 +113,7 @@ def test_the_shortcut_matches_a_search_over_every_iteration_and_restart():
 
     task, test = choice.learning_task, partition.test
     candidates = [replace(member, stop=stop) for member in choice.widths[3].members for stop in range(1, 13)]
-    models = [choice.model_of(3, trained, task) for trained in train_population(task, candidates)]
+    models = [choice.model_of(3, each, task) for each in train_population(task, candidates)]
     costs = np.array([model.predict(test).costs(test.outcome) for model in models])
     best, subsets = costs.sum(1).argmin(), nine_tenths(test.patient_codes, 0)
     assert (shortcut.restart, shortcut.iteration) == (best // 12, best % 12 + 1)
@@ -72,7 +126,8 @@ def test_the_shortcut_matches_a_search_over_every_iteration_and_restart():
 def test_skipping_the_bias_arm_leaves_the_other_tables():
     whole, short = selected(*SMALL_GRID), selected(*SMALL_GRID, "select.bias=false")
     assert "bias" not in short.tables
-    pd.testing.assert_frame_equal(short.tables["comparison"], whole.tables["comparison"], rtol=1e-4)
+    for name in ("comparison", "refit"):
+        pd.testing.assert_frame_equal(short.tables[name], whole.tables[name], rtol=1e-4)
 
 
 def test_the_user_is_told_when_the_last_iteration_is_chosen():

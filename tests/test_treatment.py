@@ -93,5 +93,4 @@ def test_a_stratum_that_decides_the_treatment_is_weighted_for():
 
 def test_choosing_an_architecture_keeps_the_warning_about_causes():
     results = selected(*saved(study(1.0, patients=300)), "data.treatment=arm", *SMALL_GRID)
-    assert results.conclusion.startswith("The validation set chose")
     assert "cannot show what a treatment causes" in results.conclusion

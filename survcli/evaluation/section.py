@@ -11,7 +11,7 @@ import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.evaluation.heatmaps import Heatmaps
-from survcli.findings import Claim, Finding, Severity, headline
+from survcli.findings import Claim, Finding, Severity
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +54,6 @@ class Section:
     def preceded_by(self, earlier: "Section") -> Self:
         """Return a copy with the earlier section in front. Where both use a name, this one's value is kept."""
         return replace(self, **_joined(earlier, self))
-
-    def with_headline(self, text: str) -> Self:
-        """Return a copy that has this headline in place of its own first one."""
-        first = next((each for each in self.findings if each.severity is Severity.HEADLINE), None)
-        others = [each for each in self.findings if each is not first]
-        return replace(self, findings=[headline(text), *others])
 
     def sentences(self, *severities: Severity) -> list[str]:
         """Return the text of the findings of each severity in turn."""

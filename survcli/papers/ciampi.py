@@ -45,7 +45,8 @@ def beside_the_paper(ours: dict[str, Results], others: dict[tuple[str, str], Res
     """Follow each published table with ours for every cohort. `others` holds OTHER_MODELS, by cohort and name."""
     tables = {}
     for table, published in PUBLISHED.items():
-        parts = {name: each.tables[table][published.columns] for name, each in ours.items() if table in each.tables}
+        own = "refit" if table == "comparison" else table  # the paper compares networks that were refitted on Le
+        parts = {name: each.tables[own][published.columns] for name, each in ours.items() if own in each.tables}
         stacked = pd.concat({"published": published, **parts}, names=["cohort"])
         tables[f"ciampi_{table}"] = stacked.reset_index("cohort").reset_index(drop=True)
     models = {(name, "Ciampi-Lechevallier"): each for name, each in ours.items()} | others

@@ -1,4 +1,4 @@
-"""Models fitted on Le against the regression, paired by patient on Ts."""
+"""Networks against the regression, by their costs on the test patients, paired by patient."""
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -9,22 +9,34 @@ import pandas as pd
 import torch
 
 from survcli.arrays import Floats, Indices
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, Remarks
+from survcli.data.inputs import Inputs
 from survcli.data.prepared import Partition
+from survcli.data.sampling import by_folds
+from survcli.evaluation.narrative.folds import widened
+from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section
+from survcli.evaluation.standing import Standing
+from survcli.findings import Claim, Finding
 from survcli.losses.baseline import RankingLoss
+from survcli.losses.learning import learn_loss
 from survcli.losses.prediction import LossPrediction
-from survcli.models.base import LossModel
+from survcli.models.base import LossModel, Recipe
+from survcli.models.linear import PENALTY_FOLDS, Linear
+from survcli.selection import narrative
 from survcli.stats.bootstrap import Estimate, sum_and_error, wald
 from survcli.stats.concordance import harrell_c
 from survcli.stats.cross_validation import with_training_error
+from survcli.training.ridge import choose_penalty
 
+SMALLEST_PER_EVENT = 0.005  # of a cost: what it costs to be a tenth wrong in every hazard, in any unit of time
 JACKKNIFE_GROUPS = 200
 CELLS_PER_BLOCK = 2**21
 
 
 @dataclass(frozen=True)
 class HeldOutFit:
-    """A model fitted on Le, with the partition whose Ts it is scored on."""
+    """A model, with the partition whose test patients it is scored on."""
 
     model: LossModel
     partition: Partition
@@ -42,6 +54,42 @@ class HeldOutFit:
         """Return the scores on Le and on Ts."""
         learning = self.partition.learning_set
         return _scores(_predict(self.model, learning), learning), _scores(self.on_test, self.test)
+
+
+def against_regression(
+    networks: dict[str, list[HeldOutFit]], results: Results, recipe: Recipe
+) -> tuple[Section, dict[str, float], Finding]:
+    """Compare the networks with a fairly fitted regression. Each has a fit for the split, or one for each fold.
+
+    The first is the one that the `results` describe. Return the table, and that network's difference and verdict.
+    """
+    parts = [fit.partition for fit in next(iter(networks.values()))]
+    rivals = [fair_regression(part.learning_set, recipe) for part in parts]
+    regressions = [
+        HeldOutFit(rival.fit(part.learning_set, None, recipe), part) for rival, part in zip(rivals, parts, strict=True)
+    ]
+    table = comparison_table({"regression": regressions} | networks)
+    difference = table.filter(like="difference").iloc[1].to_dict()
+    events = sum(fit.test.outcome.weights @ fit.test.outcome.any_event for fit in regressions)
+    value, lower, upper = difference.values()
+    standing = Standing.of(-value, -upper, -lower, SMALLEST_PER_EVENT * events)
+    section = Section(
+        scoring_methods=[narrative.regression_methods(rivals), widened(results.predictions)],
+        tables={"comparison": table},
+    )
+    verdict = narrative.verdict(standing, (value, lower, upper), Claim.PREDICTS in results.claims, len(parts) > 1)
+    return section, difference, verdict
+
+
+def fair_regression(learning: Cohort, recipe: Recipe) -> Linear:
+    """Return the regression with the ridge penalty that cross-validation chooses on these patients.
+
+    Stopping early shrinks a network. That alone would let it beat a regression without a penalty, even on noise.
+    """
+    sample = Inputs.fit(learning, recipe.loss.stratified, Remarks()).sample(learning)
+    loss = learn_loss(recipe.loss.for_regression(), sample.outcome)
+    folds = by_folds(learning, min(PENALTY_FOLDS, int(learning.event.sum())), recipe.seed)
+    return Linear(penalty=float(f"{choose_penalty(sample, loss, folds):.3g}"))
 
 
 def _predict(model: LossModel, cohort: Cohort) -> LossPrediction:

@@ -13,12 +13,11 @@ from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.errors import InputError
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
 from survcli.findings import headline
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.selection import narrative
 from survcli.selection.space import Draw, applied
-from survcli.selection.study import Selection, Study
+from survcli.selection.study import Selection, Study, with_choice
 from survcli.training.population import require_finite
 
 MAX_CANDIDATES = 1000
@@ -48,7 +47,7 @@ class Candidates(Selection):
         return best_candidate(self.draws, models, narrative.candidates_methods(len(models)))
 
     def conclude(self, fits: list[Model], study: Study) -> Results:
-        return with_choice(study.evaluate(fits))
+        return with_settings(study.evaluate(fits))
 
 
 def fit_candidate(draw: Draw, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
@@ -78,6 +77,6 @@ def best_candidate(draws: list[Draw], models: Sequence[Model | None], methods: s
     )
 
 
-def with_choice(results: Results) -> Results:
-    """Return the results with the chosen settings as their first sentence."""
-    return results.preceded_by(Section([headline(narrative.candidate_choice(results.metrics["selection"]))]))
+def with_settings(results: Results) -> Results:
+    """Add the sentence that names the chosen settings."""
+    return with_choice(results, headline(narrative.candidate_choice(results.metrics["selection"])))

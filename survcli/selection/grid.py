@@ -1,5 +1,6 @@
 """Ciampi and Lechevallier's protocol: choose H on Vl, compare with the regression on Ts, measure the bias."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -12,16 +13,16 @@ from survcli.cohort import Cohort
 from survcli.data.prepared import Partition
 from survcli.data.sampling import set_aside
 from survcli.errors import InputError, listing
-from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
+from survcli.findings import headline
 from survcli.models.base import Estimator, LossModel, Recipe
 from survcli.models.linear import Linear
 from survcli.models.mlp import Mlp
 from survcli.models.neural import Hidden, Restarts
 from survcli.selection import narrative
-from survcli.selection.against_regression import HeldOutFit, comparison_table, costs, units_of_all
-from survcli.selection.study import Selection, Study
+from survcli.selection.against_regression import HeldOutFit, against_regression, comparison_table, costs, units_of_all
+from survcli.selection.study import Selection, Study, with_choice
 from survcli.selection.test_set_bias import ChoiceOnTest, choose_on_test
 from survcli.selection.validation_choice import Choice, choose
 from survcli.stats.bootstrap import sum_and_error
@@ -35,8 +36,8 @@ class GridFit:
 
     choice: Choice
     test: Cohort
-    regression: LossModel
-    refits: dict[int, LossModel]
+    regression: LossModel  # the paper's, which `model=linear` fits
+    refits: dict[int, LossModel]  # the paper's networks, trained again on Le
     on_test: dict[int, ChoiceOnTest]
     joint: ChoiceOnTest | None  # H is chosen on Ts too
 
@@ -47,8 +48,11 @@ class GridFit:
     def costs(self, model: LossModel) -> Floats:
         return costs(model, self.test)
 
-    def ranked(self, place: int) -> LossModel:
-        return self.refits[self.choice.ranking[place]]
+    def network(self, hidden: int) -> LossModel:
+        return self.choice.model(hidden)
+
+    def refit(self, hidden: int) -> LossModel:
+        return self.refits[hidden]
 
 
 class Grid(Selection):
@@ -89,26 +93,23 @@ class Grid(Selection):
         fold_models = [fit.choice.model(fit.choice.ranking[0]) for fit in tested] if folds else []
 
         results = study.evaluate([model, *fold_models])
-        comparison = comparison_table(_compared_models(tested))
-        tables = {"selection": _selection(choice, tested), "comparison": comparison}
+        networks = _best_two(tested, GridFit.network)
+        comparison, difference, verdict = against_regression(networks, results, study.recipe)
+        tables = {"selection": _selection(choice, tested), "refit": _refits(tested)}
         figures = {"curves": _curves(choice)}
-        summary = {"hidden": choice.ranking[0], **comparison.filter(like="difference").iloc[1]}
+        summary: dict[str, Any] = {"hidden": choice.ranking[0], **difference}
         if folds:
             summary["hidden_by_fold"] = [fit.choice.ranking[0] for fit in tested]
+        sentences = [headline(narrative.grid_choice(choice.ranking[0], summary.get("hidden_by_fold", []))), verdict]
         if self.bias:
             tables["bias"] = figures["bias"] = _bias(tested)
             overall = _joint_bias(tested)
             summary |= overall
             chosen = listing(np.atleast_1d(overall["hidden_on_test"]), 100)
             tables["bias_overall"] = pd.DataFrame([overall | {"hidden_on_test": chosen}])
-        results += Section.from_remarks(tested[0].regression.remarks)
-        results += Section(
-            scoring_methods=[widened(results.predictions)],
-            metrics={"selection": summary},
-            tables=tables,
-            figures=figures,
-        )
-        return results.with_headline(narrative.grid_choice(summary))
+            sentences.append(headline(narrative.shortcut(overall)))
+        results += comparison + Section(metrics={"selection": summary}, tables=tables, figures=figures)
+        return with_choice(results, *sentences)
 
 
 def _common_widths(tested: list[GridFit]) -> list[int]:
@@ -144,12 +145,22 @@ def _selection(choice: Choice, tested: list[GridFit]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _compared_models(tested: list[GridFit]) -> dict[str, list[HeldOutFit]]:
-    models = {"regression": [HeldOutFit(fit.regression, fit.partition) for fit in tested]}
+def _best_two(tested: list[GridFit], model_of: Callable[[GridFit, int], LossModel]) -> dict[str, list[HeldOutFit]]:
+    """Return the models of H* and of the runner-up in each fold, under their names in a table."""
+    models = {}
     for place, name in enumerate(["H*", "runner-up"][: min(len(fit.refits) for fit in tested)]):
         hidden = listing((fit.choice.ranking[place] for fit in tested), 100)
-        models[f"{name} (H = {hidden})"] = [HeldOutFit(fit.ranked(place), fit.partition) for fit in tested]
+        models[f"{name} (H = {hidden})"] = [
+            HeldOutFit(model_of(fit, fit.choice.ranking[place]), fit.partition) for fit in tested
+        ]
     return models
+
+
+def _refits(tested: list[GridFit]) -> pd.DataFrame:
+    """Return the paper's comparison, whose networks are not the ones that are saved."""
+    refits = {f"{name}, refitted": fits for name, fits in _best_two(tested, GridFit.refit).items()}
+    regressions = [HeldOutFit(fit.regression, fit.partition) for fit in tested]
+    return comparison_table({"plain regression": regressions} | refits)
 
 
 def _bias_of(tested: list[GridFit], honest: list[LossModel], on_test: list[ChoiceOnTest]) -> dict[str, float]:
@@ -174,4 +185,4 @@ def _joint_bias(tested: list[GridFit]) -> dict[str, Any]:
     on_test = [fit.joint for fit in tested if fit.joint]
     hidden = [chosen.hidden for chosen in on_test]
     summary = {"hidden_on_test": hidden[0] if len(tested) == 1 else hidden}
-    return summary | _bias_of(tested, [fit.ranked(0) for fit in tested], on_test)
+    return summary | _bias_of(tested, [fit.refit(fit.choice.ranking[0]) for fit in tested], on_test)

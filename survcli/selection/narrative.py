@@ -1,14 +1,17 @@
 """The sentences that say how an architecture was chosen, and what was chosen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import interval
+from survcli.evaluation.standing import Standing
+from survcli.findings import Finding, headline
 from survcli.losses.base import Loss
 from survcli.models.base import Recipe
+from survcli.models.linear import Linear
 from survcli.selection.space import Range, Space
 
 OPTUNA_SAW_VALIDATION = (
@@ -22,9 +25,8 @@ def grid_methods(hidden: Sequence[int], restarts: int, bias: bool, loss: Loss, r
         f"Networks with one hidden layer of H = {listing(sorted(set(hidden)), 100)} sigmoid units were "
         f"trained on {loss.label} by {recipe.optimizer.label}, each from "
         f"{counted(restarts, 'random start')} for {counted(recipe.trainer.max_epochs, 'iteration')}. "
-        "H, the start and the iteration were chosen by the cost on the validation set. The chosen network "
-        "was trained again on the training and validation sets together, and compared on the test set "
-        "with the regression fitted to the same patients, by the paired difference in cost."
+        "H, the start and the iteration were chosen by the cost on the validation set. That network was saved and "
+        "judged. For the paper's own table, it was also refitted on the training and validation sets together."
     )
     if bias:
         text += (
@@ -34,17 +36,18 @@ def grid_methods(hidden: Sequence[int], restarts: int, bias: bool, loss: Loss, r
     return text
 
 
-def grid_choice(summary: dict[str, Any]) -> str:
-    subject = "on Ts it"
-    if "hidden_by_fold" in summary:
-        subject = f"out of fold that way of choosing (H = {listing(summary['hidden_by_fold'], 100)})"
-    text = f"The validation set chose the network with H = {summary['hidden']}; {subject} {_verdict(summary)}"
-    if "bias" not in summary:
-        return text + "."
-    return text + (
-        f". Choosing everything on Ts would have picked H = {listing(np.atleast_1d(summary['hidden_on_test']), 100)}, "
-        f"with a cost {summary['bias']:.1f} below the honest choice's (the overall bias, SE {summary['bias_se']:.1f}) "
-        f"and {summary['optimism']:.1f} below what it would be on new patients (the overall optimism)."
+def grid_choice(hidden: int, by_fold: Sequence[int]) -> str:
+    folds = f" (in the folds, H = {listing(by_fold, 100)})" if by_fold else ""
+    return f"The validation set chose the network with H = {hidden}{folds}."
+
+
+def shortcut(bias: dict[str, Any]) -> str:
+    """Say what choosing on the test set would have seemed to gain, among the paper's refits."""
+    return (
+        "Among the paper's refits, choosing everything on the test set would have picked "
+        f"H = {listing(np.atleast_1d(bias['hidden_on_test']), 100)}, with a cost {bias['bias']:.1f} below the honest "
+        f"choice's (the overall bias, SE {bias['bias_se']:.1f}) and {bias['optimism']:.1f} below what it would be on "
+        "new patients (the overall optimism)."
     )
 
 
@@ -69,12 +72,8 @@ def optuna_methods(trials: int, space: Space, folds: int | None) -> str:
     )
 
 
-def search_choice(model: str, summary: dict[str, Any], trials: int, has_folds: bool) -> str:
-    subject = "out of fold that way of choosing" if has_folds else "on Ts it"
-    return (
-        f"Cross-validation inside Le chose {model}, trial {summary['trial']} of {trials}; "
-        f"{subject} {_verdict(summary)}."
-    )
+def search_choice(trial: int, trials: int) -> str:
+    return f"Cross-validation among the training and validation patients chose trial {trial} of {trials}."
 
 
 def candidates_methods(count: int) -> str:
@@ -83,7 +82,7 @@ def candidates_methods(count: int) -> str:
 
 def candidate_choice(settings: dict[str, Any]) -> str:
     chosen = " ".join(f"{key}={value}" for key, value in settings.items())
-    return f"Held-out patients of Le chose {chosen}."
+    return f"Held-out patients outside the test set chose {chosen}."
 
 
 def cluster_count_methods(counts: list[int]) -> str:
@@ -100,10 +99,28 @@ def sigma_choice(sigma: float) -> str:
     return f"Leaving out one patient at a time chose σ = {sigma:.3g}."
 
 
-def _verdict(row: Mapping[str, Any]) -> str:
-    """Return a phrase such as 'beats the regression, with a cost difference of ...'."""
-    difference, lower, upper = row["difference"], row["difference_lower"], row["difference_upper"]
-    if not np.isfinite([lower, upper]).all():
-        return "cannot be compared with the regression, because an extreme covariate makes a cost infinite"
-    verb = "beats" if upper < 0 else "is worse than" if lower > 0 else "does not clearly beat"
-    return f"{verb} the regression, with a cost difference of {interval(difference, lower, upper, 1)}"
+def regression_methods(rivals: Sequence[Linear]) -> str:
+    """Describe the regression of the split, or those of the folds."""
+    penalties = listing((f"{rival.penalty:g}" for rival in rivals), 100)
+    return (
+        "The network was compared with the regression by the paired difference in their costs on the test patients. "
+        "The regression was fitted to the training and validation patients, with a ridge penalty that was chosen by "
+        f"cross-validation among them ({penalties})."
+    )
+
+
+def verdict(standing: Standing, difference: tuple[float, float, float], predicts: bool, has_folds: bool) -> Finding:
+    """Say how the chosen network stands against the regression. `difference` is that in cost, with its bounds."""
+    subject = "Out of fold, that way of choosing" if has_folds else "The saved model"
+    if not np.isfinite(difference).all():
+        return headline(
+            f"{subject} cannot be compared with the regression: an extreme covariate makes a cost infinite."
+        )
+    shown = interval(*difference, 1, against=0)
+    if standing is Standing.BETTER and not predicts:
+        return headline(
+            f"{subject} differs in cost from the regression by {shown}, which counts for nothing, "
+            "since it does not clearly predict."
+        )
+    verb = "does not clearly beat" if standing is Standing.UNCLEAR else standing.verb
+    return headline(f"{subject} {verb} the regression, with a cost difference of {shown}.", standing.claim)

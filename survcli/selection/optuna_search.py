@@ -16,7 +16,7 @@ from survcli.evaluation.results import Results
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.models.neural import NeuralEstimator
 from survcli.selection import narrative
-from survcli.selection.candidates import best_candidate, fit_candidate, with_choice
+from survcli.selection.candidates import best_candidate, fit_candidate, with_settings
 from survcli.selection.random_search import Search
 from survcli.selection.space import Draw, Range, Space, applied, searchable
 from survcli.selection.study import Study
@@ -84,7 +84,7 @@ class OptunaSearch(Search):
     def conclude(self, fits: list[Any], study: Study) -> Results:
         if isinstance(study.estimator, NeuralEstimator):
             return super().conclude(fits, study)
-        return with_choice(study.evaluate(fits))
+        return with_settings(study.evaluate(fits))
 
     def _in_batches(
         self, proposals: "Proposals", train: Cohort, val: Cohort | None, estimator: NeuralEstimator, recipe: Recipe

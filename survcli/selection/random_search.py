@@ -9,17 +9,16 @@ from pydantic import Field
 
 from survcli.cohort import Cohort
 from survcli.errors import InputError
-from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
+from survcli.findings import headline
 from survcli.models.base import Estimator, LossModel, Model, Recipe
 from survcli.models.cross_fit import CrossFit, cross_fit
-from survcli.models.linear import Linear
 from survcli.models.neural import Folds, NeuralEstimator, note_unfinished
 from survcli.selection import narrative
-from survcli.selection.against_regression import HeldOutFit, comparison_table
+from survcli.selection.against_regression import HeldOutFit, against_regression
 from survcli.selection.space import Draw, Range, Space, applied, searchable
-from survcli.selection.study import Selection, Study
+from survcli.selection.study import Selection, Study, with_choice
 
 
 class Search(Selection):
@@ -37,24 +36,13 @@ class Search(Selection):
         super().check(study)
 
     def conclude(self, fits: list[LossModel], study: Study) -> Results:
-        results, model, folds = study.evaluate(fits), fits[0], len(fits) > 1
-        tested = list(zip(fits, study.parts, strict=True))
-        if folds:  # the saved model has no test patients
-            tested = tested[1:]
-        models = {
-            "regression": [HeldOutFit(Linear().fit(part.learning_set, None, study.recipe), part) for _, part in tested],
-            "best trial": [HeldOutFit(*pair) for pair in tested],
-        }
-        comparison = comparison_table(models)
-        best = model.tables["search"].iloc[0]
-        settings = best.filter(like=".").to_dict()
-        summary = {"trial": best["trial"], **settings, **comparison.filter(like="difference").iloc[1]}
-        results += Section(
-            scoring_methods=[widened(results.predictions)],
-            metrics={"selection": summary},
-            tables={"comparison": comparison},
-        )
-        return results.with_headline(narrative.search_choice(model.estimator.label, summary, self.trials, folds))
+        results, pairs = study.evaluate(fits), list(zip(fits, study.parts, strict=True))
+        tested = [HeldOutFit(*pair) for pair in pairs[1:] or pairs]  # beside folds, the saved model has no test set
+        comparison, difference, verdict = against_regression({"best trial": tested}, results, study.recipe)
+        best = fits[0].tables["search"].iloc[0]
+        summary = {"trial": best["trial"], **best.filter(like=".").to_dict(), **difference}
+        results += comparison + Section(metrics={"selection": summary})
+        return with_choice(results, headline(narrative.search_choice(best["trial"], self.trials)), verdict)
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
         assert isinstance(estimator, NeuralEstimator)

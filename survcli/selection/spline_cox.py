@@ -17,11 +17,12 @@ from survcli.evaluation.evaluate import split_up
 from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import spline_cox as narrative
 from survcli.evaluation.narrative.folds import widened
+from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import followed_times, metric_names, statistics, survival_estimates
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.predictor import SurvivalPredictor
-from survcli.findings import note
+from survcli.findings import Claim, note
 from survcli.losses.cox import Cox
 from survcli.models.base import Estimator, Recipe
 from survcli.models.linear import Linear
@@ -43,10 +44,10 @@ def has_rival(estimator: Estimator) -> bool:
 
 
 def against_spline_cox(
-    predictions: pd.DataFrame, label: str, parts: list[Partition], times: Floats, recipe: Recipe, settings: Evaluation
+    results: Results, label: str, parts: list[Partition], times: Floats, recipe: Recipe, settings: Evaluation
 ) -> Section:
-    """Compare the test rows of a model's `predictions` with a spline Cox model's. The `parts` are a split or folds."""
-    own, recipe = split_up(predictions)["test"], replace(recipe, loss=Cox(ties="efron"))
+    """Compare the test rows of a model's `results` with a spline Cox model's. The `parts` are a split or folds."""
+    own, recipe = split_up(results.predictions)["test"], replace(recipe, loss=Cox(ties="efron"))
     rows, rivals, blocks = [], [], large_blocks(parts[0].train)
     for part in parts:
         learning, test = (without_blocks(each, blocks) for each in (part.learning_set, part.parts()["test"]))
@@ -69,7 +70,7 @@ def against_spline_cox(
         return Section()
     found = table.drop(columns="metric").to_dict("index")
     return Section(
-        [narrative.verdict(label, found, is_clinical=bool(blocks))],
+        [narrative.verdict(label, found, Claim.PREDICTS in results.claims, is_clinical=bool(blocks))],
         scoring_methods=[narrative.methods(rivals[0], has_folds=len(parts) > 1), widened(own)],
         metrics={"spline_cox": found},
         tables={"spline_cox": table.reset_index(drop=True)},

@@ -20,7 +20,7 @@ from survcli.evaluation.evaluate import evaluate_fits
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
-from survcli.findings import headline
+from survcli.findings import Finding, Severity, headline
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.selection import narrative
 from survcli.selection.spline_cox import against_spline_cox, has_rival
@@ -79,9 +79,13 @@ class Study:
         if not (tested and self.evaluation.spline_cox and has_rival(self.estimator)):
             return results
         label = models[0].estimator.label
-        return results + against_spline_cox(
-            results.predictions, label, tested, self.times, self.recipe, self.evaluation
-        )
+        return results + against_spline_cox(results, label, tested, self.times, self.recipe, self.evaluation)
+
+
+def with_choice(results: Results, *choice: Finding) -> Results:
+    """Put the sentences about a choice after the first headline, which says whether the model predicts at all."""
+    first = next(each for each in results.findings if each.severity is Severity.HEADLINE)
+    return results.preceded_by(Section([first, *choice]))  # a section keeps only the first of a repeated finding
 
 
 class Selection(Settings):
@@ -146,7 +150,7 @@ class OwnChoice(AsConfigured):
         results = study.evaluate(fits)
         if chosen := results.metrics.get("leave_one_out"):
             results += Section(metrics={"selection": {"sigma": chosen["sigma"]}})
-            return results.preceded_by(Section([headline(narrative.sigma_choice(chosen["sigma"]))]))
+            return with_choice(results, headline(narrative.sigma_choice(chosen["sigma"])))
         return results
 
     def check(self, study: Study) -> None:

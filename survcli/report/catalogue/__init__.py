@@ -58,7 +58,14 @@ BY_HORIZON = Entry(
     "ICI, E50 and E90 are the mean, median and 90th percentile of the error in a patient's risk.",
 )
 # Only these tables say Tr, Vl, Ts and Le, as Ciampi and Lechevallier do. The others use words.
-PAPER_TERMS = ("selection", "bias", "bias_overall", "comparison", *(name for name in TABLES if "ciampi" in name))
+PAPER_TERMS = (
+    "selection",
+    "bias",
+    "bias_overall",
+    "comparison",
+    "refit",
+    *(name for name in TABLES if "ciampi" in name),
+)
 
 
 def entries_for(names: Collection[str], catalogue: dict[str, Entry]) -> dict[str, Entry]:

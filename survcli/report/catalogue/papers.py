@@ -14,7 +14,11 @@ TABLES = {
         "The definitions of the bias and its standard error are our reconstruction of the paper's.",
         Heading.PUBLISHED,
     ),
-    "ciampi_comparison": Entry("Comparison, beside the published table", "All fitted on Le.", Heading.PUBLISHED),
+    "ciampi_comparison": Entry(
+        "Comparison, beside the published table",
+        "The paper's refits on Le, which are not the saved networks.",
+        Heading.PUBLISHED,
+    ),
     "ciampi_rivals": Entry(
         "The same protocol under other losses",
         "H* as trained on Tr and scored on Ts, with 95% intervals. Costs of different losses cannot be compared.",

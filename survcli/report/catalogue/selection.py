@@ -28,7 +28,7 @@ TABLES = {
     "bias": Entry(
         "Bias of choosing on Ts, for each H",
         "Bias: how much lower the Ts cost is when the iteration and restart are chosen on Ts rather than Vl. "
-        "Optimism: how much worse that choice will do on new patients than it looks.",
+        "Optimism: how much worse that choice will do on new patients than it looks. Both are of the paper's refits.",
         Heading.SELECTION,
         leads=True,
     ),
@@ -40,10 +40,18 @@ TABLES = {
     ),
     "comparison": Entry(
         "Networks against the regression",
-        "All fitted on Le. The difference is the Ts cost less the regression's, paired by patient, with its 95% "
-        "interval; below zero favours the network.",
+        "The conclusion judges the first network, which is the saved model (under cross-validation, its counterpart in "
+        "each fold). The regression is fitted on Le, with a cross-validated ridge penalty. The difference is the Ts "
+        "cost less the regression's, paired by patient, with its 95% interval; below zero favours the network.",
         Heading.COMPARISON,
         leads=True,
+    ),
+    "refit": Entry(
+        "The paper's refits, which are not saved",
+        "As in Ciampi and Lechevallier's protocol, each network is trained again on Le from the same start, and set "
+        "against the regression of model=linear. Nothing stops a refit from overfitting, nor that regression, so the "
+        "conclusion does not rest on this table.",
+        Heading.COMPARISON,
     ),
 }
 
