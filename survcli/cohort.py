@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from survcli.arrays import Flags, Floats, Indices
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.errors import counted
 from survcli.findings import Code, Finding, Severity
 from survcli.outcomes import Outcome, Targets, Unknown
@@ -49,6 +50,7 @@ class Cohort:
     treatment: str | None = None
     reported: pd.DataFrame | None = None  # columns for the report alone, such as subgroups, which no model sees
     blocks: dict[str, list[str]] = field(default_factory=dict)  # the large sets of covariates, such as genes, by name
+    clustered: bool = False  # whether an id names a cluster, such as a centre, whose rows are different patients
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -140,9 +142,14 @@ class Cohort:
         return sampling_units(self.ids, self.covariates.get(self.strata))
 
     @property
+    def people(self) -> Indices:
+        """Return a number for each row's person. It differs from `patient_codes` where the ids name clusters."""
+        return np.arange(len(self)) if self.clustered else self.patient_codes
+
+    @property
     def size(self) -> str:
         """Return a phrase such as '500 patients with 215 events'."""
-        patients = counted(self.ids.nunique(), "patient")
+        patients = counted_patients(self.ids, self.clustered)
         if self.follow_up is None:
             return patients
         events = counted(self.event.sum(), "event")
@@ -185,6 +192,18 @@ class VisitCohort(Cohort):
         return f"{counted(self.ids.nunique(), 'patient')} with {counted(len(self), 'visit')}"
 
 
+def counted_patients(ids: pd.Index | pd.Series, clustered: bool, noun: str = "patient") -> str:
+    """Return a phrase such as '227 patients', or '227 patients in 18 clusters'."""
+    if clustered:
+        return f"{counted(len(ids), noun)} in {counted(ids.nunique(), 'cluster')}"
+    return counted(ids.nunique(), noun)
+
+
+def patient_count(predictions: pd.DataFrame) -> int:
+    """Count the patients in some rows of predictions.csv."""
+    return len(predictions) if "clustered" in predictions else predictions["id"].nunique()
+
+
 def are_matched_sets(sizes: Indices) -> bool:
     """Return whether strata of these sizes are mostly small ones, such as matched pairs."""
     small = sizes[(sizes > 0) & (sizes <= LARGEST_MATCHED_SET)]
@@ -192,11 +211,14 @@ def are_matched_sets(sizes: Indices) -> bool:
 
 
 def large_strata(strata: pd.Categorical | None) -> list[str]:
-    """Return the strata that can have a baseline hazard of their own, which a matched set cannot."""
+    """Return the strata that can have a baseline hazard of their own, which a matched set cannot.
+
+    Nor can one of fewer than five rows, whose label is therefore never saved.
+    """
     if strata is None:
         return []
     sizes = np.bincount(strata.codes[strata.codes >= 0], minlength=len(strata.categories))
-    return list(strata.categories[sizes > (LARGEST_MATCHED_SET if are_matched_sets(sizes) else 0)])
+    return list(strata.categories[sizes > (LARGEST_MATCHED_SET if are_matched_sets(sizes) else FEWEST_SHOWN - 1)])
 
 
 def sampling_units(ids: pd.Index | pd.Series, strata: pd.Series | None = None) -> Indices:

@@ -9,7 +9,7 @@ from pytest import approx
 
 from survcli.errors import InputError
 from survcli.evaluation.compare import ModelPredictions, compare
-from survcli.evaluation.narrative.folds import WIDENED, fragile_groups
+from survcli.evaluation.narrative.folds import WIDENED
 from survcli.evaluation.survival.scores import evaluate_predictions
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
@@ -253,13 +253,6 @@ def test_a_cross_validated_concordance_must_clear_chance_by_the_wider_interval()
     folds = evaluate_predictions({"test": frame.assign(fold=frame.index % 2)}, settings, "it")
     assert folds.metrics["test"]["c_index_ci"][0] > 0.5
     assert "not clearly better than chance, given that the folds share" in folds.conclusion
-
-
-def test_cross_validated_risk_groups_that_barely_differ_get_a_warning():
-    rows, barely = pd.DataFrame({"fold": [1, 2]}), {"chi_square": 8, "df": 2, "p": np.exp(-4)}
-    assert f"0.018 becomes {np.exp(-2):.2g}" in fragile_groups(barely, rows)
-    assert not fragile_groups(barely, rows[[]])
-    assert not fragile_groups({"chi_square": 14, "df": 2, "p": np.exp(-7)}, rows)
 
 
 def equally_good_runs(rng, count=200, terms=3):

@@ -5,6 +5,7 @@ import pandas as pd
 from survcli.cohort import Cohort, Remarks, Sample, VisitCohort, are_matched_sets, large_strata
 from survcli.data.encoder import Encoder, lacking
 from survcli.data.table.labels import as_known
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.errors import InputError, counted
 from survcli.settings import Settings
 
@@ -59,7 +60,9 @@ class Inputs(Settings):
         strata = self.strata_of(covariates)
         if strata is not None and self.known_strata and strata.isna().any() and not _are_small(covariates[self.strata]):
             unseen = covariates[self.strata][strata.isna()]
-            whose = lacking(unseen) if unseen.notna().any() else f'There is no "{self.strata}" for these patients'
+            whose = f'There is no "{self.strata}" for these patients'
+            if unseen.notna().any():
+                whose = f"{lacking(unseen)}, or have for fewer than {FEWEST_SHOWN} patients"
             remarks.note(f"{whose}; their risks, curves and risk groups are those of all strata pooled.")
 
     def strata_of(self, covariates: pd.DataFrame) -> pd.Categorical | None:

@@ -1,6 +1,6 @@
 """A loss that only ranks patients gets its curves from a baseline hazard: S(t) = exp(−H0(t)·exp(risk))."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -9,12 +9,17 @@ import pandas as pd
 import torch
 from pydantic import Field
 
-from survcli.arrays import Flags, Floats
+from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import large_strata
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.losses.base import Assumption, Loss, Objective
+from survcli.losses.borrowing import FEWEST_EVENTS, Borrowing, at_risk, shrunk_ratios, spans_to_borrow
 from survcli.losses.partial_likelihood import PartialLikelihood
 from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
+
+ROUNDS = 30  # the most, of fitting the shared baseline and the ratios to it in turn
+SETTLED = 1e-3  # of a ratio
 
 
 class Steps(Settings):
@@ -32,10 +37,31 @@ class Steps(Settings):
         return hazard[np.searchsorted(jumps, times, "right")]
 
 
+NO_STEPS = Steps(times=[], hazard=[])
+
+
+@dataclass(frozen=True)
+class Patched:
+    """A stratum's cumulative hazard, with a multiple of the shared one in place of its own wherever it borrows."""
+
+    own: Steps
+    shared: Steps
+    borrowing: Borrowing
+
+    def at(self, times: Floats) -> Floats:
+        hazard, start = np.zeros(np.shape(times)), -np.inf
+        for first, last in self.borrowing.spans:
+            hazard += _rise(self.own, start, first, times)
+            hazard += self.borrowing.ratio * _rise(self.shared, first, last, times)
+            start = last
+        return hazard + _rise(self.own, start, np.inf, times)
+
+
 class RankingLoss(Loss):
     """This keeps an H0 for each stratum: Breslow's, or with `efron` the form that R pairs with Efron's likelihood.
 
-    A matched set, or a stratum that training never saw, gets the H0 of all strata pooled.
+    A matched set, or a stratum that training never saw, gets the H0 of all strata pooled. One with few events or
+    short follow-up borrows from the others (see `borrowing.py`).
     """
 
     assumes: ClassVar[Assumption] = "proportional hazards"
@@ -44,8 +70,10 @@ class RankingLoss(Loss):
     supports = frozenset(Feature)
 
     reference_risk_: float = 0.0  # of the patient whom H0 describes
-    pooled_: Steps = Steps(times=[], hazard=[])
+    pooled_: Steps = NO_STEPS
     strata_: dict[str, Steps] = Field(default_factory=dict)
+    shared_: Steps = NO_STEPS  # the H0 to which those of the strata are closest to proportional
+    borrowing_: dict[str, Borrowing] = Field(default_factory=dict)
 
     @property
     def efron(self) -> bool:
@@ -72,11 +100,64 @@ class RankingLoss(Loss):
         hazard = _relative_hazard(self.log_hazard_ratios(outputs), reference)
         everyone = {} if outcome.strata is None else _rows_by_stratum(outcome.strata)
         members = {name: everyone[name] for name in large_strata(outcome.strata)}
-        return self.replace(
+        own = {name: rows for name, rows in members.items() if outcome.event[rows].sum() >= FEWEST_EVENTS}
+        # The pooled times, less those of the strata, would give the times of a few patients of a known stratum.
+        pooled = np.zeros(len(outcome), bool)
+        for rows in own.values():
+            pooled[rows] = True
+        if not (own and 0 < outcome.event[~pooled].sum() < FEWEST_SHOWN):
+            pooled[:] = True
+        calibrated = self.replace(
             reference_risk_=reference,
-            pooled_=self._baseline(hazard, outcome),
-            strata_={name: self._baseline(hazard[rows], outcome[rows]) for name, rows in members.items()},
+            pooled_=self._baseline(hazard[pooled], outcome[pooled]),
+            strata_={name: self._baseline(hazard[rows], outcome[rows]) for name, rows in own.items()},
+            shared_=NO_STEPS,
+            borrowing_={},
         )
+        return calibrated._with_borrowing(hazard, outcome, members, pooled)
+
+    def _with_borrowing(
+        self, relative_hazards: Floats, outcome: Outcome, members: dict[str, Indices], pooled: Flags
+    ) -> Self:
+        """Return a copy that knows which strata borrow, and what. Only the `pooled` rows shape the shared baseline."""
+        times = np.array(self.pooled_.times)
+        if not (members and len(times)):
+            return self
+        followed = at_risk(outcome, times)
+        spans = {name: spans_to_borrow(outcome[rows], times, followed) for name, rows in members.items()}
+        if not any(spans.values()):
+            return self
+        stratum = np.full(len(outcome), len(members))  # the last is that of the rows of no large stratum
+        for number, rows in enumerate(members.values()):
+            stratum[rows] = number
+        shaping = replace(outcome, event=outcome.event & pooled)
+        risk_sets = self._risk_sets(shaping)
+        order, case_times = risk_sets.order.numpy(), _case_times(risk_sets, outcome)
+        hazard = torch.tensor(relative_hazards[order]).T * risk_sets.weight
+        in_interval = torch.tensor(np.searchsorted(self.cuts, case_times) == np.arange(len(hazard))[:, None])
+        unit = np.average(outcome.weights[outcome.event], weights=outcome.weights[outcome.event])
+        observed = np.bincount(stratum, outcome.weights * outcome.event, len(members) + 1)
+        ratios = np.ones(len(observed))
+        for _ in range(ROUNDS):
+            steps = risk_sets.baseline_steps(hazard * torch.tensor((ratios[stratum] * pooled)[order])) * in_interval
+            expected = risk_sets.expected_events(hazard, steps).sum(0).numpy().clip(0)
+            before = ratios
+            ratios = shrunk_ratios(observed / unit, np.bincount(stratum[order], expected, len(observed)) / unit)
+            if np.abs(ratios / before - 1).max() < SETTLED:
+                break
+        return self.replace(
+            shared_=_steps(case_times, steps.sum(0).numpy()),
+            borrowing_={
+                name: Borrowing(ratio=ratio, spans=own)
+                for (name, own), ratio in zip(spans.items(), ratios[:-1], strict=True)
+                if own
+            },
+        )
+
+    def baseline_of(self, stratum: str) -> Steps | Patched:
+        if stratum in self.borrowing_:
+            return Patched(self.strata_.get(stratum, NO_STEPS), self.shared_, self.borrowing_[stratum])
+        return self.strata_.get(stratum, self.pooled_)
 
     @property
     def knots(self) -> Floats:
@@ -93,22 +174,37 @@ class RankingLoss(Loss):
         relative = _relative_hazard(self.log_hazard_ratios(outputs), self.reference_risk_)
         cumulative = self.scaled(self.pooled_, relative, times)
         for name, rows in ({} if strata is None else _rows_by_stratum(strata)).items():
-            if name in self.strata_:
+            if name in self.strata_ or name in self.borrowing_:
                 own_times = times[rows] if len(times) > 1 else times
-                cumulative[rows] = self.scaled(self.strata_[name], relative[rows], own_times)
+                cumulative[rows] = self.scaled(self.baseline_of(name), relative[rows], own_times)
         return cumulative
 
-    def scaled(self, baseline: Steps, relative_hazards: Floats, times: Floats) -> Floats:
+    def scaled(self, baseline: Steps | Patched, relative_hazards: Floats, times: Floats) -> Floats:
         """Return the cumulative hazards of patients with these `relative_hazards`, [patients, intervals]."""
         return baseline.at(times) * relative_hazards
 
+    def _risk_sets(self, outcome: Outcome) -> PartialLikelihood:
+        return self.partial_likelihood(replace(outcome, strata=None), np.ones((1, len(outcome)), bool))
+
     def _baseline(self, relative_hazards: Floats, outcome: Outcome) -> Steps:
-        risk_sets = self.partial_likelihood(replace(outcome, strata=None), np.ones((1, len(outcome)), bool))
+        risk_sets = self._risk_sets(outcome)
         by_interval = risk_sets.baseline_steps(torch.tensor(relative_hazards)[risk_sets.order].T * risk_sets.weight)
-        case_times = outcome.time[risk_sets.order[risk_sets.cases].numpy()]
-        steps = by_interval.numpy()[np.searchsorted(self.cuts, case_times), np.arange(len(case_times))]
-        times, moment = np.unique(case_times, return_inverse=True)
-        return Steps(times=times.tolist(), hazard=np.bincount(moment, steps).cumsum().tolist())
+        times = _case_times(risk_sets, outcome)
+        return _steps(times, by_interval.numpy()[np.searchsorted(self.cuts, times), np.arange(len(times))])
+
+
+def _case_times(risk_sets: PartialLikelihood, outcome: Outcome) -> Floats:
+    return outcome.time[risk_sets.order[risk_sets.cases].numpy()]
+
+
+def _steps(case_times: Floats, rises: Floats) -> Steps:
+    times, moment = np.unique(case_times, return_inverse=True)
+    return Steps(times=times.tolist(), hazard=np.bincount(moment, rises).cumsum().tolist())
+
+
+def _rise(steps: Steps, start: float, end: float, times: Floats) -> Floats:
+    """Return how much of the rise in (start, end] has happened by each time."""
+    return steps.at(np.clip(times, start, end)) - steps.at(np.array(start))
 
 
 def _relative_hazard(risk: Floats, reference: float) -> Floats:

@@ -9,12 +9,16 @@ from pydantic import Field
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import large_strata
+from survcli.losses.borrowing import Borrowing
+from survcli.losses.cox import Cox
 from survcli.losses.likelihood import Likelihood
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
 
 KNOTS_PER_BIN = 16
 MIN_EVENTS_PER_BIN = 2  # a stratum with fewer uses the bins of all strata pooled
+# A stratum borrows if it cannot tell its hazard while this share of the events happen, and its curve falls this far.
+UNSEEN_EVENTS, UNSEEN_FALL = 0.1, 0.05
 
 
 class Bins(Settings):
@@ -27,7 +31,8 @@ class BinnedLoss(Likelihood):
     """Bin k is (edge k − 1, edge k]. The cuts are quantiles of the training events' times, fewer if they tie,
     and the bins run from the first training entry to the last training time. Within a bin the hazard is constant.
 
-    Each stratum has cuts and base logits of its own, so the outputs compare patients within it.
+    Each stratum has cuts and base logits of its own, so the outputs compare patients within it. One with few
+    events or short follow-up has the pooled cuts, and the logits of a baseline that borrows from the other strata.
     """
 
     stratified = True
@@ -35,10 +40,15 @@ class BinnedLoss(Likelihood):
     bins: Annotated[int, Field(ge=2, le=100)]
     pooled_: Bins = Bins(edges=(), base=())
     strata_: dict[str, Bins] = Field(default_factory=dict)
+    borrowing_: dict[str, Borrowing] = Field(default_factory=dict)
 
     @abstractmethod
     def base_logits(self, outcome: Outcome, edges: Floats) -> Floats:
         """Return the logits that describe these patients without covariates, given `edges` [1, bins]."""
+
+    @abstractmethod
+    def logits_of(self, hazards: Floats) -> Floats:
+        """Return the logits of a patient with this cumulative hazard within each bin."""
 
     @abstractmethod
     def hazard_at_edges(self, logits: Floats, edges: Floats) -> Floats:
@@ -51,12 +61,20 @@ class BinnedLoss(Likelihood):
             return Bins(edges=tuple(edges), base=tuple(learned.base_logits(patients, edges[None])))
 
         shared, strata = learned._edges(outcome), {}
-        for name in large_strata(outcome.strata):
+        cox = Cox(ties="efron")
+        if names := large_strata(outcome.strata):
+            cox = cox.calibrate(np.zeros((len(outcome), 1)), outcome)
+        borrowing = {name: each for name, each in cox.borrowing_.items() if _borrows_much(cox, name, outcome)}
+        for name in names:
+            if name in borrowing:
+                hazards = np.diff(cox.baseline_of(name).at(shared), prepend=0).clip(1e-6)
+                strata[name] = Bins(edges=tuple(shared), base=tuple(learned.logits_of(hazards)))
+                continue
             own = outcome[np.asarray(outcome.strata == name)]
             enough = own.event.sum() >= MIN_EVENTS_PER_BIN * len(shared)
             edges = learned._edges(own) if enough else shared
             strata[name] = bins_for(own, edges if len(edges) == len(shared) else shared)
-        return learned.replace(pooled_=bins_for(outcome, shared), strata_=strata)
+        return learned.replace(pooled_=bins_for(outcome, shared), strata_=strata, borrowing_=borrowing)
 
     def _edges(self, outcome: Outcome) -> Floats:
         first, last = self.first_entry_, self.last_time_
@@ -103,6 +121,15 @@ class BinnedLoss(Likelihood):
             range(len(edges) + 1),
             (self.first_entry_, *edges),
         )
+
+
+def _borrows_much(cox: Cox, stratum: str, outcome: Outcome) -> bool:
+    if stratum not in cox.strata_:
+        return True
+    spans = np.array(cox.borrowing_[stratum].spans)
+    events = np.diff(np.searchsorted(np.sort(outcome.time[outcome.event]), spans, "right")).sum()
+    fall = -np.diff(np.exp(-cox.baseline_of(stratum).at(spans))).sum()
+    return bool(events > UNSEEN_EVENTS * outcome.event.sum() and fall > UNSEEN_FALL)
 
 
 def bin_of(times: Floats, edges: Floats) -> Indices:

@@ -44,6 +44,9 @@ class CensoredCe(BinnedLoss):
         hazard = np.append((failed[:-1] + 0.5) / (failed[:-1] + later[:-1] + 1), 1)
         return np.log(hazard * np.append(1, np.cumprod(1 - hazard[:-1])))
 
+    def logits_of(self, hazards: Floats) -> Floats:
+        return np.log(np.append(-np.expm1(-hazards[:-1]), 1)) - np.append(0, hazards[:-1].cumsum())
+
     def objective(self, outcome: Outcome, rows: Flags) -> Objective:
         edges, base = self.bins_of(outcome.strata)
         offset = np.arange(edges.shape[1]) - bin_of(outcome.time[:, None], edges)
@@ -55,11 +58,16 @@ class CensoredCe(BinnedLoss):
 
         The cost takes a censored patient out before its bin, and so overstates every hazard.
         """
-        strata = {}
+        pooled, strata = self._scaled(self.pooled_, outputs, outcome), {}
+        # Borrowed logits need no scaling, but the last bin's rate is that of the bin before.
+        borrowed = (*[1.0] * (len(pooled.edges) - 1), pooled.factors[-1] / pooled.factors[-2])
         for name, bins in self.strata_.items():
             rows = np.asarray(outcome.strata == name)
-            strata[name] = self._scaled(bins, outputs[rows], outcome[rows])
-        return self.replace(pooled_=self._scaled(self.pooled_, outputs, outcome), strata_=strata)
+            if name in self.borrowing_:
+                strata[name] = bins.replace(factors=borrowed)
+            else:
+                strata[name] = self._scaled(bins, outputs[rows], outcome[rows])
+        return self.replace(pooled_=pooled, strata_=strata)
 
     def _scaled(self, bins: Bins, outputs: Floats, outcome: Outcome) -> Bins:
         edges, weights = np.array([bins.edges]), outcome.weights / self.weight_unit_

@@ -46,6 +46,9 @@ class LogisticHazard(BinnedLoss):
             )
         return np.log((failed + 0.5) / (entered - failed + 0.5))
 
+    def logits_of(self, hazards: Floats) -> Floats:
+        return np.log(np.expm1(hazards))
+
     def objective(self, outcome: Outcome, rows: Flags) -> Objective:
         edges, base = self.bins_of(outcome.strata)
         failed, entered = self.life_table(outcome, edges)

@@ -45,6 +45,10 @@ class PartialLikelihood(RiskSets):
         """Return how much each case adds to the baseline hazard, given each sorted row's w·e^f."""
         return self.tie_weight / self.denominators(hazard)
 
+    def expected_events(self, hazard: Tensor, steps: Tensor) -> Tensor:
+        """Return the events expected of each sorted row, given its w·e^f and each case's step of the baseline."""
+        return self._excess(hazard, steps) + self.spread(self.case_weight, self.cases)
+
     def forward(self, outputs: Tensor) -> Tensor:
         log_hazard = self.log_hazard(outputs)
         logs = self.denominators(log_hazard.exp() * self.weight).log()

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survcli.arrays import Floats
+from survcli.arrays import Flags, Floats
 from survcli.errors import InputError
 from survcli.losses.base import Loss
+from survcli.losses.baseline import RankingLoss
+from survcli.losses.binned import BinnedLoss
 from survcli.losses.cause_specific import Subdistribution
 from survcli.losses.competing import CompetingRisks
 from survcli.outcomes import Feature, Outcome
@@ -178,6 +180,17 @@ def prediction_of(
     if isinstance(loss, CompetingRisks):
         return CompetingPrediction(loss, outputs, strata, entry)
     return LossPrediction(loss, outputs, strata, entry)
+
+
+def borrowing_rows(loss: Loss, strata: pd.Categorical, entry: Floats | None, time: float) -> Flags:
+    """Flag the rows whose curves, between their entry and this time, borrow from other strata than their own."""
+    flags = np.zeros(len(strata), bool)
+    starts = np.full(len(strata), -np.inf) if entry is None else entry
+    for own in loss.of_each_cause:
+        for name, borrowing in (own.borrowing_ if isinstance(own, RankingLoss | BinnedLoss) else {}).items():
+            rows = np.asarray(strata == name)
+            flags[rows] |= borrowing.overlaps(starts[rows], time)
+    return flags
 
 
 def held_out_prediction(loss: Loss, outputs: Floats, outcome: Outcome, first: int) -> LossPrediction:

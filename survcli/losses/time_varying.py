@@ -10,7 +10,7 @@ from torch import Tensor
 
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Loss, Objective
-from survcli.losses.baseline import RankingLoss, Steps
+from survcli.losses.baseline import Patched, RankingLoss, Steps
 from survcli.losses.cox import Cox
 from survcli.outcomes import Outcome
 
@@ -147,7 +147,7 @@ class TimeVarying(RankingLoss):
         """Return the mean log hazard ratio over time, with each interval weighted as Harrell's C weights it."""
         return (outputs * (np.array(self.pairs_) @ np.array(self.basis_))).sum(1)
 
-    def scaled(self, baseline: Steps, relative_hazards: Floats, times: Floats) -> Floats:
+    def scaled(self, baseline: Steps | Patched, relative_hazards: Floats, times: Floats) -> Floats:
         hazard, starts = baseline.at(times), np.append(0, baseline.at(self.cuts))
         widths = np.diff(starts, append=np.inf)
         if len(times) == 1:

@@ -94,6 +94,8 @@ def p_value_label(curves: pd.DataFrame) -> str:
     """Return the name and the p-value of the test between groups, given the points of their curves."""
     first = curves.iloc[0]
     test, p = (first["test"].capitalize(), first["p"]) if "test" in curves else ("Log-rank", first["log_rank_p"])
+    if "within_strata" in curves:
+        test += " within strata,"
     return "" if pd.isna(p) else f"{test} p < 0.001" if p < 0.001 else f"{test} p = {p:.3f}"
 
 

@@ -1,7 +1,7 @@
 """A difference between cross-validated scores varies with the training patients too, which resampling holds fixed."""
 
 import numpy as np
-from scipy.special import chdtrc, stdtrit
+from scipy.special import stdtrit
 
 from survcli.arrays import Floats
 from survcli.stats.bootstrap import Z_95, Estimate
@@ -9,11 +9,6 @@ from survcli.stats.bootstrap import Z_95, Estimate
 # Every patient trains the models that score the others. For learners that are smooth in their patients, the covariance
 # that this gives the folds is at most the variance from testing. Nadeau and Bengio's (2003) factor is near this too.
 INFLATION = 2
-
-
-def p_with_training_error(chi_square: float, degrees: int) -> float:
-    """Return the p-value of a test that held the folds' models fixed, once its variance is doubled too."""
-    return float(chdtrc(degrees, chi_square / INFLATION))
 
 
 def with_training_error(fixed: Estimate, by_fold: Floats, shares: Floats) -> Estimate:

@@ -108,6 +108,7 @@ def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings
         "id": cohort.id_column,
         "treatment": cohort.treatment,
         "horizon": horizon,
+        "clustered": cohort.clustered,
     }
     roles |= {"blocks": cohort.blocks, "folds": list(prepared.fold_roles)}
     remarks = {"findings": [each.stored() for each in prepared.remarks.findings], "left_out": prepared.remarks.left_out}
@@ -125,6 +126,7 @@ def _read(folder: Path) -> Prepared:
         treatment=record["treatment"],
         reported=pd.read_parquet(folder / "reported.parquet") if (folder / "reported.parquet").exists() else None,
         blocks=record["blocks"],
+        clustered=record.get("clustered", False),
     )
     if "slides" in patients:
         cohort = SlideCohort(**vars(cohort), slides=patients["slides"].map(tuple).to_numpy())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from survcli.cohort import Cohort, VisitCohort
+from survcli.cohort import Cohort, VisitCohort, counted_patients
 from survcli.data.table.dates import DAYS
 from survcli.data.table.labels import BLANK
 from survcli.errors import counted, listing
@@ -59,7 +59,7 @@ def durations(times: Iterable[float | str], unit: str | None) -> str:
 def scored_patients(role: str, predictions: pd.DataFrame) -> str:
     """Return a phrase such as '177 test patients'."""
     kind = "cross-validated" if "fold" in predictions else PATIENTS[role]
-    return counted(predictions["id"].nunique(), f"{kind} patient")
+    return counted_patients(predictions["id"], "clustered" in predictions, f"{kind} patient")
 
 
 def about_intervals(rows: int, settings: Evaluation) -> str:

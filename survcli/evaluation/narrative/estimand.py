@@ -21,7 +21,7 @@ def quantity(estimand: Estimand) -> str:
     if estimand.first_entry is not None:
         sentences.append(_from_entry(estimand))
     if estimand.weighted:
-        sentences.append("Estimates are weighted by the sampling weights; counts and summaries of covariates are not.")
+        sentences.append("Estimates are weighted by the sampling weights; counts of patients are not.")
     return " ".join(sentences)
 
 
@@ -64,7 +64,7 @@ def not_reported(estimand: Estimand, has_expected_events: bool) -> str:
     return text if has_expected_events else f"{text} Calibration needs a column expected_events."
 
 
-def group_methods(estimand: Estimand, test: str) -> str:
+def group_methods(estimand: Estimand, test: str, is_tested: bool = True) -> str:
     if estimand == Estimand():
         return ""
     curves = "Kaplan-Meier curves" if estimand.causes is None else "Aalen-Johansen curves"
@@ -73,6 +73,8 @@ def group_methods(estimand: Estimand, test: str) -> str:
     text = f"Risk groups were described by {curves}"
     if estimand.first_entry is not None:
         text += ", with each row at risk in its own group from its entry,"
+    if not is_tested:
+        return f"{text.rstrip(',')}."
     text += f" and compared by {test if test.endswith('test') else f'the {test} test'}."
     if "cause-specific" in test:
         text += " It compares hazards, not incidences; Gray's test needs independent, unweighted rows from time zero."

@@ -1,12 +1,9 @@
 """These are the sentences about the folds of a cross-validation, and about sites."""
 
-from typing import Any
-
 import pandas as pd
 
 from survcli.errors import counted
 from survcli.evaluation.narrative.common import interval
-from survcli.stats.cross_validation import p_with_training_error
 
 WIDENED = (
     "Because cross-validated models share their training patients, the bootstrap variance of a difference was doubled, "
@@ -44,17 +41,6 @@ def overlap(patients: int) -> str:
 def spread(scored: int, folds: int, row: pd.Series) -> str:
     which = f"the {folds} folds" if scored == folds else f"the {scored} of {folds} folds that can be scored"
     return f"Over {which}, {row['metric']} has a mean of {row['mean']:.3f} and an sd of {row['sd']:.3f}."
-
-
-def fragile_groups(test: dict[str, Any], rows: pd.DataFrame) -> str:
-    """Warn if the test between cross-validated risk groups is significant only with the folds' models held fixed."""
-    p = p_with_training_error(test["chi_square"], test["df"])
-    if not (widened(rows) and test["p"] < 0.05 <= p):
-        return ""
-    return (
-        f"The risk groups do not clearly differ: their p of {test['p']:.2g} becomes {p:.2g}, given that the folds "
-        "share their training patients."
-    )
 
 
 def site_alone(alone: pd.Series, within: pd.Series, sites: int, is_held_out: bool) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from survcli.arrays import Floats
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.losses.baseline import RankingLoss, Steps
 from survcli.outcomes import Outcome
 from survcli.settings import Settings

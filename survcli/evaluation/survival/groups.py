@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.dates import DAYS
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.settings import round_times
 from survcli.outcomes import Outcome
 from survcli.stats.group_tests import gray_test, log_rank, robust_log_rank
@@ -17,23 +19,28 @@ from survcli.stats.patients import events_recur, needs_robust_variance
 CURVE_POINTS = 400
 POINTS_TO_A_MARK = 5
 LONG_IN_DAYS = 1000
-FEWEST_SHOWN = 5  # patients; to describe fewer, beside what they have in common, is to give a patient's row
 LOG_RANK, GRAY = "log-rank", "Gray's test"
 
 
 def survival_by_group(
-    outcome: Outcome, groups: pd.Categorical, patients: Indices | None = None, horizon: float | None = None
+    outcome: Outcome,
+    groups: pd.Categorical,
+    patients: Indices | None = None,
+    horizon: float | None = None,
+    inflation: float = 1,
 ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     """Return a table of the groups, their curves with numbers at risk, and the test between them.
 
     The curves are of `survival`, of `incidence` under competing risks, or of the `mean_count` of recurrent events.
     The table gives the last two at the `horizon`. `patients` numbers each row's patient; by default, each is another.
+    The test's variance is multiplied by the `inflation`, which is NaN where the groups cannot be tested.
     """
     patients = np.arange(len(outcome)) if patients is None else patients
     quantity = "survival" if outcome.competing is None else "incidence"
     if events_recur(outcome, patients):
         quantity = "mean_count"
-    test, (chi_square, p) = _test(outcome, groups.codes, patients)
+    test, (chi_square, _) = _test(outcome, groups.codes, patients)
+    chi_square /= inflation
     start, end = 0 if outcome.entry is None else outcome.entry.min(), outcome.time.max()
     ticks = round_times(start, end)
     year_ticks = _year_ticks(start, end)
@@ -52,6 +59,9 @@ def survival_by_group(
         points["year_tick"] = points["time"].isin(year_ticks)
     if outcome.entry is not None:
         points["from_entry"] = True
+    if outcome.weight is not None:
+        points["weighted"] = True
+    p = float(chdtrc(len(rows) - 1, chi_square))
     result = {"chi_square": chi_square, "df": len(rows) - 1, "p": p}
     if test == LOG_RANK:
         table.loc[0, ["log_rank_chi_square", "p"]] = chi_square, p
@@ -64,7 +74,7 @@ def without_small_groups(table: pd.DataFrame, curves: pd.DataFrame) -> tuple[pd.
     """Hide the outcomes and the curve of each group that has too few patients, leaving only its size."""
     shown = table["n"] >= FEWEST_SHOWN
     counts = table.filter(regex="events$").astype("Int64")
-    others = table.filter(regex="^(median_survival|person_time|incidence|mean_count)")
+    others = table.filter(regex="^(median_survival|person_time|sum_of_weights|incidence|mean_count)")
     hidden = {str(name): column.where(shown) for name, column in (*counts.items(), *others.items())}
     return table.assign(**hidden), curves[curves["group"].isin(table["group"][shown])]
 
@@ -111,7 +121,12 @@ def _censor_marks(outcome: Outcome, patients: Indices, grid: Floats) -> Flags:
 
 
 def _counts(outcome: Outcome, patients: Indices) -> dict[str, Any]:
-    counts: dict[str, Any] = {"n": len(np.unique(patients)), "events": outcome.event.sum()}
+    counts: dict[str, Any] = {
+        "n": len(outcome if outcome.entry is None else np.unique(patients)),  # start/stop rows are one patient
+        "events": outcome.event.sum(),
+    }
+    if outcome.weight is not None:
+        counts["sum_of_weights"] = outcome.weight.sum()
     if outcome.competing is not None:
         counts["competing_events"] = outcome.competed.sum()
     if outcome.entry is not None:

@@ -12,13 +12,13 @@ import pandas as pd
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort
 from survcli.data.table.predictions import survival_columns
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.narrative import explanation as narrative
 from survcli.evaluation.survival.baseline_variance import BaselineVariance
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.losses.competing import CompetingRisks
 from survcli.losses.cox import Cox
 from survcli.losses.exponential import Exponential
-from survcli.losses.prediction import LossPrediction
+from survcli.losses.prediction import LossPrediction, borrowing_rows
 from survcli.losses.weibull import Weibull
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import LinearModel
@@ -94,7 +94,7 @@ class Intervals(Settings):
         return cls(why_none="", covariance=covariance[:terms, :terms].tolist(), baselines=baselines)
 
     def columns(self, model: SurvivalModel, patients: Cohort, times: Floats) -> pd.DataFrame:
-        """Return `lower_S_<time>` and `upper_S_<time>`. They are blank where a covariate was guessed."""
+        """Return `lower_S_<time>` and `upper_S_<time>`. They are blank where a covariate or a hazard was guessed."""
         if not len(times):
             return pd.DataFrame()
         prediction = model.predict(patients)
@@ -104,6 +104,9 @@ class Intervals(Settings):
         with np.errstate(all="ignore"):
             if isinstance(model.loss, Cox):
                 error = self._of_cox(model.loss, x, _strata(model, patients), prediction.start, times)
+                for number, time in enumerate(times):
+                    if prediction.strata is not None:
+                        error[borrowing_rows(model.loss, prediction.strata, prediction.start, time), number] = np.nan
             else:
                 error = self._of_parametric(x, prediction, times)
             error[has_blanks(model, patients)] = np.nan

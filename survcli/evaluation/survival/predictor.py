@@ -13,6 +13,8 @@ from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import development
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import explanation as about_explanation
+from survcli.evaluation.narrative import risk_groups as about_groups
+from survcli.evaluation.narrative import strata as about_strata
 from survcli.evaluation.narrative import survival as narrative
 from survcli.evaluation.narrative.treatments import WITHOUT_TREATMENT
 from survcli.evaluation.predictor import Predictor
@@ -31,7 +33,7 @@ from survcli.evaluation.survival.risk_groups import RiskCuts
 from survcli.evaluation.survival.sample_size import check_sample_size
 from survcli.evaluation.survival.scores import estimand_of, evaluate_predictions
 from survcli.findings import alert, caveat, note
-from survcli.losses.prediction import Prediction
+from survcli.losses.prediction import Prediction, borrowing_rows
 from survcli.models.base import LossModel, SurvivalModel
 from survcli.models.linear import LinearModel
 from survcli.outcomes import Feature
@@ -55,8 +57,12 @@ class SurvivalPredictor(Predictor[M]):
     @classmethod
     def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
         outcome, patients = replace(train.outcome, strata=model.inputs.strata_of(train.covariates)), train.patient_codes
-        narrow, train = model.narrowed(train, learned=True)
-        cuts = RiskCuts.fit(narrow.predict(train).risk, outcome, patients, settings.risk_groups)
+        narrow, narrowed = model.narrowed(train, learned=True)
+        prediction = narrow.predict(narrowed)
+        if isinstance(train, SlideCohort):  # Wulczyn et al. cut each cancer on its own
+            cuts = RiskCuts.fit(prediction.risk, outcome, patients, settings.risk_groups)
+        else:
+            cuts = RiskCuts.of_cohort(prediction, outcome, patients, times, settings.risk_groups)
         return cls(model, times, cuts, float(train.time.max()), Estimand.of(outcome, patients))
 
     def with_intervals(self, learning: Cohort) -> Self:
@@ -127,7 +133,16 @@ class SurvivalPredictor(Predictor[M]):
         sentences = about_estimand.predicted_columns(self.estimand, patients.entry, self.times)
         if treatment and patients.covariates[treatment].isna().any():
             sentences.append(WITHOUT_TREATMENT)
-        return Section(list(map(note, sentences)))
+        return Section(list(map(note, [*sentences, self._borrowed(patients)])))
+
+    def _borrowed(self, patients: Cohort) -> str:
+        """Return the sentence that names the strata whose curves borrow, for these patients and times."""
+        model, inputs = self.model, self.model.inputs
+        strata = inputs.strata_of(patients.covariates)
+        if strata is None or not isinstance(model, LossModel):
+            return ""
+        borrows = borrowing_rows(model.loss, strata, patients.entry, max(self.times, default=self.follow_up))
+        return about_strata.borrowed(inputs.strata, list(strata[borrows].unique().sort_values()))
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
         model, cohort = self.model.narrowed(cohort, learned=role == "train")
@@ -147,6 +162,8 @@ class SurvivalPredictor(Predictor[M]):
             rows["squared_error"] = prediction.squared_errors(outcome)
         if outcome.strata is not None:
             rows["stratum"] = outcome.strata
+        if cohort.clustered:
+            rows["clustered"] = 1
         if model.inputs.treatment:
             return rows.join([as_treated(model, cohort), under_every_arm(model, cohort, self.times)])
         return rows
@@ -154,13 +171,17 @@ class SurvivalPredictor(Predictor[M]):
     def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
         horizon = self.model.mean_horizon if np.isfinite(self.model.mean_horizon) else None
         section = evaluate_predictions(by_split, settings, self.model.estimator.label, horizon)
+        cuts = self.risk_cuts
+        section += Section(scoring_methods=[about_groups.cuts(cuts.time, settings.time_unit_, bool(cuts.strata))])
         if list(by_split) != ["test"]:
             return section
         return section + Section([caveat(about_estimand.differences(self.estimand, estimand_of(by_split["test"])))])
 
     def diagnose(self, train: Cohort, settings: Evaluation) -> Section:
+        borrowed = self._borrowed(train)
         model, train = self.model.narrowed(train, learned=True)
         section = check_assumption(model, train) if isinstance(model, LossModel) else Section()
+        section += Section([note(borrowed)], methods=[borrowed])
         if isinstance(self.model, LinearModel) and settings.regression_details:
             section += describe_regression(self.model, train, self.times, section.tables.get("proportional_hazards"))
         return section
@@ -209,5 +230,5 @@ class SurvivalPredictor(Predictor[M]):
         return {
             "risk": risk,
             **curves,
-            "risk_group": self.risk_cuts.groups(risk, self.model.inputs.strata_of(cohort.covariates)),
+            "risk_group": self.risk_cuts.groups_of(prediction, self.model.inputs.strata_of(cohort.covariates)),
         }

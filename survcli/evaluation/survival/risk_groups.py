@@ -1,32 +1,54 @@
 """This cuts predicted risks into groups."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats, Indices
-from survcli.data.table.predictions import outcome_of, patients_of, times_of
+from survcli.data.table.predictions import outcome_of, times_of
 from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import estimand as about_estimand
-from survcli.evaluation.narrative.folds import fragile_groups
+from survcli.evaluation.narrative import risk_groups as narrative
 from survcli.evaluation.section import Section
 from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups, without_small_groups
-from survcli.findings import caveat, note
+from survcli.findings import note
+from survcli.losses.prediction import LossPrediction, Prediction
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
+from survcli.stats.cross_validation import INFLATION
 from survcli.stats.horizons import followed
+from survcli.stats.incidence import FEW_AT_RISK
 from survcli.stats.patients import patient_shares
 from survcli.stats.sums import lower_quantiles
 
+ROUNDING = 1e-9
 GROUP_NAMES = {1: ["low"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
 
 
 class RiskCuts(Settings):
-    """These are the bounds of risk groups of equal size. Where risks compare only within strata, each has its own."""
+    """The bounds of risk groups of equal size.
+
+    They divide the predicted probability of the event by a `time`. Without one they divide the risk score, which
+    then ranks patients in the same order. The `strata` of slides each have bounds of their own.
+    """
 
     pooled: list[float]
     strata: dict[str, list[float]]
+    time: float | None = None
+
+    @classmethod
+    def of_cohort(
+        cls, prediction: Prediction, outcome: Outcome, patients: Indices, times: Floats, groups: int
+    ) -> "RiskCuts":
+        """Cut all strata together, by the probability at the last of the `times` that enough patients reach."""
+        outcome, risk = replace(outcome, strata=None), prediction.risk
+        for time in followed(outcome, times, FEW_AT_RISK)[-1:].tolist():
+            probability = _probability(prediction, time)
+            if not ranks_alike(risk, probability):
+                return cls.fit(probability, outcome, patients, groups).replace(time=time)
+        return cls.fit(risk, outcome, patients, groups)
 
     @classmethod
     def fit(cls, risk: Floats, outcome: Outcome, patients: Indices, groups: int) -> "RiskCuts":
@@ -39,12 +61,28 @@ class RiskCuts(Settings):
         complete = {name: cuts for name, cuts in own.items() if len(cuts) == groups - 1}
         return cls(pooled=_cuts(risk, shares, groups), strata=complete)
 
+    def groups_of(self, prediction: Prediction, strata: pd.Categorical | None) -> np.ndarray:
+        return self.groups(prediction.risk if self.time is None else _probability(prediction, self.time), strata)
+
     def groups(self, risk: Floats, strata: pd.Categorical | None) -> np.ndarray:
         """Return each patient's group, numbered from 1 for the lowest risk."""
         numbers = np.searchsorted(self.pooled, risk) + 1
         for name, cuts in self.strata.items():
             numbers[strata == name] = np.searchsorted(cuts, risk[strata == name]) + 1
         return numbers
+
+
+def ranks_alike(risk: Floats, probability: Floats) -> bool:
+    """Return whether the probability never falls as the risk rises, apart from rounding."""
+    order = np.lexsort((-probability, risk))
+    return bool((np.diff(probability[order]) > -ROUNDING).all())
+
+
+def _probability(prediction: Prediction, time: float) -> Floats:
+    """Return each row's probability of the event from one common start, so that entering late lowers no risk."""
+    if isinstance(prediction, LossPrediction):
+        prediction = replace(prediction, entry=None)
+    return prediction.incidence(np.array([time]))[0, :, 0]
 
 
 def _cuts(risk: Floats, weights: Floats | None, groups: int) -> list[float]:
@@ -62,17 +100,28 @@ def named_groups(numbers: np.ndarray) -> pd.Categorical:
 
 def describe_risk_groups(predictions: pd.DataFrame, scored_times: Floats) -> tuple[Section, dict[str, Any]]:
     """Return what happened to each risk group, and the test between them under its name in metrics.json."""
-    outcome, patients = outcome_of(predictions), patients_of(predictions)
-    horizon = max(scored_times if outcome.entry is None else followed(outcome, times_of(predictions)), default=None)
+    outcome, patients = outcome_of(predictions), pd.factorize(predictions["id"])[0]
+    if outcome.entry is not None:  # no horizon is scored
+        scored_times = followed(outcome, times_of(predictions), FEW_AT_RISK)
     groups = named_groups(predictions["risk_group"].to_numpy())
-    table, curves, test = survival_by_group(outcome, groups, patients, horizon)
+    has_folds = "fold" in predictions and predictions["fold"].nunique() > 1
+    is_held_out = "split" not in predictions or bool((predictions["split"] == "test").all())
+    inflation = (INFLATION if has_folds else 1) if is_held_out else np.nan
+    table, curves, test = survival_by_group(outcome, groups, patients, max(scored_times, default=None), inflation)
+    if "stratum" in predictions:
+        curves = curves.assign(within_strata=True)
     table, curves = without_small_groups(table, curves)
+    about_test = [
+        about_estimand.group_methods(Estimand.of(outcome, patients), test.get("test", "log-rank"), is_held_out),
+        narrative.WITHIN_STRATA if "stratum" in predictions and is_held_out else "",
+        narrative.WIDENED if has_folds else "",
+    ]
     section = Section(
         findings=[
-            caveat(fragile_groups(test, predictions)),
+            note("" if is_held_out else narrative.OWN_PATIENTS),
             note(about_estimand.unstable_curves(unstable_groups(outcome, groups))),
         ],
-        scoring_methods=[about_estimand.group_methods(Estimand.of(outcome, patients), test.get("test", "log-rank"))],
+        scoring_methods=about_test,
         tables={"risk_groups": table},
         figures={"risk_groups": curves} if len(curves) else {},
     )

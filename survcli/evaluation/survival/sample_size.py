@@ -17,10 +17,10 @@ def check_sample_size(learning: Cohort, terms: int, times: Floats, r2: float | N
 
     Too few patients qualify the conclusion, unless test patients show how well the model does all the same.
     """
-    outcome, patients = learning.outcome, learning.ids.nunique()
+    outcome, patients = learning.outcome, learning.people.max() + 1
     if needs_robust_variance(outcome, learning.patient_codes):
         return Section([note(narrative.NO_SAMPLE_SIZE)])
-    event_share = len(np.unique(learning.patient_codes[outcome.event])) / patients
+    event_share = len(np.unique(learning.people[outcome.event])) / patients
     r2 = r2 or sample_size.TYPICAL_R2
     cox_snell = r2 * sample_size.highest_r2(event_share)
     needed = {

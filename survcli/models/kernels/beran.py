@@ -13,8 +13,9 @@ from torch import Tensor
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort
 from survcli.data.inputs import Inputs
+from survcli.losses.borrowing import FEWEST_EVENTS
 from survcli.losses.prediction import Prediction
-from survcli.models.base import Arrays, SurvivalModel
+from survcli.models.base import Arrays, Recipe, SurvivalModel
 from survcli.models.kernels.base import KernelEstimator, KernelModel
 from survcli.models.kernels.smoothing import Smoother
 from survcli.outcomes import Outcome
@@ -130,6 +131,28 @@ class Beran(KernelEstimator):
     @property
     def label(self) -> str:
         return "Beran's estimator"
+
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> KernelModel:
+        """Fit with each stratum of few events taken for the commonest, since its kernel would reach no other."""
+        name, learning = train.strata, train.joined(val)
+        if name is None:
+            return super().fit(train, val, recipe)
+        strata = learning.covariates[name]
+        commonest, events = strata.mode().iloc[0], pd.Series(learning.event).groupby(strata, observed=True).sum()
+        thin = events.index[(events < FEWEST_EVENTS) & (events.index != commonest)]
+
+        def pooled(cohort: Cohort) -> Cohort:
+            column = cohort.covariates[name]
+            return replace(
+                cohort, covariates=cohort.covariates.assign(**{name: column.mask(column.isin(thin), commonest)})
+            )
+
+        model = super().fit(pooled(train), None if val is None else pooled(val), recipe)
+        model.remarks.note(
+            f'"{name}" is a covariate, so where a stratum\'s follow-up has ended its curves borrow from the others. '
+            f"One with fewer than {FEWEST_EVENTS} events is taken for the commonest."
+        )
+        return model
 
     def smoother(self, learning: Cohort) -> Smoother:
         return ProductLimit.of(learning.stratified_by(None))
