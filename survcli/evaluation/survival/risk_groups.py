@@ -30,8 +30,8 @@ GROUP_NAMES = {1: ["low"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
 class RiskCuts(Settings):
     """The bounds of risk groups of equal size.
 
-    They divide the predicted probability of the event by a `time`. Without one they divide the risk score, which
-    then ranks patients in the same order. The `strata` of slides each have bounds of their own.
+    They divide the risk score or, where that would mislead, the predicted probability of the event by a `time`.
+    The `strata` of slides each have bounds of their own.
     """
 
     pooled: list[float]
@@ -42,11 +42,11 @@ class RiskCuts(Settings):
     def of_cohort(
         cls, prediction: Prediction, outcome: Outcome, patients: Indices, times: Floats, groups: int
     ) -> "RiskCuts":
-        """Cut all strata together, by the probability at the last of the `times` that enough patients reach."""
-        outcome, risk = replace(outcome, strata=None), prediction.risk
+        """Cut all strata together, with the probability at the last of the `times` that enough patients reach."""
+        has_strata, outcome, risk = outcome.strata is not None, replace(outcome, strata=None), prediction.risk
         for time in followed(outcome, times, FEW_AT_RISK)[-1:].tolist():
             probability = _probability(prediction, time)
-            if not ranks_alike(risk, probability):
+            if score_misleads(risk, probability, groups, has_strata):
                 return cls.fit(probability, outcome, patients, groups).replace(time=time)
         return cls.fit(risk, outcome, patients, groups)
 
@@ -72,10 +72,20 @@ class RiskCuts(Settings):
         return numbers
 
 
-def ranks_alike(risk: Floats, probability: Floats) -> bool:
-    """Return whether the probability never falls as the risk rises, apart from rounding."""
-    order = np.lexsort((-probability, risk))
-    return bool((np.diff(probability[order]) > -ROUNDING).all())
+def score_misleads(risk: Floats, probability: Floats, groups: int, has_strata: bool) -> bool:
+    """Return whether groups of the risk score would not be groups of the predicted probability.
+
+    A score knows nothing of the strata's baselines. Otherwise it serves unless curves cross so much that its groups
+    lie less than half as far apart as those of the probability itself.
+    """
+    if has_strata:
+        return bool((np.diff(probability[np.lexsort((-probability, risk))]) < -ROUNDING).any())
+
+    def gaps(ordered: Floats) -> Floats:
+        return np.diff([part.mean() for part in np.array_split(ordered, min(groups, len(ordered)))])
+
+    by_score = probability[np.lexsort((probability, risk))]
+    return bool((gaps(by_score) < gaps(np.sort(probability)) / 2 - ROUNDING).any())
 
 
 def _probability(prediction: Prediction, time: float) -> Floats:
@@ -98,14 +108,18 @@ def named_groups(numbers: np.ndarray) -> pd.Categorical:
     return pd.Categorical.from_codes(numbers - 1, names)
 
 
-def describe_risk_groups(predictions: pd.DataFrame, scored_times: Floats) -> tuple[Section, dict[str, Any]]:
-    """Return what happened to each risk group, and the test between them under its name in metrics.json."""
+def describe_risk_groups(
+    predictions: pd.DataFrame, scored_times: Floats, is_held_out: bool = True
+) -> tuple[Section, dict[str, Any]]:
+    """Return what happened to each risk group, and the test between them under its name in metrics.json.
+
+    Unless the patients are held out, the groups were fitted to their outcomes, and no test is valid.
+    """
     outcome, patients = outcome_of(predictions), pd.factorize(predictions["id"])[0]
     if outcome.entry is not None:  # no horizon is scored
         scored_times = followed(outcome, times_of(predictions), FEW_AT_RISK)
     groups = named_groups(predictions["risk_group"].to_numpy())
     has_folds = "fold" in predictions and predictions["fold"].nunique() > 1
-    is_held_out = "split" not in predictions or bool((predictions["split"] == "test").all())
     inflation = (INFLATION if has_folds else 1) if is_held_out else np.nan
     table, curves, test = survival_by_group(outcome, groups, patients, max(scored_times, default=None), inflation)
     if "stratum" in predictions:

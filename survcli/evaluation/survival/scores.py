@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.data.roles import ROLES
-from survcli.data.table.predictions import outcome_of, patients_of, times_of
+from survcli.data.table.predictions import event_probabilities, outcome_of, patients_of, times_of
 from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
@@ -22,7 +22,7 @@ from survcli.evaluation.survival.chance import against_chance
 from survcli.evaluation.survival.comparator import against_comparator
 from survcli.evaluation.survival.decision_curve import decision_curves
 from survcli.evaluation.survival.policy import evaluate_policy
-from survcli.evaluation.survival.risk_groups import RiskCuts, describe_risk_groups
+from survcli.evaluation.survival.risk_groups import RiskCuts, describe_risk_groups, score_misleads
 from survcli.evaluation.survival.sites import by_site
 from survcli.evaluation.survival.smooth_calibration import SmoothCalibration, smooth_calibration
 from survcli.evaluation.survival.subsets import by_subgroup
@@ -41,7 +41,7 @@ def evaluate_predictions(
     metrics, smooth = _score_splits(by_split, settings, ems_horizon)
     role, predictions = list(by_split.items())[-1]
     outcome, times, estimand = outcome_of(predictions), followed_times(predictions), estimand_of(predictions)
-    groups, test = describe_risk_groups(predictions, times)
+    groups, test = describe_risk_groups(predictions, times, is_held_out=role == "test")
     metrics[role] |= test
     performance = performance_table(metrics, list(by_split), metric_names(predictions))
     section = Section(
@@ -123,7 +123,11 @@ def estimand_of(predictions: pd.DataFrame) -> Estimand:
 
 
 def risk_groups_of(predictions: pd.DataFrame, training: pd.DataFrame, settings: Evaluation) -> np.ndarray:
-    """Return the risk groups of another tool's predictions, cut on its `training` rows."""
+    """Return the risk groups of a table of predictions, cut on its `training` rows as `RiskCuts.of_cohort` cuts."""
     outcome = replace(outcome_of(training), strata=None)
-    cuts = RiskCuts.fit(training["risk"].to_numpy(), outcome, patients_of(training), settings.risk_groups)
-    return cuts.groups(predictions["risk"].to_numpy(), None)
+    learned, given = training["risk"].to_numpy(), predictions["risk"].to_numpy()
+    if len(last := followed_times(training)[-1:]):
+        probability = event_probabilities(training, last)[:, 0]
+        if score_misleads(learned, probability, settings.risk_groups, "stratum" in training):
+            learned, given = probability, event_probabilities(predictions, last)[:, 0]
+    return RiskCuts.fit(learned, outcome, patients_of(training), settings.risk_groups).groups(given, None)
