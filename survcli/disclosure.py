@@ -1,3 +1,136 @@
-"""The rule of five: whatever may leave the machine describes no group of fewer than five patients."""
+"""The rule of five: whatever may leave the machine describes no group of fewer than five patients.
+
+Counts go through `hidden_counts`. A sentence marks what it quotes of one patient as `private`. `Mask` takes that, and
+the labels that few patients have, out of everything that is written for others to read.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Flags, Indices
 
 FEWEST_SHOWN = 5  # patients; to describe fewer, beside what they have in common, is to give a patient's row
+FEW, HIDDEN, WITHHELD = f"<{FEWEST_SHOWN}", "hidden", "(withheld)"
+LONGEST_CODE = 2  # characters. A label such as "3" or "IV" says nothing of who has it.
+SHORTEST_NAME = 10  # characters. A shorter label may be a word of the report's own, so it is known by its place.
+OPENS, CLOSES = "\u2063", "\u2064"  # invisible, so that a sentence reads the same with them
+
+
+def private(text: object) -> str:
+    """Mark a part of a sentence, such as patients' ids, to be shown in the terminal and nowhere else."""
+    return f"{OPENS}{in_full(str(text))}{CLOSES}"
+
+
+def in_full(sentence: str) -> str:
+    return sentence.replace(OPENS, "").replace(CLOSES, "")
+
+
+def is_few(counts: Any) -> Any:
+    return (counts > 0) & (counts < FEWEST_SHOWN)
+
+
+def rare_labels(column: pd.Series, people: Indices) -> list[str]:
+    """Return the labels of a category that fewer than five people have, apart from mere codes."""
+    labels, size = column.cat.categories, int(people.max(initial=0)) + 1
+    codes = column.cat.codes.to_numpy(np.int64)
+    holders = np.bincount(pd.unique((codes * size + people)[codes >= 0]) // size, minlength=len(labels))
+    return [str(label) for label in labels[is_few(holders)] if len(str(label)) > LONGEST_CODE]
+
+
+def hidden_counts(counts: np.ndarray, has_total: bool = False) -> np.ndarray:
+    """Return what to print in place of each count, [levels, groups], or "" where the count itself can be printed.
+
+    Each group's size is taken to be public. If it `has_total`, the first column is the sum of the others. A count
+    from 1 to 4 is hidden with enough others that subtraction cannot recover it, and those are given as ranges.
+    """
+    texts, few = np.full(counts.shape, "", object), is_few(counts)
+    if not few.any():
+        return texts
+    rows, columns = _two_or_more(few.any(1), counts.sum(1)), few.any(0)
+    if has_total and columns[0]:
+        columns = np.ones_like(columns)
+    elif has_total:
+        columns[1:] = _two_or_more(columns[1:], counts[:, 1:].sum(0))
+    block = counts[np.ix_(rows, columns)]
+    is_small = block < FEWEST_SHOWN
+    low, high = np.where(is_small, 0, FEWEST_SHOWN), np.where(is_small, FEWEST_SHOWN - 1, block.sum())
+    for axis in (0, 1, 0, 1) if has_total and not columns[0] else (0,):  # what a reader can work out from the sums
+        total, least, most = (each.sum(axis, keepdims=True) for each in (block, low, high))
+        low, high = np.maximum(low, total - (most - high)), np.minimum(high, total - (least - low))
+    ranges = np.where(is_small, FEW, np.vectorize("{:,} to {:,}".format)(low, high))
+    texts[np.ix_(rows, columns)] = HIDDEN if (is_few(block) & (low == high)).any() else ranges
+    return texts
+
+
+def _two_or_more(chosen: Flags, sizes: np.ndarray) -> Flags:
+    """Return the flags, with the smallest other that is not empty if only one is set."""
+    others = np.flatnonzero(~chosen & (sizes > 0))
+    if chosen.sum() > 1 or not len(others):
+        return chosen
+    return chosen | (np.arange(len(chosen)) == others[sizes[others].argmin()])
+
+
+class Mask:
+    """Replaces what is `private`, and each column's `rare` labels, which become "(rare 1)", "(rare 2)" and so on."""
+
+    def __init__(self, rare: Mapping[str, Sequence[str]]) -> None:
+        self.rare = {name: labels for name, labels in rare.items() if labels}
+        distinct = dict.fromkeys(label for labels in self.rare.values() for label in labels)
+        self.aliases = {label: f"(rare {number})" for number, label in enumerate(distinct, 1)}
+
+    def text(self, text: str) -> str:
+        text = re.sub(f"{OPENS}.*?{CLOSES}", WITHHELD, text, flags=re.DOTALL)
+        return self._pattern.sub(self._aliased, text) if self.aliases else text
+
+    def table(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Mask the headings and the text. A cell that is a word is a label only in a row that names its column."""
+        texts = table.select_dtypes(exclude=["number", "bool"]).astype(object)
+        masked = table.copy(deep=False)
+        for heading, cells in texts.items():
+            changes = {cell: self._cell(cell) for cell in cells.dropna().unique() if isinstance(cell, str)}
+            new = cells.replace({old: new for old, new in changes.items() if new != old})
+            for name, labels in self.rare.items():
+                if (is_label := cells.isin(labels)).any():
+                    new = new.mask(is_label & texts.eq(name).any(axis=1), cells.map(self.aliases))
+            if not new.equals(cells):
+                masked[heading] = new
+        return masked.rename(columns=lambda heading: self._cell(heading) if isinstance(heading, str) else heading)
+
+    def values(self, values: Any) -> Any:
+        """Mask nested lists and dictionaries, such as a model. Every text that is a rare label gets its alias."""
+        if not self.aliases:
+            return values
+        if isinstance(values, str):
+            return self.aliases.get(values) or self.text(values)
+        if isinstance(values, Mapping):
+            return {self._cell(key) if isinstance(key, str) else key: self.values(each) for key, each in values.items()}
+        return [self.values(each) for each in values] if isinstance(values, list | tuple) else values
+
+    def _cell(self, cell: str) -> str:
+        return self.aliases[cell] if cell in self.aliases and not _is_word(cell) else self.text(cell)
+
+    def _aliased(self, found: re.Match[str]) -> str:
+        before, label = (each for each in found.groups() if each is not None)
+        return before + self.aliases[label]
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        """Match a label after its column's name or in quotes, and a long one anywhere. Each gives two groups."""
+
+        def any_of(labels: Sequence[str]) -> str:
+            return f"({'|'.join(map(re.escape, sorted(labels, key=len, reverse=True)))})(?!\\w)"
+
+        places = [f'({re.escape(name)}"?(?: ?= ?| is |: )){any_of(labels)}' for name, labels in self.rare.items()]
+        places.append(f'("){any_of(list(self.aliases))}(?=")')
+        if names := [label for label in self.aliases if len(label) >= SHORTEST_NAME and not _is_word(label)]:
+            places.append(f"(?<!\\w)(){any_of(names)}")
+        return re.compile("|".join(places))
+
+
+def _is_word(label: str) -> bool:
+    return label.isascii() and label.isalpha() and label.islower()
