@@ -37,6 +37,8 @@ class Claim(StrEnum):
     IMAGE_IS_PROGNOSTIC = auto()
     MODALITY_ADDS = auto()
     PERSONALISING_HELPS = auto()
+    ONE_ARM_IS_BEST = auto()  # of a treatment, for everyone
+    ARMS_UNBALANCED = auto()  # even after weighting by propensity
     PHENOTYPES_DIFFER = auto()
 
 
