@@ -12,7 +12,7 @@ import pandas as pd
 from survcli.cohort import Remarks, SlideCohort
 from survcli.config import overrides
 from survcli.config.frames import Frames, as_file
-from survcli.config.load import Request, for_another_file
+from survcli.config.load import NOT_FOR_PREDICTION, Request, for_another_file
 from survcli.config.options import GROUPS
 from survcli.console import quiet, verbosely, warn
 from survcli.data.table.read.files import Tabular
@@ -50,8 +50,8 @@ class SavedModel:
         predictor, remarks = self.predictor, Remarks()
         if np.size(times):
             predictor = predictor.at_times(np.asarray(pd.to_numeric(np.ravel(times), errors="coerce"), float), "times")
-        reader, table = for_another_file(self.layout, overrides.from_python(settings)), _checked(table)
-        patients = reader.new_patients(table, predictor.model.inputs, remarks)
+        reader = for_another_file(self.layout, overrides.from_python(settings), NOT_FOR_PREDICTION)
+        patients = reader.new_patients(_checked(table), predictor.model.inputs, remarks)
         found, said = predict_patients(predictor, patients, neighbours, contributions)
         said = Section.from_remarks(remarks) + said
         for note in [*self.warnings, *said.alerts, *said.notes]:

@@ -19,6 +19,7 @@ from sksurv.util import check_y_survival
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks
 from survcli.config import overrides
+from survcli.config.effects import is_unused
 from survcli.config.load import Config, Request, load_config
 from survcli.console import quiet, warn
 from survcli.data.blocks import with_blocks
@@ -36,7 +37,7 @@ from survcli.process import exclusively, temporary_environment
 from survcli.stats.concordance import harrell_c
 
 DATA_KEYS = ("data.strata", "data.categorical", "data.reference")
-RUN_SECTIONS = ("split", "select", "evaluation", "tracking", "launcher")  # only a run has a use for them
+RUN_SECTIONS = ("split", "select", "evaluation", "report", "tracking", "launcher")  # only a run has a use for them
 # The config asks for a file and its outcome columns. X and y take their place, so these are never read.
 PLACEHOLDERS = {"data": "table", "data.path": "X", "data.time": "time", "data.event": "event"}
 
@@ -182,7 +183,7 @@ class SurvivalEstimator(BaseEstimator):
         config_dir = None if self.config_dir is None else Path(self.config_dir)
         config = load_config(Request("train", typed | PLACEHOLDERS, config_dir))
         for key in typed:
-            if key.partition(".")[0] in (*RUN_SECTIONS, *config.model.ignores):
+            if key.partition(".")[0] in RUN_SECTIONS or is_unused(key, config):
                 warn(f"{key} has no effect on SurvivalEstimator with model={config.names['model']}.")
         return config
 

@@ -31,8 +31,9 @@ from survcli.training.settings import Trainer
 S = TypeVar("S", bound=Settings)
 DEFAULT_OUT = Path("embeddings")
 CUTTING = ("mpp", "patch_size", "min_tissue", "artefacts", "max_patches", "workers")
+OF_A_TABLE = ("folder", "slide", "where", "sheet", "encoding", "decimal")
 KEYS = [
-    *(f"data.{key}" for key in (*CUTTING, "folder", "slide", "slide_mpp", "where", "sheet", "encoding", "decimal")),
+    *(f"data.{key}" for key in (*CUTTING, *OF_A_TABLE, "slide_mpp")),
     *(f"model.{key}" for key in EncoderChoice.model_fields),
     *(f"trainer.{key}" for key in ("accelerator", "devices", "precision")),
 ]
@@ -120,6 +121,8 @@ def _settings(slides: Tabular, typed: dict[str, str]) -> tuple[SlideReader, Enco
     if path and (path.is_dir() or path.suffix.lower() in SlideReader.suffixes):
         if "data.slide_mpp" in typed:
             raise InputError("data.slide_mpp names a column.\nGive a table of the slides, in place of their folder.")
+        if unread := [key for key in typed if key.removeprefix("data.") in OF_A_TABLE]:
+            raise InputError(f"{unread[0]} is for a table of slides, and {path} is not one.\nLeave it out.")
         data |= {"folder": str(path), "slide": "slide"}
     elif not {"data.folder", "data.slide"} <= typed.keys():
         raise InputError(

@@ -8,7 +8,7 @@ from typing import cast
 import pandas as pd
 
 from survcli.cohort import Remarks
-from survcli.config.load import for_another_file
+from survcli.config.load import NOT_FOR_PREDICTION, for_another_file
 from survcli.console import warn
 from survcli.data.slides.cases import CaseReader
 from survcli.data.table.read.files import Tabular
@@ -47,7 +47,7 @@ def case_embeddings(predictor: Predictor, layout: Reader, slides: Tabular, typed
     else:
         raise InputError(f"{predictor.model.estimator.label} looks at no slides.\nGive a run on slides or embeddings.")
     remarks = Remarks()
-    cases = cast(CaseReader, for_another_file(layout, typed)).cases_with_slides(slides, remarks)
+    cases = cast(CaseReader, for_another_file(layout, typed, NOT_FOR_PREDICTION)).cases_with_slides(slides, remarks)
     for remark in (*remarks.alerts, *remarks.notes):
         warn(remark)
     features = pd.DataFrame(model.case_embeddings(cases)).rename(columns=lambda number: f"feature_{number + 1}")

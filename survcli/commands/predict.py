@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Remarks
-from survcli.config.load import for_another_file
+from survcli.config.load import NOT_FOR_PREDICTION, for_another_file
 from survcli.config.overrides import as_list
 from survcli.console import warn
 from survcli.data.inputs import Inputs
@@ -47,7 +47,8 @@ def predict(
         check_free(heatmaps, "--heatmaps")
     remarks = Remarks()
     with redirect_stdout(sys.stderr):  # progress must not get into the table
-        patients = for_another_file(layout, typed).new_patients(file, predictor.model.inputs, remarks)
+        reader = for_another_file(layout, typed, NOT_FOR_PREDICTION)
+        patients = reader.new_patients(file, predictor.model.inputs, remarks)
         maps = predictor.heatmaps(patients) if heatmaps else None
         table, said = predict_patients(predictor, patients, neighbours, contributions)
     said = Section.from_remarks(remarks) + said

@@ -6,9 +6,9 @@ from survcli.cohort import Remarks, SlideCohort
 from survcli.commands.finish import left_out_table, working_on
 from survcli.config.launcher import Slurm
 from survcli.config.load import Config, Request, load_config
-from survcli.console import say
+from survcli.console import say, warn
 from survcli.data.inputs import Inputs
-from survcli.errors import InputError
+from survcli.errors import InputError, listing
 from survcli.launch.base import Command, Plan
 from survcli.launch.choose import launcher_for
 from survcli.report.terminal import print_notes, print_tables
@@ -16,11 +16,17 @@ from survcli.store import preparation
 from survcli.store.folder import Run
 from survcli.store.status import Status
 
+# It takes a whole line of `train`, and reads these groups and keys of it.
+READS = {"data", "split", "launcher", "experiment", "tracking", "loss.stratified"}
+READS |= {"evaluation.subgroups", "evaluation.comparator", "evaluation.site"}
+
 
 def prepare(requests: list[Request], shard: str | None, dry_run: bool) -> None:
     """Prepare each cohort. Only one that is left to SLURM gets a run folder, by which to follow its jobs."""
     configs = [load_config(request) for request in requests]
     launcher = launcher_for(configs, dry_run)
+    if others := [key for key in requests[0].overrides if key not in READS and key.partition(".")[0] not in READS]:
+        warn(f"Warning: {listing(others)} {'has' if len(others) == 1 else 'have'} no effect on prepare.")
     for config in configs:
         if isinstance(config.launcher, Slurm):
             if shard:

@@ -13,9 +13,10 @@ from survcli.commands.finish import finish, working_on
 from survcli.commands.select_architecture import SelectArchitecture
 from survcli.commands.sync import sync
 from survcli.commands.train import Train, recipe_of, study_of
+from survcli.config.effects import check_reports, is_unused
 from survcli.config.load import Config, Request, load_config
 from survcli.config.overrides import as_text
-from survcli.console import say
+from survcli.console import say, warn
 from survcli.data.published import Published
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.table.read.files import digest_of, existing_file
@@ -35,6 +36,8 @@ from survcli.store.contents import FinishedRun
 from survcli.store.folder import Run
 from survcli.store.status import Status
 
+OF_INTERVALS = ("resamples", "seed")
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -44,6 +47,9 @@ class Experiment:
     configs: list[Config]  # the first is recorded as the run's
     results: Callable[[Run], Results]
     files: Sequence[Path] = ()  # what it reads for itself, if it prepares no config's cohort
+    own_keys: Sequence[str] = ()  # the typed keys that it obeys, although some config does not hold them
+    reads: Sequence[str] | None = None  # the keys of `evaluation`, unless its runs have the whole report
+    searches: bool = False
 
     def fingerprints(self) -> list[str]:
         """Return digests of the data, preparing them if need be."""
@@ -57,8 +63,27 @@ def reproduce(paper: str, request: Request, out: Path | None, dry_run: bool = Fa
     if paper not in PAPERS:
         raise InputError(f'there is no paper "{paper}".\n{suggestion(paper, PAPERS)}')
     command = Reproduce(paper, request)
+    _check_obeyed(request.overrides, command.experiment)
     configs = command.experiment.configs[:1]
     return launcher_for(configs, dry_run).start(Plan(command, configs, out))
+
+
+def _check_obeyed(typed: dict[str, str], experiment: Experiment) -> None:
+    """Refuse a key that the paper sets itself, and warn of one that none of its experiments has a use for."""
+    for key, text in typed.items():
+        if key in experiment.own_keys:
+            continue
+        if {each.request.overrides.get(key) for each in experiment.configs} - {None} != {text}:
+            raise InputError(f"the paper decides {key} itself.\nLeave it out.")
+        section, _, name = key.partition(".")
+        is_idle = all(is_unused(key, each) for each in experiment.configs)
+        if section == "select":
+            is_idle = not experiment.searches
+        elif section == "evaluation" and experiment.reads is not None and name not in experiment.reads:
+            is_idle = bool(getattr(experiment.configs[0].evaluation, name))
+        if is_idle:
+            warn(f"Warning: {key} has no effect on this paper's experiments.")
+    check_reports(typed, experiment.configs)
 
 
 class Reproduce(Command):
@@ -123,7 +148,7 @@ def _ciampi(request: Request) -> Experiment:
             others[name, model] = config.select.run(_study(run, config))
         return ciampi.beside_the_paper(ours, others)
 
-    return Experiment("Ciampi and Lechevallier's protocol", list(configs.values()), results)
+    return Experiment("Ciampi and Lechevallier's protocol", list(configs.values()), results, searches=True)
 
 
 def _deepsurv(request: Request) -> Experiment:
@@ -144,7 +169,8 @@ def _deepsurv(request: Request) -> Experiment:
             experiments[name] = deepsurv.Experiment(source, _study(run, ensemble), _study(run, config), search)
         return deepsurv.reproduce(experiments)
 
-    return Experiment("The DeepSurv experiments", list(configs.values()), results)
+    title, reads = "The DeepSurv experiments", [*OF_INTERVALS, "times"]
+    return Experiment(title, list(configs.values()), results, own_keys=["data"], reads=reads, searches=True)
 
 
 def _wulczyn(request: Request) -> Experiment:
@@ -181,7 +207,7 @@ def _actpc(request: Request) -> Experiment:
             tables[config.data.label] = actpc.compare_methods(_study(run, config), estimators, truth)
         return actpc.summary(tables)
 
-    return Experiment("AC-TPC and its baselines", configs, results)
+    return Experiment("AC-TPC and its baselines", configs, results, reads=OF_INTERVALS)
 
 
 def _pnn(request: Request) -> Experiment:
@@ -193,7 +219,7 @@ def _pnn(request: Request) -> Experiment:
     def results(run: Run) -> Results:
         return pnn.reproduce({name: _study(run, config) for name, config in configs.items()})
 
-    return Experiment("Specht's kernel networks", list(configs.values()), results)
+    return Experiment("Specht's kernel networks", list(configs.values()), results, reads=OF_INTERVALS)
 
 
 def _mclernon(request: Request) -> Experiment:
@@ -218,7 +244,7 @@ def _mclernon(request: Request) -> Experiment:
         likelihoods = {name: mclernon.log_likelihood(fit, rotterdam) for name, fit in fits.items()}
         return mclernon.beside_the_paper(model, rotterdam, validated, likelihoods)
 
-    return Experiment("McLernon et al.'s validation", [config], results)
+    return Experiment("McLernon et al.'s validation", [config], results, own_keys=["data.root"])
 
 
 def _burk(request: Request) -> Experiment:
@@ -242,7 +268,9 @@ def _burk(request: Request) -> Experiment:
         ours = burk.fold_scores(folder, cohorts, models)
         return burk.beside_the_paper(ours, published, configs[burk.OURS].model.label)
 
-    return Experiment("Burk et al.'s comparison", list(configs.values()), results, [folder / burk.PUBLISHED, *files])
+    own_keys = ["data", "data.root", "model", "loss"]  # the Cox model beside ours has its own model and loss
+    title, files = "Burk et al.'s comparison", [folder / burk.PUBLISHED, *files]
+    return Experiment(title, list(configs.values()), results, files, own_keys=own_keys, reads=[])
 
 
 def _inner(paper: Run, name: str, command: Train, config: Config) -> Results:

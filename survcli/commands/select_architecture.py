@@ -1,7 +1,15 @@
 """`survcli select-architecture` takes the steps of `train`, and chooses the architecture on Vl as it fits."""
 
+from typing import Any
+
 from survcli.commands.train import Train
 from survcli.config.load import Config
+from survcli.config.tuning import NUMBERS
+from survcli.evaluation.results import Results
+from survcli.models.neural import NeuralEstimator
+from survcli.selection.grid import Grid
+from survcli.selection.random_search import Search
+from survcli.selection.space import searchable
 from survcli.selection.study import Selection
 
 
@@ -15,4 +23,14 @@ class SelectArchitecture(Train):
         return config.select
 
     def ignores(self, key: str, config: Config) -> bool:
-        return key in config.select.chooses
+        """Return whether the key is `model.restarts` or `model.folds`, and the search has no counterpart of it."""
+        select, name = config.select, NUMBERS.get(key)
+        has_own_way = isinstance(config.model, NeuralEstimator) and isinstance(select, Grid | Search)
+        return has_own_way and name is not None and not hasattr(select, name)
+
+    def chosen(self, config: Config, results: Results) -> dict[str, Any]:
+        configured = searchable(config.model, config.recipe)
+        found = {key: value for key, value in results.metrics.get("selection", {}).items() if key in configured}
+        if results.predictor and type(estimator := results.predictor.model.estimator) is type(config.model):
+            found |= {f"model.{key}": value for key, value in estimator.model_dump().items()}
+        return {key: value for key, value in found.items() if value != configured[key]}

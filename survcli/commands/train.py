@@ -3,11 +3,12 @@
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from survcli.commands.device import announce_device
 from survcli.commands.finish import finish, working_on
 from survcli.commands.sync import sync
+from survcli.config.effects import check_reports, is_unused
 from survcli.config.frames import Frames
 from survcli.config.load import Config, Request, load_config
 from survcli.console import say, warn
@@ -48,16 +49,12 @@ class Train(StudyCommand):
     ) -> Path | None:
         """Check the configs and hand them to their launcher, which calls `execute` for each run."""
         configs = [load_config(request) for request in requests]
+        check_reports(requests[0].overrides, configs)
         for key in requests[0].overrides:
-            if self.ignores(key, configs[0]):
+            if all(self.ignores(key, config) for config in configs):
                 warn(f"Warning: {key} has no effect on {self.name}; see the keys of `select`.")
-            elif all(key.partition(".")[0] in config.model.ignores for config in configs):
-                warn(f"Warning: {key} has no effect on model={configs[0].names['model']}.")
-        if all(config.trainer.has_hooks and "optimizer" in config.model.ignores for config in configs):
-            warn(
-                "Warning: trainer.callbacks, trainer.logger and trainer.profiler have no effect on "
-                f"model={configs[0].names['model']}, which Lightning does not train."
-            )
+            elif all(is_unused(key, config) for config in configs):
+                warn(f"Warning: {key} has no effect on model={configs[0].names['model']} with these settings.")
         sweep_overrides = [request.overrides for request in requests] if is_sweep else None
         plan = Plan(self, configs, out, sweep_overrides, frames, typed=telling_keys(requests[0].overrides))
         return launcher_for(configs, dry_run).start(plan)
@@ -78,6 +75,7 @@ class Train(StudyCommand):
             if found := len(list(checkpoints.glob("*.safetensors"))):
                 say(f"Found {counted(found, 'checkpoint')}; finished training is not repeated.")
             results = self.fit_and_evaluate(config, data, checkpoints, run.stage)
+            run.update(chosen=self.chosen(config, results))
             finish(run, self.title.format(config.data.label), results, show)
         return results
 
@@ -119,7 +117,11 @@ class Train(StudyCommand):
 
     def ignores(self, key: str, config: Config) -> bool:
         """Return whether a config key has no effect on this command."""
-        return key.startswith("select.")
+        return key.partition(".")[0] == "select"
+
+    def chosen(self, config: Config, results: Results) -> dict[str, Any]:
+        """Return the settings of the saved model that differ from the config's, by their keys."""
+        return {}
 
     def _study_to_fit(self, config: Config, data: Preparation, checkpoints: Path) -> Study:
         study = study_of(config, data.prepared, checkpoints)

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
@@ -20,6 +21,7 @@ from survcli.config.nested import is_nested, with_inner_keys
 from survcli.config.options import GROUPS
 from survcli.config.overrides import REMOVED, as_list, as_text
 from survcli.config.stored import keep_old_reading, read_config
+from survcli.config.tuning import holding_fixed, set_in_file
 from survcli.data.source import OFFERS, Source
 from survcli.data.splits import Split
 from survcli.data.table.reader import Reader
@@ -37,6 +39,10 @@ from survcli.training.settings import Optimizer, Trainer
 S = TypeVar("S", bound=Settings)
 REQUIRED = "???"
 FREE = FieldInfo.from_annotated_attribute(Any, None)  # a key that takes any value, or none
+# A fitted model cannot obey the first of these keys of `data`, and a prediction reads no outcome either.
+OF_THE_MODEL = frozenset({"features", "reference", "strata", "treatment"})
+OF_THE_OUTCOME = frozenset({"event_value", "competing", "weight", "censor_at", "censor_time", "missing_outcome"})
+NOT_FOR_PREDICTION = OF_THE_MODEL | OF_THE_OUTCOME | {"drop", "categorical", "target"}
 
 
 class Tracking(Settings):
@@ -115,9 +121,9 @@ class Config:
 
 
 def load_config(request: Request) -> Config:
-    values = _values(request, {"model": "module"} if "model._target_" in request.overrides else {})
+    values, in_file = _values(request, {"model": "module"} if "model._target_" in request.overrides else {})
     if "model" not in request.overrides and _has_nothing_to_cluster_by(values, request.overrides):
-        values = _values(request, {"model": "recurrent"})
+        values, in_file = _values(request, {"model": "recurrent"})
     typed = {key: value for key, value in request.overrides.items() if key not in GROUPS}
     values, typed = resolved(values, without_functions(typed))
     names = {section: str(values[section].pop("name", None)) for section in SECTIONS if section in GROUPS}
@@ -150,7 +156,10 @@ def load_config(request: Request) -> Config:
         seed=build(Root, "", {"seed": values["seed"]}, typed).seed, names=names, request=request, **sections
     )
     _check_fit(config)
-    return config
+    if request.command != "select-architecture":
+        return config
+    given = [*request.overrides, *(key for key in in_file if f"select.space.{key}" not in typed)]
+    return replace(config, select=holding_fixed(config.select, given, config.model, config.recipe))
 
 
 def as_yaml(requests: list[Request], part: str) -> str:
@@ -160,12 +169,14 @@ def as_yaml(requests: list[Request], part: str) -> str:
     return yaml.safe_dump_all([load_config(each).values() for each in requests], sort_keys=False, allow_unicode=True)
 
 
-def _values(request: Request, defaults: dict[str, str]) -> dict[str, Any]:
-    """Compose the config. `defaults` choose options of groups, and give way to the request's file."""
+def _values(request: Request, defaults: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
+    """Return the composed config, and the keys that its file fixes. `defaults` choose options, and give way to it."""
     values = compose_values(request.command, defaults | request.overrides, request.config_dir)
-    if request.config_file is not None:
-        _merge_file(values, request.config_file, request.overrides)
-    return values
+    if request.config_file is None:
+        return values, []
+    stored = _read_file(request.config_file)
+    _merge_file(values, stored, request.overrides)
+    return values, set_in_file(stored)
 
 
 def _has_nothing_to_cluster_by(values: dict[str, Any], typed: dict[str, str]) -> bool:
@@ -288,8 +299,8 @@ def _alternatives(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
-def for_another_file(layout: Reader, typed: dict[str, str]) -> Reader:
-    """Return a saved model's way of reading, with the `typed` keys of `data`."""
+def for_another_file(layout: Reader, typed: dict[str, str], unread: Collection[str] = OF_THE_MODEL) -> Reader:
+    """Return a saved model's way of reading, with the `typed` keys of `data`. None may change an `unread` key."""
     check_keys(list(typed), [f"data.{key}" for key in keys_of(type(layout))], {})
     values = layout.for_another_file().model_dump(exclude={"schema_"})
     if typed.get("data.event", layout.event) != layout.event:  # another column may be coded the other way round
@@ -305,15 +316,31 @@ def for_another_file(layout: Reader, typed: dict[str, str]) -> Reader:
                     f', and convert the times with a factor, as in "data.scale=[{found.time}=30.44]" for months to days'
                 )
             raise InputError(f"the model was trained with data.{key}={getattr(layout, key)}.\n{cure}.")
+    _check_read(found, layout, [key for key in unread if f"data.{key}" in typed])
     return found
+
+
+def _check_read(found: Reader, layout: Reader, unread: list[str]) -> None:
+    """Refuse a change to a key that would be ignored. A cohort may go without a treatment, and drop other columns."""
+    changed = [key for key in sorted(unread) if getattr(found, key) != getattr(layout, key)]
+    if found.treatment is None:
+        changed = [key for key in changed if key != "treatment"]
+    if layout.schema_ and (set(found.drop) - set(layout.drop)) & set(layout.schema_.named("covariate")):
+        changed.insert(0, "drop")
+    if changed and changed[0] in (*OF_THE_MODEL, "drop") and layout.schema_:
+        raise InputError(
+            f"data.{changed[0]} shapes a model, and this one is already fitted.\n"
+            "Train with that key, or leave it out and give each column the name that it had in training."
+        )
+    if changed:
+        raise InputError(f"this command has no use for data.{changed[0]}.\nLeave it out.")
 
 
 def _example(section: str) -> str:
     return {"data": "table", "split": "holdout", "model": "mlp", "loss": "cox", "select": "grid"}[section]
 
 
-def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -> None:
-    """Lay a file over the `values`, apart from the sections that a choice on the command line replaces."""
+def _read_file(path: Path) -> dict[str, Any]:
     if path.name == "config.yaml" and path.with_name("run.json").is_file():
         read_config(path)  # any other file may be just a part of a config
     try:
@@ -325,6 +352,11 @@ def _merge_file(values: dict[str, Any], path: Path, overrides: dict[str, str]) -
     locate_frames(stored.get("data", {}), path.parent)
     keep_old_reading(stored.get("data", {}))
     stored.get("trainer", {}).pop("gpu_decoding", None)  # earlier versions wrote this key
+    return stored
+
+
+def _merge_file(values: dict[str, Any], stored: dict[str, Any], overrides: dict[str, str]) -> None:
+    """Lay a file over the `values`, apart from the sections that a choice on the command line replaces."""
     for key, value in escaped(stored).items():
         if key not in SECTIONS:
             values[key] = value

@@ -1,0 +1,74 @@
+"""Which keys a model and its analysis have a use for. No key that was typed is passed over in silence."""
+
+from collections.abc import Collection, Sequence
+
+from survcli.config.compose import compose_values
+from survcli.config.load import Config
+from survcli.errors import InputError
+from survcli.models.base import Estimator
+from survcli.models.linear import Linear
+from survcli.models.neural import NeuralEstimator
+from survcli.selection.spline_cox import has_rival
+
+ALWAYS = {"resamples", "seed", "by"}
+OF_CURVES = {"times", "risk_groups", "subgroups", "comparator", "site", "thresholds"}
+OF_COVARIATES = {"importance", "effects", "anticipated_r2"}
+# The keys of `evaluation` that each analysis reads.
+READS = {
+    "survival": ALWAYS | OF_CURVES | OF_COVARIATES,
+    "slides": ALWAYS | OF_CURVES | {"heatmaps", "stage"},
+    "joint": ALWAYS | OF_CURVES | OF_COVARIATES | {"heatmaps"},
+    "landmarks": ALWAYS | {"times", "landmarks"},
+    "phenotypes": ALWAYS,
+    "classes": ALWAYS,
+    "numbers": ALWAYS,
+}
+OF_TRAINING = ("max_epochs", "batch_size", "checkpoint_seconds", "callbacks", "logger", "profiler")
+
+
+def is_reported(name: str, estimator: Estimator, is_joint: bool = False) -> bool:
+    """Return whether this model's report reads a key of `evaluation`. A plug-in's analysis may read any."""
+    if name in ("refits", "regression_details"):
+        return isinstance(estimator, Linear)
+    if name == "spline_cox":
+        return has_rival(estimator)
+    return name in READS.get("joint" if is_joint else estimator.analysis, {name})
+
+
+def check_reports(keys: Collection[str], configs: Sequence[Config]) -> None:
+    """Refuse a key of `evaluation` that asks for what none of the runs can report. A default asks for nothing."""
+    defaults = compose_values("train", {}, None)["evaluation"]
+    for name in (key.removeprefix("evaluation.") for key in keys if key.startswith("evaluation.")):
+        values = [getattr(each.evaluation, name) for each in configs]
+        asks = any(value and value != defaults[name] for value in values)
+        if asks and not any(is_reported(name, each.model, _is_joint(each)) for each in configs):
+            raise InputError(
+                f"the report of model={configs[0].names['model']} has no use for evaluation.{name}.\n"
+                + ("Use model=linear, or split=kfold to validate on everyone." if name == "refits" else "Leave it out.")
+            )
+
+
+def is_unused(key: str, config: Config) -> bool:
+    """Return whether a key or a group sets a part of training that this model goes without."""
+    model, (section, _, name) = config.model, key.partition(".")
+    if section in model.ignores:
+        return True
+    if section == "trainer":
+        name = name.partition(".")[0]
+        unused = {
+            "precision": model.analysis != "slides",
+            "cuda_graph": model.needs != "survival" or "optimizer" in model.ignores,
+            "accelerator": not model.uses_gpu and config.trainer.accelerator in ("gpu", "cuda"),
+        }
+        return unused.get(name, name in OF_TRAINING and "optimizer" in model.ignores)
+    if key == "model.restarts":
+        return isinstance(model, NeuralEstimator) and model.folds is not None
+    if key == "optimizer.batch_size":
+        return config.trainer.batch_size is not None
+    may_be_sgd = config.optimizer.rule == "sgd" or config.request.command != "train"
+    return key == "optimizer.momentum" and not may_be_sgd
+
+
+def _is_joint(config: Config) -> bool:
+    layout = config.data.layout
+    return config.model.analysis == "slides" and bool(layout.features or layout.join)
