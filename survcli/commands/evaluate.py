@@ -1,6 +1,7 @@
 """`survcli evaluate`: one run, a run on another cohort, another tool's predictions, or a comparison."""
 
 import json
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,19 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Remarks
+from survcli.commands.evaluate_keys import Kind, check_obeyed, switched_off
 from survcli.commands.finish import finish, working_on
 from survcli.config.compose import compose_values
+from survcli.config.effects import is_reported
 from survcli.config.frames import Frames
 from survcli.config.grammar import without_functions
 from survcli.config.interpolation import escaped, resolved
-from survcli.config.load import Tracking, build, check_keys, for_another_file, keys_of
+from survcli.config.load import OF_THE_MODEL, Tracking, build, check_keys, for_another_file, keys_of
 from survcli.data.roles import ROLES
 from survcli.data.table.predictions_file import read_predictions
 from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
-from survcli.data.table.reported import Reported
+from survcli.data.table.reported import SITE, Reported
 from survcli.errors import InputError, listing
 from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.compare import ModelPredictions, compare
@@ -30,15 +33,25 @@ from survcli.evaluation.narrative.survival import NO_TRAINING_ROWS
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.recalibration import KINDS, check_new_patients, recalibrate
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import SCORES, Section
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.scores import evaluate_predictions, risk_groups_of
+from survcli.evaluation.stored import (
+    NOT_CARRIED_OVER,
+    groups_in,
+    regrouped,
+    repeats_other_scores,
+    risk_cuts_of,
+    sample_size_again,
+)
+from survcli.evaluation.survival.scores import evaluate_predictions
 from survcli.evaluation.two_cohorts import RECALIBRATION, side_by_side
 from survcli.findings import Circumstance, Finding, Severity, note
+from survcli.models.base import Estimator
 from survcli.report.settings import Report
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole
 from survcli.store.folder import Run
+from survcli.store.formats import read_json
 from survcli.store.listing import mark_killed
 from survcli.store.status import Status
 from survcli.store.sweep import Sweep
@@ -46,6 +59,7 @@ from survcli.tags import stored_name
 
 SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "report": Report, "tracking": Tracking}
 PREDICTIONS_LAYOUT = Reader(time="time", event="event")
+NOT_FOR_A_FILE = OF_THE_MODEL - {"strata"} | {"target"}
 
 
 def evaluate(
@@ -64,21 +78,6 @@ def evaluate(
     typed = {key: value for key, value in keys.items() if key.startswith("data.")}  # each model checks its own
     valid = [f"{name}.{key}" for name, cls in SECTIONS.items() for key in keys_of(cls)]
     check_keys([key for key in keys if key not in typed], valid, {})
-    if "evaluation.times" in keys and data is None:
-        raise InputError(
-            "stored predictions are scored at their own times.\n"
-            "Train with evaluation.times, or give the patients' table with --data."
-        )
-    if "evaluation.by" in keys and (data is None or len(sources) > 1):
-        raise InputError(
-            "evaluation.by describes the patients' table, and stored predictions hold no covariates.\n"
-            "Train with evaluation.by, or give one run and its table with --data."
-        )
-    if "evaluation.landmarks" in keys:
-        raise InputError(
-            "a run is scored at its own landmarks, at which its Cox models were fitted.\n"
-            "Train with evaluation.landmarks."
-        )
     if data is None and all(map(Path.is_dir, sources)) and typed:
         raise InputError(f"{min(typed)} says how to read a table, and none is given.\nAdd --data, or train again.")
     values = compose_values("train", {}, None)
@@ -89,20 +88,22 @@ def evaluate(
             values["evaluation"] |= {"times": [], "subgroups": [], "comparator": None, "site": None}
     keys = resolved(escaped(values), without_functions(keys))[1]
     settings = build(Evaluation, "evaluation.", values["evaluation"], keys)
+    names = [key.removeprefix("evaluation.") for key in keys if key.startswith("evaluation.")]
+    kind, before = _kind_of(sources, data, recalibration), build(Evaluation, "evaluation.", values["evaluation"], {})
+    check_obeyed(kind, names, settings, before, _reads(sources))
+    changed = [name for name in names if getattr(settings, name) != getattr(before, name)]
     # A column that the run was trained with may be lacking here, but one that is asked for now must not be.
     asked = Reported(
         settings.subgroups if "evaluation.subgroups" in keys else (),
         settings.comparator if "evaluation.comparator" in keys else None,
         settings.site if "evaluation.site" in keys else None,
     )
-    if asked.columns and len(sources) > 1:
-        raise InputError("a comparison of runs has no subgroups and no comparator.\nEvaluate each run on its own.")
     tracking = build(Tracking, "tracking.", values["tracking"], keys)
     config: dict[str, Any] = {
         "runs": [str(source) for source in sources],
         "data": {"path": data and str(data)} | {key.removeprefix("data."): value for key, value in typed.items()},
         "evaluation": settings.model_dump(mode="json"),
-        "report": _report(values["report"], keys, sources[0]).model_dump(mode="json"),
+        "report": _report(values["report"], keys, sources, settings).model_dump(mode="json"),
         "tracking": tracking.model_dump(),
     }
     if recalibration:
@@ -119,9 +120,9 @@ def evaluate(
             elif data is not None and recalibration:
                 results = _recalibrated(FinishedRun.open(sources[0]), typed, data, recalibration, settings)
             elif data is not None:
-                results = external_validation(FinishedRun.open(sources[0]), typed, data, settings)
+                results = external_validation(FinishedRun.open(sources[0]), typed, data, settings, changed)
             elif sources[0].is_dir():
-                results = _again(FinishedRun.open(sources[0]), settings)
+                results = _again(FinishedRun.open(sources[0]), settings, changed)
             else:
                 results = _foreign(sources[0], typed, settings)
         _check_reported(asked, results.predictions, data)
@@ -130,6 +131,22 @@ def evaluate(
         title = f"{done} of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
         finish(run, title + (f" on {data.name}" if data else ""), results)
     return run.folder
+
+
+def _kind_of(sources: list[Path], data: Path | None, recalibration: str | None) -> Kind:
+    if len(sources) > 1:
+        return Kind.EXTERNAL_COMPARISON if data else Kind.COMPARISON
+    if data:
+        return Kind.RECALIBRATION if recalibration else Kind.EXTERNAL
+    return Kind.AGAIN if sources[0].is_dir() else Kind.FILE
+
+
+def _reads(sources: list[Path]) -> Callable[[str], bool]:
+    """Return a test of whether the report of the one run's model, if there is one, reads a key of `evaluation`."""
+    if len(sources) > 1 or not (sources[0] / "model").is_dir():
+        return lambda name: True
+    stored = read_json(sources[0] / "model/model.json")["estimator"]
+    return lambda name: is_reported(name, Estimator.restore(stored))
 
 
 def _check_recalibration(kind: str | None, sources: list[Path], data: Path | None) -> None:
@@ -153,13 +170,22 @@ def _check_reported(asked: Reported, predictions: pd.DataFrame | None, data: Pat
         raise InputError(f'a run keeps no covariates, so it has no column "{name}".\nTrain it with {key}.')
 
 
-def _report(values: dict[str, Any], keys: dict[str, str], source: Path) -> Report:
-    """Return the report's settings. Labels that are given now must be of columns that the run's model knows."""
+def _report(values: dict[str, Any], keys: dict[str, str], sources: list[Path], settings: Evaluation) -> Report:
+    """Return the report's settings. Labels that are given now must be of columns that the report can show."""
     report = build(Report, "report.", values, keys)
-    if keys.keys() & {"report.labels", "report.units"} and (source / "model").is_dir():
-        schema = FinishedRun.open(source).model()[1].schema_
+    typed = [f"report.{name}" for name in ("labels", "units") if f"report.{name}" in keys and getattr(report, name)]
+    if not typed:
+        return report
+    if len(sources) > 1:
+        raise InputError(f"a comparison of runs shows no columns, so it has no use for {typed[0]}.\nLeave it out.")
+    if (sources[0] / "model").is_dir():
+        schema = FinishedRun.open(sources[0]).model()[1].schema_
         if schema and schema.columns:
             report.check_columns(schema.columns)
+    elif not sources[0].is_dir():
+        if not settings.subgroups:
+            raise InputError(f"a file's report names no columns but its subgroups.\nLeave out {typed[0]}.")
+        report.check_columns(settings.subgroups)
     return report
 
 
@@ -181,9 +207,16 @@ def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
     return found, Section(notes)
 
 
-def external_validation(run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation) -> Results:
-    """Validate the run's model on another table, which is read with the `typed` keys of `data`."""
+def external_validation(
+    run: FinishedRun, typed: dict[str, str], data: Path, settings: Evaluation, changed: Collection[str] = ()
+) -> Results:
+    """Validate the run's model on another table, which is read with the `typed` keys of `data`.
+
+    `changed` names the `settings` that differ from the run's.
+    """
     predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
+    if "risk_groups" in changed:
+        predictor, _ = regrouped(predictor, run.predictions(), settings)
     settings = settings.replace(time_unit_=layout.time_unit)
     results = replace(validate(predictor, run.training_patients(), cohort, settings), layout=layout)
     table = side_by_side(run.tables().get("cohort"), results.tables["cohort"])
@@ -197,7 +230,7 @@ def _recalibrated(run: FinishedRun, typed: dict[str, str], data: Path, kind: str
     results = replace(recalibrate(predictor, run.training_patients(), cohort, kind, settings), layout=layout)
     table = side_by_side(run.tables().get("cohort"), describe(cohort, {RECALIBRATION: np.arange(len(cohort))}))
     # The doubts about the original's data stay with the model.
-    doubts = Section([each for each in _findings(run) if each.severity is Severity.ALERT], tables={"cohort": table})
+    doubts = Section([each for each in run.findings() if each.severity is Severity.ALERT], tables={"cohort": table})
     return results.preceded_by(Section(methods=run.record["methods"])) + reading + doubts
 
 
@@ -207,13 +240,9 @@ def _seen_in_recalibration(run: FinishedRun, scored: pd.DataFrame | None) -> Sec
     return check_new_patients(run.predictions(), scored)
 
 
-def _findings(run: FinishedRun) -> list[Finding]:
-    return [Finding.from_stored(each) for each in run.record["findings"]]
-
-
 def _kept_leaks(run: FinishedRun) -> list[Finding]:
     """Return the run's alerts about columns that leak the outcome and were kept, which follow the model everywhere."""
-    return [each for each in _findings(run) if each.code is Circumstance.KEPT_LEAK]
+    return [each for each in run.findings() if each.code is Circumstance.KEPT_LEAK]
 
 
 def _new_cohort(
@@ -228,21 +257,52 @@ def _new_cohort(
     return predictor, layout, cohort, Section.from_remarks(remarks)
 
 
-def _again(run: FinishedRun, settings: Evaluation) -> Results:
-    """Score the stored predictions. What needed the covariates is carried over from the run."""
-    predictions, stored = run.predictions(), run.metrics()
+def _again(run: FinishedRun, settings: Evaluation, changed: Collection[str]) -> Results:
+    """Score the stored predictions. `changed` names the `settings` that differ from the run's.
+
+    What needed the covariates is carried over, unless it is switched off or would contradict the new scores.
+    """
+    predictions, stored, layout = run.predictions(), run.section(), None
+    if "site" in changed:
+        if settings.site:
+            raise InputError(
+                f'a run keeps no covariates, so it has no column "{settings.site}".\nTrain it with evaluation.site.'
+            )
+        predictions = predictions.drop(columns=SITE, errors="ignore")
+    anew = Section()
     if (run.folder / "model").exists() or not _is_survival(predictions):
         predictor, layout = run.model()
-        scored = predictor.score(split_up(predictions), settings.replace(time_unit_=layout.time_unit))
+        settings = settings.replace(time_unit_=layout.time_unit)
+        if "risk_groups" in changed:
+            if "stage_groups" in stored.tables:
+                raise InputError(
+                    "the risk groups by stage need the clinical columns, which no run keeps.\n"
+                    "Train with evaluation.risk_groups, or give the cases with --data."
+                )
+            predictor, predictions = regrouped(predictor, predictions, settings)
+        if "anticipated_r2" in changed:
+            anew = sample_size_again(predictor, predictions, stored, settings)
+        scored = predictor.score(split_up(predictions), settings)
         scored += by_fold(predictions, settings, predictor.comparison_metrics())
     else:
-        horizon = next(stored[role].get("ems_restricted_to") for role in ROLES if stored[role])
-        layout, scored = None, evaluate_predictions(split_up(predictions), settings, "the run's model", horizon)
+        if needing := [name for name in ("risk_groups", "anticipated_r2") if name in changed]:
+            raise InputError(
+                f"evaluation.{needing[0]} needs the model, which {run.folder} does not hold.\n"
+                "Give that key to the command that made this run."
+            )
+        horizon = next(stored.metrics[role].get("ems_restricted_to") for role in ROLES if stored.metrics[role])
+        scored = evaluate_predictions(split_up(predictions), settings, "the run's model", horizon)
         scored += by_fold(predictions, settings)
-    scored = replace(scored, metrics={name: scores for name, scores in scored.metrics.items() if scores})
-    before = Section(methods=run.record["methods"], metrics=stored, tables=run.tables(), figures=run.tables("figures"))
-    said = Section(_findings(run))
-    return Results(predictions=predictions, layout=layout, of_scores=(*scored.findings,)) + before + scored + said
+    # Under folds, only the test rows are kept, so the other splits' scores are the run's own.
+    splits = {role: scored.metrics.get(role) or stored.metrics.get(role) for role in ROLES}
+    scored = replace(scored, metrics={**scored.metrics, **splits})
+    carried = stored.without(SCORES, *switched_off(settings), *anew.origins)
+    if stale := repeats_other_scores(carried, stored.metrics, scored.metrics):
+        carried = carried.without(*stale) + Section([note(NOT_CARRIED_OVER)])
+    findings = [each for each in carried.findings if each.severity is not Severity.HEADLINE]
+    last = Section(findings, scoring_methods=carried.scoring_methods)
+    results = Results(predictions=predictions, layout=layout) + replace(carried, findings=(), scoring_methods=())
+    return results.followed_by(scored.made_by(SCORES), anew, last)
 
 
 def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results:
@@ -250,11 +310,13 @@ def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results
     training = predictions[predictions["split"] == "train"]
     if training.empty:
         reading += Section([note(NO_TRAINING_ROWS)])
-    predictions["risk_group"] = risk_groups_of(predictions, predictions if training.empty else training, settings)
-    layout = for_another_file(PREDICTIONS_LAYOUT, typed)
+    predictions["risk_group"] = groups_in(
+        predictions, risk_cuts_of(predictions if training.empty else training, settings)
+    )
+    layout = for_another_file(PREDICTIONS_LAYOUT, typed, NOT_FOR_A_FILE)
     results, settings = Results(predictions=predictions, layout=layout), settings.replace(time_unit_=layout.time_unit)
-    results += evaluate_predictions(split_up(predictions), settings, file.name)
-    return results + by_fold(predictions, settings) + reading
+    scores = evaluate_predictions(split_up(predictions), settings, file.name) + by_fold(predictions, settings)
+    return results + scores.made_by(SCORES) + reading
 
 
 def _model_predictions(
@@ -288,6 +350,6 @@ def _is_survival(predictions: pd.DataFrame) -> bool:
 def _read(file: Path, typed: dict[str, str], settings: Evaluation) -> tuple[pd.DataFrame, Section]:
     if file.name == "predictions.csv" and (file.parent / "metrics.json").is_file():
         check_whole(file)
-    layout, remarks = for_another_file(PREDICTIONS_LAYOUT, typed), Remarks()
+    layout, remarks = for_another_file(PREDICTIONS_LAYOUT, typed, NOT_FOR_A_FILE), Remarks()
     predictions = read_predictions(existing_file(file), layout, typed, remarks, settings.reported)
     return predictions, Section.from_remarks(remarks)

@@ -41,8 +41,10 @@ def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
         conclusion=results.conclusion,
         notes=results.notes,
         alerts=results.alerts,
-        findings=[each.stored() for each in results.lasting_findings],
+        findings=[each.stored() for each in results.findings],
         methods=list(results.methods),
+        scoring_methods=list(results.scoring_methods),
+        origins=dict(results.origins),
         val_digest=results.val_digest,
     )
     print_results(results, wording, run.folder / "report.html", show)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from survcli.commands.device import announce_device
 from survcli.commands.finish import finish, working_on
 from survcli.commands.sync import sync
@@ -85,7 +87,7 @@ class Train(StudyCommand):
         prepared = data.prepared
         results = self.selection(config).run(self._study_to_fit(config, data, checkpoints), stage)
         sizes = ", ".join(
-            f"{PATIENTS.get(name, name)}: {prepared.cohort.ids[rows].nunique():,}"
+            f"{PATIENTS.get(name, name)}: {len(np.unique(prepared.cohort.people[rows])):,}"
             for name, rows in prepared.groups().items()
         )
         methods = [f"The cohort had {prepared.cohort.size} ({sizes}).", config.split.description]

@@ -6,6 +6,7 @@ from survcli.config.compose import compose_values
 from survcli.config.load import Config
 from survcli.errors import InputError
 from survcli.models.base import Estimator
+from survcli.models.kernels.base import KernelEstimator
 from survcli.models.linear import Linear
 from survcli.models.neural import NeuralEstimator
 from survcli.selection.spline_cox import has_rival
@@ -63,6 +64,8 @@ def is_unused(key: str, config: Config) -> bool:
         return unused.get(name, name in OF_TRAINING and "optimizer" in model.ignores)
     if key == "model.restarts":
         return isinstance(model, NeuralEstimator) and model.folds is not None
+    if key == "model.shrinkage":
+        return isinstance(model, KernelEstimator) and not model.per_variable
     if key == "optimizer.batch_size":
         return config.trainer.batch_size is not None
     may_be_sgd = config.optimizer.rule == "sgd" or config.request.command != "train"

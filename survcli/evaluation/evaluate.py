@@ -16,7 +16,7 @@ from survcli.evaluation.narrative import common as narrative
 from survcli.evaluation.overlap import check_overlap, fingerprints
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import EXTERNAL, SCORES, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import caveat, note
 from survcli.models.base import Model
@@ -49,15 +49,15 @@ def evaluate_fits(
     by_split |= split_up(rows)
     training = fingerprints(model, prepared.cohort[prepared.roles != TEST])
     scores = predictor.score(by_split, settings) + by_fold(rows, settings, predictor.comparison_metrics())
-    results = Results(predictions=rows, predictor=predictor, training_patients=training, of_scores=(*scores.findings,))
+    results = Results(predictions=rows, predictor=predictor, training_patients=training)
     return results.followed_by(
         Section.from_remarks(prepared.remarks),
         Section.from_remarks(model.remarks),
         *(unseen_values(each.model, cohort) for each, cohort in predicted),
         Section(figures=model.figures),  # first, so that a plug-in's figure cannot replace a built-in one
-        scores,
+        scores.made_by(SCORES),
         Section(methods=[narrative.preprocessing(prepared.cohort, model), model.description]),
-        by_column(prepared.cohort, settings.by, times),
+        by_column(prepared.cohort, settings.by, times).made_by("by"),
         Section(metrics=model.metrics, tables=model.tables),
         predictor.diagnose(learning, settings),
         predictor.check_development(learning, "test" in by_split, settings),
@@ -71,12 +71,12 @@ def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, setti
     """Validate a model externally: the whole cohort is `test`, and nothing is fitted to it."""
     predictions, overlap = predict_external(predictor, training, cohort)
     scores = predictor.score({"test": predictions}, settings)
-    results = Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED], of_scores=(*scores.findings,))
+    results = Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED]).made_by(EXTERNAL)
     return results.followed_by(
-        scores,
+        scores.made_by(SCORES),
         Section(methods=[narrative.missing_values(cohort, predictor.model)]),
         Section(tables={"cohort": describe(cohort, {"test": np.arange(len(cohort))})}),
-        by_column(cohort, settings.by, times_of(predictions)),
+        by_column(cohort, settings.by, times_of(predictions)).made_by("by"),
         predictor.analyse([(predictor, cohort)], is_test=True, settings=settings),
         unseen_values(predictor.model, cohort),
         Section([note(narrative.far_rows(predictions)), caveat(overlap)]),

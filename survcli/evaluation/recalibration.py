@@ -14,7 +14,7 @@ from survcli.evaluation.overlap import fingerprints
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import metric_names, performance_table
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import SCORES, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calculator import why_no_calculator
 from survcli.evaluation.survival.intervals import Intervals
@@ -59,7 +59,7 @@ def recalibrate(
             metrics={"recalibration": {"kind": kind, "slopes": model.slopes, "before": unchanged}},
             tables={"recalibration": table},
         ),
-        scored,
+        scored.made_by(SCORES),
         unseen_values(model, cohort),
         Section([note(why_no_calculator(model))]),
         Section([caveat(overlap), note(narrative.shorter_follow_up(end) if end < predictor.follow_up else "")]),

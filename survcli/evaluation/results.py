@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 
 from survcli.data.table.reader import Reader
-from survcli.evaluation.narrative.common import APPLIED_UNCHANGED
 from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.section import Section
-from survcli.findings import Finding, Severity
+from survcli.evaluation.section import EXTERNAL, Section
 
 OUTCOME_COLUMNS = r"^(id|time|event|entry|weight|competing|stratum|visit|target|y_.*)$"
 
@@ -23,17 +21,11 @@ class Results(Section):
     predictor: Predictor | None = None
     training_patients: pd.DataFrame | None = None
     layout: Reader | None = None  # how the table was read
-    of_scores: tuple[Finding, ...] = ()  # the findings that scoring the predictions again would replace
-
-    @property
-    def lasting_findings(self) -> list[Finding]:
-        """Return the findings that needed the covariates, which a later evaluation of the run must carry over."""
-        return [each for each in self.findings if each not in self.of_scores and each.severity is not Severity.HEADLINE]
 
     @property
     def is_external(self) -> bool:
         """Return whether a saved model was applied to another cohort."""
-        return APPLIED_UNCHANGED in self.methods
+        return EXTERNAL in self.origins
 
     @property
     def val_digest(self) -> str | None:

@@ -13,6 +13,10 @@ from survcli.cohort import Remarks
 from survcli.evaluation.heatmaps import Heatmaps
 from survcli.findings import Claim, Finding, Severity
 
+SCORES = "scores"  # whatever needs only the predictions
+EXTERNAL = "external"  # a saved model was applied to another cohort
+NAMED = ("metrics", "tables", "figures")
+
 
 @dataclass(frozen=True, eq=False)
 class Section:
@@ -30,12 +34,13 @@ class Section:
     figures: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # the points that each figure shows
     left_out: Mapping[str, str] = field(default_factory=dict)  # why each column is not a covariate
     heatmaps: Heatmaps | None = None
+    origins: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `made_by`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "findings", tuple(dict.fromkeys(each for each in self.findings if each.text)))
         for name in ("methods", "scoring_methods"):
             object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, getattr(self, name)))))
-        for name in ("metrics", "tables", "figures", "left_out"):
+        for name in ("metrics", "tables", "figures", "left_out", "origins"):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 
     @staticmethod
@@ -54,6 +59,26 @@ class Section:
     def preceded_by(self, earlier: "Section") -> Self:
         """Return a copy with the earlier section in front. Where both use a name, this one's value is kept."""
         return replace(self, **_joined(earlier, self))
+
+    def made_by(self, analysis: str) -> Self:
+        """Return a copy that records its contents as one analysis's, so that `without` can find them in a stored run.
+
+        An analysis is called after the key of `evaluation` that governs it, or is SCORES or EXTERNAL.
+        """
+        items = [*(each.text for each in self.findings), *self.methods, *self.scoring_methods]
+        items += [f"{kind}/{name}" for kind in NAMED for name in getattr(self, kind)]
+        return replace(self, origins={**self.origins, analysis: items}) if items else self
+
+    def without(self, *analyses: str) -> Self:
+        """Return a copy that lacks whatever these analyses made, unless another made it too."""
+        others = {name: items for name, items in self.origins.items() if name not in analyses}
+        gone = set().union(*self.origins.values()).difference(*others.values())
+        kept: dict[str, Any] = {"findings": [each for each in self.findings if each.text not in gone]}
+        for kind in ("methods", "scoring_methods"):
+            kept[kind] = [text for text in getattr(self, kind) if text not in gone]
+        for kind in NAMED:
+            kept[kind] = {name: value for name, value in getattr(self, kind).items() if f"{kind}/{name}" not in gone}
+        return replace(self, origins=others, **kept)
 
     def sentences(self, *severities: Severity) -> list[str]:
         """Return the text of the findings of each severity in turn."""
@@ -82,4 +107,6 @@ def _joined(first: Section, second: Section) -> dict[str, Any]:
         joined[name] = getattr(first, name) + getattr(second, name)
     for name in ("metrics", "tables", "figures", "left_out"):
         joined[name] = getattr(first, name) | getattr(second, name)
+    analyses = dict.fromkeys([*first.origins, *second.origins])
+    joined["origins"] = {name: [*first.origins.get(name, ()), *second.origins.get(name, ())] for name in analyses}
     return joined

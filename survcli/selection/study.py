@@ -79,7 +79,8 @@ class Study:
         if not (tested and self.evaluation.spline_cox and has_rival(self.estimator)):
             return results
         label = models[0].estimator.label
-        return results + against_spline_cox(results, label, tested, self.times, self.recipe, self.evaluation)
+        rival = against_spline_cox(results, label, tested, self.times, self.recipe, self.evaluation)
+        return results + rival.made_by("spline_cox")
 
 
 def with_choice(results: Results, *choice: Finding) -> Results:

@@ -16,6 +16,8 @@ from survcli.data.table.spreadsheet import read_csv, write_csv
 from survcli.errors import InputError, damaged, listing
 from survcli.evaluation.predictor import Predictor
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section
+from survcli.findings import Finding
 from survcli.report.latex import latex
 from survcli.report.outline import Outline
 from survcli.report.tables import PLAIN, displays
@@ -163,6 +165,15 @@ class FinishedRun(Run):
 
     def model(self) -> tuple[Predictor, Reader]:
         return load_model(self._part("model"))
+
+    def findings(self) -> list[Finding]:
+        return [Finding.from_stored(each) for each in self.record["findings"]]
+
+    def section(self) -> Section:
+        """Return what the run reported, apart from its heatmaps."""
+        methods, scoring_methods, origins = (self.record[key] for key in ("methods", "scoring_methods", "origins"))
+        contents = self.metrics(), self.tables(), self.tables("figures")
+        return Section(self.findings(), methods, scoring_methods, *contents, origins=origins)
 
     def warnings(self) -> list[str]:
         """Return the serious findings about the training data, which everyone who applies the model must see."""

@@ -34,7 +34,6 @@ OUTPUTS = Path("outputs")
 ELSEWHERE = OUTPUTS / ".elsewhere"  # It has a file for each run that --out put outside outputs/, for `survcli runs`.
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "statsmodels")
 SUBMISSION = "submission"  # the folder of the lock that a command holds while it submits the run
-ENDED = tuple(status for status in Status if status.has_ended)
 CLAIMED = {"config.yaml", "run.json", "checkpoints", FRAMES}  # what a run folder holds before any work
 
 

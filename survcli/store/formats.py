@@ -9,8 +9,9 @@ import numpy as np
 
 from survcli.errors import InputError, damaged
 from survcli.files import replacing
+from survcli.store import first_runs
 
-VERSIONS = {"run.json": 2, "model.json": 3, "prepared.json": 3, "sweep.json": 1, "resume.json": 1}
+VERSIONS = {"run.json": 2, "model.json": 4, "prepared.json": 3, "sweep.json": 1, "resume.json": 1}
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:
@@ -78,28 +79,22 @@ def _prepared_from_1(prepared: dict[str, Any]) -> dict[str, Any]:
 
 def _prepared_from_2(prepared: dict[str, Any]) -> dict[str, Any]:
     """Version 2 had sentences without codes."""
-    findings = _findings(prepared.pop("alerts"), "alert") + _findings(prepared.pop("notes"), "remark")
-    return prepared | {"findings": findings}
+    alerts, notes = prepared.pop("alerts"), prepared.pop("notes")
+    return prepared | {"findings": first_runs.findings(alerts, "alert") + first_runs.findings(notes, "remark")}
 
 
 def _run_from_1(run: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had sentences without codes. Its `caveats` were those that needed the covariates."""
+    """Version 1 had sentences without codes or origins. Its `caveats` were those that needed the covariates."""
     lists = {"caveat": run.pop("caveats", []), "alert": run.get("alerts", []), "note": run.get("notes", [])}
-    return run | {"findings": [each for severity, texts in lists.items() for each in _findings(texts, severity)]}
-
-
-def _findings(sentences: list[str], severity: str) -> list[dict[str, Any]]:
-    """Give codes to the sentences of releases that stored none. The wording is theirs, so it never changes."""
-    kept_leak = "These covariates were kept as asked, but may be part of the outcome"
-    return [
-        {"text": text, "severity": severity, "code": "kept_leak" if text.startswith(kept_leak) else None}
-        for text in sentences
-    ]
+    findings = [each for severity, texts in lists.items() for each in first_runs.findings(texts, severity)]
+    origins = first_runs.origins([*(each["text"] for each in findings), *run.get("methods", [])])
+    return run | {"findings": findings, "origins": origins, "scoring_methods": []}
 
 
 MIGRATIONS = {
     ("model.json", 1): _model_from_1,
     ("model.json", 2): _model_from_2,
+    ("model.json", 3): dict,  # Version 4 only adds values that have defaults.
     ("prepared.json", 1): _prepared_from_1,
     ("prepared.json", 2): _prepared_from_2,
     ("run.json", 1): _run_from_1,

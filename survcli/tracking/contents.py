@@ -12,12 +12,16 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from survcli.data.roles import fold_label
-from survcli.store.folder import ENDED, Run
+from survcli.store.folder import Run
 from survcli.store.formats import read_json
+from survcli.store.status import Status
 from survcli.store.sweep import Sweep
 from survcli.training.journal import LOSSES, Journal
 
 STATUSES = {"queued": "SCHEDULED", "running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "killed": "KILLED"}
+# A sweep has the first of these that any of its runs has.
+LEADING = (Status.RUNNING, Status.KILLED, Status.QUEUED, Status.FAILED, Status.FINISHED)
+SEARCHABLE = re.compile(r"(model|optimizer)\.(?!name$|_target_$).*")
 CURVE_POINTS = 300
 MAX_NAME_LENGTH = 200
 
@@ -49,12 +53,22 @@ def entry_of(run: Run, config: dict[str, Any], with_curves: bool = True) -> Entr
     """Describe the run itself. Its error is left out, because that may name patients."""
     began, metrics = _began(run), run.folder / "metrics.json"
     points = _curves(Journal.of(run.folder)) if with_curves else []
-    if run.status in ("running", "finished") and metrics.exists():
+    if run.status in (Status.RUNNING, Status.FINISHED) and metrics.exists():
         points += _points(dict(_flat(read_json(metrics), lists=True)), began)
     tags = {"survcli.command": run.record["command"], "survcli.folder": run.folder.name}
     if Sweep.at(run.folder.parent):
         tags["survcli.folder"] = f"{run.folder.parent.name}/{run.folder.name}"
-    return Entry(_uid(run), _name(run), run.status, began, _ended(run), dict(_flat(config)), points, tags)
+    return Entry(_uid(run), _name(run), run.status, began, _ended(run), _params(run, config), points, tags)
+
+
+def _params(run: Run, config: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that the model was trained with. MLflow cannot change one, so a search's wait for its end."""
+    params = dict(_flat(config))
+    if run.record["command"] in ("train", "evaluate", "prepare"):
+        return params
+    if run.status is Status.FINISHED and "chosen" in run.record:
+        return params | dict(_flat(run.record["chosen"]))
+    return {key: value for key, value in params.items() if not SEARCHABLE.fullmatch(key)}
 
 
 def parent_of(run: Run) -> Entry | None:
@@ -63,9 +77,9 @@ def parent_of(run: Run) -> Entry | None:
     if sweep := Sweep.at(folder):
         runs, settings = sweep.runs(), sweep.settings()
         statuses = {each.status for each in runs}
-        status = next(each for each in ("running", "killed", "queued", "failed", "finished") if each in statuses)
-        began = min(_began(each) for each in [run, *runs] if each is run or each.status != "queued")
-        ended = max(filter(None, map(_ended, runs))) if status in ENDED else None
+        status = next(each for each in LEADING if each in statuses)
+        began = min(_began(each) for each in [run, *runs] if each is run or each.status is not Status.QUEUED)
+        ended = max(filter(None, map(_ended, runs))) if status.has_ended else None
         params = {key: ",".join(dict.fromkeys(str(each[key]) for each in settings)) for key in settings[0]}
         name = " ".join([_given_name(folder) or f"{run.record['command']} sweep", *map("=".join, params.items())])
         tags = {"survcli.folder": folder.name}
@@ -134,7 +148,7 @@ def _began(run: Run) -> float:
 
 def _ended(run: Run) -> float | None:
     """Return when the run ended, or the last sign of life of one that could not record that."""
-    if run.status not in ENDED:
+    if not run.status.has_ended:
         return None
     if run.record.get("ended"):
         return run.record["ended"]

@@ -16,8 +16,9 @@ from filelock import FileLock
 from survcli.config.frames import FRAMES
 from survcli.files import replacing
 from survcli.process import temporary_environment
-from survcli.store.folder import ENDED, OUTPUTS, Run
+from survcli.store.folder import OUTPUTS, Run
 from survcli.store.formats import read_json
+from survcli.store.status import Status
 from survcli.tracking.contents import STATUSES, Entry, Point, entry_of, folds_of, parent_of, widths_of
 from survcli.tracking.destination import DATABASE, is_embedded, sqlite_uri, tracking_uri
 
@@ -71,7 +72,7 @@ class Mirror:
             return False
 
     def _update(self, run: Run, is_final: bool) -> bool:
-        if run.status in ENDED and not is_final:
+        if run.status.has_ended and not is_final:
             return False
         config = run.config()
         name = config["tracking"]["experiment"]
@@ -87,7 +88,7 @@ class Mirror:
             store = self.store = self.store or _Store.open(name)
             entry, parent_id = entry_of(run, config, with_curves=not self.part), None
             copy = store.find(entry)
-            if copy and (copy.is_deleted or (run.status in ENDED and copy.mirrored == run.status)):
+            if copy and (copy.is_deleted or (run.status.has_ended and copy.mirrored == run.status)):
                 self.run_id = copy.id
                 return False
             if (is_final or not self.run_id) and (parent := parent_of(run)):
@@ -99,11 +100,11 @@ class Mirror:
             store.send_values(entry, copy)
             for child in [*folds_of(run, self.part), *widths_of(run)]:
                 store.send(child, copy.id)
-            if run.status == "finished":
+            if run.status is Status.FINISHED:
                 store.client.set_tag(copy.id, "mlflow.note.content", run.record["conclusion"])
                 _send_files(store.client, run, copy, config["tracking"]["upload_patient_rows"])
             store.send_status(entry, copy)
-            if copy.mirrored != run.status and (copy.mirrored or run.status in ENDED):
+            if copy.mirrored != run.status and (copy.mirrored or run.status.has_ended):
                 store.client.set_tag(copy.id, MIRRORED, run.status)
                 copy.mirrored = run.status
         return True
@@ -131,7 +132,7 @@ class _Copy:
     mirrored: str | None
     parent: str | None
     ended: float | None = None
-    has_params: bool = False
+    params: set[str] = field(default_factory=set)
     points: set[Point] = field(default_factory=set)
 
     @classmethod
@@ -178,7 +179,7 @@ class _Store:
         return copy
 
     def send_values(self, entry: Entry, copy: _Copy) -> None:
-        params = {} if copy.has_params else entry.params
+        params = {key: value for key, value in entry.params.items() if key not in copy.params}
         points = [point for point in entry.points if point not in copy.points]
         if params or points:
             self.client.log_batch(
@@ -186,7 +187,7 @@ class _Store:
                 [Metric(point.name, point.value, _ms(point.time), point.step) for point in points],
                 [Param(key, str(value)[:MAX_PARAM_LENGTH]) for key, value in params.items()],
             )
-        copy.has_params = True
+        copy.params.update(params)
         copy.points.update(points)
 
     def send_status(self, entry: Entry, copy: _Copy) -> None:

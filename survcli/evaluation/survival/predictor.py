@@ -183,7 +183,8 @@ class SurvivalPredictor(Predictor[M]):
         section = check_assumption(model, train) if isinstance(model, LossModel) else Section()
         section += Section([note(borrowed)], methods=[borrowed])
         if isinstance(self.model, LinearModel) and settings.regression_details:
-            section += describe_regression(self.model, train, self.times, section.tables.get("proportional_hazards"))
+            details = describe_regression(self.model, train, self.times, section.tables.get("proportional_hazards"))
+            section += details.made_by("regression_details")
         return section
 
     def check_development(self, learning: Cohort, is_tested: bool, settings: Evaluation) -> Section:
@@ -192,6 +193,7 @@ class SurvivalPredictor(Predictor[M]):
         if not terms:
             return Section()
         section = check_sample_size(learning, terms, self.times, settings.anticipated_r2, is_tested)
+        section = section.made_by("anticipated_r2")
         if isinstance(model, LinearModel) and (infinite := model.infinite_terms):
             section += Section([alert(development.infinite_coefficients(infinite))])
         refits = 0 if settings.refits is None and is_tested else settings.refits
@@ -199,14 +201,14 @@ class SurvivalPredictor(Predictor[M]):
             return section
         if not isinstance(model, LinearModel):
             return section + Section([note(development.ONLY_REGRESSIONS)] if refits else [])
-        return section + bootstrap_refits(model, learning, self.times, settings)
+        return section + bootstrap_refits(model, learning, self.times, settings).made_by("refits")
 
     def explain(self, learning: Cohort, settings: Evaluation) -> Section:
         about_calculator = Section([note(why_no_calculator(self.model))])
         model, learning = self.model.narrowed(learning, learned=True)
         if isinstance(learning, SlideCohort) or not settings.effects:
             return about_calculator
-        return explanation.explain(model, learning, settings.seed) + about_calculator
+        return explanation.explain(model, learning, settings.seed).made_by("effects") + about_calculator
 
     @classmethod
     def analyse(cls, tested: list[tuple[Self, Cohort]], is_test: bool, settings: Evaluation) -> Section:
@@ -214,10 +216,10 @@ class SurvivalPredictor(Predictor[M]):
             return Section()
         narrowed = [each.model.narrowed(cohort) for each, cohort in tested]
         if len(narrowed[0][0].inputs.encoder.variables) > importance.MAX_COLUMNS:
-            return Section([note(narrative.too_wide_for_importance(importance.MAX_COLUMNS))])
+            return Section([note(narrative.too_wide_for_importance(importance.MAX_COLUMNS))]).made_by("importance")
         drops = [importance.shuffled_drops(model, cohort, settings.seed) for model, cohort in narrowed]
         table = importance.importance_table(drops)
-        return Section(tables={"importance": table}, figures={"importance": table})
+        return Section(tables={"importance": table}, figures={"importance": table}).made_by("importance")
 
     def _columns(self, prediction: Prediction, cohort: Cohort) -> dict[str, np.ndarray]:
         risk, curves = prediction.risk, curve_columns(prediction, self.times)
