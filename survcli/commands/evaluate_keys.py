@@ -22,7 +22,7 @@ OBEYS = {
     Kind.AGAIN: OF_SCORES | {"anticipated_r2"},
     Kind.FILE: OF_SCORES,
     Kind.EXTERNAL: OF_SCORES | {"times", "by", "importance", "heatmaps", "stage"},
-    Kind.RECALIBRATION: OF_SCORES | {"times"},
+    Kind.RECALIBRATION: OF_SCORES - {"site"} | {"times"},
     Kind.COMPARISON: {"resamples", "seed"},
     Kind.EXTERNAL_COMPARISON: {"resamples", "seed", "times"},
 }
