@@ -33,6 +33,8 @@ class Outcome:
     entry: Floats | None = None
     weight: Floats | None = None  # positive sampling weights
     competing: pd.Categorical | None = None
+    censoring_risk: Floats | None = None  # the log relative hazard of censoring, which censoring weights follow
+    outcome_sampled: Flags | None = None  # set if the rows were chosen by their outcome, and so give no absolute risks
 
     def __len__(self) -> int:
         return len(self.time)
@@ -50,9 +52,10 @@ class Outcome:
     @classmethod
     def from_frame(cls, frame: pd.DataFrame) -> Self:
         """Read the columns that `to_frame` writes, ignoring any others."""
-        numbers: dict[str, Any] = {
-            name: frame[name].to_numpy(float, copy=True) for name in ("time", "entry", "weight") if name in frame
-        }
+        names = ("time", "entry", "weight", "censoring_risk")
+        numbers: dict[str, Any] = {name: frame[name].to_numpy(float, copy=True) for name in names if name in frame}
+        if "outcome_sampled" in frame:
+            numbers["outcome_sampled"] = frame["outcome_sampled"].to_numpy(bool, copy=True)
         competing = pd.Categorical(frame["competing"]) if "competing" in frame else None
         return cls(event=frame["event"].to_numpy(bool, copy=True), competing=competing, **numbers)
 

@@ -104,7 +104,7 @@ def at_horizons(outcome, risk, incidence):
         "brier": horizons.brier(sample, 1 - incidence),
         "brier_null": horizons.brier_of_kaplan_meier(sample),
         "failed": sample.failed,
-        "c": np.array(Concordance(outcome, risk).harrell_and_uno(ones, sample.uncensored_before, TIMES[-1])),
+        "c": np.array(Concordance(outcome, risk, horizons.censoring).harrell_and_uno(ones, sample.curves, TIMES[-1])),
     }
     return {name: values[:, 0] for name, values in scores.items()}
 
@@ -120,7 +120,8 @@ def test_scores_under_competing_risks_against_r():
 def test_wolbers_concordance_counts_every_pair():
     outcome = replace(cohort("weights", competing=True)[0], strata=STRATA)
     time, event, weight = outcome.time, outcome.event, outcome.weight
-    g = Horizons(outcome, TIMES).weigh(np.ones((len(time), 1))).uncensored_before
+    censoring = Horizons(outcome, TIMES).censoring
+    g = censoring.before(censoring.fit(weight[:, None]))
     pairs = (weight * event)[:, None] * weight * (STRATA.codes[:, None] == STRATA.codes)
     outlives = (time > time[:, None]) | ((time == time[:, None]) & ~event)
     competed = outcome.competed & ~outlives

@@ -50,10 +50,11 @@ def test_a_weight_is_a_repeated_row(sample, seed):
     counts = np.random.default_rng(seed).integers(0, 3, len(risk)) + (np.arange(len(risk)) == 0)
 
     def metrics(outcome, risk, weights):
-        horizons, concordance = Horizons(outcome, np.array([1.0, 3.0])), Concordance(outcome, risk)
+        horizons = Horizons(outcome, np.array([1.0, 3.0]))
+        concordance = Concordance(outcome, risk, horizons.censoring)
         weighted, survival = horizons.weigh(weights), np.exp(-risk[:, None] * horizons.times)
         scores = horizons.brier(weighted, survival), CumulativeAuc(horizons, risk)(weighted), weighted.failed
-        return np.vstack([*concordance.harrell_and_uno(weights, weighted.uncensored_before, 3), *scores])
+        return np.vstack([*concordance.harrell_and_uno(weights, weighted.curves, 3), *scores])
 
     repeated = np.repeat(np.arange(len(risk)), counts)
     expected = metrics(outcome[repeated], risk[repeated], np.ones((len(repeated), 1)))

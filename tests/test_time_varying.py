@@ -11,7 +11,6 @@ from scipy.optimize import minimize
 from sklearn.metrics import roc_auc_score
 
 from survcli.cohort import Cohort, Sample
-from survcli.evaluation.narrative.validation import miscalibration
 from survcli.evaluation.recalibration import recalibrate
 from survcli.evaluation.scoring import statistics
 from survcli.evaluation.survival.assumption import check_assumption
@@ -160,9 +159,8 @@ def test_true_curves_that_cross_have_a_calibration_slope_of_one():
     curves = pd.DataFrame(true_survival(patients.covariates, (2.5, 0.6)), columns=[f"S_{time:g}" for time in TIMES])
     rows = curves.assign(id=patients.ids, time=patients.time, event=1 * patients.event)
     metrics = smooth_calibration(rows, seed=0).metrics
-    assert metrics["calibration_slope_by_period"] == approx(1, abs=0.1)
-    assert metrics["calibration_slope_ci"][1] < 1
-    assert not miscalibration(metrics | {"observed_expected": {}}, None)
+    assert metrics["calibration_slope"] == approx(1, abs=0.1)
+    assert max(metrics["ici"].values()) < 0.025
 
 
 def test_the_auc_at_each_time_ranks_the_probabilities_at_that_time():

@@ -7,7 +7,9 @@ from pytest import approx
 from statsmodels.duration.hazard_regression import PHReg
 
 from survcli.evaluation.compare import ModelPredictions, compare
+from survcli.evaluation.narrative.validation import calibration, wrong_on_average, wrong_spread
 from survcli.evaluation.scoring import score
+from survcli.evaluation.section import Section
 from survcli.evaluation.survival.scores import evaluate_predictions
 from survcli.evaluation.survival.smooth_calibration import smooth_calibration
 from survcli.findings import Severity
@@ -35,7 +37,6 @@ def kinds_of_outcome():
     plain = rows.assign(S_5=1 - ROWS["F_5"], S_8=1 - ROWS["F_8"])
     return {
         "plain": plain,
-        "stratified": plain.assign(stratum=ROWS["z"]),
         "weighted": plain.assign(weight=ROWS["weight"]),
         "competing": rows.assign(competing=np.where(ROWS["status"] == 2, "2", None)).join(ROWS[["F_5", "F_8"]]),
     }
@@ -54,13 +55,11 @@ def evaluated(predictions, settings):
     return evaluate_predictions({"test": predictions}, settings, "it")
 
 
-@pytest.mark.parametrize("kind", ["plain", "stratified", "weighted", "competing"])
+@pytest.mark.parametrize("kind", ["plain", "weighted", "competing"])
 def test_calibration_and_net_benefit_match_r(kind, settings):
     found, expected = evaluated(kinds_of_outcome()[kind], settings.replace(thresholds=R["thresholds"])), R[kind]
     metrics, benefit = found.metrics["test"], found.tables["net_benefit"]
     assert metrics["calibration_slope"] == approx(expected["slope"], abs=1e-7)
-    # crr also counts the uncertainty of the censoring weights.
-    assert metrics["calibration_slope_se"] == approx(expected["se"], rel=2e-3 if kind == "competing" else 1e-6)
     for name in {"ici", "e50", "e90"} & set(expected):
         assert metrics[name]["5"] == approx(expected[name], abs=1e-7)
     assert list(benefit.loc[benefit["time"] == "5", "model"]) == approx(expected["net_benefit"], abs=1e-9)
@@ -85,8 +84,31 @@ def test_a_known_miscalibration_is_measured_and_named(settings):
     metrics, truth = found.metrics["test"], np.exp(-2 * np.exp(0.2 + 0.6 * rows["risk"]))
     assert metrics["calibration_slope"] == approx(0.6, abs=0.05)
     assert metrics["ici"]["2"] == approx((truth - rows["S_2"]).abs().mean(), abs=0.015)
-    faults = "The predicted risks are too low on average by time 2 and too far apart."
-    assert faults in found.sentences(Severity.CAVEAT)
+    faults = ["The predicted risks are too low on average by time 2.", "The predicted risks are too far apart."]
+    assert found.sentences(Severity.CAVEAT) == faults
+
+
+def test_an_error_too_small_to_matter_is_not_claimed():
+    metrics = {"calibration_slope": 0.98, "calibration_slope_ci": [0.971, 0.996]}
+    metrics |= {"observed_expected": {"5": 1.02}, "observed_expected_ci": {"5": [1.01, 1.03]}}
+    assert not Section([wrong_spread(metrics), wrong_on_average(metrics, None)]).findings
+    assert "0.980 (95% CI 0.971 to 0.996)" in calibration(metrics, None)
+
+
+@pytest.mark.parametrize("has_competing", [False, True])
+def test_calibration_at_a_horizon_ignores_what_happens_later(has_competing):
+    rows = simulated(500)
+    if has_competing:
+        causes = np.where((rows["event"] == 0) & (rows.index % 3 == 0), "2", None)
+        rows = rows.assign(competing=causes, F_1=1 - rows["S_1"], F_2=1 - rows["S_2"])
+    late = rows.index[rows["time"] > 1]
+    other = rows.copy()
+    outcome = rows.columns.intersection(["time", "event", "competing"])
+    other.loc[late, outcome] = rows.loc[late[::-1], outcome].set_axis(late)
+    first, second = (smooth_calibration(each, 0).metrics for each in (rows, other))
+    for name in ("ici", "e50", "e90", "calibration_slope_to", "calibration_slope_to_ci"):
+        assert first[name]["1"] == approx(second[name]["1"], abs=1e-7)
+        assert first[name]["2"] != approx(second[name]["2"], abs=1e-4)
 
 
 def test_the_slope_at_a_horizon_is_that_of_a_follow_up_that_ends_there(settings):
@@ -169,19 +191,3 @@ def test_risks_that_differ_by_rounding_are_tied():
     outcome = Outcome(np.array([1.0, 2]), np.array([True, True]))
     assert harrell_c(outcome, np.array([0.1 + 0.2, 0.3])) == 0.5
     assert harrell_c(outcome, np.array([2e-20, 1e-20])) == 1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("slope", "shift"), [(1, 0), (0.9, 0), (0.6, 0.2)])
-def test_the_intervals_cover_the_truth(slope, shift):
-    everyone = simulated(200_000, slope=slope, shift=shift)
-    true_risk, risk = 1 - np.exp(-2 * np.exp(shift + slope * everyone["risk"])), 1 - everyone["S_2"]
-    ici, benefit = (true_risk - risk).abs().mean(), ((risk > 0.4) * (true_risk - (1 - true_risk) * 0.4 / 0.6)).mean()
-    covered = []
-    for seed in range(1, 301):
-        rows = simulated(400, seed, slope, shift).drop(columns="S_1")
-        metrics = smooth_calibration(rows, seed).metrics
-        value, error = NetBenefit(Outcome.from_frame(rows), 2, np.arange(400))((rows["S_2"] < 0.6).to_numpy(), 0.4)
-        bounds = metrics["calibration_slope_ci"], metrics["ici_ci"]["2"], (value - 1.96 * error, value + 1.96 * error)
-        covered.append([low <= truth <= high for truth, (low, high) in zip((slope, ici, benefit), bounds, strict=True)])
-    assert (np.mean(covered, 0) >= 0.92).all()

@@ -20,6 +20,7 @@ from survcli.evaluation.scoring import estimates, followed_times, metric_names, 
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.standing import Standing
+from survcli.evaluation.survival.censoring import sharing_censoring
 from survcli.evaluation.survival.scores import estimand_of
 from survcli.findings import caveat, note
 from survcli.outcomes import Feature
@@ -52,7 +53,7 @@ class ModelPredictions:
 
 def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
     """Compare the models by a paired bootstrap of the test patients whom they share."""
-    frames = _aligned(models)
+    frames = _aligned(models) if models[0].metrics else sharing_censoring(_aligned(models))
     names = [model.name for model in models]
     metrics, computers, leading = _metrics(models, frames)
     first_metric = next(iter(metrics))

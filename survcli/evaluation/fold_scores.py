@@ -12,6 +12,7 @@ from survcli.evaluation.predictor import ComparisonMetrics
 from survcli.evaluation.scoring import estimates, metric_names
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.censoring import with_censoring
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.subsets import AT_HORIZON, same_resamples, survival_by_fold
 from survcli.findings import caveat, headline, note
@@ -22,6 +23,7 @@ def by_fold(predictions: pd.DataFrame, settings: Evaluation, metrics: Comparison
     if "fold" not in predictions:
         return Section()
     test = predictions[predictions["split"] == "test"]
+    test = with_censoring(test) if metrics is None else test
     folds = dict(sorted(test.groupby("fold", observed=True), key=lambda pair: natural_order(str(pair[0]))))
     if len(folds) < 2:
         return Section()

@@ -98,13 +98,14 @@ def statistics(predictions: pd.DataFrame, times: Floats, tau: float | None = Non
 
 def _from_zero(predictions: pd.DataFrame, outcome: Outcome, times: Floats, tau: float) -> Statistics:
     risk, probabilities = predictions["risk"].to_numpy(float), event_probabilities(predictions, times)
-    horizons, concordance, survival = Horizons(outcome, times), Concordance(outcome, risk), 1 - probabilities
+    horizons, survival = Horizons(outcome, times), 1 - probabilities
+    concordance = Concordance(outcome, risk, horizons.censoring)
     # Curves may cross, so each time has its own marker: the probability of the event by then.
     auc = CumulativeAuc(horizons, _untied(probabilities, risk) if outcome.competing is None else probabilities)
 
     def compute(weights: Floats) -> dict[str, Floats]:
         sample = horizons.weigh(weights)
-        c_index, uno_c = concordance.harrell_and_uno(weights, sample.uncensored_before, tau)
+        c_index, uno_c = concordance.harrell_and_uno(weights, sample.curves, tau)
         brier, baseline = horizons.brier(sample, survival), horizons.brier_of_kaplan_meier(sample)
         return {
             "c_index": c_index,

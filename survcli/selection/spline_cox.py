@@ -21,6 +21,7 @@ from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import followed_times, metric_names, statistics, survival_estimates
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.censoring import sharing_censoring
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.findings import Claim, note
 from survcli.losses.cox import Cox
@@ -96,7 +97,7 @@ def spline_cox(learning: Cohort, inputs: Inputs) -> Linear:
 
 def _paired_scores(own: pd.DataFrame, rival: pd.DataFrame, settings: Evaluation) -> pd.DataFrame:
     """Tabulate both models' scores and their difference, on the same resamples. The index names the metrics."""
-    times = followed_times(own)
+    (own, rival), times = sharing_censoring([own, rival]), followed_times(own)
 
     def paired(*tables: pd.DataFrame) -> Statistics:
         computers = [statistics(rows, times) for rows in tables]

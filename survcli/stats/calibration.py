@@ -1,18 +1,24 @@
 """These are the calibration slope, and the smooth calibration curve of Austin, Harrell and van Klaveren (2020).
 
-Both regress the outcome, over all its follow-up, on the log of the predicted cumulative hazard, log(−log(1 − F)).
-`units` numbers, from 0, the patients or matched sets whose rows are not independent.
+Both regress what happened by a horizon on the log of the predicted cumulative hazard, log(−log(1 − F)). A binomial
+regression with censoring weights suits any outcome. Cox's is more precise, and is the usual one for a Cox model, so it
+takes that one's place where its assumptions hold. `units` numbers, from 0, the patients or matched sets.
 """
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from survcli.arrays import Floats, Indices
 from survcli.data.transformations import spline_basis
 from survcli.outcomes import Outcome
+from survcli.stats.binomial import binomial_regression
 from survcli.stats.bootstrap import Z_95, Estimate
-from survcli.stats.cox import CoxRegression
+from survcli.stats.cox import CoxFit, CoxRegression
+from survcli.stats.horizons import Horizons, Status
 from survcli.stats.sums import sum_by
 
 FEWEST_EVENTS = 10  # for a slope, or by the horizon of a curve
@@ -20,6 +26,9 @@ KNOTS = np.array([0.1, 0.5, 0.9])
 DRAWS = 500  # of the curve, for the intervals of its distances
 POINTS = 100  # the quantiles of risk at which those are compared
 SAME = 1e-9  # log hazards that differ by less do so by rounding
+PROPORTIONAL = 0.01  # the mean change of a log hazard ratio between horizons that rounding could explain
+HEAVY_TIES = 0.1  # the share of the events at one time, above which Efron's rule biases a slope
+LEVEL = 0.01  # of the test that Cox's coefficients are the binomial regression's
 
 
 def log_hazards(cumulative_hazard: Floats) -> Floats:
@@ -36,18 +45,35 @@ def probability(log_hazard: Floats) -> Floats:
 
 
 def calibration_slope(outcome: Outcome, log_hazard: Floats, units: Indices) -> tuple[float, float]:
-    """Return the coefficient of the predicted log hazard within strata, and its standard error, or NaN.
+    """Return Cox's coefficient of the predicted log hazard within strata, and its standard error, or NaN."""
+    fit = _cox_line(outcome, log_hazard)
+    return (np.nan, np.nan) if fit is None else (float(fit.coef[0]), _cox_error(fit, outcome, units))
 
-    The error is the model's own, or the sandwich under weights, competing events or several rows a unit.
-    """
+
+def _cox_line(outcome: Outcome, log_hazard: Floats) -> CoxFit | None:
     if outcome.event.sum() < FEWEST_EVENTS or np.ptp(log_hazard) < SAME:
-        return np.nan, np.nan
-    fit = CoxRegression(outcome).fit(log_hazard[:, None], guess=np.ones(1))
-    if fit is None:
-        return np.nan, np.nan
+        return None
+    return CoxRegression(outcome).fit(log_hazard[:, None], guess=np.ones(1))
+
+
+def _cox_error(fit: CoxFit, outcome: Outcome, units: Indices) -> float:
+    """Return the model's own standard error, or the sandwich under weights, competing events or several rows a unit."""
     is_robust = outcome.weight is not None or outcome.competed.any() or units.max() + 1 < len(units)
-    variance = _sandwich(fit.influence, units) if is_robust else fit.covariance
-    return float(fit.coef[0]), float(np.sqrt(variance[0, 0]))
+    return float(np.sqrt((_sandwich(fit.influence, units) if is_robust else fit.covariance)[0, 0]))
+
+
+class Slope(NamedTuple):
+    value: float = np.nan
+    error: float = np.nan
+    cox_until: float | None = None  # the time up to which Cox's regression counted events, if it was Cox's
+
+    def again(self, outcome: Outcome, log_hazard: Floats, horizon: float) -> float:
+        """Return the slope of other patients or predictions, by the same regression."""
+        if self.cox_until is not None:
+            fit = _cox_line(_ended_at(outcome, self.cox_until), log_hazard)
+            return np.nan if fit is None else float(fit.coef[0])
+        line = _binomial(Horizons(outcome, np.array([horizon])).statuses()[0], log_hazard[:, None])
+        return np.nan if line is None else float(line.coef[1])
 
 
 @dataclass(frozen=True)
@@ -58,6 +84,7 @@ class SmoothCurve:
     centre: Floats
     coef: Floats  # the intercept first
     covariance: Floats
+    is_cox: bool
 
     def observed(self, log_hazard: Floats) -> Estimate:
         """Return the observed probability at each predicted log hazard, with its 95% interval."""
@@ -84,24 +111,103 @@ class SmoothCurve:
         return np.column_stack([np.ones(len(log_hazard)), _spline(log_hazard, self.knots) - self.centre])
 
 
-def smooth_curves(outcome: Outcome, log_hazard: Floats, times: Floats, units: Indices) -> list[SmoothCurve | None]:
-    """Fit a curve for each time to its column of `log_hazard`, or None where it has no estimate. Strata are pooled."""
-    regression = CoxRegression(replace(outcome, strata=None))
-    curves: list[SmoothCurve | None] = []
-    for time, predicted in zip(times, log_hazard.T, strict=True):
-        fit, knots = None, _knots(predicted, outcome.weight)
-        if (outcome.event & (outcome.time <= time)).sum() >= FEWEST_EVENTS and np.ptp(predicted) >= SAME:
-            terms = _spline(predicted, knots)
-            earlier = curves[-1] if curves else None
-            is_alike = earlier is not None and len(earlier.knots) == len(knots)
-            fit = regression.fit(terms, guess=earlier.coef[1:] if earlier and is_alike else np.eye(terms.shape[1])[0])
+class Hazards(Enum):
+    """What a model's predictions show of its hazards."""
+
+    PROPORTIONAL = auto()
+    NOT_PROPORTIONAL = auto()
+    UNKNOWN = auto()  # from one time alone
+
+    @classmethod
+    def of(cls, log_hazard: Floats, outcome: Outcome) -> "Hazards":
+        """Compare the hazard ratios within strata between the times of `log_hazard`, [rows, times]."""
+        if log_hazard.shape[1] < 2:
+            return cls.UNKNOWN
+        change = np.abs(_within_strata(np.diff(log_hazard), outcome)).mean(0).max()
+        return cls.NOT_PROPORTIONAL if change > PROPORTIONAL else cls.PROPORTIONAL
+
+
+class _Fit(NamedTuple):
+    coef: Floats
+    influence: Floats
+
+
+class Calibration:
+    """This validates the predicted log hazards by one horizon, whose `status` says what had happened by then."""
+
+    def __init__(self, status: Status, log_hazard: Floats, hazards_are: Hazards, units: Indices) -> None:
+        self.status, self.log_hazard, self.units = status, log_hazard, units
+        horizons = status.horizons
+        self.outcome, self.time = horizons.outcome, float(horizons.times[status.number])
+        self.counted = horizons.counts[:, status.number]
+        ties = np.unique(self.outcome.time[status.is_case], return_counts=True)[1]
+        has_heavy_ties = ties.max(initial=0) > max(HEAVY_TIES * ties.sum(), FEWEST_EVENTS / 2)
+        is_plain = not (has_heavy_ties or self.outcome.competed.any() or horizons.censoring.count > 1)
+        self.hazards_are = hazards_are if is_plain else Hazards.NOT_PROPORTIONAL
+
+    def slope(self, uses_later_events: bool = False) -> Slope:
+        """Return the calibration slope. Only a model known to have proportional hazards predicts any later events."""
+        if np.ptp(_within_strata(self.log_hazard[:, None], self.outcome)) < SAME:
+            return Slope()
+        line = _binomial(self.status, self.log_hazard[:, None])
+        line = line and _Fit(line.coef[1:], line.influence[:, 1:])
+        if self.hazards_are is not Hazards.NOT_PROPORTIONAL:
+            until = np.inf if uses_later_events and self.hazards_are is Hazards.PROPORTIONAL else self.time
+            fit = _cox_line(_ended_at(self.outcome, until), self.log_hazard)
+            if fit is not None and self._agree(_Fit(fit.coef, fit.influence), line):
+                return Slope(float(fit.coef[0]), _cox_error(fit, self.outcome, self.units), until)
+        if line is None:
+            return Slope()
+        return Slope(float(line.coef[0]), float(np.sqrt(_sandwich(line.influence, self.units)[0, 0])))
+
+    def curve(self) -> SmoothCurve | None:
+        """Return the smooth curve, or None if it has no estimate. It pools the strata, as Cox's regression cannot."""
+        if self.status.is_case.sum() < FEWEST_EVENTS or np.ptp(self.log_hazard[self.counted]) < SAME:
+            return None
+        weights = self.outcome.weight
+        knots = _knots(self.log_hazard[self.counted], None if weights is None else weights[self.counted])
+        terms = _spline(self.log_hazard, knots)
+        fit, is_cox = _binomial(self.status, terms), False
+        if self.hazards_are is not Hazards.NOT_PROPORTIONAL and self.outcome.strata is None:
+            cox = self._cox_curve(terms)
+            if cox is not None and self._agree(cox, fit):
+                fit, is_cox = cox, True
         if fit is None:
-            curves.append(None)
-            continue
-        hazard, influence = regression.baseline(fit, time)
-        covariance = _sandwich(np.column_stack([influence / hazard, fit.influence]), units)
-        curves.append(SmoothCurve(knots, fit.centre, np.append(np.log(hazard), fit.coef), covariance))
-    return curves
+            return None
+        return SmoothCurve(knots, terms.mean(0), fit.coef, _sandwich(fit.influence, self.units), is_cox)
+
+    def _cox_curve(self, terms: Floats) -> _Fit | None:
+        regression = CoxRegression(_ended_at(self.outcome, self.time))
+        if (fit := regression.fit(terms, guess=np.eye(terms.shape[1])[0])) is None:
+            return None
+        hazard, influence = regression.baseline(fit, self.time)
+        return _Fit(np.append(np.log(hazard), fit.coef), np.column_stack([influence / hazard, fit.influence]))
+
+    def _agree(self, cox: _Fit, binomial: _Fit | None) -> bool:
+        """Return whether chance explains the difference between the two regressions (Hausman 1978)."""
+        if binomial is None:
+            return True
+        gap, variance = cox.coef - binomial.coef, _sandwich(cox.influence - binomial.influence, self.units)
+        return bool(chdtrc(len(gap), gap @ np.linalg.pinv(variance, hermitian=True) @ gap) > LEVEL)
+
+
+def _binomial(status: Status, terms: Floats) -> _Fit | None:
+    """Fit the terms, of which the first is the predicted log hazard. The intercept is at their means."""
+    if status.is_case.sum() < FEWEST_EVENTS:
+        return None
+    found = binomial_regression(status, np.column_stack([np.ones(len(terms)), terms - terms.mean(0)]))
+    return found and _Fit(*found)
+
+
+def _ended_at(outcome: Outcome, time: float) -> Outcome:
+    return replace(outcome, event=outcome.event & (outcome.time <= time))
+
+
+def _within_strata(values: Floats, outcome: Outcome) -> Floats:
+    """Return the values, [rows, columns], less their strata's means."""
+    codes = outcome.stratum_codes
+    sizes = np.bincount(codes)
+    return values - (sum_by(codes, values, len(sizes)) / sizes.clip(1)[:, None])[codes]
 
 
 def _knots(log_hazard: Floats, weights: Floats | None) -> Floats:

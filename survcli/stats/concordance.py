@@ -1,11 +1,13 @@
 """These are Harrell's and Uno's concordance, and Wolbers's forms of them for competing risks, in O(n log n)."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
+from survcli.stats.censoring import CensoringCurves
 from survcli.stats.sums import column_dots, count_up_to, ratio, risk_ranks, running_total
 
 CANCELLED = 1e-12  # a weight of partners below this share of all rows' weight is the error of a subtraction
@@ -20,10 +22,14 @@ class Concordance:
     because patients who had a competing event before entering are never seen: the index is then cause-specific.
     """
 
-    def __init__(self, outcome: Outcome, risk: Floats) -> None:
-        self.outcome, self.cases = outcome, _cases(outcome)
+    def __init__(self, outcome: Outcome, risk: Floats, censoring: CensoringCurves | None = None) -> None:
+        """Uno's C needs the curves of `censoring`."""
+        self.outcome, self.cases, self.censoring = outcome, _cases(outcome), censoring
         rank, everyone = risk_ranks(risk), np.arange(len(outcome))
-        self.outliving = _Partners(outcome, rank, everyone, outcome.time, outcome.event)
+        groups = [everyone]
+        if censoring is not None:
+            groups = [np.flatnonzero(censoring.groups == group) for group in range(censoring.count)]
+        self.outliving = [_Partners(outcome, rank, rows, outcome.time[rows], outcome.event[rows]) for rows in groups]
         self.not_entered = self.competed = None
         if outcome.entry is not None:
             self.not_entered = _Partners(outcome, rank, everyone, outcome.entry, np.zeros(len(outcome), bool))
@@ -36,17 +42,22 @@ class Concordance:
         weights = self._sampled(weights)
         return self._harrell(weights, self._at_risk(weights))
 
-    def harrell_and_uno(self, weights: Floats, uncensored_before: Floats, tau: float) -> tuple[Floats, Floats]:
+    def harrell_and_uno(self, weights: Floats, curves: Floats, tau: float) -> tuple[Floats, Floats]:
         """Return Harrell's C, and Uno's for events up to and including `tau` (Uno et al. 2011).
 
-        Uno's pairs have the weight 1 / G(Ti−)², or 1 / (G(Ti−) G(Tj−)) if j had a competing event first (Wolbers et
-        al. 2014).
+        Uno's pairs have the weight 1 / (Gi(Ti−) Gj(Ti−)), from each patient's own censoring curve (Gerds et al. 2013).
+        It is 1 / (Gi(Ti−) Gj(Tj−)) if j had a competing event first (Wolbers et al. 2014).
         """
-        weights = self._sampled(weights)
-        at_risk, before = self._at_risk(weights), uncensored_before[self.cases]
-        pairs = ratio(at_risk, before, otherwise=0)
+        assert self.censoring is not None
+        weights, steps = self._sampled(weights), self.censoring.step[self.cases]
+        at_risk, pairs = np.zeros((2, 2, len(self.cases), weights.shape[1]))
+        for group, partners in enumerate(self.outliving):
+            own = partners.totals(weights)
+            at_risk += own
+            pairs += own * ratio(np.ones(1), curves[steps, group], otherwise=0)
+        before = self.censoring.before(curves, self.cases)
         if self.competed is not None:
-            pairs += self.competed.totals(ratio(weights, uncensored_before, otherwise=0))
+            pairs += self.competed.totals(ratio(weights, self.censoring.before(curves), otherwise=0))
         counted = weights[self.cases] * (self.outcome.time[self.cases] <= tau)[:, None]
         return self._harrell(weights, at_risk), ratio(*column_dots(pairs, ratio(counted, before, otherwise=0)))
 
@@ -54,7 +65,7 @@ class Concordance:
         return weights if self.outcome.weight is None else weights * self.outcome.weight[:, None]
 
     def _at_risk(self, weights: Floats) -> Floats:
-        pairs = self.outliving.totals(weights)
+        pairs = reduce(np.add, (partners.totals(weights) for partners in self.outliving))
         if self.not_entered is not None:
             pairs -= self.not_entered.totals(weights)
             pairs *= pairs[1] > CANCELLED * weights.sum(0)
@@ -86,7 +97,7 @@ class _Partners:
         # In this order, a case's partners are the rows from `start` up to `stop`.
         self.start, self.stop = np.searchsorted(key[order], [stratum, own] if earlier else [own, stratum + width])
         self.bits = int(rank.max(initial=0)).bit_length()
-        self.ranges = list(self._ranges()) if len(rows) <= MOST_ROWS_KEPT else None
+        self.ranges = list(self._ranges()) if len(outcome) <= MOST_ROWS_KEPT else None
 
     def totals(self, weights: Floats) -> Floats:
         """Return the weight of each case's concordant partners and of all of them, [2, cases, resamples]."""

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
-from survcli.stats.incidence import FEW_AT_RISK
+from survcli.stats.censoring import CensoringCurves, censored_at, ends_follow_up
 from survcli.stats.sums import column_dots, ratio, risk_ranks, running_total
 
 
@@ -16,10 +15,33 @@ class Weighted:
     """This is a sample under case weights, with what Kaplan-Meier's estimator makes of its censoring."""
 
     weights: Floats  # times the sampling weights
-    uncensored_before: Floats  # G(T−) of each patient, [patients, resamples]
+    curves: Floats  # of censoring, [steps + 1, groups, resamples]
     case_weights: Floats  # weight / G(T−) for an event of any cause, and 0 otherwise
-    uncensored: Floats  # G(t) at each horizon, [horizons, resamples]
+    total: Floats  # the weight of the rows that count at each horizon, [horizons, resamples]
     failed: Floats  # the cumulative incidence of the event of interest at each horizon
+
+
+@dataclass(frozen=True)
+class Status:
+    """This says who had the event by one horizon. A row's weight is 0 if that is unknown, and otherwise 1 / G."""
+
+    horizons: "Horizons"
+    number: int  # of the horizon
+    is_case: Flags
+    weights: Floats  # times the sampling weights
+
+    def influence(self, values: Floats) -> Floats:
+        """Return each row's first-order effect on the weighted sums of `values`, [rows, columns], also through G."""
+        terms, horizons = self.weights[:, None] * values, self.horizons
+        return terms + horizons.censoring.influence(horizons.outcome.weights, terms, self.number)
+
+    def mean(self, values: Floats, among: Flags, units: Indices) -> tuple[float, float]:
+        """Return the weighted mean of the values among some rows, and its standard error, or NaN."""
+        if not (total := self.weights @ among):
+            return np.nan, np.nan
+        mean = self.weights @ (values * among) / total
+        influence = self.influence(((values - mean) * among)[:, None])[:, 0] / total
+        return float(mean), float(np.linalg.norm(np.bincount(units, influence)))
 
 
 class Horizons:
@@ -32,39 +54,48 @@ class Horizons:
         if outcome.entry is not None:
             raise ValueError("Censoring weights do not allow for delayed entry.")
         self.outcome, self.times = outcome, times
-        distinct, self.time_rank = np.unique(outcome.time, return_inverse=True)
-        # These sum the weights of the rows that leave at each distinct time, and of those that are censored then.
-        self.leaving, self.censored = (
-            csc_array((flags, self.time_rank, np.arange(len(outcome) + 1)), (len(distinct), len(outcome)))
-            for flags in (np.ones(len(outcome)), 1.0 - outcome.any_event)
-        )
+        self.censoring = curves = CensoringCurves(outcome, times)
+        # A row counts at a horizon unless the follow-up of everyone like it ends sooner.
+        self.counts = (curves.horizon_step <= curves.last_step[:, None])[curves.groups]
         # Where follow-up ends at a horizon, those censored then are known to be free of events, and are controls.
-        closes = ends_follow_up(outcome, times)
-        self.horizon_rank = np.searchsorted(distinct, times, "right") - closes
-        self.ended = outcome.time[:, None] <= times
-        self.ended &= ~(_censored_at(outcome, times) & closes)
+        ended = (outcome.time[:, None] <= times) & ~(censored_at(outcome, times) & ends_follow_up(outcome, times))
+        self.ended, self.goes_on = ended & self.counts, ~ended & self.counts
         self.is_case = self.ended & outcome.event[:, None]
 
     def weigh(self, weights: Floats) -> Weighted:
         """Estimate G, the probability of being still uncensored. Events leave its risk set first."""
         if self.outcome.weight is not None:
             weights = weights * self.outcome.weight[:, None]
-        event = self.outcome.any_event[:, None]
-        leaving, censored = self.leaving @ weights, self.censored @ weights
-        at_risk = leaving[::-1].cumsum(0)[::-1] - leaving + censored
-        steps = np.cumprod(1 - ratio(censored, at_risk, otherwise=0), axis=0)
-        uncensored = np.vstack([np.ones(weights.shape[1]), steps])
-        before = uncensored.take(self.time_rank, 0)
-        case_weights = ratio(weights * event, before, otherwise=0)
-        failed = self.is_case.T @ case_weights / weights.sum(0)
-        return Weighted(weights, before, case_weights, uncensored[self.horizon_rank], failed)
+        curves = self.censoring.fit(weights)
+        before = self.censoring.before(curves)
+        case_weights = ratio(weights * self.outcome.any_event[:, None], before, otherwise=0)
+        total = self.counts.T @ weights
+        return Weighted(weights, curves, case_weights, total, ratio(self.is_case.T @ case_weights, total))
+
+    def weights_at(self, sample: Weighted, horizon: int, rows: Indices) -> Floats:
+        """Return these rows' weights over G(T−) after an event, and over G(t) if they go on. Otherwise they are 0."""
+        inverse = ratio(np.ones(1), sample.curves[self.censoring.horizon_step[horizon]], otherwise=0)
+        weights = sample.weights.take(rows, 0) * inverse.take(self.censoring.groups[rows], 0)
+        done = np.flatnonzero(~self.goes_on[rows, horizon])
+        weights[done] = sample.case_weights[rows[done]] * self.ended[rows[done], horizon, None]
+        return weights
+
+    def statuses(self) -> list[Status]:
+        sample, rows = self.weigh(np.ones((len(self.outcome), 1))), np.arange(len(self.outcome))
+        return [
+            Status(self, number, is_case, self.weights_at(sample, number, rows)[:, 0])
+            for number, is_case in enumerate(self.is_case.T)
+        ]
 
     def brier(self, sample: Weighted, survival: Floats) -> Floats:
         """Return the mean squared error, weighted by 1 / G(T−) after an event and by 1 / G(t) (Graf et al. 1999)."""
         errors = np.where(self.is_case, survival, 1 - survival) ** 2
-        after_events = (errors * self.ended).T @ sample.case_weights
-        beyond = (errors * ~self.ended).T @ sample.weights
-        return (after_events + ratio(beyond, sample.uncensored, otherwise=0)) / sample.weights.sum(0)
+        sums, beyond = (errors * self.ended).T @ sample.case_weights, errors * self.goes_on
+        for group in range(self.censoring.count):
+            rows = self.censoring.groups == group if self.censoring.count > 1 else slice(None)
+            uncensored = sample.curves[self.censoring.horizon_step, group]
+            sums += ratio(beyond[rows].T @ sample.weights[rows], uncensored, otherwise=0)
+        return ratio(sums, sample.total)
 
     def brier_of_kaplan_meier(self, sample: Weighted) -> Floats:
         """Return the Brier score of giving everyone the sample's own Kaplan-Meier or Aalen-Johansen curve."""
@@ -78,24 +109,17 @@ class Horizons:
 
     def restricted_mean(self, sample: Weighted) -> Floats:
         """Return the area under Kaplan-Meier's curve of freedom from every event, up to each horizon."""
-        lost = np.maximum(self.times - self.outcome.time[:, None], 0)
-        return self.times[:, None] - lost.T @ sample.case_weights / sample.weights.sum(0)
+        lost = np.maximum(self.times - self.outcome.time[:, None], 0) * self.counts
+        return self.times[:, None] - ratio(lost.T @ sample.case_weights, sample.total)
 
     def observed_over_expected(self, sample: Weighted, survival: Floats) -> Floats:
         """Return the observed probability of the event over the mean predicted one: calibration in the large."""
-        return ratio(sample.failed, (1 - survival).T @ sample.weights / sample.weights.sum(0))
-
-
-def ends_follow_up(outcome: Outcome, times: Floats) -> Flags:
-    """Flag the times at which follow-up was ended: several rows are censored then, and none or a handful go on."""
-    censored, later = _censored_at(outcome, times).sum(0), (outcome.time[:, None] > times).sum(0)
-    is_last = (later == 0) & (censored > 1)
-    return is_last | ((later < FEW_AT_RISK) & (censored >= FEW_AT_RISK))
+        return ratio(sample.failed, ratio(((1 - survival) * self.counts).T @ sample.weights, sample.total))
 
 
 def still_followed(outcome: Outcome, times: Floats) -> Indices:
     """Count the rows that stand for everyone who is free of events at each time."""
-    censored = _censored_at(outcome, times).sum(0) * ends_follow_up(outcome, times)
+    censored = censored_at(outcome, times).sum(0) * ends_follow_up(outcome, times)
     return (outcome.time[:, None] > times).sum(0) + censored
 
 
@@ -104,19 +128,13 @@ def followed(outcome: Outcome, times: Floats, fewest: int = 1) -> Floats:
     return times[still_followed(outcome, times) >= fewest]
 
 
-def _censored_at(outcome: Outcome, times: Floats) -> Flags:
-    return (outcome.time[:, None] == times) & ~outcome.any_event[:, None]
-
-
 def status_at(outcome: Outcome, horizon: float) -> tuple[Flags, Floats]:
     """Return who had the event by the horizon, and each row's weight. The weights sum to the sampling weights' sum.
 
     A row's weight is divided by G(T−) after an event and by G(horizon) if it is followed further. Otherwise it is 0.
     """
-    horizons = Horizons(outcome, np.array([horizon]))
-    sample, ended = horizons.weigh(np.ones((len(outcome), 1))), horizons.ended[:, 0]
-    beyond = ratio(outcome.weights, sample.uncensored[0], otherwise=0)
-    return horizons.is_case[:, 0], np.where(ended, sample.case_weights[:, 0], beyond)
+    (status,) = Horizons(outcome, np.array([horizon])).statuses()
+    return status.is_case, status.weights
 
 
 class CumulativeAuc:
@@ -127,13 +145,14 @@ class CumulativeAuc:
 
     def __init__(self, horizons: Horizons, risk: Floats) -> None:
         outcome, rows = horizons.outcome, len(risk)
-        self.has_competing, strata = outcome.competed.any(), outcome.stratum_codes
-        self.ended, self.plans = horizons.ended, []
-        for horizon, (ended, is_case) in enumerate(zip(horizons.ended.T, horizons.is_case.T, strict=True)):
+        self.horizons, self.plans, strata = horizons, [], outcome.stratum_codes
+        self.has_unequal_controls = outcome.competed.any() or horizons.censoring.count > 1
+        is_control = horizons.goes_on | (horizons.ended & outcome.competed[:, None])
+        for horizon, is_case in enumerate(horizons.is_case.T):
             if horizon == 0 or risk.ndim == 2:
                 key = strata * rows + risk_ranks(risk[:, horizon] if risk.ndim == 2 else risk)
                 order = np.argsort(key)
-            controls, cases = order[(~ended | outcome.competed)[order]], order[is_case[order]]
+            controls, cases = order[is_control[order, horizon]], order[is_case[order]]
             # These are where each case's stratum starts, its ties start and end, and its stratum ends.
             edges = [strata[cases] * rows, key[cases], key[cases] + 1, (strata[cases] + 1) * rows]
             self.plans.append((cases, controls, np.searchsorted(key[controls], edges)))
@@ -141,10 +160,10 @@ class CumulativeAuc:
     def __call__(self, sample: Weighted) -> Floats:
         result = np.empty((len(self.plans), sample.weights.shape[1]))
         for horizon, (cases, controls, edges) in enumerate(self.plans):
-            control_weights = sample.weights.take(controls, 0)  # a factor of 1 / G(t) for them all would cancel
-            if self.has_competing:
-                beyond = ratio(control_weights, sample.uncensored[horizon], otherwise=0)
-                control_weights = np.where(self.ended[controls, horizon, None], sample.case_weights[controls], beyond)
+            if self.has_unequal_controls:
+                control_weights = self.horizons.weights_at(sample, horizon, controls)
+            else:  # a factor of 1 / G(t) for them all would cancel
+                control_weights = sample.weights.take(controls, 0)
             start, below, up_to, end = running_total(control_weights).take(edges, 0)
             weights = sample.case_weights.take(cases, 0)
             concordant = column_dots(weights, (below + up_to) / 2 - start)

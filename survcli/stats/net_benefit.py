@@ -4,6 +4,7 @@ import numpy as np
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
+from survcli.stats.horizons import Status
 from survcli.stats.sums import ratio, running_total, sum_by
 
 
@@ -53,3 +54,19 @@ class NetBenefit:
         loss = ratio(incidence[-1] - incidence, at_risk - events, otherwise=0)
         expected = np.cumsum(gain * hazard - loss * any_hazard)
         return incidence[-1], weights * (is_case * gain[step] - ended * loss[step] - expected[step])
+
+
+class WeightedNetBenefit:
+    """This is the net benefit under censoring weights, for when censoring differs among the treated patients."""
+
+    def __init__(self, status: Status, units: Indices) -> None:
+        self.status, self.units, self.everyone = status, units, np.ones(len(units), bool)
+
+    def __call__(self, treated: Flags, threshold: float) -> tuple[float, float]:
+        gains = treated * np.where(self.status.is_case, 1, -threshold / (1 - threshold))
+        value, error = self.status.mean(gains, self.everyone, self.units)
+        return value + 0.0, error
+
+    def of_treating_all(self, thresholds: Floats) -> tuple[Floats, Floats]:
+        odds, (risk, error) = thresholds / (1 - thresholds), self(self.everyone, 0)
+        return risk * (1 + odds) - odds, (1 + odds) * error

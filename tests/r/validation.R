@@ -12,12 +12,26 @@ d$last <- cll(d$F_8)
 d$own <- cll(d$F_5)
 spline <- function(x, knots) splines::ns(x, knots = knots[2], Boundary.knots = knots[-2])
 distances <- function(gap) list(ici = mean(gap), e50 = median(gap), e90 = unname(quantile(gap, 0.9)))
-slope <- function(fit) list(slope = unname(coef(fit)), se = sqrt(fit$var[1]))
 
-cox_gap <- function(knots, w) {
-  d$basis <- spline(d$own, knots)
-  fit <- coxph(Surv(time, event) ~ basis, d, weights = w, control = tight, model = TRUE)
-  abs(d$F_5 - (1 - drop(summary(survfit(fit, d, se.fit = FALSE), 5)$surv)))
+# The binomial regression at a horizon. With the link's derivative as the variance, its equations are sum w x (y - p).
+family <- quasi("cloglog", "mu(1-mu)")
+family$variance <- function(mu) -(1 - mu) * log(1 - mu)
+binomial_fit <- function(terms, status, w, horizon) {
+  km <- survfit(Surv(d$time - 1e-3 * (status > 0), status == 0) ~ 1, weights = w) # events leave first
+  g <- stepfun(km$time, c(1, km$surv))
+  weight <- w * ifelse(d$time > horizon, 1 / g(horizon), (status > 0) / g(d$time - 1e-3))
+  y <- as.integer(status == 1 & d$time <= horizon)
+  x <- cbind(1, terms)
+  coef <- NULL
+  for (i in 1:50) { # glm.fit stops by the deviance, which these equations do not minimise
+    coef <- suppressWarnings(glm.fit(x, y, weight, coef, mustart = rep(0.3, nrow(d)), family = family))$coefficients
+  }
+  list(coef = coef, risk = drop(family$linkinv(x %*% coef)))
+}
+calibration <- function(status, w, knots) {
+  gap <- abs(d$F_5 - binomial_fit(spline(d$own, knots), status, w, 5)$risk)
+  c(list(slope = unname(binomial_fit(d$last, status, w, 8)$coef[2]), net_benefit = benefit(status, w)),
+    if (all(w == 1)) distances(gap) else list(ici = weighted.mean(gap, w)))
 }
 benefit <- function(status, w) sapply(THRESHOLDS, function(p) {
   treated <- d$F_5 > p
@@ -28,10 +42,6 @@ benefit <- function(status, w) sapply(THRESHOLDS, function(p) {
 ones <- rep(1, nrow(d))
 knots <- quantile(d$own, c(0.1, 0.5, 0.9))
 weighted_knots <- quantile(rep(d$own, round(100 * d$weight)), c(0.1, 0.5, 0.9), type = 1)
-basis <- spline(d$own, knots)
-gray <- cmprsk::crr(d$time, d$status, basis, gtol = 1e-12, maxiter = 100)
-incidence <- predict(gray, basis)
-gray_slope <- cmprsk::crr(d$time, d$status, d$last, gtol = 1e-12, maxiter = 100)
 
 # A model from the odd rows is recalibrated on the even ones. These are the first three even rows' risks by time 5.
 old <- d[c(TRUE, FALSE), ]
@@ -53,14 +63,7 @@ jsonlite::write_json(list(
     stratified = recalibrated(Surv(time, event) ~ x + strata(z), Surv(time, event) ~ lp + strata(z)),
     fine_gray = updated[findInterval(5, updated[, 1]), -1]),
   thresholds = THRESHOLDS,
-  plain = c(slope(coxph(Surv(time, event) ~ last, d, control = tight)), distances(cox_gap(knots, ones)),
-            list(net_benefit = benefit(d$event, ones))),
-  stratified = c(slope(coxph(Surv(time, event) ~ last + strata(z), d, control = tight)), distances(cox_gap(knots, ones)),
-                 list(net_benefit = benefit(d$event, ones))),
-  weighted = c(slope(coxph(Surv(time, event) ~ last, d, weights = weight, robust = TRUE, control = tight)),
-               list(ici = weighted.mean(cox_gap(weighted_knots, d$weight), d$weight),
-                    net_benefit = benefit(d$event, d$weight))),
-  competing = c(slope(list(coefficients = gray_slope$coef, var = gray_slope$var)),
-                distances(abs(d$F_5 - incidence[findInterval(5, incidence[, 1]), -1])),
-                list(net_benefit = benefit(d$status, ones)))
+  plain = calibration(d$event, ones, knots),
+  weighted = calibration(d$event, d$weight, weighted_knots),
+  competing = calibration(d$status, ones, knots)
 ), "validation.json", auto_unbox = TRUE, digits = 12, pretty = TRUE)

@@ -1,7 +1,8 @@
 """This is the predictions table, which a run writes and which any other tool may supply.
 
 Its columns are `id`, `split`, `time`, `event`, `risk` and `S_<time>`, and where they apply `fold`, `stratum`,
-`risk_group`, `cost`, `squared_error`, `weight`, `entry` with `expected_events`, and `competing` with `F_<time>`.
+`risk_group`, `cost`, `squared_error`, `weight`, `censoring_risk`, `entry` with `expected_events`, and `competing` with
+`F_<time>`.
 """
 
 import re

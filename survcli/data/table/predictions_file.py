@@ -116,6 +116,8 @@ def _scored_columns(values: Values, layout: Layout) -> pd.DataFrame:
     for name, column in (("fold", optional(None, "fold")), ("stratum", optional(layout.strata, "stratum"))):
         if column:
             columns[name] = values.strata(column)
+    if column := optional(None, "censoring_risk"):
+        columns["censoring_risk"] = values.numbers(column)
     # The expected events are those of each row's whole follow-up, which data.censor_at would shorten.
     if layout.entry and not layout.censor_at and (column := optional(None, "expected_events")):
         columns["expected_events"] = expected = _complete_numbers(values, column)

@@ -1,16 +1,30 @@
 """These are the sentences about validation: its horizons, calibration and net benefit."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from survcli.arrays import Floats, Indices
 from survcli.errors import listing
 from survcli.evaluation.narrative.common import PATIENTS, duration, durations, interval
-from survcli.stats.calibration import FEWEST_EVENTS
+from survcli.evaluation.standing import Standing
+from survcli.findings import Claim, Finding, caveat
+from survcli.stats.bootstrap import Z_95
+from survcli.stats.calibration import FEWEST_EVENTS, Slope, SmoothCurve
 from survcli.stats.incidence import FEW_AT_RISK
 
-LARGE_RATIO = 1.5  # of observed to expected risk, or the reverse
+SMALLEST_RATIO = 1.05  # of observed to expected risk, or the reverse, that matters
+SMALLEST_IN_SLOPE = 0.1  # from 1
+
+INDEPENDENT_CENSORING = (
+    "The censoring weights came from one Kaplan-Meier curve, as tests found no dependence of censoring that mattered."
+)
+COX = "a Cox regression of the events up to it"
+BINOMIAL = (
+    "a binomial regression of having the event by then, with the complementary log-log link and censoring weights"
+)
 
 
 def unscored_times(role: str, times: Floats, followed: Indices, unit: str | None) -> str:
@@ -30,54 +44,81 @@ def calibration(metrics: dict[str, Any], unit: str | None) -> str:
     """State the calibration slope, and the calibration at the last horizon that is scored."""
     clauses = []
     if not np.isnan(metrics["calibration_slope"]):
-        lower, upper = metrics["calibration_slope_ci"]
-        slope = interval(metrics["calibration_slope"], lower, upper, digits=2)
-        clauses.append(f"the calibration slope is {slope}")
-        if (fair := _fair_slope(metrics)) != "calibration_slope" and _side(metrics, fair) != _side(metrics):
-            lower, upper = metrics[f"{fair}_ci"]
-            clauses[0] += f", or {interval(metrics[fair], lower, upper, digits=2)} allowing for changing hazard ratios,"
+        clauses.append(
+            f"the calibration slope is {_ratio(metrics['calibration_slope'], metrics['calibration_slope_ci'])}"
+        )
     time = next(reversed(metrics["observed_expected"]), None)
     if time is not None and not np.isnan(metrics["observed_expected"][time]):
-        lower, upper = metrics["observed_expected_ci"][time]
-        ratio = interval(metrics["observed_expected"][time], lower, upper, digits=2)
+        ratio = _ratio(metrics["observed_expected"][time], metrics["observed_expected_ci"][time])
         clauses.append(f"observed over expected risk by {duration(float(time), unit)} is {ratio}")
     return f"Where 1 is ideal, {listing(clauses)}." if clauses else ""
 
 
-def dependent_censoring(concordance: float) -> str:
+def wrong_on_average(metrics: dict[str, Any], unit: str | None) -> Finding:
+    """Name the last horizon by which the risks are too high or too low, allowing for the number of horizons."""
+    if not np.isnan(ratio := metrics.get("observed_expected_events", np.nan)):
+        if not _departs(ratio, metrics["observed_expected_events_ci"], 1):
+            return caveat("")
+        return caveat(f"The model expects too {'few' if ratio > 1 else 'many'} events.", Claim.WRONG_ON_AVERAGE)
+    ratios = metrics["observed_expected"]
+    for place, (time, ratio) in enumerate(reversed(ratios.items())):
+        if _departs(ratio, bounds := metrics["observed_expected_ci"][time], len(ratios)):
+            side, when = "low" if ratio > 1 else "high", duration(float(time), unit)
+            size = f", where observed over expected risk is {_ratio(ratio, bounds)}" if place else ""
+            return caveat(f"The predicted risks are too {side} on average by {when}{size}.", Claim.WRONG_ON_AVERAGE)
+    return caveat("")
+
+
+def _departs(ratio: float, bounds: Sequence[float], tests: int) -> bool:
+    """Return whether a ratio differs from 1 by enough to matter, and beyond chance after Bonferroni's correction."""
+    if not min(ratio, *bounds[1:]) > 0:
+        return False
+    gap, nearest = np.log(ratio), np.log(max(bounds[0] if ratio > 1 else bounds[1], 1e-12))
+    margin = abs(gap - nearest) * ndtri(1 - 0.025 / tests) / Z_95
+    return Standing.of(gap, gap - margin, gap + margin, np.log(SMALLEST_RATIO)) in (Standing.BETTER, Standing.WORSE)
+
+
+def wrong_spread(metrics: dict[str, Any]) -> Finding:
+    slope, (lower, upper) = metrics["calibration_slope"], metrics["calibration_slope_ci"]
+    standing = Standing.of(slope - 1, lower - 1, upper - 1, SMALLEST_IN_SLOPE)
+    if standing not in (Standing.BETTER, Standing.WORSE):
+        return caveat("")
+    return caveat(f"The predicted risks are too {'close together' if slope > 1 else 'far apart'}.", Claim.WRONG_SPREAD)
+
+
+def _ratio(value: float, bounds: Sequence[float]) -> str:
+    return interval(value, bounds[0], bounds[1], digits=2, against=1)
+
+
+def dependent_censoring(concordance: float, metrics: dict[str, Any], has_competing: bool) -> str:
+    text = (
+        f"Some kinds of patient were censored sooner than others (a concordance of {concordance:.2f} for censoring), "
+        "so the censoring weights allow for that. "
+    )
+    plain, weighted = ("Wolbers's C", "its weighted form") if has_competing else ("Harrell's C", "Uno's C")
+    text += f"{plain} has no such weights, and depends on who was followed"
+    if np.isnan(metrics["uno_c"]):
+        return text + "."
+    return f"{text}; {weighted} is {interval(metrics['uno_c'], *metrics['uno_c_ci'])}."
+
+
+def unfollowed(times: Floats, left_out: Indices, patients: int, unit: str | None) -> str:
+    """Say how many of the patients each horizon leaves out, because no one like them was followed so long."""
+    counts = [f"{count:,} at {duration(time, unit)}" for time, count in zip(times, left_out, strict=True) if count]
+    if not counts:
+        return ""
     return (
-        f"Patients at {'higher' if concordance > 0.5 else 'lower'} predicted risk were censored sooner (a concordance "
-        f"of {max(concordance, 1 - concordance):.2f} for censoring), as happens when the year of entry is a covariate. "
-        "The AUC, Brier scores, Uno's C and observed over expected risk assume otherwise, so they may be biased at "
-        "the later horizons."
+        f"Of the {patients:,} patients, the scores at a horizon leave out {listing(counts, 100)}, because hardly "
+        "anyone like them was followed that long, as with late recruits or a site that closed early."
     )
 
 
-def miscalibration(metrics: dict[str, Any], unit: str | None) -> str:
-    """Say in words how the predicted risks are wrong, where an interval shows that they are."""
-    faults = []
-    for place, (time, ratio) in enumerate(reversed(metrics["observed_expected"].items())):
-        lower, upper = metrics["observed_expected_ci"][time]
-        # One of several intervals often misses 1 by chance, so at an earlier horizon the error must be large too.
-        matters = place == 0 or not 1 / LARGE_RATIO < ratio < LARGE_RATIO
-        if matters and ratio > 0 and (lower > 1 or upper < 1):
-            faults.append(f"too {'low' if lower > 1 else 'high'} on average by {duration(float(time), unit)}")
-            break
-    if side := _side(metrics, _fair_slope(metrics)):
-        faults.append("too close together" if side > 0 else "too far apart")
-    return f"The predicted risks are {listing(faults)}." if faults else ""
-
-
-def _fair_slope(metrics: dict[str, Any]) -> str:
-    """Return the name of the slope that would be 1 if the predictions were right."""
-    by_period = "calibration_slope_by_period"
-    return "calibration_slope" if np.isnan(metrics.get(by_period, np.nan)) else by_period
-
-
-def _side(metrics: dict[str, Any], slope: str = "calibration_slope") -> int:
-    """Return 1 if the slope's interval is above 1, −1 if it is below, and otherwise 0."""
-    lower, upper = metrics[f"{slope}_ci"]
-    return int(lower > 1) - int(upper < 1)
+def censoring_methods(groups: int) -> str:
+    return (
+        "Censoring was found to depend on the patients' covariates or predicted risks, by score tests. A Cox "
+        f"regression of censoring divided the patients into {groups} groups, and the censoring weights came from each "
+        "group's Kaplan-Meier curve. A group with few patients left was pooled with its neighbour."
+    )
 
 
 def not_estimated(metrics: dict[str, Any], has_curves: bool, has_entry: bool, unit: str | None) -> str:
@@ -95,36 +136,41 @@ def not_estimated(metrics: dict[str, Any], has_curves: bool, has_entry: bool, un
     if not lacking:
         return ""
     return (
-        f"There is no {', and no '.join(lacking)}. That needs at least {FEWEST_EVENTS} events, predictions that "
-        "vary, and a regression of the outcome on them that converges."
+        f"There is no {', and no '.join(lacking)}. That needs at least {FEWEST_EVENTS} events by a horizon that is "
+        "scored, predictions that vary, and a regression of the outcome on them that converges."
     )
 
 
-def calibration_methods(metrics: dict[str, Any], has_competing: bool) -> str:
-    regression, sentences = "Fine-Gray regression" if has_competing else "Cox regression", []
-    if not np.isnan(metrics["calibration_slope"]):
+def calibration_methods(overall: Slope, slopes: Sequence[Slope], curves: Sequence[SmoothCurve]) -> str:
+    """Name the regressions that gave the `overall` slope, the `slopes` at each horizon and the smooth curves."""
+    are_cox = {each.cox_until is not None for each in (overall, *slopes) if not np.isnan(each.value)}
+    are_cox |= {curve.is_cox for curve in curves}
+    if not are_cox:
+        return ""
+    regression = COX if True in are_cox else BINOMIAL
+    if len(are_cox) == 2:
+        regression += f" where its assumptions held, and otherwise by {BINOMIAL}"
+    sentences = [f"Calibration at each horizon was measured by {regression}."]
+    if not np.isnan(overall.value):
+        which = "the last horizon's" if overall.cox_until != np.inf else "from a Cox regression of all the follow-up"
         sentences.append(
-            f"The calibration slope is the coefficient of the predicted log cumulative hazard in a {regression}, with "
-            "Wald's interval. The slope at a horizon counts only the events up to it."
+            "A calibration slope is the coefficient of the predicted log(−log(1 − risk)), with Wald's interval; the "
+            f"overall one is {which}."
         )
-    if "calibration_slope_by_period" in metrics:
+    if curves:
         sentences.append(
-            "Since the predicted hazard ratios change with time, the slope was also estimated from the hazard "
-            "predicted for each period between the horizons."
-        )
-    if not np.isnan(list(metrics["ici"].values())).all():
-        sentences.append(
-            f"Smooth calibration curves are from a {regression} on a restricted cubic spline of log(−log(1 − risk)) "
-            "with three knots. ICI, E50 and E90 are the mean, median and 90th percentile of the distance between "
-            "predicted risks and that curve, with intervals from draws of its coefficients."
+            "Smooth calibration curves use a restricted cubic spline of the predicted log(−log(1 − risk)) with three "
+            "knots. ICI, E50 and E90 are the mean, median and 90th percentile of the distance between predicted risks "
+            "and that curve, with intervals from draws of its coefficients."
         )
     return " ".join(sentences)
 
 
-def net_benefit_methods(has_competing: bool) -> str:
+def net_benefit_methods(has_competing: bool, is_weighted: bool) -> str:
+    estimate = "censoring-weighted" if is_weighted else "Aalen-Johansen" if has_competing else "Kaplan-Meier"
     return (
-        f"Net benefit uses the {'Aalen-Johansen' if has_competing else 'Kaplan-Meier'} estimate among the patients "
-        "whose predicted risk is above each threshold, with infinitesimal-jackknife intervals."
+        f"Net benefit uses the {estimate} estimate of risk among the patients whose predicted risk is above each "
+        "threshold, with infinitesimal-jackknife intervals."
     )
 
 

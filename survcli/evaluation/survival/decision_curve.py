@@ -1,6 +1,6 @@
 """This is the decision curve: the net benefit of treating the patients whose predicted risk is above a threshold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,19 +13,26 @@ from survcli.evaluation.settings import Evaluation, round_times
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.findings import note
 from survcli.stats.bootstrap import wald
-from survcli.stats.net_benefit import NetBenefit
+from survcli.stats.horizons import Horizons
+from survcli.stats.net_benefit import NetBenefit, WeightedNetBenefit
 
 CURVE_POINTS = 50
 HIGHEST_THRESHOLD = 0.95
 MOST_PANELS = 5
+
+Benefit = NetBenefit | WeightedNetBenefit
 
 
 def decision_curves(predictions: pd.DataFrame, times: Floats, settings: Evaluation) -> Section:
     """Tabulate the net benefit at every horizon. The figure has the horizons that the user chose, or else the last."""
     outcome, units, tables, curves = outcome_of(predictions), units_of(predictions), [], []
     drawn = times[-MOST_PANELS:] if settings.times else times[-1:]
-    for time, risk in zip(times, event_probabilities(predictions, times).T, strict=True):
-        benefit, top = NetBenefit(outcome, time, units), _highest_threshold(risk)
+    is_weighted = outcome.censoring_risk is not None
+    benefits: Iterable[Benefit] = (NetBenefit(outcome, time, units) for time in times)
+    if is_weighted:
+        benefits = (WeightedNetBenefit(status, units) for status in Horizons(outcome, times).statuses())
+    for time, risk, benefit in zip(times, event_probabilities(predictions, times).T, benefits, strict=True):
+        top = _highest_threshold(risk)
         table = _net_benefits(benefit, risk, settings.thresholds or round_times(0, top)[1:].tolist(), time)
         tables.append(table if settings.thresholds else table.dropna())
         if time in drawn:
@@ -34,7 +41,7 @@ def decision_curves(predictions: pd.DataFrame, times: Floats, settings: Evaluati
     table = pd.concat(tables, ignore_index=True)
     return Section(
         findings=[note(narrative.too_few_treated(FEWEST_SHOWN) if table["model"].isna().any() else "")],
-        scoring_methods=[narrative.net_benefit_methods(outcome.competing is not None)],
+        scoring_methods=[narrative.net_benefit_methods(outcome.competing is not None, is_weighted)],
         tables={"net_benefit": table},
         figures={"net_benefit": pd.concat(curves, ignore_index=True)},
     )
@@ -46,7 +53,7 @@ def _highest_threshold(risk: Floats) -> float:
     return float(np.clip(np.ceil(highest * 100) / 100, 0.01, HIGHEST_THRESHOLD))
 
 
-def _net_benefits(benefit: NetBenefit, risk: Floats, thresholds: Sequence[float], time: float) -> pd.DataFrame:
+def _net_benefits(benefit: Benefit, risk: Floats, thresholds: Sequence[float], time: float) -> pd.DataFrame:
     """Return a row for each threshold. The model's is blank where it would treat only a few patients."""
     levels = np.unique(thresholds)
     model = [benefit(risk > level, level) for level in levels]

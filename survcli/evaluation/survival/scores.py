@@ -17,7 +17,7 @@ from survcli.evaluation.scoring import followed_times, metric_names, performance
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.calibration import calibration_at_times, calibration_of_counts
-from survcli.evaluation.survival.censoring import check_censoring
+from survcli.evaluation.survival.censoring import describe_censoring, with_censoring
 from survcli.evaluation.survival.chance import against_chance
 from survcli.evaluation.survival.comparator import against_comparator
 from survcli.evaluation.survival.decision_curve import decision_curves
@@ -38,6 +38,7 @@ def evaluate_predictions(
     by_split: dict[str, pd.DataFrame], settings: Evaluation, subject: str, ems_horizon: float | None = None
 ) -> Section:
     """Score each split. Risk groups and calibration are those of the last split, normally `test`."""
+    by_split = {role: with_censoring(rows) for role, rows in by_split.items()}
     metrics, smooth = _score_splits(by_split, settings, ems_horizon)
     role, predictions = list(by_split.items())[-1]
     outcome, times, estimand = outcome_of(predictions), followed_times(predictions), estimand_of(predictions)
@@ -62,11 +63,13 @@ def evaluate_predictions(
         section += Section([_unscored(name, rows, name == role, settings) for name, rows in by_split.items()])
     elif "expected_events" in predictions:
         section += Section(figures={"calibration": calibration_of_counts(predictions)})
-    section += _about_calibration(metrics[role], role, predictions, settings.time_unit_)
+    section += about_calibration(metrics[role], role, predictions, settings.time_unit_)
+    section += Section(scoring_methods=[smooth[role].methods])
     if len(times):
         points = pd.concat([calibration_at_times(predictions, times), smooth[role].points], ignore_index=True)
         section += Section(figures={"calibration": points.astype({"n": "Int64", "patients": "Int64"})})
-        section += decision_curves(predictions, times, settings) + check_censoring(predictions, times[-1])
+        section += decision_curves(predictions, times, settings)
+        section += describe_censoring(predictions, metrics[role], settings.time_unit_)
     section += against_comparator(by_split, settings) + by_subgroup(predictions, settings) + by_site(by_split, settings)
     if "recommended" in predictions:
         section += evaluate_policy(predictions, role, times[-1] if len(times) else predictions["time"].max(), settings)
@@ -97,16 +100,13 @@ def _unshared(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.reset_index(drop=True).set_axis(list(rows), axis=1)
 
 
-def _about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame, unit: str | None) -> Section:
+def about_calibration(metrics: dict[str, Any], role: str, predictions: pd.DataFrame, unit: str | None) -> Section:
     """Put calibration in the conclusion, unless it is that of the model's own patients, which says little."""
-    section = Section(
-        [note(about_validation.not_estimated(metrics, len(times_of(predictions)) > 0, "entry" in predictions, unit))],
-        scoring_methods=[about_validation.calibration_methods(metrics, "competing" in predictions)],
-    )
+    lacking = about_validation.not_estimated(metrics, len(times_of(predictions)) > 0, "entry" in predictions, unit)
     if role != "test":
-        return section
-    stated, faults = about_validation.calibration(metrics, unit), about_validation.miscalibration(metrics, unit)
-    return section + Section([headline(stated), caveat(faults)])
+        return Section([note(lacking)])
+    faults = about_validation.wrong_on_average(metrics, unit), about_validation.wrong_spread(metrics)
+    return Section([note(lacking), headline(about_validation.calibration(metrics, unit)), *faults])
 
 
 def _unscored(role: str, predictions: pd.DataFrame, is_main: bool, settings: Evaluation) -> Finding:

@@ -75,7 +75,7 @@ def _scores(rows: pd.DataFrame, times: Floats, settings: Evaluation) -> dict[str
     """Return the columns of one part. Those of the last horizon are left out if it has only a handful at risk."""
     times = np.intersect1d(times, followed_times(rows))
     found = survival_estimates(partial(statistics, times=times), [rows], times, settings)
-    found["calibration_slope"] = wald(*slope_of(rows))
+    found["calibration_slope"] = wald(*slope_of(rows)[:2])
     columns: dict[str, Any] = {}
     for name in ("c_index", "uno_c", "ibs", "calibration_slope", "observed_expected_events"):
         if name in found:

@@ -87,6 +87,10 @@ FIGURES = {
                 "Calibration",
                 "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SCORED,
             ),
+            "censoring_weighted": (
+                "Calibration",
+                "Observed (with censoring weights, 95% interval) against predicted probability of the event. " + SCORED,
+            ),
             "expected_events": (
                 "Calibration",
                 "Observed over expected events, with 95% intervals, in groups of predicted risk. " + SCORED,
