@@ -8,13 +8,12 @@ ONLY_RISK_SCORE_TESTED = (
     "There are too many covariates to test each for proportional hazards, so only the risk score is tested. That can "
     "miss hazards that cross."
 )
-CLEAR_GAIN = 3.0  # in the cross-validated log-likelihood, which proportional hazards seldom give by chance
 
 
 def hazard_not_constant(hazard: str, shape: float, lower: float, upper: float) -> str:
     return (
         f"The {hazard} is not constant: it {'falls' if shape < 1 else 'rises'} with time, with a Weibull shape "
-        f"of {interval(shape, lower, upper, 2)}. The exponential survival curves are therefore "
+        f"of {interval(shape, lower, upper, 2, against=1)}. The exponential survival curves are therefore "
         "miscalibrated; loss=weibull and loss=cox do not assume a constant hazard."
     )
 
@@ -32,16 +31,34 @@ def hazards_not_proportional(hazard: str, named: list[str], likeliest: list[str]
     )
 
 
-def effects_over_time(hazard: str, gain: float | None, is_rejected: bool, terms: list[str]) -> str:
-    """Say whether effects change with time, given what that `gain`s the model in cross-validation, and the test."""
-    clearest = f", most clearly for {listing(terms)}" if terms else ""
-    follows = "Its curves allow for this, and its risk score is an average over the follow-up."
-    if gain is not None and gain > CLEAR_GAIN:
-        return (
-            f"The model found that effects on the {hazard} change with time{clearest}: allowing for that raised its "
-            f"cross-validated log-likelihood by {gain:,.0f}. {follows}"
-        )
-    if is_rejected:
-        little = "" if gain is None else ", though that gained it little in cross-validation"
-        return f"A test finds that effects on the {hazard} change with time{clearest}. The model lets them{little}."
+def changes_too_little(factor: float) -> str:
+    return (
+        "The test of proportional hazards is significant, but what it finds is too small to matter: hazard ratios "
+        f"change by less than {factor - 1:.0%} over the follow-up."
+    )
+
+
+def model_finds_changes(hazard: str, gain: float, terms: list[str]) -> str:
+    return (
+        f"The model found that effects on the {hazard} change with time{_clearest(terms)}: allowing for that raised "
+        f"its cross-validated log-likelihood by {gain:,.0f}. Its curves allow for this, and its risk score is an "
+        "average over the follow-up."
+    )
+
+
+def only_test_finds_changes(hazard: str, gain: float | None, terms: list[str]) -> str:
+    """Report the test, with what allowing for changes `gain`s the model in cross-validation, which is not clear."""
+    text = f"A test finds that effects on the {hazard} change with time{_clearest(terms)}. The model lets them"
+    if gain is None:
+        return f"{text}."
+    if gain <= -1:
+        return f"{text}, but that lowered its cross-validated log-likelihood by {-gain:,.0f}; try loss=cox too."
+    return f"{text}, though that gained it little in cross-validation."
+
+
+def no_clear_changes(hazard: str) -> str:
     return f"The model lets effects on the {hazard} change with time, but there is no clear sign that they do."
+
+
+def _clearest(terms: list[str]) -> str:
+    return f", most clearly for {listing(terms)}" if terms else ""

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import chdtrc, ndtri
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, Sample
 from survcli.evaluation.narrative import assumption as narrative
 from survcli.evaluation.section import Section
-from survcli.findings import caveat, headline, note
+from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.losses.competing import CompetingRisks
 from survcli.losses.cox import Cox
 from survcli.losses.fine_gray import FineGray
@@ -24,6 +25,10 @@ from survcli.stats.proportional import proportional_hazards_test
 from survcli.training.newton import solve
 
 LEVEL = 0.05
+SMALLEST_CHANGE = 1.2  # the factor by which a hazard ratio must change over the follow-up, for that to matter
+SMALLEST_SHAPE = 1.05  # the factor by which a Weibull shape must differ from 1
+CLEAR_GAIN = 3.0  # in the cross-validated log-likelihood, which proportional hazards seldom give by chance
+QUARTILES_APART = 1.35  # in standard deviations
 MAX_TERMS = 200
 EVENTS_PER_TERM = 2
 FEWEST_EVENTS = 10  # among the patients who differ from a term's usual value
@@ -55,14 +60,45 @@ def check_assumption(model: LossModel, train: Cohort) -> Section:
             names, coef = names + covariates, np.append(coef, np.zeros(len(covariates)))
             sample = replace(sample, x=np.hstack([terms, values]))
     table = _proportional_hazards(sample, coef, names, cox, patients if is_robust else None)
-    is_rejected, named, likeliest = _changing_terms(table)
+    events, is_rejected = int(outcome.event.sum()), table.get("p_adjusted", table["p"]) < LEVEL
+    matters = _change(table["chi_square"] - table["df"], events, _widths(sample.x, names)) >= SMALLEST_CHANGE
+    changes, (named, likeliest) = (is_rejected & matters).any(), _changing_terms(table, is_rejected & matters)
     if isinstance(loss, TimeVarying):
         gain = model.metrics.get("time_varying_gain")
-        state = headline if is_rejected or (gain or 0) > narrative.CLEAR_GAIN else note
-        notes.insert(0, state(narrative.effects_over_time(hazard, gain, is_rejected, named or likeliest * is_rejected)))
-    elif is_rejected:
-        notes.insert(0, caveat(narrative.hazards_not_proportional(hazard, named, likeliest, is_regression)))
+        notes.insert(0, _effects_over_time(hazard, gain, events, changes, (named or likeliest) if changes else []))
+    elif changes:
+        text = narrative.hazards_not_proportional(hazard, named, likeliest, is_regression)
+        notes.insert(0, caveat(text, Claim.EFFECTS_CHANGE))
+    if is_rejected.any() and not changes:
+        notes.append(note(narrative.changes_too_little(SMALLEST_CHANGE)))
     return Section(notes, tables={"proportional_hazards": table})
+
+
+def _effects_over_time(hazard: str, gain: float | None, events: int, changes: bool, terms: list[str]) -> Finding:
+    """Say whether effects change, given what allowing for it `gain`s the model, and what the test finds."""
+    if gain is not None and gain > CLEAR_GAIN and _change(2 * gain, events, QUARTILES_APART) >= SMALLEST_CHANGE:
+        return headline(narrative.model_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE)
+    if changes:
+        return headline(narrative.only_test_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE)
+    return note(narrative.no_clear_changes(hazard))
+
+
+def _change(excess: ArrayLike, events: int, width: ArrayLike) -> Floats:
+    """Return about the factor by which a hazard ratio changes from the first event to the last.
+
+    `excess` is a chi-square less its degrees of freedom. Per event, that estimates the variance of what changes in the
+    log hazard: the term's variance times that of a uniform time, 1/12, times the square of the change in the
+    coefficient. The ratio compares two patients who are `width` standard deviations apart.
+    """
+    return np.exp(np.minimum(np.sqrt(12 * np.maximum(excess, 0) / events) * width, 100))
+
+
+def _widths(x: Floats, names: list[str]) -> Floats:
+    """Return how far apart each test's patients are, in standard deviations: two values, or else the quartiles."""
+    has_two_values = ((x == x.min(0)) | (x == x.max(0))).all(0) & (x.std(0) > 0)
+    widths = np.divide(np.ptp(x, axis=0), x.std(0), out=np.full(len(names), QUARTILES_APART), where=has_two_values)
+    own = pd.Series(widths).groupby(np.array(names), sort=False).min().to_numpy()
+    return np.append(own, QUARTILES_APART) if len(own) > 1 else own
 
 
 def _constant_hazard(sample: Sample, patients: Indices, hazard: str) -> Section:
@@ -73,7 +109,9 @@ def _constant_hazard(sample: Sample, patients: Indices, hazard: str) -> Section:
     shape, lower, upper = np.exp(log_shape + np.array([0, -Z_95, Z_95]) * error)
     p = chdtrc(1, (log_shape / error) ** 2)
     table = pd.DataFrame([{"shape": shape, "shape_lower": lower, "shape_upper": upper, "p": p}])
-    findings = [note(narrative.hazard_not_constant(hazard, shape, lower, upper))] if p < LEVEL else []
+    findings = []
+    if p < LEVEL and max(shape, 1 / shape) >= SMALLEST_SHAPE:
+        findings = [caveat(narrative.hazard_not_constant(hazard, shape, lower, upper), Claim.HAZARD_NOT_CONSTANT)]
     return Section(findings, tables={"constant_hazard": table})
 
 
@@ -120,11 +158,10 @@ def _holm(p: pd.Series) -> pd.Series:
     return (ordered * np.arange(len(ordered), 0, -1)).cummax().reindex(p.index)
 
 
-def _changing_terms(table: pd.DataFrame) -> tuple[bool, list[str], list[str]]:
-    """Return whether any test rejects, the terms whose effects change with time, and the likeliest term, if any."""
-    is_rejected = table.get("p_adjusted", table["p"]) < LEVEL
+def _changing_terms(table: pd.DataFrame, changes: pd.Series) -> tuple[list[str], list[str]]:
+    """Return the terms whose effects change with time, and the likeliest term, if there are several."""
     terms = table[:-1].sort_values(["p", "chi_square"], ascending=[True, False])["term"]
-    named = terms[is_rejected[terms.index]].tolist()
+    named = terms[changes[terms.index]].tolist()
     if named != [RISK_SCORE]:
         named = [name for name in named if name != RISK_SCORE]
-    return bool(is_rejected.any()), named, terms[:1].tolist()
+    return named, terms[:1].tolist()
