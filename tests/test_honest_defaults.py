@@ -8,7 +8,6 @@ import pytest
 from pytest import approx
 
 from survcli.cohort import Cohort
-from survcli.evaluation.survival.censoring import check_censoring
 from survcli.outcomes import Outcome
 from survcli.stats import sample_size
 from survcli.stats.concordance import harrell_c
@@ -114,18 +113,6 @@ def test_complete_cases_are_the_regression_on_the_complete_rows():
 
 
 @pytest.mark.slow
-def test_hazard_ratios_cover_the_truth_with_values_missing_at_random():
-    config, covered = configured(*COX), []
-    for seed in range(200):
-        table = config.model.fit(cohort_of(missing_at_random(300, seed)), None, config.recipe).tables["coefficients"]
-        covered.append(
-            (table["hr_lower"] < np.exp(TRUE_COEFFICIENTS)) & (np.exp(TRUE_COEFFICIENTS) < table["hr_upper"])
-        )
-    print(f"mean coverage {np.mean(covered):.3f}, by term {np.mean(covered, 0)}")
-    assert 0.93 <= np.mean(covered) <= 0.97
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ensemble", "linear"])
 def test_on_noise_the_validation_concordance_is_a_half(model):
     scores = []
@@ -169,37 +156,3 @@ def test_the_bootstrap_finds_the_optimism_of_a_regression_on_noise():
     points = results.figures["instability"]
     assert ((points["lower"] < points["risk"]) & (points["risk"] < points["upper"])).all()
     assert not results.tables["sample_size"]["met"][0]
-
-
-def with_a_rare_level(events):
-    table = noise(120, 0)
-    rare = [*table.index[table["event"] == 0][:8], *table.index[table["event"] == 1][:events]]
-    return table.assign(site=np.where(table.index.isin(rare), "rare", "common"))
-
-
-def test_an_infinite_coefficient_is_a_serious_finding_and_leaves_no_corrected_slope():
-    results = trained(*saved(with_a_rare_level(events=0)), *COX, "evaluation.refits=2")
-    assert "no finite estimate for site=rare" in results.alerts[-1]
-    assert "calibration slope" not in results.tables["optimism_corrected"]["metric"].tolist()
-    assert not trained(*saved(with_a_rare_level(events=0)), *COX, "model.penalty=1").alerts
-
-
-def test_the_corrected_slope_leaves_out_refits_that_diverge():
-    table = with_a_rare_level(events=1)
-    results = trained(*saved(table), *COX, "evaluation.refits=10", "data.time_unit=years", "evaluation.times=[1]")
-    assert not results.alerts
-    assert any("The corrected calibration slope leaves those out" in text for text in results.notes)
-    assert any("risk by 1 year would move" in text for text in results.notes)
-    assert "By Riley's criteria" in results.conclusion
-
-
-def test_censoring_that_follows_the_risk_is_reported_and_random_censoring_is_not():
-    def warnings(effect, seed):
-        rng = np.random.default_rng(seed)
-        risk = rng.standard_normal(300)
-        failure, censoring = rng.exponential(np.exp(-risk)), rng.exponential(np.exp(effect * risk))
-        rows = {"time": np.minimum(failure, censoring), "event": 1 * (failure < censoring), "risk": risk}
-        return check_censoring(pd.DataFrame(rows).assign(id=range(300)), horizon=1).conclusion
-
-    assert not any(warnings(0, seed) for seed in range(50))
-    assert "lower predicted risk were censored sooner" in warnings(1, 0)

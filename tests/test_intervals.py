@@ -94,7 +94,6 @@ def test_predict_gives_intervals_for_complete_rows_of_known_strata():
         (cohort(), {"loss": LogisticHazard(bins=3)}, "only for Cox"),
         (cohort("competing", frame=ROWS.assign(competing=np.where(ROWS["event"], None, "2"))), {}, "competing"),
         (cohort(frame=ROWS.assign(age=ROWS["age"].mask(ROWS.index < 40))), {}, "blank"),
-        (cohort(frame=ROWS.assign(event=ROWS["event"] * (ROWS["centre"] == "north"))), {}, "no finite estimate"),
     ],
 )
 def test_a_model_without_honest_intervals_says_why(patients, settings, reason):

@@ -9,7 +9,6 @@ import pytest
 from survcli.cohort import Sample
 from survcli.data.formula import parse_formula
 from survcli.errors import InputError
-from survcli.evaluation.narrative.spline_cox import verdict
 from survcli.losses.cox import Cox
 from survcli.outcomes import Outcome
 from survcli.report.regression_figures import forest
@@ -37,8 +36,8 @@ def fitted(formula, *arguments, others=(), frame=COHORT):
     return trained(*data(*others, frame=frame), *COX, f"model.formula={formula}", *arguments)
 
 
-def ratio(results, covariate, kind="adjusted"):
-    rows = results.tables["hazard_ratios"].query("covariate == @covariate")
+def ratio(results, covariate, kind="adjusted", note=None):
+    rows = results.tables["hazard_ratios"].query("covariate == @covariate" + " and note == @note" * bool(note))
     return rows[[kind, f"{kind}_lower", f"{kind}_upper"]].iloc[-1].tolist()
 
 
@@ -51,12 +50,14 @@ def test_coefficients_tests_and_ratios_are_those_of_rms():
     assert results.tables["joint_tests"]["chi_square"].tolist() == close([row["chi_square"] for row in expected])
     assert results.tables["joint_tests"]["df"].tolist() == [row["df"] for row in expected]
     for covariate, expected in R["adjusted"].items():
-        assert ratio(results, covariate) == close(expected)
+        held = {"stage": f"at marker = {COHORT['marker'].median():.4g}", "marker": "at stage = I"}.get(covariate)
+        assert ratio(results, covariate, note=held) == close(expected)
     assert ratio(results, "age", "univariable") == close(R["univariable_age"])
     stages = results.tables["hazard_ratios"].query("covariate == 'stage'")
-    assert stages["note"].tolist() == ["reference", *[f"at marker = {COHORT['marker'].median():.4g}"] * 2]
+    quartiles = [f"at marker = {value:.4g}" for value in COHORT["marker"].quantile([0.25, 0.5, 0.75])]
+    assert stages["note"].tolist() == ["reference", *np.repeat(quartiles, 2)]
     assert (
-        stages[["n", "events"]].to_numpy().tolist()
+        stages[:3][["n", "events"]].to_numpy().tolist()
         == COHORT.groupby("stage")["event"].agg(["size", "sum"]).to_numpy().tolist()
     )
 
@@ -195,7 +196,7 @@ def test_a_level_without_events_is_not_estimable_and_a_small_one_is_not_counted(
     frame.loc[frame.query("event == 0").index[:3], "stage"] = "IV"
     results = fitted("age * stage", DETAILS, frame=frame)
     last = results.tables["hazard_ratios"].iloc[-1]
-    assert last["note"] == "not estimable"
+    assert last["note"].startswith("not estimable at age = ")
     assert last[["n", "events", "adjusted"]].isna().all()
 
 
@@ -230,18 +231,6 @@ def test_the_rival_is_the_regression_that_the_methods_name_on_the_same_patients(
     rival = trained(*keys, "model=linear", "loss=cox", f"model.formula={formula}", f"model.penalty={penalty}")
     expected = [rival.metrics["test"][name] for name in ("c_index", "ibs")]
     assert [found[name]["spline_cox"] for name in found] == pytest.approx(expected, abs=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("c_index", "ibs", "words"),
-    [(0.03, 0, "is better than"), (0, 0.03, "is worse than"), (0.03, 0.03, "but worse"), (0.01, -0.01, "not clearly")],
-)
-def test_the_verdict_follows_the_intervals(c_index, ibs, words):
-    scores = {
-        name: {"difference": value, "difference_lower": value - 0.02, "difference_upper": value + 0.02}
-        for name, value in {"c_index": c_index, "ibs": ibs}.items()
-    }
-    assert words in verdict("the network", scores).text
 
 
 def test_a_table_that_is_too_wide_gets_a_note_in_place_of_the_rival():

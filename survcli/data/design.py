@@ -1,6 +1,6 @@
 """A design turns encoded covariates into the columns of a regression: splines, transformations and interactions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats
+from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.encoder import Encoder, Variable
 from survcli.data.formula import FEWEST_KNOTS, Effect, Product
@@ -42,10 +42,13 @@ class Factor(Settings):
         return spline_basis(values, self.knots, self.basis) if self.knots else values
 
 
+Factors = tuple[Factor, ...]
+
+
 class Column(Settings):
     """A column of the design is the product of its factors, less the `center` and divided by the `scale`."""
 
-    factors: tuple[Factor, ...]
+    factors: Factors
     center: float = 0
     scale: float = 1
 
@@ -78,7 +81,7 @@ class Design:
         variables = {variable.name: variable for variable in encoder.variables}
         terms = [term for term in terms if all(effect.column in variables for effect in term)]
         present = {frozenset(term) for term in terms} | {frozenset(map(_linear_part, term)) for term in terms}
-        found: list[tuple[Factor, ...]] = []
+        found: list[Factors] = []
         for term in terms:
             # As in R, a category has a reference level only if the rest of the term is in the model without it.
             has_reference = [len(term) == 1 or frozenset(term) - {effect} in present for effect in term]
@@ -89,8 +92,11 @@ class Design:
                 )
             )
         found += [(_indicator(variable.name, BLANK),) for variable, term in encoder.terms if term.level == BLANK]
-        distinct = {frozenset(factors): factors for factors in found}.values()
-        unscaled = cls(encoder, [Column(factors=factors) for factors in distinct])
+        return cls.standardised({frozenset(factors): factors for factors in found}.values(), encoder, covariates)
+
+    @classmethod
+    def standardised(cls, products: Iterable[Factors], encoder: Encoder, covariates: pd.DataFrame) -> "Design":
+        unscaled = cls(encoder, [Column(factors=factors) for factors in products])
         unscaled.check_domain(covariates)
         x = unscaled.expand(encoder.transform(covariates))
         # An empty cell of an interaction is constant but for rounding. It stays so, and is reported as not estimable.
@@ -110,6 +116,31 @@ class Design:
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @cached_property
+    def families(self) -> Indices:
+        """Number the columns so that those of one covariate, or of covariates that interact, share a number."""
+        family = {name: name for column in self.columns for name in column.variables}
+        for variables in {column.variables for column in self.columns if len(column.variables) > 1}:
+            joined = {family[name] for name in variables}
+            family |= {name: min(joined) for name, own in family.items() if own in joined}
+        return pd.factorize(np.array([family[column.variables[0]] for column in self.columns]))[0]
+
+    @cached_property
+    def against_references(self) -> list[tuple[Column, Floats]]:
+        """Return the same model with every category coded against its reference, however the formula was written.
+
+        `a + a:b` becomes `a + b + a:b`. Each column has the weights that give its coefficient from the fitted ones.
+        """
+        variables = {variable.name: variable for variable in self.encoder.variables}
+        found: dict[frozenset[Factor], tuple[Column, Floats]] = {}
+        for place, column in enumerate(self.columns):
+            for parts in product(*(_without_reference(each, variables[each.variable]) for each in column.factors)):
+                if factors := tuple(factor for factor, _ in parts if factor):
+                    empty = Column(factors=factors), np.zeros(len(self.columns))
+                    _, weights = found.setdefault(frozenset(factors), empty)
+                    weights[place] += np.prod([sign for _, sign in parts]) / column.scale
+        return list(found.values())
 
     def expand(self, x: Floats) -> Floats:
         """Return the standardised columns [rows, columns] for encoded rows [rows, terms]."""
@@ -180,6 +211,13 @@ def _linear_part(effect: Effect) -> Effect:
 
 def _indicator(variable: str, level: str | None) -> Factor:
     return Factor(name=variable if level is None else f"{variable}={level}", variable=variable, level=level)
+
+
+def _without_reference(factor: Factor, variable: Variable) -> list[tuple[Factor | None, int]]:
+    """Write a factor as a signed sum. A reference level's indicator is 1, given as None, less the other levels'."""
+    if variable.levels is None or factor.level != variable.levels[0]:
+        return [(factor, 1)]
+    return [(None, 1), *((_indicator(variable.name, term.level), -1) for term in variable.terms)]
 
 
 def _factors(effect: Effect, variable: Variable, has_reference: bool, interacts: bool) -> list[Factor]:

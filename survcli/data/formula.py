@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
@@ -31,9 +31,11 @@ FUNCTIONS = {
     "sqrt": (Step(operation="power", operand=0.5),),
     "exp": (Step(operation="exp"),),
 }
+FACTORS = ("factor", "as.factor", "as_factor", "C", "catg")
 INSTEAD = {
     **dict.fromkeys(("strata", "strat"), "Name the column of strata with data.strata."),
-    **dict.fromkeys(("factor", "as.factor"), "Make a column categorical with data.categorical."),
+    **dict.fromkeys(FACTORS, "Write factor(stage) as a term of its own, and choose its reference with data.reference."),
+    "relevel": "Write factor(stage), and choose its reference with data.reference.",
     **dict.fromkeys(("ns", "bs", "pspline"), "Write a natural spline as rcs(x, 4), or as rcs(x, knots=[0, 1, 9])."),
     **dict.fromkeys(("poly", "pol"), "Write a polynomial as x + x^2."),
     "cluster": "Name the column that groups the rows with data.id.",
@@ -66,6 +68,18 @@ def parse_formula(text: str, columns: Sequence[str] = ()) -> list[Product]:
     named = {term[0].column for term in _terms(tree, []) if len(term) == 1 and not _is_higher_power(term[0])}
     others: list[Product] = [(Effect(name, name),) for name in columns if name not in named]
     return sorted(_terms(tree, others), key=len)
+
+
+def categories(text: str) -> list[str]:
+    """Return the columns that the formula writes as categories, as in `factor(stage)`."""
+
+    def within(node: _Node) -> Iterator[str]:
+        if _is_factor(node):
+            yield node.parts[1].text
+        for part in node.parts:
+            yield from within(part)
+
+    return list(dict.fromkeys(within(_Parser(text.strip().removeprefix("~")).whole())))
 
 
 def quoted(name: str) -> str | None:
@@ -160,6 +174,8 @@ class _Parser:
             return _refusal(f'"{self.text}" ends too soon')
         rest = self.text[self.tokens[self.position].start() :].strip()
         cure = f"An example is {EXAMPLE}. Put a name that has spaces or symbols in quotes or backticks."
+        if rest.startswith("=") and self.tokens[self.position - 1]["name"] in ("levels", "labels", "ref", "reference"):
+            cure = INSTEAD["relevel"]
         return _refusal(f'cannot be read from "{rest}"', cure)
 
 
@@ -199,7 +215,13 @@ def _distinct(terms: Iterable[Product]) -> list[Product]:
     return list(found.values())
 
 
+def _is_factor(node: _Node) -> bool:
+    return node.kind == "call" and node.parts[0].text in FACTORS and [each.kind for each in node.parts[1:]] == ["name"]
+
+
 def _effect(node: _Node) -> Effect:
+    if _is_factor(node):
+        return _transformed(node.parts[1])
     if node.kind != "call" or node.parts[0].text != "rcs":
         return _transformed(node)
     _, inner, *settings = node.parts

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from pydantic import PositiveFloat, field_validator
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.design import Column, Design, with_knots
-from survcli.data.formula import Effect, Product, parse_formula
+from survcli.data.formula import Effect, Product, categories, parse_formula
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
+from survcli.data.table.labels import as_labels
 from survcli.errors import InputError, listing, suggestion
 from survcli.losses.base import Loss
 from survcli.losses.cause_specific import Subdistribution
@@ -29,6 +31,7 @@ from survcli.outcomes import Feature
 from survcli.training.newton import Solution, linear_outputs, solve
 from survcli.training.ridge import choose_penalty
 from survcli.training.solver import Solver
+from survcli.training.sparse import FEW_EVENTS, WILDEST_RATIO
 
 MAX_UNPENALISED_TERMS = 1000
 EVENTS_PER_TERM = 5
@@ -36,27 +39,42 @@ PENALTY_FOLDS = 5
 VALIDATION_FOLDS = 5
 AMPLE_ROWS = 10_000  # With this many in Tr, a regression on Tr alone scores Vl as well as one on nearly all of Le.
 
+POOLED = (
+    "It was fitted to the training and validation patients together, having nothing to choose on the latter; each "
+    "validation patient was scored by a refit that left them out."
+)
+NOT_CONVERGED = (
+    "The regression did not converge, so its coefficients and predictions are unreliable. Use fewer terms, or a "
+    "larger model.penalty."
+)
+
 
 @dataclass
 class LinearModel(LossModel):
     coef: Floats  # per sd of each term, for one cause after another
     bias: Floats
-    estimable: np.ndarray  # flags the terms that have a standard error, for the event of interest
+    estimable: np.ndarray  # flags the terms that have a finite, unpenalised estimate for the event of interest
     formula: Sequence[Column] | None = None  # without one, the terms are the encoder's
     estimates: Estimates | None = None  # what the tables report; a model that was loaded has none
-    solution: Solution | None = None  # for the intervals of predictions; a model that was loaded has none
+    solution: Solution | None = None  # the one that predicts, for its intervals; a model that was loaded has none
 
     @property
     def design(self) -> Design:
         return Design(self.inputs.encoder, self.formula)
 
     @property
-    def infinite_terms(self) -> list[str]:
-        """Return the terms without a finite estimate for the event of interest. A model that was loaded knows none."""
+    def shrunk_covariates(self) -> list[str]:
+        """Return the covariates whose terms have a prior, for any cause. A model that was loaded knows none."""
         if self.solution is None:
             return []
-        diverging = self.solution.by_cause(len(self.loss.directions))[0].diverging
-        return [name for name, diverges in zip(self.design.names, diverging, strict=True) if diverges]
+        columns = self.design.columns
+        shrunk = compress(columns, self.solution.shrunk.reshape(-1, len(columns)).any(0))
+        return list(dict.fromkeys(name for column in shrunk for name in column.variables))
+
+    @property
+    def infinite_terms(self) -> list[str]:
+        """Return the terms without a finite estimate for the event of interest. A model that was loaded knows none."""
+        return [] if self.solution is None else list(compress(self.design.names, self.solution.diverging))
 
     def encode(self, cohort: Cohort) -> Floats:
         self.design.check_domain(cohort.covariates)
@@ -101,29 +119,39 @@ class Linear(Estimator):
     def label(self) -> str:
         return "the regression"
 
+    @property
+    def categories(self) -> list[str]:
+        """Return the columns that the formula needs to be read as categories."""
+        return categories(self.formula) if self.formula else []
+
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> LossModel:
         """Fit on the training and validation sets together, since a regression has nothing to choose on the latter."""
-        learning, remarks = train.joined(val), Remarks()
+        learning, remarks = _as_categories(train.joined(val), self.categories), Remarks()
         terms = self._terms(learning, recipe.loss.stratified, remarks)
         inputs = Inputs.fit(learning, recipe.loss.stratified, remarks, _columns_of(terms) if terms else None)
         design, sample = Design.fit(terms, inputs.encoder, learning.covariates), inputs.sample(learning)
         expanded = design.sample(sample)
         loss = learn_loss(recipe.loss.for_regression(), sample.outcome)
         penalty = self.penalty or _needed_penalty(learning, expanded, loss, recipe.seed, remarks)
-        solver = Solver(loss, penalty, _rare_causes(expanded, loss, penalty, remarks), design)
-        solution = solver(sample, learning.patient_codes)
+        solver = Solver(loss, design, penalty, _rare_causes(expanded, loss, penalty))
+        for sentence in _about_rare_causes(solver):
+            remarks.note(sentence)
+        plain = solver(sample, learning.patient_codes)
+        solution = solver.steadied(sample, plain, learning.patient_codes)
 
-        reported = Estimates(solver, solution, learning)
-        if not penalty and loss.of_interest.yields_hazard_ratios and self.missing != "indicator":
-            reported = handle_missing(self.missing, learning, inputs, solver, terms, recipe.seed) or reported
-        if reported.method:
+        # Hazard ratios with intervals are the maximum likelihood ones, whatever the predictions need.
+        has_intervals = not penalty and loss.of_interest.yields_hazard_ratios
+        reported = Estimates(solver, plain if has_intervals else solution, learning)
+        reported = handle_missing(self.missing if has_intervals else "indicator", reported, inputs, terms, recipe.seed)
+        if reported.solution is not plain and reported.solution is not solution:
             remarks.note(reported.method)
         tables = _tables(reported.design, reported.solution, solver, expanded)
         lost = tables["coefficients"]["term"][tables["coefficients"]["coef"].isna()]
         if len(lost):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
-        elif not solution.converged:
-            remarks.note("The regression did not converge, so its coefficients are unreliable.")
+        converged = solution.converged and (reported.solution.converged or reported.solution.diverging.any())
+        if not converged:
+            remarks.alert(NOT_CONVERGED)
 
         model = LinearModel(
             self,
@@ -131,19 +159,26 @@ class Linear(Estimator):
             loss,
             solution.coef,
             solution.bias,
-            estimable=np.isfinite(solution.by_cause(len(loss.directions))[0].error),
+            estimable=np.isfinite(plain.by_cause(len(loss.directions))[0].error),
             formula=design.formula,
             estimates=reported,
             solution=solution,
             remarks=remarks,
-            description=" ".join(
-                filter(
-                    None, [_description(loss, solution, penalty), _about_formula(self.formula, terms), reported.method]
-                )
-            ),
             tables=tables,
         )
-        model.metrics = _likelihood(model, sample)
+        about_prior = _about_prior(model.shrunk_covariates, has_intervals)
+        if about_prior:
+            remarks.note(about_prior)
+        sentences = (
+            _description(reported, converged, is_chosen=not self.penalty),
+            _about_formula(self.formula, terms),
+            POOLED if val is not None else "",
+            *_about_rare_causes(solver),
+            about_prior,
+            reported.method,
+        )
+        model.description = " ".join(filter(None, sentences))
+        model.metrics = _likelihood(replace(model, coef=plain.coef, bias=plain.bias), sample)
         model.calibrate(sample)
         if val is None:
             return model
@@ -183,6 +218,11 @@ class Linear(Estimator):
         return with_knots(terms, learning, remarks)
 
 
+def _as_categories(cohort: Cohort, names: list[str]) -> Cohort:
+    labelled = {name: as_labels(cohort.covariates[name]) for name in names if name in cohort.covariates}
+    return replace(cohort, covariates=cohort.covariates.assign(**labelled)) if labelled else cohort
+
+
 def _columns_of(terms: Sequence[Product]) -> list[str]:
     return list(dict.fromkeys(effect.column for term in terms for effect in term))
 
@@ -219,26 +259,41 @@ def _out_of_fold(
     fold = np.append(np.full(first, -1), by_folds(val, VALIDATION_FOLDS if first < AMPLE_ROWS else 1, seed))
     outputs = model.outputs(learning.x)
     for number in np.unique(fold[first:]):
-        solution = solver(learning[fold != number], start=whole)
+        solution = solver.refit(learning[fold != number], whole)
         refitted = replace(model, coef=solution.coef, bias=solution.bias)
         outputs[fold == number] = refitted.outputs(learning.x[fold == number])
     return held_out_prediction(solver.loss, outputs, learning.outcome, first)
 
 
-def _rare_causes(sample: Sample, loss: Loss, penalty: float | None, remarks: Remarks) -> Flags | None:
+def _rare_causes(sample: Sample, loss: Loss, penalty: float | None) -> Flags | None:
     """Flag the causes that have too few events for unpenalised coefficients. The event of interest is never flagged."""
     if penalty or not isinstance(loss, CompetingRisks):
         return None
     is_rare = np.array([own.event.sum() <= sample.x.shape[1] for own in loss.by_cause(sample.outcome)[1:]])
-    for label in np.array(loss.causes)[is_rare]:
-        remarks.note(f'The competing cause "{label}" has too few events, so its hazard has no covariates.')
     return np.append(False, is_rare)
+
+
+def _about_rare_causes(solver: Solver) -> list[str]:
+    if solver.left_out is None or not isinstance(solver.loss, CompetingRisks):
+        return []
+    rare = compress(solver.loss.causes, solver.left_out[1:])
+    return [f'The competing cause "{label}" has too few events, so its hazard has no covariates.' for label in rare]
+
+
+def _about_prior(covariates: list[str], has_intervals: bool) -> str:
+    if not covariates:
+        return ""
+    return (
+        f"For prediction, the terms of {listing(covariates, 20)} were penalised, because an estimate was infinite or a "
+        f"level with fewer than {FEW_EVENTS} events had a hazard ratio beyond {WILDEST_RATIO}: each level's log hazard "
+        "ratio against the average patient had a standard normal prior."
+    ) + " The tables of hazard ratios are unpenalised." * has_intervals
 
 
 def _tables(design: Design, solution: Solution, solver: Solver, sample: Sample) -> dict[str, pd.DataFrame]:
     """Return the table of coefficients, and under competing risks a second for the other causes."""
     loss = solver.loss
-    outcomes = loss.by_cause(sample.outcome) if isinstance(loss, CompetingRisks) else [sample.outcome]
+    outcomes = solver.outcomes(sample.outcome)
     first, *others = (
         coefficient_table(design, own, bool(solver.penalty), _hazard_scale(Sample(sample.x, outcome), own, loss))
         for own, outcome in zip(solution.by_cause(len(outcomes)), outcomes, strict=True)
@@ -263,17 +318,24 @@ def _needed_penalty(train: Cohort, sample: Sample, loss: Loss, seed: int, remark
     return None
 
 
-def _description(loss: Loss, solution: Solution, penalty: float | None) -> str:
-    text = f"A linear predictor was fitted to convergence on {loss.label}"
+def _description(estimates: Estimates, converged: bool, is_chosen: bool) -> str:
+    loss, penalty, solution = estimates.solver.loss, estimates.solver.penalty, estimates.solution
+    text = f"A linear predictor was fitted{' to convergence' if converged else ', without converging,'} on {loss.label}"
     if penalty:
-        return f"{text}, with a ridge penalty of {penalty:.3g} on the standardised coefficients."
+        chosen = ", chosen by cross-validation" if is_chosen else ""
+        return f"{text}, with a ridge penalty of {penalty:.3g} on the standardised coefficients{chosen}."
     if not loss.of_interest.yields_hazard_ratios:
         return f"{text}; its coefficients were put on the log hazard scale by a Cox regression on the predictor."
     ratios = "hazard ratios"
     if isinstance(loss, CompetingRisks):
         ratios = f"{kind_of_hazard(loss)} hazard ratios"
     if solution.is_robust:
-        return f"{text}; intervals for {ratios} use the sandwich variance, clustered by patient."
+        ids, variance = estimates.cohort.ids, "the sandwich variance"
+        if ids.has_duplicates:
+            variance += f", clustered by {estimates.cohort.id_column or 'patient'}"
+            if np.isfinite(freedom := np.min(solution.degrees_of_freedom)):
+                variance += f", and a t distribution with {freedom:.0f} degrees of freedom"
+        return f"{text}; intervals for {ratios} use {variance}."
     return f"{text}; intervals for {ratios} are Wald's."
 
 

@@ -43,7 +43,6 @@ class Estimates(NamedTuple):
 
     @property
     def design(self) -> Design:
-        assert self.solver.design is not None
         return self.solver.design
 
     @property
@@ -53,15 +52,21 @@ class Estimates(NamedTuple):
 
 
 def handle_missing(
-    method: Missing, cohort: Cohort, inputs: Inputs, solver: Solver, terms: Sequence[Product] | None, seed: int
-) -> Estimates | None:
-    """Return the estimates to report, or None if no covariate of the regression is missing."""
-    covariates = cohort.covariates[[variable.name for variable in inputs.encoder.variables]]
+    method: Missing, filled_once: Estimates, inputs: Inputs, terms: Sequence[Product] | None, seed: int
+) -> Estimates:
+    """Return the estimates to report, given those for which the encoder filled each blank."""
+    cohort, solver = filled_once.cohort, filled_once.solver
+    # The columns keep the table's order, so that the order of a formula's terms cannot change the imputations.
+    used = {variable.name for variable in inputs.encoder.variables}
+    covariates = cohort.covariates[[name for name in cohort.covariates if name in used]]
     incomplete = covariates.isna().any(axis=1).to_numpy()
     if not incomplete.any():
-        return None
+        return filled_once
     columns = listing(covariates.columns[covariates.isna().any()], conjunction="or")
     gaps = f"{counted(incomplete.sum(), 'row')} with a blank in {columns}"
+    if method == "indicator":
+        sentence = f"The hazard ratios keep the {gaps}, coded as for prediction and without multiple imputation."
+        return filled_once._replace(method=sentence)
     if method == "complete_cases":
         return _complete_cases(cohort[~incomplete], inputs, solver, terms, f"The hazard ratios leave out the {gaps}.")
     if cohort.ids.has_duplicates:  # imputing row by row would take a patient's rows for independent
@@ -70,7 +75,7 @@ def handle_missing(
             cohort[~incomplete], inputs, solver, terms, f"The hazard ratios leave out the {gaps}, {reason}."
         )
 
-    design = _design_without_blanks(covariates, terms)
+    design = _design_without_blanks(covariates, inputs, terms)
     inputs, solver = inputs.replace(encoder=design.encoder), replace(solver, design=design)
     count = IMPUTATIONS if len(cohort) * len(design.columns) <= LARGE_TABLE else FEWER_IMPUTATIONS
     tables = imputations(covariates, _outcome_terms(cohort.outcome), count, seed)
@@ -78,7 +83,7 @@ def handle_missing(
     solution = fit_pooled(solver, (inputs.sample(filled(cohort, columns)) for columns in completed))
     sentence = (
         f"For the {gaps}, the hazard ratios pool {count} imputations by Rubin's rules (chained equations with "
-        "predictive mean matching, given the event and the Nelson-Aalen hazard); predictions use no imputation."
+        "predictive mean matching, given the event and the Nelson-Aalen hazard); predictions do not use them."
     )
     return Estimates(solver, solution, cohort, sentence, completed)
 
@@ -96,7 +101,8 @@ def fit_pooled(solver: Solver, samples: Iterable[Sample]) -> Solution:
     return _pooled(solutions)
 
 
-def _design_without_blanks(covariates: pd.DataFrame, terms: Sequence[Product] | None) -> Design:
+def _design_without_blanks(covariates: pd.DataFrame, inputs: Inputs, terms: Sequence[Product] | None) -> Design:
+    covariates = covariates[[variable.name for variable in inputs.encoder.variables]]
     encoder = Encoder.fit(covariates, Remarks(), marks_blanks=False, keeps_copies=terms is not None)
     return Design.fit(terms, encoder, covariates)
 
@@ -109,8 +115,7 @@ def _complete_cases(
             "no row with an event has all its covariates, so there are no complete cases to fit.\n"
             "Leave out the emptiest columns with data.drop, or use model.missing=indicator."
         )
-    names = [variable.name for variable in inputs.encoder.variables]
-    design = _design_without_blanks(cases.covariates[names], terms)
+    design = _design_without_blanks(cases.covariates, inputs, terms)
     sample = inputs.replace(encoder=design.encoder).sample(cases)
     solver = replace(solver, design=design)
     return Estimates(solver, solver(sample, cases.patient_codes), cases, sentence)
@@ -133,13 +138,18 @@ def _outcome_terms(outcome: Outcome) -> Floats:
 
 def _pooled(solutions: list[Solution]) -> Solution:
     """Pool by Rubin's rules. A term that any imputation cannot estimate has no standard error."""
-    coef, covariance, freedom = rubins_rules(
-        np.array([each.coef for each in solutions]), np.array([each.covariance for each in solutions])
-    )
+    covariances = np.array([each.covariance for each in solutions])
+    coef, covariance, freedom = rubins_rules(np.array([each.coef for each in solutions]), covariances)
     return replace(
         solutions[0],
         coef=coef,
         covariance=covariance,
-        degrees_of_freedom=freedom,
+        converged=all(each.converged for each in solutions),
         aliased=np.any([each.aliased for each in solutions], 0),
+        diverging=np.any([each.diverging for each in solutions], 0),
+        redundant=np.hstack([each.redundant for each in solutions]),
+        runaway=np.hstack([each.runaway for each in solutions]),
+        degrees_of_freedom=freedom,
+        between=covariance - covariances.mean(0),
+        imputations=len(solutions),
     )

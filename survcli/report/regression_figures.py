@@ -63,13 +63,18 @@ def _cut(label: str, length: int = LABEL_LENGTH // 2) -> str:
 def _estimate(row: pd.Series) -> str:
     note = "" if pd.isna(row["note"]) else row["note"]  # a stored table reads an empty note as missing
     if pd.isna(row["adjusted"]):
-        return note
+        return _cut(note, LABEL_LENGTH)
     ratio, lower, upper = (
         f"{value:.2f}" if 0.1 <= value < 100 else f"{value:.3g}"
         for value in row[["adjusted", "adjusted_lower", "adjusted_upper"]]
     )
     interval = "" if pd.isna(row["adjusted_lower"]) else f" ({lower} to {upper})"
-    return f"{ratio}{interval} {_cut(note, LABEL_LENGTH)}".strip()
+    curve = f"; whole curve {_p_value(row['p'])}" if pd.notna(row.get("p_nonlinear")) else ""
+    return f"{ratio}{interval} {_cut(note, LABEL_LENGTH)}{curve}".strip()
+
+
+def _p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def schoenfeld(points: pd.DataFrame, time_unit: str | None) -> Figure:
@@ -85,7 +90,7 @@ def schoenfeld(points: pd.DataFrame, time_unit: str | None) -> Figure:
         panel.plot(curve["time"], curve["coef"], color=BLUE)
         panel.locator_params(nbins=4)
         kind = "spline; " if curve["is_spline"].iloc[0] else ""
-        panel.set_title(f"{shortened(str(term), 22)}\n{kind}{'p < 0.001' if p < 0.001 else f'p = {p:.3f}'}")
+        panel.set_title(f"{shortened(str(term), 22)}\n{kind}{_p_value(p)}")
     figure.supxlabel(time_label(time_unit), fontsize="medium")
     figure.supylabel("Log hazard ratio", fontsize="medium")
     return figure

@@ -78,7 +78,7 @@ def _heading(name: str, wording: Wording) -> str:
 
 def _column(table: pd.DataFrame, name: str) -> list[str]:
     column = table[name]
-    if name in ("p", "p_adjusted"):
+    if name in ("p", "p_adjusted", "p_nonlinear", "p_interaction"):
         return [_p_value(p) for p in column]
     if name == "met":  # a blank would read as not checked
         return ["yes" if is_met else "no" for is_met in column]

@@ -62,7 +62,8 @@ def rubins_rules(estimates: Floats, covariances: Floats) -> tuple[Floats, Floats
 def _terms(column: pd.Series) -> Floats:
     """Return a column as standardised numbers, or as standardised indicators of its levels. Blanks are 0."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        indicators = pd.get_dummies(column.cat.remove_unused_categories(), dtype=float)
+        # The order of the levels must not matter, since the first is only the user's choice of reference.
+        indicators = pd.get_dummies(column.astype(object), dtype=float)
         return _standardised(indicators.mask(column.isna(), axis=0).to_numpy())
     return _standardised(column.to_numpy(float)[:, None])
 

@@ -11,13 +11,14 @@ from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Sample
 from survcli.losses.base import Loss
 from survcli.outcomes import Outcome
+from survcli.training.estimable import aliased_terms, compared_rows, covariance_within
 
 MAX_STEPS = 60
 MAX_HALVINGS = 40
 CONVERGED = 1e-10  # the fall in cost that a further step promises
-ALIASED = 1e-9  # the share of a term's variance that the earlier terms leave unexplained
 FLAT = 1e-13  # a curvature this small, beside the largest, is rounding error
 DIVERGING_ERROR = 100.0  # the standard error, per sd of a term, of a coefficient that runs off to infinity
+FEW_CLUSTERS = 50  # Below this, a sandwich variance is so uncertain that intervals need the t distribution.
 FLOATS_PER_BLOCK = 2**21
 FEW_VALUES = 4  # These are as quick to differentiate one by one, which spares torch its import of SymPy.
 
@@ -26,43 +27,49 @@ FEW_VALUES = 4  # These are as quick to differentiate one by one, which spares t
 class Solution:
     """A solution holds coefficients per standard deviation of each term, [terms], and their covariance.
 
-    Under competing risks, the terms of each cause follow one another.
-    An aliased term has a coefficient of 0. The variance of an aliased or diverging term is NaN.
+    Under competing risks, the terms of each cause follow one another. An aliased term has a coefficient of 0.
+    The covariance is right for any contrast of the coefficients that has no part in a `redundant` or `runaway`
+    direction, even if the contrast's own terms have no standard error.
     """
 
     coef: Floats
-    covariance: Floats | None  # [terms, terms]; penalised coefficients have none
+    covariance: Floats | None  # [terms, terms]; a ridge regression has none
     bias: Floats  # the constant part of each output
     bias_error: Floats
-    aliased: Flags
     converged: bool
+    aliased: Flags
+    diverging: Flags  # the terms that have no finite estimate
+    shrunk: Flags  # the terms that have a prior
+    redundant: Floats  # [terms, directions] in which the coefficients can move without any effect
+    runaway: Floats  # [terms, directions] in which the likelihood has no finite maximum
     is_robust: bool = False  # whether the errors are the sandwich ones
-    degrees_of_freedom: Floats | float = np.inf  # of each term's t distribution, finite after multiple imputation
+    degrees_of_freedom: Floats | float = np.inf  # of a t distribution: one for few clusters, or each imputed term's
     joint_covariance: Floats | None = None  # of all the coefficients and then the biases, with 0 for an aliased term
+    between: Floats | None = None  # the part of the covariance that is due to imputation
+    imputations: int = 1
+
+    @classmethod
+    def without_errors(cls, coef: Floats, bias: Floats, converged: bool) -> "Solution":
+        none, nowhere = np.zeros(len(coef), bool), np.zeros((len(coef), 0))
+        return cls(coef, None, bias, bias * np.nan, converged, none, none, none, nowhere, nowhere)
 
     @property
     def error(self) -> Floats:
-        """Return the standard errors, [terms]."""
-        return self.coef * np.nan if self.covariance is None else np.sqrt(self.covariance.diagonal())
-
-    @property
-    def diverging(self) -> Flags:
-        """Flag the terms whose coefficients have no finite estimate. A penalised coefficient always has one."""
-        return np.isnan(self.error) & ~self.aliased & (self.covariance is not None)
-
-    def freedom_of(self, terms: Flags) -> float:
-        """Return the fewest degrees of freedom that any of these terms has."""
-        return float(np.broadcast_to(self.degrees_of_freedom, self.coef.shape)[terms].min())
+        """Return the standard errors, [terms], which are NaN for an aliased or diverging term."""
+        if self.covariance is None:
+            return self.coef * np.nan
+        return np.where(self.aliased | self.diverging, np.nan, np.sqrt(self.covariance.diagonal()))
 
     def by_cause(self, causes: int) -> list["Solution"]:
         """Return a solution with the terms of each cause."""
         freedom = np.broadcast_to(self.degrees_of_freedom, self.coef.shape)
+        by_term = ("coef", "aliased", "diverging", "shrunk", "redundant", "runaway")
         return [
             replace(
                 self,
-                coef=self.coef[own],
+                **{name: getattr(self, name)[own] for name in by_term},
                 covariance=None if self.covariance is None else self.covariance[np.ix_(own, own)],
-                aliased=self.aliased[own],
+                between=None if self.between is None else self.between[np.ix_(own, own)],
                 degrees_of_freedom=freedom[own],
             )
             for own in np.split(np.arange(len(self.coef)), causes)
@@ -84,35 +91,41 @@ def solve(
     left_out: Flags | None = None,
     start: Solution | None = None,
     tolerance: float = CONVERGED,
+    prior: Floats | None = None,
 ) -> Solution:
     """Fit by Newton-Raphson with step halving.
 
     `patients` [rows] numbers each row's patient, by which sandwich errors are clustered. `left_out` [causes] flags the
     causes whose coefficients stay at zero. The steps begin at `start`, unless one of its coefficients has run off.
     A wider `tolerance` spares the competing causes their last steps, but never the event of interest's coefficients.
+    A `prior` R adds |R coef|² / 2 to the cost, and the covariance is then the posterior one.
     """
-    aliased = aliased_terms(sample)
+    aliased, redundant = aliased_terms(covariance_within(compared_rows(sample.outcome, loss), sample.x))
     x, objective = torch.tensor(sample.x[:, ~aliased]), loss.bind(sample.outcome)
     causes = len(loss.directions)
     terms, aliased = causes * x.shape[1], np.tile(aliased, causes)
     parameters = x.new_zeros(terms + loss.outputs + loss.shared_outputs)
-    if start is not None and np.isfinite(start.error[start.coef != 0]).all():
+    if start is not None and not start.diverging[start.coef != 0].any():
         parameters = torch.tensor(np.append(start.coef[~aliased], start.bias))
     is_free = torch.ones_like(parameters)
     if left_out is not None:
         is_free[:terms] = torch.tensor(np.repeat(~left_out, x.shape[1]))
 
+    root = None if prior is None else torch.tensor(prior[:, ~aliased])
+
     def outputs(parameters: Tensor) -> Tensor:
         return linear_outputs(x, (parameters * is_free)[None], loss)
 
     def cost(parameters: Tensor) -> Tensor:
-        return objective(outputs(parameters))[0] / loss.weight_unit_
+        unpenalised = objective(outputs(parameters))[0] / loss.weight_unit_
+        return unpenalised if root is None else unpenalised + (root @ parameters[:terms]).square().sum() / 2
 
     converged = False
     for _ in range(MAX_STEPS):
         current = cost(parameters.requires_grad_())
         (gradient,) = torch.autograd.grad(current, parameters, create_graph=True)
-        step, covariance = _newton_step(gradient.detach(), _jacobian(gradient, parameters, len(x)))
+        curvature, axes, is_flat = _curvatures(_jacobian(gradient, parameters, len(x)))
+        step = axes @ (~is_flat * (gradient.detach() @ axes) / curvature)
         parameters = parameters.detach()
         fall = step * gradient.detach()
         converged = float(fall.sum()) < tolerance and abs(float(fall[: x.shape[1]].sum())) < CONVERGED
@@ -124,25 +137,46 @@ def solve(
         if converged:
             break
 
+    gram = x.T @ x / len(x)
     inflation = torch.ones_like(parameters)  # A spline's terms are nearly collinear, so their errors are large anyway.
-    inflation[:terms] = torch.linalg.pinv(x.T @ x / len(x), hermitian=True).diagonal().clamp_min(1).repeat(causes)
-    diverging = (covariance.diagonal() / inflation).sqrt() > DIVERGING_ERROR
+    inflation[:terms] = torch.linalg.pinv(gram, hermitian=True).diagonal().clamp_min(1).repeat(causes)
+    diverging = ((axes.square() / curvature).sum(1) / inflation > DIVERGING_ERROR**2).numpy()
+    spread = (torch.block_diag(*[gram] * causes) @ axes[:terms] * axes[:terms]).sum(0)  # of the predictor
+    is_flat |= spread / curvature > DIVERGING_ERROR**2
+    covariance = (axes * ~is_flat / curvature) @ axes.T
     patients = np.arange(len(x)) if patients is None else patients
-    is_robust = loss.of_interest.needs_sandwich or _rows_mislead(sample.outcome, patients)
+    is_robust, freedom = loss.of_interest.needs_sandwich or _rows_mislead(sample.outcome, patients), np.inf
     if is_robust:
         scores = _scores(lambda p: objective.per_patient(outputs(p))[0] / loss.weight_unit_, parameters)
         by_patient = torch.zeros_like(scores).index_add(0, torch.tensor(patients), scores)
+        if root is not None:
+            by_patient = torch.cat([by_patient, torch.nn.functional.pad(root, (0, len(parameters) - terms))])
         influence = by_patient @ covariance
         covariance = influence.T @ influence
-    covariance = covariance.masked_fill(diverging | diverging[:, None], torch.nan)
-    coef, of_coef = np.zeros(len(aliased)), np.full((len(aliased), len(aliased)), np.nan)
-    coef[~aliased], of_coef[np.ix_(~aliased, ~aliased)] = parameters[:terms].numpy(), covariance[:terms, :terms].numpy()
-    bias_error = covariance.diagonal()[terms:].sqrt().numpy()
-    solved = np.append(~aliased, np.ones(len(bias_error), bool))
-    joint = np.zeros((len(solved), len(solved)))
-    joint[np.ix_(solved, solved)] = covariance.numpy()
-    bias = parameters[terms:].numpy()
-    return Solution(coef, of_coef, bias, bias_error, aliased, converged, is_robust, joint_covariance=joint)
+        if (clusters := patients.max() + 1) < min(FEW_CLUSTERS, len(x)):
+            freedom = float(clusters - 1)
+
+    def in_place(values: np.ndarray) -> np.ndarray:
+        """Put zeros in the rows of the aliased terms."""
+        return np.insert(values, np.flatnonzero(aliased) - np.arange(aliased.sum()), 0, axis=0)
+
+    joint, count = in_place(in_place(covariance.numpy()).T), len(aliased)
+    runaway, sizes, _ = np.linalg.svd(in_place(axes[:terms, is_flat].numpy()), full_matrices=False)
+    return Solution(
+        coef=in_place(parameters[:terms].numpy()),
+        covariance=joint[:count, :count],
+        bias=parameters[terms:].numpy(),
+        bias_error=np.where(diverging[terms:], np.nan, np.sqrt(joint.diagonal()[count:])),
+        converged=converged,
+        aliased=aliased,
+        diverging=in_place(diverging[:terms]),
+        shrunk=np.zeros(count, bool),
+        redundant=np.kron(np.eye(causes), redundant),
+        runaway=runaway[:, sizes > 1e-3],  # Cox's intercept is flat too, and has no part in the coefficients
+        is_robust=is_robust,
+        degrees_of_freedom=freedom,
+        joint_covariance=joint,
+    )
 
 
 def _rows_mislead(outcome: Outcome, patients: Indices) -> bool:
@@ -154,22 +188,6 @@ def _rows_mislead(outcome: Outcome, patients: Indices) -> bool:
         return True
     counted = patients if outcome.entry is None else patients[outcome.any_event]
     return bool(np.bincount(counted).max(initial=0) > 1)
-
-
-def aliased_terms(sample: Sample) -> Flags:
-    """Flag the terms [terms] that the earlier terms and the strata determine, by a Cholesky sweep as in R."""
-    strata = np.unique(sample.outcome.stratum_codes, return_inverse=True)[1]
-    means = np.zeros((strata.max() + 1, sample.x.shape[1]))
-    np.add.at(means, strata, sample.x)
-    centred = sample.x - (means / np.bincount(strata)[:, None])[strata]
-    gram = centred.T @ centred / len(centred)
-    factor, aliased = np.zeros_like(gram), np.zeros(len(gram), bool)
-    for term in range(len(gram)):
-        rest = gram[term:, term] - factor[term:, :term] @ factor[term, :term]
-        aliased[term] = rest[0] < ALIASED
-        if not aliased[term]:
-            factor[term:, term] = rest / np.sqrt(rest[0])
-    return aliased
 
 
 def _jacobian(values: Tensor, inputs: Tensor, rows: int) -> Tensor:
@@ -191,12 +209,11 @@ def _scores(shares: Callable[[Tensor], Tensor], parameters: Tensor) -> Tensor:
     return _jacobian(gradient, weights, len(weights)).T
 
 
-def _newton_step(gradient: Tensor, hessian: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a step that goes downhill even where the cost is not convex, and the inverse Hessian.
+def _curvatures(hessian: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the curvature along each of the Hessian's axes, the axes, and which are flat, such as Cox's intercept.
 
-    Along a flat direction, such as Cox's intercept, there is no step and the variance is huge.
+    The curvatures are made positive, so that a Newton step goes downhill even where the cost is not convex.
     """
     curvature, axes = torch.linalg.eigh(hessian)
     floor = FLAT * curvature.abs().max().clamp_min(1)
-    inverse = 1 / curvature.abs().clamp_min(floor)
-    return axes @ (inverse * (curvature.abs() > floor) * (gradient @ axes)), (axes * inverse) @ axes.T
+    return curvature.abs().clamp_min(floor), axes, curvature.abs() <= floor

@@ -11,7 +11,9 @@ from survcli.training.newton import Solution, linear_outputs
 
 # Multiples of the number of terms: at 1, the prior sd of the predictor is about 1.
 RELATIVE_PENALTIES = np.logspace(2, -1, 7)
-MAX_STEPS = 200
+STEPS_TO_COMPARE = 200  # enough to rank the penalties
+MAX_STEPS = 2000
+CONVERGED = 1e-3  # the largest gradient, by a parameter in units of about its standard error
 
 
 def choose_penalty(sample: Sample, loss: Loss, folds: Indices) -> float:
@@ -25,18 +27,19 @@ def choose_penalty(sample: Sample, loss: Loss, folds: Indices) -> float:
     everyone, fitted = loss.bind(sample.outcome), loss.bind(sample.outcome, training)
     penalties, costs = RELATIVE_PENALTIES * sample.x.shape[1] * loss.weight_unit_, []
     for penalty in penalties:
-        outputs = linear_outputs(x, _minimise(x, sample, loss, training, penalty), loss)
+        outputs = linear_outputs(x, _minimise(x, sample, loss, training, penalty, STEPS_TO_COMPARE)[0], loss)
         costs.append(float((everyone(outputs) - fitted(outputs)).sum()))
     return float(penalties[np.nanargmin(costs)])
 
 
-def solve_ridge(sample: Sample, loss: Loss, penalty: float) -> Solution:
-    """Minimise the cost plus penalty / 2 × Σ coef². Shrunken coefficients have no standard errors."""
+def solve_ridge(sample: Sample, loss: Loss, penalty: float, prior: Floats | None = None) -> Solution:
+    """Minimise the cost plus penalty / 2 × Σ coef², plus |prior coef|² / 2. The solution has no standard errors."""
     x, axes = _principal_components(sample.x)
-    parameters = _minimise(x, sample, loss, np.ones((1, len(x)), bool), penalty)[0].numpy()
-    rotated, bias = np.split(parameters, [len(loss.directions) * x.shape[1]])
-    coef = (rotated.reshape(-1, x.shape[1]) @ axes.T).ravel()
-    return Solution(coef, None, bias, bias * np.nan, np.zeros(len(coef), bool), converged=True)
+    if prior is not None:
+        prior = (prior.reshape(len(prior), -1, len(axes)) @ axes).reshape(len(prior), -1)
+    parameters, converged = _minimise(x, sample, loss, np.ones((1, len(x)), bool), penalty, MAX_STEPS, prior)
+    rotated, bias = np.split(parameters[0].numpy(), [len(loss.directions) * x.shape[1]])
+    return Solution.without_errors((rotated.reshape(-1, x.shape[1]) @ axes.T).ravel(), bias, converged)
 
 
 def _principal_components(x: Floats) -> tuple[Tensor, Floats]:
@@ -48,10 +51,12 @@ def _principal_components(x: Floats) -> tuple[Tensor, Floats]:
     return torch.tensor(left * singular), right.T
 
 
-def _minimise(x: Tensor, sample: Sample, loss: Loss, rows: Flags, penalty: float) -> Tensor:
+def _minimise(
+    x: Tensor, sample: Sample, loss: Loss, rows: Flags, penalty: float, steps: int, prior: Floats | None = None
+) -> tuple[Tensor, bool]:
     """Return parameters [members, causes × components + outputs] for the `rows` [members, patients], by L-BFGS.
 
-    The solver works on parameters scaled by their rough curvature.
+    Also return whether they converged. The solver works on parameters scaled by their rough curvature.
     """
     from scipy.optimize import minimize  # torch's own would import its compiler, which takes a second
 
@@ -66,8 +71,11 @@ def _minimise(x: Tensor, sample: Sample, loss: Loss, rows: Flags, penalty: float
         parameters = scaled.view(shape) / curvature.sqrt()
         total = objective(linear_outputs(x, parameters, loss)).sum()
         total = total + penalty / 2 * parameters[:, :terms].square().sum()
+        if prior is not None:
+            total = total + loss.weight_unit_ / 2 * (parameters[:, :terms] @ torch.from_numpy(prior).T).square().sum()
         return total.item(), torch.autograd.grad(total, scaled)[0].numpy()
 
-    options = {"maxiter": MAX_STEPS, "maxcor": 20, "gtol": 1e-7, "ftol": 1e-13}
+    options = {"maxiter": steps, "maxcor": 20, "gtol": 1e-7, "ftol": 1e-13}
     found = minimize(cost_and_gradient, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B", options=options)
-    return torch.tensor(found.x).view(shape) / curvature.sqrt()
+    converged = np.abs(found.jac).max() < CONVERGED * np.sqrt(loss.weight_unit_)
+    return torch.tensor(found.x).view(shape) / curvature.sqrt(), bool(converged)

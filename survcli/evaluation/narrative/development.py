@@ -1,6 +1,6 @@
 """These sentences say whether the model had enough patients, and how much its own patients flatter it."""
 
-from survcli.errors import counted, listing
+from survcli.errors import counted
 from survcli.evaluation.narrative.common import duration
 
 SHRINKAGE = "a calibration slope of at least 0.9 on new patients"
@@ -20,26 +20,17 @@ def sample_size(terms: int, r2: float, needed: float, patients: int) -> str:
     )
 
 
-def refit_methods(refits: int) -> str:
+def refit_methods(refits: int, shrunk: int) -> str:
+    """`shrunk` counts the refits that needed a prior."""
+    prior = f" In {shrunk} of them, covariates with a level of hardly any events were penalised by a normal prior."
     return (
         "Optimism and instability were estimated by fitting the regression's coefficients and baseline hazard "
-        f"again to {refits} bootstrap resamples of the patients."
-    )
-
-
-def diverging_refits(diverged: int, refits: int, has_slope: bool) -> str:
-    slope = "The corrected calibration slope leaves those out." if has_slope else "There is no corrected slope."
-    return (
-        f"In {diverged} of {refits} bootstrap resamples a coefficient had no finite estimate, as when a level has no "
-        f"events. {slope} Merging rare levels would steady the model."
+        f"again to {refits} bootstrap resamples of the patients.{prior if shrunk else ''}"
     )
 
 
 def infinite_coefficients(terms: list[str]) -> str:
-    return (
-        f"The regression has no finite estimate for {listing(terms)}, as when a level has no events. Some patients "
-        "therefore get risks of nearly 0 or 1, which are not to be believed. Merge rare levels, or add model.penalty=1."
-    )
+    return f"The regression has no finite estimate for {', '.join(terms)}. Add model.penalty=1."
 
 
 def corrected(metric: str, apparent: float, corrected: float) -> str:

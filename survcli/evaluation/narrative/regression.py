@@ -1,5 +1,6 @@
 """These are the sentences about a regression's hazard ratios and its equation."""
 
+import math
 from collections.abc import Mapping
 
 from survcli.data.table.labels import BLANK
@@ -45,6 +46,13 @@ def held_at(values: Mapping[str, float | str]) -> str:
     """Return the values of the covariates that modify a hazard ratio, as in 'at size = <=20, nodes = 1'."""
     pairs = (f"{name} = {value if isinstance(value, str) else _short(value)}" for name, value in values.items())
     return f"at {', '.join(pairs)}" if values else ""
+
+
+def shape(p_nonlinear: float) -> str:
+    """Say whether a curve departs from a line. Without a test, just warn that it may."""
+    if math.isnan(p_nonlinear):
+        return "a curve"
+    return "not linear" if p_nonlinear < 0.05 else "may be linear"
 
 
 def _short(value: float, digits: int = 4) -> str:

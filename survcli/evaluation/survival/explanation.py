@@ -69,6 +69,6 @@ def _covariance(risk: RiskFunction, learning: Cohort) -> Floats | None:
     solution = model.solution.by_cause(len(model.loss.directions))[0]
     if solution.covariance is None or not model.loss.of_interest.yields_hazard_ratios or len(solution.coef) > MAX_TERMS:
         return None
-    if np.isnan(solution.covariance).any() or has_blanks(model, learning).mean() > MAX_INCOMPLETE:
+    if np.isnan(solution.error).any() or has_blanks(model, learning).mean() > MAX_INCOMPLETE:
         return None
     return solution.covariance

@@ -45,8 +45,8 @@ def why_no_intervals(model: SurvivalModel, learning: Cohort) -> str:
         return narrative.ONLY_SOME_LOSSES
     if solution is None or solution.covariance is None:
         return narrative.PENALISED
-    if not solution.converged or np.isnan(solution.error[~solution.aliased]).any():
-        return narrative.NOT_ESTIMABLE
+    if not solution.converged or solution.diverging.any():
+        return narrative.NOT_CONVERGED
     if len(model.coef) > MAX_TERMS or len(model.inputs.known_strata) > MAX_STRATA:
         return narrative.too_many_for_intervals(MAX_TERMS, MAX_STRATA)
     if isinstance(loss, Cox) and (solution.is_robust or needs_robust_variance(outcome, learning.patient_codes)):

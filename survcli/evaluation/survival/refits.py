@@ -21,26 +21,26 @@ from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.smooth_calibration import last_log_hazard
 from survcli.findings import caveat, note
-from survcli.losses.cause_specific import CauseSpecific
 from survcli.losses.cox import Cox
 from survcli.models.linear import LinearModel
 from survcli.stats.calibration import calibration_slope
 from survcli.stats.cox import CoxRegression
-from survcli.training.newton import Solution, aliased_terms
+from survcli.training.estimable import aliased_terms, compared_rows, covariance_within
+from survcli.training.newton import DIVERGING_ERROR, Solution
 from survcli.training.solver import Solver
 
 DEFAULT_REFITS = 200
-MOST_DIVERGING = 50  # the refits with an infinite coefficient, which are slow, after which the default ones stop
 MAX_CELLS = 100_000  # rows × terms, above which there are no refits by default
 CORRECTED = ("c_index", "calibration_slope", "ibs", "auc", "brier")
 BINS = 20
-TOLERANCE = 1e-2  # of a refit's cost. A finer one only follows a rare competing cause's coefficients to infinity.
+TOLERANCE = 1e-2  # of a refit's cost. A finer one only polishes the coefficients of the competing causes.
 
 
 def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings: Evaluation) -> Section:
     """Return the optimism-corrected scores and the instability."""
     sample, refits, seed = model.inputs.sample(cohort), settings.refits, settings.seed
-    if not model.estimable.any():
+    assert model.estimates is not None
+    if model.estimates.solver.penalty:
         return Section([note(narrative.PENALISED)])
     if cohort.units.max() < cohort.patient_codes.max():  # a set drawn twice would be one stratum with tied events
         return Section([note(narrative.MATCHED_SETS)])
@@ -60,18 +60,14 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
     scored = followed_times(original)
     apparent = _scores(original, scored, np.ones((len(cohort), 1), int))
 
-    optimism, risks, diverged = [], [], 0
-    for counts, refitted, diverges in _refitted(model, sample, cohort.units, refits or DEFAULT_REFITS, seed):
+    optimism, risks, shrunk = [], [], 0
+    for counts, refitted in _refitted(model, sample, cohort.units, refits or DEFAULT_REFITS, seed):
         rows = predictions_of(refitted)
         scores = _scores(rows, scored, np.column_stack([counts, np.ones_like(counts)]))
-        if diverges:  # the slope would measure only where the solver stopped
-            scores["calibration_slope"] *= np.nan
-            diverged += 1
+        shrunk += bool(refitted.shrunk_covariates)
         optimism.append(np.hstack([scores[name][..., 0] - scores[name][..., 1] for name in CORRECTED]))
         if len(scored):
             risks.append(_risk_by(scored[-1], rows))
-        if refits is None and diverged == MOST_DIVERGING:
-            break
 
     labels, lines = metric_names(original), []
     for name in CORRECTED:
@@ -79,13 +75,9 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
         lines += [f"{labels[name]} at {time_key(time)}" for time in scored] if is_by_time else [labels[name]]
     table = pd.DataFrame({"metric": lines, "apparent": np.hstack([apparent[name][..., 0] for name in CORRECTED])})
     table["optimism"] = pd.DataFrame(optimism).mean()
-    has_slope = diverged <= len(optimism) / 2
-    if not has_slope:
-        table = table[table["metric"] != labels["calibration_slope"]]
     table = table.assign(corrected=table["apparent"] - table["optimism"]).dropna()
-    section = Section(scoring_methods=[narrative.refit_methods(len(optimism))], tables={"optimism_corrected": table})
-    if diverged:
-        section += Section([note(narrative.diverging_refits(diverged, len(optimism), has_slope))])
+    methods = narrative.refit_methods(len(optimism), shrunk)
+    section = Section(scoring_methods=[methods], tables={"optimism_corrected": table})
     if len(table):
         section += Section([caveat(narrative.corrected(*table.iloc[0][["metric", "apparent", "corrected"]]))])
     if not risks:
@@ -103,53 +95,54 @@ def _scores(rows: pd.DataFrame, times: Floats, counts: Indices) -> dict[str, Flo
 
 def _refitted(
     model: LinearModel, sample: Sample, units: Indices, refits: int, seed: int
-) -> Iterator[tuple[Indices, LinearModel, bool]]:
-    """Yield how often each row is in a resample of the patients, the regression on it, and whether that diverges."""
+) -> Iterator[tuple[Indices, LinearModel]]:
+    """Yield how often each row is in a resample of the patients, and the regression on it."""
+    assert model.estimates is not None
+    assert model.solution is not None
     rng, patients = np.random.default_rng(seed), units.max() + 1
-    left_out = model.estimates.solver.left_out if model.estimates else None
-    solver = Solver(model.loss, left_out=left_out, design=model.design, tolerance=TOLERANCE)
-    whole = solver(sample)
+    solver = _QuickSolver(model.loss, model.design, left_out=model.estimates.solver.left_out, tolerance=TOLERANCE)
     for _ in range(refits):
         counts = np.bincount(rng.integers(patients, size=patients), minlength=patients)[units]
         resample = sample[np.repeat(np.arange(len(counts)), counts)]
         if resample.outcome.event.any():
-            expanded = model.design.sample(resample)
-            solution = _quick_fit(solver, expanded, whole) or solver(resample, start=whole)
-            refitted = replace(model, coef=solution.coef, bias=solution.bias)
+            solution = solver.refit(resample, model.solution)
+            refitted = replace(model, coef=solution.coef, bias=solution.bias, solution=solution)
             refitted.calibrate(resample)
-            yield counts, refitted, bool(model.infinite_terms) or _lacks_events(expanded)
+            yield counts, refitted
 
 
-def _quick_fit(solver: Solver, sample: Sample, whole: Solution) -> Solution | None:
+class _QuickSolver(Solver):
+    def fit(self, expanded: Sample, patients: Indices | None, start: Solution | None, prior: Floats | None) -> Solution:
+        return _quick_fit(self, expanded, start, prior) or super().fit(expanded, patients, start, prior)
+
+
+def _quick_fit(solver: Solver, sample: Sample, start: Solution | None, prior: Floats | None) -> Solution | None:
     """Refit Cox's model, or one for each cause, by its own formulas: five times as fast as the solver for any loss.
 
     Return None for another model, or if the formulas find no estimate.
     """
-    loss = solver.loss
-    outcomes = loss.by_cause(sample.outcome) if isinstance(loss, CauseSpecific) else [sample.outcome]
+    loss, outcomes = solver.loss, solver.outcomes(sample.outcome)
     if not isinstance(loss.of_interest, Cox) or not loss.of_interest.efron:
         return None
-    coef, terms = np.zeros((len(outcomes), sample.x.shape[1])), ~aliased_terms(sample)
+    terms = ~aliased_terms(covariance_within(compared_rows(sample.outcome, loss), sample.x))[0]
     if not terms.any():
         return None
-    for cause, (outcome, start) in enumerate(zip(outcomes, whole.by_cause(len(outcomes)), strict=True)):
+    shape = len(outcomes), len(terms)
+    coef, diverging = np.zeros(shape), np.zeros(shape, bool)
+    for cause, outcome in enumerate(outcomes):
         if solver.left_out is not None and solver.left_out[cause]:
             continue
+        guess = None if start is None else start.coef.reshape(shape)[cause, terms]
+        root = None if prior is None else prior.reshape(-1, *shape)[:, cause, terms]
+        precision = None if root is None else loss.weight_unit_ * root.T @ root
         regression = CoxRegression(replace(outcome, competing=None))
-        fit = regression.fit(sample.x[:, terms], guess=start.coef[terms], allows_infinite=True)
+        fit = regression.fit(sample.x[:, terms], guess, allows_infinite=True, prior=precision)
         if fit is None:
             return None
         coef[cause, terms] = fit.coef
-    return replace(whole, coef=coef.ravel())
-
-
-def _lacks_events(sample: Sample) -> bool:
-    """Return whether the terms vary in a way that they do not among the events, as when a level has none.
-
-    A refit stops too soon for its standard errors to show such an infinite coefficient.
-    """
-    x = np.column_stack([np.ones(len(sample.x)), sample.x])
-    return bool(np.linalg.matrix_rank(x[sample.outcome.event]) < np.linalg.matrix_rank(x))
+        diverging[cause, terms] = fit.covariance.diagonal() * loss.weight_unit_ > DIVERGING_ERROR**2
+    solution = Solution.without_errors(coef.ravel(), np.zeros(loss.outputs), converged=True)
+    return replace(solution, diverging=diverging.ravel())
 
 
 def _risk_by(time: float, rows: pd.DataFrame) -> Floats:

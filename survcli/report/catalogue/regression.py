@@ -4,7 +4,8 @@ from survcli.report.catalogue.entry import Entry, Heading
 
 COX_TABLE = (
     "Hazard ratios with 95% intervals, for each covariate alone and adjusted for the others; p is for the adjusted "
-    "ratio. A number is compared between its quartiles, if they differ. Counts of fewer than five patients are blank."
+    "ratio. A number is compared between its quartiles, if they differ. "
+    "Counts of fewer than five patients are blank, with any that would give them away."
 )
 
 TABLES = {
@@ -13,6 +14,11 @@ TABLES = {
         COX_TABLE,
         Heading.MODEL,
         variants={"hazard": ("Hazard ratios for the event of interest", COX_TABLE)},
+        additions={
+            "p_nonlinear": "For a spline or a polynomial, p tests the whole curve, which one ratio cannot describe.",
+            "p_interaction": "A covariate with an interaction has rows for each level or quartile of the other, as the "
+            "note says; its univariable ratio is for everyone.",
+        },
     ),
     "joint_tests": Entry(
         "Joint tests",
@@ -66,6 +72,7 @@ FIGURES = {
         "Forest plot",
         "Adjusted hazard ratios with 95% intervals. An arrow marks an interval that runs beyond the axis.",
         Heading.MODEL,
+        additions={"p_nonlinear": "For a spline or a polynomial, p tests the whole curve."},
     ),
     "schoenfeld": Entry(
         "Hazard ratios over time",

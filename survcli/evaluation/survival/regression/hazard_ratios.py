@@ -4,13 +4,11 @@ Every ratio compares two patients who differ in one covariate, so it is also rig
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import compress
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Sample
@@ -18,18 +16,25 @@ from survcli.data.design import Design
 from survcli.data.encoder import Variable
 from survcli.data.inputs import Inputs
 from survcli.data.table.labels import BLANK
+from survcli.disclosure import FEWEST_SHOWN, hidden_counts
 from survcli.evaluation.narrative import regression as narrative
 from survcli.evaluation.section import Section
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.evaluation.survival.regression.contrasts import ROUNDING, Contrasts
+from survcli.evaluation.survival.regression.joint_tests import INTERACTIONS, NONLINEARITY
 from survcli.findings import note
 from survcli.losses.competing import CompetingRisks
 from survcli.models.linear import kind_of_hazard
 from survcli.models.missing import Estimates, filled, fit_pooled
-from survcli.training.newton import Solution
+from survcli.stats.risk_sets import RiskSets
+from survcli.training.estimable import aliased_terms, compared_rows, covariance_within
 from survcli.training.solver import Solver
 
 MAX_ROWS_FITTED = 2_000_000  # summed over the univariable regressions
-ROUNDING = 1e-9  # a difference in a standardised term
+CURVE_POINTS = 50  # at which a curve must be flat, for the test that its covariate has no effect
+TESTS = {NONLINEARITY: "p_nonlinear", INTERACTIONS: "p_interaction"}  # the joint tests that the table repeats
+NO_RATIO = np.nan, np.nan, np.nan
+
+Value = float | str
 
 
 class Level(NamedTuple):
@@ -37,37 +42,65 @@ class Level(NamedTuple):
 
     label: str
     rows: Flags
-    value: float | str
-    against: float | str
+    value: Value
+    against: Value
+
+    @property
+    def is_reference(self) -> bool:
+        return self.value == self.against
+
+    @property
+    def is_blank(self) -> bool:
+        return self.value == BLANK or pd.isna(self.value)
 
 
-def hazard_ratios(estimates: Estimates, inputs: Inputs) -> Section:
+class Setting(NamedTuple):
+    """These are values of the covariates that modify a hazard ratio, and the rows that have the discrete ones."""
+
+    values: dict[str, Value]
+    rows: Flags
+
+
+def hazard_ratios(estimates: Estimates, inputs: Inputs, adjusted: Contrasts, joint_tests: pd.DataFrame) -> Section:
     """Tabulate the univariable and the adjusted hazard ratios of the event of interest."""
-    design, cohort, adjusted = estimates.design, estimates.cohort, estimates.of_interest
+    design, cohort, loss = estimates.design, estimates.cohort, estimates.solver.loss
     variables = design.encoder.variables
     levels = {variable.name: list(_levels(variable, cohort)) for variable in variables}
     usual = {variable.name: _usual(variable, levels[variable.name]) for variable in variables}
     is_small = len(cohort) * sum(len(_imputations(name, estimates)) for name in levels) <= MAX_ROWS_FITTED
+    sets, everyone = compared_rows(cohort.stratified_by(inputs.strata), loss), Setting({}, np.ones(len(cohort), bool))
+    tested = joint_tests.set_index(["covariate", "test"])["p"].to_dict()
     rows = []
-    for name, own_levels in levels.items():
-        main = np.array([column.variables == (name,) for column in design.columns])
-        alone = _univariable(name, main, estimates, inputs) if is_small and main.any() else None
-        modifiers = {other: usual[other] for other in _modifiers(name, design)}
-        for level, contrast in zip(own_levels, _contrasts(name, own_levels, usual, design), strict=True):
-            row = {"covariate": name, "level": level.label, **_counts(cohort, level.rows)}
-            row |= _ratio("univariable", alone, contrast[main]) | _ratio("adjusted", adjusted, contrast)
-            if level.value == level.against:
-                row["note"] = narrative.REFERENCE
-            else:
-                row["note"] = narrative.NOT_ESTIMABLE if np.isnan(row["adjusted"]) else narrative.held_at(modifiers)
-            rows.append(row)
-    table = pd.DataFrame(rows).astype({"n": "Int64", "events": "Int64"}).drop(columns="univariable_p")
-    table = table.rename(columns={"adjusted_p": "p"})
+    for name, own in levels.items():
+        column, pairs = cohort.covariates[name], [(level.value, level.against) for level in own]
+        univariable = [NO_RATIO] * len(own)
+        if is_small and (alone := _univariable(name, estimates, inputs)):
+            univariable = [alone.ratio(each) for each in _differences(name, pairs, [{}], alone.design)[0]]
+        tests = {heading: tested[name, test] for test, heading in TESTS.items() if (name, test) in tested}
+        has_ratios = _are_compared(column, own, everyone.rows, sets).any()
+        settings = _settings(name, levels, usual, estimates) if has_ratios else [everyone]
+        held = [usual | setting.values for setting in settings]
+        differences = _differences(name, pairs + _curve(name, own[0], estimates), held, design)
+        for setting, contrasts, counts in zip(settings, differences, _counts(cohort, own, settings), strict=True):
+            are_compared, curve = _are_compared(column, own, setting.rows, sets), contrasts[len(own) :]
+            for at, level in enumerate(own):
+                row = {"covariate": name, "level": level.label, **counts[at]}
+                ratio = adjusted.ratio(contrasts[at]) if are_compared[at] else NO_RATIO
+                row |= _columns("univariable", univariable[at]) | _columns("adjusted", ratio)
+                is_curve = at == 0 and len(curve) > 0
+                if not np.isnan(ratio[1]):
+                    row["p"] = adjusted.test(curve if is_curve else contrasts[[at]]).p
+                    row |= {} if level.is_blank else tests
+                rows.append(row | {"note": _note(level, setting, row, is_curve)})
+    table = pd.DataFrame(rows).astype({"n": "Int64", "events": "Int64"})
+    last = ["p", *(name for name in TESTS.values() if name in table), "note"]
+    table = table.reindex(columns=[*table.columns.difference(last, sort=False), *last])
+    table = table[~(table.duplicated() & (table["note"] == narrative.REFERENCE))].reset_index(drop=True)
     findings = [] if is_small else [note(narrative.NO_UNIVARIABLE)]
-    if adjusted.covariance is None:
+    if adjusted.solution.covariance is None:
         findings.append(note(narrative.PENALISED))
-    if isinstance(estimates.solver.loss, CompetingRisks):
-        table["hazard"] = kind_of_hazard(estimates.solver.loss)
+    if isinstance(loss, CompetingRisks):
+        table["hazard"] = kind_of_hazard(loss)
     figures = {"forest": table} if table["adjusted"].notna().any() else {}
     return Section(findings, tables={"hazard_ratios": table}, figures=figures)
 
@@ -100,44 +133,98 @@ def _compared_values(values: Floats) -> tuple[float, float]:
     return (low, float(np.median(above))) if len(above) >= len(below) else (float(np.median(below)), high)
 
 
-def _usual(variable: Variable, levels: list[Level]) -> float | str:
+def _usual(variable: Variable, levels: list[Level]) -> Value:
     """Return the value at which a covariate is held: its reference level, or else its median."""
-    return levels[0].value if levels[0].value == levels[0].against else variable.fill
+    return levels[0].value if levels[0].is_reference else variable.fill
 
 
-def _modifiers(name: str, design: Design) -> list[str]:
-    partners = (other for column in design.columns if name in column.variables for other in column.variables)
-    return [other for other in dict.fromkeys(partners) if other != name]
+def _settings(
+    name: str, levels: dict[str, list[Level]], usual: dict[str, Value], estimates: Estimates
+) -> list[Setting]:
+    """Return each level of a covariate's modifiers, or their quartiles. Separate interactions are varied in turn."""
+    everyone = np.ones(len(estimates.cohort), bool)
+    columns = [column for column in estimates.design.columns if name in column.variables]
+    interactions = dict.fromkeys(frozenset(column.variables) - {name} for column in columns)
+    modifiers = [other for other in levels if any(other in partners for partners in interactions)]
+    choices: dict[str, dict[Value, Flags]] = {}
+    for other in modifiers:
+        if levels[other][0].is_reference:
+            choices[other] = {each.value: each.rows for each in levels[other] if not each.is_blank}
+        else:
+            low, high = levels[other][0].against, levels[other][0].value
+            choices[other] = dict.fromkeys([low, usual[other], high], everyone)
+    found = {}
+    for partners in interactions:
+        if not any(partners < others for others in interactions):
+            for values in product(*(choices[other] if other in partners else [usual[other]] for other in modifiers)):
+                held = dict(zip(modifiers, values, strict=True))
+                rows = [choices[other][held[other]] for other in partners]
+                found.setdefault(values, Setting(held, np.all([everyone, *rows], 0)))
+    return list(found.values())
 
 
-def _contrasts(name: str, levels: list[Level], usual: dict[str, float | str], design: Design) -> Floats:
-    """Return the difference in the standardised terms that each level's comparison makes, [levels, terms]."""
-    values = [level.value for level in levels] + [level.against for level in levels]
-    patients = pd.DataFrame({**usual, name: values})
-    first, second = np.split(design.expand(design.encoder.transform(patients)), 2)
-    return np.where(np.abs(first - second) < ROUNDING, 0, first - second)
+def _curve(name: str, level: Level, estimates: Estimates) -> list[tuple[Value, Value]]:
+    """Return comparisons that span a number's range, if its effect has several terms, as a spline has."""
+    factors = {each for column in estimates.design.columns for each in column.factors if each.variable == name}
+    if level.is_reference or sum(factor.level is None for factor in factors) < 2:
+        return []
+    values = np.quantile(
+        estimates.cohort.covariates[name].dropna().unique(), np.linspace(0, 1, CURVE_POINTS), method="lower"
+    )
+    return [(value, level.against) for value in values.tolist()]
 
 
-def _counts(cohort: Cohort, rows: Flags) -> dict[str, Any]:
-    patients = cohort.ids[rows].nunique()
-    if patients < FEWEST_SHOWN:
-        return {"n": pd.NA, "events": pd.NA}
-    return {"n": patients, "events": cohort.event[rows].sum()}
+def _differences(name: str, pairs: list[tuple[Value, Value]], others: list[dict[str, Value]], design: Design) -> Floats:
+    """Return what each pair of a covariate's values changes, given each of the `others`, [others, pairs, columns]."""
+    patients = pd.DataFrame([{**held, name: value} for held in others for pair in pairs for value in pair])
+    x = design.expand(design.encoder.transform(patients)).reshape(len(others), len(pairs), 2, -1)
+    differences = x[:, :, 0] - x[:, :, 1]
+    return np.where(np.abs(differences) < ROUNDING, 0, differences)
 
 
-def _ratio(name: str, solution: Solution | None, contrast: Floats) -> dict[str, float]:
-    """Return a contrast's hazard ratio with its interval and p-value, as far as the solution has them."""
-    estimate, error, freedom, used = np.nan, np.nan, np.inf, contrast != 0
-    if solution is not None and used.any():
-        estimate = float(contrast @ solution.coef)
-        if solution.covariance is not None:
-            error = np.sqrt(contrast[used] @ solution.covariance[np.ix_(used, used)] @ contrast[used])
-            estimate, freedom = estimate if np.isfinite(error) else np.nan, solution.freedom_of(used)
-    margin = stdtrit(freedom, 0.975) * error
-    with np.errstate(all="ignore"):
-        ratio, lower, upper = np.exp([estimate, estimate - margin, estimate + margin])
-        p = 2 * stdtr(freedom, -np.abs(np.divide(estimate, error)))
-    return {name: ratio, f"{name}_lower": lower, f"{name}_upper": upper, f"{name}_p": p}
+def _are_compared(column: pd.Series, levels: list[Level], rows: Flags, sets: RiskSets) -> Flags:
+    """Flag the levels that risk sets link with the reference, among the `rows`. A number must vary within them.
+
+    A formula can give a ratio even where they do not, as for the period of a start/stop row in `karno:period`.
+    """
+    if levels[0].is_blank:  # a constant, of which only the blanks have a term
+        return np.ones(1, bool)
+    if not levels[0].is_reference:
+        values = column.to_numpy(float)
+        x = np.nan_to_num((values - np.nanmean(values)) / (np.nanstd(values) or 1))
+        (is_constant,), _ = aliased_terms(covariance_within(sets, x[:, None], rows & levels[0].rows))
+        return np.array([not is_constant, *[True] * len(levels[1:])])
+    x = np.column_stack([level.rows for level in levels]).astype(float)
+    _, unlinked = aliased_terms(covariance_within(sets, x, rows & x.any(1)))
+    return np.append(False, np.isclose(unlinked[1:], unlinked[0], atol=1e-6).all(1))
+
+
+def _note(level: Level, setting: Setting, row: dict[str, Any], is_curve: bool) -> str:
+    if level.is_reference:
+        return narrative.REFERENCE
+    where = narrative.held_at(setting.values)
+    if np.isnan(row["adjusted"]):
+        return f"{narrative.NOT_ESTIMABLE} {where}".strip()
+    shape = narrative.shape(row.get(TESTS[NONLINEARITY], np.nan)) if is_curve else ""
+    return "; ".join(filter(None, [where, shape]))
+
+
+def _columns(name: str, ratio: tuple[float, float, float]) -> dict[str, float]:
+    return dict(zip((name, f"{name}_lower", f"{name}_upper"), ratio, strict=True))
+
+
+def _counts(cohort: Cohort, levels: list[Level], settings: list[Setting]) -> list[list[dict[str, Any]]]:
+    """Count the patients and events of each setting's levels, leaving out what would give away a count below five."""
+    people, cells = cohort.people, [[level.rows & setting.rows for level in levels] for setting in settings]
+    patients = np.array([[len(pd.unique(people[rows])) for rows in own] for own in cells])
+    are_shown = (hidden_counts(patients.T).T == "") & (patients >= FEWEST_SHOWN)
+    return [
+        [
+            {"n": count, "events": cohort.event[rows].sum()} if is_shown else {"n": pd.NA, "events": pd.NA}
+            for rows, count, is_shown in zip(*own, strict=True)
+        ]
+        for own in zip(cells, patients, are_shown, strict=True)
+    ]
 
 
 def _imputations(name: str, estimates: Estimates) -> list[pd.DataFrame]:
@@ -145,17 +232,18 @@ def _imputations(name: str, estimates: Estimates) -> list[pd.DataFrame]:
     return [table[[name]] for table in estimates.completed if name in table] or [pd.DataFrame()]
 
 
-def _univariable(name: str, main: Flags, estimates: Estimates, inputs: Inputs) -> Solution:
-    """Fit one covariate's `main` terms without a penalty, on the adjusted model's rows, strata and imputations."""
-    cohort, loss, design = estimates.cohort, estimates.solver.loss, estimates.design
-    outcome = cohort.stratified_by(inputs.strata)
-    if isinstance(loss, CompetingRisks):
-        outcome = loss.by_cause(outcome)[0]
+def _univariable(name: str, estimates: Estimates, inputs: Inputs) -> Contrasts | None:
+    """Fit one covariate's own terms, if any, unpenalised, on the adjusted model's rows, strata and imputations."""
+    cohort, design, solver = estimates.cohort, estimates.design, estimates.solver
+    own = [column.factors for column, _ in design.against_references if column.variables == (name,)]
+    if not own:
+        return None
     encoder = design.encoder.replace(variables=[each for each in design.encoder.variables if each.name == name])
-    alone = replace(design, encoder=encoder, formula=list(compress(design.columns, main)))
-    solver = Solver(loss.of_interest, design=alone)
+    outcome = solver.outcomes(cohort.stratified_by(inputs.strata))[0]
+    solver = Solver(solver.loss.of_interest, Design.standardised(own, encoder, cohort.covariates))
     samples = [
         Sample(encoder.transform(filled(cohort, columns).covariates), outcome)
         for columns in _imputations(name, estimates)
     ]
-    return fit_pooled(solver, samples) if len(samples) > 1 else solver(samples[0], cohort.patient_codes)
+    solution = fit_pooled(solver, samples) if len(samples) > 1 else solver(samples[0], cohort.patient_codes)
+    return Contrasts(solver.design, solution)

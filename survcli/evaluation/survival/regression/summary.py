@@ -6,6 +6,7 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.evaluation.narrative import regression as narrative
 from survcli.evaluation.section import Section
+from survcli.evaluation.survival.regression.contrasts import Contrasts
 from survcli.evaluation.survival.regression.equation import equation
 from survcli.evaluation.survival.regression.hazard_ratios import hazard_ratios
 from survcli.evaluation.survival.regression.joint_tests import joint_tests
@@ -22,5 +23,8 @@ def describe_regression(model: LinearModel, learning: Cohort, times: Floats, tes
         return Section()
     if len(model.design.columns) > MAX_TERMS:
         return Section([note(narrative.too_wide(MAX_TERMS))])
-    section = hazard_ratios(model.estimates, model.inputs) + joint_tests(model.estimates)
+    contrasts = Contrasts(model.estimates.design, model.estimates.of_interest)
+    joint = joint_tests(contrasts)
+    section = hazard_ratios(model.estimates, model.inputs, contrasts, joint)
+    section += Section(tables={"joint_tests": joint} if len(joint) else {})
     return section + schoenfeld_curves(model, learning, tests) + equation(model, learning, times)

@@ -1,0 +1,113 @@
+"""A contrast is a weighted sum of a regression's coefficients. No coding changes its estimate or its test."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc, stdtrit
+
+from survcli.arrays import Flags, Floats
+from survcli.data.design import Design
+from survcli.training.newton import Solution
+
+NEGLIGIBLE = 1e-5  # the part of a unit contrast that lies in a direction about which the data say nothing
+ROUNDING = 1e-9
+
+
+class Test(NamedTuple):
+    chi_square: float
+    df: int  # 0 if there is nothing to test
+    p: float
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    """These are the contrasts of one cause's `solution`, given as weights of the `design`'s standardised columns."""
+
+    design: Design
+    solution: Solution
+
+    def ratio(self, contrast: Floats) -> tuple[float, float, float]:
+        """Return the hazard ratio and its 95% interval, as far as the data determine them."""
+        if not contrast.any() or contrast[self._left_out].any() or self.is_redundant(contrast):
+            return np.nan, np.nan, np.nan
+        if _has_part_in(contrast, self.solution.runaway):
+            return np.nan, np.nan, np.nan
+        estimate, margin = contrast @ self.solution.coef, np.nan
+        if self.solution.covariance is not None:
+            error = np.sqrt(contrast @ self.solution.covariance @ contrast)
+            margin = stdtrit(self._scaled(contrast[None], 0)[1], 0.975) * error
+        with np.errstate(over="ignore"):
+            return tuple(np.exp([estimate, estimate - margin, estimate + margin]))
+
+    def is_redundant(self, contrast: Floats) -> bool:
+        """Return whether the contrast could have any value, for want of patients who differ in just that way."""
+        return _has_part_in(contrast, self._redundant)
+
+    def test(self, contrasts: Floats) -> Test:
+        """Return Wald's test that all the `contrasts` [contrasts, columns] are zero.
+
+        What the data cannot tell apart takes no degree of freedom. An infinite estimate leaves no test.
+        """
+        rows = _basis(_unit(contrasts * ~self._left_out), ROUNDING)
+        rows = _orthogonal_to(self._redundant.T @ rows.T) @ rows
+        df = len(rows)
+        if not df or self.solution.covariance is None or _has_part_in(rows, self.solution.runaway):
+            return Test(np.nan, df, np.nan)
+        estimate, covariance = rows @ self.solution.coef, rows @ self.solution.covariance @ rows.T
+        if np.linalg.matrix_rank(covariance, hermitian=True) < df:  # there are fewer clusters than contrasts
+            return Test(np.nan, df, np.nan)
+        chi_square = float(estimate @ np.linalg.solve(covariance, estimate))
+        scaled, freedom = self._scaled(rows, chi_square)
+        return Test(chi_square, df, chdtrc(df, scaled) if np.isinf(freedom) else fdtrc(df, freedom, scaled / df))
+
+    def _scaled(self, rows: Floats, chi_square: float) -> tuple[float, float]:
+        """Return a statistic that, over its own degrees of freedom, has an F distribution, and the denominator's.
+
+        With few clusters these are Hotelling's. After imputation they follow from the mean share of the variance that
+        is due to the blanks, as by Rubin's rule for one contrast.
+        """
+        solution = self.solution
+        assert solution.covariance is not None
+        if solution.between is not None:
+            total, between = (rows @ each @ rows.T for each in (solution.covariance, solution.between))
+            share = np.trace(np.linalg.solve(total, between)) / len(rows)
+            return chi_square, (solution.imputations - 1) / share**2 if share > ROUNDING else np.inf
+        freedom = float(np.min(solution.degrees_of_freedom))
+        if np.isinf(freedom):
+            return chi_square, freedom
+        return chi_square * (freedom - len(rows) + 1) / freedom, freedom - len(rows) + 1
+
+    @cached_property
+    def _left_out(self) -> Flags:
+        """Flag the columns of covariates that earlier ones determine wholly. As in R, the model is without them."""
+        columns = self.design.columns
+        kept = {name for at in np.flatnonzero(~self.solution.aliased) for name in columns[at].variables}
+        return np.array([not kept.issuperset(column.variables) for column in columns])
+
+    @cached_property
+    def _redundant(self) -> Floats:
+        directions = _basis(self.solution.redundant.T, NEGLIGIBLE)
+        return (_orthogonal_to(directions[:, self._left_out].T) @ directions).T
+
+
+def _has_part_in(contrasts: Floats, directions: Floats) -> bool:
+    return bool((np.abs(_unit(np.atleast_2d(contrasts)) @ directions) > NEGLIGIBLE).any())
+
+
+def _unit(rows: Floats) -> Floats:
+    rows = rows[rows.any(1)]
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def _basis(rows: Floats, tolerance: float) -> Floats:
+    """Return orthonormal rows that span the given ones."""
+    _, sizes, axes = np.linalg.svd(rows, full_matrices=False)
+    return axes[sizes > tolerance]
+
+
+def _orthogonal_to(rows: Floats) -> Floats:
+    """Return orthonormal rows that span all that is orthogonal to the given ones."""
+    _, sizes, axes = np.linalg.svd(rows)
+    return axes[(sizes > NEGLIGIBLE).sum() :]

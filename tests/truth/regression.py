@@ -1,0 +1,150 @@
+"""The regression's hazard ratios, tests, prediction intervals and rare levels, and the checks of assumptions."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from survcli.cohort import Cohort
+from survcli.evaluation.survival.assumption import check_assumption
+from survcli.evaluation.survival.intervals import Intervals
+from survcli.evaluation.survival.regression.contrasts import Contrasts
+from survcli.evaluation.survival.regression.hazard_ratios import hazard_ratios
+from survcli.evaluation.survival.regression.joint_tests import joint_tests
+from survcli.findings import Claim
+from survcli.outcomes import Outcome
+from tests.support import configured
+from tests.truth.cohorts import COEFFICIENTS, COVARIATES, EVERY_TRAIT, SCALE, TIMES, Trait
+from tests.truth.suite import covers, error, falsely, rightly, study
+
+# Crossing hazards have no true hazard ratio, and folds do not change the regression that is reported.
+PROPORTIONAL = EVERY_TRAIT - {Trait.CROSSING, Trait.FOLDS}
+
+
+def cohort_of(rows):
+    frame = rows.assign(event=rows["event"] == 1)
+    if (rows["event"] == 2).any():
+        frame["competing"] = np.where(rows["event"] == 2, "2", None)
+    covariates = rows.drop(columns=["time", "event", "entry", "weight", "id"], errors="ignore")
+    covariates = covariates.astype(dict.fromkeys(covariates.select_dtypes(exclude="number"), "category"))
+    ids = pd.Index(rows.get("id", rows.index))
+    return Cohort(ids, covariates, Outcome.from_frame(frame), strata="site" if "site" in rows else None)
+
+
+config_of = cache(configured)
+
+
+def fitted(cohort, *keys):
+    config = config_of("model=linear", "loss=cox", *keys)
+    return config.model.fit(cohort, None, config.recipe)
+
+
+def contrasts_of(model):
+    return Contrasts(model.estimates.design, model.estimates.of_interest)
+
+
+def covered(name, model, truth):
+    rows = model.tables["coefficients"].itertuples()
+    return [covers(name, row.hr_lower, row.hr_upper, np.exp(each)) for row, each in zip(rows, truth, strict=True)]
+
+
+@study(PROPORTIONAL, cohorts=150, quick=2, slow=10)
+def cox_table(design, seed):
+    """The truth is linear in x1 and x2, and the same in each group. Neither x3 nor the group has an effect."""
+    rows = design.cohort(500, seed)
+    rows["group"] = np.random.default_rng(seed).choice(["a", "b", "c"], len(rows))
+    model = fitted(cohort_of(rows), "model.formula=rcs(x1, 4) + group + group:x2 + rcs(x3, 3)")
+    joint = joint_tests(contrasts_of(model))
+    p = joint.set_index(["covariate", "test"])["p"]
+    yield falsely("a spline has an effect", p["x3", "any effect"] < 0.05)
+    yield falsely("an effect is not linear", p["x1", "nonlinearity"] < 0.05)
+    yield falsely("there is an interaction", p["group:x2", "interaction"] < 0.05)
+    yield rightly("a spline has an effect", p["x1", "any effect"] < 0.05)
+    table = hazard_ratios(model.estimates, model.inputs, contrasts_of(model), joint).tables["hazard_ratios"]
+    for row in table[table["note"] != "reference"].itertuples():
+        high, low = map(float, row.level.split(" vs ")) if " vs " in row.level else (0, 0)
+        truth = np.exp(dict(zip(COVARIATES, COEFFICIENTS, strict=True)).get(row.covariate, 0) * (high - low))
+        yield covers("hazard ratios", row.adjusted_lower, row.adjusted_upper, truth)
+
+
+@study(cohorts=100, quick=3)
+def curves_and_interactions(design, seed):
+    rows = design.cohort(600, seed)
+    sign = np.where(np.arange(len(rows)) % 2, 1, -1)
+    rows = rows.assign(x1=np.exp(rows["x1"]), x2=rows["x2"] * sign, group=np.where(sign > 0, "a", "b"))
+    model = fitted(cohort_of(rows), "model.formula=rcs(x1, 4) + x2:group")
+    p = joint_tests(contrasts_of(model)).set_index(["covariate", "test"])["p"]
+    yield rightly("an effect is not linear", p["x1", "nonlinearity"] < 0.05)
+    yield rightly("there is an interaction", p["x2", "interactions"] < 0.05)
+
+
+@study(cohorts=300, quick=10, slow=60)
+def few_clusters(design, seed):
+    """Fifteen centres differ in their risks, and each gives one treatment, which has no effect."""
+    rng, centre = np.random.default_rng(seed), np.arange(300) % 15
+    patients = design.patients(300, seed).assign(x1=rng.standard_normal(15)[centre])
+    rows = design.observed(design.lifetimes(patients, seed), seed).assign(id=centre, x1=1.0 * (centre % 2))
+    row = fitted(cohort_of(rows)).tables["coefficients"].iloc[0]
+    yield covers("a centre's treatment", row["hr_lower"], row["hr_upper"], 1)
+
+
+@study(PROPORTIONAL, cohorts=30, slow=3)
+def missing_at_random(design, seed):
+    """x2 and x3 each lack 30% of their values, mostly where x1 is high."""
+    rows, rng = design.cohort(400, seed), np.random.default_rng(seed)
+    for name in ("x2", "x3"):
+        rows[name] = rows[name].mask(rng.random(len(rows)) < 1 / (1 + np.exp(1 - rows["x1"])))
+    yield from covered("hazard ratios", fitted(cohort_of(rows)), COEFFICIENTS)
+
+
+@study({Trait.ENTRY, Trait.STRATA, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=200, quick=3, slow=15)
+def prediction_intervals(design, seed):
+    """There are none under competing risks or weights. One level has four patients, and often no event."""
+    rows, new = design.cohort(400, seed), design.patients(2, seed + 1)
+    cohort = cohort_of(rows.assign(level=np.where(rows.index < 4, "rare", "usual")))
+    model = fitted(cohort)
+    patients = cohort_of(new.assign(level=["usual", "rare"], time=1.0, event=1))
+    bounds = Intervals.fit(model, cohort, TIMES).columns(model, patients, TIMES).to_numpy().reshape(2, -1, 2)
+    survival = 1 - design.probabilities(new)
+    which = seed % len(TIMES)
+    yield covers("survival", *bounds[0, which], survival[0, which])
+    yield covers("survival in a rare level", *bounds[1, which], survival[1, which])
+
+
+@study(PROPORTIONAL, cohorts=30, quick=2)
+def rare_levels(design, seed):
+    """Half of 24 hospitals have about two patients each. Hospitals have no effect, so their ratios should be near 1."""
+    rng, shares = np.random.default_rng(seed), np.repeat([0.5, 0.05], 12)
+    rows = design.cohort(300, seed)
+    rows["hospital"] = rng.choice(24, len(rows), p=shares / shares.sum()).astype(str)
+    model = fitted(cohort_of(rows))
+    new = design.patients(2000, seed + 1).assign(hospital=rng.choice(rows["hospital"], 2000), time=1.0, event=1)
+    predicted, truth = model.outputs(model.encode(cohort_of(new)))[:, 0], design.log_hazard(new)
+    yield falsely(
+        "a hazard is wrong by a factor of 100",
+        np.abs(predicted - truth - np.mean(predicted - truth)).max() > np.log(100),
+    )
+    yield error("the calibration slope", np.polyfit(predicted, truth, 1)[0], 1, tolerance=0.35)
+
+
+@study(EVERY_TRAIT - {Trait.FOLDS}, {Claim.EFFECTS_CHANGE}, cohorts=150, quick=3, slow=10)
+def proportional_hazards(design, seed):
+    cohort = cohort_of(design.cohort(400, seed))
+    observe = rightly if Trait.CROSSING in design else falsely
+    yield observe(Claim.EFFECTS_CHANGE, check_assumption(fitted(cohort), cohort))
+
+
+@study(EVERY_TRAIT - {Trait.FOLDS}, {Claim.EFFECTS_CHANGE}, cohorts=15, slow=1)
+def default_models_effects_over_time(design, seed):
+    cohort, config = cohort_of(design.cohort(400, seed)), config_of()
+    observe = rightly if Trait.CROSSING in design else falsely
+    yield observe(Claim.EFFECTS_CHANGE, check_assumption(config.model.fit(cohort, None, config.recipe), cohort))
+
+
+@study(PROPORTIONAL - {Trait.TIES}, {Claim.HAZARD_NOT_CONSTANT}, cohorts=100, quick=2, slow=8)
+def constant_hazard(design, seed):
+    """Times that are rounded up to whole years have no constant hazard. Nor have those whose root is taken."""
+    rows = design.cohort(400, seed)
+    rising = rows.assign(**{name: SCALE * (rows[name] / SCALE) ** 0.7 for name in ("time", "entry") if name in rows})
+    for observe, cohort in ((falsely, cohort_of(rows)), (rightly, cohort_of(rising))):
+        yield observe(Claim.HAZARD_NOT_CONSTANT, check_assumption(fitted(cohort, "loss=exponential"), cohort))
