@@ -18,6 +18,8 @@ from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import EXTERNAL, SCORES, Section
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.censoring import CensoringModel
+from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.findings import caveat, note
 from survcli.models.base import Model
 
@@ -33,7 +35,11 @@ def evaluate_fits(
     kind, learning = predictor_of(model.estimator), partition.learning_set
     predictor, *of_folds = (kind.fit(each, part.train, times, settings) for each, part in fits)
     predictor = predictor.with_intervals(learning)
-    by_split = {role: rows_of(predictor, part, role) for role, part in partition.parts().items()}
+    # The censoring of the test patients is known only to their own scores, so that nothing is chosen by it.
+    censoring = dict.fromkeys(ROLES, _censoring_of(predictor, learning))
+    if len(learning) < len(prepared.cohort) or prepared.fold_count:
+        censoring["test"] = _censoring_of(predictor, prepared.cohort)
+    by_split = {role: rows_of(predictor, part, role, censoring[role]) for role, part in partition.parts().items()}
     predicted = [(predictor, part) for part in partition.parts().values()]
     if not prepared.fold_count:
         tested, kept, places = predicted[-1:], list(by_split.values()), np.argsort(prepared.roles, kind="stable")
@@ -42,7 +48,10 @@ def evaluate_fits(
         tested = [(each, part.parts()["test"]) for each, (_, part) in zip(of_folds, fits[1:], strict=True) if part.test]
         test_rows = list(prepared.groups().values())
         folds = zip(prepared.fold_roles, of_folds, test_rows, strict=True)
-        kept = [rows_of(each, prepared.cohort[own], "test").assign(fold=name) for name, each, own in folds]
+        kept = [
+            rows_of(each, prepared.cohort[own], "test", censoring["test"]).assign(fold=name)
+            for name, each, own in folds
+        ]
         places, predicted = np.concatenate(test_rows), predicted + tested
     rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(places, kind="stable")]  # the cohort's order
 
@@ -96,9 +105,16 @@ def split_up(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {role: rows[tested_once(rows)] if role == "test" else rows for role, rows in by_split.items()}
 
 
-def rows_of(predictor: Predictor, cohort: Cohort, role: str) -> pd.DataFrame:
-    """Return the cohort's rows of predictions.csv."""
-    rows = predictor.rows(cohort, role)
+def rows_of(predictor: Predictor, cohort: Cohort, role: str, censoring: CensoringModel | None = None) -> pd.DataFrame:
+    """Return the cohort's rows of predictions.csv. By default, its censoring is modelled from these patients alone."""
+    censoring = censoring or _censoring_of(predictor, cohort)
+    rows = predictor.rows(cohort, role).assign(**censoring.columns(cohort.covariates))
     if cohort.reported is not None:
         rows = rows.join(cohort.reported)
     return rows.join(predictor.model.support(cohort, 0)) if role == "test" else rows
+
+
+def _censoring_of(predictor: Predictor, cohort: Cohort) -> CensoringModel:
+    if isinstance(predictor, SurvivalPredictor):
+        return CensoringModel.fit(cohort, predictor.times)
+    return CensoringModel.independent()

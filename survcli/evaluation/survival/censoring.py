@@ -6,6 +6,7 @@ predictions, so that all the models of one cohort share it. A table without it i
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks
 from survcli.data.blocks import large_blocks
 from survcli.data.encoder import Encoder, usable_variables
-from survcli.data.table.predictions import event_probabilities, outcome_of
+from survcli.data.table.predictions import event_probabilities, outcome_of, time_key
 from survcli.evaluation.narrative import validation as narrative
 from survcli.evaluation.scoring import followed_times
 from survcli.evaluation.section import Section
@@ -143,29 +144,21 @@ def _markers(predictions: pd.DataFrame) -> Floats:
     return np.column_stack(kept)
 
 
-def describe_censoring(predictions: pd.DataFrame, metrics: dict, unit: str | None) -> Section:
+def describe_censoring(predictions: pd.DataFrame, metrics: dict[str, Any], unit: str | None) -> Section:
     """Say what the weights follow, and whom a horizon leaves out. `metrics` are those of these predictions."""
     outcome, times = outcome_of(predictions), followed_times(predictions)
-    horizons = Horizons(outcome, times) if outcome.censoring_risk is not None else None
-    if horizons is None or outcome.censoring_risk is None or horizons.censoring.count == 1:
+    if outcome.censoring_risk is None:
         return Section(scoring_methods=[narrative.INDEPENDENT_CENSORING])
-    rows = _some_rows(len(outcome), 1)
+    horizons, rows = Horizons(outcome, times), _some_rows(len(outcome), 1)
     concordance = harrell_c(censoring_until(outcome[rows], times[-1]), outcome.censoring_risk[rows])
     left_out = (~horizons.counts).sum(0)
     findings = [caveat(narrative.unfollowed(times, left_out, len(outcome), unit))]
     if concordance > 0.5 + SMALLEST_DEPARTURE:
         text = narrative.dependent_censoring(concordance, metrics, outcome.competing is not None)
         findings.insert(0, caveat(text, Claim.DEPENDENT_CENSORING))
-    return Section(
-        findings,
-        scoring_methods=[narrative.censoring_methods(horizons.censoring.count)],
-        metrics={
-            "censoring": {
-                "c_index": concordance,
-                "left_out": dict(zip(metrics["brier"], left_out.tolist(), strict=True)),
-            }
-        },
-    )
+    summary = {"c_index": concordance, "left_out": dict(zip(map(time_key, times), left_out.tolist(), strict=True))}
+    methods = narrative.censoring_methods(horizons.censoring.count)
+    return Section(findings, scoring_methods=[methods], metrics={"censoring": summary})
 
 
 def check_censoring(predictions: pd.DataFrame, horizon: float) -> Section:
