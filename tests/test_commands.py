@@ -133,7 +133,7 @@ def test_predict_refuses_a_table_of_another_kind(runs, change, cause):
 
 @pytest.mark.parametrize("source", ["cox", "cox/predictions.csv"])
 def test_evaluating_a_run_again_gives_its_metrics(runs, source):
-    survcli("evaluate", runs / source, *QUICK, "--out", "again")
+    survcli("evaluate", runs / source, *QUICK[:3], "--out", "again")
     found, own = read_json("again/metrics.json")["test"], read_json(runs / "cox/metrics.json")["test"]
     for name in ("c_index", "c_index_ci", "uno_c", "ibs", "auc", "log_rank"):
         assert found[name] == approx(own[name])

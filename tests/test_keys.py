@@ -164,8 +164,8 @@ def test_a_fit_reads_each_key_that_draws_no_warning_or_refusal(model, monkeypatc
             is_refused = section == "evaluation" and not effects.is_reported(name, config.model)
             if not (reads[kind, name] or is_told or is_refused):
                 unread.append(key)
-    # The command and the loading of the config read these.
-    assert set(unread) <= {"trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.checkpoint_seconds"}
+    read_by_the_command, limits = ("devices", "num_nodes", "accelerator"), ("max_epochs", "checkpoint_seconds")
+    assert set(unread) <= {f"trainer.{name}" for name in (*read_by_the_command, *limits)}
 
 
 def test_a_sweep_takes_a_key_that_any_of_its_models_obeys():

@@ -24,7 +24,8 @@ READS = {
     "classes": ALWAYS,
     "numbers": ALWAYS,
 }
-OF_TRAINING = ("max_epochs", "batch_size", "checkpoint_seconds", "callbacks", "logger", "profiler")
+# Limits such as max_epochs are not among these, since a fit without epochs keeps within them.
+OF_TRAINING = ("batch_size", "callbacks", "logger", "profiler")
 
 
 def is_reported(name: str, estimator: Estimator, is_joint: bool = False) -> bool:
