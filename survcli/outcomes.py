@@ -17,6 +17,7 @@ class Feature(StrEnum):
     COMPETING = "competing risks (data.competing)"
     ENTRY = "delayed entry or start/stop rows (data.entry)"
     WEIGHTS = "weights (data.weight)"
+    SAMPLED = "a sample that is not a cohort"
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Outcome:
 
     @property
     def features(self) -> list[Feature]:
-        parts = {Feature.COMPETING: self.competing, Feature.ENTRY: self.entry, Feature.WEIGHTS: self.weight}
-        return [feature for feature, part in parts.items() if part is not None]
+        parts = self.competing, self.entry, self.weight, self.outcome_sampled
+        return [feature for feature, part in zip(Feature, parts, strict=True) if part is not None]
 
     def require_support(self, supported: frozenset[Feature], subject: str, cure: str) -> None:
         """Refuse an outcome that has a feature which the `subject` would ignore."""

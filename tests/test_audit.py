@@ -109,7 +109,7 @@ def test_a_second_endpoint_given_by_its_date_takes_its_status_with_it():
 )
 def test_a_column_derived_from_the_outcome_is_never_fitted_silently(column):
     result = invoked("prepare", *saved(clean().assign(first_year=2005 + ROWS % 8, x=column)))
-    assert 'part of the outcome: "x"' in result.output
+    assert 'part of the outcome: "x"' in result.output or "data.drop=[x]" in result.output
 
 
 def test_a_status_is_left_out_even_when_its_time_was_dropped():

@@ -192,7 +192,7 @@ def test_the_audit_keeps_what_is_known_at_each_start_and_finds_what_is_not():
     }
     assert set(prepared(*saved(honest.assign(**leaks)), "data.entry=entry").remarks.left_out) == {"id", *leaks}
     source = saved(frame.assign(length=frame["time"] - frame["entry"]))
-    assert pasted(refusal(*source, "data.entry=entry")) == ["data.drop=[length]"]
+    assert "length" in prepared(*source, "data.entry=entry").remarks.left_out
 
 
 def test_the_time_since_entry_is_a_leak_and_the_age_at_entry_is_not():

@@ -16,6 +16,7 @@ class Estimand(Settings):
     first_entry: float | None = None
     recurs: bool = False
     weighted: bool = False
+    relative: bool = False  # whether the rows were chosen by their outcome, so that risks can only be compared
 
     @classmethod
     def of(cls, outcome: Outcome, patients: Indices) -> Self:
@@ -24,6 +25,7 @@ class Estimand(Settings):
             first_entry=None if outcome.entry is None else float(outcome.entry.min()),
             recurs=events_recur(outcome, patients),
             weighted=outcome.weight is not None,
+            relative=outcome.outcome_sampled is not None,
         )
 
     def check_scores(self, other: "Estimand") -> None:

@@ -40,6 +40,8 @@ def recalibrate(
 ) -> Results:
     """Return a run of the updated model. The cohort's patients are its `train` rows, since it learned from them."""
     predictor = _recalibratable(predictor)
+    if predictor.estimand.relative or cohort.outcome.outcome_sampled is not None:
+        raise InputError("--recalibrate needs cohorts, and a sample here depends on the outcome.\nLeave it out.")
     before, overlap = predict_external(predictor, training, cohort)
     model, slopes = _recalibrated(predictor.model, cohort, kind)
     end = cohort.time.max()

@@ -51,6 +51,8 @@ class Evaluation(Settings):
 
         If a tenth of the rows are censored together at the end of follow-up, that is the last of them.
         """
+        if train.outcome_sampled is not None:  # such a sample has no absolute risk at any time
+            return np.empty(0)
         if self.times:
             start = 0 if train.entry is None else float(train.entry.min())
             check_times(np.array(self.times), float(train.time.max()), "evaluation.times", start)

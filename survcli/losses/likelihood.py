@@ -16,7 +16,7 @@ class Likelihood(Loss):
     Its `objective` need only handle unweighted rows that are followed from time zero.
     """
 
-    supports = frozenset(Feature)
+    supports = frozenset(Feature) - {Feature.SAMPLED}  # a baseline of its own would be the sample's
 
     def bind(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
         objective = super().bind(outcome, rows)

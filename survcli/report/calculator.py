@@ -22,7 +22,7 @@ def write_calculator(folder: Path, title: str, results: Results, wording: Wordin
     if not isinstance(predictor, SurvivalPredictor) or why_no_calculator(predictor.model):
         return
     model, estimand = predictor.model, predictor.estimand
-    if layout is None or layout.schema_ is None or not has_ranges(model, layout.schema_):
+    if estimand.relative or layout is None or layout.schema_ is None or not has_ranges(model, layout.schema_):
         return
     values = calculator_values(model, predictor.times, layout.schema_)
     values |= {

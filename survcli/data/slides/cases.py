@@ -21,7 +21,7 @@ from survcli.data.slides.modalities import Modalities, asked_for, known_columns,
 from survcli.data.slides.origin import ANOTHER_ENCODER, ANOTHER_SCALE
 from survcli.data.slides.slide import UnusableError
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.cohort_leaks import cohort_leaks
+from survcli.data.table.audit.leaks import cohort_leaks
 from survcli.data.table.audit.verdicts import without_leaks
 from survcli.data.table.competing_column import alert_to_ignored_deaths
 from survcli.data.table.identifiers import barcodes_in, find_id_column, read_ids, read_patient_ids

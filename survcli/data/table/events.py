@@ -10,10 +10,11 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
+from survcli.data.table.audit.censoring import NOT_FITTED
 from survcli.data.table.causes import ILLNESS, Reading, evident_readings, likeliest_causes, marks_the_censored
 from survcli.data.table.labels import label_key, label_of
 from survcli.data.table.layout import Layout
-from survcli.data.table.names import fold, words_of
+from survcli.data.table.names import fold, mentions, words_of
 from survcli.data.table.questions import Question, typed_key
 from survcli.data.table.statuses import (
     ALIVE_NAME,
@@ -59,6 +60,8 @@ def read_status(values: Values, name: str, layout: Layout, remarks: Remarks) -> 
             f'column "{name}" holds {len(counts):,} different values, so it is not an event indicator.\n'
             "Set data.event to the column that says whether the event happened."
         )
+    if name not in layout.trusted(values.frame):
+        _refuse_other_censoring(name, counts, found)
     declared = (*layout.event_value, *(layout.competing or ()))
     unknown = [label for label in counts if UNKNOWN_STATUS.fullmatch(label) and label not in declared]
     if unknown and 2 <= len(counts) - len(unknown) <= 5 and name not in layout.trusted(values.frame):
@@ -241,11 +244,26 @@ def _evident_events(name: str, labels: list[str], found: str) -> list[str]:
             "Set data.event_value to the value that means that the event happened.",
             event_value=[no],
         )
-    likely = [label for label, code in zip(labels, described, strict=True) if code or says_dead(label)]
-    example = (likely or [label for label in labels if label == "1" and "0" in labels] or labels)[-1]
+    possible = [label for label in labels if fold(label) not in (fold(name), "right")] or labels  # not a stray header
+    likely = [label for label in possible if described_outcome(label) or says_dead(label)]
+    if not likely and {"0", "1"} <= set(possible):
+        likely = ["1"]
+    elif set(possible) == {"1", "2"}:  # as in R's survival package
+        likely = ["2"]
     others = " Any other cause then competes with it." if len(labels) > 2 else ""
     raise Question(
         f'column "{name}" holds {found}, so it is unclear which is the event.\n'
-        f"Set data.event_value to {example} if that means that the event happened.{others}",
-        event_value=[example],
+        f"Set data.event_value to {listing(likely or possible, conjunction='or')} if that means that the event "
+        f"happened.{others}",
+        **({"event_value": likely} if len(likely) == 1 else {}),
     )
+
+
+def _refuse_other_censoring(name: str, labels: Iterable[str], found: str) -> None:
+    """Refuse a status that says on which side each time is censored, in words or in brms's codes of -1 to 2."""
+    words = {" ".join(words_of(label)).removesuffix(" censored") or label for label in labels}
+    kinds = [f"{kind}-censored" for kind in ("left", "interval") if kind in words]
+    if "-1" in labels and mentions(CENSORING_NAME, name):
+        kinds.append("left-censored")
+    if kinds and (mentions(CENSORING_NAME, name) or words & {"right", "exact", "none", "interval", "observed"}):
+        raise InputError(f'column "{name}" holds {found}, so some times seem to be {listing(kinds)}.\n{NOT_FITTED}')

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from survcli.arrays import Flags, Floats, Indices
-from survcli.data.table.names import named_like_id, named_like_patient
+from survcli.data.table.names import MATCHED_SET, mentions, named_like_id, named_like_patient
 from survcli.data.table.numbers import matches
 from survcli.data.table.read.frame import as_text, blanks
 from survcli.data.table.values import FIRST_ROWS, Values
@@ -44,6 +44,9 @@ def find_id_column(values: Values, candidates: Sequence[str], time: Floats | Non
         repeats[name] = distinct[name] < len(ids)
     people = [name for name in distinct if name in barcodes or named_like_patient(name)]
     people = [name for name in people if distinct[name] >= min(MIN_ROWS, rows / 2) and (distinct[name] > 2 or rows < 5)]
+    if any(distinct[name] == rows for name in people):  # the patients are named, so a set's id is not theirs
+        sets = [name for name in named if repeats[name] and mentions(MATCHED_SET, name)]
+        people, named = ([name for name in names if name not in sets] for names in (people, named))
     if repeating := [name for name in people if repeats[name]]:
         return min(repeating, key=distinct.__getitem__)
     if time is not None and (found := _found_by_agreement(values, searched, time)):

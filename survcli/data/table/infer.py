@@ -1,6 +1,6 @@
 """Each column's role and kind are decided once, here. Later steps read the columns as the schema says."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from survcli.data.table.names import fold, named_like_id
 from survcli.data.table.numbers import matches
 from survcli.data.table.questions import Problems
 from survcli.data.table.read.frame import UNNAMED, blanks, is_number
-from survcli.data.table.schema import Column, Kind, Role, Schema
+from survcli.data.table.schema import MAX_LEVELS, Column, Kind, Role, Schema
 from survcli.data.table.values import Values
 from survcli.errors import InputError, suggestion
 
@@ -86,11 +86,13 @@ def infer_schema(
     return Schema(columns=columns, where=list(layout.where), decimal=given if frame.origin.separator else ".")
 
 
-def read_covariates(values: Values, schema: Schema, layout: Layout, problems: Problems) -> pd.DataFrame:
-    """Return the covariates, followed by the strata, the treatment and the split, under the schema's names."""
+def read_covariates(
+    values: Values, schema: Schema, layout: Layout, problems: Problems, idle: Collection[str] = ()
+) -> pd.DataFrame:
+    """Return the covariates, then the strata, the treatment and the split. An `idle` one may be unreadable."""
     columns: dict[str, Floats | pd.Categorical] = {}
     for name in schema.named("covariate"):
-        with problems.collecting():
+        with (Problems() if name in idle else problems).collecting():
             if schema.columns[name].kind == "number":
                 advice = " Or list the column in data.drop, or in data.categorical if it holds codes."
                 columns[name] = values.numbers(name, advice)
@@ -174,8 +176,9 @@ def _why_useless(values: Values, name: str, kind: Kind, patients: Indices) -> st
         numbers = values.numbers_and_text(name)[0]
         if (numbers > np.floor(numbers)).any() or np.isnan(numbers).all():
             return None
-        is_id = is_unique(values, name, patients) and (named_like_id(name) or is_counter(numbers))
-        return "identifies the patient or the row" if is_id else None
+        if is_unique(values, name, patients) and (named_like_id(name) or is_counter(numbers)):
+            return "identifies the patient or the row"
+        return "identifies groups of rows" if named_like_id(name) and len(pd.unique(numbers)) > MAX_LEVELS else None
     if is_unique(values, name, patients):
         return "identifies the patient or the row"
     labels = values.categories(name)

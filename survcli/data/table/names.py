@@ -14,6 +14,7 @@ PATIENT_ID = re.compile(
 ROW_ID = re.compile(
     r"(sample|study|row|obs|serial|accession|hospital)(id|no|nr|num|number)|no|nr|nummer|номер|index|unnamed\d+"
 )
+MATCHED_SET = re.compile(r"\bcase|match|\bset|pair|strat")
 ID_WORDS = {"id", "ids", "identifier", "uuid", "barcode", "mrn"}
 
 DEATH = re.compile(
@@ -41,7 +42,6 @@ ARM = re.compile(r"\b(trt|treat|treated|treatment|arm|rx)\b")
 SITE = re.compile(r"\b(site|cent(er|re|ro)|hospital|clinic|zentrum|klinik)\b")
 SIDES = {"l", "r", "left", "right", "od", "os", "links", "rechts", "gauche", "droit", "izquierdo", "derecho"}
 VISIT = re.compile(r"\b(a?visit|visitnum|besuch|visite|visita|timepoint|wave|cycle|визит)\b")
-ENTRY_TIME = re.compile(r"entry|\benter\b|\bt?start\b|\bt0\b|trunc|eintritt")
 DATE = re.compile(r"date|datum|fecha|\bdata\b|\bdt\b|дата")
 
 
@@ -78,17 +78,19 @@ def named_like_id(name: str) -> bool:
     return bool(ID_WORDS.intersection(words) or ROW_ID.fullmatch("".join(words)) or named_like_patient(name))
 
 
+def own_words(name: str) -> list[str]:
+    """Return the words of a name, without those that any time or status may have."""
+    return [word for word in words_of(name) if not OUTCOME_TERMS.fullmatch(word)]
+
+
 def endpoint_stem(name: str) -> str:
     """Return what an endpoint's time and status have in common: "pfs" for PFS_DAYS, and "p" for ptime and pstat."""
-    words = [word for word in words_of(name) if not OUTCOME_TERMS.fullmatch(word)]
-    return re.sub(r"(time|stat|status|event|cens|days|months)$", "", "".join(words))
+    return re.sub(r"(time|stat|status|event|cens|days|months)$", "", "".join(own_words(name)))
 
 
 def named_like_endpoint(name: str) -> bool:
     """Return whether a name is that of an endpoint and nothing more: PFS_STATUS is, and prior_relapse is not."""
-    words = [word for word in words_of(name.rpartition(".")[2]) if not OUTCOME_TERMS.fullmatch(word)]
-    if not words:
-        words = [word for word in words_of(name) if not OUTCOME_TERMS.fullmatch(word)]
+    words = own_words(name.rpartition(".")[2]) or own_words(name)
     if mentions(AT_LAST_CONTACT, name):
         return True
     return bool(words) and (all(map(ENDPOINTS.fullmatch, words)) or bool(ENDPOINTS.fullmatch(endpoint_stem(name))))

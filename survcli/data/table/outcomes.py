@@ -6,7 +6,7 @@ import numpy as np
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
-from survcli.data.table.audit import follow_up
+from survcli.data.table.audit import censoring, follow_up
 from survcli.data.table.competing_column import at_its_own_time, with_second_status
 from survcli.data.table.events import Status, causes_that_occur, read_status
 from survcli.data.table.layout import Layout
@@ -69,6 +69,8 @@ def _checked_time(
     time = np.where(is_contact, times.get("censor_time", times["time"]), times["time"])
     # The checks that compare events with censorings pass over the competing events, which are neither.
     event = np.where(status.competed, np.nan, status.event)
+    censoring.refuse_intervals_of_time(values, layout, names, times["time"], event)
+    problems += censoring.discharge_questions(values, layout, names, time, event)
     problems += follow_up.contradictions(values, names, event, times, layout.trusted(frame))
     if entry is None:  # an earlier interval has no event, though it may carry the date of a later one
         problems += follow_up.records_of_the_event(

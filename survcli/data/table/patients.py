@@ -1,19 +1,21 @@
 """Training and validation share these steps, which find each row's patient and outcome."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import pandas as pd
 
 from survcli.arrays import Flags
 from survcli.cohort import Cohort, Remarks
-from survcli.data.table.audit.follow_up import is_death
 from survcli.data.table.audit.patient_rows import Rows
 from survcli.data.table.audit.rows import audit_rows
-from survcli.data.table.dates import days_since_epoch
-from survcli.data.table.identifiers import find_id_column, is_barcode
+from survcli.data.table.audit.sampling import as_matched_sets, without_made_rows
+from survcli.data.table.identifiers import find_id_column
 from survcli.data.table.layout import Layout
-from survcli.data.table.names import named_like_id, named_like_patient
 from survcli.data.table.outcomes import read_outcome
 from survcli.data.table.schema import Role
 from survcli.data.table.targets import read_targets
+from survcli.data.table.unused import unused_columns
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 from survcli.outcomes import Outcome, Targets
@@ -42,32 +44,18 @@ def id_column_of(
     return find_id_column(values, [name for name in frame.columns if name not in taken], time)
 
 
-def one_outcome_each(
-    cohort: Cohort, used: Collection[str], fixed: Collection[str], values: Values, layout: Layout, remarks: Remarks
+def with_audited_rows(
+    cohort: Cohort, unused: Sequence[str], fixed: Collection[str], values: Values, layout: Layout, remarks: Remarks
 ) -> Cohort:
-    """Audit the rows of a survival cohort. See `Rows` for the `used` and the `fixed` columns."""
-    frame, column = values.frame, cohort.id_column
-    names, interval = layout.outcome_names(frame), None
-    if layout.start and not layout.entry:
-        columns = [names["start"], names["time"]]
-        ends = days_since_epoch(values, columns, layout.date_order, layout.subtract_start)
-        start, stop = ends or [values.numbers(name) for name in columns]
-        interval = names["start"], start, stop
-    trusted = layout.trusted(frame)
-    rows = Rows(
-        cohort,
-        used,
-        fixed,
-        frame,
-        interval,
-        is_person=bool(column and (named_like_patient(column) or not named_like_id(column) or is_barcode(cohort.ids))),
-        is_death=is_death(values, names["event"]),
-        trusted=trusted,
-        time_column=names["time"],
-        event_column=names["event"],
-        entry_column=names.get("entry"),
-    )
-    return audit_rows(rows, remarks)
+    """Audit the rows of a survival cohort. What a row is may show only in the `unused` columns, which it gains.
+
+    The `fixed` columns must be the same on all of a patient's rows.
+    """
+    table = pd.concat([cohort.covariates, unused_columns(values, unused, layout, cohort.time)], axis=1)
+    rows = Rows(replace(cohort, covariates=table), cohort.covariates.columns, fixed, values, layout)
+    if matched := as_matched_sets(rows, remarks):  # a control may be drawn again, or become a case
+        return matched
+    return audit_rows(replace(rows, cohort=without_made_rows(rows, remarks)), remarks)
 
 
 def refuse_scattered(values: Values, complete: Flags) -> None:

@@ -49,6 +49,8 @@ def read_predictions(
     values = values[complete]
     if layout.competing is None and outcome.competing is None and values.frame.matches("competing"):
         outcome = replace(outcome, competing=_competing_causes(values, outcome))
+    if "outcome_sampled" in values.frame.columns:
+        outcome = replace(outcome, outcome_sampled=np.ones(len(outcome), bool))
 
     predictions = _scored_columns(values, layout).join(
         [_curves(values, outcome), _reported_columns(values, layout, outcome, reported)]

@@ -21,12 +21,23 @@ class Question(InputError):  # noqa: N818
     """This is a refusal that proposes a reading, which only the user can confirm.
 
     `keys` are the settings of `data` that give the likeliest reading; a list adds to what the key already holds.
+    Without evidence for one reading there are none. `options` gives the keys, or the advice, for each that fits.
     `trust` names the columns that could instead be taken as they are.
     """
 
-    def __init__(self, text: str, trust: Sequence[str] = (), **keys: Any) -> None:
-        self.text, self.trust, self.keys = text, list(trust), keys
-        super().__init__("\n".join([text, *_lines_to_paste([self], {})]))
+    def __init__(
+        self, text: str, trust: Sequence[str] = (), options: Mapping[str, Any] | None = None, **keys: Any
+    ) -> None:
+        self.text, self.trust, self.options, self.keys = text, list(trust), options or {}, keys
+        super().__init__("\n".join([self.with_options({}), *_lines_to_paste([self], {})]))
+
+    def with_options(self, given: Mapping[str, Any]) -> str:
+        """Return the text with a line for each reading, which keeps what the `given` keys hold."""
+        lines = [self.text]
+        for meaning, cure in self.options.items():
+            advice = f"{cure}." if isinstance(cure, str) else f"add {_typed([cure], given)}"
+            lines.append(f"If {meaning}, {advice}")
+        return "\n".join(lines)
 
 
 class Problems(list[InputError]):
@@ -52,12 +63,12 @@ class Refusal(InputError):  # noqa: N818
     """This reports several problems. `given` holds the current values of the keys, which a pasted line must keep."""
 
     def __init__(self, problems: Sequence[InputError], given: Mapping[str, Any] | None = None) -> None:
-        self.problems = list({str(problem): problem for problem in problems}.values())
-        texts = [problem.text if isinstance(problem, Question) else str(problem) for problem in self.problems]
+        self.problems, given = list({str(problem): problem for problem in problems}.values()), given or {}
+        texts = [each.with_options(given) if isinstance(each, Question) else str(each) for each in self.problems]
         if len(texts) > 1:
             shown = (f"{number}. " + text.replace("\n", "\n   ") for number, text in enumerate(texts, 1))
             texts = [f"the table has {len(texts):,} problems.", *list(shown)[:PROBLEMS_SHOWN]]
-        super().__init__("\n".join([*texts, *_lines_to_paste(self.problems, given or {})]).strip())
+        super().__init__("\n".join([*texts, *_lines_to_paste(self.problems, given)]).strip())
 
 
 def with_all_problems(read: Callable[[S, Remarks], T], settings: S, remarks: Remarks) -> T:
@@ -66,17 +77,18 @@ def with_all_problems(read: Callable[[S, Remarks], T], settings: S, remarks: Rem
     One problem can hide another: nothing can be compared with an event whose coding is unclear. So after a question
     the file is read again with the likeliest answer, only to find what else there is to ask.
     """
-    answered: list[InputError] = []
+    answered: list[Question] = []
+    answers: dict[str, Any] = {}
     for _ in range(MAX_ATTEMPTS):
         problems, own = Problems(), Remarks()
         with problems.collecting():
-            result = read(settings.replace(**_answers(answered, vars(settings))), own)
+            result = read(settings.replace(**answers), own)
         if not problems and not answered:
             remarks.include([own])
             return result
-        before = _answers(answered, vars(settings))
         answered += [problem for problem in problems if isinstance(problem, Question) and problem.keys]
-        if _answers(answered, vars(settings)) == before:
+        before, answers = answers, _merged([question.keys for question in answered], vars(settings))
+        if answers == before:
             break
     raise Refusal([*answered, *problems], vars(settings))
 
@@ -93,21 +105,23 @@ def _quoted(item: str) -> str:
     return f"'{item}'" if '"' in item else f'"{item}"'
 
 
-def _answers(problems: Sequence[InputError], given: Mapping[str, Any]) -> dict[str, Any]:
-    answers: dict[str, Any] = {}
-    for question in problems:
-        for key, value in question.keys.items() if isinstance(question, Question) else ():
-            if isinstance(value, list):
-                value = tuple(dict.fromkeys([*answers.get(key, given.get(key) or ()), *value]))
-            answers[key] = value
-    return answers
+def _merged(answers: Sequence[Mapping[str, Any]], given: Mapping[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for key, value in (item for keys in answers for item in keys.items()):
+        if isinstance(value, list):
+            value = tuple(dict.fromkeys([*merged.get(key, given.get(key) or ()), *value]))
+        merged[key] = value
+    return merged
+
+
+def _typed(answers: Sequence[Mapping[str, Any]], given: Mapping[str, Any]) -> str:
+    return " ".join(typed_key(key, value) for key, value in _merged(answers, given).items())
 
 
 def _lines_to_paste(problems: Sequence[InputError], given: Mapping[str, Any]) -> list[str]:
-    lines = []
-    if answers := _answers(problems, given):
-        lines.append("If that is right, add: " + " ".join(typed_key(key, value) for key, value in answers.items()))
-    if trusted := [name for each in problems if isinstance(each, Question) for name in each.trust]:
-        names = list(dict.fromkeys([*given.get("trust", ()), *trusted]))
-        lines.append(f"To take the values as they are, add: {typed_key('trust', names)}")
-    return lines
+    questions = [each for each in problems if isinstance(each, Question)]
+    lines = {
+        "If that is right": _typed([each.keys for each in questions], given),
+        "To take the values as they are": _typed([{"trust": each.trust} for each in questions if each.trust], given),
+    }
+    return [f"{condition}, add: {keys}" for condition, keys in lines.items() if keys]

@@ -14,14 +14,13 @@ from survcli.data.table.identifiers import find_id_column, patient_ids, read_ids
 from survcli.data.table.infer import given_roles
 from survcli.data.table.layout import Layout
 from survcli.data.table.observation import new_entries
-from survcli.data.table.patients import id_column_of, one_outcome_each, read_outcomes
+from survcli.data.table.patients import id_column_of, read_outcomes, with_audited_rows
 from survcli.data.table.period import for_validation
 from survcli.data.table.questions import Problems, with_all_problems
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.reported import read_reported
 from survcli.data.table.schema import Schema
-from survcli.data.table.unused import unused_columns
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 from survcli.outcomes import Unknown
@@ -110,12 +109,9 @@ class Reader(Layout):
         if cohort.has_targets:
             return cohort
 
-        # What a row is may show only in the columns that the model does not use.
         taken = {*roles, *frame.repeated, *frame.present([id_column, *covariates])}
-        unused = unused_columns(values, [name for name in frame.columns if name not in taken], self, cohort.time)
-        fixed = [name for name in (inputs.strata, inputs.treatment) if name]
-        whole = replace(cohort, covariates=pd.concat([covariates, unused], axis=1))
-        whole = one_outcome_each(whole, list(covariates), fixed, values, self, remarks)
+        unused, fixed = [name for name in frame.columns if name not in taken], {inputs.strata, inputs.treatment}
+        whole = with_audited_rows(cohort, unused, list(filter(None, fixed)), values, self, remarks)
         if lost := [name for name in covariates if name not in whole.covariates]:
             raise InputError(
                 f"the model needs {listing(lost)}, but a patient's rows often have different values there.\n"

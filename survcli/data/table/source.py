@@ -10,16 +10,16 @@ import pandas as pd
 from pydantic import model_validator
 
 from survcli.cohort import Cohort, Remarks
+from survcli.data.formula import parse_formula
 from survcli.data.source import Source
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.cohort_leaks import cohort_leaks
-from survcli.data.table.audit.leaks import target_leaks
-from survcli.data.table.audit.verdicts import without_leaks
+from survcli.data.table.audit.leaks import are_histories, cohort_leaks, target_leaks
+from survcli.data.table.audit.verdicts import Leak, without_leaks
 from survcli.data.table.competing_column import alert_to_ignored_deaths
 from survcli.data.table.identifiers import patient_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.layout import Layout
-from survcli.data.table.patients import id_column_of, one_outcome_each, read_outcomes, refuse_scattered
+from survcli.data.table.patients import id_column_of, read_outcomes, refuse_scattered, with_audited_rows
 from survcli.data.table.period import for_training
 from survcli.data.table.questions import Problems, Refusal, with_all_problems
 from survcli.data.table.read.files import digest_of
@@ -27,8 +27,8 @@ from survcli.data.table.read.frame import Frame
 from survcli.data.table.reader import Reader
 from survcli.data.table.reported import read_reported
 from survcli.data.table.schema import Schema
-from survcli.data.table.unused import unused_columns
 from survcli.data.table.values import Values
+from survcli.data.visits.later import later_visit_leaks
 from survcli.errors import InputError
 
 
@@ -56,6 +56,8 @@ class FileSource(Source):
 
 
 class Table(Reader, FileSource):
+    formula_: str | None = None  # the model's, with any other covariate that the report needs
+
     @model_validator(mode="after")
     def _has_an_outcome(self) -> Self:
         if not self.target:
@@ -80,7 +82,7 @@ class Table(Reader, FileSource):
         return with_all_problems(partial(_read, frame, split_column), self, remarks)
 
 
-def _read(frame: Frame, split_column: str | None, layout: Layout, remarks: Remarks) -> tuple[Cohort, Schema]:
+def _read(frame: Frame, split_column: str | None, layout: Table, remarks: Remarks) -> tuple[Cohort, Schema]:
     """Infer the schema of a frame, and audit its cohort. A step goes on after a problem wherever it can."""
     problems, values, outcomes = Problems(), layout.values(frame, remarks), None
     roles = given_roles(values, layout, split_column)
@@ -98,38 +100,47 @@ def _read(frame: Frame, split_column: str | None, layout: Layout, remarks: Remar
     if id_column and not layout.id:
         remarks.left_out[id_column] = "identifies the patient or the row"
     schema = infer_schema(values, layout, roles, pd.factorize(ids)[0], remarks)
-    covariates = read_covariates(values, schema, layout, problems)
+    idle = _outside_the_formula(schema.named("covariate"), layout.formula_)
+    covariates = read_covariates(values, schema, layout, problems, idle)
+    codes = code_questions(values, covariates, layout.trusted(frame))
     if outcomes is None or not has_patients:
-        raise Refusal([*problems, *code_questions(values, covariates, layout.trusted(frame))])
+        raise Refusal([*problems, *(question for question in codes if question.trust[0] not in idle)])
 
     cohort = Cohort(ids, covariates, outcomes, id_column=id_column, **schema.strata_and_treatment())
     with problems.collecting():
         cohort = replace(cohort, reported=read_reported(values, layout, covariates.columns))
     with problems.collecting():
-        cohort = _audited(cohort, schema, values, layout, problems, remarks)
+        cohort, leaks = _audited(cohort, schema, values, layout, remarks)
+        # A doubt about a column that the model will not use only keeps it out of the description of the patients.
+        doubted = idle & {*leaks, *(question.trust[0] for question in codes)} - layout.forced(frame)
+        cohort = replace(cohort, covariates=cohort.covariates.drop(columns=list(doubted), errors="ignore"))
+        remarks.left_out |= dict.fromkeys(sorted(idle.difference(cohort.covariates)), "is not in model.formula")
+        if layout.formula_:  # it may name the periods of follow-up, to let an effect change with time
+            leaks = {name: each for name, each in leaks.items() if each.readings or each.flatters}
+        cohort = without_leaks(cohort, leaks, layout.forced(frame), problems, remarks)
+    problems += [question for question in codes if question.trust[0] in cohort.covariates]
     problems.stop()
     return replace(cohort, covariates=with_split_named(cohort.covariates, schema, split_column)), schema
 
 
+def _outside_the_formula(covariates: list[str], formula: str | None) -> set[str]:
+    if formula is None:
+        return set()
+    return set(covariates) - {effect.column for term in parse_formula(formula, covariates) for effect in term}
+
+
 def _audited(
-    cohort: Cohort, schema: Schema, values: Values, layout: Layout, problems: Problems, remarks: Remarks
-) -> Cohort:
+    cohort: Cohort, schema: Schema, values: Values, layout: Layout, remarks: Remarks
+) -> tuple[Cohort, dict[str, Leak]]:
+    """Return the cohort with one outcome for each patient, and the table's columns that are tied to that outcome."""
     frame, used, fixed = values.frame, cohort.covariates.columns, schema.named("strata", "treatment", "split")
-    codes = code_questions(values, cohort.covariates, layout.trusted(frame))
-    try:
-        if cohort.has_targets:
-            leaks = target_leaks(cohort.covariates.drop(columns=fixed), cohort.targets)
-        else:
-            alert_to_ignored_deaths(cohort, values, layout, remarks)
-            unused = [*schema.named("left out"), *frame.present([layout.competing_column(frame)])]
-            evidence = pd.concat([cohort.covariates, unused_columns(values, unused, layout, cohort.time)], axis=1)
-            cohort = one_outcome_each(replace(cohort, covariates=evidence), used, fixed, values, layout, remarks)
-            evidence, settled = cohort.covariates, layout.settled(frame)
-            leaks = cohort_leaks(
-                evidence.drop(columns=fixed), cohort.stratified_by(None), cohort.patient_codes, settled
-            )
-            cohort = replace(cohort, covariates=evidence.loc[:, evidence.columns.isin(used)])
-        cohort = without_leaks(cohort, leaks, layout.forced(frame), problems, remarks)
-    finally:  # a code matters only in a column that stays
-        problems += [question for question in codes if question.trust[0] in cohort.covariates]
-    return cohort
+    if cohort.has_targets:
+        return cohort, target_leaks(cohort.covariates.drop(columns=fixed), cohort.targets)
+    alert_to_ignored_deaths(cohort, values, layout, remarks)
+    unused = [*schema.named("left out"), *frame.present([layout.competing_column(frame)])]
+    cohort = with_audited_rows(cohort, unused, fixed, values, layout, remarks)
+    table, outcome = cohort.covariates, cohort.stratified_by(None)
+    patients, examined = cohort.patient_codes, table.drop(columns=fixed)
+    leaks = later_visit_leaks(examined, outcome, patients) if are_histories(outcome, patients) else {}
+    leaks |= cohort_leaks(examined.drop(columns=list(leaks)), outcome, patients, layout.settled(frame))
+    return replace(cohort, covariates=table.loc[:, table.columns.isin(used)]), leaks

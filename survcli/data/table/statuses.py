@@ -5,8 +5,8 @@ import re
 from survcli.data.table.names import fold
 
 DEAD = (
-    *("dead", "died", "death", "deceased", "tot", "verstorben", "décédé", "décédée", "fallecido", "muerto", "morto"),
-    *("décès", "deceduto", "óbito", "overleden", "умер", "死亡"),
+    *("dead", "died", "death", "deceased", "expired", "tot", "verstorben", "décédé", "décédée", "fallecido", "muerto"),
+    *("morto", "décès", "deceduto", "óbito", "overleden", "умер", "死亡"),
 )
 ALIVE = ("alive", "living", "lebend", "lebt", "vivant", "vivante", "vivo", "in leven", "жив", "生存")
 # These say what happened, whatever the column is called.

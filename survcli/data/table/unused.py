@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.data.table.audit.restated import rank_correlation
-from survcli.data.table.dates import days_since_epoch
+from survcli.data.table.audit.evidence import rank_correlation
+from survcli.data.table.dates import DAYS, days_since_epoch
 from survcli.data.table.infer import kind_of
 from survcli.data.table.layout import Layout
 from survcli.data.table.values import Values
@@ -23,7 +23,7 @@ MAX_DATES_TO_PAIR = 8
 def unused_columns(values: Values, names: Sequence[str], layout: Layout, time: Floats) -> pd.DataFrame:
     """Read the first columns among `names`, leaving out any that cannot be read.
 
-    A date becomes the days since follow-up began, so that the date of a relapse is seen to be another endpoint.
+    A date becomes the time since follow-up began, so that the date of a relapse is seen to be another endpoint.
     """
     columns: dict[str, Floats | pd.Categorical] = {}
     dates: dict[str, Floats] = {}
@@ -38,7 +38,7 @@ def unused_columns(values: Values, names: Sequence[str], layout: Layout, time: F
                 columns[name] = values.categories(name)
     if dates:
         start = _start_of_follow_up(values, layout, list(dates.values()), time)
-        columns |= {name: days - start for name, days in dates.items()}
+        columns |= {name: (days - start) / DAYS[layout.time_unit or "days"] for name, days in dates.items()}
     return pd.DataFrame(columns, index=range(len(values.frame)))
 
 

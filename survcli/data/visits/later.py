@@ -12,9 +12,17 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
-from survcli.data.table.audit.other_statuses import CLEAR, SLIPS, agrees_with_event
-from survcli.data.table.audit.restated import MAX_RANK_CORRELATION, MIN_ROWS, as_numbers, rank_correlation
-from survcli.data.table.audit.screening import most_related, sample_rows
+from survcli.data.table.audit.evidence import (
+    CLEAR,
+    MAX_RANK_CORRELATION,
+    MIN_ROWS,
+    SLIPS,
+    agrees_with_event,
+    as_numbers,
+    most_related,
+    rank_correlation,
+    sample_rows,
+)
 from survcli.data.table.audit.verdicts import Leak, Verdict
 from survcli.outcomes import Outcome
 

@@ -7,11 +7,15 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, VisitCohort
-from survcli.data.table.audit.cohort_leaks import cohort_leaks
-from survcli.data.table.audit.leaks import MAX_BANDS, target_leaks
-from survcli.data.table.audit.other_statuses import divides_the_events
-from survcli.data.table.audit.restated import as_numbers, follows_time
-from survcli.data.table.audit.screening import most_related, sample_rows
+from survcli.data.table.audit.evidence import (
+    MAX_BANDS,
+    as_numbers,
+    divides_the_events,
+    follows_time,
+    most_related,
+    sample_rows,
+)
+from survcli.data.table.audit.leaks import cohort_leaks, target_leaks
 from survcli.data.table.audit.verdicts import ONLY_FOR_SURVIVORS, Leak, Verdict
 from survcli.data.visits.labels import remaining_follow_up
 from survcli.data.visits.later import later_visit_leaks

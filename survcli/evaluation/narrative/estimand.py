@@ -11,10 +11,16 @@ from survcli.evaluation.narrative.common import interval
 from survcli.stats.incidence import FEW_AT_RISK
 
 WEIGHTED_FIT = "The model was fitted with sampling weights, so it describes the population that they stand for."
+NOT_A_COHORT = (
+    "The sample is not a cohort, since its rows depend on their outcome. So patients are only ranked, and there is no "
+    "absolute risk, survival curve, calibration or calculator."
+)
 
 
 def quantity(estimand: Estimand) -> str:
     """Say what is predicted and scored. Plain survival needs no words."""
+    if estimand.relative:
+        return NOT_A_COHORT
     sentences = []
     if estimand.causes is not None:
         sentences.append(f"Predictions are the cumulative incidence of the event, {with_competing(estimand.causes)}.")
@@ -27,6 +33,8 @@ def quantity(estimand: Estimand) -> str:
 
 def predicted_columns(estimand: Estimand, entry: Floats | None, times: Floats) -> list[str]:
     """Say what `predict`'s columns mean, for rows that enter at these times."""
+    if estimand.relative:
+        return [NOT_A_COHORT]
     sentences = []
     if estimand.causes is not None:
         sentences.append(

@@ -9,6 +9,7 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, SlideCohort
 from survcli.data.table.predictions import incidence_columns, outcome_columns
+from survcli.errors import InputError
 from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import development
 from survcli.evaluation.narrative import estimand as about_estimand
@@ -81,6 +82,8 @@ class SurvivalPredictor(Predictor[M]):
         )
 
     def at_times(self, times: Floats, asked_by: str) -> Self:
+        if self.estimand.relative:
+            raise InputError(f"{about_estimand.NOT_A_COHORT}\nLeave out {asked_by}.")
         check_times(times, self.follow_up, asked_by, self.estimand.first_entry or 0)
         return replace(self, times=np.unique(times))
 
@@ -103,6 +106,8 @@ class SurvivalPredictor(Predictor[M]):
             **self._columns(prediction, patients),
             "median_survival": prediction.median(),
         }
+        if self.estimand.relative:
+            del columns["median_survival"]
         return pd.concat([pd.DataFrame(columns), arms], axis=1)
 
     def as_predicted(self, patients: Cohort, predictions: pd.DataFrame) -> Cohort:
@@ -113,6 +118,8 @@ class SurvivalPredictor(Predictor[M]):
         return replace(patients, covariates=patients.covariates.assign(**{treatment: filled}))
 
     def interval_columns(self, patients: Cohort) -> tuple[pd.DataFrame, Section]:
+        if self.estimand.relative:
+            return pd.DataFrame(), Section()
         said = Section(methods=[about_explanation.intervals(self.intervals.why_none)])
         if self.intervals.why_none:
             return pd.DataFrame(), said
@@ -156,7 +163,9 @@ class SurvivalPredictor(Predictor[M]):
         spelled = replace(outcome, strata=model.inputs.spelled_strata(cohort.covariates))
         columns = {"id": cohort.ids, "split": role, **outcome_columns(outcome), **self._columns(prediction, cohort)}
         rows = pd.DataFrame(columns | {"cost": prediction.costs(spelled)})
-        if outcome.entry is not None:
+        if self.estimand.relative or outcome.outcome_sampled is not None:
+            rows = rows.drop(columns=list(curve_columns(prediction, self.times)))
+        elif outcome.entry is not None:
             rows["expected_events"] = prediction.expected_events(outcome)
         elif outcome.competing is None:
             rows["squared_error"] = prediction.squared_errors(outcome)
@@ -190,7 +199,7 @@ class SurvivalPredictor(Predictor[M]):
     def check_development(self, learning: Cohort, is_tested: bool, settings: Evaluation) -> Section:
         model = self.model
         terms = len(model.design.columns if isinstance(model, LinearModel) else model.inputs.encoder.terms)
-        if not terms:
+        if not terms or self.estimand.relative:
             return Section()
         section = check_sample_size(learning, terms, self.times, settings.anticipated_r2, is_tested)
         section = section.made_by("anticipated_r2")
@@ -204,7 +213,7 @@ class SurvivalPredictor(Predictor[M]):
         return section + bootstrap_refits(model, learning, self.times, settings).made_by("refits")
 
     def explain(self, learning: Cohort, settings: Evaluation) -> Section:
-        about_calculator = Section([note(why_no_calculator(self.model))])
+        about_calculator = Section([] if self.estimand.relative else [note(why_no_calculator(self.model))])
         model, learning = self.model.narrowed(learning, learned=True)
         if isinstance(learning, SlideCohort) or not settings.effects:
             return about_calculator

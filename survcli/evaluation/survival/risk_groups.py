@@ -116,6 +116,8 @@ def describe_risk_groups(
     Unless the patients are held out, the groups were fitted to their outcomes, and no test is valid.
     """
     outcome, patients = outcome_of(predictions), pd.factorize(predictions["id"])[0]
+    if outcome.outcome_sampled is not None:  # the curves would describe the sampling
+        return Section(), {}
     if outcome.entry is not None:  # no horizon is scored
         scored_times = followed(outcome, times_of(predictions), FEW_AT_RISK)
     groups = named_groups(predictions["risk_group"].to_numpy())

@@ -27,9 +27,9 @@ MANY_TIMES = 20
 COLUMNS_TO_COMPARE = 300
 
 
-def is_death(values: Values, event_column: str) -> bool:
-    """Return whether the event is a death, by the column's name or its labels."""
-    return mentions(DEATH, event_column) or any(map(says_dead, values.categories(event_column).categories))
+def is_death(values: Values, status: str, rows: Flags | slice = slice(None)) -> bool:
+    """Return whether a status records a death, by its name or by its labels in these rows."""
+    return mentions(DEATH, status) or any(map(says_dead, values.categories(status)[rows].dropna().unique()))
 
 
 def coded_times(values: Values, names: list[str], trusted: Collection[str]) -> Problems:

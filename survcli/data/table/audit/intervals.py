@@ -1,20 +1,32 @@
-"""Are the rows intervals of follow-up, as in a start/stop table?"""
+"""Are the rows intervals of follow-up, as in a start/stop table, and do a patient's make up one history?"""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats
+from survcli.arrays import Flags, Floats
+from survcli.cohort import Cohort, Remarks
 from survcli.data.table.audit.patient_rows import Rows
+from survcli.data.table.dates import days_since_epoch
 from survcli.data.table.questions import Question, typed_key
+from survcli.errors import InputError, counted
 
 ROWS_TO_SEARCH = 10_000
 COLUMNS_TO_SEARCH = 40
+ROUNDING = 1e-9  # of the time, by which a row may start before the last one stops
+MANY_EVENTS = 10
+MULTI_STATE = "survcli does not fit multi-state data. Keep each patient's rows up to the event to analyse."
 
 
 def refuse_intervals(rows: Rows, repeats: bool) -> None:
     """Refuse rows that begin where another ends."""
     cohort = rows.cohort
-    candidates = [rows.interval] if rows.interval else []
+    candidates, layout = [], rows.layout
+    if "start" in rows.names:
+        columns = [rows.names["start"], rows.time_column]
+        ends = days_since_epoch(rows.values, columns, layout.date_order, layout.subtract_start)
+        candidates.append((columns[0], *(ends or map(rows.values.numbers, columns))))
     numeric = rows.table.select_dtypes("number")
     first_rows = numeric.iloc[:1000].to_numpy()
     starts_earlier = (first_rows <= cohort.time[:1000, None]).all(0)
@@ -38,7 +50,7 @@ def refuse_intervals_without_ids(rows: Rows) -> None:
     """Refuse start/stop rows that name no patient, since a split would then put one patient on both sides."""
     entry, time = rows.cohort.entry, rows.cohort.time
     assert entry is not None
-    if rows.entry_column in rows.trusted:
+    if (name := rows.names["entry"]) in rows.trusted:
         return
     starts, stops = pd.Series(entry[entry > 0]).value_counts(), pd.Series(time).value_counts()
     continued = np.minimum(starts, stops.reindex(starts.index, fill_value=0)).sum()
@@ -47,10 +59,10 @@ def refuse_intervals_without_ids(rows: Rows) -> None:
     is_chained = continued >= 0.95 * starts.sum() and _continues_other_rows(entry, time)
     if is_chained or _continue_alike_rows(rows, entry) or (is_fine and continued >= max(10, 0.3 * len(time))):
         raise Question(
-            f'the rows seem to be intervals of follow-up: a row starts, in "{rows.entry_column}", where another stops. '
+            f'the rows seem to be intervals of follow-up: a row starts, in "{name}", where another stops. '
             "No column shows whose they are, so a patient could be both trained on and tested on.\n"
             "Name the patient in data.id, unless each row is a different patient.",
-            trust=[str(rows.entry_column)],
+            trust=[name],
         )
 
 
@@ -87,7 +99,7 @@ def intervals_refusal(rows: Rows, evidence: str, start: str = "") -> Question:
         f"the rows are intervals of follow-up: {evidence}. Fitted as separate patients they would give wrong results.\n"
     )
     trust = [rows.cohort.id_column or start]
-    if rows.interval and start == rows.interval[0]:
+    if start == rows.names.get("start"):
         cure = (
             f"Replace data.start with {typed_key('entry', start)}. If it holds dates, also set data.start to the date "
             "that is time zero."
@@ -98,3 +110,53 @@ def intervals_refusal(rows: Rows, evidence: str, start: str = "") -> Question:
     return Question(
         text + "Add data.entry= with the column of the time at which each row starts, or use data=visits.", trust
     )
+
+
+def overlaps(rows: Rows) -> Flags:
+    """Flag the pairs in which a row starts before the earlier one stops."""
+    first, second = rows.pairs
+    return np.asarray(rows.cohort.entry)[second] < rows.cohort.time[first] * (1 - ROUNDING)
+
+
+def as_histories(rows: Rows, remarks: Remarks) -> Cohort:
+    """Return start/stop rows with each patient's together and in order of time, or refuse them."""
+    cohort, (first, second) = rows.cohort, rows.pairs
+    outcome, id_column, status = cohort.stratified_by(None), str(cohort.id_column), rows.names["event"]
+    if (overlapping := overlaps(rows)).any():
+        raise Question(
+            f"the intervals of a patient overlap, for {rows.patients_of(overlapping)}.\nEach row must start at or "
+            f'after the end of the one before. If "{id_column}" names families or matched sets, give the patient in '
+            f"data.id. If there is a row for each possible transition: {MULTI_STATE}",
+            trust=[id_column],
+        )
+    if (after := outcome.competed[first]).any():
+        raise InputError(
+            f"a row follows a competing event, for {rows.patients_of(after)}.\nA competing event ends follow-up, so "
+            f"these are multi-state rows. {MULTI_STATE} If it does not preclude the event, leave it out of "
+            "data.competing, as in data.competing=[]."
+        )
+    repeated = cohort.event[first]
+    recurrent = (np.bincount(rows.patients, cohort.event) > 1).sum()
+    if repeated.any() and status not in rows.trusted:
+        if not recurrent and not rows.is_death and len(rows.values.categories(status).categories) > 2:
+            raise InputError(
+                f'by "{status}", patients go on to other states after the event, which never recurs: '
+                f"{rows.patients_of(repeated)}.\n{MULTI_STATE}"
+            )
+        is_final = repeated.sum() >= MANY_EVENTS and (repeated == cohort.event[second]).all() and not repeated.all()
+        if rows.is_death or is_final:
+            fault = "the status is the same on all of a patient's rows" if is_final else "a row follows a death"
+            raise Question(
+                f'by "{status}", {fault}, for {rows.patients_of(repeated)}.\n'
+                "Mark an event only on the row that ends with it.",
+                trust=[status],
+            )
+    remarks.note(
+        f'By "{id_column}", the {len(cohort):,} rows are intervals of {counted(cohort.ids.nunique(), "patient")}, who '
+        "are split and resampled whole. A row's covariates must be known when it starts."
+    )
+    if recurrent:
+        remarks.note(f"The events are recurrent: {counted(recurrent, 'patient')} had more than one.")
+    entry = np.array(cohort.entry)
+    entry[second] = np.maximum(entry[second], cohort.time[first])
+    return replace(cohort, observed=replace(outcome, entry=entry))[np.lexsort((entry, rows.patients))]

@@ -10,7 +10,7 @@ from scipy.special import bdtrc
 from survcli.arrays import Flags, Floats
 from survcli.outcomes import Outcome
 
-DAYS_PER_UNIT = np.array([1 / 24, 1, 7, 30.3, 365.25])  # hours to years; a month may be 30 or 30.44 days
+DAYS_PER_UNIT = np.array([1 / 24, 1, 7, 365.25 / 12, 365.25])  # hours to years
 FACTORS = np.unique(np.divide.outer(DAYS_PER_UNIT, DAYS_PER_UNIT))
 SLACK = 0.02  # of the time, for the ways in which people convert units
 MIN_DISTINCT = 5
@@ -84,6 +84,7 @@ def pairs_that_give_the_time(table: pd.DataFrame, outcome: Outcome) -> dict[str,
         with_time, variance = covariance[-1, :-1], np.diag(covariance)
         spread = np.add.outer(variance[:-1], variance[:-1]) - 2 * covariance[:-1, :-1]
         with np.errstate(invalid="ignore", divide="ignore"):
+            spread = np.where(spread > 1e-9 * variance[:-1], spread, np.nan)  # two copies of a column give nothing
             correlation = np.subtract.outer(with_time, with_time) / np.sqrt(spread * variance[-1])
             alone = np.abs(with_time) / np.sqrt(variance[:-1] * variance[-1])
         for first, second in permutations(range(len(names)), 2):

@@ -9,8 +9,14 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort
-from survcli.data.table.audit.restated import as_numbers
+from survcli.data.table.audit.evidence import as_numbers
+from survcli.data.table.audit.follow_up import is_death
+from survcli.data.table.identifiers import is_barcode
+from survcli.data.table.layout import Layout
+from survcli.data.table.names import named_like_id, named_like_patient
 from survcli.data.table.read.frame import Frame
+from survcli.data.table.values import Values
+from survcli.errors import listing
 
 NEARLY_ALL = 0.9
 MAX_ROW_LABELS = 12
@@ -20,17 +26,39 @@ MAX_ROW_LABELS = 12
 class Rows:
     """This is a cohort with all else that its table says about each row."""
 
-    cohort: Cohort  # its covariates include the columns that were left out, with dates as days
+    cohort: Cohort  # its covariates include the columns that were left out, with dates as times
     used: Collection[str]  # the columns that are really wanted
     fixed: Collection[str]  # those of them that must be the same on all of a patient's rows
-    frame: Frame
-    interval: tuple[str, Floats, Floats] | None  # the column of data.start, with each row's start and end
-    is_person: bool  # whether an id is a patient, rather than a family or another cluster
-    is_death: bool
-    trusted: Collection[str]  # if the id is among these, each row is an observation of its own
-    time_column: str
-    event_column: str
-    entry_column: str | None
+    values: Values
+    layout: Layout
+
+    @property
+    def frame(self) -> Frame:
+        return self.values.frame
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """Return the columns of the outcome, by key."""
+        return self.layout.outcome_names(self.frame)
+
+    @property
+    def time_column(self) -> str:
+        return self.names["time"]
+
+    @cached_property
+    def trusted(self) -> set[str]:
+        """Return the columns of `data.trust`. If the id is among them, each row is an observation of its own."""
+        return self.layout.trusted(self.frame)
+
+    @cached_property
+    def is_person(self) -> bool:
+        """Return whether an id is a patient, rather than a family or another cluster."""
+        name = self.cohort.id_column
+        return bool(name and (named_like_patient(name) or not named_like_id(name) or is_barcode(self.cohort.ids)))
+
+    @property
+    def is_death(self) -> bool:
+        return is_death(self.values, self.names["event"], self.cohort.event)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -51,6 +79,12 @@ class Rows:
         """Flag the pairs whose rows have different values. A blank differs from nothing."""
         first, second = values[self.pairs[0]], values[self.pairs[1]]
         return (first != second) & ~np.isnan(first + second)
+
+    def patients_of(self, pairs: Flags) -> str:
+        """Name the patients of some pairs, and their rows."""
+        flagged = np.zeros(len(self.cohort), bool)
+        flagged[self.pairs[0][pairs]] = flagged[self.pairs[1][pairs]] = True
+        return f"{listing(self.cohort.ids[flagged].unique())}, in {self.frame.where(flagged)}"
 
     @cached_property
     def conflicts(self) -> Flags:

@@ -7,25 +7,25 @@ import pandas as pd
 
 from survcli.arrays import Flags, Indices
 from survcli.cohort import Cohort, Remarks
-from survcli.data.table.audit.intervals import intervals_refusal, refuse_intervals, refuse_intervals_without_ids
-from survcli.data.table.audit.merge import OFTEN, one_row_each, without_copies
+from survcli.data.table.audit.evidence import rank_correlation
+from survcli.data.table.audit.intervals import (
+    as_histories,
+    intervals_refusal,
+    overlaps,
+    refuse_intervals,
+    refuse_intervals_without_ids,
+)
+from survcli.data.table.audit.merge import OFTEN, hidden_repeats, one_row_each, without_copies
 from survcli.data.table.audit.patient_rows import MAX_ROW_LABELS, NEARLY_ALL, Rows
-from survcli.data.table.audit.restated import rank_correlation
 from survcli.data.table.audit.stacked import (
     endpoints_question,
     names_organs,
+    refuse_landmarks,
     refuse_named_endpoints,
     refuse_stacked_endpoints,
 )
-from survcli.data.table.audit.start_stop import as_histories, overlaps
-from survcli.data.table.audit.twins import hidden_repeats
 from survcli.data.table.identifiers import sample_rank
-from survcli.data.table.names import (
-    SITE,
-    VISIT,
-    mentions,
-    words_of,
-)
+from survcli.data.table.names import SITE, VISIT, mentions, named_like_patient, words_of
 from survcli.data.table.questions import Question
 from survcli.errors import InputError, counted, listing
 
@@ -59,6 +59,8 @@ def audit_rows(rows: Rows, remarks: Remarks) -> Cohort:
             raise _conflict(rows, reweighted, "rows with one outcome have different values in data.weight")
         return one_row_each(cohort, _sample_ranks(rows), rows.used, rows.fixed, remarks)
     are_organs = any(names_organs(rows, name) for name in rows.row_labels)
+    if rows.is_person and not are_organs:
+        refuse_landmarks(rows)
     if cohort.entry is not None:
         are_clustered = (are_organs or not rows.is_person) and overlaps(rows).mean() > OFTEN
         if not are_clustered:
@@ -107,11 +109,16 @@ def _numbering_site(rows: Rows) -> str | None:
 
 
 def _kept_together(cohort: Cohort, what: str, remarks: Remarks) -> Cohort:
-    if not cohort.ids.is_unique:
-        remarks.alert(
-            f'The {len(cohort):,} rows have {counted(cohort.ids.nunique(), "id")} in "{cohort.id_column}". They were '
-            f"read as {what}, each with its own outcome, and rows that share an id were split and resampled together."
-        )
+    if cohort.ids.is_unique:
+        return cohort
+    rows, ids, name = f"{len(cohort):,}", cohort.ids.nunique(), str(cohort.id_column)
+    if what != "paired organs" and not named_like_patient(name):
+        remarks.alert(f'The {rows} patients are in {ids:,} clusters of "{name}", which were split and resampled whole.')
+        return replace(cohort, clustered=True)
+    remarks.alert(
+        f'The {rows} rows have {counted(ids, "id")} in "{name}". They were read as {what}, each with its own outcome, '
+        "and rows that share an id were split and resampled together."
+    )
     return cohort
 
 
@@ -155,10 +162,9 @@ def _sample_ranks(rows: Rows) -> Indices:
 
 
 def _conflict(rows: Rows, pairs: Flags, cause: str) -> Question:
-    ids = rows.cohort.ids[rows.pairs[0][pairs]].unique()
     name = str(rows.cohort.id_column)
     return Question(
-        f'by column "{name}", {cause}: {listing(ids)}, in {rows.frame.where(rows.cohort.ids.isin(ids))}.\n'
+        f'by column "{name}", {cause}: {rows.patients_of(pairs)}.\n'
         "Give each patient one outcome, unless the rows that share an id are different people or organs.",
         trust=[name],
     )

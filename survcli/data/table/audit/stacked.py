@@ -1,20 +1,13 @@
-"""Are the rows several endpoints of each patient, stacked, rather than paired organs?"""
+"""Are the rows several endpoints or landmarks of each patient, stacked, rather than paired organs?"""
 
 import numpy as np
 import pandas as pd
 
+from survcli.data.table.audit.evidence import as_numbers
+from survcli.data.table.audit.intervals import overlaps
 from survcli.data.table.audit.patient_rows import MAX_ROW_LABELS, Rows
-from survcli.data.table.audit.restated import as_numbers
 from survcli.data.table.labels import as_labels
-from survcli.data.table.names import (
-    ARM,
-    ENDPOINT_LABEL,
-    ORGAN,
-    SIDES,
-    fold,
-    mentions,
-    named_like_endpoint,
-)
+from survcli.data.table.names import ARM, ENDPOINT_LABEL, ORGAN, SIDES, fold, mentions, named_like_endpoint
 from survcli.data.table.questions import Question
 from survcli.errors import counted, listing
 
@@ -38,6 +31,26 @@ def _is_in_every_block(rows: Rows, column: pd.Series) -> bool:
     return bool(
         counts.shape[1] == 2 and counts.min(axis=None) > 0 and counts.sum(axis=1).min() * 2 > counts.sum(axis=1).max()
     )
+
+
+def refuse_landmarks(rows: Rows) -> None:
+    """Refuse rows that repeat those still at risk at later and later times. Only the first time has every patient."""
+    ended = rows.cohort.event[rows.pairs[0]]
+    if rows.cohort.entry is not None and overlaps(rows).mean() < 0.5:
+        return
+    if not ended.any() or ended.mean() > 0.9:  # intervals, or the gaps between recurrent events
+        return
+    for name in [name for name, share in rows.varying.items() if share == 1 and name in rows.frame.columns]:
+        labels = as_labels(rows.table[name])
+        counts, own = np.bincount(labels.codes + 1)[1:], np.bincount(rows.patients)
+        is_nested = (np.bincount(rows.patients, labels.codes) == own * (own - 1) / 2).mean() > 0.98
+        if is_nested and counts[-1] < 0.95 * counts[0]:
+            raise Question(
+                f'the rows seem to be landmarks: each later value of "{name}" repeats those who are still at risk.\n'
+                "Keep the first, since a later one has only survivors, or use data=visits.",
+                trust=[str(rows.cohort.id_column)],
+                where=[f"{name}={labels.categories[0]}"],
+            )
 
 
 def refuse_stacked_endpoints(rows: Rows) -> None:
@@ -64,7 +77,9 @@ def refuse_stacked_endpoints(rows: Rows) -> None:
 
 def endpoints_question(rows: Rows, name: str) -> Question:
     labels = as_labels(rows.table[name])
-    longest = pd.Series(rows.cohort.time).groupby(labels, observed=True).mean().idxmax()
+    # The guess must not select patients, so it is the longest of the endpoints that nearly all have.
+    times = pd.Series(rows.cohort.time).groupby(labels, observed=True).agg(["size", "mean"])
+    longest = times["mean"][times["size"] >= 0.95 * times["size"].max()].idxmax()
     found = listing(f"{label} ({counted(count, 'row')})" for label, count in labels.value_counts().items())
     return Question(
         f'the rows seem to be several endpoints of each patient: column "{name}" holds {found}.\n'

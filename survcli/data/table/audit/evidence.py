@@ -1,0 +1,245 @@
+"""These are the measures of how a column is tied to the outcome. What a tie means is decided elsewhere.
+
+An honest risk factor can have a value that only the events have: everyone who has it may die. But then they die early.
+So a group is judged by how many patients of the other status it should have had, given how long it was followed.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Flags, Floats, Indices
+from survcli.data.table.audit.other_times import OtherTime, as_other_time
+from survcli.data.table.names import ENDPOINTS
+from survcli.outcomes import Outcome
+
+MAX_RANK_CORRELATION = 0.99
+SAME = 1 - 1e-9
+# With less than this, an honest covariate can match the outcome by chance.
+MIN_ROWS = 20
+MIN_OF_EACH_STATUS = 5
+MIN_ROWS_PER_LEVEL = 5
+CLEAR = 12  # so many expected, and none seen, has a chance of 6 in a million
+SLIPS = 0.03  # of the expected number, which may be seen all the same
+MAX_STATUS_LEVELS = 4
+MAX_BANDS = 10
+ROWS_OF_EACH_STATUS = 2500  # a sample of this size shows any leak that matters
+COLUMNS_TO_EXAMINE = 100
+
+
+class Columns:
+    """These are the rows and the columns under examination, in the forms that the checks need."""
+
+    def __init__(self, table: pd.DataFrame, outcome: Outcome) -> None:
+        rows = sample_rows(outcome.event)
+        table, outcome = table.iloc[rows] if len(rows) < len(table) else table, outcome[rows]
+        table = table[most_related(table, outcome)]
+        self.table, self.outcome, self.expected = table, outcome, Expected(outcome)
+        self.numbers: dict[str, Floats] = {name: as_numbers(column) for name, column in table.items()}
+        self.codes: dict[str, Indices] = {name: pd.factorize(each)[0] for name, each in self.numbers.items()}
+        self.categories = {name: list(each.cat.categories) for name, each in table.select_dtypes("category").items()}
+        self.statuses = [name for name, codes in self.codes.items() if 1 <= codes.max() < MAX_STATUS_LEVELS]
+        self.time_scales = [outcome]
+        if outcome.entry is not None:  # the time since entry gives the outcome away too
+            self.time_scales.append(replace(outcome, time=outcome.exposure.round(9), entry=None))
+
+    def may_be_a_time(self, name: str) -> bool:
+        """Return whether a column holds numbers, other than the entry over again, which is known from the start."""
+        entry, numbers = self.outcome.entry, self.numbers[name]
+        if name in self.categories:
+            return False
+        if entry is None or not follows_time(numbers, entry):
+            return True
+        return abs(rank_correlation(numbers, self.outcome.time)) > abs(rank_correlation(numbers, entry))
+
+    def follows_time(self, name: str) -> bool:
+        return self.may_be_a_time(name) and any(
+            follows_time(self.numbers[name], outcome.time) for outcome in self.time_scales
+        )
+
+    def divides_the_events(self, name: str) -> bool:
+        return 1 <= self.codes[name].max() < MAX_BANDS and divides_the_events(self.codes[name], self.outcome)
+
+    @cached_property
+    def other_times(self) -> dict[str, OtherTime]:
+        """Return the columns that relate to the time as no baseline covariate can."""
+        times = {}
+        for name in filter(self.may_be_a_time, self.numbers):
+            found = [as_other_time(self.numbers[name], outcome.time) for outcome in self.time_scales]
+            if any(found):
+                times[name] = max(filter(None, found), key=lambda time: time.coincides)
+        return times
+
+
+def sample_rows(event: Flags) -> Indices:
+    """Return up to a fixed number of the rows of each status."""
+    rng = np.random.default_rng(0)
+    parts = [np.flatnonzero(event == status) for status in (True, False)]
+    return np.sort(np.concatenate([rng.choice(rows, min(len(rows), ROWS_OF_EACH_STATUS), False) for rows in parts]))
+
+
+def most_related(table: pd.DataFrame, outcome: Outcome) -> list[str]:
+    """Return the columns worth a close look: in a wide table, those that go most with the time or the event."""
+    numeric = table.select_dtypes("number")
+    if table.shape[1] <= COLUMNS_TO_EXAMINE:
+        return list(table)
+    matrix = numeric.to_numpy(np.float32)
+    blank = np.isnan(matrix)
+    outcomes = np.array([ranks(outcome.time), outcome.event], np.float32)
+    outcomes = (outcomes - outcomes.mean(1, keepdims=True)) / (outcomes.std(1, keepdims=True) + 1e-9)
+    scores = np.zeros(matrix.shape[1])
+    for each in (np.where(blank, 0, np.sign(matrix) * np.sqrt(np.abs(matrix))), blank):
+        scores = np.maximum(scores, np.abs(outcomes @ each).max(0) / (each.std(0) + 1e-9))
+    ranked = numeric.columns[np.argsort(-scores, kind="stable")]
+    # The clinical columns of such a table usually come first or last.
+    chosen = {*ranked[: COLUMNS_TO_EXAMINE // 2], *numeric.columns[:20], *numeric.columns[-10:]}
+    chosen |= set(numeric.columns[numeric.columns.str.lower().str.match(rf"({ENDPOINTS.pattern})(\W|_|$)")])
+    chosen |= set(list(table.select_dtypes("category"))[: 5 * COLUMNS_TO_EXAMINE])
+    return [name for name in table.columns.tolist() if name in chosen]
+
+
+def as_numbers(column: pd.Series) -> Floats:
+    """Return a column's numbers, or a category's codes, with NaN for a blank."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return np.where(column.array.codes < 0, np.nan, column.array.codes)
+    return column.to_numpy(float)
+
+
+def restates_target(values: Floats, target: Floats) -> bool:
+    """Return whether a column is the target recoded or rescaled. Merely predicting a target perfectly is allowed."""
+    both = ~np.isnan(values + target)
+    values, target = values[both], target[both]
+    levels = {len(np.unique(each, axis=0)) for each in (values, target, np.column_stack([values, target]))}
+    if len(values) < MIN_ROWS or len(levels) > 1 or levels == {1}:
+        return False
+    return min(levels) * MIN_ROWS_PER_LEVEL <= len(values) or abs(rank_correlation(values, target)) > SAME
+
+
+def determines_event(values: Floats, event: Flags, is_category: bool) -> bool:
+    """Return whether a column's values tell the events from the censored rows, in both directions."""
+    present = ~np.isnan(values)
+    cases, others = values[present & event], values[present & ~event]
+    if min(len(cases), len(others)) < MIN_OF_EACH_STATUS or present.sum() < MIN_ROWS:
+        return False
+    if cases.min() > others.max() or cases.max() < others.min():
+        return True
+    if not is_category and (values[present] % 1 != 0).any():
+        return False
+    levels = np.unique(cases), np.unique(others)
+    return sum(map(len, levels)) * MIN_ROWS_PER_LEVEL <= present.sum() and not np.isin(*levels).any()
+
+
+def follows_time(values: Floats, time: Floats) -> bool:
+    return abs(rank_correlation(values, time)) > MAX_RANK_CORRELATION
+
+
+def rank_correlation(first: Floats, second: Floats) -> float:
+    """Return Spearman's correlation over the rows that have both, or 0 if it is not defined."""
+    both = ~np.isnan(first + second)
+    if both.sum() < MIN_ROWS or np.ptp(first[both]) == 0 or np.ptp(second[both]) == 0:
+        return 0
+    return float(np.corrcoef(ranks(first[both]), ranks(second[both]))[0, 1])
+
+
+def ranks(values: Floats) -> Floats:
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[index]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """These are the events and the censorings that each row's follow-up would have at the cohort's average rates."""
+
+    outcome: Outcome
+
+    @cached_property
+    def events(self) -> Floats:
+        return self._cumulative_hazard(self.outcome.event)
+
+    @cached_property
+    def censorings(self) -> Floats:
+        return self._cumulative_hazard(~self.outcome.event)
+
+    def lacks(self, group: Flags, events: bool, clear: float = CLEAR) -> bool:
+        """Return whether a group has next to no events, or next to no censorings, where it should have many."""
+        expected = (self.events if events else self.censorings)[group].sum()
+        return bool(expected >= clear and (self.outcome.event[group] == events).sum() <= SLIPS * expected)
+
+    def is_pure(self, group: Flags, events: bool) -> bool:
+        """Return whether a group is all events, or all censored, and too large to be so by chance alone."""
+        alike = self.outcome.event == events
+        if not alike[group].all():
+            return False
+        drawn = np.arange(group.sum())
+        return bool(np.log((alike.sum() - drawn) / (len(alike) - drawn)).sum() < -CLEAR)
+
+    def only_survivors(self, group: Flags) -> bool:
+        """Return whether a group has next to no one who left early, as when it takes a later visit to be in it."""
+        time = self.outcome.exposure
+        early = time < np.quantile(time[group], 0.01, method="lower")
+        lost = (early & self.outcome.event).sum() * group.mean()
+        return bool(lost >= CLEAR and 5 * (early & ~group).sum() >= (~group).sum())
+
+    def _cumulative_hazard(self, happened: Flags) -> Floats:
+        times, at = np.unique(self.outcome.time, return_inverse=True)
+        entry = self.outcome.entry
+        entered = np.zeros_like(at) if entry is None else np.searchsorted(times, entry, "right")
+        at_risk = np.bincount(entered, minlength=len(times)).cumsum() - np.append(0, np.bincount(at).cumsum()[:-1])
+        hazard = np.append(0, (np.bincount(at, happened) / at_risk).cumsum())
+        return hazard[at + 1] - hazard[entered]
+
+
+def unlike_the_usual(codes: Indices, status: Flags) -> Flags | None:
+    """Flag the rows that differ from the one value that nearly all rows of a status have, if there is such a value."""
+    counts = np.bincount(codes[status] + 1)
+    return codes + 1 != counts.argmax() if counts.max() >= 0.95 * status.sum() else None
+
+
+def goes_with_other_time(codes: Indices, same: Flags, event: Flags) -> float:
+    """Score a column as the status of an endpoint that ends no later than the outcome, or return 0.
+
+    Where that endpoint ends earlier, it is an event. So its value for "no event" is nearly absent from those rows, but
+    common where both end together in a censoring. The score is the gap between those two shares.
+    """
+    earlier, together = ~same & (codes >= 0), same & ~event & (codes >= 0)
+    if min(earlier.sum(), together.sum()) < 5:
+        return 0
+    in_earlier, in_together = (
+        np.bincount(codes[rows], minlength=codes.max() + 1) / rows.sum() for rows in (earlier, together)
+    )
+    gap = in_together - in_earlier
+    is_absent = (in_earlier <= SLIPS) & (gap >= 0.35) & (in_together * earlier.sum() >= CLEAR)
+    return float(np.max(gap * (is_absent | (gap > 0.6))))
+
+
+def agrees_with_event(flags: Flags, event: Flags) -> bool:
+    """Return whether a yes-or-no column is the event, or its opposite, apart from a few slips."""
+    if min(event.sum(), (~event).sum()) < 10:
+        return False
+    return bool(abs(flags[event].mean() - flags[~event].mean()) >= 0.85)
+
+
+def divides_the_events(codes: Indices, outcome: Outcome) -> bool:
+    """Return whether one value marks exactly the early events, or the late ones, as "died within a year" does."""
+    rows = outcome.event & (codes >= 0)
+    codes, time = codes[rows], outcome.time[rows]
+    for code in np.unique(codes):
+        inside, outside = time[codes == code], time[codes != code]
+        if not len(outside) or (inside.max() > outside.min() and inside.min() < outside.max()):
+            continue
+        is_sharp = (inside.max() < outside.min() or inside.min() > outside.max()) and len(np.unique(time)) > 5
+        if is_sharp and math.log(math.comb(len(time), len(inside))) > 1.5 * CLEAR:
+            return True
+    return False
+
+
+def odds_ratio(codes: Indices, event: Flags) -> tuple[float, float]:
+    """Return the largest odds ratio of the event for one value against the others, either way round, and its z."""
+    table = pd.crosstab(codes[codes >= 0], event[codes >= 0]).reindex(columns=[False, True], fill_value=0).to_numpy()
+    cells = np.hstack([table, table.sum(0) - table]) + 0.5
+    log_ratio = np.abs(np.log(cells) @ np.array([1, -1, -1, 1]))
+    z = log_ratio / np.sqrt((1 / cells).sum(1))
+    return float(np.exp(log_ratio[z.argmax()])), float(z.max())
