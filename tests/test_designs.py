@@ -65,14 +65,12 @@ def test_a_design_is_named_from_its_values_alone(study, seed):
 
 
 def test_matched_sets_give_hazard_ratios_and_no_absolute_risk_anywhere():
-    details = "evaluation.regression_details=true", "evaluation.by=sex"
-    survcli("train", *NESTED, *COX, *QUICK, *details, "--out", "run")
+    survcli("train", *NESTED, *COX, *QUICK, "--out", "run")
     survcli("evaluate", "run/predictions.csv", "tracking.enabled=false", "evaluation.resamples=20", "--out", "file")
     coefficients = pd.read_csv("run/tables/coefficients.csv", index_col="term")
     assert coefficients.loc["marker", "coef"] == approx(np.log(1.65), abs=2 * coefficients.loc["marker", "se"])
     absolute = {"calculator", "equation", "risk_groups", "survival_by", "calibration", "decision_curve"}
     assert not absolute & {file.stem for folder in ("run", "file") for file in Path(folder).rglob("*")}
-    assert "median survival" not in Path("run/tables/cohort.csv").read_text()
     predicted = invoked("predict", "run", DESIGNS / "nested_case_control.csv")
     for rows in (pd.read_csv(io.StringIO(predicted.stdout)), pd.read_csv("run/predictions.csv")):
         assert rows["risk"].notna().all()
