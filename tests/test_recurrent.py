@@ -1,6 +1,7 @@
 """`model=recurrent` gives each visit a survival curve from the visits so far."""
 
 import io
+from dataclasses import replace
 
 import mlflow
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from pytest import approx
 
 from survcli.config.options import options
+from survcli.data.sampling import by_folds
 from survcli.data.visits.labels import remaining_follow_up
 from survcli.stats.horizons import status_at
 from tests.slopes import ONSET, sloping_marker
@@ -78,6 +80,19 @@ def test_a_prediction_rests_on_the_earlier_visits_and_on_no_later_one(run):
         0
     ]
     assert (earlier_changed["risk"] != whole["risk"])[~early].all()
+
+
+def test_a_validation_patients_outcome_does_not_touch_the_network_that_scores_it():
+    given = *followed(registry(60)), *BRIEF, "trainer.max_epochs=25", "optimizer.lr=0.1"
+    config, part = configured(*given), prepared(*given).partition()
+    own = by_folds(part.val, 2, config.recipe.seed) == 0
+    reversed_times = replace(part.val.outcome, time=np.where(own, 3000 - part.val.time, part.val.time))
+    first, second = (
+        config.model.fit(part.train, val, config.recipe).out_of_fold.outputs
+        for val in (part.val, replace(part.val, observed=reversed_times))
+    )
+    assert second[own] == approx(first[own])
+    assert second[~own] != approx(first[~own])
 
 
 def test_times_beyond_the_training_follow_up_are_remarked_on_or_refused(run):

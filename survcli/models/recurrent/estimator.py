@@ -11,6 +11,7 @@ from survcli.arrays import Flags
 from survcli.cohort import Cohort, Remarks
 from survcli.console import progress
 from survcli.data.inputs import Inputs
+from survcli.data.sampling import by_folds
 from survcli.data.visits.labels import remaining_follow_up
 from survcli.data.visits.views import VisitViews
 from survcli.errors import counted
@@ -48,16 +49,19 @@ class Recurrent(Estimator):
         remarks = Remarks()
         if self.folds:
             learning = fitted = train.joined(val)
-            fold = deal_folds(learning, self.folds, recipe.seed)
+            fold = deal_folds(train, self.folds, recipe.seed)
+            if val is not None:
+                fold = np.append(fold, by_folds(val, fold.max() + 1, recipe.seed))
             held_out = fold == np.unique(fold)[:, None]
+            stops = held_out & (np.arange(len(learning)) < len(train))  # so that Vl's out-of-fold scores are honest
         else:
             fitted, stopping = with_validation(train, val, recipe, remarks)
             learning = fitted.joined(stopping)
-            held_out = np.arange(len(learning))[None] >= len(fitted)
+            held_out = stops = np.arange(len(learning))[None] >= len(fitted)
         inputs = Inputs.fit(fitted, False, remarks)
         views, loss = VisitViews.fit(fitted, inputs.encoder), recipe.loss_for(remaining_follow_up(fitted))
         model = RecurrentModel(self, inputs, views, loss, [], remarks=remarks, learning_set=learning)
-        cost = self._train_networks(model, learning, held_out, recipe)
+        cost = self._train_networks(model, learning, held_out, stops, recipe)
         model = replace(
             model, description=self._description(len(held_out), replace(recipe, loss=loss)), held_out_cost=cost
         )
@@ -78,13 +82,18 @@ class Recurrent(Estimator):
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> RecurrentModel:
         return RecurrentModel.load(self, inputs, arrays, state)
 
-    def _train_networks(self, model: RecurrentModel, learning: Cohort, held_out: Flags, recipe: Recipe) -> float:
-        """Give the model a network for each row of `held_out` [networks, visits], and return their held-out cost."""
+    def _train_networks(
+        self, model: RecurrentModel, learning: Cohort, held_out: Flags, stops: Flags, recipe: Recipe
+    ) -> float:
+        """Give the model a network for each row of `held_out` [networks, visits], and return their held-out cost.
+
+        Each is stopped on those of its held-out visits that `stops` flags, and the cost is theirs.
+        """
         seeds = np.random.default_rng(recipe.seed).integers(2**31, size=len(held_out)).tolist()
         fits, title = [], f"Training {counted(len(seeds), 'network')}"
         with progress(title, len(seeds)) as advance, threads_for(0), torch.random.fork_rng([]):
-            for rows, seed in zip(held_out, seeds, strict=True):
-                own, others = _sequences(model, learning[~rows]), _sequences(model, learning[rows])
+            for rows, stopping, seed in zip(held_out, stops, seeds, strict=True):
+                own, others = _sequences(model, learning[~rows]), _sequences(model, learning[stopping])
                 torch.manual_seed(seed)
                 network = self._network(own, model.loss)
                 identity = self, model.loss, own.outcome, others.outcome
@@ -102,12 +111,12 @@ class Recurrent(Estimator):
         return SurvivalNetwork(train.x.shape[1], self.hidden, loss, self.dropout, penalties)
 
     def _description(self, networks: int, recipe: Recipe) -> str:
-        stopping = "It was stopped at its lowest cost on the validation set."
+        stopping = "It was stopped at its lowest cost on the validation set, which flatters its scores there."
         if self.folds:
             stopping = (
                 f"It was fitted once for each of {networks} folds of the training and validation patients, and stopped "
-                "at its lowest cost on the fold left out. The model is their average. Validation scores are out of "
-                "fold, but that stopping can make them optimistic."
+                "at its lowest cost on the training patients of the fold left out. The model is their average. Each "
+                "validation patient was scored by the network that neither learned from nor was stopped on them."
             )
         return (
             f"A penalised GRU of {counted(self.hidden, 'unit')} read each patient's visits in order, beside a linear "
