@@ -1,6 +1,8 @@
 """Visits, their outcomes under censoring, and the models that cluster them."""
 
+import io
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from pytest import approx
 from sklearn import metrics as reference
 
 from survcli.data.visits.simulated import SimulatedVisits
+from survcli.models.phenotypes.evidence import ScoreTest
 from survcli.models.phenotypes.network import Predictive
 from survcli.outcomes import Outcome
 from survcli.papers.actpc import true_ari
@@ -23,6 +26,7 @@ from survcli.training.sequences import Sequences, by_visit
 from tests.support import (
     QUICK,
     configured,
+    invoked,
     models_needing,
     prepared,
     read_json,
@@ -184,6 +188,7 @@ def test_a_later_visit_never_changes_an_earlier_one(model):
 def test_two_clusters_and_fifty_patients(gradient):
     """Nine patients to stop on can mislead, so the score is the mean of several cohorts."""
     keys = "model.clusters=2", "model.hidden=[8]", "model.restarts=1", f"model.gradient={gradient}"
+    keys += "model.force_clusters=true", "trainer.max_epochs=25"
     found = [trained(*visits(registry(50, seed)), *keys) for seed in range(4)]
     assert [each.metrics["train"]["clusters"] for each in found] == [2] * 4
     assert np.mean([each.metrics["test"]["auroc"] for each in found]) > 0.6
@@ -204,6 +209,47 @@ def test_two_clusters_and_fifty_patients(gradient):
 def test_collapse_is_stated():
     frame = registry().assign(marker=0.0, day=lambda frame: frame.groupby("id").cumcount()).query("day == 0")
     assert "The 4 clusters that were asked for collapsed to" in trained(*visits(frame), *BRIEF).conclusion
+
+
+def noise(patients=120):
+    """No covariate tells anything. The frailest die first, so later visits do have a lower risk."""
+    frame = registry(patients)
+    return frame.assign(marker=np.random.default_rng(1).standard_normal(len(frame)))
+
+
+@pytest.mark.parametrize(
+    ("command", "keys"),
+    [
+        ("train", ("model=actpc",)),
+        ("train", ("model=dcn_s2s", "split=kfold", "split.folds=2")),
+        ("select-architecture", ("model=km_e2p_y", "select.clusters=[2,3]")),
+    ],
+)
+def test_in_noise_the_model_and_its_whole_report_have_one_cluster(command, keys):
+    output = survcli(command, *visits(noise()), *BRIEF[:2], "trainer.max_epochs=3", *QUICK, *keys, "--out", "run")
+    assert "does not predict: it finds no phenotypes" in " ".join(output.split())
+    metrics = read_json("run/metrics.json")
+    assert metrics["test"]["clusters"] == metrics.get("selection", {"clusters": 1})["clusters"] == 1
+    assert len(pd.read_csv("run/tables/phenotypes.csv")) == 1
+    assert not {"profiles", "transitions"} & {file.stem for file in Path("run").rglob("*.csv")}
+    predicted = pd.read_csv(io.StringIO(invoked("predict", "run", "visits.csv").stdout))
+    assert predicted["cluster"].unique().tolist() == [1]
+    assert predicted["risk"].unique() == approx([pd.read_csv("run/tables/phenotypes.csv")["observed_risk"][0]], abs=0.2)
+
+
+def test_clusters_can_be_forced_on_noise():
+    results = trained(*visits(noise()), *BRIEF, "model=km_e2p_z", "model.force_clusters=true")
+    assert results.metrics["train"]["clusters"] == 4
+    assert "transitions" in results.tables
+
+
+@given(st.integers(1, 4), st.floats(0.1, 10))
+def test_the_score_test_counts_patients_however_many_visits_repeat_them(repeats, scale):
+    rng = np.random.default_rng(0)
+    x, y, patients = rng.standard_normal((40, 2)), np.eye(2)[rng.integers(2, size=40)], np.arange(40).repeat(repeats)
+    once = ScoreTest([y], np.arange(40), np.ones((40, 1))).z(x)
+    assert ScoreTest([y[patients]], patients, np.ones((40 * repeats, 1))).z(scale * x[patients]) == approx(once)
+    assert np.abs(once[0, 1]) <= abs(np.corrcoef(x[:, 0], y[:, 1])[0, 1]) * np.sqrt(40) + 1e-9
 
 
 def test_labels_of_each_visit_may_be_several_and_sometimes_missing():
@@ -228,7 +274,8 @@ def test_labels_of_each_visit_may_be_several_and_sometimes_missing():
 
 def test_k_is_the_smallest_within_one_error_of_the_best_on_vl():
     results = selected(*visits(registry(150)), *BRIEF, "select.clusters=[2,3,5]")
-    table = results.tables["clusters"]
+    table = results.tables["clusters"].query("clusters > 1")
+    assert results.conclusion.index("better than chance") < results.conclusion.index("chose K")
     near = table[table["cost_val"] - table["cost_val"].min() <= table["se"]]
     assert results.metrics["selection"]["clusters"] == near["clusters"].min()
     assert results.metrics["val"]["cost"] == approx(table.loc[table["selected"], "cost_val"].item())
@@ -279,7 +326,7 @@ def test_beside_labels_a_follow_up_removes_no_visit_and_small_phenotypes_are_not
     frame = registry(40).assign(high=lambda frame: frame["marker"] > 0)
     frame["time"] = frame.groupby("id")["day"].transform("max").mask(frame["id"].isin(["p0", "p3"]))
     given = visits(frame, "data.target=high", "data.time=time", "data.event=event", "data.features=[marker,kind]")
-    results = trained(*given, *BRIEF, "model=km_e2p_z", "model.clusters=12")
+    results = trained(*given, *BRIEF, "model=km_e2p_z", "model.clusters=12", "model.force_clusters=true")
     assert len(results.predictions) == len(frame)
     table = results.tables["phenotypes"]
     small = table[table["patients"] < 5]

@@ -53,7 +53,8 @@ class ModelPredictions:
 
 def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
     """Compare the models by a paired bootstrap of the test patients whom they share."""
-    frames = _aligned(models) if models[0].metrics else sharing_censoring(_aligned(models))
+    sharing_weights = models[0].metrics.sharing_weights if models[0].metrics else sharing_censoring
+    frames = sharing_weights(_aligned(models))
     names = [model.name for model in models]
     metrics, computers, leading = _metrics(models, frames)
     first_metric = next(iter(metrics))

@@ -1,5 +1,7 @@
 """The full evaluation of fitted models: on the cohort that they were fitted to, or on another."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -12,6 +14,8 @@ from survcli.evaluation.analyses import predictor_of
 from survcli.evaluation.by_column import by_column
 from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.fold_scores import by_fold
+from survcli.evaluation.landmarks.censoring import LandmarkCensoring
+from survcli.evaluation.landmarks.predictor import LandmarkPredictor
 from survcli.evaluation.narrative import common as narrative
 from survcli.evaluation.overlap import check_overlap, fingerprints
 from survcli.evaluation.predictor import Predictor, unseen_values
@@ -22,6 +26,8 @@ from survcli.evaluation.survival.censoring import CensoringModel
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.findings import caveat, note
 from survcli.models.base import Model
+
+Censoring = Callable[[Cohort], dict[str, Floats]]  # It gives the columns that a cohort's censoring weights follow.
 
 
 def evaluate_fits(
@@ -105,16 +111,19 @@ def split_up(predictions: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {role: rows[tested_once(rows)] if role == "test" else rows for role, rows in by_split.items()}
 
 
-def rows_of(predictor: Predictor, cohort: Cohort, role: str, censoring: CensoringModel | None = None) -> pd.DataFrame:
+def rows_of(predictor: Predictor, cohort: Cohort, role: str, censoring: Censoring | None = None) -> pd.DataFrame:
     """Return the cohort's rows of predictions.csv. By default, its censoring is modelled from these patients alone."""
     censoring = censoring or _censoring_of(predictor, cohort)
-    rows = predictor.rows(cohort, role).assign(**censoring.columns(cohort.covariates))
+    rows = predictor.rows(cohort, role).assign(**censoring(cohort))
     if cohort.reported is not None:
         rows = rows.join(cohort.reported)
     return rows.join(predictor.model.support(cohort, 0)) if role == "test" else rows
 
 
-def _censoring_of(predictor: Predictor, cohort: Cohort) -> CensoringModel:
+def _censoring_of(predictor: Predictor, cohort: Cohort) -> Censoring:
+    if isinstance(predictor, LandmarkPredictor):
+        return LandmarkCensoring.fit(cohort, predictor.landmarks, predictor.times).columns
+    model = CensoringModel.independent()
     if isinstance(predictor, SurvivalPredictor):
-        return CensoringModel.fit(cohort, predictor.times)
-    return CensoringModel.independent()
+        model = CensoringModel.fit(cohort, predictor.times)
+    return lambda patients: model.columns(patients.covariates)

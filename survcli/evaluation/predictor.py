@@ -30,6 +30,7 @@ class ComparisonMetrics:
     outcome: list[str]  # the columns that must agree
     statistics: Callable[[pd.DataFrame], Statistics]
     scored_at: Callable[[pd.DataFrame], str] | None = None  # names the times of the scores, which must agree too
+    sharing_weights: Callable[[list[pd.DataFrame]], list[pd.DataFrame]] = list  # gives the runs one set of them
 
 
 @dataclass(frozen=True)

@@ -10,21 +10,23 @@ from pydantic import Field
 from survcli.cohort import Cohort
 from survcli.data.sampling import set_aside
 from survcli.errors import InputError
+from survcli.evaluation.narrative import phenotypes as narrative
 from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
 from survcli.evaluation.phenotypes.scores import statistics
 from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
 from survcli.findings import headline
 from survcli.models.base import Estimator, Recipe
-from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
+from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together, supported
 from survcli.models.phenotypes.model import Clusters, PhenotypeModel
-from survcli.selection import narrative
-from survcli.selection.study import Selection, Study
+from survcli.selection.study import Selection, Study, with_choice
 from survcli.stats.bootstrap import sum_and_error
 
 
 class ClusterCount(Selection):
-    """Choose the smallest K whose cost on Vl is within one standard error of the lowest, paired by patient."""
+    """Choose the smallest K whose cost on Vl is within one standard error of the lowest, paired by patient.
+
+    K is 1 if those clusters' outcomes differ by no more than chance explains.
+    """
 
     clusters: Annotated[tuple[Clusters, ...], Field(min_length=1)]
 
@@ -41,14 +43,16 @@ class ClusterCount(Selection):
         assert isinstance(estimator, PhenotypeEstimator)
         if val is None:
             train, val = set_aside(train, recipe.seed)
-        counts = sorted(set(self.clusters))
+        counts = sorted({1, *self.clusters})
         models = fit_together([estimator.replace(clusters=k) for k in counts], train, val, recipe)
         sequences = models[0].coding.sequences(val, labelled=True)
         costs = np.array([model.costs(sequences) for model in models])
-        excess, error = np.transpose(
-            [sum_and_error(each, val.patient_codes) for each in costs - costs[costs.sum(1).argmin()]]
-        )
-        chosen = int(np.argmax(~(excess > error)))
+        first = min(1, len(counts) - 1)  # one cluster is not judged by this rule, but by the test of the best other
+        lowest = costs[first + costs[first:].sum(1).argmin()]
+        excess, error = np.transpose([sum_and_error(each, val.patient_codes) for each in costs - lowest])
+        tried = first + int(np.argmax(~(excess > error)[first:]))
+        best = supported(models[tried], train, val)
+        chosen = 0 if best.is_one_group else tried
 
         rows = []
         for k, model in zip(counts, models, strict=True):
@@ -58,16 +62,15 @@ class ClusterCount(Selection):
             )
         table = pd.DataFrame(rows).rename(columns={"cost": "cost_val"})
         table.insert(table.columns.get_loc("cost_val") + 1, "se", error)
-        best = models[chosen]
         table["selected"] = table.index == chosen
         return replace(
             best,
-            description=f"{best.description} {narrative.cluster_count_methods(counts)}",
+            description=f"{narrative.count_methods(counts[first:])} {best.description}",
             tables=best.tables | {"clusters": table},
             figures=best.figures | {"clusters": table},
             metrics=best.metrics | {"selection": {"clusters": counts[chosen]}},
         )
 
     def conclude(self, fits: list[PhenotypeModel], study: Study) -> Results:
-        choice = narrative.cluster_count_choice(fits[0].estimator.clusters)
-        return study.evaluate(fits).preceded_by(Section([headline(choice)]))
+        choice = narrative.count_choice(fits[0].metrics["selection"]["clusters"])
+        return with_choice(study.evaluate(fits), headline(choice))

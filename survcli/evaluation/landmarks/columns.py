@@ -29,6 +29,11 @@ class Window(NamedTuple):
         return f"landmark_{time_key(self.landmark)}_cox_F_{time_key(self.length)}"
 
 
+def censoring_column(landmark: float) -> str:
+    """Name the column that the censoring weights follow after a landmark. It is absent if they follow no covariate."""
+    return f"landmark_{time_key(landmark)}_censoring_risk"
+
+
 def windows_of(predictions: pd.DataFrame) -> list[Window]:
     """Return the windows that the table has columns for, by landmark and then by length."""
     matches = filter(None, map(NETWORK_COLUMN.fullmatch, predictions))

@@ -34,14 +34,17 @@ class LandmarkCox(Settings):
 
     @classmethod
     def fit(cls, visits: Cohort, x: Floats, landmark: float, seed: int) -> Self | None:
-        """Fit to the `visits`, whose inputs are `x`. Return None if too few events follow the landmark."""
+        """Fit to the `visits`, whose inputs are `x`. Return None if too few events follow the landmark for that."""
         rows = last_visits(visits.of_kind(VisitCohort).visit, visits.time, visits.patient_codes, landmark)
         if visits.event[rows].sum() < FEWEST_EVENTS:
             return None
         sample = Sample(x[rows], replace(visits.outcome[rows], time=visits.time[rows] - landmark))
         loss = learn_loss(Cox(ties="efron"), sample.outcome)
         penalty = choose_penalty(sample, loss, by_folds(visits[rows], PENALTY_FOLDS, seed))
-        coef = solve_ridge(sample, loss, penalty).coef.reshape(-1, x.shape[1]).T
+        solution = solve_ridge(sample, loss, penalty)
+        if not solution.converged:
+            return None
+        coef = solution.coef.reshape(-1, x.shape[1]).T
         return cls(landmark=landmark, coef=coef.tolist(), loss=loss.calibrate(sample.x @ coef, sample.outcome))
 
     def incidence(self, x: Floats, windows: Floats) -> Floats:

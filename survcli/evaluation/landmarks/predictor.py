@@ -12,6 +12,7 @@ from survcli.data.table.predictions import outcome_columns
 from survcli.data.visits.labels import remaining_follow_up
 from survcli.errors import InputError
 from survcli.evaluation.landmarks import scores
+from survcli.evaluation.landmarks.censoring import with_shared_censoring
 from survcli.evaluation.landmarks.columns import Window
 from survcli.evaluation.landmarks.cox import LandmarkCox
 from survcli.evaluation.narrative import landmarks as narrative
@@ -110,7 +111,9 @@ class LandmarkPredictor(Predictor[RecurrentModel]):
         outcome = ["visit", "time", "event"]
         if self.model.causes:
             outcome.append("competing")
-        return ComparisonMetrics(scores.COMPARED, outcome, scores.mean_statistics, scores.describe_scored)
+        return ComparisonMetrics(
+            scores.COMPARED, outcome, scores.mean_statistics, scores.describe_scored, with_shared_censoring
+        )
 
     def _visits(self, visits: Cohort) -> pd.DataFrame:
         return pd.DataFrame({"id": visits.ids, "visit": visits.of_kind(VisitCohort).visit})

@@ -1,6 +1,7 @@
 """This module scores the rows of predictions.csv in each window after each landmark."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,16 @@ from survcli.data.table.predictions import incidence_columns, survival_columns, 
 from survcli.errors import InputError
 from survcli.evaluation import scoring
 from survcli.evaluation.folds import cross_validated
-from survcli.evaluation.landmarks.columns import Window, windows_of
+from survcli.evaluation.landmarks.columns import Window, censoring_column, windows_of
 from survcli.evaluation.narrative import landmarks as narrative
 from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
-from survcli.findings import caveat, headline, note
+from survcli.evaluation.standing import Standing
+from survcli.evaluation.survival import chance
+from survcli.evaluation.survival.censoring import COLUMN as CENSORING
+from survcli.evaluation.survival.censoring import sharing_censoring
+from survcli.findings import Claim, caveat, note
 from survcli.stats.bootstrap import Estimate, Statistics
 from survcli.stats.landmarks import last_visits
 
@@ -35,6 +40,7 @@ class AtRisk:
     window: Window
     rows: Indices
     predictions: pd.DataFrame  # those rows
+    may_follow_predictions: bool = True  # the censoring weights; among runs they may not, since they are shared
 
     @classmethod
     def of(cls, predictions: pd.DataFrame, window: Window) -> "AtRisk":
@@ -62,15 +68,27 @@ class AtRisk:
             return "too few events or too little follow-up in training"
         return ""
 
-    def statistics(self, column: str) -> Statistics:
-        """Return the metrics of the probabilities of the event in `column`, for weights of all the table's rows."""
-        times, risk = np.array([self.window.length]), self.predictions[column].astype(float)
-        table = self.predictions.filter(["fold", "competing"]).assign(time=self.time, event=self.event, risk=risk)
-        if "competing" in table:
-            table[incidence_columns(times)[0]] = risk
-        else:
-            table[survival_columns(times)[0]] = 1 - risk
-        compute = scoring.statistics(table, times)
+    @cached_property
+    def tables(self) -> list[pd.DataFrame]:
+        """Return the network's predictions as those of a table, and then any of the Cox model.
+
+        They share their censoring weights, which follow the predictions if censoring does and no covariate shows it.
+        """
+        times, window = np.array([self.window.length]), self.window
+        common = self.predictions.rename(columns={censoring_column(window.landmark): CENSORING})
+        common = common.filter(["fold", "competing", CENSORING]).assign(time=self.time, event=self.event)
+        tables = []
+        for _, risk in self.predictions.filter([window.network_column, window.cox_column]).astype(float).items():
+            curve = (
+                {incidence_columns(times)[0]: risk} if "competing" in common else {survival_columns(times)[0]: 1 - risk}
+            )
+            if risk.notna().all():
+                tables.append(common.assign(risk=risk, **curve))
+        return sharing_censoring(tables) if self.may_follow_predictions else tables
+
+    def statistics(self, table: pd.DataFrame) -> Statistics:
+        """Return the metrics of one of the `tables`, for weights of all the rows of predictions.csv."""
+        compute = scoring.statistics(table, np.array([self.window.length]))
         return lambda weights: {name: x.ravel() for name, x in compute(weights[self.rows]).items() if name in METRICS}
 
 
@@ -78,20 +96,26 @@ def evaluate_landmarks(
     by_split: dict[str, pd.DataFrame], settings: Evaluation, subject: str, causes: list[str]
 ) -> Section:
     """Score each split. The table and the figure of the windows are those of the last split, normally `test`."""
-    metrics, tables = {}, {}
+    metrics, tables, standings = {}, {}, {}
     for role, rows in by_split.items():
-        metrics[role], tables[role] = _score(rows, role == "test", settings)
-    role, rows = list(by_split.items())[-1]
+        scored = _scored(rows)
+        metrics[role], tables[role], standings[role] = _score(rows, scored, role == "test", settings)
     skipped: dict[tuple[float, float], str] = {each.window: each.obstacle for each in _windows(rows) if each.obstacle}
+    dependent = [each.window for each in scored if CENSORING in each.tables[0]]
     section = Section(
         findings=[
-            headline(narrative.performance(subject, role, rows, metrics[role], tables[role], bool(causes))),
-            caveat(narrative.against_cox(metrics[role])),
-            caveat(narrative.miscalibration(tables[role])),
+            narrative.performance(subject, role, rows, metrics[role], tables[role], standings[role]),
+            *narrative.against_cox(metrics[role], standings[role] is Standing.BETTER),
+            *narrative.miscalibration(tables[role]),
+            caveat(narrative.dependent_censoring(dependent), Claim.DEPENDENT_CENSORING),
             caveat(narrative.quantity(causes)),
             note(narrative.skipped_windows(role, skipped)),
         ],
-        scoring_methods=[narrative.scoring_methods(len(rows), role == "test", bool(causes), settings), widened(rows)],
+        scoring_methods=[
+            narrative.scoring_methods(len(rows), role == "test", bool(causes), settings),
+            narrative.censoring_methods(dependent),
+            widened(rows),
+        ],
         metrics=dict.fromkeys(ROLES) | metrics,
         tables={"landmark_performance": scoring.performance_table(metrics, list(by_split), NAMES)},
     )
@@ -108,7 +132,7 @@ def evaluate_landmarks(
 
 def mean_statistics(predictions: pd.DataFrame) -> Statistics:
     """Return the network's metrics, each with its mean over the windows that can be scored."""
-    return _statistics(_scored(predictions), with_cox=False)
+    return _statistics([replace(each, may_follow_predictions=False) for each in _scored(predictions)], with_cox=False)
 
 
 def describe_scored(predictions: pd.DataFrame) -> str:
@@ -128,8 +152,8 @@ def _scored(predictions: pd.DataFrame) -> list[AtRisk]:
 
 def _statistics(scored: list[AtRisk], with_cox: bool) -> Statistics:
     """Return each metric in each window, [windows, resamples], and its mean over them."""
-    network = [each.statistics(each.window.network_column) for each in scored]
-    cox = [each.statistics(each.window.cox_column) for each in scored if with_cox]
+    network = [each.statistics(each.tables[0]) for each in scored]
+    cox = [each.statistics(each.tables[1]) for each in scored if with_cox]
 
     def stacked(windows: list[Statistics], weights: Floats) -> dict[str, Floats]:
         found = [compute(weights) for compute in windows]
@@ -147,10 +171,11 @@ def _statistics(scored: list[AtRisk], with_cox: bool) -> Statistics:
     return compute
 
 
-def _score(predictions: pd.DataFrame, with_cox: bool, settings: Evaluation) -> tuple[dict[str, Any], pd.DataFrame]:
-    """Return one split's part of metrics.json, and its table with a row for each window."""
-    scored, costs = _scored(predictions), predictions["cost"].to_numpy(float)
-    compute = _statistics(scored, with_cox)
+def _score(
+    predictions: pd.DataFrame, scored: list[AtRisk], with_cox: bool, settings: Evaluation
+) -> tuple[dict[str, Any], pd.DataFrame, Standing]:
+    """Return one split's part of metrics.json, its table of windows, and how it compares with chance."""
+    compute, costs = _statistics(scored, with_cox), predictions["cost"].to_numpy(float)
     found = scoring.estimates(lambda weights: compute(weights) | {"cost": costs @ weights}, predictions["id"], settings)
     differences = {name: estimate for name, estimate in found.items() if name.endswith("_difference")}
     found |= cross_validated(differences, compute, predictions.get("fold"))
@@ -176,7 +201,9 @@ def _score(predictions: pd.DataFrame, with_cox: bool, settings: Evaluation) -> t
         estimates = {name: Estimate(x.value[rows], x.lower[rows], x.upper[rows]) for name, x in by_window.items()}
         at_risk = {"at_risk": int(own["at_risk"].iloc[0])}
         metrics["landmarks"][landmark] = at_risk | scoring.with_intervals(estimates, own["window"].tolist())
-    return metrics, table
+    if not scored:
+        return metrics, table, Standing.UNCLEAR
+    return metrics, table, chance.standing("mean_auc", metrics, compute, predictions.get("fold"))
 
 
 def _within_range(name: str, estimate: Estimate) -> Estimate:

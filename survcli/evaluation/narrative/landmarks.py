@@ -1,7 +1,7 @@
 """These are the sentences about survival curves from visits."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,11 @@ from survcli.data.table.predictions import time_key
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import OPTIMISTIC, PATIENTS, about_intervals, interval, scored_patients
 from survcli.evaluation.narrative.estimand import with_competing
+from survcli.evaluation.narrative.validation import INDEPENDENT_CENSORING
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.standing import SMALLEST_SHARE, Standing
+from survcli.evaluation.survival import chance
+from survcli.findings import Claim, Finding, caveat, headline
 
 MOST_NAMED = 100
 CALIBRATED = (0.8, 1.25)  # a ratio of observed to expected risk is remarked on if its interval lies outside these
@@ -49,51 +53,81 @@ def extrapolated(visit: Floats, times: Floats, last_time: float) -> str:
 
 
 def performance(
-    subject: str, role: str, rows: pd.DataFrame, metrics: dict, windows: pd.DataFrame, competing: bool
-) -> str:
-    """State the mean AUC and Brier score. `windows` has a row for each window that was scored."""
+    subject: str, role: str, rows: pd.DataFrame, metrics: dict, windows: pd.DataFrame, standing: Standing
+) -> Finding:
+    """Say whether the model predicts, and give its mean scores. `windows` has a row for each that was scored."""
     patients = scored_patients(role, rows)
     if windows.empty:
-        return (
-            f"Among {patients}, no window after a landmark has enough events and follow-up to score {subject}; try "
-            "split=kfold, or other evaluation.landmarks and evaluation.times."
+        return headline(
+            f"It is not known whether {subject} predicts. Among {patients}, no window after a landmark has enough "
+            "events and follow-up to score it; try split=kfold, or other evaluation.landmarks and evaluation.times."
         )
-    landmarks, baseline = windows["landmark"].unique(), "Aalen-Johansen" if competing else "Kaplan-Meier"
-    return (
-        f"On {patients}, over {counted(len(windows), 'window')} after the "
-        f"{'landmark' if len(landmarks) == 1 else 'landmarks'} at {listing(landmarks)}, {subject} has a mean AUC of "
-        f"{interval(metrics['mean_auc'], *metrics['mean_auc_ci'])}, and a mean Brier score of "
-        f"{metrics['mean_brier']:.3f} against {baseline}'s {metrics['mean_brier_km']:.3f}"
-        f"{'.' if role == 'test' else OPTIMISTIC}"
+    landmarks, baseline = windows["landmark"].unique(), "Aalen-Johansen" if "competing" in rows else "Kaplan-Meier"
+    digits = 3 if metrics["mean_brier_km"] >= 0.02 else 5  # a rare event has small scores
+    scores = (
+        f"a mean AUC of {interval(metrics['mean_auc'], *metrics['mean_auc_ci'], against=0.5)} and a mean Brier score "
+        f"of {metrics['mean_brier']:.{digits}f}, against {baseline}'s {metrics['mean_brier_km']:.{digits}f}, over "
+        f"{counted(len(windows), 'window')} after the {'landmark' if len(landmarks) == 1 else 'landmarks'} at "
+        f"{listing(landmarks)}"
     )
+    if role != "test":
+        return headline(f"On {patients}, {subject} has {scores}{OPTIMISTIC}")
+    verdict, claim = chance.verdict(standing, metrics["mean_auc_ci"][0])
+    return headline(f"On {patients}, {subject} {verdict}: it has {scores}.", claim)
 
 
-def against_cox(metrics: dict) -> str:
-    """Compare the network with the landmark Cox models, in mean AUC and in mean Brier score."""
+def against_cox(metrics: dict, predicts: bool) -> list[Finding]:
+    """Compare the network with the landmark Cox models. Unless it `predicts`, it is not said to beat them."""
     if not np.isfinite(metrics.get("mean_auc_difference_ci", np.nan)).all():
-        return ""
+        return []
     auc, brier = _difference(metrics, "auc"), _difference(metrics, "brier")
-    ranking = _side(
-        auc, "ranks patients worse than", "does not clearly rank patients better than", "ranks patients better than"
-    )
-    error = _side(brier, "lower", "not clearly different", "higher")
-    return (
-        f"The network {ranking} a Cox model on the last visit alone, with a difference in mean AUC of "
-        f"{interval(*auc)}; its mean Brier score is {error}, with a difference of {interval(*brier, 4)}."
-    )
+    ranking = Standing.of(*auc)
+    error = Standing.of(-brier[0], -brier[2], -brier[1], SMALLEST_SHARE * metrics["mean_cox_brier"])
+    findings = []
+    for standing, start, rival, shown in (
+        (ranking, "In mean AUC, the network", "a Cox model on the last visit alone", interval(*auc, 3, 0, True)),
+        (error, "In mean Brier score, where lower is better, it", "that model", interval(*brier, 4, 0, True)),
+    ):
+        verb, claim = standing.verb, standing.claim
+        if standing is Standing.BETTER and not predicts:
+            verb, claim = "is no worse than", None
+        findings.append(caveat(f"{start} {verb} {rival}, with a difference of {shown}.", claim))
+    return findings
 
 
-def miscalibration(windows: pd.DataFrame) -> str:
+def miscalibration(windows: pd.DataFrame) -> list[Finding]:
     """Name the windows in which the mean predicted risk is clearly too high or too low."""
     if windows.empty:
-        return ""
+        return []
     lower, upper = windows["observed_expected_lower"], windows["observed_expected_upper"]
-    sentences = []
+    findings = []
     for side, wrong in (("high", upper < CALIBRATED[0]), ("low", lower > CALIBRATED[1])):
         if wrong.any():
             named = named_windows(windows.loc[wrong, ["landmark", "window"]].astype(float).itertuples(index=False))
-            sentences.append(f"Its risks are clearly too {side} for these windows: {named}.")
-    return " ".join(sentences)
+            text = f"Its risks are clearly too {side} for these windows: {named}."
+            findings.append(caveat(text, Claim.WRONG_ON_AVERAGE))
+    return findings
+
+
+def dependent_censoring(windows: Sequence[tuple[float, float]]) -> str:
+    """Name the landmarks of the `windows` whose censoring weights follow the patients."""
+    if not windows:
+        return ""
+    landmarks = listing(dict.fromkeys(time_key(landmark) for landmark, _ in windows), MOST_NAMED)
+    return (
+        f"Some kinds of patient were censored sooner than others after {landmarks}. The censoring weights allow for "
+        "what was known at the landmark, but not for a later decline."
+    )
+
+
+def censoring_methods(dependent: Sequence[tuple[float, float]]) -> str:
+    if not dependent:
+        return INDEPENDENT_CENSORING
+    return (
+        "Where score tests found that censoring after a landmark depended on the last visit's covariates or on the "
+        "predicted risks, a Cox regression of censoring divided the patients into groups, and the weights came from "
+        "each group's Kaplan-Meier curve. Elsewhere they came from one curve."
+    )
 
 
 def named_windows(windows: Iterable[tuple[float, float]]) -> str:
@@ -136,11 +170,3 @@ def _difference(metrics: dict, name: str) -> tuple[float, float, float]:
     """Return the mean difference from the Cox model in this metric, with its bounds."""
     lower, upper = metrics[f"mean_{name}_difference_ci"]
     return metrics[f"mean_{name}_difference"], lower, upper
-
-
-def _side(estimate: tuple[float, float, float], below: str, unclear: str, above: str) -> str:
-    """Return the words for the side of zero on which the estimate's interval lies."""
-    _, lower, upper = estimate
-    if lower > 0:
-        return above
-    return below if upper < 0 else unclear

@@ -23,8 +23,10 @@ from survcli.evaluation.predictor import ComparisonMetrics, Predictor
 from survcli.evaluation.scoring import performance_table
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.standing import Standing
+from survcli.evaluation.survival import chance
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
-from survcli.findings import caveat, headline, note
+from survcli.findings import caveat, note
 from survcli.models.phenotypes.model import PhenotypeModel, observed
 from survcli.training.sequences import by_visit
 
@@ -48,12 +50,41 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         return rows.join(observed(cohort, self.model.coding.labels)).assign(silhouette=silhouettes)
 
     def score(self, by_split: dict[str, pd.DataFrame], settings: Evaluation) -> Section:
-        labels, estimator = self.model.coding.labels, self.model.estimator
+        labels, estimator, used = self.model.coding.labels, self.model.estimator, len(self.model.order)
         metrics = {role: scores.score(rows, labels, settings) for role, rows in by_split.items()}
         role, rows = list(by_split.items())[-1]
+        standing = chance.standing("auroc", metrics[role], scores.cluster_predictions(rows, labels), rows.get("fold"))
+        section = Section(
+            findings=[
+                narrative.performance(estimator.label, role, rows, metrics[role], used, standing),
+                caveat(narrative.collapsed_clusters(estimator.clusters, used)),
+                *(note(narrative.unscored_labels(unseen)) for unseen in labels.unseen(rows)),
+            ],
+            scoring_methods=[narrative.scoring_methods(len(rows), settings)],
+            metrics=dict.fromkeys(ROLES) | metrics,
+            tables={"visit_performance": performance_table(metrics, list(by_split), scores.NAMES)},
+        )
+        if "fold" in rows:
+            metrics[role]["clusters"] = used
+            is_single = rows.groupby("fold", observed=True)["cluster"].nunique() == 1
+            section += Section([caveat(narrative.folds_in_one_group(is_single.sum(), len(is_single), used))])
+            if used > 1 and not is_single.all():
+                rows = rows[~rows["fold"].isin(is_single.index[is_single])]
+                section += Section([note(narrative.POOLED_FOLDS)])
+        if used == 1:
+            return section + Section(
+                tables={"phenotypes": scores.phenotype_table(rows.assign(cluster=1), labels, settings)}
+            )
+        return section + self._described(rows, role == "test" and standing is Standing.BETTER, settings)
+
+    def _described(self, rows: pd.DataFrame, predicts: bool, settings: Evaluation) -> Section:
+        """Return the risks of the phenotypes, their survival, and the moves between them."""
+        labels = self.model.coding.labels
         table = scores.phenotype_table(rows, labels, settings)
-        tables = {"visit_performance": performance_table(metrics, list(by_split), scores.NAMES), "phenotypes": table}
-        figures = {}
+        findings, tables, figures = [], {"phenotypes": table}, {}
+        if len(shown := table.dropna(subset="observed_risk")) > 1:
+            rises = scores.risk_differences(rows[rows["cluster"].isin(shown["phenotype"])], labels, settings)
+            findings = narrative.differences(shown, rises, predicts)
         if "time" in rows and (rows["visit"] < rows["time"]).any():
             medians, curves = scores.survival_from_entry(rows)
             table["median_survival"] = table["phenotype"].map(medians)
@@ -63,21 +94,8 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
             figures["transitions"] = moves = scores.transitions(rows)
             counts = moves.pivot(index="from", columns="to", values="visits")
             tables["transitions"] = counts.add_prefix("to ").rename_axis(columns=None).reset_index()
-        findings = [
-            headline(narrative.performance(estimator.label, role, rows, metrics[role])),
-            caveat(narrative.collapsed_clusters(estimator.clusters, len(self.model.order))),
-            caveat(narrative.rare_clusters(table["visits"], len(self.model.order))),
-            *(note(narrative.unscored_labels(unseen)) for unseen in labels.unseen(rows)),
-        ]
-        if "fold" in rows:
-            findings.append(note(narrative.POOLED_FOLDS))
-        return Section(
-            findings=findings,
-            scoring_methods=[narrative.scoring_methods(len(rows), settings)],
-            metrics=dict.fromkeys(ROLES) | metrics,
-            tables=tables,
-            figures=figures,
-        )
+        findings.append(caveat(narrative.rare_clusters(table["visits"], len(self.model.order))))
+        return Section(findings, tables=tables, figures=figures)
 
     def check_external(self, cohort: Cohort) -> None:
         labels = self.model.coding.labels
@@ -107,14 +125,11 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
         visits = reduce(Cohort.joined, (cohort for _, cohort in tested))
         fits = [(each.model, each.model.coding.sequences(cohort)) for each, cohort in tested]
         assigned = [model.assign(sequences) for model, sequences in fits]
-        clusters = np.concatenate(assigned)
-        groups = {f"phenotype {each + 1}": np.flatnonzero(clusters == each) for each in np.unique(clusters)}
-        groups = {name: rows for name, rows in groups.items() if visits.ids[rows].nunique() >= FEWEST_SHOWN}
-        sizes = {name: {"visits": f"{len(rows):,}"} for name, rows in groups.items()}
         section = Section()
-        if groups:
-            values = pd.concat([visits.targets if visits.has_targets else None, carried_forward(visits)], axis=1)
-            section = Section(tables={"profiles": profile(values, groups, sizes)})
+        has_phenotypes = [not model.is_one_group for model, _ in fits]
+        if np.mean(has_phenotypes) > 0.5:
+            numbers = [(own + 1) * counts for own, counts in zip(assigned, has_phenotypes, strict=True)]
+            section = _profiles(visits, np.concatenate(numbers))
 
         first = fits[0][0]
         labels = first.coding.labels
@@ -131,8 +146,10 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
             name: scores.prediction_statistics(np.vstack(each), rows, labels) for name, each in predicted.items()
         }
         table = baseline_table(statistics, "auroc", visits.ids, rows["fold"], settings)
+        own = {"auroc": table.at[0, "auroc"], "auroc_ci": table.loc[0, ["auroc_lower", "auroc_upper"]].tolist()}
+        predicts = chance.standing("auroc", own, statistics[first.estimator.label], rows["fold"]) is Standing.BETTER
         return section + Section(
-            findings=against_baselines(table, "AUROC"),
+            findings=against_baselines(table, "AUROC", predicts) if is_test else [],
             scoring_methods=[widened(rows)],
             metrics={"rivals": table[1:].set_index("model")[["auroc", "auprc", "cost"]].to_dict("index")},
             tables={"clustering_cost": table},
@@ -149,6 +166,17 @@ class PhenotypePredictor(Predictor[PhenotypeModel]):
             }
         )
         return rows.join(pd.DataFrame(probabilities, columns=labels.columns))
+
+
+def _profiles(visits: Cohort, numbers: Indices) -> Section:
+    """Describe the visits of each phenotype. The visits that have the number 0 are in none."""
+    groups = {f"phenotype {each}": np.flatnonzero(numbers == each) for each in np.unique(numbers[numbers > 0])}
+    groups = {name: rows for name, rows in groups.items() if visits.ids[rows].nunique() >= FEWEST_SHOWN}
+    if not groups:
+        return Section()
+    sizes = {name: {"visits": f"{len(rows):,}"} for name, rows in groups.items()}
+    values = pd.concat([visits.targets if visits.has_targets else None, carried_forward(visits)], axis=1)
+    return Section(tables={"profiles": profile(values, groups, sizes)})
 
 
 def _silhouettes(points: Floats, clusters: Indices) -> Floats:

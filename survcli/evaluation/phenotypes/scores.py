@@ -11,7 +11,7 @@ from survcli.evaluation.scoring import estimates, fold_codes, with_intervals
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.groups import FEWEST_SHOWN, survival_by_group, without_small_groups
 from survcli.outcomes import Outcome
-from survcli.stats.bootstrap import Statistics
+from survcli.stats.bootstrap import Estimate, Statistics
 from survcli.stats.classes import Discrimination
 from survcli.stats.clusters import Agreement
 from survcli.stats.sums import ratio
@@ -71,13 +71,7 @@ def score(rows: pd.DataFrame, labels: Labels, settings: Evaluation) -> dict[str,
 
 def phenotype_table(rows: pd.DataFrame, labels: Labels, settings: Evaluation) -> pd.DataFrame:
     """Tabulate each phenotype's size, and its predicted and observed risk."""
-    groups, y = rows.groupby("cluster"), weighted_labels(rows, labels)
-    members = (rows["cluster"].to_numpy() == np.unique(rows["cluster"])[:, None]) * 1.0
-    known = y.sum(1)
-    at_risk = known - y[:, np.cumsum(labels.sizes) - labels.sizes].sum(1)
-    found = estimates(
-        lambda weights: {"risk": ratio(members * at_risk @ weights, members * known @ weights)}, rows["id"], settings
-    )
+    groups, found = rows.groupby("cluster"), estimates(_observed_risks(rows, labels), rows["id"], settings)
     shown = groups["id"].nunique() >= FEWEST_SHOWN
     return pd.DataFrame(
         {
@@ -90,6 +84,24 @@ def phenotype_table(rows: pd.DataFrame, labels: Labels, settings: Evaluation) ->
             },
         }
     ).reset_index(names="phenotype")
+
+
+def risk_differences(rows: pd.DataFrame, labels: Labels, settings: Evaluation) -> Estimate:
+    """Return the rise in observed risk from each phenotype to the next, and then from the first to the last."""
+    observed = _observed_risks(rows, labels)
+
+    def compute(weights: Floats) -> dict[str, Floats]:
+        risks = observed(weights)["risk"]
+        return {"rise": np.vstack([np.diff(risks, axis=0), risks[-1] - risks[0]])}
+
+    return estimates(compute, rows["id"], settings)["rise"]
+
+
+def _observed_risks(rows: pd.DataFrame, labels: Labels) -> Statistics:
+    y, members = weighted_labels(rows, labels), rows["cluster"].to_numpy() == np.unique(rows["cluster"])[:, None]
+    known = y.sum(1)
+    at_risk = known - y[:, np.cumsum(labels.sizes) - labels.sizes].sum(1)
+    return lambda weights: {"risk": ratio(members * at_risk @ weights, members * known @ weights)}
 
 
 def survival_from_entry(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:

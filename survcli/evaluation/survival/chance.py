@@ -14,7 +14,7 @@ from survcli.evaluation.narrative.common import OPTIMISTIC, duration, interval, 
 from survcli.evaluation.narrative.estimand import concordance, event_counts
 from survcli.evaluation.standing import SMALLEST_SHARE, Standing
 from survcli.findings import Claim, Finding, headline
-from survcli.stats.bootstrap import Estimate
+from survcli.stats.bootstrap import Estimate, Statistics
 from survcli.stats.concordance import Concordance
 from survcli.stats.cross_validation import INFLATION
 
@@ -40,18 +40,34 @@ def against_chance(
     if role != "test":
         return headline(f"{start} has {scores}{OPTIMISTIC}")
 
-    standing = _standing(metrics, predictions)
-    if standing is not Standing.BETTER and (time := _informed_horizon(metrics, predictions)):
+    def concordance_of(weights: Floats) -> dict[str, Floats]:
+        return {"c_index": Concordance(outcome_of(predictions), predictions["risk"].to_numpy(float)).harrell(weights)}
+
+    found = standing("c_index", metrics, concordance_of, predictions.get("fold"))
+    if found is not Standing.BETTER and (time := _informed_horizon(metrics, predictions)):
         return headline(
             f"{start} is better than chance in its probabilities by {duration(float(time), unit)}, though not in its "
             f"one risk score, as when curves cross: it has {scores}.",
             Claim.PREDICTS,
         )
-    verdict, claim = VERDICTS[standing]
-    if standing is Standing.UNCLEAR and metrics["c_index_ci"][0] > 0.5:
-        verdict += ", given that the folds share their training patients"
-    cure = " Check that a higher risk means an earlier event." if standing is Standing.WORSE else ""
-    return headline(f"{start} {verdict}: it has {scores}.{cure}", claim)
+    words, claim = verdict(found, metrics["c_index_ci"][0])
+    cure = " Check that a higher risk means an earlier event." if found is Standing.WORSE else ""
+    return headline(f"{start} {words}: it has {scores}.{cure}", claim)
+
+
+def standing(name: str, metrics: dict[str, Any], compute: Statistics, folds: pd.Series | None) -> Standing:
+    """Compare a concordance or an AUC with a half, by an interval that cross-validation widens."""
+    fixed = Estimate(*map(np.asarray, (metrics[name], *metrics[f"{name}_ci"])))
+    widened = cross_validated({name: fixed}, compute, folds)[name]
+    return Standing.of(*(float(each) - 0.5 for each in (widened.value, widened.lower, widened.upper)))
+
+
+def verdict(found: Standing, lower: float) -> tuple[str, Claim | None]:
+    """Return the words that follow a model's name, and their claim. `lower` is the bound that is shown beside them."""
+    words, claim = VERDICTS[found]
+    if found is Standing.UNCLEAR and lower > 0.5:
+        words += ", given that the folds share their training patients"
+    return words, claim
 
 
 def _scores(metrics: dict[str, Any], estimand: Estimand) -> str:
@@ -66,17 +82,6 @@ def _scores(metrics: dict[str, Any], estimand: Estimand) -> str:
         f"{text} and an integrated Brier score of {metrics['ibs']:.{digits}f}, against {metrics['ibs_km']:.{digits}f} "
         f"for {curve} curve without covariates"
     )
-
-
-def _standing(metrics: dict[str, Any], predictions: pd.DataFrame) -> Standing:
-    """Compare the concordance with a half, by an interval that cross-validation widens."""
-
-    def compute(weights: Floats) -> dict[str, Floats]:
-        return {"c_index": Concordance(outcome_of(predictions), predictions["risk"].to_numpy(float)).harrell(weights)}
-
-    fixed = Estimate(*map(np.asarray, (metrics["c_index"], *metrics["c_index_ci"])))
-    widened = cross_validated({"c_index": fixed}, compute, predictions.get("fold"))["c_index"]
-    return Standing.of(*(float(each) - 0.5 for each in (widened.value, widened.lower, widened.upper)))
 
 
 def _informed_horizon(metrics: dict[str, Any], predictions: pd.DataFrame) -> str | None:

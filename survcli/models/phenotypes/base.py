@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from survcli.arrays import Floats
+from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.console import progress
 from survcli.data.inputs import Inputs
@@ -23,6 +23,7 @@ from survcli.models.base import Arrays, Recipe, load_weights
 from survcli.models.neural import Dropout, Hidden, with_validation
 from survcli.models.phenotypes.baselines import LastVisit, Unclustered
 from survcli.models.phenotypes.clusterer import Clusterer
+from survcli.models.phenotypes.evidence import has_phenotypes
 from survcli.models.phenotypes.model import Clustering, Coding, PhenotypeModel
 from survcli.models.phenotypes.network import Predictive
 from survcli.models.recurrent.trainer import SequenceTrainer
@@ -32,6 +33,11 @@ from survcli.training.sequences import Sequences, by_visit
 from survcli.training.threads import threads_for
 
 PRIOR_VISITS = 1.0  # each cluster's rates are shrunk by this many visits at the overall rates
+TEST_OF_CLUSTERS = (
+    "The clusters were to be merged into one unless a score test, adjusted for the stage of follow-up, found that "
+    "their risks went with the outcomes of the validation patients, allowing for the choices made on them. If the "
+    "inputs were themselves associated with the outcome, the training patients counted too."
+)
 
 
 class PhenotypeEstimator(Clustering):
@@ -59,7 +65,11 @@ class PhenotypeEstimator(Clustering):
         outcome.require_support(self.supports, self.label, cure)
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> PhenotypeModel:
-        return fit_together([self], train, val, recipe)[0]
+        remarks = Remarks()
+        train, val = with_validation(train, val, recipe, remarks)
+        (model,) = fit_together([self], train, val, recipe)
+        model.remarks.include([remarks])
+        return supported(model, train, val)
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> PhenotypeModel:
         coding = Coding(inputs, History(**state["history"]), Labels(**state["labels"]))
@@ -97,7 +107,8 @@ def fit_together(
         def clustered(estimator: PhenotypeEstimator, trainer: SequenceTrainer, network: Predictive) -> PhenotypeModel:
             torch.manual_seed(trainer.seed)
             clusterer = estimator.clusterer(deepcopy(network)).eval()
-            clusterer.learn(replace(trainer, model=(network.hidden, shape.dropout, estimator)))
+            if estimator.clusters > 1:
+                clusterer.learn(replace(trainer, model=(network.hidden, shape.dropout, estimator)))
             advance(1)
             return _numbered(estimator, coding, clusterer.double().eval(), sets[0])
 
@@ -119,6 +130,18 @@ def fit_together(
     return models
 
 
+def supported(model: PhenotypeModel, train: Cohort, val: Cohort) -> PhenotypeModel:
+    """Return the model if its clusters' outcomes differ by more than chance. Otherwise, merge them into one group."""
+    if model.estimator.force_clusters or model.estimator.clusters == 1:
+        return model
+    model = replace(model, description=f"{model.description} {TEST_OF_CLUSTERS}")
+    if not model.is_one_group and has_phenotypes(model, train, val):
+        return model
+    overall = _rates(model.coding.labels, model.coding.sequences(train, labelled=True), np.zeros(len(train), int))
+    model = replace(model, order=model.order[:1], probabilities=overall, tables={}, metrics={})
+    return replace(model, held_out_cost=model.costs(model.coding.sequences(val, labelled=True)).sum())
+
+
 def _check_labels(train: Sequences, val: Sequences, clusters: int, horizon: float | None) -> None:
     if len(train.x) < clusters:
         raise InputError(f"there are fewer training visits than {clusters} clusters.\nLower model.clusters.")
@@ -132,18 +155,21 @@ def _check_labels(train: Sequences, val: Sequences, clusters: int, horizon: floa
 
 def _numbered(estimator: PhenotypeEstimator, coding: Coding, clusterer: Clusterer, train: Sequences) -> PhenotypeModel:
     """Return the model with its clusters numbered by risk. Clusters that no training visit falls in are dropped."""
-    members, y = by_visit(clusterer.affinities, train).argmax(1).numpy(), train.y.numpy()
+    members = by_visit(clusterer.affinities, train).argmax(1).numpy()
     used = np.unique(members)
     with torch.no_grad():
         own = clusterer.probabilities()
-    if own is None:
-        counts = np.array([y[members == cluster].sum(0) for cluster in used]) + PRIOR_VISITS * y.mean(0) + 1e-9
-        labels = np.split(counts, np.cumsum(coding.labels.sizes)[:-1], 1)
-        probabilities = np.hstack([label / label.sum(1, keepdims=True) for label in labels])
-    else:
-        probabilities = own.numpy()[used]
+    probabilities = _rates(coding.labels, train, members) if own is None or len(used) == 1 else own.numpy()[used]
     ranks = coding.labels.risk(probabilities).argsort(kind="stable")
     return PhenotypeModel(estimator, coding.inputs, coding, clusterer, used[ranks], probabilities[ranks])
+
+
+def _rates(labels: Labels, train: Sequences, members: Indices) -> Floats:
+    """Return the rate of each class among the training visits of each cluster that has any, [clusters, classes]."""
+    y = train.y.numpy()
+    counts = np.array([y[members == each].sum(0) for each in np.unique(members)]) + PRIOR_VISITS * y.mean(0) + 1e-9
+    by_label = np.split(counts, np.cumsum(labels.sizes)[:-1], 1)
+    return np.hstack([label / label.sum(1, keepdims=True) for label in by_label])
 
 
 def _best(restarts: list[PhenotypeModel], val: Sequences) -> PhenotypeModel:
@@ -155,7 +181,7 @@ def _best(restarts: list[PhenotypeModel], val: Sequences) -> PhenotypeModel:
     def agreement(first: int, second: int) -> float:
         return Agreement(clusters[first], clusters[second], everyone[:, 0])(everyone)["ari"][0]
 
-    if len(restarts) > 1:
+    if len(restarts) > 1 and not restarts[best].is_one_group:
         numbers = range(len(restarts))
         tables["stability"] = pd.DataFrame(
             {
@@ -174,10 +200,11 @@ def _description(estimator: PhenotypeEstimator, hidden: int, horizon: float | No
     outcome = "each visit's labels"
     if horizon:
         outcome = f"an event within {horizon:g} of each visit, with inverse-probability-of-censoring weights"
+        outcome += ", which followed the covariates where score tests found that censoring did"
     sizes = f" (chosen among {listing(estimator.hidden)})" * (len(estimator.hidden) > 1)
     return (
         f"A GRU of {hidden} units{sizes} read each patient's visits in order, with the time since the last, and with "
         f"missing values carried forward and flagged. It was trained by {recipe.optimizer.label} to predict {outcome}. "
         f"{estimator.details} Every stage was stopped on the validation set, where the best of "
-        f"{counted(estimator.restarts, 'random start')} was chosen."
+        f"{counted(estimator.restarts, 'random start')} was chosen, so the validation scores are optimistic."
     )

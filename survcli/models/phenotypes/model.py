@@ -9,22 +9,25 @@ import pandas as pd
 from pydantic import Field
 
 from survcli.arrays import Floats, Indices
-from survcli.cohort import Cohort, VisitCohort
+from survcli.cohort import Cohort, Remarks, VisitCohort
+from survcli.data.encoder import Encoder, usable_variables
 from survcli.data.inputs import Inputs
-from survcli.data.visits.history import History
+from survcli.data.visits.history import History, carried_forward
 from survcli.data.visits.labels import EVENT, Labels
 from survcli.models.base import Arrays, Estimator, Model, weights_of
 from survcli.models.phenotypes.clusterer import Clusterer
 from survcli.stats.landmarks import status_after
 from survcli.training.sequences import Sequences, by_visit
 
-Clusters = Annotated[int, Field(ge=2, le=30)]
+Clusters = Annotated[int, Field(ge=1, le=30)]
+FARTHEST = 3  # sd, beyond which a number counts as no more extreme for censoring
 
 
 class Clustering(Estimator):
     """This is the part of a phenotype estimator that a fitted model needs: how many clusters were asked for."""
 
     clusters: Clusters
+    force_clusters: bool = False
 
 
 def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
@@ -36,7 +39,9 @@ def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
         return pd.DataFrame(known).assign(weight=1.0)
     visits = visits.of_kind(VisitCohort)
     assert visits.horizon is not None
-    failed, weight = status_after(visits.visit, visits.outcome, visits.patient_codes, visits.horizon)
+    covariates = carried_forward(visits)
+    x = Encoder(variables=usable_variables(covariates, Remarks())).transform(covariates).clip(-FARTHEST, FARTHEST)
+    failed, weight = status_after(visits.visit, visits.outcome, visits.patient_codes, visits.horizon, x)
     return pd.DataFrame({f"y_{EVENT}": np.where(weight > 0, failed, np.nan), "weight": weight})
 
 
@@ -66,6 +71,11 @@ class PhenotypeModel(Model):
     order: Indices  # the clusterer's clusters that are in use, from the lowest risk
     probabilities: Floats  # [clusters in use, classes]
     baselines: dict[str, Callable[[Sequences], Floats]] = field(default_factory=dict, kw_only=True)  # not saved
+
+    @property
+    def is_one_group(self) -> bool:
+        """Return whether there are no phenotypes, so that every visit has the same probabilities."""
+        return len(self.order) == 1
 
     def assign(self, sequences: Sequences) -> Indices:
         """Return each visit's cluster, numbered from 0 in order of risk."""

@@ -8,13 +8,13 @@ TABLES = {
         "Over visits, with 95% intervals over patients. Lower is better for cost, the summed cross-entropy, and higher "
         "for the rest. Purity, NMI and ARI compare phenotypes with outcomes.",
         Heading.PERFORMANCE,
+        additions={"val": "The validation scores are optimistic, since those patients stopped and chose the model."},
     ),
     "landmark_performance": Entry(
         "Performance",
         "Means over the windows that each split can score, with 95% intervals over patients. Higher is better for AUC "
         "and C, and lower for Brier and for cost, which is a sum over visits.",
         Heading.PERFORMANCE,
-        additions={"val": "The validation scores can be optimistic, since those patients helped to stop the training."},
     ),
     "landmark_errors": Entry(
         "Brier score after each landmark",
@@ -62,7 +62,8 @@ TABLES = {
     ),
     "clusters": Entry(
         "Choice of K",
-        "On the validation set. SE is that of the cost's excess over the lowest; the smallest K within it is chosen.",
+        "On the validation set. SE is that of the cost's excess over the lowest; the smallest K within it is chosen. "
+        "K is 1 only if those clusters' outcomes differ by no more than chance explains.",
         Heading.SELECTION,
         leads=True,
     ),
