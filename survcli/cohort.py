@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from survcli.arrays import Flags, Floats, Indices
-from survcli.disclosure import FEWEST_SHOWN
+from survcli.disclosure import FEWEST_SHOWN, in_full
 from survcli.errors import counted
 from survcli.findings import Code, Finding, Severity
 from survcli.outcomes import Outcome, Targets, Unknown
@@ -269,8 +269,8 @@ class Remarks:
 
     @property
     def alerts(self) -> list[str]:
-        return [each.text for each in self.findings if each.severity is Severity.ALERT]
+        return [in_full(each.text) for each in self.findings if each.severity is Severity.ALERT]
 
     @property
     def notes(self) -> list[str]:
-        return [each.text for each in self.findings if each.severity is Severity.REMARK]
+        return [in_full(each.text) for each in self.findings if each.severity is Severity.REMARK]

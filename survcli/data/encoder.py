@@ -9,6 +9,7 @@ from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Remarks
 from survcli.data.table.labels import BLANK, as_known
 from survcli.data.table.schema import MAX_LEVELS
+from survcli.disclosure import FEWEST_SHOWN, private
 from survcli.errors import InputError, counted, listing
 from survcli.settings import Settings
 
@@ -162,7 +163,10 @@ def filled_in(missing: pd.Series, limit: int = 8, carried: bool = False) -> str:
 
 def lacking(unseen: pd.Series) -> str:
     """Return the start of a sentence about the levels in `unseen`."""
-    levels = (f"{level} ({counted(count, 'row')})" for level, count in unseen.astype(str).value_counts().items())
+    levels = []
+    for level, count in unseen.astype(str).value_counts().items():
+        text = f"{level} ({counted(count, 'row')})"
+        levels.append(text if count >= FEWEST_SHOWN else private(text))
     return f'Column "{unseen.name}" has {listing(levels)}, which the training rows lack'
 
 

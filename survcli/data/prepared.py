@@ -16,6 +16,7 @@ from survcli.data.splits import Split
 from survcli.data.table.predictions import tested_once
 from survcli.data.table.reported import SITE, Reported, spelled
 from survcli.data.table.schema import Schema
+from survcli.disclosure import FEWEST_SHOWN, private
 from survcli.errors import InputError, counted, listing
 
 FEW_EVENTS = 20
@@ -55,7 +56,16 @@ class Prepared:
 
     def fold_name(self, number: int) -> str:
         """Return the name of a fold, from 1. Part 0 of a study is the saved model, which has none."""
-        return str(list(self.fold_roles)[number - 1]) if number else ""
+        return self._fold_names[number - 1] if number else ""
+
+    @cached_property
+    def _fold_names(self) -> list[str]:
+        """Return the names to show. A fold that is named after the site of very few patients is numbered instead."""
+        people, names = self.cohort.people, []
+        for number, (name, roles) in enumerate(self.fold_roles.items(), 1):
+            is_rare = len(np.unique(people[roles == TEST])) < FEWEST_SHOWN and str(name) != str(number)
+            names.append(f"#{number}" if is_rare else str(name))
+        return names
 
     @cached_property
     def folds(self) -> Indices:
@@ -77,7 +87,8 @@ class Prepared:
     def groups(self) -> dict[str, Indices]:
         """Return the test rows of each fold, or else the rows of each split that has any."""
         if self.fold_roles:
-            return {fold_label(name): np.flatnonzero(roles == TEST) for name, roles in self.fold_roles.items()}
+            folds = zip(self._fold_names, self.fold_roles.values(), strict=True)
+            return {fold_label(name): np.flatnonzero(roles == TEST) for name, roles in folds}
         return {ROLES[role]: np.flatnonzero(self.roles == role) for role in np.unique(self.roles)}
 
     def _partition(self, roles: Indices) -> Partition:
@@ -120,7 +131,7 @@ def _in_any_fold(cohort: Cohort, folds: FoldRoles, remarks: Remarks) -> tuple[Co
     if listed.all():
         return cohort, folds
     ids = cohort.ids[~listed].unique()
-    remarks.alert(f"Left out {counted(len(ids), 'patient')} whom no file of folds lists: {listing(ids, 3)}.")
+    remarks.alert(f"Left out {counted(len(ids), 'patient')} whom no file of folds lists: {private(listing(ids, 3))}.")
     return cohort[listed], {name: own[listed] for name, own in folds.items()}
 
 

@@ -16,6 +16,7 @@ from survcli.data.table.identifiers import barcode_patients, barcodes_in
 from survcli.data.table.labels import plain_number
 from survcli.data.table.names import fold
 from survcli.data.table.read.files import read_frame
+from survcli.disclosure import private
 from survcli.errors import InputError, counted, listing
 
 NAMES = re.compile(r"splits?_(\d+)\.csv"), re.compile(r"splits?_(\d+)_bool\.csv")
@@ -98,7 +99,9 @@ def read_folds(folder: str, cohort: Cohort, remarks: Remarks) -> FoldRoles:
         folds[number] = roles[codes]
     if unknown:
         lacking = counted(len(unknown), "id")
-        remarks.alert(f"The files of folds have {lacking} that the cohort lacks: {listing(sorted(unknown), 3)}.")
+        remarks.alert(
+            f"The files of folds have {lacking} that the cohort lacks: {private(listing(sorted(unknown), 3))}."
+        )
     return folds
 
 

@@ -6,15 +6,17 @@ import pandas as pd
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, VisitCohort
 from survcli.data.blocks import with_blocks_as_flags
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.errors import InputError, suggestion
 from survcli.evaluation.cohort_table import describe, first_rows
 from survcli.evaluation.narrative import by_column as narrative
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.section import Section
-from survcli.evaluation.survival.groups import FEWEST_SHOWN, survival_by_group, unstable_groups
+from survcli.evaluation.survival.groups import survival_by_group, unstable_groups
 from survcli.findings import note
 from survcli.stats.covariate_tests import p_between_groups
 from survcli.stats.horizons import followed
+from survcli.stats.incidence import FEW_AT_RISK
 
 MOST_GROUPS = 10
 MOST_TESTED = 500  # covariates
@@ -34,11 +36,11 @@ def by_column(cohort: Cohort, name: str | None, times: Floats) -> Section:
     if name not in cohort.covariates:
         return Section([note(narrative.not_in_cohort(name))])
     first = first_rows(cohort)
-    groups = _groups(cohort.covariates[name], first, cohort.patient_codes)
+    groups = _groups(cohort.covariates[name], first, cohort.people)
     is_grouped = groups.codes >= 0
     if len(groups.categories) < 2:
         return Section([note(narrative.too_few_groups(name, FEWEST_SHOWN))])
-    left_out = cohort.ids[~is_grouped].nunique()
+    left_out = len(np.unique(cohort.people[~is_grouped]))
     section = Section([note(narrative.left_out(name, left_out, FEWEST_SHOWN))]) + _table_one(cohort, name, groups)
     if cohort.follow_up is None or cohort.has_targets or isinstance(cohort, VisitCohort):
         return section + Section([note(narrative.no_curves(name))])
@@ -76,7 +78,7 @@ def _quarters(column: pd.Series, first: Flags) -> pd.Categorical:
 def _table_one(cohort: Cohort, name: str, groups: pd.Categorical) -> Section:
     """Describe each group. A patient whose visits or intervals change group is described in that of the first."""
     first = first_rows(cohort)
-    patients = np.arange(len(cohort)) if first.all() else cohort.patient_codes  # two eyes are each in their own group
+    patients = np.arange(len(cohort)) if first.all() else cohort.people  # two eyes are each in their own group
     codes = np.full(patients.max() + 1, -1)
     codes[patients[first]] = groups.codes[first]
     sizes = np.bincount(codes[codes >= 0], minlength=len(groups.categories))
@@ -108,11 +110,11 @@ def _curves(cohort: Cohort, name: str, groups: pd.Categorical, times: Floats) ->
     if len(groups.categories) < 2:
         return Section([note(narrative.too_few_groups(name, FEWEST_SHOWN))])
     outcome = cohort.stratified_by(None)
-    horizon = max(followed(outcome, times), default=None)
+    horizon = max(followed(outcome, times, FEW_AT_RISK), default=None)
     table, curves, test = survival_by_group(outcome, groups, cohort.patient_codes, horizon)
     return Section(
         findings=[note(about_estimand.unstable_curves(unstable_groups(outcome, groups), f'groups of "{name}"'))],
-        scoring_methods=[narrative.curves(name, test.get("test", "log-rank"))],
+        scoring_methods=[narrative.curves(name, test.get("test", "log-rank"), outcome.weight is not None)],
         metrics={"by": {"column": name, "test": "log-rank", **test}},
         tables={"survival_by": table.assign(by=[name, *[None] * (len(table) - 1)])[["by", *table]]},
         figures={"survival_by": curves.assign(by=name)},

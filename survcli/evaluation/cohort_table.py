@@ -1,6 +1,7 @@
-"""This describes a cohort, by split."""
+"""Table 1: a cohort's patients, by split or by group. It keeps to the rule of five, and follows any weights."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -8,41 +9,79 @@ import pandas as pd
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, SlideCohort, VisitCohort
 from survcli.data.blocks import with_blocks_as_flags
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.data.encoder import OTHER
+from survcli.disclosure import FEW, FEWEST_SHOWN, hidden_counts, is_few, rare_labels
+from survcli.outcomes import Outcome
 from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
-from survcli.stats.patients import events_recur, time_on_study
+from survcli.stats.patients import events_recur
+from survcli.stats.sums import lower_quantiles
 
 MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
+ALL = "all"
+QUARTILES, IQR = np.array([0.5, 0.25, 0.75]), "{} ({} to {})"
+
+Lines = dict[str, list[str]]  # each line's cell in each group
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The groups of rows that a table describes. If it `has_total`, the first holds all the others."""
+
+    groups: list[Indices]
+    has_total: bool = False
+    weights: Floats | None = None
+
+    def shares(self, codes: Indices, levels: int, missing: int | None = None) -> list[list[str]]:
+        """Return each level's count and share, [levels, groups]. The other shares leave out the `missing` level."""
+        counts = np.column_stack([np.bincount(codes[rows], minlength=levels) for rows in self.groups])
+        sizes, kind = counts, ""
+        if self.weights is not None:
+            sizes = np.column_stack([np.bincount(codes[rows], self.weights[rows], levels) for rows in self.groups])
+            kind = " weighted"
+        totals = np.tile(sizes.sum(0), (levels, 1))
+        if missing is not None:
+            totals[np.arange(levels) != missing] -= sizes[missing]
+        cells = np.stack([hidden_counts(counts, self.has_total), counts, sizes, totals], -1).tolist()
+        return [
+            [
+                hidden or (f"{count:,} ({size / total:.0%}{kind})" if total else "")
+                for hidden, count, size, total in line
+            ]
+            for line in cells
+        ]
 
 
 def describe(
-    cohort: Cohort, groups: dict[str, Indices], without: str | None = None, p_values: Mapping[str, float] | None = None
+    cohort: Cohort,
+    groups: dict[str, Indices],
+    without: str | None = None,
+    p_values: Mapping[str, float] | None = None,
+    flagged: Mapping[str, float | None] | None = None,
 ) -> pd.DataFrame:
     """Describe each group of rows. A patient with several visits or start/stop rows is described by the first.
 
     The covariate `without` is left out. `p_values`, by covariate, make a last column. A group with too few patients
-    to be shown has only its size.
+    to be shown has only its size. `flagged` is as in `profile`.
     """
     if len(groups) > 1:
-        groups = {"all": np.arange(len(cohort)), **groups}
-    codes = cohort.patient_codes
-    counts = {name: int(np.count_nonzero(np.bincount(codes[rows]))) for name, rows in groups.items()}
-    columns = {name: _sizes(cohort, rows, codes, counts[name]) for name, rows in groups.items()}
+        groups = {ALL: np.arange(len(cohort)), **groups}
+    people, first = cohort.people, first_rows(cohort)
+    counts = {name: int(np.count_nonzero(np.bincount(people[rows]))) for name, rows in groups.items()}
+    columns = {name: _sizes(cohort, rows, people, counts[name]) for name, rows in groups.items()}
     sizes = list(next(iter(columns.values())))
     small = [name for name, count in counts.items() if count < FEWEST_SHOWN]
-    if isinstance(cohort, VisitCohort):
-        first = first_rows(cohort)
-        groups = {name: rows[first[rows]] for name, rows in groups.items()}
-    for group, rows in groups.items():
-        columns[group] |= _outcomes(cohort, rows, codes)
+    by_patient = {name: rows[first[rows]] for name, rows in groups.items()}
+    if cohort.follow_up is not None:
+        followed = by_patient if isinstance(cohort, VisitCohort) else groups
+        for number, lines in enumerate(_outcomes(cohort, followed)):
+            columns[list(groups)[number]] |= lines
     targets, covariates = cohort.targets if cohort.has_targets else None, with_blocks_as_flags(cohort)
     if without is not None:
         covariates = covariates.drop(columns=without, errors="ignore")
-    if cohort.entry is not None and not cohort.ids.is_unique:
-        first = first_rows(cohort)
-        groups = {name: rows[first[rows]] for name, rows in groups.items()}
-        covariates = _with_changes(covariates, codes)
-    table = profile(pd.concat([targets, covariates], axis=1), groups, columns, p_values)
+    if cohort.entry is not None and not first.all():
+        covariates = _with_changes(covariates, people)
+    weights = None if cohort.follow_up is None else cohort.follow_up.weight
+    table = profile(pd.concat([targets, covariates], axis=1), by_patient, columns, p_values, weights, flagged)
     table.loc[~table["characteristic"].isin(sizes), small] = ""
     return table
 
@@ -53,7 +92,7 @@ def first_rows(cohort: Cohort) -> Flags:
         return ~cohort.ids.duplicated()
     if cohort.entry is None:
         return np.ones(len(cohort), bool)
-    return _first_rows(cohort.entry, cohort.patient_codes)
+    return _first_rows(cohort.entry, cohort.people)
 
 
 def profile(
@@ -61,12 +100,20 @@ def profile(
     groups: dict[str, Indices],
     first_lines: dict[str, dict[str, str]],
     p_values: Mapping[str, float] | None = None,
+    weights: Floats | None = None,
+    flagged: Mapping[str, float | None] | None = None,
 ) -> pd.DataFrame:
-    """Return a column for each group of rows: its `first_lines`, then its medians and shares."""
-    p_by_line = {}
+    """Return a column for each group of rows: its `first_lines`, then its medians and shares.
+
+    A number with two values is described by the share of the higher. To match another table, `flagged` gives the value
+    whose share is wanted, or None for the median.
+    """
+    columns, p_by_line = Columns(list(groups.values()), _has_total(groups), weights), {}
     for name, column in table.items():
-        for group, lines in zip(groups, _covariate(str(name), column, list(groups.values())), strict=True):
-            first_lines[group] |= lines
+        lines = _covariate(str(name), column, columns, flagged or {})
+        for line, cells in lines.items():
+            for group, cell in zip(groups, cells, strict=True):
+                first_lines[group][line] = cell
         if p_values and lines:
             p_by_line[next(iter(lines))] = p_values.get(name, p_values.get(name.removesuffix(" at entry"), np.nan))
     described = pd.DataFrame(first_lines)
@@ -75,8 +122,14 @@ def profile(
     return described.rename_axis("characteristic").reset_index()
 
 
+def _has_total(groups: dict[str, Indices]) -> bool:
+    return len(groups) > 1 and next(iter(groups)) == ALL
+
+
 def _sizes(cohort: Cohort, rows: Indices, codes: Indices, patients: int) -> dict[str, str]:
     lines = {"patients": f"{patients:,}"}
+    if cohort.clustered:
+        lines["clusters"] = f"{cohort.ids[rows].nunique():,}"
     if codes.max() + 1 < len(codes):
         lines["visits" if isinstance(cohort, VisitCohort) else "rows"] = f"{len(rows):,}"
     if isinstance(cohort, SlideCohort):
@@ -86,24 +139,38 @@ def _sizes(cohort: Cohort, rows: Indices, codes: Indices, patients: int) -> dict
     return lines
 
 
-def _outcomes(cohort: Cohort, rows: Indices, codes: Indices) -> dict[str, str]:
-    if cohort.follow_up is None:
-        return {}
-    rows = rows[~np.isnan(cohort.time[rows])]
-    if not len(rows):
-        return {}
-    whole = cohort.stratified_by(None)
-    outcome, patients, recurs = whole[rows], codes[rows], events_recur(whole, codes)
-    followed = time_on_study(outcome, patients)  # start/stop rows become one row for each patient
-    lines = {} if outcome.weight is None else {"sum of weights": _number(followed.weights.sum())}
-    if recurs:
-        lines["events"] = f"{outcome.event.sum():,}"
-        lines["patients with an event"] = _share(len(np.unique(patients[outcome.event])), len(followed))
-    else:
-        lines["events"] = _share(outcome.event.sum(), len(followed))
-    if outcome.competing is not None:
-        for cause in outcome.competing.categories:
-            lines[f"competing events = {cause}"] = _share((outcome.competing == cause).sum(), len(followed))
+def _outcomes(cohort: Cohort, groups: dict[str, Indices]) -> list[dict[str, str]]:
+    """Return each group's lines about its events and its follow-up."""
+    whole, people = cohort.stratified_by(None), cohort.people
+    is_known = ~np.isnan(whole.time)
+    if not is_known.any():
+        return []
+    known, recurs = [rows[is_known[rows]] for rows in groups.values()], events_recur(whole, people)
+    causes = [] if whole.competing is None else whole.competing.categories
+    status = np.where(whole.event, 1, 0 if whole.competing is None else (whole.competing.codes + 2) * whole.competed)
+    ends = known
+    if whole.entry is not None:  # a patient counts once, by the row with their first event or else their last row
+        order = np.lexsort((np.where(whole.event, -whole.time, whole.time), whole.event, people))
+        is_end = np.zeros(len(whole), bool)
+        is_end[order[np.append(np.diff(people[order]) != 0, True)]] = True
+        ends = [rows[is_end[rows]] for rows in known]
+    _, events, *competing = Columns(ends, _has_total(groups), whole.weight).shares(status, 2 + len(causes))
+    described = []
+    for number, rows in enumerate(known):
+        lines = {} if whole.weight is None else {"sum of weights": _number(whole.weight[ends[number]].sum())}
+        if recurs:
+            count = whole.event[rows].sum()
+            lines["events"] = f"{count:,}" if "%" in events[number] else ""
+        lines["patients with an event" if recurs else "events"] = events[number]
+        for cause, cells in zip(causes, competing, strict=True):
+            own = np.asarray(whole.competing[rows] == cause).sum() if recurs else 0  # type: ignore[index]
+            lines[f"competing events = {cause}"] = _share(own, len(ends[number])) if recurs else cells[number]
+        described.append(lines | _times(whole[rows], people[rows], recurs) if len(rows) else {})
+    return described
+
+
+def _times(outcome: Outcome, patients: Indices, recurs: bool) -> dict[str, str]:
+    lines = {}
     if outcome.entry is not None:
         lines["person-time"] = _number(outcome.exposure.sum())
         lines["median entry"] = _number(float(np.median(outcome.entry[_first_rows(outcome.entry, patients)])))
@@ -136,38 +203,65 @@ def _with_changes(covariates: pd.DataFrame, patients: Indices) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _covariate(name: str, column: pd.Series, groups: list[Indices]) -> list[dict[str, str]]:
+def _covariate(name: str, column: pd.Series, columns: Columns, flagged: Mapping[str, float | None]) -> Lines:
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    if is_category and len(column.cat.categories) <= MAX_LEVELS_SHOWN:
+        column = _rare_pooled(column, np.concatenate(columns.groups[: 1 if columns.has_total else None]))
     values = (column.cat.codes.where(column.notna()) if is_category else column).to_numpy(float)
     missing = np.isnan(values)
     low, high = (values[~missing].min(), values[~missing].max()) if not missing.all() else (0, 1)
-    binary = ((values == low) | (values == high) | missing).all()
-    described = []
-    for rows in groups:
-        known = values[rows][~missing[rows]]
-        if is_category and len(column.cat.categories) > MAX_LEVELS_SHOWN:
-            lines = {f"{name}, levels": f"{len(np.unique(known)):,}"}
-        elif is_category:
-            levels = enumerate(column.cat.categories)
-            lines = {f"{name} = {level}": _share((known == code).sum(), len(known)) for code, level in levels}
-        elif binary:
-            lines = {f"{name} = {high:g}": _share((known == high).sum(), len(known))}
-        else:
-            quartiles = map(_number, _quartiles(known)) if len(known) else None
-            lines = {f"{name}, median (IQR)": "{} ({} to {})".format(*quartiles) if quartiles else ""}
-        if missing.any():
-            lines[f"{name}, missing"] = _share(len(rows) - len(known), len(rows))
-        described.append(lines)
-    return described
+    flag = flagged.get(name, high if ((values == low) | (values == high) | missing).all() else None)
+    lines: Lines = {}
+    names: list[str | None] = [None]  # of each level's line, if it has one
+    codes = np.zeros(len(values), np.intp)
+    if is_category and len(column.cat.categories) > MAX_LEVELS_SHOWN:
+        lines[f"{name}, levels"] = [f"{len(np.unique(values[rows[~missing[rows]]])):,}" for rows in columns.groups]
+    elif is_category:
+        names, codes = [f"{name} = {level}" for level in column.cat.categories], column.cat.codes.to_numpy(np.intp)
+    elif flag is not None:
+        names, codes = [None, f"{name} = {flag:g}"], 1 * (values == flag)
+    else:
+        lines = _averages(name, values, [rows[~missing[rows]] for rows in columns.groups], columns.weights)
+    if any(names) or missing.any():
+        shares = columns.shares(np.where(missing, len(names), codes), len(names) + 1, missing=len(names))
+        names.append(f"{name}, missing" if missing.any() else None)
+        lines |= {line: cells for line, cells in zip(names, shares, strict=True) if line}
+    return lines
+
+
+def _rare_pooled(column: pd.Series, rows: Indices) -> pd.Series:
+    rare = rare_labels(column.iloc[rows], np.arange(len(rows)))
+    if not rare:
+        return column
+    kept = [label for label in column.cat.categories if str(label) not in {*rare, OTHER}]
+    return column.cat.set_categories([*kept, OTHER]).fillna(OTHER).where(column.notna())
+
+
+def _averages(name: str, values: Floats, groups: list[Indices], weights: Floats | None) -> Lines:
+    def summaries(rows: Indices) -> tuple[str, ...]:
+        if len(rows) < FEWEST_SHOWN:
+            return "", ""
+        if weights is None:
+            return (IQR.format(*map(_number, _quartiles(values[rows]))),)
+        own, shares = values[rows], weights[rows] / weights[rows].sum()
+        mean, quartiles = own @ shares, lower_quantiles(own, QUARTILES, weights[rows])
+        sd = np.sqrt((own - mean) ** 2 @ shares / (1 - shares @ shares))
+        return IQR.format(*map(_number, quartiles)), f"{_number(mean)} ({_number(sd)})"
+
+    kinds = ["median (IQR)"] if weights is None else ["weighted median (IQR)", "weighted mean (SD)"]
+    cells = list(map(summaries, groups))
+    return {f"{name}, {kind}": [each[number] for each in cells] for number, kind in enumerate(kinds)}
 
 
 def _quartiles(values: Floats) -> list[float]:
     """Return the median and the quartiles as np.quantile does, which is too slow for 20,000 genes."""
-    places = (len(values) - 1) * np.array([0.5, 0.25, 0.75])
+    places = (len(values) - 1) * QUARTILES
     return np.interp(places, np.arange(len(values)), np.sort(values)).tolist()
 
 
 def _share(count: float, total: int) -> str:
+    if is_few(count) or is_few(total - count):
+        return FEW if is_few(count) else f"{total - FEWEST_SHOWN + 1:,} to {total:,}"
     return f"{int(count):,} ({count / total:.0%})" if total else ""
 
 

@@ -2,11 +2,27 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
+from survcli.cohort import Cohort
+from survcli.evaluation.cohort_table import describe
+
 LINE = "characteristic"
-ABOUT_A_COVARIATE = re.compile(r"(?!competing events)(.+?)(?: = .*|, median \(IQR\)|, missing|, levels)")
+ABOUT_A_COVARIATE = re.compile(
+    r"(?!competing events)(.+?)(?: = .*|, (?:weighted )?median \(IQR\)|, weighted mean \(SD\)|, missing|, levels)"
+)
 DEVELOPMENT, RECALIBRATION = "development", "recalibration"
+
+
+def beside_development(stored: pd.DataFrame | None, cohort: Cohort, heading: str) -> pd.DataFrame:
+    """Describe a new cohort beside a run's own. Each number is summarised as it was there, whatever values it has."""
+    flagged: dict[str, float | None] = {}
+    numbers = set(cohort.covariates.select_dtypes("number"))
+    for line in [] if stored is None else stored[LINE]:
+        if (name := _covariate(line)) in numbers and not line.endswith(", missing"):
+            flagged[name] = float(line.rpartition(" = ")[2]) if line.startswith(f"{name} = ") else None
+    return side_by_side(stored, describe(cohort, {heading: np.arange(len(cohort))}, flagged=flagged))
 
 
 def side_by_side(stored: pd.DataFrame | None, new: pd.DataFrame) -> pd.DataFrame:

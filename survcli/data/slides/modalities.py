@@ -17,6 +17,7 @@ from survcli.data.table.read.frame import Frame
 from survcli.data.table.repeated import filled_within, require_agreement
 from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
+from survcli.disclosure import private
 from survcli.errors import counted, listing
 
 CLINICAL, IMAGE = "clinical", "image"
@@ -107,4 +108,4 @@ def note_lacking(cohort: Cohort, modalities: Modalities, remarks: Remarks) -> No
             "from the modalities that it has."
         )
     if len(unknown := cohort.ids[~has.any(axis=1).to_numpy()]):
-        remarks.alert(f"Nothing is known of {listing(unknown)}, so the risk there means nothing.")
+        remarks.alert(f"Nothing is known of {private(listing(unknown))}, so the risk there means nothing.")

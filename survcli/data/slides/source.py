@@ -23,6 +23,7 @@ from survcli.data.table.schema import Schema
 from survcli.data.table.source import FileSource
 from survcli.data.table.spreadsheet import write_csv
 from survcli.data.table.values import Values
+from survcli.disclosure import private
 from survcli.errors import InputError, counted, listing
 from survcli.files import remove_abandoned, replacing
 
@@ -132,8 +133,9 @@ class EmbeddingReader(CaseReader):
             if "encoder" in trained.origin and unvouched.any():
                 remarks.note(f"Some files name no encoder. The model needs those of {trained.origin['encoder']}.")
         if len(slides := survey["slide"][list(origins)][odd & unvouched]):
+            named = private(listing(slides, 4))
             remarks.alert(
-                f"The embeddings of {counted(len(slides), 'slide')} ({listing(slides, 4)}) are unrelated to those of "
+                f"The embeddings of {counted(len(slides), 'slide')} ({named}) are unrelated to those of "
                 f"{others}. They come from another encoder or from very different tissue, so their risks may mean "
                 "nothing. If the encoder is the same, data.same_encoder=true says so."
             )

@@ -13,6 +13,7 @@ from survcli.data.table.events import causes_that_occur
 from survcli.data.table.labels import label_key
 from survcli.data.table.layout import Layout
 from survcli.data.table.schema import Schema, time_scale
+from survcli.disclosure import FEWEST_SHOWN, private
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Outcome
 
@@ -105,7 +106,8 @@ def _pooled_causes(outcome: Outcome, remarks: Remarks) -> dict[str, str]:
         if counts.sum() < FEW_EVENTS_OF_A_CAUSE:
             remarks.note(f"With {counted(counts.sum(), 'competing event')}, the competing risk is estimated poorly.")
         return {label: label for label in counts.index}
-    remarks.note(f'The competing causes {listing(rare)} are pooled as "{POOLED}", since some have few events.')
+    named = listing(private(label) if counts[label] < FEWEST_SHOWN else label for label in rare)
+    remarks.note(f'The competing causes {named} are pooled as "{POOLED}", since some have few events.')
     return {label: label for label in counts.index if label in own} | dict.fromkeys(rare, POOLED)
 
 

@@ -9,6 +9,7 @@ from pydantic import field_serializer
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, large_strata
 from survcli.data.table.names import fold
+from survcli.disclosure import Mask, rare_labels
 from survcli.settings import Settings
 
 Role = Literal["id", "outcome", "covariate", "strata", "treatment", "split", "left out"]
@@ -25,6 +26,7 @@ class Column(Settings):
     label: str | None = None  # as an SPSS, Stata or SAS file declares it
     block: str | None = None  # the table of data.join that it came from
     levels: list[str] | None = None  # of a category, if no others are to be expected
+    rare: list[str] = []  # noqa: RUF012 - the levels that too few patients have for a report to name them
     spellings: dict[str, str] = {}  # noqa: RUF012 - the level that each code of a labelled file stands for
     quantiles: list[float] = []  # noqa: RUF012 - of a number, at QUANTILES
     values: list[float] | None = None  # of a number that has only a few
@@ -64,14 +66,28 @@ class Schema(Settings):
     def labels(self) -> list[str]:
         return [level for column in self.columns.values() for level in column.levels or ()]
 
+    @property
+    def mask(self) -> Mask:
+        """Return what hides the rare labels. One that is common in another column, or names a column, is no secret."""
+        columns = self.columns.values()
+        public = {*self.columns, *(label for each in columns for label in each.levels or () if label not in each.rare)}
+        return Mask({name: [x for x in each.rare if x not in public] for name, each in self.columns.items()})
+
     def describing(self, cohort: Cohort) -> Self:
         """Return a copy with the levels and the ranges of a cohort's covariates, and the scale of its times."""
         numeric = cohort.covariates.select_dtypes("number")
         described = dict(zip(numeric, _ranges(numeric.to_numpy(float).T), strict=True))
+        people = cohort.people
         for name, column in cohort.covariates.select_dtypes("category").items():
             levels = list(column.cat.remove_unused_categories().cat.categories)
             is_closed = len(levels) <= MAX_LEVELS and (name != cohort.strata or large_strata(column.array) == levels)
             described[name] = {"kind": "category", "levels": levels if is_closed else None}
+            rare = rare_labels(column, people)
+            if is_closed:
+                described[name]["rare"] = rare
+            elif name in self.columns:  # no rare label is saved at all
+                spellings, dropped = self.columns[name].spellings, set(rare)
+                described[name]["spellings"] = {code: x for code, x in spellings.items() if x not in dropped}
             described[name]["blank_share"] = float(column.isna().mean())
         default = Column(role="covariate", kind="number")
         columns = {name: self.columns.get(name, default).replace(**found) for name, found in described.items()}

@@ -4,7 +4,7 @@ from survcli.errors import counted
 
 UNTESTED = "The covariates are not tested between the groups of evaluation.by, because "
 WEIGHTED = UNTESTED + "the tests do not allow for weights."
-REPEATED = UNTESTED + "a patient's several rows are not independent."
+REPEATED = UNTESTED + "rows that share an id are not independent."
 
 
 def too_many(limit: int) -> str:
@@ -43,6 +43,7 @@ def tests(name: str) -> str:
     )
 
 
-def curves(name: str, test: str) -> str:
+def curves(name: str, test: str, is_weighted: bool) -> str:
     test = test if test.endswith(" test") else f"the {test} test"
-    return f'The outcomes in the groups of "{name}" were compared by {test}, without adjustment or strata.'
+    how = "with the weights of data.weight, and no other adjustment" if is_weighted else "without adjustment or strata"
+    return f'The outcomes in the groups of "{name}" were compared by {test}, {how}.'

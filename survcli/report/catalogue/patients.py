@@ -2,7 +2,9 @@
 
 from survcli.report.catalogue.entry import FROM_ENTRY, SCORED, SMALL, TIME_UNIT, Entry, Heading
 
-UNADJUSTED = "This is the whole cohort, without adjustment."
+WHOLE = "This is the whole cohort, and no model plays a part."
+WEIGHTED = "The estimates are weighted by data.weight; the counts are not."
+COUNTS = f"Times are in {TIME_UNIT}. A count below five is hidden, and those that would give it away are ranges."
 MARKS = "A tick marks a short stretch of time with censoring. "
 
 
@@ -13,6 +15,7 @@ def _curves(groups: str, patients: str, heading: Heading) -> Entry:
         f"Survival by {groups}",
         f"Kaplan-Meier curves, {shown}{patients}",
         heading,
+        additions={"weighted": WEIGHTED},
         variants={
             "incidence": (
                 f"Cumulative incidence by {groups}",
@@ -32,17 +35,15 @@ def _curves(groups: str, patients: str, heading: Heading) -> Entry:
 
 
 TABLES = {
-    "cohort": Entry(
-        "Cohort", f"Follow-up is the reverse Kaplan-Meier median; times are in {TIME_UNIT}. {SMALL}", Heading.PATIENTS
-    ),
+    "cohort": Entry("Cohort", f"Follow-up is the reverse Kaplan-Meier median. {COUNTS} {SMALL}", Heading.PATIENTS),
     "cohort_by": Entry(
         "Patients by group",
-        f"The whole cohort. Follow-up is the reverse Kaplan-Meier median; times are in {TIME_UNIT}.",
+        f"The whole cohort. Follow-up is the reverse Kaplan-Meier median. {COUNTS}",
         Heading.PATIENTS,
         variants={
             "p": (
                 "Patients by group",
-                f"The whole cohort. Follow-up is the reverse Kaplan-Meier median; times are in {TIME_UNIT}. The "
+                f"The whole cohort. Follow-up is the reverse Kaplan-Meier median. {COUNTS} The "
                 "p-values compare the groups whose value is known, by the Kruskal-Wallis, chi-square or Fisher's exact "
                 "test. One is blank if the counts are too small, and none is adjusted for their number.",
             )
@@ -50,17 +51,18 @@ TABLES = {
     ),
     "survival_by": Entry(
         "Survival by group",
-        "Kaplan-Meier medians, with the test between the groups. " + UNADJUSTED,
+        "Kaplan-Meier medians, with the test between the groups. " + WHOLE,
         Heading.PATIENTS,
+        additions={"sum_of_weights": WEIGHTED},
         variants={
-            "mean_count": ("Events by group", "The mean number of events, with its 95% interval. " + UNADJUSTED),
+            "mean_count": ("Events by group", "The mean number of events, with its 95% interval. " + WHOLE),
             "competing_events": (
                 "Cumulative incidence by group",
-                "Of the event of interest (Aalen-Johansen, 95% interval). " + UNADJUSTED,
+                "Of the event of interest (Aalen-Johansen, 95% interval). " + WHOLE,
             ),
             "person_time": (
                 "Survival by group",
-                "Kaplan-Meier medians, allowing for entry. " + FROM_ENTRY + UNADJUSTED,
+                "Kaplan-Meier medians, allowing for entry. " + FROM_ENTRY + WHOLE,
             ),
         },
     ),
@@ -69,6 +71,7 @@ TABLES = {
         "Risk groups",
         f"Observed survival in groups of predicted risk, with the log-rank test. {SMALL} {SCORED}",
         Heading.RISK_GROUPS,
+        additions={"sum_of_weights": WEIGHTED},
         variants={
             "mean_count": (
                 "Risk groups",
@@ -85,6 +88,6 @@ TABLES = {
 }
 
 FIGURES = {
-    "survival_by": _curves("group", UNADJUSTED, Heading.PATIENTS),
+    "survival_by": _curves("group", WHOLE, Heading.PATIENTS),
     "risk_groups": _curves("risk group", SCORED, Heading.RISK_GROUPS),
 }

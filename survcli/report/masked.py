@@ -1,0 +1,44 @@
+"""The results as they are written for others to read: without rare labels, or what a sentence quotes of a patient."""
+
+from dataclasses import replace
+
+from survcli.disclosure import FEWEST_SHOWN, Mask
+from survcli.evaluation.results import Results
+from survcli.findings import Finding, note
+
+ALIASES = (
+    f'A label that fewer than {FEWEST_SHOWN} patients have is written as "(rare 1)", "(rare 2)" and so on. '
+    'The saved model lists the labels under "rare", in model/model.json.'
+)
+
+
+def mask_of(results: Results) -> Mask:
+    layout = results.layout
+    return layout.schema_.mask if layout and layout.schema_ else Mask({})
+
+
+def masked(results: Results) -> Results:
+    """Return a copy for the run's report. The model and the patients' rows, which stay on the machine, are as given."""
+    mask = mask_of(results)
+
+    def findings(given: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        return tuple(each._replace(text=mask.text(each.text)) for each in given)
+
+    results = replace(
+        results,
+        findings=findings(tuple(results.findings)),
+        of_scores=findings(results.of_scores),
+        methods=list(map(mask.text, results.methods)),
+        scoring_methods=list(map(mask.text, results.scoring_methods)),
+    )
+    if not mask.aliases:
+        return results
+    tables = {name: mask.table(table) for name, table in results.tables.items()}
+    is_changed = any(not table.equals(results.tables[name]) for name, table in tables.items())
+    return replace(
+        results,
+        findings=[*results.findings, note(ALIASES if is_changed else "")],
+        metrics=mask.values(results.metrics),
+        tables=tables,
+        figures={name: mask.table(points) for name, points in results.figures.items()},
+    )

@@ -1,0 +1,140 @@
+"""The rule of five, in Table 1, in the report and in what an MLflow server gets."""
+
+import itertools
+import re
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from survcli.disclosure import FEW, HIDDEN, Mask, hidden_counts, in_full, is_few, private
+from survcli.evaluation.cohort_table import describe
+from survcli.evaluation.two_cohorts import beside_development
+from survcli.store.formats import write_json
+from survcli.store.saved_model import load_model
+from survcli.tracking.uploads import holds_pretrained_encoder, uploads
+from tests.support import QUICK, clean, prepared, saved, survcli
+
+SECRETS = ("Vatican", "achondroplasia", "Zq-77", "13.3771")
+
+
+def bounds(text, count):
+    if text == FEW:
+        return 0, 4
+    return (0, 10**6) if text == HIDDEN else tuple(map(int, text.split(" to "))) if text else (count, count)
+
+
+@settings(max_examples=150)
+@given(arrays(int, array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=4), elements=st.integers(0, 14)))
+def test_no_small_count_can_be_recovered_by_subtraction(counts):
+    """Another table has the same printed cells and sizes of groups, and a different value in each small cell."""
+    if counts.sum(0).min() < 5 or (counts.sum(1) > 0).sum() < 2:
+        return
+    whole = np.column_stack([counts.sum(1), counts])
+    texts = hidden_counts(whole, has_total=True)
+    low, high = np.vectorize(bounds)(texts, whole)
+    assert ((low <= whole) & (whole <= high)).all()
+    movable = np.zeros(whole.shape, bool)
+    for rows in itertools.permutations(range(len(counts)), 2):
+        for columns in [
+            *itertools.permutations(range(1, whole.shape[1]), 2),
+            *((0, j) for j in range(1, whole.shape[1])),
+        ]:
+            move = np.zeros_like(whole)
+            move[np.ix_(rows, columns)] = np.outer([1, -1], [1, -1 if columns[0] else 1])
+            if ((low <= whole + move) & (whole + move <= high)).all():
+                movable |= move != 0
+    assert movable[is_few(whole)].all()
+
+
+def test_a_mask_takes_out_labels_and_leaves_the_reports_own_words():
+    mask = Mask({"stage": ["high", "T4b"], "centre": ["Vatican City"]})
+    sentence = f'stage=high, "T4b", Vatican City and {private("P-17")}, but a high risk and stage=T4bis.'
+    assert (
+        mask.text(sentence) == 'stage=(rare 1), "(rare 2)", (rare 3) and (withheld), but a high risk and stage=T4bis.'
+    )
+    assert "and P-17, but" in in_full(sentence)
+    table = pd.DataFrame({"covariate": ["stage", "risk"], "level": ["high", "high"], "x": [1, 2]})
+    assert mask.table(table)["level"].tolist() == ["(rare 1)", "high"]
+
+
+def planted():
+    rng = np.random.default_rng(0)
+    cohort = clean()[["time", "event"]].astype({"time": float})
+    cohort = cohort.assign(x=rng.standard_normal(200), site=["north", "south"] * 100)
+    cohort["disease"], cohort["ward"] = rng.choice(["asthma", "gout"], 200), rng.choice(["east", "west"], 200)
+    cohort.loc[3, ["site", "time", "event"]] = "Vatican", 13.3771, 1
+    cohort.loc[[5, 6, 7], "disease"] = "achondroplasia"
+    cohort.loc[9, "ward"] = "Zq-77"
+    return cohort
+
+
+def contents(path):
+    for file in [path] if path.is_file() else sorted(each for each in path.rglob("*") if each.is_file()):
+        if file.suffix == ".docx":
+            yield file, zipfile.ZipFile(file).read("word/document.xml").decode()
+        else:
+            yield file, file.read_text(errors="replace")
+
+
+@pytest.mark.parametrize(
+    "split", [("split=holdout", "model=linear"), ("split=group", "split.column=site", "model=mlp")]
+)
+def test_nothing_that_leaves_the_machine_has_a_rare_label(split):
+    keys = ("data.strata=site", "evaluation.by=disease", "evaluation.subgroups=[ward]", "trainer.max_epochs=3")
+    shown = ("evaluation.regression_details=true", "evaluation.effects=true", "report.word=true")
+    quick = [key for key in QUICK if key.partition("=")[0] not in " ".join(shown)]
+    survcli(
+        "train", *saved(planted()), *quick, *shown, *split, *keys[: 4 if "model=mlp" in split else 3], "--out", "run"
+    )
+    names = []
+    for path in itertools.chain(uploads(Path("run"), False, False), Path("run").glob("calculator.html")):
+        names.append(path.name)
+        for file, text in contents(path):
+            assert [secret for secret in SECRETS if secret in text] == [], file
+        if path.name == "model":
+            assert "(rare 1)" in load_model(path)[0].model.inputs.columns["disease"]
+    assert {"model", "calculator.html", "tables.docx"} <= set(names)
+    assert "achondroplasia" in load_model(Path("run/model"))[0].model.inputs.columns["disease"]
+    for name in ("cohort", "cohort_by"):
+        assert not re.search(r",[1-4] \(\d+%", Path(f"run/tables/{name}.csv").read_text())
+
+
+@pytest.mark.parametrize(
+    ("encoder", "weights", "stays"),
+    [("uni_v1", "pretrained", True), ("resnet18", "mine.safetensors", True), ("resnet18", "random", False)],
+)
+def test_a_pretrained_encoder_stays_on_the_machine_even_with_consent_for_patients(encoder, weights, stays):
+    estimator = {"encoder": encoder, "weights": weights}
+    assert holds_pretrained_encoder({"image": estimator}) == stays
+    Path("model").mkdir()
+    write_json(Path("model/model.json"), {"estimator": estimator})
+    assert list(uploads(Path(), True, False)) == ([] if stays else [Path("model")])
+    assert list(uploads(Path(), True, True)) == [Path("model")]
+
+
+def test_a_weighted_table_has_weighted_means_and_shares():
+    frame = planted().assign(w=lambda rows: np.exp(rows["x"] / 2))
+    cohort = prepared(*saved(frame), "data.weight=w", "split=none").cohort
+    lines = describe(cohort, {"train": np.arange(200)}).set_index("characteristic")["train"]
+    assert lines["x, weighted mean (SD)"].startswith(f"{np.average(frame['x'], weights=frame['w']):.3g} (")
+    share = np.average(frame["event"], weights=frame["w"])
+    assert lines["events"] == f"{frame['event'].sum()} ({share:.0%} weighted)"
+
+
+def test_a_number_is_described_alike_in_two_cohorts():
+    frame = clean()[["time", "event"]].assign(
+        edema=np.arange(200) % 3 / 2, flag=np.arange(200) % 2, x=np.sin(range(200))
+    )
+    cohort = prepared(*saved(frame), "split=none").cohort
+    new = cohort[((frame["edema"] < 1) & (frame["flag"] == 0)).to_numpy()]
+    table = beside_development(describe(cohort, {"train": np.arange(200)}), new, "test").set_index("characteristic")
+    assert table.filter(regex="edema|flag", axis=0)["test"].to_dict() == {
+        "edema, median (IQR)": "0 (0 to 0.5)",
+        "flag = 1": "0 (0%)",
+    }
