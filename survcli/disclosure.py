@@ -17,7 +17,13 @@ from survcli.arrays import Flags, Indices
 FEWEST_SHOWN = 5  # patients; to describe fewer, beside what they have in common, is to give a patient's row
 FEW, HIDDEN, WITHHELD = f"<{FEWEST_SHOWN}", "hidden", "(withheld)"
 LONGEST_CODE = 2  # characters. A label such as "3" or "IV" says nothing of who has it.
-SHORTEST_NAME = 10  # characters. A shorter label may be a word of the report's own, so it is known by its place.
+# A label that is a number, or one of the report's own words, is known only by its place after its column's name.
+OWN_WORDS = re.compile(
+    r"[\d.,+-]+|low(er)?|middle|high(er)?|\(?(other|missing)\)?|unknown|none|not|yes|all|any|both|one|two|first|last|"
+    r"train(ing)?|val(idation)?|test|event|death|censored|risk|model|mean|median|time|early|late|new|small|large|"
+    r"and|the|per|few|more|less|better|worse|same|positive|negative|normal|reference|category|number|date",
+    re.IGNORECASE,
+)
 OPENS, CLOSES = "\u2063", "\u2064"  # invisible, so that a sentence reads the same with them
 
 
@@ -88,18 +94,18 @@ class Mask:
         return self._pattern.sub(self._aliased, text) if self.aliases else text
 
     def table(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Mask the headings and the text. A cell that is a word is a label only in a row that names its column."""
+        """Mask the headings and the text. One of our own words is a label only in a row that names its column."""
         texts = table.select_dtypes(exclude=["number", "bool"]).astype(object)
         masked = table.copy(deep=False)
         for heading, cells in texts.items():
-            changes = {cell: self._cell(cell) for cell in cells.dropna().unique() if isinstance(cell, str)}
+            changes = {cell: self.text(cell) for cell in cells.dropna().unique() if isinstance(cell, str)}
             new = cells.replace({old: new for old, new in changes.items() if new != old})
             for name, labels in self.rare.items():
                 if (is_label := cells.isin(labels)).any():
                     new = new.mask(is_label & texts.eq(name).any(axis=1), cells.map(self.aliases))
             if not new.equals(cells):
                 masked[heading] = new
-        return masked.rename(columns=lambda heading: self._cell(heading) if isinstance(heading, str) else heading)
+        return masked.rename(columns=lambda heading: self.text(heading) if isinstance(heading, str) else heading)
 
     def values(self, values: Any) -> Any:
         """Mask nested lists and dictionaries, such as a model. Every text that is a rare label gets its alias."""
@@ -108,11 +114,10 @@ class Mask:
         if isinstance(values, str):
             return self.aliases.get(values) or self.text(values)
         if isinstance(values, Mapping):
-            return {self._cell(key) if isinstance(key, str) else key: self.values(each) for key, each in values.items()}
-        return [self.values(each) for each in values] if isinstance(values, list | tuple) else values
-
-    def _cell(self, cell: str) -> str:
-        return self.aliases[cell] if cell in self.aliases and not _is_word(cell) else self.text(cell)
+            return {self.text(key) if isinstance(key, str) else key: self.values(each) for key, each in values.items()}
+        if isinstance(values, list | tuple) and set(map(type, values)) != {float}:  # weights may be millions
+            return [self.values(each) for each in values]
+        return values
 
     def _aliased(self, found: re.Match[str]) -> str:
         before, label = (each for each in found.groups() if each is not None)
@@ -120,17 +125,13 @@ class Mask:
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        """Match a label after its column's name or in quotes, and a long one anywhere. Each gives two groups."""
+        """Match a label in the place of one, and any that is no word of ours anywhere."""
 
         def any_of(labels: Sequence[str]) -> str:
             return f"({'|'.join(map(re.escape, sorted(labels, key=len, reverse=True)))})(?!\\w)"
 
         places = [f'({re.escape(name)}"?(?: ?= ?| is |: )){any_of(labels)}' for name, labels in self.rare.items()]
-        places.append(f'("){any_of(list(self.aliases))}(?=")')
-        if names := [label for label in self.aliases if len(label) >= SHORTEST_NAME and not _is_word(label)]:
+        places.append(f'("|against ){any_of(list(self.aliases))}')
+        if names := [label for label in self.aliases if not OWN_WORDS.fullmatch(label)]:
             places.append(f"(?<!\\w)(){any_of(names)}")
         return re.compile("|".join(places))
-
-
-def _is_word(label: str) -> bool:
-    return label.isascii() and label.isalpha() and label.islower()

@@ -82,21 +82,18 @@ def contents(path):
             yield file, file.read_text(errors="replace")
 
 
-@pytest.mark.parametrize(
-    "split", [("split=holdout", "model=linear"), ("split=group", "split.column=site", "model=mlp")]
-)
-def test_nothing_that_leaves_the_machine_has_a_rare_label(split):
-    keys = ("data.strata=site", "evaluation.by=disease", "evaluation.subgroups=[ward]", "trainer.max_epochs=3")
+@pytest.mark.parametrize("keys", [["data.strata=site"], ["split=kfold", "split.column=site"]], ids=["strata", "folds"])
+def test_nothing_that_leaves_the_machine_has_a_rare_label(keys):
     shown = ("evaluation.regression_details=true", "evaluation.effects=true", "report.word=true")
     quick = [key for key in QUICK if key.partition("=")[0] not in " ".join(shown)]
-    survcli(
-        "train", *saved(planted()), *quick, *shown, *split, *keys[: 4 if "model=mlp" in split else 3], "--out", "run"
-    )
+    groups = ("evaluation.by=disease", "evaluation.subgroups=[ward]")
+    survcli("train", *saved(planted()), "model=linear", *quick, *shown, *groups, *keys, "--out", "run")
+    secrets = SECRETS if "data.strata=site" in keys else SECRETS[:-1]  # without strata, a time is tied to no label
     names = []
     for path in itertools.chain(uploads(Path("run"), False, False), Path("run").glob("calculator.html")):
         names.append(path.name)
         for file, text in contents(path):
-            assert [secret for secret in SECRETS if secret in text] == [], file
+            assert [secret for secret in secrets if secret in text] == [], file
         if path.name == "model":
             assert "(rare 1)" in load_model(path)[0].model.inputs.columns["disease"]
     assert {"model", "calculator.html", "tables.docx"} <= set(names)

@@ -8,6 +8,7 @@ import pandas as pd
 from survcli.cohort import Remarks
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
+from survcli.report.masked import masked
 from survcli.report.plug_ins import with_safe_names
 from survcli.report.settings import Report
 from survcli.report.terminal import print_results
@@ -33,19 +34,20 @@ def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
     results = with_safe_names(results) + Section(tables=left_out_table(results))
     settings = Report(**run.config().get("report", {}))
     wording = Wording.of(results, settings)
+    written = masked(results)  # only the terminal shows rare labels and patients' ids
     with run.stage("report"):
-        write_results(run.folder, title, results, wording, settings.word)
+        write_results(run.folder, title, written, wording, settings.word)
     run.become(
         Status.FINISHED,
         title=title,
-        conclusion=results.conclusion,
-        notes=results.notes,
-        alerts=results.alerts,
-        findings=[each.stored() for each in results.findings],
-        methods=list(results.methods),
-        scoring_methods=list(results.scoring_methods),
-        origins=dict(results.origins),
-        val_digest=results.val_digest,
+        conclusion=written.conclusion,
+        notes=written.notes,
+        alerts=written.alerts,
+        findings=[each.stored() for each in written.findings],
+        methods=list(written.methods),
+        scoring_methods=list(written.scoring_methods),
+        origins=dict(written.origins),
+        val_digest=written.val_digest,
     )
     print_results(results, wording, run.folder / "report.html", show)
 

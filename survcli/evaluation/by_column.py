@@ -44,6 +44,8 @@ def by_column(cohort: Cohort, name: str | None, times: Floats) -> Section:
     section = Section([note(narrative.left_out(name, left_out, FEWEST_SHOWN))]) + _table_one(cohort, name, groups)
     if cohort.follow_up is None or cohort.has_targets or isinstance(cohort, VisitCohort):
         return section + Section([note(narrative.no_curves(name))])
+    if cohort.follow_up.outcome_sampled is not None:  # its curves would not be the population's
+        return section
     return section + _curves(cohort[is_grouped], name, groups[is_grouped], times)
 
 

@@ -174,6 +174,8 @@ def _times(outcome: Outcome, patients: Indices, recurs: bool) -> dict[str, str]:
     if outcome.entry is not None:
         lines["person-time"] = _number(outcome.exposure.sum())
         lines["median entry"] = _number(float(np.median(outcome.entry[_first_rows(outcome.entry, patients)])))
+    if outcome.outcome_sampled is not None:  # its medians would not be the population's
+        return lines
     medians = {"follow-up": median_follow_up(outcome, patients)}
     if not recurs:
         name = "survival" if outcome.competing is None else "time to any event"

@@ -10,6 +10,7 @@ from typing import Any, Self
 import pandas as pd
 
 from survcli.cohort import Remarks
+from survcli.disclosure import in_full
 from survcli.evaluation.heatmaps import Heatmaps
 from survcli.findings import Claim, Finding, Severity
 
@@ -82,7 +83,7 @@ class Section:
 
     def sentences(self, *severities: Severity) -> list[str]:
         """Return the text of the findings of each severity in turn."""
-        return [each.text for severity in severities for each in self.findings if each.severity is severity]
+        return [in_full(each.text) for severity in severities for each in self.findings if each.severity is severity]
 
     @property
     def conclusion(self) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from survcli.disclosure import FEWEST_SHOWN, Mask
 from survcli.evaluation.results import Results
-from survcli.findings import Finding, note
+from survcli.findings import note
 
 ALIASES = (
     f'A label that fewer than {FEWEST_SHOWN} patients have is written as "(rare 1)", "(rare 2)" and so on. '
@@ -12,22 +12,14 @@ ALIASES = (
 )
 
 
-def mask_of(results: Results) -> Mask:
-    layout = results.layout
-    return layout.schema_.mask if layout and layout.schema_ else Mask({})
-
-
 def masked(results: Results) -> Results:
     """Return a copy for the run's report. The model and the patients' rows, which stay on the machine, are as given."""
-    mask = mask_of(results)
-
-    def findings(given: tuple[Finding, ...]) -> tuple[Finding, ...]:
-        return tuple(each._replace(text=mask.text(each.text)) for each in given)
-
+    layout = results.layout
+    mask = layout.schema_.mask if layout and layout.schema_ else Mask({})
     results = replace(
         results,
-        findings=findings(tuple(results.findings)),
-        of_scores=findings(results.of_scores),
+        findings=[each._replace(text=mask.text(each.text)) for each in results.findings],
+        origins={name: list(map(mask.text, items)) for name, items in results.origins.items()},
         methods=list(map(mask.text, results.methods)),
         scoring_methods=list(map(mask.text, results.scoring_methods)),
     )

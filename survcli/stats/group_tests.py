@@ -4,6 +4,7 @@ Each is stratified by the outcome's strata, and returns a chi-square and its p-v
 """
 
 import numpy as np
+import pandas as pd
 from scipy.special import chdtrc
 
 from survcli.arrays import Floats, Indices
@@ -24,10 +25,14 @@ def log_rank(outcome: Outcome, groups: Indices) -> tuple[float, float]:
     return _chi_square(score, np.diag(spread @ share) - (share.T * spread) @ share)
 
 
-def robust_log_rank(outcome: Outcome, groups: Indices, patients: Indices) -> tuple[float, float]:
+def robust_log_rank(
+    outcome: Outcome, groups: Indices, patients: Indices, cautious: bool = False
+) -> tuple[float, float]:
     """Test the same by the robust score test of a Cox model with Breslow's ties (Lin and Wei 1989).
 
     Its variance comes from each patient's share of the score, so it suits sampling weights and recurrent events.
+    In small samples that variance is too low. A `cautious` test takes the smaller of this chi-square and one whose
+    variance pools the rows' residuals over the groups.
     """
     member, sets = _membership(groups), RiskSets(outcome, outcome.event)
     at_risk, events, share = _risk_tables(sets, outcome, member)
@@ -35,7 +40,14 @@ def robust_log_rank(outcome: Outcome, groups: Indices, patients: Indices) -> tup
     residuals = sets.while_at_risk(share * hazard) - member * sets.while_at_risk(hazard)
     residuals[outcome.event] += member[outcome.event] - share[sets.stop[outcome.event] - 1]
     terms = sum_by(patients, residuals * outcome.weights[:, None], patients.max() + 1)
-    return _chi_square(terms.sum(0), terms.T @ terms)
+    robust = _chi_square(terms.sum(0), terms.T @ terms)
+    if not cautious or np.isnan(robust[0]):
+        return robust
+    squares = (outcome.weights * (outcome.event - sets.while_at_risk(hazard)[:, 0])) ** 2
+    stratum = pd.factorize(outcome.stratum_codes)[0]
+    sizes = sum_by(stratum, member * outcome.weights[:, None], stratum.max() + 1)
+    shares, spread = sizes / sizes.sum(1, keepdims=True), np.bincount(stratum, squares)
+    return min(robust, _chi_square(terms.sum(0), np.diag(spread @ shares) - (shares.T * spread) @ shares))
 
 
 def gray_test(outcome: Outcome, groups: Indices) -> tuple[float, float]:

@@ -17,10 +17,10 @@ from survcli.config.frames import FRAMES
 from survcli.files import replacing
 from survcli.process import temporary_environment
 from survcli.store.folder import OUTPUTS, Run
-from survcli.store.formats import read_json
 from survcli.store.status import Status
 from survcli.tracking.contents import STATUSES, Entry, Point, entry_of, folds_of, parent_of, widths_of
 from survcli.tracking.destination import DATABASE, is_embedded, sqlite_uri, tracking_uri
+from survcli.tracking.uploads import uploads
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 DEFAULTS = {  # unless the user has set them
@@ -38,8 +38,6 @@ with temporary_environment(NO_TELEMETRY):  # MLflow starts its telemetry when it
 for logger in ("mlflow", "alembic", "urllib3"):
     logging.getLogger(logger).setLevel(logging.ERROR)
 
-WITHOUT_PATIENT_ROWS = ("config.yaml", "run.json", "metrics.json", "report.html", "tables.docx", "tables", "figures")
-PATIENT_ROWS = ("predictions.csv", "training_patients.csv", "heatmaps")
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # the page opens on runs, not on traces
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
 MIRRORED = "survcli.mirrored"  # this tag holds the status in which a run was last copied whole
@@ -230,26 +228,16 @@ def _ms(seconds: float) -> int:
 
 def _send_files(client: MlflowClient, run: Run, copy: _Copy, has_consent: bool) -> None:
     stays_here = is_embedded() and urlsplit(copy.artifacts).scheme in ("", "file")
-    for part in _files(run, has_consent or (stays_here and not _is_kept_apart(run))):
-        if (path := run.folder / part).is_dir():
-            client.log_artifacts(copy.id, str(path), part)
-        elif path.exists():
+    for path in uploads(run.folder, has_consent or (stays_here and not _is_kept_apart(run)), stays_here):
+        if path.is_dir():
+            client.log_artifacts(copy.id, str(path), path.name)
+        else:
             client.log_artifact(copy.id, str(path))
 
 
 def _is_kept_apart(run: Run) -> bool:
     """Return whether the run was given a DataFrame, and was told to keep it outside the working folder."""
     return (run.folder / FRAMES).exists() and not run.folder.resolve().is_relative_to(Path.cwd().resolve())
-
-
-def _files(run: Run, with_patient_rows: bool) -> tuple[str, ...]:
-    """Return the parts of the folder to copy. Its frames, which hold the whole table, are never among them."""
-    model = run.folder / "model/model.json"
-    if with_patient_rows:
-        return *WITHOUT_PATIENT_ROWS, *PATIENT_ROWS, "model"
-    if model.exists() and not read_json(model)["keeps_patients"]:
-        return *WITHOUT_PATIENT_ROWS, "model"
-    return WITHOUT_PATIENT_ROWS
 
 
 def _experiment(client: MlflowClient, name: str) -> str:

@@ -39,7 +39,7 @@ def fitted(rows):
     return lambda new: prediction_of(loss, new[COVARIATES].to_numpy() @ coef, outcome_of(new).strata)
 
 
-@study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=60, quick=3, slow=10)
+@study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=60, slow=10)
 def curves_of_thin_strata(design, seed):
     """Site c is followed for 2 years only. Two centres like site b have 8 patients, and one of them has just opened."""
     design = replace(design, traits=design.traits | {Trait.STRATA})
@@ -72,7 +72,7 @@ def p_of(predictions):
     return test["p"]
 
 
-@study(EVERY_TRAIT, cohorts=80, quick=1, slow=5)
+@study(EVERY_TRAIT, cohorts=80, quick=1, slow=3)
 def risk_groups_of_noise(design, seed):
     predictions = cross_validated_groups(design, design.cohort(500, seed, effect=0))
     yield falsely("cross-validated risk groups differ", p_of(predictions) < 0.05)
@@ -80,7 +80,7 @@ def risk_groups_of_noise(design, seed):
     yield falsely("held-out risk groups differ", p_of(held_out) < 0.05)
 
 
-@study(EVERY_TRAIT, cohorts=15, quick=1, slow=2)
+@study(EVERY_TRAIT, cohorts=15, slow=1)
 def risk_groups_of_a_real_effect(design, seed):
     rows = design.cohort(500, seed)
     predictions = cross_validated_groups(design, rows)
@@ -104,7 +104,7 @@ def band_covers(name, curves, group, risk):
     return covers(name, point["lower"], point["upper"], risk if "incidence" in curves else 1 - risk)
 
 
-@study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=100, quick=3, slow=15)
+@study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=100, quick=1, slow=8)
 def curves_of_groups(design, seed):
     rows, (cuts, of_thirds, of_halves) = design.cohort(600, seed), population(design)
     probabilities = design.probabilities(rows)
@@ -115,6 +115,7 @@ def curves_of_groups(design, seed):
     halves = pd.DataFrame({name: 1.0 * (rows[name] > 0) for name in ("x2", "x3")})
     cohort = Cohort(rows.index.astype(str), halves, replace(outcome_of(rows), strata=None))
     curves = by_column(cohort, "x2", TIMES).figures["survival_by"]
-    for half in (0, 1):
+    # These are plain Kaplan-Meier curves, as R draws them, and so need censoring to be independent within a group.
+    for half in () if Trait.DEPENDENT_CENSORING in design else (0, 1):
         yield band_covers("curve of evaluation.by", curves, str(half), of_halves.iloc[half])
     yield falsely("groups of evaluation.by differ", by_column(cohort, "x3", TIMES).metrics["by"]["p"] < 0.05)

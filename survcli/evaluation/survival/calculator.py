@@ -9,9 +9,9 @@ from survcli.arrays import Floats
 from survcli.data.encoder import Variable
 from survcli.data.table.labels import BLANK
 from survcli.data.table.schema import Schema
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.narrative import explanation as narrative
 from survcli.evaluation.survival.contributions import orders_of
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.risk_function import RiskFunction
 from survcli.losses.base import Loss
 from survcli.losses.cause_specific import CauseSpecific, Subdistribution
@@ -80,7 +80,7 @@ def calculator_values(model: LossModel, horizons: Floats, schema: Schema) -> dic
             steps = np.linspace(0, loss.risk_time_, RISK_STEPS + 1)[None, 1:]
             values["risk_path"] = loss.cumulative_hazards(reference, steps, None)[:, 0].T.tolist()
             values["risk_starts"] = _starts(loss, reference, None)
-    return values
+    return schema.mask.values(values)
 
 
 def _effects(loss: Loss, slopes: Floats) -> list[dict[str, Any]]:

@@ -27,20 +27,21 @@ def survival_by_group(
     groups: pd.Categorical,
     patients: Indices | None = None,
     horizon: float | None = None,
-    inflation: float = 1,
+    inflation: float | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
     """Return a table of the groups, their curves with numbers at risk, and the test between them.
 
     The curves are of `survival`, of `incidence` under competing risks, or of the `mean_count` of recurrent events.
     The table gives the last two at the `horizon`. `patients` numbers each row's patient; by default, each is another.
-    The test's variance is multiplied by the `inflation`, which is NaN where the groups cannot be tested.
+    Groups that a model made give the `inflation` of their test's variance, which is NaN if they cannot be tested.
+    They are often small, so their robust test is the cautious one.
     """
     patients = np.arange(len(outcome)) if patients is None else patients
     quantity = "survival" if outcome.competing is None else "incidence"
     if events_recur(outcome, patients):
         quantity = "mean_count"
-    test, (chi_square, _) = _test(outcome, groups.codes, patients)
-    chi_square /= inflation
+    test, (chi_square, _) = _test(outcome, groups.codes, patients, cautious=inflation is not None)
+    chi_square /= inflation or 1
     start, end = 0 if outcome.entry is None else outcome.entry.min(), outcome.time.max()
     ticks = round_times(start, end)
     year_ticks = _year_ticks(start, end)
@@ -87,11 +88,11 @@ def unstable_groups(outcome: Outcome, groups: pd.Categorical) -> dict[str, float
     return {name: time for name, time in found.items() if time is not None}
 
 
-def _test(outcome: Outcome, groups: Indices, patients: Indices) -> tuple[str, tuple[float, float]]:
+def _test(outcome: Outcome, groups: Indices, patients: Indices, cautious: bool) -> tuple[str, tuple[float, float]]:
     """Return the name and the result of a test that is valid for this outcome."""
     hazard = LOG_RANK if outcome.competing is None else f"cause-specific {LOG_RANK}"
     if needs_robust_variance(outcome, patients):
-        return f"robust {hazard}", robust_log_rank(outcome, groups, patients)
+        return f"robust {hazard}", robust_log_rank(outcome, groups, patients, cautious)
     if outcome.competing is not None and outcome.entry is None:
         return GRAY, gray_test(outcome, groups)
     return hazard, log_rank(outcome, groups)

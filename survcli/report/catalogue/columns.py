@@ -44,6 +44,8 @@ HEADINGS = {
     "difference_in_risk": "difference in risk score",
     "hr": "hazard ratio",
     "p_adjusted": "adjusted p",
+    "p_nonlinear": "nonlinearity p",
+    "p_interaction": "interaction p",
     "chi_square": "chi-square",
     "log_rank_chi_square": "log-rank chi-square",
 }
