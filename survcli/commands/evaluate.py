@@ -24,7 +24,6 @@ from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
 from survcli.data.table.reported import SITE, Reported
 from survcli.errors import InputError, listing
-from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.compare import ModelPredictions, compare
 from survcli.evaluation.evaluate import predict_external, split_up, validate
 from survcli.evaluation.fold_scores import by_fold
@@ -44,7 +43,7 @@ from survcli.evaluation.stored import (
     sample_size_again,
 )
 from survcli.evaluation.survival.scores import evaluate_predictions
-from survcli.evaluation.two_cohorts import RECALIBRATION, side_by_side
+from survcli.evaluation.two_cohorts import RECALIBRATION, beside_development
 from survcli.findings import Circumstance, Finding, Severity, note
 from survcli.models.base import Estimator
 from survcli.report.settings import Report
@@ -219,7 +218,7 @@ def external_validation(
         predictor, _ = regrouped(predictor, run.predictions(), settings)
     settings = settings.replace(time_unit_=layout.time_unit)
     results = replace(validate(predictor, run.training_patients(), cohort, settings), layout=layout)
-    table = side_by_side(run.tables().get("cohort"), results.tables["cohort"])
+    table = beside_development(run.tables().get("cohort"), cohort, "test")
     reading += _seen_in_recalibration(run, results.predictions)
     return results + reading + Section(_kept_leaks(run), tables={"cohort": table})
 
@@ -228,7 +227,7 @@ def _recalibrated(run: FinishedRun, typed: dict[str, str], data: Path, kind: str
     predictor, layout, cohort, reading = _new_cohort(run, typed, data, settings)
     settings = settings.replace(time_unit_=layout.time_unit)
     results = replace(recalibrate(predictor, run.training_patients(), cohort, kind, settings), layout=layout)
-    table = side_by_side(run.tables().get("cohort"), describe(cohort, {RECALIBRATION: np.arange(len(cohort))}))
+    table = beside_development(run.tables().get("cohort"), cohort, RECALIBRATION)
     # The doubts about the original's data stay with the model.
     doubts = Section([each for each in run.findings() if each.severity is Severity.ALERT], tables={"cohort": table})
     return results.preceded_by(Section(methods=run.record["methods"])) + reading + doubts

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats, Indices
+from survcli.cohort import patient_count
 from survcli.data.table.predictions import comparable_groups, outcome_of, units_of
 from survcli.errors import InputError
 from survcli.evaluation.evaluate import split_up
@@ -97,7 +98,7 @@ def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
         level = CHANCE[first_metric] + max(optimism, 0)
         predicts = Standing.of(highest - level, lower - level, np.inf) is Standing.BETTER
     findings = [
-        narrative.best_model(names[best], frames[0]["id"].nunique(), wording, highest, optimism, predicts),
+        narrative.best_model(names[best], patient_count(frames[0]), wording, highest, optimism, predicts),
         narrative.lead(second, predicts),
         caveat(quantity),
     ]

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from survcli.cohort import patient_count
 from survcli.data.table.labels import natural_order
 from survcli.data.table.predictions import tested_once
 from survcli.errors import InputError
@@ -29,7 +30,7 @@ def by_fold(predictions: pd.DataFrame, settings: Evaluation, metrics: Comparison
         return Section()
     repeated = test["id"][~tested_once(test)].nunique()
     section = Section([caveat(narrative.overlap(repeated))])
-    count, folds = len(folds), {name: rows for name, rows in folds.items() if rows["id"].nunique() >= FEWEST_SHOWN}
+    count, folds = len(folds), {name: rows for name, rows in folds.items() if patient_count(rows) >= FEWEST_SHOWN}
     if len(folds) < 2:
         return section + Section([note(narrative.too_small(FEWEST_SHOWN))])
     section += Section([note(narrative.not_shown(count - len(folds), FEWEST_SHOWN))])
@@ -59,7 +60,7 @@ def by_fold(predictions: pd.DataFrame, settings: Evaluation, metrics: Comparison
 
 
 def _scores(rows: pd.DataFrame, metrics: ComparisonMetrics, settings: Evaluation) -> dict[str, Any]:
-    columns: dict[str, Any] = {"n": rows["id"].nunique()}
+    columns: dict[str, Any] = {"n": patient_count(rows)}
     if "event" in rows:
         columns["events"] = int(rows.drop_duplicates("id")["event"].eq(1).sum())
     try:

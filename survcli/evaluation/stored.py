@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, patient_count
 from survcli.data.table.predictions import event_probabilities, outcome_of, patients_of, tested_once
 from survcli.errors import InputError
 from survcli.evaluation.predictor import Predictor
@@ -67,9 +67,10 @@ def sample_size_again(
     is_test = (predictions["split"] == "test").to_numpy()
     rows = predictions[tested_once(predictions) if is_test.all() else ~is_test]
     rows = rows.drop(columns="fold", errors="ignore").reset_index(drop=True)
-    if rows["id"].nunique() != stored.tables["sample_size"]["patients"].iloc[0]:
+    if patient_count(rows) != stored.tables["sample_size"]["patients"].iloc[0]:
         raise InputError("this run did not keep all its training patients.\nTrain with evaluation.anticipated_r2.")
-    learning = Cohort(pd.Index(rows["id"]), rows[[]], replace(outcome_of(rows), strata=None))
+    outcome = replace(outcome_of(rows), strata=None)
+    learning = Cohort(pd.Index(rows["id"]), rows[[]], outcome, clustered="clustered" in rows)
     return predictor.check_development(learning, bool(is_test.any()), settings.replace(refits=0))
 
 

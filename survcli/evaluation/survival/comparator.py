@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
+from survcli.cohort import patient_count
 from survcli.data.table.predictions import incidence_columns, outcome_of, survival_columns, time_key, units_of
 from survcli.data.table.reported import COMPARATOR
 from survcli.evaluation.folds import cross_validated
@@ -29,12 +30,12 @@ def against_comparator(by_split: dict[str, pd.DataFrame], settings: Evaluation) 
     if column not in scored:
         return Section([note(narrative.no_such_column(name))])
     rows = scored.dropna(subset=column)
-    if rows["id"].nunique() < FEWEST_SHOWN or np.isnan(_concordance(rows, column)):
+    if patient_count(rows) < FEWEST_SHOWN or np.isnan(_concordance(rows, column)):
         return Section([caveat(narrative.too_few_scores(name))])
     first = next(iter(by_split.values())).dropna(subset=column)
     is_reversed = _concordance(first if first["event"].any() else rows, column) < 0.5
     table = _paired_table(rows, rows[column].to_numpy(float) * (-1 if is_reversed else 1), settings)
-    lacking = scored["id"].nunique() - rows["id"].nunique()
+    lacking = patient_count(scored) - patient_count(rows)
     return Section(
         findings=[
             narrative.against_comparator(name, table.iloc[0], role == "test"),

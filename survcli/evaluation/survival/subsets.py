@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
+from survcli.cohort import patient_count
 from survcli.data.table.labels import natural_order
 from survcli.data.table.predictions import time_key
 from survcli.data.table.reported import SUBGROUP
@@ -68,7 +69,7 @@ def same_resamples(predictions: pd.DataFrame, settings: Evaluation) -> Evaluatio
 
 
 def _counts(rows: pd.DataFrame) -> dict[str, int]:
-    return {"n": rows["id"].nunique(), "events": int(rows["event"].sum())}
+    return {"n": patient_count(rows), "events": int(rows["event"].sum())}
 
 
 def _scores(rows: pd.DataFrame, times: Floats, settings: Evaluation) -> dict[str, Any]:
