@@ -1,5 +1,6 @@
 """The kernel networks, against other libraries and closed forms."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,15 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from pytest import approx
+from scipy.special import expit
 from sklearn import metrics as reference
 from sklearn.neighbors import KernelDensity
 from statsmodels.duration.survfunc import SurvfuncRight
 from statsmodels.nonparametric.kernel_regression import KernelReg
 
 from survcli.cohort import Cohort
+from survcli.evaluation.narrative.common import against_baselines
+from survcli.findings import Claim
 from survcli.models.kernels import units
 from survcli.outcomes import Unknown
 from survcli.stats.kaplan_meier import KaplanMeier
@@ -205,7 +209,8 @@ def test_reproducing_pnn():
 
 def test_runs_of_classes_or_numbers_are_compared_on_the_same_patients():
     survcli("train", "-m", "data=diabetes", "model.sigma=0.01,1.2", "split=kfold", *QUICK, "--out", "numbers")
-    assert "numbers/1 has the highest R²" in survcli("evaluate", "numbers", "--out", "compared")
+    output = " ".join(survcli("evaluate", "numbers", "--out", "compared").split())
+    assert re.search("numbers/1 [^.]*has the highest R²", output)
     found = pd.read_csv("compared/tables/runs.csv").set_index(["metric", "run"])
     rows = [pd.read_csv(f"numbers/{run}/predictions.csv") for run in "01"]
     narrow, wide = (reference.r2_score(each["target"], each["predicted"]) for each in rows)
@@ -216,3 +221,38 @@ def test_runs_of_classes_or_numbers_are_compared_on_the_same_patients():
     bounds = pd.read_csv(next(Path("outputs").glob("*/tables/runs.csv"))).query("metric == 'accuracy'")
     assert bounds["score_upper"].max() <= 1
     assert "different kinds" in refused("evaluate", "classes/0", "numbers/0")
+
+
+def rare_class(effect, rows=1200):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.standard_normal((rows, 2)), columns=["a", "b"])
+    return with_target(frame.assign(y=np.where(rng.random(rows) < expit(effect * frame["a"] - 2.8), "ill", "well")))
+
+
+def test_an_accuracy_that_the_commonest_class_would_have_is_no_success():
+    results = trained(*rare_class(effect=0), "model=pnn")
+    assert results.metrics["test"]["accuracy"] == results.metrics["single_decision"]["accuracy"] > 0.9
+    assert not results.claims
+    assert "is not clearly better than chance" in results.conclusion.split(":")[0]
+    assert 'always deciding "well"' in results.conclusion
+    assert "It finds none of the" in results.conclusion
+
+
+def test_with_a_loss_matrix_the_decisions_are_judged_by_their_loss():
+    results = trained(*rare_class(effect=2), "model=pnn", "model.losses=[[0,9],[1,0]]", "evaluation.resamples=200")
+    test, single = results.predictions.query("split == 'test'"), results.metrics["single_decision"]
+    is_ill = test["target"] == "ill"
+    assert single["decision_loss"] == approx(min(9 * is_ill.mean(), 1 - is_ill.mean()))
+    assert single["difference"] == approx(results.metrics["test"]["decision_loss"] - single["decision_loss"])
+    assert {Claim.PREDICTS, Claim.BEATS_BASELINE} <= results.claims
+    rivals = results.tables["rivals"]
+    assert rivals["difference"][1] == approx(rivals["decision_loss"][0] - rivals["decision_loss"][1])
+
+
+@pytest.mark.parametrize(
+    ("difference", "claim"), [(-0.1, Claim.BEATS_BASELINE), (-0.002, None), (0.1, Claim.WORSE_THAN_BASELINE)]
+)
+def test_a_lower_loss_beats_a_baseline_if_it_is_lower_by_enough(difference, claim):
+    bounds = {"difference_lower": difference - 0.001, "difference_upper": difference + 0.001}
+    table = pd.DataFrame({"model": ["it", "other"], "loss": 0.5, "difference": difference, **bounds})
+    assert [each.code for each in against_baselines(table, "loss", loss="loss")] == [claim]

@@ -23,6 +23,11 @@ class Standing(Enum):
             return cls.ALIKE
         return cls.BETTER if lower > 0 else cls.WORSE
 
+    @classmethod
+    def of_loss(cls, difference: float, lower: float, upper: float, other: float) -> "Standing":
+        """Judge by how much a loss exceeds the `other` model's. Lower is better."""
+        return cls.of(-difference, -upper, -lower, SMALLEST_SHARE * abs(other))
+
     @property
     def verb(self) -> str:
         """Return the words between two models' names."""

@@ -114,15 +114,17 @@ def far_rows(rows: pd.DataFrame) -> str:
     )
 
 
-def against_baselines(table: pd.DataFrame, metric: str, predicts: bool = True) -> list[Finding]:
-    """Return a sentence for each baseline in a `baseline_table`. Higher must be better in the metric.
+def against_baselines(
+    table: pd.DataFrame, metric: str, predicts: bool = True, loss: str | None = None
+) -> list[Finding]:
+    """Return a sentence for each baseline in a `baseline_table`. Higher is better, unless it compares a `loss` column.
 
     Unless the model `predicts`, it is not said to beat anything: a baseline that fits noise is easily beaten.
     """
     findings = []
     for row in table[1:].dropna(subset="difference_lower").itertuples():
         difference = row.difference, row.difference_lower, row.difference_upper
-        standing = Standing.of(*difference)
+        standing = Standing.of_loss(*difference, getattr(row, loss)) if loss else Standing.of(*difference)
         verb, claim = standing.verb, standing.claim
         if standing is Standing.BETTER and not predicts:
             verb, claim = "is no worse than", None

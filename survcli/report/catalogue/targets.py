@@ -20,7 +20,8 @@ TABLES = {
     "rivals": Entry(
         "Beside the linear model",
         "Both fitted to the training and validation sets, with 95% intervals. "
-        "The difference is the first row's lead in the first metric.",
+        "The difference is the first row less the other, in the loss of the decisions if there is one, or else in the "
+        "first metric.",
         Heading.COMPARISON,
         leads=True,
     ),
