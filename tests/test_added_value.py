@@ -9,22 +9,43 @@ from pytest import approx
 from statsmodels.duration.hazard_regression import PHReg
 
 from survcli.cohort import Cohort
-from survcli.evaluation.narrative.slides import added_value as sentence
+from survcli.evaluation.narrative.slides import added_value as sentences
 from survcli.evaluation.slides.added_value import ScoredCases, added_value
+from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.store.saved_model import load_model
 from tests.images import arguments, embedding_cohort
 from tests.support import QUICK, configured, survcli
 
+GAIN = "gain", "gain_lower", "gain_upper"
 
-@pytest.mark.parametrize(("hr_lower", "gain_lower"), [(1.1, -0.013), (1.1, 0.001), (0.9, -0.013)])
-def test_the_hazard_ratio_says_prognostic_and_only_the_gain_says_adds(hr_lower, gain_lower):
-    table = pd.DataFrame(
-        {"c_index_pairs": [0.7, 0.6, 0.706], "gain": 0.006, "gain_lower": gain_lower, "gain_upper": 0.02}
-    )
-    text = sentence(pd.Series({"hr": 1.3, "hr_lower": hr_lower, "hr_upper": 1.6}), table, 0.5, ["age"], 0)
-    assert ("independently prognostic" in text, "adds" in text) == (hr_lower > 1, gain_lower > 0)
+
+@pytest.mark.parametrize(
+    ("ratio", "gain", "claims"),
+    [
+        ((1.3, 1.1, 1.6), (0.006, -0.013, 0.02), [Claim.IMAGE_IS_PROGNOSTIC, None]),
+        ((1.3, 1.1, 1.6), (0.006, 0.001, 0.02), [Claim.IMAGE_IS_PROGNOSTIC, Claim.MODALITY_ADDS]),
+        ((1.3, 0.9, 1.6), (0.006, -0.013, 0.02), [None, None]),
+        ((1.02, 1.01, 1.03), (0.0004, 0.0001, 0.0007), [None, None]),
+        ((0.7, 0.6, 0.8), (0.02, 0.01, 0.03), [Claim.WORSE_THAN_CHANCE, None]),
+    ],
+)
+def test_the_hazard_ratio_says_prognostic_and_only_the_gain_says_adds(ratio, gain, claims):
+    table = pd.DataFrame({"c_index_pairs": [0.7, 0.6, 0.706]} | dict(zip(GAIN, gain, strict=True)))
+    findings = sentences(pd.Series(ratio, ["hr", "hr_lower", "hr_upper"]), table, 0.5, ["age"], 90, 90)
+    assert [each.code for each in findings] == claims
+    assert "0.000 " not in findings[1].text
+
+
+@pytest.mark.parametrize(("known", "said"), [(60, "in the 60 of 100 patients who have them"), (4, "cannot be judged")])
+def test_the_image_is_compared_with_a_column_only_where_it_is_known(known, said):
+    rng = np.random.default_rng(0)
+    age, score = rng.standard_normal((2, 100))
+    clinical = pd.DataFrame({"age": np.where(np.arange(100) < known, age, np.nan), "grade": np.nan})
+    cases = Cohort(pd.RangeIndex(100), clinical, Outcome(rng.exponential(np.exp(-age)), np.ones(100, bool)))
+    scored = ScoredCases(cases, age + score, np.ones(100, int), np.zeros(100, int))
+    assert said in added_value(scored, configured().evaluation).conclusion
 
 
 def test_blanks_take_the_training_patients_values_which_the_model_keeps():

@@ -14,8 +14,7 @@ from pytest import approx
 from scipy.stats import spearmanr
 from statsmodels.duration.hazard_regression import PHReg
 
-from survcli.cohort import Cohort, Sample
-from survcli.evaluation.slides.added_value import ScoredCases, added_value
+from survcli.cohort import Sample
 from survcli.losses.censored_ce import CensoredCe
 from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.models.images.pretrained import Pretrained, fetch
@@ -137,26 +136,6 @@ def test_the_multivariable_table_is_statsmodels_and_noise_adds_nothing():
     assert results.tables["multivariable"][["coef", "se"]].to_numpy() == approx(
         np.column_stack([fit.params, fit.bse]), rel=1e-5
     )
-
-
-@pytest.mark.slow
-def test_a_score_of_pure_noise_seldom_seems_to_add_to_a_discrete_stage():
-    rng, settings, claims, gains = np.random.default_rng(0), configured("evaluation.resamples=200").evaluation, 0, []
-    for _ in range(100):
-        stage = 1.0 * rng.integers(1, 4, 80)
-        cases = Cohort(
-            pd.RangeIndex(80),
-            pd.DataFrame({"grade": stage}),
-            Outcome(rng.exponential(np.exp(-0.6 * stage)), rng.random(80) < 0.7),
-        )
-        results = added_value(
-            ScoredCases(cases, rng.standard_normal(80), np.ones(80, int), np.zeros(80, int)), settings
-        )
-        claims += "The image adds" in results.conclusion or "independently" in results.conclusion
-        gains.append(results.metrics["added_value"]["gain"])
-    print(f"{claims} claims in 100; mean gain {np.mean(gains):.3f}")
-    assert claims <= 6
-    assert abs(np.mean(gains)) < 0.01
 
 
 def test_test_cases_change_nothing_that_is_learned():

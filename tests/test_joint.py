@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 from survcli.commands.train import study_of
+from survcli.data.table.predictions import outcome_of
 from survcli.evaluation.narrative.modalities import each_modality
+from survcli.findings import Claim
 from survcli.models.joint import estimator
 from survcli.models.joint.filling import Filling
 from survcli.selection.study import AsConfigured
@@ -50,8 +52,13 @@ def test_a_joint_model_trains_predicts_and_validates_with_modalities_missing():
     assert list(metrics["modalities"]) == ["clinical", "image", "rna.csv"]
     assert metrics["modalities"]["rna.csv"]["gain_lower"] > 0
     assert "rna.csv adds" in " ".join(output.split())
-    assert metrics["combinations"]["clinical + image + rna.csv"]["c_index"] == pytest.approx(metrics["test"]["c_index"])
-    assert metrics["test"]["c_index"] > metrics["combinations"]["clinical"]["c_index"] + 0.05
+    whole = rows[
+        (rows["split"] == "test") & (rows["modalities"] == "clinical + image + rna.csv") & frame["age"].notna()
+    ]
+    assert {each["n"] for each in metrics["modalities"].values()} == {len(whole)}
+    every = metrics["combinations"]["clinical + image + rna.csv"]["c_index"]
+    assert every == pytest.approx(harrell_c(outcome_of(whole), whole["risk"].to_numpy()))
+    assert every > metrics["combinations"]["clinical"]["c_index"] + 0.05
     assert Path("run/heatmaps/index.html").exists()
 
     survcli("predict", "run", "cases.csv", "data.join=[rna.csv]", "--out", "all.csv")
@@ -81,7 +88,7 @@ def test_a_joint_model_trains_predicts_and_validates_with_modalities_missing():
 
     with_gaps(cohort(150, seed=1, prefix="new"), "newrna.csv").to_csv("new.csv", index=False)
     survcli("evaluate", "run", "--data", "new.csv", "data.join=[newrna.csv]", "--out", "external")
-    assert read_json("external/metrics.json")["modalities"]["image"]["n"] == 120
+    assert read_json("external/metrics.json")["modalities"]["image"]["n"] == 77
     assert "was trained on" in refused("evaluate", "run", "--data", "cases.csv", "data.join=[rna.csv]")
 
 
@@ -123,11 +130,13 @@ def test_a_missing_score_is_its_conditional_expectation():
 
 
 @pytest.mark.parametrize(
-    ("lower", "upper", "adds"), [(0.001, 0.03, True), (-0.001, 0.03, False), (-0.03, -0.01, False)]
+    ("lower", "upper", "adds"),
+    [(0.001, 0.03, True), (0.001, 0.003, False), (-0.001, 0.03, False), (-0.03, -0.01, False)],
 )
 def test_a_modality_adds_only_if_its_interval_says_so(lower, upper, adds):
     row = {"modality": "image", "n": 90, "gain": (lower + upper) / 2, "gain_lower": lower, "gain_upper": upper}
-    assert ("adds" in each_modality(pd.DataFrame([row]), 90)) == adds
+    finding = each_modality(pd.DataFrame([row]), 90)
+    assert ("adds" in finding.text) == (finding.code is Claim.MODALITY_ADDS) == adds
 
 
 @pytest.mark.slow
@@ -152,7 +161,6 @@ def test_folds_competing_risks_and_a_choice_of_the_image_model(monkeypatch):
     space = "select.space={model.hidden:[0,4]}", "loss=censored_ce", "split=kfold", "split.folds=2"
     survcli("select-architecture", *keys, *space, "--out", "run")
     metrics = read_json("run/metrics.json")
-    assert metrics["combinations"]["clinical + image + rna.csv"]["c_index"] == pytest.approx(metrics["test"]["c_index"])
     assert metrics["combinations"]["clinical + image + rna.csv"]["c_index_lower"] > 0.5
     survcli("predict", "run", "cases.csv", "data.join=[rna.csv]", "--out", "all.csv")
     assert pd.read_csv("all.csv").filter(like="F_").notna().all(axis=None)

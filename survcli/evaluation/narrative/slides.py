@@ -1,10 +1,26 @@
 """The sentences about what an image model adds to the clinical columns."""
 
+import numpy as np
 import pandas as pd
 
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import interval
+from survcli.evaluation.standing import Standing
+from survcli.findings import Claim, Finding, caveat
 
+SMALLEST_HAZARD_RATIO = 1.05  # per sd, that matters
+PROGNOSTIC = {
+    Standing.BETTER: ("is independently prognostic", Claim.IMAGE_IS_PROGNOSTIC),
+    Standing.WORSE: ("points the wrong way", Claim.WORSE_THAN_CHANCE),
+    Standing.ALIKE: ("has too little effect to matter", None),
+    Standing.UNCLEAR: ("is not clearly prognostic", None),
+}
+ADDS = {
+    Standing.BETTER: "adds",
+    Standing.WORSE: "does not add",
+    Standing.ALIKE: "makes next to no difference",
+    Standing.UNCLEAR: "does not clearly add",
+}
 NEEDS_TEST_PATIENTS = "What the image adds to the clinical columns is measured only on test patients."
 CONSTANT_RISK = "The model gives every test patient the same risk, so it can add nothing."
 NO_CLINICAL_COLUMNS = "List columns such as stage and age in data.clinical, to see what the image adds to them."
@@ -14,27 +30,51 @@ CAUSE_SPECIFIC = (
 )
 METHODS = (
     "On the test patients, the image score was standardised within strata and entered a stratified Cox regression "
-    "beside the clinical columns, in which missing values had a term of their own, or if few took the training "
-    "patients' median or commonest level. Whether it is independently prognostic was decided by its Wald test, and "
+    "beside the clinical columns. Whether it is independently prognostic was decided by its Wald test, and "
     "whether it adds to them by the gain in leave-pair-out concordance. The gain's bootstrap interval was extended to "
     "allow for the uncertainty of the score's coefficient."
 )
 CROSS_VALIDATED = "Because the folds share their training patients, the variance of that coefficient was doubled."
 
 
-def added_value(score: pd.Series, table: pd.DataFrame, chance: float, clinical: list[str], incomplete: int) -> str:
+def added_value(
+    score: pd.Series, table: pd.DataFrame, chance: float, clinical: list[str], compared: int, patients: int
+) -> list[Finding]:
     """Say whether the image is independently prognostic, by its hazard ratio, and whether it adds, by the gain."""
     (before, _, after), gain = table["c_index_pairs"].clip(lower=chance), table.iloc[-1].filter(like="gain")
-    filled = f" (incomplete for {counted(incomplete, 'patient')})" if incomplete else ""
-    prognostic = "is independently prognostic" if score["hr_lower"] > 1 else "is not clearly prognostic"
-    if score["hr_upper"] < 1:
-        prognostic = "points the wrong way"
-    adds = gain["gain_lower"] > 0 and score["hr"] > 1  # A score that the test patients had to reverse adds nothing.
+    ratio = score[["hr", "hr_lower", "hr_upper"]].to_numpy(float)
+    prognostic, claim = PROGNOSTIC[Standing.of(*np.log(ratio.clip(1e-300)), smallest=np.log(SMALLEST_HAZARD_RATIO))]
+    standing = Standing.of(*gain) if score["hr"] > 1 else Standing.UNCLEAR  # A score that is reversed adds nothing.
+    among = f", in the {compared:,} of {counted(patients, 'patient')} who have them" if compared < patients else ""
+    return [
+        caveat(
+            f"Beside {listing(clinical)}{among}, the image {prognostic}: its hazard ratio per sd is "
+            f"{interval(ratio[0], ratio[1], ratio[2], 2, against=1)}.",
+            claim,
+        ),
+        caveat(
+            f"The image {ADDS[standing]} to their concordance, which goes from "
+            f"{'chance' if before == chance else f'{before:.3f}'} to {after:.3f}, a gain of "
+            f"{interval(*gain, against=0)}.",
+            Claim.MODALITY_ADDS if standing is Standing.BETTER else None,
+        ),
+    ]
+
+
+def blanks(left_out: int, filled: int) -> list[str]:
+    """Return the methods for the test patients who lack a clinical value."""
+    sentences = {
+        f"That analysis left out {counted(left_out, 'patient')} without a value of a clinical column.": left_out,
+        f"For {counted(filled, 'patient')} with a blank in a clinical column that had few, it used the training "
+        "patients' median or commonest level.": filled,
+    }
+    return [sentence for sentence, patients in sentences.items() if patients]
+
+
+def too_incomplete(names: list[str]) -> str:
     return (
-        f"Beside {listing(clinical)}{filled}, the image {prognostic}: its hazard ratio per sd is "
-        f"{interval(score['hr'], score['hr_lower'], score['hr_upper'], 2)}. The image "
-        f"{'adds' if adds else 'does not clearly add'} to their concordance, which goes from "
-        f"{'chance' if before == chance else f'{before:.3f}'} to {after:.3f}, a gain of {interval(*gain)}."
+        f"What the image adds cannot be judged, because too few test patients with an event have {listing(names)}. "
+        "Leave the blankest of them out of data.clinical."
     )
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.design import Design
-from survcli.data.encoder import Encoder
-from survcli.data.table.labels import BLANK, as_labels
+from survcli.data.encoder import MIN_BLANK_LABELS, Encoder
+from survcli.data.table.labels import as_labels
 from survcli.data.table.names import fold
 from survcli.evaluation.narrative import slides as narrative
 from survcli.evaluation.section import Section
@@ -69,14 +69,21 @@ class ScoredCases:
         return self.cases.covariates.drop(columns=[self.cases.strata], errors="ignore")
 
     def encoded(self, covariates: pd.DataFrame) -> tuple[Encoder, Floats]:
-        """Return the terms of a regression. Blanks that are too few for a term take the training patients' values."""
-        encoder = Encoder.fit(covariates, Remarks())
-        marked = {variable.name for variable, term in encoder.terms if term.level == BLANK}
-        few = [name for name in covariates.columns[covariates.isna().any()] if name not in marked]
-        if few and self.filled is not None:
-            covariates = covariates.assign(**{name: self.filled[name] for name in few})
-            encoder = Encoder.fit(covariates, Remarks())
+        """Return the terms of a regression, with the training patients' values in any blanks."""
+        if self.filled is not None:
+            blank = covariates.columns[covariates.isna().any() & covariates.notna().any()]
+            covariates = covariates.assign(**{name: self.filled[name] for name in blank})
+        encoder = Encoder.fit(covariates, Remarks(), marks_blanks=False)
         return encoder, encoder.transform(covariates)
+
+
+def often_blank(clinical: pd.DataFrame) -> Flags:
+    """Flag the cases that lack a value, unless its column has only a few blanks, or nothing else.
+
+    Another predictor would seem to add to such a column merely by standing in for it.
+    """
+    blanks = clinical.isna().sum()
+    return clinical.loc[:, (blanks >= MIN_BLANK_LABELS) & (clinical.nunique() > 1)].isna().any(axis=1).to_numpy()
 
 
 def added_value(scored: ScoredCases, settings: Evaluation) -> Section:
@@ -88,6 +95,11 @@ def added_value(scored: ScoredCases, settings: Evaluation) -> Section:
     if not score.any():
         return section + Section([note(narrative.CONSTANT_RISK)])
 
+    patients, clinical = len(scored.cases), scored.clinical
+    scored = scored[~often_blank(clinical)]
+    if len(scored.cases) < patients and (scored.cases.event.sum() < MIN_EVENTS or not np.ptp(scored.risk)):
+        return section + Section([caveat(narrative.too_incomplete(list(clinical.columns[clinical.isna().any()])))])
+
     regression = _regression(scored)
     section += Section(tables={"multivariable": regression})
     if scored.outcome.competing is not None:
@@ -98,11 +110,14 @@ def added_value(scored: ScoredCases, settings: Evaluation) -> Section:
     if len(subgroups) > 1:
         table = pd.DataFrame(subgroups)
         section += Section(tables={"subgroups": table}, figures={"subgroups": table})
-    return section + _beside_clinical(scored, regression.iloc[0], settings)
+    return section + _beside_clinical(scored, regression.iloc[0], patients, settings)
 
 
-def _beside_clinical(scored: ScoredCases, coefficient: pd.Series, settings: Evaluation) -> Section:
-    """Say whether the score adds to the clinical columns. `coefficient` is its row of the Cox regression."""
+def _beside_clinical(scored: ScoredCases, coefficient: pd.Series, patients: int, settings: Evaluation) -> Section:
+    """Say whether the score adds to the clinical columns, in those of the test `patients` who have them.
+
+    `coefficient` is its row of the Cox regression.
+    """
     if scored.clinical.columns.empty:
         return Section([note(narrative.NO_CLINICAL_COLUMNS)])
     usable = scored.clinical.loc[:, scored.clinical.nunique() > 1]
@@ -114,9 +129,9 @@ def _beside_clinical(scored: ScoredCases, coefficient: pd.Series, settings: Eval
     if not used:
         return section
     section += _concordances(scored, x, coefficient["se"], settings)
-    incomplete = usable[used].isna().any(axis=1).sum()
-    verdict = narrative.added_value(coefficient, section.tables["added_value"], CHANCE, used, incomplete)
-    return section + Section([caveat(verdict)])
+    compared, filled = len(scored.cases), usable[used].isna().any(axis=1).sum()
+    verdicts = narrative.added_value(coefficient, section.tables["added_value"], CHANCE, used, compared, patients)
+    return section + Section(verdicts, scoring_methods=narrative.blanks(patients - compared, filled))
 
 
 def _concordances(scored: ScoredCases, x: Floats, error: float, settings: Evaluation) -> Section:

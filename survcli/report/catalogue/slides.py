@@ -11,7 +11,7 @@ TABLES = {
     ),
     "multivariable": Entry(
         "The image score beside the clinical columns",
-        "One Cox regression on the test patients, within strata, with 95% intervals.",
+        "One Cox regression on the test patients who have those columns, within strata, with 95% intervals.",
         Heading.COMPARISON,
     ),
     "subgroups": Entry(
@@ -22,15 +22,15 @@ TABLES = {
     ),
     "modalities": Entry(
         "What each modality adds",
-        "Concordance within strata, on the test patients who have the modality. Without it, the joint model was fitted "
-        "again to the other modalities. The gain has a paired 95% interval.",
+        "Concordance within strata, on the test patients who have every modality. Without one, the joint model was "
+        "fitted again to the others. The gain has a paired 95% interval.",
         Heading.COMPARISON,
         leads=True,
     ),
     "combinations": Entry(
         "Combinations of modalities",
-        "Concordance within strata on all the test patients, whatever they lack. Each row is a model of its own. The "
-        "gain is over the first row, with a paired 95% interval.",
+        "Concordance within strata on the test patients who have every modality. Each row is a model of its own. "
+        "The gain is over the first row, with a paired 95% interval.",
         Heading.COMPARISON,
     ),
     "added_value_by_stratum": Entry(
@@ -38,7 +38,8 @@ TABLES = {
     ),
     "added_value": Entry(
         "Does the image add to the clinical columns?",
-        "Concordance within strata on the test patients, with 95% intervals. Clinical and both are Cox regressions. C "
+        "Concordance within strata on the test patients who have the clinical columns, with 95% intervals. "
+        "Clinical and both are Cox regressions. C "
         "leaves out one patient at a time, as the paper does, and is too low in small samples; the gain is in the C "
         "that leaves out each pair, counted from no lower than 0.5. Its interval allows for the fitting of the "
         "score's coefficient.",
