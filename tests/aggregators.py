@@ -58,3 +58,17 @@ class LateFault(nn.Module):
 
     def forward(self, x):
         return x.mean(0) + self.noise * torch.rand_like(x[0])
+
+
+class Returns(nn.Module):
+    """It pools by attention, which it returns in the given form."""
+
+    def __init__(self, form):
+        super().__init__()
+        self.form, self.gain = form, nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        logits = self.gain * x[:, 0].sigmoid() if self.form == "small logits" else self.gain * x[:, 0]
+        weights = logits.sigmoid() / logits.sigmoid().sum() if self.form == "gates" else logits.softmax(0)
+        forms = {"positive logits": logits + 10, "weights": weights, "scaled weights": weights * len(x)}
+        return weights @ x, (forms | {"gates": logits.sigmoid()}).get(self.form, logits)

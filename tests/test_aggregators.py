@@ -1,5 +1,7 @@
 """Aggregators on whole bags: the built-in ones, a user's own, and the memory that they need."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,9 @@ from survcli.doctor.cohorts import simulated
 from survcli.errors import InputError
 from survcli.models.images import head, patch_cnn
 from survcli.models.images.aggregators import BUILT_IN, HIDDEN_LAYER_FOLLOWS, GatedAttention, Transformer
-from survcli.models.images.head import BagNetwork, Encoder
+from survcli.models.images.head import MADE_UP_BAGS, BagNetwork, Encoder
+from survcli.models.images.pooling import Pooling
+from survcli.models.module_builder import TRIAL_PATIENTS, build_module
 from survcli.models.stack import of_member
 from survcli.training import bag_batch, loaders
 from survcli.training.bags import autocast
@@ -109,7 +113,8 @@ def test_a_users_self_attention_sees_one_whole_case_with_its_coordinates_and_is_
     sizes = EmbeddingLoader(pd.Series([(f"embeddings/{name}.h5",) for name in frame["slide"]]).to_numpy()).sizes
     bags = {((size, 6), (size, 2)) for size in (sizes[0] + sizes[1], *sizes[2:])}
     assert bags <= set(aggregators.SelfAttention.seen)
-    assert max(aggregators.SelfAttention.seen) == ((19, 6), (19, 2))  # the made-up bag that it is first tried on
+    made_up = {1, TRIAL_PATIENTS, *MADE_UP_BAGS}
+    assert all(size in made_up or size <= max(bags)[0][0] for (size, _), _ in aggregators.SelfAttention.seen)
 
     survcli("predict", "run", "cases.csv", "--out", "risks.csv")
     stored, found = pd.read_csv("run/predictions.csv"), pd.read_csv("risks.csv")
@@ -151,6 +156,16 @@ def test_an_encoder_that_mixes_patches_is_refused(monkeypatch, tmp_path):
     slides = simulated("patches", (), False, tmp_path)
     with pytest.raises(InputError, match="alone and in a batch"):
         config.model.fit(slides[np.arange(12)], slides[np.arange(12, 20)], config.recipe)
+
+
+@pytest.mark.parametrize("form", ["logits", "positive logits", "small logits", "weights", "scaled weights", "gates"])
+def test_a_heatmap_shows_the_weights_that_were_used_in_whatever_form_they_are_returned(form):
+    build = partial(build_module, "tests.aggregators.Returns", {"form": form}, 4, 1)
+    pooling = Pooling("Returns", build, [Member(None, None, (0,))], 4, False).eval()
+    x = torch.randn(1, 30, 4, generator=torch.Generator().manual_seed(1))
+    with torch.no_grad():
+        pooled = pooling.of_cases(1, pooling.state(), x, None, None)[0]
+    torch.testing.assert_close(pooling.shares(pooled["attention"])[0] @ x[0], pooled["vector"][0])
 
 
 def test_vl_is_scored_out_of_fold_with_a_baseline_from_tr_alone(cases):

@@ -132,7 +132,7 @@ def test_a_wrong_argument_is_refused(keys, message):
 def test_a_run_whose_module_has_changed_is_refused(monkeypatch):
     survcli("train", *saved(clean()), NET, "trainer.max_epochs=1", *QUICK, "--out", "run")
     monkeypatch.setattr(torch.nn, "BatchNorm1d", torch.nn.LayerNorm)
-    assert "no longer has the weights" in refused("predict", "run", "cohort.csv")
+    assert "does not compute what it did" in refused("predict", "run", "cohort.csv")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a real GPU, the tests above run on it")

@@ -7,9 +7,11 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from survcli.arrays import Flags, Floats
+from survcli.errors import InputError
 from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
 
@@ -90,6 +92,9 @@ class Loss(Settings):
     last_time_: float = 1.0
     first_entry_: float = 0.0
     weight_unit_: float = 1.0  # the weight that holds as much information as one unweighted patient
+    # These two are found by trying a plug-in; see `losses.plug_in`.
+    risk_time_: float | None = None  # `risk` is read from the curves at this time, or without one is the first output
+    ignores_rows_: bool = Field(default=False, exclude=True)  # whether it would learn from rows that are held out
 
     @property
     def direction(self) -> list[float]:
@@ -149,11 +154,21 @@ class Loss(Settings):
     def bind(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
         """Return the `objective`, by default of all rows."""
         self.check(outcome)
+        if self.ignores_rows_ and rows is not None and not rows.all():
+            raise InputError(
+                f"{type(self).__module__}.{type(self).__name__} learns from held-out patients: its gradient depends on "
+                "those for whom `rows` is 0.\nLeave them out of every term. Multiply a pair's term by the `rows` of "
+                "both its patients, and count only a member's own rows in any risk set, sum or mean."
+            )
         return self.objective(outcome, np.ones((1, len(outcome)), bool) if rows is None else rows)
 
     def risk(self, outputs: Floats) -> Floats:
         """Return a score that is higher for a worse prognosis."""
-        return outputs[:, 0]
+        if self.risk_time_ is None:
+            return outputs[:, 0]
+        plain = self.replace(risk_time_=None)  # whose curves may ask for its risk
+        survival = plain.survival(outputs, np.array([[self.risk_time_]]), None)[:, 0]
+        return np.log(-np.log(survival.clip(1e-300, 1 - 1e-15)))
 
     def hazard_risk(self, outputs: Floats) -> Floats:
         """Return a score that ranks the hazard of the event of interest. With one cause, `risk` does."""

@@ -9,8 +9,10 @@ from survcli.losses.competing import CompetingRisks
 from survcli.losses.fine_gray import FineGray
 from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.losses.multinomial import Multinomial
+from survcli.losses.plug_in import examined
 from survcli.losses.time_varying import TimeVarying
 from survcli.outcomes import Outcome
+from survcli.plug_ins import is_plug_in
 
 
 def learn_loss(loss: Loss, outcome: Outcome) -> Loss:
@@ -19,11 +21,14 @@ def learn_loss(loss: Loss, outcome: Outcome) -> Loss:
     if isinstance(loss, TimeVarying) and are_matched_sets(np.unique(outcome.stratum_codes, return_counts=True)[1]):
         loss = loss.proportional  # a baseline for each set and interval would bias the hazard ratios
     if outcome.competing is None or not outcome.competed.any():
-        return loss.learn(outcome)
+        return examined(loss.learn(outcome), outcome)
     form: type[CompetingRisks] = CauseSpecific
     if isinstance(loss, FineGray):
         form = Subdistribution
     elif isinstance(loss, LogisticHazard):
         form = Multinomial
     causes = list(outcome.competing.remove_unused_categories().categories.astype(str))
-    return form(causes=causes, losses=[loss] * (1 + len(causes))).learn(outcome)
+    learned = form(causes=causes, losses=[loss] * (1 + len(causes))).learn(outcome)
+    if isinstance(learned, CauseSpecific) and is_plug_in(type(loss)):
+        return learned.replace(losses=list(map(examined, learned.losses, learned.by_cause(outcome))))
+    return learned

@@ -1,7 +1,9 @@
 """All models share this interface, so that the evaluation and the reports know none of them by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -16,15 +18,21 @@ from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.losses.learning import learn_loss
+from survcli.losses.plug_in import curve_trials
 from survcli.losses.prediction import LossPrediction, Prediction, prediction_of
+from survcli.models.made_up import patient_trials
 from survcli.outcomes import Feature, Outcome
+from survcli.plug_ins import Trials, answers_to, is_plug_in, plug_ins, require_answers, saved_names, shapes_of
 from survcli.settings import Settings
 from survcli.training.settings import Optimizer, Trainer
 
 DECIMALS = 5  # A standardised covariate is rounded to this many, so that a table that is saved again still matches.
 RISK_SCORE = "risk score"
+TIMES_TRIED = np.geomspace(0.01, 1e5, 22)  # which cover a follow-up in any unit
 
 Arrays = dict[str, np.ndarray]
+
+_finds_renamed = ContextVar("finds_renamed", default=False)
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,20 @@ class Model(ABC):
     def state(self) -> dict[str, Any]:
         """Return the plain values that `Estimator.load` needs beside the arrays."""
         return {}
+
+    def trials(self) -> Trials:
+        """Return what it predicts for made-up inputs, by which an edit of a plug-in is noticed when it is loaded."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds weights without their code, as a saved model does, and so gets the same check."""
+        names = plug_ins([self.estimator, getattr(self, "loss", None)])
+        return vars(self) | {"_check": (names, answers_to(self.trials()))} if names else vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if check := vars(self).pop("_check", None):
+            require_answers(check[1], self.trials(), names=check[0])
 
     def encode(self, cohort: Cohort) -> Floats:
         """Return the design matrix of the cohort, [rows, terms]."""
@@ -112,6 +134,10 @@ class SurvivalModel(Model):
         prediction = self.prediction(self.encode(cohort), self.inputs.strata_of(cohort.covariates))
         return prediction if cohort.entry is None else prediction.after(cohort.entry)
 
+    def trials(self) -> Trials:
+        risks = patient_trials("risks", self.inputs, lambda patients: self.predict(patients).risk)
+        return risks | patient_trials("curves", self.inputs, lambda each: self.predict(each).incidence(TIMES_TRIED))
+
     def narrowed(self, cohort: Cohort, learned: bool = False) -> tuple["SurvivalModel", Cohort]:
         """Return the model and the cohort in the covariates that explain it, where a block of columns is one score.
 
@@ -143,6 +169,11 @@ class LossModel(SurvivalModel):
 
     def state(self) -> dict[str, Any]:
         return {"loss": self.loss.dump()}
+
+    def trials(self) -> Trials:
+        outputs = patient_trials("outputs", self.inputs, lambda patients: self.outputs(self.encode(patients)))
+        trials = outputs | curve_trials(self.loss, self.inputs.known_strata)
+        return trials | super().trials() if is_plug_in(type(self)) else trials
 
     def calibrate(self, train: Sample) -> None:
         """Finish the fit by estimating what the loss needs for its curves, such as the baseline hazard."""
@@ -195,6 +226,19 @@ def weights_of(module: nn.Module, prefix: str = "") -> Arrays:
     return {prefix + name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
 
 
+@contextmanager
+def finding_renamed_weights() -> Iterator[None]:
+    """Let `load_weights` guess which layers of a plug-in were renamed or added. The caller must check the result."""
+    token = _finds_renamed.set(True)
+    try:
+        yield
+    finally:
+        _finds_renamed.reset(token)
+
+
 def load_weights(module: nn.Module, arrays: Arrays) -> None:
-    shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
+    shapes = shapes_of(module.state_dict())
+    if _finds_renamed.get():
+        names = saved_names(shapes, shapes_of(arrays))
+        arrays = weights_of(module) | {name: arrays[saved] for name, saved in names.items()}
     module.load_state_dict({name: torch.tensor(arrays[name]).view(shape) for name, shape in shapes.items()})

@@ -10,10 +10,9 @@ from pydantic import ConfigDict, model_validator
 from torch import Tensor, nn
 from torch.func import vmap
 
-from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.losses.base import Loss
-from survcli.models.base import Arrays, Model, Recipe
+from survcli.models.base import Recipe
 from survcli.models.module_builder import arguments_of, build_module, explained, trial_patients, with_defaults
 from survcli.models.neural import NeuralEstimator, Restarts
 from survcli.models.stack import Stack, State, call, of_member, same_scores, unstacked
@@ -76,16 +75,6 @@ class PlainModule(NeuralEstimator):
     def network(self, members: Sequence[Member], inputs: int, loss: Loss) -> Network:
         build = partial(build_module, self.module, self.arguments, inputs, loss.outputs)
         return StackedModules(self.module, build, members, inputs, loss)
-
-    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
-        changed = f"{self.module} no longer has the weights that this run saved.\nRestore its code, or train again."
-        try:
-            model = super().load(inputs, arrays, state)
-        except (KeyError, RuntimeError) as error:
-            raise InputError(changed) from error
-        if model.arrays().keys() != arrays.keys():
-            raise InputError(changed)
-        return model
 
 
 class StackedModules(Network):

@@ -11,6 +11,7 @@ from survcli.losses.base import Loss
 from survcli.losses.competing import CompetingRisks
 from survcli.losses.time_varying import TimeVarying
 from survcli.models.base import Arrays, LossModel, Model, SurvivalModel
+from survcli.plug_ins import Trials
 
 
 @dataclass
@@ -35,6 +36,9 @@ class Recalibrated(LossModel):
         if isinstance(self.loss.of_interest, TimeVarying):
             return self.original.outputs(x) * np.repeat(self.slopes, [own.outputs for own in self.loss.of_each_cause])
         return log_hazard_ratios(self.original, x) * self.slopes
+
+    def trials(self) -> Trials:
+        return self.original.trials()
 
     def arrays(self) -> Arrays:
         return self.original.arrays()

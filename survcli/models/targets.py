@@ -10,6 +10,8 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort
 from survcli.errors import InputError, listing
 from survcli.models.base import Model
+from survcli.models.made_up import patient_trials
+from survcli.plug_ins import Trials, is_plug_in
 
 
 @dataclass
@@ -25,6 +27,9 @@ class TargetModel(Model):
     def estimates(self, x: Floats) -> Floats:
         """Return probabilities [rows, classes], or numbers [rows, 1], for encoded rows."""
 
+    def trials(self) -> Trials:
+        return patient_trials("estimates", self.inputs, lambda patients: self.estimates(self.encode(patients)))
+
 
 @dataclass
 class ClassModel(TargetModel):
@@ -34,6 +39,12 @@ class ClassModel(TargetModel):
     def decide(self, probabilities: Floats) -> Indices:
         """Return, for each row, the class with the least expected loss."""
         return (probabilities @ self.losses).argmin(1)
+
+    def trials(self) -> Trials:
+        decisions = patient_trials(
+            "decisions", self.inputs, lambda each: self.decide(self.estimates(self.encode(each)))
+        )
+        return super().trials() | decisions if is_plug_in(type(self).decide) else super().trials()
 
 
 def numbers_of(cohort: Cohort) -> Floats:

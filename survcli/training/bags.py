@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from survcli.arrays import Flags, Indices
+from survcli.plug_ins import Trials
 from survcli.training.bag_batch import BagBatch
 from survcli.training.devices import true_float32, upload
 from survcli.training.loaders import PatchLoader, PatchSample
@@ -39,6 +40,10 @@ class PatchNetwork(Network):
     @abstractmethod
     def last_layer(self, vectors: Tensor, strata: Tensor) -> Tensor:
         """Return [members, cases, outputs], with the bias. `strata` [cases] is −1 where the stratum is unknown."""
+
+    @abstractmethod
+    def trials(self, weights: dict[str, Tensor]) -> Trials:
+        """Return the trials of any parts that are plug-ins, with these `weights` in place of the network's own."""
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
         raise NotImplementedError("a network on patches takes bags, and not the rows of a table")
@@ -88,6 +93,9 @@ class BagLoop(PopulationLoop[Bags]):
 
     def inputs(self) -> object:
         return super().inputs(), self.loader.slides, self.patches, self.validation_patches
+
+    def trials(self, weights: dict[str, Tensor]) -> Trials:
+        return self.network.trials(weights)
 
     def training_step(self, batch: int) -> None:
         if batch == 0:

@@ -65,6 +65,10 @@ class TrainingLoop(nn.Module):
     def checkpoint_state(self) -> State:
         """Return everything that changes in training, apart from torch's random state."""
 
+    def checked(self, state: State) -> State:
+        """Return a saved state for the present code of any plug-ins, or refuse it if they no longer behave alike."""
+        return state
+
     @abstractmethod
     def load_checkpoint_state(self, state: State) -> None:
         """Restore what `checkpoint_state` returned. The engine calls this after `setup`."""

@@ -1,5 +1,6 @@
 """Tables and bags of patches share this loop: its batches, optimiser steps, validation and checkpoints."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Generic
@@ -10,7 +11,9 @@ from torch import Tensor
 
 from survcli.arrays import Flags, Indices
 from survcli.losses.base import Objective
+from survcli.losses.plug_in import cost_trials
 from survcli.outcomes import Outcome
+from survcli.plug_ins import Trials, answers_to, plug_ins, require_answers, saved_names, shapes_of
 from survcli.training.devices import upload
 from survcli.training.early_stopping import EarlyStopping
 from survcli.training.loop import Ranks, State, TrainingLoop
@@ -32,6 +35,7 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
         self.members, self.network = members, network
         self.own_rows = task.own_rows(members)
         self.rng = np.random.default_rng(task.seed)
+        self.plug_ins = plug_ins([members[0].architecture, task.loss])
 
     def inputs(self) -> object:
         return self.task, self.members
@@ -91,13 +95,39 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
             return False
         return all(bool((each.stop <= self.iteration).all()) for each in self.stoppers.values())
 
+    @abstractmethod
+    def trials(self, weights: dict[str, Tensor]) -> Trials:
+        """Return the trials of the network with these weights, by which an edit of a plug-in is noticed."""
+
     def checkpoint_state(self) -> State:
-        return {
+        state = {
             "optimizer": self.optimizer.state(),
             **{name: each.state() for name, each in self.stoppers.items()},
             "iteration": self.iteration,
             "rng": self.rng.bit_generator.state,
         }
+        if not (self.plug_ins and self.trainer.checkpoint_folder_):
+            return state
+        shapes = shapes_of(dict(self.network.named_parameters()))
+        return state | {"shapes": shapes, "answers": answers_to(self._trials_of(state, shapes))}
+
+    def checked(self, state: State) -> State:
+        if "answers" not in state:
+            return state
+        parameters = {name: parameter.detach().cpu() for name, parameter in self.network.named_parameters()}
+        shapes, names = shapes_of(parameters), saved_names(shapes_of(parameters), state["shapes"])
+        zeros = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
+        for part in state.keys() & {"optimizer", "early_stopping", "blind_stopping"}:
+            for key in state[part].keys() & {"weights", "best_weights", "mean", "square"}:
+                if len(state[part][key]):  # Each has a piece for every parameter, in the order of the earlier code.
+                    saved = _pieces(state[part][key], state["shapes"])
+                    pieces = (parameters if "weights" in key else zeros) | {new: saved[names[new]] for new in names}
+                    state[part][key] = torch.cat([piece.flatten() for piece in pieces.values()])
+        require_answers(state["answers"], self._trials_of(state, shapes), self.plug_ins)
+        return state
+
+    def _trials_of(self, state: State, shapes: dict[str, list[int]]) -> Trials:
+        return self.trials(_pieces(state["early_stopping"]["best_weights"], shapes)) | cost_trials(self.task.loss)
 
     def load_checkpoint_state(self, state: State) -> None:
         for part, holder in {"optimizer": self.optimizer, **self.stoppers}.items():
@@ -173,3 +203,8 @@ class PopulationLoop(TrainingLoop, Generic[Rows]):
 
     def objective_of(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
         return self.task.loss.bind(outcome, rows).to(self.device, torch.float32)
+
+
+def _pieces(flat: Tensor, shapes: dict[str, list[int]]) -> dict[str, Tensor]:
+    pieces = flat.split(list(map(math.prod, shapes.values())))
+    return {name: piece.view(shape) for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}

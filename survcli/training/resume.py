@@ -23,6 +23,8 @@ def train_or_resume(loop: TrainingLoop, advance: Callable[[int], None]) -> State
     """
     checkpoint = Checkpoint.of(loop.inputs(), loop.trainer.checkpoint_folder_)
     saved = checkpoint.read() if checkpoint else None
+    if saved:
+        saved["loop"] = loop.checked(saved["loop"])
     if saved and saved["finished"]:
         advance(loop.max_epochs)
         return saved["loop"]

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from survcli.arrays import Floats, Indices
 from survcli.losses.base import Buffers
+from survcli.plug_ins import Trials, answers_to, made_up, on_cpu, plug_ins, require_answers, saved_names, shapes_of
 from survcli.training.devices import upload
 from survcli.training.loop import Ranks, State, TrainingLoop
 from survcli.training.optimizer import BETAS
@@ -20,6 +22,7 @@ PATIENTS_AT_ONCE = 4096
 BATCHES_PER_EPOCH = 8  # unless the batch size is set
 BATCH_SIZES = (16, 256)  # the range of that default, in patients
 MIN_PATIENCE_STEPS = 80  # a small cohort's epochs are too short to judge by a few of them
+MADE_UP_HISTORIES = (1, 2, 3, 5, 8, 13)  # their lengths
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,12 @@ def by_visit(compute: Callable[[Batch], Tensor], sequences: Sequences) -> Tensor
     return torch.cat([compute(batch) for batch in batches])[torch.cat([batch.rows for batch in batches]).argsort()]
 
 
+def made_up_visits(inputs: int, classes: int) -> Batch:
+    patients = np.repeat(np.arange(len(MADE_UP_HISTORIES)), MADE_UP_HISTORIES)
+    x, y = made_up(len(patients), inputs), 1.0 * (made_up(len(patients), classes) > 0)
+    return Sequences(x, y, patients).all_batches()[0]
+
+
 class SequenceModule(nn.Module):
     """A sequence module is a network that defines its own costs, for `SequenceLoop` to minimise."""
 
@@ -99,6 +108,13 @@ class SequenceModule(nn.Module):
     @abstractmethod
     def costs(self, batch: Batch) -> Iterator[Tensor]:
         """Yield one mean cost for each of the `parameter_groups`. Each group is updated before the next cost."""
+
+    def trials(self, visits: Batch) -> Trials:
+        """Return what training depends on, for made-up visits, by which an edit of a plug-in is noticed."""
+        return {
+            "costs": lambda: torch.stack(list(self.costs(visits))),
+            "validation cost": partial(self.validation_cost, visits),
+        }
 
     def parameter_groups(self) -> list[list[nn.Parameter]]:
         """Return the sets of parameters that are updated in turn, each by its own optimiser."""
@@ -134,6 +150,7 @@ class SequenceLoop(TrainingLoop):
         self.training_set, self.validation_set = sets
         self.rng = np.random.default_rng(seed)
         self.early_stopping: State = {"epoch": 0, "best_epoch": 0, "best_cost": np.inf, "best": None}
+        self.plug_ins = plug_ins([identity, getattr(module, "loss", None)])
 
     def inputs(self) -> object:
         data = [each.state_dict() for each in (self.training_set, self.validation_set)]
@@ -192,12 +209,43 @@ class SequenceLoop(TrainingLoop):
         return epochs - record["best_epoch"] >= self.patience
 
     def checkpoint_state(self) -> State:
-        return {
+        state = {
             "early_stopping": self.early_stopping,
             "module": self.module.state_dict(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "rng": self.rng.bit_generator.state,
         }
+        if not (self.plug_ins and self.trainer.checkpoint_folder_):
+            return state
+        return state | {"groups": self._groups(), "answers": answers_to(self._trials_of(state))}
+
+    def checked(self, state: State) -> State:
+        if "answers" not in state:
+            return state
+        present, record = self.module.state_dict(), state["early_stopping"]
+        names = saved_names(shapes_of(present), shapes_of(state["module"]))
+        for holder, key in ((state, "module"), (record, "best")):
+            if holder[key] is not None:
+                holder[key] = present | {name: holder[key][saved] for name, saved in names.items()}
+        require_answers(state["answers"], self._trials_of(state), self.plug_ins)
+        for optimizer, saved, group in zip(state["optimizers"], state["groups"], self._groups(), strict=True):
+            moments = {saved[int(number)]: each for number, each in optimizer["state"].items()}
+            optimizer["state"] = {
+                at: moments[names[name]] for at, name in enumerate(group) if names.get(name) in moments
+            }
+            optimizer["param_groups"][0]["params"] = list(range(len(group)))
+        return state
+
+    def _groups(self) -> list[list[str]]:
+        """Return the names of each optimiser's parameters."""
+        names = {parameter: name for name, parameter in self.module.named_parameters()}
+        return [[names[parameter] for parameter in group] for group in self.module.parameter_groups()]
+
+    def _trials_of(self, state: State) -> Trials:
+        visits = made_up_visits(self.training_set.x.shape[1], self.training_set.y.shape[1])
+        visits.sequences.float()
+        weights, trials = state["early_stopping"]["best"] or state["module"], self.module.trials(visits)
+        return {name: partial(on_cpu, self.module, weights, trial) for name, trial in trials.items()}
 
     def load_checkpoint_state(self, state: State) -> None:
         self.early_stopping, self.rng.bit_generator.state = state["early_stopping"], state["rng"]

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from survcli.cohort import Sample
+from survcli.plug_ins import MADE_UP_ROWS, SPREADS, Trials, made_up, on_cpu
 from survcli.training.cuda_graph import CudaGraphStep
 from survcli.training.devices import upload
 from survcli.training.loop import Ranks
 from survcli.training.population_loop import PopulationLoop
 
 MIN_VALIDATION_BLOCK = 8192  # rows
+MEMBERS_TRIED = 8
 
 
 class TableLoop(PopulationLoop[Sample]):
@@ -56,6 +58,15 @@ class TableLoop(PopulationLoop[Sample]):
         blocks = self.validation_x.split(max(MIN_VALIDATION_BLOCK, self.task.batch_size(self.members[0])))
         outputs = [self.network(block) for block in blocks]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)
+
+    def trials(self, weights: dict[str, Tensor]) -> Trials:
+        def outputs(spread: float, rows: Tensor | None = None) -> Tensor:
+            x = torch.tensor(spread * made_up(MADE_UP_ROWS, self.task.train.x.shape[1])).float()
+            return self.network(x, rows)[:MEMBERS_TRIED]
+
+        trial = partial(on_cpu, self.network, weights, outputs)
+        trials: Trials = {f"{name} outputs": partial(trial, spread) for name, spread in SPREADS.items()}
+        return trials | {"outputs in training": partial(trial, 1, torch.ones(len(self.own_rows), MADE_UP_ROWS))}
 
     def _full_batch_step(self) -> None:
         self.backpropagate(self.network(self.x, self.rows), self.rows, self.objective)

@@ -17,10 +17,10 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.console import progress
 from survcli.data.inputs import Inputs
-from survcli.errors import InputError, counted
+from survcli.errors import counted
 from survcli.losses.base import Loss
 from survcli.losses.prediction import held_out_prediction
-from survcli.models.base import Arrays, Recipe, load_weights, under
+from survcli.models.base import Arrays, Recipe, load_weights
 from survcli.models.cross_fit import deal_folds
 from survcli.models.images.checks import require_cases_apart
 from survcli.models.images.head import BagNetwork, Encoder, Head
@@ -32,7 +32,7 @@ from survcli.training.bags import BagLoop
 from survcli.training.checkpoints import Checkpoint
 from survcli.training.devices import why_no_gpu
 from survcli.training.early_stopping import Trained, trained_members
-from survcli.training.loaders import PatchLoader
+from survcli.training.loaders import PatchLoader, PixelLoader
 from survcli.training.network import Architecture, Member
 from survcli.training.population import require_finite
 from survcli.training.resume import train_or_resume
@@ -128,20 +128,10 @@ class ImageEstimator(PatchReading):
         network = BagNetwork(
             self.head, members, len(arrays["center"]), loss, encoder, strata, state.get("uses_coords", False)
         )
+        network.patch_side = state.get("patch_side")
         if "uses_coords" not in state:
             arrays = _upgraded(arrays, self.head)
-        try:
-            load_weights(network, arrays)
-            is_whole = set(network.aggregator.keys()) == set(under("aggregator.", arrays))
-        except (KeyError, RuntimeError):
-            if not self.head.aggregator:
-                raise
-            is_whole = False
-        if not is_whole:
-            raise InputError(
-                f"{network.aggregator.name} no longer has the weights that this run saved.\n"
-                "Restore its code, or train again."
-            )
+        load_weights(network, arrays)
         return loss, network.to("cpu" if why_no_gpu() else "cuda")
 
     def _train(
@@ -153,6 +143,7 @@ class ImageEstimator(PatchReading):
         network = build()
         if network.uses_coords and any(loader.coordinates(case) is None for case in range(len(loader.sizes))):
             network = build(has_coords=False)
+        network.patch_side = loader.side if isinstance(loader, PixelLoader) else None
         network.standardise(features)
         network.start_offsets(task.train.outcome)
         if self.head.aggregator:  # so that a fault costs no training

@@ -20,6 +20,7 @@ from survcli.models.images.pooling import Pooling
 from survcli.models.module_builder import arguments_of, build_module, with_defaults
 from survcli.models.stack import State
 from survcli.outcomes import Outcome
+from survcli.plug_ins import Trials, is_plug_in, made_up, on_cpu
 from survcli.settings import Settings
 from survcli.training.bag_batch import LARGE_BAG, BagBatch
 from survcli.training.bags import PatchNetwork
@@ -31,6 +32,8 @@ from survcli.training.stored_bag import StoredBag
 OUTPUT_WEIGHT_SD = 0.01
 FLOATS_PER_PATCH = {"gated": 4 * aggregators.GATES, "transformer": 20 * aggregators.TRANSFORMER_WIDTH}
 UNKNOWN_FLOATS = 8192
+MADE_UP_BAGS = (1, 23, 1500)  # their patches
+MADE_UP_PATCHES = 3
 POOLING_NAMES = {
     "mean": "mean pooling",
     "max": "max pooling",
@@ -105,6 +108,7 @@ class BagNetwork(PatchNetwork):
     center: Tensor
     scale: Tensor
     mixing: Tensor
+    patch_side: int | None = None  # in pixels, if it was trained on them
 
     def __init__(
         self,
@@ -173,6 +177,20 @@ class BagNetwork(PatchNetwork):
         if not name.startswith("aggregator."):
             return None
         return self.aggregator.code[0].get_submodule(".".join(name.split("/")[1:-1]))
+
+    def trials(self, weights: State) -> Trials:
+        trials: Trials = {}
+        if self.aggregator.is_own:
+            own = {name.removeprefix("aggregator."): each for name, each in weights.items() if "aggregator./" in name}
+            pooled = partial(
+                on_cpu, self.aggregator, own, lambda size: self.aggregator.of_made_up_bag(size)[1]["vector"]
+            )
+            trials = {f"vector of {size} patches": partial(pooled, size) for size in MADE_UP_BAGS}
+        if (encoder := self.encoder) and is_plug_in(type(encoder)) and (side := self.patch_side):
+            noise = made_up(MADE_UP_PATCHES, 3, side, side) + made_up(MADE_UP_PATCHES, 3, 1, 1)
+            pixels = torch.tensor(noise).float().sigmoid()
+            trials["features"] = partial(on_cpu, self, weights, lambda: self.standardised(encoder(pixels.clone())))
+        return trials
 
     def batches(self, loader: PatchLoader, samples: Sequence[PatchSample]) -> Iterator[BagBatch]:
         device = self.bias.device

@@ -18,8 +18,10 @@ from survcli.cohort import Cohort, SlideCohort
 from survcli.console import progress
 from survcli.data.slides import embedding_file, patch_file
 from survcli.errors import counted
+from survcli.losses.plug_in import curve_trials
 from survcli.models.base import Arrays, Estimator, LossModel, weights_of
 from survcli.models.images.head import BagNetwork
+from survcli.plug_ins import Trials
 from survcli.training.devices import true_float32
 from survcli.training.loaders import Files, PatchLoader
 
@@ -112,12 +114,13 @@ class ImageModel(LossModel):
         risk = self.loss.risk(torch.cat(outputs).cpu().double().numpy())
         if (attention := pool(x, coords)[0].get("attention")) is None:
             return risk, None
-        if attention.min() < 0:  # they are logits
-            attention = attention.softmax(2)
-        return risk, (attention / attention.mean(2, keepdim=True)).mean(0)[0].cpu().double().numpy()
+        return risk, len(risk) * network.aggregator.shares(attention).mean(0)[0].cpu().double().numpy()
+
+    def trials(self) -> Trials:
+        return self.network.trials({}) | curve_trials(self.loss, self.inputs.known_strata)
 
     def arrays(self) -> Arrays:
         return weights_of(self.network)
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"uses_coords": self.network.uses_coords}
+        return super().state() | {"uses_coords": self.network.uses_coords, "patch_side": self.network.patch_side}

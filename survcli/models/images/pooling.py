@@ -12,9 +12,13 @@ from torch.func import vmap
 from survcli.errors import InputError
 from survcli.models.module_builder import explained, trial_patients
 from survcli.models.stack import Stack, State, call, of_member, unstacked
+from survcli.plug_ins import is_plug_in, made_up, on_cpu
 from survcli.training.network import Member
 
 LARGEST_STACKED_BAG = 1024  # of a user's aggregator, whose memory may grow with the square of the patches
+PADDING = 4  # of a made-up bag
+PATCHES_TO_TELL = 16  # whether attention is weights or logits
+MUCH_CLOSER = 0.1
 ROWS = "patch of one case (x[None] adds a batch dimension)"
 
 Pooled = dict[str, Tensor]  # the `vector`, and any `attention`
@@ -28,7 +32,7 @@ class Pooling(Stack):
     ) -> None:
         super().__init__(build, members)
         self.name, self.inputs = name, inputs
-        self.is_own = not type(self.code[0]).__module__.startswith("survcli.")
+        self.is_own = is_plug_in(type(self.code[0]))
         arguments = inspect.signature(self.code[0].forward).parameters
         self.takes = {"coords", "mask"} & set(arguments)
         if "coords" in self.takes and not has_coords:
@@ -56,6 +60,43 @@ class Pooling(Stack):
             if members * len(x) == 1 or (self.is_own and x.shape[1] > LARGEST_STACKED_BAG):
                 return in_turn()
             return self.at_once_or_in_turn(partial(self._at_once, members, weights, buffers, x, named), in_turn)
+
+    def of_made_up_bag(self, patches: int) -> tuple[Tensor, Pooled]:
+        """Return a made-up bag [1, patches, inputs], and the first member's results for it, padded if it `pads`."""
+        size, state = patches + PADDING * self.pads, self._first_member()
+        x = torch.tensor(made_up(1, size, self.inputs) + made_up(self.inputs)).float()
+        places = torch.arange(size)[None]
+        coords = torch.stack([places % 7, places // 7], 2).float() if "coords" in self.takes else None
+        return x[:, :patches], self.of_cases(1, state, x, coords, places < patches if self.pads else None)[0]
+
+    def shares(self, attention: Tensor) -> Tensor:
+        """Return each patch's share of the `attention` [members, cases, patches], whether it is weights or logits."""
+        total = attention.sum(2, keepdim=True)
+        if attention.min() >= 0 and (torch.allclose(total, torch.ones_like(total), 1e-3) or self._returns_weights()):
+            return attention / total
+        return attention.softmax(2)
+
+    def _returns_weights(self) -> bool:
+        """Return whether attention that does not add up to 1 is weights all the same, as a sigmoid's is.
+
+        It is if a bag's vector is made up of its patches' own vectors far better without a softmax than with one.
+        """
+
+        def errors() -> Tensor:
+            x, pooled = self.of_made_up_bag(PATCHES_TO_TELL)
+            attention, coords = pooled["attention"][0, 0, :PATCHES_TO_TELL], torch.zeros(PATCHES_TO_TELL, 1, 2)
+            alone = self.of_cases(1, self._first_member(), x.transpose(0, 1), coords if has_coords else None, None)
+            ones = torch.ones_like(attention)  # where each patch's own vector already has its weight in it
+            mixtures = torch.stack([attention.softmax(0), attention / attention.sum(), ones, ones / len(ones)])
+            return (mixtures @ alone[0]["vector"][0] - pooled["vector"][0]).norm(dim=1)
+
+        has_coords = "coords" in self.takes
+        as_logits, *as_weights = on_cpu(self, {}, errors).tolist()
+        return min(as_weights) < MUCH_CLOSER * as_logits
+
+    def _first_member(self) -> tuple[State, State]:
+        weights, buffers = self.state()
+        return of_member(weights, slice(1)), of_member(buffers, slice(1))
 
     def _at_once(self, members: int, weights: State, buffers: State, x: Tensor, named: State) -> tuple[Pooled, State]:
         def of_one_member(weights: State, buffers: State) -> tuple[Pooled, State]:
@@ -93,7 +134,7 @@ class Pooling(Stack):
     def _tried_width(self) -> int:
         """Return the length of the vector, after trying the aggregator on a bag of several patches and on one."""
         self.eval()
-        state = of_member(self.state()[0], slice(1)), of_member(self.state()[1], slice(1))
+        state = self._first_member()
         x, coords = trial_patients(self.inputs)[None], trial_patients(2)[None] if "coords" in self.takes else None
         vector = self.of_cases(1, state, x, coords, None)[0]["vector"]
         alone = f"{self.name} must also work on a bag of one patch, which is how a heatmap scores each patch."

@@ -17,6 +17,7 @@ from survcli.models.base import Arrays, LossModel, SurvivalModel
 from survcli.models.block_scores import BlockScores
 from survcli.models.joint.image_score import SCORE, ImageScore
 from survcli.models.joint.stack import Stack
+from survcli.plug_ins import Trials
 
 
 @dataclass
@@ -72,6 +73,9 @@ class JointModel(LossModel):
         rows, found = has_slide(cohort), np.array(list(super().identify(cohort)), object)
         found[rows] = list(self.image.model.identify(cohort[rows]))
         return found
+
+    def trials(self) -> Trials:
+        return self.image.model.trials()  # which has the same loss, and the only network that can be a plug-in
 
     def arrays(self) -> Arrays:
         parts: dict[str, Any] = {"image": self.image.model}

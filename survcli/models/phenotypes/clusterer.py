@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from survcli.models.phenotypes.network import Predictive
 from survcli.models.recurrent.trainer import SequenceTrainer
+from survcli.plug_ins import Trials
 from survcli.training.sequences import Batch, SequenceModule, by_visit
 
 ROWS_FOR_K_MEANS = 50_000
@@ -41,6 +42,9 @@ class Clusterer(SequenceModule):
     def probabilities(self) -> Tensor | None:
         """Return each cluster's class probabilities, or None to have them counted in the training visits."""
         return None
+
+    def trials(self, visits: Batch) -> Trials:
+        return super().trials(visits) | {"affinities": lambda: self.affinities(visits)}
 
     def place_centroids(self, trainer: SequenceTrainer) -> None:
         self.centroids.data = k_means(by_visit(self.latent, trainer.train), len(self.centroids), trainer.seed)

@@ -16,8 +16,9 @@ from survcli.data.visits.history import History, carried_forward
 from survcli.data.visits.labels import EVENT, Labels
 from survcli.models.base import Arrays, Estimator, Model, weights_of
 from survcli.models.phenotypes.clusterer import Clusterer
+from survcli.plug_ins import Trials
 from survcli.stats.landmarks import status_after
-from survcli.training.sequences import Sequences, by_visit
+from survcli.training.sequences import Sequences, by_visit, made_up_visits
 
 Clusters = Annotated[int, Field(ge=1, le=30)]
 FARTHEST = 3  # sd, beyond which a number counts as no more extreme for censoring
@@ -84,6 +85,10 @@ class PhenotypeModel(Model):
     def costs(self, sequences: Sequences) -> Floats:
         """Return each visit's weighted cross-entropy."""
         return -(sequences.y.numpy() * np.log(self.probabilities[self.assign(sequences)])).sum(1)
+
+    def trials(self) -> Trials:
+        visits = made_up_visits(self.clusterer.network.inputs, classes=0)
+        return {"affinities": lambda: self.clusterer.affinities(visits)}
 
     def arrays(self) -> Arrays:
         return weights_of(self.clusterer) | {"order": self.order, "probabilities": self.probabilities}

@@ -14,9 +14,11 @@ from survcli.data.visits.history import History
 from survcli.data.visits.views import VisitViews
 from survcli.losses.base import Loss
 from survcli.losses.competing import CompetingRisks
+from survcli.losses.plug_in import curve_trials
 from survcli.losses.prediction import LossPrediction, prediction_of
 from survcli.models.base import Arrays, Estimator, Model, load_weights, under, weights_of
 from survcli.models.recurrent.network import SurvivalNetwork
+from survcli.plug_ins import Trials
 from survcli.training.sequences import Sequences, by_visit
 
 
@@ -48,6 +50,9 @@ class RecurrentModel(Model):
     def predict(self, visits: Cohort) -> LossPrediction:
         """Return each visit's risk and curve. The curve's times are counted from the visit."""
         return prediction_of(self.loss, self.member_outputs(visits).mean(0), None)
+
+    def trials(self) -> Trials:
+        return curve_trials(self.loss, [])
 
     def arrays(self) -> Arrays:
         arrays = {f"embedding.{name}": array for name, array in vars(self.views.embedding).items()}

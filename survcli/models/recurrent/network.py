@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from survcli.arrays import Floats, Indices
 from survcli.losses.base import Loss, Objective
+from survcli.losses.plug_in import cost_trials
 from survcli.models.recurrent.encoder import HistoryNetwork
 from survcli.outcomes import Outcome
+from survcli.plug_ins import Trials
 from survcli.training.network import output_mixing
 from survcli.training.sequences import Batch, Sequences
 
@@ -59,6 +61,9 @@ class SurvivalNetwork(HistoryNetwork):
         """Return the loss of the batch's visits, without the penalties."""
         assert isinstance(batch.sequences, FollowedSequences)
         return batch.sequences.objective_of(batch.rows)(self.outputs(batch)[None])[0]
+
+    def trials(self, visits: Batch) -> Trials:
+        return cost_trials(self.loss)
 
     def costs(self, batch: Batch) -> Iterator[Tensor]:
         on_linear, on_layers = self.penalties
