@@ -23,7 +23,7 @@ from survcli.data.slides.slide import UnusableError
 from survcli.data.table.audit.codes import code_questions
 from survcli.data.table.audit.leaks import cohort_leaks
 from survcli.data.table.audit.verdicts import without_leaks
-from survcli.data.table.competing_column import alert_to_ignored_deaths
+from survcli.data.table.events import alert_to_ignored_deaths
 from survcli.data.table.identifiers import barcodes_in, find_id_column, read_ids, read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.names import named_like_id

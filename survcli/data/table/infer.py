@@ -1,6 +1,8 @@
 """Each column's role and kind are decided once, here. Later steps read the columns as the schema says."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,8 @@ import pyarrow as pa
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Remarks
-from survcli.data.table.dates import holds_dates
+from survcli.data.table.audit.evidence import rank_correlation
+from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.identifiers import is_counter, is_unique
 from survcli.data.table.labels import label_of
 from survcli.data.table.layout import Layout
@@ -24,6 +27,9 @@ MANY_NUMBERS = 10  # more distinct numbers than a grade or a stage has
 TEXT_PER_NUMBER = 4  # with more text than this, a column is not one of measurements
 FEW_LABELS = 5
 SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+UNUSED_COLUMNS_TO_READ = 200
+MAX_LABELS_TO_READ = 20_000
+MAX_DATES_TO_PAIR = 8
 
 
 def given_roles(values: Values, layout: Layout, split_column: str | None) -> dict[str, Role]:
@@ -188,3 +194,43 @@ def _why_useless(values: Values, name: str, kind: Kind, patients: Indices) -> st
     if len(counts) > FEW_LABELS and counts[counts <= 2].sum() > counts.sum() / 2:
         return "is free text: most of its values are rare"  # and perhaps names, which must reach no report
     return None
+
+
+def unused_columns(values: Values, names: Sequence[str], layout: Layout, time: Floats) -> pd.DataFrame:
+    """Read the first columns among `names`, leaving out any that cannot be read.
+
+    A date becomes the time since follow-up began, so that the date of a relapse is seen to be another endpoint.
+    """
+    columns: dict[str, Floats | pd.Categorical] = {}
+    dates: dict[str, Floats] = {}
+    for name in names[:UNUSED_COLUMNS_TO_READ]:
+        with suppress(InputError):
+            kind = kind_of(values, name)
+            if kind == "date" and (days := days_since_epoch(values, [name], layout.date_order)):
+                dates[name] = days[0]
+            elif kind == "number":
+                columns[name] = values.numbers_and_text(name)[0]
+            elif len(values.frame.columns[name].unique()) <= MAX_LABELS_TO_READ:
+                columns[name] = values.categories(name)
+    if dates:
+        start = _start_of_follow_up(values, layout, list(dates.values()), time)
+        columns |= {name: (days - start) / DAYS[layout.time_unit or "days"] for name, days in dates.items()}
+    return pd.DataFrame(columns, index=range(len(values.frame)))
+
+
+def possible_times(values: Values, names: Sequence[str], layout: Layout, time: Floats) -> Mapping[str, Floats]:
+    """Return the columns among `names` that hold numbers or dates."""
+    numeric = unused_columns(values, names, layout, time).select_dtypes("number")
+    return {name: column.to_numpy(float) for name, column in numeric.items()}
+
+
+def _start_of_follow_up(values: Values, layout: Layout, dates: list[Floats], time: Floats) -> Floats:
+    """Return the dates of data.start; or those from which the time runs to another date; or the last that all have."""
+    with suppress(InputError):
+        if layout.start and (given := days_since_epoch(values, values.frame.matches(layout.start), layout.date_order)):
+            return given[0]
+    complete = [days for days in dates[:MAX_DATES_TO_PAIR] if np.isnan(days).mean() < 0.05]
+    for start, end in product(complete, dates[:MAX_DATES_TO_PAIR]):
+        if rank_correlation(end - start, time) > 0.99:
+            return start
+    return max(complete, key=np.nanmedian, default=np.zeros(len(time)))

@@ -1,20 +1,23 @@
-"""This module reads times and events from a table. An outcome is never imputed."""
+"""This module reads a table's outcome: times and events with any entries and weights, or targets. None is imputed."""
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
-from survcli.data.table.audit import censoring, follow_up
-from survcli.data.table.competing_column import at_its_own_time, with_second_status
-from survcli.data.table.events import Status, causes_that_occur, read_status
+from survcli.data.table.audit import follow_up
+from survcli.data.table.dates import holds_dates
+from survcli.data.table.events import Status, at_its_own_time, causes_that_occur, read_status, with_second_status
+from survcli.data.table.infer import MANY_NUMBERS
 from survcli.data.table.layout import Layout
-from survcli.data.table.observation import read_weights, rows_at_risk
-from survcli.data.table.questions import Problems
+from survcli.data.table.questions import Problems, Question
+from survcli.data.table.schema import Schema
 from survcli.data.table.times import read_times
 from survcli.data.table.values import Values
-from survcli.errors import InputError, counted
+from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Outcome
 
 
@@ -69,8 +72,8 @@ def _checked_time(
     time = np.where(is_contact, times.get("censor_time", times["time"]), times["time"])
     # The checks that compare events with censorings pass over the competing events, which are neither.
     event = np.where(status.competed, np.nan, status.event)
-    censoring.refuse_intervals_of_time(values, layout, names, times["time"], event)
-    problems += censoring.discharge_questions(values, layout, names, time, event)
+    follow_up.refuse_intervals_of_time(values, layout, names, times["time"], event)
+    problems += follow_up.discharge_questions(values, layout, names, time, event)
     problems += follow_up.contradictions(values, names, event, times, layout.trusted(frame))
     if entry is None:  # an earlier interval has no event, though it may carry the date of a later one
         problems += follow_up.records_of_the_event(
@@ -103,3 +106,108 @@ def _check_usable(outcome: Outcome, time_column: str, remarks: Remarks) -> None:
             f"Kept {counted(zeros, 'row')} with a time of zero. A loss that needs its logarithm puts them at "
             "half the shortest positive training time."
         )
+
+
+def rows_at_risk(
+    values: Values, name: str, entry: Floats, time: Floats, ended: Flags, may_drop: bool, remarks: Remarks
+) -> Flags:
+    """Flag the rows that are observed for some time. `ended` flags those with an event of any cause."""
+    frame = values.frame
+    _refuse_negative(values, name, entry)
+    if (late := entry > time).any():
+        raise InputError(
+            f'column "{name}" (data.entry) is after the end of follow-up in {frame.where(late, name)}.\n'
+            "Correct or remove those rows. data.entry and data.time need the same origin and unit."
+        )
+    empty = entry == time
+    if (empty & ended).any() and not may_drop:
+        raise Question(
+            f'an event happens at the very time of entry in {frame.where(empty & ended, name)}, but by "{name}" '
+            "(data.entry) a row is at risk only after it.\nTo count those events, move their time a little later, "
+            "such as by half a day. Otherwise they can be left out.",
+            missing_outcome="drop",
+        )
+    if empty.any():
+        events = f", with {counted((empty & ended).sum(), 'event')}" if (empty & ended).any() else ""
+        remarks.note(f"Left out {counted(empty.sum(), 'row')} whose follow-up ends at entry{events}.")
+    return ~empty
+
+
+def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | None:
+    """Return the time at which each patient to predict for is known to be free of the event, if the model has one."""
+    if not layout.entry:
+        return None
+    frame, schema = values.frame, layout.schema_ or Schema()
+    earliest = schema.earliest_entry
+    if not frame.matches(layout.entry) and schema.has(layout.entry):
+        if earliest == 0:
+            remarks.note(f'There is no column "{layout.entry}" (data.entry), so every curve starts at time zero.')
+            return np.zeros(len(frame))
+        raise InputError(
+            f'{frame.name} has no column "{layout.entry}" (data.entry), and each curve starts at that time.\n'
+            "Name the column of the time at which each patient is known to be free of the event, in data.entry. "
+            "To start every curve at the earliest entry in training, add data.entry=null."
+        )
+    name = frame.find(layout.entry, "data.entry")
+    names = {"entry": name}
+    if layout.start and (layout.subtract_start or holds_dates(values, name) or frame.matches(layout.start)):
+        names["start"] = frame.find(layout.start, "data.start")
+    entry = read_times(values, layout, names, remarks)["entry"]
+    if (blank := np.isnan(entry)).any():
+        raise InputError(
+            f'column "{name}" (data.entry) gives no time in {frame.where(blank)}.\n'
+            "Fill in the time at which each patient is known to be free of the event."
+        )
+    _refuse_negative(values, name, entry)
+    if earliest and (early := entry < earliest).any():
+        remarks.alert(
+            f'No patient was observed before {earliest:g} in training, but "{name}" is earlier in '
+            f"{frame.where(early, name)}. Those curves leave out the risk until then."
+        )
+    return entry
+
+
+def read_weights(values: Values, name: str, used: Flags, remarks: Remarks) -> Floats:
+    """Return each row's weight. Those of the `used` rows must be finite, and not negative."""
+    weight = values.numbers_and_text(name)[0]
+    if (wrong := used & ~(weight >= 0)).any():
+        raise InputError(
+            f'column "{name}" (data.weight) is blank, negative or not a finite number in '
+            f"{values.frame.where(wrong, name)}.\nGive each row a weight; 0 leaves it out."
+        )
+    if not (weight[used] > 0).any():
+        raise InputError(f'column "{name}" (data.weight) is 0 in every row.\nName another column.')
+    if zeros := (weight[used] == 0).sum():
+        remarks.note(f"Left out {counted(zeros, 'row')} with a weight of 0.")
+    kept = weight[used & (weight > 0)]
+    remarks.note(f'The rows are weighted by "{name}", which runs from {kept.min():.4g} to {kept.max():.4g}.')
+    return weight
+
+
+def _refuse_negative(values: Values, name: str, entry: Floats) -> None:
+    if (negative := entry < 0).any():
+        raise InputError(
+            f'column "{name}" (data.entry) is before time zero in {values.frame.where(negative, name)}.\n'
+            "Correct those rows. A patient who is observed from the start enters at time zero."
+        )
+
+
+def read_targets(values: Values, names: tuple[str, ...], remarks: Remarks) -> tuple[pd.DataFrame, Flags]:
+    """Return every row's targets, as numbers or as categories, and flags for the rows that have any."""
+    columns = {}
+    for name in (values.frame.find(name, "data.target") for name in names):
+        numbers, text = values.numbers_and_text(name)
+        is_number = not text.any() or len(np.unique(numbers[~np.isnan(numbers)])) > MANY_NUMBERS
+        is_number &= not pa.types.is_dictionary(values.frame.columns[name].type)
+        columns[name] = values.numbers(name) if is_number else values.categories(name)
+    targets = pd.DataFrame(columns)
+    known = targets.notna().any(axis=1).to_numpy()
+    if not known.any():
+        raise InputError(f"{listing(columns)} (data.target) is empty.\nName the column to predict.")
+    if not known.all():
+        spellings = {cell for name in columns for cell in values.frame.spellings(~known, name)} - {""}
+        hint = f" They hold {listing(sorted(spellings))}; if that is a class, name it in data.labels." * bool(spellings)
+        remarks.note(
+            f"{counted((~known).sum(), 'row')} without {listing(columns)} are neither fitted nor scored.{hint}"
+        )
+    return targets, known

@@ -11,11 +11,10 @@ from survcli.data.table.audit.patient_rows import Rows
 from survcli.data.table.audit.rows import audit_rows
 from survcli.data.table.audit.sampling import as_matched_sets, without_made_rows
 from survcli.data.table.identifiers import find_id_column
+from survcli.data.table.infer import unused_columns
 from survcli.data.table.layout import Layout
-from survcli.data.table.outcomes import read_outcome
+from survcli.data.table.outcomes import read_outcome, read_targets
 from survcli.data.table.schema import Role
-from survcli.data.table.targets import read_targets
-from survcli.data.table.unused import unused_columns
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
 from survcli.outcomes import Outcome, Targets

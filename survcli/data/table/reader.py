@@ -10,10 +10,12 @@ from survcli.cohort import Cohort, Remarks
 from survcli.data.encoder import filled_in
 from survcli.data.inputs import Inputs
 from survcli.data.table.apply import check_time_unit, read_known
+from survcli.data.table.audit.leaks import cohort_leaks
+from survcli.data.table.audit.verdicts import without_leaks
 from survcli.data.table.identifiers import find_id_column, patient_ids, read_ids, row_numbers
 from survcli.data.table.infer import given_roles
 from survcli.data.table.layout import Layout
-from survcli.data.table.observation import new_entries
+from survcli.data.table.outcomes import new_entries
 from survcli.data.table.patients import id_column_of, read_outcomes, with_audited_rows
 from survcli.data.table.period import for_validation
 from survcli.data.table.questions import Problems, with_all_problems
@@ -117,4 +119,7 @@ class Reader(Layout):
                 f"the model needs {listing(lost)}, but a patient's rows often have different values there.\n"
                 "Give all of a patient's rows the same value, or keep one of them with data.where."
             )
-        return replace(whole, covariates=whole.covariates[covariates.columns])
+        others = whole.covariates.drop(columns=list(covariates))  # which may show that this is no plain cohort
+        leaks = cohort_leaks(others, whole.stratified_by(None), whole.patient_codes)
+        whole = replace(whole, covariates=whole.covariates[covariates.columns])
+        return without_leaks(whole, leaks, self.trusted(frame), problems, remarks)

@@ -15,7 +15,7 @@ from survcli.data.source import Source
 from survcli.data.table.audit.codes import code_questions
 from survcli.data.table.audit.leaks import are_histories, cohort_leaks, target_leaks
 from survcli.data.table.audit.verdicts import Leak, without_leaks
-from survcli.data.table.competing_column import alert_to_ignored_deaths
+from survcli.data.table.events import alert_to_ignored_deaths
 from survcli.data.table.identifiers import patient_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.layout import Layout

@@ -17,7 +17,7 @@ from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.identifiers import read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, put_reference_first, read_covariates, with_split_named
 from survcli.data.table.labels import as_labels
-from survcli.data.table.outcomes import read_outcome
+from survcli.data.table.outcomes import read_outcome, read_targets
 from survcli.data.table.questions import Problems, with_all_problems
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
@@ -25,7 +25,6 @@ from survcli.data.table.reader import Reader
 from survcli.data.table.repeated import filled_within, require_agreement
 from survcli.data.table.schema import Schema
 from survcli.data.table.source import FileSource
-from survcli.data.table.targets import read_targets
 from survcli.data.table.values import Values
 from survcli.data.visits.leaks import visit_leaks
 from survcli.errors import InputError, counted

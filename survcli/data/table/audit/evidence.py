@@ -63,6 +63,18 @@ class Columns:
     def divides_the_events(self, name: str) -> bool:
         return 1 <= self.codes[name].max() < MAX_BANDS and divides_the_events(self.codes[name], self.outcome)
 
+    def marks(self, name: str) -> list[Flags]:
+        """Return the groups that a column tells apart: its filled rows, and each of its values if it has few."""
+        codes = self.codes[name]
+        return [codes >= 0, *(codes == code for code in range(codes.max() + 1) if name in self.statuses)]
+
+    def goes_with_the_outcome(self, name: str) -> bool:
+        """Return whether a status goes with the event, or a number with the time, as a strong risk factor may too."""
+        if name not in self.statuses:
+            return self.may_be_a_time(name) and rank_correlation(self.numbers[name], self.outcome.time) > 0.4
+        least = max(0.12, 3 / np.sqrt(len(self.outcome)))
+        return any(abs(rank_correlation(mark * 1.0, self.outcome.event * 1.0)) > least for mark in self.marks(name))
+
     @cached_property
     def other_times(self) -> dict[str, OtherTime]:
         """Return the columns that relate to the time as no baseline covariate can."""
@@ -234,12 +246,3 @@ def divides_the_events(codes: Indices, outcome: Outcome) -> bool:
         if is_sharp and math.log(math.comb(len(time), len(inside))) > 1.5 * CLEAR:
             return True
     return False
-
-
-def odds_ratio(codes: Indices, event: Flags) -> tuple[float, float]:
-    """Return the largest odds ratio of the event for one value against the others, either way round, and its z."""
-    table = pd.crosstab(codes[codes >= 0], event[codes >= 0]).reindex(columns=[False, True], fill_value=0).to_numpy()
-    cells = np.hstack([table, table.sum(0) - table]) + 0.5
-    log_ratio = np.abs(np.log(cells) @ np.array([1, -1, -1, 1]))
-    z = log_ratio / np.sqrt((1 / cells).sum(1))
-    return float(np.exp(log_ratio[z.argmax()])), float(z.max())

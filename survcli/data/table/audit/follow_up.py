@@ -1,5 +1,6 @@
-"""Do the times and the statuses make sense, each alone and together?"""
+"""Do the times and the statuses make sense, each alone and together? Is the censoring what survcli takes it for?"""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -9,14 +10,18 @@ from scipy.special import chdtrc
 
 from survcli.arrays import Flags, Floats
 from survcli.data.table.audit.codes import CONVENTIONAL, code_question, numeric_codes, placeholder_dates
+from survcli.data.table.audit.evidence import CLEAR, sample_rows
 from survcli.data.table.dates import date_of, today
+from survcli.data.table.infer import possible_times
 from survcli.data.table.labels import label_of
+from survcli.data.table.layout import Layout
 from survcli.data.table.names import DEATH, mentions
 from survcli.data.table.questions import Problems, Question
 from survcli.data.table.read.frame import as_flags
 from survcli.data.table.statuses import says_dead
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
+from survcli.outcomes import Feature
 
 # Missing times bias the cohort when events and censorings lose them at rates this far apart, beyond chance.
 BIASED_GAP = 0.1
@@ -24,7 +29,12 @@ BIASED_P = 0.001
 LONGEST_LIFE = 120 * 365.25
 EXCEPTIONS = 0.2  # what is true of more rows than this share is a convention of the file, and no slip
 MANY_TIMES = 20
+BOUND = re.compile(r"[<≤]=? ?\d|[(\[]\d.*[,;]|[\d.]+ ?(-|–|to) ?[\d.]+$")
 COLUMNS_TO_COMPARE = 300
+STAY = re.compile(r"\blos\b|\bstay\b|(icu|hosp\w*) days|days in (icu|hosp)|to disch|disch\w* ?(offset|time|date)")
+IN_HOSPITAL = re.compile(r"disch|dispos|\bin ?(hosp|patient|icu)|(hosp\w*|icu|unit) ?(exp|dea|die|mort|out)|\bhome\b")
+BOUNDS_TO_TRY = 60  # columns
+NOT_FITTED = "survcli fits only right-censored times, and taking either bound for the time would bias the risks."
 
 
 def is_death(values: Values, status: str, rows: Flags | slice = slice(None)) -> bool:
@@ -37,6 +47,10 @@ def coded_times(values: Values, names: list[str], trusted: Collection[str]) -> P
     problems = Problems()
     for name in names:
         with problems.collecting():
+            text = values.numbers_and_text(name)[1]
+            if bounds := list(filter(BOUND.match, values.frame.spellings(text, name))):
+                cause = f'column "{name}" has left-censored or interval-censored times, such as {bounds[0]}.'
+                raise InputError(f"{cause}\n{NOT_FITTED}")
             times = values.numbers(name)
             codes = [code for code in numeric_codes(times) if code > 0 and CONVENTIONAL.fullmatch(label_of(code))]
             if codes and name not in trusted:
@@ -100,7 +114,7 @@ def records_of_the_event(
     if min(had_event.sum(), censored.sum()) < 5:
         return []
     for name in list(frame.columns)[:COLUMNS_TO_COMPARE]:
-        if name in names.values() or name in settled or not _has_blanks(values, name):
+        if name in names.values() or name in settled or not values.first_rows(name).absent(name).any():
             continue
         filled, of_death = ~values.absent(name), mentions(DEATH, name)
         if of_death and not is_declared and filled[censored].mean() > 0.8 and filled[had_event].mean() < 0.1:
@@ -113,13 +127,12 @@ def records_of_the_event(
             cells, ends = frame.text(name), frame.text(names["time"])
             is_the_end = as_flags(pc.equal(cells, ends))[had_event].mean() > 0.9
             if is_the_end or (of_death and len(cells.unique()) > MANY_TIMES):
-                problems.append(
-                    InputError(
-                        f'"{status}" says that there was no event, but "{name}" is filled, in '
-                        f"{frame.where(censored & filled, name)}.\nCorrect the status. If those are not meant to "
-                        f"count as events, list {name} in data.drop."
-                    )
+                text = (
+                    f'"{status}" says that there was no event, but "{name}" is filled, in '
+                    f"{frame.where(censored & filled, name)}.\nCorrect the status. If those are not meant to count as "
+                    f"events, list {name} in data.drop."
                 )
+                problems.append(InputError(text))
     return problems
 
 
@@ -149,46 +162,33 @@ def biased_blanks(names: Mapping[str, str], time: Floats, event: Floats) -> list
             "A blank may mean no event. If it does not, add data.missing_outcome=drop."
         )
         return [Question(text, missing_outcome="censored")]
-    lost = [np.isnan(time[event == status]) for status in (1, 0)]
-    if not _are_lost_unequally(lost):
-        return []
+    columns = listing((f'"{names[key]}"' for key in ("time", "censor_time") if key in names), conjunction="or")
     if "censor_time" in names:
-        advice = "Fill in those times."
-    else:
-        advice = "If another column holds the last contact of the censored, name it in data.censor_time."
-    return [
-        InputError(
-            f'column "{names["time"]}" is missing for {lost[0].sum():,} of {len(lost[0]):,} events, and '
-            f'"{names.get("censor_time", names["time"])}" for {lost[1].sum():,} of {len(lost[1]):,} censored rows, so '
-            f"leaving them out would bias the cohort.\n{advice} To leave the rows out anyway, add "
-            "data.missing_outcome=drop."
-        )
-    ]
+        return _biased_loss(columns, time, event, "Fill in those times.")
+    advice = "If another column holds the last contact of the censored, name it in data.censor_time."
+    return _biased_loss(columns, time, event, advice)
 
 
 def biased_entries(name: str, entry: Floats, event: Floats) -> list[InputError]:
     """Refuse to leave out rows without an entry, where that would select patients by their outcome or their entry."""
-    lost, blank = [np.isnan(entry[event == status]) for status in (1, 0)], np.isnan(entry)
-    may_mean_zero = blank.mean() > EXCEPTIONS and not (entry == 0).any()
-    if not (may_mean_zero or _are_lost_unequally(lost)):
-        return []
-    return [
-        InputError(
-            f'column "{name}" (data.entry) is missing for {lost[0].sum():,} of {len(lost[0]):,} events and '
-            f"{lost[1].sum():,} of {len(lost[1]):,} censored rows, so leaving them out could bias the cohort.\n"
-            "Fill in those times, with 0 for a patient who was observed from the start. To leave the rows out anyway, "
-            "add data.missing_outcome=drop."
-        )
-    ]
+    may_mean_zero = bool(np.isnan(entry).mean() > EXCEPTIONS and not (entry == 0).any())
+    advice = "Fill in those times, with 0 for a patient who was observed from the start."
+    return _biased_loss(f'"{name}" (data.entry)', entry, event, advice, may_mean_zero)
 
 
-def _are_lost_unequally(lost: list[Flags]) -> bool:
-    """Return whether the events and the censored rows, flagged where they are lost, are lost at different rates."""
-    if not all(map(len, lost)):
-        return False
-    gap, overall = abs(lost[0].mean() - lost[1].mean()), np.concatenate(lost).mean()
-    variance = overall * (1 - overall) * sum(1 / len(group) for group in lost)
-    return bool(gap > BIASED_GAP and chdtrc(1, gap**2 / variance) < BIASED_P)
+def _biased_loss(column: str, times: Floats, event: Floats, advice: str, is_biased: bool = False) -> list[InputError]:
+    """Refuse blank times that the events and the censored rows have at different rates, or that are biased anyway."""
+    lost = [np.isnan(times[event == status]) for status in (1, 0)]
+    if all(map(len, lost)):
+        gap, overall = abs(lost[0].mean() - lost[1].mean()), np.concatenate(lost).mean()
+        variance = overall * (1 - overall) * sum(1 / len(group) for group in lost)
+        is_biased |= gap > BIASED_GAP and chdtrc(1, gap**2 / variance) < BIASED_P
+    text = (
+        f"column {column} is missing for {lost[0].sum():,} of {len(lost[0]):,} events and {lost[1].sum():,} of "
+        f"{len(lost[1]):,} censored rows, so leaving them out would bias the cohort.\n{advice} To leave the rows out "
+        "anyway, add data.missing_outcome=drop."
+    )
+    return [InputError(text)] if is_biased else []
 
 
 def negative_times(values: Values, names: Mapping[str, str], time: Floats, event: Floats) -> list[InputError]:
@@ -206,11 +206,6 @@ def negative_times(values: Values, names: Mapping[str, str], time: Floats, event
     return problems
 
 
-def _has_blanks(values: Values, name: str) -> bool:
-    """Judge by the first rows, so that a complete column costs nothing."""
-    return bool(values.first_rows(name).absent(name).any())
-
-
 def _refuse_ordinary_codes(values: Values, name: str, times: Floats) -> None:
     """Refuse a code for every column that would also remove patients who were really followed for that long."""
     raw = replace(values, missing=frozenset(), whole_file=values.whole_file or values).numbers_and_text(name)[0]
@@ -222,3 +217,60 @@ def _refuse_ordinary_codes(values: Values, name: str, times: Floats) -> None:
             f"{values.frame.where(removed)}.\nName the column that each code belongs to, as in "
             f"data.missing=[grade={codes[0]}]."
         )
+
+
+def refuse_intervals_of_time(
+    values: Values, layout: Layout, names: Mapping[str, str], time: Floats, event: Floats
+) -> None:
+    """Refuse an event that is known only to lie between two columns, of which data.time is one.
+
+    The day of a death is known, so a last contact before it is no bound.
+    """
+    is_exact = is_death(values, names["event"], event == 1) or mentions(DEATH, names["time"])
+    if is_exact or names["time"] in layout.trusted(values.frame):
+        return
+    rows = sample_rows(event == 1)
+    taken = {*names.values(), *layout.trusted(values.frame)} - {names.get("censor_time")}
+    others = [name for name in list(values.frame.columns)[:BOUNDS_TO_TRY] if name not in taken]
+    values = values[rows] if len(rows) < len(time) else values
+    time, had_event, censored = time[rows], event[rows] == 1, event[rows] == 0
+    for name, other in possible_times(values, others, layout, time).items() if censored.sum() >= 5 else ():
+        are_bounds = _are_bounds(other, time, had_event, censored) or _are_bounds(time, other, had_event, censored)
+        if are_bounds and not mentions(DEATH, name):
+            raise Question(
+                f'the times seem to be interval-censored: each event lies between "{name}" and "{names["time"]}".\n'
+                f'{NOT_FITTED} Only if "{names["time"]}" is the exact time can it be taken as it is.',
+                trust=[names["time"]],
+            )
+
+
+def _are_bounds(lower: Floats, upper: Floats, had_event: Flags, censored: Flags) -> bool:
+    """Return whether each event lies between two times, while the upper is blank for the censored or repeats the lower.
+
+    Two endpoints repeat each other too. But visits are evenly spaced, and some events come before the first.
+    """
+    widths = (upper - np.nan_to_num(lower))[had_event]
+    is_open = (lower >= 0) & ~(np.abs(upper - lower) > 0)
+    if not (widths >= 0).all() or (lower < upper)[had_event].sum() < CLEAR or is_open[censored].mean() < 0.98:
+        return False
+    are_visits = widths.std() < 0.6 * widths.mean() or (lower[had_event] == 0).mean() > 0.15
+    return bool(np.isnan(upper[censored]).mean() > 0.5 or are_visits)
+
+
+def discharge_questions(
+    values: Values, layout: Layout, names: Mapping[str, str], time: Floats, event: Floats
+) -> list[Question]:
+    """Ask whether the "censored" left hospital alive, after which they cannot die there."""
+    censored, last_event = event == 0, np.fmax.reduce(time[event == 1], initial=0)
+    if layout.competing is not None or Feature.COMPETING not in layout.supports:
+        return []
+    labels = list(values.categories(names["event"])[censored].dropna().unique())
+    is_a_stay = any(mentions(IN_HOSPITAL, text) for text in (names["event"], *labels)) or mentions(STAY, names["time"])
+    if not is_a_stay or len(labels) != 1 or (time[censored] < last_event).mean() < 0.5:
+        return []
+    text = (
+        f'follow-up seems to end with a stay in hospital, so {labels[0]} in "{names["event"]}" would be no censoring.\n'
+        "One way of leaving competes with the other, as discharge alive does with death in hospital. Counted as a "
+        "censoring, it makes the risks far too high."
+    )
+    return [Question(text, options={"those patients were only lost from sight": {"competing": []}}, competing=labels)]

@@ -95,21 +95,13 @@ def _continues_other_rows(start: Floats, stop: Floats) -> bool:
 
 def intervals_refusal(rows: Rows, evidence: str, start: str = "") -> Question:
     """Return the refusal of intervals without `data.entry`. `start` is the column of their starts, if it is known."""
-    text = (
-        f"the rows are intervals of follow-up: {evidence}. Fitted as separate patients they would give wrong results.\n"
-    )
+    text = f"the rows are intervals of follow-up: {evidence}. Fitted as separate patients they would be wrong.\n"
     trust = [rows.cohort.id_column or start]
     if start == rows.names.get("start"):
-        cure = (
-            f"Replace data.start with {typed_key('entry', start)}. If it holds dates, also set data.start to the date "
-            "that is time zero."
-        )
-        return Question(text + cure, trust)
-    if start:
-        return Question(text + "Name the time at which each row starts in data.entry.", trust, entry=start)
-    return Question(
-        text + "Add data.entry= with the column of the time at which each row starts, or use data=visits.", trust
-    )
+        cure = f"Replace data.start with {typed_key('entry', start)}. If it holds dates, also set data.start to the "
+        return Question(f"{text}{cure}date that is time zero.", trust)
+    text += "Name the time at which each row starts in data.entry"
+    return Question(f"{text}.", trust, entry=start) if start else Question(f"{text}, or use data=visits.", trust)
 
 
 def overlaps(rows: Rows) -> Flags:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -91,7 +92,7 @@ def _whole_histories(outcome: Outcome, continues: Flags) -> Outcome:
 
 def _outcome_leaks(table: pd.DataFrame, outcome: Outcome, settled: Collection[str] = ()) -> dict[str, Leak]:
     """Return the columns of `table` that look like part of the outcome or of the design, in the table's order."""
-    if len(table) < evidence.MIN_ROWS:
+    if len(table) < evidence.MIN_ROWS or table.empty:
         return {}
     columns = Columns(table, outcome)
     leaks = {name: leak for name in columns.numbers if (leak := _judge(columns, name))}
@@ -99,7 +100,6 @@ def _outcome_leaks(table: pd.DataFrame, outcome: Outcome, settled: Collection[st
     leaks = {name: leak for name, leak in leaks.items() if name not in design}
     for name in [name for name in columns.other_times if name not in design]:
         leaks |= _with_its_status(columns, name, leaks, settled)
-        leaks = _filled_together(columns, name, leaks[name].verdict) | leaks
     for outcome in columns.time_scales:
         for name, other in pairs_that_give_the_time(columns.table.drop(columns=[*leaks, *design]), outcome).items():
             leaks[name] = Leak(Verdict.EVIDENT, f'gives the time together with "{other}"')
@@ -126,7 +126,7 @@ def _changing_leaks(table: pd.DataFrame, outcome: Outcome) -> dict[str, Leak]:
 
 def _judge(columns: Columns, name: str) -> Leak | None:
     """Judge one column by itself, from the clearest evidence to the weakest."""
-    numbers, filled, is_named = columns.numbers[name], columns.codes[name] >= 0, named_like_endpoint(name)
+    filled, is_named = columns.codes[name] >= 0, named_like_endpoint(name)
     if leak := _restates(columns, name):
         return leak
     if (time := columns.other_times.get(name)) and time.coincides:
@@ -138,12 +138,8 @@ def _judge(columns: Columns, name: str) -> Leak | None:
         return Leak(Verdict.EVIDENT if is_named else Verdict.OPEN, "tells the early events from the late ones")
     if leak := _value_of_one_status(columns, name, is_named) or _agrees(columns, name) or _blanks(columns, ~filled):
         return leak
-    if is_named and name in columns.statuses:
-        ratio, z = evidence.odds_ratio(columns.codes[name], columns.outcome.event)
-        if ratio > 2 and z > 3:
-            return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the event")
-    elif is_named and columns.may_be_a_time(name) and rank_correlation(numbers, columns.outcome.time) > 0.4:
-        return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the time")
+    if is_named and columns.goes_with_the_outcome(name):
+        return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the outcome")
     return None
 
 
@@ -235,27 +231,20 @@ def _with_its_status(columns: Columns, name: str, leaks: dict[str, Leak], settle
     return {}
 
 
-def _filled_together(columns: Columns, name: str, verdict: Verdict) -> dict[str, Leak]:
-    """Where a time is blank for those who never had its event, find the columns that say who had it."""
-    filled, found = (columns.codes[name] >= 0).astype(float), {}
-    for other, codes in columns.codes.items():
-        marks = [codes >= 0, *(codes == code for code in range(codes.max() + 1) if other in columns.statuses)]
-        if other != name and any(abs(rank_correlation(filled, mark.astype(float))) > 0.8 for mark in marks):
-            found[other] = Leak(verdict, f'tells which patients have a time in "{name}"')
-    return found
-
-
 def _siblings(columns: Columns, leaks: list[str]) -> dict[str, Leak]:
-    """Find the other columns of the follow-up form that the `leaks` are from, which alone would show nothing."""
-    found = {}
-    for leak in leaks:
-        filled, stem = columns.codes[leak] >= 0, own_words(leak)[:2]
-        for name, codes in columns.codes.items():
-            is_nested = filled[codes >= 0].all() and filled.mean() ** (codes >= 0).sum() < np.exp(-CLEAR)
-            labels = columns.categories.get(name, [])[: evidence.MAX_BANDS]
-            is_later = mentions(LATER, name) or sum(mentions(LATER, label) for label in labels) > 1
-            if (is_nested and filled.mean() < 0.6) or is_later or (len(stem) == 2 and own_words(name)[:2] == stem):
-                found.setdefault(name, Leak(Verdict.DOUBTFUL, f'may have been recorded together with "{leak}"'))
+    """Find the other columns of the follow-up form that the `leaks` are from, which alone would show nothing.
+
+    Such a column is filled only where the leak is, says where it is, starts with its words, or speaks of a later time.
+    """
+    found: dict[str, Leak] = {}
+    for leak, name in product(leaks, columns.codes):
+        filled, codes, stem = columns.codes[leak] >= 0, columns.codes[name], own_words(leak)[:2]
+        is_nested = filled[codes >= 0].all() and filled.mean() < min(0.6, np.exp(-CLEAR / max((codes >= 0).sum(), 1)))
+        marks_it = any(abs(rank_correlation(filled * 1.0, mark * 1.0)) > 0.8 for mark in columns.marks(name))
+        labels = columns.categories.get(name, [])[: evidence.MAX_BANDS]
+        is_later = mentions(LATER, name) or sum(mentions(LATER, label) for label in labels) > 1
+        if is_nested or marks_it or is_later or (len(stem) == 2 and own_words(name)[:2] == stem):
+            found.setdefault(name, Leak(Verdict.DOUBTFUL, f'may have been recorded together with "{leak}"'))
     return found
 
 
