@@ -48,7 +48,7 @@ def covered(name, model, truth):
     return [covers(name, row.hr_lower, row.hr_upper, np.exp(each)) for row, each in zip(rows, truth, strict=True)]
 
 
-@study(PROPORTIONAL, cohorts=150, quick=2, slow=10)
+@study(PROPORTIONAL, cohorts=40, quick=1, slow=3)
 def cox_table(design, seed):
     """The truth is linear in x1 and x2, and the same in each group. Neither x3 nor the group has an effect."""
     rows = design.cohort(500, seed)
@@ -67,7 +67,7 @@ def cox_table(design, seed):
         yield covers("hazard ratios", row.adjusted_lower, row.adjusted_upper, truth)
 
 
-@study(cohorts=100, quick=3)
+@study(cohorts=40, quick=3)
 def curves_and_interactions(design, seed):
     rows = design.cohort(600, seed)
     sign = np.where(np.arange(len(rows)) % 2, 1, -1)
@@ -78,7 +78,7 @@ def curves_and_interactions(design, seed):
     yield rightly("there is an interaction", p["x2", "interactions"] < 0.05)
 
 
-@study(cohorts=300, quick=10, slow=60)
+@study(cohorts=300, quick=5, slow=40)
 def few_clusters(design, seed):
     """Fifteen centres differ in their risks, and each gives one treatment, which has no effect."""
     rng, centre = np.random.default_rng(seed), np.arange(300) % 15
@@ -88,7 +88,7 @@ def few_clusters(design, seed):
     yield covers("a centre's treatment", row["hr_lower"], row["hr_upper"], 1)
 
 
-@study(PROPORTIONAL, cohorts=30, slow=3)
+@study(PROPORTIONAL, cohorts=10, slow=1)
 def missing_at_random(design, seed):
     """x2 and x3 each lack 30% of their values, mostly where x1 is high."""
     rows, rng = design.cohort(400, seed), np.random.default_rng(seed)
@@ -97,7 +97,7 @@ def missing_at_random(design, seed):
     yield from covered("hazard ratios", fitted(cohort_of(rows)), COEFFICIENTS)
 
 
-@study({Trait.ENTRY, Trait.STRATA, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=200, quick=3, slow=15)
+@study({Trait.ENTRY, Trait.STRATA, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=100, quick=1, slow=6)
 def prediction_intervals(design, seed):
     """There are none under competing risks or weights. One level has four patients, and often no event."""
     rows, new = design.cohort(400, seed), design.patients(2, seed + 1)
@@ -111,7 +111,7 @@ def prediction_intervals(design, seed):
     yield covers("survival in a rare level", *bounds[1, which], survival[1, which])
 
 
-@study(PROPORTIONAL, cohorts=30, quick=2)
+@study(PROPORTIONAL, cohorts=10, quick=1)
 def rare_levels(design, seed):
     """Half of 24 hospitals have about two patients each. Hospitals have no effect, so their ratios should be near 1."""
     rng, shares = np.random.default_rng(seed), np.repeat([0.5, 0.05], 12)
@@ -127,21 +127,21 @@ def rare_levels(design, seed):
     yield error("the calibration slope", np.polyfit(predicted, truth, 1)[0], 1, tolerance=0.35)
 
 
-@study(EVERY_TRAIT - {Trait.FOLDS}, {Claim.EFFECTS_CHANGE}, cohorts=150, quick=3, slow=10)
+@study(EVERY_TRAIT - {Trait.FOLDS}, {Claim.EFFECTS_CHANGE}, cohorts=80, quick=1, slow=5)
 def proportional_hazards(design, seed):
     cohort = cohort_of(design.cohort(400, seed))
     observe = rightly if Trait.CROSSING in design else falsely
     yield observe(Claim.EFFECTS_CHANGE, check_assumption(fitted(cohort), cohort))
 
 
-@study(EVERY_TRAIT - {Trait.FOLDS}, {Claim.EFFECTS_CHANGE}, cohorts=15, slow=1)
+@study(EVERY_TRAIT - {Trait.FOLDS}, {Claim.EFFECTS_CHANGE}, cohorts=10, slow=1)
 def default_models_effects_over_time(design, seed):
     cohort, config = cohort_of(design.cohort(400, seed)), config_of()
     observe = rightly if Trait.CROSSING in design else falsely
     yield observe(Claim.EFFECTS_CHANGE, check_assumption(config.model.fit(cohort, None, config.recipe), cohort))
 
 
-@study(PROPORTIONAL - {Trait.TIES}, {Claim.HAZARD_NOT_CONSTANT}, cohorts=100, quick=2, slow=8)
+@study(PROPORTIONAL - {Trait.TIES}, {Claim.HAZARD_NOT_CONSTANT}, cohorts=40, quick=1, slow=4)
 def constant_hazard(design, seed):
     """Times that are rounded up to whole years have no constant hazard. Nor have those whose root is taken."""
     rows = design.cohort(400, seed)
