@@ -145,6 +145,7 @@ def test_a_splines_row_tests_the_whole_curve_and_says_whether_it_is_a_line():
 
 def test_clusters_are_not_counted_as_patients_and_few_of_them_widen_the_intervals():
     tables = r_table("lung_centre", "time", "status", "data.event_value=2", "data.id=inst", "model.formula=sex+age")
+    assert tables["hazard_ratios"]["n"].tolist() == [137, 90, 227]
     sex = tables["coefficients"].iloc[0]
     assert np.log(sex["hr_upper"]) == approx(sex["coef"] + 2.109816 * sex["se"])  # t on 17 degrees of freedom
     assert tables["joint_tests"]["p"][0] == approx(sex["p"])
@@ -153,8 +154,8 @@ def test_clusters_are_not_counted_as_patients_and_few_of_them_widen_the_interval
 def test_factor_is_another_way_to_write_a_category():
     rows = patients()
     keys = *saved(rows[["time", "event", "x1"]].assign(stage=rows["b"].map({"r": 2, "s": 10, "t": 3}))), *COX
-    written = trained(*keys, "model.formula=x1 * C(stage)")
-    listed = trained(*keys, "model.formula=x1 * stage", "data.categorical=[stage]")
+    written = trained(*keys, "model.formula=x1 * C(stage)", "data.reference=[stage=3]")
+    listed = trained(*keys, "model.formula=x1 * stage", "data.reference=[stage=3]", "data.categorical=[stage]")
     pd.testing.assert_frame_equal(written.tables["coefficients"], listed.tables["coefficients"])
     numbers = fitted(
         cohort_of(rows.assign(stage=rows["b"].map({"r": 2.0, "s": 10.0, "t": 3.0}))), "model.formula=factor(stage)"

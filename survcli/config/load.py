@@ -22,7 +22,7 @@ from survcli.config.options import GROUPS
 from survcli.config.overrides import REMOVED, as_list, as_text
 from survcli.config.stored import keep_old_reading, read_config
 from survcli.config.tuning import holding_fixed, set_in_file
-from survcli.data.formula import quoted
+from survcli.data.formula import categories, quoted
 from survcli.data.source import OFFERS, Source
 from survcli.data.splits import Split
 from survcli.data.table.reader import Reader
@@ -156,7 +156,10 @@ def load_config(request: Request) -> Config:
     sections: dict[str, Any] = {s: build(cls, f"{s}.", values[s], typed) for s, cls in classes.items()}
     if isinstance(sections["data"], Table) and (formula := getattr(sections["model"], "formula", None)):
         by = sections["evaluation"].by and quoted(sections["evaluation"].by)
-        sections["data"] = sections["data"].replace(formula_=f"{formula} + {by}" if by else formula)
+        sections["data"] = sections["data"].replace(
+            formula_=f"{formula} + {by}" if by else formula,
+            categorical=tuple(dict.fromkeys([*sections["data"].categorical, *categories(formula)])),
+        )
     config = Config(
         seed=build(Root, "", {"seed": values["seed"]}, typed).seed, names=names, request=request, **sections
     )

@@ -45,6 +45,7 @@ class Solution:
     is_robust: bool = False  # whether the errors are the sandwich ones
     degrees_of_freedom: Floats | float = np.inf  # of a t distribution: one for few clusters, or each imputed term's
     joint_covariance: Floats | None = None  # of all the coefficients and then the biases, with 0 for an aliased term
+    influence: Floats | None = None  # [terms, patients], whose products make up a sandwich covariance
     between: Floats | None = None  # the part of the covariance that is due to imputation
     imputations: int = 1
 
@@ -70,6 +71,7 @@ class Solution:
                 **{name: getattr(self, name)[own] for name in by_term},
                 covariance=None if self.covariance is None else self.covariance[np.ix_(own, own)],
                 between=None if self.between is None else self.between[np.ix_(own, own)],
+                influence=None if self.influence is None else self.influence[own],
                 degrees_of_freedom=freedom[own],
             )
             for own in np.split(np.arange(len(self.coef)), causes)
@@ -146,13 +148,14 @@ def solve(
     covariance = (axes * ~is_flat / curvature) @ axes.T
     patients = np.arange(len(x)) if patients is None else patients
     is_robust, freedom = loss.of_interest.needs_sandwich or _rows_mislead(sample.outcome, patients), np.inf
+    influence = None
     if is_robust:
         scores = _scores(lambda p: objective.per_patient(outputs(p))[0] / loss.weight_unit_, parameters)
         by_patient = torch.zeros_like(scores).index_add(0, torch.tensor(patients), scores)
         if root is not None:
             by_patient = torch.cat([by_patient, torch.nn.functional.pad(root, (0, len(parameters) - terms))])
-        influence = by_patient @ covariance
-        covariance = influence.T @ influence
+        influence = (by_patient @ covariance).T
+        covariance = influence @ influence.T
         if (clusters := patients.max() + 1) < min(FEW_CLUSTERS, len(x)):
             freedom = float(clusters - 1)
 
@@ -176,6 +179,7 @@ def solve(
         is_robust=is_robust,
         degrees_of_freedom=freedom,
         joint_covariance=joint,
+        influence=None if influence is None else in_place(influence[:terms].numpy()),
     )
 
 

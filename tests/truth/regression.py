@@ -100,15 +100,14 @@ def missing_at_random(design, seed):
 @study({Trait.ENTRY, Trait.STRATA, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=100, quick=1, slow=6)
 def prediction_intervals(design, seed):
     """There are none under competing risks or weights. One level has four patients, and often no event."""
-    rows, new = design.cohort(400, seed), design.patients(2, seed + 1)
+    rows, new = design.cohort(400, seed), design.patients(4, seed + 1)
     cohort = cohort_of(rows.assign(level=np.where(rows.index < 4, "rare", "usual")))
-    model = fitted(cohort)
-    patients = cohort_of(new.assign(level=["usual", "rare"], time=1.0, event=1))
-    bounds = Intervals.fit(model, cohort, TIMES).columns(model, patients, TIMES).to_numpy().reshape(2, -1, 2)
-    survival = 1 - design.probabilities(new)
-    which = seed % len(TIMES)
-    yield covers("survival", *bounds[0, which], survival[0, which])
-    yield covers("survival in a rare level", *bounds[1, which], survival[1, which])
+    model, levels = fitted(cohort), ["usual", "usual", "usual", "rare"]
+    patients = cohort_of(new.assign(level=levels, time=1.0, event=1))
+    bounds = Intervals.fit(model, cohort, TIMES).columns(model, patients, TIMES).to_numpy().reshape(len(new), -1, 2)
+    for at, (level, survival) in enumerate(zip(levels, 1 - design.probabilities(new), strict=True)):
+        which = (seed + at) % len(TIMES)
+        yield covers(f"survival in a {level} level", *bounds[at, which], survival[which])
 
 
 @study(PROPORTIONAL, cohorts=10, quick=1)

@@ -65,8 +65,9 @@ class Contrasts:
     def _scaled(self, rows: Floats, chi_square: float) -> tuple[float, float]:
         """Return a statistic that, over its own degrees of freedom, has an F distribution, and the denominator's.
 
-        With few clusters these are Hotelling's. After imputation they follow from the mean share of the variance that
-        is due to the blanks, as by Rubin's rule for one contrast.
+        After imputation they follow from the mean share of the variance that is due to the blanks, as by Rubin's
+        rule for one contrast. With a sandwich variance they are Hotelling's, which for several contrasts also allow
+        for how much of it a few patients contribute (Pan and Wall 2002).
         """
         solution = self.solution
         assert solution.covariance is not None
@@ -75,6 +76,10 @@ class Contrasts:
             share = np.trace(np.linalg.solve(total, between)) / len(rows)
             return chi_square, (solution.imputations - 1) / share**2 if share > ROUNDING else np.inf
         freedom = float(np.min(solution.degrees_of_freedom))
+        if solution.influence is not None and len(rows) > 1:
+            influence = rows @ solution.influence
+            shares = (np.linalg.solve(influence @ influence.T, influence) * influence).sum(0)
+            freedom = min(freedom, len(rows) * (len(rows) + 1) / (shares @ shares))
         if np.isinf(freedom):
             return chi_square, freedom
         return chi_square * (freedom - len(rows) + 1) / freedom, freedom - len(rows) + 1

@@ -25,6 +25,8 @@ Line = tuple[str, str]  # a quantity, and what it equals
 
 def equation(model: LinearModel, learning: Cohort, times: Floats) -> Section:
     """Tabulate the linear predictor, the definitions of its terms and the baseline survival at the `times`."""
+    if learning.outcome.outcome_sampled is not None:  # such a sample has no baseline survival
+        return Section()
     loss, design = model.loss, model.design
     outputs = model.bias[None]  # of a patient whose linear predictor is zero
     coef = np.split(model.coef, len(loss.directions))
