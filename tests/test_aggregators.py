@@ -203,9 +203,12 @@ def test_with_defaults_a_lesion_in_12_of_4000_patches_is_found():
     assert results.heatmaps.maps[0].attention[:12].mean() > 50
 
 
-def test_scoring_never_uses_tf32():
+@pytest.mark.parametrize("recurrent", ["tf32", "ieee"])  # a caller may have set them apart
+def test_scoring_never_uses_tf32(recurrent, monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn.rnn, "fp32_precision", recurrent)
     with autocast("32", torch.device("cpu")):
-        assert torch.backends.cudnn.allow_tf32
+        assert cudnn.conv.fp32_precision == "tf32"
     with torch.no_grad(), autocast("32", torch.device("cpu")):
-        assert not torch.backends.cudnn.allow_tf32
-    assert torch.backends.cudnn.allow_tf32
+        assert cudnn.conv.fp32_precision == cudnn.rnn.fp32_precision == "ieee"
+    assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("tf32", recurrent)

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
+import numpy as npfrom typing import Any, cast
+
 import torch
 from torch import Tensor
 
@@ -88,11 +89,14 @@ def deterministic(trainer: "Trainer") -> Iterator[None]:
 @contextmanager
 def true_float32() -> Iterator[None]:
     """Keep cuDNN from rounding a convolution's inputs to 10 bits (TF32), which makes a score depend on its batch."""
-    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    # Torch refuses to read its older flag, `allow_tf32`, once a caller has set these.
+    cudnn = cast(Any, torch.backends.cudnn)
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = allowed
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 def _is_hidden() -> bool:
