@@ -55,6 +55,7 @@ def hidden_counts(counts: np.ndarray, has_total: bool = False) -> np.ndarray:
     from 1 to 4 is hidden with enough others that subtraction cannot recover it, and those are given as ranges.
     """
     texts, few = np.full(counts.shape, "", object), is_few(counts)
+    few |= np.outer(counts.any(1), is_few(counts.sum(0)))  # in a tiny group, even a zero tells about its patients
     if not few.any():
         return texts
     rows, columns = _two_or_more(few.any(1), counts.sum(1)), few.any(0)

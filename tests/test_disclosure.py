@@ -52,6 +52,11 @@ def test_no_small_count_can_be_recovered_by_subtraction(counts):
     assert movable[is_few(whole)].all()
 
 
+def test_a_tiny_group_cannot_be_described_by_subtracting_the_others():
+    texts = hidden_counts(np.array([[50, 0, 20, 30], [41, 1, 20, 20], [60, 0, 30, 30]]), has_total=True)
+    assert (texts != "").sum(1).tolist() == [2, 2, 2]
+
+
 def test_a_mask_takes_out_labels_and_leaves_the_reports_own_words():
     mask = Mask({"stage": ["high", "T4b"], "centre": ["Vatican City"]})
     sentence = f'stage=high, "T4b", Vatican City and {private("P-17")}, but a high risk and stage=T4bis.'

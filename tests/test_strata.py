@@ -52,7 +52,7 @@ def test_short_and_eventless_strata_borrow_and_say_so(keys):
     assert errors["long"] == approx(0, abs=0.06)
     assert errors["short"] == approx(0, abs=0.13 if "model=beran" in keys else 0.07)
     assert errors["small"] == approx(0, abs=0.2)
-    assert any("borrow from" in text for text in results.notes)
+    assert "borrow from" in " ".join([results.conclusion, *results.notes])
 
 
 def test_a_borrowed_curve_has_no_interval_and_predict_names_its_stratum():

@@ -148,5 +148,7 @@ def _curve(
     curve = {quantity: value, "lower": lower, "upper": upper, "at_risk": at_risk}
     if horizon is None:
         return {}, curve
+    if value[-1] == 0:  # without an event, the variance is 0 and says nothing
+        lower[-1] = upper[-1] = np.nan
     summary = {"by_time": f"{horizon:g}", quantity: value[-1], f"{quantity}_lower": lower[-1]}
     return summary | {f"{quantity}_upper": upper[-1]}, {name: column[:-1] for name, column in curve.items()}

@@ -8,6 +8,7 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, SlideCohort
+from survcli.data.table.labels import as_known
 from survcli.data.table.predictions import incidence_columns, outcome_columns
 from survcli.errors import InputError
 from survcli.evaluation.estimand import Estimand
@@ -140,16 +141,16 @@ class SurvivalPredictor(Predictor[M]):
         sentences = about_estimand.predicted_columns(self.estimand, patients.entry, self.times)
         if treatment and patients.covariates[treatment].isna().any():
             sentences.append(WITHOUT_TREATMENT)
-        return Section(list(map(note, [*sentences, self._borrowed(patients)])))
+        if (strata := self.model.inputs.strata_of(patients.covariates)) is not None:
+            sentences.append(self._borrowed(strata, patients.entry))
+        return Section(list(map(note, sentences)))
 
-    def _borrowed(self, patients: Cohort) -> str:
-        """Return the sentence that names the strata whose curves borrow, for these patients and times."""
-        model, inputs = self.model, self.model.inputs
-        strata = inputs.strata_of(patients.covariates)
-        if strata is None or not isinstance(model, LossModel):
+    def _borrowed(self, strata: pd.Categorical, entry: Floats | None) -> str:
+        """Return the sentence that names the strata whose curves borrow, for these rows and the reported times."""
+        if not isinstance(self.model, LossModel):
             return ""
-        borrows = borrowing_rows(model.loss, strata, patients.entry, max(self.times, default=self.follow_up))
-        return about_strata.borrowed(inputs.strata, list(strata[borrows].unique().sort_values()))
+        borrows = borrowing_rows(self.model.loss, strata, entry, max(self.times, default=self.follow_up))
+        return about_strata.borrowed(self.model.inputs.strata, list(strata[borrows].unique().sort_values()))
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
         model, cohort = self.model.narrowed(cohort, learned=role == "train")
@@ -182,15 +183,18 @@ class SurvivalPredictor(Predictor[M]):
         section = evaluate_predictions(by_split, settings, self.model.estimator.label, horizon)
         cuts = self.risk_cuts
         section += Section(scoring_methods=[about_groups.cuts(cuts.time, settings.time_unit_, bool(cuts.strata))])
+        if self.model.inputs.known_strata and all("stratum" in each for each in by_split.values()):
+            rows = pd.concat([each.filter(["stratum", "entry"]) for each in by_split.values()])
+            strata = as_known(rows["stratum"], self.model.inputs.known_strata)
+            borrowed = self._borrowed(strata, rows["entry"].to_numpy() if "entry" in rows else None)
+            section += Section([caveat(borrowed)], scoring_methods=[borrowed])
         if list(by_split) != ["test"]:
             return section
         return section + Section([caveat(about_estimand.differences(self.estimand, estimand_of(by_split["test"])))])
 
     def diagnose(self, train: Cohort, settings: Evaluation) -> Section:
-        borrowed = self._borrowed(train)
         model, train = self.model.narrowed(train, learned=True)
         section = check_assumption(model, train) if isinstance(model, LossModel) else Section()
-        section += Section([note(borrowed)], methods=[borrowed])
         if isinstance(self.model, LinearModel) and settings.regression_details:
             details = describe_regression(self.model, train, self.times, section.tables.get("proportional_hazards"))
             section += details.made_by("regression_details")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort
+from survcli.data.encoder import Encoder
 from survcli.data.inputs import Inputs
 from survcli.losses.borrowing import FEWEST_EVENTS
 from survcli.losses.prediction import Prediction
@@ -133,24 +134,28 @@ class Beran(KernelEstimator):
         return "Beran's estimator"
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> KernelModel:
-        """Fit with each stratum of few events taken for the commonest, since its kernel would reach no other."""
+        """Fit with each stratum of few events taken for the reference one, since its kernel would reach no other."""
         name, learning = train.strata, train.joined(val)
         if name is None:
             return super().fit(train, val, recipe)
-        strata = learning.covariates[name]
-        commonest, events = strata.mode().iloc[0], pd.Series(learning.event).groupby(strata, observed=True).sum()
-        thin = events.index[(events < FEWEST_EVENTS) & (events.index != commonest)]
+        events = pd.Series(learning.event).groupby(learning.covariates[name], observed=True).sum()
+        reference = (events >= FEWEST_EVENTS).idxmax()
+        thin = [label for label in events.index[events < FEWEST_EVENTS] if label != reference]
 
         def pooled(cohort: Cohort) -> Cohort:
             column = cohort.covariates[name]
-            return replace(
-                cohort, covariates=cohort.covariates.assign(**{name: column.mask(column.isin(thin), commonest)})
-            )
+            column = column.mask(column.isin(thin), reference)
+            return replace(cohort, covariates=cohort.covariates.assign(**{name: column}))
 
         model = super().fit(pooled(train), None if val is None else pooled(val), recipe)
+        variables = [  # a level without a term is encoded as the reference
+            each.replace(levels=[*each.levels, *thin]) if each.name == name and each.levels else each
+            for each in model.inputs.encoder.variables
+        ]
+        model.inputs = model.inputs.replace(encoder=Encoder(variables=variables))
         model.remarks.note(
-            f'"{name}" is a covariate, so where a stratum\'s follow-up has ended its curves borrow from the others. '
-            f"One with fewer than {FEWEST_EVENTS} events is taken for the commonest."
+            f'"{name}" is a covariate, so where a stratum\'s follow-up has ended its curves borrow from the others.'
+            + (f' One with fewer than {FEWEST_EVENTS} events is taken for "{reference}".' if thin else "")
         )
         return model
 
