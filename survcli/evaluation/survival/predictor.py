@@ -34,7 +34,7 @@ from survcli.evaluation.survival.risk_function import RiskFunction
 from survcli.evaluation.survival.risk_groups import RiskCuts
 from survcli.evaluation.survival.sample_size import check_sample_size
 from survcli.evaluation.survival.scores import estimand_of, evaluate_predictions
-from survcli.findings import alert, caveat, note
+from survcli.findings import caveat, note
 from survcli.losses.prediction import Prediction, borrowing_rows
 from survcli.models.base import LossModel, SurvivalModel
 from survcli.models.linear import LinearModel
@@ -207,8 +207,6 @@ class SurvivalPredictor(Predictor[M]):
             return Section()
         section = check_sample_size(learning, terms, self.times, settings.anticipated_r2, is_tested)
         section = section.made_by("anticipated_r2")
-        if isinstance(model, LinearModel) and (infinite := model.infinite_terms):
-            section += Section([alert(development.infinite_coefficients(infinite))])
         refits = 0 if settings.refits is None and is_tested else settings.refits
         if refits == 0:
             return section
