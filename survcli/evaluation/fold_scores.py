@@ -7,6 +7,7 @@ import pandas as pd
 from survcli.cohort import patient_count
 from survcli.data.table.labels import natural_order
 from survcli.data.table.predictions import tested_once
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.errors import InputError
 from survcli.evaluation.narrative import folds as narrative
 from survcli.evaluation.predictor import ComparisonMetrics
@@ -14,7 +15,6 @@ from survcli.evaluation.scoring import estimates, metric_names
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.censoring import with_censoring
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.subsets import AT_HORIZON, same_resamples, survival_by_fold
 from survcli.findings import caveat, headline, note
 

@@ -12,6 +12,7 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort
 from survcli.data.roles import ROLES
 from survcli.data.table.labels import as_known, as_labels
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.errors import InputError, listing
 from survcli.evaluation.baselines import baseline_table
 from survcli.evaluation.folds import cross_validated
@@ -24,7 +25,6 @@ from survcli.evaluation.scoring import estimates, fold_codes, performance_table,
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.standing import Standing
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.findings import Finding, headline, note
 from survcli.models.targets import ClassModel, TargetModel, numbers_of
 from survcli.stats.bootstrap import Z_95, Estimate, Statistics

@@ -12,6 +12,7 @@ from survcli.data.encoder import lacking
 from survcli.data.roles import ROLES
 from survcli.data.visits.history import carried_forward
 from survcli.data.visits.labels import EVENT
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.errors import InputError, listing
 from survcli.evaluation.baselines import baseline_table
 from survcli.evaluation.cohort_table import profile
@@ -25,7 +26,6 @@ from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.standing import Standing
 from survcli.evaluation.survival import chance
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.findings import caveat, note
 from survcli.models.phenotypes.model import PhenotypeModel, observed
 from survcli.training.sequences import by_visit

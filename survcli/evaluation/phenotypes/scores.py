@@ -7,9 +7,10 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.data.visits.labels import Labels
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.scoring import estimates, fold_codes, with_intervals
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.groups import FEWEST_SHOWN, survival_by_group, without_small_groups
+from survcli.evaluation.survival.groups import survival_by_group, without_small_groups
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Estimate, Statistics
 from survcli.stats.classes import Discrimination

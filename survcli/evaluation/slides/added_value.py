@@ -12,11 +12,12 @@ from survcli.data.design import Design
 from survcli.data.encoder import MIN_BLANK_LABELS, Encoder
 from survcli.data.table.labels import as_labels
 from survcli.data.table.names import fold
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.narrative import slides as narrative
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.slides.gain import MODELS, Regressions
-from survcli.evaluation.survival.groups import FEWEST_SHOWN, survival_by_group, without_small_groups
+from survcli.evaluation.survival.groups import survival_by_group, without_small_groups
 from survcli.evaluation.survival.risk_groups import named_groups
 from survcli.findings import caveat, note
 from survcli.losses.cox import Cox

@@ -7,13 +7,13 @@ from survcli.arrays import Floats
 from survcli.cohort import patient_count
 from survcli.data.table.predictions import incidence_columns, outcome_of, survival_columns, time_key, units_of
 from survcli.data.table.reported import COMPARATOR
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative import subsets as narrative
 from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.findings import caveat, note
 from survcli.stats.concordance import harrell_c
 

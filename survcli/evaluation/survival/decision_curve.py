@@ -7,10 +7,10 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.data.table.predictions import event_probabilities, outcome_of, time_key, units_of
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.narrative import validation as narrative
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation, round_times
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.findings import note
 from survcli.stats.bootstrap import wald
 from survcli.stats.horizons import Horizons

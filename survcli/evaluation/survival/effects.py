@@ -9,7 +9,7 @@ from survcli.arrays import Floats
 from survcli.data.encoder import Variable
 from survcli.data.table.labels import BLANK, label_of
 from survcli.data.table.schema import FEW_VALUES
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.survival.risk_function import RiskFunction, encoded
 from survcli.models.linear import LinearModel
 from survcli.stats.bootstrap import Z_95

@@ -11,11 +11,11 @@ from survcli.cohort import patient_count
 from survcli.data.table.labels import natural_order
 from survcli.data.table.predictions import time_key
 from survcli.data.table.reported import SUBGROUP
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.narrative import subsets as narrative
 from survcli.evaluation.scoring import followed_times, statistics, survival_estimates
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.smooth_calibration import slope_of
 from survcli.findings import note
 from survcli.stats.bootstrap import default_resamples, wald

@@ -10,9 +10,9 @@ from survcli.cohort import Cohort
 from survcli.data.design import Design, Factor
 from survcli.data.table.labels import BLANK
 from survcli.data.table.predictions import time_key
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.narrative import regression as narrative
 from survcli.evaluation.section import Section
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.losses.base import Loss
 from survcli.losses.cause_specific import Subdistribution
 from survcli.losses.competing import CompetingRisks
