@@ -152,7 +152,7 @@ def test_selection_needs_a_test_set_and_a_network(argument, cure):
         selected(argument)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(("loss", "age"), [("cox", 999), ("exponential", 999), ("exponential", 99_999)])
 def test_one_mistyped_test_value_is_named_and_wins_no_verdict(loss, age):
     frame = clean().assign(split=np.resize(["train", "val", "test"], 200))

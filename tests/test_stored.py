@@ -27,7 +27,7 @@ def keys(names):
     return [f"evaluation.{name}" for name in names]
 
 
-@pytest.mark.parametrize("strata", ["null", "sex"])
+@pytest.mark.parametrize("strata", [pytest.param("null", marks=pytest.mark.slow), "sex"])
 def test_it_gives_the_report_that_training_with_its_keys_gives(strata):
     given = *saved(cohort()), "model=linear", f"data.strata={strata}", "data.features=[age,dose,sex]", *QUICK
     survcli("train", *given, KEYS[-1], *keys(EXTRAS), "--out", "full")

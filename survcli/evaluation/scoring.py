@@ -87,7 +87,8 @@ def statistics(predictions: pd.DataFrame, times: Floats, tau: float | None = Non
     def compute(weights: Floats) -> dict[str, Floats]:
         metrics = {}
         if "cost" in predictions and predictions["cost"].notna().any():
-            metrics["cost"] = predictions["cost"].to_numpy(float) @ weights  # it has the sampling weights already
+            costs = predictions["cost"].to_numpy(float)  # they have the sampling weights already
+            metrics["cost"] = np.full(weights.shape[1], np.inf) if np.isinf(costs).any() else costs @ weights
         if "squared_error" in predictions:
             errors = outcome.weights * predictions["squared_error"].to_numpy(float)
             metrics["ems"] = errors @ weights / (outcome.weights @ weights)

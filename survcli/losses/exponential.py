@@ -10,7 +10,7 @@ from torch import Tensor
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Assumption, Objective
 from survcli.losses.cox import Cox
-from survcli.losses.likelihood import Likelihood
+from survcli.losses.likelihood import Likelihood, bounded_exp
 from survcli.outcomes import Outcome
 
 
@@ -85,7 +85,7 @@ class Exponential(Likelihood):
 
     def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
         if self.curves_ is None:
-            return times * self.rate_ * np.exp(outputs)
+            return times * self.rate_ * bounded_exp(outputs)
         return self.curves_.cumulative_hazard(outputs, times, None)
 
     @property
@@ -102,4 +102,4 @@ class Exponential(Likelihood):
 
     def residual_life(self, outputs: Floats, time: Floats, strata: pd.Categorical | None) -> Floats:
         """Return 1 / h, whatever the time already survived."""
-        return np.exp(-outputs[:, 0]) / self.rate_
+        return bounded_exp(-outputs[:, 0]) / self.rate_

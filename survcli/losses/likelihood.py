@@ -55,3 +55,11 @@ class Weighted(Objective):
 
     def per_patient(self, outputs: Tensor) -> Tensor:
         return self.weight * self.unweighted.per_patient(outputs)
+
+
+def bounded_exp(logs: Floats) -> Floats:
+    """Return e^x, kept so far inside a float's range that neither its square nor its product with zero is lost.
+
+    Only a wild covariate reaches the bounds, where survival is 0 or 1 to every digit.
+    """
+    return np.exp(np.clip(logs, -300, 300))

@@ -10,7 +10,7 @@ from torch import Tensor
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Objective
 from survcli.losses.exponential import crude_rate
-from survcli.losses.likelihood import Likelihood
+from survcli.losses.likelihood import Likelihood, bounded_exp
 from survcli.outcomes import Outcome
 
 LOG_SHAPE_RANGE = (-1.5, 3.5)
@@ -65,13 +65,13 @@ class Weibull(Likelihood):
         return np.exp(-self.cumulative_hazard(outputs, times, strata))
 
     def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
-        return (self.rate_ * times) ** np.exp(outputs[:, 1:] + self.log_shape_) * np.exp(outputs[:, :1])
+        return (self.rate_ * times) ** np.exp(outputs[:, 1:] + self.log_shape_) * bounded_exp(outputs[:, :1])
 
     def residual_life(self, outputs: Floats, time: Floats, strata: pd.Categorical | None) -> Floats:
         """Return scale / k · e^H · Γ(1/k, H), with Γ the upper incomplete gamma function and H = H(t)."""
         power = np.exp(-outputs[:, 1] - self.log_shape_)
-        scale = np.exp(-outputs[:, 0] * power) / self.rate_
-        hazard = (np.maximum(time, 0) / scale) ** (1 / power)
+        scale = bounded_exp(-outputs[:, 0] * power) / self.rate_
+        hazard = self.cumulative_hazard(outputs, np.maximum(time, 0)[:, None], strata)[:, 0]
         near, far = np.minimum(hazard, FAR_TAIL), np.maximum(hazard, FAR_TAIL)
         exact = np.exp(near) * special.gamma(power) * special.gammaincc(power, near)
         return scale * power * np.where(hazard < FAR_TAIL, exact, far ** (power - 1))

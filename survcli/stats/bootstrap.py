@@ -96,4 +96,6 @@ def _estimate(value: Floats, draws: Floats) -> Estimate:
 def sum_and_error(per_row: Floats, patients: Indices) -> tuple[float, float]:
     """A sum over patients and its standard error, √n × the sd of the patients' terms."""
     terms = np.bincount(patients, per_row)
+    if not np.isfinite(terms).all():  # as is the cost of a patient whose outcome the model holds to be impossible
+        return sum(terms.tolist()), np.nan
     return float(terms.sum()), float(np.sqrt(len(terms)) * terms.std(ddof=1))
