@@ -121,7 +121,7 @@ def equal_models_at_landmarks(design, seed):
         yield rightly(Claim.WRONG_ON_AVERAGE, at_landmarks(design, halved))
 
 
-@study(PHENOTYPE_TRAITS - {Trait.FOLDS}, cohorts=60, quick=3)
+@study(PHENOTYPE_TRAITS - {Trait.FOLDS}, cohorts=200, quick=3)
 def true_phenotypes(design, seed):
     """The phenotypes are thirds of the true risk within two years of each visit, whose mean is known in each."""
     rows = with_visits(design.cohort(1000, seed), seed)
