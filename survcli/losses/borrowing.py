@@ -34,9 +34,14 @@ def at_risk(outcome: Outcome, times: Floats) -> np.ndarray:
 
 def spans_to_borrow(stratum: Outcome, times: Floats, everyone_at_risk: np.ndarray) -> list[tuple[float, float]]:
     """Return the spans of the cohort's event `times` in which this stratum cannot tell its hazard, and others can."""
-    edges = np.append(min(0, times[0]) - 1, times)
+    before = min(0, times[0]) - 1
     if stratum.event.sum() < FEWEST_EVENTS:
-        return [(float(edges[0]), float(edges[-1]))]
+        return [(float(before), float(times[-1]))]
+    first = 0
+    if stratum.entry is None:  # only the tail can be thin
+        first = int(np.searchsorted(times, np.sort(stratum.time)[-FEW_AT_RISK]))
+    edges = np.append(times[first - 1] if first else before, times[first:])
+    times, everyone_at_risk = times[first:], everyone_at_risk[first:]
     own = at_risk(stratum, times)
     censored = np.searchsorted(np.sort(stratum.time[~stratum.any_event]), times)
     is_thin = (own < FEW_AT_RISK) & (CENSORED_TO_ONE_AT_RISK * own <= censored)
