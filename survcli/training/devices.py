@@ -5,10 +5,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as npfrom typing import Any, cast
-
+import numpy as np
 import torch
 from torch import Tensor
 
