@@ -45,3 +45,18 @@ VERBS = {
     Standing.ALIKE: "differs too little to matter from",
     Standing.UNCLEAR: "does not clearly differ from",
 }
+
+VERDICTS = {
+    Standing.BETTER: ("is better than chance", Claim.PREDICTS),
+    Standing.ALIKE: ("differs from chance too little to matter", None),
+    Standing.UNCLEAR: ("is not clearly better than chance", None),
+    Standing.WORSE: ("is worse than chance", Claim.WORSE_THAN_CHANCE),
+}
+
+
+def against_a_half(found: Standing, lower: float) -> tuple[str, Claim | None]:
+    """Return the words that follow a model's name, and their claim. `lower` is the bound that is shown beside them."""
+    words, claim = VERDICTS[found]
+    if found is Standing.UNCLEAR and lower > 0.5:
+        words += ", given that the folds share their training patients"
+    return words, claim

@@ -13,8 +13,7 @@ from survcli.evaluation.narrative.common import OPTIMISTIC, PATIENTS, about_inte
 from survcli.evaluation.narrative.estimand import with_competing
 from survcli.evaluation.narrative.validation import INDEPENDENT_CENSORING
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.standing import SMALLEST_SHARE, Standing
-from survcli.evaluation.survival import chance
+from survcli.evaluation.standing import SMALLEST_SHARE, Standing, against_a_half
 from survcli.findings import Claim, Finding, caveat, headline
 
 MOST_NAMED = 100
@@ -72,7 +71,7 @@ def performance(
     )
     if role != "test":
         return headline(f"On {patients}, {subject} has {scores}{OPTIMISTIC}")
-    verdict, claim = chance.verdict(standing, metrics["mean_auc_ci"][0])
+    verdict, claim = against_a_half(standing, metrics["mean_auc_ci"][0])
     return headline(f"On {patients}, {subject} {verdict}: it has {scores}.", claim)
 
 

@@ -9,8 +9,7 @@ from survcli.data.encoder import lacking
 from survcli.errors import counted, listing
 from survcli.evaluation.narrative.common import OPTIMISTIC, about_intervals, interval, scored_patients
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.standing import Standing
-from survcli.evaluation.survival import chance
+from survcli.evaluation.standing import Standing, against_a_half
 from survcli.findings import Claim, Finding, caveat, headline
 from survcli.stats.bootstrap import Estimate
 
@@ -31,7 +30,7 @@ def performance(subject: str, role: str, rows: pd.DataFrame, metrics: dict, used
     found += f", whose risks have an AUROC of {interval(metrics['auroc'], *metrics['auroc_ci'], against=0.5)}"
     if role != "test":
         return headline(f"{start} {found}{OPTIMISTIC}")
-    verdict, claim = chance.verdict(standing, metrics["auroc_ci"][0])
+    verdict, claim = against_a_half(standing, metrics["auroc_ci"][0])
     return headline(f"{start} {verdict}: it {found}.", claim)
 
 

@@ -12,18 +12,11 @@ from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.narrative.common import OPTIMISTIC, duration, interval, scored_patients
 from survcli.evaluation.narrative.estimand import concordance, event_counts
-from survcli.evaluation.standing import SMALLEST_SHARE, Standing
+from survcli.evaluation.standing import SMALLEST_SHARE, Standing, against_a_half
 from survcli.findings import Claim, Finding, headline
 from survcli.stats.bootstrap import Estimate, Statistics
 from survcli.stats.concordance import Concordance
 from survcli.stats.cross_validation import INFLATION
-
-VERDICTS = {
-    Standing.BETTER: ("is better than chance", Claim.PREDICTS),
-    Standing.ALIKE: ("differs from chance too little to matter", None),
-    Standing.UNCLEAR: ("is not clearly better than chance", None),
-    Standing.WORSE: ("is worse than chance", Claim.WORSE_THAN_CHANCE),
-}
 
 
 def against_chance(
@@ -50,7 +43,7 @@ def against_chance(
             f"one risk score, as when curves cross: it has {scores}.",
             Claim.PREDICTS,
         )
-    words, claim = verdict(found, metrics["c_index_ci"][0])
+    words, claim = against_a_half(found, metrics["c_index_ci"][0])
     cure = " Check that a higher risk means an earlier event." if found is Standing.WORSE else ""
     return headline(f"{start} {words}: it has {scores}.{cure}", claim)
 
@@ -60,14 +53,6 @@ def standing(name: str, metrics: dict[str, Any], compute: Statistics, folds: pd.
     fixed = Estimate(*map(np.asarray, (metrics[name], *metrics[f"{name}_ci"])))
     widened = cross_validated({name: fixed}, compute, folds)[name]
     return Standing.of(*(float(each) - 0.5 for each in (widened.value, widened.lower, widened.upper)))
-
-
-def verdict(found: Standing, lower: float) -> tuple[str, Claim | None]:
-    """Return the words that follow a model's name, and their claim. `lower` is the bound that is shown beside them."""
-    words, claim = VERDICTS[found]
-    if found is Standing.UNCLEAR and lower > 0.5:
-        words += ", given that the folds share their training patients"
-    return words, claim
 
 
 def _scores(metrics: dict[str, Any], estimand: Estimand) -> str:
