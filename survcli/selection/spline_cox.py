@@ -1,6 +1,7 @@
 """Is the network worth it? A Cox model with splines is fitted to the same patients, and scored beside it."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.findings import Claim, note
 from survcli.losses.cox import Cox
 from survcli.models.base import Estimator, Recipe
-from survcli.models.linear import Linear
+from survcli.models.linear import Linear, LinearModel
 from survcli.stats.bootstrap import Statistics
 
 COMPARED = ("c_index", "ibs")
@@ -49,7 +50,7 @@ def against_spline_cox(
 ) -> Section:
     """Compare the test rows of a model's `results` with a spline Cox model's. The `parts` are a split or folds."""
     own, recipe = split_up(results.predictions)["test"], replace(recipe, loss=Cox(ties="efron"))
-    rows, rivals, blocks = [], [], large_blocks(parts[0].train)
+    rows, rivals, shrunk, blocks = [], [], [], large_blocks(parts[0].train)
     for part in parts:
         learning, test = (without_blocks(each, blocks) for each in (part.learning_set, part.parts()["test"]))
         try:
@@ -61,18 +62,22 @@ def against_spline_cox(
             return Section([note(narrative.TOO_LARGE)])
         rivals.append(spline_cox(learning, inputs))
         model = rivals[-1].fit(learning, None, recipe)
+        shrunk += cast(LinearModel, model).shrunk_covariates
         rows.append(SurvivalPredictor.fit(model, learning, times, settings).rows(test, "test"))
     if "fold" in own:
         fold_of = own.drop_duplicates("id").set_index("id")["fold"]
         rows = [each.assign(fold=fold_of[each["id"].iloc[0]]) for each in rows]
         own = pd.concat([own[own["fold"] == each["fold"].iloc[0]] for each in rows])
-    table = _paired_scores(own.reset_index(drop=True), pd.concat(rows, ignore_index=True), settings)
+    table = paired_scores(own.reset_index(drop=True), pd.concat(rows, ignore_index=True), settings)
     if table.empty:
         return Section()
     found = table.drop(columns="metric").to_dict("index")
     return Section(
         [narrative.verdict(label, found, Claim.PREDICTS in results.claims, is_clinical=bool(blocks))],
-        scoring_methods=[narrative.methods(rivals[0], has_folds=len(parts) > 1), widened(own)],
+        scoring_methods=[
+            narrative.methods(rivals[0], list(dict.fromkeys(shrunk)), has_folds=len(parts) > 1),
+            widened(own),
+        ],
         metrics={"spline_cox": found},
         tables={"spline_cox": table.reset_index(drop=True)},
     )
@@ -95,7 +100,7 @@ def spline_cox(learning: Cohort, inputs: Inputs) -> Linear:
     return Linear(formula=" + ".join([*splines, "."]), penalty=float(f"{penalty:.2g}"))
 
 
-def _paired_scores(own: pd.DataFrame, rival: pd.DataFrame, settings: Evaluation) -> pd.DataFrame:
+def paired_scores(own: pd.DataFrame, rival: pd.DataFrame, settings: Evaluation) -> pd.DataFrame:
     """Tabulate both models' scores and their difference, on the same resamples. The index names the metrics."""
     (own, rival), times = sharing_censoring([own, rival]), followed_times(own)
 

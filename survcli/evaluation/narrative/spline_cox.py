@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from survcli.errors import listing
 from survcli.evaluation.narrative.common import interval
 from survcli.evaluation.standing import SMALLEST_IN_RANKING, SMALLEST_SHARE, Standing
 from survcli.findings import Finding, caveat, headline
@@ -69,11 +70,14 @@ def _difference(score: Mapping[str, float]) -> str:
     return interval(score["difference"], score["difference_lower"], score["difference_upper"], against=0, signed=True)
 
 
-def methods(rival: Linear, has_folds: bool) -> str:
+def methods(rival: Linear, shrunk: list[str], has_folds: bool) -> str:
+    """Describe the rival. The `shrunk` covariates have a level with hardly any events."""
     formula = str(rival.formula)
     details = f"formula {formula}; " if len(formula) <= LONGEST_FORMULA else ""
+    rare = f" The terms of {listing(shrunk)} had a further penalty for levels with hardly any events." if shrunk else ""
     return (
         "For comparison, a Cox model with a restricted cubic spline for each continuous covariate was fitted to the "
         f"same patients ({'in the first fold: ' * has_folds}{details}ridge penalty {rival.penalty:g}), and the "
-        "differences on the test patients were bootstrapped in pairs."
+        "differences on the test patients were bootstrapped in pairs. Hochberg's rule allowed for comparing two "
+        f"scores.{rare}"
     )
