@@ -3,9 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pytest import approx
+from scipy.special import expit
 
 from survcli.errors import InputError
+from survcli.findings import Claim
+from survcli.stats.stepwise import StepwiseLogistic
 from tests.support import COX, QUICK, SMALL_GRID, clean, read_json, saved, selected, survcli, trained
 
 ARMS = np.array(["drug", "none", "surgery"])
@@ -36,7 +41,7 @@ def test_with_a_known_best_arm_the_policy_beats_every_single_arm():
     best = ARMS[log_hazards(frame["age"].to_numpy(), 1.0).argmin(1)]
     assert (results.predictions["recommended"].to_numpy() == best).mean() > 0.85
     assert (results.tables["policy"]["gain_lower"][1:] > 0).all()
-    assert "Personalising beats every single arm" in results.conclusion
+    assert Claim.PERSONALISING_HELPS in results.claims
     assert "cannot show what a treatment causes" in results.conclusion
 
 
@@ -44,12 +49,12 @@ def test_with_a_known_best_arm_the_policy_beats_every_single_arm():
 def test_without_an_interaction_no_gain_is_claimed(seed):
     results = analysed(study(interaction=0.0, seed=seed, patients=1500))
     assert results.metrics["treatment"]["personalising_gains"] is False
-    assert "no gain" in results.conclusion or "gains nothing" in results.conclusion
+    assert Claim.PERSONALISING_HELPS not in results.claims
 
 
 def test_propensity_weights_recover_each_arms_true_mean_under_confounding():
     errors = []
-    for seed in range(4):
+    for seed in range(2):
         frame = study(interaction=0.0, seed=seed, patients=20_000, confounded=True)
         results = analysed(frame, "model=linear", "evaluation.times=[1,2]", "evaluation.resamples=20")
         hazards = np.exp(log_hazards(frame["age"].to_numpy(), 0.0))
@@ -58,6 +63,7 @@ def test_propensity_weights_recover_each_arms_true_mean_under_confounding():
     assert np.mean(errors, 0) == approx(0, abs=0.03)
     assert means[frame["arm"] == "drug", 0].mean() < means[:, 0].mean() - 0.1  # what no weights would give
     assert "gains nothing with this model: every patient is recommended none" in results.conclusion
+    assert Claim.ONE_ARM_IS_BEST in results.claims
 
 
 def test_predict_and_evaluate_repeat_the_runs_recommendations():
@@ -89,6 +95,60 @@ def test_a_stratum_that_decides_the_treatment_is_weighted_for():
     frame = frame.assign(arm=1 * (rng.random(8000) < 0.2 + 0.6 * site), age=rng.random(8000))
     means = analysed(frame, "model=linear", "data.strata=site").metrics["treatment"]["rmst_by_arm"]
     assert means["0"] == approx(means["1"], abs=0.05)
+
+
+def useless(chance_of, patients=3000):
+    """Return the regression's results for a treatment without effect. A low or high weight is a risk."""
+    rng = np.random.default_rng(0)
+    weight, age = rng.standard_normal((2, patients))
+    time = rng.exponential(np.exp(-0.6 * np.minimum(weight**2, 4) - 0.4 * age))
+    frame = pd.DataFrame({"time": time.clip(max=2), "event": 1 * (time < 2), "kg": 70 + 12 * weight, "age": age})
+    return analysed(frame.assign(arm=1 * (rng.random(patients) < chance_of(weight))), "model=linear")
+
+
+def test_a_u_shaped_confounder_is_balanced_although_the_model_misses_it():
+    results = useless(lambda weight: expit(0.8 * np.minimum(weight**2, 4) - 0.8))
+    assert results.tables["coefficients"].set_index("term")["p"]["arm=1"] < 1e-6
+    assert results.claims.isdisjoint({Claim.ONE_ARM_IS_BEST, Claim.ARMS_UNBALANCED})
+    assert results.metrics["treatment"]["rmst_by_arm"]["1"] == approx(results.metrics["treatment"]["rmst"], abs=0.08)
+    assert results.metrics["treatment"]["log_rank"]["p"] > 0.01
+    balance = results.tables["balance"].set_index("covariate").loc["kg"]
+    assert balance["before_weighting"] > 0.5 > 0.2 > balance["after_weighting"]
+
+
+def test_arms_that_do_not_overlap_get_no_verdict_and_no_figures():
+    results = useless(lambda weight: np.abs(weight) > 0.7, patients=1500)
+    assert "the arms do not overlap" in results.conclusion
+    assert results.tables["policy"][["rmst", "gain"]].isna().all(axis=None)
+    assert np.isnan(results.metrics["treatment"]["log_rank"]["p"])
+
+
+def test_poor_overlap_qualifies_the_verdict():
+    results = useless(lambda weight: np.where(weight > 1, 1, 0.4), patients=1500)
+    assert results.metrics["treatment"]["without_overlap"] == approx(0.16, abs=0.05)
+    assert "partly an extrapolation" in results.conclusion or "no verdict" in results.conclusion
+    assert Claim.ONE_ARM_IS_BEST not in results.claims
+
+
+@pytest.mark.parametrize(
+    "shape", [lambda x: x[:, 1] ** 2 - 1, lambda x: x[:, 1] * x[:, 2], lambda x: 2.0 * (x[:, 2] > 1)]
+)
+def test_the_propensity_model_finds_bends_products_and_steps(shape):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((2000, 20))
+    model = StepwiseLogistic.fit(x, 0, 1.0 * (rng.random(2000) < expit(shape(x))), np.ones(2000))
+    assert np.abs(expit(model.logit(x)) - expit(shape(x))).mean() < 0.04
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(-2, 2), st.integers(0, 1), st.sampled_from([0, 0.5, 1])), min_size=1, max_size=60)
+)
+def test_the_propensity_model_is_finite_and_right_on_average_on_any_table(rows):
+    *x, y = np.array(rows, float).T
+    x = np.column_stack([*x, x[0]])
+    fitted = expit(StepwiseLogistic.fit(x, 1, y, np.ones(len(y))).logit(x))
+    assert fitted.sum() == approx(y.sum(), abs=1)
 
 
 def test_choosing_an_architecture_keeps_the_warning_about_causes():

@@ -22,6 +22,7 @@ from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import EXTERNAL, SCORES, Section
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.adjustment import adjust
 from survcli.evaluation.survival.censoring import CensoringModel
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.findings import caveat, note
@@ -61,6 +62,11 @@ def evaluate_fits(
         places, predicted = np.concatenate(test_rows), predicted + tested
     rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(places, kind="stable")]  # the cohort's order
 
+    balance = Section()
+    if "recommended" in rows:
+        *_, scored = split_up(rows).values()
+        columns, balance = adjust(scored, prepared.cohort[places[scored.index]])
+        rows = rows.join(columns)
     by_split |= split_up(rows)
     training = fingerprints(model, prepared.cohort[prepared.roles != TEST])
     scores = predictor.score(by_split, settings) + by_fold(rows, settings, predictor.comparison_metrics())
@@ -71,6 +77,7 @@ def evaluate_fits(
         *(unseen_values(each.model, cohort) for each, cohort in predicted),
         Section(figures=model.figures),  # first, so that a plug-in's figure cannot replace a built-in one
         scores.made_by(SCORES),
+        balance,
         Section(methods=[narrative.preprocessing(prepared.cohort, model), model.description]),
         by_column(prepared.cohort, settings.by, times).made_by("by"),
         Section(metrics=model.metrics, tables=model.tables),
@@ -85,10 +92,13 @@ def evaluate_fits(
 def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, settings: Evaluation) -> Results:
     """Validate a model externally: the whole cohort is `test`, and nothing is fitted to it."""
     predictions, overlap = predict_external(predictor, training, cohort)
+    columns, balance = adjust(predictions, cohort)
+    predictions = predictions.join(columns)
     scores = predictor.score({"test": predictions}, settings)
     results = Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED]).made_by(EXTERNAL)
     return results.followed_by(
         scores.made_by(SCORES),
+        balance,
         Section(methods=[narrative.missing_values(cohort, predictor.model)]),
         Section(tables={"cohort": describe(cohort, {"test": np.arange(len(cohort))})}),
         by_column(cohort, settings.by, times_of(predictions)).made_by("by"),

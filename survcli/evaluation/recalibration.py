@@ -16,6 +16,7 @@ from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import metric_names, performance_table
 from survcli.evaluation.section import SCORES, Section
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.adjustment import adjust
 from survcli.evaluation.survival.calculator import why_no_calculator
 from survcli.evaluation.survival.intervals import Intervals
 from survcli.evaluation.survival.predictor import SurvivalPredictor
@@ -49,6 +50,8 @@ def recalibrate(
     updated = SurvivalPredictor.fit(model, cohort, times if len(times) else np.array([end]), settings)
     updated = replace(updated, intervals=Intervals(why_none=narrative.NO_INTERVALS))
     rows = rows_of(updated, cohort, "train")
+    columns, balance = adjust(rows, cohort)
+    rows = rows.join(columns)
     scored = updated.score({"train": rows}, settings)
     unchanged = predictor.score({"test": before}, settings.replace(subgroups=(), comparator=None)).metrics["test"]
     names = {name: label for name, label in metric_names(rows).items() if name in CHANGED}
@@ -62,6 +65,7 @@ def recalibrate(
             tables={"recalibration": table},
         ),
         scored.made_by(SCORES),
+        balance,
         unseen_values(model, cohort),
         Section([note(why_no_calculator(model))]),
         Section([caveat(overlap), note(narrative.shorter_follow_up(end) if end < predictor.follow_up else "")]),

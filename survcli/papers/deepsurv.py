@@ -17,8 +17,12 @@ from survcli.data.published import Published
 from survcli.evaluation.narrative.treatments import NOT_CAUSAL
 from survcli.evaluation.results import Results
 from survcli.evaluation.scoring import estimates
-from survcli.evaluation.survival.arms import as_treated, under_every_arm
-from survcli.evaluation.survival.policy import evaluate_policy
+from survcli.evaluation.survival.adjustment import adjust
+from survcli.evaluation.survival.arms import under_every_arm
+from survcli.evaluation.survival.censoring import CensoringModel
+from survcli.evaluation.survival.groups import survival_by_group
+from survcli.evaluation.survival.policy import GROUPS, evaluate_policy
+from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.findings import headline, note
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import Linear
@@ -129,12 +133,14 @@ def _concordances(name: str, test: Cohort, risks: dict[str, Floats], study: Stud
 
 def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, study: Study) -> tuple[dict, pd.DataFrame]:
     """Return the model's row of the paper's recommender table, and the evaluation of its treatment policy."""
-    rows = pd.DataFrame({"id": test.ids, "time": test.time, "event": test.event})
-    rows = rows.join([as_treated(model, test), under_every_arm(model, test, study.times)])
-    found = evaluate_policy(rows, "test", study.times[-1], study.evaluation)
-    medians = found.tables["recommendation"].set_index("group")["median_survival"]
+    rows = SurvivalPredictor.fit(model, study.partition.train, study.times, study.evaluation).rows(test, "test")
+    rows = rows.assign(**CensoringModel.fit(test, study.times).columns(test.covariates))
+    found = evaluate_policy(rows.join(adjust(rows, test)[0]), "test", study.evaluation)
+    groups = pd.Categorical.from_codes(1 * (rows["treatment"] != rows["recommended"]), GROUPS)
+    table, _, log_rank = survival_by_group(test.outcome, groups)  # without weights, as in the paper
+    medians = table.set_index("group")["median_survival"]
     summary, names = found.metrics["treatment"], {"data": name, "model": label}
-    row = names | medians.add_prefix("median ").to_dict() | {"p": summary["log_rank"]["p"]}
+    row = names | medians.add_prefix("median ").to_dict() | {"p": log_rank["p"]}
     policy = found.tables["policy"]
     policy = pd.DataFrame(names | {"up_to": f"{summary['tau']:g}"}, index=policy.index).join(policy)
     return row | {"personalising_gains": "yes" if summary["personalising_gains"] else "no"}, policy

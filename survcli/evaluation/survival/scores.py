@@ -1,14 +1,13 @@
 """This is the evaluation of survival predictions alone, whether a run's or another tool's."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from survcli.data.roles import ROLES
-from survcli.data.table.predictions import event_probabilities, outcome_of, patients_of, times_of
+from survcli.data.table.predictions import outcome_of, patients_of, times_of
 from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.narrative import survival as narrative
@@ -22,7 +21,7 @@ from survcli.evaluation.survival.chance import against_chance
 from survcli.evaluation.survival.comparator import against_comparator
 from survcli.evaluation.survival.decision_curve import decision_curves
 from survcli.evaluation.survival.policy import evaluate_policy
-from survcli.evaluation.survival.risk_groups import RiskCuts, describe_risk_groups, score_misleads
+from survcli.evaluation.survival.risk_groups import describe_risk_groups
 from survcli.evaluation.survival.sites import by_site
 from survcli.evaluation.survival.smooth_calibration import SmoothCalibration, smooth_calibration
 from survcli.evaluation.survival.subsets import by_subgroup
@@ -72,7 +71,7 @@ def evaluate_predictions(
         section += describe_censoring(predictions, metrics[role], settings.time_unit_)
     section += against_comparator(by_split, settings) + by_subgroup(predictions, settings) + by_site(by_split, settings)
     if "recommended" in predictions:
-        section += evaluate_policy(predictions, role, times[-1] if len(times) else predictions["time"].max(), settings)
+        section += evaluate_policy(predictions, role, settings)
     return section
 
 
@@ -120,14 +119,3 @@ def _unscored(role: str, predictions: pd.DataFrame, is_main: bool, settings: Eva
 
 def estimand_of(predictions: pd.DataFrame) -> Estimand:
     return Estimand.of(outcome_of(predictions), patients_of(predictions))
-
-
-def risk_groups_of(predictions: pd.DataFrame, training: pd.DataFrame, settings: Evaluation) -> np.ndarray:
-    """Return the risk groups of a table of predictions, cut on its `training` rows as `RiskCuts.of_cohort` cuts."""
-    outcome = replace(outcome_of(training), strata=None)
-    learned, given = training["risk"].to_numpy(), predictions["risk"].to_numpy()
-    if len(last := followed_times(training)[-1:]):
-        probability = event_probabilities(training, last)[:, 0]
-        if score_misleads(learned, probability, settings.risk_groups, "stratum" in training):
-            learned, given = probability, event_probabilities(predictions, last)[:, 0]
-    return RiskCuts.fit(learned, outcome, patients_of(training), settings.risk_groups).groups(given, None)

@@ -76,13 +76,13 @@ TABLES = {
     ),
     "deepsurv_recommender": Entry(
         "The recommender experiments",
-        "Median survival of the test patients who did and did not get their recommended arm, with the log-rank "
-        "test; and whether the recommendations beat every single arm in the next table.",
+        "Median survival of the test patients who did and did not get their recommended arm, with the paper's "
+        "unadjusted log-rank test; and whether the recommendations beat every single arm in the next table.",
         Heading.PUBLISHED,
     ),
     "deepsurv_policy": Entry(
         "Recommendations beside treating everyone and no one",
-        "Restricted mean survival (RMST), weighted by propensity, with 95% intervals. Arm 1 is the treatment.",
+        "Restricted mean survival (RMST), adjusted for the covariates, with 95% intervals. Arm 1 is the treatment.",
         Heading.PUBLISHED,
     ),
 }
