@@ -65,12 +65,13 @@ def test_a_design_is_named_from_its_values_alone(study, seed):
 
 
 def test_matched_sets_give_hazard_ratios_and_no_absolute_risk_anywhere():
-    survcli("train", *NESTED, *COX, *QUICK, "--out", "run")
+    survcli("train", *NESTED, *COX, *QUICK, "evaluation.regression_details=true", "evaluation.by=sex", "--out", "run")
     survcli("evaluate", "run/predictions.csv", "tracking.enabled=false", "evaluation.resamples=20", "--out", "file")
     coefficients = pd.read_csv("run/tables/coefficients.csv", index_col="term")
     assert coefficients.loc["marker", "coef"] == approx(np.log(1.65), abs=2 * coefficients.loc["marker", "se"])
     absolute = {"calculator", "equation", "risk_groups", "survival_by", "calibration", "decision_curve"}
     assert not absolute & {file.stem for folder in ("run", "file") for file in Path(folder).rglob("*")}
+    assert "median survival" not in Path("run/tables/cohort.csv").read_text()
     predicted = invoked("predict", "run", DESIGNS / "nested_case_control.csv")
     for rows in (pd.read_csv(io.StringIO(predicted.stdout)), pd.read_csv("run/predictions.csv")):
         assert rows["risk"].notna().all()
@@ -123,6 +124,23 @@ def test_discharge_is_asked_about_under_other_names(time, event):
     assert prepared(*source, "data.competing=[]").cohort.outcome.competing is None
 
 
+def test_discharge_competes_beside_a_transfer():
+    frame = clean().assign(event=np.where(clean()["event"], "Expired", np.resize(["Alive", "Transferred"], 200)))
+    source = *saved(frame.rename(columns={"time": "los"})), "data.time=los", "data.event_value=Expired"
+    assert prepared(*source, *guess(refusal(*source))).cohort.outcome.any_event.all()
+
+
+def test_a_time_that_is_only_a_bound_is_named():
+    assert "left-censored" in refusal(*saved(clean().assign(time=["<6", "<6", *clean()["time"][2:]])))
+
+
+def test_an_entry_with_a_few_blanks_is_no_leak():
+    frame = designed.delayed_entry(np.random.default_rng(1))
+    message = refusal(*saved(frame.assign(v=frame["v"].mask(frame.index % 40 == 0))), "data.time=t", "data.event=e")
+    assert "data.entry=v" in message
+    assert not guess(message)
+
+
 @pytest.mark.parametrize(
     ("name", "labels", "mentions"),
     [
@@ -165,6 +183,7 @@ def test_tables_of_r():
         return table(shared(f"r-tables/{name}.csv"), time, event)
 
     assert not prepared(*source("myeloid", "futime", "death"), "model=linear", "model.formula=trt").remarks.alerts
+    assert "alk.phos" in prepared(*source("pbc_trial", "time", "status"), "data.event_value=2").cohort.covariates
     nafld = prepared(*source("nafld_caseid", "futime", "status")).cohort
     assert nafld.id_column == "id"
     assert "case.id" not in nafld.covariates

@@ -21,7 +21,7 @@ from tests.benchmarks import (
 
 ENGINE = engine.grid, engine.commands, engine.gpu, engine.gpu_million
 RELEASE = release.fit, release.whole, release.omics, release.million
-TABLES = tables.metrics, tables.long_table, tables.wide_table, audit.audit_errors, audit.audit_time
+TABLES = tables.metrics, tables.long_table, tables.wide_table, audit.audit_errors, audit.audit_designs, audit.audit_time
 ACCURACY = (
     accuracy.default_train,
     accuracy.concordance,

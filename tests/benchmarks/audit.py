@@ -12,7 +12,7 @@ import pandas as pd
 from survcli.data.table import identifiers, outcomes, source
 from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
-from tests import planted
+from tests import designed, planted
 from tests.benchmarks.measure import command, report
 from tests.support import saved, survcli
 
@@ -21,6 +21,7 @@ COHORTS_PER_FAULT = 100
 FIRST_SEED = 20_000  # the thresholds were set on lower ones
 CHECKS = [
     (source, "_audited"),
+    (outcomes.follow_up, "refuse_intervals_of_time"),
     (identifiers, "_found_by_agreement"),
     (Schema, "describing"),
     *(
@@ -48,6 +49,13 @@ def audit_errors():
             f"(by patients: {dict(+missed_at)})",
             flush=True,
         )
+
+
+def audit_designs():
+    """Simulated studies that are not plain cohorts, whose columns have names that say nothing."""
+    for study in designed.STUDIES:
+        counts = Counter(designed.verdict(study, FIRST_SEED + seed) for seed in range(COHORTS_PER_FAULT))
+        print(f"  {study.__name__:<24} {dict(counts)}", flush=True)
 
 
 def audit_time():

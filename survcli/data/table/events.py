@@ -35,6 +35,7 @@ from survcli.data.table.statuses import (
     says_dead,
 )
 from survcli.data.table.values import Values
+from survcli.disclosure import is_few, private
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Feature
 
@@ -97,7 +98,8 @@ def read_status(values: Values, name: str, layout: Layout, remarks: Remarks) -> 
         causes = _evident_causes(name, counts, readings, has_blanks, layout, remarks)
     otherwise = "not the event" if has_second_column else "censored"
     meaning = dict.fromkeys(events, "an event") | dict.fromkeys(causes, "a competing event")
-    mapping = (f"{label} is {meaning.get(label, otherwise)} ({counted(n, 'row')})" for label, n in counts.items())
+    told = {label: f"{label} is {meaning.get(label, otherwise)} ({counted(n, 'row')})" for label, n in counts.items()}
+    mapping = (private(text) if is_few(counts[label]) else text for label, text in told.items())
     remarks.note(f'In column "{name}", {"; ".join(mapping)}.')
     if layout.competing == () and layout.event_value and len(counts) - len(events) > 1:
         remarks.note(

@@ -17,6 +17,7 @@ from survcli.data.table.questions import Problems, Question
 from survcli.data.table.schema import Schema
 from survcli.data.table.times import read_times
 from survcli.data.table.values import Values
+from survcli.disclosure import private
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Outcome
 
@@ -162,7 +163,7 @@ def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | No
     if earliest and (early := entry < earliest).any():
         remarks.alert(
             f'No patient was observed before {earliest:g} in training, but "{name}" is earlier in '
-            f"{frame.where(early, name)}. Those curves leave out the risk until then."
+            f"{private(frame.where(early, name))}. Those curves leave out the risk until then."
         )
     return entry
 

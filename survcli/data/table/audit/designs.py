@@ -10,7 +10,6 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.data.table.audit.evidence import CLEAR, MAX_BANDS, Columns, rank_correlation, unlike_the_usual
-from survcli.data.table.audit.other_times import FACTORS
 from survcli.data.table.audit.verdicts import Leak, Reading, Verdict
 from survcli.data.table.names import DEATH, mentions, named_like_endpoint
 
@@ -20,6 +19,8 @@ SAMPLING = re.compile(r"sampl|survey|svy|\bs?ipt?w\b|design|final|\b[ps] ?(w|wt|
 SURVEY_UNIT = re.compile(r"psu|stra(t|\b)|\b(var)?str\b|clust|varunit")
 SUBCOHORT = re.compile(r"sub ?co|sub ?sampl|sampled|selected|random|in sample|\bsc\b|case ?cohort|\bcch\b")
 ENTRY_TIME = re.compile(r"entry|\benter\b|\bt?start\b|\bt0\b|trunc|eintritt|enrol|recruit|consent")
+RATIOS = np.array([1, 7, 12, 24, 365.25 / 12, 365.25])  # between the units of time that one table may mix
+FACTORS = np.unique([*RATIOS, *1 / RATIOS])
 BODY_SPREAD = 0.45  # adults' body weights have a smaller standard deviation than this share of their mean
 MAX_COLUMNS_OF_COUNTS = 12
 IS_A_COHORT = "that the rows are a whole cohort, or a simple random sample of one"
@@ -31,18 +32,20 @@ def as_design(columns: Columns, name: str, leak: Leak | None) -> Leak | None:
     if named_like_endpoint(name):
         return None
     fitting, is_weighted = list[tuple[Reading, bool]](), columns.outcome.weight is not None
-    is_complete = name not in columns.categories and (columns.numbers[name] >= 0).all() and columns.codes[name].any()
+    numbers = np.nan_to_num(columns.numbers[name], nan=np.fmin.reduce(columns.numbers[name]))
+    is_complete = name not in columns.categories and (columns.codes[name] >= 0).mean() > 0.9
+    is_complete &= bool(0 <= numbers.min() < numbers.max())
     if leak and not is_weighted and not mentions(DEATH, name):
-        fitting += _as_weight(columns, name) if is_complete and leak.is_status else []
+        fitting += _as_weight(columns, name, numbers) if is_complete and leak.is_status else []
         # Another endpoint's status looks like a flag too.
         fitting += [(each, is_named) for each, is_named in _as_subcohort(columns, name) if is_named or not endpoints]
     if leak and fitting:
         picked = [reading for reading, is_evident in fitting if is_evident][-1:]
         readings = picked or [reading for reading, _ in fitting]
         return Leak(Verdict.LIKELY if picked else Verdict.OPEN, leak.reason, readings=readings)
-    if is_complete and columns.outcome.entry is None and (entry := _as_entry(columns, name)):
+    if is_complete and columns.outcome.entry is None and (entry := _as_entry(columns, name, numbers)):
         return entry if name not in endpoints or entry.verdict == Verdict.LIKELY else None
-    if is_complete and not is_weighted and not leak and (reason := _why_a_weight(columns, name)):
+    if is_complete and not is_weighted and not leak and (reason := _why_a_weight(columns, name, numbers)):
         return Leak(Verdict.OPEN, reason, readings=[_weight(name, is_by_outcome=False)], flatters=False)
     return None
 
@@ -64,10 +67,9 @@ def _weight(name: str, is_by_outcome: bool) -> Reading:
     return Reading("is a sampling weight, or a count of patients", {"weight": name}, IS_A_COHORT, is_by_outcome)
 
 
-def _as_weight(columns: Columns, name: str) -> list[tuple[Reading, bool]]:
+def _as_weight(columns: Columns, name: str, numbers: Floats) -> list[tuple[Reading, bool]]:
     """Read a column that tells the status as the weight of a sample that favours cases, and say if that is evident."""
-    numbers, event = columns.numbers[name], columns.outcome.event
-    cases, others = numbers[event], numbers[~event]
+    cases, others = numbers[columns.outcome.event], numbers[~columns.outcome.event]
     if numbers.min() == 0:
         return []
     if others.mean() > 1.5 * cases.mean():  # a status may be coded 1 and 2, but not 1 and 12.5
@@ -81,7 +83,8 @@ def _as_weight(columns: Columns, name: str) -> list[tuple[Reading, bool]]:
 
 def _as_subcohort(columns: Columns, name: str) -> list[tuple[Reading, bool]]:
     """Read a column as a subcohort's flag, if it holds all the censored and few cases, and say if that is evident."""
-    codes, event, is_named = columns.codes[name], columns.outcome.event, mentions(SUBCOHORT, name)
+    codes, event = columns.codes[name], columns.outcome.event
+    is_named = any(mentions(SUBCOHORT, text) for text in [name, *columns.categories.get(name, [])[:3]])
     outside = unlike_the_usual(codes, ~event)
     if outside is None or codes.max() > 2 or outside[~event].any() or (codes[~event] < 0).any():
         return []
@@ -95,15 +98,16 @@ def _as_subcohort(columns: Columns, name: str) -> list[tuple[Reading, bool]]:
     return [(Reading("marks the subcohort of a case-cohort sample", cure, assumption, True), is_named)]
 
 
-def _as_entry(columns: Columns, name: str) -> Leak | None:
+def _as_entry(columns: Columns, name: str, numbers: Floats) -> Leak | None:
     """Read a column as the time of entry if it is always below the time, in some unit, though by chance it is not."""
-    time, numbers, is_named = columns.outcome.time, columns.numbers[name], mentions(ENTRY_TIME, name)
+    time, is_named = columns.outcome.time, mentions(ENTRY_TIME, name)
     crossings = (numbers > np.outer(FACTORS, time)).mean(1)
     factor = FACTORS[np.argmax(crossings <= np.where(FACTORS == 1, 0, 0.005))]  # a conversion is not exact
     entry, correlation = numbers / factor, rank_correlation(numbers, time)
     by_chance = np.searchsorted(np.sort(time), entry).sum() / len(time)
     is_clear = by_chance >= (CLEAR / 2 if is_named else CLEAR) + 10 * (entry > time).sum()
-    if not is_clear or (entry < time).mean() < 0.8 or correlation > 0.9999:
+    comes_near = factor == 1 or (entry > 0.7 * time).mean() > 0.03
+    if not is_clear or not comes_near or (entry < time).mean() < 0.8 or correlation > 0.9999:
         return None
     keys = {"entry": name} | ({} if factor == 1 else {"scale": [f"{name}=1/{factor:.8f}".rstrip("0").rstrip(".")]})
     meaning = "is when a patient came under observation (delayed entry)"
@@ -113,10 +117,9 @@ def _as_entry(columns: Columns, name: str) -> Leak | None:
     return Leak(verdict, "never exceeds the time", readings=[Reading(meaning, keys, assumption)])
 
 
-def _why_a_weight(columns: Columns, name: str) -> str | None:
+def _why_a_weight(columns: Columns, name: str, numbers: Floats) -> str | None:
     """Return what suggests a weight or a count in a column that the outcome says nothing about."""
-    numbers = columns.numbers[name]
-    is_named = mentions(WEIGHT, name) and not mentions(BODY, name) and columns.codes[name].max() > 0
+    is_named = mentions(WEIGHT, name) and not mentions(BODY, name)
     spread, is_positive = numbers.std() / numbers.mean(), (numbers > 0).mean() > 0.85
     if is_positive and is_named and (spread > BODY_SPREAD or mentions(SAMPLING, name) or numbers.mean() > 10**4):
         return f"is named like a weight, and runs from {numbers.min():,.8g} to {numbers.max():,.8g}"
@@ -139,4 +142,4 @@ def _numbers_strata(numbers: Floats) -> bool:
     """Return whether a column is a run of whole numbers that are about equally common, and are no years or ages."""
     counts = pd.Series(numbers).value_counts()
     is_a_run = MAX_BANDS <= len(counts) == np.ptp(counts.index) + 1 and not 1900 < counts.index[0] < 2100
-    return bool(is_a_run and counts.min() > counts.mean() / 2)
+    return bool(is_a_run and counts.min() > max(counts.mean() / 2, CLEAR))

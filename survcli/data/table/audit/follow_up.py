@@ -15,10 +15,10 @@ from survcli.data.table.dates import date_of, today
 from survcli.data.table.infer import possible_times
 from survcli.data.table.labels import label_of
 from survcli.data.table.layout import Layout
-from survcli.data.table.names import DEATH, mentions
+from survcli.data.table.names import DEATH, fold, mentions
 from survcli.data.table.questions import Problems, Question
 from survcli.data.table.read.frame import as_flags
-from survcli.data.table.statuses import says_dead
+from survcli.data.table.statuses import ALIVE, says_dead
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Feature
@@ -261,16 +261,19 @@ def discharge_questions(
     values: Values, layout: Layout, names: Mapping[str, str], time: Floats, event: Floats
 ) -> list[Question]:
     """Ask whether the "censored" left hospital alive, after which they cannot die there."""
-    censored, last_event = event == 0, np.fmax.reduce(time[event == 1], initial=0)
-    if layout.competing is not None or Feature.COMPETING not in layout.supports:
+    if layout.competing == () or "competing" in names or Feature.COMPETING not in layout.supports:
         return []
-    labels = list(values.categories(names["event"])[censored].dropna().unique())
-    is_a_stay = any(mentions(IN_HOSPITAL, text) for text in (names["event"], *labels)) or mentions(STAY, names["time"])
-    if not is_a_stay or len(labels) != 1 or (time[censored] < last_event).mean() < 0.5:
+    statuses, censored = values.categories(names["event"]), event == 0
+    left, others = (list(statuses[rows].dropna().unique()) for rows in (censored, event != 1))
+    if len(others) > 1:  # beside other ways of leaving, only a word shows that this is one more
+        left = [label for label in left if fold(label) in ALIVE or mentions(IN_HOSPITAL, label)]
+    is_a_stay = any(mentions(IN_HOSPITAL, text) for text in (names["event"], *left)) or mentions(STAY, names["time"])
+    if not is_a_stay or not left or (time[censored] < np.fmax.reduce(time[event == 1], initial=0)).mean() < 0.5:
         return []
     text = (
-        f'follow-up seems to end with a stay in hospital, so {labels[0]} in "{names["event"]}" would be no censoring.\n'
+        f'follow-up seems to end with a stay in hospital, so {listing(left)} in "{names["event"]}" is no censoring.\n'
         "One way of leaving competes with the other, as discharge alive does with death in hospital. Counted as a "
         "censoring, it makes the risks far too high."
     )
-    return [Question(text, options={"those patients were only lost from sight": {"competing": []}}, competing=labels)]
+    causes = [*statuses[np.isnan(event)].dropna().unique(), *left]
+    return [Question(text, options={"those patients were only lost from sight": {"competing": []}}, competing=causes)]

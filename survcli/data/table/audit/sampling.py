@@ -35,11 +35,11 @@ def as_matched_sets(rows: Rows, remarks: Remarks) -> Cohort | None:
         )
         return as_sampled(cohort)
     text = "the rows seem to be a nested case-control sample, which gives hazard ratios but no absolute risks: "
-    if found:
+    if found and not rows.layout.schema_:  # a fitted model cannot take other strata
         raise Question(f'{text}each value of "{found}" has a case, with controls.', [rows.time_column], strata=found)
-    if _are_sets(pd.Series(outcome.time), outcome) and outcome.event.sum() > 2 * MIN_ROWS:
-        cure = "Name the column of the matched sets in data.strata."
-        raise Question(f"{text}each control has the time of one case.\n{cure}", [rows.time_column])
+    if found or (_are_sets(pd.Series(outcome.time), outcome) and outcome.event.sum() > 2 * MIN_ROWS):
+        cure = "Such a sample needs a model that is trained with the column of the matched sets in data.strata."
+        raise Question(f"{text}each control goes with one case.\n{cure}", [rows.time_column])
     return None
 
 
