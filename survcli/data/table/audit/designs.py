@@ -126,8 +126,9 @@ def _why_a_weight(columns: Columns, name: str, numbers: Floats) -> str | None:
     if is_positive and spread > 0.2 and abs(numbers.mean() - 1) < (0.1 if is_named else 1e-4):
         return "has a mean of 1, as standardised weights have"
     is_large = np.median(numbers) > 1000 and spread > BODY_SPREAD and (numbers % 1).any()
-    if is_positive and is_large and any(map(_numbers_strata, columns.numbers.values())):
-        return "is large and uneven, as a survey's weight is, and another column may number its strata"
+    has_clusters = any(columns.table[each].isin([1, 2, 3]).all() for each in columns.statuses if is_large)
+    if is_positive and has_clusters and any(map(_numbers_strata, columns.numbers.values())):
+        return "is large and uneven, as a survey's weight is, and other columns may number its strata and clusters"
     if columns.table.shape[1] <= MAX_COLUMNS_OF_COUNTS and numbers.min() >= 1 and not (numbers % 1).any():
         others = [codes for other, codes in columns.codes.items() if other != name]
         rows = pd.DataFrame(np.column_stack([*others, columns.outcome.time, columns.outcome.event]))
