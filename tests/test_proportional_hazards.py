@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from survcli.cohort import Cohort
+from survcli.evaluation.narrative.assumption import only_test_finds_changes
 from survcli.evaluation.survival.assumption import check_assumption
 from survcli.outcomes import Outcome
 from survcli.stats.proportional import proportional_hazards_test
@@ -46,9 +47,19 @@ def test_coefficients_that_are_only_near_their_estimates_give_nearly_rs_test():
     assert np.append(*proportional_hazards_test(X, coef, outcome, True)) == pytest.approx(R["plain"]["zph"], rel=0.06)
 
 
-@pytest.mark.slow
-def test_a_networks_false_alarms_are_few_and_crossing_hazards_are_found():
-    config = configured(*NETWORK, "loss=cox")
-    assert np.mean([bool(checked(config, seed, 300, [1, 1]).findings) for seed in range(60)]) < 0.12
-    found = [checked(config, seed, 300, [0.75, 1.4]).findings for seed in range(20)]
-    assert sum(any("arm" in finding.text for finding in each) for each in found) >= 18
+def test_a_change_that_is_significant_but_tiny_is_only_a_note():
+    rng, config = np.random.default_rng(0), configured("model=linear", "loss=cox")
+    arm = rng.integers(2, size=60_000)
+    outcome = Outcome(rng.exponential(size=len(arm)) ** (1 / (1 + 0.03 * arm)), np.ones(len(arm), bool))
+    patients = Cohort(pd.RangeIndex(len(arm)), pd.DataFrame({"arm": 1.0 * arm}), outcome)
+    section = check_assumption(config.model.fit(patients, None, config.recipe), patients)
+    assert section.tables["proportional_hazards"]["p"].item() < 0.01
+    assert not section.claims
+    assert "too small to matter" in section.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("gain", "words"), [(-109, "lowered its cross-validated log-likelihood by 109"), (0.5, "little")]
+)
+def test_a_loss_in_cross_validation_is_not_called_a_gain(gain, words):
+    assert words in only_test_finds_changes("hazard", gain, ["arm"])

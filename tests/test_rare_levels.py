@@ -62,7 +62,8 @@ def test_the_prior_on_a_rare_level_is_a_standard_normal_one():
 def test_a_rare_level_with_a_moderate_estimate_is_left_alone():
     model = fitted(cohort_of(ROWS.assign(rare=np.where(ROWS.index < 5, "z", "usual"))))
     assert model.solution is model.estimates.solution
-    assert "penalised" not in model.description
+    assert "needed no penalty" in model.description
+    assert "penal" not in fitted(cohort_of(ROWS)).description
 
 
 def test_a_fold_that_holds_a_levels_only_event_gets_a_sound_prediction():

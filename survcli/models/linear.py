@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, cycle
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from survcli.outcomes import Feature
 from survcli.training.newton import Solution, linear_outputs, solve
 from survcli.training.ridge import choose_penalty
 from survcli.training.solver import Solver
-from survcli.training.sparse import FEW_EVENTS, WILDEST_RATIO
+from survcli.training.sparse import FEW_EVENTS, WILDEST_RATIO, has_few_events
 
 MAX_UNPENALISED_TERMS = 1000
 EVENTS_PER_TERM = 5
@@ -40,8 +40,12 @@ VALIDATION_FOLDS = 5
 AMPLE_ROWS = 10_000  # With this many in Tr, a regression on Tr alone scores Vl as well as one on nearly all of Le.
 
 POOLED = (
-    "It was fitted to the training and validation patients together, having nothing to choose on the latter; each "
-    "validation patient was scored by a refit that left them out."
+    "The regression was fitted to the training and validation patients together, having nothing to choose on the "
+    "latter; each validation patient was scored by a refit that left them out."
+)
+PRIOR_IN_FOLDS = (
+    "A rare level needed no penalty in this fit; any fold in which it had no events or an extreme ratio gave each "
+    "level's log hazard ratio a standard normal prior."
 )
 NOT_CONVERGED = (
     "The regression did not converge, so its coefficients and predictions are unreliable. Use fewer terms, or a "
@@ -67,8 +71,7 @@ class LinearModel(LossModel):
         """Return the covariates whose terms have a prior, for any cause. A model that was loaded knows none."""
         if self.solution is None:
             return []
-        columns = self.design.columns
-        shrunk = compress(columns, self.solution.shrunk.reshape(-1, len(columns)).any(0))
+        shrunk = compress(cycle(self.design.columns), self.solution.shrunk)
         return list(dict.fromkeys(name for column in shrunk for name in column.variables))
 
     @property
@@ -149,7 +152,7 @@ class Linear(Estimator):
         lost = tables["coefficients"]["term"][tables["coefficients"]["coef"].isna()]
         if len(lost):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
-        converged = solution.converged and (reported.solution.converged or reported.solution.diverging.any())
+        converged = solution.converged and (reported.solution.converged or any(reported.solution.diverging))
         if not converged:
             remarks.alert(NOT_CONVERGED)
 
@@ -174,7 +177,7 @@ class Linear(Estimator):
             _about_formula(self.formula, terms),
             POOLED if val is not None else "",
             *_about_rare_causes(solver),
-            about_prior,
+            about_prior or (PRIOR_IN_FOLDS if has_few_events(expanded.x, learning.event) else ""),
             reported.method,
         )
         model.description = " ".join(filter(None, sentences))

@@ -22,7 +22,7 @@ def compared_rows(outcome: Outcome, loss: Loss) -> RiskSets:
 
 def covariance_within(sets: RiskSets, x: Floats, rows: Flags | None = None) -> Floats:
     """Return the covariance of the columns of `x` within the sets, among the flagged `rows` or all."""
-    counted = np.ones(len(x)) if rows is None else 1.0 * rows
+    counted = np.ones(len(x)) if rows is None else rows.astype(float)
     sizes, sums = sets.at_risk(counted), sets.at_risk(x if rows is None else x * counted[:, None])
     squares = (x.T * (counted * (sets.stop - sets.start))) @ x
     return (squares - (sums.T / np.maximum(sizes, 1)) @ sums) / max(sizes.sum(), 1)

@@ -174,7 +174,7 @@ def solve(
         aliased=aliased,
         diverging=in_place(diverging[:terms]),
         shrunk=np.zeros(count, bool),
-        redundant=np.kron(np.eye(causes), redundant),
+        redundant=np.kron(np.eye(causes), redundant).astype(float),
         runaway=runaway[:, sizes > 1e-3],  # Cox's intercept is flat too, and has no part in the coefficients
         is_robust=is_robust,
         degrees_of_freedom=freedom,

@@ -4,6 +4,8 @@ The prior is put on a whole family of terms: those of one covariate, or of sever
 the family's part of the linear predictor, so it is the same whatever the units, the reference levels or the formula.
 """
 
+from itertools import compress
+
 import numpy as np
 
 from survcli.arrays import Flags, Floats, Indices
@@ -23,11 +25,18 @@ def wild_terms(design: Design, x: Floats, event: Flags, coef: Floats) -> Flags:
         predictor = x[:, own] @ coef[own]
         is_extreme = np.abs(predictor - predictor.mean()) > limit
         if is_extreme.any():
-            variables = [set(design.columns[term].variables) for term in np.flatnonzero(own)]
+            variables = [set(column.variables) for column in compress(design.columns, own)]
             margins = {tuple(other <= each for other in variables) for each in variables}
             cells = (_cells(x[:, own][:, list(margin)]) for margin in margins)
             wild[own] = any((np.bincount(cell, event)[cell[is_extreme]] < FEW_EVENTS).any() for cell in cells)
     return wild
+
+
+def has_few_events(x: Floats, event: Flags) -> bool:
+    """Return whether either value of some indicator has so few events that a fold of the rows could lack them."""
+    is_low, is_high = x == x.min(0), x == x.max(0)
+    fewest = np.minimum(is_low[event].sum(0), is_high[event].sum(0))
+    return bool((fewest[(is_low ^ is_high).all(0)] < FEW_EVENTS).any())
 
 
 def prior(design: Design, x: Floats, shrunk: Flags) -> Floats:

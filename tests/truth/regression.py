@@ -117,6 +117,7 @@ def rare_levels(design, seed):
     rows = design.cohort(300, seed)
     rows["hospital"] = rng.choice(24, len(rows), p=shares / shares.sum()).astype(str)
     model = fitted(cohort_of(rows))
+    yield falsely(Claim.EFFECTS_CHANGE, check_assumption(model, cohort_of(rows)))
     new = design.patients(2000, seed + 1).assign(hospital=rng.choice(rows["hospital"], 2000), time=1.0, event=1)
     predicted, truth = model.outputs(model.encode(cohort_of(new)))[:, 0], design.log_hazard(new)
     yield falsely(

@@ -146,8 +146,12 @@ def _proportional_hazards(
     if len(terms) > 1:
         # The level is shared equally between the test of all terms and the terms' own tests.
         is_trusted = np.bincount(groups, _have_enough_events(sample.x, sample.outcome.event)) > 0
-        own = _holm(table["p"][:-1].where(is_trusted))
-        table["p_adjusted"] = np.minimum(2 * np.append(own, table["p"].iloc[-1]), 1)
+        own, of_all = _holm(table["p"][:-1].where(is_trusted)), table["p"].iloc[-1]
+        if not is_trusted.all():  # levels with few events would raise false alarms in the test of all terms too
+            trusted = is_trusted[groups]
+            halves, _ = proportional_hazards_test(sample.x, coef, sample.outcome, cox.efron, patients, 1 * ~trusted)
+            of_all = chdtrc(np.linalg.matrix_rank(sample.x[:, trusted]), halves[0]) if trusted.any() else np.nan
+        table["p_adjusted"] = np.minimum(2 * np.append(own, of_all), 1)
     if patients is not None:
         table["variance"] = "robust"
     return table
@@ -161,7 +165,7 @@ def _holm(p: pd.Series) -> pd.Series:
 
 def _changing_terms(table: pd.DataFrame, changes: pd.Series) -> tuple[list[str], list[str]]:
     """Return the terms whose effects change with time, and the likeliest term, if there are several."""
-    terms = table[:-1].sort_values(["p", "chi_square"], ascending=[True, False])["term"]
+    terms = table[:-1].dropna().sort_values(["p", "chi_square"], ascending=[True, False])["term"]
     named = terms[changes[terms.index]].tolist()
     if named != [RISK_SCORE]:
         named = [name for name in named if name != RISK_SCORE]

@@ -63,7 +63,7 @@ TABLES = {
         "Are the hazards proportional?",
         "Score tests for an effect that changes with time. The test patients play no part.",
         Heading.ASSUMPTIONS,
-        additions={"p_adjusted": "The adjusted p allows for all the tests, and is blank for a level with few events."},
+        additions={"p_adjusted": "The adjusted p allows for all the tests, and leaves out the levels with few events."},
     ),
 }
 

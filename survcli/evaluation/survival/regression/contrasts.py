@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -88,7 +89,7 @@ class Contrasts:
     def _left_out(self) -> Flags:
         """Flag the columns of covariates that earlier ones determine wholly. As in R, the model is without them."""
         columns = self.design.columns
-        kept = {name for at in np.flatnonzero(~self.solution.aliased) for name in columns[at].variables}
+        kept = {name for column in compress(columns, ~self.solution.aliased) for name in column.variables}
         return np.array([not kept.issuperset(column.variables) for column in columns])
 
     @cached_property

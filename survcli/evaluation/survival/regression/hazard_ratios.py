@@ -153,7 +153,7 @@ def _settings(
         else:
             low, high = levels[other][0].against, levels[other][0].value
             choices[other] = dict.fromkeys([low, usual[other], high], everyone)
-    found = {}
+    found: dict[tuple[Value, ...], Setting] = {}
     for partners in interactions:
         if not any(partners < others for others in interactions):
             for values in product(*(choices[other] if other in partners else [usual[other]] for other in modifiers)):
