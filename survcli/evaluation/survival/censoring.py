@@ -159,13 +159,3 @@ def describe_censoring(predictions: pd.DataFrame, metrics: dict[str, Any], unit:
     summary = {"c_index": concordance, "left_out": dict(zip(map(time_key, times), left_out.tolist(), strict=True))}
     methods = narrative.censoring_methods(horizons.censoring.count)
     return Section(findings, scoring_methods=[methods], metrics={"censoring": summary})
-
-
-def check_censoring(predictions: pd.DataFrame, horizon: float) -> Section:
-    """Warn if the predicted risk also predicts who is censored before the horizon."""
-    censoring = censoring_until(outcome_of(predictions), horizon)
-    concordance = harrell_c(censoring, predictions["risk"].to_numpy(float))
-    if abs(concordance - 0.5) <= max(0.1, 1.1 / np.sqrt(censoring.event.sum())):
-        return Section()
-    side = "higher" if concordance > 0.5 else "lower"
-    return Section([caveat(f"Patients at {side} predicted risk were censored sooner.")])

@@ -17,13 +17,14 @@ from survcli.evaluation.narrative import development as narrative
 from survcli.evaluation.scoring import followed_times, metric_names, statistics
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.survival.censoring import COLUMN, CensoringModel, with_censoring
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
-from survcli.evaluation.survival.smooth_calibration import last_log_hazard
+from survcli.evaluation.survival.smooth_calibration import log_hazards_at, slope_of
 from survcli.findings import caveat, note
 from survcli.losses.cox import Cox
 from survcli.models.linear import LinearModel
-from survcli.stats.calibration import calibration_slope
+from survcli.stats.calibration import Slope
 from survcli.stats.cox import CoxRegression
 from survcli.training.estimable import aliased_terms, compared_rows, covariance_within
 from survcli.training.newton import DIVERGING_ERROR, Solution
@@ -56,14 +57,17 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
         curves = curve_columns(prediction, times) if cohort.entry is None else {}
         return pd.concat([observed, pd.DataFrame({"risk": prediction.risk, **curves})], axis=1)
 
-    original = predictions_of(model)
-    scored = followed_times(original)
-    apparent = _scores(original, scored, np.ones((len(cohort), 1), int))
+    censoring = CensoringModel.fit(cohort, times).columns(cohort.covariates)
+    original = with_censoring(predictions_of(model).assign(**censoring))
+    if COLUMN in original:  # every refit has the model's own censoring weights
+        observed[COLUMN] = original[COLUMN]
+    scored, slope = followed_times(original), slope_of(original)
+    apparent = _scores(original, scored, slope, np.ones((len(cohort), 1), int))
 
     optimism, risks, shrunk = [], [], 0
     for counts, refitted in _refitted(model, sample, cohort.units, refits or DEFAULT_REFITS, seed):
         rows = predictions_of(refitted)
-        scores = _scores(rows, scored, np.column_stack([counts, np.ones_like(counts)]))
+        scores = _scores(rows, scored, slope, np.column_stack([counts, np.ones_like(counts)]))
         shrunk += bool(refitted.shrunk_covariates)
         optimism.append(np.hstack([scores[name][..., 0] - scores[name][..., 1] for name in CORRECTED]))
         if len(scored):
@@ -85,12 +89,14 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
     return section + _instability(_risk_by(scored[-1], original), np.array(risks), scored[-1], settings.time_unit_)
 
 
-def _scores(rows: pd.DataFrame, times: Floats, counts: Indices) -> dict[str, Floats]:
+def _scores(rows: pd.DataFrame, times: Floats, slope: Slope, counts: Indices) -> dict[str, Floats]:
     """Return the metrics, [..., samples], of the samples that repeat each row by its `counts` [rows, samples]."""
-    outcome, predicted = outcome_of(rows), last_log_hazard(rows)
-    samples = [np.repeat(np.arange(len(rows)), each) for each in counts.T]
-    slopes = [calibration_slope(outcome[drawn], predicted[drawn], np.arange(len(drawn)))[0] for drawn in samples]
-    return statistics(rows, times)(counts.astype(float)) | {"calibration_slope": np.array(slopes)}
+    slopes = np.full(counts.shape[1], np.nan)
+    if not np.isnan(slope.value):
+        outcome, predicted = outcome_of(rows), log_hazards_at(rows, times[-1:])[:, 0]
+        samples = [np.repeat(np.arange(len(rows)), each) for each in counts.T]
+        slopes[:] = [slope.again(outcome[drawn], predicted[drawn], times[-1]) for drawn in samples]
+    return statistics(rows, times)(counts.astype(float)) | {"calibration_slope": slopes}
 
 
 def _refitted(

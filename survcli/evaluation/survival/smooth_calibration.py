@@ -68,13 +68,6 @@ def slope_of(predictions: pd.DataFrame) -> Slope:
     return last[0].slope(uses_later_events=True) if last else Slope()
 
 
-def last_log_hazard(predictions: pd.DataFrame) -> Floats:
-    times = times_of(predictions)
-    if "entry" in predictions or not len(times):
-        return np.zeros(len(predictions))
-    return log_hazards_at(predictions, times[-1:])[:, 0]
-
-
 def _calibrations(predictions: pd.DataFrame, times: Floats) -> list[Calibration]:
     if not len(times):
         return []
