@@ -81,9 +81,9 @@ class CensoringCurves:
     """These are Kaplan-Meier's curves of censoring in each group of the outcome's `censoring_risk`.
 
     A group is thin once few of it are left, or each stands for very many. It then shares its censorings with the
-    nearest group that lasts longer. But if its follow-up ends while most of it is free of events, as for the last
-    patients to enter a study, no weights can tell what became of them. Its curve falls to 0, and later horizons leave
-    it out.
+    nearest group that lasts longer. But if its follow-up ends abruptly, as for the last patients to enter a study, or
+    while most of it is free of events, no weights can tell what became of them. Its curve then falls to 0, and later
+    horizons leave it out.
     """
 
     def __init__(self, outcome: Outcome, horizons: Floats) -> None:
@@ -164,7 +164,9 @@ class CensoringCurves:
         for group in np.flatnonzero(thin_at < stop):
             step = thin_at[group]
             free = (censored + staying)[step, group] / totals[group] / (chance[step - 1, group] if step else 1)
-            if group != lasting and free > 0.5 and left[-1, group] + 1 <= LEAST_CHANCE * free * sizes[group]:
+            is_mostly_unknown = free > 0.5 and left[-1, group] + 1 <= LEAST_CHANCE * free * sizes[group]
+            was_closed = left[-1, group] < FEWEST_LEFT and _ends_abruptly(outcome[self.groups == group])
+            if group != lasting and (is_mostly_unknown or was_closed):
                 self.last_step[group] = step
         pools, can_be_joined = self.pools[0], self.last_step == len(self.times)
         for group in np.argsort(thin_at, kind="stable"):
@@ -172,6 +174,12 @@ class CensoringCurves:
                 can_be_joined[group] = False
                 nearest = min(np.flatnonzero(can_be_joined), key=lambda other: abs(other - group))
                 self.pools[thin_at[group]] = pools = np.where(pools == group, nearest, pools)
+
+
+def _ends_abruptly(outcome: Outcome) -> bool:
+    """Return whether many censorings fall in the later half of the follow-up. Dropping out leaves few so late."""
+    censored = outcome.time[~outcome.any_event]
+    return bool((censored > outcome.time.max() / 2).sum() >= max(FEW_AT_RISK, len(censored) / 3))
 
 
 def _in_cells(values: Floats, cells: Indices) -> Floats:
