@@ -22,6 +22,8 @@ LEVEL = 0.005  # of the test that censoring follows any of the terms
 CENSORINGS_PER_TERM = 10
 MOST_TERMS = 20
 MOST_GROUPS = 12
+NARROWEST_GROUP = 0.35  # in the log hazard of censoring; finer groups would add more noise than they remove bias
+FAR_SOONER = np.log(5)  # than the group that lasts longest, for a group to be left out
 MOST_STEPS = 1000  # of each group's curve
 FEWEST_LEFT = 5  # in a group that has a curve of its own
 LEAST_CHANCE = 0.04  # of being uncensored, in such a group
@@ -161,12 +163,13 @@ class CensoringCurves:
         thin_at = ((left >= FEWEST_LEFT) & (chance >= LEAST_CHANCE)).sum(0)
         totals, sizes = sum_by(self.groups, outcome.weights, self.count), np.bincount(self.groups)
         lasting = int(np.argmax(thin_at))
-        for group in np.flatnonzero(thin_at < stop):
+        risks = np.bincount(self.groups, outcome.censoring_risk) / sizes
+        for group in np.flatnonzero((thin_at < stop) & (risks > risks[lasting] + FAR_SOONER)):
             step = thin_at[group]
             free = (censored + staying)[step, group] / totals[group] / (chance[step - 1, group] if step else 1)
             is_mostly_unknown = free > 0.5 and left[-1, group] + 1 <= LEAST_CHANCE * free * sizes[group]
             was_closed = left[-1, group] < FEWEST_LEFT and _ends_abruptly(outcome[self.groups == group])
-            if group != lasting and (is_mostly_unknown or was_closed):
+            if is_mostly_unknown or was_closed:
                 self.last_step[group] = step
         pools, can_be_joined = self.pools[0], self.last_step == len(self.times)
         for group in np.argsort(thin_at, kind="stable"):
@@ -190,7 +193,8 @@ def _in_cells(values: Floats, cells: Indices) -> Floats:
 def _groups(censoring_risk: Floats) -> Indices:
     """Number the groups of similar risks, from the lowest. They are those of k-means, which cuts at gaps."""
     ordered = np.sort(censoring_risk)
-    count, totals = int(np.clip(np.sqrt(len(ordered)) / 3, 2, MOST_GROUPS)), running_total(ordered)
+    span, totals = np.ptp(np.quantile(ordered, [0.01, 0.99])), running_total(ordered)
+    count = int(np.clip(min(np.sqrt(len(ordered)) / 3, span / NARROWEST_GROUP), 2, MOST_GROUPS))
     means = np.unique(np.quantile(ordered, np.linspace(0.01, 0.99, count)))
     if len(means) == 1:
         means = ordered[[0, -1]]
