@@ -147,7 +147,7 @@ def test_a_run_stores_its_weights_and_another_cohort_gets_its_own():
     rows = pd.read_csv(run.folder / "predictions.csv")
     assert rows["censoring_risk"].notna().all()
     assert Claim.DEPENDENT_CENSORING in describe_censoring(rows, {"uno_c": np.nan}, None).claims
-    assert "Harrell's C has no such weights" in run.conclusion
+    assert "the plain concordance cannot" in run.conclusion
     for again in (api.evaluate(run), api.evaluate(run.folder / "predictions.csv", settings=list(QUICK[:3]))):
         for name in ("uno_c", "auc", "brier", "observed_expected"):
             assert again.metrics["test"][name] == approx(run.metrics["test"][name])

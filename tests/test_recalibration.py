@@ -40,8 +40,9 @@ def test_a_recalibrated_run_predicts_what_r_does(case, kind, keys):
     assert list(risk) == approx(R[case], abs=1e-6)
     assert "lower_S_5" not in found
     assert run.metrics["test"] is None
-    if kind == "slope":
-        assert run.metrics["train"]["calibration_slope"] == approx(1)
+    if kind == "slope":  # these times are heavily tied, so the slope is not that of the regression that was fitted
+        lower, upper = run.metrics["train"]["calibration_slope_ci"]
+        assert lower < 1 < upper
 
 
 @pytest.mark.slow

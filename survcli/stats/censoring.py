@@ -16,14 +16,14 @@ from survcli.outcomes import Outcome
 from survcli.stats.cox import CoxRegression
 from survcli.stats.incidence import FEW_AT_RISK
 from survcli.stats.risk_sets import RiskSets
-from survcli.stats.sums import count_up_to, ratio, running_total, sum_by
+from survcli.stats.sums import count_up_to, ratio, running_total
 
 LEVEL = 0.005  # of the test that censoring follows any of the terms
 CENSORINGS_PER_TERM = 10
 MOST_TERMS = 20
 MOST_GROUPS = 12
 NARROWEST_GROUP = 0.35  # in the log hazard of censoring; finer groups would add more noise than they remove bias
-FAR_SOONER = np.log(5)  # than the group that lasts longest, for a group to be left out
+FAR_SOONER = 5  # times the censoring of the group that lasts longest, for a group to be left out
 MOST_STEPS = 1000  # of each group's curve
 FEWEST_LEFT = 5  # in a group that has a curve of its own
 LEAST_CHANCE = 0.04  # of being uncensored, in such a group
@@ -110,7 +110,7 @@ class CensoringCurves:
         self.last_step = np.full(self.count, len(self.times))  # after which each group's curve is 0
         self.pools = {0: np.arange(self.count)}  # from each of these steps on, the group that each group has joined
         if self.count > 1:
-            self._pool_thin_groups(outcome)
+            self._handle_thin_groups(outcome)
 
     def fit(self, weights: Floats) -> Floats:
         """Return the curves of the samples with these weights, [steps + 1, groups, resamples]."""
@@ -153,7 +153,8 @@ class CensoringCurves:
     def _by_step(self, sums: Floats) -> Floats:
         return sums.reshape(len(self.times) + 1, self.count, -1)
 
-    def _pool_thin_groups(self, outcome: Outcome) -> None:
+    def _handle_thin_groups(self, outcome: Outcome) -> None:
+        """Decide which groups end before the last horizon, and which join a neighbour."""
         stop, weights = self.horizon_step.max(), outcome.weights[:, None]
         if not stop:
             return
@@ -161,15 +162,17 @@ class CensoringCurves:
         censored, staying = (each[:stop, :, 0] for each in self._counts(weights))
         chance = np.cumprod(1 - ratio(censored, censored + staying, otherwise=0), axis=0)
         thin_at = ((left >= FEWEST_LEFT) & (chance >= LEAST_CHANCE)).sum(0)
-        totals, sizes = sum_by(self.groups, outcome.weights, self.count), np.bincount(self.groups)
-        lasting = int(np.argmax(thin_at))
+        lasting, sizes = int(np.argmax(thin_at)), np.bincount(self.groups)
         risks = np.bincount(self.groups, outcome.censoring_risk) / sizes
-        for group in np.flatnonzero((thin_at < stop) & (risks > risks[lasting] + FAR_SOONER)):
-            step = thin_at[group]
-            free = (censored + staying)[step, group] / totals[group] / (chance[step - 1, group] if step else 1)
-            is_mostly_unknown = free > 0.5 and left[-1, group] + 1 <= LEAST_CHANCE * free * sizes[group]
-            was_closed = left[-1, group] < FEWEST_LEFT and _ends_abruptly(outcome[self.groups == group])
-            if is_mostly_unknown or was_closed:
+        for group in np.flatnonzero(thin_at < stop):
+            step, own = thin_at[group], outcome[self.groups == group]
+            # A group can be thin merely because few of any group last so long.
+            is_far_sooner = risks[group] > risks[lasting] + np.log(FAR_SOONER)
+            if not is_far_sooner and chance[step, group] * FAR_SOONER >= chance[step, lasting]:
+                continue
+            free = (censored + staying)[step, group] / own.weights.sum() / (chance[step - 1, group] if step else 1)
+            is_mostly_unknown = free > 0.5 and left[-1, group] + 1 <= LEAST_CHANCE * free * len(own)
+            if is_mostly_unknown or (left[-1, group] < FEWEST_LEFT and _ends_abruptly(own)):
                 self.last_step[group] = step
         pools, can_be_joined = self.pools[0], self.last_step == len(self.times)
         for group in np.argsort(thin_at, kind="stable"):

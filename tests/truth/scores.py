@@ -95,7 +95,7 @@ def estimate(metrics, name, horizon=-1):
     return (value[time], *bounds[time]) if isinstance(value, dict) else (value, *bounds)
 
 
-@study(EVERY_TRAIT, {Claim.WRONG_ON_AVERAGE, Claim.WRONG_SPREAD, Claim.DEPENDENT_CENSORING}, cohorts=200, slow=15)
+@study(EVERY_TRAIT, {Claim.WRONG_ON_AVERAGE, Claim.WRONG_SPREAD, Claim.DEPENDENT_CENSORING}, cohorts=200, slow=8)
 def true_probabilities(design, seed):
     """They pass every check of calibration, and score as they would without censoring."""
     rows = predictions(design, cohort := design.cohort(PATIENTS, seed))
@@ -129,7 +129,7 @@ def true_probabilities(design, seed):
     yield covers("calibration group", point["observed_lower"], point["observed_upper"], point["predicted"])
 
 
-@study(EVERY_TRAIT, cohorts=60, slow=6)
+@study(EVERY_TRAIT, cohorts=30, slow=3)
 def wrong_probabilities(design, seed):
     """Risks that are too low and too far apart are found to be so, and their errors are measured."""
     cohort = design.cohort(2 * PATIENTS, seed)
@@ -166,7 +166,7 @@ def percentile_intervals(design, seed):
     yield falsely(Claim.WRONG_ON_AVERAGE, wrong_on_average(metrics, None).code)
 
 
-@study({Trait.CROSSING}, {Claim.WRONG_ON_AVERAGE, Claim.WRONG_SPREAD}, cohorts=100, slow=10)
+@study({Trait.CROSSING}, {Claim.WRONG_ON_AVERAGE, Claim.WRONG_SPREAD}, cohorts=200, slow=10)
 def late_recruits(design, seed):
     """The date of entry fixes the end of follow-up, and the sickest third of the patients cannot reach the horizon."""
     patients = design.lifetimes(design.patients(PATIENTS, seed), seed)

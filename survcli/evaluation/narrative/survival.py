@@ -23,12 +23,11 @@ def scoring_methods(predictions: pd.DataFrame, times: Floats, settings: Evaluati
     if "stratum" in predictions:
         text += " within strata"
     if len(times):
-        curve = "Kaplan-Meier" if estimand.causes is None else "Aalen-Johansen"
         controls = "" if estimand.causes is None else " (competing events being controls)"
         text += (
             f" and by the cumulative/dynamic AUC{controls} at {durations(times, settings.time_unit_)}, "
-            f"accuracy by the Brier score at those times and its trapezoidal mean, and calibration against {curve} "
-            "estimates, with inverse-probability-of-censoring weights"
+            "accuracy by the Brier score at those times and its trapezoidal mean, and calibration by observed over "
+            "expected risk, with inverse-probability-of-censoring weights"
         )
     if estimand.first_entry is not None and "expected_events" in predictions:
         text += ", and calibration by observed over expected events"

@@ -90,16 +90,15 @@ def _ratio(value: float, bounds: Sequence[float]) -> str:
     return interval(value, bounds[0], bounds[1], digits=2, against=1)
 
 
-def dependent_censoring(concordance: float, metrics: dict[str, Any], has_competing: bool) -> str:
+def dependent_censoring(metrics: dict[str, Any], has_competing: bool) -> str:
     text = (
-        f"Some kinds of patient were censored sooner than others (a concordance of {concordance:.2f} for censoring), "
-        "so the censoring weights allow for that. "
+        "Some kinds of patient were censored sooner than others. The scores at each horizon allow for that, but the "
+        "plain concordance cannot"
     )
-    plain, weighted = ("Wolbers's C", "its weighted form") if has_competing else ("Harrell's C", "Uno's C")
-    text += f"{plain} has no such weights, and depends on who was followed"
     if np.isnan(metrics["uno_c"]):
         return text + "."
-    return f"{text}; {weighted} is {interval(metrics['uno_c'], *metrics['uno_c_ci'])}."
+    name = "its censoring-weighted form" if has_competing else "Uno's C, which does,"
+    return f"{text}; {name} is {interval(metrics['uno_c'], *metrics['uno_c_ci'])}."
 
 
 def unfollowed(times: Floats, left_out: Indices, patients: int, unit: str | None) -> str:
@@ -115,9 +114,10 @@ def unfollowed(times: Floats, left_out: Indices, patients: int, unit: str | None
 
 def censoring_methods(groups: int) -> str:
     return (
-        "Censoring was found to depend on the patients' covariates or predicted risks, by score tests. A Cox "
+        "Score tests showed that censoring depended on the patients' covariates or predicted risks. A Cox "
         f"regression of censoring divided the patients into {groups} groups, and the censoring weights came from each "
-        "group's Kaplan-Meier curve. A group with few patients left was pooled with its neighbour."
+        "group's Kaplan-Meier curve. A group with few patients left was pooled with its neighbour. The plain "
+        "concordance has no such weights, and so depends on who was followed."
     )
 
 

@@ -113,7 +113,8 @@ def sharing_censoring(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
         column = known[0] if all(np.array_equal(each, known[0]) for each in known) else np.mean(known, 0)
         return [rows.assign(**{COLUMN: column}) for rows in tables]
     times = np.concatenate([followed_times(rows) for rows in tables])
-    if not len(times):
+    # A model has seen its training patients' events, so its risks there would seem to foretell censoring.
+    if not len(times) or ("split" in tables[0] and (tables[0]["split"] == "train").all()):
         return tables
     markers = pd.DataFrame(np.column_stack([_markers(rows) for rows in tables])).rename(columns=str)
     if "stratum" in tables[0]:
@@ -154,7 +155,7 @@ def describe_censoring(predictions: pd.DataFrame, metrics: dict[str, Any], unit:
     left_out = (~horizons.counts).sum(0)
     findings = [caveat(narrative.unfollowed(times, left_out, len(outcome), unit))]
     if concordance > 0.5 + SMALLEST_DEPARTURE:
-        text = narrative.dependent_censoring(concordance, metrics, outcome.competing is not None)
+        text = narrative.dependent_censoring(metrics, outcome.competing is not None)
         findings.insert(0, caveat(text, Claim.DEPENDENT_CENSORING))
     summary = {"c_index": concordance, "left_out": dict(zip(map(time_key, times), left_out.tolist(), strict=True))}
     methods = narrative.censoring_methods(horizons.censoring.count)

@@ -17,7 +17,7 @@ from survcli.evaluation.narrative import development as narrative
 from survcli.evaluation.scoring import followed_times, metric_names, statistics
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.censoring import COLUMN, CensoringModel, with_censoring
+from survcli.evaluation.survival.censoring import CensoringModel
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.smooth_calibration import log_hazards_at, slope_of
@@ -48,6 +48,7 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
     if refits is None and sample.x.size > MAX_CELLS:
         return Section([note(narrative.TOO_LARGE)])
     observed = pd.DataFrame({"id": cohort.ids, **outcome_columns(sample.outcome)})
+    observed = observed.assign(**CensoringModel.fit(cohort, times).columns(cohort.covariates))
     if cohort.strata is not None:
         observed["stratum"] = cohort.outcome.strata
     strata = model.inputs.strata_of(cohort.covariates)
@@ -57,10 +58,7 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
         curves = curve_columns(prediction, times) if cohort.entry is None else {}
         return pd.concat([observed, pd.DataFrame({"risk": prediction.risk, **curves})], axis=1)
 
-    censoring = CensoringModel.fit(cohort, times).columns(cohort.covariates)
-    original = with_censoring(predictions_of(model).assign(**censoring))
-    if COLUMN in original:  # every refit has the model's own censoring weights
-        observed[COLUMN] = original[COLUMN]
+    original = predictions_of(model)
     scored, slope = followed_times(original), slope_of(original)
     apparent = _scores(original, scored, slope, np.ones((len(cohort), 1), int))
 
