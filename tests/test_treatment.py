@@ -80,6 +80,14 @@ def test_predict_and_evaluate_repeat_the_runs_recommendations():
     survcli("evaluate", "run", "--out", "again")
     assert read_json("again/metrics.json")["treatment"] == read_json("run/metrics.json")["treatment"]
 
+    other, favourite = study(interaction=1.0, seed=1, patients=300), own["recommended"].mode()[0]
+    for name, rows in {"every_arm": other, "two_arms": other[other["arm"] != favourite]}.items():
+        saved(rows, "other.csv")
+        survcli("evaluate", "run", "--data", "other.csv", "--out", name)
+        assert pd.read_csv(f"{name}/tables/balance.csv")["covariate"].tolist() == ["age", "noise"]
+    assert read_json("every_arm/metrics.json")["treatment"]["without_overlap"] < 0.05
+    assert read_json("two_arms/metrics.json")["treatment"]["without_overlap"] == 1
+
 
 def test_a_treatment_is_never_imputed_and_needs_two_arms():
     frame = clean().assign(arm=np.resize(["0", "1", "1", ""], 200))
@@ -121,6 +129,18 @@ def test_arms_that_do_not_overlap_get_no_verdict_and_no_figures():
     assert "the arms do not overlap" in results.conclusion
     assert results.tables["policy"][["rmst", "gain"]].isna().all(axis=None)
     assert np.isnan(results.metrics["treatment"]["log_rank"]["p"])
+
+
+def test_a_useless_arm_that_the_sickest_leave_first_does_not_look_better():
+    rng = np.random.default_rng(0)
+    age, arm = rng.standard_normal(6000), rng.integers(2, size=6000)
+    failure, leaving = rng.exponential(np.exp(-0.8 * age)), rng.exponential(np.exp(1 - 1.2 * arm * age)).clip(max=3)
+    frame = pd.DataFrame(
+        {"time": np.minimum(failure, leaving), "event": 1 * (failure < leaving), "age": age, "arm": arm}
+    )
+    found = analysed(frame, "model=linear", "split=none", "evaluation.resamples=20").metrics["treatment"]
+    assert found["rmst_by_arm"]["1"] == approx(found["rmst_by_arm"]["0"], abs=0.04)
+    assert np.isnan(found["log_rank"]["p"])
 
 
 def test_poor_overlap_qualifies_the_verdict():

@@ -63,9 +63,9 @@ def evaluate_fits(
     rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(places, kind="stable")]  # the cohort's order
 
     balance = Section()
-    if "recommended" in rows:
+    if model.inputs.treatment:
         *_, scored = split_up(rows).values()
-        columns, balance = adjust(scored, prepared.cohort[places[scored.index]])
+        columns, balance = adjust(scored, prepared.cohort[places[scored.index]], model.inputs.treatment)
         rows = rows.join(columns)
     by_split |= split_up(rows)
     training = fingerprints(model, prepared.cohort[prepared.roles != TEST])
@@ -92,7 +92,7 @@ def evaluate_fits(
 def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, settings: Evaluation) -> Results:
     """Validate a model externally: the whole cohort is `test`, and nothing is fitted to it."""
     predictions, overlap = predict_external(predictor, training, cohort)
-    columns, balance = adjust(predictions, cohort)
+    columns, balance = adjust(predictions, cohort, predictor.model.inputs.treatment)
     predictions = predictions.join(columns)
     scores = predictor.score({"test": predictions}, settings)
     results = Results(predictions=predictions, methods=[narrative.APPLIED_UNCHANGED]).made_by(EXTERNAL)

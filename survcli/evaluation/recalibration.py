@@ -50,7 +50,7 @@ def recalibrate(
     updated = SurvivalPredictor.fit(model, cohort, times if len(times) else np.array([end]), settings)
     updated = replace(updated, intervals=Intervals(why_none=narrative.NO_INTERVALS))
     rows = rows_of(updated, cohort, "train")
-    columns, balance = adjust(rows, cohort)
+    columns, balance = adjust(rows, cohort, model.inputs.treatment)
     rows = rows.join(columns)
     scored = updated.score({"train": rows}, settings)
     unchanged = predictor.score({"test": before}, settings.replace(subgroups=(), comparator=None)).metrics["test"]

@@ -135,7 +135,7 @@ def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, stud
     """Return the model's row of the paper's recommender table, and the evaluation of its treatment policy."""
     rows = SurvivalPredictor.fit(model, study.partition.train, study.times, study.evaluation).rows(test, "test")
     rows = rows.assign(**CensoringModel.fit(test, study.times).columns(test.covariates))
-    found = evaluate_policy(rows.join(adjust(rows, test)[0]), "test", study.evaluation)
+    found = evaluate_policy(rows.join(adjust(rows, test, test.treatment)[0]), "test", study.evaluation)
     groups = pd.Categorical.from_codes(1 * (rows["treatment"] != rows["recommended"]), GROUPS)
     table, _, log_rank = survival_by_group(test.outcome, groups)  # without weights, as in the paper
     medians = table.set_index("group")["median_survival"]

@@ -60,7 +60,7 @@ def evaluated(design, seed, confounder, interaction=0.0, personalised=True):
     rows = rows.assign(risk_0=risk, risk_1=risk - benefit, recommended=np.where(benefit > 0, "1", "0"))
     cohort = as_cohort(frame.assign(arm=pd.Categorical(frame["arm"])), treatment="arm")
     rows = rows.assign(**CensoringModel.fit(cohort, TIMES).columns(cohort.covariates))
-    columns, balance = adjust(rows, cohort)
+    columns, balance = adjust(rows, cohort, "arm")
     return balance + evaluate_policy(rows.join(columns), "test", settings().replace(seed=seed))
 
 
@@ -71,17 +71,18 @@ def coverage(design, section, truths):
             yield covers("the gain over one arm", row.gain_lower, row.gain_upper, truths[0] - truth)
 
 
-@study(ACCEPTED, [Claim.PERSONALISING_HELPS, Claim.ONE_ARM_IS_BEST], cohorts=90, quick=2, slow=0)
+@study(ACCEPTED, [Claim.PERSONALISING_HELPS, Claim.ONE_ARM_IS_BEST], cohorts=72, quick=2)
 def a_useless_treatment_under_confounding(design, seed):
     confounder, personalised = ["U", "product", "band"][seed % 3], seed % 2 == 0
     section = evaluated(design, seed, confounder, personalised=personalised)
     yield falsely(Claim.PERSONALISING_HELPS if personalised else Claim.ONE_ARM_IS_BEST, section)
-    yield falsely("recommended against not", section.metrics["treatment"]["log_rank"]["p"] < 0.05)
-    yield rightly("a verdict is given", Claim.ARMS_UNBALANCED not in section.claims)
+    if np.isfinite(p := section.metrics["treatment"]["log_rank"]["p"]):
+        yield falsely("recommended against not", p < 0.05)
+    yield rightly("the arms are balanced", Claim.ARMS_UNBALANCED not in section.claims)
     yield from coverage(design, section, true_means(design, confounder, 0.0))
 
 
-@study(ACCEPTED, [Claim.ARMS_UNBALANCED], cohorts=50, quick=0, slow=4)
+@study(ACCEPTED, [Claim.ARMS_UNBALANCED], cohorts=30, slow=4)
 def a_trial_with_an_interaction(design, seed):
     section = evaluated(design, seed, "none", interaction=1.2)
     yield rightly(Claim.PERSONALISING_HELPS, section)

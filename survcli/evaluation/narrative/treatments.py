@@ -19,6 +19,10 @@ TOO_FEW_TO_COMPARE = "There are too few test patients in an arm to show a gain f
 STILL_CONFOUNDED = (
     "There is no verdict on the recommendations: even after weighting, the arms' patients clearly differ in prognosis."
 )
+NO_LOG_RANK = (
+    "The patients who did and did not get their recommended arm have no log-rank test, because censoring depends on "
+    "the covariates. That may bias their curves too. The table of policies allows for it."
+)
 NOT_ADJUSTED = (
     "This run adjusted its treatment tables by a linear model, which can leave them confounded. To adjust them "
     "flexibly, train again."

@@ -98,12 +98,15 @@ def is_adjusted(rows: pd.DataFrame) -> bool:
     return set(_columns(_arms(rows)[0], "rmst")) <= set(rows)
 
 
-def adjust(rows: pd.DataFrame, patients: Cohort) -> tuple[pd.DataFrame, Section]:
-    """Return the columns to add to these `patients`' rows, and the table of their covariates' balance."""
-    if "recommended" not in rows:
+def adjust(rows: pd.DataFrame, patients: Cohort, treatment: str | None) -> tuple[pd.DataFrame, Section]:
+    """Return the columns to add to these `patients`' rows, and the table of their covariates' balance.
+
+    `treatment` names the model's column of arms. Without one, there is nothing to adjust.
+    """
+    if treatment is None:
         return rows[[]], Section()
     # The model's risk stands for any large block of columns, such as genes.
-    covariates = without_blocks(patients, large_blocks(patients)).covariates.drop(columns=patients.treatment)
+    covariates = without_blocks(patients, large_blocks(patients)).covariates.drop(columns=treatment)
     encoder = Encoder(variables=usable_variables(covariates, Remarks()))
     x = encoder.transform(covariates).clip(-FARTHEST, FARTHEST)
     found = _cross_fitted(rows, x, by_folds(patients, FOLDS, seed=0))

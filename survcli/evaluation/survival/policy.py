@@ -53,6 +53,8 @@ def evaluate_policy(predictions: pd.DataFrame, role: str, settings: Evaluation) 
     is_confounded = found.imbalance(found.expected.mean(1, keepdims=True), found.weights)[1].any()
     verdict = _verdict(table, role, tau, is_confounded)
     inflation = INFLATION if is_learned else 1
+    if _is_censored_by_covariates(predictions):
+        inflation, verdict = np.nan, [*verdict, note(narrative.NO_LOG_RANK)]
     groups, curves, test = _by_agreement(predictions, found, recommended, inflation if has_value[0] else np.nan)
     best = table[1:].sort_values("rmst", na_position="first").iloc[-1]
     summary = {
@@ -134,6 +136,11 @@ def _verdict(table: pd.DataFrame, role: str, tau: float, is_confounded: bool) ->
     # Where there is no gain, the sentence names the arm that stands in its way.
     findings.append(narrative.policy_gain(rivals.loc[rivals["gain_lower"].idxmin()], gains, is_everyones.any(), tau))
     return [*findings, caveat(narrative.poor_overlap(rarest) if rarest["without_overlap"] > POOR_OVERLAP else "")]
+
+
+def _is_censored_by_covariates(predictions: pd.DataFrame) -> bool:
+    """Return whether censoring depends on more than the arm. If the sick leave one arm first, a log-rank test fails."""
+    return "censoring_risk" in predictions and predictions.groupby("treatment")["censoring_risk"].nunique().max() > 1
 
 
 def _by_agreement(
