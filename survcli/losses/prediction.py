@@ -60,6 +60,10 @@ class Prediction(ABC):
         """Return the prediction for patients who are known to be free of events at their `entry`."""
         raise InputError(NO_ENTRY)
 
+    def from_start(self) -> Self:
+        """Return the prediction that `after` was applied to."""
+        return self
+
     def expected_events(self, outcome: Outcome) -> Floats:
         """Return each row's cumulative hazard of the event of interest, over the time that it is at risk."""
         raise InputError(NO_ENTRY)
@@ -80,6 +84,9 @@ class LossPrediction(Prediction):
 
     def after(self, entry: Floats) -> Self:
         return replace(self, entry=entry)
+
+    def from_start(self) -> Self:
+        return replace(self, entry=None)
 
     def survival(self, times: Floats) -> Floats:
         return self._survival(times[None])

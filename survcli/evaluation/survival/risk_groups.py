@@ -1,7 +1,7 @@
 """This cuts predicted risks into groups."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ from survcli.evaluation.narrative import risk_groups as narrative
 from survcli.evaluation.section import Section
 from survcli.evaluation.survival.groups import GRAY, survival_by_group, unstable_groups, without_small_groups
 from survcli.findings import note
-from survcli.losses.prediction import LossPrediction, Prediction
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
 from survcli.stats.cross_validation import INFLATION
@@ -22,6 +21,9 @@ from survcli.stats.horizons import followed
 from survcli.stats.incidence import FEW_AT_RISK
 from survcli.stats.patients import patient_shares
 from survcli.stats.sums import lower_quantiles
+
+if TYPE_CHECKING:  # importing it loads torch, which scoring a file of predictions does not need
+    from survcli.losses.prediction import Prediction
 
 ROUNDING = 1e-9
 GROUP_NAMES = {1: ["low"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
@@ -40,7 +42,7 @@ class RiskCuts(Settings):
 
     @classmethod
     def of_cohort(
-        cls, prediction: Prediction, outcome: Outcome, patients: Indices, times: Floats, groups: int
+        cls, prediction: "Prediction", outcome: Outcome, patients: Indices, times: Floats, groups: int
     ) -> "RiskCuts":
         """Cut all strata together, with the probability at the last of the `times` that enough patients reach."""
         has_strata, outcome, risk = outcome.strata is not None, replace(outcome, strata=None), prediction.risk
@@ -61,7 +63,7 @@ class RiskCuts(Settings):
         complete = {name: cuts for name, cuts in own.items() if len(cuts) == groups - 1}
         return cls(pooled=_cuts(risk, shares, groups), strata=complete)
 
-    def groups_of(self, prediction: Prediction, strata: pd.Categorical | None) -> np.ndarray:
+    def groups_of(self, prediction: "Prediction", strata: pd.Categorical | None) -> np.ndarray:
         return self.groups(prediction.risk if self.time is None else _probability(prediction, self.time), strata)
 
     def groups(self, risk: Floats, strata: pd.Categorical | None) -> np.ndarray:
@@ -88,11 +90,9 @@ def score_misleads(risk: Floats, probability: Floats, groups: int, has_strata: b
     return bool((gaps(by_score) < gaps(np.sort(probability)) / 2 - ROUNDING).any())
 
 
-def _probability(prediction: Prediction, time: float) -> Floats:
+def _probability(prediction: "Prediction", time: float) -> Floats:
     """Return each row's probability of the event from one common start, so that entering late lowers no risk."""
-    if isinstance(prediction, LossPrediction):
-        prediction = replace(prediction, entry=None)
-    return prediction.incidence(np.array([time]))[0, :, 0]
+    return prediction.from_start().incidence(np.array([time]))[0, :, 0]
 
 
 def _cuts(risk: Floats, weights: Floats | None, groups: int) -> list[float]:
