@@ -100,9 +100,8 @@ def test_the_tables_of_keys_are_complete():
     assert keys_of(Tracking) == ["enabled", "experiment", "upload_patient_rows"]  # test_tracking.py has each
 
 
-@pytest.mark.parametrize(
-    "kind", [kind if kind is Kind.AGAIN else pytest.param(kind, marks=pytest.mark.slow) for kind in Kind]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", Kind)
 def test_each_key_of_evaluate_changes_its_tables_or_is_refused(runs, kind, monkeypatch):
     monkeypatch.chdir(runs)
     without_pictures(monkeypatch)

@@ -40,6 +40,7 @@ def test_it_gives_the_report_that_training_with_its_keys_gives(strata):
         pd.testing.assert_frame_equal(found.tables[name], table)
 
 
+@pytest.mark.slow
 def test_folds_keep_enough_for_the_sample_size_but_not_for_other_risk_groups():
     survcli("train", *saved(cohort()), "model=linear", "split=kfold", "split.folds=2", *QUICK, KEYS[-1], "--out", "run")
     assert "Train with evaluation.risk_groups=2" in refused("evaluate", "run", KEYS[0])
