@@ -11,6 +11,7 @@ import pytest
 from pytest import approx
 
 import survcli
+from survcli.data.table.read.files import read_frame
 from survcli.errors import InputError
 from tests.support import CASES, QUICK, ROOT, clean, prepared, saved, table
 
@@ -123,3 +124,83 @@ def test_labels_in_other_encodings(encoding, words):
     frame.to_csv("export.csv", index=False, encoding=encoding)
     cohort = prepared(*table("export.csv")).cohort
     assert {cohort.covariates.columns[0], *levels(cohort, "sex")} == set(words)
+
+
+def cells(file, name, **options):
+    return read_frame(file, [], **options).text(name).to_pylist()
+
+
+def test_stata_dates_are_dates_in_any_display_format():
+    first, second = (prepared(*table(TYPED / f"date_format{end}.dta", "days", "died")).cohort for end in ("", "_plain"))
+    assert first.covariates.equals(second.covariates)
+    assert "ct_scan" not in first.covariates
+
+
+@pytest.mark.parametrize(
+    ("suffix", "display", "number", "shown"),
+    [
+        ("dta", "%tdDD/NN/CCYY", 20305, "2015-08-05"),
+        ("dta", "%tC", 20305 * 864e5 + 36e5, "2015-08-05 01:00:00"),
+        ("dta", "%tm", 12 * 56, "2016-01-01"),
+        ("dta", "%9.0g", 20305, "20305"),
+        ("xpt", "WORDDATE18.", 20305, "2015-08-05"),
+        ("xpt", "MONYY7.", 20305, "2015-08-05"),
+        ("xpt", "EURDFDD10.", 20305, "2015-08-05"),
+        ("xpt", "DATETIME20.", 20305 * 86400, "2015-08-05"),
+        ("xpt", "TIME8.", 36 * 3600, "1.5"),
+        ("xpt", "DOLLAR8.", 20305, "20305"),
+        ("sav", "EDATE10", 13_658_112_000, "2015-08-05"),
+        ("sav", "DTIME11", 36 * 3600, "1.5"),
+    ],
+)
+def test_a_display_format_says_what_a_number_is(suffix, display, number, shown):
+    write = {"dta": pyreadstat.write_dta, "xpt": pyreadstat.write_xport, "sav": pyreadstat.write_sav}[suffix]
+    write(pd.DataFrame({"x": [number, np.nan], "y": [1.0, 2.0]}), f"x.{suffix}", variable_format={"x": display})
+    assert cells(f"x.{suffix}", "x") == [shown, ""]
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "first"),
+    [
+        ("addNA", "g", ["a", "", "a"]),
+        ("cp1252", "site", ["Zürich", "Bern"]),
+        ("haven", "gi", ["", "m", "f"]),
+        ("haven", "gc", ["F"]),
+        ("infdate", "dx", ["2012-03-01", "2012-03-02", ""]),
+        ("int64", "mrn", ["3000010001", "3000010002"]),
+        ("named_lookup", "site", ["North", "South"]),
+        ("scale", "age_z", ["-0.8067412438206213"]),
+        ("surv", "y.time", ["460", "79"]),
+        ("tz", "dxct", ["2012-03-01", "2012-03-02"]),
+    ],
+)
+def test_the_classes_of_r(file, name, first):
+    assert cells(TYPED / f"{file}.rds", name)[: len(first)] == first
+
+
+def test_a_statistical_file_is_read_in_the_encoding_given():
+    with pytest.raises(InputError, match=r"data\.encoding=cp1252"):
+        cells(TYPED / "latin1.xpt", "SITE")
+    assert cells(TYPED / "latin1.xpt", "SITE", encoding="cp1252")[1] == "München"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_date_with_a_time_zone_stays_on_its_day(suffix):
+    days, start = clean()["time"].round(), pd.Timestamp("2012-03-01") + pd.to_timedelta(clean().index, "D")
+    end = (start + pd.to_timedelta(days, "D")).dt.tz_localize("Europe/Berlin")
+    frame = clean().drop(columns="time").assign(start=start, end=end)
+    getattr(frame, f"to_{suffix}")(f"cohort.{suffix}", index=False)
+    assert prepared(*table(f"cohort.{suffix}", "end"), "data.start=start").cohort.time.tolist() == days.tolist()
+
+
+def test_a_strict_workbook_is_refused_by_name():
+    clean().to_excel("plain.xlsx", index=False)
+    usual, strict = b"http://schemas.openxmlformats.org/", b"http://purl.oclc.org/ooxml/"
+    with zipfile.ZipFile("plain.xlsx") as plain, zipfile.ZipFile("strict.xlsx", "w") as book:
+        for name in plain.namelist():
+            content = plain.read(name)
+            for part, end in ((b"spreadsheetml", b"/main"), (b"officeDocument", b"/relationships")):
+                content = content.replace(usual + part + b"/2006" + end, strict + part + end)
+            book.writestr(name, content)
+    with pytest.raises(InputError, match="Strict Open XML"):
+        prepared(*table("strict.xlsx"))

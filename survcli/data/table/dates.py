@@ -20,6 +20,7 @@ LOOKS_LIKE_DATE = re.compile(
 )
 NUMERIC_DATE = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?!\d)"
 NAMED_MONTH_SHORT_YEAR = r"^(\d{1,2}[-/. ]*[A-Za-z]{3,9}[-/., ]*)(\d{2})((?:\D.*)?)$"
+ZONE = r"(:\d\d(?:\.\d+)?) ?(?:[+-]\d\d(?::?\d\d)?|Z|[A-Z]{2,4}T|UTC|GMT)$"
 EXCEL_DAYS = (18_000, 73_000)  # 1949 to 2099, as a spreadsheet counts days
 EXCEL_EPOCH = 25_569
 OLDEST_IN_DAYS = 29_000  # if every value is above this (1979), they are no one's ages
@@ -92,6 +93,7 @@ def _parse(values: Values, name: str, text: pd.Series, day_first: bool) -> Float
     if distinct.empty:
         return np.full(len(text), np.nan)
     spelled = pd.Series(distinct, dtype=str).str.replace(r"^(\d\d[A-Za-z]{3}\d+):", r"\1 ", regex=True)  # SAS
+    spelled = spelled.str.replace(ZONE, r"\1", regex=True)  # the time on the clock, so that a date stays its day
     is_short = spelled.str.match(NAMED_MONTH_SHORT_YEAR)
     spelled = spelled.str.replace(NAMED_MONTH_SHORT_YEAR, lambda found: f"{found[1]}20{found[2]}{found[3]}", regex=True)
     # Reordered here, because the parser silently swaps a day and a month that do not fit.

@@ -24,7 +24,7 @@ Tabular: TypeAlias = str | Path | pd.DataFrame
 MAX_BYTES = 2 * 10**9
 COMPRESSED = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 WORKBOOKS = (".xlsx", ".xlsm")
-TABLES = (".csv", ".tsv", *WORKBOOKS, *typed.READERS)
+TABLES = (".csv", ".tsv", *WORKBOOKS, *typed.SUFFIXES)
 OTHER_FORMATS = {".xls", ".ods", ".rdata", ".rda", ".json", ".h5", ".tar", ".tgz", ".zip", ".7z", ".pkl", ".feather"}
 
 
@@ -57,8 +57,8 @@ def read_frame(
     suffix = Path(inner).suffix.lower()
     if suffix in OTHER_FORMATS:
         raise InputError(f"{inner} is a {suffix} file.\nSave it as CSV, xlsx or Parquet.")
-    if suffix in typed.READERS:
-        return typed.read_typed(file, suffix, content)
+    if suffix in typed.SUFFIXES:
+        return typed.read_typed(file, suffix, content, encoding)
     if suffix in WORKBOOKS:
         return read_workbook(file.name, content, wanted, None if sheet == inner else sheet)
     return read_text(file.name, content, wanted, encoding)

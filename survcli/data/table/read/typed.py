@@ -1,13 +1,11 @@
 """These formats declare their types: DataFrames, Parquet, SPSS, Stata, SAS and R's RDS."""
 
 import io
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,22 +13,31 @@ import pyarrow.parquet as pq
 
 from survcli.data.table.labels import MISSING, NOT_A_VALUE, label_of
 from survcli.data.table.names import fold
+from survcli.data.table.read.date_formats import as_displayed
 from survcli.data.table.read.frame import Frame, Origin, as_text, check_size, is_number, trimmed
 from survcli.errors import InputError, listing
 
 ValueLabels = Mapping[Any, str]  # from a code to its label
 
 READSTAT = {".sav": "sav", ".zsav": "sav", ".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
-DAYS_PER_R_UNIT = {"secs": 1 / 86400, "mins": 1 / 1440, "hours": 1 / 24, "days": 1, "weeks": 7}
+SUFFIXES = (".parquet", ".pq", *READSTAT, ".rds")
 FEW_CODES = 10  # a column with no more values is a category, even if some of them have no label
 
 
-def read_typed(file: Path, suffix: str, content: bytes) -> Frame:
+def read_typed(file: Path, suffix: str, content: bytes, encoding: str | None) -> Frame:
+    """Read a file. An `encoding` takes the place of the one that it declares."""
     try:
-        return READERS[suffix](file, suffix, io.BytesIO(content))
+        if suffix in READSTAT:
+            return _read_statistical(file, READSTAT[suffix], content, encoding)
+        return _read_rds(file, content, encoding) if suffix == ".rds" else _read_parquet(file, content)
     except InputError:
         raise
     except Exception as error:  # each library has its own errors for a damaged file
+        if isinstance(error, UnicodeError) or "encoding" in str(error):
+            raise InputError(
+                f"{file.name} has text that is not in {encoding or 'the encoding that it declares, or UTF-8'}.\n"
+                "Name its encoding, as in data.encoding=cp1252 for Windows in western Europe."
+            ) from error
         raise InputError(f"{file.name} cannot be read as a {suffix} file: {error}\nSave it again.") from error
 
 
@@ -71,6 +78,8 @@ def _plain(column: pa.Array, is_category: bool) -> pa.Array:
         return pa.DictionaryArray.from_arrays(pc.index_in(column, levels), as_text(levels))
     if pa.types.is_duration(kind):
         return pa.array(column.to_pandas() / pd.Timedelta(days=1))
+    if pa.types.is_timestamp(kind) and kind.tz:  # midnight in Berlin is the day before in UTC
+        column = pc.local_timestamp(column)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return column.cast(pa.timestamp("us"), safe=False)
     if pa.types.is_float32(kind) or pa.types.is_float16(kind) or pa.types.is_decimal(kind):
@@ -82,60 +91,40 @@ def _plain(column: pa.Array, is_category: bool) -> pa.Array:
     return trimmed(pa.nulls(len(column)) if pa.types.is_nested(kind) else column)
 
 
-def _read_parquet(file: Path, suffix: str, content: io.BytesIO) -> Frame:
-    with pq.ParquetFile(content) as parquet:
+def _read_parquet(file: Path, content: bytes) -> Frame:
+    with pq.ParquetFile(io.BytesIO(content)) as parquet:
         check_size(file.name, parquet.metadata.num_rows, parquet.metadata.num_columns)
         return from_arrow(file.name, parquet.read())
 
 
-def _read_statistical(file: Path, suffix: str, content: io.BytesIO) -> Frame:
+def _read_statistical(file: Path, program: str, content: bytes, encoding: str | None) -> Frame:
     """Read SPSS, Stata or SAS. The library turns the missing codes that a file declares into blanks."""
     import pyreadstat
 
-    read = getattr(pyreadstat, f"read_{READSTAT[suffix]}")
-    table, about = read(content, dates_as_pandas_datetime=True)
+    read = getattr(pyreadstat, f"read_{program}")
+    table, about = read(io.BytesIO(content), encoding=encoding, disable_datetime_conversion=True)
+    for name, display in about.original_variable_types.items():
+        if display and about.readstat_variable_types[name] != "string":
+            numbers = table[name].to_numpy(float)
+            if (shown := as_displayed(numbers, program, display)) is not numbers:
+                table[name] = shown
     label_sets = about.value_labels
     for catalog in (file.with_suffix(".sas7bcat"), file.with_name("formats.sas7bcat")):
-        if suffix == ".sas7bdat" and catalog.is_file():  # SAS keeps its value labels in a file of their own
-            label_sets = pyreadstat.read_sas7bcat(catalog)[1].value_labels | label_sets
+        if program == "sas7bdat" and catalog.is_file():  # SAS keeps its value labels in a file of their own
+            label_sets = pyreadstat.read_sas7bcat(catalog, encoding=encoding)[1].value_labels | label_sets
     labels = {name: label_sets[key] for name, key in about.variable_to_label.items() if key in label_sets}
+    labels = {name: named for name, named in labels.items() if table[name].dtype.kind != "M"}
     frame = _with_labels(file.name, table, labels)
     titles = {name: title.strip() for name, title in about.column_names_to_labels.items() if title and title.strip()}
     return replace(frame, origin=replace(frame.origin, labels=titles))
 
 
-def _read_rds(file: Path, suffix: str, content: io.BytesIO) -> Frame:
-    import rdata
+def _read_rds(file: Path, content: bytes, encoding: str | None) -> Frame:
+    from survcli.data.table.read.r_data import read_data_frame
 
-    labels: dict[str, ValueLabels] = {}
-
-    def data_frame(columns: Mapping[str, Any], attributes: Mapping[str, Any]) -> pd.DataFrame:
-        labels.update({name: column.attrs["labels"] for name, column in columns.items() if hasattr(column, "attrs")})
-        plain = {name: column.array if isinstance(column, pd.Series) else column for name, column in columns.items()}
-        return rdata.conversion.DEFAULT_CLASS_MAP["data.frame"](plain, attributes)
-
-    constructors: dict[Any, Any] = {**rdata.conversion.DEFAULT_CLASS_MAP, **R_CLASSES, "data.frame": data_frame}
-    with warnings.catch_warnings(action="ignore"):  # about classes such as tibble, which need no constructor
-        table = rdata.read_rds(content, constructor_dict=constructors, default_encoding="utf-8")
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(f"{file.name} holds no data frame.\nSave one with saveRDS(as.data.frame(x), file).")
-    if not pd.api.types.is_numeric_dtype(table.index):
-        table = table.rename_axis("row.names")
-    return _with_labels(file.name, table, labels)
-
-
-def _r_numbers(values: Any) -> np.ndarray:
-    return np.ma.filled(np.ma.asarray(values, float), np.nan)
-
-
-def _haven_labelled(values: Any, attributes: Mapping[str, Any]) -> pd.Series:
-    """Convert a column that R's haven package read from SPSS or Stata, with its labels and missing codes."""
-    column, labels = pd.Series(values), attributes.get("labels")
-    column = column.mask(column.isin(attributes.get("na_values", [])))
-    if "na_range" in attributes:
-        column = column.mask(column.between(*attributes["na_range"]))
-    column.attrs["labels"] = {} if labels is None else {code: name for name, code in labels.to_series().items()}
-    return column
+    table = read_data_frame(file.name, content, encoding)
+    about, table.attrs = table.attrs, {}
+    return replace(_with_labels(file.name, table, about["labels"]), notes=about["notes"])
 
 
 def _with_labels(name: str, table: pd.DataFrame, labels: Mapping[str, ValueLabels]) -> Frame:
@@ -158,16 +147,3 @@ def _with_labels(name: str, table: pd.DataFrame, labels: Mapping[str, ValueLabel
             codes[column] = {text: float(code) for code, text in label.items()}
     frame = from_arrow(name, as_arrow(table))
     return replace(frame, codes={**frame.codes, **codes})
-
-
-R_CLASSES: dict[str, Callable[[Any, Mapping[str, Any]], Any]] = {
-    "Date": lambda values, _: pd.to_datetime(_r_numbers(values), unit="D"),
-    "POSIXct": lambda values, _: pd.to_datetime(_r_numbers(values), unit="s"),
-    "difftime": lambda values, attributes: _r_numbers(values) * DAYS_PER_R_UNIT[attributes["units"][0]],
-    "haven_labelled": _haven_labelled,
-}
-READERS = {
-    **dict.fromkeys((".parquet", ".pq"), _read_parquet),
-    **dict.fromkeys(READSTAT, _read_statistical),
-    ".rds": _read_rds,
-}

@@ -22,6 +22,8 @@ def read_workbook(name: str, content: bytes, wanted: set[str], worksheet: str | 
     except (KeyError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"{name} cannot be read as a workbook.\nSave it again as xlsx or CSV.") from error
     titles = [page.title for page in book.worksheets]
+    if not titles:  # the library finds none in a strict workbook
+        raise InputError(f"{name} is a Strict Open XML workbook, or has no sheet.\nSave it as plain xlsx or CSV.")
     if worksheet is not None and worksheet not in titles:
         raise InputError(f'{name} has no sheet "{worksheet}".\n{suggestion(worksheet, titles)}')
 
