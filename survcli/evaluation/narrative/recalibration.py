@@ -17,7 +17,7 @@ def result(subject: str, cohort: str, slope: Floats | None) -> str:
     if slope is None:
         return text + "."
     value, error = slope
-    factor = interval(value, value - Z_95 * error, value + Z_95 * error, digits=2)
+    factor = interval(value, value - Z_95 * error, value + Z_95 * error, digits=2, against=1)
     return f"{text}, and its log hazard ratios multiplied by {factor}."
 
 

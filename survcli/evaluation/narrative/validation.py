@@ -19,7 +19,7 @@ SMALLEST_RATIO = 1.05  # of observed to expected risk, or the reverse, that matt
 SMALLEST_IN_SLOPE = 0.1  # from 1
 
 INDEPENDENT_CENSORING = (
-    "The censoring weights came from one Kaplan-Meier curve, as tests found no dependence of censoring that mattered."
+    "The censoring weights came from one Kaplan-Meier curve, as no dependence of censoring that mattered was found."
 )
 COX = "a Cox regression of the events up to it"
 BINOMIAL = (
