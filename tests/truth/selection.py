@@ -145,7 +145,7 @@ def fresh_patients(design):
     return as_cohort(simulated(design, 20_000, 10**9, bend=1.0))
 
 
-@study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=20, slow=4)
+@study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=20, slow=8)
 def the_optimism_of_choosing_on_the_test_set(design, seed):
     """The true optimism is the shortcut's cost on fresh patients less its cost on Ts.
 
