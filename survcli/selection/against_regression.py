@@ -70,7 +70,7 @@ def against_regression(
     ]
     table = comparison_table({"regression": regressions} | networks)
     difference = table.filter(like="difference").iloc[1].to_dict()
-    events = sum(fit.test.outcome.weights @ fit.test.outcome.any_event for fit in regressions)
+    events = sum(float(fit.test.outcome.weights @ fit.test.outcome.any_event) for fit in regressions)
     value, lower, upper = difference.values()
     standing = Standing.of(-value, -upper, -lower, SMALLEST_PER_EVENT * events)
     section = Section(

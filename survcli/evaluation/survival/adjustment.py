@@ -48,8 +48,8 @@ class Adjustment:
     @classmethod
     def read(cls, rows: pd.DataFrame) -> Self:
         arms, given = _arms(rows)
-        stored = (numbers_in(rows, _columns(arms, name)) for name in ("propensity", "rmst"))
-        return cls(arms, given, *stored, outcome_of(rows).weights)
+        propensities, expected = (numbers_in(rows, _columns(arms, name)) for name in ("propensity", "rmst"))
+        return cls(arms, given, propensities, expected, outcome_of(rows).weights)
 
     @property
     def frequencies(self) -> Floats:

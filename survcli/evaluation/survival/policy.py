@@ -50,9 +50,9 @@ def evaluate_policy(predictions: pd.DataFrame, role: str, settings: Evaluation) 
     if not has_value[0]:
         table[["gain", "gain_lower", "gain_upper"]] = np.nan
 
-    is_confounded = found.imbalance(found.expected.mean(1, keepdims=True), found.weights)[1].any()
+    is_confounded = bool(found.imbalance(found.expected.mean(1, keepdims=True), found.weights)[1].any())
     verdict = _verdict(table, role, tau, is_confounded)
-    inflation = INFLATION if is_learned else 1
+    inflation: float = INFLATION if is_learned else 1
     if _is_censored_by_covariates(predictions):
         inflation, verdict = np.nan, [*verdict, note(narrative.NO_LOG_RANK)]
     groups, curves, test = _by_agreement(predictions, found, recommended, inflation if has_value[0] else np.nan)
