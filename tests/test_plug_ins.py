@@ -18,7 +18,7 @@ from survcli.commands.train import study_of
 from survcli.config.options import options
 from survcli.errors import InputError
 from survcli.evaluation.analyses import predictor_of
-from survcli.losses.base import Loss, Objective
+from survcli.losses.base import Objective
 from survcli.losses.cox import Cox
 from survcli.losses.learning import learn_loss
 from survcli.losses.plug_in import _learns_from_held_out_rows
@@ -107,11 +107,15 @@ class Fit:
         return load_model(Path("model"))[0].predict(self.prepared.cohort)
 
 
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
+
+
 def forbid_training(monkeypatch):
     monkeypatch.setattr(engine, "fit", lambda *_: pytest.fail("a finished fit was trained again"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [slow(kind) if kind == "encoder" else kind for kind in KINDS])
 def test_saved_weights_and_finished_checkpoints_refuse_other_outputs_and_survive_a_rename(kind, edit, monkeypatch):
     fit = Fit(*KINDS[kind])
     before = fit.save()
@@ -165,7 +169,14 @@ def test_a_module_may_be_rearranged(changes, edit, monkeypatch):
     pd.testing.assert_frame_equal(fit.save(), before)
 
 
-@pytest.mark.parametrize("keys", [(table,), (table, "model=linear"), (histories, "model=recurrent"), (embeddings,)])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        (table, "model=mlp"),
+        (table, "model=linear"),
+        *map(slow, [(table,), (histories, "model=recurrent"), (embeddings,)]),
+    ],
+)
 def test_a_model_depends_on_a_losss_curves_and_a_checkpoint_on_its_cost(keys, edit):
     fit = Fit(*keys, "loss=concordance", "loss._target_=mine.Aft")
     before = fit.save()
@@ -288,7 +299,7 @@ class Pairs(Cox):
         return PairCost(pairs=pairs, rows=1.0 * rows, partners=partners, events=1.0 * events)
 
 
-@pytest.mark.parametrize("fault", ["partners", "count"])
+@pytest.mark.parametrize("fault", ["partners", slow("count")])
 def test_a_loss_that_learns_from_held_out_rows_is_refused_where_there_are_any(fault):
     keys = *table(), "loss=cox", f"loss._target_={__name__}.Pairs", "trainer.max_epochs=2"
     trained(*keys, "model=mlp", "model.folds=2")
@@ -300,5 +311,5 @@ def test_a_loss_that_learns_from_held_out_rows_is_refused_where_there_are_any(fa
 
 @pytest.mark.parametrize("name", options("loss"))
 def test_no_built_in_loss_learns_from_held_out_rows(name):
-    loss: Loss = configured(f"loss={name}").loss.learn(follow_up())
+    loss = configured(f"loss={name}").loss.learn(follow_up())
     assert not _learns_from_held_out_rows(loss, follow_up())

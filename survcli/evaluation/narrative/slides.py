@@ -41,10 +41,11 @@ def added_value(
     score: pd.Series, table: pd.DataFrame, chance: float, clinical: list[str], compared: int, patients: int
 ) -> list[Finding]:
     """Say whether the image is independently prognostic, by its hazard ratio, and whether it adds, by the gain."""
-    (before, _, after), gain = table["c_index_pairs"].clip(lower=chance), table.iloc[-1].filter(like="gain")
+    before, _, after = table["c_index_pairs"].clip(lower=chance)
+    gain, lower, upper = table.iloc[-1].filter(like="gain")
     ratio = score[["hr", "hr_lower", "hr_upper"]].to_numpy(float)
-    prognostic, claim = PROGNOSTIC[Standing.of(*np.log(ratio.clip(1e-300)), smallest=np.log(SMALLEST_HAZARD_RATIO))]
-    standing = Standing.of(*gain) if score["hr"] > 1 else Standing.UNCLEAR  # A score that is reversed adds nothing.
+    prognostic, claim = PROGNOSTIC[Standing.of(*np.log([*ratio.clip(1e-300), SMALLEST_HAZARD_RATIO]))]
+    standing = Standing.of(gain, lower, upper) if score["hr"] > 1 else Standing.UNCLEAR  # Reversed, it adds nothing.
     among = f", in the {compared:,} of {counted(patients, 'patient')} who have them" if compared < patients else ""
     return [
         caveat(
@@ -55,7 +56,7 @@ def added_value(
         caveat(
             f"The image {ADDS[standing]} to their concordance, which goes from "
             f"{'chance' if before == chance else f'{before:.3f}'} to {after:.3f}, a gain of "
-            f"{interval(*gain, against=0)}.",
+            f"{interval(gain, lower, upper, against=0)}.",
             Claim.MODALITY_ADDS if standing is Standing.BETTER else None,
         ),
     ]
