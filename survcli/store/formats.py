@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,7 @@ def _run_from_1(run: dict[str, Any]) -> dict[str, Any]:
     return run | {"findings": findings, "origins": origins, "scoring_methods": []}
 
 
-MIGRATIONS = {
+MIGRATIONS: dict[tuple[str, int], Callable[[dict[str, Any]], dict[str, Any]]] = {
     ("model.json", 1): _model_from_1,
     ("model.json", 2): _model_from_2,
     ("model.json", 3): dict,  # Version 4 only adds values that have defaults.
