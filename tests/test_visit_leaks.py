@@ -72,6 +72,7 @@ OF_THE_OUTCOME = {
     "one cause": lambda rows: rows["died"] * chance(rows),
     "state": lambda rows: pd.Categorical((rows["last"] * rows["status"]).astype(str)),
     "lost": lambda rows: rows["last"] * (rows["status"] == 0),
+    "withdrew": lambda rows: rows["last"] * (rows["status"] == 0) * chance(rows, 0.7),
     "competed": lambda rows: rows["last"] * (rows["status"] == 2),
     "blank at death": lambda rows: rows["marker"].mask(rows["died"] == 1),
     "stop": lambda rows: rows["stop"] / 365.25,
@@ -100,8 +101,18 @@ HONEST = {
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_every_column_that_tells_the_future_is_found(schedule):
     rows, leaks = histories(schedule), OF_THE_SCHEDULE | OF_THE_OUTCOME
+    if schedule == "protocol":  # nearly all who are censored reach its last visit, so a mark on some says little
+        del leaks["withdrew"]
     assert set(found(rows, leaks)) == set(leaks)
     assert set(found(rows, OF_THE_SCHEDULE, labelled=True)) == set(OF_THE_SCHEDULE)
+
+
+def test_the_last_calendar_year_of_a_study_is_no_leak():
+    rows = histories("yearly")
+    years_followed = (
+        rows["time"].where(rows["status"] == 0, 400 + rows["id"] % 21 * 100).clip(lower=rows["time"]) // 365
+    )
+    assert found(rows, {"year": lambda rows: 2019 - years_followed + rows["number"]}) == {}
 
 
 def test_a_copy_of_the_event_is_found_among_thirty_patients():

@@ -231,7 +231,7 @@ def test_in_noise_the_model_and_its_whole_report_have_one_cluster(command, keys)
     metrics = read_json("run/metrics.json")
     assert metrics["test"]["clusters"] == metrics.get("selection", {"clusters": 1})["clusters"] == 1
     assert len(pd.read_csv("run/tables/phenotypes.csv")) == 1
-    assert not {"profiles", "transitions"} & {file.stem for file in Path("run").rglob("*.csv")}
+    assert not {"profiles", "transitions", "model_clusters"} & {file.stem for file in Path("run").rglob("*.csv")}
     predicted = pd.read_csv(io.StringIO(invoked("predict", "run", "visits.csv").stdout))
     assert predicted["cluster"].unique().tolist() == [1]
     assert predicted["risk"].unique() == approx([pd.read_csv("run/tables/phenotypes.csv")["observed_risk"][0]], abs=0.2)

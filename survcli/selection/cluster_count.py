@@ -14,6 +14,7 @@ from survcli.evaluation.narrative import phenotypes as narrative
 from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
 from survcli.evaluation.phenotypes.scores import statistics
 from survcli.evaluation.results import Results
+from survcli.evaluation.section import Section
 from survcli.findings import headline
 from survcli.models.base import Estimator, Recipe
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together, supported
@@ -67,10 +68,10 @@ class ClusterCount(Selection):
             best,
             description=f"{narrative.count_methods(counts[first:])} {best.description}",
             tables=best.tables | {"clusters": table},
-            figures=best.figures | {"clusters": table},
             metrics=best.metrics | {"selection": {"clusters": counts[chosen]}},
         )
 
     def conclude(self, fits: list[PhenotypeModel], study: Study) -> Results:
         choice = narrative.count_choice(fits[0].metrics["selection"]["clusters"])
-        return with_choice(study.evaluate(fits), headline(choice))
+        results = study.evaluate(fits) + Section(figures={"clusters": fits[0].tables["clusters"]})
+        return with_choice(results, headline(choice))

@@ -158,6 +158,7 @@ def _follows(values: Floats, future: Floats, past: list[Floats]) -> bool:
 def _marks_the_end(values: Floats, is_category: bool, visits: _Visits) -> Leak | None:
     """Look for a group of rows that would often go on to another visit, and next to never do."""
     is_last, found = visits.is_last, None
+    may_be_a_year = pd.Series(values).nunique() > 2  # a study's last one nearly marks the censored, and is no secret
     for how, group in _groups(values, is_category, visits):
         expected = min(chances[group].sum() for chances in visits.going_on)
         if expected < FEW:
@@ -166,8 +167,7 @@ def _marks_the_end(values: Floats, is_category: bool, visits: _Visits) -> Leak |
         for ending, which in visits.endings:
             if (group == ending).all():
                 return Leak(Verdict.EVIDENT, f"{how} only for {which}")
-            # The last calendar year of a study nearly marks the censored, and is no secret.
-            if expected < max(CLEAR, SOME * group.sum()) or which == BEFORE_CENSORING:
+            if expected < max(CLEAR, SOME * group.sum()) or (which == BEFORE_CENSORING and may_be_a_year):
                 continue
             is_within = how == BY_VALUE and ending is not is_last and ending[group].all()
             if is_pure and group[ending].mean() >= (SOME if is_within else MOST):

@@ -112,9 +112,10 @@ def dependent_censoring(windows: Sequence[tuple[float, float]]) -> str:
     """Name the landmarks of the `windows` whose censoring weights follow the patients."""
     if not windows:
         return ""
-    landmarks = listing(dict.fromkeys(time_key(landmark) for landmark, _ in windows), MOST_NAMED)
+    landmarks = dict.fromkeys(time_key(landmark) for landmark, _ in windows)
+    named = f"{'landmark' if len(landmarks) == 1 else 'landmarks'} at {listing(landmarks, MOST_NAMED)}"
     return (
-        f"Some kinds of patient were censored sooner than others after {landmarks}. The censoring weights allow for "
+        f"Some kinds of patient were censored sooner than others after the {named}. The censoring weights allow for "
         "what was known at the landmark, but not for a later decline."
     )
 
