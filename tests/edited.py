@@ -14,7 +14,7 @@ from survcli.models.images.head import Encoder
 from survcli.models.images.model import ImageModel
 from survcli.models.images.patch_cnn import PatchCnn
 from survcli.models.neural import NeuralEstimator
-from survcli.models.phenotypes.dcn import Dcn, KMeansPenalty
+from survcli.models.phenotypes.penalised import Dcn, KMeansPenalty
 from survcli.models.targets import TargetModel
 from survcli.training.loaders import PixelLoader
 from survcli.training.network import Network, initial_weights

@@ -14,8 +14,7 @@ from survcli.models.images import head, patch_cnn
 from survcli.models.images.aggregators import BUILT_IN, HIDDEN_LAYER_FOLLOWS, GatedAttention, Transformer
 from survcli.models.images.head import MADE_UP_BAGS, BagNetwork, Encoder
 from survcli.models.images.pooling import Pooling
-from survcli.models.module_builder import TRIAL_PATIENTS, build_module
-from survcli.models.stack import of_member
+from survcli.models.module_stack import TRIAL_PATIENTS, build_module, of_member
 from survcli.training import bag_batch, loaders
 from survcli.training.bags import autocast
 from survcli.training.loaders import EmbeddingLoader

@@ -15,8 +15,7 @@ from timm.models._hub import save_for_hf
 from torchvision.transforms import CenterCrop, Normalize, Resize
 
 from survcli.errors import InputError
-from survcli.models.images.blueprint import Blueprint
-from survcli.models.images.presets import PRESETS
+from survcli.models.images.presets import PRESETS, Blueprint
 from survcli.models.images.pretrained import EncoderChoice, Pretrained, fetch
 
 SMALL = {"depth": 1, "embed_dim": 48, "num_heads": 2}

@@ -17,7 +17,7 @@ from statsmodels.nonparametric.kernel_regression import KernelReg
 from survcli.cohort import Cohort
 from survcli.evaluation.narrative.common import against_baselines
 from survcli.findings import Claim
-from survcli.models.kernels import units
+from survcli.models.kernels import smoothing
 from survcli.outcomes import Unknown
 from survcli.stats.kaplan_meier import KaplanMeier
 from tests.support import QUICK, clean, configured, prepared, refused, saved, selected, survcli, tied_samples, trained
@@ -155,7 +155,7 @@ def test_copies_are_left_out_together_even_if_a_few_differ_in_outcome():
 
 def test_blocks_change_nothing(monkeypatch):
     whole = toy("iris", "model.per_variable=true")[1].tables
-    monkeypatch.setitem(units.WEIGHTS_PER_BLOCK, "cpu", 1)
+    monkeypatch.setitem(smoothing.WEIGHTS_PER_BLOCK, "cpu", 1)
     for name, table in toy("iris", "model.per_variable=true")[1].tables.items():
         pd.testing.assert_frame_equal(table, whole[name], rtol=1e-4)
 

@@ -9,7 +9,7 @@ from survcli.cohort import VisitCohort
 from survcli.evaluation.landmarks.cox import LandmarkCox
 from survcli.evaluation.landmarks.predictor import incidence_after
 from survcli.evaluation.landmarks.scores import evaluate_landmarks
-from survcli.losses.learning import learn_loss
+from survcli.losses.competing import learn_loss
 from survcli.losses.prediction import prediction_of
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95

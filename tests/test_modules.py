@@ -11,7 +11,7 @@ from pytest import approx
 
 from survcli.cohort import Sample
 from survcli.models.average import Block
-from survcli.models.module_builder import build_module
+from survcli.models.module_stack import build_module
 from survcli.outcomes import Outcome
 from survcli.training.network import Member
 from survcli.training.population import train_population

@@ -14,11 +14,11 @@ from survcli.cohort import Cohort
 from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.losses.censored_ce import CensoredCe
+from survcli.losses.competing import learn_loss
 from survcli.losses.concordance import ConcordanceBound
 from survcli.losses.cox import Cox
 from survcli.losses.exponential import Exponential
 from survcli.losses.fine_gray import FineGray
-from survcli.losses.learning import learn_loss
 from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.losses.mixture import Mixture
 from survcli.losses.prediction import prediction_of

@@ -19,8 +19,8 @@ from survcli.config.options import options
 from survcli.errors import InputError
 from survcli.evaluation.analyses import predictor_of
 from survcli.losses.base import Objective
+from survcli.losses.competing import learn_loss
 from survcli.losses.cox import Cox
-from survcli.losses.learning import learn_loss
 from survcli.losses.plug_in import _learns_from_held_out_rows
 from survcli.outcomes import Outcome
 from survcli.plug_ins import ChangedPlugInError, answers_to, made_up, plug_ins, saved_names

@@ -15,9 +15,8 @@ from survcli.evaluation.recalibration import recalibrate
 from survcli.evaluation.scoring import statistics
 from survcli.evaluation.survival.assumption import check_assumption
 from survcli.evaluation.survival.smooth_calibration import smooth_calibration
-from survcli.losses.cause_specific import CauseSpecific
+from survcli.losses.competing import CauseSpecific, learn_loss
 from survcli.losses.cox import Cox
-from survcli.losses.learning import learn_loss
 from survcli.losses.time_varying import TimeVarying
 from survcli.outcomes import Outcome
 from survcli.training.newton import solve

@@ -14,7 +14,7 @@ from pytest import approx
 from sklearn import metrics as reference
 
 from survcli.data.visits.simulated import SimulatedVisits
-from survcli.models.phenotypes.evidence import ScoreTest
+from survcli.models.phenotypes.model import ScoreTest
 from survcli.models.phenotypes.network import Predictive
 from survcli.outcomes import Outcome
 from survcli.papers.actpc import true_ari

@@ -2,6 +2,6 @@
 defaults:
   - /phenotype_model@_here_
 
-_target_: survcli.models.phenotypes.dcn.Dcn
+_target_: survcli.models.phenotypes.penalised.Dcn
 aim: predict
 penalty: 1

@@ -2,7 +2,7 @@
 defaults:
   - /phenotype_model@_here_
 
-_target_: survcli.models.phenotypes.som_vae.SomVae
+_target_: survcli.models.phenotypes.penalised.SomVae
 aim: reconstruct
 commitment: 1 # the weights of the penalties
 neighbours: 0.1

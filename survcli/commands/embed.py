@@ -22,7 +22,7 @@ from survcli.data.table.spreadsheet import write_csv
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted
 from survcli.files import remove_abandoned, replacing
-from survcli.models.images.exporter import Exporter
+from survcli.models.images.embedder import Exporter
 from survcli.models.images.pretrained import EncoderChoice
 from survcli.settings import Settings
 from survcli.training.devices import describe_device

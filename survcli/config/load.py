@@ -31,7 +31,7 @@ from survcli.errors import InputError, listing, suggestion
 from survcli.evaluation.settings import Evaluation
 from survcli.losses.base import Loss
 from survcli.models.base import Estimator, Recipe
-from survcli.models.module_builder import module_class
+from survcli.models.module_stack import module_class
 from survcli.report.settings import Report
 from survcli.selection.study import Selection
 from survcli.settings import Settings

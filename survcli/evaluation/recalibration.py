@@ -22,10 +22,9 @@ from survcli.evaluation.survival.intervals import Intervals
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.findings import alert, caveat, headline, note
 from survcli.losses.base import Loss
-from survcli.losses.competing import CompetingRisks
+from survcli.losses.competing import CompetingRisks, learn_loss
 from survcli.losses.cox import Cox
 from survcli.losses.fine_gray import FineGray
-from survcli.losses.learning import learn_loss
 from survcli.losses.time_varying import TimeVarying
 from survcli.models.base import LossModel
 from survcli.models.recalibrated import Recalibrated, log_hazard_ratios

@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from survcli.arrays import Flags, Floats
 from survcli.errors import InputError
 from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
+
+if TYPE_CHECKING:
+    from survcli.losses.competing import CompetingRisks
 
 Assumption = Literal["constant hazard", "proportional hazards"] | None
 
@@ -86,6 +89,9 @@ class Loss(Settings):
     shared_outputs: ClassVar[int] = 0  # further outputs that do not depend on the covariates
     yields_hazard_ratios: ClassVar[bool] = False  # whether it is a likelihood whose predictor is a log hazard
     needs_sandwich: ClassVar[bool] = False  # whether its curvature alone gives wrong standard errors
+    varies_with_time: ClassVar[bool] = False  # whether its hazard ratios change with time
+    is_subdistribution: ClassVar[bool] = False  # whether a patient stays at risk after a competing event
+    shares_risk_sets: ClassVar[bool] = False  # whether a patient's cost depends on the other patients' outputs
     supports: ClassVar[frozenset[Feature]] = frozenset({Feature.COMPETING})  # see `Likelihood` for the others
 
     zero_time_: float = 0.0  # stands in for a time of 0 where that is not allowed
@@ -120,6 +126,24 @@ class Loss(Settings):
     def of_each_cause(self) -> list["Loss"]:
         """Return the loss of each cause, the event of interest first."""
         return [self]
+
+    @property
+    def competing_causes(self) -> list[str]:
+        """Return the labels of the causes that it fits beside the event of interest."""
+        return []
+
+    @property
+    def competing_form(self) -> "type[CompetingRisks] | None":
+        """Return the class that fits it under competing risks, if that is not one hazard for each cause."""
+        return None
+
+    def by_cause(self, outcome: Outcome) -> list[Outcome]:
+        """Return the outcome once for each cause, with that cause as the event and every other one competing."""
+        return [outcome]
+
+    def outputs_by_cause(self, outputs: Floats) -> list[Floats]:
+        """Return the outputs that the loss of each cause takes."""
+        return [outputs]
 
     @property
     def outputs(self) -> int:
@@ -191,6 +215,16 @@ class Loss(Settings):
     def has_steps(self) -> bool:
         """Return whether the hazard jumps at the times of the training events."""
         return False
+
+    @property
+    def has_breslow_steps(self) -> bool:
+        """Return whether those jumps take tied events by Breslow's rule, rather than by Efron's."""
+        return False
+
+    @property
+    def borrowed_spans(self) -> dict[str, list[tuple[float, float]]]:
+        """Return the spans of time, (start, end], in which each stratum borrows its baseline hazard from the others."""
+        return {}
 
     @property
     def horizon(self) -> float:

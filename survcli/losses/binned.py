@@ -9,8 +9,7 @@ from pydantic import Field
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import large_strata
-from survcli.losses.borrowing import Borrowing
-from survcli.losses.cox import Cox
+from survcli.losses.cox import Borrowing, Cox
 from survcli.losses.likelihood import Likelihood
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
@@ -112,6 +111,10 @@ class BinnedLoss(Likelihood):
             for side in (0, 1)
         )
         return before + (after - before) * (times - start).clip(0) / (end - start)
+
+    @property
+    def borrowed_spans(self) -> dict[str, list[tuple[float, float]]]:
+        return {name: borrowing.spans for name, borrowing in self.borrowing_.items()}
 
     @property
     def knots(self) -> Floats:

@@ -1,16 +1,23 @@
-"""Under competing risks, a network has outputs for each cause, and a loss turns them into cumulative incidences."""
+"""Under competing risks, a model has outputs for each cause, and a loss turns them into cumulative incidences.
+
+Any loss can fit one cause at a time, with the costs added up.
+"""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import BeforeValidator, PlainSerializer
+from torch import Tensor
 
-from survcli.arrays import Floats, Indices
-from survcli.losses.base import Assumption, Loss
+from survcli.arrays import Flags, Floats, Indices
+from survcli.cohort import are_matched_sets
+from survcli.losses.base import Assumption, Loss, Objective
+from survcli.losses.plug_in import examined
 from survcli.outcomes import Feature, Outcome
 
 STEPS = 256  # in which smooth hazards are integrated, and into which a large cohort's event times are grouped
@@ -52,6 +59,10 @@ class CompetingRisks(Loss):
         return self.losses
 
     @property
+    def competing_causes(self) -> list[str]:
+        return self.causes
+
+    @property
     def label(self) -> str:  # type: ignore[override]
         return f"{self.of_interest.label} for each of {len(self.losses)} causes"
 
@@ -90,8 +101,10 @@ class CompetingRisks(Loss):
         shared = np.split(self.outputs + np.arange(self.shared_outputs), len(self.losses))
         return [np.concatenate(pair) for pair in zip(own, shared, strict=True)]
 
+    def outputs_by_cause(self, outputs: Floats) -> list[Floats]:
+        return [outputs[:, columns] for columns in self.columns]
+
     def by_cause(self, outcome: Outcome) -> list[Outcome]:
-        """Return the outcome once for each cause, with that cause as the event and every other one competing."""
         competed = [outcome.competed] * len(self.causes)
         if outcome.competing is not None and len(self.causes) > 1:
             competed = [np.asarray(outcome.competing == cause) for cause in self.causes]
@@ -191,3 +204,92 @@ def _integrated(hazards: Floats, product_limit: bool = False) -> Floats:
 def _blocks(patients: int, steps: int) -> Iterator[slice]:
     size = max(1, CELLS_PER_BLOCK // steps)
     return (slice(first, first + size) for first in range(0, patients, size))
+
+
+class SumOverCauses(Objective):
+    patient_axes: ClassVar = {}
+
+    places: Tensor  # of each output, when the causes' outputs are put side by side
+
+    def __init__(self, objectives: Sequence[Objective], columns: Sequence[Indices]) -> None:
+        by_cause = {f"columns_{cause}": each for cause, each in enumerate(columns)}
+        super().__init__(places=np.concatenate(columns).argsort(), **by_cause)
+        for cause, objective in enumerate(objectives):
+            self.add_module(str(cause), objective)
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        first, *others = (objective(own) for objective, own in self._parts(outputs))
+        return sum(others, first)
+
+    def per_patient(self, outputs: Tensor) -> Tensor:
+        first, *others = (objective.per_patient(own) for objective, own in self._parts(outputs))
+        return sum(others, first)
+
+    def gradient(self, outputs: Tensor) -> Tensor:
+        by_cause = torch.cat([objective.gradient(own) for objective, own in self._parts(outputs)], -1)
+        return by_cause.index_select(-1, self.places)
+
+    def _parts(self, outputs: Tensor) -> list:
+        return [
+            (objective, outputs.index_select(-1, self.get_buffer(f"columns_{cause}")))
+            for cause, objective in self._parts_by_name().items()
+        ]
+
+
+class CauseSpecific(CompetingRisks):
+    """Each cause has a hazard of its own, for which an event of another cause is a censoring."""
+
+    def learn(self, outcome: Outcome) -> Self:
+        learned = [
+            examined(loss.learn(own), own) for loss, own in zip(self.losses, self.by_cause(outcome), strict=True)
+        ]
+        return super().learn(outcome).replace(losses=learned)
+
+    def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
+        parts = zip(self.losses, self.columns, self.by_cause(outcome), strict=True)
+        calibrated = self.replace(losses=[loss.calibrate(outputs[:, columns], own) for loss, columns, own in parts])
+        # Breslow's steps estimate probabilities, which multiply. Efron's estimate a hazard over the tied events.
+        return calibrated.replace(product_limit_=self.of_interest.has_breslow_steps and calibrated.takes_every_step())
+
+    def objective(self, outcome: Outcome, rows: Flags) -> Objective:
+        objectives = [loss.bind(own, rows) for loss, own in zip(self.losses, self.by_cause(outcome), strict=True)]
+        return SumOverCauses(objectives, self.columns)
+
+    def cumulative_hazards(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
+        parts = zip(self.losses, self.columns, strict=True)
+        return np.array([loss.cumulative_hazard(outputs[:, columns], times, strata) for loss, columns in parts])
+
+
+class Subdistribution(CauseSpecific):
+    """Each cause has a Fine-Gray model of its own, whose hazard gives its incidence directly: F = 1 − exp(−H).
+
+    Separate models can add up to more than 1. The competing causes therefore stop rising once they have used all the
+    probability that the event of interest leaves, and its own curve is never changed.
+    """
+
+    is_subdistribution = True
+
+    def risk(self, outputs: Floats) -> Floats:
+        return self.hazard_risk(outputs)
+
+    def knots_needed_for(self, times: Floats) -> Floats:
+        return self.knots
+
+    def incidence_from(self, hazards: Floats) -> Floats:
+        incidence = -np.expm1(-hazards)
+        steps = np.diff(incidence[1:], prepend=0)
+        allowed = np.diff(np.minimum(incidence[1:].sum(0), 1 - incidence[0, :, -1:]), prepend=0)
+        incidence[1:] = (steps * (allowed / steps.sum(0).clip(1e-300))).cumsum(2)
+        return incidence
+
+
+def learn_loss(loss: Loss, outcome: Outcome) -> Loss:
+    """Return the configured loss after `learn`, in its form for competing risks if the outcome has competing events."""
+    loss.check(outcome)
+    if loss.varies_with_time and are_matched_sets(np.unique(outcome.stratum_codes, return_counts=True)[1]):
+        loss = loss.for_regression()  # a baseline for each set and interval would bias the hazard ratios
+    if outcome.competing is None or not outcome.competed.any():
+        return examined(loss.learn(outcome), outcome)
+    causes = list(outcome.competing.remove_unused_categories().categories.astype(str))
+    form = loss.competing_form or CauseSpecific
+    return form(causes=causes, losses=[loss] * (1 + len(causes))).learn(outcome)

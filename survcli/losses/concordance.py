@@ -5,12 +5,12 @@ from torch import Tensor
 
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Objective
-from survcli.losses.baseline import RankingLoss
-from survcli.losses.risk_sets import RiskSets, pick
+from survcli.losses.cox import RankingLoss
+from survcli.losses.partial_likelihood import RiskSetObjective, pick
 from survcli.outcomes import Outcome
 
 
-class PairCost(RiskSets):
+class PairCost(RiskSetObjective):
     """The cost is the number of events × the mean of exp(−(f_i − f_j)) over the pairs in which j outlives i's event.
 
     The sum over pairs is Σ_i exp(−f_i) Σ_j exp(f_j), so there is no matrix of pairs. A pair's weight is w_i·w_j.

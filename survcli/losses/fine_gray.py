@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from survcli.arrays import Flags
-from survcli.losses.baseline import RankingLoss
-from survcli.losses.partial_likelihood import PartialLikelihood
-from survcli.losses.risk_sets import pick
+from survcli.losses.competing import CompetingRisks, Subdistribution
+from survcli.losses.cox import RankingLoss
+from survcli.losses.partial_likelihood import PartialLikelihood, pick
 from survcli.outcomes import Feature, Outcome
 
 
@@ -81,11 +81,16 @@ class FineGray(RankingLoss):
     assumes = None
     yields_hazard_ratios = True
     needs_sandwich = True
+    is_subdistribution = True
     supports = frozenset({Feature.COMPETING, Feature.WEIGHTS})
 
     @property
     def efron(self) -> bool:
         return False
+
+    @property
+    def competing_form(self) -> type[CompetingRisks]:
+        return Subdistribution
 
     def partial_likelihood(self, outcome: Outcome, rows: Flags) -> PartialLikelihood:
         return SubdistributionLikelihood(outcome, rows)

@@ -23,13 +23,13 @@ class Likelihood(Loss):
         if outcome.entry is not None:
             late = (outcome.entry > 0)[None] if rows is None else rows & (outcome.entry > 0)
             until_entry = Outcome(outcome.entry, np.zeros(len(outcome), bool), outcome.strata)
-            objective = Conditional(objective, self.objective(until_entry, late))
+            objective = ConditionalCost(objective, self.objective(until_entry, late))
         if outcome.weight is not None:
-            objective = Weighted(objective, outcome.weight)
+            objective = WeightedCost(objective, outcome.weight)
         return objective
 
 
-class Conditional(Objective):
+class ConditionalCost(Objective):
     """Given survival to entry, a row's likelihood is its whole likelihood divided by S(entry)."""
 
     patient_axes: ClassVar = {}
@@ -42,7 +42,7 @@ class Conditional(Objective):
         return self.whole.per_patient(outputs) - self.until_entry.per_patient(outputs)
 
 
-class Weighted(Objective):
+class WeightedCost(Objective):
     """Each row's cost is multiplied by its weight."""
 
     patient_axes: ClassVar = {"weight": 0}

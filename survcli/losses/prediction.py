@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,6 @@ import torch
 from survcli.arrays import Flags, Floats
 from survcli.errors import InputError
 from survcli.losses.base import Loss
-from survcli.losses.baseline import RankingLoss
-from survcli.losses.binned import BinnedLoss
-from survcli.losses.cause_specific import Subdistribution
 from survcli.losses.competing import CompetingRisks
 from survcli.outcomes import Feature, Outcome
 
@@ -158,7 +155,7 @@ class CompetingPrediction(LossPrediction):
         return self.loss.causes
 
     def after(self, entry: Floats) -> Self:
-        if isinstance(self.loss, Subdistribution):  # its hazards are not those of patients who are free of events
+        if self.loss.is_subdistribution:  # its hazards are not those of patients who are free of events
             raise InputError(NO_ENTRY)
         return super().after(entry)
 
@@ -184,8 +181,8 @@ class CompetingPrediction(LossPrediction):
 def prediction_of(
     loss: Loss, outputs: Floats, strata: pd.Categorical | None, entry: Floats | None = None
 ) -> LossPrediction:
-    if isinstance(loss, CompetingRisks):
-        return CompetingPrediction(loss, outputs, strata, entry)
+    if loss.competing_causes:
+        return CompetingPrediction(cast(CompetingRisks, loss), outputs, strata, entry)
     return LossPrediction(loss, outputs, strata, entry)
 
 
@@ -194,9 +191,10 @@ def borrowing_rows(loss: Loss, strata: pd.Categorical, entry: Floats | None, tim
     flags = np.zeros(len(strata), bool)
     starts = np.full(len(strata), -np.inf) if entry is None else entry
     for own in loss.of_each_cause:
-        for name, borrowing in (own.borrowing_ if isinstance(own, RankingLoss | BinnedLoss) else {}).items():
+        for name, spans in own.borrowed_spans.items():
             rows = np.asarray(strata == name)
-            flags[rows] |= borrowing.overlaps(starts[rows], time)
+            for first, last in spans:
+                flags[rows] |= np.maximum(starts[rows], first) < min(time, last)
     return flags
 
 

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Loss, Objective
-from survcli.losses.baseline import Patched, RankingLoss, Steps
-from survcli.losses.cox import Cox
+from survcli.losses.cox import Cox, Patched, RankingLoss, Steps
 from survcli.outcomes import Outcome
 
 # A penalty on the outputs shrinks a small basis function's effect most, so these say how smooth effects should be.
@@ -82,6 +81,7 @@ class TimeVarying(RankingLoss):
 
     label = "a piecewise-exponential likelihood with time-varying hazard ratios"
     assumes = None
+    varies_with_time = True
 
     intervals: Annotated[int, Field(ge=2, le=100)] = 10
     degree: Annotated[int, Field(ge=1, le=10)] = 3

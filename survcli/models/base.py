@@ -1,10 +1,11 @@
 """All models share this interface, so that the evaluation and the reports know none of them by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,12 +18,22 @@ from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.losses.base import Loss
-from survcli.losses.learning import learn_loss
+from survcli.losses.competing import learn_loss
 from survcli.losses.plug_in import curve_trials
 from survcli.losses.prediction import LossPrediction, Prediction, prediction_of
-from survcli.models.made_up import patient_trials
-from survcli.outcomes import Feature, Outcome
-from survcli.plug_ins import Trials, answers_to, is_plug_in, plug_ins, require_answers, saved_names, shapes_of
+from survcli.outcomes import Feature, Outcome, Unknown
+from survcli.plug_ins import (
+    MADE_UP_ROWS,
+    SPREADS,
+    Trials,
+    answers_to,
+    is_plug_in,
+    made_up,
+    plug_ins,
+    require_answers,
+    saved_names,
+    shapes_of,
+)
 from survcli.settings import Settings
 from survcli.training.settings import Optimizer, Trainer
 
@@ -33,6 +44,8 @@ TIMES_TRIED = np.geomspace(0.01, 1e5, 22)  # which cover a follow-up in any unit
 Arrays = dict[str, np.ndarray]
 
 _finds_renamed = ContextVar("finds_renamed", default=False)
+
+NEAR = 0.1  # in standard deviations, of the made-up patients who are close to the average
 
 
 @dataclass(frozen=True)
@@ -242,3 +255,29 @@ def load_weights(module: nn.Module, arrays: Arrays) -> None:
         names = saved_names(shapes, shapes_of(arrays))
         arrays = weights_of(module) | {name: arrays[saved] for name, saved in names.items()}
     module.load_state_dict({name: torch.tensor(arrays[name]).view(shape) for name, shape in shapes.items()})
+
+
+def patient_trials(name: str, inputs: Inputs, compute: Callable[[Cohort], Any]) -> Trials:
+    """Return a trial of `compute` on each kind of made-up patients, drawn from the means and levels alone."""
+
+    def trial(spread: float, keeps_sign: bool = False) -> Any:
+        return compute(_patients(inputs, spread, keeps_sign))
+
+    trials: Trials = {f"{name} of {kind} patients": partial(trial, spread) for kind, spread in SPREADS.items()}
+    return trials | {f"{name} of average patients": partial(trial, NEAR, keeps_sign=True)}  # whom a logarithm takes
+
+
+def _patients(inputs: Inputs, spread: float, keeps_sign: bool) -> Cohort:
+    terms = {variable.name: variable.terms[0] for variable in inputs.encoder.variables}
+    columns: dict[str, Any] = {}
+    for (name, levels), draws in zip(inputs.columns.items(), made_up(len(inputs.columns), MADE_UP_ROWS), strict=True):
+        if levels is not None:
+            codes = draws.argsort() % len(levels) if levels else np.full(MADE_UP_ROWS, -1)
+            columns[name] = pd.Categorical.from_codes(codes, levels)
+        elif keeps_sign:
+            columns[name] = terms[name].center * np.exp(spread * draws)
+        else:
+            columns[name] = terms[name].center + spread * terms[name].scale * draws
+    ids = pd.RangeIndex(MADE_UP_ROWS)
+    covariates = pd.DataFrame(columns, ids)
+    return Cohort(ids.astype(str), covariates, Unknown.in_order(len(ids)), inputs.strata, treatment=inputs.treatment)

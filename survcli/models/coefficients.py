@@ -1,12 +1,160 @@
-"""A regression's coefficients are reported as hazard ratios, in the units of the user's covariates."""
+"""A regression's coefficients are reported as hazard ratios, in the units of the user's covariates.
+
+With missing covariates, they come from multiple imputation or from the complete cases. Filling each blank once would
+treat the guess as a measurement, and make the intervals too narrow.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.design import Design, Factor
-from survcli.data.encoder import Variable
+from survcli.data.encoder import Encoder, Variable
+from survcli.data.formula import Product
+from survcli.data.inputs import Inputs
+from survcli.errors import InputError, counted, listing
+from survcli.losses.cox import Cox
+from survcli.losses.prediction import prediction_of
+from survcli.outcomes import Outcome
+from survcli.stats.imputation import imputations, rubins_rules
 from survcli.training.newton import Solution
+from survcli.training.solver import Solver
+
+Missing = Literal["impute", "complete_cases", "indicator"]
+
+IMPUTATIONS = 20
+FEWER_IMPUTATIONS = 5
+LARGE_TABLE = 500_000  # rows × terms, above which there are fewer imputations
+MAX_STRATA = 50  # that can be predictors of a missing value
+
+
+class Estimates(NamedTuple):
+    """These are the estimates that the tables report, which with blanks are not those that the model predicts by."""
+
+    solver: Solver
+    solution: Solution
+    cohort: Cohort  # the rows that were fitted, with their blanks
+    method: str = ""  # a sentence for the methods paragraph
+    completed: Sequence[pd.DataFrame] = ()  # each imputation's values of the incomplete columns
+
+    @property
+    def design(self) -> Design:
+        return self.solver.design
+
+    @property
+    def of_interest(self) -> Solution:
+        """Return the solution for the event of interest."""
+        return self.solution.by_cause(len(self.solver.loss.directions))[0]
+
+
+def handle_missing(
+    method: Missing, filled_once: Estimates, inputs: Inputs, terms: Sequence[Product] | None, seed: int
+) -> Estimates:
+    """Return the estimates to report, given those for which the encoder filled each blank."""
+    cohort, solver = filled_once.cohort, filled_once.solver
+    # The columns keep the table's order, so that the order of a formula's terms cannot change the imputations.
+    used = {variable.name for variable in inputs.encoder.variables}
+    covariates = cohort.covariates[[name for name in cohort.covariates if name in used]]
+    incomplete = covariates.isna().any(axis=1).to_numpy()
+    if not incomplete.any():
+        return filled_once
+    columns = listing(covariates.columns[covariates.isna().any()], conjunction="or")
+    gaps = f"{counted(incomplete.sum(), 'row')} with a blank in {columns}"
+    if method == "indicator":
+        sentence = f"The hazard ratios keep the {gaps}, coded as for prediction and without multiple imputation."
+        return filled_once._replace(method=sentence)
+    if method == "complete_cases":
+        return _complete_cases(cohort[~incomplete], inputs, solver, terms, f"The hazard ratios leave out the {gaps}.")
+    if cohort.ids.has_duplicates:  # imputing row by row would take a patient's rows for independent
+        reason = "because multiple imputation does not support several rows a patient"
+        return _complete_cases(
+            cohort[~incomplete], inputs, solver, terms, f"The hazard ratios leave out the {gaps}, {reason}."
+        )
+
+    design = _design_without_blanks(covariates, inputs, terms)
+    inputs, solver = inputs.replace(encoder=design.encoder), replace(solver, design=design)
+    count = IMPUTATIONS if len(cohort) * len(design.columns) <= LARGE_TABLE else FEWER_IMPUTATIONS
+    tables = imputations(covariates, _outcome_terms(cohort.outcome), count, seed)
+    completed = [table.loc[:, covariates.isna().any()] for table in tables]
+    solution = fit_pooled(solver, (inputs.sample(filled(cohort, columns)) for columns in completed))
+    sentence = (
+        f"For the {gaps}, the hazard ratios pool {count} imputations by Rubin's rules (chained equations with "
+        "predictive mean matching, given the event and the Nelson-Aalen hazard); predictions do not use them."
+    )
+    return Estimates(solver, solution, cohort, sentence, completed)
+
+
+def filled(cohort: Cohort, columns: pd.DataFrame) -> Cohort:
+    """Return the cohort with one imputation's columns in place of its own."""
+    return replace(cohort, covariates=cohort.covariates.assign(**dict(columns.items())))
+
+
+def fit_pooled(solver: Solver, samples: Iterable[Sample]) -> Solution:
+    """Fit each imputation's sample, and pool the fits."""
+    solutions: list[Solution] = []
+    for sample in samples:
+        solutions.append(solver(sample, start=solutions[-1] if solutions else None))
+    return _pooled(solutions)
+
+
+def _design_without_blanks(covariates: pd.DataFrame, inputs: Inputs, terms: Sequence[Product] | None) -> Design:
+    covariates = covariates[[variable.name for variable in inputs.encoder.variables]]
+    encoder = Encoder.fit(covariates, Remarks(), marks_blanks=False, keeps_copies=terms is not None)
+    return Design.fit(terms, encoder, covariates)
+
+
+def _complete_cases(
+    cases: Cohort, inputs: Inputs, solver: Solver, terms: Sequence[Product] | None, sentence: str
+) -> Estimates:
+    if not cases.event.any():
+        raise InputError(
+            "no row with an event has all its covariates, so there are no complete cases to fit.\n"
+            "Leave out the emptiest columns with data.drop, or use model.missing=indicator."
+        )
+    design = _design_without_blanks(cases.covariates, inputs, terms)
+    sample = inputs.replace(encoder=design.encoder).sample(cases)
+    solver = replace(solver, design=design)
+    return Estimates(solver, solver(sample, cases.patient_codes), cases, sentence)
+
+
+def _outcome_terms(outcome: Outcome) -> Floats:
+    """Return each cause's indicator and Nelson-Aalen hazard (White and Royston 2009), the weights and the strata."""
+    events = [outcome.event]
+    if outcome.competing is not None:
+        events += list(pd.get_dummies(outcome.competing).to_numpy().T)
+    terms, zeros = [outcome.weights], np.zeros((len(outcome), 1))
+    for event in filter(np.any, events):
+        own = replace(outcome, event=event, competing=None)
+        baseline = Cox(ties="breslow").learn(own).calibrate(zeros, own)
+        terms += [event.astype(float), prediction_of(baseline, zeros, own.strata).expected_events(own)]
+    if outcome.strata is not None and len(outcome.strata.categories) <= MAX_STRATA:
+        terms += list(pd.get_dummies(outcome.strata, dtype=float).to_numpy().T)
+    return np.column_stack(terms)
+
+
+def _pooled(solutions: list[Solution]) -> Solution:
+    """Pool by Rubin's rules. A term that any imputation cannot estimate has no standard error."""
+    covariances = np.array([each.covariance for each in solutions])
+    coef, covariance, freedom = rubins_rules(np.array([each.coef for each in solutions]), covariances)
+    return replace(
+        solutions[0],
+        coef=coef,
+        covariance=covariance,
+        converged=all(each.converged for each in solutions),
+        aliased=np.any([each.aliased for each in solutions], 0),
+        diverging=np.any([each.diverging for each in solutions], 0),
+        redundant=np.hstack([each.redundant for each in solutions]),
+        runaway=np.hstack([each.runaway for each in solutions]),
+        degrees_of_freedom=freedom,
+        between=covariance - covariances.mean(0),
+        imputations=len(solutions),
+    )
 
 
 def coefficient_table(

@@ -19,14 +19,11 @@ from survcli.data.sampling import by_folds
 from survcli.data.table.labels import as_labels
 from survcli.errors import InputError, listing, suggestion
 from survcli.losses.base import Loss
-from survcli.losses.cause_specific import Subdistribution
-from survcli.losses.competing import CompetingRisks
+from survcli.losses.competing import CompetingRisks, Subdistribution, learn_loss
 from survcli.losses.cox import Cox
-from survcli.losses.learning import learn_loss
 from survcli.losses.prediction import LossPrediction, held_out_prediction
 from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe
-from survcli.models.coefficients import coefficient_table
-from survcli.models.missing import Estimates, Missing, handle_missing
+from survcli.models.coefficients import Estimates, Missing, coefficient_table, handle_missing
 from survcli.outcomes import Feature
 from survcli.training.newton import Solution, linear_outputs, solve
 from survcli.training.ridge import choose_penalty

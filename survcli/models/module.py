@@ -13,9 +13,20 @@ from torch.func import vmap
 from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.models.base import Recipe
-from survcli.models.module_builder import arguments_of, build_module, explained, trial_patients, with_defaults
+from survcli.models.module_stack import (
+    ModuleStack,
+    State,
+    arguments_of,
+    build_module,
+    call,
+    explained,
+    of_member,
+    same_scores,
+    trial_patients,
+    unstacked,
+    with_defaults,
+)
 from survcli.models.neural import NeuralEstimator, Restarts
-from survcli.models.stack import Stack, State, call, of_member, same_scores, unstacked
 from survcli.outcomes import Outcome
 from survcli.training.network import Member, Network
 
@@ -78,14 +89,14 @@ class PlainModule(NeuralEstimator):
 
 
 class StackedModules(Network):
-    """This network is a `Stack` of a module that maps a table's rows to the loss's outputs."""
+    """This network is a `ModuleStack` of a module that maps a table's rows to the loss's outputs."""
 
     def __init__(
         self, name: str, build: Callable[[int], nn.Module], members: Sequence[Member], inputs: int, loss: Loss
     ) -> None:
         super().__init__(len(members), loss)
         self.name, self.build, self.inputs, self.outputs = name, build, inputs, loss.outputs
-        self.stacked = Stack(build, members)
+        self.stacked = ModuleStack(build, members)
         if not any(parameter.requires_grad for parameter in self.stacked.values()):
             raise InputError(f"{name} has no parameter to learn.\nKeep a list of layers in a torch.nn.ModuleList.")
         self.needs_own_rows = self._learns_from_its_batch() and members[0].held_out is not None

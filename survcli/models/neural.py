@@ -1,12 +1,18 @@
-"""A neural estimator trains networks of one architecture, and stops and chooses them on held-out rows."""
+"""A neural estimator trains networks of one architecture, and stops and chooses them on held-out rows.
+
+Training can fail without diverging. The risks would then only look miscalibrated, so two checks here name the cause.
+"""
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
+import numpy as np
+import torch
 from pydantic import Field
 
+from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import VALIDATION_SHARE, set_aside
@@ -15,8 +21,7 @@ from survcli.losses.base import Loss
 from survcli.models.average import Average, Block
 from survcli.models.base import Arrays, Estimator, Model, Recipe
 from survcli.models.cross_fit import cross_fit
-from survcli.models.training_check import check_overshoot
-from survcli.outcomes import Feature
+from survcli.outcomes import Feature, Outcome
 from survcli.training.early_stopping import Trained
 from survcli.training.network import Member, Network
 from survcli.training.population import best_of, note_diverged, train_population
@@ -26,6 +31,10 @@ Hidden = Annotated[int, Field(ge=1, le=4096)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 Restarts = Annotated[int, Field(ge=1, le=10_000)]
 Folds = Annotated[int, Field(ge=2, le=100)]
+
+CLEAR_COST = 10.0  # a difference in log-likelihood that a sound fit does not show by chance
+COST_PER_EVENT = 0.02  # and one that matters, however large the cohort
+STRETCHES = (2, 8, 64)
 
 
 class NeuralEstimator(Estimator):
@@ -131,3 +140,34 @@ def note_unfinished(chosen_iterations: dict[str, int], recipe: Recipe, remarks: 
             f"The chosen iteration is the last one ({last:,}) for {listing(unfinished, 20)}, so training had not "
             "finished. Raise trainer.max_epochs."
         )
+
+
+def check_overshoot(subject: str, loss: Loss, outputs: Floats, outcome: Outcome, remarks: Remarks) -> None:
+    """Alert if the `outputs` for a model's own training rows fit them worse than their mean does."""
+    constant, fitted = _stretched_costs(loss, outputs, outcome, (0, 1))
+    if fitted - constant > _margin(loss, outcome):
+        remarks.alert(
+            f"Training failed: {subject} fits its own training patients worse than a model without covariates, so its "
+            "risks are not to be believed. Lower optimizer.lr."
+        )
+
+
+def check_undershoot(subject: str, loss: Loss, out_of_fold: Floats, outcome: Outcome, remarks: Remarks) -> None:
+    """Alert if held-out patients are fitted clearly better once every effect is made at least twice as large."""
+    fitted, *stretched = _stretched_costs(loss, out_of_fold, outcome, (1, *STRETCHES))
+    if fitted - min(stretched) > _margin(loss, outcome):
+        remarks.alert(
+            f"Training stopped short: the effects that {subject} learned are much too small, so its risks are too "
+            "close together. Raise optimizer.lr, model.steps or trainer.max_epochs."
+        )
+
+
+def _stretched_costs(loss: Loss, outputs: Floats, outcome: Outcome, factors: tuple[int, ...]) -> Floats:
+    """Return the cost with the outputs' distances from their mean multiplied by each factor."""
+    objective, mean = loss.bind(outcome), outputs.mean(0)
+    costs = [objective(torch.from_numpy(mean + factor * (outputs - mean))[None]).item() for factor in factors]
+    return np.nan_to_num(costs, nan=np.inf, posinf=np.inf)
+
+
+def _margin(loss: Loss, outcome: Outcome) -> float:
+    return max(CLEAR_COST * loss.weight_unit_, COST_PER_EVENT * float(outcome.weights @ outcome.event))

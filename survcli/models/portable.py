@@ -12,7 +12,7 @@ from survcli.data.embedding import CLIP
 from survcli.models.average import Average
 from survcli.models.base import Model
 from survcli.models.deepsurv import Perceptron
-from survcli.models.gated import GatedNetwork
+from survcli.models.ensemble import GatedNetwork
 from survcli.models.layers import NORM_EPSILON, BatchNorm, Layers
 from survcli.models.linear import LinearModel
 from survcli.models.mlp import OneHiddenLayer

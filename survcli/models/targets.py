@@ -9,8 +9,7 @@ import pandas as pd
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort
 from survcli.errors import InputError, listing
-from survcli.models.base import Model
-from survcli.models.made_up import patient_trials
+from survcli.models.base import Model, patient_trials
 from survcli.plug_ins import Trials, is_plug_in
 
 

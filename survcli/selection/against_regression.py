@@ -18,8 +18,8 @@ from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
 from survcli.evaluation.standing import Standing
 from survcli.findings import Claim, Finding
-from survcli.losses.baseline import RankingLoss
-from survcli.losses.learning import learn_loss
+from survcli.losses.competing import learn_loss
+from survcli.losses.cox import RankingLoss
 from survcli.losses.prediction import LossPrediction
 from survcli.models.base import LossModel, Recipe
 from survcli.models.linear import PENALTY_FOLDS, Linear

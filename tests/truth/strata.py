@@ -9,8 +9,8 @@ import pandas as pd
 from survcli.cohort import Cohort
 from survcli.evaluation.by_column import by_column
 from survcli.evaluation.survival.risk_groups import RiskCuts, describe_risk_groups
+from survcli.losses.competing import learn_loss
 from survcli.losses.cox import Cox
-from survcli.losses.learning import learn_loss
 from survcli.losses.prediction import prediction_of
 from survcli.outcomes import Outcome
 from survcli.stats.cox import CoxRegression

@@ -8,9 +8,8 @@ import numpy as np
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Sample, VisitCohort
 from survcli.data.sampling import by_folds
-from survcli.losses.competing import StoredLoss
+from survcli.losses.competing import StoredLoss, learn_loss
 from survcli.losses.cox import Cox
-from survcli.losses.learning import learn_loss
 from survcli.losses.prediction import prediction_of
 from survcli.models.linear import PENALTY_FOLDS
 from survcli.settings import Settings

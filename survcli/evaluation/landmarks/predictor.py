@@ -22,7 +22,7 @@ from survcli.evaluation.settings import Evaluation, check_times
 from survcli.evaluation.survival.columns import curve_columns
 from survcli.findings import note
 from survcli.losses.prediction import LossPrediction
-from survcli.models.recurrent.model import RecurrentModel
+from survcli.models.recurrent.estimator import RecurrentModel
 from survcli.stats.landmarks import last_visits, usual_landmarks
 from survcli.stats.sums import ratio
 

@@ -1,7 +1,7 @@
 """The sentences about strata that borrow their baseline hazard."""
 
 from survcli.errors import listing
-from survcli.losses.borrowing import FEWEST_EVENTS
+from survcli.losses.cox import FEWEST_EVENTS
 
 
 def borrowed(column: str | None, strata: list[str]) -> str:

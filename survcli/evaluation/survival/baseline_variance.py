@@ -11,7 +11,7 @@ import torch
 
 from survcli.arrays import Floats
 from survcli.disclosure import FEWEST_SHOWN
-from survcli.losses.baseline import RankingLoss, Steps
+from survcli.losses.cox import RankingLoss, Steps
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
 

@@ -14,8 +14,7 @@ from survcli.evaluation.narrative import explanation as narrative
 from survcli.evaluation.survival.contributions import orders_of
 from survcli.evaluation.survival.risk_function import RiskFunction
 from survcli.losses.base import Loss
-from survcli.losses.cause_specific import CauseSpecific, Subdistribution
-from survcli.losses.competing import RISK_STEPS
+from survcli.losses.competing import RISK_STEPS, CauseSpecific, Subdistribution
 from survcli.losses.concordance import ConcordanceBound
 from survcli.losses.cox import Cox
 from survcli.losses.exponential import Exponential

@@ -8,8 +8,7 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.encoder import Variable
-from survcli.losses.cause_specific import Subdistribution
-from survcli.losses.competing import CompetingRisks
+from survcli.losses.competing import CompetingRisks, Subdistribution
 from survcli.models.base import LossModel, SurvivalModel
 from survcli.models.linear import LinearModel
 from survcli.models.recalibrated import Recalibrated

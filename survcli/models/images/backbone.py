@@ -10,9 +10,9 @@ from survcli.cohort import Cohort, SlideCohort
 from survcli.data.inputs import Inputs
 from survcli.models.base import Arrays, Recipe, load_weights, under, weights_of
 from survcli.models.images.bag import Bag
-from survcli.models.images.blueprint import Blueprint
 from survcli.models.images.embedder import Embedder
 from survcli.models.images.model import ImageModel
+from survcli.models.images.presets import Blueprint
 from survcli.models.images.pretrained import EncoderChoice, Pretrained
 from survcli.training.augment import Jitter
 from survcli.training.loaders import Files, PatchLoader, PixelLoader

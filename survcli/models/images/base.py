@@ -17,22 +17,21 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.console import progress
 from survcli.data.inputs import Inputs
-from survcli.errors import counted
+from survcli.errors import InputError, counted
 from survcli.losses.base import Loss
 from survcli.losses.prediction import held_out_prediction
 from survcli.models.base import Arrays, Recipe, load_weights
 from survcli.models.cross_fit import deal_folds
-from survcli.models.images.checks import require_cases_apart
 from survcli.models.images.head import BagNetwork, Encoder, Head
 from survcli.models.images.model import ImageModel, Patches, PatchReading
+from survcli.models.module_stack import same_scores, stored
 from survcli.models.neural import note_unfinished, with_validation
-from survcli.models.stack import stored
 from survcli.outcomes import Feature
 from survcli.training.bags import BagLoop
 from survcli.training.checkpoints import Checkpoint
-from survcli.training.devices import why_no_gpu
+from survcli.training.devices import true_float32, why_no_gpu
 from survcli.training.early_stopping import Trained, trained_members
-from survcli.training.loaders import PatchLoader, PixelLoader
+from survcli.training.loaders import PatchLoader, PatchSample, PixelLoader
 from survcli.training.network import Architecture, Member
 from survcli.training.population import require_finite
 from survcli.training.resume import train_or_resume
@@ -45,6 +44,9 @@ PATCHES_TO_STANDARDISE = 16  # of each of those cases, or one if they must be en
 PATIENCE_STEPS = 100  # The cost can stay flat this long before attention finds a lesion.
 PATIENCE_EPOCHS = 8, 20  # the fewest and the most
 PIXEL_PATCHES = 16, 32  # of a case in a step and in validation, where an encoder learns and none are given
+
+PATCHES_TRIED = (11, 9, 10)  # of each of three cases: they share chunks of pixels, and all but one are padded
+TOLERANCE = 2e-3  # standardising an encoder's features magnifies their rounding
 
 
 class ImageEstimator(PatchReading):
@@ -247,3 +249,33 @@ def _curves(found: list[Trained]) -> pd.DataFrame:
         for number, each in enumerate(found, 1)
     )
     return pd.concat(curves).dropna()
+
+
+@torch.no_grad()
+@true_float32()
+def require_cases_apart(network: BagNetwork, loader: PatchLoader) -> None:
+    """Refuse a network unless a case scores the same alone, in a batch and twice.
+
+    It is tried on some patches of the largest cases. Without an encoder, the largest is also scored twice on them all.
+    """
+    cases = np.argsort(-loader.sizes, kind="stable")[: len(PATCHES_TRIED), None]
+    alone = [loader.fixed(case, limit) for case, limit in zip(cases, PATCHES_TRIED, strict=False)]
+    together = PatchSample(*(np.concatenate([getattr(each, part) for each in alone]) for part in ("cases", "patches")))
+    name = " or ".join([type(network.encoder).__name__] * bool(network.encoder) + [network.aggregator.name])
+
+    def vectors(*samples: PatchSample) -> Tensor:
+        return torch.cat([network.vectors(batch) for batch in network.eval().batches(loader, samples)], 1).cpu()
+
+    repeated = [together] if network.encoder else [together, loader.fixed(cases[0], None)]
+    first = vectors(*repeated)
+    if not same_scores(first, vectors(*repeated), TOLERANCE):
+        raise InputError(
+            f"{name} scores a case differently each time, even in evaluation mode.\n"
+            "Draw random numbers only if self.training, as in F.dropout(x, p, self.training)."
+        )
+    if not same_scores(first[:, : len(alone)], vectors(*alone), TOLERANCE):
+        raise InputError(
+            f"{name} scores a case differently alone and in a batch.\n"
+            "An encoder must compute each patch from that patch alone, so move attention among patches to "
+            "model.aggregator. An aggregator that takes `mask` must ignore the patches where it is False."
+        )

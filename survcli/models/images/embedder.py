@@ -1,13 +1,14 @@
-"""A frozen encoder embeds each slide once, and the slides are shared among the devices."""
+"""A frozen encoder embeds each slide once, for a model's own use or, in TRIDENT's layout, for other tools."""
 
 import hashlib
 import multiprocessing
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,10 @@ import torch
 
 from survcli.console import progress
 from survcli.data.slides import embedding_file, patch_file
-from survcli.errors import counted
+from survcli.data.slides.cutting import Cut
+from survcli.data.slides.embedding_file import MPP_AT_1X
+from survcli.errors import InputError, counted
+from survcli.files import replacing
 from survcli.models.base import weights_of
 from survcli.models.images.pretrained import Pretrained
 from survcli.training.bags import autocast
@@ -108,3 +112,58 @@ class Embedder:
     def is_stale(self, source: str) -> bool:
         target = self._target(source)
         return not target.exists() or target.stat().st_mtime < Path(source).stat().st_mtime
+
+
+@dataclass(kw_only=True)
+class Exporter(Embedder):
+    """Each file records the encoder, the cutting and the slide that it came from, so finished work is known."""
+
+    name: str  # of the encoder
+    jobs: dict[str, tuple[Cut, Path]] = field(default_factory=dict)  # each slide's cutting and file, by its patches
+
+    def add(self, cut: Cut, target: Path) -> None:
+        """Take on a slide. A file that was made in another way is never replaced."""
+        found = _attributes(target)
+        if found is not None and any(found.get(key) != value for key, value in self._method(cut).items()):
+            raise InputError(
+                f"{target} was made by another tool, or with other weights or settings.\nGive --out another folder."
+            )
+        self.jobs[str(cut.target)] = cut, target
+
+    def _method(self, cut: Cut) -> dict[str, Any]:
+        """Return how the embeddings are made. The digest leaves out the precision, which changes them little."""
+        cutting = f"{cut.mpp} {cut.patch_size} {cut.min_tissue} {cut.max_patches} {cut.artefacts}"
+        return {"encoder": self.name, "encoder_digest": self.digest.partition("-")[0], "cutting": cutting}
+
+    def _target(self, source: str) -> Path:
+        return self.jobs[source][1]
+
+    def is_stale(self, source: str) -> bool:
+        cut, target = self.jobs[source]
+        return (_attributes(target) or {}).get("stamp") != cut.stamp
+
+    def _write(self, source: str, features: np.ndarray) -> None:
+        (cut, target), geometry = self.jobs[source], patch_file.geometry_of(source)
+        of_features = self._method(cut) | {"name": target.stem, "precision": self.precision, "stamp": cut.stamp}
+        of_coords = {
+            "name": target.stem,
+            "patch_size": cut.patch_size,
+            "patch_size_level0": round(geometry.extent),
+            "target_magnification": MPP_AT_1X / cut.mpp,
+            "level0_magnification": MPP_AT_1X / cut.mpp * geometry.extent / cut.patch_size,
+            "overlap": 0,
+        }
+        if geometry.overview and (picture := embedding_file.overview_beside(target)):
+            with replacing(picture) as partial:
+                partial.write_bytes(geometry.overview)
+        embedding_file.write(target, [features], geometry, {"features": of_features, "coords": of_coords})
+
+
+def _attributes(file: Path) -> dict[str, Any] | None:
+    """Return the attributes of a file, or None if there is no such file."""
+    try:
+        return embedding_file.attributes_of(file)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"{file} cannot be read.\nDelete it, and run this again.") from error

@@ -17,8 +17,7 @@ from survcli.losses.base import Loss
 from survcli.losses.exponential import crude_rate
 from survcli.models.images import aggregators
 from survcli.models.images.pooling import Pooling
-from survcli.models.module_builder import arguments_of, build_module, with_defaults
-from survcli.models.stack import State
+from survcli.models.module_stack import State, arguments_of, build_module, with_defaults
 from survcli.outcomes import Outcome
 from survcli.plug_ins import Trials, is_plug_in, made_up, on_cpu
 from survcli.settings import Settings

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from survcli.errors import InputError
-from survcli.models.images.blueprint import TRANSFORMERS, Blueprint
+from survcli.models.images.presets import TRANSFORMERS, Blueprint
 
 # These keys of a config can have code fetched, or would tie it to one machine.
 UNWANTED = ("attn_implementation", "experts_implementation", "quantization_config", "dtype", "torch_dtype")

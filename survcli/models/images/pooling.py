@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from survcli.errors import InputError
-from survcli.models.module_builder import explained, trial_patients
-from survcli.models.stack import Stack, State, call, of_member, unstacked
+from survcli.models.module_stack import ModuleStack, State, call, explained, of_member, trial_patients, unstacked
 from survcli.plug_ins import is_plug_in, made_up, on_cpu
 from survcli.training.network import Member
 
@@ -24,7 +23,7 @@ ROWS = "patch of one case (x[None] adds a batch dimension)"
 Pooled = dict[str, Tensor]  # the `vector`, and any `attention`
 
 
-class Pooling(Stack):
+class Pooling(ModuleStack):
     """`width` is the length of the aggregator's vector, and `takes` says which of `coords` and `mask` it is given."""
 
     def __init__(

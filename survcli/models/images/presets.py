@@ -1,14 +1,29 @@
-"""Foundation encoders for pathology, each with the architecture and the preprocessing that its makers publish."""
+"""How a pretrained encoder is described, and the foundation encoders for pathology as their makers publish them."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from survcli.models.images.blueprint import Pooling
+from survcli.settings import Settings
+
+TokenPooling = Literal["own", "class and mean"]  # the second joins the class token to the mean of the patch tokens
+TORCHVISION, TRANSFORMERS = "torchvision/", "transformers"
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the mean and the standard deviation of each colour
 BIOPTIMUS = (0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)
 SIDE = 224  # of every preset's input
 SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu"}
+
+
+class Blueprint(Settings):
+    """A blueprint is enough to build an encoder again without a download."""
+
+    name: str  # an architecture from timm or torchvision, or else TRANSFORMERS
+    arguments: dict[str, Any]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    side: int | None  # of its input, if it takes no other
+    uncropped: int | None = None  # a patch of another size is resized to this, and its middle is then the input
+    pooling: TokenPooling = "own"
 
 
 @dataclass(frozen=True)
@@ -21,7 +36,7 @@ class Preset:
     colours: tuple[tuple[float, ...], tuple[float, ...]] = IMAGENET
     patch_size: int = SIDE  # at 0.5 microns a pixel
     crops: bool = True  # whether it takes the middle of a patch of 256 pixels, rather than all of it made smaller
-    pooling: Pooling = "own"
+    pooling: TokenPooling = "own"
 
 
 # The names are those that TRIDENT writes in its files.

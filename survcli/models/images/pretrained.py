@@ -12,9 +12,18 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from survcli.errors import InputError, listing
 from survcli.models.images import hugging_face
-from survcli.models.images.blueprint import TORCHVISION, TRANSFORMERS, Blueprint
 from survcli.models.images.head import Encoder
-from survcli.models.images.presets import IMAGENET, PRESETS, SIDE, Preset, preset_named, without_prefix
+from survcli.models.images.presets import (
+    IMAGENET,
+    PRESETS,
+    SIDE,
+    TORCHVISION,
+    TRANSFORMERS,
+    Blueprint,
+    Preset,
+    preset_named,
+    without_prefix,
+)
 from survcli.settings import Settings
 
 Built = tuple[Blueprint, nn.Module]

@@ -13,8 +13,7 @@ from survcli.cohort import Cohort, Remarks
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.models.base import Arrays, Estimator, Model, Recipe, under, weights_of
-from survcli.models.kernels.smoothing import Smoother, smoothing_curve, width_factors
-from survcli.models.kernels.units import Units
+from survcli.models.kernels.smoothing import Smoother, Units, smoothing_curve, width_factors
 
 SIGMAS = {"sd": 2 ** (np.arange(-18, 16) / 3), "range": 2 ** (np.arange(-24, 10) / 3)}
 MAX_ROWS = 200_000  # The time of a fit is quadratic in the number of rows.

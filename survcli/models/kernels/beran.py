@@ -14,7 +14,7 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort
 from survcli.data.encoder import Encoder
 from survcli.data.inputs import Inputs
-from survcli.losses.borrowing import FEWEST_EVENTS
+from survcli.losses.cox import FEWEST_EVENTS
 from survcli.losses.prediction import Prediction
 from survcli.models.base import Arrays, Recipe, SurvivalModel
 from survcli.models.kernels.base import KernelEstimator, KernelModel

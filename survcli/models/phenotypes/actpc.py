@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from survcli.models.phenotypes.base import PhenotypeEstimator
 from survcli.models.phenotypes.clusterer import Clusterer, k_means, squared_distances
 from survcli.models.phenotypes.network import Predictive
-from survcli.models.recurrent.encoder import perceptron
+from survcli.models.recurrent.network import perceptron
 from survcli.models.recurrent.trainer import SequenceTrainer
 from survcli.training.sequences import Batch, SequenceModule, by_visit
 

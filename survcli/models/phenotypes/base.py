@@ -21,11 +21,9 @@ from survcli.data.visits.labels import Labels
 from survcli.errors import InputError, counted, listing
 from survcli.models.base import Arrays, Recipe, load_weights
 from survcli.models.neural import Dropout, Hidden, with_validation
-from survcli.models.phenotypes.baselines import LastVisit, Unclustered
 from survcli.models.phenotypes.clusterer import Clusterer
-from survcli.models.phenotypes.evidence import has_phenotypes
-from survcli.models.phenotypes.model import Clustering, Coding, PhenotypeModel
-from survcli.models.phenotypes.network import Predictive
+from survcli.models.phenotypes.model import Clustering, Coding, PhenotypeModel, has_phenotypes
+from survcli.models.phenotypes.network import LastVisit, Predictive, Unclustered
 from survcli.models.recurrent.trainer import SequenceTrainer
 from survcli.outcomes import Outcome
 from survcli.stats.clusters import Agreement

@@ -14,8 +14,7 @@ from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.narrative import regression as narrative
 from survcli.evaluation.section import Section
 from survcli.losses.base import Loss
-from survcli.losses.cause_specific import Subdistribution
-from survcli.losses.competing import CompetingRisks
+from survcli.losses.competing import CompetingRisks, Subdistribution
 from survcli.models.linear import LinearModel
 
 MAX_STRATA = 20

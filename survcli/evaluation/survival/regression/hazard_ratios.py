@@ -23,8 +23,8 @@ from survcli.evaluation.survival.regression.contrasts import ROUNDING, Contrasts
 from survcli.evaluation.survival.regression.joint_tests import INTERACTIONS, NONLINEARITY
 from survcli.findings import note
 from survcli.losses.competing import CompetingRisks
+from survcli.models.coefficients import Estimates, filled, fit_pooled
 from survcli.models.linear import kind_of_hazard
-from survcli.models.missing import Estimates, filled, fit_pooled
 from survcli.stats.risk_sets import RiskSets
 from survcli.training.estimable import aliased_terms, compared_rows, covariance_within
 from survcli.training.solver import Solver
