@@ -177,12 +177,23 @@ def test_a_key_reaches_inside_a_nested_value():
 
 @pytest.mark.parametrize("choice", ["data=demo_slides", "data=sim_visits", "experiment=ciampi"])
 def test_the_config_is_what_hydra_composes_even_inside_a_hydra_program(choice):
-    with hydra.initialize_config_module("survcli.conf.command", version_base=None):
-        expected = OmegaConf.to_container(hydra.compose("train", ["hydra.searchpath=[pkg://survcli.conf]", choice]))
+    with hydra.initialize_config_module("survcli.conf.command", job_name="mine", version_base="1.2"):
         found = compose_values("train", overrides.parse([choice]), Path())
+        composed = hydra.compose("train", ["hydra.searchpath=[pkg://survcli.conf]", choice], return_hydra_config=True)
+    expected = OmegaConf.to_container(composed)
+    own = expected.pop("hydra")
+    assert (own["job"]["name"], str(own["runtime"]["version_base"])) == ("mine", "1.2")
     for group in set(GROUPS) & set(found):
         expected[group] = {"name": found[group]["name"], **expected[group]}
     assert found == expected
+
+
+def test_a_folder_and_an_option_may_have_any_name():
+    folder = Path("Zoë's conf, [v2] ${x}")
+    (folder / "model").mkdir(parents=True)
+    (folder / "model/réseau 2.yaml").write_text("defaults: [mlp]\nhidden: 3\n")
+    model = load_config(Request("train", {"model": "réseau 2"}, folder)).values()["model"]
+    assert (model["name"], model["hidden"]) == ("réseau 2", 3)
 
 
 @given(st.lists(st.from_regex(r"[a-zé][\w %']{0,8}\w( \(a, b\)|\[1\])?", fullmatch=True), max_size=4))

@@ -1,18 +1,19 @@
 """This module composes the YAML files with Hydra."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
+import hydra
 import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_repository import CachingConfigRepository
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-from hydra._internal.defaults_list import create_defaults_list
-from hydra.core.override_parser.types import Override, OverrideType, ValueType
-from hydra.core.plugins import Plugins
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
+from hydra.version import VersionBase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -48,27 +49,39 @@ def compose_values(command: str, overrides: dict[str, str], config_dir: Path | N
 
 
 def _compose(command: str, choices: tuple[tuple[str, str], ...], config_dir: Path | None) -> dict[str, Any]:
-    """Take the two steps of `hydra.compose` that concern our files.
-
-    That function spends most of its time on Hydra's own section, and fails inside a program that uses Hydra itself.
-    """
-    Plugins.instance()  # It registers the readers of files.
-    search_path = ConfigSearchPathImpl()
-    # The user's folder comes before the packaged one, so that a file of the same name wins.
-    for folder in filter(None, [packaged_folder() / "command", config_dir, packaged_folder()]):
-        search_path.append("survcli", f"file://{folder.resolve()}")
-    search_path.append("schema", "structured://")
-    loader = ConfigLoaderImpl(search_path)
-    files = CachingConfigRepository(loader.repository)
-    overrides = [Override(OverrideType.CHANGE, group, ValueType.ELEMENT, option) for group, option in choices]
-    found = create_defaults_list(files, command, overrides, prepend_hydra=False, skip_missing=False)
-    config = loader._compose_config_from_defaults_list(found.defaults, files)
+    """Return what Hydra composes. The user's folder comes before the packaged one, so that a file of theirs wins."""
+    folders = [_quoted(f"file://{folder.resolve()}") for folder in (config_dir, packaged_folder()) if folder]
+    overrides = [f"hydra.searchpath=[{','.join(folders)}]", *(f"{group}={_quoted(name)}" for group, name in choices)]
+    commands = str((packaged_folder() / "command").resolve())
+    with _callers_hydra_set_aside(), hydra.initialize_config_dir(commands, version_base="1.3"):
+        config = hydra.compose(command, overrides, return_hydra_config=True)
     values = cast(dict[str, Any], OmegaConf.to_container(config))
-    values.pop("hydra", None)
+    chosen = values.pop("hydra")["runtime"]["choices"]
     for group in GROUPS:
         if isinstance(values.get(group), dict):
-            values[group] = {"name": found.overrides.known_choices.get(group), **values[group]}
+            values[group] = {"name": chosen.get(group), **values[group]}
     return values
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+@contextmanager
+def _callers_hydra_set_aside() -> Iterator[None]:
+    """Let a program that uses Hydra itself call survcli. A process has one Hydra, so the program's waits meanwhile."""
+    callers = GlobalHydra.instance().hydra
+    if callers is None:
+        yield
+        return
+    version_base, job_name = hydra.version.getbase(), JobRuntime().get("name")
+    GlobalHydra.instance().clear()
+    try:
+        yield
+    finally:
+        GlobalHydra.instance().initialize(callers)
+        VersionBase.instance().setbase(version_base)
+        JobRuntime().set("name", job_name)
 
 
 _compose_once = cache(_compose)

@@ -39,11 +39,12 @@ def is_reported(name: str, estimator: Estimator, is_joint: bool = False) -> bool
 
 def check_reports(keys: Collection[str], configs: Sequence[Config]) -> None:
     """Refuse a key of `evaluation` that asks for what none of the runs can report. A default asks for nothing."""
-    defaults = compose_values("train", {}, None)["evaluation"]
     for name in (key.removeprefix("evaluation.") for key in keys if key.startswith("evaluation.")):
+        if any(is_reported(name, each.model, _is_joint(each)) for each in configs):
+            continue
+        default = compose_values("train", {}, None)["evaluation"][name]
         values = [getattr(each.evaluation, name) for each in configs]
-        asks = any(value and value != defaults[name] for value in values)
-        if asks and not any(is_reported(name, each.model, _is_joint(each)) for each in configs):
+        if any(value and value != default for value in values):
             raise InputError(
                 f"the report of model={configs[0].names['model']} has no use for evaluation.{name}.\n"
                 + ("Use model=linear, or split=kfold to validate on everyone." if name == "refits" else "Leave it out.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import FloatRange, Glob, IntervalSweep, Override, RangeSweep, Transformer
+from hydra.core.override_parser.types import FloatRange, Glob, IntervalSweep, Override, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from survcli.config.options import GROUPS, options
@@ -81,14 +81,23 @@ def _values_of(key: str, text: str, override: Override) -> list[Any]:
             f"{key}={text} has no list of values to run.\nUse range(start,stop,step), or search it with "
             f'select-architecture select=optuna "{SPACE}{key}={text}".'
         )
-    iterator, span = override.sweep_iterator(Transformer.identity), override.value()
+    iterator, span = override.sweep_iterator(), override.value()
     if isinstance(span, RangeSweep) and isinstance(span.range(), FloatRange):
         # In binary, as Hydra counts, range(0.1,0.4,0.1) would give 0.30000000000000004 and then 0.4.
         iterator = FloatRange(*(Decimal(str(number)) for number in (span.start, span.stop, span.step)))
     values = list(itertools.islice(iterator, MAX_RUNS + 1))
     if len(values) > MAX_RUNS:
         raise InputError(f"{key}={text} has over {MAX_RUNS:,} values.\nCheck its range.")
-    return [Override._convert_value(value) for value in values]
+    return _unquoted(values)
+
+
+def _unquoted(value: Any) -> Any:
+    """Return a parsed value with plain text in place of each of Hydra's quoted strings."""
+    if isinstance(value, dict):
+        return {key: _unquoted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_unquoted(item) for item in value]
+    return value.text if isinstance(value, QuotedString) else value
 
 
 def _parsed(key: str, text: str) -> Override:
