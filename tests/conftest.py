@@ -9,7 +9,6 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # before torch and NumPy read it
 
 from survcli import slurm
 from survcli.report import figures
-from survcli.store import background
 from tests.support import shared
 
 settings.register_profile(
@@ -50,4 +49,3 @@ def blank_figures(monkeypatch, request):
 
     if not any(map(request.node.get_closest_marker, ("slow", "draws"))):
         monkeypatch.setattr(figures, "save_figure", blank)
-        monkeypatch.setattr(background, "MOST_WORKERS", 1)

@@ -19,7 +19,6 @@ import numpy as np
 import pandas as pd
 
 from survcli.report import figures
-from survcli.store import background
 from tests import images, test_joint
 from tests.support import COX, SMALL_GRID, clean, saved, survcli
 from tests.truth.cohorts import DESIGNS
@@ -155,7 +154,6 @@ def histories():
 
 def write(folder, names):
     figures.save_figure = lambda name, points, unit, folder, fonts: (folder / f"{name}.png").touch()
-    background.MOST_WORKERS = 1
     for name in names:
         shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir(parents=True)

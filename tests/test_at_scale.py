@@ -1,11 +1,6 @@
 """The shortcuts for large cohorts and spare cores give what the plain way gives."""
 
-import multiprocessing
-import os
-import sys
-from functools import partial
 from io import StringIO
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,11 +14,9 @@ from survcli.data.table.spreadsheet import write_csv
 from survcli.evaluation.scoring import part_count, score
 from survcli.evaluation.survival import refits
 from survcli.stats.bootstrap import Z_95
-from survcli.store import background
 from tests.support import COX, configured, saved, trained
 
 TIMES = np.array([1.0])
-forks = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks workers")
 
 
 def predictions(patients):
@@ -95,42 +88,3 @@ def test_quick_refits_are_those_of_the_solver(keys, monkeypatch):
     assert sum(each is not None for each in found) == 3
     monkeypatch.setattr(refits, "_quick_fit", lambda *given: None)
     pd.testing.assert_frame_equal(quick, trained(*arguments).tables["optimism_corrected"], atol=1e-5)
-
-
-@pytest.fixture
-def two_cores(monkeypatch):
-    monkeypatch.setattr(background, "worker_count", lambda: 2)
-
-
-def sign(name):
-    Path(name).write_text(str(os.getpid()))
-
-
-@forks
-def test_other_processes_do_the_jobs_and_none_is_left(two_cores):
-    before = multiprocessing.active_children()
-    with background.in_background([partial(sign, name) for name in "abc"]):
-        pass
-    assert len({Path(name).read_text() for name in "abc"} - {str(os.getpid())}) == 2
-    with pytest.raises(KeyError), background.in_background([multiprocessing.Event().wait]):
-        raise KeyError
-    assert set(multiprocessing.active_children()) <= set(before)
-
-
-@forks
-def test_what_a_worker_fails_to_do_is_done_here(two_cores, monkeypatch):
-    monkeypatch.setattr(background, "PATIENCE_SECONDS", 0.1)
-    here, never = os.getpid(), multiprocessing.Event()
-    with background.in_background([lambda: sign("a") if os.getpid() == here else never.wait()]):
-        pass
-    assert Path("a").read_text() == str(here)
-    with pytest.raises(ZeroDivisionError), background.in_background([lambda: 1 / 0]):
-        pass
-
-
-def test_a_job_with_one_core_forks_nothing(monkeypatch):
-    monkeypatch.setattr(background, "MOST_WORKERS", 4)
-    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
-    with background.in_background([partial(sign, "a")]):
-        pass
-    assert Path("a").read_text() == str(os.getpid())

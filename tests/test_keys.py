@@ -72,7 +72,7 @@ def cohort():
 
 def without_pictures(patch):
     """Building figures would take most of these tests' time."""
-    patch.setattr("survcli.store.contents._drawing_jobs", lambda run, *_: (run / "figures").mkdir() or [])
+    patch.setattr("survcli.report.figures.save_figure", lambda *_: None)
     patch.setattr("survcli.report.page.render_page", lambda *_: "")
 
 

@@ -1,7 +1,6 @@
 """This module writes results into a run folder, and reads those of a finished run."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,6 @@ from survcli.report.outline import Outline
 from survcli.report.tables import PLAIN, displays
 from survcli.report.tripod import checklist
 from survcli.report.wording import Wording
-from survcli.store.background import Job, in_background
 from survcli.store.folder import Run
 from survcli.store.formats import read_json, write_json
 from survcli.store.saved_model import load_model, save_model
@@ -59,43 +57,40 @@ def write_results(
         if (rows := getattr(results, name)) is not None:
             write_csv(rows, folder / f"{name}.csv")
     write_json(folder / "metrics.json", dict(results.metrics))
-    with in_background(_drawing_jobs(folder, results.figures, wording)):
-        write_tables(folder, results.tables, wording)
-        for name, points in results.figures.items():
-            write_csv(points, folder / f"figures/{name}.csv")
-        if results.heatmaps is not None:
-            from survcli.report.heatmaps import write_heatmaps
+    write_tables(folder, results.tables, wording)
+    write_figures(folder, results.figures, wording)
+    if results.heatmaps is not None:
+        from survcli.report.heatmaps import write_heatmaps
 
-            write_heatmaps(folder / "heatmaps", results.heatmaps)
-        write_calculator(folder, title, results, wording)
-        outline = Outline.of(results, wording)
-        tripod = checklist(results, outline, [path.name for path in folder.iterdir()])
-        if with_word:
-            from survcli.report.word import write_word
+        write_heatmaps(folder / "heatmaps", results.heatmaps)
+    write_calculator(folder, title, results, wording)
+    outline = Outline.of(results, wording)
+    tripod = checklist(results, outline, [path.name for path in folder.iterdir()])
+    if with_word:
+        from survcli.report.word import write_word
 
-            write_word(folder / "tables.docx", title, outline, tripod)
+        write_word(folder / "tables.docx", title, outline, tripod)
     (folder / "report.html").write_text(render_page(title, results, outline, tripod, folder), encoding="utf-8")
 
 
-def _drawing_jobs(folder: Path, figures: Mapping[str, pd.DataFrame], wording: Wording) -> list[Job]:
-    """Return a job that draws each figure, and warn of the characters that no font has."""
+def write_figures(folder: Path, figures: Mapping[str, pd.DataFrame], wording: Wording) -> None:
+    """Write each figure as PNG and PDF, and its points as CSV. Warn of the characters that no font has."""
     from survcli.report.figures import save_figure
     from survcli.report.fonts import style_for
 
-    jobs: list[Job] = []
     undrawable = set[str]()
     for name, points in figures.items():
         (folder / "figures").mkdir(exist_ok=True)
+        write_csv(points, folder / f"figures/{name}.csv")
         labelled = wording.labelled(points)
         fonts, lacking = style_for(labelled)
-        jobs.append(partial(save_figure, name, labelled, wording.time_unit, folder / "figures", fonts))
+        save_figure(name, labelled, wording.time_unit, folder / "figures", fonts)
         undrawable |= lacking
     if undrawable:
         warn(
             f"Warning: no font on this machine has {listing(sorted(undrawable), 3)}, so the figures show boxes. "
             f"Install one, such as Noto Sans for that script, and draw them again: survcli evaluate {folder}"
         )
-    return jobs
 
 
 def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame], wording: Wording = PLAIN) -> None:
