@@ -7,10 +7,13 @@ import io
 import os
 import re
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from survcli.errors import InputError
 
@@ -47,6 +50,16 @@ def usable_cores() -> int:
     """Return how many cores this process may use. Not every cluster hides those that a job was not given."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+
+
+def start_module(name: str, *arguments: object, **options: Any) -> "subprocess.Popen[bytes]":
+    """Run one of survcli's modules in a new interpreter that computes on one thread. `options` are those of `Popen`.
+
+    Unlike a fork, this is safe once torch has threads. Unlike `multiprocessing`, it needs no main guard in a script.
+    """
+    path = os.pathsep.join([str(Path(__file__).parents[1]), *(str(each) for each in sys.path[1:] if each)])
+    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.Popen([sys.executable, "-P", "-m", name, *map(str, arguments)], env=environment, **options)
 
 
 @contextmanager

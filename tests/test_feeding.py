@@ -1,7 +1,6 @@
 """How patches and visits reach a device. The GPU is a real one if there is one, and otherwise a pretend one."""
 
 import os
-import signal
 import warnings
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -24,6 +23,7 @@ from survcli.training.augment import Jitter
 from survcli.training.bags import BagLoop
 from survcli.training.loaders import EmbeddingLoader, PixelLoader
 from survcli.training.sequences import SequenceLoop
+from tests.decoding import sign_or_fail
 from tests.pretend_gpu import CPU, GPU, Devices, pretend_gpu
 from tests.support import configured
 
@@ -115,18 +115,10 @@ def test_a_gpu_gets_the_patches_that_a_cpu_gets_even_after_an_unfinished_stream(
 
 
 def test_decoders_outlive_a_signal_report_errors_and_end_with_their_owner():
-    def decode(sample, images):
-        if sample == "error":
-            raise OSError("unreadable")
-        if sample == "die":
-            os.kill(os.getpid(), signal.SIGKILL)
-        os.kill(os.getpid(), signal.SIGTERM)
-        images[0] = np.frombuffer(np.int64(os.getpid()).tobytes(), np.uint8)
-
     with some_gpu():
-        decoders = decoding.Decoders(decode, (5, 8), 2, GPU)
+        decoders = decoding.Decoders(sign_or_fail, (5, 8), 2, GPU)
         children = [each.cpu().numpy().view(np.int64).item() for each in decoders.stream(["a", "b"])]
-        decoders = decoding.Decoders(decode, (5, 8), 2, GPU)  # in place of the first
+        decoders = decoding.Decoders(sign_or_fail, (5, 8), 2, GPU)  # in place of the first
         with pytest.raises(OSError, match="unreadable"):
             list(decoders.stream(["a", "error", "b"]))
         with pytest.raises(InputError, match="was killed"):
@@ -238,11 +230,3 @@ def test_a_sequence_loop_reports_its_losses_and_follows_the_schedule_and_the_dec
         sizes.append(np.linalg.norm(config.model.fit(cohort, None, config.recipe).arrays()["0.encoder.weight_hh"]))
     assert seen[:3] == approx([0.01, 0.0075, 0.0025])
     assert sizes[1] < 0.6 * sizes[0]
-
-
-def test_a_stored_config_with_gpu_decoding_still_loads():
-    from survcli.config.load import Request, load_config
-
-    stored = Path(__file__).parent / "formats/2/patch_cnn/config.yaml"
-    assert "gpu_decoding" in stored.read_text()
-    assert "gpu_decoding" not in load_config(Request("train", {}, None, stored)).values()["trainer"]

@@ -4,11 +4,11 @@ Threads would compete for Python's lock with the one that drives the GPU. A `Dat
 more, needs room in /dev/shm, and fails when SLURM signals its workers before a requeue.
 """
 
-import gc
 import math
-import mmap
 import os
 import signal
+import subprocess
+import tempfile
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,15 +16,17 @@ from contextlib import suppress
 from itertools import cycle
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
+from typing import IO, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from survcli.errors import FitError
+from survcli.process import start_module
+from survcli.training import decoder
 
-Decode = Callable[[Any, np.ndarray], None]  # fills an array with the patches of a sample
+Decode = Callable[[Any, np.ndarray], None]  # fills an array with the patches of a sample, and can be pickled
 
 PIECE = 32  # patches; several processes share a chunk, so that a stream's first chunk comes soon
 AHEAD = 3  # the pieces that each process is given in advance
@@ -42,22 +44,24 @@ class Decoders:
     def __init__(self, decode: Decode, shape: tuple[int, ...], processes: int, device: torch.device) -> None:
         wanted = math.ceil(processes * AHEAD * PIECE / shape[0])
         slots = IN_TRANSIT + max(1, min(wanted, MAX_BYTES // math.prod(shape) - IN_TRANSIT))
-        ring = np.frombuffer(mmap.mmap(-1, slots * math.prod(shape)), np.uint8).reshape(slots, *shape)
-        self.ring, self.device, self.copier = torch.from_numpy(ring), device, torch.cuda.Stream(device)
         self.pipes: list[Connection] = []
         self.asked: deque[Connection] = deque()  # the pipes that owe an answer, in order
         self.copies: deque[torch.cuda.Event] = deque()  # the ends of the latest copies
-        children: list[int] = []
+        children: list[subprocess.Popen[bytes]] = []
         weakref.finalize(self, _kill, children, os.getpid())
-        for _ in range(processes):
-            ours, theirs = Pipe()
-            self.pipes.append(ours)
-            if (child := os.fork()) == 0:
-                _serve(decode, ring, theirs, self.pipes)
-            children.append(child)
-            theirs.close()
+        with _file_in_memory() as memory:
+            memory.truncate(slots * math.prod(shape))
+            ring = decoder.shared_array(memory.fileno(), (slots, *shape))
+            for _ in range(processes):
+                ours, theirs = Pipe()
+                with theirs:
+                    children.append(_start_decoder(theirs.fileno(), memory.fileno()))
+                self.pipes.append(ours)
+        for pipe in self.pipes:
+            with suppress(ConnectionError):  # `_answer` reports it
+                pipe.send((decode, ring.shape))
         self.turns = cycle(self.pipes)
-        # This comes last, because a child does not inherit pinned memory.
+        self.ring, self.device, self.copier = torch.from_numpy(ring), device, torch.cuda.Stream(device)
         runtime = torch.cuda.cudart()
         torch.cuda.check_error(runtime.cudaHostRegister(self.ring.data_ptr(), ring.nbytes, PORTABLE))
         weakref.finalize(self, _unpin, runtime, self.ring, self.copier).atexit = False
@@ -106,40 +110,29 @@ class Decoders:
             ) from error
 
 
-def _serve(decode: Decode, ring: np.ndarray, pipe: Connection, parents_ends: list[Connection]) -> NoReturn:
-    """Decode in a forked process, until the parent's end of the pipe closes."""
+def _file_in_memory() -> IO[bytes]:
+    """Return an empty file that has no name. On Linux it is plain memory, which CUDA can pin, outside /dev/shm."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("patches"), "r+b")
+    return tempfile.TemporaryFile()
+
+
+def _start_decoder(pipe: int, memory: int) -> "subprocess.Popen[bytes]":
+    """Start a process that Ctrl-C and SLURM's signals do not end, since its parent decides what they mean."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2])
     try:
-        gc.freeze()  # freeing one of the parent's tensors would call CUDA, which a forked process cannot
-        for number in signal.valid_signals():  # the parent decides what a signal means
-            if number == signal.SIGTERM or callable(signal.getsignal(number)):
-                signal.signal(number, signal.SIG_IGN)
-        _give_way()
-        for end in parents_ends:
-            end.close()
-        while True:
-            slot, start, piece = pipe.recv()
-            try:
-                decode(piece, ring[slot, start : start + len(piece)])
-                pipe.send(None)
-            except Exception as error:
-                pipe.send(error)
+        return start_module(decoder.__name__, pipe, memory, pass_fds=(pipe, memory))  # which inherits the mask
     finally:
-        os._exit(0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _give_way() -> None:
-    """Ask Linux not to interrupt another process for this one, which would often be the one that drives the GPU."""
-    with suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-def _kill(children: list[int], parent: int) -> None:
+def _kill(children: list["subprocess.Popen[bytes]"], parent: int) -> None:
     if os.getpid() != parent:
         return
     for child in children:
-        os.kill(child, signal.SIGKILL)
+        child.kill()
     for child in children:
-        os.waitpid(child, 0)
+        child.wait()
 
 
 def _unpin(runtime: Any, ring: Tensor, copier: torch.cuda.Stream) -> None:

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from survcli.arrays import Floats, Indices
 from survcli.data.slides import embedding_file, patch_file
 from survcli.process import usable_cores
 from survcli.training.augment import Jitter, Orientations, colour_maps, oriented, recoloured
+from survcli.training.decoder import decode, decoded
 from survcli.training.decoding import PIECE, Decoders
 from survcli.training.devices import free_bytes, upload, why_no_gpu
 from survcli.training.settings import Trainer
@@ -46,6 +47,10 @@ class PatchSample:
 
     def __getitem__(self, part: slice | Indices) -> "PatchSample":
         return PatchSample(self.cases[part], self.patches[part], None if self.jitter is None else self.jitter[part])
+
+    def as_rows(self) -> Indices:
+        """Return each patch's case and number, [patches, 2]."""
+        return np.column_stack([self.cases, self.patches])
 
 
 def held_bytes(device: torch.device) -> int:
@@ -115,15 +120,6 @@ class PatchLoader(ABC):
         """Let go of any bags that are kept on a device."""
         self.held, self.room = {}, None
 
-    def read(self, sample: PatchSample, read: Callable[[str, Indices], Any]) -> Iterator[tuple[Indices, Any]]:
-        """Yield, for each file, the positions in the sample that it holds and what `read` returns for them."""
-        for positions in np.split(np.arange(len(sample)), np.flatnonzero(np.diff(sample.cases)) + 1):
-            case, patches = sample.cases[positions[0]], sample.patches[positions]
-            slide = np.searchsorted(self.starts[case], patches, "right") - 1
-            for number in np.unique(slide):
-                own = slide == number
-                yield positions[own], read(self.slides[case][number], patches[own] - self.starts[case][number])
-
 
 class EmbeddingLoader(PatchLoader):
     """This loader keeps as many whole bags on the device as `held_bytes` allows, and reads the others when needed."""
@@ -139,7 +135,8 @@ class EmbeddingLoader(PatchLoader):
 
     def rows(self, sample: PatchSample) -> np.ndarray:
         rows = np.empty((len(sample), self.width), np.float32)
-        for positions, found in self.read(sample, embedding_file.read):
+        for positions, file, patches in patch_file.by_file(self.slides, self.starts, sample.cases, sample.patches):
+            found = embedding_file.read(file, patches)
             rows[positions] = found
         return rows
 
@@ -175,7 +172,8 @@ class PixelLoader(PatchLoader):
         on_gpu = trainer.on_gpu if trainer else why_no_gpu() is None
         self.chunk = 128 if on_gpu else 16  # on a CPU, small enough for its cache
         self.jitter = jitter
-        self.side = len(_decoded(patch_file.read(slides[0][0], np.arange(1))[0]))
+        self.side = len(decoded(patch_file.read(slides[0][0], np.arange(1))[0]))
+        self.decode = partial(decode, slides, self.starts)
         self.feeders: tuple[Decoders, Orientations] | None = None  # made when a GPU first asks for patches
 
     def stream(self, samples: Sequence[PatchSample], device: torch.device) -> Iterator[Tensor]:
@@ -183,7 +181,7 @@ class PixelLoader(PatchLoader):
 
     def _stream_to_cpu(self, samples: Sequence[PatchSample]) -> Iterator[Tensor]:
         def load(sample: PatchSample) -> Tensor:
-            self._decode(sample, images := np.empty((len(sample), self.side, self.side, 3), np.uint8))
+            self.decode(sample.as_rows(), images := np.empty((len(sample), self.side, self.side, 3), np.uint8))
             if sample.jitter is None:
                 return _unchanged(torch.from_numpy(images))
             kinds, maps = _augmentation(sample.jitter, torch.device("cpu"))
@@ -206,9 +204,9 @@ class PixelLoader(PatchLoader):
         if self.feeders is None:
             processes = max(1, min(MAX_WORKERS, usable_cores() - 1, sum(map(len, samples)) // PIECE))
             shape = self.chunk, self.side, self.side, 3
-            self.feeders = Decoders(self._decode, shape, processes, device), Orientations(self.side, device)
+            self.feeders = Decoders(self.decode, shape, processes, device), Orientations(self.side, device)
         decoders, orient = self.feeders
-        chunks = decoders.stream([PatchSample(sample.cases, sample.patches) for sample in samples])
+        chunks = decoders.stream([sample.as_rows() for sample in samples])
         draws = [sample.jitter for sample in samples if sample.jitter is not None]
         if not draws:
             yield from map(_unchanged, chunks)
@@ -217,22 +215,10 @@ class PixelLoader(PatchLoader):
         for images, own_kinds, own_maps in zip(chunks, kinds, maps, strict=True):
             yield recoloured(orient(images, own_kinds), own_maps)
 
-    def _decode(self, sample: PatchSample, images: np.ndarray) -> None:
-        """Fill `images` [patches, side, side, 3] with the sample's bytes."""
-        for positions, jpegs in self.read(sample, patch_file.read):
-            for position, jpeg in zip(positions, jpegs, strict=True):
-                _decoded(jpeg, images[position])
-
 
 def _use_one_thread() -> None:
     torch.get_num_threads()  # torch sets a thread up at its first call, which would undo the next line
     torch.set_num_threads(1)
-
-
-def _decoded(jpeg: bytes, out: np.ndarray | None = None) -> np.ndarray:
-    from imagecodecs import jpeg8_decode  # embeddings need no such library
-
-    return jpeg8_decode(jpeg, out=out)
 
 
 def _augmentation(jitter: Floats, device: torch.device) -> tuple[Tensor, Tensor]:

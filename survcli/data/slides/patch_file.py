@@ -1,7 +1,7 @@
 """A slide's patches are in one HDF5 file, with the JPEG files end to end and their level-0 coordinates."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -90,6 +90,21 @@ def read(file: str, patches: Indices) -> list[bytes]:
     with open_h5(file) as store:
         offsets, jpeg = store["offsets"][:], store["jpeg"]
         return [jpeg[offsets[patch] : offsets[patch + 1]].tobytes() for patch in patches]
+
+
+def by_file(
+    slides: np.ndarray, starts: Sequence[Indices], cases: Indices, patches: Indices
+) -> Iterator[tuple[Indices, str, Indices]]:
+    """Yield, for each file that holds some of the patches, their positions here, the file, and their numbers in it.
+
+    A case's patches are numbered through all its `slides`, and its `starts` are the first number of each slide.
+    """
+    for positions in np.split(np.arange(len(cases)), np.flatnonzero(np.diff(cases)) + 1):
+        case, numbers = cases[positions[0]], patches[positions]
+        slide = np.searchsorted(starts[case], numbers, "right") - 1
+        for each in np.unique(slide):
+            own = slide == each
+            yield positions[own], slides[case][each], numbers[own] - starts[case][each]
 
 
 def geometry_of(file: str) -> Geometry:
