@@ -9,6 +9,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # before torch and NumPy read it
 
 from survcli import slurm
 from survcli.report import figures
+from survcli.tracking.helper import helper
 from tests.support import shared
 
 settings.register_profile(
@@ -31,6 +32,22 @@ def working_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_cluster_is_asked(monkeypatch):
     monkeypatch.setattr(slurm, "max_array_size", lambda: slurm.DEFAULT_ARRAY_SIZE)
+
+
+@pytest.fixture(autouse=True)
+def mirrored_in_process(monkeypatch, request):
+    """Only tests marked slow or follows start a follower. The others do its work here, and can patch MLflow."""
+    watches = {}
+
+    def follow(folder, part):
+        from survcli.tracking.follower import Watch
+
+        watches[folder] = Watch(folder, part)
+        watches[folder].look()
+
+    if not any(map(request.node.get_closest_marker, ("slow", "follows"))):
+        monkeypatch.setattr(helper, "follow", follow)
+        monkeypatch.setattr(helper, "finish", lambda folder, part: watches.pop(folder).finish())
 
 
 @pytest.fixture(scope="session")

@@ -26,8 +26,7 @@ from survcli.errors import InputWarning
 from survcli.launch.slurm import fit_part
 from survcli.store.folder import Run
 from survcli.tracking.destination import tracking_uri
-from survcli.tracking.follower import Watch
-from survcli.tracking.helper import helper
+from survcli.tracking.helper import Helper, helper
 from survcli.training.table_loop import TableLoop
 from tests import images
 from tests.support import (
@@ -73,20 +72,7 @@ def naming_patients(files):
 
 
 @pytest.fixture
-def in_process(monkeypatch):
-    """Do the helper's work in this process, where MLflow can be patched: one look at the start, and the finish."""
-    watches = {}
-
-    def follow(folder, part):
-        watches[folder] = Watch({"folder": folder, "part": part, "cwd": Path.cwd(), "env": dict(os.environ)})
-        watches[folder].look()
-
-    monkeypatch.setattr(helper, "follow", follow)
-    monkeypatch.setattr(helper, "finish", lambda folder, part: watches.pop(folder).finish())
-
-
-@pytest.fixture
-def received(monkeypatch, in_process):
+def received(monkeypatch):
     """Replace the client of a server, and return a function that lists all that it was given, as files."""
     client = Mock()
     client.search_runs.return_value = []
@@ -225,7 +211,7 @@ def all_runs(client):
     return client.search_runs([client.get_experiment_by_name("survcli").experiment_id])
 
 
-def test_a_mirror_cut_short_is_completed_without_duplicates(monkeypatch, in_process):
+def test_a_mirror_cut_short_is_completed_without_duplicates(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(MlflowClient, "log_artifacts", lambda *arguments: 1 / 0)
         assert "survcli sync tries again" in survcli("select-architecture", *TRACKED, *SMALL_GRID, "--out", "run")
@@ -263,6 +249,7 @@ def history(run, name):
     return sorted((point.step, point.value) for point in points)
 
 
+@pytest.mark.follows
 def test_a_run_shows_its_curves_while_it_trains_and_goes_on_in_the_same_run_when_resumed(monkeypatch):
     name, step = "run model=mlp model.restarts=1 trainer.max_epochs=8", TableLoop.training_step
 
@@ -312,7 +299,7 @@ def test_a_sweep_has_a_parent_and_folds_are_children_each_with_its_own_times():
     assert "Mirrored 0 runs" in survcli("sync")
 
 
-def test_the_job_of_a_fold_shows_its_own_fold_and_the_last_job_repeats_nothing(in_process):
+def test_the_job_of_a_fold_shows_its_own_fold_and_the_last_job_repeats_nothing():
     frame = clean().assign(fold=lambda frame: frame.index % 2)
     config = configured(*MLP[1:], *saved(frame), "split=kfold", "split.column=fold")
     run = Run.claim("train", Path("run"), config.values())
@@ -328,7 +315,7 @@ def test_the_job_of_a_fold_shows_its_own_fold_and_the_last_job_repeats_nothing(i
     assert len(history(after, "val_loss")) == 8
 
 
-def test_refused_input_leaves_no_run_and_an_interrupted_sweep_is_not_left_running(monkeypatch, in_process):
+def test_refused_input_leaves_no_run_and_an_interrupted_sweep_is_not_left_running(monkeypatch):
     refused("train", *saved(clean()), "data.event=absent", *TRACKED)
     assert statuses() == {}
     monkeypatch.setattr("survcli.commands.finish.write_results", Mock(side_effect=SystemExit(143)))
@@ -346,6 +333,25 @@ def test_a_dead_helper_and_a_dead_server_lose_nothing(monkeypatch):
     assert "Mirrored 1 run;" in survcli("sync")
     (run,) = by_name().values()
     assert len(history(run, "val_loss")) == 8
+
+
+def test_a_run_gets_a_new_follower_only_if_its_folder_or_its_environment_is_another(monkeypatch):
+    start = Mock(side_effect=lambda *_, **__: Mock(**{"poll.return_value": None}))
+    monkeypatch.setattr("survcli.tracking.helper.start_module", start)
+    own = Helper()
+
+    def processes_after_a_run():
+        own.follow(Path("run"), None)
+        own.following.clear()
+        return start.call_count
+
+    own.start_for(["train"])
+    monkeypatch.setenv("KMP_WARNINGS", "0")
+    assert processes_after_a_run() == 1
+    monkeypatch.setenv("AWS_PROFILE", "another")
+    assert (processes_after_a_run(), processes_after_a_run()) == (2, 2)
+    monkeypatch.chdir("..")
+    assert processes_after_a_run() == 3
 
 
 def test_a_logged_model_has_a_signature_and_takes_times():

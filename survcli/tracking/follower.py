@@ -36,11 +36,11 @@ WATCHED = (
 
 
 class Watch:
-    """A watch keeps one run's mirror up to date, in the working folder and environment of the run's own process."""
+    """A watch keeps the mirror of one run, or of one `part` of it, up to date."""
 
-    def __init__(self, request: dict[str, Any]) -> None:
-        self.folder, self.request = Path(request["folder"]), request
-        self.mirror = Mirror(self.folder, request["part"])
+    def __init__(self, folder: Path, part: int | None) -> None:
+        self.folder, self.part = folder, part
+        self.mirror = Mirror(folder, part)
         self.seen: object = None
         self.error, self.failed_at, self.next_look = "", 0.0, 0.0
 
@@ -64,15 +64,12 @@ class Watch:
     def abandon(self) -> None:
         """Record the end of a run whose process has gone without saying so."""
         with suppress(Exception):
-            if self.request["part"] is None:
+            if self.part is None:
                 mark_killed([Run.open(self.folder)])
         self.finish()
 
     def _update(self, is_final: bool) -> dict[str, Any]:
         try:
-            os.chdir(self.request["cwd"])
-            os.environ.clear()
-            os.environ.update(self.request["env"])
             self.mirror.update(is_final)
         except Exception as error:  # whatever a store or a server does, the results stand
             self.error, self.failed_at = first_line(error), time.monotonic()
@@ -103,7 +100,7 @@ def serve() -> None:
             if not line.endswith(b"\n"):
                 break
             request = json.loads(line)
-            watch = watches.setdefault(request["folder"], Watch(request))
+            watch = watches.setdefault(request["folder"], Watch(Path(request["folder"]), request["part"]))
             if request["action"] == "finish":
                 with suppress(BrokenPipeError):
                     print(json.dumps(watch.finish()), file=answers, flush=True)

@@ -1,14 +1,15 @@
 """MLflow takes seconds to import, so a helper process talks to it while this one trains.
 
 The helper is a new interpreter that runs only `survcli.tracking.follower`, so a script needs no main guard. It serves
-one run after another, and ends when this process does, or after a minute without a run.
+one run after another, and ends when this process does, or after a minute without a run. MLflow takes its store and its
+credentials from the working folder and the environment, so a run that has other ones gets a new process.
 """
 
 import atexit
 import json
 import os
+import re
 import subprocess
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,10 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from survcli import slurm
+from survcli.process import start_module
 
 IDLE_SECONDS = 60
 TRACKED_COMMANDS = ("train", "select-architecture", "evaluate", "reproduce", "resume")
 WITHOUT_TRACKING = {"tracking.enabled=false", "launcher=slurm", "--dry-run", "--cfg", "--help", "-h"}
+# The numerical libraries set these variables as they go, and MLflow reads none of them.
+NUMERICAL = re.compile(r"(KMP|OMP|MKL|TORCH|TORCHINDUCTOR|PYTORCH|PL|CUDA|CUBLAS|GLOO|NCCL)_.*")
 
 
 class Helper:
@@ -31,6 +35,7 @@ class Helper:
     def forget(self) -> None:
         """Have no process, as at first. A forked child must not share its parent's."""
         self.process: subprocess.Popen[bytes] | None = None
+        self.started_in: object = None  # the process's surroundings
         self.following: set[Path] = set()
         self.timer: threading.Timer | None = None
         self.lock = threading.RLock()
@@ -47,6 +52,8 @@ class Helper:
         with self.lock, suppress(OSError):  # `finish` tries again, and reports what went wrong
             if self.timer:
                 self.timer.cancel()
+            if not self.following and self.started_in != _surroundings():
+                self.stop()
             self.following.add(folder)
             self._send("follow", folder, part)
 
@@ -90,7 +97,7 @@ class Helper:
     def _send(self, action: str, folder: Path, part: int | None) -> "subprocess.Popen[bytes]":
         process = self._started()
         assert process.stdin is not None
-        request = {"action": action, "folder": str(folder), "part": part, "cwd": str(Path.cwd()), "env": {**os.environ}}
+        request = {"action": action, "folder": str(folder), "part": part}
         process.stdin.write(json.dumps(request).encode() + b"\n")
         process.stdin.flush()
         return process
@@ -99,13 +106,12 @@ class Helper:
         if self.process is not None and self.process.poll() is not None:
             self.stop()
         if self.process is None:
-            path = os.pathsep.join([str(Path(__file__).parents[2]), *(str(each) for each in sys.path[1:] if each)])
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "survcli.tracking.follower"],
+            self.started_in = _surroundings()
+            self.process = start_module(
+                "survcli.tracking.follower",
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C must not reach it, since it has to record the interruption
             )
         return self.process
@@ -121,6 +127,12 @@ class Helper:
         self.timer = threading.Timer(IDLE_SECONDS, stop)
         self.timer.daemon = True
         self.timer.start()
+
+
+def _surroundings() -> object:
+    """Return what a new process would inherit. A folder that is deleted and made again is another folder."""
+    environment = {name: value for name, value in os.environ.items() if not NUMERICAL.fullmatch(name)}
+    return Path.cwd(), Path.cwd().stat().st_ino, environment
 
 
 helper = Helper()
