@@ -1,6 +1,7 @@
 """This module has the errors that users see, and the phrases that their messages share."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -19,6 +20,15 @@ class InputWarning(UserWarning):
 
 class Requeued(SystemExit):
     """The job ends because it has gone back into SLURM's queue."""
+
+
+def require_extra(library: str, needed_by: str) -> None:
+    """Refuse to go on without a library that only the extra of the same name installs."""
+    if importlib.util.find_spec(library) is None:
+        raise InputError(
+            f"{needed_by} needs the {library} library.\n"
+            f'Run pip install "/path/to/survcli[{library}]", with the path of the folder that you installed from.'
+        )
 
 
 def damaged(path: Path, cause: str) -> InputError:

@@ -66,18 +66,11 @@ PATHS = {
 }
 TAGS = {path: tag for tag, path in PATHS.items()}
 
-# Version 0.1.0 stored import paths. When one of its classes moves, its old path goes here.
+# The models of version 0.1.0 hold import paths. When one of their classes moves, its old path goes here.
 MOVED = {
     "survcli.models.ensemble.Kind": "model/ensemble_member",
     "survcli.models.phenotypes.dcn.Dcn": "model/dcn",
     "survcli.models.phenotypes.som_vae.SomVae": "model/som_vae",
-    "survcli.protocol.candidates.Candidates": "select/candidates",
-    "survcli.protocol.cluster_count.ClusterCount": "select/clusters",
-    "survcli.protocol.grid.Grid": "select/grid",
-    "survcli.protocol.search.Search": "select/search",
-    "survcli.protocol.study.OwnChoice": "select/own",
-    "survcli.runs.launcher.Launcher": "launcher/local",
-    "survcli.runs.launcher.Slurm": "launcher/slurm",
 }
 
 

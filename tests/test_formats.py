@@ -13,7 +13,7 @@ from survcli import tags
 from survcli.evaluation.scoring import statistics
 from survcli.settings import Settings
 from survcli.store import formats
-from tests.support import QUICK, ROOT, clean, read_json, saved, survcli
+from tests.support import QUICK, ROOT, clean, read_json, refused, saved, survcli
 
 FORMATS = ROOT / "tests/formats"
 
@@ -76,10 +76,20 @@ def test_every_built_in_option_has_a_tag():
     assert set(targets) <= set(tags.TAGS)
 
 
+def upgraded(run):
+    """Write the run's config as the refusal of it says to."""
+    assert "delete select, launcher and trainer.gpu_decoding" in refused("train", "--config", run / "config.yaml")
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config = {name: section for name, section in config.items() if name not in ("select", "launcher")}
+    config["trainer"].pop("gpu_decoding", None)
+    Path("old.yaml").write_text(yaml.safe_dump(config))
+
+
 @pytest.mark.parametrize("run", ["1/mlp", "2/stratified-bins", "2/beran"])
-def test_an_old_config_runs_again_and_no_import_path_is_stored(run):
+def test_an_upgraded_config_runs_again_and_no_import_path_is_stored(run):
     saved(clean()[:60])
-    survcli("train", "--config", FORMATS / run / "config.yaml", "data.path=cohort.csv", *QUICK, "--out", "again")
+    upgraded(FORMATS / run)
+    survcli("train", "--config", "old.yaml", "data.path=cohort.csv", *QUICK, "--out", "again")
     before, after = (
         pd.read_csv(f"{each}/predictions.csv").filter(regex="^(risk|S_)") for each in (FORMATS / run, "again")
     )
@@ -93,15 +103,16 @@ def test_an_old_config_runs_again_and_no_import_path_is_stored(run):
     assert ("cost" in Path("compared/tables/runs.csv").read_text()) == ("beran" not in run)
 
 
-def test_an_old_config_still_censors_other_causes_and_subtracts_a_numeric_start():
-    config, frame = yaml.safe_load((FORMATS / "1/linear/config.yaml").read_text()), clean()[:60]
-    config["data"] |= {"path": "cohort.csv", "event_value": ["1"], "start": "entered"}
-    Path("old.yaml").write_text(yaml.safe_dump(config))
+def test_an_upgraded_config_censors_other_causes_and_subtracts_a_numeric_start():
+    upgraded(FORMATS / "1/linear")
+    keys = "data.path=cohort.csv", "data.event_value=1", "data.start=entered"
+    keys += "data.competing=[]", "data.subtract_start=true"
+    frame = clean()[:60]
     other_cause = (frame["event"] == 0) & (frame.index % 2 == 0)
     saved(
         frame.assign(event=frame["event"].mask(other_cause, 2), entered=frame.index, time=frame["time"] + frame.index)
     )
-    survcli("train", "--config", "old.yaml", *QUICK, "--out", "again")
+    survcli("train", "--config", "old.yaml", *keys, *QUICK, "--out", "again")
     found = pd.read_csv("again/predictions.csv")
     assert "competing" not in found
     assert found[["time", "event"]].to_numpy() == approx(frame[["time", "event"]].to_numpy())

@@ -20,7 +20,7 @@ from survcli.config.launcher import Launcher
 from survcli.config.nested import is_nested, with_inner_keys
 from survcli.config.options import GROUPS
 from survcli.config.overrides import REMOVED, as_list, as_text
-from survcli.config.stored import keep_old_reading, read_config
+from survcli.config.stored import read_config
 from survcli.config.tuning import holding_fixed, set_in_file
 from survcli.data.formula import categories, quoted
 from survcli.data.source import OFFERS, Source
@@ -357,9 +357,13 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise InputError(f"--config {path} is not YAML: {' '.join(str(error).split())}") from error
     if not isinstance(stored, dict) or not all(isinstance(stored.get(name, {}), dict) for name in SECTIONS):
         raise InputError(f"--config {path} is not a config.\nGive the config.yaml of a run, or a part of one.")
+    if str(stored.get("select", {}).get("_target_")).startswith("survcli.protocol."):
+        raise InputError(
+            f"--config {path} is of survcli 0.1.0, which had other keys and read tables differently.\n"
+            "In a copy, delete select, launcher and trainer.gpu_decoding. To read a table as before, add "
+            "data.competing=[], and for a start that holds numbers data.subtract_start=true."
+        )
     locate_frames(stored.get("data", {}), path.parent)
-    keep_old_reading(stored.get("data", {}))
-    stored.get("trainer", {}).pop("gpu_decoding", None)  # earlier versions wrote this key
     return stored
 
 

@@ -22,13 +22,3 @@ def read_config(path: Path) -> dict[str, Any]:
     if "checkpoint_seconds" in config.get("trainer", {}) and "_target_" not in (config.get("launcher") or {}):
         raise damaged(path, "it is cut short")
     return config
-
-
-def keep_old_reading(data: dict[str, Any]) -> None:
-    """Add the keys that make a `data` section from version 0.1.0 read its table as that version did.
-
-    It counted every other status as censored, and subtracted a numeric start. Today's defaults would fit another model.
-    """
-    if {"_target_", "event_value", "start"} <= data.keys():
-        data.setdefault("subtract_start", data["start"] is not None)
-        data.setdefault("competing", [])

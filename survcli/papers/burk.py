@@ -20,7 +20,6 @@ from survcli.stats.concordance import harrell_c
 from survcli.stats.kaplan_meier import KaplanMeier
 
 PUBLISHED = "published.csv"
-USUAL_FOLDERS = (".", "../shared/data/burk")
 OURS, OUR_COX, THEIR_COX, HINDSIGHT = "survcli", "survcli's Cox", "CPH", "best on each cohort"
 METRICS = ["c_index", "isbs"]
 # These shaped the ensemble, or may share patients with a cohort that did: the last two are from the DIVAT registry.
@@ -33,9 +32,9 @@ AGREEMENT = 0.006  # between their Cox model's scores and ours
 
 def data_folder(root: str | None) -> Path:
     """Return the folder that holds the published scores and the cohorts."""
-    for folder in USUAL_FOLDERS if root is None else [root]:
-        if (Path(folder).expanduser() / PUBLISHED).is_file():
-            return Path(folder).expanduser()
+    folder = Path(root or ".").expanduser()
+    if (folder / PUBLISHED).is_file():
+        return folder
     raise InputError(
         f"{'this folder' if root is None else f'data.root={root}'} lacks {PUBLISHED}.\n"
         "Add data.root= with the folder that holds it and the cohorts; docs/papers.md describes them."

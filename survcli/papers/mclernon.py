@@ -17,7 +17,6 @@ from survcli.models.base import SurvivalModel
 from survcli.papers import narrative
 
 DEVELOPMENT, VALIDATION = "rotterdam_5y.csv", "gbsg_5y.csv"
-USUAL_FOLDERS = (".", "../shared/data/r-outcomes")
 HORIZON, THRESHOLDS, NODE_KNOTS = 5, [0.23, 0.4, 0.5, 0.6], [0, 1, 9]
 KEYS = {
     "data": "table",
@@ -67,9 +66,9 @@ IN_R = {
 
 def data_folder(root: str | None) -> Path:
     """Return the folder that holds both cohorts' files."""
-    for folder in USUAL_FOLDERS if root is None else [root]:
-        if all((Path(folder).expanduser() / name).is_file() for name in (DEVELOPMENT, VALIDATION)):
-            return Path(folder).expanduser()
+    folder = Path(root or ".").expanduser()
+    if all((folder / name).is_file() for name in (DEVELOPMENT, VALIDATION)):
+        return folder
     raise InputError(
         f"{'this folder' if root is None else f'data.root={root}'} lacks {DEVELOPMENT} or {VALIDATION}.\n"
         "Add data.root= with the folder that holds them; docs/validation.md says how to make them in R."

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from survcli.cohort import Cohort, Remarks
 from survcli.console import say
-from survcli.errors import InputError
+from survcli.errors import InputError, require_extra
 from survcli.evaluation.results import Results
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.models.neural import NeuralEstimator
@@ -47,6 +47,7 @@ class OptunaSearch(Search):
         return list(self.space or USUAL_SPACE)
 
     def check(self, study: Study) -> None:
+        require_extra("optuna", "select=optuna")
         study.require_test()
         estimator, recipe = study.estimator, study.recipe
         if "optimizer" in estimator.ignores:

@@ -32,7 +32,7 @@ from survcli.version import __version__
 
 OUTPUTS = Path("outputs")
 ELSEWHERE = OUTPUTS / ".elsewhere"  # It has a file for each run that --out put outside outputs/, for `survcli runs`.
-PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "statsmodels")
+PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy")
 SUBMISSION = "submission"  # the folder of the lock that a command holds while it submits the run
 CLAIMED = {"config.yaml", "run.json", "checkpoints", FRAMES}  # what a run folder holds before any work
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from survcli.errors import InputError
+from survcli.errors import InputError, require_extra
 from survcli.models.images.presets import TRANSFORMERS, Blueprint
 
 # These keys of a config can have code fetched, or would tie it to one machine.
@@ -106,12 +106,9 @@ def _plain(config: dict[str, Any]) -> dict[str, Any]:
 @contextmanager
 def _library() -> Iterator[Any]:
     """Import transformers, and keep its reports and progress bars off the screen for a while."""
-    try:
-        import transformers
-    except ImportError as error:
-        raise InputError(
-            'this encoder needs the transformers library.\nIn survcli\'s folder, run: pip install ".[transformers]"'
-        ) from error
+    require_extra("transformers", "this encoder")
+    import transformers
+
     log = transformers.logging
     level, has_bars = log.get_verbosity(), log.is_progress_bar_enabled()
     log.set_verbosity_error()
