@@ -1,5 +1,6 @@
 """All messages and progress bars go through this module, so that a Python call can silence them."""
 
+import inspect
 import shutil
 import sys
 import textwrap
@@ -70,8 +71,8 @@ def warn(text: str) -> None:
 
 def _levels_to_caller() -> int:
     """Return the `stacklevel` at which `warn` blames the line that called survcli."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("survcli", "contextlib"):
+    frame, level = inspect.currentframe(), 0
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("survcli", "contextlib"):
         frame, level = frame.f_back, level + 1
     return level
 

@@ -12,7 +12,8 @@ test -x "$environment/bin/python" || "${PYTHON:-python3}" -m venv "$environment"
 import re, sys, tomllib
 
 with open("pyproject.toml", "rb") as file:
-    for dependency in tomllib.load(file)["project"]["dependencies"]:
+    project = tomllib.load(file)["project"]
+    for dependency in project["dependencies"] + project["optional-dependencies"]["optuna"]:
         name, lowest = re.match(r"([\w-]+)>=([\d.]+)", dependency).groups()
         if name not in sys.argv[1:]:
             print(f"{name}=={lowest}")

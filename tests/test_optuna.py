@@ -1,5 +1,6 @@
 """select=optuna."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,12 @@ from tests import images
 from tests.support import QUICK, clean, refused, same_results, saved, selected, survcli, trained
 
 OPTUNA = "select=optuna", "select.trials=12", "select.batch=4", "select.folds=2", "trainer.max_epochs=3"
+
+
+def test_without_optuna_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    assert "/path/to/survcli[optuna]" in refused("select-architecture", *OPTUNA, *QUICK, "--out", "run")
+    assert not Path("run").exists()
 
 
 def test_proposals_close_in_on_a_known_minimum_and_follow_from_the_seed():

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MACHINE = {"device": machine.device, "OpenSlide": machine.openslide, "SLURM": machine.slurm, "MLflow": machine.mlflow}
 DEFAULT_FILE = Path("outputs/doctor.json")
 LIBRARIES = ("torch", "pytorch-lightning", "numpy", "pandas", "timm", "mlflow", "hydra-core")
-SHARED_IMPORTS = ("survcli.doctor.comparison", "torch._inductor.config", "survcli.training.engine", "sklearn.cluster")
+SHARED_IMPORTS = ("survcli.doctor.comparison", "survcli.training.engine", "sklearn.cluster")
 SECONDS_IN_ALL = 285
 SECONDS_FOR_A_CHECK = 120
 MAX_JOBS = 8

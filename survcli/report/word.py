@@ -45,7 +45,7 @@ def write_word(file: Path, title: str, outline: Outline, checklist: Display | No
         caption = document.add_paragraph(_plain(table.caption))
         caption.paragraph_format.keep_with_next = True
         room = (PAGE[is_wide] - 2 * MARGIN) // Pt(1) * 20
-        caption._p.addnext(parse_xml(_table(table, room)))
+        document.element.body.insert_element_before(parse_xml(_table(table, room)), "w:sectPr")
     document.save(str(file))
 
 

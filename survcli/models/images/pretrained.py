@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Self, cast
 
+import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor, nn
@@ -28,6 +29,9 @@ from survcli.settings import Settings
 
 Built = tuple[Blueprint, nn.Module]
 USUAL_PATCH = 256
+# The file of weights in a folder is the first that matches one of these.
+USUAL_FILES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
+WEIGHTS_FILES = (*USUAL_FILES, "*.safetensors", "*.pth", "*.pth.tar", "*.bin")
 
 
 class Pretrained(Encoder):
@@ -175,7 +179,7 @@ class EncoderChoice(Settings):
             return self._from_timm_name()
         source, revision, config = self._config()
         if "architecture" in config:
-            return self._from_timm_config(source, revision)
+            return self._from_timm_config(source, revision, config)
         blueprint, network = hugging_face.load(source, revision, config, str(self.stored or self.weights))
         return (blueprint.replace(uncropped=USUAL_PATCH) if preset else blueprint), network
 
@@ -190,7 +194,7 @@ class EncoderChoice(Settings):
         return hub, revision or None, json.loads(file.read_bytes())
 
     def _from_preset(self, preset: Preset, architecture: str) -> Built:
-        from timm.models._hub import load_state_dict_from_hf
+        from timm.models import load_state_dict_from_hf
 
         blueprint = Blueprint(
             name=architecture,
@@ -217,15 +221,21 @@ class EncoderChoice(Settings):
             self._require_colours()
         return self._from_timm(self.encoder, self.encoder, {}, config.to_dict() if config else {})
 
-    def _from_timm_config(self, source: str, revision: str | None) -> Built:
-        from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
-
-        if Path(source).is_dir():
-            name, (config, architecture, arguments) = f"local-dir:{source}", load_model_config_from_path(source)
-        else:
-            hub = f"{source}@{revision}" if revision else source
-            name, (config, architecture, arguments) = f"hf-hub:{hub}", load_model_config_from_hf(hub)
-        return self._from_timm(name, architecture, arguments, config)
+    def _from_timm_config(self, source: str, revision: str | None, config: dict[str, Any]) -> Built:
+        """Load what a config.json of timm describes. An early one has the preparation of images at its top level."""
+        hub = f"{source}@{revision}" if revision else source
+        name = f"local-dir:{source}" if Path(source).is_dir() else f"hf-hub:{hub}"
+        arguments, images = config.get("model_args") or {}, dict(config.get("pretrained_cfg", config))
+        # The network's arguments overrule the size that the file states, as they do in timm.
+        if (
+            arguments.get("dynamic_img_size")
+            or arguments.get("use_naflex")
+            or arguments.get("strict_img_size") is False
+        ):
+            images["fixed_input_size"] = False
+        elif images.get("fixed_input_size") and arguments.get("img_size"):
+            images["input_size"] = np.ravel(arguments["img_size"]).tolist()
+        return self._from_timm(name, config["architecture"], arguments, images)
 
     def _from_timm(self, name: str, architecture: str, arguments: dict[str, Any], config: dict[str, Any]) -> Built:
         import timm
@@ -276,10 +286,12 @@ def fetch(name: str, weights: str, seed: int) -> Pretrained:
 def _read(path: Path) -> dict[str, Tensor]:
     """Read the tensors of a file of weights, or of the usual file in a folder."""
     from timm.models import load_state_dict
-    from timm.models._hub import load_state_dict_from_path
 
     if path.is_dir():
-        return load_state_dict_from_path(path, weights_only=True)
+        files = [file for pattern in WEIGHTS_FILES for file in sorted(path.glob(pattern))]
+        if not files:
+            raise FileNotFoundError(f"{path} holds no file of weights")
+        path = files[0]
     return load_state_dict(str(path), weights_only=True)
 
 
