@@ -168,6 +168,8 @@ def results(folder):
     patterns = "predict*.csv", "metrics.json", "tables/*", "figures/*.csv", "report.html", "run.json"
     found = {}
     for file in (file for pattern in patterns for file in folder.rglob(pattern)):
+        if "prepared" in file.relative_to(folder).parts:  # named after a digest of the code; each run has its table too
+            continue
         text = file.read_text()
         if file.name == "run.json":
             text = json.dumps([json.loads(text).get(key) for key in SAID], indent=0)
