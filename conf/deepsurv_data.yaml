@@ -2,5 +2,5 @@
 _target_: survcli.data.published.Published
 url: https://raw.githubusercontent.com/jaredleekatzman/DeepSurv/41eed003e5b892c81e7855e400861fa7a2d9da4f/experiments/data
 root: null # a folder that already holds the file; otherwise it is downloaded to data/downloads
-time_unit: null
-treatment: null
+time_unit: null # days, months or years, where the paper states it
+treatment: null # the column of the arm, where the set has one

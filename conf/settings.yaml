@@ -7,7 +7,7 @@ trainer:
   batch_size: null # null leaves it to the optimizer
   accelerator: auto # auto, cpu or gpu
   devices: 1 # on each node; only the slide models use several
-  num_nodes: 1
+  num_nodes: 1 # the machines that they are on
   checkpoint_seconds: 30 # a checkpoint is written at the first end of an epoch after this long
   precision: 32 # or bf16, for networks on patches and for frozen encoders
   cuda_graph: null # on a GPU, replay each step on a table as a CUDA graph; null does so for built-in networks and losses
@@ -19,7 +19,7 @@ evaluation:
   times: [] # horizons for survival, AUC and Brier; empty chooses up to five inside the follow-up
   landmarks: [] # for model=recurrent, from which `times` are counted; empty takes the quartiles of the visits
   resamples: null # null is 1,000, and fewer above 10,000 rows
-  risk_groups: 3
+  risk_groups: 3 # how many groups the predicted risk is cut into
   subgroups: [] # columns to report performance by, such as [sex]; a measurement is cut into thirds
   comparator: null # the column of an existing score to compare with; it is a covariate only if data.features lists it
   site: null # the column of sites, to see how well site alone predicts; null takes the split's groups, or TCGA's ids
@@ -27,7 +27,7 @@ evaluation:
   thresholds: [] # risks above which to treat, for net benefit, such as [0.2,0.4]; empty spans the predicted risks
   refits: null # bootstrap refits of a regression, for optimism and instability; null is 200 without a test set, else 0
   anticipated_r2: null # Nagelkerke's, for Riley's sample size; null is 0.15
-  importance: true
+  importance: true # each covariate's permutation importance
   regression_details: true # of model=linear: the Cox table, joint tests, the equation, and their plots
   effects: true # each covariate's effect curve, and the strongest interactions
   spline_cox: true # compare a network on a table with a spline Cox model of the same patients
@@ -41,6 +41,6 @@ report:
   word: true # write the tables to tables.docx too
 
 tracking:
-  enabled: true
-  experiment: survcli
+  enabled: true # mirror the run to MLflow
+  experiment: survcli # its name there
   upload_patient_rows: false # also send predictions and ids to an MLflow server

@@ -1,5 +1,6 @@
 """From the command line to settings."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ from survcli.config.compose import compose_values
 from survcli.config.grammar import as_structure, sweep
 from survcli.config.load import Request, load_config
 from survcli.config.options import GROUPS, options
-from tests.support import configured, refused, survcli, table
+from tests.support import ROOT, configured, refused, survcli, table
 
 
 @pytest.mark.parametrize(
@@ -186,6 +187,12 @@ def test_the_config_is_what_hydra_composes_even_inside_a_hydra_program(choice):
     for group in set(GROUPS) & set(found):
         expected[group] = {"name": found[group]["name"], **expected[group]}
     assert found == expected
+
+
+def test_the_reference_of_keys_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "docs/keys.py"))
+    assert script["GROUPS"] == GROUPS
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run python docs/keys.py"
 
 
 def test_a_folder_and_an_option_may_have_any_name():

@@ -8,8 +8,8 @@ path: ??? # a table with one row for each slide
 folder: ??? # searched with its subfolders
 slide: null # the column of file names, with or without their suffix; null takes data.id
 id: null # the case
-time: ???
-event: ???
+time: ??? # the time to the event or to the last contact
+event: ??? # the column that says who had the event
 competing: null # the values of `event` that compete, or a column with another event's status; null takes the evident ones, [] none
 weight: null # the column of each case's sampling weight
 censor_at: null # end all follow-up at this time

@@ -3,5 +3,5 @@ defaults:
   - override /model@_global_.model: actpc
 
 _target_: survcli.data.visits.simulated.SimulatedVisits
-patients: 5000
-seed: 0
+patients: 5000 # how many to simulate
+seed: 0 # of the simulation

@@ -8,8 +8,8 @@ path: ??? # a table with one row for each slide
 folder: ??? # searched with its subfolders
 slide: null # the column of file names, with or without their suffix; null takes data.id
 id: null # the case
-time: ???
-event: ???
+time: ??? # the time to the event or to the last contact
+event: ??? # the column that says who had the event
 competing: null # the values of `event` that compete, or a column with another event's status; null takes the evident ones, [] none
 weight: null # the column of each case's sampling weight
 censor_at: null # end all follow-up at this time
@@ -20,7 +20,7 @@ strata: null # such as the cancer type; bins, risk sets, risk groups and concord
 unusable: refuse # or skip: go on without the slides that cannot be used, and say so
 
 mpp: 0.5 # microns per pixel of a patch; 0.5 is about 20x
-patch_size: 256
+patch_size: 256 # a patch's side, in pixels
 min_tissue: 0.5 # the least share of a patch
 artefacts: drop # or keep: the patches that are blurred, or that lie on a fold of the section
 max_patches: null # of a slide, drawn at random; null keeps all, which heatmaps need

@@ -1,9 +1,9 @@
 # Your own table: CSV, TSV, xlsx, Parquet, SPSS, Stata, SAS or RDS, also inside .gz or .zip.
 _target_: survcli.data.table.source.Table
-path: ???
+path: ??? # the file
 
 time: ??? # the time to the event or to the last contact; with `start`, its date
-event: ???
+event: ??? # the column that says who had the event
 event_value: [] # what means an event, where the coding is not evident
 competing: null # the values of `event` that compete, or a column with another event's status; null takes the evident ones, [] none
 entry: null # when a row comes under observation, on the scale of `time`; with several rows a patient, start/stop rows
@@ -20,10 +20,10 @@ where: [] # keep only these rows, as in PARAMCD=OS or age>=18
 join: [] # further tables of covariates, matched by id
 
 features: [] # empty takes every usable column
-drop: []
+drop: [] # columns to leave out
 categorical: [] # numbers that are codes
 reference: [] # column=level; otherwise the first in sorted order
-strata: null
+strata: null # a column whose levels each have a baseline hazard of their own
 treatment: null # the arm; adds recommendations
 
 missing: [] # further spellings of a missing value: 999 for every column, or grade=9 for one

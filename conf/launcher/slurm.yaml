@@ -1,8 +1,8 @@
 # Submit the work to SLURM and return at once. Null leaves a key to the cluster's default.
 _target_: survcli.config.launcher.Slurm
-partition: null
+partition: null # for the jobs that train
 cpu_partition: null # for the jobs that need no GPU; null is the same partition
-account: null
+account: null # the one to charge
 gpus: 0 # on each node
 gpu_type: null # such as a100
 cpus: 4 # for each task

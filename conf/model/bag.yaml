@@ -10,7 +10,7 @@ aggregator: {} # your own module in place of those: its _target_ and its argumen
 weight_decay: 20 # half of this times the squared weights is added to the summed cost
 by_stratum: true # each of data.strata adds weights of its own to the last layer
 restarts: 2 # for each fold; all are averaged
-folds: 5 # of Le, each left out by some of the networks; null stops them on Vl
+folds: 5 # of the training and validation patients, each left out by some of the networks; null stops them on the validation set
 patches: null # random patches of each case in each step; null is all of them, or 16 when an encoder learns
 validation_patches: null # of each case, after each epoch; null is all of them, or 32 when an encoder learns
 evaluation_patches: null # of each case in a prediction; null is all of them

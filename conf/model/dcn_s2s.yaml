@@ -4,4 +4,4 @@ defaults:
 
 _target_: survcli.models.phenotypes.penalised.Dcn
 aim: reconstruct
-penalty: 1
+penalty: 1 # the weight of the k-means penalty

@@ -1,4 +1,4 @@
-# Each kind of network is fitted on every fold of Le; the model is their average.
+# Each kind of network is fitted on every fold of the training and validation patients; the model is their average.
 defaults:
   - override /optimizer@_global_.optimizer: ensemble
   - override /loss@_global_.loss: time_varying
@@ -7,7 +7,7 @@ _target_: survcli.models.ensemble.Ensemble
 folds: null # null is 5, or 3 beyond 20,000 rows
 steps: 60 # of the optimizer, for up to 512 rows; they grow as the square root of the rows, within trainer.max_epochs
 temperature: 2.5 # a kind's share falls by a factor of e for each this much of cross-validated cost
-# Half of each penalty times its squared weights is added to the summed cost, so it fades as a cohort grows.
+# The networks. Half of each penalty times its squared weights is added to the summed cost, so it fades as a cohort grows.
 kinds:
   - { name: linear, views: clipped, linear_penalty: 30 }
   - { name: sparse linear, views: ranked, linear_penalty: 8, gate_penalty: 5 }

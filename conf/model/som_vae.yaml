@@ -4,7 +4,7 @@ defaults:
 
 _target_: survcli.models.phenotypes.penalised.SomVae
 aim: reconstruct
-commitment: 1 # the weights of the penalties
-neighbours: 0.1
-transitions: 0.1
-smoothness: 0.1
+commitment: 1 # the weight of that penalty
+neighbours: 0.1 # likewise
+transitions: 0.1 # likewise
+smoothness: 0.1 # likewise

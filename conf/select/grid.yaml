@@ -1,5 +1,5 @@
 # Ciampi and Lechevallier's grid, for model=mlp.
 _target_: survcli.selection.grid.Grid
-hidden: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
-restarts: 10
-bias: true # train the grid again on Le, to measure the bias of choosing on Ts
+hidden: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10] # the widths to try
+restarts: 10 # of each width
+bias: true # train the grid again on the training and validation patients, to measure the bias of choosing on the test set

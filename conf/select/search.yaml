@@ -1,7 +1,7 @@
 # Random search, for model=deepsurv. A list is drawn from evenly, and a range uniformly or on the log scale.
 _target_: survcli.selection.random_search.Search
-trials: 24
-folds: 3
+trials: 24 # how many settings are drawn
+folds: 3 # on which each is scored
 space:
   model.depth: [1, 2, 3]
   model.hidden: [16, 32]
