@@ -1,4 +1,4 @@
-"""This module is the command line. Each command imports its work when it runs, so that --help answers at once."""
+"""The command line. Each command imports its work when it runs, so that --help answers at once."""
 
 import sys
 import textwrap

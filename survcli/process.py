@@ -1,4 +1,4 @@
-"""This module sets up the process of a command or a job, and turns its errors into messages."""
+"""The process of a command or a job: its signals, threads and environment, and the messages for its errors."""
 
 import atexit
 import errno
@@ -121,3 +121,8 @@ def reason_of(error: BaseException) -> str:
     if isinstance(error, InputError | OSError):
         return str(error)
     return f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "it was cancelled or interrupted"
+
+
+def first_line(error: BaseException) -> str:
+    """Return the start of an error's reason, for a message that has more to say."""
+    return reason_of(error).strip().partition("\n")[0][:300]

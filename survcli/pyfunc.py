@@ -13,7 +13,7 @@ from survcli.store.saved_model import load_model
 
 @dataclass(frozen=True)
 class Pyfunc:
-    """This gives a saved model the `predict` that MLflow calls."""
+    """A saved model with the `predict` that MLflow calls."""
 
     model: SavedModel
 

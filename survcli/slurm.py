@@ -1,4 +1,4 @@
-"""These functions ask SLURM about this process and about other jobs."""
+"""What SLURM says about this process and about other jobs."""
 
 import os
 import re

@@ -18,11 +18,9 @@ from survcli.commands import doctor as command
 from survcli.config.compose import compose_values
 from survcli.config.options import options
 from survcli.doctor import machine
-from survcli.doctor.cases import all_cases
+from survcli.doctor.cases import FITTING_GROUPS, all_cases, packaged_values
+from survcli.doctor.checks import Diagnosis, diagnosis_of, run_apart
 from survcli.doctor.comparison import compare
-from survcli.doctor.defaults import FITTING_GROUPS, packaged_values
-from survcli.doctor.isolation import run_apart
-from survcli.doctor.verdict import Verdict, verdict_of
 from survcli.training.optimizer import PopulationOptimizer
 from tests.pretend_gpu import pretend_gpu
 from tests.support import read_json, refused, survcli
@@ -73,7 +71,7 @@ def test_a_missing_gpu_fails_where_one_was_asked_for(monkeypatch):
 
 def test_slurm_is_described_or_its_fault_is_named():
     found = slurm_says("echo 'short*|up|(null)'; echo 'old|down|gpu:2'; echo 'big|up|(null)'; echo 'big|up|gpu:a100:4'")
-    assert found == Verdict(
+    assert found == Diagnosis(
         "ok", "jobs can go to short and big. For a GPU, add launcher.partition=big launcher.gpus=1."
     )
     assert "give launcher.partition" in slurm_says("echo 'short|up|(null)'").text
@@ -112,7 +110,7 @@ def test_a_server_is_only_read_and_its_password_is_not_shown(code, status, monke
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{server.server_port}")
-        found = verdict_of(machine.mlflow)
+        found = diagnosis_of(machine.mlflow)
         server.shutdown()
     assert found.status == status
     assert "secret" not in repr(found)
@@ -121,7 +119,7 @@ def test_a_server_is_only_read_and_its_password_is_not_shown(code, status, monke
 
 @pytest.mark.slow
 def test_a_crash_a_hang_or_an_error_stops_no_other_check():
-    fine = partial(Verdict, "ok", "fine")
+    fine = partial(Diagnosis, "ok", "fine")
     checks = {
         "crash": partial(os._exit, 9),
         "hang": partial(time.sleep, 600),
@@ -133,7 +131,7 @@ def test_a_crash_a_hang_or_an_error_stops_no_other_check():
     assert "status 9" in found["crash"].text
     assert "did not finish" in found["hang"].text
     assert "ValueError" in found["error"].details["traceback"]
-    assert found["library"] == Verdict("skipped", "no_such_library is not installed.")
+    assert found["library"] == Diagnosis("skipped", "no_such_library is not installed.")
     assert found["last"] == fine()
     assert dict(run_apart({"late": fine}, 1, 1, 0))["late"].details["out_of_time"]
 
@@ -141,7 +139,7 @@ def test_a_crash_a_hang_or_an_error_stops_no_other_check():
 @without_gpu
 def test_a_sound_gpu_passes_and_one_file_says_so(monkeypatch):
     def in_this_process(checks, *_):
-        return ((name, verdict_of(check)) for name, check in checks.items())
+        return ((name, diagnosis_of(check)) for name, check in checks.items())
 
     monkeypatch.setattr(command, "run_apart", in_this_process)
     with pretend_gpu():

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from survcli.console import say
 from survcli.doctor import machine
-from survcli.doctor.isolation import run_apart
-from survcli.doctor.verdict import Verdict, verdict_of
+from survcli.doctor.checks import Diagnosis, diagnosis_of, run_apart
 from survcli.errors import InputError, counted, listing
 from survcli.files import replacing
 from survcli.process import usable_cores
@@ -39,29 +38,29 @@ CURES = {
 
 
 def doctor(gpu: bool, only: list[str], jobs: int | None, out: Path | None) -> bool:
-    """Print each check's verdict, write them to any file, and return whether all is well."""
+    """Print each check's diagnosis, write them to any file, and return whether all is well."""
     if not gpu and (only or jobs):
         raise InputError("--only and --jobs are for the checks of the GPU.\nAdd --gpu.")
     started, cases = time.monotonic(), _cases(only) if gpu else []
     out = out or (DEFAULT_FILE if gpu else None)
-    found: dict[str, Verdict] = {}
+    found: dict[str, Diagnosis] = {}
     record = _versions()
 
-    def note(name: str, verdict: Verdict, width: int) -> None:
-        found[name] = verdict
-        say(f"{verdict.status:<8}{name:<{width}}  {verdict.text}")
+    def note(name: str, diagnosis: Diagnosis, width: int) -> None:
+        found[name] = diagnosis
+        say(f"{diagnosis.status:<8}{name:<{width}}  {diagnosis.text}")
         if out:  # after each check, so that a job that is cut short leaves what it had found
             _write(out, record | {"seconds": round(time.monotonic() - started, 1)}, found)
 
     for name, check in MACHINE.items():
-        note(name, verdict_of(check), max(map(len, MACHINE)))
+        note(name, diagnosis_of(check), max(map(len, MACHINE)))
     if gpu and "gpu" not in found["device"].details:
-        note("--gpu", Verdict("failed", "there is no GPU to check. On a cluster, try srun --gpus=1 first."), 9)
+        note("--gpu", Diagnosis("failed", "there is no GPU to check. On a cluster, try srun --gpus=1 first."), 9)
     elif gpu:
         record["jobs"] = jobs = jobs or _usual_jobs()
         say(f"\n{counted(len(cases), 'check')}, {jobs} at once. Each mode shows its time, and its difference from cpu.")
-        for name, verdict in _compared(cases, jobs, started + SECONDS_IN_ALL):
-            note(name, verdict, max(len(case.name) for case in cases))
+        for name, diagnosis in _compared(cases, jobs, started + SECONDS_IN_ALL):
+            note(name, diagnosis, max(len(case.name) for case in cases))
     return _conclude(found, out)
 
 
@@ -82,26 +81,26 @@ def _usual_jobs() -> int:
     return max(1, min(MAX_JOBS, usable_cores(), int(free_bytes() // BYTES_FOR_A_JOB)))
 
 
-def _compared(cases: list["Case"], jobs: int, deadline: float) -> Iterator[tuple[str, Verdict]]:
+def _compared(cases: list["Case"], jobs: int, deadline: float) -> Iterator[tuple[str, Diagnosis]]:
     checks: dict[str, Any] = {case.name: partial(_compare, case) for case in cases}
     return run_apart(checks, jobs, SECONDS_FOR_A_CHECK, deadline, SHARED_IMPORTS)
 
 
-def _compare(case: "Case") -> Verdict:
+def _compare(case: "Case") -> Diagnosis:
     from survcli.doctor.comparison import compare
 
     return compare(case)
 
 
-def _conclude(found: dict[str, Verdict], out: Path | None) -> bool:
-    counts = Counter(verdict.status for verdict in found.values())
+def _conclude(found: dict[str, Diagnosis], out: Path | None) -> bool:
+    counts = Counter(diagnosis.status for diagnosis in found.values())
     say(f"\n{listing(f'{counts[status]} {status}' for status in ('ok', 'failed', 'skipped') if counts[status])}.")
     for mode, cure in CURES.items():
         if any(
             isinstance(own := each.details.get(mode), dict) and own["status"] == "failed" for each in found.values()
         ):
             say(cure)
-    unfinished = any(verdict.details.get("out_of_time") for verdict in found.values())
+    unfinished = any(diagnosis.details.get("out_of_time") for diagnosis in found.values())
     if unfinished:
         say("To finish in time, give it more cores, or choose some of the checks with --only.")
     if out:
@@ -117,7 +116,7 @@ def _versions() -> dict[str, Any]:
     return {"platform": platform.platform(), "versions": versions}
 
 
-def _write(file: Path, record: dict[str, Any], found: dict[str, Verdict]) -> None:
+def _write(file: Path, record: dict[str, Any], found: dict[str, Diagnosis]) -> None:
     checks = {name: {"status": each.status, "text": each.text, **each.details} for name, each in found.items()}
     with replacing(file) as partial_file:
         partial_file.write_text(json.dumps(record | {"checks": checks}, indent=1) + "\n", encoding="utf-8")

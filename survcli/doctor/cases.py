@@ -1,12 +1,20 @@
-"""These are the fits that `survcli doctor --gpu` compares: the packaged options, made brief."""
+"""The fits that `survcli doctor --gpu` compares: the packaged options, made brief.
+
+The options are read without Hydra, which a machine that is being checked may lack. Only the forms that the packaged
+files use are understood, and a test holds the result to Hydra's for every option.
+"""
 
 from dataclasses import dataclass, field
 from importlib import import_module
+from typing import Any
 
-from survcli.config.options import options
-from survcli.doctor.defaults import Values, merged, packaged_values
+import yaml
+
+from survcli.config.options import options, packaged_folder
 from survcli.models.base import Estimator
 from survcli.outcomes import Feature
+
+Values = dict[str, Any]
 
 TABLE_EPOCHS = 12  # enough for a CUDA graph to be recorded and then replayed
 OTHER_EPOCHS = 3  # of the models of patches and of visits
@@ -16,6 +24,9 @@ FOR_MODEL: dict[str, Values] = {
     "backbone": {"model": {"weights": "random"}},  # which need no download
     "patch_cnn": {"optimizer": {"lr": 0.0002}},  # RMSprop's first steps at the usual rate magnify rounding
 }
+
+GLOBAL = "# @package _global_"
+FITTING_GROUPS = ("model", "loss", "optimizer")  # an option may choose for those after its own
 
 
 @dataclass(frozen=True)
@@ -77,3 +88,45 @@ def all_cases() -> list[Case]:
 def _one_for_each_rule() -> list[str]:
     by_rule = {packaged_values({"optimizer": name})["optimizer"]["rule"]: name for name in options("optimizer")[::-1]}
     return sorted(by_rule.values())
+
+
+def packaged_values(chosen: dict[str, str]) -> Values:
+    """Return `seed`, `trainer`, `model`, `loss` and `optimizer`, with the `chosen` option of any of those groups."""
+    values, _ = _read("settings", None)
+    options: dict[str, str] = {}
+    for entry in yaml.safe_load(_text("command/train"))["defaults"]:
+        if isinstance(entry, dict):
+            options |= entry
+    for group in FITTING_GROUPS:
+        own, overridden = _read(f"{group}/{chosen.get(group, options[group])}", group)
+        values, options = merged(values, own), options | overridden
+    return {key: values[key] for key in ("seed", "trainer", *FITTING_GROUPS)}
+
+
+def merged(values: Values, changes: Values) -> Values:
+    """Return nested values with the nested `changes` laid over them."""
+    result = dict(values)
+    for key, value in changes.items():
+        is_nested = isinstance(value, dict) and isinstance(values.get(key), dict)
+        result[key] = merged(values[key], value) if is_nested else value
+    return result
+
+
+def _read(name: str, group: str | None) -> tuple[Values, dict[str, str]]:
+    """Return a file's values over those of the files that it starts from, and the options that it chooses."""
+    text = _text(name)
+    own = yaml.safe_load(text)
+    values: Values = {}
+    options: dict[str, str] = {}
+    for entry in own.pop("defaults", []):
+        if isinstance(entry, dict):  # as in `override /optimizer@_global_.optimizer: bag`
+            options |= {key.removeprefix("override /").partition("@")[0]: option for key, option in entry.items()}
+        elif entry != "_self_":  # as in `bag` or `/kernel_model@_here_`
+            path = entry[1:].partition("@")[0] if entry.startswith("/") else f"{group}/{entry}"
+            inherited, overridden = _read(path, group)
+            values, options = merged(values, inherited), options | overridden
+    return merged(values, own if group is None or text.startswith(GLOBAL) else {group: own}), options
+
+
+def _text(name: str) -> str:
+    return (packaged_folder() / f"{name}.yaml").read_text(encoding="utf-8")

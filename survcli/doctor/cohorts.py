@@ -1,4 +1,4 @@
-"""These small simulated cohorts suit each kind of model, and need neither a download nor OpenSlide."""
+"""Small simulated cohorts for each kind of model, which need neither a download nor OpenSlide."""
 
 from collections.abc import Collection
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""This module fits one case on the CPU and in each mode of the GPU, and compares the predictions."""
+"""Fitting one case on the CPU and in each mode of the GPU, and comparing the predictions."""
 
 import tempfile
 import time
@@ -13,10 +13,9 @@ import torch
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.console import quiet
-from survcli.doctor.cases import Case
+from survcli.doctor.cases import Case, Values, merged
+from survcli.doctor.checks import Diagnosis, diagnosis_of
 from survcli.doctor.cohorts import simulated
-from survcli.doctor.defaults import Values, merged
-from survcli.doctor.verdict import Verdict, verdict_of
 from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.models.base import Estimator, Model, Recipe, SurvivalModel
@@ -45,7 +44,7 @@ class Fit:
     seconds: float
 
 
-def compare(case: Case, modes: tuple[str, ...] = tuple(MODES)) -> Verdict:
+def compare(case: Case, modes: tuple[str, ...] = tuple(MODES)) -> Diagnosis:
     """Check that each mode predicts as the CPU does, and that it gives the same bits when it is repeated.
 
     The CPU and the GPU draw different random numbers, so they are compared without dropout. The repeat keeps it.
@@ -55,21 +54,21 @@ def compare(case: Case, modes: tuple[str, ...] = tuple(MODES)) -> Verdict:
     steady = values | {"model": _without_draws(values["model"])}
     compared: dict[str, Fit] = {}
 
-    def in_mode(mode: str) -> Verdict:
+    def in_mode(mode: str) -> Diagnosis:
         changes, repeated = {"trainer": MODES[mode]}, steady if mode == "cpu" else values
         try:
             compared[mode] = _fit(case, merged(steady, changes))
         except RefusedModeError as error:
-            return Verdict("skipped", str(error).partition("\n")[0], {"refused": str(error)})
+            return Diagnosis("skipped", str(error).partition("\n")[0], {"refused": str(error)})
         first = compared[mode] if repeated == steady else _fit(case, merged(repeated, changes))
         second = _fit(case, merged(repeated, changes))
         tolerance = BF16_TOLERANCE if mode == "bf16" else TOLERANCE
         return _judged(compared[mode], compared["cpu"], first, second, tolerance)
 
-    found: dict[str, Verdict] = {}
+    found: dict[str, Diagnosis] = {}
     with quiet(), true_float32():
         for mode in modes:
-            found[mode] = verdict_of(partial(in_mode, mode))
+            found[mode] = diagnosis_of(partial(in_mode, mode))
             if "traceback" in found[mode].details or "cpu" not in compared:  # later results would mean nothing
                 break
     return _summary(found)
@@ -81,38 +80,38 @@ def difference(predictions: Floats, reference: Floats) -> float:
     return float(np.linalg.norm(predictions - reference) / max(float(spread), 1e-12))
 
 
-def _judged(compared: Fit, reference: Fit, first: Fit, second: Fit, tolerance: float) -> Verdict:
+def _judged(compared: Fit, reference: Fit, first: Fit, second: Fit, tolerance: float) -> Diagnosis:
     if not np.isfinite(compared.predictions).all():
-        return Verdict("failed", "the predictions are not finite", {"seconds": second.seconds})
+        return Diagnosis("failed", "the predictions are not finite", {"seconds": second.seconds})
     gap, repeats = (
         difference(compared.predictions, reference.predictions),
         np.array_equal(first.predictions, second.predictions),
     )
     details = {"difference": gap, "tolerance": tolerance, "repeats": repeats, "seconds": second.seconds}
     if gap > tolerance:
-        return Verdict("failed", f"it differs from the CPU by {gap:.2g}, and the limit is {tolerance}", details)
+        return Diagnosis("failed", f"it differs from the CPU by {gap:.2g}, and the limit is {tolerance}", details)
     if not repeats:
-        return Verdict("failed", "one seed gave two results", details)
-    return Verdict("ok", "", details)
+        return Diagnosis("failed", "one seed gave two results", details)
+    return Diagnosis("ok", "", details)
 
 
-def _summary(found: dict[str, Verdict]) -> Verdict:
+def _summary(found: dict[str, Diagnosis]) -> Diagnosis:
     details: dict[str, Any] = {mode: {"status": each.status, **each.details} for mode, each in found.items()}
     if found["cpu"].status == "skipped":
         return found["cpu"]
     if faults := [f"{mode}: {each.text}" for mode, each in found.items() if each.status == "failed"]:
-        return Verdict("failed", "; ".join(faults), details)
+        return Diagnosis("failed", "; ".join(faults), details)
     if lacking := [each for each in found.values() if each.status == "skipped" and "refused" not in each.details]:
         return lacking[0]
     details["peak_megabytes"] = round(torch.cuda.max_memory_allocated() / 1e6, 1)
-    return Verdict("ok", "  ".join(_cell(mode, each) for mode, each in found.items()), details)
+    return Diagnosis("ok", "  ".join(_cell(mode, each) for mode, each in found.items()), details)
 
 
-def _cell(mode: str, verdict: Verdict) -> str:
-    if "refused" in verdict.details:
+def _cell(mode: str, diagnosis: Diagnosis) -> str:
+    if "refused" in diagnosis.details:
         return f"{mode} is refused"
-    gap = "" if mode == "cpu" else f" ({verdict.details['difference']:.0e})"
-    return f"{mode} {verdict.details['seconds']:.2f} s{gap}"
+    gap = "" if mode == "cpu" else f" ({diagnosis.details['difference']:.0e})"
+    return f"{mode} {diagnosis.details['seconds']:.2f} s{gap}"
 
 
 def _without_draws(values: Any) -> Any:
