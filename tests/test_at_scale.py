@@ -12,7 +12,8 @@ from pytest import approx
 from survcli.data.table.read import text
 from survcli.data.table.spreadsheet import write_csv
 from survcli.evaluation.scoring import part_count, score
-from survcli.evaluation.survival import refits
+from survcli.solvers import solver
+from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
 from tests.support import COX, configured, saved, trained
 
@@ -81,10 +82,10 @@ def test_quick_refits_are_those_of_the_solver(keys, monkeypatch):
         rows = rows.assign(event=rng.integers(3, size=150), start=rows["time"] * rng.uniform(0, 0.5, 150))
         rows = rows.assign(w=rng.uniform(1, 2, 150), site=rng.choice(["x", "y"], 150))
     arguments = *saved(rows), *COX, *keys, "data.event_value=1", "evaluation.refits=3"
-    monkeypatch.setattr(refits, "TOLERANCE", 1e-10)
-    quick_fit, found = refits._quick_fit, []
-    monkeypatch.setattr(refits, "_quick_fit", lambda *given: found.append(quick_fit(*given)) or found[-1])
+    monkeypatch.setattr(solver, "QUICK_TOLERANCE", 1e-10)
+    quick_fit, found = Solver._by_cox_formulas, []
+    monkeypatch.setattr(Solver, "_by_cox_formulas", lambda *given: found.append(quick_fit(*given)) or found[-1])
     quick = trained(*arguments).tables["optimism_corrected"]
     assert sum(each is not None for each in found) == 3
-    monkeypatch.setattr(refits, "_quick_fit", lambda *given: None)
+    monkeypatch.setattr(Solver, "_by_cox_formulas", lambda *given: None)
     pd.testing.assert_frame_equal(quick, trained(*arguments).tables["optimism_corrected"], atol=1e-5)

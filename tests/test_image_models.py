@@ -16,13 +16,14 @@ from statsmodels.duration.hazard_regression import PHReg
 
 from survcli.cohort import Sample
 from survcli.losses.censored_ce import CensoredCe
+from survcli.losses.cox import Cox
 from survcli.losses.logistic_hazard import LogisticHazard
 from survcli.models.images.pretrained import Pretrained, fetch
 from survcli.outcomes import Outcome
 from survcli.papers.wulczyn import LAYOUT
+from survcli.solvers.solver import Solver
 from survcli.stats.pairs import PairConcordance
 from survcli.training.augment import LUMA, Jitter, Orientations, colour_maps, oriented, recoloured
-from survcli.training.leave_out import left_out_coefficients
 from tests.images import TINY_CNN, arguments, embedding, embedding_cohort, slide_cohort
 from tests.support import QUICK, configured, read_json, refused, selected, shared, survcli, trained
 
@@ -73,7 +74,7 @@ def test_left_out_patients_and_pairs_get_the_scores_of_refitted_regressions():
     others = ~np.eye(40, dtype=bool)
     fits = [PHReg(time[rows], x[rows], event[rows], strata=strata[rows], ties="efron").fit().params for rows in others]
     outcome = Outcome(time, event, pd.Categorical(strata))
-    whole, found = left_out_coefficients(Sample(x, outcome))
+    whole, found = Solver(Cox(ties="efron")).left_out_coefficients(Sample(x, outcome))
     assert found == approx(np.array(fits), abs=1e-4)
 
     later = (time[:, None] < time) | ((time[:, None] == time) & ~event)

@@ -8,7 +8,7 @@ from survcli.cohort import Cohort
 from survcli.evaluation.narrative.assumption import only_test_finds_changes
 from survcli.evaluation.survival.assumption import check_assumption
 from survcli.outcomes import Outcome
-from survcli.stats.proportional import proportional_hazards_test
+from survcli.stats.cox import proportional_hazards_test
 from tests.support import configured
 from tests.test_outcome_stats import R, X, cohort
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from survcli.training import newton, ridge
+from survcli.solvers import ridge
+from survcli.stats import minimise
 from tests.support import COX, saved, trained
 from tests.truth.cohorts import DESIGNS, TIMES
 from tests.truth.regression import cohort_of, config_of, fitted
@@ -86,7 +87,7 @@ def test_refits_and_the_equation_follow_the_prior():
     assert not results.alerts
 
 
-@pytest.mark.parametrize(("solver", "keys"), [(newton, ()), (ridge, ("model.penalty=1",))])
+@pytest.mark.parametrize(("solver", "keys"), [(minimise, ()), (ridge, ("model.penalty=1",))])
 def test_a_solver_that_stops_early_is_reported(solver, keys, monkeypatch):
     assert "fitted to convergence" in fitted(cohort_of(ROWS), *keys).description
     monkeypatch.setattr(solver, "MAX_STEPS", 1)

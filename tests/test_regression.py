@@ -13,8 +13,8 @@ from survcli.losses.cox import Cox
 from survcli.outcomes import Outcome
 from survcli.report.regression_figures import forest
 from survcli.report.tables import Display
-from survcli.stats.proportional import scaled_schoenfeld_residuals
-from survcli.training.newton import solve
+from survcli.solvers.solver import Solver
+from survcli.stats.cox import scaled_schoenfeld_residuals
 from tests.support import COX, QUICK, ROOT, read_json, refused, saved, shared, survcli, table, trained
 
 R = read_json(ROOT / "tests/r/formulas.json")
@@ -96,7 +96,7 @@ def test_a_spline_is_one_term_in_the_test_of_proportional_hazards():
 def test_scaled_schoenfeld_residuals_are_those_of_cox_zph():
     x, strata = COHORT[["age", "smoker"]].to_numpy(float), pd.Categorical(COHORT["centre"])
     outcome = Outcome(COHORT["time"].to_numpy(), COHORT["event"].to_numpy(bool), strata)
-    coef = solve(Sample(x, outcome), Cox(ties="efron")).coef
+    coef = Solver(Cox(ties="efron")).fit(Sample(x, outcome)).coef
     assert np.sort(scaled_schoenfeld_residuals(x, coef, outcome, True), 0) == close(np.array(R["schoenfeld"]))
 
 

@@ -19,7 +19,7 @@ from survcli.losses.competing import CauseSpecific, learn_loss
 from survcli.losses.cox import Cox
 from survcli.losses.time_varying import TimeVarying
 from survcli.outcomes import Outcome
-from survcli.training.newton import solve
+from survcli.solvers.solver import Solver
 from tests.support import configured, saved, trained
 
 TIMES = np.array([0.1, 0.3, 0.6, 1.0, 1.4])
@@ -80,7 +80,7 @@ def test_the_estimates_and_curves_are_those_of_cox_on_start_stop_rows(kind):
     loss, cox = TimeVarying(degree=1).learn(outcome), Cox(ties="efron")
     pieces, rows, intervals = in_pieces(loss, outcome)
     x = arm[rows] * np.array(loss.basis_)[intervals]
-    expected, objective = solve(Sample(x, pieces), cox.learn(pieces)), loss.bind(outcome)
+    expected, objective = Solver(cox.learn(pieces)).fit(Sample(x, pieces)), loss.bind(outcome)
 
     def cost(coef):
         outputs = torch.tensor(arm * coef)[None]

@@ -7,8 +7,8 @@ import pytest
 from survcli.cohort import Sample
 from survcli.outcomes import Outcome
 from survcli.sklearn import SurvivalEstimator
+from survcli.solvers import ridge
 from survcli.stats.concordance import harrell_c
-from survcli.training import screened_ridge
 from tests.support import COX, QUICK, prepared, read_json, refused, saved, survcli, trained
 
 BRIEF = "trainer.max_epochs=25", "model.folds=3"
@@ -37,9 +37,9 @@ def test_a_ridge_on_all_the_columns_is_scikit_survivals(monkeypatch):
     clinical, genes = omics(40, 60)
     x, time, event = genes.filter(like="gene").to_numpy(), clinical["time"].to_numpy(), clinical["event"].to_numpy(bool)
     x, folds = x - x.mean(0), np.arange(40) % 2
-    monkeypatch.setattr(screened_ridge, "SCREENED", ())
-    monkeypatch.setattr(screened_ridge, "PRIOR_VARIANCES", np.array([0.6]))
-    score = screened_ridge.fit_score(x, Sample(np.empty((40, 0)), Outcome(time, event)), folds)
+    monkeypatch.setattr(ridge, "SCREENED", ())
+    monkeypatch.setattr(ridge, "PRIOR_VARIANCES", np.array([0.6]))
+    score = ridge.fit_score(x, Sample(np.empty((40, 0)), Outcome(time, event)), folds)
     for fold in (0, 1):
         peer, own = CoxPHSurvivalAnalysis(alpha=x.var(0).sum() / 0.6), folds == fold
         peer.fit(x[~own], Surv.from_arrays(event[~own], time[~own]))

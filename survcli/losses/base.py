@@ -89,6 +89,7 @@ class Loss(Settings):
     shared_outputs: ClassVar[int] = 0  # further outputs that do not depend on the covariates
     yields_hazard_ratios: ClassVar[bool] = False  # whether it is a likelihood whose predictor is a log hazard
     needs_sandwich: ClassVar[bool] = False  # whether its curvature alone gives wrong standard errors
+    is_cox: ClassVar[bool] = False  # whether it is Cox's partial likelihood
     varies_with_time: ClassVar[bool] = False  # whether its hazard ratios change with time
     is_subdistribution: ClassVar[bool] = False  # whether a patient stays at risk after a competing event
     shares_risk_sets: ClassVar[bool] = False  # whether a patient's cost depends on the other patients' outputs

@@ -282,6 +282,7 @@ def _rows_by_stratum(strata: pd.Categorical) -> dict[str, np.ndarray]:
 class Cox(RankingLoss):
     label = "Cox's partial likelihood"
     yields_hazard_ratios = True
+    is_cox = True
 
     ties: Literal["efron", "breslow"]
 

@@ -16,7 +16,7 @@ from survcli.data.sampling import by_folds
 from survcli.errors import counted
 from survcli.models.base import Arrays, under
 from survcli.outcomes import Outcome
-from survcli.training.screened_ridge import fit_score
+from survcli.solvers.ridge import fit_score
 
 FOLDS = 10
 FEWEST_EVENTS = 5  # of a cause, among the patients who have the block

@@ -19,12 +19,13 @@ from survcli.data.encoder import Encoder, Variable
 from survcli.data.formula import Product
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError, counted, listing
+from survcli.losses.base import Loss
 from survcli.losses.cox import Cox
 from survcli.losses.prediction import prediction_of
 from survcli.outcomes import Outcome
+from survcli.solvers.newton import Solution
+from survcli.solvers.solver import Solver
 from survcli.stats.imputation import imputations, rubins_rules
-from survcli.training.newton import Solution
-from survcli.training.solver import Solver
 
 Missing = Literal["impute", "complete_cases", "indicator"]
 
@@ -35,17 +36,14 @@ MAX_STRATA = 50  # that can be predictors of a missing value
 
 
 class Estimates(NamedTuple):
-    """These are the estimates that the tables report, which with blanks are not those that the model predicts by."""
+    """The estimates that the tables report. With blanks, they are not those that the model predicts by."""
 
     solver: Solver
+    design: Design
     solution: Solution
     cohort: Cohort  # the rows that were fitted, with their blanks
     method: str = ""  # a sentence for the methods paragraph
     completed: Sequence[pd.DataFrame] = ()  # each imputation's values of the incomplete columns
-
-    @property
-    def design(self) -> Design:
-        return self.solver.design
 
     @property
     def of_interest(self) -> Solution:
@@ -78,16 +76,16 @@ def handle_missing(
         )
 
     design = _design_without_blanks(covariates, inputs, terms)
-    inputs, solver = inputs.replace(encoder=design.encoder), replace(solver, design=design)
+    inputs = inputs.replace(encoder=design.encoder)
     count = IMPUTATIONS if len(cohort) * len(design.columns) <= LARGE_TABLE else FEWER_IMPUTATIONS
     tables = imputations(covariates, _outcome_terms(cohort.outcome), count, seed)
     completed = [table.loc[:, covariates.isna().any()] for table in tables]
-    solution = fit_pooled(solver, (inputs.sample(filled(cohort, columns)) for columns in completed))
+    solution = fit_pooled(solver, (design.sample(inputs.sample(filled(cohort, columns))) for columns in completed))
     sentence = (
         f"For the {gaps}, the hazard ratios pool {count} imputations by Rubin's rules (chained equations with "
         "predictive mean matching, given the event and the Nelson-Aalen hazard); predictions do not use them."
     )
-    return Estimates(solver, solution, cohort, sentence, completed)
+    return Estimates(solver, design, solution, cohort, sentence, completed)
 
 
 def filled(cohort: Cohort, columns: pd.DataFrame) -> Cohort:
@@ -99,7 +97,7 @@ def fit_pooled(solver: Solver, samples: Iterable[Sample]) -> Solution:
     """Fit each imputation's sample, and pool the fits."""
     solutions: list[Solution] = []
     for sample in samples:
-        solutions.append(solver(sample, start=solutions[-1] if solutions else None))
+        solutions.append(solver.fit(sample, start=solutions[-1] if solutions else None))
     return _pooled(solutions)
 
 
@@ -118,9 +116,8 @@ def _complete_cases(
             "Leave out the emptiest columns with data.drop, or use model.missing=indicator."
         )
     design = _design_without_blanks(cases.covariates, inputs, terms)
-    sample = inputs.replace(encoder=design.encoder).sample(cases)
-    solver = replace(solver, design=design)
-    return Estimates(solver, solver(sample, cases.patient_codes), cases, sentence)
+    sample = design.sample(inputs.replace(encoder=design.encoder).sample(cases))
+    return Estimates(solver, design, solver.fit(sample, cases.patient_codes), cases, sentence)
 
 
 def _outcome_terms(outcome: Outcome) -> Floats:
@@ -155,6 +152,36 @@ def _pooled(solutions: list[Solution]) -> Solution:
         between=covariance - covariances.mean(0),
         imputations=len(solutions),
     )
+
+
+def coefficient_tables(estimates: Estimates, sample: Sample) -> dict[str, pd.DataFrame]:
+    """Return the table of coefficients, and under competing risks a second for the other causes."""
+    loss, is_penalised = estimates.solver.loss, bool(estimates.solver.penalty)
+    outcomes = loss.by_cause(sample.outcome)
+    first, *others = (
+        coefficient_table(estimates.design, own, is_penalised, _hazard_scale(Sample(sample.x, outcome), own, loss))
+        for own, outcome in zip(estimates.solution.by_cause(len(outcomes)), outcomes, strict=True)
+    )
+    if not others:
+        return {"coefficients": first}
+    competing = pd.concat(others, keys=loss.competing_causes, names=["cause"]).reset_index(level=0)
+    return {
+        "coefficients": first.assign(hazard=kind_of_hazard(loss)),
+        "coefficients_competing": competing.reset_index(drop=True),
+    }
+
+
+def kind_of_hazard(loss: Loss) -> str:
+    return "subdistribution" if loss.is_subdistribution else "cause-specific"
+
+
+def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | None:
+    """Return the factor that turns the coefficients into log hazard ratios, where the loss does not make them so."""
+    if loss.of_interest.yields_hazard_ratios:
+        return None
+    predictor = sample.x @ solution.coef
+    spread = predictor.std() or 1
+    return float(Solver(Cox(ties="efron")).fit(Sample(predictor[:, None] / spread, sample.outcome)).coef[0] / spread)
 
 
 def coefficient_table(

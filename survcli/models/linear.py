@@ -6,7 +6,6 @@ from itertools import compress, cycle
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from pydantic import PositiveFloat, field_validator
 
@@ -19,20 +18,22 @@ from survcli.data.sampling import by_folds
 from survcli.data.table.labels import as_labels
 from survcli.errors import InputError, listing, suggestion
 from survcli.losses.base import Loss
-from survcli.losses.competing import CompetingRisks, Subdistribution, learn_loss
-from survcli.losses.cox import Cox
+from survcli.losses.competing import learn_loss
 from survcli.losses.prediction import LossPrediction, held_out_prediction
 from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe
-from survcli.models.coefficients import Estimates, Missing, coefficient_table, handle_missing
+from survcli.models.coefficients import (
+    Estimates,
+    Missing,
+    coefficient_tables,
+    handle_missing,
+    kind_of_hazard,
+)
 from survcli.outcomes import Feature
-from survcli.training.newton import Solution, linear_outputs, solve
-from survcli.training.ridge import choose_penalty
-from survcli.training.solver import Solver
-from survcli.training.sparse import FEW_EVENTS, WILDEST_RATIO, has_few_events
+from survcli.solvers.newton import Solution, linear_outputs
+from survcli.solvers.solver import FEW_EVENTS, WILDEST_RATIO, Solver, has_few_events
 
 MAX_UNPENALISED_TERMS = 1000
 EVENTS_PER_TERM = 5
-PENALTY_FOLDS = 5
 VALIDATION_FOLDS = 5
 AMPLE_ROWS = 10_000  # With this many in Tr, a regression on Tr alone scores Vl as well as one on nearly all of Le.
 
@@ -133,19 +134,19 @@ class Linear(Estimator):
         expanded = design.sample(sample)
         loss = learn_loss(recipe.loss.for_regression(), sample.outcome)
         penalty = self.penalty or _needed_penalty(learning, expanded, loss, recipe.seed, remarks)
-        solver = Solver(loss, design, penalty, _rare_causes(expanded, loss, penalty))
+        solver = Solver(loss, penalty, _rare_causes(expanded, loss, penalty))
         for sentence in _about_rare_causes(solver):
             remarks.note(sentence)
-        plain = solver(sample, learning.patient_codes)
-        solution = solver.steadied(sample, plain, learning.patient_codes)
+        plain = solver.fit(expanded, learning.patient_codes)
+        solution = solver.steadied(design, expanded, plain, learning.patient_codes)
 
         # Hazard ratios with intervals are the maximum likelihood ones, whatever the predictions need.
         has_intervals = not penalty and loss.of_interest.yields_hazard_ratios
-        reported = Estimates(solver, plain if has_intervals else solution, learning)
+        reported = Estimates(solver, design, plain if has_intervals else solution, learning)
         reported = handle_missing(self.missing if has_intervals else "indicator", reported, inputs, terms, recipe.seed)
         if reported.solution is not plain and reported.solution is not solution:
             remarks.note(reported.method)
-        tables = _tables(reported.design, reported.solution, solver, expanded)
+        tables = coefficient_tables(reported, expanded)
         lost = tables["coefficients"]["term"][tables["coefficients"]["coef"].isna()]
         if len(lost):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
@@ -245,9 +246,8 @@ def _likelihood(model: LinearModel, sample: Sample) -> dict[str, float]:
     """Return the log-likelihood of the event of interest as a part of metrics.json, if the loss is a likelihood."""
     if not model.loss.of_interest.yields_hazard_ratios:
         return {}
-    loss, outcome, outputs = model.loss, sample.outcome, model.outputs(sample.x)
-    if isinstance(loss, CompetingRisks):
-        outcome, outputs = loss.by_cause(outcome)[0], outputs[:, loss.columns[0]]
+    loss = model.loss
+    outcome, outputs = loss.by_cause(sample.outcome)[0], loss.outputs_by_cause(model.outputs(sample.x))[0]
     return {"log_likelihood": -float(loss.of_interest.bind(outcome)(torch.from_numpy(outputs)[None])[0])}
 
 
@@ -259,7 +259,7 @@ def _out_of_fold(
     fold = np.append(np.full(first, -1), by_folds(val, VALIDATION_FOLDS if first < AMPLE_ROWS else 1, seed))
     outputs = model.outputs(learning.x)
     for number in np.unique(fold[first:]):
-        solution = solver.refit(learning[fold != number], whole)
+        solution = solver.refit(model.design, model.design.sample(learning[fold != number]), whole)
         refitted = replace(model, coef=solution.coef, bias=solution.bias)
         outputs[fold == number] = refitted.outputs(learning.x[fold == number])
     return held_out_prediction(solver.loss, outputs, learning.outcome, first)
@@ -267,16 +267,16 @@ def _out_of_fold(
 
 def _rare_causes(sample: Sample, loss: Loss, penalty: float | None) -> Flags | None:
     """Flag the causes that have too few events for unpenalised coefficients. The event of interest is never flagged."""
-    if penalty or not isinstance(loss, CompetingRisks):
+    if penalty or not loss.competing_causes:
         return None
     is_rare = np.array([own.event.sum() <= sample.x.shape[1] for own in loss.by_cause(sample.outcome)[1:]])
     return np.append(False, is_rare)
 
 
 def _about_rare_causes(solver: Solver) -> list[str]:
-    if solver.left_out is None or not isinstance(solver.loss, CompetingRisks):
+    if solver.left_out is None:
         return []
-    rare = compress(solver.loss.causes, solver.left_out[1:])
+    rare = compress(solver.loss.competing_causes, solver.left_out[1:])
     return [f'The competing cause "{label}" has too few events, so its hazard has no covariates.' for label in rare]
 
 
@@ -290,20 +290,6 @@ def _about_prior(covariates: list[str], has_intervals: bool) -> str:
     ) + " The tables of hazard ratios are unpenalised." * has_intervals
 
 
-def _tables(design: Design, solution: Solution, solver: Solver, sample: Sample) -> dict[str, pd.DataFrame]:
-    """Return the table of coefficients, and under competing risks a second for the other causes."""
-    loss = solver.loss
-    outcomes = solver.outcomes(sample.outcome)
-    first, *others = (
-        coefficient_table(design, own, bool(solver.penalty), _hazard_scale(Sample(sample.x, outcome), own, loss))
-        for own, outcome in zip(solution.by_cause(len(outcomes)), outcomes, strict=True)
-    )
-    if not isinstance(loss, CompetingRisks):
-        return {"coefficients": first}
-    competing = pd.concat(others, keys=loss.causes, names=["cause"]).reset_index(level=0).reset_index(drop=True)
-    return {"coefficients": first.assign(hazard=kind_of_hazard(loss)), "coefficients_competing": competing}
-
-
 def _needed_penalty(train: Cohort, sample: Sample, loss: Loss, seed: int, remarks: Remarks) -> float | None:
     """Return a cross-validated ridge penalty if the events cannot support the terms, and otherwise None."""
     terms, events = sample.x.shape[1], int(train.event.sum())
@@ -312,7 +298,7 @@ def _needed_penalty(train: Cohort, sample: Sample, loss: Loss, seed: int, remark
             "The regression has too many terms for its events, so it has a ridge penalty, chosen by "
             "cross-validation on its training rows."
         )
-        return choose_penalty(sample, loss, by_folds(train, min(PENALTY_FOLDS, events), seed))
+        return Solver(loss).best_penalty(sample, train, seed)
     if terms * EVENTS_PER_TERM > events:
         remarks.note(f"The regression has fewer than {EVENTS_PER_TERM} events per term, so it will overfit.")
     return None
@@ -327,7 +313,7 @@ def _description(estimates: Estimates, converged: bool, is_chosen: bool) -> str:
     if not loss.of_interest.yields_hazard_ratios:
         return f"{text}; its coefficients were put on the log hazard scale by a Cox regression on the predictor."
     ratios = "hazard ratios"
-    if isinstance(loss, CompetingRisks):
+    if loss.competing_causes:
         ratios = f"{kind_of_hazard(loss)} hazard ratios"
     if solution.is_robust:
         ids, variance = estimates.cohort.ids, "the sandwich variance"
@@ -337,16 +323,3 @@ def _description(estimates: Estimates, converged: bool, is_chosen: bool) -> str:
                 variance += f", and a t distribution with {freedom:.0f} degrees of freedom"
         return f"{text}; intervals for {ratios} use {variance}."
     return f"{text}; intervals for {ratios} are Wald's."
-
-
-def kind_of_hazard(loss: Loss) -> str:
-    return "subdistribution" if isinstance(loss, Subdistribution) else "cause-specific"
-
-
-def _hazard_scale(sample: Sample, solution: Solution, loss: Loss) -> float | None:
-    """Return the factor that turns the coefficients into log hazard ratios, where the loss does not make them so."""
-    if loss.of_interest.yields_hazard_ratios:
-        return None
-    predictor = sample.x @ solution.coef
-    spread = predictor.std() or 1
-    return float(solve(Sample(predictor[:, None] / spread, sample.outcome), Cox(ties="efron")).coef[0] / spread)

@@ -12,7 +12,6 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks
 from survcli.data.inputs import Inputs
 from survcli.data.prepared import Partition
-from survcli.data.sampling import by_folds
 from survcli.evaluation.narrative.folds import widened
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
@@ -22,12 +21,12 @@ from survcli.losses.competing import learn_loss
 from survcli.losses.cox import RankingLoss
 from survcli.losses.prediction import LossPrediction
 from survcli.models.base import LossModel, Recipe
-from survcli.models.linear import PENALTY_FOLDS, Linear
+from survcli.models.linear import Linear
 from survcli.selection import narrative
+from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Estimate, sum_and_error, wald
 from survcli.stats.concordance import harrell_c
 from survcli.stats.cross_validation import with_training_error
-from survcli.training.ridge import choose_penalty
 
 SMALLEST_PER_EVENT = 0.005  # of a cost: what it costs to be a tenth wrong in every hazard, in any unit of time
 JACKKNIFE_GROUPS = 200
@@ -88,8 +87,7 @@ def fair_regression(learning: Cohort, recipe: Recipe) -> Linear:
     """
     sample = Inputs.fit(learning, recipe.loss.stratified, Remarks()).sample(learning)
     loss = learn_loss(recipe.loss.for_regression(), sample.outcome)
-    folds = by_folds(learning, min(PENALTY_FOLDS, int(learning.event.sum())), recipe.seed)
-    return Linear(penalty=float(f"{choose_penalty(sample, loss, folds):.3g}"))
+    return Linear(penalty=float(f"{Solver(loss).best_penalty(sample, learning, recipe.seed):.3g}"))
 
 
 def _predict(model: LossModel, cohort: Cohort) -> LossPrediction:

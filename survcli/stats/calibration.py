@@ -177,10 +177,10 @@ class Calibration:
         return SmoothCurve(knots, terms.mean(0), fit.coef, _sandwich(fit.influence, self.units), is_cox)
 
     def _cox_curve(self, terms: Floats) -> _Fit | None:
-        regression = CoxRegression(_ended_at(self.outcome, self.time))
-        if (fit := regression.fit(terms, guess=np.eye(terms.shape[1])[0])) is None:
+        fit = CoxRegression(_ended_at(self.outcome, self.time)).fit(terms, guess=np.eye(terms.shape[1])[0])
+        if fit is None:
             return None
-        hazard, influence = regression.baseline(fit, self.time)
+        hazard, influence = fit.baseline(self.time)
         return _Fit(np.append(np.log(hazard), fit.coef), np.column_stack([influence / hazard, fit.influence]))
 
     def _agree(self, cox: _Fit, binomial: _Fit | None) -> bool:

@@ -7,14 +7,12 @@ import numpy as np
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Sample, VisitCohort
-from survcli.data.sampling import by_folds
 from survcli.losses.competing import StoredLoss, learn_loss
 from survcli.losses.cox import Cox
 from survcli.losses.prediction import prediction_of
-from survcli.models.linear import PENALTY_FOLDS
 from survcli.settings import Settings
+from survcli.solvers.solver import Solver
 from survcli.stats.landmarks import last_visits
-from survcli.training.ridge import choose_penalty, solve_ridge
 
 FEWEST_EVENTS = 5  # after the landmark, among the patients that it is fitted to
 
@@ -39,8 +37,7 @@ class LandmarkCox(Settings):
             return None
         sample = Sample(x[rows], replace(visits.outcome[rows], time=visits.time[rows] - landmark))
         loss = learn_loss(Cox(ties="efron"), sample.outcome)
-        penalty = choose_penalty(sample, loss, by_folds(visits[rows], PENALTY_FOLDS, seed))
-        solution = solve_ridge(sample, loss, penalty)
+        solution = Solver(loss, Solver(loss).best_penalty(sample, visits[rows], seed)).fit(sample)
         if not solution.converged:
             return None
         coef = solution.coef.reshape(-1, x.shape[1]).T

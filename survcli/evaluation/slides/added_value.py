@@ -23,8 +23,8 @@ from survcli.findings import caveat, note
 from survcli.losses.cox import Cox
 from survcli.models.coefficients import coefficient_table
 from survcli.outcomes import Outcome
+from survcli.solvers.solver import Solver
 from survcli.stats.cross_validation import INFLATION
-from survcli.training.newton import solve
 
 SCORE = "image score (per sd)"
 MAX_LEVELS = 12  # of a column whose values each make a subgroup
@@ -160,7 +160,7 @@ def _concordances(scored: ScoredCases, x: Floats, error: float, settings: Evalua
 def _regression(scored: ScoredCases) -> pd.DataFrame:
     covariates = pd.concat([pd.DataFrame({SCORE: scored.risk}), scored.clinical], axis=1)
     encoder, x = scored.encoded(covariates)
-    solution = solve(Sample(x, scored.cause_specific), Cox(ties="efron"))
+    solution = Solver(Cox(ties="efron")).fit(Sample(x, scored.cause_specific))
     if scored.is_cross_validated and solution.covariance is not None:  # the other folds' scores learned from each fold
         scale = np.sqrt([INFLATION, *np.ones(len(solution.coef) - 1)])
         solution = replace(solution, covariance=solution.covariance * np.outer(scale, scale))

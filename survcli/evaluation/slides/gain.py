@@ -8,11 +8,12 @@ from survcli.cohort import Sample
 from survcli.evaluation.folds import cross_validated
 from survcli.evaluation.scoring import estimates
 from survcli.evaluation.settings import Evaluation
+from survcli.losses.cox import Cox
 from survcli.outcomes import Outcome
+from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.concordance import Concordance
 from survcli.stats.pairs import MAX_PAIRS, PairConcordance, pair_count
-from survcli.training.leave_out import left_out_coefficients
 
 MODELS = ("clinical", "image", "both")
 
@@ -30,7 +31,8 @@ class Regressions:
         x = clinical - pd.DataFrame(clinical).groupby(outcome.stratum_codes).transform("mean").to_numpy()
         self.outcome, self.score = outcome, score
         self.terms = {"clinical": x, "both": np.column_stack([x, score])}
-        self.fits = {name: left_out_coefficients(Sample(each, outcome)) for name, each in self.terms.items()}
+        solver = Solver(Cox(ties="efron"))
+        self.fits = {name: solver.left_out_coefficients(Sample(each, outcome)) for name, each in self.terms.items()}
         self.without, both = (self.terms[name] @ self.fits[name][0] for name in ("clinical", "both"))
         # As the score's coefficient moves, the clinical ones make up for the part of it that they predict.
         shift = Z_95 * np.nan_to_num(error) * (score - x @ np.linalg.lstsq(x, score)[0])

@@ -19,10 +19,10 @@ from survcli.losses.time_varying import TimeVarying
 from survcli.losses.weibull import Weibull
 from survcli.models.base import RISK_SCORE, LossModel
 from survcli.models.linear import LinearModel
+from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
+from survcli.stats.cox import proportional_hazards_test
 from survcli.stats.patients import needs_robust_variance
-from survcli.stats.proportional import proportional_hazards_test
-from survcli.training.newton import solve
 
 LEVEL = 0.05
 SMALLEST_CHANGE = 1.2  # the factor by which a hazard ratio must change over the follow-up, for that to matter
@@ -50,7 +50,7 @@ def check_assumption(model: LossModel, train: Cohort) -> Section:
         return _constant_hazard(sample, patients, hazard)
     is_robust = outcome.features and needs_robust_variance(outcome, patients)
     cox = loss if isinstance(loss, Cox) else Cox(ties="efron")
-    coef, is_regression, notes = solve(sample, cox).coef, isinstance(model, LinearModel), []
+    coef, is_regression, notes = Solver(cox).fit(sample).coef, isinstance(model, LinearModel), []
     if model.estimator.needs == "survival" and not is_regression:
         # A network's covariates are each tested for an effect that changes with time, beside its risk score.
         if x.shape[1] > min(MAX_TERMS, outcome.event.sum() / EVENTS_PER_TERM):
@@ -104,7 +104,7 @@ def _widths(x: Floats, names: list[str]) -> Floats:
 def _constant_hazard(sample: Sample, patients: Indices, hazard: str) -> Section:
     """Test whether a Weibull regression on the same terms has shape 1, as it does if the hazard is constant."""
     weibull = Weibull().learn(sample.outcome)
-    solution = solve(sample, weibull, patients)
+    solution = Solver(weibull).fit(sample, patients)
     log_shape, error = weibull.log_shape_ + solution.bias[-1], solution.bias_error[-1]
     shape, lower, upper = np.exp(log_shape + np.array([0, -Z_95, Z_95]) * error)
     p = chdtrc(1, (log_shape / error) ** 2)

@@ -22,19 +22,13 @@ from survcli.evaluation.survival.columns import curve_columns
 from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.smooth_calibration import log_hazards_at, slope_of
 from survcli.findings import caveat, note
-from survcli.losses.cox import Cox
 from survcli.models.linear import LinearModel
 from survcli.stats.calibration import Slope
-from survcli.stats.cox import CoxRegression
-from survcli.training.estimable import aliased_terms, compared_rows, covariance_within
-from survcli.training.newton import DIVERGING_ERROR, Solution
-from survcli.training.solver import Solver
 
 DEFAULT_REFITS = 200
 MAX_CELLS = 100_000  # rows × terms, above which there are no refits by default
 CORRECTED = ("c_index", "calibration_slope", "ibs", "auc", "brier")
 BINS = 20
-TOLERANCE = 1e-2  # of a refit's cost. A finer one only polishes the coefficients of the competing causes.
 
 
 def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings: Evaluation) -> Section:
@@ -104,49 +98,15 @@ def _refitted(
     assert model.estimates is not None
     assert model.solution is not None
     rng, patients = np.random.default_rng(seed), units.max() + 1
-    solver = _QuickSolver(model.loss, model.design, left_out=model.estimates.solver.left_out, tolerance=TOLERANCE)
+    solver = replace(model.estimates.solver, is_quick=True)
     for _ in range(refits):
         counts = np.bincount(rng.integers(patients, size=patients), minlength=patients)[units]
         resample = sample[np.repeat(np.arange(len(counts)), counts)]
         if resample.outcome.event.any():
-            solution = solver.refit(resample, model.solution)
+            solution = solver.refit(model.design, model.design.sample(resample), model.solution)
             refitted = replace(model, coef=solution.coef, bias=solution.bias, solution=solution)
             refitted.calibrate(resample)
             yield counts, refitted
-
-
-class _QuickSolver(Solver):
-    def fit(self, expanded: Sample, patients: Indices | None, start: Solution | None, prior: Floats | None) -> Solution:
-        return _quick_fit(self, expanded, start, prior) or super().fit(expanded, patients, start, prior)
-
-
-def _quick_fit(solver: Solver, sample: Sample, start: Solution | None, prior: Floats | None) -> Solution | None:
-    """Refit Cox's model, or one for each cause, by its own formulas: five times as fast as the solver for any loss.
-
-    Return None for another model, or if the formulas find no estimate.
-    """
-    loss, outcomes = solver.loss, solver.outcomes(sample.outcome)
-    if not isinstance(loss.of_interest, Cox) or not loss.of_interest.efron:
-        return None
-    terms = ~aliased_terms(covariance_within(compared_rows(sample.outcome, loss), sample.x))[0]
-    if not terms.any():
-        return None
-    shape = len(outcomes), len(terms)
-    coef, diverging = np.zeros(shape), np.zeros(shape, bool)
-    for cause, outcome in enumerate(outcomes):
-        if solver.left_out is not None and solver.left_out[cause]:
-            continue
-        guess = None if start is None else start.coef.reshape(shape)[cause, terms]
-        root = None if prior is None else prior.reshape(-1, *shape)[:, cause, terms]
-        precision = None if root is None else loss.weight_unit_ * root.T @ root
-        regression = CoxRegression(replace(outcome, competing=None))
-        fit = regression.fit(sample.x[:, terms], guess, allows_infinite=True, prior=precision)
-        if fit is None:
-            return None
-        coef[cause, terms] = fit.coef
-        diverging[cause, terms] = fit.covariance.diagonal() * loss.weight_unit_ > DIVERGING_ERROR**2
-    solution = Solution.without_errors(coef.ravel(), np.zeros(loss.outputs), converged=True)
-    return replace(solution, diverging=diverging.ravel())
 
 
 def _risk_by(time: float, rows: pd.DataFrame) -> Floats:

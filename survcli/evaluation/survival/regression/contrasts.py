@@ -10,7 +10,7 @@ from scipy.special import chdtrc, fdtrc, stdtrit
 
 from survcli.arrays import Flags, Floats
 from survcli.data.design import Design
-from survcli.training.newton import Solution
+from survcli.solvers.newton import Solution
 
 NEGLIGIBLE = 1e-5  # the part of a unit contrast that lies in a direction about which the data say nothing
 ROUNDING = 1e-9

@@ -23,11 +23,10 @@ from survcli.evaluation.survival.regression.contrasts import ROUNDING, Contrasts
 from survcli.evaluation.survival.regression.joint_tests import INTERACTIONS, NONLINEARITY
 from survcli.findings import note
 from survcli.losses.competing import CompetingRisks
-from survcli.models.coefficients import Estimates, filled, fit_pooled
-from survcli.models.linear import kind_of_hazard
+from survcli.models.coefficients import Estimates, filled, fit_pooled, kind_of_hazard
+from survcli.solvers.newton import aliased_terms, compared_rows, covariance_within
+from survcli.solvers.solver import Solver
 from survcli.stats.risk_sets import RiskSets
-from survcli.training.estimable import aliased_terms, compared_rows, covariance_within
-from survcli.training.solver import Solver
 
 MAX_ROWS_FITTED = 2_000_000  # summed over the univariable regressions
 CURVE_POINTS = 50  # at which a curve must be flat, for the test that its covariate has no effect
@@ -234,16 +233,16 @@ def _imputations(name: str, estimates: Estimates) -> list[pd.DataFrame]:
 
 def _univariable(name: str, estimates: Estimates, inputs: Inputs) -> Contrasts | None:
     """Fit one covariate's own terms, if any, unpenalised, on the adjusted model's rows, strata and imputations."""
-    cohort, design, solver = estimates.cohort, estimates.design, estimates.solver
+    cohort, design, loss = estimates.cohort, estimates.design, estimates.solver.loss
     own = [column.factors for column, _ in design.against_references if column.variables == (name,)]
     if not own:
         return None
     encoder = design.encoder.replace(variables=[each for each in design.encoder.variables if each.name == name])
-    outcome = solver.outcomes(cohort.stratified_by(inputs.strata))[0]
-    solver = Solver(solver.loss.of_interest, Design.standardised(own, encoder, cohort.covariates))
+    outcome = loss.by_cause(cohort.stratified_by(inputs.strata))[0]
+    solver, design = Solver(loss.of_interest), Design.standardised(own, encoder, cohort.covariates)
     samples = [
-        Sample(encoder.transform(filled(cohort, columns).covariates), outcome)
+        design.sample(Sample(encoder.transform(filled(cohort, columns).covariates), outcome))
         for columns in _imputations(name, estimates)
     ]
-    solution = fit_pooled(solver, samples) if len(samples) > 1 else solver(samples[0], cohort.patient_codes)
-    return Contrasts(solver.design, solution)
+    solution = fit_pooled(solver, samples) if len(samples) > 1 else solver.fit(samples[0], cohort.patient_codes)
+    return Contrasts(design, solution)

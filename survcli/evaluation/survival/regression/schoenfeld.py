@@ -11,9 +11,9 @@ from survcli.data.transformations import spline_basis
 from survcli.evaluation.section import Section
 from survcli.losses.cox import Cox
 from survcli.models.linear import LinearModel
+from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
-from survcli.stats.proportional import scaled_schoenfeld_residuals, share_of_follow_up
-from survcli.training.newton import solve
+from survcli.stats.cox import scaled_schoenfeld_residuals, share_of_follow_up
 
 MAX_PANELS = 12
 FEWEST_EVENTS = 20
@@ -33,7 +33,7 @@ def schoenfeld_curves(model: LinearModel, learning: Cohort, tests: pd.DataFrame 
     is_spline = np.bincount(groups) > 1
 
     # As in R, a spline is one term: its part of the linear predictor, whose coefficient is 1.
-    coef = solve(Sample(x, outcome), cox).coef
+    coef = Solver(cox).fit(Sample(x, outcome)).coef
     merged = np.zeros((len(names), len(terms)))
     merged[np.arange(len(names)), groups] = np.where(is_spline[groups], coef, 1)
     units = np.where(is_spline, 1, np.bincount(groups, scales))

@@ -1,7 +1,12 @@
-"""This module finds the maximum likelihood of a linear predictor under any loss, to convergence in float64."""
+"""The maximum likelihood of a linear predictor under any loss, to convergence in float64, with its covariance.
+
+A regression learns only from how its terms differ among the patients whom its likelihood compares. A term that the
+others determine there is aliased, and is left out.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,21 +16,29 @@ from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Sample
 from survcli.losses.base import Loss
 from survcli.outcomes import Outcome
-from survcli.training.estimable import aliased_terms, compared_rows, covariance_within
+from survcli.stats.minimise import NewtonStep, newton
+from survcli.stats.risk_sets import RiskSets
 
-MAX_STEPS = 60
-MAX_HALVINGS = 40
 CONVERGED = 1e-10  # the fall in cost that a further step promises
-FLAT = 1e-13  # a curvature this small, beside the largest, is rounding error
+ROUNDING = 1e-13  # of a cost
 DIVERGING_ERROR = 100.0  # the standard error, per sd of a term, of a coefficient that runs off to infinity
 FEW_CLUSTERS = 50  # Below this, a sandwich variance is so uncertain that intervals need the t distribution.
 FLOATS_PER_BLOCK = 2**21
 FEW_VALUES = 4  # These are as quick to differentiate one by one, which spares torch its import of SymPy.
 
+ALIASED = 1e-9  # the share of a term's variance that the earlier terms leave unexplained
+
+# These are for leaving out each patient in turn.
+EXACT_UP_TO = 1500  # patients
+MIN_GROUPS = 50
+CELLS_PER_BLOCK = 2**18
+SLIGHT_PENALTY = 1e-4  # keeps finite a coefficient that would run off in a small sample
+SHORT_STEP = 1e-3  # the next would be about its square
+
 
 @dataclass(frozen=True)
 class Solution:
-    """A solution holds coefficients per standard deviation of each term, [terms], and their covariance.
+    """Coefficients per standard deviation of each term, [terms], and their covariance.
 
     Under competing risks, the terms of each cause follow one another. An aliased term has a coefficient of 0.
     The covariance is right for any contrast of the coefficients that has no part in a `redundant` or `runaway`
@@ -78,6 +91,25 @@ class Solution:
         ]
 
 
+class Differentiated:
+    """A `function` that is written in torch, at some `parameters`, with its derivatives by autograd.
+
+    The parameters are [parameters], or [problems, parameters] with a cost for each. The cost is a sum over `rows`.
+    """
+
+    def __init__(self, function: Callable[[Tensor], Tensor], rows: int, parameters: Floats) -> None:
+        self.rows, self.parameters = rows, parameters
+        self.inputs = torch.tensor(parameters, requires_grad=True)
+        self.output = function(self.inputs)
+        self.cost = self.output.detach().numpy()
+
+    def derivatives(self) -> tuple[Floats, Floats]:
+        (gradient,) = torch.autograd.grad(self.output.sum(), self.inputs, create_graph=True)
+        of_all_problems = torch.atleast_2d(gradient).sum(0)  # no problem's gradient depends on another's parameters
+        hessian = _jacobian(of_all_problems, self.inputs, self.rows).movedim(0, -2)
+        return gradient.detach().numpy(), hessian.numpy()
+
+
 def linear_outputs(x: Tensor, parameters: Tensor, loss: Loss) -> Tensor:
     """Return [members, patients, outputs]. The `parameters` are each cause's coefficients, and then the biases."""
     directions = torch.nn.functional.pad(x.new_tensor(loss.directions), (0, loss.shared_outputs))
@@ -86,7 +118,7 @@ def linear_outputs(x: Tensor, parameters: Tensor, loss: Loss) -> Tensor:
     return predictors.mT @ directions + bias[:, None]
 
 
-def solve(
+def maximum_likelihood(
     sample: Sample,
     loss: Loss,
     patients: Indices | None = None,
@@ -95,7 +127,7 @@ def solve(
     tolerance: float = CONVERGED,
     prior: Floats | None = None,
 ) -> Solution:
-    """Fit by Newton-Raphson with step halving.
+    """Fit by Newton's method, and estimate the covariance.
 
     `patients` [rows] numbers each row's patient, by which sandwich errors are clustered. `left_out` [causes] flags the
     causes whose coefficients stay at zero. The steps begin at `start`, unless one of its coefficients has run off.
@@ -122,22 +154,14 @@ def solve(
         unpenalised = objective(outputs(parameters))[0] / loss.weight_unit_
         return unpenalised if root is None else unpenalised + (root @ parameters[:terms]).square().sum() / 2
 
-    converged = False
-    for _ in range(MAX_STEPS):
-        current = cost(parameters.requires_grad_())
-        (gradient,) = torch.autograd.grad(current, parameters, create_graph=True)
-        curvature, axes, is_flat = _curvatures(_jacobian(gradient, parameters, len(x)))
-        step = axes @ (~is_flat * (gradient.detach() @ axes) / curvature)
-        parameters = parameters.detach()
-        fall = step * gradient.detach()
-        converged = float(fall.sum()) < tolerance and abs(float(fall[: x.shape[1]].sum())) < CONVERGED
-        for _ in range(MAX_HALVINGS):
-            if cost(parameters - step) <= current + 1e-13 * current.abs():
-                parameters = parameters - step
-                break
-            step = step / 2
-        if converged:
-            break
+    def is_last(step: NewtonStep) -> bool:
+        return step.fall.sum() < tolerance and abs(step.fall[: x.shape[1]].sum()) < CONVERGED
+
+    evaluate = partial(Differentiated, cost, len(x))
+    found = newton(evaluate, evaluate(parameters.numpy()), is_last, ROUNDING)
+    parameters, curvature, axes, is_flat = map(
+        torch.from_numpy, (found.point.parameters, found.last.curvature, found.last.axes, found.last.is_flat)
+    )
 
     gram = x.T @ x / len(x)
     inflation = torch.ones_like(parameters)  # A spline's terms are nearly collinear, so their errors are large anyway.
@@ -170,7 +194,7 @@ def solve(
         covariance=joint[:count, :count],
         bias=parameters[terms:].numpy(),
         bias_error=np.where(diverging[terms:], np.nan, np.sqrt(joint.diagonal()[count:])),
-        converged=converged,
+        converged=found.converged,
         aliased=aliased,
         diverging=in_place(diverging[:terms]),
         shrunk=np.zeros(count, bool),
@@ -181,6 +205,32 @@ def solve(
         joint_covariance=joint,
         influence=None if influence is None else in_place(influence[:terms].numpy()),
     )
+
+
+def leaving_each_out(sample: Sample, loss: Loss) -> tuple[Floats, Floats]:
+    """Return the coefficients for everyone, [terms], and those without each patient, [patients, terms].
+
+    The loss has one output and no intercept. Above `EXACT_UP_TO` patients, random groups are left out, and the
+    patients of a group share their coefficients.
+    """
+    x, count = torch.tensor(sample.x), len(sample)
+
+    def fitted(rows: Flags, start: Floats) -> Floats:
+        """Solve together the regressions on each set of `rows`, [sets, patients]."""
+        objective = loss.bind(sample.outcome, rows)
+
+        def cost(coef: Tensor) -> Tensor:
+            return objective((coef @ x.T)[..., None]) + SLIGHT_PENALTY / 2 * coef.square().sum(1)
+
+        evaluate = partial(Differentiated, cost, count)
+        starts = evaluate(np.tile(start, (len(rows), 1)))
+        return newton(evaluate, starts, lambda step: (step.step**2).sum(1).max() < SHORT_STEP**2).point.parameters
+
+    groups = count if count <= EXACT_UP_TO else max(MIN_GROUPS, EXACT_UP_TO**2 // count)
+    group = np.random.default_rng(0).permutation(count) % groups
+    whole = fitted(np.ones((1, count), bool), np.zeros(x.shape[1]))[0]
+    blocks = np.array_split(np.arange(groups), min(groups, groups * count // CELLS_PER_BLOCK + 1))
+    return whole, np.concatenate([fitted(group != block[:, None], whole) for block in blocks])[group]
 
 
 def _rows_mislead(outcome: Outcome, patients: Indices) -> bool:
@@ -195,8 +245,8 @@ def _rows_mislead(outcome: Outcome, patients: Indices) -> bool:
 
 
 def _jacobian(values: Tensor, inputs: Tensor, rows: int) -> Tensor:
-    """Return ∂values/∂inputs, [values, inputs], computed for a block of `values` at a time."""
-    if len(values) <= FEW_VALUES:
+    """Return ∂values/∂inputs, [values, *inputs]. For a single problem, a block of `values` is done at a time."""
+    if len(values) <= FEW_VALUES or inputs.ndim > 1:
         return torch.stack([torch.autograd.grad(value, inputs, retain_graph=True)[0] for value in values])
     blocks = torch.eye(len(values), dtype=values.dtype).split(max(1, FLOATS_PER_BLOCK // rows))
     return torch.cat(
@@ -213,11 +263,38 @@ def _scores(shares: Callable[[Tensor], Tensor], parameters: Tensor) -> Tensor:
     return _jacobian(gradient, weights, len(weights)).T
 
 
-def _curvatures(hessian: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the curvature along each of the Hessian's axes, the axes, and which are flat, such as Cox's intercept.
+def compared_rows(outcome: Outcome, loss: Loss) -> RiskSets:
+    """Return the sets within which rows are compared: the strata, or under delayed entry a Cox model's risk sets.
 
-    The curvatures are made positive, so that a Newton step goes downhill even where the cost is not convex.
+    A Cox model's baseline hazard absorbs any term that depends only on time, such as the period of a start/stop row.
     """
-    curvature, axes = torch.linalg.eigh(hessian)
-    floor = FLAT * curvature.abs().max().clamp_min(1)
-    return curvature.abs().clamp_min(floor), axes, curvature.abs() <= floor
+    if outcome.entry is None or loss.has_intercept:
+        outcome = Outcome(np.ones(len(outcome)), np.ones(len(outcome), bool), outcome.strata)
+    return RiskSets(outcome, outcome.any_event)
+
+
+def covariance_within(sets: RiskSets, x: Floats, rows: Flags | None = None) -> Floats:
+    """Return the covariance of the columns of `x` within the sets, among the flagged `rows` or all."""
+    counted = np.ones(len(x)) if rows is None else rows.astype(float)
+    sizes, sums = sets.at_risk(counted), sets.at_risk(x if rows is None else x * counted[:, None])
+    squares = (x.T * (counted * (sets.stop - sets.start))) @ x
+    return (squares - (sums.T / np.maximum(sizes, 1)) @ sums) / max(sizes.sum(), 1)
+
+
+def aliased_terms(covariance: Floats) -> tuple[Flags, Floats]:
+    """Flag the terms that the earlier ones determine, by a Cholesky sweep as in R.
+
+    Also return a direction for each, [terms, aliased terms], along which the coefficients can move without any effect.
+    """
+    factor, aliased = np.zeros_like(covariance), np.zeros(len(covariance), bool)
+    for term in range(len(covariance)):
+        rest = covariance[term:, term] - factor[term:, :term] @ factor[term, :term]
+        aliased[term] = rest[0] < ALIASED
+        if not aliased[term]:
+            factor[term:, term] = rest / np.sqrt(rest[0])
+    directions = np.eye(len(covariance))[:, aliased]
+    if aliased.any():
+        directions[~aliased] = -np.linalg.solve(
+            factor[np.ix_(~aliased, ~aliased)].T, factor[np.ix_(aliased, ~aliased)].T
+        )
+    return aliased, directions / np.linalg.norm(directions, axis=0)
