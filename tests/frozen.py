@@ -25,7 +25,8 @@ from tests.truth.cohorts import DESIGNS
 from tests.visits import BRIEF, FOLLOW_UP, registry, visits
 
 SETTINGS = "tracking.enabled=false", "evaluation.resamples=30"
-NUMBER = re.compile(r"(-?\d+\.\d{5,}(?:e[-+]?\d+)?)")  # with more digits than a report prints
+# These are the numbers whose digits show rounding: those with many, and 1.0 where it may become 0.9999999999999999.
+NUMBER = re.compile(r"(-?\d+\.\d{5,}(?:e[-+]?\d+)?|-?\d{9,}\.\d+|-?\d+\.0(?!\d))")
 TOLERANCE = 1e-6
 SAID = "findings", "methods", "scoring_methods"
 RUNS = {}
