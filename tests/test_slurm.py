@@ -20,12 +20,13 @@ from hypothesis import strategies as st
 
 from survcli import slurm
 from survcli.errors import Requeued
-from survcli.launch.jobs import Stage, _Job, scripts_of
+from survcli.launch.jobs import Stage, Submission, Work, _Job, scripts_of
 from tests import images
 from tests.support import (
     QUICK,
     ROOT,
     SMALL_GRID,
+    configured,
     read_json,
     refused,
     same_results,
@@ -72,6 +73,18 @@ def test_a_dry_run_shows_every_script_and_claims_nothing():
         each in nodes for each in ("cut, 32 tasks", "--nodes=2", "--ntasks-per-node=4", "--dependency=afterok:JOB1")
     )
     assert "#   survcli reproduce pnn tracking" in survcli("reproduce", "pnn", *SLURM, "--dry-run")
+
+
+def test_a_dry_run_shows_the_very_scripts_that_sbatch_gets(monkeypatch, tmp_path):
+    (tmp_path / "sbatch").write_text('#!/bin/sh\ncat "$1" >> given\necho Submitted batch job 7\n')
+    (tmp_path / "sbatch").chmod(0o755)
+    (tmp_path / "srun").symlink_to("sbatch")  # submitit only looks for it
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    launcher = configured(*SLURM, "launcher.options=[comment=a b,exclusive]", "launcher.setup=[true]").launcher
+    submission, work = Submission(launcher, tmp_path / "my logs", nodes=2), Work(print, "survcli train")
+    scripts = scripts_of([Stage("train", [work] * 3, trains=True), Stage("sync", [work], is_final=True)], 2)
+    submission.submit(scripts)
+    assert Path("given").read_text() == "".join(submission.texts(scripts)).replace("JOB1", "7")
 
 
 def sbatch_options(*keys):

@@ -17,7 +17,6 @@ from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError, UncompletedJobError
-from submitit.slurm.slurm import _make_sbatch_string
 
 from survcli import process, slurm
 from survcli.config.launcher import Slurm
@@ -86,17 +85,31 @@ class Submission:
 
     def texts(self, scripts: Sequence[Script]) -> list[str]:
         """Return what sbatch would be given, with JOB1, JOB2, ... for the ids."""
-        command = f"{shlex.quote(sys.executable)} -u -m submitit.core._submit {shlex.quote(str(self.logs))}"
         ids = [f"JOB{number + 1}" for number in range(len(scripts))]
-        return [
-            _make_sbatch_string(
-                command,
-                self.logs,
-                map_count=len(script.tasks) if len(script.tasks) > 1 else None,
-                **self._parameters(script, ids),
-            )
-            for script in scripts
+        return [self._text(script, ids) for script in scripts]
+
+    def _text(self, script: Script, ids: list[str]) -> str:
+        """Return the script that submitit would write, which it has no public way to show. A test compares the two."""
+        count, options = len(script.tasks), self._parameters(script, ids)
+        output = str(self.logs / ("%j_%t_log.out" if count == 1 else "%A_%a_%t_log.out"))
+        setup, srun = options.pop("setup"), ["srun", "--unbuffered", "--output", output, *options.pop("srun_args")]
+        parallel = min(count, options.pop("array_parallelism"))
+        options["array"] = f"0-{count - 1}%{parallel}" if count > 1 else None
+        options["signal"] = f"USR2@{options.pop('signal_delay_s')}"
+        options |= {"output": output.replace("%t", "0"), "open-mode": "append"} | options.pop("additional_parameters")
+        flags = [
+            f"#SBATCH --{name.replace('_', '-')}" + ("" if value is True else f"={shlex.quote(str(value))}")
+            for name, value in sorted(options.items())
+            if value is not None
         ]
+        command = shlex.join([*srun, sys.executable, "-u", "-m", "submitit.core._submit", str(self.logs)])
+        paragraphs = [
+            ["#!/bin/bash"],
+            ["# Parameters", *flags],
+            ["# setup", *setup],
+            ["# command", "export SUBMITIT_EXECUTOR=slurm", command],
+        ]
+        return "\n\n".join(map("\n".join, paragraphs)) + "\n"
 
     def submit(self, scripts: Sequence[Script]) -> list[list[str]]:
         """Submit the scripts and return the job ids of each. If SLURM refuses one, the earlier ones are cancelled."""
@@ -110,7 +123,7 @@ class Submission:
         for script in scripts:
             arrays = [array_of(jobs) for jobs in submitted]
             executor = submitit.SlurmExecutor(self.logs, max_num_timeout=self.launcher.requeues)
-            executor.update_parameters(**self._parameters(script, arrays))
+            executor.update_parameters(stderr_to_stdout=True, wckey=None, **self._parameters(script, arrays))
             tasks = [partial(_call_pickled, pickle.dumps(task.call)) for task in script.tasks]
             try:
                 with _environment_for(script.stage):
@@ -142,9 +155,8 @@ class Submission:
             "array_parallelism": launcher.parallel,
             "signal_delay_s": min(WARNING_SECONDS, launcher.time * 60 // 4),
             "dependency": ",".join(conditions) or None,
-            "stderr_to_stdout": True,
             "setup": [*_as_comments(script.tasks), *launcher.setup],
-            "wckey": None,
+            "nodes": 1,
             # Since SLURM 22.05, srun does not inherit --cpus-per-task from the job.
             "srun_args": [f"--cpus-per-task={cpus}", "--kill-on-bad-exit"],
             "additional_parameters": {"requeue": True, "kill-on-invalid-dep": "yes"} | options,

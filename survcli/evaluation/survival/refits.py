@@ -13,13 +13,13 @@ import pandas as pd
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Sample
 from survcli.data.table.predictions import event_probabilities, outcome_columns, outcome_of, time_key
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.narrative import development as narrative
 from survcli.evaluation.scoring import followed_times, metric_names, statistics
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.survival.censoring import CensoringModel
 from survcli.evaluation.survival.columns import curve_columns
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.evaluation.survival.smooth_calibration import log_hazards_at, slope_of
 from survcli.findings import caveat, note
 from survcli.models.linear import LinearModel

@@ -15,9 +15,9 @@ from survcli.data.table.predictions import (
     times_of,
     units_of,
 )
+from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.narrative.validation import calibration_methods
 from survcli.evaluation.scoring import followed_times, with_intervals
-from survcli.evaluation.survival.groups import FEWEST_SHOWN
 from survcli.stats.bootstrap import Estimate, wald
 from survcli.stats.calibration import Calibration, Hazards, Slope, SmoothCurve, log_hazards, probability
 from survcli.stats.horizons import Horizons
