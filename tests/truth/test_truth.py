@@ -1,5 +1,6 @@
 import pytest
 
+from survcli.findings import Claim
 from tests.truth.suite import studies
 
 
@@ -18,3 +19,7 @@ def test_the_analysis_agrees_with_the_truth(study, design, cohorts):
     results = study.run(design, cohorts)
     assert results
     assert [str(result) for result in results if not result.holds] == []
+
+
+def test_every_claim_is_tried_where_there_is_nothing_to_find():
+    assert set().union(*(study.claims for study in studies())) == set(Claim)
