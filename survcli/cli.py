@@ -227,7 +227,7 @@ def embed(
         else:
             from survcli.commands.embed import embed
 
-            embed(slides, typed, out, shard)
+            embed(slides, typed, out, shard, needs_all=True)
 
 
 @app.command(

@@ -14,7 +14,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import survcli as api
-from survcli.data.slides import embedding_file, patch_file
+from survcli.data.slides import embedding_file
 from survcli.data.slides.cutting import Cut
 from survcli.data.slides.slide import Slide
 from survcli.models.images.pretrained import fetch
@@ -35,13 +35,13 @@ def slides(monkeypatch):
 
 def test_slides_are_embedded_in_tridents_layout_and_a_bad_one_is_named():
     Path("slides/broken.svs").write_text("not a slide")
-    assert "broken: unreadable" in survcli("embed", "slides", *SMALL)
+    assert "broken: unreadable" in refused("embed", "slides", *SMALL)
     assert pd.read_csv(f"{FOLDER}.csv")["status"].tolist() == ["ok", "ok", "unreadable"]
-    (patches,) = map(str, Path("data").rglob("b.1.h5"))
-    pixels = np.array([Image.open(io.BytesIO(each)) for each in patch_file.read(patches, np.arange(4))])
+    opened = Slide(Path("slides/b.1.svs"), None)
+    pixels = np.array([opened.read(x, y, 4, (32, 32)) for y in (0, 128) for x in (0, 128)])
     expected = fetch("test_resnet.r160_in1k", "own.safetensors", 0)(torch.tensor(pixels).permute(0, 3, 1, 2) / 255)
     with h5py.File(FOLDER / "b.1.h5") as store:
-        assert store["features"][:] == pytest.approx(expected.detach().numpy(), abs=1e-3)
+        assert store["features"][:] == pytest.approx(expected.detach().numpy(), abs=1e-5)
         assert store["features"].attrs["encoder"] == "test_resnet.r160_in1k"
         assert store["coords"][:].tolist() == [[0, 0], [128, 0], [0, 128], [128, 128]]
         stated = [store["coords"].attrs[key] for key in ("patch_size_level0", "level0_magnification")]
@@ -60,6 +60,11 @@ def test_only_new_or_changed_slides_are_embedded_and_other_files_are_never_repla
     assert not np.allclose(embedding_file.read(str(FOLDER / "a.h5"), np.arange(4)), before)
     assert "Embedding" not in survcli("embed", "slides", *SMALL)
     assert "other weights or settings" in refused("embed", "slides", *SMALL, "data.max_patches=2")
+
+    with h5py.File(FOLDER / "a.h5", "r+") as store:
+        del store["features"].attrs["pixels"]
+    assert "from JPEG copies" in refused("embed", "slides", *SMALL)
+    (FOLDER / "a.h5").unlink()
 
     save_file(timm.create_model("test_resnet").state_dict(), "own.safetensors")
     assert "other weights or settings" in refused("embed", "slides", *SMALL)

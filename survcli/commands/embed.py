@@ -49,8 +49,13 @@ class SlideList(SlideReader):
         return pd.DataFrame({"slide": slides, "case": slides, "mpp": self.stated_mpp(values)})
 
 
-def embed(slides: Tabular, typed: dict[str, str], out: Path | None, shard: str | None = None) -> pd.DataFrame:
-    """Embed the slides that are not yet embedded, and return what became of each."""
+def embed(
+    slides: Tabular, typed: dict[str, str], out: Path | None, shard: str | None = None, *, needs_all: bool = False
+) -> pd.DataFrame:
+    """Embed the slides that are not yet embedded, and return what became of each.
+
+    An unusable slide is a warning, or with `needs_all` an error once the others are done.
+    """
     reader, choice, trainer = _settings(slides, typed)
     trainer.require_devices()
     number, shards = shard_of(shard or "1/1")
@@ -68,13 +73,15 @@ def embed(slides: Tabular, typed: dict[str, str], out: Path | None, shard: str |
     with replacing(report) as partial:
         write_csv(survey, partial)
     usable = survey["status"] == USABLE
+    if usable.any():
+        patches = counted(survey["patches"].sum(), "patch", "patches")
+        say(f"{patches} of {counted(usable.sum(), 'slide')} are in {folder}")
+        say(f"To train on them, give that folder in data.folder, with data=embeddings. {reader.where_to_look}")
     if not usable.all():
         faults = "\n".join(faults_of(survey[~usable], len(survey), report))
-        if not usable.any():
+        if needs_all or not usable.any():
             raise InputError(faults)
         warn(faults)
-    say(f"{counted(survey['patches'].sum(), 'patch', 'patches')} of {counted(usable.sum(), 'slide')} are in {folder}")
-    say(f"To train on them, give that folder in data.folder, with data=embeddings. {reader.where_to_look}")
     return survey
 
 

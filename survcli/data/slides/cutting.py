@@ -80,6 +80,10 @@ class Cut:
         except OpenSlideError as error:
             self.fail("unreadable", str(error))
 
+    def patch_at(self, slide: Slide, x: float, y: float) -> Image.Image:
+        """Read the patch whose top left corner is at these pixels of level 0."""
+        return slide.read(int(x), int(y), self.mpp / slide.mpp, (self.patch_size, self.patch_size))
+
     def _cut(self) -> None:
         stamp, slide = self.stamp, Slide(self.source, self.source_mpp)
         if slide.mpp > self.mpp * MAX_ENLARGEMENT:
@@ -88,8 +92,7 @@ class Cut:
         scale = math.ceil(max(min(OVERVIEW_MPP / slide.mpp, longest / OVERVIEW_SIDES[0]), longest / OVERVIEW_SIDES[1]))
         overview = slide.overview(scale)
         tissue, ink = find_tissue(overview, slide.mpp * scale)
-        zoom = self.mpp / slide.mpp
-        extent = self.patch_size * zoom
+        extent = self.patch_size * (self.mpp / slide.mpp)
         side, drops = extent / scale, self.artefacts == "drop"
         folds = find_folds(overview, slide.mpp * scale, tissue) if drops else np.zeros_like(tissue)
         usable = (_shares(tissue, side) >= self.min_tissue) & (_shares(ink, side) <= MAX_INK)
@@ -101,7 +104,7 @@ class Cut:
             """Yield each patch, or None if it is blurred. The preview comes last, since it shows which those are."""
             blurred = np.zeros(len(coords), bool)
             for number, (x, y) in enumerate(coords):
-                patch = slide.read(int(x), int(y), zoom, (self.patch_size, self.patch_size))
+                patch = self.patch_at(slide, x, y)
                 blurred[number] = drops and sharpness(patch, self.mpp, slide.mpp) < SHARP
                 yield None if blurred[number] else as_jpeg(patch)
             with replacing(self.target.parent / "previews" / f"{self.target.stem}.jpg") as partial:

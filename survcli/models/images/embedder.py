@@ -86,7 +86,7 @@ class Embedder:
             device = torch.device("cuda", number % torch.cuda.device_count())
             torch.cuda.set_device(device)
         encoder = self.encoder.to(device)
-        loader = PixelLoader(pd.Series([(source,) for source in sources]).to_numpy(), trainer=self.trainer)
+        loader = self._loader(pd.Series([(source,) for source in sources]).to_numpy())
         stale = (case for case, source in enumerate(sources) if self.is_stale(source))
         while cases := list(islice(stale, SLIDES_AT_ONCE)):
             samples = [loader.chunks(loader.fixed(np.array([case]), None)) for case in cases]
@@ -98,6 +98,9 @@ class Embedder:
                 self._write(sources[case], torch.cat(features).cpu().numpy())
             if advance:
                 advance(len(cases))
+
+    def _loader(self, slides: Files) -> PixelLoader:
+        return PixelLoader(slides, trainer=self.trainer)
 
     def _write(self, source: str, features: np.ndarray) -> None:
         embedding_file.write(self._target(source), [features], patch_file.geometry_of(source))
