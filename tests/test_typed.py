@@ -163,6 +163,9 @@ def test_a_display_format_says_what_a_number_is(suffix, display, number, shown):
     ("file", "name", "first"),
     [
         ("addNA", "g", ["a", "", "a"]),
+        ("classes", "left.status", ["exact", "left"]),
+        ("classes", "states.status", ["censored", "pcm", "death"]),
+        ("classes", "lt", ["2012-03-01 10:30:00", "", "2012-12-31"]),
         ("cp1252", "site", ["Zürich", "Bern"]),
         ("haven", "gi", ["", "m", "f"]),
         ("haven", "gc", ["F"]),
@@ -176,6 +179,11 @@ def test_a_display_format_says_what_a_number_is(suffix, display, number, shown):
 )
 def test_the_classes_of_r(file, name, first):
     assert cells(TYPED / f"{file}.rds", name)[: len(first)] == first
+
+
+def test_a_left_censored_surv_is_refused_by_name():
+    with pytest.raises(InputError, match="left-censored"):
+        prepared(*table(TYPED / "classes.rds", "left.time", "left.status"))
 
 
 def test_a_statistical_file_is_read_in_the_encoding_given():

@@ -15,6 +15,8 @@ from survcli.errors import InputError, listing
 Attributes = Mapping[str, Any]
 
 DAYS_PER_UNIT = {"secs": 1 / DAY, "mins": 1 / 1440, "hours": 1 / 24, "days": 1, "weeks": 7}
+POSIXLT_FIELDS = ("year", "mon", "mday", "hour", "min", "sec")
+STATUSES = {"left": ["left", "exact"], "interval": ["right", "exact", "left", "interval"]}  # by the type of a Surv
 C_LOCALE = "ANSI_X3.4-1968"  # under which R keeps the bytes of UTF-8 text
 
 
@@ -75,6 +77,22 @@ def _moments(values: Any, attributes: Attributes) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(dates_from(_numbers(values)), tz="UTC").tz_convert(zone).tz_localize(None)
 
 
+def _calendar_times(fields: Mapping[str, Any], attributes: Attributes) -> pd.Series:
+    """Convert a POSIXlt, which `strptime` returns: a list of years since 1900, months from 0, and so on."""
+    year, month, day, hour, minute, second = (_numbers(fields[key]) for key in POSIXLT_FIELDS)
+    days = pd.to_datetime(pd.DataFrame({"year": year + 1900, "month": month + 1, "day": day}), errors="coerce")
+    return days + pd.to_timedelta(3600 * hour + 60 * minute + second, "s")
+
+
+def _surv(values: Any, attributes: Attributes) -> pd.DataFrame:
+    """Convert a `Surv`. Its status gets labels wherever 0 and 1 do not mean a right censoring and an event."""
+    matrix = values.to_pandas()
+    labels = ["censored", *attributes["states"]] if "states" in attributes else STATUSES.get(attributes["type"][0])
+    if labels:
+        matrix["status"] = pd.Categorical.from_codes(matrix["status"].fillna(-1).astype(int), labels)
+    return matrix
+
+
 def _integer64(values: Any, attributes: Attributes) -> pd.arrays.IntegerArray:
     whole = np.ascontiguousarray(values, float).view(np.int64)  # the package bit64 keeps these bits in a double
     return pd.arrays.IntegerArray(whole, whole == np.iinfo(np.int64).min)
@@ -95,7 +113,10 @@ CLASSES: dict[Any, Any] = {
     "data.frame": _data_frame,
     "factor": _factor,
     "Date": lambda values, _: dates_from(_numbers(values) * DAY),
+    "dates": lambda values, _: dates_from(_numbers(values) * DAY),  # of the package chron
     "POSIXct": _moments,
+    "POSIXlt": _calendar_times,
+    "Surv": _surv,
     "difftime": lambda values, attributes: _numbers(values) * DAYS_PER_UNIT[attributes["units"][0]],
     "integer64": _integer64,
     "haven_labelled": _haven_labelled,

@@ -19,7 +19,7 @@ def read_workbook(name: str, content: bytes, wanted: set[str], worksheet: str | 
 
     try:
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    except (KeyError, ValueError, zipfile.BadZipFile) as error:
+    except (KeyError, ValueError, OSError, SyntaxError, zipfile.BadZipFile) as error:
         raise InputError(f"{name} cannot be read as a workbook.\nSave it again as xlsx or CSV.") from error
     titles = [page.title for page in book.worksheets]
     if not titles:  # the library finds none in a strict workbook
