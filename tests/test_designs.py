@@ -17,8 +17,7 @@ from tests import designed
 from tests.support import COX, QUICK, ROOT, clean, invoked, prepared, refused, saved, shared, survcli, table, trained
 
 DESIGNS = ROOT / "tests/designs"
-PENDING = {"mixed_units.csv", "date_minus_datetime.csv", "repeated_header_unnamed.csv", "registry_cause_specific.csv"}
-CASES = [case for case in json.loads((DESIGNS / "cases.json").read_text()) if case["file"] not in PENDING]
+CASES = json.loads((DESIGNS / "cases.json").read_text())
 NESTED = *table(DESIGNS / "nested_case_control.csv", "years", "case"), "data.strata=set"
 RNG = np.random.default_rng(0)
 

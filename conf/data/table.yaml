@@ -11,7 +11,7 @@ weight: null # the column of sampling weights
 censor_at: null # end all follow-up at this time
 start: null # the date on which follow-up began
 subtract_start: false # true subtracts a `start` that holds numbers; that is not delayed entry
-censor_time: null # the column that holds the time of the censored rows, if it is another
+censor_time: null # the column that holds the time of the censored rows, if it is another; or their one closing date
 time_unit: null # days, months or years; gives round horizons and labelled axes
 missing_outcome: check # check: leave such rows out unless that biases the cohort; drop; censored (a blank status)
 target: [] # instead of a time and an event: the class or number that model=pnn or grnn predicts

@@ -12,9 +12,10 @@ from survcli.cohort import Cohort
 from survcli.data.table.audit.codes import WIDE, code_question, numeric_codes
 from survcli.data.table.labels import BLANK, as_known, label_of
 from survcli.data.table.names import fold
+from survcli.data.table.numbers import same_unit
 from survcli.data.table.questions import Problems, Question
 from survcli.data.table.read.frame import Frame
-from survcli.data.table.schema import Column, Schema, time_scale
+from survcli.data.table.schema import OTHER_TIME_UNIT, Column, Schema, time_scale
 from survcli.data.table.statuses import ANSWERS
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
@@ -24,7 +25,6 @@ OUTSIDE_BY_CHANCE = 0.05  # at most this share of the training population lies o
 MANY_ROWS = 20
 MANY_COLUMNS = 50
 OTHER_SCALE = 5  # both quartiles move by this factor when a unit changes
-OTHER_TIME_UNIT = 3.3  # less than the 4.35 weeks of a month
 UNKNOWN = Column(role="covariate", kind="number")
 
 
@@ -44,6 +44,7 @@ def read_known(
             if levels is None:
                 columns[name] = numbers = _numbers(values, found, described)
                 if found not in trusted and described.quantiles:
+                    _check_quantities(values, found, numbers, described)
                     _check_numbers(values, found, numbers, described, patients, is_wide)
             else:
                 columns[name] = labels = _labels(values, found, described, described.levels or levels)
@@ -165,6 +166,27 @@ def _nearest_level(label: str, known: list[str]) -> str | None:
         return by_key[max(shorter, key=len)]
     longer = [each for each in by_key if each.startswith(key)] or difflib.get_close_matches(key, by_key, cutoff=0.75)
     return by_key[longer[0]] if len(longer) == 1 else None
+
+
+def _check_quantities(values: Values, name: str, numbers: Floats, described: Column) -> None:
+    """Refuse another unit, and a bound within which the training table told values apart."""
+    if name not in values.quantities:
+        return
+    _, unit, bounds = values.quantities[name]
+    if unit and described.unit and not same_unit(unit, described.unit) and name not in values.scales:
+        raise Question(
+            f'column "{name}" is in {unit}, but in training in {described.unit}.\n'
+            f'Convert it with a factor, as in "data.scale=[{name}=FACTOR]".',
+            trust=[name],
+        )
+    for bound in bounds:
+        number = numbers[values.frame.text(name).index(bound).as_py()]
+        if number > described.quantiles[0] if bound[0] in "<≤" else number < described.quantiles[-1]:
+            raise Question(
+                f'column "{name}" has {bound}, but in training there were exact values beyond that.\n'
+                f'Say which number it is, as in "data.recode=[{name}:{bound}=NUMBER]".',
+                trust=[name],
+            )
 
 
 def _check_numbers(values: Values, name: str, numbers: Floats, described: Column, patients: int, is_wide: bool) -> None:

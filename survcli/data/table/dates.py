@@ -18,6 +18,7 @@ LOOKS_LIKE_DATE = re.compile(
     r"|[^\W\d]{3,9}\.? \d{1,2}(st|nd|rd|th)?,? \d{4}(\D.*)?"
     r"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
 )
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 NUMERIC_DATE = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?!\d)"
 NAMED_MONTH_SHORT_YEAR = r"^(\d{1,2}[-/. ]*[A-Za-z]{3,9}[-/., ]*)(\d{2})((?:\D.*)?)$"
 ZONE = r"(:\d\d(?:\.\d+)?) ?(?:[+-]\d\d(?::?\d\d)?|Z|[A-Z]{2,4}T|UTC|GMT)$"
@@ -55,6 +56,13 @@ def days_since_epoch(values: Values, names: list[str], order: str | None, insist
         if (name, day_first) not in values.parsed_dates:
             values.parsed_dates[name, day_first] = _parse(values, name, texts[name], day_first)
     return [values.parsed_dates[name, day_first] for name in names]
+
+
+def day_of(typed: str, key: str) -> float:
+    try:
+        return float(np.datetime64(typed, "D").astype(int))
+    except ValueError as error:
+        raise InputError(f"{key} has {typed}, which is no date.\nWrite one such as 2011-01-31.") from error
 
 
 def today() -> float:

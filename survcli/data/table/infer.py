@@ -16,14 +16,13 @@ from survcli.data.table.identifiers import is_counter, is_unique
 from survcli.data.table.labels import label_of
 from survcli.data.table.layout import Layout
 from survcli.data.table.names import fold, named_like_id
-from survcli.data.table.numbers import matches
+from survcli.data.table.numbers import MANY_NUMBERS, matches
 from survcli.data.table.questions import Problems
 from survcli.data.table.read.frame import UNNAMED, blanks, is_number
 from survcli.data.table.schema import MAX_LEVELS, Column, Kind, Role, Schema
 from survcli.data.table.values import Values
 from survcli.errors import InputError, suggestion
 
-MANY_NUMBERS = 10  # more distinct numbers than a grade or a stage has
 TEXT_PER_NUMBER = 4  # with more text than this, a column is not one of measurements
 FEW_LABELS = 5
 SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -80,11 +79,16 @@ def infer_schema(
                 role, remarks.left_out[name] = "left out", reason
         if role == "covariate" and kind == "category" and name not in categorical and _mixes(values, name):
             remarks.note(f'Column "{name}" mixes numbers and text, so each of its values is a category.')
+        if role in ("covariate", "outcome") and kind == "number" and name in values.quantities:
+            _, unit, bounds = values.quantities[name]
+            limits = f" Each bound, such as {bounds[0]}, counts as its number." if bounds else ""
+            remarks.note(f'Column "{name}" is read as numbers{f", in {unit}" if unit else ""}.{limits}')
         codes = frame.codes.get(name, {}) if role != "left out" else {}
         columns[name] = Column.model_construct(
             role=role,
             kind=kind,
-            label=frame.joined.get(name, frame.origin).labels.get(name) if role != "left out" else None,
+            unit=values.unit_of(name) if role == "covariate" else None,
+            label=frame.origin_of(name).labels.get(name) if role != "left out" else None,
             block=frame.joined[name].name if name in frame.joined else None,
             spellings={label_of(code): label for label, code in codes.items()},
         )
@@ -142,9 +146,10 @@ def kind_of(values: Values, name: str) -> Kind:
     numbers, text = values.numbers_and_text(name)
     known = numbers[~np.isnan(numbers)]
     is_whole = bool((known == np.floor(known)).all())
-    if (text.any() or (is_whole and len(known) and known.min() > 10**7)) and holds_dates(values, name):
+    is_large = is_whole and len(known) and known.min() > 10**7
+    if (text.any() or is_large or name in values.quantities) and holds_dates(values, name):
         return "date"
-    if is_number(column):
+    if is_number(column) or name in values.quantities:
         return "number"
     if is_whole and _are_codes_kept_as_text(values, name, known):
         return "category"

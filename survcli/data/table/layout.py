@@ -3,7 +3,6 @@
 import operator
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -14,7 +13,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
-from survcli.data.table.dates import days_since_epoch, holds_dates
+from survcli.data.table.dates import ISO_DATE, day_of, days_since_epoch, holds_dates
 from survcli.data.table.join import joined
 from survcli.data.table.labels import label_key, label_of
 from survcli.data.table.names import fold
@@ -116,6 +115,9 @@ class Layout(Settings):
             labels=frozenset(map(fold, self.labels)),
             scales=self._scales(frame),
         )
+        trained = self.schema_.columns if self.schema_ else {}
+        numbers = frame.present(name for name, column in trained.items() if column.quantiles)
+        values = values.with_quantities(set(numbers), frame.present([*self.outcome_columns.values(), *self.target]))
         if self.schema_ and not self.where:
             self._refuse_other_population(values, self.schema_.where)
         kept = rows_where(values, self.where, self.date_order, must_occur=self.schema_ is None)
@@ -141,13 +143,19 @@ class Layout(Settings):
 
     def for_another_file(self) -> Self:
         """Return the meaning of the columns, without what concerned only one file."""
-        return self.replace(sheet=None, encoding=None, decimal=None, date_order=None, join=(), trust=(), where=())
+        layout = self.replace(censor_time=None) if self.closing_date else self
+        return layout.replace(sheet=None, encoding=None, decimal=None, date_order=None, join=(), trust=(), where=())
+
+    @property
+    def closing_date(self) -> str | None:
+        """Return `censor_time` if it is no column, but the date up to which everyone without an end was followed."""
+        return self.censor_time if ISO_DATE.fullmatch(self.censor_time or "") else None
 
     @property
     def outcome_columns(self) -> dict[str, str]:
         """Return the names that were given, by key."""
         named = {key: getattr(self, key) for key in ("time", "event", "start", "censor_time", "entry", "weight")}
-        return {key: name for key, name in named.items() if name is not None}
+        return {key: name for key, name in named.items() if name not in (None, self.closing_date)}
 
     def outcome_names(self, frame: Frame) -> dict[str, str]:
         """Return the frame's columns that make up the outcome, by key."""
@@ -266,10 +274,8 @@ def recoded(frame: Frame, replacements: Sequence[str]) -> Frame:
 
 def _comparable(values: Values, name: str, value: str, date_order: str | None) -> tuple[Floats, float]:
     """Return a column and a value as numbers, or as days if they are dates."""
-    if re.fullmatch(r"\d{4}-\d\d-\d\d", value) and holds_dates(values, name):
-        with suppress(ValueError):
-            day = float(np.datetime64(value).astype(int))
-            return np.floor((days_since_epoch(values, [name], date_order) or [])[0]), day
+    if ISO_DATE.fullmatch(value) and holds_dates(values, name):
+        return np.floor((days_since_epoch(values, [name], date_order) or [])[0]), day_of(value, "data.where")
     numbers, text = values.numbers_and_text(name)
     if text.any() or not re.fullmatch(r"-?\d*\.?\d+", value):
         raise InputError(

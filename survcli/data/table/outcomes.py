@@ -11,8 +11,8 @@ from survcli.cohort import Remarks
 from survcli.data.table.audit import follow_up
 from survcli.data.table.dates import holds_dates
 from survcli.data.table.events import Status, at_its_own_time, causes_that_occur, read_status, with_second_status
-from survcli.data.table.infer import MANY_NUMBERS
 from survcli.data.table.layout import Layout
+from survcli.data.table.numbers import MANY_NUMBERS
 from survcli.data.table.questions import Problems, Question
 from survcli.data.table.schema import Schema
 from survcli.data.table.times import read_times
@@ -71,6 +71,8 @@ def _checked_time(
     # A competing event has its time in either column.
     is_contact = (status.event == 0) & ~(status.competed & (times["time"] > 0))
     time = np.where(is_contact, times.get("censor_time", times["time"]), times["time"])
+    if "closing" in times:
+        time = np.where(np.isnan(time) & (status.of_any_cause == 0), times["closing"], time)
     # The checks that compare events with censorings pass over the competing events, which are neither.
     event = np.where(status.competed, np.nan, status.event)
     follow_up.refuse_intervals_of_time(values, layout, names, times["time"], event)

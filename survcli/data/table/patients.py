@@ -10,6 +10,7 @@ from survcli.cohort import Cohort, Remarks
 from survcli.data.table.audit.patient_rows import Rows
 from survcli.data.table.audit.rows import audit_rows
 from survcli.data.table.audit.sampling import as_matched_sets, without_made_rows
+from survcli.data.table.audit.time_units import refuse_mixed_units
 from survcli.data.table.identifiers import find_id_column
 from survcli.data.table.infer import unused_columns
 from survcli.data.table.layout import Layout
@@ -52,6 +53,7 @@ def with_audited_rows(
     """
     table = pd.concat([cohort.covariates, unused_columns(values, unused, layout, cohort.time)], axis=1)
     rows = Rows(replace(cohort, covariates=table), cohort.covariates.columns, fixed, values, layout)
+    refuse_mixed_units(rows)
     if matched := as_matched_sets(rows, remarks):  # a control may be drawn again, or become a case
         return matched
     return audit_rows(replace(rows, cohort=without_made_rows(rows, remarks)), remarks)

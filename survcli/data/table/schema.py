@@ -18,12 +18,14 @@ Kind = Literal["number", "category", "date"]
 QUANTILES = (0, 0.01, 0.25, 0.5, 0.75, 0.99, 1)
 MAX_LEVELS = 50  # a column with more is expected to bring new ones, and its rare labels could identify patients
 FEW_VALUES = 6
+OTHER_TIME_UNIT = 3.3  # a factor that is less than the 4.35 weeks of a month
 
 
 class Column(Settings):
     role: Role
     kind: Kind
     label: str | None = None  # as an SPSS, Stata or SAS file declares it
+    unit: str | None = None  # that followed the numbers in its cells
     block: str | None = None  # the table of data.join that it came from
     levels: list[str] | None = None  # of a category, if no others are to be expected
     rare: list[str] = []  # noqa: RUF012 - the levels that too few patients have for a report to name them

@@ -1,9 +1,9 @@
 """The columns of a frame are read here as numbers, categories and missing values."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -15,13 +15,18 @@ from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.labels import BLANK, MISSING, NOT_A_VALUE, label_keys, natural_order, plain_number
 from survcli.data.table.names import fold
 from survcli.data.table.numbers import (
+    DECORATED,
     EITHER_WAY,
+    MANY_NUMBERS,
     WITH_POINT,
+    Quantities,
     formatted_numbers,
+    is_quantity,
     looks_grouped,
     marks_in,
     matches,
     plain_numbers,
+    quantities_in,
     undecorated,
 )
 from survcli.data.table.questions import Question
@@ -44,7 +49,14 @@ class Values:
     missing_in: Mapping[str, frozenset[str]] = field(default_factory=dict)  # further codes, by column
     labels: frozenset[str] = frozenset()  # spellings that are real labels
     scales: Mapping[str, float] = field(default_factory=dict)
+    quantities: Mapping[str, Quantities] = field(default_factory=dict)
     whole_file: "Values | None" = None  # if these are some of its rows
+
+    # These hold what has been read so far. The dates are kept by their column and by whether the day came first.
+    parsed_dates: dict[tuple[str, bool], Floats] = field(default_factory=dict, init=False)
+    _numbers: dict[str, tuple[Floats, Flags]] = field(default_factory=dict, init=False)
+    _plain_numbers: dict[str, tuple[Floats | None, Flags]] = field(default_factory=dict, init=False)
+    _marks: dict[Origin, str | None] = field(default_factory=dict, init=False)
 
     def __getitem__(self, rows: Flags | Indices) -> Self:
         return self.of(self.frame[rows])
@@ -61,6 +73,26 @@ class Values:
     def protecting(self, labels: Iterable[str]) -> Self:
         """Return the same frame, with these spellings read as labels."""
         return replace(self, labels=self.labels | set(map(fold, labels)), whole_file=self.whole_file or self)
+
+    def with_quantities(self, known: Collection[str], exact: Collection[str]) -> Self:
+        """Return the same frame, in which "65 years" and ">50" are numbers wherever a column has many numbers.
+
+        The `known` columns hold numbers however few they are. In the `exact` ones, a bound stays text.
+        """
+        found = {}
+        for name, column in self.frame.columns.items():
+            may_be_text = is_text(column) or (name in known and not is_number(column))
+            if not may_be_text or self._plain(name)[0] is not None:
+                continue
+            cells = self.frame.text(name).filter(~self._plain(name)[1]).unique()
+            if matches(cells, DECORATED).any() and matches(cells, r"^\W{0,3}\d").mean() > 0.5:
+                read = quantities_in(cells.to_pylist(), 0 if name in known else MANY_NUMBERS, name not in exact)
+                if read and read.numbers:
+                    found[name] = read
+        return replace(self, quantities=found) if found else self
+
+    def unit_of(self, name: str) -> str | None:
+        return (self.quantities[name].unit or None) if name in self.quantities else None
 
     def declared(self, name: str) -> frozenset[str]:
         """Return the missing codes that the user gave for a column."""
@@ -96,9 +128,10 @@ class Values:
     def unreadable(self, name: str, rows: Flags, cause: str, advice: str = "") -> InputError:
         """Return the refusal of some cells, which offers to treat them as missing if they have few spellings."""
         spellings = self.frame.spellings(rows, name)
-        if len(spellings) > MAX_SPELLINGS_TO_OFFER or any(cell[:1] in "<>≤≥" for cell in spellings):
+        if len(spellings) > MAX_SPELLINGS_TO_OFFER or any(map(is_quantity, spellings)):
             return InputError(
-                f"{cause}\nCorrect those cells, or list them in data.missing=[...] if they mean no value.{advice}"
+                f"{cause}\nCorrect those cells or replace them with data.recode, or list them in data.missing=[...] "
+                f"if they mean no value.{advice}"
             )
         codes = [f"{name}={cell}" for cell in spellings]
         return Question(
@@ -178,8 +211,10 @@ class Values:
             if self.decimal_mark(origin) == "." and not looks_grouped(numbers):
                 return numbers, absent
         encoded = pc.if_else(pa.array(absent), "", self.frame.text(name)).dictionary_encode()
-        codes = encoded.indices.to_numpy()
-        return formatted_numbers(encoded.dictionary, self._mark_for(name, encoded.dictionary, codes))[codes], absent
+        distinct, codes = encoded.dictionary, encoded.indices.to_numpy()
+        if name in self.quantities:
+            distinct = pa.array([self.quantities[name].numbers.get(cell, cell) for cell in distinct.to_pylist()])
+        return formatted_numbers(distinct, self._mark_for(name, distinct, codes))[codes], absent
 
     def _mark_for(self, name: str, distinct: pa.StringArray, codes: Indices) -> str:
         """Decide a column's decimal mark: by its own cells, then by the whole file, then by the training table."""
@@ -219,23 +254,6 @@ class Values:
         if others & REGIONS or (re.search("country|region", fold(name)) and {len(key) for key in others} == {2}):
             missing.remove("na")  # North America or Namibia
         return (missing - self.labels) | self.declared(name)
-
-    @cached_property
-    def parsed_dates(self) -> dict[tuple[str, bool], Floats]:
-        """Return the dates that have been parsed so far, by their column and by whether the day came first."""
-        return {}
-
-    @cached_property
-    def _numbers(self) -> dict[str, tuple[Floats, Flags]]:
-        return {}
-
-    @cached_property
-    def _plain_numbers(self) -> dict[str, tuple[Floats | None, Flags]]:
-        return {}
-
-    @cached_property
-    def _marks(self) -> dict[Origin, str | None]:
-        return {}
 
 
 @cache

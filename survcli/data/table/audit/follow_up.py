@@ -166,6 +166,8 @@ def biased_blanks(names: Mapping[str, str], time: Floats, event: Floats) -> list
     if "censor_time" in names:
         return _biased_loss(columns, time, event, "Fill in those times.")
     advice = "If another column holds the last contact of the censored, name it in data.censor_time."
+    if "start" in names:
+        advice += " If they were all followed until one date, give that, as in data.censor_time=2020-12-31."
     return _biased_loss(columns, time, event, advice)
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from survcli.arrays import Flags, Indices
 from survcli.data.table.labels import MISSING, NOT_A_VALUE
-from survcli.data.table.names import fold
+from survcli.data.table.names import fold, words_of
 from survcli.data.table.read.frame import Frame, as_flags, as_text, blanks, is_text
 from survcli.errors import InputError
 
@@ -20,6 +20,7 @@ MAX_SUMMARY_ROWS = 8
 MIN_ROWS_TO_SUM = 3
 RULE = r"^(:?[-=_*~]{2,}[-=_*~:+| ]*|\+[-=+]+|```.*|:-+:?|-+:)$"  # of Markdown, psql and typed tables
 NUMBER = re.compile(r"['$€£<>≤≥]*[+−-]?[\d\s'’.,]*\d[.,]?(e[+-]?\d+)?\s?[%€]?", re.IGNORECASE)
+TIME_UNIT = re.compile(r"\b(hour|day|week|month|year)s?\b")
 SUMMARY = re.compile(
     r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*|mean|average|avg|median|mittelwert|moyenne"
     r"|media|sd|std|min|max|count|overall|итого|всего|среднее|合计|合計)(\W.*)?|n ?= ?\d+"
@@ -35,11 +36,12 @@ def without_stray_rows(frame: Frame, labels: Collection[str] = (), files: str | 
     filled = sum((~blanks(column)).astype(np.int32) for column in frame.columns.values())
     known = {fold(label) for label in labels}
     stray = (filled == 0) | _decorations(frame, known)
+    headers = _repeated_headers(frame, ~stray)
     lone = (filled == 1) & ~stray
     for name in frame.present([files]):
         lone &= blanks(frame.columns[name])
-    reasons = {"a remark": _remarks(frame, lone, (filled > 1) & ~stray)}
-    rows = np.flatnonzero(~stray & ~reasons["a remark"])
+    reasons = {"a remark": _remarks(frame, lone, (filled > 1) & ~stray), "a repeated header": headers}
+    rows = np.flatnonzero(~stray & ~reasons["a remark"] & ~headers)
     if len(rows) > 1 and _holds_units(frame, rows, known):
         reasons["units or descriptions"], rows = np.arange(len(frame)) == rows[0], rows[1:]
     reasons["a total or an average"] = np.isin(np.arange(len(frame)), _summaries(frame, rows, known))
@@ -66,6 +68,27 @@ def _decorations(frame: Frame, labels: set[str]) -> Flags:
         if not len(candidates := candidates[matching]):
             break
     return np.isin(np.arange(len(frame)), candidates)
+
+
+def _repeated_headers(frame: Frame, rows: Flags) -> Flags:
+    """Flag those of the rows in which most cells are headings. Refuse one that changes what a column means."""
+    names, echoes = list(frame.columns)[:COLUMNS_TO_INSPECT], np.zeros(len(frame), int)
+    headings = pa.array([case(name) for name in names for case in (str, str.lower, str.upper, str.title)])
+    for name in names:
+        if is_text(column := frame.columns[name]):
+            same = as_flags(pc.is_in(column, headings))
+            if same.sum() <= max(1, (~blanks(column)).sum() / 2):  # a ticked box may hold its own heading
+                echoes += same
+    headers = rows & (echoes >= max(2, 0.6 * len(names)))
+    for row in _cells(frame, np.flatnonzero(headers)):
+        for name, cell in zip(names, row, strict=True):
+            units = {tuple(TIME_UNIT.findall(" ".join(words_of(text)))) for text in (name, cell)} - {()}
+            if len(units) > 1 or (frame.matches(cell) and name not in frame.matches(cell)):
+                raise InputError(
+                    f'{frame.name} has a second header in {frame.where(headers)}, with "{cell}" in place of "{name}".'
+                    "\nGive both parts the same columns, in the same order and units."
+                )
+    return headers
 
 
 def _remarks(frame: Frame, lone: Flags, full: Flags) -> Flags:
