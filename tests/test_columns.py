@@ -153,10 +153,10 @@ def test_real_labels_are_neither_missing_nor_merged(labels):
 
 def test_text_among_measurements_is_named_and_can_be_declared_missing():
     frame = clean().astype({"marker": str})
-    frame.loc[[2, 7], "marker"] = "<0.5", "999.0"
-    with pytest.raises(InputError, match=r'"marker".*row 3 \("<0.5"\)'):
+    frame.loc[[2, 7], "marker"] = "<2.5", "999.0"  # a bound among the exact values
+    with pytest.raises(InputError, match=r'"marker".*row 3 \("<2.5"\)'):
         prepared(*saved(frame))
-    assert prepared(*saved(frame), "data.missing=[<0.5,999]").cohort.covariates["marker"].isna().sum() == 2
+    assert prepared(*saved(frame), "data.missing=[<2.5,999]").cohort.covariates["marker"].isna().sum() == 2
 
 
 def test_numeric_codes_become_categories_on_request():

@@ -25,7 +25,6 @@ from survcli.data.table.statuses import (
     ANSWERS,
     CENSORING_NAME,
     ILLNESS,
-    NOT_FOLLOWED,
     OUTCOME_WORDS,
     UNKNOWN_STATUS,
     Reading,
@@ -260,7 +259,7 @@ def _evident_events(name: str, labels: list[str], found: str) -> list[str]:
         )
     possible = [label for label in labels if fold(label) not in (fold(name), "right")] or labels  # not a stray header
     likely = [label for label in possible if described_outcome(label) or says_dead(label)]
-    likely = [label for label in likely if not NOT_FOLLOWED.search(fold(label))]  # as "Alive or dead of other cause"
+    likely = [label for label in likely if not fold(label).startswith("alive or")]  # SEER's, of another cause
     if not likely and {"0", "1"} <= set(possible):
         likely = ["1"]
     elif set(possible) == {"1", "2"}:  # as in R's survival package

@@ -50,7 +50,8 @@ def _in_two_units(codes: Indices, outcome: Outcome) -> tuple[int, int] | None:
     slowest = rates.sum(0).argmin()
     margin = np.exp(2 * np.sqrt(1 / counts + 1 / counts[:, [slowest]]))  # two standard errors of a ratio of rates
     ratios = (rates / rates[:, [slowest]] / margin).min(0)
-    if ratios.max() <= OTHER_TIME_UNIT:
+    has_gap = np.diff(np.log(np.sort(rates.sum(0)))).max() > np.log(OTHER_TIME_UNIT)  # unlike years of entry
+    if not has_gap or ratios.max() <= OTHER_TIME_UNIT:
         return None
     fastest = groups[ratios.argmax()]
     end = outcome.time[codes == fastest].max()
