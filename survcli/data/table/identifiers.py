@@ -69,12 +69,8 @@ def patient_ids(values: Values, column: str | None, is_given: bool = True) -> pd
     if column is None:
         return row_numbers(values)
     blank, ids = _placeholders(values, column), _cells(values, column)
-    if (
-        0 < blank.sum() <= max(1, FEW_BLANKS * len(ids))
-        and not is_given
-        and ids[~blank].is_unique
-        and not is_barcode(ids)
-    ):
+    are_few = 0 < blank.sum() <= max(1, FEW_BLANKS * len(ids))
+    if are_few and not is_given and ids[~blank].is_unique and not is_barcode(ids):
         return ids.where(~blank, "row " + row_numbers(values))
     ids = read_patient_ids(values, column)
     if is_barcode(ids) and barcode_patients(ids).nunique() < ids.nunique():

@@ -36,13 +36,10 @@ def given_roles(values: Values, layout: Layout, split_column: str | None) -> dic
     frame = values.frame
     roles: dict[str, Role] = dict.fromkeys(layout.outcome_names(frame).values(), "outcome")
     roles |= {frame.find(name, "data.target"): "outcome" for name in layout.target}
-    others: list[tuple[str, str | None, Role]] = [
-        ("data.strata", layout.strata, "strata"),
-        ("data.treatment", layout.treatment, "treatment"),
-        ("split.column", split_column, "split"),
-    ]
-    for key, typed, role in others:
+    others: dict[Role, str | None] = {"strata": layout.strata, "treatment": layout.treatment, "split": split_column}
+    for role, typed in others.items():
         if typed:
+            key = "split.column" if role == "split" else f"data.{role}"
             name = frame.find(typed, key)
             if name in roles:
                 raise InputError(f'{key} names "{name}", which has another role.\nName another column.')

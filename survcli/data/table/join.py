@@ -96,22 +96,16 @@ def _keys(ours: pd.Index, theirs: pd.Index) -> tuple[pd.Index, pd.Index]:
 
 def names_as_trained(tables: Sequence[Frame], schema: Schema) -> list[dict[str, str]]:
     """Return the model's name for the columns of each new table. It is empty for a table that needs no new names."""
-    assays = _sharing_columns(schema)
+    used = set(schema.named("covariate"))
+    assays = _sharing_columns(schema, used)
     if not assays:
         return [{} for _ in tables]
-    used = set(schema.named("covariate"))
-    fitting = [
-        [
-            assay
-            for assay, columns in assays.items()
-            if all(table.matches(name) for name, stored in columns.items() if stored in used)
-        ]
-        for table in tables
-    ]
+    needed = {assay: [name for name in columns if columns[name] in used] for assay, columns in assays.items()}
     named = [_named_by(table.name, assays) for table in tables]
     shared, renamed = {name for columns in assays.values() for name in columns}, []
-    for table, assay, candidates in zip(tables, named, fitting, strict=True):
-        candidates = [assay] if assay else [each for each in candidates if each not in named]
+    for table, assay in zip(tables, named, strict=True):
+        fitting = (each for each in assays if each not in named and all(map(table.matches, needed[each])))
+        candidates = [assay] if assay else list(fitting)
         if len(candidates) > 1:
             examples = listing((f"new_{each}" for each in candidates), conjunction="or")
             raise InputError(
@@ -124,13 +118,12 @@ def names_as_trained(tables: Sequence[Frame], schema: Schema) -> list[dict[str, 
     return renamed
 
 
-def _sharing_columns(schema: Schema) -> dict[str, dict[str, str]]:
+def _sharing_columns(schema: Schema, used: set[str]) -> dict[str, dict[str, str]]:
     """Return the training's joined tables that share a column, each with the stored name of each of its columns."""
     tables: dict[str, dict[str, str]] = {}
     for stored, column in schema.columns.items():
         if column.block:
             tables.setdefault(column.block, {})[fold(stored.removesuffix(f" ({column.block})"))] = stored
-    used = set(schema.named("covariate"))
     return {
         table: own
         for table, own in tables.items()

@@ -87,11 +87,9 @@ class Layout(Settings):
             if getattr(self, key) and self.target:
                 raise InputError(f"data.{key} has no meaning with data.target.\nLeave it out.")
             if getattr(self, key) and feature and feature not in self.supports:
-                cure = (
-                    "Add data.competing=[] to count the other causes as censored."
-                    if key == "competing"
-                    else "Leave that key out."
-                )
+                cure = "Leave that key out."
+                if key == "competing":
+                    cure = "Add data.competing=[] to count the other causes as censored."
                 raise InputError(f"{self.kind} do not support {feature}.\n{cure}")
         return self
 

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -93,17 +92,15 @@ def undecorated(cells: pa.StringArray) -> pa.StringArray:
     return pc.replace_substring_regex(pc.replace_substring_regex(cells, DECORATION, ""), THOUSANDS_GAP, r"\1")
 
 
-def marks_in(columns: Iterable[pa.StringArray]) -> set[str]:
+def marks_in(cells: pa.StringArray) -> set[str]:
     """Return the decimal marks of the numbers that can be read only one way. A column of words has none."""
-    marks = set()
-    for cells in columns:
-        if not matches(cells, "[.,]").any():
-            continue
-        cells = undecorated(cells.drop_null().unique())
-        point, comma = matches(cells, WITH_POINT), matches(cells, WITH_COMMA)
-        if (point | comma).sum() * 2 >= len(cells):
-            marks |= {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
-    return marks
+    if not matches(cells, "[.,]").any():
+        return set()
+    cells = undecorated(cells.drop_null().unique())
+    point, comma = matches(cells, WITH_POINT), matches(cells, WITH_COMMA)
+    if (point | comma).sum() * 2 < len(cells):
+        return set()
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
 
 
 def looks_grouped(numbers: Floats) -> bool:

@@ -38,7 +38,7 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
     if layout.missing_outcome == "censored":
         remarks.note(f"{counted(np.isnan(status.of_any_cause).sum(), 'row')} with no status count as censored.")
         status = replace(status, event=np.nan_to_num(status.event))
-    time, complete = _checked_time(values, layout, status, times, remarks)
+    time, complete = _checked_time(values, layout, names, status, times, remarks)
     if "competing" in names:
         status = at_its_own_time(status, time, values, layout, remarks)
     entry, weight = times.get("entry"), None
@@ -63,11 +63,10 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
 
 
 def _checked_time(
-    values: Values, layout: Layout, status: Status, times: dict[str, Floats], remarks: Remarks
+    values: Values, layout: Layout, names: dict[str, str], status: Status, times: dict[str, Floats], remarks: Remarks
 ) -> tuple[Floats, Flags]:
     """Return each row's time and flags for the rows whose outcome is complete, if the times agree with the status."""
     frame, problems, entry = values.frame, Problems(), times.get("entry")
-    names = layout.outcome_names(frame)
     # A competing event has its time in either column.
     is_contact = (status.event == 0) & ~(status.competed & (times["time"] > 0))
     time = np.where(is_contact, times.get("censor_time", times["time"]), times["time"])
@@ -117,11 +116,8 @@ def rows_at_risk(
     """Flag the rows that are observed for some time. `ended` flags those with an event of any cause."""
     frame = values.frame
     _refuse_negative(values, name, entry)
-    if (late := entry > time).any():
-        raise InputError(
-            f'column "{name}" (data.entry) is after the end of follow-up in {frame.where(late, name)}.\n'
-            "Correct or remove those rows. data.entry and data.time need the same origin and unit."
-        )
+    cure = "Correct or remove those rows. data.entry and data.time need the same origin and unit."
+    frame.refuse(entry > time, name, "(data.entry) is after the end of follow-up", cure)
     empty = entry == time
     if (empty & ended).any() and not may_drop:
         raise Question(
@@ -156,11 +152,8 @@ def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | No
     if layout.start and (layout.subtract_start or holds_dates(values, name) or frame.matches(layout.start)):
         names["start"] = frame.find(layout.start, "data.start")
     entry = read_times(values, layout, names, remarks)["entry"]
-    if (blank := np.isnan(entry)).any():
-        raise InputError(
-            f'column "{name}" (data.entry) gives no time in {frame.where(blank)}.\n'
-            "Fill in the time at which each patient is known to be free of the event."
-        )
+    cure = "Fill in the time at which each patient is known to be free of the event."
+    frame.refuse(np.isnan(entry), name, "(data.entry) gives no time", cure)
     _refuse_negative(values, name, entry)
     if earliest and (early := entry < earliest).any():
         remarks.alert(
@@ -173,11 +166,8 @@ def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | No
 def read_weights(values: Values, name: str, used: Flags, remarks: Remarks) -> Floats:
     """Return each row's weight. Those of the `used` rows must be finite, and not negative."""
     weight = values.numbers_and_text(name)[0]
-    if (wrong := used & ~(weight >= 0)).any():
-        raise InputError(
-            f'column "{name}" (data.weight) is blank, negative or not a finite number in '
-            f"{values.frame.where(wrong, name)}.\nGive each row a weight; 0 leaves it out."
-        )
+    fault = "(data.weight) is blank, negative or not a finite number"
+    values.frame.refuse(used & ~(weight >= 0), name, fault, "Give each row a weight; 0 leaves it out.")
     if not (weight[used] > 0).any():
         raise InputError(f'column "{name}" (data.weight) is 0 in every row.\nName another column.')
     if zeros := (weight[used] == 0).sum():
@@ -188,11 +178,8 @@ def read_weights(values: Values, name: str, used: Flags, remarks: Remarks) -> Fl
 
 
 def _refuse_negative(values: Values, name: str, entry: Floats) -> None:
-    if (negative := entry < 0).any():
-        raise InputError(
-            f'column "{name}" (data.entry) is before time zero in {values.frame.where(negative, name)}.\n'
-            "Correct those rows. A patient who is observed from the start enters at time zero."
-        )
+    cure = "Correct those rows. A patient who is observed from the start enters at time zero."
+    values.frame.refuse(entry < 0, name, "(data.entry) is before time zero", cure)
 
 
 def read_targets(values: Values, names: tuple[str, ...], remarks: Remarks) -> tuple[pd.DataFrame, Flags]:

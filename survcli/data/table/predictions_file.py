@@ -123,11 +123,8 @@ def _scored_columns(values: Values, layout: Layout) -> pd.DataFrame:
     # The expected events are those of each row's whole follow-up, which data.censor_at would shorten.
     if layout.entry and not layout.censor_at and (column := optional(None, "expected_events")):
         columns["expected_events"] = expected = _complete_numbers(values, column)
-        if (negative := expected < 0).any():
-            raise InputError(
-                f'column "{column}" is negative in {frame.where(negative, column)}.\n'
-                "Give each row's cumulative hazard from its entry to its time."
-            )
+        cure = "Give each row's cumulative hazard from its entry to its time."
+        frame.refuse(expected < 0, column, "is negative", cure)
     return columns
 
 
@@ -154,7 +151,7 @@ def _curves(values: Values, outcome: Outcome) -> pd.DataFrame:
                 "Give its cumulative incidence in columns F_<time>. To score a model that counted the competing "
                 "events as censored, add data.competing=[]."
             )
-        columns = {f"F_{time_key(time)}": each for time, each in _probabilities(values, incidence, True).items()}
+        found = _probabilities(values, incidence, True)
     elif survival:
         found = _probabilities(values, survival, False)
         for time in found.keys() & incidence.keys():
@@ -163,25 +160,23 @@ def _curves(values: Values, outcome: Outcome) -> pd.DataFrame:
                     f'"{incidence[time]}" and "{survival[time]}" sum to less than 1, so the predictions allow for '
                     "competing events, but no row is read as having one.\nSay which rows do, with data.competing."
                 )
-        columns = {f"S_{time_key(time)}": each for time, each in found.items()}
     else:
-        columns = {f"S_{time_key(time)}": 1 - each for time, each in _probabilities(values, incidence, True).items()}
-    return pd.DataFrame(columns, index=range(len(outcome)))
+        found = {time: 1 - each for time, each in _probabilities(values, incidence, True).items()}
+    letter = "S" if outcome.competing is None else "F"
+    return pd.DataFrame({f"{letter}_{time_key(time)}": each for time, each in found.items()}, range(len(outcome)))
 
 
 def _probabilities(values: Values, names: dict[float, str], rising: bool) -> dict[float, Floats]:
     """Read a curve's columns by time. Each must lie from 0 to 1, and go on from the one before."""
+    kind, rule = "a survival probability", "S_<time> is the probability of no event"
+    if rising:
+        kind, rule = "a cumulative incidence", "F_<time> is the probability of the event"
+    cure = f"Each {rule} by that time: from 0 to 1, and {'rising' if rising else 'falling'} with time."
     found, lowest, highest = {}, np.zeros(1), np.ones(1)
     for time, name in names.items():
         found[time] = column = _complete_numbers(values, name)
-        if (wrong := (column < lowest - ROUNDING) | (column > highest + ROUNDING)).any():
-            kind, rule = "a survival probability", "S_<time> is the probability of no event"
-            if rising:
-                kind, rule = "a cumulative incidence", "F_<time> is the probability of the event"
-            raise InputError(
-                f'column "{name}" is not {kind} in {values.frame.where(wrong, name)}.\n'
-                f"Each {rule} by that time: from 0 to 1, and {'rising' if rising else 'falling'} with time."
-            )
+        wrong = (column < lowest - ROUNDING) | (column > highest + ROUNDING)
+        values.frame.refuse(wrong, name, f"is not {kind}", cure)
         lowest, highest = (column, highest) if rising else (lowest, column)
     return found
 
@@ -208,8 +203,5 @@ def _check_rows(predictions: pd.DataFrame, file: str) -> None:
 
 def _complete_numbers(values: Values, name: str) -> Floats:
     numbers = values.numbers(name)
-    if (missing := np.isnan(numbers)).any():
-        raise InputError(
-            f'column "{name}" has no prediction in {values.frame.where(missing)}.\nFill in or remove those rows.'
-        )
+    values.frame.refuse(np.isnan(numbers), name, "has no prediction", "Fill in or remove those rows.")
     return numbers

@@ -1,31 +1,36 @@
-"""This module reads further patients for a model that is already fitted."""
+"""This module reads further patients for a fitted model, by steps that reading a training table shares."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Self
 
 import pandas as pd
 
+from survcli.arrays import Flags
 from survcli.cohort import Cohort, Remarks
 from survcli.data.encoder import filled_in
 from survcli.data.inputs import Inputs
 from survcli.data.table.apply import check_time_unit, read_known
 from survcli.data.table.audit.leaks import cohort_leaks
+from survcli.data.table.audit.patient_rows import Rows
+from survcli.data.table.audit.rows import audit_rows
+from survcli.data.table.audit.sampling import as_matched_sets, without_made_rows
+from survcli.data.table.audit.time_units import refuse_mixed_units
 from survcli.data.table.audit.verdicts import without_leaks
 from survcli.data.table.identifiers import find_id_column, patient_ids, read_ids, row_numbers
-from survcli.data.table.infer import given_roles
+from survcli.data.table.infer import given_roles, unused_columns
 from survcli.data.table.layout import Layout
-from survcli.data.table.outcomes import new_entries
-from survcli.data.table.patients import id_column_of, read_outcomes, with_audited_rows
+from survcli.data.table.outcomes import new_entries, read_outcome, read_targets
 from survcli.data.table.period import for_validation
 from survcli.data.table.questions import Problems, with_all_problems
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.reported import read_reported
-from survcli.data.table.schema import Schema
+from survcli.data.table.schema import Role, Schema
 from survcli.data.table.values import Values
 from survcli.errors import InputError, listing
-from survcli.outcomes import Unknown
+from survcli.outcomes import Outcome, Targets, Unknown
 from survcli.settings import Settings
 
 
@@ -123,3 +128,41 @@ class Reader(Layout):
         leaks = cohort_leaks(others, whole.stratified_by(None), whole.patient_codes)
         whole = replace(whole, covariates=whole.covariates[covariates.columns])
         return without_leaks(whole, leaks, self.trusted(frame), problems, remarks)
+
+
+def read_outcomes(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outcome | Targets, Flags]:
+    """Return the follow-up or the targets of the rows that have an outcome, and flags for those rows."""
+    if not layout.target:
+        return read_outcome(values, layout, remarks)
+    targets, complete = read_targets(values, layout.target, remarks)
+    return Targets(targets)[complete], complete
+
+
+def id_column_of(
+    values: Values, layout: Layout, roles: Mapping[str, Role], observed: Outcome | Targets | None
+) -> str | None:
+    """Return the column that names the patients, whether it was given or has to be found."""
+    frame = values.frame
+    if layout.id:
+        return frame.find(layout.id, "data.id; data.id=null goes without")
+    known = layout.schema_.named("covariate") if layout.schema_ else []
+    taken = {*roles, *frame.joined, *frame.present([*layout.features, *layout.categorical, *known])}
+    # A dropped id still says which rows belong together, unless it is incomplete.
+    taken |= {name for name in frame.present(layout.drop) if values.absent(name).any()}
+    time = observed.time if isinstance(observed, Outcome) else None
+    return find_id_column(values, [name for name in frame.columns if name not in taken], time)
+
+
+def with_audited_rows(
+    cohort: Cohort, unused: Sequence[str], fixed: Collection[str], values: Values, layout: Layout, remarks: Remarks
+) -> Cohort:
+    """Audit the rows of a survival cohort. What a row is may show only in the `unused` columns, which it gains.
+
+    The `fixed` columns must be the same on all of a patient's rows.
+    """
+    table = pd.concat([cohort.covariates, unused_columns(values, unused, layout, cohort.time)], axis=1)
+    rows = Rows(replace(cohort, covariates=table), cohort.covariates.columns, fixed, values, layout)
+    refuse_mixed_units(rows)
+    if matched := as_matched_sets(rows, remarks):  # a control may be drawn again, or become a case
+        return matched
+    return audit_rows(replace(rows, cohort=without_made_rows(rows, remarks)), remarks)

@@ -56,10 +56,8 @@ class Schema(Settings):
 
     def strata_and_treatment(self) -> dict[str, Any]:
         """Return the `strata` and the `treatment` of a cohort with these columns."""
-        return {
-            "strata": next(iter(self.named("strata")), None),
-            "treatment": next(iter(self.named("treatment")), None),
-        }
+        roles: tuple[Role, ...] = ("strata", "treatment")
+        return {role: next(iter(self.named(role)), None) for role in roles}
 
     def has(self, name: str) -> bool:
         return name in self.columns or fold(name) in map(fold, self.columns)

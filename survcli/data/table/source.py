@@ -9,6 +9,7 @@ from typing import Self
 import pandas as pd
 from pydantic import model_validator
 
+from survcli.arrays import Flags
 from survcli.cohort import Cohort, Remarks
 from survcli.data.formula import parse_formula
 from survcli.data.source import Source
@@ -19,17 +20,16 @@ from survcli.data.table.events import alert_to_ignored_deaths
 from survcli.data.table.identifiers import patient_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.layout import Layout
-from survcli.data.table.patients import id_column_of, read_outcomes, refuse_scattered, with_audited_rows
 from survcli.data.table.period import for_training
 from survcli.data.table.questions import Problems, Refusal, with_all_problems
 from survcli.data.table.read.files import digest_of
 from survcli.data.table.read.frame import Frame
-from survcli.data.table.reader import Reader
+from survcli.data.table.reader import Reader, id_column_of, read_outcomes, with_audited_rows
 from survcli.data.table.reported import read_reported
 from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
 from survcli.data.visits.later import later_visit_leaks
-from survcli.errors import InputError
+from survcli.errors import InputError, listing
 
 
 class FileSource(Source):
@@ -89,7 +89,7 @@ def _read(frame: Frame, split_column: str | None, layout: Table, remarks: Remark
     with problems.collecting():
         found, complete = read_outcomes(values, layout, remarks)
         if not layout.features:
-            refuse_scattered(values, complete)
+            _refuse_scattered(values, complete)
         values, outcomes = values[complete], found
     id_column, ids = id_column_of(values, layout, roles, outcomes), row_numbers(values)
     has_patients = False
@@ -121,6 +121,20 @@ def _read(frame: Frame, split_column: str | None, layout: Table, remarks: Remark
     problems += [question for question in codes if question.trust[0] in cohort.covariates]
     problems.stop()
     return replace(cohort, covariates=with_split_named(cohort.covariates, schema, split_column)), schema
+
+
+def _refuse_scattered(values: Values, complete: Flags) -> None:
+    """Refuse a table such as REDCap's longitudinal export, where one row holds the baseline and another the outcome."""
+    if complete.all():
+        return
+    present = {name: ~values.absent(name) for name in values.frame.columns if not name.startswith("redcap_")}
+    lost = [name for name, cells in present.items() if cells.any() and not cells[complete].any()]
+    kept = sum(cells[complete].any() for cells in present.values()) - 3  # the time, the event and an id
+    if len(lost) > max(kept, 0):
+        raise InputError(
+            f"columns {listing(lost)} are filled only in rows that have no outcome.\n"
+            "Merge each patient's rows into one, or list the columns to use in data.features."
+        )
 
 
 def _outside_the_formula(covariates: list[str], formula: str | None) -> set[str]:

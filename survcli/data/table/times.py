@@ -82,10 +82,7 @@ def _closing(values: Values, date: str, days: Mapping[str, Floats], remarks: Rem
     closing = day_of(date, "data.censor_time")
     for name, column in days.items():
         if (later := np.floor(column) > closing).any():
-            raise InputError(
-                f'column "{name}" is after the closing date {date} in {values.frame.where(later, name)}.\n'
-                f"Correct those rows, or give data.censor_time the real end of follow-up: the last date here is "
-                f"{date_of(np.nanmax(column))}."
-            )
+            cure = f"Correct those rows, or set data.censor_time to {date_of(column[later].max())} or later."
+            values.frame.refuse(later, name, f"is after the closing date {date}", cure)
     remarks.note(f"Censored rows without an end date are followed until {date}.")
     return np.full(len(values.frame), closing)

@@ -166,20 +166,16 @@ class Values:
         if self.whole_file:
             return self.whole_file.decimal_mark(origin)
         if origin not in self._marks:
-            names = [
-                n for n, cells in self.frame.columns.items() if is_text(cells) and self.frame.origin_of(n) == origin
-            ]
-            plain = {name for name in names if self._plain(name)[0] is not None}
-            marks = marks_in(self.frame.columns[name] for name in names if name not in plain)
-            fractional = (self.frame.columns[name] for name in names if name in plain and self._has_fractions(name))
-            if any(marks_in([cells[:1000]]) or marks_in([cells]) for cells in fractional):
-                marks.add(".")
+            marks: set[str] = set()
+            for name, cells in self.frame.columns.items():
+                if not is_text(cells) or self.frame.origin_of(name) != origin:
+                    continue
+                if (numbers := self._plain(name)[0]) is None:
+                    marks |= marks_in(cells)
+                elif "." not in marks and (numbers > np.floor(numbers)).any():
+                    marks |= marks_in(cells[:1000]) or marks_in(cells)
             self._marks[origin] = marks.pop() if len(marks) == 1 else None
         return self._marks[origin]
-
-    def _has_fractions(self, name: str) -> bool:
-        numbers = self._plain(name)[0]
-        return numbers is not None and bool((numbers > np.floor(numbers)).any())
 
     def _plain(self, name: str) -> tuple[Floats | None, Flags]:
         """Return a column of text as numbers, if none needs interpreting, and flags for its missing cells."""
@@ -222,7 +218,7 @@ class Values:
         either = matches(cells, EITHER_WAY)
         if self.decimal or not either.any():
             return self.decimal or "."
-        if len(own := marks_in([distinct])) == 1:
+        if len(own := marks_in(distinct)) == 1:
             return own.pop()
         origin = self.frame.origin_of(name)
         seen = "," if matches(cells, ",").any() else "."

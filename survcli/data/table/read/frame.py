@@ -71,8 +71,7 @@ class Frame:
     def __getitem__(self, rows: Flags | Indices) -> Self:
         if rows.dtype == bool and rows.all():
             return self
-        positions = pa.array(np.arange(len(self))[rows])
-        taken = pa.table(self.columns).take(positions)
+        taken = pa.table(self.columns).take(np.arange(len(self))[rows])
         columns = {name: column.combine_chunks() for name, column in zip(self.columns, taken.columns, strict=True)}
         return replace(self, columns=columns, rows=self.rows[rows])
 
@@ -110,6 +109,12 @@ class Frame:
         if len(positions) > ROWS_SHOWN:
             shown.append(f"{len(positions) - ROWS_SHOWN:,} more")
         return f"data row{'s' * (len(positions) > 1)} {listing(shown)}"
+
+    def refuse(self, flagged: Flags, column: str, fault: str, cure: str) -> None:
+        """Refuse the flagged cells of a column, if there are any. `fault` is a phrase such as "is negative"."""
+        if flagged.any():
+            shown = None if blanks(self.columns[column])[flagged].all() else column
+            raise InputError(f'column "{column}" {fault} in {self.where(flagged, shown)}.\n{cure}')
 
     def spellings(self, flagged: Flags, column: str) -> list[str]:
         """Return the distinct cells of a column in some rows."""

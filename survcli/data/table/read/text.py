@@ -150,14 +150,10 @@ def _columns(lines: Iterable[str], separator: str, width: int) -> list[pa.String
         if set(map(len, chunk)) != {width}:
             if long := [number for number, row in enumerate(chunk, done + 1) if "".join(row[width:]).strip()]:
                 raise csv.Error(f"there are more cells than headings in data row {listing(long, 5)}.")
-            chunk = [_padded(row, width) for row in chunk]
+            chunk = [row[:width] + [""] * (width - len(row)) for row in chunk]
         done += len(chunk)
         chunks.append(pa.array(list(chain.from_iterable(chunk)), pa.string()))
     if last != [END]:
         raise csv.Error("a quote is never closed.")
     cells = trimmed(pa.concat_arrays(chunks))
     return [cells.take(np.arange(column, len(cells) - width, width)) for column in range(width)]
-
-
-def _padded(row: list[str], width: int) -> list[str]:
-    return row[:width] + [""] * (width - len(row))
