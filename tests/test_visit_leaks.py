@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from survcli.cohort import VisitCohort
 from survcli.data.visits.leaks import visit_leaks
 from survcli.outcomes import Outcome, Targets
-from tests.support import prepared, refused, shared
+from tests.support import prepared, refused, saved, shared
 from tests.visits import FOLLOW_UP, visits
 
 SCHEDULES = {
@@ -74,6 +74,8 @@ OF_THE_OUTCOME = {
     "lost": lambda rows: rows["last"] * (rows["status"] == 0),
     "withdrew": lambda rows: rows["last"] * (rows["status"] == 0) * chance(rows, 0.7),
     "competed": lambda rows: rows["last"] * (rows["status"] == 2),
+    "measured at death": lambda rows: rows["died"] * rows["marker"].sub(1).round(2),
+    "dies at the next": lambda rows: rows.groupby("id")["died"].shift(-1, fill_value=0),
     "blank at death": lambda rows: rows["marker"].mask(rows["died"] == 1),
     "stop": lambda rows: rows["stop"] / 365.25,
     "age at the stop": lambda rows: rows["age"] + rows["stop"] / 365.25,
@@ -133,6 +135,13 @@ def test_in_a_file_an_exact_copy_is_left_out_and_a_near_one_is_asked_about():
     assert cohort.remarks.left_out["z"] == "has some values only for the last visit before an event"
     nearly = frame.assign(z=OF_THE_OUTCOME["died, with slips"](rows))
     assert "data.trust=[z]" in refused("train", *visits(nearly))
+
+
+def test_start_stop_rows_may_not_hold_the_follow_up_that_remains():
+    rows = histories()
+    frame = rows[["id", "day", "marker"]].assign(time=rows["stop"], event=rows["died"], z=rows["time"] - rows["day"])
+    cohort = prepared(*saved(frame), "data.id=id", "data.entry=day")
+    assert cohort.remarks.left_out["z"] == "follows the follow-up that remains"
 
 
 def test_real_tests_that_are_often_blank_before_a_death_raise_no_alarm():

@@ -108,6 +108,8 @@ class _Visits:
             ("the time to the next visit", length),
             ("the time to the next visit", np.where(self.is_last, np.nan, length)),
             ("the time of the last visit", self.final(self.start)),
+            ("the follow-up that remains", self.final(self.rows.time) - self.start),
+            ("the follow-up that remains", self.final(self.rows.time) - self.rows.time),
         ]
 
     @cached_property
@@ -120,6 +122,15 @@ class _Visits:
             *((each, "the last visit before an event") for each in before_events if each.any()),
             (is_last & ~rows.any_event, BEFORE_CENSORING),
         ]
+
+    @cached_property
+    def forewarnings(self) -> list[tuple[Flags, str]]:
+        """Flag the rows that precede an event's, as a copy of the event does once it is shifted from the next row."""
+        ends = self.is_last & self.rows.event
+        before = np.append(ends[1:], False) & ~self.is_last
+        if len(np.unique(self.number[before])) < FEW:  # it may only be the name of a visit
+            return []
+        return [(before, "the last visit but one before an event"), (before | ends, "the last two before an event")]
 
     def of_patient(self, values: np.ndarray) -> "pd.api.typing.SeriesGroupBy":
         return pd.Series(values).groupby(self.patients)
@@ -163,13 +174,14 @@ def _marks_the_end(values: Floats, is_category: bool, visits: _Visits) -> Leak |
         expected = min(chances[group].sum() for chances in visits.going_on)
         if expected < FEW:
             continue
+        for marked, which in (*visits.endings, *visits.forewarnings):
+            if (group == marked).all():
+                return Leak(Verdict.EVIDENT, f"{how} only for {which}")
         is_pure = (group & ~is_last).sum() <= SLIPS * group.sum()
         for ending, which in visits.endings:
-            if (group == ending).all():
-                return Leak(Verdict.EVIDENT, f"{how} only for {which}")
             if expected < max(CLEAR, SOME * group.sum()) or (which == BEFORE_CENSORING and may_be_a_year):
                 continue
-            is_within = how == BY_VALUE and ending is not is_last and ending[group].all()
+            is_within = how == BY_VALUE and not (ending is is_last and may_be_a_year) and ending[group].all()
             if is_pure and group[ending].mean() >= (SOME if is_within else MOST):
                 found = found or Leak(Verdict.DOUBTFUL, f"{how} almost only for {which}")
             elif agrees_with_event(group, ending) and ending[group].mean() > 0.5:
@@ -186,8 +198,8 @@ def _groups(values: Floats, is_category: bool, visits: _Visits) -> Iterator[tupl
     if not (len(earlier) and len(last)):
         return
     levels = np.unique(values[~blank])
+    yield BY_VALUE, ~blank & (values != _commonest(earlier))
     if len(levels) <= MAX_LEVELS or is_category:
-        yield BY_VALUE, ~blank & (values != _commonest(earlier))
         yield BY_VALUE, ~blank & ~np.isin(values, earlier)
     for level in levels if len(levels) <= MAX_LEVELS else [_commonest(last)]:
         yield BY_VALUE, values == level
