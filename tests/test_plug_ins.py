@@ -309,6 +309,13 @@ def test_a_loss_that_learns_from_held_out_rows_is_refused_where_there_are_any(fa
             trained(*keys, f"loss.fault={fault}", *model)
 
 
+def test_a_grid_refuses_such_a_loss_before_it_trains(monkeypatch):
+    forbid_training(monkeypatch)
+    keys = "loss=cox", f"loss._target_={__name__}.Pairs", "loss.fault=partners"
+    assert "learns from held-out patients" in refused("select-architecture", *table(), *keys, *QUICK, "--out", "run")
+    assert not Path("run").exists()
+
+
 @pytest.mark.parametrize("name", options("loss"))
 def test_no_built_in_loss_learns_from_held_out_rows(name):
     loss = configured(f"loss={name}").loss.learn(follow_up())

@@ -154,13 +154,18 @@ class Loss(Settings):
     def bind(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
         """Return the `objective`, by default of all rows."""
         self.check(outcome)
-        if self.ignores_rows_ and rows is not None and not rows.all():
+        if rows is not None and not rows.all():
+            self.check_holding_out()
+        return self.objective(outcome, np.ones((1, len(outcome)), bool) if rows is None else rows)
+
+    def check_holding_out(self) -> None:
+        """Refuse a loss that cannot be trained on folds."""
+        if self.ignores_rows_:
             raise InputError(
                 f"{type(self).__module__}.{type(self).__name__} learns from held-out patients: its gradient depends on "
                 "those for whom `rows` is 0.\nLeave them out of every term. Multiply a pair's term by the `rows` of "
                 "both its patients, and count only a member's own rows in any risk set, sum or mean."
             )
-        return self.objective(outcome, np.ones((1, len(outcome)), bool) if rows is None else rows)
 
     def risk(self, outputs: Floats) -> Floats:
         """Return a score that is higher for a worse prognosis."""

@@ -71,6 +71,8 @@ class Grid(Selection):
                 "The grid and its bias table need a table and model=mlp. Leave out select=grid, or use survcli train."
             )
         super().check(study)
+        # The regression that judges the networks has its penalty chosen on folds, after they have all been trained.
+        study.recipe.loss_for(study.partition.train.outcome).of_interest.check_holding_out()
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Choice:
         if val is None:
