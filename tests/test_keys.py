@@ -222,3 +222,10 @@ def test_mlflow_gets_what_a_search_trained_with_and_nothing_before_that_is_known
     early = entry_of(run, run.config()).params
     assert "optimizer.lr" not in early
     assert early.items() <= params.items()
+
+
+def test_mlflow_gets_the_width_that_a_kernel_chose(monkeypatch):
+    without_pictures(monkeypatch)
+    survcli("select-architecture", "data=iris", "model=pnn", *QUICK, "--out", "run")
+    run = Run.open(Path("run"))
+    assert entry_of(run, run.config()).params["model.sigma"] == read_json("run/metrics.json")["selection"]["sigma"]

@@ -29,8 +29,10 @@ class SelectArchitecture(Train):
         return has_own_way and name is not None and not hasattr(select, name)
 
     def chosen(self, config: Config, results: Results) -> dict[str, Any]:
-        configured = searchable(config.model, config.recipe)
-        found = {key: value for key, value in results.metrics.get("selection", {}).items() if key in configured}
+        configured, choice = searchable(config.model, config.recipe), results.metrics.get("selection", {})
+        found = {key: value for key, value in choice.items() if key in configured}
         if results.predictor and type(estimator := results.predictor.model.estimator) is type(config.model):
             found |= {f"model.{key}": value for key, value in estimator.model_dump().items()}
+        # These models keep the settings that they were given, whatever they then chose.
+        found |= {f"model.{name}": choice[name] for name in ("sigma", "clusters") if name in choice}
         return {key: value for key, value in found.items() if value != configured[key]}

@@ -85,16 +85,6 @@ def candidate_choice(settings: dict[str, Any]) -> str:
     return f"Held-out patients outside the test set chose {chosen}."
 
 
-def cluster_count_methods(counts: list[int]) -> str:
-    return (
-        f"Of K = {listing(counts, 30)}, the smallest within one standard error of the lowest validation cost was kept."
-    )
-
-
-def cluster_count_choice(clusters: int) -> str:
-    return f"The validation set chose K = {clusters}."
-
-
 def sigma_choice(sigma: float) -> str:
     return f"Leaving out one patient at a time chose σ = {sigma:.3g}."
 

@@ -21,7 +21,7 @@ from survcli.training.journal import LOSSES, Journal
 STATUSES = {"queued": "SCHEDULED", "running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "killed": "KILLED"}
 # A sweep has the first of these that any of its runs has.
 LEADING = (Status.RUNNING, Status.KILLED, Status.QUEUED, Status.FAILED, Status.FINISHED)
-SEARCHABLE = re.compile(r"(model|optimizer)\.(?!name$|_target_$).*")
+SEARCHABLE = re.compile(r"model\.(?!name$|_target_$).*|optimizer\..*")
 CURVE_POINTS = 300
 MAX_NAME_LENGTH = 200
 
@@ -67,6 +67,8 @@ def _params(run: Run, config: dict[str, Any]) -> dict[str, Any]:
     if run.record["command"] in ("train", "evaluate", "prepare"):
         return params
     if run.status is Status.FINISHED and "chosen" in run.record:
+        if "optimizer.rule" in run.record["chosen"]:  # the option's name is that of another rule
+            params.pop("optimizer.name", None)
         return params | dict(_flat(run.record["chosen"]))
     return {key: value for key, value in params.items() if not SEARCHABLE.fullmatch(key)}
 
