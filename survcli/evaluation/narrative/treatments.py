@@ -9,12 +9,13 @@ from survcli.findings import Claim, Finding, caveat
 
 NOT_CAUSAL = (
     "Unless the treatment was randomised, this cannot show what a treatment causes: weighting adjusts only for "
-    "the covariates in the table."
+    "the covariates in the table, and not for a column that was left out."
 )
 NO_INTERACTIONS = (
     "A regression without interactions always recommends one arm; nor can data.strata change a recommendation. "
     "A network, such as model=ensemble, can find patients who differ."
 )
+NEEDS_TEST_PATIENTS = "Only test patients can show a gain from the recommendations, and none were kept."
 TOO_FEW_TO_COMPARE = "There are too few test patients in an arm to show a gain from the recommendations."
 STILL_CONFOUNDED = (
     "There is no verdict on the recommendations: even after weighting, the arms' patients clearly differ in prognosis."

@@ -124,7 +124,9 @@ def _verdict(table: pd.DataFrame, role: str, tau: float, is_confounded: bool) ->
     rivals, rarest = arms[~is_everyones], table.loc[table["without_overlap"].idxmax()]
     if rarest["without_overlap"] > NO_OVERLAP:
         return [*findings, caveat(narrative.no_overlap(rarest))]
-    if role != "test" or rivals.empty or table["n"].min() < FEWEST_IN_ARM:
+    if role != "test":
+        return [*findings, caveat(narrative.NEEDS_TEST_PATIENTS)]
+    if rivals.empty or table["n"].min() < FEWEST_IN_ARM:
         return [*findings, caveat(narrative.TOO_FEW_TO_COMPARE)]
     if is_confounded:
         return [*findings, caveat(narrative.STILL_CONFOUNDED, Claim.ARMS_UNBALANCED)]
