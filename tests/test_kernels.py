@@ -217,7 +217,7 @@ def test_runs_of_classes_or_numbers_are_compared_on_the_same_patients():
     assert found.loc[("R²", "numbers/0"), ["score", "difference"]].tolist() == approx([narrow, narrow - wide])
 
     survcli("train", "-m", "data=iris", "model.sigma=0.3,100", *QUICK, "--out", "classes")
-    assert "it beats classes/1" in survcli("evaluate", "classes")
+    assert "It beats classes/1" in " ".join(survcli("evaluate", "classes").split())
     bounds = pd.read_csv(next(Path("outputs").glob("*/tables/runs.csv"))).query("metric == 'accuracy'")
     assert bounds["score_upper"].max() <= 1
     assert "different kinds" in refused("evaluate", "classes/0", "numbers/0")
@@ -234,7 +234,8 @@ def test_an_accuracy_that_the_commonest_class_would_have_is_no_success():
     assert results.metrics["test"]["accuracy"] == results.metrics["single_decision"]["accuracy"] > 0.9
     assert not results.claims
     assert "is not clearly better than chance" in results.conclusion.split(":")[0]
-    assert 'always deciding "well"' in results.conclusion
+    assert 'It decides "well" for every row, so its accuracy' in results.conclusion
+    assert "+0.000 to +0.000" not in results.conclusion
     assert "It finds none of the" in results.conclusion
 
 

@@ -210,7 +210,9 @@ class ClassPredictor(TargetPredictor[ClassModel]):
         found = cross_validated(estimates(compute, rows["id"], settings), compute, rows.get("fold"))
         difference, means = _bounded(found["difference"]), (of_model.mean(), of_best.mean())
         standing = Standing.of_loss(*difference, means[1]) if has_losses else Standing.of(*difference)
-        if predicts is None or (standing is Standing.BETTER and not predicts):
+        if (decided == best).all():
+            verdict = narrative.one_decision(classes[best], metric, means[0])
+        elif predicts is None or (standing is Standing.BETTER and not predicts):
             verdict = narrative.always_deciding(classes[best], metric, means)
         else:
             verdict = narrative.decisions(classes[best], metric, means, difference, standing)

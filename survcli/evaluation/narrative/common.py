@@ -124,6 +124,9 @@ def against_baselines(
     findings = []
     for row in table[1:].dropna(subset="difference_lower").itertuples():
         difference = row.difference, row.difference_lower, row.difference_upper
+        if not any(difference):
+            findings.append(caveat(f"It has the same {metric} as the {row.model}."))
+            continue
         standing = Standing.of_loss(*difference, getattr(row, loss)) if loss else Standing.of(*difference)
         verb, claim = standing.verb, standing.claim
         if standing is Standing.BETTER and not predicts:

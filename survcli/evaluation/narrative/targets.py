@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.evaluation.narrative.common import OPTIMISTIC, interval, scored_patients
-from survcli.evaluation.standing import Standing
+from survcli.evaluation.standing import VERDICTS, Standing
 from survcli.findings import Claim, Finding, headline
 
 Bounded = tuple[float, float, float]  # a value with the ends of its interval
@@ -26,12 +26,7 @@ def tells_classes_apart(subject: str, rows: pd.DataFrame, auc: Bounded, standing
     start = f"On {scored_patients('test', rows)}, {subject}"
     if np.isnan(auc[0]):
         return headline(f"{start} cannot be compared with chance, because it has no two classes to tell apart.")
-    verdict, claim = {
-        Standing.BETTER: ("is better than chance", Claim.PREDICTS),
-        Standing.ALIKE: ("differs from chance too little to matter", None),
-        Standing.UNCLEAR: ("is not clearly better than chance", None),
-        Standing.WORSE: ("is worse than chance", Claim.WORSE_THAN_CHANCE),
-    }[standing]
+    verdict, claim = VERDICTS[standing]
     if standing is Standing.UNCLEAR and auc[1] > 0.5:
         shared = " and that the folds share their training patients" if "fold" in rows else ""
         verdict += f", given the size of its smallest class{shared}"
@@ -68,6 +63,13 @@ def decisions(
 def always_deciding(always: str, metric: str, scores: tuple[float, float]) -> Finding:
     return headline(
         f'The {metric} of its decisions is {scores[0]:.3f}; always deciding "{always}" has {scores[1]:.3f}.'
+    )
+
+
+def one_decision(always: str, metric: str, score: float) -> Finding:
+    return headline(
+        f'It decides "{always}" for every row, so its {metric} of {score:.3f} is no better than that of a model '
+        "without covariates."
     )
 
 
