@@ -141,7 +141,7 @@ def test_start_stop_rows_may_not_hold_the_follow_up_that_remains():
     rows = histories()
     frame = rows[["id", "day", "marker"]].assign(time=rows["stop"], event=rows["died"], z=rows["time"] - rows["day"])
     cohort = prepared(*saved(frame), "data.id=id", "data.entry=day")
-    assert cohort.remarks.left_out["z"] == "follows the follow-up that remains"
+    assert cohort.remarks.left_out["z"] == "follows the time that is left until the event"
 
 
 def test_real_tests_that_are_often_blank_before_a_death_raise_no_alarm():

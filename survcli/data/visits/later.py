@@ -99,6 +99,8 @@ class _Visits:
         """Return what is not."""
         closed = self.count + self.final(self.rows.any_event)  # a file may give the event a row of its own
         length = (self.rows.time - self.start).round(9)
+        # The censored are left out of this, since a calendar date tells how long it is until a study closes.
+        event_time = np.where(self.final(self.rows.any_event), self.final(self.rows.time), np.nan)
         return [
             ("the number of the patient's visits", self.count),
             ("the number of the patient's visits", closed),
@@ -108,8 +110,8 @@ class _Visits:
             ("the time to the next visit", length),
             ("the time to the next visit", np.where(self.is_last, np.nan, length)),
             ("the time of the last visit", self.final(self.start)),
-            ("the follow-up that remains", self.final(self.rows.time) - self.start),
-            ("the follow-up that remains", self.final(self.rows.time) - self.rows.time),
+            ("the time that is left until the event", event_time - self.start),
+            ("the time that is left until the event", event_time - self.rows.time),
         ]
 
     @cached_property
