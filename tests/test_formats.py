@@ -52,7 +52,7 @@ def test_a_run_of_version_1_still_predicts_and_evaluates(run):
     assert_scored_alike(run, "again")
 
 
-@pytest.mark.parametrize("run", sorted(FORMATS.glob("[23]/*")), ids=lambda run: run.name)
+@pytest.mark.parametrize("run", sorted(FORMATS.glob("[2-9]/*")), ids=lambda run: run.name)
 def test_a_run_of_a_later_version_still_predicts_and_evaluates(run):
     """Each holds some new patients, as `new` or `new.csv`, and what it predicted for them."""
     survcli("predict", run, next(run.glob("new*")), "--out", "found.csv")
