@@ -1,5 +1,7 @@
 """This describes the patients and their outcomes in the groups of one column, which `evaluation.by` names."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -12,6 +14,7 @@ from survcli.evaluation.cohort_table import describe, first_rows
 from survcli.evaluation.narrative import by_column as narrative
 from survcli.evaluation.narrative import estimand as about_estimand
 from survcli.evaluation.section import Section
+from survcli.evaluation.survival.censoring import CensoringModel
 from survcli.evaluation.survival.groups import survival_by_group, unstable_groups
 from survcli.findings import note
 from survcli.stats.covariate_tests import p_between_groups
@@ -112,11 +115,13 @@ def _curves(cohort: Cohort, name: str, groups: pd.Categorical, times: Floats) ->
     if len(groups.categories) < 2:
         return Section([note(narrative.too_few_groups(name, FEWEST_SHOWN))])
     outcome = cohort.stratified_by(None)
-    horizon = max(followed(outcome, times, FEW_AT_RISK), default=None)
-    table, curves, test = survival_by_group(outcome, groups, cohort.patient_codes, horizon)
+    times = followed(outcome, times, FEW_AT_RISK)
+    outcome = replace(outcome, censoring_risk=CensoringModel.fit(cohort, times).risk(cohort.covariates))
+    table, curves, test = survival_by_group(outcome, groups, cohort.patient_codes, max(times, default=None))
+    methods = narrative.curves(name, test.get("test", "log-rank"), "weighted" in curves, "censoring_weighted" in curves)
     return Section(
         findings=[note(about_estimand.unstable_curves(unstable_groups(outcome, groups), f'groups of "{name}"'))],
-        scoring_methods=[narrative.curves(name, test.get("test", "log-rank"), outcome.weight is not None)],
+        scoring_methods=[methods],
         metrics={"by": {"column": name, "test": "log-rank", **test}},
         tables={"survival_by": table.assign(by=[name, *[None] * (len(table) - 1)])[["by", *table]]},
         figures={"survival_by": curves.assign(by=name)},

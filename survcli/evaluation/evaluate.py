@@ -99,7 +99,7 @@ def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, setti
     return results.followed_by(
         scores.made_by(SCORES),
         balance,
-        Section(methods=[narrative.missing_values(cohort, predictor.model)]),
+        Section(methods=[narrative.missing_values(cohort, predictor.model, is_new=True)]),
         Section(tables={"cohort": describe(cohort, {"test": np.arange(len(cohort))})}),
         by_column(cohort, settings.by, times_of(predictions)).made_by("by"),
         predictor.analyse([(predictor, cohort)], is_test=True, settings=settings),

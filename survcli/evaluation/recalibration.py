@@ -10,6 +10,7 @@ from survcli.cohort import Cohort, Sample, large_strata
 from survcli.errors import InputError, listing
 from survcli.evaluation.evaluate import predict_external, rows_of
 from survcli.evaluation.narrative import recalibration as narrative
+from survcli.evaluation.narrative.common import missing_values
 from survcli.evaluation.overlap import fingerprints
 from survcli.evaluation.predictor import Predictor, unseen_values
 from survcli.evaluation.results import Results
@@ -57,10 +58,11 @@ def recalibrate(
     names = {name: label for name, label in metric_names(rows).items() if name in CHANGED}
     table = performance_table({"before": unchanged, "after": scored.metrics["train"]}, ["before", "after"], names)
     patients = pd.concat([training, fingerprints(model, cohort)], ignore_index=True)
+    blanks = missing_values(cohort, model, is_new=True)
     return Results(predictions=rows, predictor=updated, training_patients=patients).followed_by(
         Section(
             [headline(narrative.result(model.estimator.label, cohort.size, slopes)), alert(narrative.APPARENT)],
-            methods=[narrative.methods(kind == "slope", isinstance(model.loss, CompetingRisks))],
+            methods=[narrative.methods(kind == "slope", isinstance(model.loss, CompetingRisks)), blanks],
             metrics={"recalibration": {"kind": kind, "slopes": model.slopes, "before": unchanged}},
             tables={"recalibration": table},
         ),

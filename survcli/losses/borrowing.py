@@ -3,11 +3,14 @@
 Where it borrows, its hazard is a multiple of one that all strata share, as if the stratum were a covariate.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from survcli.arrays import Floats
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
+from survcli.stats.risk_sets import RiskSets
 
 FEWEST_EVENTS = 5  # for a stratum to have steps of its own
 FEW_AT_RISK = 5
@@ -51,15 +54,33 @@ def spans_to_borrow(stratum: Outcome, times: Floats, everyone_at_risk: np.ndarra
 
 
 def shrunk_ratios(observed: Floats, expected: Floats) -> Floats:
-    """Return each stratum's ratio of observed to expected events, drawn towards 1 by an empirical gamma prior.
+    """Return each stratum's ratio of observed to expected events, drawn towards 1 by an empirical gamma prior."""
+    prior = _prior_events(observed, expected)
+    return (observed + prior) / (expected + prior)
 
-    The prior's variance is DerSimonian and Laird's, so strata that differ widely are drawn together less.
+
+def precision_of_strata(outcome: Outcome) -> float | None:
+    """Return the prior precision of the strata's log hazard ratios, or None if each stratum has enough events.
+
+    This is how strata borrow where they are a covariate.
     """
+    if outcome.strata is None:
+        return None
+    stratum = np.unique(outcome.stratum_codes, return_inverse=True)[1]
+    if not outcome.event.any() or np.bincount(stratum, outcome.event).min() >= FEWEST_EVENTS:
+        return None
+    sets, weights = RiskSets(replace(outcome, strata=None), outcome.event), outcome.weights
+    expected = sets.while_at_risk(sets.ending(weights, outcome.event) / sets.at_risk(weights))
+    weights = weights / np.average(weights[outcome.event], weights=weights[outcome.event])
+    return _prior_events(np.bincount(stratum, weights * outcome.event), np.bincount(stratum, weights * expected))
+
+
+def _prior_events(observed: Floats, expected: Floats) -> float:
+    """Return one over DerSimonian and Laird's variance of the ratios, so that unlike strata are drawn together less."""
     is_known = expected > 0
     seen, due = observed[is_known], expected[is_known]
     variance = 0.0
     if len(due) > 1:
         excess = ((seen - due) ** 2 / due).sum() - (len(due) - 1)
         variance = excess / max(due.sum() - due @ due / due.sum(), 1e-9)
-    prior = 1 / np.clip(variance, 1 / PRIOR_EVENTS[1], 1 / PRIOR_EVENTS[0])
-    return (observed + prior) / (expected + prior)
+    return float(1 / np.clip(variance, 1 / PRIOR_EVENTS[1], 1 / PRIOR_EVENTS[0]))

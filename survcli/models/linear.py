@@ -19,6 +19,7 @@ from survcli.data.sampling import by_folds
 from survcli.data.table.labels import as_labels
 from survcli.errors import InputError, listing, suggestion
 from survcli.losses.base import Loss
+from survcli.losses.borrowing import FEWEST_EVENTS, precision_of_strata
 from survcli.losses.cause_specific import Subdistribution
 from survcli.losses.competing import CompetingRisks
 from survcli.losses.cox import Cox
@@ -47,6 +48,7 @@ PRIOR_IN_FOLDS = (
     "A rare level needed no penalty in this fit; any fold in which it had no events or an extreme ratio gave each "
     "level's log hazard ratio a standard normal prior."
 )
+UNPENALISED_TABLES = " The tables of hazard ratios are unpenalised."
 NOT_CONVERGED = (
     "The regression did not converge, so its coefficients and predictions are unreliable. Use fewer terms, or a "
     "larger model.penalty."
@@ -136,7 +138,9 @@ class Linear(Estimator):
         expanded = design.sample(sample)
         loss = learn_loss(recipe.loss.for_regression(), sample.outcome)
         penalty = self.penalty or _needed_penalty(learning, expanded, loss, recipe.seed, remarks)
-        solver = Solver(loss, design, penalty, _rare_causes(expanded, loss, penalty))
+        solver = Solver(
+            loss, design, penalty, _rare_causes(expanded, loss, penalty), precisions=_precisions(design, learning)
+        )
         for sentence in _about_rare_causes(solver):
             remarks.note(sentence)
         plain = solver(sample, learning.patient_codes)
@@ -169,15 +173,20 @@ class Linear(Estimator):
             remarks=remarks,
             tables=tables,
         )
-        about_prior = _about_prior(model.shrunk_covariates, has_intervals)
+        borrowing = None if solver.precisions is None else learning.strata
+        about_prior = _about_prior([name for name in model.shrunk_covariates if name != borrowing], has_intervals)
+        about_strata = _about_strata(borrowing, solver.precisions, has_intervals)
         if about_prior:
             remarks.note(about_prior)
+        if about_strata:
+            remarks.alert(about_strata)
         sentences = (
             _description(reported, converged, is_chosen=not self.penalty),
             _about_formula(self.formula, terms),
             POOLED if val is not None else "",
             *_about_rare_causes(solver),
             about_prior or (PRIOR_IN_FOLDS if has_few_events(expanded.x, learning.event) else ""),
+            about_strata,
             reported.method,
         )
         model.description = " ".join(filter(None, sentences))
@@ -283,6 +292,24 @@ def _about_rare_causes(solver: Solver) -> list[str]:
     return [f'The competing cause "{label}" has too few events, so its hazard has no covariates.' for label in rare]
 
 
+def _precisions(design: Design, learning: Cohort) -> Floats | None:
+    """Return each term's prior precision, if the strata are a covariate and one of them has too few events."""
+    is_stratum = np.array([column.variables == (learning.strata,) for column in design.columns])
+    if not is_stratum.any() or not (precision := precision_of_strata(learning.outcome)):
+        return None
+    return precision * np.isin(design.families, design.families[is_stratum])
+
+
+def _about_strata(column: str | None, precisions: Floats | None, has_intervals: bool) -> str:
+    if precisions is None:
+        return ""
+    return (
+        f'A stratum of "{column}" has fewer than {FEWEST_EVENTS} events, so for prediction the strata borrow from each '
+        "other: each one's log hazard ratio against the average patient had a normal prior with an sd of "
+        f"{precisions.max() ** -0.5:.2f}, which follows how much they differ."
+    ) + UNPENALISED_TABLES * has_intervals
+
+
 def _about_prior(covariates: list[str], has_intervals: bool) -> str:
     if not covariates:
         return ""
@@ -290,7 +317,7 @@ def _about_prior(covariates: list[str], has_intervals: bool) -> str:
         f"For prediction, the terms of {listing(covariates, 20)} were penalised, because an estimate was infinite or a "
         f"level with fewer than {FEW_EVENTS} events had a hazard ratio beyond {WILDEST_RATIO}: each level's log hazard "
         "ratio against the average patient had a standard normal prior."
-    ) + " The tables of hazard ratios are unpenalised." * has_intervals
+    ) + UNPENALISED_TABLES * has_intervals
 
 
 def _tables(design: Design, solution: Solution, solver: Solver, sample: Sample) -> dict[str, pd.DataFrame]:

@@ -5,9 +5,11 @@ curve within groups of it. The regression's own curves would be wrong for tied t
 the date of entry fixes, and their weights would have no bound.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csc_array
 from scipy.special import ndtri
 
@@ -27,6 +29,7 @@ FAR_SOONER = 5  # times the censoring of the group that lasts longest, for a gro
 MOST_STEPS = 1000  # of each group's curve
 FEWEST_LEFT = 5  # in a group that has a curve of its own
 LEAST_CHANCE = 0.04  # of being uncensored, in such a group
+PIECES = 16  # of the follow-up, in each of which a row has one censoring weight
 
 
 def ends_follow_up(outcome: Outcome, times: Floats) -> Flags:
@@ -180,6 +183,34 @@ class CensoringCurves:
                 can_be_joined[group] = False
                 nearest = min(np.flatnonzero(can_be_joined), key=lambda other: abs(other - group))
                 self.pools[thin_at[group]] = pools = np.where(pools == group, nearest, pools)
+
+
+def weighted_pieces(outcome: Outcome, groups: Indices) -> tuple[Outcome, Indices]:
+    """Cut the follow-up into start/stop rows that are weighted by 1 / G, and return them with the row of each.
+
+    Their curves and robust tests allow for censoring that follows the `censoring_risk` (Robins and Finkelstein 2000).
+    In each piece, the censoring weights of each of the `groups` average 1, since a common factor would only add noise.
+    """
+    ends = np.unique(outcome.time)
+    if len(ends) > PIECES:
+        ends = np.unique(np.quantile(outcome.time, np.arange(1, PIECES + 1) / PIECES, method="lower"))
+    starts, last = np.append(-1, ends[:-1]), np.searchsorted(ends, outcome.time)
+    middles = np.array([np.median(outcome.time[last == piece]) for piece in range(len(ends))])
+    censoring = CensoringCurves(outcome, middles[-1:])
+    chance = censoring.fit(outcome.weights[:, None])[np.searchsorted(censoring.times, middles), :, 0]
+    chance = np.minimum.accumulate(np.where(chance > 0, chance, 1))  # a group that has ended keeps its last weight
+    rows, piece = np.nonzero(np.arange(len(ends)) <= last[:, None])
+    whole, goes_on = outcome[rows], piece < last[rows]
+    weight, cell = whole.weights / chance[piece, censoring.groups[rows]], groups[rows].astype(int) * len(ends) + piece
+    return replace(
+        whole,
+        entry=starts[piece],
+        time=np.where(goes_on, ends[piece], whole.time),
+        event=whole.event & ~goes_on,
+        competing=None if whole.competing is None else pd.Series(whole.competing).mask(goes_on).array,
+        weight=weight * np.bincount(cell, whole.weights)[cell] / np.bincount(cell, weight)[cell],
+        censoring_risk=None,
+    ), rows
 
 
 def _ends_abruptly(outcome: Outcome) -> bool:

@@ -22,6 +22,7 @@ class Solver:
     penalty: float | None = None  # a ridge penalty
     left_out: Flags | None = None  # [causes], those whose hazard has no covariates
     tolerance: float = CONVERGED  # the fall in cost at which the competing causes' steps end
+    precisions: Floats | None = None  # [terms], of a prior that the terms have unless it is 0, whatever their estimates
 
     def __call__(self, sample: Sample, patients: Indices | None = None, start: Solution | None = None) -> Solution:
         """Fit the rows, of which `patients` numbers each one's patient. A `start` that is near saves steps."""
@@ -53,6 +54,8 @@ class Solver:
         while True:
             pairs = zip(outcomes, np.split(solution.coef, len(outcomes)), strict=True)
             wild = np.concatenate([sparse.wild_terms(self.design, expanded.x, own.event, coef) for own, coef in pairs])
+            if self.precisions is not None:
+                wild |= np.tile(self.precisions > 0, len(outcomes))
             unsteady = self._families_of(wild | solution.diverging) & ~solution.shrunk
             if not unsteady.any():
                 return solution
@@ -63,6 +66,8 @@ class Solver:
 
         by_cause = np.split(shrunk, len(self.loss.directions))
         prior = block_diag(*(sparse.prior(self.design, expanded.x, own) for own in by_cause)) if shrunk.any() else None
+        if prior is not None and self.precisions is not None:
+            prior = prior * np.tile(np.sqrt(self.precisions.clip(1)), len(by_cause))
         return replace(self.fit(expanded, patients, start, prior), shrunk=shrunk)
 
     def _families_of(self, terms: Flags) -> Flags:

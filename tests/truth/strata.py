@@ -8,6 +8,7 @@ import pandas as pd
 
 from survcli.cohort import Cohort
 from survcli.evaluation.by_column import by_column
+from survcli.evaluation.survival.censoring import CensoringModel
 from survcli.evaluation.survival.risk_groups import RiskCuts, describe_risk_groups
 from survcli.losses.cox import Cox
 from survcli.losses.learning import learn_loss
@@ -109,13 +110,14 @@ def curves_of_groups(design, seed):
     rows, (cuts, of_thirds, of_halves) = design.cohort(600, seed), population(design)
     probabilities = design.probabilities(rows)
     groups = np.searchsorted(cuts, probabilities[:, -1]) + 1
-    curves = describe_risk_groups(design.predictions(rows, probabilities).assign(risk_group=groups), TIMES)[0].figures
+    predictions = design.predictions(rows, probabilities).assign(risk_group=groups)
+    outcome = replace(outcome_of(rows), strata=None)
+    cohort = Cohort(rows.index.astype(str), rows[["x1"]].join(1.0 * (rows[["x2", "x3"]] > 0)), outcome)
+    censoring = CensoringModel.fit(cohort, TIMES).columns(cohort.covariates)
+    curves = describe_risk_groups(predictions.assign(**censoring), TIMES)[0].figures
     for number, name in enumerate(["low", "middle", "high"]):
         yield band_covers("curve of a risk group", curves["risk_groups"], name, of_thirds[number])
-    halves = pd.DataFrame({name: 1.0 * (rows[name] > 0) for name in ("x2", "x3")})
-    cohort = Cohort(rows.index.astype(str), halves, replace(outcome_of(rows), strata=None))
     curves = by_column(cohort, "x2", TIMES).figures["survival_by"]
-    # These are plain Kaplan-Meier curves, as R draws them, and so need censoring to be independent within a group.
-    for half in () if Trait.DEPENDENT_CENSORING in design else (0, 1):
+    for half in (0, 1):
         yield band_covers("curve of evaluation.by", curves, str(half), of_halves.iloc[half])
     yield falsely("groups of evaluation.by differ", by_column(cohort, "x3", TIMES).metrics["by"]["p"] < 0.05)

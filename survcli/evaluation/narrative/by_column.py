@@ -43,7 +43,9 @@ def tests(name: str) -> str:
     )
 
 
-def curves(name: str, test: str, is_weighted: bool) -> str:
+def curves(name: str, test: str, is_weighted: bool, allows_for_censoring: bool) -> str:
     test = test if test.endswith(" test") else f"the {test} test"
     how = "with the weights of data.weight, and no other adjustment" if is_weighted else "without adjustment or strata"
+    if allows_for_censoring:
+        how = f"with {'the weights of data.weight and ' * is_weighted}censoring weights, which followed the covariates"
     return f'The outcomes in the groups of "{name}" were compared by {test}, {how}.'

@@ -78,8 +78,8 @@ def preprocessing(cohort: Cohort, model: "Model") -> str:
     return " ".join(filter(None, [encoding, missing_values(cohort, model), _strata(cohort, model)]))
 
 
-def missing_values(cohort: Cohort, model: "Model") -> str:
-    """Say how many blanks the model met in this cohort, and what it did with them."""
+def missing_values(cohort: Cohort, model: "Model", is_new: bool = False) -> str:
+    """Say how many blanks the model met in this cohort, its own or a new one, and what it did with them."""
     variables = {variable.name: variable for variable in model.inputs.encoder.variables}
     blanks = cohort.covariates.isna().sum()
     blanks = blanks[(blanks > 0) & blanks.index.isin(variables)]
@@ -93,7 +93,8 @@ def missing_values(cohort: Cohort, model: "Model") -> str:
             handling = "were a level of their own" if variable.levels else f"{handling}, with an indicator"
         by_handling.setdefault(handling, []).append(f"{name} ({count:,})")
     clauses = [f"in {listing(names)} {handling}" for handling, names in by_handling.items()]
-    return f"For prediction, missing values {'; those '.join(clauses)}." if clauses else ""
+    where = "In the new cohort" if is_new else "For prediction"
+    return f"{where}, missing values {'; those '.join(clauses)}." if clauses else ""
 
 
 def _strata(cohort: Cohort, model: "Model") -> str:

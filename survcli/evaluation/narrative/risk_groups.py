@@ -4,6 +4,7 @@ from survcli.evaluation.narrative.common import duration
 
 OWN_PATIENTS = "The risk groups are not tested, because the model was fitted to these patients' outcomes."
 WITHIN_STRATA = "The test between the risk groups compared patients of the same stratum."
+CENSORING_WEIGHTED = "The curves of the risk groups have censoring weights, and their test has none."
 WIDENED = "Because the folds share their training patients, the variance of the test between risk groups was doubled."
 
 

@@ -69,11 +69,14 @@ class CensoringModel:
         used = [(each, own) for each, own in zip(variables, by_variable, strict=True) if own.any()]
         return cls(Encoder(variables=[each for each, _ in used]), np.concatenate([own for _, own in used]))
 
+    def risk(self, covariates: pd.DataFrame) -> Floats | None:
+        """Return each row's log relative hazard of censoring, if censoring depends on anything."""
+        return (np.hstack(_terms(self.encoder, covariates)) @ self.coef).round(6) if len(self.coef) else None
+
     def columns(self, covariates: pd.DataFrame) -> dict[str, Floats]:
-        """Return the column for a table of predictions, if censoring depends on anything."""
-        if not len(self.coef):
-            return {}
-        return {COLUMN: (np.hstack(_terms(self.encoder, covariates)) @ self.coef).round(6)}
+        """Return the `risk`, if there is one, as a column for a table of predictions."""
+        risk = self.risk(covariates)
+        return {} if risk is None else {COLUMN: risk}
 
 
 def _matters(outcome: Outcome, censoring_risk: Floats, horizon: float) -> bool:

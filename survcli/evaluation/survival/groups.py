@@ -11,14 +11,18 @@ from survcli.data.table.dates import DAYS
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.settings import round_times
 from survcli.outcomes import Outcome
+from survcli.stats.bootstrap import Z_95
+from survcli.stats.censoring import weighted_pieces
 from survcli.stats.group_tests import gray_test, log_rank, robust_log_rank
 from survcli.stats.incidence import AalenJohansen
 from survcli.stats.kaplan_meier import KaplanMeier
 from survcli.stats.patients import events_recur, needs_robust_variance
+from survcli.stats.risk_sets import number_at_risk
 
 CURVE_POINTS = 400
 POINTS_TO_A_MARK = 5
 LONG_IN_DAYS = 1000
+ROUNDING = 1e-9
 LOG_RANK, GRAY = "log-rank", "Gray's test"
 
 
@@ -35,12 +39,20 @@ def survival_by_group(
     The table gives the last two at the `horizon`. `patients` numbers each row's patient; by default, each is another.
     Groups that a model made give the `inflation` of their test's variance, which is NaN if they cannot be tested.
     They are often small, so their robust test is the cautious one.
+
+    If the outcome's `censoring_risk` matters by the `horizon`, the curves have censoring weights, and so has the test
+    of groups that no model made.
     """
     patients = np.arange(len(outcome)) if patients is None else patients
     quantity = "survival" if outcome.competing is None else "incidence"
     if events_recur(outcome, patients):
         quantity = "mean_count"
-    test, (chi_square, _) = _test(outcome, groups.codes, patients, cautious=inflation is not None)
+    weighted = None if horizon is None else _allowing_for_censoring(outcome, groups.codes, patients, horizon)
+    pieces, whose = weighted or (outcome, np.arange(len(outcome)))
+    if inflation is None:
+        test, (chi_square, _) = _test(pieces, groups.codes[whose], patients[whose], cautious=False)
+    else:
+        test, (chi_square, _) = _test(outcome, groups.codes, patients, cautious=True)
     chi_square /= inflation or 1
     start, end = 0 if outcome.entry is None else outcome.entry.min(), outcome.time.max()
     ticks = round_times(start, end)
@@ -49,9 +61,10 @@ def survival_by_group(
     rows, curves = [], []
     for name in groups.remove_unused_categories().categories:
         members, own = outcome[groups == name], patients[groups == name]
-        summary, curve = _curve(members, own, quantity, grid, horizon)
+        is_own = (groups == name)[whose]
+        summary, curve = _curve(pieces[is_own], patients[whose][is_own], quantity, grid, horizon)
         rows.append({"group": name, **_counts(members, own), **summary})
-        curve = pd.DataFrame({"group": name, "time": grid, **curve})
+        curve = pd.DataFrame({"group": name, "time": grid, **curve}).assign(at_risk=number_at_risk(members, grid))
         if members.entry is not None:
             curve.loc[grid < members.entry.min(), [quantity, "lower", "upper"]] = np.nan
         curves.append(curve.assign(tick=np.isin(grid, ticks), censored=_censor_marks(members, own, grid)))
@@ -62,6 +75,8 @@ def survival_by_group(
         points["from_entry"] = True
     if outcome.weight is not None:
         points["weighted"] = True
+    if weighted:
+        points["censoring_weighted"] = True
     p = float(chdtrc(len(rows) - 1, chi_square))
     result = {"chi_square": chi_square, "df": len(rows) - 1, "p": p}
     if test == LOG_RANK:
@@ -86,6 +101,23 @@ def unstable_groups(outcome: Outcome, groups: pd.Categorical) -> dict[str, float
         return {}
     found = {name: AalenJohansen(outcome[groups == name]).unstable_until() for name in groups.unique().sort_values()}
     return {name: time for name, time in found.items() if time is not None}
+
+
+def _allowing_for_censoring(
+    outcome: Outcome, groups: Indices, patients: Indices, horizon: float
+) -> tuple[Outcome, Indices] | None:
+    """Return the `weighted_pieces` if they move some group's curve by half its standard error, and otherwise None."""
+    if outcome.censoring_risk is None or outcome.entry is not None:
+        return None
+    pieces, whose = weighted_pieces(outcome, groups)
+    times = np.array([horizon / 2, horizon])
+    for group in np.unique(groups):
+        plain = AalenJohansen(outcome[groups == group], patients[groups == group]).at(times)
+        fit = AalenJohansen(pieces[groups[whose] == group])
+        moved = np.abs(fit.incidence[np.searchsorted(fit.times, times, "right")] - plain.incidence)
+        if (moved > (plain.upper - plain.lower) / (2 * Z_95) / 2 + ROUNDING).any():
+            return pieces, whose
+    return None
 
 
 def _test(outcome: Outcome, groups: Indices, patients: Indices, cautious: bool) -> tuple[str, tuple[float, float]]:

@@ -104,7 +104,8 @@ def _refitted(
     assert model.estimates is not None
     assert model.solution is not None
     rng, patients = np.random.default_rng(seed), units.max() + 1
-    solver = _QuickSolver(model.loss, model.design, left_out=model.estimates.solver.left_out, tolerance=TOLERANCE)
+    whole = model.estimates.solver
+    solver = _QuickSolver(model.loss, model.design, None, whole.left_out, TOLERANCE, whole.precisions)
     for _ in range(refits):
         counts = np.bincount(rng.integers(patients, size=patients), minlength=patients)[units]
         resample = sample[np.repeat(np.arange(len(counts)), counts)]

@@ -130,6 +130,7 @@ def describe_risk_groups(
     about_test = [
         about_estimand.group_methods(Estimand.of(outcome, patients), test.get("test", "log-rank"), is_held_out),
         narrative.WITHIN_STRATA if "stratum" in predictions and is_held_out else "",
+        narrative.CENSORING_WEIGHTED if "censoring_weighted" in curves else "",
         narrative.WIDENED if has_folds else "",
     ]
     section = Section(

@@ -4,6 +4,7 @@ from survcli.report.catalogue.entry import FROM_ENTRY, SCORED, SMALL, TIME_UNIT,
 
 WHOLE = "This is the whole cohort, and no model plays a part."
 WEIGHTED = "The estimates are weighted by data.weight; the counts are not."
+CENSORING_WEIGHTED = "Some kinds of patient were censored sooner than others, so the curves have censoring weights."
 COUNTS = f"Times are in {TIME_UNIT}. A count below five is hidden, and those that would give it away are ranges."
 MARKS = "A tick marks a short stretch of time with censoring. "
 
@@ -15,7 +16,7 @@ def _curves(groups: str, patients: str, heading: Heading) -> Entry:
         f"Survival by {groups}",
         f"Kaplan-Meier curves, {shown}{patients}",
         heading,
-        additions={"weighted": WEIGHTED},
+        additions={"weighted": WEIGHTED, "censoring_weighted": CENSORING_WEIGHTED},
         variants={
             "incidence": (
                 f"Cumulative incidence by {groups}",
