@@ -15,13 +15,14 @@ import pandas as pd
 from survcli.arrays import Flags, Indices
 
 FEWEST_SHOWN = 5  # patients; to describe fewer, beside what they have in common, is to give a patient's row
-FEW, HIDDEN, WITHHELD = f"<{FEWEST_SHOWN}", "hidden", "(withheld)"
-LONGEST_CODE = 2  # characters. A label such as "3" or "IV" says nothing of who has it.
-# A label that is a number, or one of the report's own words, is known only by its place after its column's name.
+FEW, HIDDEN, WITHHELD, OTHER = f"<{FEWEST_SHOWN}", "hidden", "(withheld)", "(other)"
+GRADE = re.compile(r"\d|I{1,3}|IV")  # such a label says nothing of who has it
+COUNTS = ("n", "events", "competing_events")  # the columns of a table of groups
+# A label that is short, a number or one of the report's own words, is known only by its place in a sentence.
 OWN_WORDS = re.compile(
-    r"[\d.,+-]+|low(er)?|middle|high(er)?|\(?(other|missing)\)?|unknown|none|not|yes|all|any|both|one|two|first|last|"
-    r"train(ing)?|val(idation)?|test|event|death|censored|risk|model|mean|median|time|early|late|new|small|large|"
-    r"and|the|per|few|more|less|better|worse|same|positive|negative|normal|reference|category|number|date",
+    r".{1,2}|[\d.,+-]+|low(er)?|middle|high(er)?|\(?(other|missing)\)?|unknown|none|not|yes|all|any|both|one|two|"
+    r"first|last|train(ing)?|val(idation)?|test|event|death|censored|risk|model|mean|median|time|early|late|new|"
+    r"small|large|and|the|per|few|more|less|better|worse|same|positive|negative|normal|reference|category|number|date",
     re.IGNORECASE,
 )
 OPENS, CLOSES = "\u2063", "\u2064"  # invisible, so that a sentence reads the same with them
@@ -41,11 +42,19 @@ def is_few(counts: Any) -> Any:
 
 
 def rare_labels(column: pd.Series, people: Indices) -> list[str]:
-    """Return the labels of a category that fewer than five people have, apart from mere codes."""
+    """Return the labels of a category that fewer than five people have, apart from mere grades."""
     labels, size = column.cat.categories, int(people.max(initial=0)) + 1
     codes = column.cat.codes.to_numpy(np.int64)
     holders = np.bincount(pd.unique((codes * size + people)[codes >= 0]) // size, minlength=len(labels))
-    return [str(label) for label in labels[is_few(holders)] if len(str(label)) > LONGEST_CODE]
+    return [str(label) for label in labels[is_few(holders)] if not GRADE.fullmatch(str(label))]
+
+
+def rare_pooled(column: pd.Series, rare: Sequence[str]) -> pd.Series:
+    """Return a category in which "(other)" replaces the `rare` labels."""
+    if not rare:
+        return column
+    kept = [label for label in column.cat.categories if str(label) not in {*rare, OTHER}]
+    return column.cat.set_categories([*kept, OTHER]).fillna(OTHER).where(column.notna())
 
 
 def hidden_counts(counts: np.ndarray, has_total: bool = False) -> np.ndarray:
@@ -72,6 +81,30 @@ def hidden_counts(counts: np.ndarray, has_total: bool = False) -> np.ndarray:
     ranges = np.where(is_small, FEW, np.vectorize("{:,} to {:,}".format)(low, high))
     texts[np.ix_(rows, columns)] = HIDDEN if (is_few(block) & (low == high)).any() else ranges
     return texts
+
+
+def without_small_counts(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table of groups with its `hidden_counts`, or their curves without the small numbers at risk.
+
+    The counts may be numbers or text. Those of each covariate's groups add up to a known total.
+    """
+    if "group" in table and "at_risk" in table:
+        return table.assign(at_risk=table["at_risk"].astype(object).mask(is_few(_numbers(table["at_risk"])), FEW))
+    is_by_random_fold = "fold" in table and _numbers(table["fold"]).tolist() == list(range(1, len(table) + 1))
+    if "events" not in table or is_by_random_fold:
+        return table
+    blocks = pd.factorize(table["covariate"])[0] if "covariate" in table else np.zeros(len(table), int)
+    for name in table.filter(COUNTS):
+        counts, texts = _numbers(table[name]), np.full(len(table), "", object)
+        for block in np.unique(blocks[is_few(counts)]):
+            texts[blocks == block] = hidden_counts(counts[blocks == block, None])[:, 0]
+        if (is_hidden := (texts != "") & (counts > 0)).any():
+            table = table.assign(**{name: table[name].convert_dtypes().astype(object).mask(is_hidden, texts)})
+    return table
+
+
+def _numbers(counts: pd.Series) -> Indices:
+    return pd.to_numeric(counts, errors="coerce").fillna(0).to_numpy(int)
 
 
 def _two_or_more(chosen: Flags, sizes: np.ndarray) -> Flags:
@@ -129,7 +162,7 @@ class Mask:
         """Match a label in the place of one, and any that is no word of ours anywhere."""
 
         def any_of(labels: Sequence[str]) -> str:
-            return f"({'|'.join(map(re.escape, sorted(labels, key=len, reverse=True)))})(?!\\w)"
+            return f"({'|'.join(map(re.escape, sorted(labels, key=len, reverse=True)))})(?!\\w|[.,]\\d)"
 
         places = [f'({re.escape(name)}"?(?: ?= ?| is |: )){any_of(labels)}' for name, labels in self.rare.items()]
         places.append(f'("|against ){any_of(list(self.aliases))}')

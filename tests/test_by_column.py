@@ -105,3 +105,17 @@ def test_a_split_or_a_risk_group_of_a_few_patients_is_not_described():
     results = trained(*saved(clean()[:12]), *COX)
     assert results.tables["risk_groups"][["events", "median_survival"]].isna().all(axis=None)
     assert "risk_groups" not in results.figures
+
+
+def test_curves_allow_for_the_sickest_dropping_out_first():
+    rng = np.random.default_rng(0)
+    x, arm = rng.standard_normal(4000), np.arange(4000) % 2
+    time, end = rng.exponential(4 * np.exp(-x)), rng.exponential(8 * np.exp(-x - 1.5 * arm))
+    cohort = pd.DataFrame({"time": np.minimum(time, end), "event": 1 * (time < end), "x": x, "arm": arm})
+    results = trained(*saved(cohort), "model=linear", "split=none", "evaluation.by=arm", "evaluation.times=[2]")
+    curves = results.figures["survival_by"]
+    at_two = curves[curves["time"] <= 2].groupby("group").last()
+    truth = np.exp(-at_two["time"].iloc[0] / 4 * np.exp(x)).mean()
+    assert at_two["survival"].tolist() == approx([truth, truth], abs=0.035)
+    assert results.metrics["by"]["p"] > 0.05  # the plain log-rank test finds a difference
+    assert "with censoring weights" in " ".join(results.scoring_methods)

@@ -20,7 +20,7 @@ from survcli.store.saved_model import load_model
 from survcli.tracking.uploads import holds_pretrained_encoder, uploads
 from tests.support import QUICK, clean, prepared, saved, survcli
 
-SECRETS = ("Vatican", "achondroplasia", "Zq-77", "13.3771")
+SECRETS = ("Vatican", "achondroplasia", "Zq-77", "doctor=JK", "doctor = JK", "13.3771")
 
 
 def bounds(text, count):
@@ -76,6 +76,7 @@ def planted():
     cohort.loc[3, ["site", "time", "event"]] = "Vatican", 13.3771, 1
     cohort.loc[[5, 6, 7], "disease"] = "achondroplasia"
     cohort.loc[9, "ward"] = "Zq-77"
+    cohort["doctor"] = ["AB"] * 90 + ["JK"] + ["CD"] * 109
     return cohort
 
 
@@ -87,7 +88,11 @@ def contents(path):
             yield file, file.read_text(errors="replace")
 
 
-@pytest.mark.parametrize("keys", [["data.strata=site"], ["split=kfold", "split.column=site"]], ids=["strata", "folds"])
+@pytest.mark.parametrize(
+    "keys",
+    [["data.strata=site"], ["data.strata=site", "loss=weibull", "split=none"], ["split=kfold", "split.column=site"]],
+    ids=["strata", "strata as a covariate", "folds"],
+)
 def test_nothing_that_leaves_the_machine_has_a_rare_label(keys):
     shown = ("evaluation.regression_details=true", "evaluation.effects=true", "report.word=true")
     quick = [key for key in QUICK if key.partition("=")[0] not in " ".join(shown)]
@@ -105,6 +110,22 @@ def test_nothing_that_leaves_the_machine_has_a_rare_label(keys):
     assert "achondroplasia" in load_model(Path("run/model"))[0].model.inputs.columns["disease"]
     for name in ("cohort", "cohort_by"):
         assert not re.search(r",[1-4] \(\d+%", Path(f"run/tables/{name}.csv").read_text())
+
+
+def test_small_counts_of_a_groups_events_and_of_those_at_risk_stay_in_the_run_folders_csv_files():
+    cohort = planted().assign(ward=["east"] * 188 + ["west"] * 12)
+    cohort.loc[188:, ["time", "event"]] = np.column_stack([np.linspace(0, cohort["time"].max(), 13)[1:], [1, 0, 0] * 4])
+    survcli("train", *saved(cohort), "model=linear", "split=none", *QUICK, "evaluation.by=ward", "--out", "run")
+    assert pd.read_csv("run/tables/survival_by.csv")["events"].iloc[-1] == 4
+    assert "| west | 12 | \\<5 |" in Path("run/tables/survival_by.md").read_text()
+    sent = {
+        path.name: pd.read_csv(path / "survival_by.csv", dtype=str)
+        for path in uploads(Path("run"), False, False)
+        if path.name in ("tables", "figures")
+    }
+    assert " to " in sent["tables"]["events"].iloc[0]
+    assert sent["tables"]["events"].iloc[1] == FEW
+    assert set(sent["figures"]["at_risk"]) & {FEW, *"1234"} == {FEW}
 
 
 @pytest.mark.parametrize(

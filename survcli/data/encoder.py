@@ -9,7 +9,7 @@ from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Remarks
 from survcli.data.table.labels import BLANK, as_known
 from survcli.data.table.schema import MAX_LEVELS
-from survcli.disclosure import FEWEST_SHOWN, private
+from survcli.disclosure import FEWEST_SHOWN, OTHER, private
 from survcli.errors import InputError, counted, listing
 from survcli.settings import Settings
 
@@ -17,7 +17,6 @@ MIN_ROWS_OF_COMMON_LEVEL = 10  # beyond MAX_LEVELS, only the commonest levels ge
 # A term for fewer blanks than this could not be estimated, and would give wild risks to new patients with one.
 MIN_BLANK_LABELS = 5
 MIN_BLANK_NUMBERS = 10
-OTHER = "(other)"
 EMPTY = "is empty in the training rows"
 CELLS_PER_CHUNK = 2**20
 FAR = 5  # sd beyond the training rows

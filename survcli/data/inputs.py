@@ -5,7 +5,8 @@ import pandas as pd
 from survcli.cohort import Cohort, Remarks, Sample, VisitCohort, are_matched_sets, large_strata
 from survcli.data.encoder import Encoder, lacking
 from survcli.data.table.labels import as_known
-from survcli.disclosure import FEWEST_SHOWN
+from survcli.data.table.schema import MAX_LEVELS
+from survcli.disclosure import FEWEST_SHOWN, rare_labels, rare_pooled
 from survcli.errors import InputError, counted
 from survcli.settings import Settings
 
@@ -40,7 +41,11 @@ class Inputs(Settings):
                 f"A treatment needs from 2 to {MAX_ARMS} arms."
             )
         marks_blanks = not isinstance(train, VisitCohort)  # visits flag their own
-        encoder = Encoder.fit(train.covariates[chosen or names], remarks, marks_blanks, keeps_copies=bool(chosen))
+        covariates = train.covariates[chosen or names]
+        # A small stratum's label is never saved. Among very many levels, the encoder pools it.
+        if train.strata in covariates and (own := covariates[train.strata]).nunique() <= MAX_LEVELS:
+            covariates = covariates.assign(**{str(train.strata): rare_pooled(own, rare_labels(own, train.people))})
+        encoder = Encoder.fit(covariates, remarks, marks_blanks, keeps_copies=bool(chosen))
         return cls(encoder=encoder, strata=strata, known_strata=known_strata, treatment=treatment, arms=arms)
 
     @classmethod

@@ -9,8 +9,7 @@ import pandas as pd
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, SlideCohort, VisitCohort
 from survcli.data.blocks import with_blocks_as_flags
-from survcli.data.encoder import OTHER
-from survcli.disclosure import FEW, FEWEST_SHOWN, hidden_counts, is_few, rare_labels
+from survcli.disclosure import FEW, FEWEST_SHOWN, hidden_counts, is_few, rare_labels, rare_pooled
 from survcli.outcomes import Outcome
 from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
 from survcli.stats.patients import events_recur
@@ -208,7 +207,8 @@ def _with_changes(covariates: pd.DataFrame, patients: Indices) -> pd.DataFrame:
 def _covariate(name: str, column: pd.Series, columns: Columns, flagged: Mapping[str, float | None]) -> Lines:
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
     if is_category and len(column.cat.categories) <= MAX_LEVELS_SHOWN:
-        column = _rare_pooled(column, np.concatenate(columns.groups[: 1 if columns.has_total else None]))
+        shown = np.concatenate(columns.groups[: 1 if columns.has_total else None])
+        column = rare_pooled(column, rare_labels(column.iloc[shown], np.arange(len(shown))))
     values = (column.cat.codes.where(column.notna()) if is_category else column).to_numpy(float)
     missing = np.isnan(values)
     low, high = (values[~missing].min(), values[~missing].max()) if not missing.all() else (0, 1)
@@ -229,14 +229,6 @@ def _covariate(name: str, column: pd.Series, columns: Columns, flagged: Mapping[
         names.append(f"{name}, missing" if missing.any() else None)
         lines |= {line: cells for line, cells in zip(names, shares, strict=True) if line}
     return lines
-
-
-def _rare_pooled(column: pd.Series, rows: Indices) -> pd.Series:
-    rare = rare_labels(column.iloc[rows], np.arange(len(rows)))
-    if not rare:
-        return column
-    kept = [label for label in column.cat.categories if str(label) not in {*rare, OTHER}]
-    return column.cat.set_categories([*kept, OTHER]).fillna(OTHER).where(column.notna())
 
 
 def _averages(name: str, values: Floats, groups: list[Indices], weights: Floats | None) -> Lines:

@@ -3,6 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
+from survcli.disclosure import FEW, is_few
 from survcli.report.style import (
     QUANTITIES,
     curve_quantity,
@@ -35,7 +36,9 @@ def survival(points: pd.DataFrame, time_unit: str | None) -> Figure:
             axes.fill_between(*band, step="post", color=style["color"], alpha=0.13, linewidth=0)
         draw_censor_marks(axes, curve, row)
         for point in curve[curve["tick"]].itertuples():
-            counts.text(point.time, row, f"{point.at_risk:,}", ha="center", va="center")
+            counts.text(
+                point.time, row, FEW if is_few(point.at_risk) else f"{point.at_risk:,}", ha="center", va="center"
+            )
     axes.set_xticks(points.loc[points["tick"], "time"].unique())
     axes.set(ylim=height_limits(points), ylabel=QUANTITIES[quantity], xlabel=time_label(time_unit))
     axes.tick_params(labelbottom=True)

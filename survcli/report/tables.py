@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from survcli.disclosure import COUNTS, without_small_counts
 from survcli.report import horizons
 from survcli.report.catalogue import BY_HORIZON, HEADINGS, PAPER_HEADINGS, PAPER_TERMS
 from survcli.report.wording import Wording
@@ -30,6 +31,7 @@ class Display:
     @classmethod
     def of(cls, name: str, table: pd.DataFrame, max_rows: int | None = None, wording: Wording = PLAIN) -> "Display":
         entry, cut_short = wording.table_entry(name, table), ""
+        table = without_small_counts(table)
         if max_rows and len(table) > max_rows:
             cut_short = f"The first {max_rows} of {len(table):,} rows; {name}.csv has them all."
             table = table[:max_rows]
@@ -42,7 +44,7 @@ class Display:
             f"{entry.caption} {cut_short}".strip(),
             [headings.get(name) or _heading(name, wording) for name in names],
             [list(row) for row in zip(*columns, strict=True)],
-            [pd.api.types.is_numeric_dtype(table[name]) for name in names],
+            [pd.api.types.is_numeric_dtype(table[name]) or name in COUNTS for name in names],
             cut_short,
         )
 

@@ -1,12 +1,16 @@
-"""Which of a run's files MLflow gets. A server gets no patient's row, no rare label and no pretrained encoder."""
+"""Which of a run's files MLflow gets. A server gets no patient's row, small count, rare label or pretrained encoder."""
 
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from survcli.data.table.schema import Schema
+from survcli.disclosure import without_small_counts
 from survcli.models.images.presets import preset_named
 from survcli.store.formats import read_json, write_json
 
@@ -17,7 +21,8 @@ PATIENT_ROWS = ("predictions.csv", "training_patients.csv", "heatmaps")
 def uploads(folder: Path, with_patient_rows: bool, stays_here: bool) -> Iterator[Path]:
     """Yield each file or folder to copy. The frames, which hold the whole table, are never among them."""
     parts = WITHOUT_PATIENT_ROWS + (PATIENT_ROWS if with_patient_rows else ())
-    yield from (folder / part for part in parts if (folder / part).exists())
+    for path in filter(Path.exists, map(folder.joinpath, parts)):
+        yield from [path] if with_patient_rows or not path.is_dir() else _without_small_counts(path)
     model = folder / "model"
     if not (model / "model.json").exists():
         return
@@ -37,6 +42,18 @@ def holds_pretrained_encoder(estimator: Any) -> bool:
     if isinstance(name := estimator.get("encoder"), str) and "weights" in estimator:
         return estimator["weights"] != "random" or preset_named(name) is not None
     return any(map(holds_pretrained_encoder, estimator.values()))
+
+
+def _without_small_counts(folder: Path) -> Iterator[Path]:
+    """Yield a copy of a folder of tables or figures. Its own CSV files are for programs, and keep every count."""
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+        copy = shutil.copytree(folder, Path(scratch, folder.name))
+        for file in copy.glob("*.csv"):
+            with suppress(pd.errors.EmptyDataError):
+                table = pd.read_csv(file, dtype=object, keep_default_na=False)
+                if not (hidden := without_small_counts(table)).equals(table):
+                    hidden.to_csv(file, index=False, lineterminator="\n")
+        yield copy
 
 
 def _without_rare_labels(model: Path, record: dict[str, Any]) -> Iterator[Path]:

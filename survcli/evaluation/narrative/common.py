@@ -88,7 +88,10 @@ def missing_values(cohort: Cohort, model: "Model", is_new: bool = False) -> str:
         variable = variables[str(name)]
         handling = f"took the training rows' {'commonest level' if variable.levels else 'median'}"
         if isinstance(cohort, VisitCohort):
-            handling = "took the patient's last earlier value, or else the training rows' median or commonest level"
+            handling = (
+                "took the patient's last earlier value, or else the training rows' median or commonest level, and had "
+                "an indicator if the training rows had any"
+            )
         elif any(term.level == BLANK for term in variable.terms):
             handling = "were a level of their own" if variable.levels else f"{handling}, with an indicator"
         by_handling.setdefault(handling, []).append(f"{name} ({count:,})")
