@@ -66,6 +66,7 @@ def test_the_first_sentence_says_whether_the_model_predicts(bounds, brier_bounds
     [
         (["optimizer.lr=300"], "Training failed"),
         (["optimizer.lr=0.0001"], "Training stopped short"),
+        (["optimizer.lr=0.000001"], "Training stopped short"),
         (["model=mlp", "loss=cox", "optimizer.lr=100", "model.restarts=1", "trainer.max_epochs=3"], "Training failed"),
     ],
 )

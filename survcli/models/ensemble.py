@@ -104,7 +104,7 @@ class Ensemble(Estimator):
         kept = [(each, share * found.shrinkage) for each, share in zip(fitted, found.shares, strict=True) if share]
         outputs = np.sum([share * each.mean for each, share in kept], 0)
         check_overshoot(self.label, loss, outputs / found.shrinkage, outcome, remarks)
-        check_undershoot(self.label, loss, found.out_of_fold, outcome, remarks)
+        check_undershoot(self.label, loss, found.out_of_fold, [each.out_of_fold for each in fitted], outcome, remarks)
         validation = None
         if val is not None:  # weighting the kinds on Vl's rows too would flatter them
             blind = self._weighted(fitted, loss, outcome[: len(train)]).out_of_fold
