@@ -40,9 +40,9 @@ def texts(artists):
 
 
 def kaplan_meier_curves():
-    """Group a has events at 1, 2, 3 and 4. Group b has one at 2, and is otherwise censored at 6."""
+    """Group a has events at 1, 2, 3 and 4. Group b has one at 2, and is otherwise censored at 6. Each row is two."""
     outcome = Outcome(np.array([1.0, 2, 3, 4, 2, 6, 6, 6]), np.arange(8) < 5)
-    return survival_by_group(outcome, pd.Categorical(list("aaaabbbb")))[1]
+    return survival_by_group(outcome.joined(outcome), pd.Categorical(list("aaaabbbb" * 2)))[1]
 
 
 def survival_at(line, time):
@@ -64,7 +64,7 @@ def test_survival_curves_with_their_bands_and_numbers_at_risk(name):
         assert set(heights) == set(curve[["lower", "upper"]].dropna().to_numpy().flat)
     assert texts(counts.get_yticklabels()) == ["a", "b"]
     at_risk = {text.get_position(): text.get_text() for text in counts.texts}
-    assert [at_risk[time, row] for row in (0, 1) for time in (0, 3, 5)] == ["4", "2", "0", "4", "3", "3"]
+    assert [at_risk[time, row] for row in (0, 1) for time in (0, 3, 5)] == ["8", "<5", "0", "8", "6", "6"]
     assert axes.get_title(loc="right") == f"Log-rank p = {points['log_rank_p'].iloc[0]:.3f}"
     assert axes.get_xlabel() == "Time (days)"
 

@@ -136,9 +136,8 @@ def test_a_long_follow_up_in_days_is_drawn_in_years():
     points = survival_by_group(Outcome(time, np.arange(24) % 2 == 0), pd.Categorical(["a"] * 24))[1]
     axes, counts = DRAW["risk_groups"](points, "days").axes
     assert (axes.get_xlabel(), list(axes.get_xticks())) == ("Time (years)", [0, 1, 2, 3, 4, 5])
-    assert [int(text.get_text()) for text in counts.texts] == [
-        (time >= min(365.25 * year, 1825)).sum() for year in range(6)
-    ]
+    at_risk = [str((time >= 365.25 * year).sum()) for year in range(5)]
+    assert [text.get_text() for text in counts.texts] == [*at_risk, "<5"]
     assert DRAW["risk_groups"](points, None).axes[0].get_xticks()[-1] == 1500
 
 

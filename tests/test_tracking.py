@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -94,11 +95,18 @@ def received(monkeypatch, in_process):
     client.create_run.return_value.data.tags = {}
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setattr("survcli.tracking.mirror.MlflowClient", lambda uri: client)
+    copies = []
+
+    def keep(run_id, folder, name):
+        """Copy a folder as it is sent, since it may be a temporary one."""
+        copies.append(shutil.copytree(folder, Path("received", str(len(copies)), name)))
+
+    client.log_artifacts.side_effect = keep
 
     def files():
         Path("calls.txt").write_text("\n".join(map(repr, client.mock_calls)))
-        uploads = client.log_artifact.call_args_list + client.log_artifacts.call_args_list
-        return [Path("calls.txt"), *(file for call in uploads for file in files_in(Path(call.args[1])))]
+        uploads = [Path(call.args[1]) for call in client.log_artifact.call_args_list] + copies
+        return [Path("calls.txt"), *(file for path in uploads for file in files_in(path))]
 
     return files
 

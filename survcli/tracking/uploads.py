@@ -45,14 +45,20 @@ def holds_pretrained_encoder(estimator: Any) -> bool:
 
 
 def _without_small_counts(folder: Path) -> Iterator[Path]:
-    """Yield a copy of a folder of tables or figures. Its own CSV files are for programs, and keep every count."""
+    """Yield a folder of tables or figures, or a copy of it if its CSV files, which are for programs, have any."""
+    changed = {}
+    for file in folder.glob("*.csv"):
+        with suppress(pd.errors.EmptyDataError):
+            table = pd.read_csv(file, dtype=object, keep_default_na=False)
+            if not (hidden := without_small_counts(table)).equals(table):
+                changed[file.name] = hidden
+    if not changed:
+        yield folder
+        return
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
         copy = shutil.copytree(folder, Path(scratch, folder.name))
-        for file in copy.glob("*.csv"):
-            with suppress(pd.errors.EmptyDataError):
-                table = pd.read_csv(file, dtype=object, keep_default_na=False)
-                if not (hidden := without_small_counts(table)).equals(table):
-                    hidden.to_csv(file, index=False, lineterminator="\n")
+        for name, table in changed.items():
+            table.to_csv(copy / name, index=False, lineterminator="\n")
         yield copy
 
 
