@@ -56,7 +56,7 @@ def test_every_figure_has_a_caption_and_a_drawing():
 
 @pytest.mark.parametrize("name", ["risk_groups", "recommendation", "phenotypes"])
 def test_survival_curves_with_their_bands_and_numbers_at_risk(name):
-    points = kaplan_meier_curves()
+    points = kaplan_meier_curves().assign(censored=False)
     axes, counts = panels(name, points)
     assert {line.get_label(): survival_at(line, 3.5) for line in axes.lines} == approx({"a": 0.25, "b": 0.75})
     for band, (_, curve) in zip(axes.collections, points.groupby("group"), strict=True):
