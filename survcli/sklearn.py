@@ -24,6 +24,8 @@ from survcli.config.load import Config, Request, load_config
 from survcli.console import quiet, warn
 from survcli.data.blocks import with_blocks
 from survcli.data.table.apply import read_known
+from survcli.data.table.audit.sampling import are_sets
+from survcli.data.table.audit.verdicts import as_sampled
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates
 from survcli.data.table.layout import Layout
 from survcli.data.table.questions import Problems
@@ -31,6 +33,7 @@ from survcli.data.table.read.files import read_frame
 from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
+from survcli.evaluation.narrative.estimand import NOT_A_COHORT
 from survcli.models.base import SurvivalModel
 from survcli.outcomes import Outcome, Unknown
 from survcli.process import exclusively, temporary_environment
@@ -78,6 +81,8 @@ class SurvivalEstimator(BaseEstimator):
         What a report would say about the fit, such as the columns that were left out.
     """
 
+    _only_ranks = False  # whether it was fitted to matched sets of cases and controls
+
     def __init__(
         self,
         model: str | None = None,
@@ -108,6 +113,9 @@ class SurvivalEstimator(BaseEstimator):
         covariates, schema = _read_training_table(table, config.data.layout, remarks)
         ids = pd.RangeIndex(len(table))
         cohort = Cohort(ids, covariates, outcome, **schema.strata_and_treatment())
+        if cohort.strata and are_sets(covariates[cohort.strata], outcome):
+            cohort = as_sampled(cohort)
+            config.model.check_outcome(cohort.stratified_by(None), config.recipe)
         cohort = with_blocks(cohort, schema.describing(cohort))
 
         config.trainer.require_devices()
@@ -125,6 +133,7 @@ class SurvivalEstimator(BaseEstimator):
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         self._schema, self._columns = schema, list(table.columns)
+        self._only_ranks = cohort.stratified_by(None).outcome_sampled is not None
         return self
 
     @_as_an_estimator()
@@ -165,6 +174,8 @@ class SurvivalEstimator(BaseEstimator):
         return tags
 
     def _curves(self, values: Floats, return_array: bool) -> np.ndarray:
+        if self._only_ranks:
+            raise InputError(f"{NOT_A_COHORT}\nEach stratum is a case with controls. Use predict for the risk scores.")
         if return_array:
             return values
         return np.array([StepFunction(self.unique_times_, curve) for curve in values], dtype=object)

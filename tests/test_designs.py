@@ -11,8 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
+from sksurv.util import Surv
 
 from survcli.errors import InputError
+from survcli.sklearn import SurvivalEstimator
 from tests import designed
 from tests.support import COX, QUICK, ROOT, clean, invoked, prepared, refused, saved, shared, survcli, table, trained
 
@@ -145,6 +147,7 @@ def test_an_entry_with_a_few_blanks_is_no_leak():
     [
         ("cens", [-1, 0, 1], "left-censored"),
         ("kind", ["Interval", "Exact", "Right"], "interval-censored"),
+        ("kind", ["left censored", "event", "censored"], "left-censored"),
         ("kind", ["none", "right"], "unclear"),
         ("kind", ["A", "B", "kind"], "unclear"),
     ],
@@ -175,6 +178,137 @@ def test_columns_outside_the_formula_never_block_or_alarm():
     assert not found.remarks.alerts
     assert list(found.cohort.covariates) == ["age", "sex", "stage", "marker"]
     assert "data.drop=[months" in refusal(*saved(frame), "model=linear", "model.formula=sex + months")
+
+
+def simulated(frame, *keys):
+    return *saved(frame), "data.time=t", "data.event=e", *keys
+
+
+def closed_cohort():
+    """Return a cohort whose censored patients are all followed to the end, so that no case was expected to leave."""
+    frame, failure = designed.population(np.random.default_rng(2), 1500, 0.015)
+    end = frame["t"].max()
+    return frame.assign(t=np.minimum(failure, end).round(3), e=1 * (failure < end))
+
+
+@pytest.mark.parametrize("share", [0.3, 0.75])
+def test_a_large_subcohort_is_never_a_covariate_or_a_leak(share):
+    frame, drawn = closed_cohort(), np.random.default_rng(0).random(1500) < share
+    kept, weight = drawn | (frame["e"] == 1), round(1 / share, 2)
+    assert guess(refusal(*simulated(frame.assign(v=np.where(frame["e"], 1, weight))[kept]))) == ["data.weight=v"]
+    for flag in (1 * drawn, np.where(drawn, weight, 1)):  # as a weight, the second would count some cases many times
+        message = refusal(*simulated(frame.assign(v=flag)[kept]))
+        assert "case-cohort" in message
+        assert "data.weight=v" not in message
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        (*table(DESIGNS / "case_cohort_flag.csv", "years", "stroke"), "data.trust=[subcohort]"),
+        (*NESTED[:-1], "data.trust=[years]"),
+    ],
+)
+def test_taking_the_values_as_they_are_makes_no_cohort(source):
+    assert prepared(*source).cohort.outcome.outcome_sampled.all()
+
+
+def test_matched_sets_that_lost_some_rows_are_still_no_cohort():
+    frame = pd.read_csv(DESIGNS / "nested_case_control.csv").sample(frac=0.85, random_state=0)
+    source = *saved(frame), "data.time=years", "data.event=case"
+    assert prepared(*source, *guess(refusal(*source))).cohort.outcome.outcome_sampled.all()
+
+
+def test_a_row_for_each_transition_is_no_matched_set():
+    frame = clean().assign(id=range(200), start=0)
+    rows = pd.concat([frame.assign(to=2), frame.assign(to=3, event=1 - frame["event"])])
+    assert "multi-state" in refusal(*saved(rows), "data.entry=start")
+
+
+def test_the_estimator_gives_matched_sets_no_curves():
+    frame = pd.read_csv(DESIGNS / "nested_case_control.csv")
+    columns, outcome = frame[["marker", "set"]], Surv.from_arrays(frame["case"] == 1, frame["years"])
+    model = SurvivalEstimator("linear", settings=["data.strata=set"]).fit(columns, outcome)
+    assert model.score(columns, outcome) > 0.55
+    with pytest.raises(ValueError, match="not a cohort"):
+        model.predict_survival_function(columns)
+
+
+def test_a_survey_is_recognised_by_its_clusters_and_keeps_one_weight():
+    frame = pd.read_csv(DESIGNS / "survey_weights.csv")
+    keys = "data.time=permth_exm", "data.event=mortstat"
+    message = refusal(*saved(frame.drop(columns="WTMEC2YR")), *keys)
+    assert "data.weight" in message
+    assert not guess(message)
+    source = *saved(frame.assign(WTINT2YR=frame["WTMEC2YR"] * 0.9)), *keys, "data.weight=WTMEC2YR"
+    assert list(prepared(*source, *guess(refusal(*source))).cohort.covariates) == ["RIDAGEYR", "RIAGENDR", "LBXCRP_z"]
+
+
+@pytest.mark.parametrize("fault", ["some are after the end", "some are blank", "it is in weeks"])
+def test_an_untidy_entry_is_still_offered(fault):
+    frame = pd.read_csv(DESIGNS / "left_truncated.csv")
+    entry, rows = frame.pop("months_dx_to_sequencing"), frame.index
+    entry = {
+        "some are after the end": entry.mask(rows % 100 == 0, frame["os_months"] + 1),
+        "some are blank": entry.mask(rows % 7 == 0),
+        "it is in weeks": (entry * 4.348).round(1),
+    }[fault]
+    message = refusal(*saved(frame.assign(v=entry)), "data.time=os_months", "data.event=died")
+    assert "data.entry=v" in message
+    assert not guess(message)
+
+
+@pytest.mark.parametrize("waiting", ["Still in hospital", "Inpatient"])
+def test_those_who_are_still_in_hospital_are_censored(waiting):
+    frame = clean().assign(event=np.where(clean()["event"], "Died", np.resize(["Recovered", waiting], 200)))
+    assert guess(refusal(*saved(frame), "data.event_value=Died")) == ["data.competing=[Recovered]"]
+
+
+@pytest.mark.parametrize("event", ["death_after_discharge", "nursing_home"])
+def test_an_event_outside_hospital_has_no_competing_discharge(event):
+    assert not prepared(*saved(clean().rename(columns={"event": event})), f"data.event={event}").remarks.alerts
+
+
+@pytest.mark.parametrize("code", [0, np.inf])
+def test_an_open_interval_is_named_under_any_code(code):
+    frame = pd.read_csv(DESIGNS / "interval.csv").rename(columns={"left": "v", "right": "time"})
+    assert "interval-censored" in refusal(*saved(frame.assign(time=frame["time"].where(frame["event"] == 1, code))))
+
+
+def test_bounds_are_named_where_every_patient_has_the_event():
+    assert "interval-censored" in refusal(*saved(pd.read_csv(DESIGNS / "interval.csv").dropna()), "data.time=right")
+
+
+def test_the_time_of_the_event_in_another_unit_is_no_bound():
+    frame = clean().assign(hours=(24 * clean()["time"]).where(clean()["event"] == 1))
+    assert list(prepared(*saved(frame)).remarks.left_out) == ["hours"]
+
+
+def test_left_censoring_is_named_in_a_column_of_its_own():
+    message = refusal(*saved(clean().assign(left_censored=clean()["event"] * (np.arange(200) % 9 == 0))))
+    assert "left-censored" in message
+    assert not guess(message)
+
+
+def test_the_first_of_close_landmarks_is_offered():
+    frame = closed_cohort().assign(patient=range(1500))
+    steps = dict(zip(["start", "early", "late"], [0, *frame["t"].quantile([0.01, 0.02])], strict=True))
+    stack = [
+        frame[frame["t"] > step].assign(v=label, t=lambda rows, step=step: rows["t"] - step)
+        for label, step in steps.items()
+    ]
+    assert guess(refusal(*simulated(pd.concat(stack)))) == ["data.where=[v=start]"]
+
+
+def test_a_term_that_often_is_the_lifetime_is_asked_about():
+    rng = np.random.default_rng(0)
+    term, censoring = rng.choice([6, 12, 24, 36, 48], 200), rng.integers(1, 120, 200)
+    failure = term + (rng.random(200) < 0.4) * rng.integers(1, 30, 200)
+    message = refusal(
+        *saved(clean().assign(term=term, time=np.minimum(failure, censoring), event=1 * (failure <= censoring)))
+    )
+    assert "known from the start" in message
+    assert not guess(message)
 
 
 def test_tables_of_r():

@@ -13,8 +13,9 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks
-from survcli.data.table.audit.follow_up import COLUMNS_TO_COMPARE, NOT_FITTED, is_death
+from survcli.data.table.audit.follow_up import COLUMNS_TO_COMPARE, is_death
 from survcli.data.table.audit.other_times import as_other_time
+from survcli.data.table.audit.verdicts import NOT_FITTED
 from survcli.data.table.infer import possible_times
 from survcli.data.table.labels import label_key, label_of
 from survcli.data.table.layout import Layout
@@ -275,12 +276,15 @@ def _evident_events(name: str, labels: list[str], found: str) -> list[str]:
 
 def _refuse_other_censoring(name: str, labels: Iterable[str], found: str) -> None:
     """Refuse a status that says on which side each time is censored, in words or in brms's codes of -1 to 2."""
-    words = {" ".join(words_of(label)).removesuffix(" censored") or label for label in labels}
+    texts = [" ".join(words_of(label)) for label in labels]
+    words = {re.sub(r" ?cens\w*$", "", text) for text in texts}
     kinds = [f"{kind}-censored" for kind in ("left", "interval") if kind in words]
     if "-1" in labels and mentions(CENSORING_NAME, name):
         kinds.append("left-censored")
-    if kinds and (mentions(CENSORING_NAME, name) or words & {"right", "exact", "none", "interval", "observed"}):
-        raise InputError(f'column "{name}" holds {found}, so some times seem to be {listing(kinds)}.\n{NOT_FITTED}')
+    is_named = mentions(CENSORING_NAME, name) or any(text.startswith("left cens") for text in texts)
+    if kinds and (is_named or words & {"right", "exact", "none", "interval", "observed", "event"}):
+        text = f'column "{name}" holds {found}, so some times seem to be {listing(kinds)}.\n{NOT_FITTED}'
+        raise Question(text, trust=[name])
 
 
 def with_second_status(status: Status, values: Values, names: dict[str, str], layout: Layout) -> Status:

@@ -31,6 +31,7 @@ NOT_FOLLOWED = re.compile(
     rf"\b({'|'.join(ALIVE)}|cens\w*|lost|loss to|ltfu?|lfu|withdr\w+|drop(ped)? ?out|emigrat\w+|moved|ongoing"
     r"|administrative\w*|end of|(study|follow up) end\w*|cut ?off|still|ned|awd|perdue?|perdido|zensiert)\b"
 )
+STILL_ADMITTED = re.compile(r"(remains? )?(hospitali[sz]ed|in ?patient|in (hospital|icu)|admitted)")
 # These mean a censoring only by themselves: "died, cause unknown" is a death.
 NOTHING_KNOWN = re.compile(r"\b(unknown|free|completed?|waiting|no evidence)\b")
 NEGATED = re.compile(r"(no|not) \w+|no|false")
@@ -96,6 +97,8 @@ def _reading(label: str, events: Sequence[str], zero_is_censored: bool) -> Readi
         return Reading.COMPETING if zero_is_censored and label.isdecimal() else Reading.UNCLEAR
     ends_the_risk = says_dead(label) or ENDS_THE_RISK.search(words)
     if words.startswith("alive or"):  # SEER's "Alive or dead of other cause", which only a second column can divide
+        return Reading.CENSORED
+    if STILL_ADMITTED.fullmatch(words) and all(map(says_dead, events)):
         return Reading.CENSORED
     if NOT_FOLLOWED.search(words):
         return Reading.UNCLEAR if ends_the_risk else Reading.CENSORED

@@ -183,7 +183,7 @@ class Values:
             cells = self.frame.text(name)
             absent = blanks(cells)
             numbers = plain_numbers(with_nulls(cells, absent))
-            if numbers is None or (np.isnan(numbers) != absent).any() or (absent.any() and self.declared(name)):
+            if numbers is None or (np.isfinite(numbers) == absent).any() or (absent.any() and self.declared(name)):
                 absent = self.absent(name)
                 numbers = plain_numbers(with_nulls(cells, absent))
             self._plain_numbers[name] = numbers, absent

@@ -1,141 +1,195 @@
-"""Is a column the study's design: a weight, a count, a time of entry, or a flag of the sampling?
+"""Is a column the study's design: a weight, a count, a time of entry, or a flag of the sampling or of the censoring?
 
-Such a column can be tied to the outcome as a leak is, but leaving it out biases every risk.
+Such a column can be tied to the outcome as a leak is, but leaving it out biases every risk. Each function here yields
+one reading of a column, if the evidence allows it.
 """
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.data.table.audit.evidence import CLEAR, MAX_BANDS, Columns, rank_correlation, unlike_the_usual
-from survcli.data.table.audit.verdicts import Leak, Reading, Verdict
+from survcli.data.table.audit.evidence import CLEAR, MAX_BANDS, Columns, rank_correlation, ranks
+from survcli.data.table.audit.other_times import FACTORS, SLACK
+from survcli.data.table.audit.verdicts import FAVOURS_NO_CASES, IS_A_COHORT, NOT_FITTED, Leak, Reading, Verdict
+from survcli.data.table.labels import label_of
 from survcli.data.table.names import DEATH, mentions, named_like_endpoint
 
-WEIGHT = re.compile(r"wei?gh?t|wgt|\bwt(?!1\b)|wt\d*\b|\b(s?ipt?c?|[psf])?w\d*\b|gewicht|poids|peso|ponder|expan")
+WEIGHT = re.compile(
+    r"wei?gh?t|wgt|(?<!gro)wt(?!1\b)|\b(s?ipt?c?|[psf])?w\d*\b|gewicht|poids|peso|\bpond|expansi|fexp|raking"
+)
 BODY = re.compile(r"birth|body|tumou?r|loss|gain|change|specimen|\b(kg|g|lbs?)\b")
 SAMPLING = re.compile(r"sampl|survey|svy|\bs?ipt?w\b|design|final|\b[ps] ?(w|wt|wgt|weight)\b")
-SURVEY_UNIT = re.compile(r"psu|stra(t|\b)|\b(var)?str\b|clust|varunit")
-SUBCOHORT = re.compile(r"sub ?co|sub ?sampl|sampled|selected|random|in sample|\bsc\b|case ?cohort|\bcch\b")
+COUNT = re.compile(r"^(n|count|freq|frequency|anzahl|(n|num|number|no)( of)? ?(patients|subjects|people|persons|obs))$")
+STRATUM = re.compile(r"stra(t|\b)|\b(var)?str\b")
+CLUSTER = re.compile(r"psu\b|clust|varunit|sampling unit")
+SUBCOHORT = re.compile(r"sub ?co|sub ?sampl|sampled|selected|random|in sample|\bsc\b|case ?cohort|\bcch\b|^controls?$")
 ENTRY_TIME = re.compile(r"entry|\benter\b|\bt?start\b|\bt0\b|trunc|eintritt|enrol|recruit|consent")
-RATIOS = np.array([1, 7, 12, 24, 365.25 / 12, 365.25])  # between the units of time that one table may mix
-FACTORS = np.unique([*RATIOS, *1 / RATIOS])
+OTHER_CENSORING = re.compile(r"\b(left|l|interval) ?cens|\bl?lo[dq]\b|^(left|interval)$")
 BODY_SPREAD = 0.45  # adults' body weights have a smaller standard deviation than this share of their mean
 MAX_COLUMNS_OF_COUNTS = 12
-IS_A_COHORT = "that the rows are a whole cohort, or a simple random sample of one"
+IS_A_WEIGHT = "is a sampling weight, or a count of patients"
 
 
 def as_design(columns: Columns, name: str, leak: Leak | None) -> Leak | None:
     """Return the readings of a column as part of the design, if any fit. `leak` is its reading as a leak."""
-    endpoints = [other for other, time in columns.other_times.items() if time.coincides]
-    if named_like_endpoint(name):
-        return None
-    fitting, is_weighted = list[tuple[Reading, bool]](), columns.outcome.weight is not None
-    numbers = np.nan_to_num(columns.numbers[name], nan=np.fmin.reduce(columns.numbers[name]))
-    is_complete = name not in columns.categories and (columns.codes[name] >= 0).mean() > 0.9
-    is_complete &= bool(0 <= numbers.min() < numbers.max())
-    if leak and not is_weighted and not mentions(DEATH, name):
-        fitting += _as_weight(columns, name, numbers) if is_complete and leak.is_status else []
-        # Another endpoint's status looks like a flag too.
-        fitting += [(each, is_named) for each, is_named in _as_subcohort(columns, name) if is_named or not endpoints]
-    if leak and fitting:
-        picked = [reading for reading, is_evident in fitting if is_evident][-1:]
-        readings = picked or [reading for reading, _ in fitting]
-        return Leak(Verdict.LIKELY if picked else Verdict.OPEN, leak.reason, readings=readings)
-    if is_complete and columns.outcome.entry is None and (entry := _as_entry(columns, name, numbers)):
-        return entry if name not in endpoints or entry.verdict == Verdict.LIKELY else None
-    if is_complete and not is_weighted and not leak and (reason := _why_a_weight(columns, name, numbers)):
-        return Leak(Verdict.OPEN, reason, readings=[_weight(name, is_by_outcome=False)], flatters=False)
+    is_unweighted = columns.outcome.weight is None
+    by_outcome = [*_as_subcohort(columns, name, leak), *_as_weight(columns, name, leak)] if is_unweighted else []
+    readings = [*by_outcome, *_as_censoring(columns, name, leak), *_as_landmark(columns, name)]
+    readings = readings or list(_as_entry(columns, name))
+    if readings:
+        picked = [reading for reading in readings if reading.is_evident][:1]
+        reason = leak.reason if leak and by_outcome else readings[0].evidence
+        return Leak(Verdict.LIKELY if picked else Verdict.OPEN, reason, readings=picked or readings)
+    if is_unweighted and (evidence := _why_a_weight(columns, name)):
+        reading = Reading(evidence, IS_A_WEIGHT, {"weight": name}, IS_A_COHORT)
+        return Leak(Verdict.OPEN, evidence, readings=[reading], flatters=leak is not None)
     return None
 
 
 def survey_units(columns: Columns, found: dict[str, Leak]) -> dict[str, Leak]:
-    """Return the strata and the clusters of a survey. They are looked for only beside a weight, given or `found`."""
-    if columns.outcome.weight is None and all(leak.flatters for leak in found.values()):
+    """Return a survey's strata, clusters and further weights. Their names count only beside a weight, or together."""
+    names, weight = [name for name in columns.numbers if name not in found], columns.outcome.weight
+    strata, clusters = ([name for name in names if mentions(each, name)] for each in (STRATUM, CLUSTER))
+    has_weight = weight is not None or not all(leak.flatters for leak in found.values())
+    if not has_weight and not (strata and clusters) and not any("psu" in name.lower() for name in clusters):
         return {}
-    reason, meaning = "is named like a survey's stratum or cluster", "is one, and so no covariate"
+    evidence = dict.fromkeys([*strata, *clusters], "is named like a survey's stratum or cluster")
+    for name in filter(_is_named_weight, names if weight is not None else ()):
+        if rank_correlation(columns.numbers[name], np.asarray(weight)) > 0.4 and _why_a_weight(columns, name):
+            evidence[name] = "seems to be another weight of the survey"
     assumption = "that people were sampled one by one: if they were sampled in clusters, the intervals are too narrow"
-    return {
-        name: Leak(Verdict.LIKELY, reason, readings=[Reading(meaning, {"drop": [name]}, assumption)], flatters=False)
-        for name in columns.numbers
-        if name not in found and mentions(SURVEY_UNIT, name)
-    }
+    assumption += "" if has_weight else ". It also assumes that the survey needs no weights"
+    units = {}
+    for name, reason in evidence.items():
+        cure = {"drop": [name]} if has_weight else f"name the survey's weight in data.weight, and drop {name}"
+        reading = Reading(reason, "is one, and so no covariate", cure, assumption)
+        units[name] = Leak(Verdict.LIKELY, reason, readings=[reading], flatters=False)
+    return units
 
 
-def _weight(name: str, is_by_outcome: bool) -> Reading:
-    return Reading("is a sampling weight, or a count of patients", {"weight": name}, IS_A_COHORT, is_by_outcome)
+def _is_named_weight(name: str) -> bool:
+    return mentions(WEIGHT, name) and not mentions(BODY, name)
 
 
-def _as_weight(columns: Columns, name: str, numbers: Floats) -> list[tuple[Reading, bool]]:
-    """Read a column that tells the status as the weight of a sample that favours cases, and say if that is evident."""
-    cases, others = numbers[columns.outcome.event], numbers[~columns.outcome.event]
-    if numbers.min() == 0:
-        return []
-    if others.mean() > 1.5 * cases.mean():  # a status may be coded 1 and 2, but not 1 and 12.5
-        is_evident = mentions(WEIGHT, name) or ((others % 1).any() and len(np.unique(cases)) <= MAX_BANDS)
-        return [(_weight(name, is_by_outcome=True), bool(is_evident))]
-    if numbers.max() == 1 and cases.mean() > 1.5 * others.mean():
-        cure = "name a column of its inverse in data.weight"
-        return [(Reading("is the chance of being sampled", cure, IS_A_COHORT, True), bool((cases == 1).all()))]
-    return []
-
-
-def _as_subcohort(columns: Columns, name: str) -> list[tuple[Reading, bool]]:
-    """Read a column as a subcohort's flag, if it holds all the censored and few cases, and say if that is evident."""
+def _as_subcohort(columns: Columns, name: str, leak: Leak | None) -> Iterator[Reading]:
+    """Read a column as the flag of a subcohort, if all the censored have one value and many cases have another."""
     codes, event = columns.codes[name], columns.outcome.event
-    is_named = any(mentions(SUBCOHORT, text) for text in [name, *columns.categories.get(name, [])[:3]])
-    outside = unlike_the_usual(codes, ~event)
-    if outside is None or codes.max() > 2 or outside[~event].any() or (codes[~event] < 0).any():
-        return []
-    if not is_named and not 0.5 <= outside[event].mean() < 1:
-        return []
-    cure = (
-        "the sample needs weights. Make a column that is 1 for each case, and for the others 1 over the share of the "
-        f"cohort that the subcohort is. Name it in data.weight, and list {name} in data.drop"
-    )
-    assumption = f"{IS_A_COHORT}. In a case-cohort sample without weights, even the hazard ratios are biased"
-    return [(Reading("marks the subcohort of a case-cohort sample", cure, assumption, True), is_named)]
+    if codes.max() > 2 or len(np.unique(codes[~event])) != 1:
+        return
+    outside, is_named = codes != codes[~event][0], columns.mentions(SUBCOHORT, name)
+    if not outside.any() or named_like_endpoint(name) or mentions(DEATH, name):
+        return
+    if not is_named and (outside[event].all() or codes[~event][0] < 0 or columns.endpoints):  # as a status may look
+        return
+    is_drawn = columns.expected.is_pure(outside, events=True) and not columns.orders_the_events(outside * 1.0)
+    if is_drawn or (leak and (is_named or outside[event].mean() >= 0.5)):
+        cure = (
+            "the sample needs weights. Make a column that is 1 for each case, and for the others 1 over the share of "
+            f"the cohort that was drawn. Name it in data.weight, and list {name} in data.drop"
+        )
+        evidence, meaning = "has a value that only cases have", "marks the subcohort of a case-cohort sample"
+        # A weight that the cases in the subcohort share with its other members would count those cases many times.
+        yield Reading(evidence, meaning, cure, FAVOURS_NO_CASES, is_named or _is_named_weight(name))
 
 
-def _as_entry(columns: Columns, name: str, numbers: Floats) -> Leak | None:
-    """Read a column as the time of entry if it is always below the time, in some unit, though by chance it is not."""
-    time, is_named = columns.outcome.time, mentions(ENTRY_TIME, name)
-    crossings = (numbers > np.outer(FACTORS, time)).mean(1)
-    factor = FACTORS[np.argmax(crossings <= np.where(FACTORS == 1, 0, 0.005))]  # a conversion is not exact
-    entry, correlation = numbers / factor, rank_correlation(numbers, time)
-    by_chance = np.searchsorted(np.sort(time), entry).sum() / len(time)
-    is_clear = by_chance >= (CLEAR / 2 if is_named else CLEAR) + 10 * (entry > time).sum()
-    comes_near = factor == 1 or (entry > 0.7 * time).mean() > 0.03
-    if not is_clear or not comes_near or (entry < time).mean() < 0.8 or correlation > 0.9999:
-        return None
-    keys = {"entry": name} | ({} if factor == 1 else {"scale": [f"{name}=1/{factor:.8f}".rstrip("0").rstrip(".")]})
-    meaning = "is when a patient came under observation (delayed entry)"
-    assumption = "that each patient was observed from time zero: if it is their time of entry, the risks are too low"
+def _as_weight(columns: Columns, name: str, leak: Leak | None) -> Iterator[Reading]:
+    """Read a column that tells the status as the weight of a sample that favours cases, or as the weight's inverse."""
+    numbers, event, is_named = columns.numbers[name], columns.outcome.event, _is_named_weight(name)
+    is_endpoint = named_like_endpoint(name) or (mentions(DEATH, name) and not is_named)
+    if name in columns.categories or is_endpoint or event.all() or not event.any() or not np.fmin.reduce(numbers) > 0:
+        return
+    cases, others, evidence = numbers[event], numbers[~event], "tells the cases from the others"
+    if np.isnan(numbers).mean() > 0.1:
+        if is_named and np.isnan(cases).all():
+            cure = "give each case a weight of 1, and name the column in data.weight"
+            yield Reading(evidence, "is a sampling weight", cure, FAVOURS_NO_CASES, is_evident=True)
+        return
+    cases, others, order = cases[cases > 0], others[others > 0], ranks(numbers)
+    are_apart = order[~event].mean() - order[event].mean() > 0.45 * len(order)  # an area under the ROC curve of 0.95
+    are_apart &= min(len(cases), len(others)) >= 2 * CLEAR and not columns.orders_the_events(numbers)
+    if not (are_apart or (leak and leak.is_status)) or not len(cases) or not len(others):
+        return
+    if np.ptp(others) == 0 and others[0] in cases:  # it only marks a subcohort
+        return
+    if others.mean() > cases.mean():
+        is_odd = (others % 1).any() and len(np.unique(cases)) <= MAX_BANDS  # a status may be 1 or 2, but not 1 or 12.5
+        is_evident = bool((is_named or is_odd) and cases.max() < others.mean())
+        yield Reading(evidence, IS_A_WEIGHT, {"weight": name}, FAVOURS_NO_CASES, is_evident)
+    elif cases.max() in (1, 100):
+        cure, is_evident = "name a column of its inverse in data.weight", bool((cases == 1).all())
+        yield Reading(evidence, "is the chance of being sampled", cure, FAVOURS_NO_CASES, is_evident)
+
+
+def _as_censoring(columns: Columns, name: str, leak: Leak | None) -> Iterator[Reading]:
+    """Read a column as saying that some times are only bounds. A side of the body is not tied to the outcome."""
+    if name in columns.statuses and columns.mentions(OTHER_CENSORING, name) and (leak or "cens" in name.lower()):
+        evidence, cure = "seems to mark left-censored or interval-censored times", "the table cannot be analysed"
+        yield Reading(evidence, "does", f"{cure}: {NOT_FITTED[:-1]}", "that every event has its exact time", True)
+
+
+def _as_landmark(columns: Columns, name: str) -> Iterator[Reading]:
+    """Read a column by its name as the landmark of a stacked table, where no id shows that patients repeat."""
+    counts = columns.table[name].value_counts() if name.lower() == "lm" or "landmark" in name.lower() else ()
+    if len(counts) > (2 if name.lower() == "lm" else 1) and name not in columns.categories:  # LM is an artery too
+        first = label_of(np.nanmin(columns.numbers[name]))
+        meaning, cure = "repeats those who are still at risk", {"where": [f"{name}={first}"]}
+        yield Reading("is named like a landmark", meaning, cure, "that each row is a different patient")
+
+
+def _as_entry(columns: Columns, name: str) -> Iterator[Reading]:
+    """Read a column as the time of entry if, in some unit, it is above the time far less often than by chance."""
+    filled, is_named = columns.codes[name] >= 0, mentions(ENTRY_TIME, name)
+    numbers, time = columns.numbers[name][filled], columns.outcome.time[filled]
+    least_filled = 0.1 if is_named else 0.99 if named_like_endpoint(name) else 0.75  # a blank may mean no event
+    if columns.outcome.entry is not None or name in columns.categories or filled.mean() < least_filled:
+        return
+    entries, correlation = numbers / FACTORS[:, None], rank_correlation(numbers, time)
+    latest = time * np.where(FACTORS == 1, 1, 1 + SLACK)[:, None]  # a conversion is not exact
+    crossings, by_chance = (entries > latest).sum(1), np.searchsorted(np.sort(time), entries).sum(1) / len(time)
+    fits = by_chance >= (CLEAR / 3 + 2 * crossings if is_named else 2 * CLEAR / 3 + 5 * crossings)
+    comes_near = (entries > 0.7 * time).mean(1) > 0.03
+    is_clear = by_chance >= CLEAR + 10 * crossings  # as it must be, where many units are tried
+    fits &= np.where(FACTORS == 1, comes_near | is_named | (crossings == 0), comes_near & is_clear)
+    if not fits.any() or numbers.min() < 0 or correlation > 0.9999:
+        return
+    unit = np.argmax(fits * np.where(FACTORS == 1, len(time), by_chance))
+    entry, factor = entries[unit], FACTORS[unit]
     is_an_age = (entry > time / 2).mean() > 0.75 and correlation > 0.5 and np.quantile(entry, 0.01) > time.max() / 10
-    verdict = Verdict.LIKELY if factor == 1 and (is_named or is_an_age) else Verdict.OPEN
-    return Leak(verdict, "never exceeds the time", readings=[Reading(meaning, keys, assumption)])
+    is_evident = bool(factor == 1 and (is_named or is_an_age) and filled.mean() > 0.95)
+    if (entry < time).mean() < (0.5 if is_evident else 0.8) or (name in columns.endpoints and not is_evident):
+        return
+    keys = {"entry": name} | ({} if factor == 1 else {"scale": [f"{name}=1/{factor:.8f}".rstrip("0").rstrip(".")]})
+    evidence = f"{'hardly ever' if crossings[unit] else 'never'} exceeds the time"
+    assumption = "that each patient was observed from time zero: if it is their time of entry, the risks are too low"
+    yield Reading(evidence, "is when a patient came under observation (delayed entry)", keys, assumption, is_evident)
 
 
-def _why_a_weight(columns: Columns, name: str, numbers: Floats) -> str | None:
-    """Return what suggests a weight or a count in a column that the outcome says nothing about."""
-    is_named = mentions(WEIGHT, name) and not mentions(BODY, name)
-    spread, is_positive = numbers.std() / numbers.mean(), (numbers > 0).mean() > 0.85
-    if is_positive and is_named and (spread > BODY_SPREAD or mentions(SAMPLING, name) or numbers.mean() > 10**4):
-        return f"is named like a weight, and runs from {numbers.min():,.8g} to {numbers.max():,.8g}"
-    if is_positive and spread > 0.2 and abs(numbers.mean() - 1) < (0.1 if is_named else 1e-4):
-        return "has a mean of 1, as standardised weights have"
-    is_large = np.median(numbers) > 1000 and spread > BODY_SPREAD and (numbers % 1).any()
-    has_clusters = any(columns.table[each].isin([1, 2, 3]).all() for each in columns.statuses if is_large)
-    if is_positive and has_clusters and any(map(_numbers_strata, columns.numbers.values())):
-        return "is large and uneven, as a survey's weight is, and other columns may number its strata and clusters"
-    if columns.table.shape[1] <= MAX_COLUMNS_OF_COUNTS and numbers.min() >= 1 and not (numbers % 1).any():
+def _why_a_weight(columns: Columns, name: str) -> str | None:
+    """Return what suggests a weight or a count in a column, whatever the outcome says about it."""
+    numbers, is_named = columns.numbers[name][columns.codes[name] >= 0], _is_named_weight(name)
+    if name in columns.categories or len(numbers) <= 0.9 * len(columns.table) or not 0 <= numbers.min() < numbers.max():
+        return None
+    is_uneven, is_whole = numbers.std() > BODY_SPREAD * numbers.mean(), not (numbers % 1).any()
+    if is_whole and is_uneven and columns.table.shape[1] <= MAX_COLUMNS_OF_COUNTS:
         others = [codes for other, codes in columns.codes.items() if other != name]
         rows = pd.DataFrame(np.column_stack([*others, columns.outcome.time, columns.outcome.event]))
-        if spread > BODY_SPREAD and not rows.duplicated().any():
-            shuffled = rows.apply(np.random.default_rng(0).permutation)
-            if shuffled.duplicated().sum() >= max(CLEAR / 2, len(rows) / 10):
-                return "may count patients, since each combination of the other columns has just one row"
+        least = 0 if mentions(COUNT, name) and numbers.max() > 4 else max(CLEAR / 2, len(rows) / 10)  # not TNM's N
+        if not rows.duplicated().any() and rows.apply(np.random.default_rng(0).permutation).duplicated().sum() >= least:
+            return "may count patients, since each combination of the other columns has just one row"
+    if (numbers > 0).mean() <= 0.85:
+        return None
+    is_by_stratum = not is_whole and columns.codes[name].max() < MAX_BANDS
+    if is_named and (is_uneven or is_by_stratum or mentions(SAMPLING, name) or numbers.mean() > 10**4):
+        return f"is named like a weight, and runs from {numbers.min():,.8g} to {numbers.max():,.8g}"
+    if numbers.std() > 0.2 and abs(numbers.mean() - 1) < (0.1 if is_named else 1e-4):
+        return "has a mean of 1, as standardised weights have"
+    is_large = np.median(numbers) > 1000 and is_uneven and not is_whole
+    has_clusters = is_large and any(columns.table[each].isin([1, 2, 3]).all() for each in columns.statuses)
+    if has_clusters and any(map(_numbers_strata, columns.numbers.values())):
+        return "is large and uneven, as a survey's weight is, and other columns may number its strata and clusters"
     return None
 
 

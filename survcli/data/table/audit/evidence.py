@@ -5,6 +5,7 @@ So a group is judged by how many patients of the other status it should have had
 """
 
 import math
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +14,7 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.audit.other_times import OtherTime, as_other_time
-from survcli.data.table.names import ENDPOINTS
+from survcli.data.table.names import ENDPOINTS, mentions
 from survcli.outcomes import Outcome
 
 MAX_RANK_CORRELATION = 0.99
@@ -63,6 +64,15 @@ class Columns:
     def divides_the_events(self, name: str) -> bool:
         return 1 <= self.codes[name].max() < MAX_BANDS and divides_the_events(self.codes[name], self.outcome)
 
+    def orders_the_events(self, numbers: Floats) -> bool:
+        """Return whether some numbers tell how soon an event comes, as a risk factor does and the sampling does not."""
+        event = self.outcome.event
+        return bool(abs(rank_correlation(numbers[event], self.outcome.time[event])) * np.sqrt(event.sum()) > 3)
+
+    def mentions(self, pattern: re.Pattern[str], name: str) -> bool:
+        """Return whether the pattern occurs in a column's name, or in one of its first labels."""
+        return any(mentions(pattern, text) for text in [name, *self.categories.get(name, [])[:MAX_STATUS_LEVELS]])
+
     def marks(self, name: str) -> list[Flags]:
         """Return the groups that a column tells apart: its filled rows, and each of its values if it has few."""
         codes = self.codes[name]
@@ -84,6 +94,11 @@ class Columns:
             if any(found):
                 times[name] = max(filter(None, found), key=lambda time: time.coincides)
         return times
+
+    @property
+    def endpoints(self) -> list[str]:
+        """Return the columns that end together with the time for many patients, as another endpoint's time does."""
+        return [name for name, time in self.other_times.items() if time.coincides]
 
 
 def sample_rows(event: Flags) -> Indices:

@@ -5,12 +5,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow.compute as pc
 from scipy.special import chdtrc
 
 from survcli.arrays import Flags, Floats
 from survcli.data.table.audit.codes import CONVENTIONAL, code_question, numeric_codes, placeholder_dates
 from survcli.data.table.audit.evidence import CLEAR, sample_rows
+from survcli.data.table.audit.verdicts import NOT_FITTED
 from survcli.data.table.dates import date_of, today
 from survcli.data.table.infer import possible_times
 from survcli.data.table.labels import label_of
@@ -31,10 +33,16 @@ EXCEPTIONS = 0.2  # what is true of more rows than this share is a convention of
 MANY_TIMES = 20
 BOUND = re.compile(r"[<≤]=? ?\d|[(\[]\d.*[,;]|[\d.]+ ?(-|–|to) ?[\d.]+$")
 COLUMNS_TO_COMPARE = 300
-STAY = re.compile(r"\blos\b|\bstay\b|(icu|hosp\w*) days|days in (icu|hosp)|to disch|disch\w* ?(offset|time|date)")
-IN_HOSPITAL = re.compile(r"disch|dispos|\bin ?(hosp|patient|icu)|(hosp\w*|icu|unit) ?(exp|dea|die|mort|out)|\bhome\b")
+WARD = r"(hosp\w*|icu|ward|inpatient)"
+STAY = re.compile(
+    rf"\b(icu|h)?los\b|\b(len|icu)?stay\b|{WARD} (days|hours|duration)|(days|hours|time) (in|on) {WARD}"
+    rf"|(duration|length) of {WARD}|to disch|disch\w* ?(offset|time|date)|verweil|liegedauer|sejour|estancia|degenza"
+)
+IN_HOSPITAL = re.compile(rf"disch|\bin ?{WARD}|({WARD}|unit) ?(exp|dea|die|mort|out)|(death|died|dead) {WARD}")
+OUT_OF_HOSPITAL = re.compile(r"\b(after|post|since|from)|readm|out of")
+LEFT_ALIVE = re.compile(r"disch|\bhome\b|^(recovered|released|cured|entlassen|sortie?|alta)\b")
+LOWER, UPPER = re.compile(r"\b(t?left|lower|l|lb)\b"), re.compile(r"\b(t?right|upper|r|u|ub)\b")
 BOUNDS_TO_TRY = 60  # columns
-NOT_FITTED = "survcli fits only right-censored times, and taking either bound for the time would bias the risks."
 
 
 def is_death(values: Values, status: str, rows: Flags | slice = slice(None)) -> bool:
@@ -226,19 +234,21 @@ def refuse_intervals_of_time(
 ) -> None:
     """Refuse an event that is known only to lie between two columns, of which data.time is one.
 
-    The day of a death is known, so a last contact before it is no bound.
+    The day of a death is known, so a last contact before it is no bound, unless both columns are named as bounds.
     """
-    is_exact = is_death(values, names["event"], event == 1) or mentions(DEATH, names["time"])
-    if is_exact or names["time"] in layout.trusted(values.frame):
+    if names["time"] in layout.trusted(values.frame):
         return
+    is_exact = is_death(values, names["event"], event == 1) or mentions(DEATH, names["time"])
+    opposites = [other for own, other in ((LOWER, UPPER), (UPPER, LOWER)) if mentions(own, names["time"])]
     rows = sample_rows(event == 1)
     taken = {*names.values(), *layout.trusted(values.frame)} - {names.get("censor_time")}
     others = [name for name in list(values.frame.columns)[:BOUNDS_TO_TRY] if name not in taken]
+    named = [name for name in others if any(mentions(opposite, name) for opposite in opposites)]
     values = values[rows] if len(rows) < len(time) else values
     time, had_event, censored = time[rows], event[rows] == 1, event[rows] == 0
-    for name, other in possible_times(values, others, layout, time).items() if censored.sum() >= 5 else ():
-        are_bounds = _are_bounds(other, time, had_event, censored) or _are_bounds(time, other, had_event, censored)
-        if are_bounds and not mentions(DEATH, name):
+    for name, other in possible_times(values, named if is_exact else others, layout, time).items():
+        pairs = (other, time), (time, other)
+        if not mentions(DEATH, name) and any(_are_bounds(*pair, had_event, censored, name in named) for pair in pairs):
             raise Question(
                 f'the times seem to be interval-censored: each event lies between "{name}" and "{names["time"]}".\n'
                 f'{NOT_FITTED} Only if "{names["time"]}" is the exact time can it be taken as it is.',
@@ -246,17 +256,23 @@ def refuse_intervals_of_time(
             )
 
 
-def _are_bounds(lower: Floats, upper: Floats, had_event: Flags, censored: Flags) -> bool:
-    """Return whether each event lies between two times, while the upper is blank for the censored or repeats the lower.
+def _are_bounds(lower: Floats, upper: Floats, had_event: Flags, censored: Flags, are_named: bool) -> bool:
+    """Return whether each event lies between two times, while each of the censored has only one.
 
-    Two endpoints repeat each other too. But visits are evenly spaced, and some events come before the first.
+    Their upper bound is blank, a code such as 0, or a repeat. Two endpoints can repeat each other too. But visits are
+    evenly spaced, and some events come before the first.
     """
-    widths = (upper - np.nan_to_num(lower))[had_event]
-    is_open = (lower >= 0) & ~(np.abs(upper - lower) > 0)
-    if not (widths >= 0).all() or (lower < upper)[had_event].sum() < CLEAR or is_open[censored].mean() < 0.98:
+    widths = (upper - np.nan_to_num(lower))[had_event & (~np.isnan(upper) | (not are_named))]
+    if not (widths >= 0).all() or (lower < upper)[had_event].sum() < CLEAR:
         return False
-    are_visits = widths.std() < 0.6 * widths.mean() or (lower[had_event] == 0).mean() > 0.15
-    return bool(np.isnan(upper[censored]).mean() > 0.5 or are_visits)
+    if are_named or censored.sum() < 5:
+        return are_named
+    is_early = (lower[had_event] == 0).mean() > 0.15
+    are_close = is_early or (lower > 0.3 * upper)[had_event].mean() > 0.5  # unlike an age, or the time in another unit
+    are_visits = is_early or widths.std() < 0.6 * widths.mean()
+    is_open = (lower >= 0) & (~(upper > 0) | (upper == lower)) | (np.isnan(lower) & (upper > 0) & is_early)
+    is_blank = np.isnan(upper[censored]).mean() > 0.5
+    return bool(are_close and is_open[censored].mean() >= 0.98 and (are_visits or is_blank))
 
 
 def discharge_questions(
@@ -268,9 +284,15 @@ def discharge_questions(
     statuses, censored = values.categories(names["event"]), event == 0
     left, others = (list(statuses[rows].dropna().unique()) for rows in (censored, event != 1))
     if len(others) > 1:  # beside other ways of leaving, only a word shows that this is one more
-        left = [label for label in left if fold(label) in ALIVE or mentions(IN_HOSPITAL, label)]
-    is_a_stay = any(mentions(IN_HOSPITAL, text) for text in (names["event"], *left)) or mentions(STAY, names["time"])
-    if not is_a_stay or not left or (time[censored] < np.fmax.reduce(time[event == 1], initial=0)).mean() < 0.5:
+        left = [label for label in left if fold(label) in ALIVE or mentions(LEFT_ALIVE, label)]
+    if not left or (time[censored] < np.fmax.reduce(time[event == 1], initial=0)).mean() < 0.5:
+        return []
+    is_named = mentions(IN_HOSPITAL, names["event"]) or mentions(STAY, names["time"])
+    is_named &= not any(mentions(OUT_OF_HOSPITAL, names[key]) for key in ("time", "event"))
+    places = [name for name in list(values.frame.columns)[:COLUMNS_TO_COMPARE] if re.search("(?i)disch|dispos", name)]
+    is_labelled = any(mentions(LEFT_ALIVE, label) for label in left)
+    is_labelled |= any(_died_or_went_home(values.categories(name), event) for name in places)
+    if not is_named and not is_labelled:
         return []
     text = (
         f'follow-up seems to end with a stay in hospital, so {listing(left)} in "{names["event"]}" is no censoring.\n'
@@ -278,4 +300,13 @@ def discharge_questions(
         "censoring, it makes the risks far too high."
     )
     causes = [*statuses[np.isnan(event)].dropna().unique(), *left]
-    return [Question(text, options={"those patients were only lost from sight": {"competing": []}}, competing=causes)]
+    options = {"those patients were only lost from sight": {"competing": []}}
+    if is_labelled or is_death(values, names["event"], event == 1) or "expire" in names["event"].lower():
+        return [Question(text, options=options, competing=causes)]
+    return [Question(text, options={"those patients left in another way": {"competing": causes}} | options)]
+
+
+def _died_or_went_home(places: pd.Categorical, event: Floats) -> bool:
+    """Return whether a column of destinations says that every event was a death there, and that others went home."""
+    of_events, of_others = (places[event == status].dropna().unique() for status in (1, 0))
+    return len(of_events) > 0 and all(map(says_dead, of_events)) and any(mentions(LEFT_ALIVE, x) for x in of_others)

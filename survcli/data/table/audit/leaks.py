@@ -15,7 +15,7 @@ from survcli.data.table.audit.designs import as_design, survey_units
 from survcli.data.table.audit.evidence import CLEAR, Columns, as_numbers, rank_correlation
 from survcli.data.table.audit.other_times import pairs_that_give_the_time
 from survcli.data.table.audit.verdicts import ONLY_FOR_SURVIVORS, Leak, Verdict
-from survcli.data.table.names import endpoint_stem, fold, mentions, named_like_endpoint, own_words
+from survcli.data.table.names import AT_LAST_CONTACT, endpoint_stem, fold, mentions, named_like_endpoint, own_words
 from survcli.data.table.statuses import ALIVE, described_outcome
 from survcli.outcomes import Outcome
 
@@ -127,19 +127,24 @@ def _changing_leaks(table: pd.DataFrame, outcome: Outcome) -> dict[str, Leak]:
 def _judge(columns: Columns, name: str) -> Leak | None:
     """Judge one column by itself, from the clearest evidence to the weakest."""
     filled, is_named = columns.codes[name] >= 0, named_like_endpoint(name)
-    if leak := _restates(columns, name):
+    # A few values may be derived from the outcome, as "died within a year" is. But a make may fix a lifetime too.
+    verdict = Verdict.OPEN if columns.codes[name].max() < evidence.MAX_BANDS and not is_named else Verdict.EVIDENT
+    leak, divides = _restates(columns, name), columns.divides_the_events(name)
+    if leak and not (divides and leak.is_status):
         return leak
     if (time := columns.other_times.get(name)) and time.coincides:
-        return Leak(Verdict.EVIDENT, f"equals the time in {time.same.sum() / filled.sum():.0%} of its rows")
+        return Leak(verdict, f"equals the time in {time.same.sum() / filled.sum():.0%} of its rows")
     if time:
         side = "below" if time.is_later else "above"
         return Leak(Verdict.EVIDENT if is_named else Verdict.DOUBTFUL, f"runs up to the time but never {side} it")
-    if columns.divides_the_events(name):  # as "died within a year" does, but so does a make that fixes a lifetime
-        return Leak(Verdict.EVIDENT if is_named else Verdict.OPEN, "tells the early events from the late ones")
+    if divides:
+        return Leak(verdict, "tells the early events from the late ones")
     if leak := _value_of_one_status(columns, name, is_named) or _agrees(columns, name) or _blanks(columns, ~filled):
         return leak
     if is_named and columns.goes_with_the_outcome(name):
         return Leak(Verdict.DOUBTFUL, "is named like an endpoint, and goes with the outcome")
+    if mentions(AT_LAST_CONTACT, name):
+        return Leak(Verdict.DOUBTFUL, "is named like a field of a follow-up form")
     return None
 
 
@@ -234,12 +239,15 @@ def _with_its_status(columns: Columns, name: str, leaks: dict[str, Leak], settle
 def _siblings(columns: Columns, leaks: list[str]) -> dict[str, Leak]:
     """Find the other columns of the follow-up form that the `leaks` are from, which alone would show nothing.
 
-    Such a column is filled only where the leak is, says where it is, starts with its words, or speaks of a later time.
+    Such a column has a value only where the leak is filled, says where that is, starts with the leak's words, or
+    speaks of a later time.
     """
     found: dict[str, Leak] = {}
     for leak, name in product(leaks, columns.codes):
-        filled, codes, stem = columns.codes[leak] >= 0, columns.codes[name], own_words(leak)[:2]
-        is_nested = filled[codes >= 0].all() and filled.mean() < min(0.6, np.exp(-CLEAR / max((codes >= 0).sum(), 1)))
+        filled, stem = columns.codes[leak] >= 0, own_words(leak)[:2]
+        # A grave risk factor may occur only where a cause of death is filled.
+        marks = [mark for mark in columns.marks(name) if filled[mark].all() and not columns.outcome.event[mark].all()]
+        is_nested = any(filled.mean() < min(0.6, np.exp(-CLEAR / mark.sum())) for mark in marks)
         marks_it = any(abs(rank_correlation(filled * 1.0, mark * 1.0)) > 0.8 for mark in columns.marks(name))
         labels = columns.categories.get(name, [])[: evidence.MAX_BANDS]
         is_later = mentions(LATER, name) or sum(mentions(LATER, label) for label in labels) > 1

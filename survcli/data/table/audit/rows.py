@@ -204,11 +204,14 @@ def refuse_landmarks(rows: Rows) -> None:
         return
     if not ended.any() or ended.mean() > 0.9:  # intervals, or the gaps between recurrent events
         return
+    own, ends = np.bincount(rows.patients), pd.Series(rows.cohort.time).groupby(rows.patients).max().to_numpy()
     for name in [name for name, share in rows.varying.items() if share == 1 and name in rows.frame.columns]:
         labels = as_labels(rows.table[name])
-        counts, own = np.bincount(labels.codes + 1)[1:], np.bincount(rows.patients)
+        labels = labels.reorder_categories(labels.value_counts().sort_values(ascending=False, kind="stable").index)
         is_nested = (np.bincount(rows.patients, labels.codes) == own * (own - 1) / 2).mean() > 0.98
-        if is_nested and counts[-1] < 0.95 * counts[0]:
+        is_short = own < len(labels.categories)
+        left_first = is_short.any() and ends[is_short].max() < ends[~is_short].min(initial=np.inf)
+        if is_nested and (left_first or is_short.mean() > 0.05):
             raise Question(
                 f'the rows seem to be landmarks: each later value of "{name}" repeats those who are still at risk.\n'
                 "Keep the first, since a later one has only survivors, or use data=visits.",

@@ -12,6 +12,10 @@ from survcli.data.table.questions import Problems, Question
 from survcli.errors import listing
 from survcli.findings import Circumstance
 
+NOT_FITTED = "survcli fits only right-censored times, and taking either bound for the time would bias the risks."
+IS_A_COHORT = "that the rows are a whole cohort, or a simple random sample of one"
+FAVOURS_NO_CASES = f"{IS_A_COHORT}. If cases were favoured, then without weights even the hazard ratios are biased"
+
 
 class Verdict(Enum):
     RESTATED = auto()  # ask, since it is the outcome itself and the keys may name the wrong columns
@@ -25,10 +29,11 @@ class Verdict(Enum):
 class Reading(NamedTuple):
     """One thing that a column may be, other than a covariate or a leak."""
 
+    evidence: str  # completes 'Column "x" ...'
     meaning: str  # completes "If it ..."
     cure: Mapping[str, Any] | str  # the keys of `data` that say so, or else what to do
     assumption: str  # what an analysis without the column takes for granted
-    is_by_outcome: bool = False  # whether the rows were then chosen by their outcome
+    is_evident: bool = False  # whether the evidence picks it
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,11 @@ def without_leaks(
     for assumption in dict.fromkeys(leak.readings[0].assumption for leak in ignored.values()):
         found = listing(told[name] for name, leak in ignored.items() if leak.readings[0].assumption == assumption)
         remarks.alert(f"Not used, though it may be the design: {found}. That assumes {assumption}.")
-    if any(leak.verdict == Verdict.LIKELY and leak.readings[0].is_by_outcome for leak in ignored.values()):
+    # Keeping the mark of a sample as a covariate does not make the rows a cohort.
+    marks = [leak for name, leak in leaks.items() if name in ignored or name in cohort.covariates]
+    if any(
+        reading.is_evident and reading.assumption == FAVOURS_NO_CASES for leak in marks for reading in leak.readings
+    ):
         cohort = as_sampled(cohort)
     leaks = {name: leak for name, leak in leaks.items() if name in cohort.covariates}
 
