@@ -222,7 +222,10 @@ def test_matched_sets_that_lost_some_rows_are_still_no_cohort():
 def test_a_row_for_each_transition_is_no_matched_set():
     frame = clean().assign(id=range(200), start=0)
     rows = pd.concat([frame.assign(to=2), frame.assign(to=3, event=1 - frame["event"])])
-    assert "multi-state" in refusal(*saved(rows), "data.entry=start")
+    for keys in ([], ["data.entry=start"]):
+        message = refusal(*saved(rows), *keys)
+        assert "multi-state" in message
+        assert not guess(message)
 
 
 def test_the_estimator_gives_matched_sets_no_curves():

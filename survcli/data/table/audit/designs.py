@@ -84,7 +84,8 @@ def _as_subcohort(columns: Columns, name: str, leak: Leak | None) -> Iterator[Re
         return
     if not is_named and (outside[event].all() or codes[~event][0] < 0 or columns.endpoints):  # as a status may look
         return
-    is_drawn = columns.expected.is_pure(outside, events=True) and not columns.orders_the_events(outside * 1.0)
+    is_drawn = columns.expected.is_pure(outside, events=True) and not columns.orders_the_events(outside.astype(float))
+    is_drawn &= bool(outside.sum() >= 3 * CLEAR)  # in a smaller group, a risk factor's early events need not show
     if is_drawn or (leak and (is_named or outside[event].mean() >= 0.5)):
         cure = (
             "the sample needs weights. Make a column that is 1 for each case, and for the others 1 over the share of "

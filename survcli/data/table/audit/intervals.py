@@ -104,6 +104,17 @@ def intervals_refusal(rows: Rows, evidence: str, start: str = "") -> Question:
     return Question(f"{text}.", trust, entry=start) if start else Question(f"{text}, or use data=visits.", trust)
 
 
+def refuse_transitions(rows: Rows) -> None:
+    """Refuse a row for each state that could come next. Such rows end together, and only one can have the event."""
+    first, second = (rows.cohort.event[each][~rows.differs(rows.cohort.time)] for each in rows.pairs)
+    if (first != second).sum() >= max(MANY_EVENTS, len(rows.pairs[0]) / 10) and not (first & second).any():
+        raise Question(
+            "a patient seems to have a row for each possible transition, since rows end together but only one with "
+            f"an event.\n{MULTI_STATE} For competing risks, give each patient one row, with the cause as its status.",
+            trust=[str(rows.cohort.id_column)],
+        )
+
+
 def overlaps(rows: Rows) -> Flags:
     """Flag the pairs in which a row starts before the earlier one stops."""
     first, second = rows.pairs

@@ -14,6 +14,7 @@ from survcli.data.table.audit.intervals import (
     overlaps,
     refuse_intervals,
     refuse_intervals_without_ids,
+    refuse_transitions,
 )
 from survcli.data.table.audit.merge import OFTEN, hidden_repeats, one_row_each, without_copies
 from survcli.data.table.audit.patient_rows import MAX_ROW_LABELS, NEARLY_ALL, Rows
@@ -66,6 +67,7 @@ def audit_rows(rows: Rows, remarks: Remarks) -> Cohort:
         return one_row_each(cohort, _sample_ranks(rows), rows.used, rows.fixed, remarks)
     are_organs = any(names_organs(rows, name) for name in rows.row_labels)
     if rows.is_person and not are_organs:
+        refuse_transitions(rows)
         refuse_landmarks(rows)
     if cohort.entry is not None:
         are_clustered = (are_organs or not rows.is_person) and overlaps(rows).mean() > OFTEN
