@@ -174,6 +174,8 @@ def results(folder):
         text = file.read_text()
         if file.name == "run.json":
             text = json.dumps([json.loads(text).get(key) for key in SAID], indent=0)
+        if file.name == "metrics.json":
+            text = json.dumps(json.loads(text), indent=0, sort_keys=True)
         found[file.relative_to(folder)] = text.splitlines()
     return found
 

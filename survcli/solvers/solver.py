@@ -45,6 +45,7 @@ class Solver:
     loss: Loss
     penalty: float | None = None
     left_out: Flags | None = None  # [causes], those whose hazard has no covariates
+    precisions: Floats | None = None  # [terms], of a prior that the terms have unless it is 0, whatever their estimates
     is_quick: bool = False
 
     def fit(
@@ -83,6 +84,8 @@ class Solver:
         while True:
             pairs = zip(outcomes, np.split(solution.coef, len(outcomes)), strict=True)
             wild = np.concatenate([_wild_terms(design, sample.x, own.event, coef) for own, coef in pairs])
+            if self.precisions is not None:
+                wild |= np.tile(self.precisions > 0, len(outcomes))
             unsteady = self._families_of(design, wild | solution.diverging) & ~solution.shrunk
             if not unsteady.any():
                 return solution
@@ -103,6 +106,8 @@ class Solver:
 
         by_cause = np.split(shrunk, len(self.loss.directions))
         prior = block_diag(*(_prior(design, sample.x, own) for own in by_cause)) if shrunk.any() else None
+        if prior is not None and self.precisions is not None:
+            prior = prior * np.tile(np.sqrt(self.precisions.clip(1)), len(by_cause))
         return replace(self.fit(sample, patients, start, prior), shrunk=shrunk)
 
     def _families_of(self, design: Design, terms: Flags) -> Flags:

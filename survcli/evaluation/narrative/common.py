@@ -78,8 +78,8 @@ def preprocessing(cohort: Cohort, model: "Model") -> str:
     return " ".join(filter(None, [encoding, missing_values(cohort, model), _strata(cohort, model)]))
 
 
-def missing_values(cohort: Cohort, model: "Model") -> str:
-    """Say how many blanks the model met in this cohort, and what it did with them."""
+def missing_values(cohort: Cohort, model: "Model", is_new: bool = False) -> str:
+    """Say how many blanks the model met in this cohort, its own or a new one, and what it did with them."""
     variables = {variable.name: variable for variable in model.inputs.encoder.variables}
     blanks = cohort.covariates.isna().sum()
     blanks = blanks[(blanks > 0) & blanks.index.isin(variables)]
@@ -88,12 +88,16 @@ def missing_values(cohort: Cohort, model: "Model") -> str:
         variable = variables[str(name)]
         handling = f"took the training rows' {'commonest level' if variable.levels else 'median'}"
         if isinstance(cohort, VisitCohort):
-            handling = "took the patient's last earlier value, or else the training rows' median or commonest level"
+            handling = (
+                "took the patient's last earlier value, or else the training rows' median or commonest level, and had "
+                "an indicator if the training rows had any"
+            )
         elif any(term.level == BLANK for term in variable.terms):
             handling = "were a level of their own" if variable.levels else f"{handling}, with an indicator"
         by_handling.setdefault(handling, []).append(f"{name} ({count:,})")
     clauses = [f"in {listing(names)} {handling}" for handling, names in by_handling.items()]
-    return f"For prediction, missing values {'; those '.join(clauses)}." if clauses else ""
+    where = "In the new cohort" if is_new else "For prediction"
+    return f"{where}, missing values {'; those '.join(clauses)}." if clauses else ""
 
 
 def _strata(cohort: Cohort, model: "Model") -> str:
@@ -124,6 +128,9 @@ def against_baselines(
     findings = []
     for row in table[1:].dropna(subset="difference_lower").itertuples():
         difference = row.difference, row.difference_lower, row.difference_upper
+        if not any(difference):
+            findings.append(caveat(f"It has the same {metric} as the {row.model}."))
+            continue
         standing = Standing.of_loss(*difference, getattr(row, loss)) if loss else Standing.of(*difference)
         verb, claim = standing.verb, standing.claim
         if standing is Standing.BETTER and not predicts:
