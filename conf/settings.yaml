@@ -11,6 +11,8 @@ trainer:
   checkpoint_seconds: 30 # a checkpoint is written at the first end of an epoch after this long
   precision: 32 # or bf16, for networks on patches and for frozen encoders
   cuda_graph: null # on a GPU, replay each step on a table as a CUDA graph; null does so for built-in networks and losses
+  gradient_clip_val: null # the largest norm, or value, of each network's gradient
+  gradient_clip_algorithm: norm # or value
   callbacks: [] # Lightning's, as in [{_target_: EarlyStopping, monitor: val_loss}]
   logger: [] # such as CSVLogger or TensorBoardLogger
   profiler: null # simple, advanced or pytorch

@@ -16,7 +16,7 @@ from survcli.models.images.head import MADE_UP_BAGS, BagNetwork, Encoder
 from survcli.models.images.pooling import Pooling
 from survcli.models.module_stack import TRIAL_PATIENTS, build_module, of_member
 from survcli.training import bag_batch, loaders
-from survcli.training.bags import autocast
+from survcli.training.devices import autocast
 from survcli.training.loaders import EmbeddingLoader
 from survcli.training.network import Member
 from tests import aggregators, images

@@ -122,26 +122,3 @@ def test_commands_that_train_no_network_do_not_import_lightning():
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "'survcli.commands.runs'" in modules
     assert "lightning" not in modules.splitlines()[-1]
-
-
-@pytest.mark.slow
-def test_lightning_is_imported_without_the_compiler_and_both_still_work():
-    script = """
-import sys, torch
-from survcli.training.lean_import import preload_lightning
-preload_lightning()
-assert "pytorch_lightning" in sys.modules and not {"torch._dynamo", "scipy.signal"} & sys.modules.keys()
-import pytorch_lightning as pl
-from torchmetrics.classification import BinaryAUROC
-from torchmetrics import MeanMetric
-class Module(pl.LightningModule):
-    def configure_optimizers(self):
-        self.mean = MeanMetric()
-    def training_step(self, batch):
-        self.mean(batch)
-        self.log("mean", self.mean, on_step=False, on_epoch=True, batch_size=1)
-trainer = pl.Trainer(accelerator="cpu", max_epochs=1, logger=False, enable_checkpointing=False)
-trainer.fit(torch.compile(Module(), backend="eager"), torch.tensor([[1.0], [3.0]]))
-assert trainer.callback_metrics["mean"] == 2
-"""
-    subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)

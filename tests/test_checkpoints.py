@@ -71,7 +71,7 @@ def test_a_fit_finds_its_own_checkpoint_and_no_other(monkeypatch):
     ]
     first = [train_population(each, [own])[0].weights for each, own in fits]
     assert len(list(Path("checkpoints").iterdir())) == len(fits)
-    monkeypatch.setattr(engine, "fit", lambda *_: pytest.fail("a finished fit was trained again"))
+    monkeypatch.setattr(engine, "train", lambda *_: pytest.fail("a finished fit was trained again"))
     again = [train_population(each, [own])[0].weights for each, own in reversed(fits)]
     torch.testing.assert_close(again[::-1], first, rtol=0, atol=0)
 

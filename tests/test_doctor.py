@@ -158,7 +158,7 @@ def test_a_mode_that_the_model_refuses_is_no_fault():
 @without_gpu
 @pytest.mark.parametrize(("fault", "text"), [("stale", "differs from the CPU"), ("noisy", "one seed gave two results")])
 def test_a_gpu_that_trains_wrongly_fails(fault, text, monkeypatch):
-    step, calls = PopulationOptimizer.step, iter(range(10**6))
+    step, calls = PopulationOptimizer.update, iter(range(10**6))
 
     def faulty(optimizer, *arguments):
         if optimizer.gradient.is_cuda and fault == "noisy":
@@ -166,7 +166,7 @@ def test_a_gpu_that_trains_wrongly_fails(fault, text, monkeypatch):
         if not (optimizer.gradient.is_cuda and fault == "stale" and next(calls) % 12 > 8):
             step(optimizer, *arguments)
 
-    monkeypatch.setattr(PopulationOptimizer, "step", faulty)
+    monkeypatch.setattr(PopulationOptimizer, "update", faulty)
     with pretend_gpu():
         found = compare(CASES["model=mlp"], ("cpu", "gpu"))
     assert (found.status, text in found.text) == ("failed", True)

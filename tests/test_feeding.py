@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +20,9 @@ from survcli.models.images.head import Encoder
 from survcli.models.images.pretrained import fetch
 from survcli.training import decoding, loaders
 from survcli.training.augment import Jitter
-from survcli.training.bags import BagLoop
+from survcli.training.fit import Fit
 from survcli.training.loaders import EmbeddingLoader, PixelLoader
-from survcli.training.sequences import SequenceLoop
+from survcli.training.sequence_fit import SequenceFit
 from tests.decoding import sign_or_fail
 from tests.pretend_gpu import CPU, GPU, Devices, pretend_gpu
 from tests.support import configured
@@ -75,20 +75,21 @@ def waits_into(found):
 
 @pytest.mark.parametrize("name", [*QUICK_STEPS, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_STEPS)])
 def test_no_step_makes_the_host_wait(name, monkeypatch, tmp_path):
-    """The first step of a fit may copy its data. The validation that ends each epoch is counted too."""
-    waits, steps = [], []
+    """The first step of a fit may copy its data. Loading and the validation that ends each epoch are counted too."""
+    waits, steps, counting = [], [], ExitStack()
 
-    def counted(original):
-        def step(loop, batch):
-            is_first = not any(loop is each for each in steps)
-            steps.append(loop)
-            with nullcontext() if is_first else waits_into(waits):
-                original(loop, batch)
+    def count_from_here(fit, *_):
+        steps.append(fit)
+        counting.close()
+        counting.enter_context(waits_into(waits))
 
-        return step
+    def count_until_here(fit, end_epoch=Fit.end_epoch):
+        counting.close()  # asking whether to stop may wait, and so may the reading of the losses
+        end_epoch(fit)
 
-    for kind in (BagLoop, SequenceLoop):
-        monkeypatch.setattr(kind, "training_step", counted(kind.training_step))
+    monkeypatch.setattr(Fit, "on_train_batch_end", count_from_here)
+    monkeypatch.setattr(Fit, "on_train_batch_start", lambda fit, *_: fit.epochs and count_from_here(fit))
+    monkeypatch.setattr(Fit, "end_epoch", count_until_here)
     case = CASES[name]
     estimator = Estimator.restore(case.values()["model"])
     cohort = simulated(estimator.needs, estimator.supports & set(case.features), case.has_strata, tmp_path)
@@ -207,17 +208,17 @@ def _recording(slides):
 
 
 def test_a_sequence_loop_reports_its_losses_and_follows_the_schedule_and_the_decay(monkeypatch, tmp_path):
-    seen, should_stop = [], SequenceLoop.should_stop
+    seen, should_stop = [], SequenceFit.should_stop
 
-    def recorded(loop, epochs):
+    def recorded(loop):
         losses = {name: float(value) for name, value in loop.losses().items()}
-        by_hand = float(loop.module.validation_cost(loop.validation_batches[0]).detach()) / len(loop.validation_set.x)
+        by_hand = float(loop.network.validation_cost(loop.data.validation_batch()[0])) / len(loop.data.validation.x)
         assert losses["val_loss"] == approx(by_hand, rel=1e-5)
         assert 0.3 < losses["train_loss"] / losses["val_loss"] < 3
-        seen.append(loop.optimizers[0].param_groups[0]["lr"])
-        return should_stop(loop, epochs)
+        seen.append(losses["lr"])
+        return should_stop(loop)
 
-    monkeypatch.setattr(SequenceLoop, "should_stop", recorded)
+    monkeypatch.setattr(SequenceFit, "should_stop", recorded)
     cohort, sizes = simulated("followed visits", (), False, tmp_path), []
     for decay in (0, 50):
         keys = (

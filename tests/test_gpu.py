@@ -14,9 +14,8 @@ from survcli.cohort import Sample
 from survcli.errors import InputError
 from survcli.models.mlp import Mlp
 from survcli.training import devices, population
-from survcli.training.loop import Ranks
 from survcli.training.population import train_population
-from survcli.training.table_loop import TableLoop
+from survcli.training.table_fit import OneStepFit, TableData
 from survcli.training.task import Task
 from tests.pretend_gpu import CPU, GPU, Devices, pretend_gpu
 from tests.support import COX, QUICK, clean, configured, read_json, refused, saved, survcli
@@ -40,14 +39,13 @@ def folds(name, *arguments):
 
 def ready_loop(task, members, device):
     network = members[0].architecture.network(members, task.train.x.shape[1], task.loss)
-    loop = TableLoop(task, members, network).to(device)
-    loop.setup(device, Ranks())
-    return loop
+    fit = OneStepFit(network, TableData(task, members)).to(device)
+    fit.configure_optimizers()
+    return fit
 
 
-def one_epoch(loop):
-    for batch in range(loop.steps_per_epoch):
-        loop.training_step(batch)
+def one_epoch(fit):
+    list(fit.steps_of_an_epoch())
 
 
 @without_gpu
@@ -82,7 +80,7 @@ def test_the_operations_of_a_step_are_few_and_do_not_grow_with_the_population(lo
         loop = ready_loop(task, members * copies, CPU)
         with Counter() as counter:
             one_epoch(loop)
-        counts.append(counter.count / loop.steps_per_epoch)
+        counts.append(counter.count / loop.data.steps_per_epoch)
     assert counts[0] == counts[1] <= most
 
 
@@ -92,7 +90,7 @@ def test_a_weight_costs_adams_16_bytes_and_4_for_its_best_value():
     members = [replace(each, optimizer=each.optimizer.replace(lr=0.1 / (1 + k))) for k, each in enumerate(members)]
     loop = ready_loop(task, members, CPU)
     held = torch.utils._pytree.tree_leaves(
-        [vars(loop.optimizer), vars(loop.early_stopping), loop.optimizer.ownership.owners]
+        [vars(loop.optimizer), vars(loop.parts["early_stopping"]), loop.optimizer.ownership.owners]
     )
     storages = {
         each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in held if torch.is_tensor(each)
@@ -101,17 +99,17 @@ def test_a_weight_costs_adams_16_bytes_and_4_for_its_best_value():
 
 
 def test_running_out_of_memory_halves_the_chunk_and_then_says_what_to_lower(monkeypatch):
-    def setup(room, loop, *arguments, original=TableLoop.setup):
-        if len(loop.members) > room:
+    def setup(room, data, *arguments, original=TableData.move_to):
+        if len(data.members) > room:
             raise torch.OutOfMemoryError
-        original(loop, *arguments)
+        original(data, *arguments)
 
     task, members = grid("trainer.max_epochs=3")
     whole = train_population(task, members)
-    monkeypatch.setattr(TableLoop, "setup", lambda *arguments: setup(2, *arguments))
+    monkeypatch.setattr(TableData, "move_to", lambda *arguments: setup(2, *arguments))
     for found, expected in zip(train_population(task, members), whole, strict=True):
         assert_same(found, expected)
-    monkeypatch.setattr(TableLoop, "setup", lambda *arguments: setup(0, *arguments))
+    monkeypatch.setattr(TableData, "move_to", lambda *arguments: setup(0, *arguments))
     with pytest.raises(InputError, match=r"Lower trainer\.batch_size"):
         train_population(task, members)
 
@@ -171,7 +169,7 @@ def test_a_real_gpu_never_waits_agrees_with_the_cpu_and_repeats_itself(name, bat
         assert found[0].curve == approx(expected.curve, rel=1e-3)
         assert all(torch.equal(each.weights, found[0].weights) for each in found)
     loop = ready_loop(*folds(name, batch, "trainer.cuda_graph=false"), GPU)
-    with warnings.catch_warnings(action="ignore"), devices.deterministic(loop.trainer):
+    with warnings.catch_warnings(action="ignore"), devices.deterministic(loop.settings):
         torch.cuda.set_sync_debug_mode("error")
         try:
             one_epoch(loop)

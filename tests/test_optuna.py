@@ -52,16 +52,16 @@ def test_the_test_patients_outcomes_change_no_trial_and_the_best_can_be_trained_
 
 
 def test_a_batch_is_one_fit_and_a_resumed_search_repeats_none(monkeypatch):
-    fit, members, stop_at = engine.fit, [], [2]
+    fit, members, stop_at = engine.train, [], [2]
 
     def counted(loop, *arguments):
         if len(members) in stop_at:
             stop_at.clear()
             raise OSError("interrupted")
-        members.append(len(loop.members))
+        members.append(len(loop.data.members))
         return fit(loop, *arguments)
 
-    monkeypatch.setattr(engine, "fit", counted)
+    monkeypatch.setattr(engine, "train", counted)
     command = "select-architecture", *saved(clean()), *OPTUNA, *QUICK
     refused(*command, "--out", "cut")
     survcli("resume", "cut")

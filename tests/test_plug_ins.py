@@ -112,7 +112,7 @@ def slow(case):
 
 
 def forbid_training(monkeypatch):
-    monkeypatch.setattr(engine, "fit", lambda *_: pytest.fail("a finished fit was trained again"))
+    monkeypatch.setattr(engine, "train", lambda *_: pytest.fail("a finished fit was trained again"))
 
 
 @pytest.mark.parametrize("kind", [slow(kind) if kind == "encoder" else kind for kind in KINDS])
@@ -131,18 +131,18 @@ def test_saved_weights_and_finished_checkpoints_refuse_other_outputs_and_survive
 
 @pytest.mark.parametrize("kind", ["module", "clusterer"])
 def test_an_unfinished_checkpoint_is_refused_or_goes_on_as_it_would_have(kind, edit, monkeypatch):
-    fit, save = Fit(*KINDS[kind]), engine.LoopModule._save
+    fit, save = Fit(*KINDS[kind]), engine._Keeper._save
 
-    def interrupted(self, finished):
-        save(self, finished)
-        if self.loop.plug_ins:
+    def interrupted(keeper, trainer, module, finished):
+        save(keeper, trainer, module, finished)
+        if module.plug_ins:
             raise KeyboardInterrupt
 
     whole = fit.save()
     for file in Path("checkpoints").iterdir():
         file.unlink()
     with monkeypatch.context() as patch:
-        patch.setattr(engine.LoopModule, "_save", interrupted)
+        patch.setattr(engine._Keeper, "_save", interrupted)
         with pytest.raises((KeyboardInterrupt, SystemExit)):
             fit()
     edit(BENT)

@@ -103,7 +103,7 @@ def test_the_last_job_of_a_cross_validation_trains_nothing_whatever_order_the_fo
         fit_part(Train() if command == "train" else SelectArchitecture(), run.folder, part)
     kept = {file.suffix for file in run.checkpoints.iterdir()}
     assert kept == {".json", ".safetensors"}
-    monkeypatch.setattr(engine, "fit", lambda *_: pytest.fail("a finished fit was trained again"))
+    monkeypatch.setattr(engine, "train", lambda *_: pytest.fail("a finished fit was trained again"))
     assert "finished training is not repeated" in survcli("resume", "apart")
     assert same_results("together", "apart")
 

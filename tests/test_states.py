@@ -37,7 +37,7 @@ def test_bad_input_after_training_costs_no_training(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Study, "evaluate", raising(InputError("no.")))
         refused("train", *NETWORK, "--out", "run")
-    monkeypatch.setattr(engine, "fit", raising(AssertionError("it trained again")))
+    monkeypatch.setattr(engine, "train", raising(AssertionError("it trained again")))
     survcli("resume", "run")
     assert Run.open(Path("run")).status is Status.FINISHED
 
@@ -56,7 +56,7 @@ def test_input_that_is_refused_before_any_fit_leaves_the_folder_free():
 
 @pytest.mark.parametrize("fault", ["one event", "one arm"])
 def test_the_last_fold_is_checked_before_the_first_is_trained(monkeypatch, fault):
-    monkeypatch.setattr(engine, "fit", raising(AssertionError("it trained")))
+    monkeypatch.setattr(engine, "train", raising(AssertionError("it trained")))
     frame = clean()[:90].assign(part=np.repeat([1, 2, 3], 30))
     if fault == "one event":
         frame, keys = frame.assign(event=(frame.index >= 59) * 1), []

@@ -28,7 +28,7 @@ from survcli.launch.slurm import fit_part
 from survcli.store.folder import Run
 from survcli.tracking.destination import tracking_uri
 from survcli.tracking.helper import Helper, helper
-from survcli.training.table_loop import TableLoop
+from survcli.training.table_fit import OneStepFit
 from tests import images
 from tests.support import (
     COX,
@@ -259,21 +259,21 @@ def history(run, name):
 
 @pytest.mark.follows
 def test_a_run_shows_its_curves_while_it_trains_and_goes_on_in_the_same_run_when_resumed(monkeypatch):
-    name, step = "run model=mlp model.restarts=1 trainer.max_epochs=8", TableLoop.training_step
+    name, step = "run model=mlp model.restarts=1 trainer.max_epochs=8", OneStepFit.steps_of_an_epoch
 
     def only(runs):
         (run,) = runs.values()
         return run
 
-    def fail_once_shown(loop, batch):
-        if loop.iteration == 3:
+    def fail_once_shown(fit):
+        if fit.epochs == 3:
             wait_for(lambda: by_name() and len(history(only(by_name()), "val_loss")) == 3, seconds=90)
             assert list(statuses().values()) == ["RUNNING"]
             raise ZeroDivisionError
-        step(loop, batch)
+        return step(fit)
 
     with monkeypatch.context() as patch:
-        patch.setattr(TableLoop, "training_step", fail_once_shown)
+        patch.setattr(OneStepFit, "steps_of_an_epoch", fail_once_shown)
         with pytest.raises(ZeroDivisionError):
             survcli(*MLP, "trainer.checkpoint_seconds=0", "--out", "run")
     assert list(statuses().values()) == ["FAILED"]

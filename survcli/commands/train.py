@@ -15,7 +15,7 @@ from survcli.config.frames import Frames
 from survcli.config.load import Config, Request, load_config
 from survcli.console import say, warn
 from survcli.data.prepared import Prepared
-from survcli.errors import InputError, counted, listing
+from survcli.errors import InputError, counted
 from survcli.evaluation.narrative.common import PATIENTS
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
@@ -91,9 +91,8 @@ class Train(StudyCommand):
             for name, rows in prepared.groups().items()
         )
         methods = [f"The cohort had {prepared.cohort.size} ({sizes}).", config.split.description]
-        if config.trainer.callbacks and "optimizer" not in config.model.ignores:  # they may have ended training early
-            names = listing(each["_target_"].rpartition(".")[2] for each in config.trainer.callbacks)
-            methods.append(f"Training ran with these Lightning callbacks: {names}.")
+        if "optimizer" not in config.model.ignores:
+            methods += config.trainer.description
         results = results.preceded_by(Section(methods=methods)) + Section(tables={"cohort": data.description})
         return replace(results, layout=config.data.layout.replace(schema_=prepared.schema))
 

@@ -25,7 +25,7 @@ READS = {
     "numbers": ALWAYS,
 }
 # Limits such as max_epochs are not among these, since a fit without epochs keeps within them.
-OF_TRAINING = ("batch_size", "callbacks", "logger", "profiler")
+OF_TRAINING = ("batch_size", "gradient_clip_val", "callbacks", "logger", "profiler")
 
 
 def is_reported(name: str, estimator: Estimator, is_joint: bool = False) -> bool:
@@ -61,6 +61,7 @@ def is_unused(key: str, config: Config) -> bool:
         unused = {
             "precision": model.analysis != "slides",
             "cuda_graph": model.needs != "survival" or "optimizer" in model.ignores,
+            "gradient_clip_algorithm": not config.trainer.gradient_clip_val or "optimizer" in model.ignores,
             "accelerator": not model.uses_gpu and config.trainer.accelerator in ("gpu", "cuda"),
         }
         return unused.get(name, name in OF_TRAINING and "optimizer" in model.ignores)

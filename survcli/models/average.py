@@ -13,9 +13,9 @@ from survcli.data.inputs import Inputs
 from survcli.losses.base import Loss
 from survcli.models.base import Arrays, Estimator, LossModel, Model, load_weights, under, weights_of
 from survcli.settings import Settings
-from survcli.training.early_stopping import Trained
 from survcli.training.network import Architecture, Member, Network
 from survcli.training.settings import Optimizer
+from survcli.training.task import Trained
 
 CELLS_PER_CHUNK = 2**16
 

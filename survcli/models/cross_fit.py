@@ -14,11 +14,10 @@ from survcli.errors import InputError
 from survcli.losses.prediction import LossPrediction, held_out_prediction
 from survcli.models.average import Average, Block
 from survcli.models.base import Estimator, Recipe
-from survcli.training.early_stopping import Trained
 from survcli.training.network import Architecture, Member
 from survcli.training.population import note_diverged, require_finite, train_grid
 from survcli.training.settings import Optimizer
-from survcli.training.task import Task
+from survcli.training.task import Task, Trained
 
 PATIENCE = 60  # steps without a lower held-out cost, after which a network stops
 

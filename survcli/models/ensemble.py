@@ -28,10 +28,9 @@ from survcli.models.neural import Dropout, Folds, Hidden, check_overshoot, check
 from survcli.models.wide import fit_wide, load_wide
 from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
-from survcli.training.early_stopping import Trained
 from survcli.training.network import Member, Network
 from survcli.training.population import require_finite
-from survcli.training.task import Task
+from survcli.training.task import Task, Trained
 
 OUTPUT_WEIGHT_SD = 0.1  # from a smaller start, the penalties can silence a perceptron before it finds an interaction
 LINEAR_LR_SCALE = 2.0  # for a kind without layers, and for the output bias

@@ -91,6 +91,8 @@ class PlainModule(NeuralEstimator):
 class StackedModules(Network):
     """This network is a `ModuleStack` of a module that maps a table's rows to the loss's outputs."""
 
+    is_batched = False
+
     def __init__(
         self, name: str, build: Callable[[int], nn.Module], members: Sequence[Member], inputs: int, loss: Loss
     ) -> None:

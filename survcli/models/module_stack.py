@@ -200,7 +200,7 @@ class ModuleStack(nn.ParameterDict):
 
     def state(self) -> tuple[State, State]:
         """Return the module's parameters and its buffers, each [members, ...] and of the type it was built with."""
-        weights = {key: self[stored(key)].to(dtype) for key, dtype in self.types.items()}
+        weights = {key: _as_type(self[stored(key)], dtype) for key, dtype in self.types.items()}
         buffers = {key: weights.pop(key) for key in self.buffer_names}
         return weights, buffers
 
@@ -250,3 +250,8 @@ def same_scores(first: Tensor, second: Tensor, tolerance: float) -> bool:
 
 def _tensors_of(module: nn.Module) -> State:
     return {**dict(module.named_parameters()), **dict(module.named_buffers())}
+
+
+def _as_type(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Convert stored values. Weight averaging can leave a whole number a little too small, which must not cut it."""
+    return (values if dtype.is_floating_point else values.round()).to(dtype)

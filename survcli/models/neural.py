@@ -22,10 +22,9 @@ from survcli.models.average import Average, Block
 from survcli.models.base import Arrays, Estimator, Model, Recipe
 from survcli.models.cross_fit import cross_fit
 from survcli.outcomes import Feature, Outcome
-from survcli.training.early_stopping import Trained
 from survcli.training.network import Member, Network
 from survcli.training.population import best_of, note_diverged, train_population
-from survcli.training.task import Task
+from survcli.training.task import Task, Trained
 
 Hidden = Annotated[int, Field(ge=1, le=4096)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -135,6 +134,8 @@ def stopping_task(train: Cohort, val: Cohort, recipe: Recipe, remarks: Remarks) 
 
 def note_unfinished(chosen_iterations: dict[str, int], recipe: Recipe, remarks: Remarks) -> None:
     """Note the networks whose best iteration was their last, since more training might have improved them."""
+    if recipe.trainer.averages_weights:  # no iteration was chosen
+        return
     last = recipe.trainer.max_epochs
     if unfinished := [name for name, iteration in chosen_iterations.items() if iteration == last]:
         remarks.note(

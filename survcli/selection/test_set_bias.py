@@ -9,8 +9,8 @@ from survcli.cohort import Cohort
 from survcli.selection.against_regression import costs as costs_on
 from survcli.selection.validation_choice import Choice
 from survcli.stats.optimism import nine_tenths, optimism
-from survcli.training.early_stopping import Trained
 from survcli.training.population import best_of, train_grid
+from survcli.training.task import Trained
 
 
 @dataclass(frozen=True)

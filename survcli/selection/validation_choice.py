@@ -7,10 +7,9 @@ from survcli.data.inputs import Inputs
 from survcli.models.base import LossModel, Recipe
 from survcli.models.mlp import Mlp
 from survcli.models.neural import note_unfinished, stopping_task
-from survcli.training.early_stopping import Trained
 from survcli.training.network import Member
 from survcli.training.population import best_of, note_diverged, train_grid, train_population
-from survcli.training.task import Task
+from survcli.training.task import Task, Trained
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from survcli.store.folder import Run
 from survcli.store.formats import read_json
 from survcli.store.status import Status
 from survcli.store.sweep import Sweep
-from survcli.training.journal import LOSSES, Journal
+from survcli.training.journal import Journal
 
 STATUSES = {"queued": "SCHEDULED", "running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "killed": "KILLED"}
 # A sweep has the first of these that any of its runs has.
@@ -160,12 +160,12 @@ def _ended(run: Run) -> float | None:
 
 
 def _curves(journal: Journal) -> list[Point]:
-    """Return the losses of every fit. Those of the first have plain names, so that runs can be overlaid."""
+    """Return what every fit logged. The first fit's metrics have plain names, so that runs can be overlaid."""
     points = []
-    for row in journal.losses():
-        prefix = "" if row["fit"] == 1 else f"fit_{row['fit']:.0f}/"
-        finite = [name for name in LOSSES if math.isfinite(row.get(name, math.nan))]
-        points += [Point(prefix + name, row[name], row["time"], int(row["epoch"])) for name in finite]
+    for row in journal.losses() + journal.metrics():
+        fit, epoch, time = (row.pop(key) for key in ("fit", "epoch", "time"))
+        prefix = "" if fit == 1 else f"fit_{fit:.0f}/"
+        points += [p._replace(name=prefix + p.name[:MAX_NAME_LENGTH]) for p in _points(row, time, int(epoch))]
     return points
 
 

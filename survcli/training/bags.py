@@ -1,36 +1,122 @@
-"""This loop trains a population on bags of patches, one bag for each case, on one device or several."""
+"""A network on patches takes one bag of them for each case.
+
+A batch of bags is read a group of cases at a time, so that its memory does not grow with the batch.
+"""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from survcli.arrays import Flags, Indices
+from survcli.errors import InputError
 from survcli.plug_ins import Trials
-from survcli.training.bag_batch import BagBatch
 from survcli.training.devices import true_float32, upload
-from survcli.training.loaders import PatchLoader, PatchSample
-from survcli.training.network import Member, Network
-from survcli.training.population_loop import PopulationLoop
-from survcli.training.task import Bags, Task
+from survcli.training.loaders import EmbeddingLoader, PatchLoader, PatchSample
+from survcli.training.network import Network
+
+GROUP_FLOATS = 2**23
+CHUNK_FLOATS = 2**20  # for each thread, which stay in the processor's cache
+LARGE_BAG = 512  # patches, from which a bag is run alone, since in a group it is copied for each member
+LARGE_BAG_FLOATS = 2**17  # likewise
+WORKING_FLOATS = 512  # for each patch, beside its features
+PADDING = 768  # patches in a group, which cost about as much as another call would
 
 
-@contextmanager
-def autocast(precision: str, device: torch.device) -> Iterator[None]:
-    """Have a network on patches compute at a value of `trainer.precision`. Only its training may use TF32."""
-    exact = nullcontext() if torch.is_grad_enabled() else true_float32()
-    with exact, torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
-        yield
+class BagBatch:
+    """A batch holds the bags of a sample in which each case's patches are adjacent. `sizes` counts each bag's patches.
+
+    `features` [patches, width] are those of an encoder. Without them, embeddings are read whenever they are asked for.
+    """
+
+    def __init__(
+        self, loader: PatchLoader, sample: PatchSample, device: torch.device, features: Tensor | None = None
+    ) -> None:
+        self.loader, self.device = loader, device
+        starts = np.flatnonzero(np.diff(sample.cases, prepend=-1))
+        self.cases, self.sizes = sample.cases[starts].tolist(), np.diff(starts, append=len(sample))
+        in_order = np.arange(len(sample)) - starts.repeat(self.sizes)
+        self.is_whole = (self.sizes == loader.sizes[self.cases]).all() and np.array_equal(sample.patches, in_order)
+        self.patches = [None] * len(starts) if self.is_whole else np.split(sample.patches, starts[1:])
+        self.features = None if features is None else features.split(self.sizes.tolist())
+        self.latest: tuple[int, Tensor] | None = None  # the row that was last read, and its embeddings
+        self.scratch: Tensor | None = None
+
+    def embeddings(self, row: int) -> Tensor:
+        """Return a row's embeddings as they are stored. Asking twice in a row reads them once."""
+        if self.latest is None or self.latest[0] != row:
+            self.latest = row, cast(EmbeddingLoader, self.loader).bag(self.cases[row], self.patches[row], self.device)
+        return self.latest[1]
+
+    def chunks(self, row: int) -> Iterator[Tensor]:
+        """Yield a row's embeddings in single precision, some patches at a time. Each chunk overwrites the last."""
+        bag = self.embeddings(row)
+        if self.scratch is None:  # Fresh memory for each chunk would cost more than its conversion.
+            self.scratch = torch.empty(1 + CHUNK_FLOATS * torch.get_num_threads() // bag.shape[1], bag.shape[1])
+        for chunk in bag.split(len(self.scratch)):
+            yield chunk if chunk.dtype == torch.float32 else self.scratch[: len(chunk)].copy_(chunk)
+
+    def groups(self, wanted: Flags, width: int, pads: bool, apart: bool) -> list[Indices]:
+        """Divide the rows into groups of about one size, or without `pads` into single cases.
+
+        `wanted` [members, cases] says who needs each case. Cases that different members need are grouped `apart` if
+        that is asked for, or if they would fill a group each anyway.
+        """
+        if not pads or not len(self.sizes):
+            return list(np.arange(len(self.sizes))[:, None])
+        room, large = GROUP_FLOATS // (width + WORKING_FLOATS), min(LARGE_BAG, LARGE_BAG_FLOATS // width)
+        kinds = np.unique(wanted, axis=1, return_inverse=True)[1].ravel()
+        if not apart and self.sizes.sum() < room * (kinds.max() + 1):
+            kinds[:] = 0
+        groups: list[list[int]] = []
+        padding = 0
+        for row in np.lexsort((-self.sizes, kinds)).tolist():
+            first = groups[-1][0] if groups else row
+            padding += self.sizes[first] - self.sizes[row]
+            total = (len(groups[-1]) + 1) * self.sizes[first] if groups else np.inf
+            is_full = self.sizes[first] >= large or total > room or padding > PADDING + total / 8
+            if is_full or kinds[first] != kinds[row]:
+                groups.append([])
+                padding = 0
+            groups[-1].append(row)
+        return list(map(np.array, groups))
+
+    def padded(self, rows: Indices, with_coords: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """Return the features [cases, patches, width] of these rows, their coordinates, and the mask of any padding."""
+        sizes = self.sizes[rows]
+        bags = [self.embeddings(row) if self.features is None else self.features[row] for row in rows]
+        if len({bag.dtype for bag in bags}) > 1:
+            bags = [bag.float() for bag in bags]
+        mask = np.arange(sizes.max()) < sizes[:, None]
+        coords = None
+        if with_coords:
+            places = np.zeros((*mask.shape, 2), np.float32)
+            places[mask] = np.concatenate([self._coordinates(row) for row in rows])
+            coords = upload(places, self.device)
+        if not mask.all():
+            return pad_sequence(bags, batch_first=True), coords, upload(mask, self.device)
+        return bags[0][None] if len(bags) == 1 else torch.stack(bags), coords, None
+
+    def _coordinates(self, row: int) -> np.ndarray:
+        case, patches = self.cases[row], self.patches[row]
+        if (coordinates := self.loader.coordinates(case)) is None:
+            raise InputError(
+                f"{' or '.join(self.loader.slides[case])} does not say where its patches lie, which the model uses.\n"
+                "Add a dataset called coords to the file."
+            )
+        return coordinates if patches is None else coordinates[patches]
 
 
 class PatchNetwork(Network):
     """This network turns each case's bag of patches into a vector, and that vector into the loss's outputs."""
 
     @abstractmethod
-    def batches(self, loader: PatchLoader, samples: Sequence[PatchSample]) -> Iterator[BagBatch]:
+    def batches(self, loader: PatchLoader, samples: Sequence[PatchSample]) -> Generator[BagBatch, None, None]:
         """Yield the bags of each sample. Any pixels are decoded ahead, and encoded when their batch is asked for."""
 
     @abstractmethod
@@ -67,104 +153,62 @@ class PatchNetwork(Network):
         return torch.cat([self.bias[:, :0], *found], 1)
 
 
-class BagLoop(PopulationLoop[Bags]):
-    """This loop trains on each case's whole bag, or on so many random `patches` of it.
+@dataclass(frozen=True)
+class StoredBag:
+    """This stands for a case's standardised embeddings, [patches, width], in `left @ bag` and `left @ bag.T`.
 
-    Every rank draws the same batches, and runs the network on its own shard of the cases. The outputs are then
-    gathered, so the risk sets, the cost and the gradient are those of a single device.
+    On a CPU, a standardised copy in single precision would cost more to make and to keep than a narrow product itself.
+    `chunks` yields them before standardisation, some patches at a time, and is called again for the gradient.
+    `squares` [patches] is each standardised patch's squared length.
     """
 
-    network: PatchNetwork
+    chunks: Callable[[], Iterator[Tensor]]
+    center: Tensor
+    scale: Tensor
+    squares: Tensor
+    is_transposed: bool = False
 
-    def __init__(
-        self,
-        task: Task[Bags],
-        members: Sequence[Member],
-        network: PatchNetwork,
-        loader: PatchLoader,
-        patches: int | None,
-        validation_patches: int | None,
-    ) -> None:
-        super().__init__(task, members, network)
-        self.loader, self.patches, self.validation_patches = loader, patches, validation_patches
-        self.strata = np.full(len(loader.sizes), -1)
-        for bags in filter(None, (task.train, task.validation)):
-            self.strata[bags.cases] = bags.outcome.stratum_codes
+    def __len__(self) -> int:
+        return len(self.squares)
 
-    def inputs(self) -> object:
-        return super().inputs(), self.loader.slides, self.patches, self.validation_patches
+    @property
+    def T(self) -> "StoredBag":  # noqa: N802
+        return replace(self, is_transposed=not self.is_transposed)
 
-    def trials(self, weights: dict[str, Tensor]) -> Trials:
-        return self.network.trials(weights)
+    def __rmatmul__(self, left: Tensor) -> Tensor:
+        return _Product.apply(left.float(), self)
 
-    def training_step(self, batch: int) -> None:
-        if batch == 0:
-            self._start_epoch()
-        rows = self.batches[batch]
-        own = rows[self.ranks.shard(len(rows))]
-        cases = self.task.train.cases[own]
-        with autocast(self.trainer.precision, self.device):
-            if self.patches:
-                bags = next(self.stream)
-            else:
-                (bags,) = self.network.batches(self.loader, [self.loader.fixed(cases, None)])
-            vectors = self.network.vectors(bags, self.own_rows[:, own] if len(self.own_rows) > 1 else None)
-        outputs = self.network.last_layer(vectors, upload(self.strata[cases], self.device))
-        self.step_on(rows, self._all_gather(outputs, len(rows)))
-        if batch == self.steps_per_epoch - 1:
-            del self.stream
-            self._share_statistics()
-            self.validate()
+    @torch.autocast("cpu", enabled=False)
+    def times(self, left: Tensor) -> Tensor:
+        """Return `left @ self` without a gradient. The small factor is standardised instead of the bag."""
+        rows = left.reshape(-1, left.shape[-1])
+        if self.is_transposed:
+            rows = rows / self.scale
+            product = torch.cat([(chunk @ rows.T).T for chunk in self.chunks()], 1) - (rows @ self.center)[:, None]
+        else:
+            product = -rows.sum(1, keepdim=True) * self.center
+            for chunk in self.chunks():
+                product.addmm_(rows[:, : len(chunk)], chunk)
+                rows = rows[:, len(chunk) :]
+            product /= self.scale
+        return product.reshape(*left.shape[:-1], -1)
 
-    def shuffled_batches(self) -> list[Indices]:
-        """Return an epoch's batches. A loss that only ranks compares within strata, so each stratum stays together."""
-        if self.task.loss.has_intercept:
-            return super().shuffled_batches()
-        order, strata = self.rng.permutation(len(self.task.train)), self.task.train.outcome.stratum_codes
-        places = self.rng.permutation(strata.max() + 2)[strata[order]]
-        batches = np.split(order[places.argsort(kind="stable")], self.cuts)
-        return [batches[number] for number in self.rng.permutation(len(batches))]
 
-    def validation_cost(self, cost: Tensor) -> Tensor:
-        """Under cross-validation, monitor the mean over the members, since one fold's cost is too noisy."""
-        if self.task.validation is not None:
-            return cost
-        return cost.mean().expand_as(cost)
+class _Product(torch.autograd.Function):
+    """This is `left @ bag`. Under vmap, all members' rows make one product."""
 
-    def validation_outputs(self) -> Tensor:
-        cases = (self.task.validation or self.task.train).cases
-        shard = self.ranks.shard(len(cases))
-        wanted = None if self.task.validation else ~self.own_rows[:, shard]
-        with autocast(self.trainer.precision, self.device):
-            blocks = self.network.blocks(self.loader, cases[shard], self.validation_patches, wanted)
-            own = self.network.outputs(blocks, self.strata)
-        return self._all_gather(own, len(cases))
+    @staticmethod
+    def forward(left: Tensor, bag: StoredBag) -> Tensor:
+        return bag.times(left)
 
-    def _start_epoch(self) -> None:
-        """Draw all of the epoch's batches and any random patches, so that they are loaded ahead of the steps."""
-        self.network.train()
-        self.batches = self.shuffled_batches()
-        samples = [self._own_sample(rows, self.patches) for rows in self.batches] if self.patches else []
-        self.stream = self.network.batches(self.loader, samples)
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, StoredBag], output: Tensor) -> None:
+        ctx.bag = inputs[1]
 
-    def _own_sample(self, rows: Indices, patches: int) -> PatchSample:
-        """Draw patches for the whole batch, as every rank does, and return those of this rank's cases."""
-        sample = self.loader.random(self.task.train.cases[rows], patches, self.rng)
-        shard = self.ranks.shard(len(rows))
-        return sample[shard.start * patches : shard.stop * patches]
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.bag.T.times(gradient), None
 
-    def _all_gather(self, own: Tensor, count: int) -> Tensor:
-        """Return all ranks' outputs, [members, count, outputs]. The gradient flows only into this rank's `own`."""
-        if self.ranks.world_size == 1:
-            return own
-        shard = self.ranks.shard(count)
-        placed = torch.nn.functional.pad(own, (0, 0, shard.start, count - shard.stop))
-        return self.ranks.all_reduce(placed.detach().clone()) + (placed - placed.detach())
-
-    def _share_statistics(self) -> None:
-        """Average over the ranks what each has learned without a gradient, such as batch normalisation's statistics."""
-        if self.ranks.world_size == 1:
-            return
-        for parameter in self.network.parameters():
-            if not parameter.requires_grad:
-                self.ranks.all_reduce(parameter.data.div_(self.ranks.world_size))
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int, None], left: Tensor, bag: StoredBag) -> tuple[Tensor, int]:
+        return left.movedim(in_dims[0], 0) @ bag, 0

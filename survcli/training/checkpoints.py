@@ -16,6 +16,9 @@ from torch import Tensor
 from survcli.console import say
 from survcli.files import replacing
 from survcli.settings import Settings
+from survcli.training.settings import Trainer
+
+State = dict[str, Any]  # tensors and JSON values, nested in dicts and lists
 
 TENSOR = "__tensor__"  # in the JSON, {TENSOR: key} stands for the file's tensor of that key
 
@@ -33,7 +36,7 @@ class Checkpoint:
             return None
         return cls(folder / f"{digest(inputs)[:32]}.safetensors")
 
-    def read(self) -> dict[str, Any] | None:
+    def read(self) -> State | None:
         """Return what was written, or None if the file is missing or damaged. The next `write` replaces it."""
         if not self.path.exists():
             return None
@@ -48,7 +51,7 @@ class Checkpoint:
             return None
         return json.loads(header["state"], object_hook=lambda node: tensors[node[TENSOR]] if TENSOR in node else node)
 
-    def write(self, state: dict[str, Any]) -> None:
+    def write(self, state: State) -> None:
         """Replace the file in one step, so that a process killed meanwhile leaves the earlier checkpoint whole."""
         tensors: dict[str, Tensor] = {}
 
@@ -73,7 +76,9 @@ def digest(value: object) -> str:
 
 def _described(value: Any) -> Any:
     """Replace each array by its hash, and each object by its fields."""
-    if isinstance(value, Settings):
+    if isinstance(value, Trainer):
+        value = value.digested()
+    elif isinstance(value, Settings):
         value = value.dump()
     elif is_dataclass(value):
         value = [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]

@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -11,11 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from survcli.errors import InputError
+
 if TYPE_CHECKING:
     from survcli.training.settings import Trainer
 
 DRIVER_FOLDER = Path("/proc/driver/nvidia")
 OTHER_WHEEL = "Install the build of torch that suits it; the README says which."
+FLOATS_PER_THREAD = 2**21  # with less work than this, a further thread costs more than it saves
+WARM_UP_CALLS = 3  # of a step, before a CUDA graph records it
+
+
+class OutOfGpuMemoryError(InputError):
+    """A fit did not fit in the GPU's memory."""
 
 
 def why_no_gpu() -> str | None:
@@ -77,7 +85,7 @@ def deterministic(trainer: "Trainer") -> Iterator[None]:
         return
     options = torch.utils.deterministic
     fills, options.fill_uninitialized_memory = options.fill_uninitialized_memory, False  # type: ignore[attr-defined]
-    torch.set_deterministic_debug_mode("warn")  # `use_deterministic_algorithms` would import torch's compiler
+    torch.set_deterministic_debug_mode("warn")
     try:
         yield
     finally:
@@ -96,6 +104,53 @@ def true_float32() -> Iterator[None]:
         yield
     finally:
         cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+@contextmanager
+def autocast(precision: str, device: torch.device) -> Iterator[None]:
+    """Have a network on patches compute at a value of `trainer.precision`. Only its training may use TF32."""
+    exact = nullcontext() if torch.is_grad_enabled() else true_float32()
+    with exact, torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
+        yield
+
+
+@contextmanager
+def threads_for(floats: int | None) -> Iterator[None]:
+    """Use only as many threads as work on this many floats can keep busy, and restore the number afterwards.
+
+    With None, the number is left as it is, and is still restored afterwards.
+    """
+    available = torch.get_num_threads()
+    if floats is not None:
+        torch.set_num_threads(max(1, min(available, floats // FLOATS_PER_THREAD)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(available)
+
+
+class CudaGraphStep:
+    """This calls `step` eagerly to warm up, and then replays it as a CUDA graph, in one launch.
+
+    `step` must work in place on fixed tensors.
+    """
+
+    def __init__(self, step: Callable[[], None]) -> None:
+        self.step, self.calls = step, 0
+        self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+
+    def __call__(self) -> None:
+        self.calls += 1
+        if self.calls <= WARM_UP_CALLS:
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                self.step()
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return
+        if self.calls == WARM_UP_CALLS + 1:
+            with torch.cuda.graph(self.graph, stream=self.stream):  # records the step without running it
+                self.step()
+        self.graph.replay()
 
 
 def _is_hidden() -> bool:

@@ -18,17 +18,16 @@ KINDS: dict[str, tuple[Any, type]] = {
     "profiler": (pl.profilers, pl.profilers.Profiler),
 }
 PROFILERS = {"simple": "SimpleProfiler", "advanced": "AdvancedProfiler", "pytorch": "PyTorchProfiler"}
-OWN_OPTIMIZER = "survcli trains many networks at once, with an optimiser of its own that Lightning cannot see"
+SEARCH = "it would change a setting behind the back of the run's config and its report; search with select=optuna"
 REFUSED = {
-    **dict.fromkeys(
-        ("BaseFinetuning", "GradientAccumulationScheduler", "ModelPruning", "StochasticWeightAveraging"), OWN_OPTIMIZER
-    ),
-    **dict.fromkeys(("LearningRateFinder", "BatchSizeFinder", "WeightAveraging"), OWN_OPTIMIZER),
-    "ThroughputMonitor": "a fit holds its own data, so Lightning sees no batches to measure",
+    "BaseFinetuning": "a fit's optimiser takes no new parameters on the way; see model.frozen and model.tuning_lr",
+    "ModelPruning": "it renames the weights that it prunes, and would rank those of all a fit's networks together",
+    "LearningRateFinder": SEARCH,
+    "BatchSizeFinder": SEARCH,
     "BasePredictionWriter": "Lightning makes none of the predictions, which are in predictions.csv",
     "MLFlowLogger": "survcli already sends the losses to MLflow, and to a server if MLFLOW_TRACKING_URI names one",
 }
-NEVER_CALLED = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
+AVERAGING = {"WeightAveraging", "StochasticWeightAveraging"}
 FOLDERS = ("save_dir", "dirpath")
 
 # The callbacks log only what they were asked to show, as with verbose=true.
@@ -61,13 +60,40 @@ def build(key: str, given: dict[str, Any], folder: Path) -> Any:
         raise InputError(f"trainer.{key} cannot use {cls.__name__}: {error}\nCorrect its arguments.") from error
 
 
+def averages_weights(given: dict[str, Any]) -> bool:
+    """Return whether an entry of `trainer.callbacks` is one of Lightning's ways of averaging weights, or a subclass."""
+    return any(base.__name__ in AVERAGING for base in _located("callbacks", given["_target_"]).__mro__)
+
+
+def check_optimizers(callbacks: list[pl.Callback], fit: pl.LightningModule) -> None:
+    """Refuse a callback that Lightning supports only for a single optimiser, if this fit has several."""
+    needs_one = pl.callbacks.StochasticWeightAveraging, pl.callbacks.GradientAccumulationScheduler
+    for each in callbacks:
+        if isinstance(each, needs_one) and not fit.automatic_optimization:
+            raise InputError(
+                f"{type(each).__name__} needs a single optimiser, and this model steps several in turn.\nLeave it out."
+            )
+
+
+def check_average_was_applied(trainer: pl.Trainer, epochs_left: int) -> None:
+    """Refuse a fit that ended before stochastic weight averaging handed over its average, at the last epoch."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    if epochs_left and any(isinstance(each, pl.callbacks.StochasticWeightAveraging) for each in callbacks):
+        raise InputError(
+            "StochasticWeightAveraging gives its average only after the last epoch, and a callback stopped the fit "
+            "sooner.\nLeave one of them out, or use WeightAveraging or EMAWeightAveraging."
+        )
+
+
 def check_monitors(trainer: pl.Trainer) -> None:
     """Refuse a callback that waits for a metric which this fit has not logged."""
     logged = list(trainer.callback_metrics)
     for each in (*trainer.early_stopping_callbacks, *trainer.checkpoint_callbacks):
         monitor = getattr(each, "monitor", None)
         if monitor not in (None, "epoch", "step", *logged) and getattr(each, "strict", True):
-            reason = "this fit has no validation patients" if monitor == "val_loss" else "this fit does not log it"
+            reason = "this fit does not log it"
+            if monitor in ("val_loss", "val_c_index") and "val_loss" not in logged:
+                reason = "this fit has no validation patients"
             raise InputError(
                 f"{type(each).__name__} monitors {monitor}, but {reason}.\nMonitor one of {', '.join(logged)}."
             )
@@ -75,12 +101,7 @@ def check_monitors(trainer: pl.Trainer) -> None:
 
 def _class_of(key: str, given: dict[str, Any]) -> type:
     cls, target = _located(key, given["_target_"]), given["_target_"]
-    reasons = [REFUSED[base.__name__] for base in cls.__mro__ if base.__name__ in REFUSED]
-    if key == "callbacks":
-        overridden = [name for name in NEVER_CALLED if getattr(cls, name) is not getattr(pl.Callback, name)]
-        reasons += [f"its {name} would never run, because {OWN_OPTIMIZER}" for name in overridden]
-        reasons += [OWN_OPTIMIZER for name in ("log_momentum", "log_weight_decay", *NEVER_CALLED) if given.get(name)]
-    if reasons:
+    if reasons := [REFUSED[base.__name__] for base in cls.__mro__ if base.__name__ in REFUSED]:
         raise InputError(f"trainer.{key} cannot use {target}: {reasons[0]}.\nLeave it out.")
     if nested := [name for name, value in given.items() if isinstance(value, dict) and "_target_" in value]:
         raise InputError(

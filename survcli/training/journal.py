@@ -8,7 +8,7 @@ import csv
 import json
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,6 +78,23 @@ class Journal:
             except ValueError:  # a kill cut this line short
                 continue
             rows.setdefault(tuple(cells[:2]), row)
+        return list(rows.values())
+
+    def append_metrics(self, fit: int, epoch: int, metrics: dict[str, float]) -> None:
+        """Add a line with whatever else was logged in an epoch, by the fit or by its callbacks."""
+        if fit > MAX_CURVES:
+            return
+        with (self.folder / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps({"fit": fit, "epoch": epoch, "time": round(time.time(), 3), **metrics}) + "\n")
+
+    def metrics(self) -> list[dict[str, float]]:
+        """Return the lines of `append_metrics` that are whole. An epoch that a resumed fit repeated is given once."""
+        file = self.folder / "metrics.jsonl"
+        rows: dict[tuple[int, int], dict[str, float]] = {}
+        for line in file.read_text().splitlines() if file.exists() else []:
+            with suppress(ValueError):  # a kill cut this line short
+                row = json.loads(line)
+                rows[row["fit"], row["epoch"]] = row | rows.get((row["fit"], row["epoch"]), {})
         return list(rows.values())
 
     def _write(self, record: dict[str, Any]) -> None:

@@ -19,9 +19,8 @@ from survcli.process import usable_cores
 from survcli.training.augment import Jitter, Orientations, colour_maps, oriented, recoloured
 from survcli.training.decoder import decode, decoded
 from survcli.training.decoding import PIECE, Decoders
-from survcli.training.devices import free_bytes, upload, why_no_gpu
+from survcli.training.devices import free_bytes, threads_for, upload, why_no_gpu
 from survcli.training.settings import Trainer
-from survcli.training.threads import threads_for
 
 Files = NDArray[np.object_]  # a tuple for each case
 

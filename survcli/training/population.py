@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,14 +9,10 @@ from survcli.arrays import Floats
 from survcli.cohort import Remarks
 from survcli.console import progress, say
 from survcli.errors import FitError, InputError, counted
-from survcli.training.devices import free_bytes
-from survcli.training.early_stopping import Trained, trained_members
+from survcli.training.devices import OutOfGpuMemoryError, free_bytes, threads_for
 from survcli.training.network import Member
-from survcli.training.resume import OutOfGpuMemoryError, train_or_resume
 from survcli.training.settings import Trainer
-from survcli.training.table_loop import MIN_VALIDATION_BLOCK, TableLoop
-from survcli.training.task import Task
-from survcli.training.threads import threads_for
+from survcli.training.task import MIN_VALIDATION_BLOCK, Task, Trained, trained_members
 
 FLOATS_PER_FIT = 2**28  # about 1 GB of activations and weights, on a CPU
 SHARE_OF_FREE_MEMORY = 0.5  # of a GPU
@@ -61,14 +56,13 @@ def _train_chunk(task: Task, members: Sequence[Member], advance: Advance) -> lis
 
 
 def _train_together(task: Task, members: Sequence[Member], advance: Advance) -> list[Trained]:
+    from survcli.training.engine import train_or_resume  # Lightning takes seconds to import
+    from survcli.training.table_fit import table_fit
+
     with threads_for(sum(_floats(task, member) for member in members)):
         network = members[0].architecture.network(members, task.train.x.shape[1], task.loss)
-        state = train_or_resume(TableLoop(task, members, network), advance)
-    results = trained_members(state["early_stopping"], network)
-    if task.scored is None:
-        return results
-    pairs = zip(results, trained_members(state["blind_stopping"], network), strict=True)
-    return [replace(member, blind=blind) for member, blind in pairs]
+        state = train_or_resume(table_fit(task, members, network), advance)
+    return trained_members(state, network)
 
 
 def train_grid(task: Task, grid: Sequence[Sequence[Member]]) -> list[list[Trained]]:
@@ -120,7 +114,8 @@ def _chunks(task: Task, members: Sequence[Member]) -> Iterator[list[int]]:
     families = defaultdict(list)
     for index, member in enumerate(members):
         shared = member.architecture.family, member.optimizer.rule, member.held_out is None, task.batch_size(member)
-        families[shared].append(index)
+        last_epoch = task.iterations([member]) if task.trainer.averages_weights else None  # where its average ends
+        families[*shared, last_epoch].append(index)
     for family in families.values():
         chunk: list[int] = []
         floats = 0

@@ -17,10 +17,9 @@ from pydantic import (
 )
 
 from survcli.arrays import Floats, Indices
-from survcli.errors import InputError, counted
+from survcli.errors import InputError, counted, listing
 from survcli.settings import Settings
 from survcli.training.devices import why_no_gpu
-from survcli.training.entries import entries
 
 HOOKS = ("callbacks", "logger", "profiler")
 Entries = tuple[dict[str, Any], ...]  # each is a `_target_` with its arguments
@@ -37,6 +36,8 @@ class Trainer(Settings):
     checkpoint_seconds: NonNegativeFloat = 30
     precision: Literal["32", "bf16"] = "32"
     cuda_graph: bool | None = None
+    gradient_clip_val: NonNegativeFloat | None = None
+    gradient_clip_algorithm: Literal["norm", "value"] = "norm"
     callbacks: Entries = ()
     logger: Entries = ()
     profiler: Entries = ()
@@ -48,7 +49,7 @@ class Trainer(Settings):
     def _with_checked_hooks(cls, values: dict[str, Any]) -> dict[str, Any]:
         values = dict(values)
         for key in HOOKS:
-            values[key] = entries(f"trainer.{key}", values.get(key))
+            values[key] = _entries(f"trainer.{key}", values.get(key))
             for each in values[key]:
                 from survcli.training import hooks  # Lightning takes seconds to import
 
@@ -60,6 +61,33 @@ class Trainer(Settings):
     @property
     def has_hooks(self) -> bool:
         return any(getattr(self, key) for key in HOOKS)
+
+    @property
+    def averages_weights(self) -> bool:
+        """Return whether a callback averages the weights. Its last average is then the result of each fit."""
+        if not self.callbacks:
+            return False
+        from survcli.training import hooks
+
+        return any(map(hooks.averages_weights, self.callbacks))
+
+    @property
+    def description(self) -> list[str]:
+        """Return the sentences of the methods paragraph on whatever changes a fit from outside the model."""
+        sentences = []
+        if self.gradient_clip_val:
+            limit = f"a {self.gradient_clip_algorithm} of {self.gradient_clip_val:g}"
+            sentences.append(f"Each network's gradient was clipped at {limit}.")
+        if self.callbacks:
+            names = listing(each["_target_"].rpartition(".")[2] for each in self.callbacks)
+            sentences.append(f"Training ran with these Lightning callbacks: {names}.")
+        if self.averages_weights:
+            sentences.append("Each network kept the final average of its weights, and not those of its best iteration.")
+        return sentences
+
+    def digested(self) -> dict[str, Any]:
+        """Return the values that name a checkpoint. Keys for clipping count only if used: older runs lack them."""
+        return {key: value for key, value in self.dump().items() if self.gradient_clip_val or "_clip_" not in key}
 
     @field_validator("precision", mode="before")
     @classmethod
@@ -113,6 +141,10 @@ class Optimizer(Settings):
     schedule: Literal["constant", "cosine"] = "constant"
     warmup: NonNegativeInt = 0  # epochs
 
+    @property
+    def is_constant(self) -> bool:
+        return self.schedule == "constant" and not (self.lr_decay or self.warmup)
+
     def learning_rate(self, epoch: Indices | int, max_epochs: int) -> Floats:
         """Return the learning rate in each epoch i = 0, 1, ..., which without a schedule is lr / (1 + lr_decay·i).
 
@@ -137,3 +169,21 @@ class Optimizer(Settings):
         if self.weight_decay and self.rule == "adam":
             rule = "AdamW"
         return f"{rule} with a step of {self.lr:g}{decay}{warmup}{cosine}{momentum}{shrinks}{clip}"
+
+
+def _entries(key: str, given: Any) -> list[dict[str, Any]]:
+    """Return a dict with a `_target_` for each object that is `given` under the key, as Hydra's users write it.
+
+    That is one entry, a list of them, or a dict of named ones. An entry is such a dict, or only its target.
+    """
+    found = []
+    for item in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(item, str):
+            found.append({"_target_": item})
+        elif isinstance(item, dict) and "_target_" not in item:
+            found += [each for each in item.values() if each is not None]
+        elif item:  # Lightning's users write `false` for none
+            found.append(item)
+    if not all(isinstance(each, dict) and isinstance(each.get("_target_"), str) for each in found):
+        raise InputError(f'each entry of {key} needs a _target_.\nWrite "{key}=[{{_target_: NAME, KEY: VALUE}}]".')
+    return found

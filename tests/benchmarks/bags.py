@@ -2,6 +2,7 @@
 
 import os
 import time
+from unittest.mock import patch
 
 import h5py
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 
 from survcli.console import quiet
 from survcli.models.images.aggregators import GatedAttention
-from survcli.training.bags import BagLoop
+from survcli.training.bag_fit import BagFit
 from tests import images
 from tests.benchmarks.measure import command, report
 from tests.support import configured, prepared, trained
@@ -41,20 +42,16 @@ def five_folds():
 
 
 def _our_steps(config, cohort):
-    """The time in the loop's steps, which read the files and validate. Imports are left out, as for the plain loop."""
-    step, times = BagLoop.training_step, []
+    """The time in the epochs, which read the files and validate. Imports are left out, as for the plain loop."""
+    times = []
 
-    def timed(loop, batch):
-        start = CLOCK()
-        step(loop, batch)
-        loop.iteration.item()
-        times.append(CLOCK() - start)
+    def note_the_time(fit):
+        fit.iteration.item()
+        times.append(CLOCK())
 
-    BagLoop.training_step = timed
-    with quiet():
+    with quiet(), patch.multiple(BagFit, on_fit_start=note_the_time, on_train_end=note_the_time):
         config.model.fit(cohort, None, config.recipe)
-    BagLoop.training_step = step
-    return sum(times)
+    return times[1] - times[0]
 
 
 def _plain_loop(frame, width, device):

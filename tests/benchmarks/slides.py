@@ -20,8 +20,7 @@ from survcli.models.images.head import BagNetwork
 from survcli.models.images.patch_cnn import Separable
 from survcli.models.images.pretrained import fetch
 from survcli.papers.wulczyn import LAYOUT
-from survcli.training.bags import autocast
-from survcli.training.devices import deterministic
+from survcli.training.devices import autocast, deterministic
 from survcli.training.loaders import PixelLoader
 from survcli.training.network import Member
 from tests.benchmarks.measure import report, report_command, seconds, shared_file

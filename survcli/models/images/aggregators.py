@@ -7,8 +7,7 @@ It may also return each patch's attention. If it takes `coords`, they are [patch
 import torch
 from torch import Tensor, nn
 
-from survcli.training.bag_batch import LARGE_BAG
-from survcli.training.stored_bag import StoredBag
+from survcli.training.bags import LARGE_BAG, StoredBag
 
 GATES = 4
 GATE_STEP = 200  # over the number of inputs, all of which move a gate at once

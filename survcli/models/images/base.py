@@ -27,16 +27,13 @@ from survcli.models.images.model import ImageModel, Patches, PatchReading
 from survcli.models.module_stack import same_scores, stored
 from survcli.models.neural import note_unfinished, with_validation
 from survcli.outcomes import Feature
-from survcli.training.bags import BagLoop
 from survcli.training.checkpoints import Checkpoint
 from survcli.training.devices import true_float32, why_no_gpu
-from survcli.training.early_stopping import Trained, trained_members
 from survcli.training.loaders import PatchLoader, PatchSample, PixelLoader
 from survcli.training.network import Architecture, Member
 from survcli.training.population import require_finite
-from survcli.training.resume import train_or_resume
 from survcli.training.settings import Optimizer, Trainer
-from survcli.training.task import Bags, Task
+from survcli.training.task import Bags, Task, Trained, trained_members
 
 CPU = torch.device("cpu")
 CASES_TO_STANDARDISE = 256
@@ -139,6 +136,9 @@ class ImageEstimator(PatchReading):
     def _train(
         self, task: Task[Bags], members: list[Member], loader: PatchLoader, encoder: Encoder | None
     ) -> tuple[BagNetwork, list[Trained]]:
+        from survcli.training.bag_fit import BagData, BagFit  # Lightning takes seconds to import
+        from survcli.training.engine import train_or_resume
+
         features = _some_features(task, loader, encoder)
         strata = 0 if task.train.outcome.strata is None else len(task.train.outcome.strata.categories)
         build = partial(BagNetwork, self.head, members, features.shape[1], task.loss, encoder, strata)
@@ -151,13 +151,9 @@ class ImageEstimator(PatchReading):
         if self.head.aggregator:  # so that a fault costs no training
             require_cases_apart(network, loader)
             loader.release()
-        loop = BagLoop(task, members, network, loader, *self._patches(encoder))
-        with progress(f"Training {counted(len(members), 'network')}", loop.max_epochs) as advance:
-            state = train_or_resume(loop, advance)
-        found = trained_members(state["early_stopping"], network)
-        if task.scored is not None:
-            pairs = zip(found, trained_members(state["blind_stopping"], network), strict=True)
-            found = [replace(member, blind=blind) for member, blind in pairs]
+        fit = BagFit(network, BagData(task, members, network, loader, *self._patches(encoder)))
+        with progress(f"Training {counted(len(members), 'network')}", fit.max_epochs) as advance:
+            found = trained_members(train_or_resume(fit, advance), network)
         require_finite(np.array([sum(each.cost for each in found)]))
         network.cpu().load_members([each.weights for each in found])
         require_cases_apart(network.to(task.trainer.device), loader)

@@ -5,8 +5,7 @@ import multiprocessing
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -25,8 +24,7 @@ from survcli.errors import InputError, counted
 from survcli.files import replacing
 from survcli.models.base import weights_of
 from survcli.models.images.pretrained import Pretrained
-from survcli.training.bags import autocast
-from survcli.training.devices import why_no_gpu
+from survcli.training.devices import autocast, why_no_gpu
 from survcli.training.loaders import Files, PatchSample, PixelLoader
 from survcli.training.settings import Trainer
 

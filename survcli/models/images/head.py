@@ -1,6 +1,6 @@
 """Every image model is an optional encoder of pixels, then a population of aggregators and last layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Annotated, Any, Literal, cast
@@ -21,12 +21,10 @@ from survcli.models.module_stack import State, arguments_of, build_module, with_
 from survcli.outcomes import Outcome
 from survcli.plug_ins import Trials, is_plug_in, made_up, on_cpu
 from survcli.settings import Settings
-from survcli.training.bag_batch import LARGE_BAG, BagBatch
-from survcli.training.bags import PatchNetwork
+from survcli.training.bags import LARGE_BAG, BagBatch, PatchNetwork, StoredBag
 from survcli.training.devices import upload
 from survcli.training.loaders import PatchLoader, PatchSample, held_bytes
 from survcli.training.network import Member, initial_weights, output_mixing
-from survcli.training.stored_bag import StoredBag
 
 OUTPUT_WEIGHT_SD = 0.01
 FLOATS_PER_PATCH = {"gated": 4 * aggregators.GATES, "transformer": 20 * aggregators.TRANSFORMER_WIDTH}
@@ -191,7 +189,7 @@ class BagNetwork(PatchNetwork):
             trials["features"] = partial(on_cpu, self, weights, lambda: self.standardised(encoder(pixels.clone())))
         return trials
 
-    def batches(self, loader: PatchLoader, samples: Sequence[PatchSample]) -> Iterator[BagBatch]:
+    def batches(self, loader: PatchLoader, samples: Sequence[PatchSample]) -> Generator[BagBatch, None, None]:
         device = self.bias.device
         if self.encoder is None:
             yield from (BagBatch(loader, sample, device) for sample in samples)

@@ -27,8 +27,8 @@ from survcli.models.phenotypes.network import LastVisit, Predictive, Unclustered
 from survcli.models.recurrent.trainer import SequenceTrainer
 from survcli.outcomes import Outcome
 from survcli.stats.clusters import Agreement
+from survcli.training.devices import threads_for
 from survcli.training.sequences import Sequences, by_visit
-from survcli.training.threads import threads_for
 
 PRIOR_VISITS = 1.0  # each cluster's rates are shrunk by this many visits at the overall rates
 TEST_OF_CLUSTERS = (

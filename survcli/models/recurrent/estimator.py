@@ -29,8 +29,8 @@ from survcli.models.recurrent.network import FollowedSequences, SurvivalNetwork
 from survcli.models.recurrent.trainer import SequenceTrainer
 from survcli.outcomes import Feature
 from survcli.plug_ins import Trials
+from survcli.training.devices import threads_for
 from survcli.training.sequences import Sequences, by_visit
-from survcli.training.threads import threads_for
 
 
 @dataclass

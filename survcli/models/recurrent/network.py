@@ -11,8 +11,8 @@ from survcli.losses.base import Loss, Objective
 from survcli.losses.plug_in import cost_trials
 from survcli.outcomes import Outcome
 from survcli.plug_ins import Trials
-from survcli.training.network import output_mixing
-from survcli.training.sequences import Batch, SequenceModule, Sequences
+from survcli.training.network import concordance_of, output_mixing
+from survcli.training.sequences import Batch, SequenceModule, Sequences, by_visit
 
 REMEMBERED = 2.0  # the update gate's initial bias, so that the encoder starts by keeping its state
 
@@ -87,6 +87,10 @@ class SurvivalNetwork(HistoryNetwork):
         """Return the loss of the batch's visits, without the penalties."""
         assert isinstance(batch.sequences, FollowedSequences)
         return batch.sequences.objective_of(batch.rows)(self.outputs(batch)[None])[0]
+
+    def concordance(self, sequences: Sequences) -> float:
+        assert isinstance(sequences, FollowedSequences)
+        return concordance_of(self.loss, by_visit(self.outputs, sequences).cpu().double().numpy(), sequences.outcome)
 
     def trials(self, visits: Batch) -> Trials:
         return cost_trials(self.loss)

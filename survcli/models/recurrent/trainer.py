@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from survcli.errors import InputError
 from survcli.models.base import Recipe
-from survcli.training.resume import train_or_resume
-from survcli.training.sequences import SequenceLoop, SequenceModule, Sequences
+from survcli.training.sequences import SequenceModule, Sequences
 
 
 class BestEpoch(NamedTuple):
@@ -31,11 +30,14 @@ class SequenceTrainer:
 
         Each stage of one model needs a name of its own, because the stage's checkpoint is found by it.
         """
+        from survcli.training.engine import train_or_resume  # Lightning takes seconds to import
+        from survcli.training.sequence_fit import SequenceFit
+
         identity, sets, recipe = (self.model, stage), (self.train, self.val), self.recipe
-        loop = SequenceLoop(
+        fit = SequenceFit(
             module, identity, sets, recipe.optimizer, recipe.trainer, self.seed, self.patience, self.weight_decay
         )
-        record = train_or_resume(loop, _quietly)["early_stopping"]
+        record = train_or_resume(fit, _quietly)["early_stopping"]
         if record["best"] is None:
             raise InputError("the network diverged.\nLower optimizer.lr.")
         module.cpu().eval().load_state_dict(record["best"])
