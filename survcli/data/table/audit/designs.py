@@ -25,7 +25,8 @@ SAMPLING = re.compile(r"sampl|survey|svy|\bs?ipt?w\b|design|final|\b[ps] ?(w|wt|
 COUNT = re.compile(r"^(n|count|freq|frequency|anzahl|(n|num|number|no)( of)? ?(patients|subjects|people|persons|obs))$")
 STRATUM = re.compile(r"stra(t|\b)|\b(var)?str\b")
 CLUSTER = re.compile(r"psu\b|clust|varunit|sampling unit")
-SUBCOHORT = re.compile(r"sub ?co|sub ?sampl|sampled|selected|random|in sample|\bsc\b|case ?cohort|\bcch\b|^controls?$")
+SUBCOHORT = re.compile(r"sub ?co|sub ?sampl|sampled|selected|random|in sample|\bsc\b|case ?cohort|\bcch\b")
+CASE = re.compile(r"^cases?$")
 ENTRY_TIME = re.compile(r"entry|\benter\b|\bt?start\b|\bt0\b|trunc|eintritt|enrol|recruit|consent")
 OTHER_CENSORING = re.compile(r"\b(left|l|interval) ?cens|\bl?lo[dq]\b|^(left|interval)$")
 BODY_SPREAD = 0.45  # adults' body weights have a smaller standard deviation than this share of their mean
@@ -80,12 +81,13 @@ def _as_subcohort(columns: Columns, name: str, leak: Leak | None) -> Iterator[Re
     if codes.max() > 2 or len(np.unique(codes[~event])) != 1:
         return
     outside, is_named = codes != codes[~event][0], columns.mentions(SUBCOHORT, name)
+    is_named |= bool(outside[event].all()) and columns.mentions(CASE, name) and name in columns.categories
     if not outside.any() or named_like_endpoint(name) or mentions(DEATH, name):
         return
     if not is_named and (outside[event].all() or codes[~event][0] < 0 or columns.endpoints):  # as a status may look
         return
     is_drawn = columns.expected.is_pure(outside, events=True) and not columns.orders_the_events(outside.astype(float))
-    is_drawn &= bool(outside.sum() >= 3 * CLEAR)  # in a smaller group, a risk factor's early events need not show
+    is_drawn &= is_named or bool(outside.sum() >= 3 * CLEAR)  # in a small group, early events need not show
     if is_drawn or (leak and (is_named or outside[event].mean() >= 0.5)):
         cure = (
             "the sample needs weights. Make a column that is 1 for each case, and for the others 1 over the share of "
