@@ -44,7 +44,7 @@ PATHS = {
     "model/backbone": "survcli.models.images.backbone.Backbone",
     "model/bag": "survcli.models.images.bag.Bag",
     "model/patch_cnn": "survcli.models.images.patch_cnn.PatchCnn",
-    "model/joint": "survcli.models.joint.estimator.Joint",
+    "model/joint": "survcli.models.joint.Joint",
     "model/beran": "survcli.models.kernels.beran.Beran",
     "model/grnn": "survcli.models.kernels.grnn.Grnn",
     "model/pnn": "survcli.models.kernels.pnn.Pnn",

@@ -10,8 +10,8 @@ from survcli.commands.train import study_of
 from survcli.data.table.predictions import outcome_of
 from survcli.evaluation.narrative.modalities import each_modality
 from survcli.findings import Claim
-from survcli.models.joint import estimator
-from survcli.models.joint.filling import Filling
+from survcli.models import joint
+from survcli.models.joint import Filling
 from survcli.selection.study import AsConfigured
 from survcli.stats.concordance import harrell_c
 from tests.images import TINY_CNN, arguments, embedding, slide_cohort
@@ -141,7 +141,7 @@ def test_a_modality_adds_only_if_its_interval_says_so(lower, upper, adds):
 
 @pytest.mark.slow
 def test_validation_scores_are_near_chance_on_noise(monkeypatch):
-    monkeypatch.setattr(estimator, "combinations", lambda *_: ())  # Only the model with every modality is needed.
+    monkeypatch.setattr(joint, "combinations", lambda *_: ())  # Only the model with every modality is needed.
     found = []
     for seed in range(6):
         frame = with_gaps(cohort(240, seed, image=0, rna=0, age=0))
@@ -154,7 +154,7 @@ def test_validation_scores_are_near_chance_on_noise(monkeypatch):
 
 @pytest.mark.slow
 def test_folds_competing_risks_and_a_choice_of_the_image_model(monkeypatch):
-    monkeypatch.setattr(estimator, "MAX_EPOCHS", 12)
+    monkeypatch.setattr(joint, "MAX_EPOCHS", 12)
     frame = with_gaps(cohort(240))
     frame["event"] *= np.random.default_rng(0).choice([1, 1, 2], 240)
     keys = *arguments(frame, "embeddings"), *KEYS, *BRIEF[1:], "data.event_value=1", "data.competing=[2]"

@@ -10,7 +10,7 @@ import torch
 from pytest import approx
 
 from survcli.cohort import Sample
-from survcli.models.average import Block
+from survcli.models.average import NetworkGroup
 from survcli.models.module_stack import build_module
 from survcli.outcomes import Outcome
 from survcli.training.network import Member
@@ -53,7 +53,7 @@ def test_a_member_is_what_torchs_own_loop_makes_of_its_rows(folds):
             optimizer.zero_grad()
             (cost(module(x[own])[None]).sum() / own.sum()).backward()
             optimizer.step()
-        found = Block.of(config.model, [result], 1, 3, task.loss).member_outputs(task.train.x)[0]
+        found = NetworkGroup.of(config.model, [result], 1, 3, task.loss).member_outputs(task.train.x)[0]
         assert found == approx(module.eval()(x).detach().numpy(), abs=1e-4)
 
 

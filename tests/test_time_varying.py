@@ -65,8 +65,8 @@ def varied(outcome, kind):
 def in_pieces(loss, outcome):
     """Start/stop rows that are cut between the loss's intervals, each one's row, and each one's interval."""
     entry = np.zeros(len(outcome)) if outcome.entry is None else outcome.entry
-    starts = np.maximum(entry[:, None], [0, *loss.cuts])
-    stops = np.minimum(outcome.time[:, None], [*loss.cuts, np.inf])
+    starts = np.maximum(entry[:, None], [0, *loss.change_times])
+    stops = np.minimum(outcome.time[:, None], [*loss.change_times, np.inf])
     rows, intervals = np.nonzero(starts < stops)
     time = stops[rows, intervals]
     event = outcome.event[rows] & (time == outcome.time[rows])
@@ -92,8 +92,8 @@ def test_the_estimates_and_curves_are_those_of_cox_on_start_stop_rows(kind):
     # A treated patient's hazard is summed over the intervals, from Cox's baseline.
     strata = None if outcome.strata is None else outcome.strata[:1]
     cox, log_ratios = cox.calibrate(x @ found[:, None], pieces), np.array(loss.basis_) @ found
-    baseline = cox.cumulative_hazard(np.zeros((1, 1)), np.array([[0, *loss.cuts]]), strata)[0]
-    hazard = loss.calibrate(arm * found, outcome).cumulative_hazard(found[None], loss.cuts[None], strata)[0]
+    baseline = cox.cumulative_hazard(np.zeros((1, 1)), np.array([[0, *loss.change_times]]), strata)[0]
+    hazard = loss.calibrate(arm * found, outcome).cumulative_hazard(found[None], loss.change_times[None], strata)[0]
     assert hazard == approx(np.cumsum(np.diff(baseline) * np.exp(log_ratios[:-1])))
 
 

@@ -31,7 +31,7 @@ from survcli.tracking.sync import following, telling_keys
 from survcli.training import journal
 
 if TYPE_CHECKING:
-    from survcli.models.joint.estimator import Joint
+    from survcli.models.joint import Joint
 
 
 class Train(StudyCommand):
@@ -143,7 +143,7 @@ def _joint_of(config: Config, prepared: Prepared) -> "Joint | None":
     if not prepared.schema.modalities:
         return None
     from survcli.data.slides.modalities import of_cohort
-    from survcli.models.joint.estimator import Joint
+    from survcli.models.joint import Joint
 
     if config.model.analysis != "slides":
         raise InputError(

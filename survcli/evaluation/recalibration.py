@@ -158,8 +158,8 @@ def _slopes(model: LossModel, x: Floats, by_cause: list[Outcome], units: Indices
 def _varying_slope(loss: TimeVarying, outputs: Floats, outcome: Outcome, units: Indices) -> tuple[float, float]:
     """Return the slope and its error, from start/stop rows that are cut wherever the hazard ratios change."""
     entry = np.full(len(outcome), -1.0) if outcome.entry is None else outcome.entry
-    starts = np.maximum(entry[:, None], np.append(-1, loss.cuts))
-    stops = np.minimum(outcome.time[:, None], np.append(loss.cuts, np.inf))
+    starts = np.maximum(entry[:, None], np.append(-1, loss.change_times))
+    stops = np.minimum(outcome.time[:, None], np.append(loss.change_times, np.inf))
     at_risk = starts < stops
     rows, time = at_risk.nonzero()[0], stops[at_risk]
     event = outcome.event[rows] & (time == outcome.time[rows])

@@ -204,6 +204,15 @@ class Loss(Settings):
         """Return a score that ranks the hazard of the event of interest. With one cause, `risk` does."""
         return self.risk(outputs)
 
+    @property
+    def change_times(self) -> Floats:
+        """Return the times after which the hazard ratios change. Under proportional hazards there are none."""
+        return np.empty(0)
+
+    def log_hazard_ratios(self, outputs: Floats) -> Floats:
+        """Return each patient's log hazard ratio in each interval between the `change_times`, [patients, intervals]."""
+        return self.risk(outputs)[:, None]
+
     @abstractmethod
     def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
         """Return S(t), [patients, times], for `times` that are [1, times] or [patients, times]."""

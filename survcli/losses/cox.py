@@ -154,15 +154,6 @@ class RankingLoss(Loss):
     def efron(self) -> bool:
         return True
 
-    @property
-    def cuts(self) -> Floats:
-        """Return the times after which the hazard ratios change. Under proportional hazards there are none."""
-        return np.empty(0)
-
-    def log_hazard_ratios(self, outputs: Floats) -> Floats:
-        """Return each patient's log hazard ratio in each interval between the `cuts`, [patients, intervals]."""
-        return self.risk(outputs)[:, None]
-
     def partial_likelihood(self, outcome: Outcome, rows: Flags) -> PartialLikelihood:
         """Return the likelihood whose risk sets give the baseline hazard."""
         return PartialLikelihood(outcome, rows, self.efron)
@@ -209,7 +200,7 @@ class RankingLoss(Loss):
         risk_sets = self._risk_sets(shaping)
         order, case_times = risk_sets.order.numpy(), _case_times(risk_sets, outcome)
         hazard = torch.tensor(relative_hazards[order]).T * risk_sets.weight
-        in_interval = torch.tensor(np.searchsorted(self.cuts, case_times) == np.arange(len(hazard))[:, None])
+        in_interval = torch.tensor(np.searchsorted(self.change_times, case_times) == np.arange(len(hazard))[:, None])
         unit = np.average(outcome.weights[outcome.event], weights=outcome.weights[outcome.event])
         observed = np.bincount(stratum, outcome.weights * outcome.event, len(members) + 1)
         ratios = np.ones(len(observed))
@@ -273,7 +264,7 @@ class RankingLoss(Loss):
         risk_sets = self._risk_sets(outcome)
         by_interval = risk_sets.baseline_steps(torch.tensor(relative_hazards)[risk_sets.order].T * risk_sets.weight)
         times = _case_times(risk_sets, outcome)
-        return _steps(times, by_interval.numpy()[np.searchsorted(self.cuts, times), np.arange(len(times))])
+        return _steps(times, by_interval.numpy()[np.searchsorted(self.change_times, times), np.arange(len(times))])
 
 
 def _case_times(risk_sets: PartialLikelihood, outcome: Outcome) -> Floats:

@@ -36,13 +36,13 @@ class Prediction(ABC):
     def median(self) -> Floats:
         """Return the first time at which survival is a half or less, or NaN if the curve ends above it."""
 
-    @abstractmethod
     def costs(self, outcome: Outcome) -> Floats:
         """Return each patient's weighted share of the loss, or NaN for a model that has none."""
+        return np.full(len(outcome), np.nan)
 
-    @abstractmethod
     def squared_errors(self, outcome: Outcome) -> Floats:
-        """Return the terms of EMS: (time − predicted mean)², a censored time completed by its residual life."""
+        """Return the terms of EMS, or NaN: (time − predicted mean)², a censored time completed by its residual life."""
+        return np.full(len(outcome), np.nan)
 
     @property
     def causes(self) -> list[str]:
@@ -196,9 +196,3 @@ def borrowing_rows(loss: Loss, strata: pd.Categorical, entry: Floats | None, tim
             for first, last in spans:
                 flags[rows] |= np.maximum(starts[rows], first) < min(time, last)
     return flags
-
-
-def held_out_prediction(loss: Loss, outputs: Floats, outcome: Outcome, first: int) -> LossPrediction:
-    """Predict the rows from `first` on, with a baseline hazard that has seen only the earlier rows."""
-    calibrated, held_out = loss.calibrate(outputs[:first], outcome[:first]), outcome[first:]
-    return prediction_of(calibrated, outputs[first:], held_out.strata, held_out.entry)

@@ -101,7 +101,7 @@ class TimeVarying(RankingLoss):
         return np.eye(self.outputs)
 
     @property
-    def cuts(self) -> Floats:
+    def change_times(self) -> Floats:
         return np.array(self.cuts_)
 
     @property
@@ -148,7 +148,7 @@ class TimeVarying(RankingLoss):
         return (outputs * (np.array(self.pairs_) @ np.array(self.basis_))).sum(1)
 
     def scaled(self, baseline: Steps | Patched, relative_hazards: Floats, times: Floats) -> Floats:
-        hazard, starts = baseline.at(times), np.append(0, baseline.at(self.cuts))
+        hazard, starts = baseline.at(times), np.append(0, baseline.at(self.change_times))
         widths = np.diff(starts, append=np.inf)
         if len(times) == 1:
             return relative_hazards @ np.clip(hazard - starts[:, None], 0, widths[:, None])
@@ -159,9 +159,9 @@ class TimeVarying(RankingLoss):
 
     def _life_table(self, outcome: Outcome) -> tuple[Floats, Floats]:
         """Return in which interval each row failed, and for what share of each it is at risk, [intervals, rows]."""
-        edges = np.append(0, self.pooled_.at(np.append(self.cuts, np.inf)))[:, None]
+        edges = np.append(0, self.pooled_.at(np.append(self.change_times, np.inf)))[:, None]
         failed = 1.0 * (
-            outcome.event & (np.searchsorted(self.cuts, outcome.time) == np.arange(len(edges) - 1)[:, None])
+            outcome.event & (np.searchsorted(self.change_times, outcome.time) == np.arange(len(edges) - 1)[:, None])
         )
         end = self.pooled_.at(outcome.time)
         if self.tied_times_:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.losses.competing import learn_loss
 from survcli.losses.plug_in import curve_trials
-from survcli.losses.prediction import LossPrediction, Prediction, prediction_of
+from survcli.losses.prediction import Prediction, prediction_of
 from survcli.outcomes import Feature, Outcome, Unknown
 from survcli.plug_ins import (
     MADE_UP_ROWS,
@@ -36,6 +36,9 @@ from survcli.plug_ins import (
 )
 from survcli.settings import Settings
 from survcli.training.settings import Optimizer, Trainer
+
+if TYPE_CHECKING:
+    from survcli.models.linear import LinearModel
 
 DECIMALS = 5  # A standardised covariate is rounded to this many, so that a table that is saved again still matches.
 RISK_SCORE = "risk score"
@@ -158,6 +161,31 @@ class SurvivalModel(Model):
         """
         return self, cohort
 
+    def as_loss_model(self) -> "LossModel | None":
+        """Return this model if it computes outputs that a loss turns into curves."""
+        return None
+
+    def as_regression(self) -> "LinearModel | None":
+        """Return this model if it is a regression, with coefficients to report and a solver to refit it."""
+        return None
+
+    def before_recalibration(self) -> tuple["SurvivalModel", Floats]:
+        """Return the model as it was trained, and the slopes by which its log hazards have since been multiplied."""
+        return self, np.ones(1)
+
+    @property
+    def unportable_part(self) -> str:
+        """Name what the calculator's JavaScript cannot compute, or return "" if `portable` works."""
+        return self.estimator.label
+
+    def portable(self) -> dict[str, Any]:
+        """Return the way from the encoder's terms to the outputs, as plain values for report/calculator_model.js.
+
+        The terms go through any `formula` or `embedding`. Each output that depends on them is the `bias`, plus a
+        `linear` term, plus the sum of the `networks`.
+        """
+        raise NotImplementedError(f"the calculator does not support {self.unportable_part}")
+
 
 @dataclass
 class LossModel(SurvivalModel):
@@ -169,7 +197,7 @@ class LossModel(SurvivalModel):
     def outputs(self, x: Floats) -> Floats:
         """Return the outputs for encoded rows, [rows, outputs]."""
 
-    def prediction(self, x: Floats, strata: pd.Categorical | None) -> LossPrediction:
+    def prediction(self, x: Floats, strata: pd.Categorical | None) -> Prediction:
         return prediction_of(self.loss, self.outputs(x), strata)
 
     @property
@@ -187,6 +215,9 @@ class LossModel(SurvivalModel):
         outputs = patient_trials("outputs", self.inputs, lambda patients: self.outputs(self.encode(patients)))
         trials = outputs | curve_trials(self.loss, self.inputs.known_strata)
         return trials | super().trials() if is_plug_in(type(self)) else trials
+
+    def as_loss_model(self) -> "LossModel":
+        return self
 
     def calibrate(self, train: Sample) -> None:
         """Finish the fit by estimating what the loss needs for its curves, such as the baseline hazard."""
@@ -233,6 +264,10 @@ class Estimator(Settings):
 def under(prefix: str, arrays: Arrays) -> Arrays:
     """Return the arrays whose names start with the prefix, with that prefix removed."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
 
 
 def weights_of(module: nn.Module, prefix: str = "") -> Arrays:

@@ -1,119 +1,114 @@
-"""Cross-fitting trains each candidate on every fold of Le at once, both to score it and to average its networks."""
+"""A model that learns from the validation patients too must predict each of them by a fit that left them out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import numpy as np
-import pandas as pd
 
-from survcli.arrays import Floats, Indices
-from survcli.cohort import Cohort, Remarks
-from survcli.data.inputs import Inputs
+from survcli.arrays import Flags, Floats, Indices
+from survcli.cohort import Cohort
 from survcli.data.sampling import by_folds
 from survcli.errors import InputError
-from survcli.losses.prediction import LossPrediction, held_out_prediction
-from survcli.models.average import Average, Block
-from survcli.models.base import Estimator, Recipe
-from survcli.training.network import Architecture, Member
-from survcli.training.population import note_diverged, require_finite, train_grid
-from survcli.training.settings import Optimizer
-from survcli.training.task import Task, Trained
+from survcli.losses.base import Loss
+from survcli.losses.prediction import LossPrediction, prediction_of
+from survcli.models.base import SurvivalModel
+from survcli.outcomes import Outcome
 
-PATIENCE = 60  # steps without a lower held-out cost, after which a network stops
+NEVER_LEFT_OUT = -1
 
-Candidate = tuple[Architecture, Optimizer]
+M = TypeVar("M", bound=SurvivalModel)
 
 
 @dataclass(frozen=True)
 class CrossFit:
-    """Each candidate has a network for each fold, which was stopped at its lowest cost on the fold that it left out."""
+    """The training and then the validation `patients`, dealt into folds. Each fold has a fit that leaves it out.
 
-    candidates: Sequence[Candidate]
-    trained: list[list[Trained]]
-    inputs: Inputs
-    task: Task
-    folds: Indices  # each row's fold
-    train_rows: int  # Le starts with this many rows of Tr, and the rest are Vl's
-    remarks: Remarks
+    Networks train all their folds at once, from `held_out`, and `out_of_fold` picks each row's outputs from theirs.
+    Any other model is `refitted` in turn. Either way, `validation` turns the outputs into honest predictions.
+    """
+
+    patients: Cohort
+    training_rows: int
+    fold: Indices  # each row's, from 0
+
+    @classmethod
+    def of_everyone(cls, train: Cohort, val: Cohort | None, folds: int, seed: int) -> Self:
+        """Deal both sets together. There are fewer folds than asked for if one would otherwise have no event."""
+        patients = train.joined(val)
+        folds = min(folds, len(np.unique(patients.units[patients.event])))
+        if folds < 2:
+            raise InputError("there are too few events to cross-validate.\nUse model=linear.")
+        return cls(patients, len(train), by_folds(patients, folds, seed))
+
+    @classmethod
+    def of_each_set(cls, train: Cohort, val: Cohort | None, folds: int, seed: int) -> Self:
+        """Deal the sets apart, so that every fold has training patients with events on which to stop."""
+        alone = cls.of_everyone(train, None, folds, seed)
+        if val is None:
+            return alone
+        return cls(train.joined(val), len(train), np.append(alone.fold, by_folds(val, alone.folds, seed)))
+
+    @classmethod
+    def of_validation(cls, train: Cohort, val: Cohort, folds: int, seed: int) -> Self:
+        """Deal only the validation patients. Every fit learns from all the training patients."""
+        fold = np.append(np.full(len(train), NEVER_LEFT_OUT), by_folds(val, folds, seed))
+        return cls(train.joined(val), len(train), fold)
 
     @property
-    def costs(self) -> Floats:
-        """Return the cross-validated cost of each candidate, which is infinite if any of its networks diverged."""
-        return _summed_costs(self.trained)
+    def folds(self) -> int:
+        return int(self.fold.max()) + 1
 
     @property
-    def iterations(self) -> Indices:
-        """Return the median iteration at which each candidate's networks were stopped."""
-        return np.median([[member.iteration for member in row] for row in self.trained], 1).astype(int)
+    def held_out(self) -> Flags:
+        """Flag the rows that each fit leaves out, [folds, rows]."""
+        return self.fold == np.arange(self.folds)[:, None]
 
-    def average(self, estimator: Estimator, description: str, tables: dict[str, pd.DataFrame]) -> Average:
-        """Return the average of the best candidate's networks, with out-of-fold predictions for Vl."""
-        model = Average(
-            estimator,
-            self.inputs,
-            self.task.loss,
-            [self._best(self.trained)[0]],
-            remarks=self.remarks,
-            description=description,
-            tables=tables,
-            held_out_cost=float(self.costs.min()),
-        )
-        model.calibrate(self.task.train)
-        if self.task.scored is None:
-            return model
-        return replace(model, out_of_fold=self._out_of_fold())
+    @property
+    def in_validation(self) -> Flags | None:
+        """Flag the validation rows, if there are any. No choice that their predictions rest on may look at them."""
+        flags = np.arange(len(self.fold)) >= self.training_rows
+        return flags if flags.any() else None
 
-    def _out_of_fold(self) -> LossPrediction:
-        """Predict each row of Vl by the network that left it out, stopped and chosen by Tr's rows alone.
+    def out_of_fold(self, outputs: Floats) -> Floats:
+        """Return each row's outputs from the fit that left it out, given every fit's, [folds, rows, ...]."""
+        return outputs[self.fold, np.arange(len(self.fold))]
 
-        The model's own stopping points would flatter Vl, because Vl's rows helped to choose them.
+    def refitted(self, fit_and_predict: Callable[[Flags], Floats], otherwise: Floats) -> Floats:
+        """Return each row's outputs from a refit without its fold, or `otherwise` if it is never left out.
+
+        The function learns from all but the flagged rows, and returns the outputs of those.
         """
-        _, by_network = self._best([[member.blind for member in row if member.blind] for row in self.trained])
-        outputs = by_network[self.folds, np.arange(len(self.task.train))]
-        return held_out_prediction(self.task.loss, outputs, self.task.train.outcome, self.train_rows)
+        outputs = otherwise.copy()
+        for rows in self.held_out:
+            outputs[rows] = fit_and_predict(rows)
+        return outputs
 
-    def _best(self, trained: list[list[Trained]]) -> tuple[Block, Floats]:
-        """Return the lowest-cost candidate's networks, and their outputs on Le, [folds, rows, outputs]."""
-        x, loss, best = self.task.train.x, self.task.loss, int(_summed_costs(trained).argmin())
-        block = Block.of(self.candidates[best][0], trained[best], 1, x.shape[1], loss)
-        return block, block.centred_outputs(x, loss)
+    def validation(self, loss: Loss, outputs: Floats, outcome: Outcome) -> LossPrediction | None:
+        """Predict any validation rows from their `outputs`, with a baseline hazard from the training rows alone."""
+        if self.in_validation is None:
+            return None
+        first = self.training_rows
+        calibrated, held_out = loss.calibrate(outputs[:first], outcome[:first]), outcome[first:]
+        return prediction_of(calibrated, outputs[first:], held_out.strata, held_out.entry)
 
+    @staticmethod
+    def twice(fit: Callable[[Cohort], M], train: Cohort, val: Cohort | None, sentence: str) -> M:
+        """Return the model of both sets, with the validation patients predicted by a second, of the training set.
 
-def _summed_costs(trained: list[list[Trained]]) -> Floats:
-    return np.array([sum(member.cost for member in row) for row in trained])
-
-
-def deal_folds(learning: Cohort, wanted: int, seed: int) -> Indices:
-    """Return each row's fold, from 0. There are fewer folds than wanted if one would otherwise have no event."""
-    folds = min(wanted, len(np.unique(learning.units[learning.event])))
-    if folds < 2:
-        raise InputError("there are too few events to cross-validate.\nUse model=linear.")
-    return by_folds(learning, folds, seed)
-
-
-def train_on_folds(task: Task, candidates: Sequence[Candidate], fold: Indices, remarks: Remarks) -> list[list[Trained]]:
-    """Train each candidate once without each `fold` of the task's rows, and return [candidates, folds]."""
-    held_out = fold == np.unique(fold)[:, None]
-    grid = [
-        [Member(shape, optimizer, (task.seed, shape.units, k), held_out=rows) for k, rows in enumerate(held_out)]
-        for shape, optimizer in candidates
-    ]
-    trained = train_grid(task, grid)
-    note_diverged([member for row in trained for member in row], remarks)
-    return trained
+        This asks nothing of the model. It is also the only honest way for one that learns from held-out scores, since
+        the outcomes of one fold are in the scores of all the others. The `sentence` joins the model's description.
+        """
+        model = fit(train.joined(val))
+        if val is not None:
+            model.out_of_fold = fit(train).predict(val)
+            model.description = f"{model.description} {sentence}".strip()
+        return model
 
 
-def cross_fit(
-    train: Cohort, val: Cohort | None, candidates: Sequence[Candidate], folds: int, recipe: Recipe
-) -> CrossFit:
-    """Train the candidates on folds of Tr and Vl together."""
-    learning, remarks = train.joined(val), Remarks()
-    fold = deal_folds(learning, folds, recipe.seed)
-    inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
-    sample = inputs.sample(learning)
-    in_val = None if val is None else np.arange(len(learning)) >= len(train)
-    loss = recipe.loss_for(sample.outcome)
-    task = Task(loss, recipe.trainer, recipe.seed, sample, patience=PATIENCE, scored=in_val)
-    fit = CrossFit(candidates, train_on_folds(task, candidates, fold, remarks), inputs, task, fold, len(train), remarks)
-    require_finite(fit.costs)
-    return fit
+def centres(outputs: Floats, loss: Loss) -> Floats:
+    """Return what to take from each fit's `outputs`, [fits, rows, outputs], for all to agree on where zero is.
+
+    Only a loss without an intercept leaves that open.
+    """
+    return outputs.mean(1, keepdims=True) * (not loss.has_intercept)

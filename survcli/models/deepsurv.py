@@ -9,7 +9,7 @@ from torch import Tensor
 
 from survcli.errors import counted
 from survcli.losses.base import Loss
-from survcli.models.layers import Layers
+from survcli.models.layers import DenseLayer, Layers
 from survcli.models.neural import Dropout, Hidden, NeuralEstimator
 from survcli.training.network import Member, Network
 
@@ -51,7 +51,7 @@ class DeepSurv(NeuralEstimator):
 class Perceptron(Network):
     """The members have the same layers, but each has its own dropout rate and weight decay."""
 
-    is_replayable = True
+    is_replayable = is_portable = True
 
     def __init__(self, shape: DeepSurv, members: Sequence[Member], inputs: int, loss: Loss) -> None:
         super().__init__(len(members), loss)
@@ -63,6 +63,9 @@ class Perceptron(Network):
 
     def penalty(self, name: str) -> Tensor | float:
         return torch.tensor(self.weight_decay) if Layers.is_weight(name) else 0.0
+
+    def dense_layers(self, member: int) -> list[DenseLayer]:
+        return self.layers.dense(member)
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
         return self.layers(x, rows)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -12,20 +12,18 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from survcli.arrays import Floats, Indices
+from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.embedding import VIEWS, Embedding
 from survcli.data.inputs import Inputs
 from survcli.errors import counted, listing
 from survcli.losses.base import Loss, Objective
-from survcli.losses.prediction import held_out_prediction
-from survcli.losses.time_varying import TimeVarying
-from survcli.models.average import Average, Block
-from survcli.models.base import Arrays, Estimator, Model, Recipe
-from survcli.models.cross_fit import deal_folds, train_on_folds
-from survcli.models.layers import Activation, Layers
+from survcli.models.average import Average, NetworkGroup, train_on_folds
+from survcli.models.base import Arrays, Recipe, SurvivalModel
+from survcli.models.cross_fit import CrossFit
+from survcli.models.layers import Activation, DenseLayer, Layers
 from survcli.models.neural import Dropout, Folds, Hidden, check_overshoot, check_undershoot
-from survcli.models.wide import fit_wide, load_wide
+from survcli.models.table import TableEstimator
 from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
 from survcli.training.network import Member, Network
@@ -81,7 +79,7 @@ class NetworkKind(Settings):
 class GatedNetwork(Network):
     """This is a population of one kind."""
 
-    is_replayable = True
+    is_replayable = is_portable = True
 
     directions: Tensor
 
@@ -111,6 +109,12 @@ class GatedNetwork(Network):
     def linear_weights(self, gates: Tensor) -> Tensor:
         """Return the weights of the linear term, [members, outputs, inputs]."""
         return self.directions.T @ (self.linear.unflatten(1, (len(self.directions), -1)) * gates[:, None])
+
+    def linear_term(self) -> Tensor:
+        return self.linear_weights(self.gates())
+
+    def dense_layers(self, member: int) -> list[DenseLayer]:
+        return [] if self.layers is None else self.layers.dense(member, self.gates()[member])
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
         gates = self.gates()
@@ -149,18 +153,18 @@ class SeveralKinds(Network):
 
 
 @dataclass(frozen=True)
-class Fitted:
-    """These are the networks of one kind, with their outputs on Le, [rows, outputs]."""
+class FittedKind:
+    """One kind's trained networks, and their outputs for the patients that they learned from, [rows, outputs]."""
 
-    block: Block
+    group: NetworkGroup
     mean: Floats
     out_of_fold: Floats
 
     @classmethod
-    def of(cls, kind: NetworkKind, trained: Sequence[Trained], task: Task[Sample], fold: Indices) -> "Fitted":
-        block = Block.of(kind, trained, 1, task.train.x.shape[1], task.loss)
-        outputs = block.centred_outputs(task.train.x, task.loss)
-        return cls(block, outputs.mean(0), outputs[fold, np.arange(len(fold))])
+    def of(cls, kind: NetworkKind, trained: Sequence[Trained], task: Task[Sample], cross_fit: CrossFit) -> Self:
+        group = NetworkGroup.of(kind, trained, 1, task.train.x.shape[1], task.loss)
+        outputs = group.centred_outputs(task.train.x, task.loss)
+        return cls(group, outputs.mean(0), cross_fit.out_of_fold(outputs))
 
 
 @dataclass(frozen=True)
@@ -174,7 +178,7 @@ class Weighting:
     cost: float
 
 
-class Ensemble(Estimator):
+class Ensemble(TableEstimator):
     """Every kind is trained on every fold for a set number of steps.
 
     No network is stopped on the fold that it left out, so its outputs there are honest enough to weight the kinds by.
@@ -191,18 +195,26 @@ class Ensemble(Estimator):
     def label(self) -> str:
         return "the ensemble"
 
-    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
-        if train.blocks:
-            return fit_wide(self, train, val, recipe)
-        learning, remarks = train.joined(val), Remarks()
-        wanted = self.folds or (FOLDS if len(learning) <= MANY_ROWS else FOLDS_OF_MANY_ROWS)
-        fold = deal_folds(learning, wanted, recipe.seed)
+    def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> SurvivalModel:
+        """Without blocks, its own folds predict the validation patients, which spares a second fit."""
+        return super().fit(train, val, recipe) if train.blocks else self._cross_fitted(train, val, recipe)
+
+    def fit_table(self, patients: Cohort, recipe: Recipe) -> Average:
+        return self._cross_fitted(patients, None, recipe)
+
+    def load_table(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Average:
+        return Average.load(self, inputs, arrays, state)
+
+    def _cross_fitted(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
+        folds = self.folds or (FOLDS if len(train) + len(val or ()) <= MANY_ROWS else FOLDS_OF_MANY_ROWS)
+        cross_fit = CrossFit.of_everyone(train, val, folds, recipe.seed)
+        learning, remarks = cross_fit.patients, Remarks()
         inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
         sample = inputs.sample(learning)
         embedding, outcome = Embedding.fit(sample.x), sample.outcome
         task = self._task(Sample(embedding.for_training(sample.x), outcome), recipe, remarks)
-        trained = train_on_folds(task, [(kind, recipe.optimizer) for kind in self.kinds], fold, remarks)
-        fitted = [Fitted.of(kind, row, task, fold) for kind, row in zip(self.kinds, trained, strict=True)]
+        trained = train_on_folds(task, [(kind, recipe.optimizer) for kind in self.kinds], cross_fit, remarks)
+        fitted = [FittedKind.of(kind, row, task, cross_fit) for kind, row in zip(self.kinds, trained, strict=True)]
 
         loss = task.loss
         found = self._weighted(fitted, loss, outcome)
@@ -213,27 +225,22 @@ class Ensemble(Estimator):
         validation = None
         if val is not None:  # weighting the kinds on Vl's rows too would flatter them
             blind = self._weighted(fitted, loss, outcome[: len(train)]).out_of_fold
-            validation = held_out_prediction(loss, blind, outcome, len(train))
+            validation = cross_fit.validation(loss, blind, outcome)
         names, epochs = [kind.name for kind in self.kinds], task.trainer.max_epochs
         table = pd.DataFrame({"kind": names, "iteration": epochs, "cost_cv": found.costs, "share": found.shares})
         return Average(
             self,
             inputs,
             loss.calibrate(outputs, outcome),
-            [each.block.with_share(share) for each, share in kept],
+            [each.group.with_share(share) for each, share in kept],
             embedding,
             remarks=remarks,
-            description=self._description(task, recipe, len(trained[0]), found.shrinkage),
+            description=self._description(task, recipe, cross_fit.folds, found.shrinkage),
             tables={"ensemble": table.replace(np.inf, np.nan)},
             metrics={"shrinkage": found.shrinkage} | _gain_from_time(loss, found.out_of_fold, outcome),
             held_out_cost=found.cost,
             out_of_fold=validation,
         )
-
-    def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
-        if "wide" in state:
-            return load_wide(self, inputs, arrays, state)
-        return Average.load(self, inputs, arrays, state)
 
     def _task(self, sample: Sample, recipe: Recipe, remarks: Remarks) -> Task[Sample]:
         """Return the task with a batch size and a number of epochs that suit the cohort."""
@@ -247,7 +254,7 @@ class Ensemble(Estimator):
         trainer = recipe.trainer.replace(batch_size=batch, max_epochs=min(epochs, limit))
         return Task(recipe.loss_for(sample.outcome), trainer, recipe.seed, sample, stops_early=False)
 
-    def _weighted(self, fitted: Sequence[Fitted], loss: Loss, outcome: Outcome) -> Weighting:
+    def _weighted(self, fitted: Sequence[FittedKind], loss: Loss, outcome: Outcome) -> Weighting:
         """Weight the kinds and shrink their average, by the first rows of Le, which have this `outcome`."""
         objective, rows = loss.bind(outcome), len(outcome)
         costs = _costs(objective, (each.out_of_fold[:rows] for each in fitted))
@@ -267,11 +274,11 @@ class Ensemble(Estimator):
         names, batch = [kind.name for kind in self.kinds], task.trainer.batch_size or len(task.train)
         batches = f" in batches of {batch:,} rows" if batch < len(task.train) else ""
         loss, time = task.loss.of_interest, ""
-        if isinstance(loss, TimeVarying) and loss.outputs > 1:
+        if loss.varies_with_time and loss.outputs > 1:
             time = (
                 f" Each patient's log hazard ratio was a polynomial of degree {loss.outputs - 1} over "
-                f"{len(loss.cuts) + 1} intervals with equal numbers of events, shrunk towards a constant, and the risk "
-                "score is its weighted mean. The baseline hazard was then estimated at each event time."
+                f"{len(loss.change_times) + 1} intervals with equal numbers of events, shrunk towards a constant, and "
+                "the risk score is its weighted mean. The baseline hazard was then estimated at each event time."
             )
         return (
             f"Penalised networks of {len(names)} kinds ({listing(names, 20)}) were trained on {task.loss.label} by "
@@ -299,7 +306,7 @@ def _costs(objective: Objective, outputs: Iterable[Floats]) -> Floats:
 def _gain_from_time(loss: Loss, out_of_fold: Floats, outcome: Outcome) -> dict[str, float]:
     """Return how much the cross-validated log-likelihood of the event of interest owes to effects that change."""
     own = loss.of_interest
-    if not isinstance(own, TimeVarying):
+    if not own.varies_with_time:
         return {}
     outputs = out_of_fold[:, : own.outputs]
     proportional, varying = _costs(own.bind(outcome), [outputs * own.direction, outputs])

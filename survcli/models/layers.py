@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "selu": torch.selu,
     "silu": nn.functional.silu,
 }
+
+DenseLayer = tuple[Tensor, Tensor | None, str]  # see `Network.dense_layers`
 
 FIRST_BIAS_SD = 0.5
 OUTPUT_WEIGHT_SD = 0.02
@@ -66,6 +68,18 @@ class Layers(nn.Module):
             if self.drops and rows is not None:
                 active = self._dropped(active)
         return (self.output @ active).transpose(1, 2)
+
+    def dense(self, member: int, gate: Tensor | float = 1.0) -> list[DenseLayer]:
+        """Return a member's layers, with its `gate` and any batch normalisation folded into the weights."""
+        layers: list[DenseLayer] = []
+        for number in range(len(self.weights)):
+            weights, shifts = self.weights[number][member] * (1 if number else gate), self.shifts[number][member]
+            if self.norms:
+                norm = cast(BatchNorm, self.norms[number])
+                scale = norm.gain[member] * (norm.variance[member] + NORM_EPSILON).rsqrt()
+                weights, shifts = weights * scale, shifts - norm.mean[member] * scale
+            layers.append((weights, shifts[:, 0], self.activation))
+        return [*layers, (self.output[member], None, "none")]
 
     def _dropped(self, active: Tensor) -> Tensor:
         """Apply dropout. All members threshold the same random draw, so that no member's mask depends on the others."""

@@ -14,13 +14,11 @@ from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.design import Column, Design, with_knots
 from survcli.data.formula import Effect, Product, categories, parse_formula
 from survcli.data.inputs import Inputs
-from survcli.data.sampling import by_folds
 from survcli.data.table.labels import as_labels
 from survcli.errors import InputError, listing, suggestion
 from survcli.losses.base import Loss
 from survcli.losses.competing import learn_loss
 from survcli.losses.cox import FEWEST_EVENTS, precision_of_strata
-from survcli.losses.prediction import LossPrediction, held_out_prediction
 from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe
 from survcli.models.coefficients import (
     Estimates,
@@ -29,7 +27,9 @@ from survcli.models.coefficients import (
     handle_missing,
     kind_of_hazard,
 )
+from survcli.models.cross_fit import CrossFit
 from survcli.outcomes import Feature
+from survcli.plug_ins import is_plug_in
 from survcli.solvers.newton import Solution, linear_outputs
 from survcli.solvers.solver import FEW_EVENTS, WILDEST_RATIO, Solver, has_few_events
 
@@ -94,6 +94,18 @@ class LinearModel(LossModel):
         if self.formula is None:
             return super().state()
         return super().state() | {"formula": [column.model_dump(mode="json") for column in self.formula]}
+
+    def as_regression(self) -> "LinearModel":
+        return self
+
+    @property
+    def unportable_part(self) -> str:
+        return self.estimator.label if is_plug_in(type(self)) else ""  # a subclass may compute anything
+
+    def portable(self) -> dict[str, Any]:
+        causes = self.loss.outputs
+        linear, bias = self.coef.reshape(causes, -1).tolist(), self.bias[:causes].tolist()
+        return {"formula": self.state().get("formula"), "linear": linear, "bias": bias, "networks": []}
 
     def hazard_terms(self, x: Floats) -> tuple[list[str], Floats]:
         if not self.estimable.any():
@@ -190,7 +202,14 @@ class Linear(Estimator):
         model.calibrate(sample)
         if val is None:
             return model
-        return replace(model, out_of_fold=_out_of_fold(model, sample, val, solver, solution, recipe.seed))
+
+        def without(rows: Flags) -> Floats:
+            refit = solver.refit(design, expanded[~rows], solution)
+            return replace(model, coef=refit.coef, bias=refit.bias).outputs(sample.x[rows])
+
+        cross_fit = CrossFit.of_validation(train, val, VALIDATION_FOLDS if len(train) < AMPLE_ROWS else 1, recipe.seed)
+        outputs = cross_fit.refitted(without, otherwise=model.outputs(sample.x))
+        return replace(model, out_of_fold=cross_fit.validation(loss, outputs, sample.outcome))
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
         formula = [Column.model_validate(column) for column in state["formula"]] if "formula" in state else None
@@ -256,20 +275,6 @@ def _likelihood(model: LinearModel, sample: Sample) -> dict[str, float]:
     loss = model.loss
     outcome, outputs = loss.by_cause(sample.outcome)[0], loss.outputs_by_cause(model.outputs(sample.x))[0]
     return {"log_likelihood": -float(loss.of_interest.bind(outcome)(torch.from_numpy(outputs)[None])[0])}
-
-
-def _out_of_fold(
-    model: LinearModel, learning: Sample, val: Cohort, solver: Solver, whole: Solution, seed: int
-) -> LossPrediction:
-    """Predict each fold of Vl, the last rows of `learning`, by a regression on everyone else."""
-    first = len(learning) - len(val)
-    fold = np.append(np.full(first, -1), by_folds(val, VALIDATION_FOLDS if first < AMPLE_ROWS else 1, seed))
-    outputs = model.outputs(learning.x)
-    for number in np.unique(fold[first:]):
-        solution = solver.refit(model.design, model.design.sample(learning[fold != number]), whole)
-        refitted = replace(model, coef=solution.coef, bias=solution.bias)
-        outputs[fold == number] = refitted.outputs(learning.x[fold == number])
-    return held_out_prediction(solver.loss, outputs, learning.outcome, first)
 
 
 def _rare_causes(sample: Sample, loss: Loss, penalty: float | None) -> Flags | None:

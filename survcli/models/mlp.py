@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from survcli.errors import counted
 from survcli.losses.base import Loss
+from survcli.models.layers import DenseLayer
 from survcli.models.neural import Hidden, NeuralEstimator
 from survcli.training.network import Member, Network, output_mixing
 
@@ -39,7 +40,7 @@ class Mlp(NeuralEstimator):
 class OneHiddenLayer(Network):
     """The hidden units of all members are the rows of one matrix, so that no member is padded."""
 
-    same_in_training = is_replayable = True
+    same_in_training = is_replayable = is_portable = True
 
     unit_owner: Tensor  # the member that each unit belongs to
     first_unit: Tensor  # the row at which each member's units start
@@ -58,6 +59,11 @@ class OneHiddenLayer(Network):
 
     def owner(self, name: str) -> Tensor:
         return super().owner(name) if name == "bias" else self.unit_owner.cpu()
+
+    def dense_layers(self, member: int) -> list[DenseLayer]:
+        own = self.unit_owner == member
+        hidden = self.hidden[own, :-1], self.hidden[own, -1], "sigmoid"
+        return [hidden, ((self.output[own] @ self.mixing).T, None, "none")]
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
         x = nn.functional.pad(x, (0, 1), value=1.0)

@@ -18,9 +18,8 @@ from survcli.data.inputs import Inputs
 from survcli.data.sampling import VALIDATION_SHARE, set_aside
 from survcli.errors import counted, listing
 from survcli.losses.base import Loss
-from survcli.models.average import Average, Block
+from survcli.models.average import Average, FoldNetworks, NetworkGroup
 from survcli.models.base import Arrays, Estimator, Model, Recipe
-from survcli.models.cross_fit import cross_fit
 from survcli.outcomes import Feature, Outcome
 from survcli.training.network import Member, Network
 from survcli.training.population import best_of, note_diverged, train_population
@@ -74,7 +73,7 @@ class NeuralEstimator(Estimator):
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
         if not self.folds:
             return self._best_restart(train, val, recipe)
-        fit = cross_fit(train, val, [(self, recipe.optimizer)], self.folds, recipe)
+        fit = FoldNetworks.fit(train, val, [(self, recipe.optimizer)], self.folds, recipe)
         note_unfinished({self.label: fit.iterations[0]}, recipe, fit.remarks)
         model = fit.average(self, self.description(replace(recipe, loss=fit.task.loss)), tables={})
         check_overshoot(self.label, model.loss, model.outputs(fit.task.train.x), fit.task.train.outcome, model.remarks)
@@ -97,7 +96,7 @@ class NeuralEstimator(Estimator):
 
     def trained_model(self, inputs: Inputs, loss: Loss, trained: Trained, train: Sample) -> Average:
         """Return the model of one trained network, with its baseline hazard estimated on `train`."""
-        model = Average(self, inputs, loss, [Block.of(self, [trained], 1, train.x.shape[1], loss)])
+        model = Average(self, inputs, loss, [NetworkGroup.of(self, [trained], 1, train.x.shape[1], loss)])
         model.calibrate(train)
         return model
 

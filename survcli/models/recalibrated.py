@@ -8,8 +8,6 @@ import numpy as np
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.losses.base import Loss
-from survcli.losses.competing import CompetingRisks
-from survcli.losses.time_varying import TimeVarying
 from survcli.models.base import Arrays, LossModel, Model, SurvivalModel
 from survcli.plug_ins import Trials
 
@@ -33,9 +31,12 @@ class Recalibrated(LossModel):
         return replace(self, inputs=inputs, original=cast(LossModel, narrow)), cohort
 
     def outputs(self, x: Floats) -> Floats:
-        if isinstance(self.loss.of_interest, TimeVarying):
+        if self.loss.of_interest.varies_with_time:
             return self.original.outputs(x) * np.repeat(self.slopes, [own.outputs for own in self.loss.of_each_cause])
         return log_hazard_ratios(self.original, x) * self.slopes
+
+    def before_recalibration(self) -> tuple[SurvivalModel, Floats]:
+        return self.original, self.slopes
 
     def trials(self) -> Trials:
         return self.original.trials()
@@ -49,12 +50,8 @@ class Recalibrated(LossModel):
 
 def log_hazard_ratios(model: LossModel, x: Floats) -> Floats:
     """Return the log hazards, [rows, causes] and up to a constant, of a model whose hazards are proportional."""
-    loss, outputs = model.loss, model.outputs(x)
-    if not isinstance(loss, CompetingRisks):
-        return loss.risk(outputs)[:, None]
-    return np.column_stack(
-        [own.risk(outputs[:, columns]) for own, columns in zip(loss.losses, loss.columns, strict=True)]
-    )
+    causes = zip(model.loss.of_each_cause, model.loss.outputs_by_cause(model.outputs(x)), strict=True)
+    return np.column_stack([own.risk(outputs) for own, outputs in causes])
 
 
 def with_recalibration(model: Model, state: dict[str, Any]) -> Model:
@@ -62,5 +59,5 @@ def with_recalibration(model: Model, state: dict[str, Any]) -> Model:
     saved = state.get("recalibration")
     if saved is None:
         return model
-    assert isinstance(model, LossModel)
-    return Recalibrated(model.estimator, model.inputs, Loss.restore(saved["loss"]), model, np.array(saved["slopes"]))
+    original = cast(LossModel, model)
+    return Recalibrated(model.estimator, model.inputs, Loss.restore(saved["loss"]), original, np.array(saved["slopes"]))

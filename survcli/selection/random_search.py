@@ -12,8 +12,8 @@ from survcli.errors import InputError
 from survcli.evaluation.results import Results
 from survcli.evaluation.section import Section
 from survcli.findings import headline
+from survcli.models.average import FoldNetworks
 from survcli.models.base import Estimator, LossModel, Model, Recipe
-from survcli.models.cross_fit import CrossFit, cross_fit
 from survcli.models.neural import Folds, NeuralEstimator, note_unfinished
 from survcli.selection import narrative
 from survcli.selection.against_regression import HeldOutFit, against_regression
@@ -57,12 +57,15 @@ class Search(Selection):
 
     def cross_validated(
         self, draws: list[Draw], train: Cohort, val: Cohort | None, estimator: NeuralEstimator, recipe: Recipe
-    ) -> CrossFit:
+    ) -> FoldNetworks:
         """Train the draws on every fold of Le, as one population. The folds depend only on the seed."""
         trials = [applied(draw, estimator.replace(folds=self.folds), recipe) for draw in draws]
-        return cross_fit(train, val, [(candidate, own.optimizer) for candidate, own in trials], self.folds, recipe)
+        candidates = [(candidate, own.optimizer) for candidate, own in trials]
+        return FoldNetworks.fit(train, val, candidates, self.folds, recipe)
 
-    def best_trial(self, fit: CrossFit, draws: list[Draw], numbers: list[int], recipe: Recipe, methods: str) -> Model:
+    def best_trial(
+        self, fit: FoldNetworks, draws: list[Draw], numbers: list[int], recipe: Recipe, methods: str
+    ) -> Model:
         """Return the average of the best trial's networks. `numbers` gives the draw of each of the candidates."""
         best = int(fit.costs.argmin())
         estimator, optimizer = fit.candidates[best]

@@ -28,7 +28,7 @@ from survcli.settings import Settings
 from survcli.training import journal
 
 if TYPE_CHECKING:
-    from survcli.models.joint.estimator import Joint
+    from survcli.models.joint import Joint
 
 Stage = Callable[[str], AbstractContextManager]  # It is given the name of a stage of the work, and may time it.
 

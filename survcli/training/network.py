@@ -84,6 +84,7 @@ class Network(nn.Module):
     same_in_training = False  # if `rows` never changes the outputs, one forward pass can both validate and train
     is_replayable = False  # if every call launches the same kernels and reads nothing back, it can be a CUDA graph
     is_batched = True  # if it is written for a whole population, all its epochs can run in one of Lightning's steps
+    is_portable = False  # if each member is a `linear_term` plus `dense_layers`, the calculator can compute it
 
     def __init__(self, members: int, loss: Loss) -> None:
         super().__init__()
@@ -114,6 +115,14 @@ class Network(nn.Module):
     def lr_scale(self, name: str) -> float:
         """Return the factor by which the named parameter's learning rate is multiplied."""
         return 1.0
+
+    def linear_term(self) -> Tensor | None:
+        """Return the weights of any term that skips the layers, [members, outputs, inputs]."""
+        return None
+
+    def dense_layers(self, member: int) -> list[tuple[Tensor, Tensor | None, str]]:
+        """Return each of a member's layers: its weights [outputs, inputs], any shifts [outputs], and its activation."""
+        return []
 
     def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
         return self.with_bias(self.body(x, rows))

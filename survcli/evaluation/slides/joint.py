@@ -16,7 +16,7 @@ from survcli.evaluation.slides.modalities import by_modality
 from survcli.evaluation.slides.predictor import extreme_heatmaps, required_heatmaps
 from survcli.evaluation.survival.predictor import SurvivalPredictor
 from survcli.findings import note
-from survcli.models.joint.model import JointModel
+from survcli.models.joint import JointModel
 
 
 @dataclass(frozen=True)

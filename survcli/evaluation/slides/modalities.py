@@ -22,7 +22,7 @@ from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.slides.added_value import often_blank
 from survcli.findings import caveat, note
-from survcli.models.joint.model import JointModel
+from survcli.models.joint import JointModel
 from survcli.stats.concordance import Concordance
 
 FEWEST_EVENTS = 5  # among the test patients who have every modality

@@ -1,6 +1,6 @@
 """This gathers what calculator.html needs: the form's fields, the model, and its baseline hazards on a coarse grid."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,6 @@ from survcli.losses.fine_gray import FineGray
 from survcli.losses.time_varying import TimeVarying
 from survcli.losses.weibull import Weibull
 from survcli.models.base import LossModel, SurvivalModel
-from survcli.models.portable import is_portable, portable
-from survcli.models.recalibrated import Recalibrated
-from survcli.models.wide import Wide
 
 LOSSES = (Cox, ConcordanceBound, FineGray, Exponential, Weibull, TimeVarying)  # each has a baseline and hazard ratios
 MAX_FIELDS = 50
@@ -36,14 +33,12 @@ STEPS_IN_RANGE = 50  # A range is rounded outwards to a power of ten that divide
 
 def why_no_calculator(model: SurvivalModel) -> str:
     """Return the note that says why a run has no calculator, or nothing if it has one."""
-    if isinstance(model, Recalibrated):
-        return why_no_calculator(model.original)
-    if isinstance(model, Wide):
-        return narrative.no_calculator("blocks of columns, such as genes")
-    if not isinstance(model, LossModel) or not is_portable(model):
-        return narrative.no_calculator(model.estimator.label)
-    if type(model.loss.of_interest) not in LOSSES:
-        return narrative.no_calculator(model.loss.of_interest.label)
+    model, _ = model.before_recalibration()
+    with_loss = model.as_loss_model()
+    if model.unportable_part or not with_loss:
+        return narrative.no_calculator(model.unportable_part)
+    if type(with_loss.loss.of_interest) not in LOSSES:
+        return narrative.no_calculator(with_loss.loss.of_interest.label)
     if len(model.inputs.encoder.variables) > MAX_FIELDS or len(model.inputs.known_strata) > MAX_STRATA:
         return narrative.no_calculator(f"more than {MAX_FIELDS} covariates or {MAX_STRATA} strata")
     if sum(array.size for array in model.arrays().values()) > MAX_WEIGHTS:
@@ -63,11 +58,14 @@ def calculator_values(model: LossModel, horizons: Floats, schema: Schema) -> dic
     reference, orders = model.outputs(risk.reference[None]), orders_of(risk)
     strata: list[str | None] = [*model.inputs.known_strata]
     times = _grid(loss, horizons)
-    original, slopes = (model.original, model.slopes) if isinstance(model, Recalibrated) else (model, 1)
-    values = portable(original) | {
+    original, slopes = model.before_recalibration()
+    variables = [variable.model_dump(mode="json") for variable in original.inputs.encoder.variables]
+    values = {
+        "variables": variables,
+        **original.portable(),
         "fields": [_field(variable, schema) for variable in risk.variables],
         "orders": None if orders is None else orders.tolist(),
-        "effects": _effects(original.loss, np.ones(len(loss.of_each_cause)) * slopes),
+        "effects": _effects(cast(LossModel, original).loss, np.ones(len(loss.of_each_cause)) * slopes),
         "times": times.tolist(),
         "horizons": horizons.tolist(),
         "strata": strata,
@@ -102,7 +100,7 @@ def _starts(loss: Loss, reference: Floats, strata: pd.Categorical | None) -> lis
         starts.append([0.0])
         if isinstance(own, TimeVarying):
             outputs = reference[:, first : first + own.outputs]
-            starts[-1] += own.cumulative_hazard(outputs, own.cuts[None], strata)[0].tolist()
+            starts[-1] += own.cumulative_hazard(outputs, own.change_times[None], strata)[0].tolist()
         first += own.outputs
     return starts
 

@@ -19,9 +19,8 @@ from survcli.console import progress
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError, counted
 from survcli.losses.base import Loss
-from survcli.losses.prediction import held_out_prediction
 from survcli.models.base import Arrays, Recipe, load_weights
-from survcli.models.cross_fit import deal_folds
+from survcli.models.cross_fit import CrossFit, centres
 from survcli.models.images.head import BagNetwork, Encoder, Head
 from survcli.models.images.model import ImageModel, Patches, PatchReading
 from survcli.models.module_stack import same_scores, stored
@@ -76,11 +75,9 @@ class ImageEstimator(PatchReading):
         inputs = Inputs.strata_only(learning)
         outcome = replace(learning.outcome, strata=inputs.strata_of(learning.covariates))
         bags = Bags(np.arange(len(learning)), outcome)
-        held_out, validation = [None], None
-        if folds:
-            fold = deal_folds(learning, folds, recipe.seed)
-            held_out = list(fold == np.unique(fold)[:, None])
-        else:
+        cross_fit = CrossFit.of_everyone(train, val, folds, recipe.seed) if folds else None
+        held_out, validation = list(cross_fit.held_out) if cross_fit else [None], None
+        if not cross_fit:
             parts = with_validation(train, val, recipe, remarks)
             bags, validation = (bags[learning.ids.get_indexer(part.ids)] for part in parts)
         members = [
@@ -90,7 +87,7 @@ class ImageEstimator(PatchReading):
         ]
         steps = math.ceil(len(bags) / (recipe.trainer.batch_size or recipe.optimizer.batch_size or len(bags)))
         loss = recipe.loss_for(bags.outcome)
-        in_val = np.arange(len(learning)) >= len(train) if folds and val is not None else None
+        in_val = cross_fit.in_validation if cross_fit else None
         patience = self.patience or int(np.clip(math.ceil(PATIENCE_STEPS / steps), *PATIENCE_EPOCHS))
         task = Task(loss, recipe.trainer, recipe.seed, bags, validation, patience=patience * steps, scored=in_val)
         network, found = self._train(task, members, loader, encoder)
@@ -106,18 +103,17 @@ class ImageEstimator(PatchReading):
             figures={"training": _curves(found[:1] if folds else found)},
             held_out_cost=sum(each.cost for each in found) / restarts,
         )
-        left_out = np.array([member.held_out for member in members]) if folds else None
         outputs, means, blind = _checkpointed_outputs(model, learning, loader, found, recipe.trainer)
         network.bias.data -= network.bias.new_tensor(means)
         model.known.update(zip(model.keys(learning), outputs.mean(0), strict=True))
         model.calibrate(Sample(outputs.mean(0)[bags.cases], bags.outcome))
-        if left_out is None:
+        if not cross_fit:
             return model
-        out_of_fold = (blind * left_out[..., None]).sum(0) / restarts
+        out_of_fold = cross_fit.out_of_fold(blind.reshape(restarts, cross_fit.folds, *blind.shape[1:]).mean(0))
         return replace(
             model,
             held_out_outputs=pd.DataFrame(out_of_fold, learning.ids),
-            out_of_fold=None if val is None else held_out_prediction(loss, out_of_fold, outcome, len(train)),
+            out_of_fold=cross_fit.validation(loss, out_of_fold, outcome),
         )
 
     def restored(self, arrays: Arrays, state: dict[str, Any], encoder: Encoder | None) -> tuple[Loss, BagNetwork]:
@@ -223,7 +219,7 @@ def _checkpointed_outputs(
 def _centred_outputs(model: ImageModel, cases: Cohort, loader: PatchLoader) -> tuple[Floats, Floats]:
     """Return each member's outputs, and what was taken from them so that the members agree on where zero is."""
     outputs = model.each(cases, loader)
-    means = outputs.mean(1, keepdims=True) * (not model.loss.has_intercept)
+    means = centres(outputs, model.loss)
     return outputs - means, means
 
 

@@ -101,9 +101,6 @@ class Curves(Prediction):
         times = np.append(self.times, np.nan)  # a curve that stays above one half has no median
         return self._map_curves(lambda curves, _: times[(curves[:, 1:] > 0.5 + 1e-12).sum(1)])
 
-    def costs(self, outcome: Outcome) -> Floats:
-        return np.full(len(outcome), np.nan)
-
     def squared_errors(self, outcome: Outcome) -> Floats:
         """Return the squared error of each restricted mean. A censored time is extended by its mean residual life."""
         end = self.model.horizon

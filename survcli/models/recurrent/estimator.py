@@ -13,17 +13,15 @@ from survcli.console import progress
 from survcli.data.embedding import Embedding
 from survcli.data.encoder import Term
 from survcli.data.inputs import Inputs
-from survcli.data.sampling import by_folds
 from survcli.data.visits.history import History
 from survcli.data.visits.labels import remaining_follow_up
 from survcli.data.visits.views import VisitViews
 from survcli.errors import counted
 from survcli.losses.base import Loss
-from survcli.losses.competing import CompetingRisks
 from survcli.losses.plug_in import curve_trials
 from survcli.losses.prediction import LossPrediction, prediction_of
-from survcli.models.base import Arrays, Estimator, Model, Recipe, load_weights, under, weights_of
-from survcli.models.cross_fit import deal_folds
+from survcli.models.base import Arrays, Estimator, Model, Recipe, load_weights, prefixed, under, weights_of
+from survcli.models.cross_fit import CrossFit, centres
 from survcli.models.neural import Dropout, Folds, Hidden, note_unfinished, with_validation
 from survcli.models.recurrent.network import FollowedSequences, SurvivalNetwork
 from survcli.models.recurrent.trainer import SequenceTrainer
@@ -47,7 +45,7 @@ class RecurrentModel(Model):
     @property
     def causes(self) -> list[str]:
         """Return the labels of the competing causes."""
-        return self.loss.causes if isinstance(self.loss, CompetingRisks) else []
+        return self.loss.competing_causes
 
     def visit_inputs(self, visits: Cohort) -> Floats:
         """Return the numbers that the networks read at each visit, [visits, inputs]."""
@@ -66,7 +64,7 @@ class RecurrentModel(Model):
         return curve_trials(self.loss, [])
 
     def arrays(self) -> Arrays:
-        arrays = {f"embedding.{name}": array for name, array in vars(self.views.embedding).items()}
+        arrays = prefixed("embedding.", vars(self.views.embedding))
         for number, network in enumerate(self.networks):
             arrays |= weights_of(network, f"{number}.")
         return arrays
@@ -111,12 +109,10 @@ class Recurrent(Estimator):
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> RecurrentModel:
         remarks = Remarks()
-        if self.folds:
-            learning = fitted = train.joined(val)
-            fold = deal_folds(train, self.folds, recipe.seed)
-            if val is not None:
-                fold = np.append(fold, by_folds(val, fold.max() + 1, recipe.seed))
-            held_out = fold == np.unique(fold)[:, None]
+        cross_fit = CrossFit.of_each_set(train, val, self.folds, recipe.seed) if self.folds else None
+        if cross_fit:
+            learning = fitted = cross_fit.patients
+            held_out = cross_fit.held_out
             stops = held_out & (np.arange(len(learning)) < len(train))  # so that Vl's out-of-fold scores are honest
         else:
             fitted, stopping = with_validation(train, val, recipe, remarks)
@@ -131,16 +127,15 @@ class Recurrent(Estimator):
         )
 
         outputs, outcome = model.member_outputs(learning), remaining_follow_up(learning)
-        if not loss.has_intercept:  # so that the folds' networks agree on where zero is
-            for network, own in zip(model.networks, outputs, strict=True):
-                network.bias.data -= torch.from_numpy(own.mean(0))
-            outputs -= outputs.mean(1, keepdims=True)
+        means = centres(outputs, loss)
+        for network, own in zip(model.networks, means, strict=True):
+            network.bias.data -= torch.from_numpy(own[0])
+        outputs -= means
         mean = outputs.mean(0)
         model.loss = loss.calibrate(mean[: len(fitted)], outcome[: len(fitted)])
-        if self.folds and val is not None:  # Vl's curves must not rest on a baseline hazard that has seen its outcomes
-            on_train = loss.calibrate(mean[: len(train)], outcome[: len(train)])
-            out_of_fold = outputs[held_out.argmax(0), np.arange(len(learning))]
-            model.out_of_fold = prediction_of(on_train, out_of_fold[len(train) :], None)
+        if cross_fit:
+            mean[len(train) :] = cross_fit.out_of_fold(outputs)[len(train) :]
+            model.out_of_fold = cross_fit.validation(loss, mean, outcome)
         return model
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> RecurrentModel:

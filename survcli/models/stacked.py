@@ -1,6 +1,9 @@
-"""Each block of a wide table is reduced to one score for each cause, by regressions with the block's own penalty."""
+"""A stacked model reduces each block of columns to a score, and gives a narrow model those beside the other columns.
 
-from dataclasses import dataclass, replace
+The narrow model learns from held-out scores, so it trusts a block only as far as the block predicts new patients.
+"""
+
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +13,12 @@ from scipy.special import expit
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.blocks import has_block
-from survcli.data.encoder import Encoder, usable_variables
+from survcli.data.encoder import Encoder, Variable, usable_variables
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import counted
-from survcli.models.base import Arrays, under
+from survcli.losses.prediction import Prediction
+from survcli.models.base import Arrays, LossModel, SurvivalModel, prefixed, under
 from survcli.outcomes import Outcome
 from survcli.solvers.ridge import fit_score
 
@@ -26,7 +30,7 @@ CLIP = 3.0  # sd, for the clinical covariates that a score is fitted beside
 
 @dataclass(frozen=True)
 class BlockScores:
-    """This maps a block's columns to its scores, which are blank for a patient who lacks the whole block."""
+    """Maps a block's columns to its scores, which are blank for a patient who lacks the whole block."""
 
     encoder: Encoder
     names: list[str]  # of the scores
@@ -48,6 +52,103 @@ class BlockScores:
         return {"scores": self.names, "columns": len(self.encoder.variables)}
 
 
+@dataclass(frozen=True)
+class BlockFit:
+    """A block's scores, and what their cross-validation showed."""
+
+    scores: BlockScores  # each shrunk by a weight, unless it clearly beat the clinical covariates alone
+    held_out: pd.DataFrame  # each row's scores from the fold that left it out, likewise
+    to_learn_from: pd.DataFrame  # those scores at full strength, each pointing the right way
+    summary: pd.DataFrame  # a row for each score
+    strongest: pd.DataFrame  # the terms that move each score most
+
+
+@dataclass
+class Stacked(SurvivalModel):
+    """Its `inputs` are the user's columns, starting with each block's in turn. Its encoded rows are `narrow`'s."""
+
+    narrow: SurvivalModel = field(kw_only=True)
+    blocks: list[BlockScores] = field(kw_only=True)
+    held_out: pd.DataFrame | None = field(default=None, kw_only=True)  # the scores that it learned from, not saved
+
+    @staticmethod
+    def around(narrow: SurvivalModel, inputs: Inputs, blocks: list[BlockScores], **reported: Any) -> "Stacked":
+        """Return the stacked model, which has a loss and outputs if the narrow one has."""
+        if with_loss := narrow.as_loss_model():
+            return StackedWithLoss(
+                narrow.estimator, inputs, with_loss.loss, narrow=with_loss, blocks=blocks, **reported
+            )
+        return Stacked(narrow.estimator, inputs, narrow=narrow, blocks=blocks, **reported)
+
+    @property
+    def direct(self) -> list[Variable]:
+        """Return the variables that are in no block."""
+        return self.inputs.encoder.variables[sum(len(block.encoder.variables) for block in self.blocks) :]
+
+    def scores(self, cohort: Cohort) -> list[pd.DataFrame]:
+        return [block(cohort.covariates) for block in self.blocks]
+
+    def scored(self, cohort: Cohort, learned: bool = False) -> Cohort:
+        """Return the cohort with scores in place of its blocks. They are held out if the model `learned` from it."""
+        if learned and self.held_out is not None and cohort.ids.equals(self.held_out.index[: len(cohort)]):
+            scores = [self.held_out[: len(cohort)].set_axis(cohort.covariates.index)]
+        else:
+            scores = self.scores(cohort)
+        names = {*(each.name for each in self.direct), self.inputs.strata, cohort.strata}
+        return with_scores(cohort, [name for name in cohort.covariates if name in names], scores)
+
+    def narrowed(self, cohort: Cohort, learned: bool = False) -> tuple[SurvivalModel, Cohort]:
+        return self.narrow, self.scored(cohort, learned)
+
+    def encode(self, cohort: Cohort) -> Floats:
+        return self.narrow.encode(self.narrowed(cohort)[1])
+
+    def predict(self, cohort: Cohort) -> Prediction:
+        return self.narrow.predict(self.narrowed(cohort)[1])
+
+    def prediction(self, x: Floats, strata: pd.Categorical | None) -> Prediction:
+        return self.narrow.prediction(x, strata if self.narrow.inputs.strata else None)
+
+    @property
+    def horizon(self) -> float:
+        return self.narrow.horizon
+
+    @property
+    def mean_horizon(self) -> float:
+        return self.narrow.mean_horizon
+
+    @property
+    def unportable_part(self) -> str:
+        return "blocks of columns, such as genes"
+
+    def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
+        """Leave the blocks' columns out of the usual notes, since among thousands some are always far out."""
+        self.narrow.inputs.replace(encoder=Encoder(variables=self.direct)).note_unseen(covariates, remarks)
+
+    def arrays(self) -> Arrays:
+        return prefixed("narrow.", self.narrow.arrays()) | self.block_arrays()
+
+    def block_arrays(self) -> Arrays:
+        arrays: Arrays = {}
+        for number, block in enumerate(self.blocks):
+            arrays |= prefixed(f"block{number}.", block.arrays())
+        return arrays
+
+    def state(self) -> dict[str, Any]:
+        blocks = [block.state() for block in self.blocks]
+        return {"wide": blocks, "narrow_inputs": self.narrow.inputs.model_dump(), "narrow": self.narrow.state()}
+
+
+@dataclass
+class StackedWithLoss(Stacked, LossModel):
+    """Its narrow model has outputs and a loss, so it can be recalibrated as that model can."""
+
+    narrow: LossModel = field(kw_only=True)
+
+    def outputs(self, x: Floats) -> Floats:
+        return self.narrow.outputs(x)
+
+
 def load_blocks(inputs: Inputs, arrays: Arrays, states: list[dict[str, Any]]) -> list[BlockScores]:
     """Return the blocks of a saved model, the variables of whose `inputs` start with each block's in turn."""
     blocks, start = [], 0
@@ -58,19 +159,19 @@ def load_blocks(inputs: Inputs, arrays: Arrays, states: list[dict[str, Any]]) ->
     return blocks
 
 
-@dataclass(frozen=True)
-class BlockFit:
-    """This holds a block's scores, and what their cross-validation showed."""
-
-    scores: BlockScores  # each shrunk by a weight, unless it clearly beat the clinical covariates alone
-    held_out: pd.DataFrame  # each row's scores from the fold that left it out, likewise
-    to_learn_from: pd.DataFrame  # those scores at full strength, each pointing the right way
-    summary: pd.DataFrame  # a row for each score
-    strongest: pd.DataFrame  # the terms that move each score most
+def with_scores(cohort: Cohort, columns: list[str], scores: list[pd.DataFrame]) -> Cohort:
+    """Return the cohort as a plain table, without blocks or slides, of these `columns` and then the scores."""
+    kept = {each.name: getattr(cohort, each.name) for each in fields(Cohort)}
+    return replace(Cohort(**kept), covariates=pd.concat([cohort.covariates[columns], *scores], axis=1), blocks={})
 
 
-def fit_block(learning: Cohort, block: str, clinical: pd.DataFrame, seed: int, remarks: Remarks) -> BlockFit | None:
-    """Fit a block's scores to the patients who have it, beside their `clinical` covariates. Too few give None."""
+def fit_blocks(learning: Cohort, clinical: pd.DataFrame, seed: int, remarks: Remarks) -> dict[str, BlockFit]:
+    """Fit the scores of each block that has enough patients, beside their `clinical` covariates."""
+    return {name: fit for name in learning.blocks if (fit := _fit_block(learning, name, clinical, seed, remarks))}
+
+
+def _fit_block(learning: Cohort, block: str, clinical: pd.DataFrame, seed: int, remarks: Remarks) -> BlockFit | None:
+    """Fit a block's scores to the patients who have it. Too few give None."""
     columns = learning.covariates[learning.blocks[block]]
     rows, unusable = has_block(columns), Remarks()
     outcomes = _by_cause(learning.outcome[rows], f"score of {block}")
