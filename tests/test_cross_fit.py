@@ -1,15 +1,21 @@
 """Held-out prediction, and what it gives to an estimator that uses no torch."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 
 from survcli.models.cross_fit import CrossFit
-from survcli.stats.concordance import harrell_c
-from tests.support import QUICK, prepared, read_json, saved, survcli, trained
+from tests.support import QUICK, prepared, read_json, saved, survcli
 from tests.test_wide import joined, omics
 
-NEIGHBOURS = "model._target_=tests.neighbours.Neighbours"
+
+def with_neighbours(count):
+    Path("conf/model").mkdir(parents=True)
+    Path("conf/model/mine.yaml").write_text(f"_target_: tests.neighbours.Neighbours\nneighbours: {count}\n")
+    return "--config-dir", "conf", "model=mine", *QUICK, "--out", "run"
 
 
 @pytest.mark.parametrize("deal", [CrossFit.of_everyone, CrossFit.of_each_set, CrossFit.of_validation])
@@ -26,24 +32,23 @@ def test_each_validation_patient_gets_the_outputs_of_a_fit_without_them(deal):
 
 @pytest.mark.parametrize("genes", [5, 80], ids=["narrow", "wide"])
 def test_a_plug_in_that_remembers_its_patients_scores_chance_on_noise(genes):
-    results = trained(*joined(*omics(400, genes, signal=0)), NEIGHBOURS, "split.val=500", "split.test=100")
-    model = results.predictor.model
-    assert ("blocks" in results.tables) == (genes == 80)
-    assert results.metrics["val"]["c_index"] == pytest.approx(0.5, abs=0.06)
-
-    part = prepared(*joined(*omics(400, genes, signal=0)), "split.val=500", "split.test=100").partition()
-    narrow, learned = model.narrowed(part.learning_set, learned=True)
-    assert len(narrow.x) == len(part.train) + len(part.val)
-    if genes == 5:  # which is what the saved model would have claimed
-        assert harrell_c(part.val.outcome, narrow.predict(learned).risk[len(part.train) :]) > 0.9
+    keys = *joined(*omics(400, genes, signal=0)), "split.val=500", "split.test=100"
+    survcli("train", *keys, *with_neighbours(1))
+    metrics = read_json("run/metrics.json")
+    assert Path("run/tables/blocks.csv").exists() == (genes == 80)
+    assert metrics["val"]["c_index"] == pytest.approx(0.5, abs=0.06)
+    remembered = load_file("run/model/weights.safetensors")["narrow.x" if genes == 80 else "x"]
+    assert len(remembered) == (pd.read_csv("run/predictions.csv")["split"] != "test").sum()
+    if genes == 5:  # The saved model knows the validation patients as well as it knows these.
+        assert metrics["train"]["c_index"] > 0.9
 
 
 def test_a_plug_in_gets_a_block_as_one_score_and_is_saved_with_it():
     clinical, genes = omics(300, 200)
-    survcli("train", *joined(clinical, genes), NEIGHBOURS, "model.neighbours=20", *QUICK, "--out", "run")
+    survcli("train", *joined(clinical, genes), *with_neighbours(20))
     assert set(pd.read_csv("run/tables/block_columns.csv")["column"][:3]) == {"gene0", "gene1", "gene2"}
     test = pd.read_csv("run/predictions.csv", index_col="id").query("split == 'test'")
-    assert read_json("run/metrics.json")["test"]["c_index"] > 0.75  # age alone gives about 0.67
+    assert read_json("run/metrics.json")["test"]["c_index"] > 0.75
 
     survcli("predict", "run", "cohort.csv", "data.join=[rna.csv]", "--out", "new.csv")
     new = pd.read_csv("new.csv", index_col="id")
