@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from openslide import OpenSlideError
 from PIL import Image, ImageDraw
 
-from survcli.arrays import Flags, Floats
+from survcli.arrays import Flags, Floats, Indices
 from survcli.data.slides import patch_file
 from survcli.data.slides.artefacts import SHARP, find_folds, sharpness
 from survcli.data.slides.patch_file import Geometry, as_jpeg
@@ -155,3 +156,22 @@ def _preview(
     both.paste(marked, (overview.width, 0))
     both.thumbnail((2 * PREVIEW_SIDE, PREVIEW_SIDE))
     return both
+
+
+def read_again(
+    cuts: dict[str, Cut], slides: np.ndarray, starts: Sequence[Indices], sample: Indices, images: np.ndarray
+) -> None:
+    """Fill `images` from the slides themselves, with the patches whose case and number the `sample` gives.
+
+    `cuts` are by their files of patches. The processes that decode for a GPU run this too, so it needs no torch.
+    """
+    for positions, file, patches in patch_file.by_file(slides, starts, *sample.T):
+        cut = cuts[file]
+        slide, coords = _opened(cut, cut.stamp)
+        images[positions] = np.array([cut.patch_at(slide, x, y) for x, y in coords[patches]])
+
+
+@lru_cache(maxsize=2)
+def _opened(cut: Cut, stamp: str) -> tuple[Slide, Floats]:
+    """Return a slide and the corners of its patches. It is opened again once its `stamp` has changed."""
+    return Slide(cut.source, cut.source_mpp), patch_file.geometry_of(str(cut.target)).coords

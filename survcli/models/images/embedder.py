@@ -5,7 +5,7 @@ import multiprocessing
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survcli.arrays import Floats, Indices
 from survcli.console import progress
 from survcli.data.slides import embedding_file, patch_file
-from survcli.data.slides.cutting import Cut
+from survcli.data.slides.cutting import Cut, read_again
 from survcli.data.slides.embedding_file import MPP_AT_1X
-from survcli.data.slides.slide import Slide
 from survcli.errors import InputError, counted
 from survcli.files import replacing
 from survcli.models.base import weights_of
 from survcli.models.images.pretrained import Pretrained
 from survcli.training.devices import autocast, why_no_gpu
-from survcli.training.loaders import Files, PatchSample, PixelLoader
+from survcli.training.loaders import Files, PixelLoader
 from survcli.training.settings import Trainer
 
 SLIDES_AT_ONCE = 8  # their patches are decoded as one stream
@@ -118,29 +116,6 @@ class Embedder:
         return not target.exists() or target.stat().st_mtime < Path(source).stat().st_mtime
 
 
-class SlideLoader(PixelLoader):
-    """This loader reads each patch from its slide again, since the stored JPEG copy would embed differently."""
-
-    def __init__(self, slides: Files, cuts: dict[str, Cut], trainer: Trainer | None) -> None:
-        super().__init__(slides, trainer=trainer)
-        self.cuts = cuts  # by their files of patches
-
-    def _decode(self, sample: PatchSample, images: np.ndarray) -> None:
-        for positions, patches in self.read(sample, self._pixels):
-            images[positions] = patches
-
-    def _pixels(self, file: str, patches: Indices) -> np.ndarray:
-        cut = self.cuts[file]
-        slide, coords = _opened(cut, cut.stamp, os.getpid())
-        return np.array([cut.patch_at(slide, x, y) for x, y in coords[patches]])
-
-
-@lru_cache(maxsize=2)
-def _opened(cut: Cut, stamp: str, process: int) -> tuple[Slide, Floats]:
-    """Return a slide and the corners of its patches. It is opened again once it has changed, and in each process."""
-    return Slide(cut.source, cut.source_mpp), patch_file.geometry_of(str(cut.target)).coords
-
-
 @dataclass(kw_only=True)
 class Exporter(Embedder):
     """Each file records the encoder, the cutting and the slide that it came from, so finished work is known."""
@@ -169,7 +144,10 @@ class Exporter(Embedder):
         return {"encoder": self.name, "encoder_digest": digest, "cutting": cutting, "pixels": "as read"}
 
     def _loader(self, slides: Files) -> PixelLoader:
-        return SlideLoader(slides, {source: cut for source, (cut, _) in self.jobs.items()}, self.trainer)
+        """Read each patch from its slide again, since the stored JPEG copy would embed differently."""
+        loader, cuts = super()._loader(slides), {source: cut for source, (cut, _) in self.jobs.items()}
+        loader.decode = partial(read_again, cuts, slides, loader.starts)
+        return loader
 
     def _target(self, source: str) -> Path:
         return self.jobs[source][1]
@@ -190,8 +168,8 @@ class Exporter(Embedder):
             "overlap": 0,
         }
         if geometry.overview and (picture := embedding_file.overview_beside(target)):
-            with replacing(picture) as partial:
-                partial.write_bytes(geometry.overview)
+            with replacing(picture) as unfinished:
+                unfinished.write_bytes(geometry.overview)
         embedding_file.write(target, [features], geometry, {"features": of_features, "coords": of_coords})
 
 
