@@ -11,9 +11,9 @@ import pandas as pd
 
 from survcli.cohort import Remarks, SlideCohort
 from survcli.config import overrides
-from survcli.config.frames import Frames, as_file
 from survcli.config.load import NOT_FOR_PREDICTION, Request, for_another_file
-from survcli.config.options import GROUPS
+from survcli.config.overrides import GROUPS
+from survcli.config.stored import Frames, as_file
 from survcli.console import quiet, verbosely, warn
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.reader import Reader

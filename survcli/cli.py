@@ -9,7 +9,7 @@ import typer
 
 from survcli import slurm
 from survcli.config import overrides
-from survcli.config.options import GROUPS, options
+from survcli.config.overrides import GROUPS, options
 from survcli.console import verbosely
 from survcli.process import messages, set_up
 from survcli.tracking.helper import helper

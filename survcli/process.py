@@ -5,20 +5,23 @@ import errno
 import gc
 import io
 import os
+import platform
 import re
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from survcli.errors import InputError
+from survcli.version import __version__
 
 # The libraries create a million lasting objects. Garbage collection over them costs seconds at import and at exit.
 OBJECTS_PER_COLLECTION = 100_000
+LIBRARIES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "timm")
 CURES = {
     **dict.fromkeys(
         (errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space; a run that had started can be resumed."
@@ -50,6 +53,17 @@ def usable_cores() -> int:
     """Return how many cores this process may use. Not every cluster hides those that a job was not given."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+
+
+def versions() -> dict[str, str]:
+    """Return the versions of survcli, of Python, and of those main libraries that are installed."""
+    from importlib import metadata  # which --help need not wait for
+
+    found = {"survcli": __version__, "python": platform.python_version()}
+    for library in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[library] = metadata.version(library)
+    return found
 
 
 def start_module(name: str, *arguments: object, **options: Any) -> "subprocess.Popen[bytes]":

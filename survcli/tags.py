@@ -61,7 +61,7 @@ PATHS = {
     "select/search": "survcli.selection.random_search.Search",
     "select/optuna": "survcli.selection.optuna_search.OptunaSearch",
     "select/own": "survcli.selection.study.OwnChoice",
-    "launcher/local": "survcli.config.launcher.Launcher",
+    "launcher/local": "survcli.config.launcher.LauncherSettings",
     "launcher/slurm": "survcli.config.launcher.Slurm",
 }
 TAGS = {path: tag for tag, path in PATHS.items()}

@@ -17,7 +17,7 @@ from survcli.commands.train import study_of
 from survcli.config import overrides
 from survcli.config.compose import compose_values
 from survcli.config.load import Request, load_config
-from survcli.config.options import options
+from survcli.config.overrides import options
 from survcli.data.prepared import prepare
 from survcli.models.base import Estimator
 from survcli.outcomes import Outcome

@@ -16,7 +16,7 @@ from survcli.config import overrides
 from survcli.config.compose import compose_values
 from survcli.config.grammar import as_structure, sweep
 from survcli.config.load import Request, load_config
-from survcli.config.options import GROUPS, options
+from survcli.config.overrides import GROUPS, options
 from tests.support import ROOT, configured, refused, survcli, table
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from pytest import approx
 
-from survcli.config.options import options
+from survcli.config.overrides import options
 from tests import images
 from tests.pretend_gpu import pretend_gpu
 from tests.support import QUICK, clean, estimator_class, read_json, saved, survcli

@@ -17,7 +17,7 @@ from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.two_cohorts import beside_development
 from survcli.store.formats import write_json
 from survcli.store.saved_model import load_model
-from survcli.tracking.uploads import holds_pretrained_encoder, uploads
+from survcli.tracking.contents import holds_pretrained_encoder, uploads
 from tests.support import QUICK, clean, prepared, saved, survcli
 
 SECRETS = ("Vatican", "achondroplasia", "Zq-77", "doctor=JK", "doctor = JK", "13.3771")

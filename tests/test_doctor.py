@@ -16,7 +16,7 @@ import torch
 
 from survcli.commands import doctor as command
 from survcli.config.compose import compose_values
-from survcli.config.options import options
+from survcli.config.overrides import options
 from survcli.doctor import machine
 from survcli.doctor.cases import FITTING_GROUPS, all_cases, packaged_values
 from survcli.doctor.checks import Diagnosis, diagnosis_of, run_apart

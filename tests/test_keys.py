@@ -17,7 +17,7 @@ from survcli.data.table.reader import Reader
 from survcli.evaluation.settings import Evaluation
 from survcli.report.settings import Report
 from survcli.settings import Settings
-from survcli.store.folder import Run
+from survcli.store.folder import StoredRun
 from survcli.tracking.contents import entry_of
 from tests.support import QUICK, configured, invoked, read_json, refused, saved, survcli, trained
 
@@ -214,7 +214,7 @@ def test_mlflow_gets_what_a_search_trained_with_and_nothing_before_that_is_known
     without_pictures(monkeypatch)
     keys = "model=deepsurv", "model.dropout=0", "select.trials=2", "select.folds=2", "trainer.max_epochs=2"
     survcli("select-architecture", *saved(cohort()), *keys, *BASE, "--out", "run")
-    run, best = Run.open(Path("run")), pd.read_csv("run/tables/search.csv").iloc[0]
+    run, best = StoredRun.open(Path("run")), pd.read_csv("run/tables/search.csv").iloc[0]
     params = entry_of(run, run.config()).params
     assert {key: params[key] for key in best.filter(like=".").index} == best.filter(like=".").to_dict()
     assert params["model.dropout"] == read_json("run/model/model.json")["estimator"]["dropout"] == 0
@@ -227,5 +227,5 @@ def test_mlflow_gets_what_a_search_trained_with_and_nothing_before_that_is_known
 def test_mlflow_gets_the_width_that_a_kernel_chose(monkeypatch):
     without_pictures(monkeypatch)
     survcli("select-architecture", "data=iris", "model=pnn", *QUICK, "--out", "run")
-    run = Run.open(Path("run"))
+    run = StoredRun.open(Path("run"))
     assert entry_of(run, run.config()).params["model.sigma"] == read_json("run/metrics.json")["selection"]["sigma"]

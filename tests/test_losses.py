@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy import integrate, special, stats
 
-from survcli.config.options import options
+from survcli.config.overrides import options
 from survcli.losses.binned import Bins
 from survcli.losses.censored_ce import CensoredCe
 from survcli.losses.concordance import ConcordanceBound

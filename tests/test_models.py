@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from survcli.config.options import options
+from survcli.config.overrides import options
 from survcli.store.saved_model import load_model, save_model
 from tests.support import (
     CASES,

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from survcli.commands.train import study_of
-from survcli.config.options import options
+from survcli.config.overrides import options
 from survcli.errors import InputError
 from survcli.evaluation.analyses import predictor_of
 from survcli.losses.base import Objective

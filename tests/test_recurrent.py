@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from survcli.config.options import options
+from survcli.config.overrides import options
 from survcli.data.sampling import by_folds
 from survcli.data.visits.labels import remaining_follow_up
 from survcli.stats.horizons import status_at

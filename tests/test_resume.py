@@ -15,7 +15,7 @@ from survcli.commands.select_architecture import SelectArchitecture
 from survcli.commands.train import Train
 from survcli.launch.slurm import fit_part
 from survcli.models.images.model import ImageModel
-from survcli.store.folder import Run
+from survcli.store.folder import StoredRun
 from survcli.training import engine
 from survcli.training.checkpoints import Checkpoint
 from tests import images
@@ -98,7 +98,7 @@ def test_a_run_interrupted_twice_ends_as_an_uninterrupted_one_and_repeats_no_epo
 def test_the_last_job_of_a_cross_validation_trains_nothing_whatever_order_the_folds_ran_in(name, monkeypatch):
     command, *settings = *COMMANDS[name](), *QUICK, "split=kfold", "split.folds=2"
     survcli(command, *settings, "--out", "together")
-    run = Run.claim(command, Path("apart"), configured(*settings, command=command).values())
+    run = StoredRun.claim(command, Path("apart"), configured(*settings, command=command).values())
     for part in (2, 0, 1):
         fit_part(Train() if command == "train" else SelectArchitecture(), run.folder, part)
     kept = {file.suffix for file in run.checkpoints.iterdir()}
@@ -110,7 +110,7 @@ def test_the_last_job_of_a_cross_validation_trains_nothing_whatever_order_the_fo
 
 def test_a_replayed_slide_model_does_not_score_its_training_cases_again(monkeypatch):
     given = *images.arguments(images.embedding_cohort(), "embeddings"), "trainer.max_epochs=2"
-    run = Run.claim("train", Path("run"), configured(*given).values())
+    run = StoredRun.claim("train", Path("run"), configured(*given).values())
     scored, each = [], ImageModel.each
     monkeypatch.setattr(ImageModel, "each", lambda model, cases, *more: scored.append(1) or each(model, cases, *more))
     fit_part(Train(), run.folder, 0)
@@ -191,7 +191,7 @@ def test_only_runs_with_one_validation_set_are_ranked(swept, ranked):
 
 def test_naming_a_runs_launcher_again_keeps_its_resources():
     config = configured("launcher=slurm", "launcher.gpus=1", "launcher.account=lab")
-    Run.claim("train", Path("run"), config.values())
+    StoredRun.claim("train", Path("run"), config.values())
     script = survcli("resume", "run", "launcher=slurm", "launcher.time=480", "--dry-run")
     assert all(each in script for each in ("gres=gpu:1", "account=lab", "time=480"))
 

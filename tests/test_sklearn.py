@@ -18,7 +18,7 @@ from sksurv.metrics import as_integrated_brier_score_scorer, concordance_index_c
 from sksurv.util import Surv
 
 from survcli import InputError, InputWarning
-from survcli.config.options import options
+from survcli.config.overrides import options
 from survcli.sklearn import SurvivalEstimator
 from tests.follow_up import two_causes
 from tests.support import models_needing, saved, trained

@@ -9,8 +9,7 @@ import pytest
 from survcli.errors import FitError, InputError
 from survcli.models.linear import Linear
 from survcli.selection.study import Study
-from survcli.store.folder import Run
-from survcli.store.status import Status
+from survcli.store.folder import Status, StoredRun
 from survcli.training import engine
 from tests.support import QUICK, clean, read_json, refused, saved, survcli
 
@@ -30,7 +29,7 @@ def test_a_run_that_diverged_is_kept_and_starts_again_as_its_message_says():
     assert "survcli resume 'my run'" in output
     assert "survcli train --config 'my run/config.yaml' KEY=VALUE" in output
     survcli("train", "--config", "my run/config.yaml", "optimizer.lr=0.01")
-    assert Run.open(Path("my run")).status is Status.FAILED
+    assert StoredRun.open(Path("my run")).status is Status.FAILED
 
 
 def test_bad_input_after_training_costs_no_training(monkeypatch):
@@ -39,14 +38,14 @@ def test_bad_input_after_training_costs_no_training(monkeypatch):
         refused("train", *NETWORK, "--out", "run")
     monkeypatch.setattr(engine, "train", raising(AssertionError("it trained again")))
     survcli("resume", "run")
-    assert Run.open(Path("run")).status is Status.FINISHED
+    assert StoredRun.open(Path("run")).status is Status.FINISHED
 
 
 @pytest.mark.parametrize(("owner", "step", "error"), [(Linear, "fit", FitError), (Study, "evaluate", InputError)])
 def test_a_fit_without_checkpoints_is_kept_too(monkeypatch, owner, step, error):
     monkeypatch.setattr(owner, step, raising(error("no.")))
     refused("train", "model=linear", *QUICK, "--out", "run")
-    assert Run.open(Path("run")).can_resume
+    assert StoredRun.open(Path("run")).can_resume
 
 
 def test_input_that_is_refused_before_any_fit_leaves_the_folder_free():
@@ -68,16 +67,16 @@ def test_the_last_fold_is_checked_before_the_first_is_trained(monkeypatch, fault
 
 
 def test_only_work_finishes_a_run_and_nothing_follows():
-    run = Run.claim("train", Path("run"), {})
+    run = StoredRun.claim("train", Path("run"), {})
     with pytest.raises(RuntimeError, match="is queued, and cannot become finished"):
         run.become(Status.FINISHED)
     run.become(Status.RUNNING)
     run.become(Status.FINISHED)
-    assert not any(map(Run.open(run.folder).status.may_become, Status))
+    assert not any(map(StoredRun.open(run.folder).status.may_become, Status))
 
 
 def test_an_earlier_release_can_still_resume_its_run_after_this_one_has_listed_it():
-    Run.claim("train", Path("run"), {})
+    StoredRun.claim("train", Path("run"), {})
     record = read_json("run/run.json") | {"format_version": 1, "versions": {"survcli": "0.1.0"}}
     Path("run/run.json").write_text(json.dumps(record))
     survcli("runs", "run")

@@ -25,7 +25,7 @@ from survcli import api
 from survcli.commands.train import Train
 from survcli.errors import InputWarning
 from survcli.launch.slurm import fit_part
-from survcli.store.folder import Run
+from survcli.store.folder import StoredRun
 from survcli.tracking.destination import tracking_uri
 from survcli.tracking.helper import Helper, helper
 from survcli.training.table_fit import OneStepFit
@@ -310,7 +310,7 @@ def test_a_sweep_has_a_parent_and_folds_are_children_each_with_its_own_times():
 def test_the_job_of_a_fold_shows_its_own_fold_and_the_last_job_repeats_nothing():
     frame = clean().assign(fold=lambda frame: frame.index % 2)
     config = configured(*MLP[1:], *saved(frame), "split=kfold", "split.column=fold")
-    run = Run.claim("train", Path("run"), config.values())
+    run = StoredRun.claim("train", Path("run"), config.values())
     fit_part(Train(), run.folder, 2)
     assert statuses() == {"run": "RUNNING", "fold 1": "FINISHED"}
     before = by_name()["fold 1"]

@@ -1,2 +1,2 @@
 # Run here and now.
-_target_: survcli.config.launcher.Launcher
+_target_: survcli.config.launcher.LauncherSettings

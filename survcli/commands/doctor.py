@@ -5,9 +5,7 @@ import platform
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,15 +14,13 @@ from survcli.doctor import machine
 from survcli.doctor.checks import Diagnosis, diagnosis_of, run_apart
 from survcli.errors import InputError, counted, listing
 from survcli.files import replacing
-from survcli.process import usable_cores
-from survcli.version import __version__
+from survcli.process import usable_cores, versions
 
 if TYPE_CHECKING:
     from survcli.doctor.cases import Case
 
 MACHINE = {"device": machine.device, "OpenSlide": machine.openslide, "SLURM": machine.slurm, "MLflow": machine.mlflow}
 DEFAULT_FILE = Path("outputs/doctor.json")
-LIBRARIES = ("torch", "pytorch-lightning", "numpy", "pandas", "timm", "mlflow", "hydra-core")
 SHARED_IMPORTS = ("survcli.doctor.comparison", "survcli.training.engine", "sklearn.cluster")
 SECONDS_IN_ALL = 285
 SECONDS_FOR_A_CHECK = 120
@@ -44,7 +40,7 @@ def doctor(gpu: bool, only: list[str], jobs: int | None, out: Path | None) -> bo
     started, cases = time.monotonic(), _cases(only) if gpu else []
     out = out or (DEFAULT_FILE if gpu else None)
     found: dict[str, Diagnosis] = {}
-    record = _versions()
+    record: dict[str, Any] = {"platform": platform.platform(), "versions": versions()}
 
     def note(name: str, diagnosis: Diagnosis, width: int) -> None:
         found[name] = diagnosis
@@ -106,14 +102,6 @@ def _conclude(found: dict[str, Diagnosis], out: Path | None) -> bool:
     if out:
         say(f"The details are in {out}")
     return not counts["failed"] and not unfinished
-
-
-def _versions() -> dict[str, Any]:
-    versions = {"survcli": __version__, "python": platform.python_version()}
-    for library in LIBRARIES:
-        with suppress(PackageNotFoundError):
-            versions[library] = version(library)
-    return {"platform": platform.platform(), "versions": versions}
 
 
 def _write(file: Path, record: dict[str, Any], found: dict[str, Diagnosis]) -> None:

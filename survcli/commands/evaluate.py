@@ -14,10 +14,9 @@ from survcli.commands.evaluate_keys import Kind, check_obeyed, switched_off
 from survcli.commands.finish import finish, working_on
 from survcli.config.compose import compose_values
 from survcli.config.effects import is_reported
-from survcli.config.frames import Frames
-from survcli.config.grammar import without_functions
-from survcli.config.interpolation import escaped, resolved
+from survcli.config.grammar import escaped, resolved, without_functions
 from survcli.config.load import OF_THE_MODEL, Tracking, build, check_keys, for_another_file, keys_of
+from survcli.config.stored import Frames
 from survcli.data.roles import ROLES
 from survcli.data.table.predictions_file import read_predictions
 from survcli.data.table.read.files import existing_file
@@ -49,10 +48,9 @@ from survcli.models.base import Estimator
 from survcli.report.settings import Report
 from survcli.settings import Settings
 from survcli.store.contents import FinishedRun, check_whole
-from survcli.store.folder import Run
+from survcli.store.folder import Status, StoredRun
 from survcli.store.formats import read_json
 from survcli.store.listing import mark_killed
-from survcli.store.status import Status
 from survcli.store.sweep import Sweep
 from survcli.tags import stored_name
 
@@ -107,7 +105,7 @@ def evaluate(
     }
     if recalibration:
         config["recalibrate"] = recalibration
-    run = Run.claim("evaluate", out, config, frames=frames)
+    run = StoredRun.claim("evaluate", out, config, frames=frames)
     if data and frames:
         data = run.folder / data
     with working_on(run):

@@ -14,14 +14,13 @@ from survcli.report.settings import Report
 from survcli.report.terminal import print_results
 from survcli.report.wording import Wording
 from survcli.store.contents import write_results
-from survcli.store.folder import Run
-from survcli.store.status import Status
+from survcli.store.folder import Status, StoredRun
 from survcli.tracking.sync import following
 from survcli.training import journal
 
 
 @contextmanager
-def working_on(run: Run) -> Iterator[None]:
+def working_on(run: StoredRun) -> Iterator[None]:
     """Lock the run, mark it as running and mirror it to MLflow as it goes. However it ends, record that in both."""
     with ExitStack() as afterwards, run.running():
         afterwards.enter_context(following(run))
@@ -29,7 +28,7 @@ def working_on(run: Run) -> Iterator[None]:
             yield
 
 
-def finish(run: Run, title: str, results: Results, show: bool = True) -> None:
+def finish(run: StoredRun, title: str, results: Results, show: bool = True) -> None:
     """Write the results, mark the run as finished and print the conclusion. `show` prints the tables and notes too."""
     results = with_safe_names(results) + Section(tables=left_out_table(results))
     settings = Report(**run.config().get("report", {}))

@@ -13,8 +13,7 @@ from survcli.launch.base import Command, Plan
 from survcli.launch.choose import launcher_for
 from survcli.report.terminal import print_notes, print_tables
 from survcli.store import preparation
-from survcli.store.folder import Run
-from survcli.store.status import Status
+from survcli.store.folder import Status, StoredRun
 
 # It takes a whole line of `train`, and reads these groups and keys of it.
 READS = {"data", "split", "launcher", "experiment", "tracking", "loss.stratified"}
@@ -44,7 +43,7 @@ class Prepare(Command):
     name = "prepare"
     trains = False
 
-    def execute(self, run: Run, config: Config) -> None:
+    def execute(self, run: StoredRun, config: Config) -> None:
         with working_on(run):
             prepare_cohort(config)
             run.become(Status.FINISHED)

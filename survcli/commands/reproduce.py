@@ -33,8 +33,7 @@ from survcli.selection.random_search import Search
 from survcli.selection.study import Study
 from survcli.store import preparation
 from survcli.store.contents import FinishedRun
-from survcli.store.folder import Run
-from survcli.store.status import Status
+from survcli.store.folder import Status, StoredRun
 
 OF_INTERVALS = ("resamples", "seed")
 
@@ -45,7 +44,7 @@ class Experiment:
 
     title: str
     configs: list[Config]  # the first is recorded as the run's
-    results: Callable[[Run], Results]
+    results: Callable[[StoredRun], Results]
     files: Sequence[Path] = ()  # what it reads for itself, if it prepares no config's cohort
     own_keys: Sequence[str] = ()  # the typed keys that it obeys, although some config does not hold them
     reads: Sequence[str] | None = None  # the keys of `evaluation`, unless its runs have the whole report
@@ -99,7 +98,7 @@ class Reproduce(Command):
         return Reproduce, (self.paper, self.request)
 
     @classmethod
-    def of(cls, run: Run) -> "Reproduce":
+    def of(cls, run: StoredRun) -> "Reproduce":
         """Return the command that started an unfinished run."""
         record = run.resume_record()
         config_dir = record["config_dir"] and Path(record["config_dir"])
@@ -117,7 +116,7 @@ class Reproduce(Command):
     def experiment(self) -> Experiment:
         return PAPERS[self.paper](self.request)
 
-    def execute(self, run: Run, config: Config) -> None:
+    def execute(self, run: StoredRun, config: Config) -> None:
         with working_on(run):
             run.update(**announce_device(config))
             with run.stage("prepare"):
@@ -141,7 +140,7 @@ def _ciampi(request: Request) -> Experiment:
         for model, loss in ciampi.OTHER_MODELS.items()
     }
 
-    def results(run: Run) -> Results:
+    def results(run: StoredRun) -> Results:
         ours, others = {name: _inner(run, name, SelectArchitecture(), each) for name, each in configs.items()}, {}
         for (name, model), config in rivals.items():
             say(f"\n{name}: {model}")
@@ -161,7 +160,7 @@ def _deepsurv(request: Request) -> Experiment:
     if any(each.names["split"] != "published" or not isinstance(each.select, Search) for each in configs.values()):
         raise InputError("the paper's figures are for its own splits and its search.\nLeave split and select out.")
 
-    def results(run: Run) -> Results:
+    def results(run: StoredRun) -> Results:
         experiments = {}
         for name, config in configs.items():
             ensemble = _config(request, {"data": name, "model": "ensemble"}, without=("model.", "select"))
@@ -183,7 +182,7 @@ def _wulczyn(request: Request) -> Experiment:
     request = replace(request, overrides=defaults | request.overrides)
     configs = {loss: _config(request, {"loss": loss}, without="loss.") for loss in wulczyn.LOSSES}
 
-    def results(run: Run) -> Results:
+    def results(run: StoredRun) -> Results:
         return wulczyn.beside_the_paper({loss: _inner(run, loss, Train(), each) for loss, each in configs.items()})
 
     return Experiment("Wulczyn et al.'s analysis", list(configs.values()), results)
@@ -199,7 +198,7 @@ def _actpc(request: Request) -> Experiment:
     baselines = [_config(defaults, {"data": "sim_visits", "model": name}).model for name in actpc.BASELINES]
     estimators = cast(list[PhenotypeEstimator], [configs[0].model, *(each.replace(**shared) for each in baselines)])
 
-    def results(run: Run) -> Results:
+    def results(run: StoredRun) -> Results:
         tables = {}
         for config in configs:
             say(f"\n{config.data.label}")
@@ -216,7 +215,7 @@ def _pnn(request: Request) -> Experiment:
         for name, model in pnn.DATA_SETS.items()
     }
 
-    def results(run: Run) -> Results:
+    def results(run: StoredRun) -> Results:
         return pnn.reproduce({name: _study(run, config) for name, config in configs.items()})
 
     return Experiment("Specht's kernel networks", list(configs.values()), results, reads=OF_INTERVALS)
@@ -233,7 +232,7 @@ def _mclernon(request: Request) -> Experiment:
     config = _config(request, fixed | {"model.formula": mclernon.MODEL})
     others = {name: _config(request, fixed | {"model.formula": text}) for name, text in mclernon.FORMULAS.items()}
 
-    def results(run: Run) -> Results:
+    def results(run: StoredRun) -> Results:
         developed, rotterdam = _inner(run, "rotterdam", Train(), config), _study(run, config).prepared.cohort
         model = cast(SurvivalModel, cast(Predictor, developed.predictor).model)
         inner = FinishedRun.open(run.folder / "rotterdam")
@@ -263,7 +262,7 @@ def _burk(request: Request) -> Experiment:
         burk.OUR_COX: _config(replace(request, overrides={}), first | {"model": "linear", "loss": "cox"}),
     }
 
-    def results(run: Run) -> Results:
+    def results(run: StoredRun) -> Results:
         models = {label: (each.model, recipe_of(each, run.checkpoints)) for label, each in configs.items()}
         ours = burk.fold_scores(folder, cohorts, models)
         return burk.beside_the_paper(ours, published, configs[burk.OURS].model.label)
@@ -273,19 +272,19 @@ def _burk(request: Request) -> Experiment:
     return Experiment(title, list(configs.values()), results, files, own_keys=own_keys, reads=[])
 
 
-def _inner(paper: Run, name: str, command: Train, config: Config) -> Results:
+def _inner(paper: StoredRun, name: str, command: Train, config: Config) -> Results:
     """Return the results of a run of its own inside the paper's folder.
 
     Its checkpoints are kept with the paper's, so a finished run gives its results again without training.
     """
     folder, checkpoints = paper.folder / name, paper.checkpoints / name
-    run = Run.open(folder) if folder.exists() else Run.claim(command.name, folder, config.values())
+    run = StoredRun.open(folder) if folder.exists() else StoredRun.claim(command.name, folder, config.values())
     if run.status is Status.FINISHED:
         return command.fit_and_evaluate(config, preparation.prepare(config), checkpoints)
     return command.execute(run, config, checkpoints, show=False)
 
 
-def _study(paper: Run, config: Config) -> Study:
+def _study(paper: StoredRun, config: Config) -> Study:
     return study_of(config, preparation.prepare(config).prepared, paper.checkpoints)
 
 

@@ -11,10 +11,9 @@ from survcli.launch.base import Command, Plan
 from survcli.launch.choose import launcher_for
 from survcli.launch.local import confirm_finished, for_each_run
 from survcli.launch.ranks import leave_to_one_task
-from survcli.store.folder import Run
+from survcli.store.folder import Status, StoredRun
 from survcli.store.listing import check_no_jobs
 from survcli.store.resume import check_version, stored_config
-from survcli.store.status import Status
 from survcli.store.sweep import Sweep
 
 
@@ -26,7 +25,7 @@ def resume(folder: Path, typed: dict[str, str], dry_run: bool) -> None:
         )
     folder = folder.absolute()
     sweep = Sweep.at(folder)
-    runs = [run for run in (sweep.runs() if sweep else [Run.open(folder)]) if run.status is not Status.FINISHED]
+    runs = [run for run in (sweep.runs() if sweep else [StoredRun.open(folder)]) if run.status is not Status.FINISHED]
     if not runs:
         for_each_run(folder, confirm_finished)
         return
@@ -38,7 +37,7 @@ def resume(folder: Path, typed: dict[str, str], dry_run: bool) -> None:
     launcher_for(configs, dry_run).resume(Plan(command, configs), runs, folder, overrides)
 
 
-def _command_of(run: Run) -> Command:
+def _command_of(run: StoredRun) -> Command:
     if run.can_resume:
         if run.record["command"].startswith("reproduce-"):
             return Reproduce.of(run)
@@ -48,7 +47,7 @@ def _command_of(run: Run) -> Command:
     raise InputError(f"the run in {run.folder} has nothing to resume from.\nRun its command again.")
 
 
-def _launcher_overrides(run: Run, typed: dict[str, str]) -> dict[str, str]:
+def _launcher_overrides(run: StoredRun, typed: dict[str, str]) -> dict[str, str]:
     """Return the `typed` keys on top of those of an earlier resume. Only naming another launcher resets its keys."""
     earlier = run.resume_record().get("launcher", {})
     if "launcher" in typed and typed["launcher"] != (earlier.get("launcher") or run.config()["launcher"]["name"]):

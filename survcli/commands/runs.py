@@ -7,9 +7,8 @@ import pandas as pd
 
 from survcli.console import say
 from survcli.report.terminal import print_tables
-from survcli.store.folder import Run
+from survcli.store.folder import Status, StoredRun
 from survcli.store.listing import find_runs, headline, mark_killed
-from survcli.store.status import Status
 from survcli.store.sweep import write_ended_sweeps
 
 
@@ -37,5 +36,5 @@ def list_runs(folders: Sequence[Path]) -> None:
             say(f"It is in {folder / 'sweep.csv'}")
 
 
-def _job(run: Run) -> str | None:
+def _job(run: StoredRun) -> str | None:
     return run.record.get("job") or next(reversed(run.submission()["jobs"]), None)

@@ -3,8 +3,7 @@
 from typing import Any
 
 from survcli.commands.train import Train
-from survcli.config.load import Config
-from survcli.config.tuning import NUMBERS
+from survcli.config.load import NUMBERS, Config
 from survcli.evaluation.results import Results
 from survcli.models.neural import NeuralEstimator
 from survcli.selection.grid import Grid

@@ -11,8 +11,8 @@ from survcli.commands.device import announce_device
 from survcli.commands.finish import finish, working_on
 from survcli.commands.sync import sync
 from survcli.config.effects import check_reports, is_unused
-from survcli.config.frames import Frames
 from survcli.config.load import Config, Request, load_config
+from survcli.config.stored import Frames
 from survcli.console import say, warn
 from survcli.data.prepared import Prepared
 from survcli.errors import InputError, counted
@@ -24,7 +24,7 @@ from survcli.launch.choose import launcher_for
 from survcli.models.base import Recipe
 from survcli.selection.fold_checks import check_folds
 from survcli.selection.study import AsConfigured, Selection, Stage, Study
-from survcli.store.folder import Run
+from survcli.store.folder import StoredRun
 from survcli.store.preparation import Preparation, prepare
 from survcli.store.resume import prepare_unchanged
 from survcli.tracking.sync import following, telling_keys
@@ -61,7 +61,7 @@ class Train(StudyCommand):
         plan = Plan(self, configs, out, sweep_overrides, frames, typed=telling_keys(requests[0].overrides))
         return launcher_for(configs, dry_run).start(plan)
 
-    def execute(self, run: Run, config: Config, checkpoints: Path | None = None, show: bool = True) -> Results:
+    def execute(self, run: StoredRun, config: Config, checkpoints: Path | None = None, show: bool = True) -> Results:
         """Take the run from its data to its report. A paper keeps the `checkpoints` of its runs with its own."""
         checkpoints = checkpoints or run.checkpoints
         with working_on(run):
@@ -96,7 +96,7 @@ class Train(StudyCommand):
         results = results.preceded_by(Section(methods=methods)) + Section(tables={"cohort": data.description})
         return replace(results, layout=config.data.layout.replace(schema_=prepared.schema))
 
-    def fit_parts(self, run: Run, config: Config, data: Preparation, only: int | None = None) -> None:
+    def fit_parts(self, run: StoredRun, config: Config, data: Preparation, only: int | None = None) -> None:
         announce_device(config)
         study = self._study_to_fit(config, data, run.checkpoints)
         with ExitStack() as stack:

@@ -1,1 +1,1 @@
-"""This package turns the command line and the YAML files into typed settings. No other imports Hydra."""
+"""From the command line and the YAML files to typed settings. No other package imports Hydra."""

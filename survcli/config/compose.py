@@ -1,4 +1,4 @@
-"""This module composes the YAML files with Hydra."""
+"""Composing the YAML files with Hydra."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,8 +17,7 @@ from hydra.version import VersionBase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from survcli.config.options import GROUPS, options, packaged_folder
-from survcli.config.overrides import REMOVED, function_of
+from survcli.config.overrides import GROUPS, REMOVED, function_of, options, packaged_folder
 from survcli.errors import InputError, suggestion
 
 
@@ -74,7 +73,7 @@ def _callers_hydra_set_aside() -> Iterator[None]:
     if callers is None:
         yield
         return
-    version_base, job_name = hydra.version.getbase(), JobRuntime().get("name")
+    version_base, job_name = cast(Any, hydra.version.getbase()), JobRuntime().get("name")
     GlobalHydra.instance().clear()
     try:
         yield

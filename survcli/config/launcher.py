@@ -1,4 +1,4 @@
-"""These are the settings of the `launcher` group. The package `launch` acts on them."""
+"""The settings of the `launcher` group. The package `launch` acts on them."""
 
 import re
 from typing import Annotated, Any
@@ -13,11 +13,11 @@ FEWEST_MEGABYTES = 1000  # A bare number below this was surely meant as gigabyte
 SLURM_TIME = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
 
 
-class Launcher(Settings):
+class LauncherSettings(Settings):
     """`launcher=local` does the work in the current process, and has no settings."""
 
 
-class Slurm(Launcher):
+class Slurm(LauncherSettings):
     """`launcher=slurm` submits jobs with these resources, which conf/launcher/slurm.yaml explains."""
 
     partition: Word | None

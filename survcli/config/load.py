@@ -13,15 +13,10 @@ from pydantic import Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from survcli.config.compose import compose_values
-from survcli.config.frames import locate_frames
-from survcli.config.grammar import as_structure, without_functions
-from survcli.config.interpolation import escaped, resolved
-from survcli.config.launcher import Launcher
-from survcli.config.nested import is_nested, with_inner_keys
-from survcli.config.options import GROUPS
-from survcli.config.overrides import REMOVED, as_list, as_text
-from survcli.config.stored import read_config
-from survcli.config.tuning import holding_fixed, set_in_file
+from survcli.config.grammar import as_structure, escaped, is_nested, resolved, with_inner_keys, without_functions
+from survcli.config.launcher import LauncherSettings
+from survcli.config.overrides import GROUPS, REMOVED, as_list, as_text
+from survcli.config.stored import locate_frames, read_config
 from survcli.data.formula import categories, quoted
 from survcli.data.source import OFFERS, Source
 from survcli.data.splits import Split
@@ -32,7 +27,10 @@ from survcli.evaluation.settings import Evaluation
 from survcli.losses.base import Loss
 from survcli.models.base import Estimator, Recipe
 from survcli.models.module_stack import module_class
+from survcli.models.neural import NeuralEstimator
 from survcli.report.settings import Report
+from survcli.selection.optuna_search import OptunaSearch
+from survcli.selection.space import searchable
 from survcli.selection.study import Selection
 from survcli.settings import Settings
 from survcli.tags import import_path
@@ -45,6 +43,9 @@ FREE = FieldInfo.from_annotated_attribute(Any, None)  # a key that takes any val
 OF_THE_MODEL = frozenset({"features", "reference", "strata", "treatment"})
 OF_THE_OUTCOME = frozenset({"event_value", "competing", "weight", "censor_at", "censor_time", "missing_outcome"})
 NOT_FOR_PREDICTION = OF_THE_MODEL | OF_THE_OUTCOME | {"drop", "categorical", "target"}
+
+LISTS = {"model.hidden": "hidden", "model.clusters": "clusters"}  # the key of `select` that lists each one's candidates
+NUMBERS = {"model.restarts": "restarts", "model.folds": "folds"}  # and the key of `select` that stands for each
 
 
 class Tracking(Settings):
@@ -68,13 +69,13 @@ SECTIONS: dict[str, type[Settings]] = {
     "evaluation": Evaluation,
     "report": Report,
     "tracking": Tracking,
-    "launcher": Launcher,
+    "launcher": LauncherSettings,
 }
 
 
 @dataclass(frozen=True)
 class Request:
-    """This is what the user typed. Later sources win: the packaged files, `config_dir`, `config_file`, `overrides`."""
+    """What the user typed. Later sources win: the packaged files, `config_dir`, `config_file`, `overrides`."""
 
     command: str
     overrides: dict[str, str] = field(default_factory=dict)
@@ -102,7 +103,7 @@ class Config:
     evaluation: Evaluation
     report: Report
     tracking: Tracking
-    launcher: Launcher
+    launcher: LauncherSettings
     names: dict[str, str]  # each group's option
     request: Request = field(compare=False)  # what was typed for it
 
@@ -123,43 +124,17 @@ class Config:
 
 
 def load_config(request: Request) -> Config:
+    """Compose the options, lay any file and the typed keys over them, and build each section's settings."""
     values, in_file = _values(request, {"model": "module"} if "model._target_" in request.overrides else {})
     if "model" not in request.overrides and _has_nothing_to_cluster_by(values, request.overrides):
         values, in_file = _values(request, {"model": "recurrent"})
     typed = {key: value for key, value in request.overrides.items() if key not in GROUPS}
     values, typed = resolved(values, without_functions(typed))
     names = {section: str(values[section].pop("name", None)) for section in SECTIONS if section in GROUPS}
-    classes = {}
-    for section, base in SECTIONS.items():
-        target = values[section].pop("_target_", None)
-        if section in GROUPS and f"{section}._target_" in typed:
-            target = as_text(typed.pop(f"{section}._target_"))
-        if section == "model" and target and module_class(import_path(target)):
-            target, values[section]["module"] = "model/module", target
-        if target is None and base.__abstractmethods__:
-            raise InputError(
-                f"{section}={names[section]} has no _target_.\n"
-                f"Start its file from another option, with a line such as `defaults: [{_example(section)}]`."
-            )
-        classes[section] = base.locate(target) if target else base
-
-    valid, nested = ["seed"], []
-    for section, cls in classes.items():
-        given = values[section] | _under(f"{section}.", typed)
-        further = cls.further_keys(given)
-        valid += [f"{section}.{key}" for key in (*keys_of(cls), *further)]
-        nested += [f"{section}.{key}." for key in further]
-        nested += [f"{section}.{key}." for key in keys_of(cls) if is_nested(cls.model_fields[key].annotation)]
-    composed = [key for key in values if key not in SECTIONS]
-    composed += [f"{section}.{key}" for section in SECTIONS for key in values[section]]
-    check_keys([*(key for key in typed if not key.startswith(tuple(nested))), *composed], valid, names)
+    classes = _take_classes(values, typed, names)
+    _check_all_keys(classes, values, typed, names)
     sections: dict[str, Any] = {s: build(cls, f"{s}.", values[s], typed) for s, cls in classes.items()}
-    if isinstance(sections["data"], Table) and (formula := getattr(sections["model"], "formula", None)):
-        by = sections["evaluation"].by and quoted(sections["evaluation"].by)
-        sections["data"] = sections["data"].replace(
-            formula_=f"{formula} + {by}" if by else formula,
-            categorical=tuple(dict.fromkeys([*sections["data"].categorical, *categories(formula)])),
-        )
+    sections["data"] = _with_formula(sections["data"], sections["model"], sections["evaluation"])
     config = Config(
         seed=build(Root, "", {"seed": values["seed"]}, typed).seed, names=names, request=request, **sections
     )
@@ -167,7 +142,7 @@ def load_config(request: Request) -> Config:
     if request.command != "select-architecture":
         return config
     given = [*request.overrides, *(key for key in in_file if f"select.space.{key}" not in typed)]
-    return replace(config, select=holding_fixed(config.select, given, config.model, config.recipe))
+    return replace(config, select=_holding_fixed(config.select, given, config.model, config.recipe))
 
 
 def as_yaml(requests: list[Request], part: str) -> str:
@@ -184,7 +159,52 @@ def _values(request: Request, defaults: dict[str, str]) -> tuple[dict[str, Any],
         return values, []
     stored = _read_file(request.config_file)
     _merge_file(values, stored, request.overrides)
-    return values, set_in_file(stored)
+    return values, _set_in_file(stored)
+
+
+def _take_classes(values: dict[str, Any], typed: dict[str, str], names: dict[str, str]) -> dict[str, type[Settings]]:
+    """Remove each section's `_target_` from the values and the typed keys, and return the class that it names."""
+    classes = {}
+    for section, base in SECTIONS.items():
+        target = values[section].pop("_target_", None)
+        if section in GROUPS and f"{section}._target_" in typed:
+            target = as_text(typed.pop(f"{section}._target_"))
+        if section == "model" and target and module_class(import_path(target)):
+            target, values[section]["module"] = "model/module", target
+        if target is None and base.__abstractmethods__:
+            raise InputError(
+                f"{section}={names[section]} has no _target_.\n"
+                f"Start its file from another option, with a line such as `defaults: [{_example(section)}]`."
+            )
+        classes[section] = base.locate(target) if target else base
+    return classes
+
+
+def _check_all_keys(
+    classes: dict[str, type[Settings]], values: dict[str, Any], typed: dict[str, str], names: dict[str, str]
+) -> None:
+    """Refuse a key, typed or in a file, that its section's class lacks. One inside a nested value is checked later."""
+    valid, nested = ["seed"], []
+    for section, cls in classes.items():
+        given = values[section] | _under(f"{section}.", typed)
+        further = cls.further_keys(given)
+        valid += [f"{section}.{key}" for key in (*keys_of(cls), *further)]
+        nested += [f"{section}.{key}." for key in further]
+        nested += [f"{section}.{key}." for key in keys_of(cls) if is_nested(cls.model_fields[key].annotation)]
+    composed = [key for key in values if key not in SECTIONS]
+    composed += [f"{section}.{key}" for section in SECTIONS for key in values[section]]
+    check_keys([*(key for key in typed if not key.startswith(tuple(nested))), *composed], valid, names)
+
+
+def _with_formula(data: Source, model: Estimator, evaluation: Evaluation) -> Source:
+    """Tell a table which columns a regression's formula reads, and which of them it takes for categories."""
+    formula = getattr(model, "formula", None)
+    if not (formula and isinstance(data, Table)):
+        return data
+    return data.replace(
+        formula_=f"{formula} + {quoted(evaluation.by)}" if evaluation.by else formula,
+        categorical=tuple(dict.fromkeys([*data.categorical, *categories(formula)])),
+    )
 
 
 def _has_nothing_to_cluster_by(values: dict[str, Any], typed: dict[str, str]) -> bool:
@@ -376,3 +396,33 @@ def _merge_file(values: dict[str, Any], stored: dict[str, Any], overrides: dict[
             values[key] |= value
         elif key not in overrides and not (key in ("select", "optimizer") and "model" in overrides):
             values[key] = value
+
+
+def _holding_fixed(select: Selection, given: Collection[str], estimator: Estimator, recipe: Recipe) -> Selection:
+    """Return the selection with one candidate for each `given` key, so that a search leaves the user's value alone."""
+    configured, values = searchable(estimator, recipe), select.model_dump()
+    if isinstance(select, OptunaSearch) and isinstance(estimator, NeuralEstimator):
+        values["space"] = dict(select.space_for(estimator, recipe))
+    fixed = {"optimizer.rule" if key == "optimizer" else key for key in given}
+    changes: dict[str, Any] = {}
+    for key in sorted(fixed & configured.keys()):
+        value = configured[key]
+        if key in values.get("space", {}):
+            name, changes["space"] = f"space.{key}", changes.get("space", values["space"]) | {key: [value]}
+        elif LISTS.get(key) in values and key in select.chooses:
+            name, changes[LISTS[key]] = LISTS[key], [value]
+        elif NUMBERS.get(key) in values and isinstance(estimator, NeuralEstimator) and value is not None:
+            name, changes[NUMBERS[key]] = NUMBERS[key], value
+        else:
+            continue
+        is_listed_too = any(f"select.{name}.".startswith(f"{other}.") for other in given if "." in other)
+        if key in given and is_listed_too:
+            raise InputError(f"{key} and select.{name} both decide that key.\nLeave out one of them.")
+    return type(select).model_validate(values | changes) if changes else select
+
+
+def _set_in_file(stored: dict[str, Any]) -> list[str]:
+    """Return the keys that a --config file fixes. A run's own has every key, and so singles out none."""
+    select = stored.get("select", {})
+    keys = [f"{section}.{key}" for section in ("model", "optimizer") for key in stored.get(section, {})]
+    return [] if "_target_" in select else [key for key in keys if key not in (select.get("space") or ())]

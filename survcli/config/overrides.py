@@ -1,13 +1,19 @@
-"""This module reads KEY=VALUE arguments as text, since Hydra's grammar would mangle paths and columns' names."""
+"""The groups' options, and KEY=VALUE arguments as text, since Hydra's grammar would mangle paths and columns' names.
+
+Nothing here imports Hydra, so that --help stays quick.
+"""
 
 import os
 import re
 from collections.abc import Iterable, Mapping
+from importlib import resources
 from numbers import Number
 from pathlib import Path
 from typing import Any
 
 from survcli.errors import InputError
+
+GROUPS = ("data", "split", "model", "loss", "optimizer", "select", "launcher", "experiment")
 
 REMOVED = "<removed>"  # the value of a key that was typed as ~key
 REMOVAL = re.compile(r"~[a-z][\w.]*")
@@ -19,6 +25,16 @@ COLUMN_KEY = re.compile(
     r"|where|features|drop|categorical|reference|strata|treatment|missing|labels|recode|scale|trust|sheet)"
     r"|split\.(column|test_groups)|evaluation\.(subgroups|comparator|by|stage)|report\.(labels|units)|model\.formula"
 )
+
+
+def packaged_folder() -> Path:
+    return Path(str(resources.files("survcli.conf")))
+
+
+def options(group: str, config_dir: Path | None = None) -> list[str]:
+    """Return the names of the group's options, both packaged and the user's own."""
+    folders = filter(None, [packaged_folder(), config_dir])
+    return sorted({file.stem for folder in folders for file in (folder / group).glob("*.yaml")})
 
 
 def is_setting(argument: str) -> bool:

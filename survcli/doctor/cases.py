@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from survcli.config.options import options, packaged_folder
+from survcli.config.overrides import options, packaged_folder
 from survcli.models.base import Estimator
 from survcli.outcomes import Feature
 

@@ -105,7 +105,7 @@ def mlflow() -> Diagnosis:
     """Read from the store to which runs would go."""
     if importlib.util.find_spec("mlflow") is None:
         return Diagnosis("skipped", "it is not installed. Run pip install mlflow, or use tracking.enabled=false.")
-    from survcli.tracking.health import StoreError, describe_store
+    from survcli.tracking.destination import StoreError, describe_store
 
     try:
         description = describe_store()

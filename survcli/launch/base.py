@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from survcli.config.frames import Frames
 from survcli.config.load import Config, Request
-from survcli.store.folder import Run
-from survcli.store.locks import holding
+from survcli.config.stored import Frames
+from survcli.store.folder import StoredRun, holding
 from survcli.store.preparation import Preparation
 from survcli.store.sweep import Sweep
 
@@ -22,7 +21,7 @@ class Command(ABC):
     after_jobs: Callable[[Sequence[Path]], None] | None = None  # called with the run folders when all jobs have ended
 
     @abstractmethod
-    def execute(self, run: Run, config: Config) -> object:
+    def execute(self, run: StoredRun, config: Config) -> object:
         """Do the run's work from wherever it had got to, and record how it ends."""
 
     def check_data(self, config: Config) -> str | None:
@@ -39,10 +38,10 @@ class Command(ABC):
 
 
 class StudyCommand(Command):
-    """This kind of command fits one study, whose parts can be fitted by other jobs and on several ranks."""
+    """A command that fits one study, whose parts can be fitted by other jobs and on several ranks."""
 
     @abstractmethod
-    def fit_parts(self, run: Run, config: Config, data: Preparation, only: int | None = None) -> None:
+    def fit_parts(self, run: StoredRun, config: Config, data: Preparation, only: int | None = None) -> None:
         """Fit every part of the study, or `only` one. The checkpoints are the only result."""
 
 
@@ -61,19 +60,19 @@ class Plan:
     def is_sweep(self) -> bool:
         return self.sweep_overrides is not None
 
-    def claim(self, fingerprints: Sequence[str | None]) -> tuple[list[Run], Sweep | None]:
+    def claim(self, fingerprints: Sequence[str | None]) -> tuple[list[StoredRun], Sweep | None]:
         """Make a folder for each run. Return the runs, and their sweep if they have one."""
         name = self.command.name
         if self.sweep_overrides is None:
             values, record = self.configs[0].values(), self.command.resume_record()
-            run = Run.claim(name, self.out, values, fingerprints[0], self.frames, **record)
+            run = StoredRun.claim(name, self.out, values, fingerprints[0], self.frames, **record)
             if self.typed is not None:
                 run.update(typed=self.typed)
             return [run], None
         sweep = Sweep.claim(name, self.out, self.sweep_overrides)
         with holding(sweep.folder, f"the sweep in {sweep.folder}"):
             runs = [
-                Run.claim(name, sweep.folder / str(number), config.values(), fingerprint)
+                StoredRun.claim(name, sweep.folder / str(number), config.values(), fingerprint)
                 for number, (config, fingerprint) in enumerate(zip(self.configs, fingerprints, strict=True))
             ]
         return runs, sweep
@@ -87,5 +86,5 @@ class Launcher(ABC):
         """Start the plan's runs. Return the folder of the run or sweep, or None if this process made none."""
 
     @abstractmethod
-    def resume(self, plan: Plan, runs: list[Run], folder: Path, overrides: dict[str, str]) -> None:
+    def resume(self, plan: Plan, runs: list[StoredRun], folder: Path, overrides: dict[str, str]) -> None:
         """Continue the unfinished `runs` in `folder`, whose configs the plan holds with the launcher's `overrides`."""

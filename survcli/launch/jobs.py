@@ -1,4 +1,4 @@
-"""This module submits jobs through submitit, which no other module imports, and handles their signals."""
+"""SLURM jobs: their options, their submission through submitit, which no other module imports, and their signals."""
 
 import os
 import pickle
@@ -21,16 +21,23 @@ from submitit.core.utils import FailedJobError, UncompletedJobError
 from survcli import process, slurm
 from survcli.config.launcher import Slurm
 from survcli.errors import InputError, Requeued
-from survcli.launch.sbatch_options import for_cpus, for_training
 
 WARNING_SECONDS = 90  # before the time limit, at which a job requeues itself
 FINAL_MINUTES = 30
 COMMANDS_SHOWN = 20  # in one script
 
+Options = dict[str, Any]  # sbatch's options by their long names; True stands for one without a value
+
+FINAL_MEMORY = "4G"
+MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")  # SLURM takes only one of them
+ABOUT_GPUS = re.compile(r"gpus?(-.*)?|.*-per-gpu|gres-flags|tres-.*")
+# Where the training has GPUs, these describe their nodes.
+ABOUT_NODES = ("constraint", "prefer", "nodelist", "exclusive")
+
 
 @dataclass(frozen=True)
 class Work:
-    """This is what one job does, and the survcli command that would do the same."""
+    """What one job does, and the survcli command that would do the same."""
 
     call: Callable[[], None]
     command_line: str
@@ -138,7 +145,7 @@ class Submission:
 
     def _parameters(self, script: Script, ids: list[str]) -> dict[str, Any]:
         launcher, stage = self.launcher, script.stage
-        options = for_training(launcher) if stage.trains else for_cpus(launcher, stage.is_final)
+        options = _training_options(launcher) if stage.trains else _cpu_options(launcher, stage.is_final)
         waits = {"afterok": script.after_success, "afterany": script.after_end}
         conditions = [":".join([kind, *(ids[each] for each in numbers)]) for kind, numbers in waits.items() if numbers]
         if own := options.pop("dependency", None):
@@ -241,3 +248,54 @@ class _Job(submitit.helpers.Checkpointable):
         signal.signal(signal.SIGTERM, terminate)  # submitit would ignore it
         with process.messages():
             task()
+
+
+def asks_for_gpus(launcher: Slurm) -> bool:
+    return launcher.gpus > 0 or _names_gpus(_parsed(launcher.options))
+
+
+def _training_options(launcher: Slurm) -> Options:
+    """Return the options of a job that trains. GPUs that `launcher.options` asks for replace `launcher.gpus`."""
+    options = _parsed(launcher.options)
+    if launcher.gpus and not _names_gpus(options):
+        gpus = ":".join(filter(None, ["gpu", launcher.gpu_type, str(launcher.gpus)]))
+        options["gres"] = ",".join([gpus, *_resources(options)])
+    return _with_memory(options, launcher.memory)
+
+
+def _cpu_options(launcher: Slurm, is_final: bool) -> Options:
+    """Return the options of a job that needs no GPU, such as one that cuts slides or the small final job."""
+    options = {name: value for name, value in _parsed(launcher.options).items() if not ABOUT_GPUS.fullmatch(name)}
+    options["gres"] = ",".join(each for each in _resources(options) if not _is_gpu(each))
+    for name in ABOUT_NODES if asks_for_gpus(launcher) else ():
+        options.pop(name, None)
+    if is_final:
+        options.pop("exclusive", None)
+    if launcher.cpu_partition:
+        options.pop("partition", None)
+    own = _parsed(launcher.cpu_options)
+    if own.keys() & set(MEMORY):
+        options = {name: value for name, value in options.items() if name not in MEMORY}
+    options = {name: value for name, value in (options | own).items() if value}
+    return _with_memory(options, FINAL_MEMORY if is_final and launcher.memory else launcher.memory)
+
+
+def _parsed(options: tuple[str, ...]) -> Options:
+    return {name: value or True for name, _, value in (option.partition("=") for option in options)}
+
+
+def _with_memory(options: Options, memory: str | None) -> Options:
+    return options if memory is None or options.keys() & set(MEMORY) else options | {"mem": memory}
+
+
+def _resources(options: Options) -> list[str]:
+    """Return the items of --gres, such as gpu:2 and lscratch:10."""
+    return [each for each in str(options.get("gres", "")).split(",") if each]
+
+
+def _is_gpu(resource: str) -> bool:
+    return resource.removeprefix("gres/").partition(":")[0] in ("gpu", "mps", "shard")
+
+
+def _names_gpus(options: Options) -> bool:
+    return any(name.startswith("gpus") for name in options) or any(map(_is_gpu, _resources(options)))

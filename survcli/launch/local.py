@@ -6,25 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from survcli import slurm
-from survcli.config.frames import locate_frames
 from survcli.config.load import Config
+from survcli.config.stored import locate_frames
 from survcli.console import say, warn
 from survcli.errors import InputError, counted
 from survcli.launch import ranks
 from survcli.launch.base import Command, Launcher, Plan
 from survcli.process import reason_of
 from survcli.report.terminal import print_tables
-from survcli.store.folder import Run, check_free
+from survcli.store.folder import Status, StoredRun, check_free, holding
 from survcli.store.listing import find_runs
-from survcli.store.locks import holding
 from survcli.store.resume import in_working_folder, stored_config
-from survcli.store.status import Status
 from survcli.store.sweep import Sweep
 from survcli.tracking.sync import track_or_warn
 
 
 class LocalLauncher(Launcher):
-    """This launcher executes the runs one after another, and returns when they have ended."""
+    """A launcher that executes the runs one after another, and returns when they have ended."""
 
     def start(self, plan: Plan) -> Path | None:
         command, config = plan.command, plan.configs[0]
@@ -45,14 +43,14 @@ class LocalLauncher(Launcher):
         execute(command, runs[0], _with_frames_in(runs[0], config))
         return runs[0].folder
 
-    def resume(self, plan: Plan, runs: list[Run], folder: Path, overrides: dict[str, str]) -> None:
+    def resume(self, plan: Plan, runs: list[StoredRun], folder: Path, overrides: dict[str, str]) -> None:
         if plan.configs[0].trainer.srun_rank:
             ranks.train_as_worker(plan.command, runs[0], plan.configs[0])
         else:
             _execute_all(plan, runs, folder)
 
 
-def execute(command: Command, run: Run, config: Config | None = None) -> None:
+def execute(command: Command, run: StoredRun, config: Config | None = None) -> None:
     """Do whatever is left of a run. Without a `config`, the one in its folder is loaded."""
     if run.status is Status.FINISHED:
         confirm_finished(run)
@@ -68,7 +66,7 @@ def execute(command: Command, run: Run, config: Config | None = None) -> None:
             command.execute(run, config)
 
 
-def confirm_finished(run: Run) -> None:
+def confirm_finished(run: StoredRun) -> None:
     """Say that the run has finished, and do the last steps, which a kill may have prevented."""
     shutil.rmtree(run.checkpoints, ignore_errors=True)
     say(f"The run in {run.folder} has finished.")
@@ -76,11 +74,11 @@ def confirm_finished(run: Run) -> None:
         track_or_warn(run)
 
 
-def for_each_run(folder: Path, action: Callable[[Run], None]) -> None:
+def for_each_run(folder: Path, action: Callable[[StoredRun], None]) -> None:
     """Apply the action to the run in the folder, or to each run of its sweep, where a failure stops no other run."""
     sweep = Sweep.at(folder)
     if sweep is None:
-        action(Run.open(folder))
+        action(StoredRun.open(folder))
         return
     settings, failed = sweep.settings(), 0
     with holding(sweep.folder, f"the sweep in {sweep.folder}"):
@@ -102,12 +100,12 @@ def for_each_run(folder: Path, action: Callable[[Run], None]) -> None:
         )
 
 
-def _execute_all(plan: Plan, runs: list[Run], folder: Path) -> None:
+def _execute_all(plan: Plan, runs: list[StoredRun], folder: Path) -> None:
     configs = {run.folder: config for run, config in zip(runs, plan.configs, strict=True)}
     for_each_run(folder, lambda run: execute(plan.command, run, configs.get(run.folder)))
 
 
-def _with_frames_in(run: Run, config: Config) -> Config:
+def _with_frames_in(run: StoredRun, config: Config) -> Config:
     """Return the config with its DataFrames' paths pointing into the run's folder."""
     data = config.data.dump()
     locate_frames(data, run.folder)

@@ -11,7 +11,7 @@ from survcli.config.load import Config
 from survcli.console import quiet, say
 from survcli.errors import InputError
 from survcli.launch.base import Command, Plan, StudyCommand
-from survcli.store.folder import OUTPUTS, Run
+from survcli.store.folder import OUTPUTS, StoredRun
 from survcli.store.listing import find_runs
 from survcli.store.preparation import prepare
 from survcli.store.resume import in_working_folder
@@ -59,7 +59,7 @@ def leave_to_one_task(configs: list[Config]) -> None:
         sys.exit(0)
 
 
-def wait_for_rank_0(plan: Plan) -> Run:
+def wait_for_rank_0(plan: Plan) -> StoredRun:
     """Return the run that rank 0 of this job step has started for the plan."""
     if plan.is_sweep:
         raise InputError("a sweep under srun would hold all its devices throughout.\nUse launcher=slurm.")
@@ -72,7 +72,7 @@ def wait_for_rank_0(plan: Plan) -> Run:
     raise InputError("rank 0 started no run.\nSee its error, and check that all nodes share the working folder.")
 
 
-def train_as_worker(command: Command, run: Run, config: Config) -> None:
+def train_as_worker(command: Command, run: StoredRun, config: Config) -> None:
     """Take part in the run's fits as a rank other than 0, which prints nothing and leaves the run folder alone."""
     if isinstance(command, StudyCommand):
         with quiet(), in_working_folder(run):

@@ -16,16 +16,13 @@ from survcli.data.splits import KFold
 from survcli.errors import InputError, counted
 from survcli.launch import ranks
 from survcli.launch.base import Command, Launcher, Plan, StudyCommand
-from survcli.launch.jobs import Script, Stage, Submission, Work, array_of, job_name, scripts_of
+from survcli.launch.jobs import Script, Stage, Submission, Work, array_of, asks_for_gpus, job_name, scripts_of
 from survcli.launch.local import execute
-from survcli.launch.sbatch_options import asks_for_gpus
-from survcli.store.folder import OUTPUTS, SUBMISSION, Run, check_free
+from survcli.store.folder import OUTPUTS, SUBMISSION, Status, StoredRun, check_free, holding
 from survcli.store.formats import write_json
 from survcli.store.listing import find_runs, mark_killed
-from survcli.store.locks import holding
 from survcli.store.preparation import prepare
 from survcli.store.resume import in_working_folder, prepare_unchanged, stored_config
-from survcli.store.status import Status
 from survcli.store.sweep import Sweep, write_ended_sweeps
 from survcli.tracking import destination
 
@@ -35,7 +32,7 @@ SECONDS_BETWEEN_LOOKS = 10
 
 @dataclass(frozen=True)
 class SlurmLauncher(Launcher):
-    """This launcher checks everything that it can, submits the jobs, and returns without waiting for them."""
+    """A launcher that checks everything that it can, submits the jobs, and returns without waiting for them."""
 
     settings: Slurm
     dry_run: bool
@@ -54,7 +51,7 @@ class SlurmLauncher(Launcher):
         self._submit(plan, runs, sweep)
         return sweep.folder if sweep else runs[0].folder
 
-    def resume(self, plan: Plan, runs: list[Run], folder: Path, overrides: dict[str, str]) -> None:
+    def resume(self, plan: Plan, runs: list[StoredRun], folder: Path, overrides: dict[str, str]) -> None:
         self._check_gpus(plan)
         with in_working_folder(runs[0]):
             if self.dry_run:
@@ -89,7 +86,7 @@ class SlurmLauncher(Launcher):
         for number, (script, text) in enumerate(zip(scripts, texts, strict=True), 1):
             print(f"# JOB{number}: {script.stage.name}, {counted(len(script.tasks), 'task')}\n{text}")
 
-    def _submit(self, plan: Plan, runs: list[Run], sweep: Sweep | None) -> None:
+    def _submit(self, plan: Plan, runs: list[StoredRun], sweep: Sweep | None) -> None:
         """Submit the jobs and record their ids. Until then, a lock shows that the runs are alive."""
         folder = sweep.folder if sweep else runs[0].folder
         submission = self._submission(plan, f"{folder.resolve().name}-{uuid.uuid4().hex[:6]}")
@@ -185,14 +182,14 @@ def _folds(config: Config, has_uncut_slides: bool) -> list[int | str]:
 
 # The jobs call the functions below. Each reads its config from the run's folder.
 def cut_slides(folder: Path, shard: int, shards: int) -> None:
-    run = Run.open(folder)
+    run = StoredRun.open(folder)
     with run.recording_failure():
         stored_config(run).data.make_files(shard, shards)
 
 
 def fit_part(command: StudyCommand, folder: Path, part: int) -> None:
     """Train one part of a cross-validation, beside the jobs of the others. The run's own job reads the checkpoints."""
-    run = Run.open(folder)
+    run = StoredRun.open(folder)
     with in_working_folder(run):
         config = stored_config(run)
         if config.trainer.srun_rank:
@@ -200,13 +197,13 @@ def fit_part(command: StudyCommand, folder: Path, part: int) -> None:
             return
         with run.recording_failure():
             data = prepare_unchanged(run, config)
-            if Run.open(folder).status is Status.QUEUED:
+            if StoredRun.open(folder).status is Status.QUEUED:
                 run.become(Status.RUNNING, data_fingerprint=data.fingerprint)
             command.fit_parts(run, config, data, only=part)
 
 
 def execute_run(command: Command, folder: Path) -> None:
-    execute(command, Run.open(folder))
+    execute(command, StoredRun.open(folder))
 
 
 def conclude(sync: Callable[[Sequence[Path]], None], folders: list[Path]) -> None:

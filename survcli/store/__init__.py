@@ -1,1 +1,1 @@
-"""This package reads and writes run folders, sweeps, saved models and prepared cohorts, with their formats."""
+"""Run folders, sweeps, saved models and prepared cohorts, with their formats."""

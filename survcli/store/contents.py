@@ -1,4 +1,4 @@
-"""This module writes results into a run folder, and reads those of a finished run."""
+"""Writing results into a run folder, and reading those of a finished run."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,10 +22,9 @@ from survcli.report.outline import Outline
 from survcli.report.tables import PLAIN, displays
 from survcli.report.tripod import checklist
 from survcli.report.wording import Wording
-from survcli.store.folder import Run
+from survcli.store.folder import Status, StoredRun
 from survcli.store.formats import read_json, write_json
 from survcli.store.saved_model import load_model, save_model
-from survcli.store.status import Status
 
 TEXT_COLUMNS = (
     "id",
@@ -127,12 +126,12 @@ def _rows_scored(metrics: dict[str, Any], role: str) -> int:
     return (metrics.get(role) or {}).get("n", 0)
 
 
-class FinishedRun(Run):
+class FinishedRun(StoredRun):
     """A finished run reads its results from its folder, and refuses any that are missing or cut short."""
 
     @classmethod
     def open(cls, folder: Path) -> "FinishedRun":
-        run = Run.open(folder)
+        run = StoredRun.open(folder)
         if run.status is not Status.FINISHED:
             raise InputError(
                 f"the run in {folder} did not finish: its status is {run.status}.\n"

@@ -1,8 +1,7 @@
-"""A `Run` creates a run folder, and keeps its run.json up to date until the run ends."""
+"""A run's folder: claiming it, locking it, and keeping its run.json up to date until the run ends."""
 
 import hashlib
 import json
-import platform
 import shlex
 import shutil
 import subprocess
@@ -12,33 +11,51 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from importlib.metadata import version
+from enum import StrEnum, auto
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from survcli import slurm
-from survcli.config.frames import FRAMES, Frames
-from survcli.config.stored import read_config
+from survcli.config.stored import FRAMES, Frames, read_config
 from survcli.errors import FitError, InputError, Requeued
 from survcli.files import replacing
-from survcli.process import reason_of
+from survcli.process import reason_of, versions
 from survcli.store.formats import read_json, write_json
-from survcli.store.locks import LOCK, holding, is_held
-from survcli.store.status import Status
 from survcli.version import __version__
 
 OUTPUTS = Path("outputs")
 ELSEWHERE = OUTPUTS / ".elsewhere"  # It has a file for each run that --out put outside outputs/, for `survcli runs`.
-PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy")
 SUBMISSION = "submission"  # the folder of the lock that a command holds while it submits the run
 CLAIMED = {"config.yaml", "run.json", "checkpoints", FRAMES}  # what a run folder holds before any work
+LOCK = ".lock"  # a file that shows that a process is working in its folder
+
+
+class Status(StrEnum):
+    """The state of a run, which run.json holds as its `status`."""
+
+    QUEUED = auto()  # It has a folder, and waits for its process or its job.
+    RUNNING = auto()
+    FINISHED = auto()
+    FAILED = auto()  # An error ended it.
+    KILLED = auto()  # A signal ended it, or its process has gone.
+
+    @property
+    def has_ended(self) -> bool:
+        return self not in (Status.QUEUED, Status.RUNNING)
+
+    def may_become(self, later: "Status") -> bool:
+        """Any unfinished run can be submitted or resumed, or can fail. Only work finishes it, and for good."""
+        if later is Status.FINISHED:
+            return self is Status.RUNNING
+        return self is not Status.FINISHED
 
 
 @dataclass
-class Run:
+class StoredRun:
     """A run's folder, and the `record` that its run.json holds."""
 
     folder: Path
@@ -55,7 +72,7 @@ class Run:
         fingerprint: str | None = None,
         frames: Frames | None = None,
         **resume_record: Any,
-    ) -> "Run":
+    ) -> "StoredRun":
         """Make the folder of a new run, with its config.yaml, its run.json and what `resume` will need."""
         existed = out is not None and out.exists()
         record = {
@@ -63,8 +80,7 @@ class Run:
             "command": command,
             "uid": uuid.uuid4().hex,
             "started": datetime.now().astimezone().isoformat(timespec="seconds"),
-            "versions": {"survcli": __version__, "python": platform.python_version()}
-            | {package: version(package) for package in PACKAGES},
+            "versions": versions(),
             "git_commit": _git_commit(),
             "data_fingerprint": fingerprint,
             "mlflow_run_id": None,
@@ -89,7 +105,7 @@ class Run:
         return run
 
     @classmethod
-    def open(cls, folder: Path) -> "Run":
+    def open(cls, folder: Path) -> "StoredRun":
         if not (folder / "run.json").is_file():
             inner = sorted(folder.glob("*/run.json"))
             cure = f"Give one of the runs inside it, such as {inner[0].parent}" if inner else "Check the path."
@@ -218,7 +234,7 @@ class Run:
 
     def has_failed_elsewhere(self) -> bool:
         """Return whether the job of another fold has recorded a failure, whose reason must not be overwritten."""
-        return self.status is not Status.FAILED and Run.open(self.folder).status is Status.FAILED
+        return self.status is not Status.FAILED and StoredRun.open(self.folder).status is Status.FAILED
 
     def undo_claim(self) -> None:
         """Remove what `claim` wrote."""
@@ -272,3 +288,30 @@ def _git_commit() -> str | None:
         return None
     done = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True, check=False)
     return done.stdout.strip() or None
+
+
+@contextmanager
+def holding(folder: Path, name: str) -> Iterator[None]:
+    """Lock the folder inside the block. If another process has it, the error calls it by `name`."""
+    lock = FileLock(folder / LOCK, timeout=2)  # long enough for `survcli runs` to test the lock
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{name} is still running.\nWait for it, or stop it first.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / LOCK).unlink()
+        lock.release()
+
+
+def is_held(file: Path) -> bool:
+    """Return whether a process holds the lock. One that we have no permission to test counts as held."""
+    try:
+        if file.exists():
+            with FileLock(file, timeout=0):
+                pass
+    except OSError:
+        return True
+    return False

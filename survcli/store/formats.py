@@ -1,4 +1,4 @@
-"""This module reads and writes versioned JSON. A change to a format raises its number and adds a migration here."""
+"""Reading and writing versioned JSON. A change to a format raises its number and adds a migration here."""
 
 import json
 import math

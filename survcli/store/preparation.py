@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
-from survcli.config.frames import run_holding
 from survcli.config.load import Config
+from survcli.config.stored import run_holding
 from survcli.data import prepared as preparing
 from survcli.data.prepared import Prepared
 from survcli.data.source import Source
@@ -23,7 +23,7 @@ from survcli.evaluation.cohort_table import describe
 from survcli.findings import Finding
 from survcli.outcomes import Outcome, Targets
 from survcli.store.contents import write_tables
-from survcli.store.folder import Run
+from survcli.store.folder import StoredRun
 from survcli.store.formats import VERSIONS, read_json, write_json
 from survcli.version import __version__
 
@@ -77,7 +77,7 @@ def _root_for(data: Source) -> Path:
     if isinstance(data, FileSource):
         for path in (data.path, *data.layout.join):
             folder = run_holding(path)
-            if folder and (checkpoints := Run.open(folder).checkpoints).is_dir():
+            if folder and (checkpoints := StoredRun.open(folder).checkpoints).is_dir():
                 return checkpoints / "prepared"
     return ROOT
 

@@ -1,9 +1,19 @@
-"""A run's model/ folder holds its fitted model as JSON and safetensors, with no pickle."""
+"""A run's model/ folder holds its fitted model as JSON and safetensors, with no pickle.
 
+Its MLmodel file lets MLflow load and serve it, and is written without importing MLflow.
+"""
+
+import json
+import platform
+import re
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
@@ -16,7 +26,13 @@ from survcli.models.base import Arrays, Estimator, Model, finding_renamed_weight
 from survcli.models.recalibrated import with_recalibration
 from survcli.plug_ins import ChangedPlugInError, answers_to, plug_ins, require_answers
 from survcli.store.formats import read_json, write_json
-from survcli.store.mlmodel import write_mlmodel
+from survcli.version import __version__
+
+# What MLflow lets a caller pass to `predict`.
+PARAMS = [
+    {"name": "times", "type": "double", "default": [], "shape": [-1]},
+    {"name": "neighbours", "type": "long", "default": 0, "shape": None},
+]
 
 
 def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
@@ -24,7 +40,7 @@ def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
     folder.mkdir(exist_ok=True)
     arrays = {name: np.ascontiguousarray(array) for name, array in model.arrays().items()}
     (folder / "weights.safetensors").write_bytes(save(arrays))
-    write_mlmodel(folder, model.inputs, layout)
+    _write_mlmodel(folder, model.inputs, layout)
     record = {
         "estimator": model.estimator.dump(),
         "keeps_patients": model.estimator.keeps_patients,
@@ -73,3 +89,47 @@ def _with_plug_ins(record: dict[str, Any], arrays: Arrays) -> Model:
     if plug_ins(record["estimator"]) and model.arrays().keys() != arrays.keys():
         raise ChangedPlugInError(names)
     return model
+
+
+def _write_mlmodel(folder: Path, inputs: Inputs, layout: Reader) -> None:
+    """Write the MLmodel file with the model's signature, and the requirements that it names."""
+    python = platform.python_version()
+    environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
+    (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
+    (folder / "requirements.txt").write_text(_requirements())
+    flavour = {"loader_module": "survcli.pyfunc", "python_version": python, "env": {"virtualenv": "python_env.yaml"}}
+    columns = _columns(inputs, layout)
+    signature = {"inputs": json.dumps(columns) if columns else None, "outputs": None, "params": json.dumps(PARAMS)}
+    # JSON is YAML too, and is far quicker to write for thousands of columns.
+    (folder / "MLmodel").write_text(
+        json.dumps({"flavors": {"python_function": flavour}, "signature": signature}, indent=2) + "\n"
+    )
+
+
+def _columns(inputs: Inputs, layout: Reader) -> list[dict[str, Any]]:
+    """Return the columns of a table that the model needs or can use. MLflow drops any that the signature lacks.
+
+    Their type is `any`, because MLflow would refuse whole numbers for a `double`, and survcli checks the values itself.
+    """
+    if type(layout) is not Reader:  # slides and visits are read from more than the model's inputs
+        return []
+    required = inputs.columns.keys() - {inputs.treatment, inputs.strata}
+    ids = [layout.id, *(layout.schema_.named("id") if layout.schema_ else ())]
+    usable = dict.fromkeys(filter(None, [*ids, *inputs.columns, *layout.outcome_columns.values()]))
+    return [{"type": "any", "name": name, "required": name in required} for name in usable]
+
+
+@cache
+def _requirements() -> str:
+    """Return the installed version of each package that survcli needs.
+
+    survcli is named only in a comment, since pip would otherwise install whatever has that name in a public index.
+    """
+    lines = [f"# Also install survcli {__version__}, from its source."]
+    with suppress(PackageNotFoundError):
+        for requirement in distribution("survcli").requires or ():
+            if "extra ==" not in requirement:
+                name = re.split(r"[^\w.-]", requirement)[0]
+                with suppress(PackageNotFoundError):
+                    lines.append(f"{name}=={distribution(name).version.partition('+')[0]}")
+    return "\n".join(lines) + "\n"

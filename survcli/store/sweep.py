@@ -9,10 +9,9 @@ import pandas as pd
 
 from survcli.data.table.spreadsheet import write_csv
 from survcli.files import replacing
-from survcli.store.folder import Run, claim_folder
+from survcli.store.folder import Status, StoredRun, claim_folder
 from survcli.store.formats import read_json, write_json
 from survcli.store.listing import headline
-from survcli.store.status import Status
 
 
 @dataclass(frozen=True)
@@ -34,9 +33,9 @@ class Sweep:
         """Return each run's values of the keys that are swept."""
         return read_json(self.folder / "sweep.json")["runs"]
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[StoredRun]:
         folders = (self.folder / str(number) for number in range(len(self.settings())))
-        return [Run.open(folder) for folder in folders if (folder / "run.json").exists()]
+        return [StoredRun.open(folder) for folder in folders if (folder / "run.json").exists()]
 
     def table(self) -> pd.DataFrame:
         """Return a row for each run, ranked on Vl. The runs stay in their order unless they all have the same Vl."""
@@ -57,7 +56,7 @@ class Sweep:
             write_csv(table, partial)
 
 
-def write_ended_sweeps(runs: Sequence[Run]) -> dict[Path, pd.DataFrame]:
+def write_ended_sweeps(runs: Sequence[StoredRun]) -> dict[Path, pd.DataFrame]:
     """Write the table of each sweep among the runs that has ended, and return the tables by folder."""
     tables = {}
     for folder in dict.fromkeys(run.folder.parent for run in runs):

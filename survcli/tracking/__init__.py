@@ -1,1 +1,1 @@
-"""This package mirrors runs into MLflow, which no other package imports."""
+"""Mirroring runs into MLflow, which no other package imports."""

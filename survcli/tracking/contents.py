@@ -1,9 +1,15 @@
-"""These functions read from a run folder what MLflow should show of it. They work on a run that is still going."""
+"""What MLflow gets of a run folder, even while the run is going: its values, and which of its files.
+
+A server gets no patient's row, small count, rare label or pretrained encoder.
+"""
 
 import io
 import math
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -12,9 +18,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from survcli.data.roles import fold_label
-from survcli.store.folder import Run
-from survcli.store.formats import read_json
-from survcli.store.status import Status
+from survcli.data.table.schema import Schema
+from survcli.disclosure import without_small_counts
+from survcli.models.images.presets import preset_named
+from survcli.store.folder import Status, StoredRun
+from survcli.store.formats import read_json, write_json
 from survcli.store.sweep import Sweep
 from survcli.training.journal import Journal
 
@@ -25,9 +33,12 @@ SEARCHABLE = re.compile(r"model\.(?!name$|_target_$).*|optimizer\..*")
 CURVE_POINTS = 300
 MAX_NAME_LENGTH = 200
 
+WITHOUT_PATIENT_ROWS = ("config.yaml", "run.json", "metrics.json", "report.html", "tables.docx", "tables", "figures")
+PATIENT_ROWS = ("predictions.csv", "training_patients.csv", "heatmaps")
+
 
 class Point(NamedTuple):
-    """This is one value of a metric. It has the same time whenever it is read, so a store keeps it only once."""
+    """One value of a metric. It has the same time whenever it is read, so a store keeps it only once."""
 
     name: str
     value: float
@@ -36,8 +47,8 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
-    """This describes one MLflow run. Its `uid` finds it again, and its times are seconds since 1970."""
+class TrackedRun:
+    """One MLflow run. Its `uid` finds it again, and its times are seconds since 1970."""
 
     uid: str
     name: str
@@ -49,7 +60,7 @@ class Entry:
     tags: dict[str, str] = field(default_factory=dict)
 
 
-def entry_of(run: Run, config: dict[str, Any], with_curves: bool = True) -> Entry:
+def entry_of(run: StoredRun, config: dict[str, Any], with_curves: bool = True) -> TrackedRun:
     """Describe the run itself. Its error is left out, because that may name patients."""
     began, metrics = _began(run), run.folder / "metrics.json"
     points = _curves(Journal.of(run.folder)) if with_curves else []
@@ -58,10 +69,10 @@ def entry_of(run: Run, config: dict[str, Any], with_curves: bool = True) -> Entr
     tags = {"survcli.command": run.record["command"], "survcli.folder": run.folder.name}
     if Sweep.at(run.folder.parent):
         tags["survcli.folder"] = f"{run.folder.parent.name}/{run.folder.name}"
-    return Entry(_uid(run), _name(run), run.status, began, _ended(run), _params(run, config), points, tags)
+    return TrackedRun(_uid(run), _name(run), run.status, began, _ended(run), _params(run, config), points, tags)
 
 
-def _params(run: Run, config: dict[str, Any]) -> dict[str, Any]:
+def _params(run: StoredRun, config: dict[str, Any]) -> dict[str, Any]:
     """Return the settings that the model was trained with. MLflow cannot change one, so a search's wait for its end."""
     params = dict(_flat(config))
     if run.record["command"] in ("train", "evaluate", "prepare"):
@@ -73,7 +84,7 @@ def _params(run: Run, config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in params.items() if not SEARCHABLE.fullmatch(key)}
 
 
-def parent_of(run: Run) -> Entry | None:
+def parent_of(run: StoredRun) -> TrackedRun | None:
     """Describe the sweep that the run is in, or the paper's run that holds it, without any results."""
     folder = run.folder.parent
     if sweep := Sweep.at(folder):
@@ -85,14 +96,14 @@ def parent_of(run: Run) -> Entry | None:
         params = {key: ",".join(dict.fromkeys(str(each[key]) for each in settings)) for key in settings[0]}
         name = " ".join([_given_name(folder) or f"{run.record['command']} sweep", *map("=".join, params.items())])
         tags = {"survcli.folder": folder.name}
-        return Entry(f"{_uid(runs[0])}/sweep", name[:MAX_NAME_LENGTH], status, began, ended, params, [], tags)
-    if (folder / "run.json").is_file() and (paper := Run.open(folder)).record["command"].startswith("reproduce"):
+        return TrackedRun(f"{_uid(runs[0])}/sweep", name[:MAX_NAME_LENGTH], status, began, ended, params, [], tags)
+    if (folder / "run.json").is_file() and (paper := StoredRun.open(folder)).record["command"].startswith("reproduce"):
         tags = {"survcli.command": paper.record["command"], "survcli.folder": folder.name}
-        return Entry(_uid(paper), _name(paper), paper.status, _began(paper), _ended(paper), tags=tags)
+        return TrackedRun(_uid(paper), _name(paper), paper.status, _began(paper), _ended(paper), tags=tags)
     return None
 
 
-def folds_of(run: Run, only: int | None = None) -> Iterator[Entry]:
+def folds_of(run: StoredRun, only: int | None = None) -> Iterator[TrackedRun]:
     """Describe each fold that has begun, with its curves and its scores on its own test patients."""
     scores = {row.pop("fold"): row for row in _rows(run.folder / "tables/folds.csv")}
     for number, journal in Journal.of_folds(run.folder).items():
@@ -104,10 +115,10 @@ def folds_of(run: Run, only: int | None = None) -> Iterator[Entry]:
         points += _points({f"test.{name}": value for name, value in own.items()}, record["began"])
         status, ended = ("finished", record["ended"]) if "ended" in record else (run.status, _ended(run))
         uid, name = f"{_uid(run)}/fold {number}", fold_label(label)
-        yield Entry(uid, name, status, record["began"], ended, {"fold": label}, points)
+        yield TrackedRun(uid, name, status, record["began"], ended, {"fold": label}, points)
 
 
-def widths_of(run: Run) -> Iterator[Entry]:
+def widths_of(run: StoredRun) -> Iterator[TrackedRun]:
     """Describe each H of a grid, with its validation curve. They train together, and so share their times."""
     rows, curves = _rows(run.folder / "tables/selection.csv"), _table(run.folder / "figures/curves.csv")
     if not (rows and "hidden" in rows[0] and {"chosen", "hidden"} <= set(curves)):  # a plug-in may use these names too
@@ -121,14 +132,14 @@ def widths_of(run: Run) -> Iterator[Entry]:
         curve, points = chosen[chosen["hidden"] == hidden], _points(row, began)
         for point in curve[:: math.ceil(len(curve) / CURVE_POINTS) or 1].itertuples():
             points += _points({"val_curve": point.cost_val}, began, point.iteration)
-        yield Entry(f"{_uid(run)}/{hidden}", f"H={hidden}", "finished", began, ended, {"hidden": hidden}, points)
+        yield TrackedRun(f"{_uid(run)}/{hidden}", f"H={hidden}", "finished", began, ended, {"hidden": hidden}, points)
 
 
-def _uid(run: Run) -> str:
+def _uid(run: StoredRun) -> str:
     return run.record.get("uid") or f"{run.record['started']}-{run.record['data_fingerprint']}"
 
 
-def _name(run: Run) -> str:
+def _name(run: StoredRun) -> str:
     """Return what tells the run from others: its values in its sweep, or its folder and the keys that were typed."""
     if sweep := Sweep.at(run.folder.parent):
         swept = sweep.settings()[int(run.folder.name)]
@@ -143,12 +154,12 @@ def _given_name(folder: Path) -> str | None:
     return None if re.match(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_", folder.name) else folder.name
 
 
-def _began(run: Run) -> float:
+def _began(run: StoredRun) -> float:
     """Return when work on the run began. Older runs recorded only when they were submitted."""
     return run.record.get("began") or datetime.fromisoformat(run.record["started"]).timestamp()
 
 
-def _ended(run: Run) -> float | None:
+def _ended(run: StoredRun) -> float | None:
     """Return when the run ended, or the last sign of life of one that could not record that."""
     if not run.status.has_ended:
         return None
@@ -196,3 +207,59 @@ def _flat(values: dict[str, Any], lists: bool = False, prefix: str = "") -> Iter
             yield from _flat(value, lists, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def uploads(folder: Path, with_patient_rows: bool, stays_here: bool) -> Iterator[Path]:
+    """Yield each file or folder to copy. The frames, which hold the whole table, are never among them."""
+    parts = WITHOUT_PATIENT_ROWS + (PATIENT_ROWS if with_patient_rows else ())
+    for path in filter(Path.exists, map(folder.joinpath, parts)):
+        yield from [path] if with_patient_rows or not path.is_dir() else _without_small_counts(path)
+    model = folder / "model"
+    if not (model / "model.json").exists():
+        return
+    record = read_json(model / "model.json")
+    if holds_pretrained_encoder(record["estimator"]) and not stays_here:
+        return
+    if with_patient_rows:
+        yield model
+    elif not record["keeps_patients"]:
+        yield from _without_rare_labels(model, record)
+
+
+def holds_pretrained_encoder(estimator: Any) -> bool:
+    """Return whether these stored settings name an encoder whose makers' terms may forbid passing its weights on."""
+    if not isinstance(estimator, dict):
+        return False
+    if isinstance(name := estimator.get("encoder"), str) and "weights" in estimator:
+        return estimator["weights"] != "random" or preset_named(name) is not None
+    return any(map(holds_pretrained_encoder, estimator.values()))
+
+
+def _without_small_counts(folder: Path) -> Iterator[Path]:
+    """Yield a folder of tables or figures, or a copy of it if its CSV files, which are for programs, have any."""
+    changed = {}
+    for file in folder.glob("*.csv"):
+        with suppress(pd.errors.EmptyDataError):
+            table = pd.read_csv(file, dtype=object, keep_default_na=False)
+            if not (hidden := without_small_counts(table)).equals(table):
+                changed[file.name] = hidden
+    if not changed:
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+        copy = shutil.copytree(folder, Path(scratch, folder.name))
+        for name, table in changed.items():
+            table.to_csv(copy / name, index=False, lineterminator="\n")
+        yield copy
+
+
+def _without_rare_labels(model: Path, record: dict[str, Any]) -> Iterator[Path]:
+    """Yield the model, or a copy that knows each rare label only by its alias, and so refuses a patient who has it."""
+    mask = Schema(**(record["layout"].get("schema_") or {})).mask
+    if not mask.aliases:
+        yield model
+        return
+    with tempfile.TemporaryDirectory(dir=model.parent, prefix=".partial-") as scratch:
+        copy = shutil.copytree(model, Path(scratch, model.name))
+        write_json(copy / "model.json", mask.values(record))
+        yield copy

@@ -1,4 +1,4 @@
-"""This is the helper process's program. It watches run folders, and mirrors what changes in them."""
+"""The helper process's program. It watches run folders, and mirrors what changes in them."""
 
 import gc
 import json
@@ -11,14 +11,14 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from survcli.process import OBJECTS_PER_COLLECTION
+from survcli.process import OBJECTS_PER_COLLECTION, first_line
 
 if __name__ == "__main__":
     gc.set_threshold(OBJECTS_PER_COLLECTION)  # before the imports below
 
-from survcli.store.folder import Run
+from survcli.store.folder import StoredRun
 from survcli.store.listing import mark_killed
-from survcli.tracking.mirror import Mirror, first_line, preload
+from survcli.tracking.mirror import Mirror, preload
 from survcli.training.journal import TRAINING
 
 SECONDS_BETWEEN_LOOKS = 0.2
@@ -65,7 +65,7 @@ class Watch:
         """Record the end of a run whose process has gone without saying so."""
         with suppress(Exception):
             if self.part is None:
-                mark_killed([Run.open(self.folder)])
+                mark_killed([StoredRun.open(self.folder)])
         self.finish()
 
     def _update(self, is_final: bool) -> dict[str, Any]:

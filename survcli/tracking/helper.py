@@ -27,7 +27,7 @@ NUMERICAL = re.compile(r"(KMP|OMP|MKL|TORCH|TORCHINDUCTOR|PYTORCH|PL|CUDA|CUBLAS
 
 
 class Helper:
-    """This starts the process when it is needed, and exchanges lines of JSON with it."""
+    """The helper process, which is started when it is needed and is spoken to in lines of JSON."""
 
     def __init__(self) -> None:
         self.forget()
@@ -62,7 +62,10 @@ class Helper:
         with self.lock:
             self.following.add(folder)
             try:
-                return self._answer(folder, part) or self._answer(folder, part) or {"error": "its process has ended"}
+                for _ in range(2):  # a process that has died is replaced once
+                    if answer := self._answer(folder, part):
+                        return answer
+                return {"error": "its process has ended"}
             except BaseException:  # such as a second Ctrl-C
                 self.stop()
                 raise

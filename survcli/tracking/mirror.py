@@ -1,4 +1,4 @@
-"""This module copies a run folder into MLflow. The folder remains the record."""
+"""Copying a run folder into MLflow. The folder remains the record."""
 
 import hashlib
 import logging
@@ -13,16 +13,13 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from survcli.config.frames import FRAMES
+from survcli.config.stored import FRAMES
 from survcli.files import replacing
 from survcli.process import temporary_environment
-from survcli.store.folder import OUTPUTS, Run
-from survcli.store.status import Status
-from survcli.tracking.contents import STATUSES, Entry, Point, entry_of, folds_of, parent_of, widths_of
-from survcli.tracking.destination import DATABASE, is_embedded, sqlite_uri, tracking_uri
-from survcli.tracking.uploads import uploads
+from survcli.store.folder import OUTPUTS, Status, StoredRun
+from survcli.tracking.contents import STATUSES, Point, TrackedRun, entry_of, folds_of, parent_of, uploads, widths_of
+from survcli.tracking.destination import DATABASE, IMPATIENT, NO_TELEMETRY, is_embedded, sqlite_uri, tracking_uri
 
-NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 DEFAULTS = {  # unless the user has set them
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # MLflow's own retries would block for minutes on a dead server
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
@@ -39,7 +36,6 @@ for logger in ("mlflow", "alembic", "urllib3"):
     logging.getLogger(logger).setLevel(logging.ERROR)
 
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # the page opens on runs, not on traces
-IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
 MIRRORED = "survcli.mirrored"  # this tag holds the status in which a run was last copied whole
 PARENT = "mlflow.parentRunId"
 MAX_PARAM_LENGTH = 6000
@@ -63,13 +59,13 @@ class Mirror:
         defaults = {name: value for name, value in DEFAULTS.items() if name not in os.environ}
         with temporary_environment(defaults | NO_TELEMETRY | ({} if is_final else IMPATIENT)):
             if (self.folder / "run.json").exists():
-                return self._update(Run.open(self.folder), is_final)
+                return self._update(StoredRun.open(self.folder), is_final)
             if self.store and self.run_id:  # its input was refused, which leaves no run
                 self.store.delete(self.run_id)
                 self.run_id = None
             return False
 
-    def _update(self, run: Run, is_final: bool) -> bool:
+    def _update(self, run: StoredRun, is_final: bool) -> bool:
         if run.status.has_ended and not is_final:
             return False
         config = run.config()
@@ -115,13 +111,9 @@ def preload() -> None:
             import_module(module)
 
 
-def first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
-
-
 @dataclass
 class _Copy:
-    """This is what is known of one MLflow run, and what this process has sent to it."""
+    """What is known of one MLflow run, and what this process has sent to it."""
 
     id: str
     status: str
@@ -142,7 +134,7 @@ class _Copy:
 
 @dataclass
 class _Store:
-    """This logs to one experiment."""
+    """One experiment of an MLflow store."""
 
     client: MlflowClient
     experiment: str
@@ -157,26 +149,26 @@ class _Store:
         client = MlflowClient(tracking_uri())
         return cls(client, _experiment(client, experiment))
 
-    def find(self, entry: Entry) -> _Copy | None:
+    def find(self, entry: TrackedRun) -> _Copy | None:
         if entry.uid not in self.copies:
             condition = f"tags.`survcli.uid` = '{_key(entry)}'"
             for run in self.client.search_runs([self.experiment], condition, ViewType.ALL, max_results=1):
                 self.copies[entry.uid] = _Copy.of(run)
         return self.copies.get(entry.uid)
 
-    def create(self, entry: Entry, parent: str | None) -> _Copy:
+    def create(self, entry: TrackedRun, parent: str | None) -> _Copy:
         tags = entry.tags | {"survcli.uid": _key(entry)} | ({PARENT: parent} if parent else {})
         self.copies[entry.uid] = _Copy.of(self.client.create_run(self.experiment, _ms(entry.began), tags, entry.name))
         return self.copies[entry.uid]
 
-    def send(self, entry: Entry, parent: str | None = None) -> _Copy:
+    def send(self, entry: TrackedRun, parent: str | None = None) -> _Copy:
         copy = self.find(entry) or self.create(entry, parent)
         if not copy.is_deleted:
             self.send_values(entry, copy)
             self.send_status(entry, copy)
         return copy
 
-    def send_values(self, entry: Entry, copy: _Copy) -> None:
+    def send_values(self, entry: TrackedRun, copy: _Copy) -> None:
         params = {key: value for key, value in entry.params.items() if key not in copy.params}
         points = [point for point in entry.points if point not in copy.points]
         if params or points:
@@ -188,7 +180,7 @@ class _Store:
         copy.params.update(params)
         copy.points.update(points)
 
-    def send_status(self, entry: Entry, copy: _Copy) -> None:
+    def send_status(self, entry: TrackedRun, copy: _Copy) -> None:
         status = STATUSES[entry.status]
         if entry.ended is not None and (status, entry.ended) != (copy.status, copy.ended):
             self.client.set_terminated(copy.id, status, _ms(entry.ended))
@@ -218,7 +210,7 @@ def _without_syncing() -> Iterator[None]:
         event.remove(Engine, "connect", hurry)
 
 
-def _key(entry: Entry) -> str:
+def _key(entry: TrackedRun) -> str:
     return hashlib.sha256(entry.uid.encode()).hexdigest()[:32]
 
 
@@ -226,7 +218,7 @@ def _ms(seconds: float) -> int:
     return round(seconds * 1000)
 
 
-def _send_files(client: MlflowClient, run: Run, copy: _Copy, has_consent: bool) -> None:
+def _send_files(client: MlflowClient, run: StoredRun, copy: _Copy, has_consent: bool) -> None:
     stays_here = is_embedded() and urlsplit(copy.artifacts).scheme in ("", "file")
     for path in uploads(run.folder, has_consent or (stays_here and not _is_kept_apart(run)), stays_here):
         if path.is_dir():
@@ -235,7 +227,7 @@ def _send_files(client: MlflowClient, run: Run, copy: _Copy, has_consent: bool) 
             client.log_artifact(copy.id, str(path))
 
 
-def _is_kept_apart(run: Run) -> bool:
+def _is_kept_apart(run: StoredRun) -> bool:
     """Return whether the run was given a DataFrame, and was told to keep it outside the working folder."""
     return (run.folder / FRAMES).exists() and not run.folder.resolve().is_relative_to(Path.cwd().resolve())
 

@@ -1,13 +1,14 @@
-"""These functions have runs mirrored to MLflow. Only `track` imports it into this process, which takes seconds."""
+"""Having runs mirrored to MLflow. Only `track` imports it into this process, which takes seconds."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from survcli.config.frames import STORED_NAME
 from survcli.config.overrides import REMOVED
+from survcli.config.stored import STORED_NAME
 from survcli.console import say, warn
-from survcli.store.folder import Run
+from survcli.process import first_line
+from survcli.store.folder import StoredRun
 from survcli.tracking import destination
 from survcli.tracking.helper import helper
 
@@ -18,9 +19,9 @@ class MirrorError(Exception):
     """The store did not take a run. The folder is whole, and `survcli sync` can try again."""
 
 
-def track(run: Run) -> bool:
+def track(run: StoredRun) -> bool:
     """Mirror a run that has ended, and return whether anything was new."""
-    from survcli.tracking.mirror import Mirror, first_line
+    from survcli.tracking.mirror import Mirror
 
     mirror = Mirror(run.folder)
     try:
@@ -28,13 +29,13 @@ def track(run: Run) -> bool:
     except Exception as error:  # whatever a store or a server does, the results stand
         raise MirrorError(first_line(error)) from error
     if run.record["mlflow_run_id"] != mirror.run_id:
-        run.record = Run.open(run.folder).record
+        run.record = StoredRun.open(run.folder).record
         run.update(mlflow_run_id=mirror.run_id)
     return was_new
 
 
 @contextmanager
-def following(run: Run, part: int | None = None) -> Iterator[None]:
+def following(run: StoredRun, part: int | None = None) -> Iterator[None]:
     """Mirror the run, or one part of it, while the block lasts. What cannot be mirrored is left to `survcli sync`."""
     if not destination.is_tracked(run):
         yield
@@ -52,13 +53,13 @@ def following(run: Run, part: int | None = None) -> Iterator[None]:
             say("A job does not write to a SQLite store; survcli sync mirrors this run afterwards.")
 
 
-def track_or_warn(run: Run) -> None:
+def track_or_warn(run: StoredRun) -> None:
     """Mirror a run that has already ended, as if it had just done so."""
     with following(run):
         pass
 
 
-def _finish(run: Run, folder: Path, part: int | None) -> None:
+def _finish(run: StoredRun, folder: Path, part: int | None) -> None:
     with run.stage("mlflow"):
         answer = helper.finish(folder, part)
     if not run.status.has_ended or not (folder / "run.json").exists():
