@@ -18,7 +18,7 @@ from survcli.console import quiet, verbosely, warn
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError
-from survcli.evaluation.predictor import Predictor, predict_patients
+from survcli.evaluation.predictors.base import Predictor, predict_patients
 from survcli.evaluation.section import Section
 from survcli.process import exclusively
 from survcli.store.contents import FinishedRun

@@ -199,11 +199,6 @@ def counted_patients(ids: pd.Index | pd.Series, clustered: bool, noun: str = "pa
     return counted(ids.nunique(), noun)
 
 
-def patient_count(predictions: pd.DataFrame) -> int:
-    """Count the patients in some rows of predictions.csv."""
-    return len(predictions) if "clustered" in predictions else predictions["id"].nunique()
-
-
 def are_matched_sets(sizes: Indices) -> bool:
     """Return whether strata of these sizes are mostly small ones, such as matched pairs."""
     small = sizes[(sizes > 0) & (sizes <= LARGEST_MATCHED_SET)]

@@ -20,6 +20,12 @@ class Feature(StrEnum):
     SAMPLED = "a sample that is not a cohort"
 
 
+# What a metric or an analysis may declare that it supports. A new feature is in none of these until it is added.
+RIGHT_CENSORED = frozenset({Feature.COMPETING, Feature.ENTRY, Feature.WEIGHTS, Feature.SAMPLED})
+FROM_TIME_ZERO = RIGHT_CENSORED - {Feature.ENTRY}
+OF_A_COHORT = RIGHT_CENSORED - {Feature.SAMPLED}
+
+
 @dataclass(frozen=True)
 class Outcome:
     """Each row is at risk from just after its `entry` up to its `time`, in the user's unit.

@@ -33,7 +33,7 @@ from survcli.data.table.read.files import read_frame
 from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
-from survcli.evaluation.narrative.estimand import NOT_A_COHORT
+from survcli.evaluation.estimand import NOT_A_COHORT
 from survcli.models.base import SurvivalModel
 from survcli.outcomes import Outcome, Unknown
 from survcli.process import exclusively, temporary_environment

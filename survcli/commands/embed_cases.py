@@ -15,9 +15,8 @@ from survcli.data.table.read.files import Tabular
 from survcli.data.table.reader import Reader
 from survcli.data.table.spreadsheet import write_csv
 from survcli.errors import InputError, counted
-from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.slides.joint import JointPredictor
-from survcli.evaluation.slides.predictor import SlidePredictor
+from survcli.evaluation.predictors.base import Predictor
+from survcli.evaluation.predictors.slides import JointPredictor, SlidePredictor
 from survcli.files import replacing
 from survcli.store.contents import FinishedRun
 

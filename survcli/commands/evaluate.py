@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Remarks
-from survcli.commands.evaluate_keys import Kind, check_obeyed, switched_off
+from survcli.commands.evaluate_keys import Kind, check_obeyed
 from survcli.commands.finish import finish, working_on
 from survcli.config.compose import compose_values
 from survcli.config.effects import is_reported
@@ -23,26 +23,10 @@ from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
 from survcli.data.table.reported import SITE, Reported
 from survcli.errors import InputError, listing
-from survcli.evaluation.compare import ModelPredictions, compare
-from survcli.evaluation.evaluate import predict_external, split_up, validate
-from survcli.evaluation.fold_scores import by_fold
-from survcli.evaluation.narrative.comparison import left_out_of_sweep
-from survcli.evaluation.narrative.survival import NO_TRAINING_ROWS
-from survcli.evaluation.predictor import Predictor, unseen_values
-from survcli.evaluation.recalibration import KINDS, check_new_patients, recalibrate
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import SCORES, Section
+from survcli.evaluation.predictions.survival import SurvivalPredictions
+from survcli.evaluation.predictors.base import Predictor, unseen_values
+from survcli.evaluation.section import SCORES, Results, Section
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.stored import (
-    NOT_CARRIED_OVER,
-    groups_in,
-    regrouped,
-    repeats_other_scores,
-    risk_cuts_of,
-    sample_size_again,
-)
-from survcli.evaluation.survival.scores import evaluate_predictions
-from survcli.evaluation.two_cohorts import RECALIBRATION, beside_development
 from survcli.findings import Circumstance, Finding, Severity, note
 from survcli.models.base import Estimator
 from survcli.report.settings import Report
@@ -53,6 +37,19 @@ from survcli.store.formats import read_json
 from survcli.store.listing import mark_killed
 from survcli.store.sweep import Sweep
 from survcli.tags import stored_name
+from survcli.validation.comparison import Contender, compare_runs
+from survcli.validation.external import RECALIBRATION, beside_development, predict_external, validate
+from survcli.validation.recalibration import KINDS, check_new_patients, recalibrate
+from survcli.validation.stored import (
+    NO_TRAINING_ROWS,
+    NOT_CARRIED_OVER,
+    evaluate_predictions,
+    groups_in,
+    regrouped,
+    repeats_other_scores,
+    risk_cuts_of,
+    sample_size_again,
+)
 
 SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "report": Report, "tracking": Tracking}
 PREDICTIONS_LAYOUT = Reader(time="time", event="event")
@@ -113,7 +110,7 @@ def evaluate(
         with run.stage("evaluate"):
             if len(sources) > 1:
                 models, sections = zip(*(_model_predictions(s, typed, data, settings) for s in sources), strict=True)
-                results = Results() + compare(list(models), settings)
+                results = Results() + compare_runs(list(models), settings)
             elif data is not None and recalibration:
                 results = _recalibrated(FinishedRun.open(sources[0]), typed, data, recalibration, settings)
             elif data is not None:
@@ -197,7 +194,7 @@ def _without_sweeps(sources: list[Path]) -> tuple[list[Path], Section]:
                     f"the sweep is still working on {listing(waiting)}.\nWait, or name the runs to compare."
                 )
             if lost := [f"{run.folder} ({run.status})" for run in runs if run.status is not Status.FINISHED]:
-                notes.append(note(left_out_of_sweep(lost)))
+                notes.append(note(f"Left out {listing(lost)} of the sweep."))
             found += [run.folder for run in runs if run.status is Status.FINISHED]
         elif not (source.stem == "sweep" and source.is_file() and Sweep.at(source.parent)):
             found.append(source)
@@ -279,8 +276,9 @@ def _again(run: FinishedRun, settings: Evaluation, changed: Collection[str]) -> 
             predictor, predictions = regrouped(predictor, predictions, settings)
         if "anticipated_r2" in changed:
             anew = sample_size_again(predictor, predictions, stored, settings)
-        scored = predictor.score(split_up(predictions), settings)
-        scored += by_fold(predictions, settings, predictor.comparison_metrics())
+        scored = evaluate_predictions(
+            predictor.typed(predictions), settings, predictor.model.estimator.label, predictor
+        )
     else:
         if needing := [name for name in ("risk_groups", "anticipated_r2") if name in changed]:
             raise InputError(
@@ -288,55 +286,50 @@ def _again(run: FinishedRun, settings: Evaluation, changed: Collection[str]) -> 
                 "Give that key to the command that made this run."
             )
         horizon = next(stored.metrics[role].get("ems_restricted_to") for role in ROLES if stored.metrics[role])
-        scored = evaluate_predictions(split_up(predictions), settings, "the run's model", horizon)
-        scored += by_fold(predictions, settings)
+        scored = evaluate_predictions(SurvivalPredictions(predictions, horizon), settings, "the run's model")
     # Under folds, only the test rows are kept, so the other splits' scores are the run's own.
     splits = {role: scored.metrics.get(role) or stored.metrics.get(role) for role in ROLES}
     scored = replace(scored, metrics={**scored.metrics, **splits})
-    carried = stored.without(SCORES, *switched_off(settings), *anew.origins)
+    carried = stored.without(SCORES, *settings.switched_off, *anew.origins)
     if stale := repeats_other_scores(carried, stored.metrics, scored.metrics):
         carried = carried.without(*stale) + Section([note(NOT_CARRIED_OVER)])
     findings = [each for each in carried.findings if each.severity is not Severity.HEADLINE]
     last = Section(findings, scoring_methods=carried.scoring_methods)
     results = Results(predictions=predictions, layout=layout) + replace(carried, findings=(), scoring_methods=())
-    return results.followed_by(scored.made_by(SCORES), anew, last)
+    return results.followed_by(scored, anew, last)
 
 
 def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results:
     predictions, reading = _read(file, typed, settings)
-    training = predictions[predictions["split"] == "train"]
-    if training.empty:
-        reading += Section([note(NO_TRAINING_ROWS)])
-    predictions["risk_group"] = groups_in(
-        predictions, risk_cuts_of(predictions if training.empty else training, settings)
-    )
+    training = predictions.of_split("train")
+    if not len(training):
+        training, reading = predictions, reading + Section([note(NO_TRAINING_ROWS)])
+    predictions = predictions.assign(risk_group=groups_in(predictions, risk_cuts_of(training, settings)))
     layout = for_another_file(PREDICTIONS_LAYOUT, typed, NOT_FOR_A_FILE)
-    results, settings = Results(predictions=predictions, layout=layout), settings.replace(time_unit_=layout.time_unit)
-    scores = evaluate_predictions(split_up(predictions), settings, file.name) + by_fold(predictions, settings)
-    return results + scores.made_by(SCORES) + reading
+    scores = evaluate_predictions(predictions, settings.replace(time_unit_=layout.time_unit), file.name)
+    return Results(predictions=predictions.rows, layout=layout) + scores + reading
 
 
 def _model_predictions(
     source: Path, typed: dict[str, str], data: Path | None, settings: Evaluation
-) -> tuple[ModelPredictions, Section]:
+) -> tuple[Contender, Section]:
     """Return one model's predictions for a comparison, and what a reader must know about them."""
     if not source.is_dir() and data is None:
-        predictions, section = _read(source, typed, settings)
-        return ModelPredictions(str(source), predictions), section
+        read, section = _read(source, typed, settings)
+        return Contender(str(source), read), section
     run = FinishedRun.open(source)
     section = Section([each._replace(text=f"In {source}: {each.text}") for each in _kept_leaks(run)])
     if data is None:
-        predictions = run.predictions()
-        metrics = None if _is_survival(predictions) else run.model()[0].comparison_metrics()
+        rows = run.predictions()
+        predictions = SurvivalPredictions(rows) if _is_survival(rows) else run.model()[0].typed(rows)
     else:
         predictor, _, cohort, reading = _new_cohort(run, typed, data, settings)
         predictions, overlap = predict_external(predictor, run.training_patients(), cohort)
         section += reading + unseen_values(predictor.model, cohort) + Section([note(overlap)])
-        section += _seen_in_recalibration(run, predictions)
-        metrics = predictor.comparison_metrics()
+        section += _seen_in_recalibration(run, predictions.rows)
     loss = run.record.get("loss")
     loss = loss and json.dumps(loss | {"_target_": stored_name(loss["_target_"])})
-    return ModelPredictions(str(source), predictions, loss, metrics), section
+    return Contender(str(source), predictions, loss), section
 
 
 def _is_survival(predictions: pd.DataFrame) -> bool:
@@ -344,9 +337,9 @@ def _is_survival(predictions: pd.DataFrame) -> bool:
     return "risk_group" in predictions
 
 
-def _read(file: Path, typed: dict[str, str], settings: Evaluation) -> tuple[pd.DataFrame, Section]:
+def _read(file: Path, typed: dict[str, str], settings: Evaluation) -> tuple[SurvivalPredictions, Section]:
     if file.name == "predictions.csv" and (file.parent / "metrics.json").is_file():
         check_whole(file)
     layout, remarks = for_another_file(PREDICTIONS_LAYOUT, typed, NOT_FOR_A_FILE), Remarks()
     predictions = read_predictions(existing_file(file), layout, typed, remarks, settings.reported)
-    return predictions, Section.from_remarks(remarks)
+    return SurvivalPredictions(predictions), Section.from_remarks(remarks)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from enum import Enum, auto
-from typing import Any
 
 from survcli.errors import InputError
 from survcli.evaluation.settings import Evaluation
@@ -26,20 +25,13 @@ OBEYS = {
     Kind.COMPARISON: {"resamples", "seed"},
     Kind.EXTERNAL_COMPARISON: {"resamples", "seed", "times"},
 }
-# These values leave something out of the report, which is always possible.
-OFF: dict[str, Any] = {"subgroups": (), "comparator": None, "by": None, "refits": 0, "heatmaps": 0}
-OFF |= dict.fromkeys(("importance", "effects", "regression_details", "spline_cox"), False)
-
-
-def switched_off(settings: Evaluation) -> list[str]:
-    return [name for name, value in OFF.items() if getattr(settings, name) == value]
 
 
 def check_obeyed(
     kind: Kind, names: Collection[str], settings: Evaluation, before: Evaluation, is_reported: Callable[[str], bool]
 ) -> None:
     """Refuse any of the typed `names` that would be ignored. `before` holds the settings without them."""
-    for name in sorted(set(names) - set(switched_off(settings))):
+    for name in sorted(set(names) - set(settings.switched_off)):
         value, earlier = getattr(settings, name), getattr(before, name)
         if not (value or earlier):
             continue

@@ -6,8 +6,7 @@ from contextlib import ExitStack, contextmanager
 import pandas as pd
 
 from survcli.cohort import Remarks
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import Results, Section
 from survcli.report.masked import masked
 from survcli.report.plug_ins import with_safe_names
 from survcli.report.settings import Report

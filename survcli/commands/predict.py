@@ -16,9 +16,9 @@ from survcli.console import warn
 from survcli.data.inputs import Inputs
 from survcli.data.table.spreadsheet import write_csv
 from survcli.errors import InputError, counted, listing
-from survcli.evaluation.predictor import predict_patients
+from survcli.evaluation.predictors.base import predict_patients
+from survcli.evaluation.predictors.contributions import PREFIX, REFERENCE
 from survcli.evaluation.section import Section
-from survcli.evaluation.survival.contributions import PREFIX, REFERENCE
 from survcli.files import replacing
 from survcli.store.contents import FinishedRun
 from survcli.store.folder import check_free

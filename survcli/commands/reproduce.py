@@ -22,8 +22,8 @@ from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finde
 from survcli.data.table.read.files import digest_of, existing_file
 from survcli.data.visits.simulated import SimulatedVisits
 from survcli.errors import InputError, suggestion
-from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.results import Results
+from survcli.evaluation.predictors.base import Predictor
+from survcli.evaluation.section import Results
 from survcli.launch.base import Command, Plan
 from survcli.launch.choose import launcher_for
 from survcli.models.base import SurvivalModel

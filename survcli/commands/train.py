@@ -16,9 +16,8 @@ from survcli.config.stored import Frames
 from survcli.console import say, warn
 from survcli.data.prepared import Prepared
 from survcli.errors import InputError, counted
-from survcli.evaluation.narrative.common import PATIENTS
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.predictions.base import PATIENTS
+from survcli.evaluation.section import Results, Section
 from survcli.launch.base import Plan, StudyCommand
 from survcli.launch.choose import launcher_for
 from survcli.models.base import Recipe

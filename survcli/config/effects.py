@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from survcli.analyses.spline_cox import has_rival
 from survcli.config.compose import compose_values
 from survcli.config.load import Config
 from survcli.errors import InputError
@@ -9,7 +10,6 @@ from survcli.models.base import Estimator
 from survcli.models.kernels.base import KernelEstimator
 from survcli.models.linear import Linear
 from survcli.models.neural import NeuralEstimator
-from survcli.selection.spline_cox import has_rival
 
 ALWAYS = {"resamples", "seed", "by"}
 OF_CURVES = {"times", "risk_groups", "subgroups", "comparator", "site", "thresholds"}

@@ -1,1 +1,1 @@
-"""Scoring fitted models: cohorts go in, and sections of the report come out."""
+"""What every analysis stands on: typed predictions, their metrics, the one way to compare them, and the predictors."""

@@ -18,7 +18,6 @@ from survcli.stats.sums import lower_quantiles
 MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
 ALL = "all"
 QUARTILES, IQR = np.array([0.5, 0.25, 0.75]), "{} ({} to {})"
-
 Lines = dict[str, list[str]]  # each line's cell in each group
 
 

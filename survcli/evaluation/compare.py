@@ -1,213 +1,195 @@
-"""This compares models on the same test patients, and corrects the best one for having been picked there."""
+"""Estimates with their bootstrap intervals, and the one way to compare models.
 
-from collections.abc import Callable
+A comparison always scores the models on the same resamples. Folds share their training patients, so it widens the
+interval of a difference between cross-validated predictions.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats, Indices
-from survcli.cohort import patient_count
-from survcli.data.table.predictions import comparable_groups, outcome_of, units_of
-from survcli.errors import InputError
-from survcli.evaluation.evaluate import split_up
-from survcli.evaluation.folds import cross_validated
-from survcli.evaluation.narrative import comparison as narrative
-from survcli.evaluation.narrative import estimand as about_estimand
-from survcli.evaluation.narrative import folds as about_folds
-from survcli.evaluation.predictor import ComparisonMetrics
-from survcli.evaluation.scoring import estimates, followed_times, metric_names, statistics, uno_tau
-from survcli.evaluation.section import Section
+from survcli.data.table.predictions import time_key
+from survcli.evaluation.metrics import METRICS, SURVIVAL_METRICS
+from survcli.evaluation.predictions.base import Predictions
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.standing import Standing
-from survcli.evaluation.survival.censoring import sharing_censoring
-from survcli.evaluation.survival.scores import estimand_of
-from survcli.findings import caveat, note
-from survcli.outcomes import Feature
-from survcli.stats.bootstrap import Statistics
+from survcli.outcomes import Outcome
+from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, Estimate, Part, Statistics, bootstrap
 from survcli.stats.concordance import Concordance
-from survcli.stats.optimism import FOLDS, nine_tenths, optimism_of_mean
+from survcli.stats.cross_validation import with_training_error
 
-COMPARED = ("c_index", "uno_c", "ibs", "cost")
-CHANCE = {"c_index": 0.5, "auc": 0.5, "auroc": 0.5, "r2": 0.0}
-FEATURE_COLUMNS = {"competing": Feature.COMPETING, "entry": Feature.ENTRY, "weight": Feature.WEIGHTS}
+WIDENED = (
+    "Because cross-validated models share their training patients, the bootstrap variance of a difference was doubled, "
+    "and any further variance between the folds was added to it."
+)
 
-Score = Callable[[Floats], Floats]  # of case weights
+
+Units: TypeAlias = (
+    pd.Series | pd.Index | Indices
+)  # rows that share one are resampled together: a patient, or a matched set
+Names = Collection[str]
+
+
+def estimates(
+    compute: Statistics, units: Units, settings: Evaluation, parts: Sequence[Part] = ()
+) -> dict[str, Estimate]:
+    """Estimate what `compute` gives. The interval of a metric is kept inside its range."""
+    found = bootstrap(compute, pd.factorize(units)[0], settings.resamples_for(len(units)), settings.seed, parts)
+    return found | {name: found[name].within(*METRICS[name].range) for name in found if name in METRICS}
+
+
+def score(predictions: Predictions, settings: Evaluation, names: Names = ()) -> dict[str, Estimate]:
+    """Estimate one model's metrics: all of them, or at least those named."""
+    parts = _parts([predictions], lambda own: own[0].statistics(names), settings)
+    return estimates(predictions.statistics(names), predictions.units, settings, parts)
 
 
 @dataclass(frozen=True)
-class ModelPredictions:
-    """This is one model in a comparison: a run, or a file of another tool's predictions."""
+class Comparison:
+    """Each estimate has the models along its first axis."""
 
-    name: str
-    predictions: pd.DataFrame
-    loss: str | None = None  # costs are compared only under one loss
-    metrics: ComparisonMetrics | None = None  # survival needs none: its predictions say it all
-
-    @property
-    def outcome(self) -> list[str]:
-        if self.metrics:
-            return self.metrics.outcome
-        return ["time", "event", *(name for name in FEATURE_COLUMNS if name in self.predictions)]
+    scores: dict[str, Estimate]
+    differences: dict[str, Estimate]  # each model's score less the reference's, which is blank for the reference
 
 
-def compare(models: list[ModelPredictions], settings: Evaluation) -> Section:
-    """Compare the models by a paired bootstrap of the test patients whom they share."""
-    sharing_weights = models[0].metrics.sharing_weights if models[0].metrics else sharing_censoring
-    frames = sharing_weights(_aligned(models))
-    names = [model.name for model in models]
-    metrics, computers, leading = _metrics(models, frames)
-    first_metric = next(iter(metrics))
-    estimand = None if models[0].metrics else estimand_of(frames[0])
-    wording = metrics[first_metric] if estimand is None else about_estimand.concordance(estimand)
-    quantity = "" if estimand is None else about_estimand.quantity(estimand)
+def compare(
+    models: Sequence[Statistics],
+    units: Units,
+    folds: pd.Series | None,
+    settings: Evaluation,
+    reference: int = 0,
+    parts: Sequence[Part] = (),
+) -> Comparison:
+    """Compare models of the same rows with one of them, in every metric that they all have."""
+    compute = _paired(models, reference)
+    found = estimates(compute, units, settings, parts)
+    scores = {name: each for name, each in found.items() if _difference(name) in found}
+    differences = widened({_difference(name): found[_difference(name)] for name in scores}, compute, folds)
+    return Comparison(scores, {name: _within_width(name, differences[_difference(name)]) for name in scores})
 
-    on_everyone, on_subsets = _on_subsets(leading, units_of(frames[0]), settings.seed)
-    if np.isnan(on_everyone).any():
-        raise InputError(f"these test patients' outcomes give no {wording}.\nCompare on more of them.")
-    best = int(on_everyone.argmax())
 
+def compare_predictions(
+    models: Sequence[Predictions], names: Names, settings: Evaluation, reference: int = 0
+) -> Comparison:
+    """Compare predictions of the same rows. They must already share their censoring weights and their horizons."""
+    parts = _parts(models, lambda own: _paired([each.statistics(names) for each in own], reference), settings)
+    statistics = [each.statistics(names) for each in models]
+    return compare(statistics, models[0].units, models[0].folds, settings, reference, parts)
+
+
+def harrell_of(outcome: Outcome, risk: Floats) -> Statistics:
+    """Return the statistics of a risk that has no table of predictions, which are Harrell's C alone."""
+    concordance = Concordance(outcome, risk)
+    return lambda weights: {"c_index": concordance.harrell(weights)}
+
+
+def against_chance(name: str, fixed: Estimate, compute: Statistics, folds: pd.Series | None) -> Standing:
+    """Judge a metric against its level of chance. `fixed` has its bootstrap interval, which folds widen."""
+    chance = METRICS[name].chance
+    assert chance is not None
+    value, lower, upper = widened({name: fixed}, compute, folds)[name].numbers()
+    return Standing.of(value - chance, lower - chance, upper - chance)
+
+
+def are_cross_validated(folds: pd.Series | None) -> bool:
+    return folds is not None and folds.nunique() > 1
+
+
+def widened(found: dict[str, Estimate], compute: Statistics, folds: pd.Series | None) -> dict[str, Estimate]:
+    """Widen these intervals of what `compute` gives, if the rows come from several `folds`."""
+    if not are_cross_validated(folds):
+        return found
+    members: Floats = pd.get_dummies(pd.factorize(folds)[0]).to_numpy(float)
+    shares = members.mean(0)
+    each = compute(members / shares)  # a cost is a sum, and so has the scale of the whole
+    return {name: with_training_error(estimate, each[name], shares) for name, estimate in found.items()}
+
+
+def about_widening(folds: pd.Series | None) -> str:
+    """Return the methods of a comparison, if it is of cross-validated predictions."""
+    return WIDENED if are_cross_validated(folds) else ""
+
+
+def about_intervals(rows: int, settings: Evaluation) -> str:
+    resamples = settings.resamples_for(rows)
+    kind = "percentile" if resamples >= ENOUGH_FOR_PERCENTILES else "standard-error"
+    return f"The 95% intervals are {kind} intervals from {resamples:,} bootstrap resamples of patients."
+
+
+def with_intervals(found: dict[str, Estimate], keys: Sequence[str] = ()) -> dict[str, Any]:
+    """Lay estimates out for metrics.json, as `x` and `x_ci`. A metric with several values is keyed by `keys`."""
+    metrics = {}
+    for name, estimate in found.items():
+        bounds = np.stack([estimate.lower, estimate.upper], -1)
+        for key, values in ((name, estimate.value.tolist()), (f"{name}_ci", bounds.tolist())):
+            metrics[key] = dict(zip(keys, values, strict=True)) if estimate.value.ndim else values
+    return metrics
+
+
+def performance_table(metrics: dict[str, Any], splits: list[str], names: dict[str, str]) -> pd.DataFrame:
+    rows: dict[str, dict[str, float]] = {}
+    for name, label in names.items():
+        for split in (split for split in splits if name in metrics[split]):
+            value, bounds = metrics[split][name], metrics[split][f"{name}_ci"]
+            if isinstance(value, dict):
+                lines = {f"{label} at {time}": (value[time], *bounds[time]) for time in value}
+            else:
+                horizon = metrics[split]["ems_restricted_to"] if name == "ems" else None
+                line = f"{label}, restricted to {horizon:g}" if horizon else label
+                lines = {} if np.isnan(value) else {line: (value, *bounds)}
+            for line, numbers in lines.items():
+                rows.setdefault(line, {}).update(zip([split, f"{split}_lower", f"{split}_upper"], numbers, strict=True))
+    columns = [f"{split}{part}" for split in splits for part in ("", "_lower", "_upper")]
+    return pd.DataFrame(rows.values(), index=pd.Index(rows, name="metric"), columns=columns).reset_index()
+
+
+def metric_lines(name: str, label: str, times: Floats) -> list[str]:
+    """Return the lines that a survival metric has in a table: one, or one for each horizon."""
+    return [f"{label} at {time_key(time)}" for time in times] if SURVIVAL_METRICS[name].by_horizon else [label]
+
+
+def estimate_in(metrics: Mapping[str, Any], name: str) -> Estimate:
+    """Read back an estimate that `with_intervals` laid out."""
+    return Estimate(*map(np.asarray, (metrics[name], *metrics[f"{name}_ci"])))
+
+
+def _difference(name: str) -> str:
+    return f"{name} difference"
+
+
+def _within_width(name: str, difference: Estimate) -> Estimate:
+    width = np.ptp(METRICS[name].range) if name in METRICS else np.inf
+    return difference.within(-width, width)
+
+
+def _paired(models: Sequence[Statistics], reference: int) -> Statistics:
     def compute(weights: Floats) -> dict[str, Floats]:
-        each = [computer(weights) for computer in computers]
-        scores = {metric: np.array([own[metric] for own in each]) for metric in metrics}
-        return scores | {f"{metric} difference": values - values[best] for metric, values in scores.items()}
+        each, found = [model(weights) for model in models], {}
+        for name in (name for name in each[0] if all(name in own for own in each)):
+            found[name] = scores = np.array([own[name] for own in each])
+            with np.errstate(invalid="ignore"):  # two costs may be infinite
+                found[_difference(name)] = scores - scores[reference]
+            found[_difference(name)][reference] = np.nan
+        return found
 
-    found, folds = estimates(compute, units_of(frames[0]), settings), frames[0].get("fold")
-    found |= cross_validated({name: found[name] for name in found if name.endswith(" difference")}, compute, folds)
-    taus = np.array([_own_tau(frame) for frame in frames] if "uno_c" in metrics else [])
-    blocks = []
-    for metric, label in metrics.items():
-        differences = pd.DataFrame(found[f"{metric} difference"].columns("difference")).drop(index=best)
-        if metric == "uno_c":  # up to different times, it is not one quantity
-            differences = differences[taus[differences.index] == taus[best]]
-        blocks.append(pd.DataFrame({"metric": label, "run": names, **found[metric].columns("score")}).join(differences))
-    table = pd.concat(blocks, ignore_index=True)
-
-    highest, optimism = on_everyone[best], optimism_of_mean(on_subsets, on_everyone)
-    summary = {
-        "best": names[best],
-        first_metric: highest,
-        "optimism": optimism,
-        f"{first_metric}_corrected": highest - optimism,
-    }
-    second = table[: len(names)].drop(index=best).sort_values("score").iloc[-1]
-    predicts = None
-    if first_metric in CHANCE:
-        lower = cross_validated({first_metric: found[first_metric]}, compute, folds)[first_metric].lower[best]
-        level = CHANCE[first_metric] + max(optimism, 0)
-        predicts = Standing.of(highest - level, lower - level, np.inf) is Standing.BETTER
-    findings = [
-        narrative.best_model(names[best], patient_count(frames[0]), wording, highest, optimism, predicts),
-        narrative.lead(second, predicts),
-        caveat(quantity),
-    ]
-    if estimand is not None and len(metrics) < len(COMPARED):
-        findings.append(note(narrative.FEWER_METRICS if estimand.first_entry is None else narrative.WITH_ENTRY))
-    if len(set(taus)) > 1:
-        findings.append(note(narrative.different_taus(metrics["uno_c"], dict(zip(names, taus, strict=True)))))
-    return Section(
-        findings=findings,
-        methods=[narrative.methods(len(names), wording), about_folds.widened(frames[0]), quantity],
-        metrics={"comparison": summary, "runs": table.to_dict("records")},
-        tables={"runs": table},
-        figures={"runs": table[: len(names)]},
-    )
+    return compute
 
 
-def _metrics(
-    models: list[ModelPredictions], frames: list[pd.DataFrame]
-) -> tuple[dict[str, str], list[Statistics], list[Score]]:
-    """Return the metrics' labels, each model's function for all metrics, and its function for the first alone."""
-    if given := [each.metrics for each in models if each.metrics]:
-        names = given[0].names
-        computers = [each.statistics(frame) for each, frame in zip(given, frames, strict=True)]
-        return names, computers, [_only(next(iter(names)), each) for each in computers]
-    times = reduce(np.intersect1d, map(followed_times, frames))
-    one_loss = models[0].loss and len({model.loss for model in models}) == 1
-    available = {"cost": one_loss, "ibs": len(times) > 1, "uno_c": "entry" not in frames[0]}
-    names = {name: metric_names(frames[0])[name] for name in COMPARED if available.get(name, True)}
-    concordances: list[Score] = [Concordance(outcome_of(frame), frame["risk"].to_numpy()).harrell for frame in frames]
-    return names, [statistics(frame, times, _own_tau(frame)) for frame in frames], concordances
+def _parts(
+    models: Sequence[Predictions], statistics_of: Callable[[list[Predictions]], Statistics], settings: Evaluation
+) -> list[Part]:
+    """Divide the rows of a large cohort at random, so that each resample need only be of one part."""
+    units, count = models[0].units, models[0].part_count(settings.resamples_for(len(models[0])))
+    if count == 1:
+        return []
 
+    def part(rows: Indices) -> tuple[Statistics, Indices]:
+        return statistics_of([each.part(rows, count) for each in models]), pd.factorize(units[rows])[0]
 
-def _own_tau(frame: pd.DataFrame) -> float:
-    """Return the time up to which a model's own report counts events in Uno's C."""
-    return uno_tau(followed_times(frame))
-
-
-def _only(name: str, compute: Statistics) -> Score:
-    return lambda weights: compute(weights)[name]
-
-
-def _on_subsets(leading: list[Score], units: Indices, seed: int) -> tuple[Floats, Floats]:
-    """Return each model's score on everyone, [models], and on each nine tenths, [models, subsets]."""
-    subsets = nine_tenths(units, seed)
-    blocks = [np.ones((len(subsets), 1), bool), *np.hsplit(subsets, subsets.shape[1] // FOLDS)]
-    scores = np.array([np.concatenate([score(1.0 * block) for block in blocks]) for score in leading])
-    return scores[:, 0], np.where(np.isnan(scores), scores[:, :1], scores)[:, 1:]
-
-
-def _aligned(models: list[ModelPredictions]) -> list[pd.DataFrame]:
-    """Return each model's test rows in the same order, and refuse models that cannot be compared."""
-    frames = []
-    for model in models:
-        test = split_up(model.predictions).get("test")
-        if test is None:
-            raise InputError(f"{model.name} has no test patients.\nTrain it with split=holdout or split=kfold.")
-        order = [name for name in model.outcome if name != "competing"]  # tools may label the causes differently
-        frames.append(test.sort_values(["id", *order], kind="stable", ignore_index=True))
-    first, first_model = frames[0], models[0]
-    for model, frame in zip(models[1:], frames[1:], strict=True):
-        pair = f"{first_model.name} and {model.name}"
-        _check_same_features(first_model, model)
-        if len({(*each.outcome, *(each.metrics.names if each.metrics else ())) for each in (first_model, model)}) > 1:
-            raise InputError(f"{pair} predict different kinds of outcome.\nCompare runs on the same data.")
-        if frame["id"].tolist() != first["id"].tolist():
-            shared = len(set(frame["id"]) & set(first["id"]))
-            raise InputError(
-                f"{pair} have different test patients: {first['id'].nunique():,} and {frame['id'].nunique():,}, "
-                f"with {shared:,} in common.\nTrain them with the same data, split and split.seed."
-            )
-        if not all(_agree(frame[name], first[name]) for name in first_model.outcome):
-            raise InputError(f"{pair} give the same ids different outcomes.\nCompare runs on the same data.")
-        scored_at = model.metrics.scored_at if model.metrics else None
-        if scored_at and scored_at(first) != scored_at(frame):
-            raise InputError(
-                f"{pair} are scored at different times: ({scored_at(first)}) and ({scored_at(frame)}).\n"
-                "Train them with the same evaluation.landmarks and evaluation.times."
-            )
-        if not np.array_equal(_pairing(first), _pairing(frame)):
-            raise InputError(
-                f"{pair} have different folds or strata, so their scores count different pairs.\n"
-                "Train them with the same folds, split.seed and data.strata."
-            )
-    return frames
-
-
-def _check_same_features(first: ModelPredictions, second: ModelPredictions) -> None:
-    """Refuse survival models that answer different questions, such as a net risk and a cumulative incidence."""
-    if first.metrics or second.metrics:
-        return
-    for column, feature in FEATURE_COLUMNS.items():
-        if (column in first.outcome) != (column in second.outcome):
-            has, lacks = (first, second) if column in first.outcome else (second, first)
-            other = "gives the net risk, with competing events censored" if column == "competing" else "does not"
-            raise InputError(
-                f"{has.name} allows for {feature}, but {lacks.name} {other}, so their scores measure different "
-                f"things.\nTrain them with the same data.{column}."
-            )
-
-
-def _agree(first: pd.Series, second: pd.Series) -> bool:
-    if first.name == "competing":
-        return first.isna().equals(second.isna())
-    if pd.api.types.is_numeric_dtype(first) and pd.api.types.is_numeric_dtype(second):
-        return np.allclose(first, second, rtol=1e-5, equal_nan=True)
-    return first.astype(object).equals(second.astype(object))
-
-
-def _pairing(frame: pd.DataFrame) -> np.ndarray:
-    """Number the groups within which rows are compared, in the order in which they first appear."""
-    groups = comparable_groups(frame)
-    return np.zeros(len(frame), int) if groups is None else pd.factorize(groups.codes)[0]
+    numbers = np.random.default_rng(settings.seed).permutation(units.max() + 1)[units] % count
+    return [partial(part, np.flatnonzero(numbers == number)) for number in range(count)]

@@ -1,12 +1,18 @@
-"""This says which quantity a survival model predicts, and which other cohorts it can therefore be scored on."""
+"""Which quantity a survival model predicts under competing risks, delayed entry and weights, and how to say so."""
 
 from typing import Self
 
-from survcli.arrays import Indices
-from survcli.errors import InputError
+from survcli.arrays import Floats, Indices
+from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
 from survcli.stats.patients import events_recur
+
+WEIGHTED_FIT = "The model was fitted with sampling weights, so it describes the population that they stand for."
+NOT_A_COHORT = (
+    "The sample is not a cohort, since its rows depend on their outcome. So patients are only ranked, and there is no "
+    "absolute risk, survival curve, calibration or calculator."
+)
 
 
 class Estimand(Settings):
@@ -40,3 +46,62 @@ class Estimand(Settings):
                 "this cohort has recurrent events, but the model was trained on first events.\n"
                 "Keep each patient's rows up to their first event."
             )
+
+
+def about_quantity(estimand: Estimand) -> str:
+    """Say what is predicted and scored. Plain survival needs no words."""
+    if estimand.relative:
+        return NOT_A_COHORT
+    sentences = []
+    if estimand.causes is not None:
+        sentences.append(f"Predictions are the cumulative incidence of the event, {with_competing(estimand.causes)}.")
+    if estimand.first_entry is not None:
+        sentences.append(_from_entry(estimand))
+    if estimand.weighted:
+        sentences.append("Estimates are weighted by the sampling weights; counts of patients are not.")
+    return " ".join(sentences)
+
+
+def about_columns(estimand: Estimand, entry: Floats | None, times: Floats) -> list[str]:
+    """Say what `predict`'s columns mean, for rows that enter at these times."""
+    if estimand.relative:
+        return [NOT_A_COHORT]
+    sentences = []
+    if estimand.causes is not None:
+        sentences.append(
+            f"F_<time> is the cumulative incidence of the event, {with_competing(estimand.causes)}. S_<time> "
+            "and median_survival are of freedom from every event, so 1 − S is not the risk of this one."
+        )
+    if entry is not None:
+        sentences.append(_from_entry(estimand))
+        if len(times) and (late := int((entry >= times[0]).sum())):
+            sentences.append(
+                f"Survival is 1 up to a row's entry, which is at or after {times[0]:g} in {counted(late, 'row')}."
+            )
+    elif estimand.first_entry is not None:
+        sentences.append(
+            f"These rows have no entry time, so each curve is conditional on being free of events at "
+            f"{estimand.first_entry:g}, with the row's covariates held fixed."
+        )
+    return [*sentences, WEIGHTED_FIT] if estimand.weighted else sentences
+
+
+def concordance_name(estimand: Estimand) -> str:
+    """Name the kind of concordance."""
+    if estimand.causes is None:
+        return "concordance"
+    return "competing-risks concordance" if estimand.first_entry is None else "cause-specific concordance"
+
+
+def with_competing(causes: list[str]) -> str:
+    named = listing(f'"{cause}"' for cause in causes)
+    return f"with {'cause' if len(causes) == 1 else 'causes'} {named} competing" if causes else "with others competing"
+
+
+def _from_entry(estimand: Estimand) -> str:
+    if estimand.recurs:
+        return "Events recur, so survival is the chance of none after a row's entry, with its covariates held fixed."
+    return (
+        "Allowing for delayed entry, each curve is conditional on being free of events at the row's entry, with its "
+        "covariates held fixed."
+    )

@@ -1,12 +1,14 @@
-"""The value that every analysis returns. The caller joins sections with `+`."""
+"""The value that every analysis returns. The caller joins sections with `+`, and those of a run are its `Results`."""
 
+import hashlib
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pandas as pd
 
 from survcli.cohort import Remarks
@@ -14,16 +16,21 @@ from survcli.disclosure import in_full
 from survcli.evaluation.heatmaps import Heatmaps
 from survcli.findings import Claim, Finding, Severity
 
+if TYPE_CHECKING:  # importing them loads torch, which `survcli runs` does not need
+    from survcli.data.table.reader import Reader
+    from survcli.evaluation.predictors.base import Predictor
+
 SCORES = "scores"  # whatever needs only the predictions
 EXTERNAL = "external"  # a saved model was applied to another cohort
 NAMED = ("metrics", "tables", "figures")
+OUTCOME_COLUMNS = r"^(id|time|event|entry|weight|competing|stratum|visit|target|y_.*)$"
 
 
 @dataclass(frozen=True, eq=False)
 class Section:
     """One analysis's part of the report. It keeps read-only copies of the lists and dictionaries that it is given.
 
-    Empty sentences and repeated findings are dropped. `report/catalogue/` has the caption for each name of a
+    Empty sentences and repeated findings are dropped. An `Analysis` has the caption for each name of a
     table or figure.
     """
 
@@ -111,3 +118,26 @@ def _joined(first: Section, second: Section) -> dict[str, Any]:
     analyses = dict.fromkeys([*first.origins, *second.origins])
     joined["origins"] = {name: [*first.origins.get(name, ()), *second.origins.get(name, ())] for name in analyses}
     return joined
+
+
+@dataclass(frozen=True, eq=False)
+class Results(Section):
+    """The joined sections of a run, with the model and the rows that are saved beside its report."""
+
+    predictions: pd.DataFrame | None = None
+    predictor: "Predictor | None" = None
+    training_patients: pd.DataFrame | None = None
+    layout: "Reader | None" = None  # how the table was read
+
+    @property
+    def is_external(self) -> bool:
+        """Return whether a saved model was applied to another cohort."""
+        return EXTERNAL in self.origins
+
+    @property
+    def val_digest(self) -> str | None:
+        """Return a digest of Vl's patients and outcomes. Runs with the same digest can be ranked on Vl."""
+        if self.predictions is None:
+            return None
+        rows = self.predictions[self.predictions["split"] == "val"].filter(regex=OUTCOME_COLUMNS)
+        return hashlib.sha256(np.sort(pd.util.hash_pandas_object(rows, index=False)).tobytes()).hexdigest()[:16]

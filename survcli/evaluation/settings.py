@@ -1,6 +1,6 @@
-"""This is the `evaluation` section of the config, and the times at which survival is reported."""
+"""The `evaluation` section of the config, and the times at which survival is reported."""
 
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
@@ -10,6 +10,7 @@ from survcli.data.table.reported import Reported
 from survcli.errors import InputError
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
+from survcli.stats.bootstrap import default_resamples
 from survcli.stats.horizons import still_followed
 from survcli.stats.risk_sets import number_at_risk
 
@@ -19,6 +20,9 @@ LANDMARKS: dict[str, list[float]] = {
     "months": [1, 3, 6, 12, 24, 36, 60, 120, 180, 240],
     "years": [0.25, 0.5, 1, 2, 3, 5, 10, 15, 20],
 }
+# These values leave something out of the report, which is always possible.
+OFF: dict[str, Any] = {"subgroups": (), "comparator": None, "by": None, "refits": 0, "heatmaps": 0}
+OFF |= dict.fromkeys(("importance", "effects", "regression_details", "spline_cox"), False)
 
 
 class Evaluation(Settings):
@@ -45,6 +49,17 @@ class Evaluation(Settings):
     @property
     def reported(self) -> Reported:
         return Reported(self.subgroups, self.comparator, self.site)
+
+    @property
+    def switched_off(self) -> list[str]:
+        return [name for name, value in OFF.items() if getattr(self, name) == value]
+
+    def resamples_for(self, rows: int) -> int:
+        return self.resamples or default_resamples(rows)
+
+    def with_resamples_for(self, rows: int) -> Self:
+        """Give the subsets of some rows as many resamples as the whole has, so that together they take no longer."""
+        return self.replace(resamples=self.resamples_for(rows))
 
     def horizons(self, train: Outcome, unit: str | None) -> Floats:
         """Return the user's times, or up to five that span the training events while a tenth remain at risk.

@@ -2,6 +2,8 @@
 
 from enum import Enum, auto
 
+from survcli.evaluation.metrics import METRICS
+from survcli.evaluation.metrics.base import Better
 from survcli.findings import Claim
 
 SMALLEST_IN_RANKING = 0.005  # of a concordance, an AUC or an accuracy
@@ -24,9 +26,17 @@ class Standing(Enum):
         return cls.BETTER if lower > 0 else cls.WORSE
 
     @classmethod
-    def of_loss(cls, difference: float, lower: float, upper: float, other: float) -> "Standing":
-        """Judge by how much a loss exceeds the `other` model's. Lower is better."""
-        return cls.of(-difference, -upper, -lower, SMALLEST_SHARE * abs(other))
+    def of_difference(cls, metric: str, difference: float, lower: float, upper: float, other: float) -> "Standing":
+        """Judge a model's score less the `other` model's, in the direction of the metric."""
+        if METRICS[metric].better is Better.LOWER:
+            return cls.of(-difference, -upper, -lower, SMALLEST_SHARE * abs(other))
+        return cls.of(difference, lower, upper)
+
+    def against_baseline(self, predicts: bool) -> tuple[str, Claim | None]:
+        """Return the verb and the claim. Only a model that `predicts` beats anything, since noise is easily beaten."""
+        if self is Standing.BETTER and not predicts:
+            return "is no worse than", None
+        return self.verb, self.claim
 
     @property
     def verb(self) -> str:

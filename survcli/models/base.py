@@ -131,6 +131,11 @@ class SurvivalModel(Model):
     # A model that also learned from Vl predicts Vl's rows here, each from the fits that left that row out.
     out_of_fold: Prediction | None = field(default=None, kw_only=True)
 
+    @property
+    def term_count(self) -> int:
+        """Count the terms of the covariates, which a check of the sample size needs."""
+        return len(self.inputs.encoder.terms)
+
     @abstractmethod
     def prediction(self, x: Floats, strata: pd.Categorical | None) -> Prediction:
         """Return the prediction for rows that `encode` has encoded."""
@@ -233,7 +238,7 @@ class Estimator(Settings):
     """An estimator is an option of the `model` group. It holds the settings, and fits a `Model`."""
 
     needs: ClassVar[str] = "survival"  # the kind of data that it takes; see `Source.offers`
-    analysis: ClassVar[str] = "survival"  # how it is evaluated; see `evaluation.analyses`
+    analysis: ClassVar[str] = "survival"  # how it is evaluated; see `evaluation.predictors.base`
     ignores: ClassVar[tuple[str, ...]] = ()  # the sections of the config that have no effect on it
     keeps_patients: ClassVar[bool] = False  # whether the saved model holds its training rows
     supports: ClassVar[frozenset[Feature]] = frozenset()  # an outcome with any other feature is refused

@@ -63,6 +63,10 @@ class LinearModel(LossModel):
     solution: Solution | None = None  # the one that predicts, for its intervals; a model that was loaded has none
 
     @property
+    def term_count(self) -> int:
+        return len(self.design.columns)
+
+    @property
     def design(self) -> Design:
         return Design(self.inputs.encoder, self.formula)
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from survcli.errors import InputError
-from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
-from survcli.evaluation.phenotypes.scores import prediction_statistics, statistics
-from survcli.evaluation.results import Results
-from survcli.evaluation.scoring import estimates
+from survcli.evaluation.compare import estimates
+from survcli.evaluation.predictions.phenotypes import PhenotypePredictions
+from survcli.evaluation.predictors.phenotypes import PhenotypePredictor
+from survcli.evaluation.section import Results
 from survcli.findings import headline
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
 from survcli.papers import narrative
@@ -36,11 +36,15 @@ def compare_methods(study: Study, estimators: Sequence[PhenotypeEstimator], trut
     lines, labels = [], models[0].coding.labels
     for model in models:
         rows = PhenotypePredictor(model).rows(test, "test")
-        line = {"model": model.estimator.label, "clusters_in_use": len(model.order), **scores(statistics(rows, labels))}
+        line = {
+            "model": model.estimator.label,
+            "clusters_in_use": len(model.order),
+            **scores(PhenotypePredictions(rows, labels).statistics()),
+        }
         lines.append(line | ({} if truth is None else {"true ARI": true_ari(rows, truth)}))
     for name, baseline in models[0].baselines.items():
         probabilities = baseline(models[0].coding.sequences(test))
-        lines.append({"model": name, **scores(prediction_statistics(probabilities, rows, labels))})
+        lines.append({"model": name, **scores(PhenotypePredictions(rows, labels).statistics_of(probabilities))})
     return pd.DataFrame(lines).astype({"clusters_in_use": "Int64"})
 
 

@@ -11,7 +11,7 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.errors import InputError, damaged, suggestion
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Results
 from survcli.findings import caveat, headline, note
 from survcli.models.base import Estimator, Recipe, SurvivalModel
 from survcli.outcomes import Outcome

@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import Results, Section
 from survcli.findings import headline, note
 from survcli.papers import narrative
 

@@ -9,20 +9,19 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from survcli.analyses.treatments import GROUPS, NOT_CAUSAL, evaluate_policy
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.data.encoder import Encoder
 from survcli.data.published import Published
-from survcli.evaluation.narrative.treatments import NOT_CAUSAL
-from survcli.evaluation.results import Results
-from survcli.evaluation.scoring import estimates
-from survcli.evaluation.survival.adjustment import adjust
-from survcli.evaluation.survival.arms import under_every_arm
-from survcli.evaluation.survival.censoring import CensoringModel
-from survcli.evaluation.survival.groups import survival_by_group
-from survcli.evaluation.survival.policy import GROUPS, evaluate_policy
-from survcli.evaluation.survival.predictor import SurvivalPredictor
+from survcli.evaluation.adjustment import adjust
+from survcli.evaluation.censoring import CensoringModel
+from survcli.evaluation.compare import estimates
+from survcli.evaluation.groups import survival_by_group
+from survcli.evaluation.predictions.survival import SurvivalPredictions
+from survcli.evaluation.predictors.survival import SurvivalPredictor, under_every_arm
+from survcli.evaluation.section import Results
 from survcli.findings import headline, note
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import Linear
@@ -135,7 +134,8 @@ def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, stud
     """Return the model's row of the paper's recommender table, and the evaluation of its treatment policy."""
     rows = SurvivalPredictor.fit(model, study.partition.train, study.times, study.evaluation).rows(test, "test")
     rows = rows.assign(**CensoringModel.fit(test, study.times).columns(test.covariates))
-    found = evaluate_policy(rows.join(adjust(rows, test, test.treatment)[0]), "test", study.evaluation)
+    adjusted = rows.join(adjust(SurvivalPredictions(rows), test, test.treatment))
+    found = evaluate_policy(SurvivalPredictions(adjusted), "test", study.evaluation)
     groups = pd.Categorical.from_codes(1 * (rows["treatment"] != rows["recommended"]), GROUPS)
     table, _, log_rank = survival_by_group(test.outcome, groups)  # without weights, as in the paper
     medians = table.set_index("group")["median_survival"]

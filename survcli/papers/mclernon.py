@@ -10,8 +10,7 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.errors import InputError
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import Results, Section
 from survcli.findings import headline
 from survcli.models.base import SurvivalModel
 from survcli.papers import narrative

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Results
 from survcli.findings import headline
 from survcli.papers import narrative
 from survcli.selection.study import AsConfigured, Study

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from survcli.errors import InputError
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Results
 from survcli.findings import headline
 from survcli.papers import narrative
 

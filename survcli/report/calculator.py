@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from survcli.evaluation.narrative.common import duration
-from survcli.evaluation.results import Results
-from survcli.evaluation.survival.calculator import calculator_values, has_ranges, why_no_calculator
-from survcli.evaluation.survival.predictor import SurvivalPredictor
-from survcli.evaluation.survival.risk_function import RiskFunction
+from survcli.evaluation.predictors.calculator import calculator_values, has_ranges, why_no_calculator
+from survcli.evaluation.predictors.risk_function import RiskFunction
+from survcli.evaluation.predictors.survival import SurvivalPredictor
+from survcli.evaluation.section import Results
+from survcli.evaluation.wording import duration
 from survcli.findings import Severity
 from survcli.losses.time_varying import TimeVarying
 from survcli.report.page import render

@@ -12,10 +12,10 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from PIL import Image
 
+from survcli.analyses.drawing import STYLE, shortened
 from survcli.evaluation.heatmaps import Heatmap, Heatmaps, Patch
 from survcli.report.page import render
 from survcli.report.slide_picture import RISK_COLOURS, TAIL, slide_picture
-from survcli.report.style import STYLE, shortened
 
 SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
 GALLERY_COLUMNS = 8

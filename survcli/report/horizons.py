@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.data.roles import ROLES
-from survcli.evaluation.narrative.common import duration
+from survcli.evaluation.wording import duration
 from survcli.report.wording import Wording
 
 AT_A_HORIZON = r"^(?P<name>.+) at (?P<time>\d[\d.e+-]*)$"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from survcli.disclosure import FEWEST_SHOWN, Mask
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Results
 from survcli.findings import note
 
 ALIASES = (

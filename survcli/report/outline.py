@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from survcli.evaluation.results import Results
-from survcli.report.catalogue import FIGURES, TABLES, Heading, entries_for
+from survcli.analyses.base import Heading
+from survcli.evaluation.section import Results
+from survcli.report.catalogue import figure_exhibits, table_exhibits
 from survcli.report.tables import Display, displays
 from survcli.report.wording import Wording
 
@@ -50,10 +51,10 @@ class Outline:
             return Item(name, heading, counts[table is None], title, caption, table)
 
         def figure(name: str) -> Item:
-            entry = wording.figure_entry(name, results.figures[name])
+            entry = wording.figure_exhibit(name, results.figures[name])
             return numbered(name, entry.heading, entry.title, entry.caption)
 
-        tables, figures = entries_for(results.tables, TABLES), entries_for(results.figures, FIGURES)
+        tables, figures = table_exhibits(results.tables), figure_exhibits(results.figures)
         key = _key_figure(results)
         key_figure, items = figure(key) if key else None, []
         for heading in Heading:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Results
 from survcli.findings import Severity
 from survcli.report.outline import Outline
 from survcli.report.tables import INTERVAL, Display

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from survcli.evaluation.results import Results
-from survcli.report.catalogue import FIGURES
+from survcli.evaluation.section import Results
+from survcli.report.catalogue import catalogue
 
 OF_BUILT_IN_MODELS = ("training", "smoothing")  # figures that a subclass of such a model has too
 UNFIT_FOR_A_FILE = r'[\x00-\x1f/\\:*?"<>|]'
@@ -17,7 +17,7 @@ def with_safe_names(results: Results) -> Results:
     """Return the results with the model's own tables and figures renamed where they must be."""
     if results.predictor is None:
         return results
-    model, taken = results.predictor.model, FIGURES.keys() - OF_BUILT_IN_MODELS
+    model, taken = results.predictor.model, catalogue()[1].keys() - OF_BUILT_IN_MODELS
     tables, figures = _renamed(results.tables, model.tables, ()), _renamed(results.figures, model.figures, taken)
     return replace(results, tables=tables, figures=figures)
 

@@ -15,10 +15,10 @@ from matplotlib.transforms import IdentityTransform
 from PIL import Image
 from scipy import ndimage
 
+from survcli.analyses.drawing import shortened
 from survcli.arrays import Floats
 from survcli.data.slides.patch_file import Geometry
 from survcli.evaluation.heatmaps import Heatmap
-from survcli.report.style import shortened
 
 RISK_COLOURS, ATTENTION_COLOURS = mpl.colormaps["RdYlBu_r"], mpl.colormaps["viridis"]
 TAIL = 0.001  # the share of patches beyond each end of a colour scale, which is less than a small lesion's

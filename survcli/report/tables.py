@@ -30,7 +30,7 @@ class Display:
 
     @classmethod
     def of(cls, name: str, table: pd.DataFrame, max_rows: int | None = None, wording: Wording = PLAIN) -> "Display":
-        entry, cut_short = wording.table_entry(name, table), ""
+        entry, cut_short = wording.table_exhibit(name, table), ""
         table = without_small_counts(table)
         if max_rows and len(table) > max_rows:
             cut_short = f"The first {max_rows} of {len(table):,} rows; {name}.csv has them all."

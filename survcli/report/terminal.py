@@ -11,16 +11,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from survcli.analyses.base import Heading
 from survcli.console import is_quiet, is_verbose, say
 from survcli.errors import counted, listing
 from survcli.findings import Severity
 from survcli.report import horizons
-from survcli.report.catalogue import TABLES, Heading, entries_for
+from survcli.report.catalogue import table_exhibits
 from survcli.report.tables import PLAIN, Display, displays
 from survcli.report.wording import Wording
 
 if TYPE_CHECKING:  # importing it loads torch, which `survcli runs` does not need
-    from survcli.evaluation.results import Results
+    from survcli.evaluation.section import Results
 
 ROWS_ON_TERMINAL = 40
 ROWS_OF_MAIN_TABLE = 14
@@ -61,7 +62,7 @@ def print_results(results: "Results", wording: Wording, report: Path, with_table
 def print_tables(tables: Mapping[str, pd.DataFrame], all_rows: bool = False, wording: Wording = PLAIN) -> None:
     if is_quiet():
         return
-    entries = entries_for(tables, TABLES)
+    entries = table_exhibits(tables)
     for name in sorted(entries, key=lambda name: entries[name].leads):
         for display in displays(name, _narrowed(tables[name]), wording, None if all_rows else ROWS_ON_TERMINAL):
             _print(display)
@@ -73,7 +74,7 @@ def print_notes(notes: Collection[str]) -> None:
 
 
 def _main_table(results: "Results", wording: Wording) -> list[Display]:
-    entries = entries_for(results.tables, TABLES)
+    entries = table_exhibits(results.tables)
     published = [name for name, entry in entries.items() if entry.heading is Heading.PUBLISHED]
     # Without test patients, a regression was fitted for its coefficients.
     untested = [] if results.metrics.get("test") else ["hazard_ratios", "coefficients"]

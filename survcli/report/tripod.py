@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from survcli.evaluation.results import Results
-from survcli.report.catalogue import Heading
+from survcli.analyses.base import Heading
+from survcli.evaluation.section import Results
 from survcli.report.outline import Outline
 from survcli.report.tables import Display
 

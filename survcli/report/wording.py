@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from survcli.analyses.base import SCORED, TIME_UNIT, Exhibit
 from survcli.data.roles import ROLES
-from survcli.evaluation.narrative.common import scored_patients
-from survcli.report.catalogue import FIGURES, SCORED, TABLES, TIME_UNIT, Entry, entries_for
+from survcli.evaluation.predictions.base import Predictions
+from survcli.report.catalogue import figure_exhibits, table_exhibits
 from survcli.report.settings import Report
 
 if TYPE_CHECKING:  # importing it loads torch, which `survcli runs` does not need
-    from survcli.evaluation.results import Results
+    from survcli.evaluation.section import Results
 
 # These columns of tables and figures hold the names of covariates, alone or in phrases such as "sex = male".
 NAMING_COLUMNS = ("characteristic", "column", "covariate", "other_covariate", "subgroup", "term", "variable", "by")
@@ -40,11 +41,11 @@ class Wording:
         scored = cls.scored if results.predictions is None else _scored(results.predictions)
         return cls(labels, layout.time_unit if layout else None, scored, "selection" in results.metrics)
 
-    def table_entry(self, name: str, columns: Collection[str]) -> Entry:
-        return self._filled(entries_for([name], TABLES)[name].for_columns(columns))
+    def table_exhibit(self, name: str, columns: Collection[str]) -> Exhibit:
+        return self._filled(table_exhibits([name])[name].for_columns(columns))
 
-    def figure_entry(self, name: str, columns: Collection[str]) -> Entry:
-        return self._filled(entries_for([name], FIGURES)[name].for_columns(columns))
+    def figure_exhibit(self, name: str, columns: Collection[str]) -> Exhibit:
+        return self._filled(figure_exhibits([name])[name].for_columns(columns))
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the table with the user's labels in place of the names of their columns."""
@@ -61,12 +62,12 @@ class Wording:
         names = sorted((name for name in self.labels if name.startswith(changed)), key=len, reverse=True)
         return re.compile(f"{BEFORE_A_NAME}(?:{'|'.join(map(re.escape, names)) or '(?!)'}){AFTER_A_NAME}")
 
-    def _filled(self, entry: Entry) -> Entry:
+    def _filled(self, entry: Exhibit) -> Exhibit:
         caption = entry.caption.replace(SCORED, self.scored).replace(TIME_UNIT, self.time_unit or "the data's unit")
         return entry._replace(caption=caption)
 
 
 def _scored(predictions: pd.DataFrame) -> str:
     role = next(role for role in reversed(ROLES) if (predictions["split"] == role).any())
-    patients = scored_patients(role, predictions[predictions["split"] == role])
+    patients = Predictions(predictions).of_split(role).described(role)
     return f"These are the {patients}" + ("." if role == "test" else "; none were kept for testing.")

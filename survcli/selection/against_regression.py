@@ -12,9 +12,8 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks
 from survcli.data.inputs import Inputs
 from survcli.data.prepared import Partition
-from survcli.evaluation.narrative.folds import widened
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.compare import WIDENED
+from survcli.evaluation.section import Results, Section
 from survcli.evaluation.standing import Standing
 from survcli.findings import Claim, Finding
 from survcli.losses.competing import learn_loss
@@ -73,7 +72,7 @@ def against_regression(
     value, lower, upper = difference.values()
     standing = Standing.of(-value, -upper, -lower, SMALLEST_PER_EVENT * events)
     section = Section(
-        scoring_methods=[narrative.regression_methods(rivals), widened(results.predictions)],
+        scoring_methods=[narrative.regression_methods(rivals), WIDENED if len(parts) > 1 else ""],
         tables={"comparison": table},
     )
     verdict = narrative.verdict(standing, (value, lower, upper), Claim.PREDICTS in results.claims, len(parts) > 1)

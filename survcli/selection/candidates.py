@@ -12,7 +12,7 @@ from pydantic import Field
 from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.errors import InputError
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Results
 from survcli.findings import headline
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.selection import narrative

@@ -10,15 +10,13 @@ from pydantic import Field
 from survcli.cohort import Cohort
 from survcli.data.sampling import set_aside
 from survcli.errors import InputError
-from survcli.evaluation.narrative import phenotypes as narrative
-from survcli.evaluation.phenotypes.predictor import PhenotypePredictor
-from survcli.evaluation.phenotypes.scores import statistics
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.predictors.phenotypes import PhenotypePredictor
+from survcli.evaluation.section import Results, Section
 from survcli.findings import headline
 from survcli.models.base import Estimator, Recipe
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together, supported
 from survcli.models.phenotypes.model import Clusters, PhenotypeModel
+from survcli.selection import narrative
 from survcli.selection.study import Selection, Study, with_choice
 from survcli.stats.bootstrap import sum_and_error
 
@@ -57,7 +55,8 @@ class ClusterCount(Selection):
 
         rows = []
         for k, model in zip(counts, models, strict=True):
-            found = statistics(PhenotypePredictor(model).rows(val, "val"), model.coding.labels)(np.ones((len(val), 1)))
+            predictor = PhenotypePredictor(model)
+            found = predictor.typed(predictor.rows(val, "val")).statistics()(np.ones((len(val), 1)))
             rows.append(
                 {"clusters": k, "clusters_in_use": len(model.order)} | {name: x[0] for name, x in found.items()}
             )
@@ -66,12 +65,12 @@ class ClusterCount(Selection):
         table["selected"] = table.index == chosen
         return replace(
             best,
-            description=f"{narrative.count_methods(counts[first:])} {best.description}",
+            description=f"{narrative.cluster_count_methods(counts[first:])} {best.description}",
             tables=best.tables | {"clusters": table},
             metrics=best.metrics | {"selection": {"clusters": counts[chosen]}},
         )
 
     def conclude(self, fits: list[PhenotypeModel], study: Study) -> Results:
-        choice = narrative.count_choice(fits[0].metrics["selection"]["clusters"])
+        choice = narrative.cluster_count_choice(fits[0].metrics["selection"]["clusters"])
         results = study.evaluate(fits) + Section(figures={"clusters": fits[0].tables["clusters"]})
         return with_choice(results, headline(choice))

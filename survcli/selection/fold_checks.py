@@ -7,7 +7,7 @@ from survcli.data.inputs import Inputs
 from survcli.data.prepared import Partition
 from survcli.data.roles import fold_label
 from survcli.errors import InputError
-from survcli.evaluation.analyses import predictor_of
+from survcli.evaluation.predictors.base import predictor_of
 from survcli.selection.study import Study
 
 

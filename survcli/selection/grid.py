@@ -13,8 +13,7 @@ from survcli.cohort import Cohort
 from survcli.data.prepared import Partition
 from survcli.data.sampling import set_aside
 from survcli.errors import InputError, listing
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import Results, Section
 from survcli.findings import headline
 from survcli.models.base import Estimator, LossModel, Recipe
 from survcli.models.linear import Linear

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from survcli.errors import counted, listing
-from survcli.evaluation.narrative.common import interval
 from survcli.evaluation.standing import Standing
+from survcli.evaluation.wording import interval
 from survcli.findings import Finding, headline
 from survcli.losses.base import Loss
 from survcli.models.base import Recipe
@@ -114,3 +114,13 @@ def verdict(standing: Standing, difference: tuple[float, float, float], predicts
         )
     verb = "does not clearly beat" if standing is Standing.UNCLEAR else standing.verb
     return headline(f"{subject} {verb} the regression, with a cost difference of {shown}.", standing.claim)
+
+
+def cluster_count_methods(counts: list[int]) -> str:
+    return (
+        f"Of K = {listing(counts, 30)}, the smallest within one standard error of the lowest validation cost was kept."
+    )
+
+
+def cluster_count_choice(clusters: int) -> str:
+    return f"The validation set chose K = {clusters}."

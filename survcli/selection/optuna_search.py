@@ -12,7 +12,7 @@ from pydantic import Field
 from survcli.cohort import Cohort, Remarks
 from survcli.console import say
 from survcli.errors import InputError, require_extra
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Results
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.models.neural import NeuralEstimator
 from survcli.selection import narrative

@@ -9,8 +9,7 @@ from pydantic import Field
 
 from survcli.cohort import Cohort
 from survcli.errors import InputError
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import Results, Section
 from survcli.findings import headline
 from survcli.models.average import FoldNetworks
 from survcli.models.base import Estimator, LossModel, Model, Recipe

@@ -9,23 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from survcli.analyses.by_column import check_column
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, VisitCohort
 from survcli.console import say
 from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError
-from survcli.evaluation.analyses import predictor_of
-from survcli.evaluation.by_column import check_column
-from survcli.evaluation.evaluate import evaluate_fits
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.predictors.base import predictor_of
+from survcli.evaluation.section import Results, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import Finding, Severity, headline
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.selection import narrative
-from survcli.selection.spline_cox import against_spline_cox, has_rival
 from survcli.settings import Settings
 from survcli.training import journal
+from survcli.validation.internal import evaluate_fits
 
 if TYPE_CHECKING:
     from survcli.models.joint import Joint
@@ -74,13 +72,8 @@ class Study:
 
     def evaluate(self, models: Sequence[Model]) -> Results:
         """Evaluate the models, of which there is one for each of the `parts`."""
-        results = evaluate_fits(self.prepared, list(zip(models, self.parts, strict=True)), self.times, self.evaluation)
-        tested = [part for part in self.parts[1:] or self.parts if part.test is not None]
-        if not (tested and self.evaluation.spline_cox and has_rival(self.estimator)):
-            return results
-        label = models[0].estimator.label
-        rival = against_spline_cox(results, label, tested, self.times, self.recipe, self.evaluation)
-        return results + rival.made_by("spline_cox")
+        fits = list(zip(models, self.parts, strict=True))
+        return evaluate_fits(self.prepared, fits, self.times, self.recipe, self.evaluation)
 
 
 def with_choice(results: Results, *choice: Finding) -> Results:

@@ -31,8 +31,21 @@ class Estimate:
         )
         return Estimate(self.value, lower, upper)
 
+    def __getitem__(self, index: int | Indices) -> "Estimate":
+        return Estimate(self.value[index], self.lower[index], self.upper[index])
+
+    def __neg__(self) -> "Estimate":
+        return Estimate(-self.value, -self.upper, -self.lower)
+
+    def __sub__(self, amount: float) -> "Estimate":
+        return Estimate(self.value - amount, self.lower - amount, self.upper - amount)
+
+    def numbers(self) -> tuple[float, float, float]:
+        """Return a single estimate and its bounds."""
+        return float(self.value), float(self.lower), float(self.upper)
+
     def columns(self, name: str) -> dict[str, Floats]:
-        """As a table holds them."""
+        """Return the estimate and its bounds as three named columns."""
         return {name: self.value, f"{name}_lower": self.lower, f"{name}_upper": self.upper}
 
 

@@ -35,7 +35,7 @@ class Status:
         terms, horizons = self.weights[:, None] * values, self.horizons
         return terms + horizons.censoring.influence(horizons.outcome.weights, terms, self.number)
 
-    def mean(self, values: Floats, among: Flags, units: Indices) -> tuple[float, float]:
+    def mean(self, values: np.ndarray, among: Flags, units: Indices) -> tuple[float, float]:
         """Return the weighted mean of the values among some rows, and its standard error, or NaN."""
         if not (total := self.weights @ among):
             return np.nan, np.nan

@@ -13,9 +13,8 @@ from survcli.data.table.reader import Reader
 from survcli.data.table.reported import SUBGROUP
 from survcli.data.table.spreadsheet import read_csv, write_csv
 from survcli.errors import InputError, damaged, listing
-from survcli.evaluation.predictor import Predictor
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.predictors.base import Predictor
+from survcli.evaluation.section import Results, Section
 from survcli.findings import Finding
 from survcli.report.latex import latex
 from survcli.report.outline import Outline

@@ -20,8 +20,7 @@ from safetensors.numpy import load_file, save
 from survcli.data.inputs import Inputs
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError
-from survcli.evaluation.analyses import predictor_of
-from survcli.evaluation.predictor import Predictor
+from survcli.evaluation.predictors.base import Predictor, predictor_of
 from survcli.models.base import Arrays, Estimator, Model, finding_renamed_weights
 from survcli.models.recalibrated import with_recalibration
 from survcli.plug_ins import ChangedPlugInError, answers_to, plug_ins, require_answers

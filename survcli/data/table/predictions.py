@@ -7,13 +7,11 @@ Its columns are `id`, `split`, `time`, `event`, `risk` and `S_<time>`, and where
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Flags, Floats, Indices
-from survcli.cohort import sampling_units
+from survcli.arrays import Flags, Floats
 from survcli.outcomes import Outcome
 
 TIME = r"(\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?)"
@@ -34,29 +32,9 @@ def incidence_columns(times: Floats) -> list[str]:
     return [f"F_{time_key(time)}" for time in times]
 
 
-def times_of(predictions: pd.DataFrame) -> Floats:
-    """Return the times at which the table gives the probability of the event."""
-    return np.array(
-        list(columns_by_time(predictions, INCIDENCE_COLUMN if "competing" in predictions else SURVIVAL_COLUMN))
-    )
-
-
-def event_probabilities(predictions: pd.DataFrame, times: Floats) -> Floats:
-    """Return the predicted probability of the event of interest by each time, [rows, times]."""
-    if "competing" in predictions:
-        return numbers_in(predictions, incidence_columns(times))
-    return 1 - numbers_in(predictions, survival_columns(times))
-
-
 def numbers_in(table: pd.DataFrame, names: list[str]) -> Floats:
     """Return these columns, [rows, names]. Selecting them all at once would take pandas ten times as long."""
     return np.array([table[name].to_numpy(float) for name in names]).reshape(len(names), len(table)).T
-
-
-def comparable_groups(predictions: pd.DataFrame) -> pd.Categorical | None:
-    """Return the groups within which risks compare, which share a fold and a stratum, or None if there is one."""
-    keys = [name for name in ("fold", "stratum") if name in predictions]
-    return pd.Categorical(predictions.groupby(keys, observed=True).ngroup()) if keys else None
 
 
 def tested_once(rows: pd.DataFrame) -> Flags:
@@ -66,22 +44,6 @@ def tested_once(rows: pd.DataFrame) -> Flags:
     lots = pd.util.hash_pandas_object(rows[["id", "fold"]].astype(str), index=False).reset_index(drop=True)
     same = [rows[name].to_numpy() for name in ("id", "time") if name in rows]  # ids may start again in each fold
     return (lots == lots.groupby(same, dropna=False).transform("min")).to_numpy()
-
-
-def units_of(predictions: pd.DataFrame) -> Indices:
-    """Return each row's patient or matched set, which a resample keeps whole."""
-    return sampling_units(predictions["id"], predictions.get("stratum"))
-
-
-def patients_of(predictions: pd.DataFrame) -> Indices:
-    """Number the patients, for the variance of curves and tests. In plain survival data, each row counts as one."""
-    if {"entry", "weight", "competing"}.isdisjoint(predictions):
-        return np.arange(len(predictions))
-    return pd.factorize(predictions["id"])[0]
-
-
-def outcome_of(predictions: pd.DataFrame) -> Outcome:
-    return replace(Outcome.from_frame(predictions), strata=comparable_groups(predictions))
 
 
 def outcome_columns(outcome: Outcome) -> pd.DataFrame:

@@ -1,0 +1,228 @@
+"""The patients and their outcomes in the groups of one column, which `evaluation.by` names. No model plays a part."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from survcli.analyses.base import EVERY_KIND, FROM_ENTRY, HIDDEN_COUNTS, Analysis, Exhibit, Heading, Tested
+from survcli.analyses.group_curves import WEIGHTED, curves_exhibit
+from survcli.arrays import Flags, Floats, Indices
+from survcli.cohort import Cohort, VisitCohort
+from survcli.data.blocks import with_blocks_as_flags
+from survcli.disclosure import FEWEST_SHOWN
+from survcli.errors import InputError, counted, suggestion
+from survcli.evaluation.censoring import CensoringModel
+from survcli.evaluation.cohort_table import describe, first_rows
+from survcli.evaluation.groups import survival_by_group, unstable_curves, unstable_groups
+from survcli.evaluation.section import Section
+from survcli.findings import note
+from survcli.outcomes import RIGHT_CENSORED
+from survcli.stats.covariate_tests import p_between_groups
+from survcli.stats.horizons import followed
+from survcli.stats.incidence import FEW_AT_RISK
+
+WHOLE = "This is the whole cohort, and no model plays a part."
+MOST_GROUPS = 10
+MOST_TESTED = 500  # covariates
+OTHER, MISSING = "(other)", "(missing)"
+UNTESTED = "The covariates are not tested between the groups of evaluation.by, because "
+NOT_WITH_WEIGHTS = UNTESTED + "the tests do not allow for weights."
+REPEATED = UNTESTED + "rows that share an id are not independent."
+
+
+def check_column(cohort: Cohort, name: str | None) -> None:
+    if name is not None and name not in cohort.covariates:
+        hint = suggestion(name, cohort.covariates) if cohort.covariates.shape[1] else "Leave that key out."
+        raise InputError(f'evaluation.by names "{name}", which is not one of the covariates.\n{hint}')
+
+
+def by_column(cohort: Cohort, name: str, times: Floats) -> Section:
+    """Return Table 1 and the curves of the column's groups, for the whole cohort. No model plays a part."""
+    if name not in cohort.covariates:
+        return Section([note(_not_in_cohort(name))])
+    first = first_rows(cohort)
+    groups = _groups(cohort.covariates[name], first, cohort.people)
+    is_grouped = groups.codes >= 0
+    if len(groups.categories) < 2:
+        return Section([note(_too_few_groups(name, FEWEST_SHOWN))])
+    left_out = len(np.unique(cohort.people[~is_grouped]))
+    section = Section([note(_about_left_out(name, left_out, FEWEST_SHOWN))]) + _table_one(cohort, name, groups)
+    if cohort.follow_up is None or cohort.has_targets or isinstance(cohort, VisitCohort):
+        return section + Section([note(_no_curves(name))])
+    if cohort.follow_up.outcome_sampled is not None:  # its curves would not be the population's
+        return section
+    return section + _curves(cohort[is_grouped], name, groups[is_grouped], times)
+
+
+def _groups(column: pd.Series, first: Flags, patients: Indices) -> pd.Categorical:
+    """Return each row's group. Rare values are pooled, and a row is in no group if they are still too few."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        labels = column.cat.rename_categories(str).array
+    elif column.nunique() > MOST_GROUPS:
+        labels = _quarters(column, first)
+    else:
+        labels = pd.Categorical(column).rename_categories(lambda value: f"{value:.15g}")
+    cells = pd.Series(labels).astype(object).fillna(MISSING)
+    sizes = pd.Series(patients).groupby(cells).nunique()
+    kept = sizes[sizes >= FEWEST_SHOWN].nlargest(MOST_GROUPS - (len(sizes) > MOST_GROUPS)).index
+    order = [name for name in dict.fromkeys([*labels.categories, MISSING]) if name in kept]
+    if len(np.unique(patients[~cells.isin(kept)])) >= FEWEST_SHOWN:
+        cells, order = cells.where(cells.isin(kept), OTHER), list(dict.fromkeys([*order, OTHER]))
+    return pd.Categorical(cells.where(cells.isin(order)), order)
+
+
+def _quarters(column: pd.Series, first: Flags) -> pd.Categorical:
+    """Cut a number at its quartiles, which are rounded so that the labels state the cuts exactly."""
+    known = column[first].dropna() if column[first].notna().any() else column.dropna()
+    quartiles = known.quantile([0.25, 0.5, 0.75], interpolation="lower")
+    digits = 3 + max(0, int(np.log10(max(1, quartiles.abs().max() / column.std()))))
+    cuts = sorted({float(f"{cut:.{digits}g}") for cut in quartiles})
+    texts = [f"{cut:.15g}" for cut in cuts]
+    labels = [f"≤ {texts[0]}", *map("> {} to {}".format, texts, texts[1:]), f"> {texts[-1]}"]
+    return pd.cut(column, [-np.inf, *cuts, np.inf], labels=labels).array
+
+
+def _table_one(cohort: Cohort, name: str, groups: pd.Categorical) -> Section:
+    """Describe each group. A patient whose visits or intervals change group is described in that of the first."""
+    first = first_rows(cohort)
+    patients = np.arange(len(cohort)) if first.all() else cohort.people  # two eyes are each in their own group
+    codes = np.full(patients.max() + 1, -1)
+    codes[patients[first]] = groups.codes[first]
+    sizes = np.bincount(codes[codes >= 0], minlength=len(groups.categories))
+    codes = np.where(np.isin(codes, np.flatnonzero(sizes >= FEWEST_SHOWN)), codes, -1)[patients]
+    if len(set(codes) - {-1}) < 2:
+        return Section([note(_no_table(name))])
+    # Without the patients of no group, the others cannot be subtracted from all to describe those few.
+    cohort, codes, first = cohort[codes >= 0], codes[codes >= 0], first[codes >= 0]
+    rows = {_heading(name, groups.categories[code]): np.flatnonzero(codes == code) for code in np.unique(codes)}
+    others = with_blocks_as_flags(cohort).drop(columns=name, errors="ignore")
+    if cohort.follow_up is not None and cohort.follow_up.weight is not None:
+        reason = NOT_WITH_WEIGHTS
+    elif not cohort.ids[first].is_unique:
+        reason = REPEATED
+    else:
+        reason = _too_many(MOST_TESTED) if others.shape[1] > MOST_TESTED else ""
+    if reason:
+        return Section([note(reason)], tables={"cohort_by": describe(cohort, rows, without=name)})
+    tested = first & _is_tested(groups.categories, codes)
+    p_values = {str(other): p_between_groups(column[tested], codes[tested]) for other, column in others.items()}
+    table = describe(cohort, rows, without=name, p_values=p_values)
+    return Section(scoring_methods=[_tests(name)], tables={"cohort_by": table})
+
+
+def _curves(cohort: Cohort, name: str, groups: pd.Categorical, times: Floats) -> Section:
+    """Return the curves of the patients whose group is known, and the test between them."""
+    known = _is_tested(groups.categories, groups.codes)
+    cohort, groups = cohort[known], groups[known].remove_unused_categories()
+    if len(groups.categories) < 2:
+        return Section([note(_too_few_groups(name, FEWEST_SHOWN))])
+    outcome = cohort.stratified_by(None)
+    times = followed(outcome, times, FEW_AT_RISK)
+    outcome = replace(outcome, censoring_risk=CensoringModel.fit(cohort, times).risk(cohort.covariates))
+    table, curves, test = survival_by_group(outcome, groups, cohort.patient_codes, max(times, default=None))
+    methods = _curve_methods(name, test.get("test", "log-rank"), "weighted" in curves, "censoring_weighted" in curves)
+    return Section(
+        findings=[note(unstable_curves(unstable_groups(outcome, groups), f'groups of "{name}"'))],
+        scoring_methods=[methods],
+        metrics={"by": {"column": name, "test": "log-rank", **test}},
+        tables={"survival_by": table.assign(by=[name, *[None] * (len(table) - 1)])[["by", *table]]},
+        figures={"survival_by": curves.assign(by=name)},
+    )
+
+
+def _is_tested(labels: pd.Index, codes: Indices) -> Flags:
+    return labels[codes] != MISSING
+
+
+def _heading(name: str, label: str) -> str:
+    return f"{name} {label}" if label.startswith(("≤", ">", "<", "(")) else f"{name} = {label}"
+
+
+def _too_many(limit: int) -> str:
+    return UNTESTED + f"there are more than {limit}."
+
+
+def _not_in_cohort(name: str) -> str:
+    return f'The patients are not described by "{name}", which is not one of the model\'s covariates.'
+
+
+def _too_few_groups(name: str, fewest: int) -> str:
+    return f'"{name}" does not give two groups of {fewest} or more patients, so there is nothing to compare.'
+
+
+def _no_table(name: str) -> str:
+    return f'The first rows of the patients do not give two groups of "{name}", so there is no table of them.'
+
+
+def _no_curves(name: str) -> str:
+    return f'There are no curves by "{name}" for visits, classes or numbers.'
+
+
+def _about_left_out(name: str, patients: int, fewest: int) -> str:
+    if not patients:
+        return ""
+    return (
+        f'The tables by "{name}" leave out {counted(patients, "patient")} with a rare or missing value, because no '
+        f"group of fewer than {fewest} is described."
+    )
+
+
+def _tests(name: str) -> str:
+    return (
+        f'Between the groups of "{name}", numbers were compared by the Kruskal-Wallis test, and categories by '
+        "Pearson's chi-square test, or by Fisher's exact test in a two-by-two table with an expected count below five."
+    )
+
+
+def _curve_methods(name: str, test: str, is_weighted: bool, allows_for_censoring: bool) -> str:
+    test = test if test.endswith(" test") else f"the {test} test"
+    how = "with the weights of data.weight, and no other adjustment" if is_weighted else "without adjustment or strata"
+    if allows_for_censoring:
+        how = f"with {'the weights of data.weight and ' * is_weighted}censoring weights, which followed the covariates"
+    return f'The outcomes in the groups of "{name}" were compared by {test}, {how}.'
+
+
+ANALYSIS = Analysis(
+    label="the tables by group",
+    run=lambda given: by_column(given.cohort, given.settings.by, given.times),
+    needs=Tested,
+    supports=RIGHT_CENSORED,
+    kinds=EVERY_KIND,
+    key="by",
+    tables={
+        "cohort_by": Exhibit(
+            "Patients by group",
+            f"The whole cohort. Follow-up is the reverse Kaplan-Meier median. {HIDDEN_COUNTS}",
+            Heading.PATIENTS,
+            variants={
+                "p": (
+                    "Patients by group",
+                    f"The whole cohort. Follow-up is the reverse Kaplan-Meier median. {HIDDEN_COUNTS} The "
+                    "p-values compare the groups whose value is known, by the Kruskal-Wallis, chi-square or Fisher's "
+                    "exact test. One is blank if the counts are too small, and none is adjusted for their number.",
+                )
+            },
+        ),
+        "survival_by": Exhibit(
+            "Survival by group",
+            "Kaplan-Meier medians, with the test between the groups. " + WHOLE,
+            Heading.PATIENTS,
+            additions={"sum_of_weights": WEIGHTED},
+            variants={
+                "mean_count": ("Events by group", "The mean number of events, with its 95% interval. " + WHOLE),
+                "competing_events": (
+                    "Cumulative incidence by group",
+                    "Of the event of interest (Aalen-Johansen, 95% interval). " + WHOLE,
+                ),
+                "person_time": (
+                    "Survival by group",
+                    "Kaplan-Meier medians, allowing for entry. " + FROM_ENTRY + WHOLE,
+                ),
+            },
+        ),
+    },
+    figures={
+        "survival_by": curves_exhibit("group", WHOLE, Heading.PATIENTS),
+    },
+)

@@ -1,0 +1,129 @@
+"""What all figures share."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from survcli.data.table.dates import DAYS
+from survcli.evaluation.wording import duration
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, RED, GREEN, GREY = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#8C8C8C"
+# Neighbours differ in lightness too, and curves in their dashes, so that they can be told apart in grey.
+COLOURS = [BLUE, ORANGE, "#661100", GREEN, "#CC79A7", "#000000", "#56B4E9", RED, GREY, "#999933"]
+DASHES = ["-", "-", (0, (5, 1.2)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2))]
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.titley": 1.0,  # otherwise every draw measures the axes again, to place the title
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 150,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "text.parse_math": False,  # a dollar sign in a column's name is text
+}
+PANELS_PER_ROW = 5
+LABEL_LENGTH = 40
+QUANTITIES = {"survival": "Survival", "incidence": "Cumulative incidence", "mean_count": "Mean number of events"}
+
+
+def panel_grid(count: int, shared: bool) -> tuple[Figure, list[Axes]]:
+    columns = min(count, PANELS_PER_ROW)
+    rows = -(-count // columns)
+    figure = Figure((max(4.0, 0.6 + 1.9 * columns), 0.5 + 2.0 * rows))
+    panels = list(figure.subplots(rows, columns, sharex=shared, sharey=shared, squeeze=False).flat)
+    for unused in panels[count:]:
+        unused.set_visible(False)
+    for panel in panels[max(0, count - columns) : count]:
+        panel.tick_params(labelbottom=True)
+    return figure, panels[:count]
+
+
+def labelled_rows(labels: pd.Series) -> tuple[Figure, Axes]:
+    figure = Figure((5.5, 0.9 + 0.24 * len(labels)))
+    axes = figure.subplots()
+    axes.set_yticks(range(len(labels)), [shortened(str(label), LABEL_LENGTH) for label in labels])
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    return figure, axes
+
+
+def shortened(label: str, length: int) -> str:
+    """Cut out the middle of a long label, since labels often differ only at one end."""
+    if len(label) <= length:
+        return label
+    return label[: (length - 1) // 2] + "…" + label[-(length // 2) :]
+
+
+def line_style(place: int) -> dict[str, Any]:
+    """Return the colour and the dashes of a group's curve."""
+    return {"color": COLOURS[place % len(COLOURS)], "linestyle": DASHES[place % len(DASHES)]}
+
+
+def draw_intervals(axes: Axes, lower: pd.Series, upper: pd.Series, limits: tuple[float, float]) -> None:
+    """Draw an interval in each row of a forest plot. One that passes the limits ends there in an arrow."""
+    rows = np.arange(len(lower))
+    axes.hlines(rows, lower.clip(*limits), upper.clip(*limits), color=BLUE)
+    for is_clipped, limit, arrow in ((lower < limits[0], limits[0], "<"), (upper > limits[1], limits[1], ">")):
+        if is_clipped.any():
+            axes.plot(np.full(is_clipped.sum(), limit), rows[is_clipped], arrow, color=BLUE, markersize=5)
+
+
+def time_label(unit: str | None) -> str:
+    return f"Time ({unit})" if unit else "Time"
+
+
+def in_years_if_long(curves: pd.DataFrame, unit: str | None) -> tuple[pd.DataFrame, str | None]:
+    """Return the curves and their unit, which becomes years for a long follow-up in days."""
+    if unit != "days" or "year_tick" not in curves:
+        return curves, unit
+    years, is_tick = curves["time"] / DAYS["years"], curves["year_tick"].eq(True)
+    return curves.assign(time=years.mask(is_tick, (2 * years).round() / 2), tick=is_tick), "years"
+
+
+def draw_censor_marks(axes: Axes, curve: pd.DataFrame, place: int) -> None:
+    if "censored" in curve and len(marks := curve[curve["censored"]]):
+        colour = line_style(place)["color"]
+        axes.scatter(marks["time"], marks[curve_quantity(curve)], s=28, color=colour, marker="|", linewidths=0.8)
+
+
+def p_value_label(curves: pd.DataFrame) -> str:
+    """Return the name and the p-value of the test between groups, given the points of their curves."""
+    first = curves.iloc[0]
+    test, p = (first["test"].capitalize(), first["p"]) if "test" in curves else ("Log-rank", first["log_rank_p"])
+    if "within_strata" in curves:
+        test += " within strata,"
+    return "" if pd.isna(p) else f"{test} p < 0.001" if p < 0.001 else f"{test} p = {p:.3f}"
+
+
+def curve_quantity(curves: pd.DataFrame) -> str:
+    """Return the column that holds the height of the curves."""
+    return next(name for name in QUANTITIES if name in curves)
+
+
+def height_limits(curves: pd.DataFrame) -> tuple[float, float]:
+    """Return the range of the y axis. Incidences can all be small, and a band's wide tail must not set the scale."""
+    quantity = curve_quantity(curves)
+    if quantity == "survival":
+        return 0, 1.02
+    top = min(1.05 * curves["upper"].max(), 1.4 * curves[quantity].max()) or 1
+    return 0, min(top, 1.02) if quantity == "incidence" else top
+
+
+def horizon_panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Return a panel for each horizon. One or two of them get more room."""
+    figure, panels = panel_grid(count, shared=False)
+    figure.set_figheight(figure.get_figheight() + 0.3)
+    if count <= 2:
+        figure.set_size_inches(1.8 + 3.0 * count, 4.0)
+    elif count <= 4:
+        figure.set_size_inches(9.4, 0.9 + 8.4 / count)
+    return figure, panels
+
+
+def by_horizon(time: Any, time_unit: str | None) -> str:
+    return f"By {duration(float(time), time_unit)}"

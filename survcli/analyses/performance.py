@@ -1,0 +1,249 @@
+"""The scores of survival predictions in each split, and the sentence that says whether the model predicts at all."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from survcli.analyses.base import Analysis, Exhibit, Heading, Scored
+from survcli.arrays import Floats, Indices
+from survcli.data.roles import ROLES
+from survcli.data.table.predictions import time_key
+from survcli.errors import counted
+from survcli.evaluation.compare import (
+    about_intervals,
+    against_chance,
+    estimate_in,
+    performance_table,
+    score,
+    with_intervals,
+)
+from survcli.evaluation.estimand import Estimand, about_quantity, concordance_name
+from survcli.evaluation.predictions.base import PATIENTS
+from survcli.evaluation.predictions.survival import SurvivalPredictions
+from survcli.evaluation.predictors.survival import SurvivalPredictor
+from survcli.evaluation.section import Section
+from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.standing import SMALLEST_SHARE, Standing, against_a_half
+from survcli.evaluation.wording import OPTIMISTIC, duration, durations, interval
+from survcli.findings import Claim, Finding, caveat, headline, note
+from survcli.outcomes import RIGHT_CENSORED
+from survcli.process import usable_cores
+from survcli.stats.cross_validation import INFLATION
+from survcli.stats.horizons import still_followed
+from survcli.stats.incidence import FEW_AT_RISK
+
+ROWS_FOR_THREADS = 2000
+MOST_THREADS = 2  # One split has about half of the work, so more would add little but memory.
+
+
+def performance(given: Scored[SurvivalPredictions]) -> Section:
+    metrics, predictions, unit = _score_splits(given), given.scored, given.settings.time_unit_
+    estimand = predictions.estimand
+    findings = [
+        whether_it_predicts(given.label, given.role, metrics[given.role], predictions, unit),
+        caveat(about_quantity(estimand)),
+        note(_not_reported(estimand, predictions.expected_events is not None)),
+    ]
+    if predictions.has_censoring_weights:
+        findings += [_unscored(role, own, role == given.role, given.settings) for role, own in given.splits.items()]
+    section = Section(
+        findings,
+        scoring_methods=[about_quantity(estimand), _scoring_methods(predictions, given.settings)],
+        metrics=dict.fromkeys(ROLES) | metrics,
+        tables={"performance": performance_table(metrics, list(given.splits), predictions.labels)},
+    )
+    if isinstance(given.predictor, SurvivalPredictor):
+        borrowed = given.predictor.about_borrowing(given.splits.values())
+        differences = _differences(given.predictor.estimand, estimand) if list(given.splits) == ["test"] else ""
+        section += Section([caveat(borrowed), caveat(differences)], scoring_methods=[borrowed])
+    return section
+
+
+def split_metrics(predictions: SurvivalPredictions, settings: Evaluation) -> dict[str, Any]:
+    """Return one split's part of metrics.json, apart from its smooth calibration."""
+    times, outcome = predictions.scored_times, predictions.outcome
+    metrics: dict[str, Any] = {"n": len(predictions), "events": predictions.event_count}
+    if outcome.competing is not None:
+        metrics["competing_events"] = int(outcome.competed.sum())
+    metrics |= {"cost": np.nan, "cost_ci": None, "ems": np.nan, "ems_ci": None}
+    metrics |= with_intervals(score(predictions, settings), list(map(time_key, times)))
+    ems_horizon = None if predictions.squared_errors is None else predictions.ems_horizon
+    return metrics | {"ems_restricted_to": ems_horizon, "uno_tau": times[-1] if len(times) else None}
+
+
+def calibration_metrics(predictions: SurvivalPredictions, seed: int) -> dict[str, Any]:
+    smooth, keys = predictions.calibration, list(map(time_key, predictions.scored_times))
+    return with_intervals(smooth.estimates(seed), keys) | {"calibration_slope_se": smooth.overall.error}
+
+
+def _score_splits(given: Scored[SurvivalPredictions]) -> dict[str, dict[str, Any]]:
+    """Return each split's metrics. On long arrays, NumPy lets threads work at once."""
+    # A copy for each thread, since pandas indexes a table's labels on first use, which is unsafe in threads.
+    splits, settings = given.splits, given.settings
+    copies = {role: _unshared(own) for role, own in splits.items()}
+    is_large = sum(map(len, splits.values())) >= ROWS_FOR_THREADS
+    with ThreadPoolExecutor(min(usable_cores(), MOST_THREADS) if is_large else 1) as pool:
+        scores = {role: pool.submit(split_metrics, own, settings) for role, own in copies.items()}
+        smooth = {role: pool.submit(calibration_metrics, own, settings.seed) for role, own in splits.items()}
+        try:
+            return {role: scores[role].result() | smooth[role].result() for role in splits}
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _unshared(predictions: SurvivalPredictions) -> SurvivalPredictions:
+    """Return a copy with labels of its own. Its ids are numbers, which group rows much faster than text."""
+    rows = predictions.rows.assign(id=predictions.patient_codes)
+    return replace(predictions, rows=rows.reset_index(drop=True).set_axis(list(rows), axis=1))
+
+
+def whether_it_predicts(
+    subject: str, role: str, metrics: dict[str, Any], predictions: SurvivalPredictions, unit: str | None
+) -> Finding:
+    """Judge one split's predictions by their `metrics`. Only test patients can show that a model predicts."""
+    events = counted(metrics["events"], "event")
+    if "competing_events" in metrics:
+        events += f" and {counted(metrics['competing_events'], 'competing event')}"
+    start = f"On {predictions.described(role)} with {events}, {subject}"
+    if np.isnan(metrics["c_index"]):
+        return headline(f"{start} has no pair of patients to rank.")
+    scores = _main_scores(metrics, predictions.estimand)
+    if role != "test":
+        return headline(f"{start} has {scores}{OPTIMISTIC}")
+
+    def concordance(weights: Floats) -> dict[str, Floats]:
+        return predictions.statistics(["c_index"])(weights)
+
+    found = against_chance("c_index", estimate_in(metrics, "c_index"), concordance, predictions.folds)
+    if found is not Standing.BETTER and (time := _informed_horizon(metrics, predictions)):
+        return headline(
+            f"{start} is better than chance in its probabilities by {duration(float(time), unit)}, though not in its "
+            f"one risk score, as when curves cross: it has {scores}.",
+            Claim.PREDICTS,
+        )
+    words, claim = against_a_half(found, metrics["c_index_ci"][0])
+    cure = " Check that a higher risk means an earlier event." if found is Standing.WORSE else ""
+    return headline(f"{start} {words}: it has {scores}.{cure}", claim)
+
+
+def _main_scores(metrics: dict[str, Any], estimand: Estimand) -> str:
+    lower, upper = metrics["c_index_ci"]
+    text = f"a {concordance_name(estimand)} of {interval(metrics['c_index'], lower, upper, against=0.5)}"
+    text += _event_counts(metrics)
+    if np.isnan(metrics["ibs"]):
+        return text
+    curve = "Kaplan-Meier's" if estimand.causes is None else "the Aalen-Johansen"
+    digits = 3 if metrics["ibs_km"] >= 0.02 else 5  # a rare event has small scores
+    return (
+        f"{text} and an integrated Brier score of {metrics['ibs']:.{digits}f}, against {metrics['ibs_km']:.{digits}f} "
+        f"for {curve} curve without covariates"
+    )
+
+
+def _informed_horizon(metrics: dict[str, Any], predictions: SurvivalPredictions) -> str | None:
+    """Return a horizon at which the Brier score is clearly below that of a curve without covariates, if there is one.
+
+    The interval is widened as for folds, which also allows for there being several horizons. Strata would lower the
+    score by their baselines alone.
+    """
+    if predictions.strata is not None:
+        return None
+    for time, gain in metrics["scaled_brier"].items():
+        margin = np.sqrt(INFLATION) * (gain - metrics["scaled_brier_ci"][time][0])
+        if Standing.of(gain, gain - margin, np.inf, SMALLEST_SHARE) is Standing.BETTER:
+            return time
+    return None
+
+
+def _unscored(role: str, predictions: SurvivalPredictions, is_main: bool, settings: Evaluation) -> Finding:
+    """Say which horizons a split has too few patients for. That qualifies the result, if the user chose them."""
+    times = np.setdiff1d(predictions.times, predictions.scored_times)
+    text = _unscored_times(role, times, still_followed(predictions.outcome, times), settings.time_unit_)
+    return caveat(text) if is_main and settings.times else note(text)
+
+
+def _unscored_times(role: str, times: Floats, followed: Indices, unit: str | None) -> str:
+    """Name the horizons that are not scored, given how many patients are followed through each."""
+    if not len(times):
+        return ""
+    late, verb = durations(times, unit), "it is" if len(times) == 1 else "they are"
+    if not followed.any():
+        return f"No {PATIENTS[role]} patient is followed beyond {late}, so {verb} not scored."
+    return (
+        f"Fewer than {FEW_AT_RISK} {PATIENTS[role]} patients are still at risk at {late}, so {verb} not scored: "
+        "so few cannot stand for everyone who is free of the event."
+    )
+
+
+def _scoring_methods(predictions: SurvivalPredictions, settings: Evaluation) -> str:
+    times, estimand = predictions.scored_times, predictions.estimand
+    if estimand.first_entry is not None:
+        index = f"Harrell's {concordance_name(estimand)} among the rows at risk at each event"
+    elif estimand.causes is not None:
+        index = "Wolbers's concordance for competing risks, with and without censoring weights,"
+    else:
+        index = "Harrell's and Uno's concordance"
+    text = f"Discrimination was measured by {index}"
+    if predictions.strata is not None:
+        text += " within strata"
+    if len(times):
+        controls = "" if estimand.causes is None else " (competing events being controls)"
+        text += (
+            f" and by the cumulative/dynamic AUC{controls} at {durations(times, settings.time_unit_)}, "
+            "accuracy by the Brier score at those times and its trapezoidal mean, and calibration by observed over "
+            "expected risk, with inverse-probability-of-censoring weights"
+        )
+    if estimand.first_entry is not None and predictions.expected_events is not None:
+        text += ", and calibration by observed over expected events"
+    text = f"{text.removesuffix(',')}. {about_intervals(len(predictions), settings)}"
+    if (parts := predictions.part_count(settings.resamples_for(len(predictions)))) > 1:
+        text += f" Each resample was of one of {parts} random parts of the patients, and was rescaled to the whole."
+    return text
+
+
+def _not_reported(estimand: Estimand, has_expected_events: bool) -> str:
+    if estimand.first_entry is None:
+        return "" if estimand.causes is None else "EMS is not reported, since not every patient will have the event."
+    text = (
+        "With delayed entry or start/stop rows, the Brier score, AUC, Uno's C and EMS are not reported: censoring "
+        "may depend on entry, so censoring weights cannot be trusted."
+    )
+    return text if has_expected_events else f"{text} Calibration needs a column expected_events."
+
+
+def _differences(model: Estimand, cohort: Estimand) -> str:
+    """Say how the scored cohort's follow-up differs from the one that the model was trained on."""
+    sentences = []
+    if model.weighted and not cohort.weighted:
+        sentences.append("The model was fitted with sampling weights, but these scores are not weighted.")
+    if model.recurs and cohort.first_entry is None:
+        sentences.append("The model was fitted to recurrent events, but is scored on each row's first event.")
+    return " ".join(sentences)
+
+
+def _event_counts(metrics: dict[str, Any]) -> str:
+    """Return a clause on observed against expected events, if they were compared."""
+    value = metrics.get("observed_expected_events", np.nan)
+    if np.isnan(value):
+        return ""
+    lower, upper = metrics["observed_expected_events_ci"]
+    return f" and a ratio of observed to expected events of {interval(value, lower, upper, digits=2)}"
+
+
+ANALYSIS = Analysis(
+    label="the scores",
+    run=performance,
+    needs=Scored,
+    supports=RIGHT_CENSORED,
+    tables={
+        "performance": Exhibit(
+            "Performance",
+            "With 95% intervals. Lower is better for cost, EMS and Brier, and higher for C; "
+            "the calibration slope and observed / expected should be 1. Cost is a sum over patients.",
+            Heading.PERFORMANCE,
+            additions={"val": "Validation scores can be optimistic for a network that was stopped on those patients."},
+        ),
+    },
+)

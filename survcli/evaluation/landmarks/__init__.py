@@ -1,1 +1,0 @@
-"""This package evaluates survival curves from visits at landmark times."""

@@ -1,1 +1,0 @@
-"""This package evaluates models that cluster visits."""

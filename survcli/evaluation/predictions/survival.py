@@ -1,0 +1,224 @@
+"""Predictions of survival, whether a run's or another tool's.
+
+Where censoring follows the covariates, the table has the column `censoring_risk`, and every censoring weight follows
+that. It comes from no model, so all the models of one cohort share it. A table without it is tested by its own risks.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from survcli.arrays import Flags, Floats, Indices
+from survcli.data.table.predictions import (
+    INCIDENCE_COLUMN,
+    SURVIVAL_COLUMN,
+    columns_by_time,
+    incidence_columns,
+    numbers_in,
+    survival_columns,
+)
+from survcli.evaluation.calibration import SmoothCalibration
+from survcli.evaluation.censoring import CENSORING_RISK, CensoringModel, some_rows
+from survcli.evaluation.estimand import Estimand
+from survcli.evaluation.metrics import SURVIVAL_METRICS
+from survcli.evaluation.metrics.base import Resample
+from survcli.evaluation.predictions.base import Predictions
+from survcli.outcomes import FROM_TIME_ZERO, Feature, Outcome
+from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, Statistics
+from survcli.stats.calibration import log_hazards
+from survcli.stats.horizons import Horizons, followed
+from survcli.stats.incidence import FEW_AT_RISK
+
+PATIENTS_PER_PART = 5000
+FEWEST_PER_PART = 100  # of the events by the first horizon, of those followed to the last, and of a stratum's rows
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalPredictions(Predictions):
+    ems_horizon: float | None = None  # to which the predicted mean times are restricted
+    fixed_times: Floats | None = None  # the horizons to score, in place of those that these patients reach
+    fixed_tau: float | None = None  # the time up to which Uno's C counts events, in place of the last horizon
+
+    shown: ClassVar = tuple(SURVIVAL_METRICS)
+    compared: ClassVar = ("c_index", "uno_c", "ibs", "cost")
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """Return the follow-up. Its strata are the groups within which risks compare."""
+        return replace(Outcome.from_frame(self.rows), strata=self.comparable_groups)
+
+    @property
+    def features(self) -> list[Feature]:
+        return self.outcome.features
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return ["time", "event", *(name for name in ("competing", "entry", "weight") if name in self.rows)]
+
+    @property
+    def event_count(self) -> int:
+        return int(self.outcome.event.sum())
+
+    @property
+    def patients(self) -> Indices:
+        """Number the patients, for the variance of curves and tests. In plain survival data, each row counts as one."""
+        if {Feature.ENTRY, Feature.WEIGHTS, Feature.COMPETING}.isdisjoint(self.features):
+            return np.arange(len(self))
+        return self.patient_codes
+
+    @property
+    def estimand(self) -> Estimand:
+        return Estimand.of(self.outcome, self.patients)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {name: metric.label_for(self.outcome) for name, metric in SURVIVAL_METRICS.items()}
+
+    @property
+    def risk(self) -> Floats:
+        return self.rows["risk"].to_numpy(float)
+
+    @property
+    def costs(self) -> Floats | None:
+        costs = self.column("cost")
+        return None if costs is None or np.isnan(costs).all() else costs
+
+    @property
+    def squared_errors(self) -> Floats | None:
+        return self.column("squared_error")
+
+    @property
+    def expected_events(self) -> Floats | None:
+        return self.column("expected_events")
+
+    @property
+    def has_recommendations(self) -> bool:
+        return "recommended" in self.rows
+
+    @cached_property
+    def times(self) -> Floats:
+        """Return the times at which the table gives the probability of the event."""
+        pattern = SURVIVAL_COLUMN if self.outcome.competing is None else INCIDENCE_COLUMN
+        return np.array(list(columns_by_time(self.rows, pattern)))
+
+    @cached_property
+    def scored_times(self) -> Floats:
+        """Return the horizons through which more than a handful of these patients are followed."""
+        if self.fixed_times is not None:
+            return self.fixed_times
+        return followed(self.outcome, self.times, FEW_AT_RISK) if self.has_censoring_weights else np.empty(0)
+
+    @property
+    def uno_tau(self) -> float:
+        """Return the time up to which Uno's C counts events."""
+        return self.fixed_tau or max(self.scored_times.tolist(), default=np.inf)
+
+    def scored_on(self, times: Floats, tau: float | None = None) -> Self:
+        """Return a copy that is scored at these horizons, as is any subset of it."""
+        return replace(self, fixed_times=times, fixed_tau=tau)
+
+    @property
+    def has_censoring_weights(self) -> bool:
+        return FROM_TIME_ZERO.issuperset(self.features)
+
+    @cached_property
+    def horizons(self) -> Horizons:
+        return Horizons(self.outcome, self.scored_times)
+
+    def probabilities(self, times: Floats) -> Floats:
+        """Return the predicted probability of the event of interest by each time, [rows, times]."""
+        if self.outcome.competing is None:
+            return 1 - numbers_in(self.rows, survival_columns(times))
+        return numbers_in(self.rows, incidence_columns(times))
+
+    def log_hazards(self, times: Floats) -> Floats:
+        """Return log(−log(1 − F)), [rows, times]. Survival is taken as it is stored, to keep its smallest values."""
+        with np.errstate(divide="ignore"):
+            if self.outcome.competing is None:
+                hazards = -np.log(numbers_in(self.rows, survival_columns(times)).clip(0, 1))
+            else:
+                hazards = -np.log1p(-self.probabilities(times).clip(0, 1))
+        return np.array([log_hazards(column) for column in hazards.T]).reshape(len(times), len(self)).T
+
+    def ranked_by(self, score: Floats) -> Self:
+        """Return a copy in which a score takes the place of the risk at every horizon. Only its ranking has meaning."""
+        curves = dict.fromkeys(incidence_columns(self.times), score) | dict.fromkeys(
+            survival_columns(self.times), -score
+        )
+        return self.assign(risk=score, **curves)
+
+    @cached_property
+    def calibration(self) -> SmoothCalibration:
+        return SmoothCalibration(self)
+
+    def statistics(self, names: Collection[str] = ()) -> Statistics:
+        asked = [metric for name, metric in SURVIVAL_METRICS.items() if metric.scorer and (name in names or not names)]
+        unsupported = [metric for metric in asked if not metric.supports.issuperset(self.features)]
+        scorers = dict.fromkeys(metric.scorer for metric in asked if metric not in unsupported)
+        prepared = [scorer(self) for scorer in scorers if scorer]
+        horizons = self.horizons if self.has_censoring_weights else None
+
+        def compute(counts: Floats) -> dict[str, Floats]:
+            drawn = Resample(counts, None if horizons is None else horizons.weigh(counts))
+            found = {metric.name: metric.blank(counts.shape[1]) for metric in unsupported}
+            for scores in prepared:
+                found |= scores(drawn)
+            return {metric.name: found[metric.name] for metric in asked if metric.name in found}
+
+        return compute
+
+    def part_count(self, resamples: int) -> int:
+        """Each part must be a large sample at every horizon."""
+        if resamples >= ENOUGH_FOR_PERCENTILES or len(self) < 2 * PATIENTS_PER_PART:
+            return 1
+        outcome, units, times = self.outcome, self.units, self.scored_times
+
+        def effective(rows: Flags) -> float:
+            """Return Kish's number of equal units that are as informative as these rows."""
+            weights = np.bincount(units[rows], outcome.weights[rows])
+            return weights.sum() ** 2 / (weights @ weights) if rows.any() else 0
+
+        first, last = (times[0], times[-1]) if len(times) else (np.inf, -np.inf)
+        cases, controls = effective(outcome.event & (outcome.time <= first)), effective(outcome.time >= last)
+        per_stratum = len(outcome) / (outcome.stratum_codes.max() + 1)
+        fewest = min(cases, controls, per_stratum)
+        return max(1, int(min((units.max() + 1) / PATIENTS_PER_PART, fewest / FEWEST_PER_PART, resamples)))
+
+    def part(self, rows: Indices, count: int) -> Self:
+        part = self.scored_on(self.scored_times, self.fixed_tau)[rows]
+        return part if part.costs is None else part.assign(cost=count * part.costs)  # the cost is a sum
+
+    @classmethod
+    def sharing_weights(cls, models: Sequence[Self]) -> list[Self]:
+        """The weights follow the covariates if any table says how, and otherwise the risks, if censoring does."""
+        given = [each.column(CENSORING_RISK) for each in models]
+        known = [column for column in given if column is not None and not np.isnan(column).any()]
+        if known:
+            column = known[0] if all(np.array_equal(each, known[0]) for each in known) else np.mean(known, 0)
+            return [each.assign(**{CENSORING_RISK: column}) for each in models]
+        models = [replace(each, rows=each.rows.drop(columns=CENSORING_RISK, errors="ignore")) for each in models]
+        first, times = models[0], np.concatenate([each.scored_times for each in models])
+        # A model has seen its training patients' events, so its risks there would seem to foretell censoring.
+        if not len(times) or ("split" in first.rows and (first.rows["split"] == "train").all()):
+            return list(models)
+        markers = pd.DataFrame(np.column_stack([each._markers() for each in models])).rename(columns=str)
+        if first.strata is not None:
+            markers["stratum"] = pd.Categorical(first.strata.astype(str))
+        columns = CensoringModel.of(markers, replace(first.outcome, strata=None), times.max()).columns(markers)
+        return [each.assign(**columns) if columns else each for each in models]
+
+    def _markers(self) -> Floats:
+        """Return the normal scores of the risk, and of the first and last probabilities where they rank otherwise."""
+        times, rows = self.scored_times, some_rows(len(self), 1)
+        kept: list[Floats] = []
+        for marker in (self.risk, *self.probabilities(np.union1d(times[:1], times[-1:])).T):
+            distinct, counts = np.unique(marker[rows], return_counts=True)
+            scores = np.interp(marker, distinct, ndtri((counts.cumsum() - counts / 2) / len(rows)))
+            if all(np.abs(scores - other).mean() > 0.01 for other in kept):
+                kept.append(scores)
+        return np.column_stack(kept)

@@ -1,0 +1,260 @@
+"""The predictor of a model of survival."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from survcli.arrays import Floats
+from survcli.cohort import Cohort, SlideCohort
+from survcli.data.encoder import Variable
+from survcli.data.table.labels import as_known
+from survcli.data.table.predictions import incidence_columns, outcome_columns, survival_columns
+from survcli.errors import InputError, listing
+from survcli.evaluation.censoring import CensoringModel
+from survcli.evaluation.estimand import NOT_A_COHORT, Estimand, about_columns
+from survcli.evaluation.predictions.survival import SurvivalPredictions
+from survcli.evaluation.predictors import contributions
+from survcli.evaluation.predictors.base import Censoring, Predictor
+from survcli.evaluation.predictors.calculator import why_no_calculator
+from survcli.evaluation.predictors.intervals import Intervals, about_prediction_intervals
+from survcli.evaluation.predictors.risk_cuts import RiskCuts
+from survcli.evaluation.predictors.risk_function import RiskFunction
+from survcli.evaluation.section import Section
+from survcli.evaluation.settings import Evaluation, check_times
+from survcli.findings import note
+from survcli.losses.cox import FEWEST_EVENTS
+from survcli.losses.prediction import Prediction, borrowing_rows
+from survcli.models.base import LossModel, SurvivalModel
+from survcli.outcomes import Feature, Outcome
+
+M = TypeVar("M", bound=SurvivalModel)
+WITHOUT_TREATMENT = "For a patient without a treatment, risk and survival are those of the recommended arm."
+CONTRIBUTIONS_LEFT_OUT = (
+    "Each covariate's contribution is left out, because there are many rows or covariates. Add --contributions for it."
+)
+
+
+@dataclass(frozen=True)
+class SurvivalPredictor(Predictor[M]):
+    times: Floats
+    risk_cuts: RiskCuts
+    follow_up: float  # the last training time
+    estimand: Estimand
+    intervals: Intervals = field(default_factory=Intervals)
+
+    @classmethod
+    def check_training(cls, train: Cohort) -> None:
+        cure = "Add data.treatment=null to use the treatment as a covariate, without recommendations."
+        check_treatment(train.treatment, train.outcome, cure)
+
+    @classmethod
+    def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
+        outcome, patients = replace(train.outcome, strata=model.inputs.strata_of(train.covariates)), train.patient_codes
+        narrow, narrowed = model.narrowed(train, learned=True)
+        prediction = narrow.predict(narrowed)
+        if isinstance(train, SlideCohort):  # Wulczyn et al. cut each cancer on its own
+            cuts = RiskCuts.fit(prediction.risk, outcome, patients, settings.risk_groups)
+        else:
+            cuts = RiskCuts.of_cohort(prediction, outcome, patients, times, settings.risk_groups)
+        return cls(model, times, cuts, float(train.time.max()), Estimand.of(outcome, patients))
+
+    def with_intervals(self, learning: Cohort) -> Self:
+        return replace(self, intervals=Intervals.fit(self.model, learning, self.times))
+
+    def state(self) -> dict[str, Any]:
+        state = {"times": self.times, "risk_cuts": self.risk_cuts.model_dump(), "follow_up": self.follow_up}
+        state["intervals"] = self.intervals.model_dump()
+        return state if self.estimand == Estimand() else state | {"estimand": self.estimand.model_dump()}
+
+    @classmethod
+    def restore(cls, model: M, state: dict[str, Any]) -> Self:
+        cuts, estimand = RiskCuts(**state["risk_cuts"]), Estimand(**state.get("estimand", {}))
+        return cls(
+            model, np.array(state["times"]), cuts, state["follow_up"], estimand, Intervals(**state.get("intervals", {}))
+        )
+
+    def at_times(self, times: Floats, asked_by: str) -> Self:
+        if self.estimand.relative:
+            raise InputError(f"{NOT_A_COHORT}\nLeave out {asked_by}.")
+        check_times(times, self.follow_up, asked_by, self.estimand.first_entry or 0)
+        return replace(self, times=np.unique(times))
+
+    def check_external(self, cohort: Cohort) -> None:
+        outcome, estimator = cohort.outcome, self.model.estimator
+        self.estimand.check_scores(Estimand.of(outcome, cohort.patient_codes))
+        cure = "Validate it on patients who are followed from time zero."
+        check_treatment(self.model.inputs.treatment, outcome, cure)
+        scorable = estimator.supports | {Feature.WEIGHTS}  # weights change the scores, and no prediction
+        outcome.require_support(scorable, estimator.label, cure)
+
+    def predict(self, patients: Cohort) -> pd.DataFrame:
+        arms = under_every_arm(self.model, patients, self.times) if self.model.inputs.treatment else pd.DataFrame()
+        patients = self.as_predicted(patients, arms)
+        prediction = self.model.predict(patients)
+        entry = {} if patients.entry is None else {"entry": patients.entry}
+        columns = {
+            "id": patients.ids,
+            **entry,
+            **self._columns(prediction, patients),
+            "median_survival": prediction.median(),
+        }
+        if self.estimand.relative:
+            del columns["median_survival"]
+        return pd.concat([pd.DataFrame(columns), arms], axis=1)
+
+    def as_predicted(self, patients: Cohort, predictions: pd.DataFrame) -> Cohort:
+        treatment = self.model.inputs.treatment
+        if not treatment:
+            return patients
+        filled = pd.Categorical(patients.covariates[treatment].astype(object).fillna(predictions["recommended"]))
+        return replace(patients, covariates=patients.covariates.assign(**{treatment: filled}))
+
+    def interval_columns(self, patients: Cohort) -> tuple[pd.DataFrame, Section]:
+        if self.estimand.relative:
+            return pd.DataFrame(), Section()
+        said = Section(methods=[about_prediction_intervals(self.intervals.why_none)])
+        if self.intervals.why_none:
+            return pd.DataFrame(), said
+        return self.intervals.columns(self.model, patients, self.times), said
+
+    def contributions(self, patients: Cohort, is_asked_for: bool) -> tuple[pd.DataFrame, Section]:
+        model, patients = self.model.narrowed(patients)
+        if isinstance(patients, SlideCohort):
+            return super().contributions(patients, is_asked_for)
+        risk = RiskFunction(model)
+        if not is_asked_for and not contributions.fit_the_budget(risk, len(patients)):
+            return pd.DataFrame(), Section(methods=[CONTRIBUTIONS_LEFT_OUT])
+        sentence = _about_contributions(risk.variables, contributions.are_sampled(risk))
+        return contributions.contribution_columns(risk, patients), Section(methods=[sentence])
+
+    def prediction_notes(self, patients: Cohort) -> Section:
+        treatment = self.model.inputs.treatment
+        sentences = about_columns(self.estimand, patients.entry, self.times)
+        if treatment and patients.covariates[treatment].isna().any():
+            sentences.append(WITHOUT_TREATMENT)
+        if (strata := self.model.inputs.strata_of(patients.covariates)) is not None:
+            sentences.append(self._borrowed(strata, patients.entry))
+        return Section(list(map(note, sentences)))
+
+    def _borrowed(self, strata: pd.Categorical, entry: Floats | None) -> str:
+        """Return the sentence that names the strata whose curves borrow, for these rows and the reported times."""
+        if not isinstance(self.model, LossModel):
+            return ""
+        borrows = borrowing_rows(self.model.loss, strata, entry, max(self.times, default=self.follow_up))
+        return _about_borrowing(self.model.inputs.strata, list(strata[borrows].unique().sort_values()))
+
+    def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
+        model, cohort = self.model.narrowed(cohort, learned=role == "train")
+        outcome, out_of_fold = cohort.outcome, self.model.out_of_fold
+        prediction = out_of_fold if role == "val" and out_of_fold is not None else model.predict(cohort)
+        if prediction.causes and outcome.competing is None:  # the blank column marks the predictions as incidences
+            outcome = replace(
+                outcome, competing=pd.Categorical.from_codes(np.full(len(outcome), -1), prediction.causes)
+            )
+        # A stratum that training saw may be spelled otherwise here.
+        spelled = replace(outcome, strata=model.inputs.spelled_strata(cohort.covariates))
+        columns = {"id": cohort.ids, "split": role, **outcome_columns(outcome), **self._columns(prediction, cohort)}
+        rows = pd.DataFrame(columns | {"cost": prediction.costs(spelled)})
+        if self.estimand.relative or outcome.outcome_sampled is not None:
+            rows = rows.drop(columns=list(curve_columns(prediction, self.times)))
+        elif outcome.entry is not None:
+            rows["expected_events"] = prediction.expected_events(outcome)
+        elif outcome.competing is None:
+            rows["squared_error"] = prediction.squared_errors(outcome)
+        if outcome.strata is not None:
+            rows["stratum"] = outcome.strata
+        if cohort.clustered:
+            rows["clustered"] = 1
+        if model.inputs.treatment:
+            return rows.join([as_treated(model, cohort), under_every_arm(model, cohort, self.times)])
+        return rows
+
+    def typed(self, rows: pd.DataFrame) -> SurvivalPredictions:
+        return SurvivalPredictions(rows, self.model.mean_horizon if np.isfinite(self.model.mean_horizon) else None)
+
+    def censoring_of(self, cohort: Cohort) -> Censoring:
+        model = CensoringModel.fit(cohort, self.times)
+        return lambda patients: model.columns(patients.covariates)
+
+    def why_no_calculator(self) -> str:
+        return "" if self.estimand.relative else why_no_calculator(self.model)
+
+    def about_borrowing(self, splits: Collection[SurvivalPredictions]) -> str:
+        """Return the sentence that names the strata of these predictions whose curves borrow."""
+        if not self.model.inputs.known_strata or any(each.strata is None for each in splits):
+            return ""
+        strata = as_known(pd.concat([each.strata for each in splits]), self.model.inputs.known_strata)
+        entries = [each.outcome.entry for each in splits if each.outcome.entry is not None]
+        return self._borrowed(strata, np.concatenate(entries) if entries else None)
+
+    def _columns(self, prediction: Prediction, cohort: Cohort) -> dict[str, np.ndarray]:
+        risk, curves = prediction.risk, curve_columns(prediction, self.times)
+        if (
+            self.estimand.causes is not None and not prediction.causes
+        ):  # no competing event fell among the training rows
+            curves = (
+                dict(zip(incidence_columns(self.times), prediction.incidence(self.times)[0].T, strict=True)) | curves
+            )
+        return {
+            "risk": risk,
+            **curves,
+            "risk_group": self.risk_cuts.groups_of(prediction, self.model.inputs.strata_of(cohort.covariates)),
+        }
+
+
+def curve_columns(prediction: Prediction, times: Floats) -> dict[str, Floats]:
+    """Return the columns S_<time>, and under competing risks F_<time> and F_<time>_<cause> before them."""
+    if not prediction.causes:
+        return dict(zip(survival_columns(times), prediction.survival(times).T, strict=True))
+    incidence, columns = prediction.incidence(times), dict[str, Floats]()
+    for suffix, own in zip(["", *(f"_{cause}" for cause in prediction.causes)], incidence, strict=True):
+        columns |= {name + suffix: column for name, column in zip(incidence_columns(times), own.T, strict=True)}
+    return columns | dict(zip(survival_columns(times), (1 - incidence.sum(0)).clip(0).T, strict=True))
+
+
+def check_treatment(treatment: str | None, outcome: Outcome, cure: str) -> None:
+    """Refuse to recommend treatments where the arm of lowest risk need not be the best, or cannot be shown to be.
+
+    An arm can lower an incidence by causing a competing event, and patients who enter late were treated before.
+    """
+    if treatment:
+        outcome.require_support(frozenset({Feature.WEIGHTS}), "recommending a treatment (data.treatment)", cure)
+
+
+def under_every_arm(model: SurvivalModel, patients: Cohort, times: Floats) -> pd.DataFrame:
+    """Return the columns `recommended`, the arm of lowest risk, then `risk_<arm>` and `S_<time>_<arm>`."""
+    arms, columns = model.inputs.arms, {}
+    for arm in arms:
+        treated = pd.Categorical.from_codes(np.zeros(len(patients), int), [arm])
+        covariates = patients.covariates.assign(**{str(model.inputs.treatment): treated})
+        prediction = model.predict(replace(patients, covariates=covariates))
+        columns[f"risk_{arm}"] = prediction.risk
+        for name, survival in zip(survival_columns(times), prediction.survival(times).T, strict=True):
+            columns[f"{name}_{arm}"] = survival
+    best = np.argmin([columns[f"risk_{arm}"] for arm in arms], axis=0)
+    return pd.DataFrame({"recommended": np.array(arms)[best], **columns})
+
+
+def as_treated(model: SurvivalModel, cohort: Cohort) -> pd.DataFrame:
+    """Return the column `treatment`: the arm that each patient got, as the training rows spell it."""
+    return pd.DataFrame({"treatment": model.inputs.arm_of(cohort.covariates)})
+
+
+def _about_borrowing(column: str | None, strata: list[str]) -> str:
+    if not strata:
+        return ""
+    named = listing((f'"{name}"' for name in strata), 5)
+    return (
+        f'The curves where "{column}" is {named} borrow from the other strata, because of short follow-up or fewer '
+        f"than {FEWEST_EVENTS} events of a kind. Where a stratum cannot tell its hazard, it is taken to be "
+        "proportional to the others'."
+    )
+
+
+def _about_contributions(variables: list[Variable], is_sampled: bool) -> str:
+    reference = listing((f"{each.name} {each.fill:{'' if each.levels else '.6g'}}" for each in variables), 20)
+    sampled = " The sum is exact, and its division is estimated from a fixed sample of orders." if is_sampled else ""
+    return f"The contributions add up to risk − reference_risk. The reference patient has {reference}.{sampled}"

@@ -1,1 +1,0 @@
-"""What the evaluation of a slide model adds to that of survival."""

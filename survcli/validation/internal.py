@@ -1,0 +1,76 @@
+"""The evaluation of fitted models on the cohort that they were fitted to: by a split, or by cross-validation."""
+
+import numpy as np
+import pandas as pd
+
+from survcli.analyses import analyse
+from survcli.analyses.base import Developed
+from survcli.arrays import Floats
+from survcli.data.prepared import Partition, Prepared
+from survcli.data.roles import ROLES, TEST
+from survcli.evaluation.adjustment import adjust
+from survcli.evaluation.predictors.base import predictor_of, unseen_values
+from survcli.evaluation.section import Results, Section
+from survcli.evaluation.settings import Evaluation
+from survcli.findings import note
+from survcli.models.base import Model, Recipe
+from survcli.validation.overlap import fingerprints
+
+
+def evaluate_fits(
+    prepared: Prepared, fits: list[tuple[Model, Partition]], times: Floats, recipe: Recipe, settings: Evaluation
+) -> Results:
+    """Evaluate the first fit, which is the one to be saved.
+
+    Under cross-validation, the other fits are the folds', and `test` is their pooled predictions.
+    """
+    model, partition = fits[0]
+    kind, learning = predictor_of(model.estimator), partition.learning_set
+    predictor, *of_folds = (kind.fit(each, part.train, times, settings) for each, part in fits)
+    predictor = predictor.with_intervals(learning)
+    # The censoring of the test patients is known only to their own scores, so that nothing is chosen by it.
+    censoring = dict.fromkeys(ROLES, predictor.censoring_of(learning))
+    if len(learning) < len(prepared.cohort) or prepared.fold_count:
+        censoring["test"] = predictor.censoring_of(prepared.cohort)
+    by_split = {role: predictor.stored_rows(part, role, censoring[role]) for role, part in partition.parts().items()}
+    predicted = [(predictor, part) for part in partition.parts().values()]
+    if not prepared.fold_count:
+        tested, kept, places = predicted[-1:], list(by_split.values()), np.argsort(prepared.roles, kind="stable")
+    else:  # the saved model's own predictions are scored, and only the folds' are kept
+        # Where test sets overlap, a patient is predicted in each and analysed in one.
+        tested = [(each, part.parts()["test"]) for each, (_, part) in zip(of_folds, fits[1:], strict=True) if part.test]
+        test_rows = list(prepared.groups().values())
+        kept = [
+            each.stored_rows(prepared.cohort[own], "test", censoring["test"]).assign(fold=name)
+            for name, each, own in zip(prepared.fold_roles, of_folds, test_rows, strict=True)
+        ]
+        places, predicted = np.concatenate(test_rows), predicted + tested
+    rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(places, kind="stable")]  # the cohort's order
+    *_, scored = predictor.typed(rows).by_split().values()
+    patients = prepared.cohort[places[scored.rows.index]]
+    predictions = predictor.typed(rows.join(adjust(scored, patients, model.inputs.treatment)))
+    splits = {role: predictor.typed(own) for role, own in by_split.items()} | predictions.by_split()
+    given = Developed(
+        kind=model.estimator.analysis,
+        label=model.estimator.label,
+        predictions=predictions,
+        splits={role: own.with_weights() for role, own in splits.items()},
+        settings=settings,
+        predictor=predictor,
+        cohort=prepared.cohort,
+        patients=patients,
+        fits=tested,
+        times=times,
+        learning=learning,
+        parts=[part for _, part in fits[1:] or fits if part.test is not None],
+        recipe=recipe,
+    )
+    training = fingerprints(model, prepared.cohort[prepared.roles != TEST])
+    return Results(predictions=predictions.rows, predictor=predictor, training_patients=training).followed_by(
+        Section.from_remarks(prepared.remarks),
+        Section.from_remarks(model.remarks),
+        *(unseen_values(each.model, cohort) for each, cohort in predicted),
+        Section(figures=model.figures),  # first, so that a plug-in's figure cannot replace a built-in one
+        analyse(given),
+        Section([note(predictor.why_no_calculator())]),
+    )
