@@ -61,7 +61,7 @@ def blank_figures(monkeypatch, request):
     """Rendering takes most of a small run's time. Only tests marked slow or draws render what they build."""
 
     def blank(name, points, unit, folder, fonts):
-        figures.DRAW.get(name, figures.against_first_column)(points, unit)
+        figures.draw(name, points, unit)
         (folder / f"{name}.png").touch()
 
     if not any(map(request.node.get_closest_marker, ("slow", "draws"))):

@@ -163,3 +163,27 @@ def tied_samples(draw, strata=True):
 
     groups = pd.Categorical(column(2).astype(str)) if strata and draw(st.booleans()) else None
     return Outcome(column(5).astype(float), column(1) == 1, groups), column(6) / 2
+
+
+def metrics_of(rows, settings):
+    """What metrics.json would hold for these rows of predictions, apart from their smooth calibration."""
+    return split_metrics(SurvivalPredictions(rows), settings)
+
+
+def scores_of(rows, times):
+    """The metrics of these rows of predictions, without intervals."""
+    found = SurvivalPredictions(rows).scored_on(times).statistics()(np.ones((len(rows), 1)))
+    return {name: values[..., 0] for name, values in found.items()}
+
+
+def calibration_of(rows, seed=0):
+    return calibration_metrics(SurvivalPredictions(rows), seed)
+
+
+def analysed(rows, settings):
+    """The analyses of these rows of predictions, as test patients."""
+    return evaluate_predictions(SurvivalPredictions(rows.assign(split="test")), settings, "it")
+
+
+def with_censoring(rows):
+    return SurvivalPredictions(rows).with_weights().rows

@@ -8,9 +8,9 @@ import pytest
 from pytest import approx
 from statsmodels.duration.hazard_regression import PHReg
 
+from survcli.analyses.added_value import ScoredCases, added_value
+from survcli.analyses.added_value import added_value as sentences
 from survcli.cohort import Cohort
-from survcli.evaluation.narrative.slides import added_value as sentences
-from survcli.evaluation.slides.added_value import ScoredCases, added_value
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
@@ -33,7 +33,7 @@ GAIN = "gain", "gain_lower", "gain_upper"
 )
 def test_the_hazard_ratio_says_prognostic_and_only_the_gain_says_adds(ratio, gain, claims):
     table = pd.DataFrame({"c_index_pairs": [0.7, 0.6, 0.706]} | dict(zip(GAIN, gain, strict=True)))
-    findings = sentences(pd.Series(ratio, ["hr", "hr_lower", "hr_upper"]), table, 0.5, ["age"], 90, 90)
+    findings = conclusions(pd.Series(ratio, ["hr", "hr_lower", "hr_upper"]), table, 0.5, ["age"], 90, 90)
     assert [each.code for each in findings] == claims
     assert "0.000 " not in findings[1].text
 

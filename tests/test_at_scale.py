@@ -1,5 +1,7 @@
 """The shortcuts for large cohorts and spare cores give what the plain way gives."""
 
+from tests.support import metrics_of
+
 from io import StringIO
 
 import numpy as np
@@ -11,7 +13,7 @@ from pytest import approx
 
 from survcli.data.table.read import text
 from survcli.data.table.spreadsheet import write_csv
-from survcli.evaluation.scoring import part_count, score
+from survcli.evaluation.compare import score
 from survcli.solvers import solver
 from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
@@ -30,8 +32,8 @@ def predictions(patients):
 def test_resampling_in_parts_gives_the_standard_error_of_the_whole():
     once, settings = predictions(25_000), configured("evaluation.resamples=200").evaluation
     twice = pd.concat([once, once], ignore_index=True)
-    assert part_count(twice, TIMES, settings) == 5
-    metrics, errors = score(twice, settings), ((once["time"] > 1) - once["S_1"]) ** 2
+    assert SurvivalPredictions(twice).part_count(settings.resamples) == 5
+    metrics, errors = metrics_of(twice, settings), ((once["time"] > 1) - once["S_1"]) ** 2
     assert metrics["brier"]["1"] == approx(errors.mean())
     widths = np.ptp([metrics["brier_ci"]["1"], metrics["cost_ci"]], axis=1) / (2 * Z_95)
     assert widths == approx([errors.sem(), 2 * len(once) * once["cost"].sem()], rel=0.12)
@@ -45,8 +47,8 @@ def test_a_cohort_whose_parts_would_be_small_samples_is_resampled_whole():
         rows.assign(weight=np.where(rows["id"] < 100, 1e4, 1)),
         rows.assign(stratum=rows["id"] % 500),
     ):
-        assert part_count(changed, TIMES, settings) == 1
-    assert part_count(rows, TIMES, settings.replace(resamples=500)) == 1
+        assert SurvivalPredictions(changed).part_count(settings.resamples) == 1
+    assert SurvivalPredictions(rows).part_count(500) == 1
 
 
 @pytest.mark.parametrize("label", ["plain", 'a, "b"', "two\nlines", "", " größe "])

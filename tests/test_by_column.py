@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from pytest import approx
 
-from survcli.evaluation.by_column import by_column
+from survcli.analyses.by_column import by_column
 from survcli.evaluation.cohort_table import describe
-from survcli.evaluation.survival.groups import survival_by_group
+from survcli.evaluation.groups import survival_by_group
 from survcli.outcomes import Outcome
 from survcli.stats.covariate_tests import p_between_groups
 from tests import follow_up

@@ -16,10 +16,10 @@ from pytest import approx
 
 from survcli.api import SavedModel
 from survcli.commands.train import Train
-from survcli.evaluation.recalibration import recalibrate
 from survcli.report.calculator import write_calculator
 from survcli.report.wording import Wording
 from survcli.store.preparation import prepare
+from survcli.validation.recalibration import recalibrate
 from tests import follow_up
 from tests.support import COX, QUICK, configured, saved, survcli
 

@@ -1,5 +1,7 @@
 """Censoring weights that follow the patients: against R, against their definitions, and in whole runs."""
 
+from tests.support import scores_of, with_censoring
+
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +12,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from survcli import api
-from survcli.data.table.predictions import outcome_of
-from survcli.evaluation.compare import ModelPredictions, compare
-from survcli.evaluation.scoring import statistics
-from survcli.evaluation.survival.censoring import CensoringModel, describe_censoring, with_censoring
+from survcli.analyses.censoring import describe_censoring
+from survcli.evaluation.censoring import CensoringModel
+from survcli.evaluation.compare import compare
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import Concordance
@@ -39,7 +40,7 @@ def predicted(cohort, risk):
 
 
 def scores(rows, times=TIMES):
-    return {name: value[..., 0] for name, value in statistics(rows, times)(np.ones((len(rows), 1))).items()}
+    return scores_of(rows, times)
 
 
 def test_the_scores_agree_with_those_of_r_under_a_cox_model_of_censoring():
@@ -104,12 +105,12 @@ def test_a_model_gains_little_by_imitating_an_end_of_follow_up_that_the_year_fix
     assert unfair_gain > 0.02
 
     covariates = cohort[["x", "year"]]
-    columns = CensoringModel.of(covariates, outcome_of(true), 2).columns(covariates)
+    columns = CensoringModel.of(covariates, SurvivalPredictions(true).outcome, 2).columns(covariates)
     true, imitating = true.assign(**columns), imitating.assign(**columns)
     assert scores(true)["brier"][-1] - scores(imitating)["brier"][-1] < unfair_gain / 5  # in the group at the edge
     assert scores(true)["observed_expected"] == approx(1, abs=0.05)
-    assert max(status.weights.max() for status in Horizons(outcome_of(true), TIMES).statuses()) < 50
-    said = describe_censoring(true, {"uno_c": np.nan}, "years")
+    assert max(status.weights.max() for status in Horizons(SurvivalPredictions(true).outcome, TIMES).statuses()) < 50
+    said = describe_censoring(SurvivalPredictions(true), {"uno_c": np.nan}, "years")
     assert said.metrics["censoring"]["left_out"]["2"] == approx((end < 2).sum(), rel=0.15)
     assert "hardly anyone like them was followed that long" in said.conclusion
 
@@ -119,7 +120,7 @@ def test_a_site_that_closed_early_is_left_out_of_the_later_horizon():
     is_short = cohort.index % 3 == 0
     cohort.loc[is_short & (cohort["time"] > 1.2), ["time", "event"]] = 1.2, 0
     rows = with_censoring(predicted(cohort, cohort["x"]).assign(stratum=np.where(is_short, "short", "long")))
-    assert (Horizons(outcome_of(rows), TIMES).counts == np.column_stack([np.ones(1500), ~is_short])).all()
+    assert (Horizons(SurvivalPredictions(rows).outcome, TIMES).counts == np.column_stack([np.ones(1500), ~is_short])).all()
 
 
 @pytest.mark.parametrize("columns", [2, 1000])
@@ -130,9 +131,9 @@ def test_covariates_that_have_nothing_to_do_with_censoring_are_not_followed(colu
 
 def test_compared_models_share_their_weights_in_any_order():
     cohort, settings = patients(600, dropout=1), configured().evaluation
-    models = [ModelPredictions(name, predicted(cohort, cohort[name])) for name in ("x", "z")]
+    models = [Contender(name, SurvivalPredictions(predicted(cohort, cohort[name]))) for name in ("x", "z")]
     first, second = (
-        compare(each, settings).tables["runs"].query("metric == 'integrated Brier'").set_index("run")["score"]
+        compare_runs(each, settings).tables["runs"].query("metric == 'integrated Brier'").set_index("run")["score"]
         for each in (models, models[::-1])
     )
     assert first.to_dict() == approx(second.to_dict())
@@ -146,7 +147,7 @@ def test_a_run_stores_its_weights_and_another_cohort_gets_its_own():
     run = api.train(None, *saved(patients(900, dropout=1)), *QUICK, *keys)
     rows = pd.read_csv(run.folder / "predictions.csv")
     assert rows["censoring_risk"].notna().all()
-    assert Claim.DEPENDENT_CENSORING in describe_censoring(rows, {"uno_c": np.nan}, None).claims
+    assert Claim.DEPENDENT_CENSORING in describe_censoring(SurvivalPredictions(rows), {"uno_c": np.nan}, None).claims
     assert "the plain concordance cannot" in run.conclusion
     for again in (api.evaluate(run), api.evaluate(run.folder / "predictions.csv", settings=list(QUICK[:3]))):
         for name in ("uno_c", "auc", "brier", "observed_expected"):

@@ -1,5 +1,7 @@
 """A report's claims need a size that matters and enough digits, and its methods say what was done."""
 
+from survcli.analyses.performance import whether_it_predicts
+
 import re
 
 import numpy as np
@@ -7,10 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from survcli.evaluation.narrative.common import interval
+from survcli.evaluation.compare import against_chance
 from survcli.evaluation.standing import Standing
-from survcli.evaluation.survival.chance import against_chance
-from survcli.evaluation.survival.scores import estimand_of
+from survcli.evaluation.wording import interval
 from survcli.findings import Claim
 from tests.support import COX, QUICK, read_json, saved, survcli, trained
 from tests.truth.cohorts import DESIGNS
@@ -56,7 +57,7 @@ def test_the_first_sentence_says_whether_the_model_predicts(bounds, brier_bounds
     rows = PLAIN.predictions(cohort, PLAIN.probabilities(cohort))
     metrics = {"events": 20, "c_index": np.mean(bounds), "c_index_ci": bounds, "ibs": 0.2, "ibs_km": 0.2}
     metrics |= {"scaled_brier": {"2": np.mean(brier_bounds)}, "scaled_brier_ci": {"2": brier_bounds}}
-    finding = against_chance("it", "test", metrics, rows, estimand_of(rows), None)
+    finding = whether_it_predicts("it", "test", metrics, SurvivalPredictions(rows), None)
     assert finding.code is claim
     assert "chance" in finding.text.partition(":")[0]
 

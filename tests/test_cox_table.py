@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from survcli.evaluation.survival.regression.summary import describe_regression
-from survcli.report.regression_figures import forest
+from survcli.analyses.regression import describe_regression
 from survcli.report.tables import Display
 from tests.support import COX, read_json, saved, shared, table, trained
 from tests.truth.cohorts import DESIGNS, TIMES
@@ -139,7 +138,7 @@ def test_a_splines_row_tests_the_whole_curve_and_says_whether_it_is_a_line():
     assert ratios["p"].tolist() == approx(tests.query("test == 'any effect'")["p"][:2].tolist())
     assert ratios["note"].tolist() == ["not linear", "may be linear"]
     assert "p tests the whole curve" in Display.of("hazard_ratios", ratios).caption
-    beside = forest(ratios, None).axes[0].child_axes[0].get_yticklabels()
+    beside = draw_forest(ratios, None).axes[0].child_axes[0].get_yticklabels()
     assert "not linear; whole curve p < 0.001" in beside[0].get_text()
 
 

@@ -14,10 +14,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from survcli.disclosure import FEW, HIDDEN, Mask, hidden_counts, in_full, is_few, private
 from survcli.evaluation.cohort_table import describe
-from survcli.evaluation.two_cohorts import beside_development
 from survcli.store.formats import write_json
 from survcli.store.saved_model import load_model
 from survcli.tracking.contents import holds_pretrained_encoder, uploads
+from survcli.tracking.uploads import holds_pretrained_encoder, uploads
+from survcli.validation.external import beside_development
 from tests.support import QUICK, clean, prepared, saved, survcli
 
 SECRETS = ("Vatican", "achondroplasia", "Zq-77", "doctor=JK", "doctor = JK", "13.3771")

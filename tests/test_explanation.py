@@ -10,11 +10,10 @@ import pytest
 from pytest import approx
 
 import survcli as api
+from survcli.analyses.effects import explain
 from survcli.cohort import Cohort, Remarks
 from survcli.data.inputs import Inputs
-from survcli.evaluation.survival import contributions
-from survcli.evaluation.survival.explanation import explain
-from survcli.evaluation.survival.risk_function import RiskFunction
+from survcli.evaluation.predictors.risk_function import RiskFunction
 from survcli.losses.cox import Cox
 from survcli.models.base import LossModel
 from survcli.models.linear import Linear
@@ -110,7 +109,7 @@ def test_contributions_are_the_mean_over_all_orders():
             before = function(*now.T)
             now[:, column] = x[:, column]
             expected[:, column] += (function(*now.T) - before) / 24
-    found = contributions.contribution_columns(RiskFunction(model), cohort)
+    found = contribution_columns(RiskFunction(model), cohort)
     assert found.to_numpy()[:, 1:] == approx(expected, abs=1e-12)
     assert found["reference_risk"].to_numpy() == approx(function(*reference))
 
@@ -118,11 +117,11 @@ def test_contributions_are_the_mean_over_all_orders():
 def test_sampled_orders_are_exact_for_pairs_and_ignore_the_other_patients(monkeypatch):
     model, cohort = known(lambda *x: x[0] * x[9] + x[1] ** 2 + x[2] * x[3] * x[4], 12, rows=31)
     x, reference = cohort.covariates, cohort.covariates.median()
-    found = contributions.contribution_columns(RiskFunction(model), cohort)
+    found = contribution_columns(RiskFunction(model), cohort)
     assert found["contribution_x0"].to_numpy() == approx((x["x0"] - reference["x0"]) * (x["x9"] + reference["x9"]) / 2)
     assert found.sum(axis=1).to_numpy() == approx(model.predict(cohort).risk, abs=1e-12)
-    monkeypatch.setattr("survcli.evaluation.survival.risk_function.CELLS_PER_BLOCK", 50)
-    alone = contributions.contribution_columns(RiskFunction(model), cohort[np.array([7, 3])])
+    monkeypatch.setattr("survcli.evaluation.predictors.risk_function.CELLS_PER_BLOCK", 50)
+    alone = contribution_columns(RiskFunction(model), cohort[np.array([7, 3])])
     assert alone.to_numpy() == approx(found.to_numpy()[[7, 3]], abs=1e-12)
 
 

@@ -1,14 +1,14 @@
 """What each figure plots: the drawn artists must hold the figure's points."""
 
+from survcli.report.figures import draw
+
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 
-from survcli.evaluation.survival.groups import survival_by_group
+from survcli.evaluation.groups import survival_by_group
 from survcli.outcomes import Outcome
-from survcli.report.catalogue import FIGURES
-from survcli.report.figures import DRAW
 
 AGREEMENT = {
     "predicted": [0.1, 0.4, 0.3],
@@ -19,7 +19,7 @@ AGREEMENT = {
 
 
 def panels(name, points):
-    return [axes for axes in DRAW[name](pd.DataFrame(points), "days").axes if axes.get_visible()]
+    return [axes for axes in draw(name, pd.DataFrame(points), "days").axes if axes.get_visible()]
 
 
 def xy(line):
@@ -51,7 +51,7 @@ def survival_at(line, time):
 
 
 def test_every_figure_has_a_caption_and_a_drawing():
-    assert set(DRAW) == set(FIGURES)
+    assert all(exhibit.draw for exhibit in catalogue()[1].values())
 
 
 @pytest.mark.parametrize("name", ["risk_groups", "recommendation", "phenotypes"])

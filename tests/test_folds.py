@@ -1,5 +1,7 @@
 """The user's own folds, whole sites, and what is reported of them."""
 
+from tests.support import analysed
+
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +10,12 @@ import pytest
 from pytest import approx
 
 from survcli.errors import InputError
-from survcli.evaluation.compare import ModelPredictions, compare
-from survcli.evaluation.narrative.folds import WIDENED
-from survcli.evaluation.survival.scores import evaluate_predictions
+from survcli.evaluation.compare import WIDENED, compare
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.stats.cox import CoxRegression
+from survcli.validation.stored import evaluate_predictions
 from tests.images import arguments, embedding, outcomes
 from tests.support import QUICK, SMALL_GRID, configured, prepared, read_json, saved, selected, survcli, trained
 from tests.visits import FOLLOW_UP, registry, visits
@@ -249,8 +250,8 @@ def test_a_cross_validated_concordance_must_clear_chance_by_the_wider_interval()
     frame = cohort().assign(split="test", risk_group=1)
     frame["risk"] = frame["x"] + 2.5 * np.random.default_rng(1).standard_normal(240)
     settings = configured("evaluation.resamples=200").evaluation
-    assert Claim.PREDICTS in evaluate_predictions({"test": frame}, settings, "it").claims
-    folds = evaluate_predictions({"test": frame.assign(fold=frame.index % 2)}, settings, "it")
+    assert Claim.PREDICTS in analysed(frame, settings).claims
+    folds = analysed(frame.assign(fold=frame.index % 2), settings)
     assert folds.metrics["test"]["c_index_ci"][0] > 0.5
     assert "not clearly better than chance, given that the folds share" in folds.conclusion
 
@@ -262,11 +263,11 @@ def equally_good_runs(rng, count=200, terms=3):
     rows = outcome.to_frame().assign(id=np.arange(count), split="test", fold=np.arange(count) % 5)
     for name, own in (("a", x[:, :terms]), ("b", x[:, terms:])):
         coef = np.array([CoxRegression(outcome[k]).fit(own[k]).coef for k in rows["fold"].to_numpy() != np.c_[:5]])
-        yield ModelPredictions(name, rows.assign(risk=(own * coef[rows["fold"]]).sum(1)))
+        yield Contender(name, SurvivalPredictions(rows.assign(risk=(own * coef[rows["fold"]]).sum(1))))
 
 
 @pytest.mark.slow
 def test_of_two_equally_good_cross_validated_runs_one_seldom_beats_the_other():
     rng, settings = np.random.default_rng(0), configured("evaluation.resamples=50").evaluation
-    claims = sum(" it beats " in compare(list(equally_good_runs(rng)), settings).conclusion for _ in range(100))
+    claims = sum(" it beats " in compare_runs(list(equally_good_runs(rng)), settings).conclusion for _ in range(100))
     assert claims <= 5

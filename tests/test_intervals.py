@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 from survcli.cohort import Cohort
-from survcli.evaluation.survival.intervals import Intervals
+from survcli.evaluation.predictors.intervals import Intervals
 from survcli.losses.cox import Cox
 from survcli.losses.exponential import Exponential
 from survcli.losses.logistic_hazard import LogisticHazard

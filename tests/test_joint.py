@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from survcli.analyses.modalities import each_modality
 from survcli.commands.train import study_of
-from survcli.data.table.predictions import outcome_of
-from survcli.evaluation.narrative.modalities import each_modality
 from survcli.findings import Claim
 from survcli.models import joint
 from survcli.models.joint import Filling
@@ -57,7 +56,7 @@ def test_a_joint_model_trains_predicts_and_validates_with_modalities_missing():
     ]
     assert {each["n"] for each in metrics["modalities"].values()} == {len(whole)}
     every = metrics["combinations"]["clinical + image + rna.csv"]["c_index"]
-    assert every == pytest.approx(harrell_c(outcome_of(whole), whole["risk"].to_numpy()))
+    assert every == pytest.approx(harrell_c(SurvivalPredictions(whole).outcome, whole["risk"].to_numpy()))
     assert every > metrics["combinations"]["clinical"]["c_index"] + 0.05
     assert Path("run/heatmaps/index.html").exists()
 

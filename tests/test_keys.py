@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 import yaml
 
-from survcli.commands.evaluate_keys import OBEYS, OFF, Kind
+from survcli.commands.evaluate_keys import OBEYS, Kind
 from survcli.commands.train import Train
 from survcli.config import effects
 from survcli.config.load import NOT_FOR_PREDICTION, Tracking, keys_of
 from survcli.data.table.reader import Reader
-from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.settings import OFF, Evaluation
 from survcli.report.settings import Report
 from survcli.settings import Settings
 from survcli.store.folder import StoredRun

@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 from pytest import approx
 
+from survcli.analyses.landmarks import evaluate_landmarks
 from survcli.cohort import VisitCohort
-from survcli.evaluation.landmarks.cox import LandmarkCox
-from survcli.evaluation.landmarks.predictor import incidence_after
-from survcli.evaluation.landmarks.scores import evaluate_landmarks
+from survcli.evaluation.predictors.landmarks import LandmarkCox, incidence_after
 from survcli.losses.competing import learn_loss
 from survcli.losses.prediction import prediction_of
 from survcli.outcomes import Outcome
@@ -23,7 +22,7 @@ def scored(cohort="one_cause", change=lambda rows: rows, resamples=20):
     if causes:
         rows["competing"] = np.where(rows["status"] == 2, "other", None)
     settings = configured(f"evaluation.resamples={resamples}").evaluation
-    return evaluate_landmarks({"test": change(rows)}, settings, "the model", causes)
+    return evaluate_landmarks({"test": LandmarkPredictions(change(rows))}, settings, "the model", causes)
 
 
 @pytest.mark.parametrize("cohort", ["one_cause", "competing"])

@@ -1,5 +1,7 @@
 """What the commands report under competing risks, delayed entry and weights, against R and against definitions."""
 
+from tests.support import metrics_of, analysed
+
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +10,10 @@ import pytest
 from pytest import approx
 
 import survcli as api
-from survcli.evaluation.scoring import score
-from survcli.evaluation.survival.scores import evaluate_predictions
+from survcli.evaluation.compare import score
 from survcli.models.linear import LinearModel
 from survcli.pyfunc import _load_pyfunc
+from survcli.validation.stored import evaluate_predictions
 from tests import follow_up
 from tests.support import (
     COX,
@@ -89,7 +91,7 @@ def test_incidences_and_their_scores_are_those_of_risk_regression():
 
     by_sex = 1 + (pd.read_csv(shared(f"r-outcomes/{MGUS}.csv"))["sex"] == "M").to_numpy()
     settings = configured(*table("unused.csv")).evaluation
-    regrouped = evaluate_predictions({"test": rows.assign(risk_group=by_sex)}, settings, "it")
+    regrouped = analysed(rows.assign(risk_group=by_sex), settings)
     assert regrouped.metrics["test"]["gray"]["chi_square"] == close(expected_of(MGUS)["gray_test"]["chisq"])
 
 
@@ -166,8 +168,8 @@ def test_a_weight_of_two_is_a_repeated_row_in_every_metric(competing):
         rows[["S_3", "S_5", "S_8"]] = 1 - rows[["F_3", "F_5", "F_8"]]
     counts, settings = 1 + ROWS.index % 3, configured(*table("unused.csv")).evaluation
     weighted, repeated = (
-        score(rows.assign(weight=counts), settings),
-        score(rows.loc[rows.index.repeat(counts)], settings),
+        metrics_of(rows.assign(weight=counts), settings),
+        metrics_of(rows.loc[rows.index.repeat(counts)], settings),
     )
     for name in ("ems", "c_index", "uno_c", "ibs", "ibs_km", "auc", "brier", "observed_expected"):
         assert weighted[name] == approx(repeated[name]), name

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from survcli.commands.train import study_of
 from survcli.config.overrides import options
 from survcli.errors import InputError
-from survcli.evaluation.analyses import predictor_of
+from survcli.evaluation.predictors.base import predictor_of
 from survcli.losses.base import Objective
 from survcli.losses.competing import learn_loss
 from survcli.losses.cox import Cox

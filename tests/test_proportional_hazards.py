@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from survcli.analyses.assumption import check_assumption
 from survcli.cohort import Cohort
-from survcli.evaluation.narrative.assumption import only_test_finds_changes
-from survcli.evaluation.survival.assumption import check_assumption
 from survcli.outcomes import Outcome
 from survcli.stats.cox import proportional_hazards_test
 from tests.support import configured

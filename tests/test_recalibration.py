@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 import survcli as api
-from survcli.evaluation.two_cohorts import side_by_side
+from survcli.validation.external import side_by_side
 from tests.support import COX, QUICK, ROOT, read_json, refused, saved, shared, survcli, table
 
 R = read_json(ROOT / "tests/r/validation.json")["recalibrated"]

@@ -11,7 +11,6 @@ from survcli.data.formula import parse_formula
 from survcli.errors import InputError
 from survcli.losses.cox import Cox
 from survcli.outcomes import Outcome
-from survcli.report.regression_figures import forest
 from survcli.report.tables import Display
 from survcli.solvers.solver import Solver
 from survcli.stats.cox import scaled_schoenfeld_residuals
@@ -208,7 +207,7 @@ def test_a_ratio_for_a_large_unit_is_not_shown_as_one():
 
 def test_the_forest_plot_ends_a_clipped_interval_in_an_arrow():
     row = {"covariate": "x", "level": "1", "adjusted": 4, "adjusted_lower": 0.5, "adjusted_upper": 900, "note": ""}
-    lines = forest(pd.DataFrame([row]), None).axes[0].lines
+    lines = draw_forest(pd.DataFrame([row]), None).axes[0].lines
     assert {line.get_marker() for line in lines if len(line.get_xdata())} & {"<", ">"} == {">"}
 
 

@@ -1,5 +1,7 @@
 """The page, the terminal, the Word file and the LaTeX of a run."""
 
+from survcli.report.figures import draw
+
 import html
 import re
 import shutil
@@ -16,10 +18,10 @@ import pytest
 
 from survcli import api
 from survcli.errors import InputWarning
-from survcli.evaluation.survival.groups import survival_by_group
+from survcli.evaluation.groups import survival_by_group
 from survcli.outcomes import Outcome
 from survcli.report import fonts, latex
-from survcli.report.figures import DRAW, save_figure
+from survcli.report.figures import save_figure
 from survcli.report.settings import Report
 from survcli.report.tables import Display, displays
 from survcli.report.wording import Wording
@@ -134,16 +136,16 @@ def test_a_files_own_labels_are_read():
 def test_a_long_follow_up_in_days_is_drawn_in_years():
     time = np.linspace(100, 1825, 24)
     points = survival_by_group(Outcome(time, np.arange(24) % 2 == 0), pd.Categorical(["a"] * 24))[1]
-    axes, counts = DRAW["risk_groups"](points, "days").axes
+    axes, counts = draw("risk_groups", points, "days").axes
     assert (axes.get_xlabel(), list(axes.get_xticks())) == ("Time (years)", [0, 1, 2, 3, 4, 5])
     at_risk = [str((time >= 365.25 * year).sum()) for year in range(5)]
     assert [text.get_text() for text in counts.texts] == [*at_risk, "<5"]
-    assert DRAW["risk_groups"](points, None).axes[0].get_xticks()[-1] == 1500
+    assert draw("risk_groups", points, None).axes[0].get_xticks()[-1] == 1500
 
 
 def test_a_clipped_interval_ends_in_an_arrow():
     points = pd.DataFrame({"subgroup": ["a", "b"], "hr": 2.0, "hr_lower": [1, 0.001], "hr_upper": [99, 3]})
-    lines = DRAW["subgroups"](points, None).axes[0].lines
+    lines = draw("subgroups", points, None).axes[0].lines
     arrows = {line.get_marker(): line.get_xydata().tolist() for line in lines if line.get_marker() in "<>"}
     assert arrows == {"<": [[1 / 16, 1]], ">": [[16, 0]]}
 

@@ -175,7 +175,7 @@ def test_one_failing_run_leaves_the_others_and_the_sweep_is_ranked_on_vl():
     assert table["run"].tolist() == [2, 0, 1]
     assert table["val"][0] == pytest.approx(read_json("sweep/2/metrics.json")["val"]["c_index"])
     compared = survcli("evaluate", "sweep", "tracking.enabled=false")
-    assert "sweep/2 has the highest" in compared
+    assert "sweep/2 is better than chance, and has the highest" in compared
     assert "Left out sweep/1 (failed)" in compared
 
 

@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 
 from survcli.cohort import Remarks
-from survcli.evaluation.results import Results
-from survcli.evaluation.section import Section
+from survcli.evaluation.section import Results, Section
 from survcli.findings import alert, caveat, headline, note
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from pytest import approx
 
+from survcli.analyses import spline_cox
 from survcli.errors import InputError
-from survcli.evaluation.narrative import spline_cox
 from survcli.evaluation.standing import Standing
 from survcli.findings import Claim, Severity
 from survcli.models.mlp import Mlp

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from pytest import approx
 
-from survcli.evaluation.predictor import predict_patients
-from survcli.evaluation.survival.risk_groups import describe_risk_groups
+from survcli.analyses.risk_groups import describe_risk_groups
+from survcli.evaluation.predictors.base import predict_patients
 from survcli.losses.cox import Cox
 from survcli.outcomes import Outcome
 from tests.support import COX, prepared, saved, tied_samples, trained
@@ -116,7 +116,7 @@ def test_risk_groups_are_tested_as_they_were_made():
     rows["risk_group"] = pd.qcut(rows["risk"], 3, labels=False) + 1
 
     def chi_square(rows):
-        return describe_risk_groups(rows, np.array([5.0]))[1]["log_rank"]["chi_square"]
+        return describe_risk_groups(SurvivalPredictions(rows))[1]["log_rank"]["chi_square"]
 
     assert chi_square(rows.assign(fold=rows.index % 5)) == approx(chi_square(rows.assign(stratum=rows.index % 5)) / 2)
     assert chi_square(pd.concat([rows] * 4)) < 1.3 * chi_square(rows)  # copies of a cluster's row add nothing

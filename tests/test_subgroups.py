@@ -1,5 +1,7 @@
 """Performance by subgroup and by fold, and an existing score as the comparator."""
 
+from survcli.report.figures import draw
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,6 @@ from pytest import approx
 
 import survcli as api
 from survcli.outcomes import Outcome
-from survcli.report.figures import DRAW
 from survcli.stats.concordance import harrell_c
 from tests.support import QUICK, refused, saved, trained
 
@@ -40,7 +41,7 @@ def test_subgroups_need_not_be_covariates_and_small_ones_are_not_shown():
         assert table.loc[sex, "c_index"] == approx(concordance(rows, "marker"))
     assert table.loc["M", "calibration_slope_upper"] < 1 < table.loc["F", "calibration_slope_lower"]
     assert 'The subgroups of "centre" leave out 1 level.' in " ".join(results.notes)
-    panel = DRAW["performance_by_subgroup"](results.figures["performance_by_subgroup"], None).axes[0]
+    panel = draw("performance_by_subgroup", results.figures["performance_by_subgroup"], None).axes[0]
     assert panel.lines[-1].get_xdata() == approx(table["c_index"].to_numpy())
 
 

@@ -1,5 +1,7 @@
 """The default model and its loss, whose hazard ratios may change with time, against Cox's model and known curves."""
 
+from tests.support import calibration_of, scores_of
+
 from dataclasses import replace
 
 import numpy as np
@@ -10,16 +12,14 @@ from pytest import approx
 from scipy.optimize import minimize
 from sklearn.metrics import roc_auc_score
 
+from survcli.analyses.assumption import check_assumption
 from survcli.cohort import Cohort, Sample
-from survcli.evaluation.recalibration import recalibrate
-from survcli.evaluation.scoring import statistics
-from survcli.evaluation.survival.assumption import check_assumption
-from survcli.evaluation.survival.smooth_calibration import smooth_calibration
 from survcli.losses.competing import CauseSpecific, learn_loss
 from survcli.losses.cox import Cox
 from survcli.losses.time_varying import TimeVarying
 from survcli.outcomes import Outcome
 from survcli.solvers.solver import Solver
+from survcli.validation.recalibration import recalibrate
 from tests.support import configured, saved, trained
 
 TIMES = np.array([0.1, 0.3, 0.6, 1.0, 1.4])
@@ -157,7 +157,7 @@ def test_true_curves_that_cross_have_a_calibration_slope_of_one():
     patients = simulated(3000, (2.5, 0.6), seed=0)
     curves = pd.DataFrame(true_survival(patients.covariates, (2.5, 0.6)), columns=[f"S_{time:g}" for time in TIMES])
     rows = curves.assign(id=patients.ids, time=patients.time, event=1 * patients.event)
-    metrics = smooth_calibration(rows, seed=0).metrics
+    metrics = calibration_of(rows, 0)
     assert metrics["calibration_slope"] == approx(1, abs=0.1)
     assert max(metrics["ici"].values()) < 0.025
 
@@ -168,7 +168,7 @@ def test_the_auc_at_each_time_ranks_the_probabilities_at_that_time():
     rows = pd.DataFrame({"time": patients.time, "event": 1, "risk": patients.covariates["x0"]})
     rows[["S_0.3", "S_1.4"]] = survival[:, [1, 4]]
     expected = [roc_auc_score(rows["time"] <= time, -rows[f"S_{time}"]) for time in times]
-    assert statistics(rows, times)(np.ones((400, 1)))["auc"][:, 0] == approx(expected)
+    assert scores_of(rows, times)["auc"] == approx(expected)
 
 
 def test_a_flat_hazard_that_is_rounded_downwards_adds_no_incidence():

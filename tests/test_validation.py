@@ -1,22 +1,23 @@
 """Horizons, calibration and net benefit, against R and against simulations with a known answer."""
 
+from tests.support import calibration_of, metrics_of, analysed
+
+from survcli.report.figures import draw
+
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 from statsmodels.duration.hazard_regression import PHReg
 
-from survcli.evaluation.compare import ModelPredictions, compare
-from survcli.evaluation.narrative.validation import calibration, wrong_on_average, wrong_spread
-from survcli.evaluation.scoring import score
+from survcli.analyses.calibration import calibration, wrong_on_average, wrong_spread
+from survcli.evaluation.compare import compare, score
 from survcli.evaluation.section import Section
-from survcli.evaluation.survival.scores import evaluate_predictions
-from survcli.evaluation.survival.smooth_calibration import smooth_calibration
 from survcli.findings import Severity
 from survcli.outcomes import Outcome
-from survcli.report.figures import DRAW
 from survcli.stats.concordance import harrell_c
 from survcli.stats.net_benefit import NetBenefit
+from survcli.validation.stored import evaluate_predictions
 from tests.support import ROOT, configured, read_json
 
 R = read_json(ROOT / "tests/r/validation.json")
@@ -52,7 +53,7 @@ def simulated(size, seed=0, slope=1.0, shift=0.0, end=2.0):
 
 
 def evaluated(predictions, settings):
-    return evaluate_predictions({"test": predictions}, settings, "it")
+    return analysed(predictions, settings)
 
 
 @pytest.mark.parametrize("kind", ["plain", "weighted", "competing"])
@@ -92,7 +93,7 @@ def test_an_error_too_small_to_matter_is_not_claimed():
     metrics = {"calibration_slope": 0.98, "calibration_slope_ci": [0.971, 0.996]}
     metrics |= {"observed_expected": {"5": 1.02}, "observed_expected_ci": {"5": [1.01, 1.03]}}
     assert not Section([wrong_spread(metrics), wrong_on_average(metrics, None)]).findings
-    assert "0.980 (95% CI 0.971 to 0.996)" in calibration(metrics, None)
+    assert "0.980 (95% CI 0.971 to 0.996)" in slope_and_ratio(metrics, None)
 
 
 @pytest.mark.parametrize("has_competing", [False, True])
@@ -105,7 +106,7 @@ def test_calibration_at_a_horizon_ignores_what_happens_later(has_competing):
     other = rows.copy()
     outcome = rows.columns.intersection(["time", "event", "competing"])
     other.loc[late, outcome] = rows.loc[late[::-1], outcome].set_axis(late)
-    first, second = (smooth_calibration(each, 0).metrics for each in (rows, other))
+    first, second = (calibration_of(each, 0) for each in (rows, other))
     for name in ("ici", "e50", "e90", "calibration_slope_to", "calibration_slope_to_ci"):
         assert first[name]["1"] == approx(second[name]["1"], abs=1e-7)
         assert first[name]["2"] != approx(second[name]["2"], abs=1e-4)
@@ -122,7 +123,7 @@ def test_the_slope_at_a_horizon_is_that_of_a_follow_up_that_ends_there(settings)
 
 def test_the_slope_is_of_the_probabilities_whatever_the_scale_of_the_risk():
     rows = simulated(300)
-    own, other = (smooth_calibration(each, 0).metrics for each in (rows, rows.assign(risk=100 * rows["risk"])))
+    own, other = (calibration_of(each, 0) for each in (rows, rows.assign(risk=100 * rows["risk"])))
     assert own["calibration_slope"] == other["calibration_slope"]
 
 
@@ -133,11 +134,11 @@ def test_the_figures_hold_no_small_group(settings):
     assert list(bins.sum()) == [150, 150]
     assert bins.min().min() >= 5
     assert np.isnan(found.tables["net_benefit"]["model"].iloc[-1])
-    panel = DRAW["calibration"](found.figures["calibration"], "years").axes[0]
+    panel = draw("calibration", found.figures["calibration"], "years").axes[0]
     curve = found.figures["calibration"].query("time == '1'").dropna(subset="smooth")
     assert panel.get_title() == "By 1 year"
     assert panel.lines[-1].get_xydata() == approx(curve[["risk", "smooth"]].to_numpy())
-    drawn = DRAW["net_benefit"](found.figures["net_benefit"], None).axes[0].lines[1].get_xydata()
+    drawn = draw("net_benefit", found.figures["net_benefit"], None).axes[0].lines[1].get_xydata()
     assert drawn == approx(found.figures["net_benefit"][["threshold", "treat_all"]].to_numpy())
 
 
@@ -170,7 +171,7 @@ def test_the_end_of_follow_up_is_scored_even_if_a_few_outlast_it(settings):
     rows = simulated(300)
     stragglers = rows.index[rows["time"] == 2][:2]
     ended, outlasted = (
-        score(each, settings) for each in (rows, rows.assign(time=rows["time"] + rows.index.isin(stragglers)))
+        metrics_of(each, settings) for each in (rows, rows.assign(time=rows["time"] + rows.index.isin(stragglers)))
     )
     for name in ("auc", "brier", "observed_expected"):
         assert outlasted[name]["2"] == approx(ended[name]["2"])
@@ -179,10 +180,10 @@ def test_the_end_of_follow_up_is_scored_even_if_a_few_outlast_it(settings):
 
 def test_unos_c_does_not_change_with_the_company(settings):
     rows = simulated(200)
-    models = [ModelPredictions("long", rows), ModelPredictions("short", rows.drop(columns="S_2"))]
-    found = compare(models, settings)
+    models = [Contender("long", SurvivalPredictions(rows)), Contender("short", SurvivalPredictions(rows.drop(columns="S_2")))]
+    found = compare_runs(models, settings)
     uno = found.tables["runs"].query('metric == "Uno\'s C"')
-    assert list(uno["score"]) == approx([score(each.predictions, settings)["uno_c"] for each in models])
+    assert list(uno["score"]) == approx([metrics_of(each.predictions.rows, settings)["uno_c"] for each in models])
     assert uno["difference"].isna().all()
     assert "2 for long and 1 for short" in " ".join(found.notes)
 

@@ -87,7 +87,7 @@ def _effects_over_time(hazard: str, gain: float | None, events: int, changes: bo
     if gain is not None and gain > CLEAR_GAIN and _change(2 * gain, events, QUARTILES_APART) >= SMALLEST_CHANGE:
         return headline(_model_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE)
     if changes:
-        return headline(_only_test_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE)
+        return headline(only_test_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE)
     return note(_no_clear_changes(hazard))
 
 
@@ -216,7 +216,7 @@ def _model_finds_changes(hazard: str, gain: float, terms: list[str]) -> str:
     )
 
 
-def _only_test_finds_changes(hazard: str, gain: float | None, terms: list[str]) -> str:
+def only_test_finds_changes(hazard: str, gain: float | None, terms: list[str]) -> str:
     """Report the test, with what allowing for changes `gain`s the model in cross-validation, which is not clear."""
     text = f"A test finds that effects on the {hazard} change with time{_clearest(terms)}. The model lets them"
     if gain is None:

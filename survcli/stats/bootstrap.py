@@ -35,7 +35,7 @@ class Estimate:
         return Estimate(self.value[index], self.lower[index], self.upper[index])
 
     def __neg__(self) -> "Estimate":
-        return Estimate(-self.value, -self.upper, -self.lower)
+        return Estimate(0 - self.value, 0 - self.upper, 0 - self.lower)  # which gives no zero a minus sign
 
     def __sub__(self, amount: float) -> "Estimate":
         return Estimate(self.value - amount, self.lower - amount, self.upper - amount)

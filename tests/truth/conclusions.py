@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from survcli.data.table.predictions import event_probabilities
-from survcli.evaluation.compare import ModelPredictions, compare
+from survcli.evaluation.compare import compare
 from survcli.findings import Claim
 from tests.support import configured, trained
 from tests.truth.cohorts import EVERY_TRAIT, TIMES, Trait
@@ -40,7 +39,7 @@ def default_model_with_effects(design, seed):
     yield rightly(Claim.BEATS_BASELINE, results)
     if Trait.ENTRY not in design:
         rows = results.predictions.reset_index(drop=True).query("split == 'test'")
-        distance = np.abs(event_probabilities(rows, TIMES) - design.probabilities(cohort.loc[rows.index]))
+        distance = np.abs(SurvivalPredictions(rows).probabilities(TIMES) - design.probabilities(cohort.loc[rows.index]))
         yield error("each patient's risk", distance.mean(), 0, tolerance=0.05)
 
 
@@ -51,10 +50,10 @@ def comparison_of_runs(design, seed):
     settings, runs = configured("evaluation.resamples=100").evaluation, []
     for name, spread in (("one", 1.0), ("another", 1.0), ("true", 0.0)):
         seen = cohort.assign(x1=cohort["x1"] + spread * rng.standard_normal(len(cohort)))
-        runs.append(ModelPredictions(name, design.predictions(cohort, design.probabilities(seen))))
-    equal = compare(runs[:2], settings)
+        runs.append(Contender(name, SurvivalPredictions(design.predictions(cohort, design.probabilities(seen)))))
+    equal = compare_runs(runs[:2], settings)
     yield falsely(Claim.BEATS_OTHER_RUN, equal)
     if Trait.FOLDS not in design:  # the interval then allows for training too, which these runs have none of
         for row in equal.tables["runs"].dropna(subset="difference").itertuples():
             yield covers(f"difference in {row.metric}", row.difference_lower, row.difference_upper, 0)
-        yield rightly(Claim.PREDICTS, compare(runs[1:], settings))
+        yield rightly(Claim.PREDICTS, compare_runs(runs[1:], settings))

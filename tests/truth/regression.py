@@ -5,12 +5,12 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from survcli.analyses.assumption import check_assumption
+from survcli.analyses.regression.contrasts import Contrasts
+from survcli.analyses.regression.hazard_ratios import hazard_ratios
+from survcli.analyses.regression.joint_tests import joint_tests
 from survcli.cohort import Cohort
-from survcli.evaluation.survival.assumption import check_assumption
-from survcli.evaluation.survival.intervals import Intervals
-from survcli.evaluation.survival.regression.contrasts import Contrasts
-from survcli.evaluation.survival.regression.hazard_ratios import hazard_ratios
-from survcli.evaluation.survival.regression.joint_tests import joint_tests
+from survcli.evaluation.predictors.intervals import Intervals
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from tests.support import configured

@@ -1,20 +1,21 @@
 """The scores and the calibration of predictions whose truth is known."""
 
+from tests.support import calibration_of, scores_of, metrics_of, with_censoring
+
 from functools import cache
 
 import numpy as np
 from scipy.integrate import trapezoid
 from scipy.special import ndtr
 
-from survcli.data.table.predictions import event_probabilities, outcome_of, time_key
-from survcli.evaluation.narrative.validation import wrong_on_average
-from survcli.evaluation.scoring import score, statistics
+from survcli.analyses.calibration import about_calibration, calibration_at_times, wrong_on_average
+from survcli.analyses.censoring import describe_censoring
+from survcli.analyses.decision_curve import decision_curves
+from survcli.data.table.predictions import time_key
+from survcli.evaluation.calibration import slope_of
+from survcli.evaluation.censoring import CensoringModel
+from survcli.evaluation.compare import score
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.survival.calibration import calibration_at_times
-from survcli.evaluation.survival.censoring import CensoringModel, describe_censoring, with_censoring
-from survcli.evaluation.survival.decision_curve import decision_curves
-from survcli.evaluation.survival.scores import about_calibration
-from survcli.evaluation.survival.smooth_calibration import slope_of, smooth_calibration
 from survcli.findings import Claim
 from survcli.stats.bootstrap import wald
 from tests.truth.cohorts import COVARIATES, EVERY_TRAIT, TIMES, Trait
@@ -41,14 +42,14 @@ def predictions(design, cohort, **distortion):
         hazard = -np.log1p(-distorted(design.probabilities(cohort, np.ones(1)), **distortion))[:, 0]
         return rows.assign(expected_events=hazard * (rows["time"] - rows["entry"]))
     covariates = cohort[COVARIATES].assign(**{"site": cohort["site"].astype("category")} if "site" in cohort else {})
-    censoring = CensoringModel.of(covariates, outcome_of(rows), TIMES[-1])
+    censoring = CensoringModel.of(covariates, SurvivalPredictions(rows).outcome, TIMES[-1])
     return with_censoring(rows.assign(**censoring.columns(covariates)))
 
 
 def assessed(rows, seed):
     """Return the metrics, and what the conclusion says of calibration."""
-    metrics = score(rows, SETTINGS.replace(seed=seed)) | smooth_calibration(rows, seed).metrics
-    return metrics, about_calibration(metrics, "test", rows, None)
+    metrics = metrics_of(rows, SETTINGS.replace(seed=seed)) | calibration_of(rows, seed)
+    return metrics, about_calibration(metrics, "test", SurvivalPredictions(rows), None)
 
 
 @cache
@@ -56,9 +57,9 @@ def without_censoring(design):
     """Return the scores of the true probabilities on very many patients, who are all followed to the end."""
     patients = design.lifetimes(design.patients(EVERYONE, 0), 0)
     rows = design.predictions(patients, design.probabilities(patients))
-    truth = {name: value[..., 0] for name, value in statistics(rows, TIMES)(np.ones((EVERYONE, 1))).items()}
+    truth = scores_of(rows, TIMES)
     # Expectations over the true probabilities have less noise than the simulated events.
-    risk = event_probabilities(rows, TIMES)
+    risk = SurvivalPredictions(rows).probabilities(TIMES)
     brier, reference = (risk * (1 - risk)).mean(0), risk.mean(0) * (1 - risk.mean(0))
     gains = (risk[:, -1] - THRESHOLD) / (1 - THRESHOLD)
     return truth | {
@@ -78,7 +79,7 @@ def with_censoring_as_it_is(design):
     """Return the scores that have no censoring weights, on very many patients who are censored as in the design."""
     cohort = design.cohort(EVERYONE, 0)
     rows = with_costs(design.predictions(cohort, design.probabilities(cohort)))
-    found = statistics(rows, np.empty(0))(np.ones((len(rows), 1)))
+    found = scores_of(rows, np.empty(0))
     return {name: found[name].item() for name in ("c_index", "cost", "ems")}
 
 
@@ -106,7 +107,7 @@ def true_probabilities(design, seed):
         yield covers("observed_expected_events", *metrics["observed_expected_events_ci"], 1)
         return
     yield falsely(Claim.WRONG_SPREAD, said)
-    censoring = describe_censoring(rows, metrics, None)
+    censoring = describe_censoring(SurvivalPredictions(rows), metrics, None)
     yield (rightly if Trait.DEPENDENT_CENSORING in design else falsely)(Claim.DEPENDENT_CENSORING, censoring)
 
     truth = without_censoring(design) | {"calibration_slope": 1}
@@ -117,14 +118,15 @@ def true_probabilities(design, seed):
         yield covers(name, lower, upper, true)
         yield error(name, value, true, 0.02 if name == "calibration_slope" else 0.005)
     yield covers("calibration_slope_to", *estimate(metrics, "calibration_slope_to", 0)[1:], 1)
-    subgroup = wald(*slope_of(rows[cohort["x2"] > 0])[:2])
+    subgroup = wald(*slope_of(SurvivalPredictions(rows[cohort["x2"] > 0]))[:2])
     yield covers("calibration_slope of a subgroup", subgroup.lower, subgroup.upper, 1)
     for name in ("ici", "e50", "e90"):
         yield covers(name, *estimate(metrics, name)[1:], 0)
-    benefit = decision_curves(rows, TIMES[-1:], SETTINGS).tables["net_benefit"].iloc[0]
+    at_the_last = SurvivalPredictions(rows).scored_on(TIMES[-1:])
+    benefit = decision_curves(at_the_last, SETTINGS).tables["net_benefit"].iloc[0]
     for name in ("model", "treat_all"):
         yield covers(f"net benefit of {name}", benefit[f"{name}_lower"], benefit[f"{name}_upper"], truth[name])
-    points = calibration_at_times(rows, TIMES[-1:])
+    points = calibration_at_times(at_the_last)
     point = points.iloc[seed % len(points)]
     yield covers("calibration group", point["observed_lower"], point["observed_upper"], point["predicted"])
 
@@ -140,7 +142,7 @@ def wrong_probabilities(design, seed):
         return
     yield rightly(Claim.WRONG_SPREAD, said)
     yield covers("calibration_slope", *metrics["calibration_slope_ci"], wrong["slope"])
-    gaps = np.abs(design.probabilities(cohort) - event_probabilities(rows, TIMES))[:, -1]
+    gaps = np.abs(design.probabilities(cohort) - SurvivalPredictions(rows).probabilities(TIMES))[:, -1]
     yield covers("ici", *metrics["ici_ci"][LAST], np.average(gaps, weights=cohort.get("weight")))
 
 
@@ -149,7 +151,7 @@ def large_cohort(design, seed):
     """A bias that a small cohort's noise would hide shows here. Only the probability at one horizon is known."""
     cohort = design.cohort(20_000, seed)
     rows = predictions(design, cohort).drop(columns=["S_2", "F_2"], errors="ignore")
-    metrics = smooth_calibration(rows, seed).metrics
+    metrics = calibration_of(rows, seed)
     yield error("calibration_slope", metrics["calibration_slope"], 1, 0.06)
     yield error("ici", metrics["ici"][LAST], 0, 0.015)
 
@@ -158,7 +160,7 @@ def large_cohort(design, seed):
 def percentile_intervals(design, seed):
     """Small cohorts get percentile intervals by default. The other studies take standard errors, which are quicker."""
     rows = with_costs(predictions(design, design.cohort(PATIENTS // 2, seed)))
-    metrics = score(rows, SETTINGS.replace(seed=seed, resamples=500))
+    metrics = metrics_of(rows, SETTINGS.replace(seed=seed, resamples=500))
     truth = without_censoring(design) | with_censoring_as_it_is(design)
     truth["cost"] *= len(rows) / EVERYONE
     for name in ("cost", "ems", "c_index", "uno_c", "ibs", "auc", "brier", "scaled_brier", "observed_expected"):

@@ -1,22 +1,23 @@
 """Choosing an architecture, and the comparisons of a network with the regression and with the spline Cox model."""
 
+from survcli.analyses.spline_cox import verdict
+
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
+from survcli.analyses.spline_cox import paired_scores
 from survcli.cohort import Cohort
 from survcli.data.prepared import Partition
 from survcli.data.sampling import by_folds, set_aside
-from survcli.evaluation.narrative.spline_cox import verdict
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Results
 from survcli.findings import Claim, headline
 from survcli.losses.prediction import LossPrediction
 from survcli.models.mlp import Mlp
 from survcli.outcomes import Outcome
 from survcli.selection.against_regression import HeldOutFit, against_regression, costs, fair_regression, paired_error
-from survcli.selection.spline_cox import paired_scores
 from survcli.selection.test_set_bias import choose_on_test
 from survcli.selection.validation_choice import choose
 from survcli.stats.bootstrap import wald
@@ -103,7 +104,7 @@ def two_scores_against_the_spline_cox_model(design, seed):
 
     def compared(*shifts):
         own = (design.probabilities(frame.assign(x1=frame["x1"] + shift)) for shift in shifts)
-        scores = paired_scores(*(design.predictions(frame, each) for each in own), settings).to_dict("index")
+        scores = paired_scores(*(SurvivalPredictions(design.predictions(frame, each)) for each in own), settings).to_dict("index")
         return scores, verdict("it", scores, predicts=True).code
 
     scores, claim = compared(*errors)

@@ -8,10 +8,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from survcli.analyses.added_value import ScoredCases, added_value
+from survcli.analyses.modalities import what_each_adds
 from survcli.cohort import Cohort
-from survcli.evaluation.slides.added_value import ScoredCases, added_value
-from survcli.evaluation.slides.modalities import Tested as Cases
-from survcli.evaluation.slides.modalities import what_each_adds
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
@@ -80,7 +79,7 @@ def joint_risks(rows, sees_more, has):
 def with_missing_modalities(design, rows, sees_more, seed):
     draws = np.random.default_rng([seed, 4]).random(len(rows))
     has = pd.DataFrame({"image": draws < 0.9, "rna": draws > MISSING})
-    cases = Cases(cases_of(rows, rows[[]]), pd.Series(folds_of(design, rows)), joint_risks(rows, sees_more, has), has)
+    cases = Combined(cases_of(rows, rows[[]]), pd.Series(folds_of(design, rows)), joint_risks(rows, sees_more, has), has)
     return what_each_adds(cases, settings())
 
 

@@ -6,10 +6,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from survcli.analyses.by_column import by_column
+from survcli.analyses.risk_groups import describe_risk_groups
 from survcli.cohort import Cohort
-from survcli.evaluation.by_column import by_column
-from survcli.evaluation.survival.censoring import CensoringModel
-from survcli.evaluation.survival.risk_groups import RiskCuts, describe_risk_groups
+from survcli.evaluation.censoring import CensoringModel
+from survcli.evaluation.predictors.risk_cuts import RiskCuts
 from survcli.losses.competing import learn_loss
 from survcli.losses.cox import Cox
 from survcli.losses.prediction import prediction_of
@@ -22,7 +23,7 @@ FOLDS = 5
 POPULATION = 40_000
 
 
-def outcome_of(rows):
+def SurvivalPredictions(rows).outcome:
     competing = pd.Categorical(np.where(rows["event"] == 2, "2", None)) if (rows["event"] == 2).any() else None
     optional = {name: rows[name].to_numpy(float) for name in ("entry", "weight") if name in rows}
     strata = pd.Categorical(rows["site"]) if "site" in rows else None
@@ -33,11 +34,11 @@ def outcome_of(rows):
 
 def fitted(rows):
     """Fit a Cox model of each cause, and return the function that predicts for other rows from time zero."""
-    outcome, x = outcome_of(rows), rows[COVARIATES].to_numpy()
+    outcome, x = SurvivalPredictions(rows).outcome, rows[COVARIATES].to_numpy()
     events = [outcome.event] if outcome.competing is None else [outcome.event, outcome.competed]
     coef = np.column_stack([CoxRegression(replace(outcome, event=own, competing=None)).fit(x).coef for own in events])
     loss = learn_loss(Cox(ties="efron"), outcome).calibrate(x @ coef, outcome)
-    return lambda new: prediction_of(loss, new[COVARIATES].to_numpy() @ coef, outcome_of(new).strata)
+    return lambda new: prediction_of(loss, new[COVARIATES].to_numpy() @ coef, SurvivalPredictions(new).outcome.strata)
 
 
 @study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=60, slow=10)
@@ -63,13 +64,13 @@ def cross_validated_groups(design, rows):
     for number in range(FOLDS):
         train = rows[fold != number]
         predict = fitted(train)
-        cuts = RiskCuts.of_cohort(predict(train), outcome_of(train), np.arange(len(train)), TIMES, 3)
+        cuts = RiskCuts.of_cohort(predict(train), SurvivalPredictions(train).outcome, np.arange(len(train)), TIMES, 3)
         groups[fold == number] = cuts.groups_of(predict(rows[fold == number]), None)
     return design.predictions(rows, np.zeros((len(rows), len(TIMES)))).assign(risk_group=groups, fold=fold + 1)
 
 
 def p_of(predictions):
-    (test,) = describe_risk_groups(predictions, TIMES)[1].values()
+    (test,) = describe_risk_groups(SurvivalPredictions(predictions))[1].values()
     return test["p"]
 
 
@@ -111,10 +112,10 @@ def curves_of_groups(design, seed):
     probabilities = design.probabilities(rows)
     groups = np.searchsorted(cuts, probabilities[:, -1]) + 1
     predictions = design.predictions(rows, probabilities).assign(risk_group=groups)
-    outcome = replace(outcome_of(rows), strata=None)
+    outcome = replace(SurvivalPredictions(rows).outcome, strata=None)
     cohort = Cohort(rows.index.astype(str), rows[["x1"]].join(1.0 * (rows[["x2", "x3"]] > 0)), outcome)
     censoring = CensoringModel.fit(cohort, TIMES).columns(cohort.covariates)
-    curves = describe_risk_groups(predictions.assign(**censoring), TIMES)[0].figures
+    curves = describe_risk_groups(SurvivalPredictions(predictions.assign(**censoring)))[0].figures
     for number, name in enumerate(["low", "middle", "high"]):
         yield band_covers("curve of a risk group", curves["risk_groups"], name, of_thirds[number])
     curves = by_column(cohort, "x2", TIMES).figures["survival_by"]

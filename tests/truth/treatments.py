@@ -8,9 +8,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from survcli.evaluation.survival.adjustment import adjust
-from survcli.evaluation.survival.censoring import CensoringModel
-from survcli.evaluation.survival.policy import evaluate_policy
+from survcli.analyses.treatments import evaluate_policy
+from survcli.evaluation.adjustment import adjust
+from survcli.evaluation.censoring import CensoringModel
 from survcli.findings import Claim
 from tests.support import configured
 from tests.truth.cohorts import COEFFICIENTS, COVARIATES, EVERY_TRAIT, TIMES, Trait
@@ -60,8 +60,8 @@ def evaluated(design, seed, confounder, interaction=0.0, personalised=True):
     rows = rows.assign(risk_0=risk, risk_1=risk - benefit, recommended=np.where(benefit > 0, "1", "0"))
     cohort = as_cohort(frame.assign(arm=pd.Categorical(frame["arm"])), treatment="arm")
     rows = rows.assign(**CensoringModel.fit(cohort, TIMES).columns(cohort.covariates))
-    columns, balance = adjust(rows, cohort, "arm")
-    return balance + evaluate_policy(rows.join(columns), "test", settings().replace(seed=seed))
+    adjusted = SurvivalPredictions(rows.join(adjust(SurvivalPredictions(rows), cohort, "arm")))
+    return balance(adjusted, cohort, "arm") + evaluate_policy(adjusted, "test", settings().replace(seed=seed))
 
 
 def coverage(design, section, truths):

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from survcli.analyses.landmarks import evaluate_landmarks
+from survcli.analyses.phenotypes import phenotype_table
 from survcli.cohort import VisitCohort
 from survcli.data.visits.labels import Labels
-from survcli.evaluation.landmarks.censoring import LandmarkCensoring
-from survcli.evaluation.landmarks.columns import Window
-from survcli.evaluation.landmarks.scores import evaluate_landmarks
-from survcli.evaluation.phenotypes.scores import phenotype_table
+from survcli.evaluation.predictions.landmarks import Window
+from survcli.evaluation.predictors.landmarks import LandmarkCensoring
 from survcli.findings import Claim
 from survcli.models.phenotypes.model import observed
 from survcli.outcomes import Outcome
@@ -77,7 +77,7 @@ def settings():
 
 
 def at_landmarks(design, table):
-    return evaluate_landmarks({"test": table}, settings(), "the model", ["2"] * (Trait.COMPETING in design))
+    return evaluate_landmarks({"test": LandmarkPredictions(table)}, settings(), "the model", ["2"] * (Trait.COMPETING in design))
 
 
 @cache
@@ -132,7 +132,7 @@ def true_phenotypes(design, seed):
     labels = Labels(classes={"event": ["0", "1"]})
     table = observed(replace(as_cohort(rows), horizon=2.0), labels)
     table = table.assign(id=rows["id"], risk=risk, cluster=pd.qcut(risk, 3, labels=False) + 1)
-    for row in phenotype_table(table, labels, settings()).iloc[[0, -1]].itertuples():
+    for row in phenotype_table(PhenotypePredictions(table, labels), settings()).iloc[[0, -1]].itertuples():
         name = f"observed risk of phenotype {row.phenotype}"
         yield covers(name, row.observed_risk_lower, row.observed_risk_upper, row.predicted_risk)
         yield error(name, row.observed_risk, row.predicted_risk, tolerance=0.01)
