@@ -12,6 +12,7 @@ import pytest
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
+from survcli.analyses.performance import calibration_metrics, split_metrics
 from survcli.cli import app
 from survcli.commands.train import study_of
 from survcli.config import overrides
@@ -19,10 +20,12 @@ from survcli.config.compose import compose_values
 from survcli.config.load import Request, load_config
 from survcli.config.overrides import options
 from survcli.data.prepared import prepare
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.models.base import Estimator
 from survcli.outcomes import Outcome
 from survcli.selection.study import AsConfigured
 from survcli.training.checkpoints import Checkpoint
+from survcli.validation.stored import evaluate_predictions
 
 ROOT = Path(__file__).resolve().parents[1]
 CASES = ROOT / "tests/cases"

@@ -8,8 +8,7 @@ import pytest
 from pytest import approx
 from statsmodels.duration.hazard_regression import PHReg
 
-from survcli.analyses.added_value import ScoredCases, added_value
-from survcli.analyses.added_value import added_value as sentences
+from survcli.analyses.added_value import ScoredCases, added_value, conclusions
 from survcli.cohort import Cohort
 from survcli.findings import Claim
 from survcli.outcomes import Outcome

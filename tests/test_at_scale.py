@@ -1,7 +1,5 @@
 """The shortcuts for large cohorts and spare cores give what the plain way gives."""
 
-from tests.support import metrics_of
-
 from io import StringIO
 
 import numpy as np
@@ -13,11 +11,11 @@ from pytest import approx
 
 from survcli.data.table.read import text
 from survcli.data.table.spreadsheet import write_csv
-from survcli.evaluation.compare import score
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.solvers import solver
 from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
-from tests.support import COX, configured, saved, trained
+from tests.support import COX, configured, metrics_of, saved, trained
 
 TIMES = np.array([1.0])
 

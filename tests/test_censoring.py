@@ -1,7 +1,5 @@
 """Censoring weights that follow the patients: against R, against their definitions, and in whole runs."""
 
-from tests.support import scores_of, with_censoring
-
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +12,13 @@ from pytest import approx
 from survcli import api
 from survcli.analyses.censoring import describe_censoring
 from survcli.evaluation.censoring import CensoringModel
-from survcli.evaluation.compare import compare
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import Concordance
 from survcli.stats.horizons import Horizons
-from tests.support import QUICK, configured, read_json, saved, shared, tied_samples
+from survcli.validation.comparison import Contender, compare_runs
+from tests.support import QUICK, configured, read_json, saved, scores_of, shared, tied_samples, with_censoring
 
 TIMES = np.array([1.0, 2.0])
 
@@ -120,7 +119,9 @@ def test_a_site_that_closed_early_is_left_out_of_the_later_horizon():
     is_short = cohort.index % 3 == 0
     cohort.loc[is_short & (cohort["time"] > 1.2), ["time", "event"]] = 1.2, 0
     rows = with_censoring(predicted(cohort, cohort["x"]).assign(stratum=np.where(is_short, "short", "long")))
-    assert (Horizons(SurvivalPredictions(rows).outcome, TIMES).counts == np.column_stack([np.ones(1500), ~is_short])).all()
+    assert (
+        Horizons(SurvivalPredictions(rows).outcome, TIMES).counts == np.column_stack([np.ones(1500), ~is_short])
+    ).all()
 
 
 @pytest.mark.parametrize("columns", [2, 1000])

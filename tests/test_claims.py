@@ -1,7 +1,5 @@
 """A report's claims need a size that matters and enough digits, and its methods say what was done."""
 
-from survcli.analyses.performance import whether_it_predicts
-
 import re
 
 import numpy as np
@@ -9,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from survcli.evaluation.compare import against_chance
+from survcli.analyses.performance import whether_it_predicts
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.standing import Standing
 from survcli.evaluation.wording import interval
 from survcli.findings import Claim

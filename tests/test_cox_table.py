@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from survcli.analyses.regression import describe_regression
+from survcli.analyses.regression.hazard_ratios import draw_forest
 from survcli.report.tables import Display
 from tests.support import COX, read_json, saved, shared, table, trained
 from tests.truth.cohorts import DESIGNS, TIMES

@@ -13,6 +13,8 @@ import survcli as api
 from survcli.analyses.effects import explain
 from survcli.cohort import Cohort, Remarks
 from survcli.data.inputs import Inputs
+from survcli.evaluation.predictors import contributions
+from survcli.evaluation.predictors.contributions import contribution_columns
 from survcli.evaluation.predictors.risk_function import RiskFunction
 from survcli.losses.cox import Cox
 from survcli.models.base import LossModel

@@ -1,7 +1,5 @@
 """What each figure plots: the drawn artists must hold the figure's points."""
 
-from survcli.report.figures import draw
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +7,8 @@ from pytest import approx
 
 from survcli.evaluation.groups import survival_by_group
 from survcli.outcomes import Outcome
+from survcli.report.catalogue import catalogue
+from survcli.report.figures import draw
 
 AGREEMENT = {
     "predicted": [0.1, 0.4, 0.3],

@@ -1,7 +1,5 @@
 """The user's own folds, whole sites, and what is reported of them."""
 
-from tests.support import analysed
-
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +8,26 @@ import pytest
 from pytest import approx
 
 from survcli.errors import InputError
-from survcli.evaluation.compare import WIDENED, compare
+from survcli.evaluation.compare import WIDENED
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.stats.cox import CoxRegression
-from survcli.validation.stored import evaluate_predictions
+from survcli.validation.comparison import Contender, compare_runs
 from tests.images import arguments, embedding, outcomes
-from tests.support import QUICK, SMALL_GRID, configured, prepared, read_json, saved, selected, survcli, trained
+from tests.support import (
+    QUICK,
+    SMALL_GRID,
+    analysed,
+    configured,
+    prepared,
+    read_json,
+    saved,
+    selected,
+    survcli,
+    trained,
+)
 from tests.visits import FOLLOW_UP, registry, visits
 
 LINEAR = "model=linear", "loss=cox", "data.id=id"

@@ -10,6 +10,7 @@ import yaml
 from pytest import approx
 
 from survcli import tags
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.settings import Settings
 from survcli.store import formats
 from tests.support import QUICK, ROOT, clean, read_json, refused, saved, survcli
@@ -33,7 +34,11 @@ def assert_scored_alike(run, again):
     if run.name in ("deepsurv", "beran"):  # their curves cross, so the AUC now ranks each horizon's own probabilities
         rows = pd.read_csv(run / "predictions.csv").query("split == 'test'")
         for name in before.filter(like="auc."):
-            by_curve = SurvivalPredictions(rows.assign(risk=-rows[f"S_{name[4:]}"])).scored_on(np.array([float(name[4:])])).statistics()
+            by_curve = (
+                SurvivalPredictions(rows.assign(risk=-rows[f"S_{name[4:]}"]))
+                .scored_on(np.array([float(name[4:])]))
+                .statistics()
+            )
             before[name] = by_curve(np.ones((len(rows), 1)))["auc"].item()
     assert after[before.columns].to_numpy() == approx(before.to_numpy())
 

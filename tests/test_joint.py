@@ -8,6 +8,7 @@ import pytest
 
 from survcli.analyses.modalities import each_modality
 from survcli.commands.train import study_of
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.findings import Claim
 from survcli.models import joint
 from survcli.models.joint import Filling

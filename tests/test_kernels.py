@@ -256,4 +256,9 @@ def test_with_a_loss_matrix_the_decisions_are_judged_by_their_loss():
 def test_a_lower_loss_beats_a_baseline_if_it_is_lower_by_enough(difference, claim):
     bounds = {"difference_lower": difference - 0.001, "difference_upper": difference + 0.001}
     table = pd.DataFrame({"model": ["it", "other"], "loss": 0.5, "difference": difference, **bounds})
-    assert [each.code for each in against_baselines(table.rename(columns={"loss": "decision_loss"}), "decision_loss", "loss", predicts=True)] == [claim]
+    assert [
+        each.code
+        for each in against_baselines(
+            table.rename(columns={"loss": "decision_loss"}), "decision_loss", "loss", predicts=True
+        )
+    ] == [claim]

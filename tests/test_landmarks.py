@@ -7,6 +7,7 @@ from pytest import approx
 
 from survcli.analyses.landmarks import evaluate_landmarks
 from survcli.cohort import VisitCohort
+from survcli.evaluation.predictions.landmarks import LandmarkPredictions
 from survcli.evaluation.predictors.landmarks import LandmarkCox, incidence_after
 from survcli.losses.competing import learn_loss
 from survcli.losses.prediction import prediction_of

@@ -1,7 +1,5 @@
 """What the commands report under competing risks, delayed entry and weights, against R and against definitions."""
 
-from tests.support import metrics_of, analysed
-
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +8,17 @@ import pytest
 from pytest import approx
 
 import survcli as api
-from survcli.evaluation.compare import score
 from survcli.models.linear import LinearModel
 from survcli.pyfunc import _load_pyfunc
-from survcli.validation.stored import evaluate_predictions
 from tests import follow_up
 from tests.support import (
     COX,
     QUICK,
     ROOT,
+    analysed,
     clean,
     configured,
+    metrics_of,
     read_json,
     refused,
     saved,

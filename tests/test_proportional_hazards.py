@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from survcli.analyses.assumption import check_assumption
+from survcli.analyses.assumption import check_assumption, only_test_finds_changes
 from survcli.cohort import Cohort
 from survcli.outcomes import Outcome
 from survcli.stats.cox import proportional_hazards_test

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from survcli.analyses.regression.hazard_ratios import draw_forest
 from survcli.cohort import Sample
 from survcli.data.formula import parse_formula
 from survcli.errors import InputError

@@ -1,7 +1,5 @@
 """The page, the terminal, the Word file and the LaTeX of a run."""
 
-from survcli.report.figures import draw
-
 import html
 import re
 import shutil
@@ -21,7 +19,7 @@ from survcli.errors import InputWarning
 from survcli.evaluation.groups import survival_by_group
 from survcli.outcomes import Outcome
 from survcli.report import fonts, latex
-from survcli.report.figures import save_figure
+from survcli.report.figures import draw, save_figure
 from survcli.report.settings import Report
 from survcli.report.tables import Display, displays
 from survcli.report.wording import Wording

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from pytest import approx
 
 from survcli.analyses.risk_groups import describe_risk_groups
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.predictors.base import predict_patients
 from survcli.losses.cox import Cox
 from survcli.outcomes import Outcome

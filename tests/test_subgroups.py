@@ -1,7 +1,5 @@
 """Performance by subgroup and by fold, and an existing score as the comparator."""
 
-from survcli.report.figures import draw
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +7,7 @@ from pytest import approx
 
 import survcli as api
 from survcli.outcomes import Outcome
+from survcli.report.figures import draw
 from survcli.stats.concordance import harrell_c
 from tests.support import QUICK, refused, saved, trained
 

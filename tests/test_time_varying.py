@@ -1,7 +1,5 @@
 """The default model and its loss, whose hazard ratios may change with time, against Cox's model and known curves."""
 
-from tests.support import calibration_of, scores_of
-
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +18,7 @@ from survcli.losses.time_varying import TimeVarying
 from survcli.outcomes import Outcome
 from survcli.solvers.solver import Solver
 from survcli.validation.recalibration import recalibrate
-from tests.support import configured, saved, trained
+from tests.support import calibration_of, configured, saved, scores_of, trained
 
 TIMES = np.array([0.1, 0.3, 0.6, 1.0, 1.4])
 

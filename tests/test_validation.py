@@ -1,24 +1,21 @@
 """Horizons, calibration and net benefit, against R and against simulations with a known answer."""
 
-from tests.support import calibration_of, metrics_of, analysed
-
-from survcli.report.figures import draw
-
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 from statsmodels.duration.hazard_regression import PHReg
 
-from survcli.analyses.calibration import calibration, wrong_on_average, wrong_spread
-from survcli.evaluation.compare import compare, score
+from survcli.analyses.calibration import slope_and_ratio, wrong_on_average, wrong_spread
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.section import Section
 from survcli.findings import Severity
 from survcli.outcomes import Outcome
+from survcli.report.figures import draw
 from survcli.stats.concordance import harrell_c
 from survcli.stats.net_benefit import NetBenefit
-from survcli.validation.stored import evaluate_predictions
-from tests.support import ROOT, configured, read_json
+from survcli.validation.comparison import Contender, compare_runs
+from tests.support import ROOT, analysed, calibration_of, configured, metrics_of, read_json
 
 R = read_json(ROOT / "tests/r/validation.json")
 ROWS = pd.read_csv(ROOT / "tests/r/scores.csv")
@@ -180,7 +177,10 @@ def test_the_end_of_follow_up_is_scored_even_if_a_few_outlast_it(settings):
 
 def test_unos_c_does_not_change_with_the_company(settings):
     rows = simulated(200)
-    models = [Contender("long", SurvivalPredictions(rows)), Contender("short", SurvivalPredictions(rows.drop(columns="S_2")))]
+    models = [
+        Contender("long", SurvivalPredictions(rows)),
+        Contender("short", SurvivalPredictions(rows.drop(columns="S_2"))),
+    ]
     found = compare_runs(models, settings)
     uno = found.tables["runs"].query('metric == "Uno\'s C"')
     assert list(uno["score"]) == approx([metrics_of(each.predictions.rows, settings)["uno_c"] for each in models])

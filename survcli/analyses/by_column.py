@@ -17,7 +17,7 @@ from survcli.evaluation.cohort_table import describe, first_rows
 from survcli.evaluation.groups import survival_by_group, unstable_curves, unstable_groups
 from survcli.evaluation.section import Section
 from survcli.findings import note
-from survcli.outcomes import RIGHT_CENSORED
+from survcli.outcomes import RIGHT_CENSORED, Outcome
 from survcli.stats.covariate_tests import p_between_groups
 from survcli.stats.horizons import followed
 from survcli.stats.incidence import FEW_AT_RISK
@@ -52,7 +52,7 @@ def by_column(cohort: Cohort, name: str, times: Floats) -> Section:
         return section + Section([note(_no_curves(name))])
     if cohort.follow_up.outcome_sampled is not None:  # its curves would not be the population's
         return section
-    return section + _curves(cohort[is_grouped], name, groups[is_grouped], times)
+    return section + _curves(cohort, name, times)
 
 
 def _groups(column: pd.Series, first: Flags, patients: Indices) -> pd.Categorical:
@@ -111,15 +111,29 @@ def _table_one(cohort: Cohort, name: str, groups: pd.Categorical) -> Section:
     return Section(scoring_methods=[_tests(name)], tables={"cohort_by": table})
 
 
-def _curves(cohort: Cohort, name: str, groups: pd.Categorical, times: Floats) -> Section:
-    """Return the curves of the patients whose group is known, and the test between them."""
-    known = _is_tested(groups.categories, groups.codes)
+def followed_groups(cohort: Cohort, name: str, times: Floats) -> tuple[Cohort, pd.Categorical, Outcome, Floats] | None:
+    """Return the patients whose group is known, their groups, their follow-up, and the horizons that they reach.
+
+    Return None unless there are two groups.
+    """
+    if name not in cohort.covariates:
+        return None
+    groups = _groups(cohort.covariates[name], first_rows(cohort), cohort.people)
+    known = np.asarray(pd.notna(groups) & (groups.astype(object) != MISSING))
     cohort, groups = cohort[known], groups[known].remove_unused_categories()
     if len(groups.categories) < 2:
-        return Section([note(_too_few_groups(name, FEWEST_SHOWN))])
+        return None
     outcome = cohort.stratified_by(None)
     times = followed(outcome, times, FEW_AT_RISK)
-    outcome = replace(outcome, censoring_risk=CensoringModel.fit(cohort, times).risk(cohort.covariates))
+    censoring_risk = CensoringModel.fit(cohort, times).risk(cohort.covariates)
+    return cohort, groups, replace(outcome, censoring_risk=censoring_risk), times
+
+
+def _curves(cohort: Cohort, name: str, times: Floats) -> Section:
+    """Return the groups' curves, and the test between them."""
+    if (found := followed_groups(cohort, name, times)) is None:
+        return Section([note(_too_few_groups(name, FEWEST_SHOWN))])
+    cohort, groups, outcome, times = found
     table, curves, test = survival_by_group(outcome, groups, cohort.patient_codes, max(times, default=None))
     methods = _curve_methods(name, test.get("test", "log-rank"), "weighted" in curves, "censoring_weighted" in curves)
     return Section(

@@ -49,12 +49,12 @@ def survival_by_group(
     quantity = "survival" if outcome.competing is None else "incidence"
     if events_recur(outcome, patients):
         quantity = "mean_count"
-    weighted = None if horizon is None else _allowing_for_censoring(outcome, groups.codes, patients, horizon)
+    weighted = None if horizon is None else allowing_for_censoring(outcome, groups.codes, patients, horizon)
     pieces, whose = weighted or (outcome, np.arange(len(outcome)))
     if inflation is None:
-        test, (chi_square, _) = _test(pieces, groups.codes[whose], patients[whose], cautious=False)
+        test, (chi_square, _) = between_groups(pieces, groups.codes[whose], patients[whose], cautious=False)
     else:
-        test, (chi_square, _) = _test(outcome, groups.codes, patients, cautious=True)
+        test, (chi_square, _) = between_groups(outcome, groups.codes, patients, cautious=True)
     chi_square /= inflation or 1
     start, end = 0 if outcome.entry is None else outcome.entry.min(), outcome.time.max()
     ticks = round_times(start, end)
@@ -105,7 +105,7 @@ def unstable_groups(outcome: Outcome, groups: pd.Categorical) -> dict[str, float
     return {name: time for name, time in found.items() if time is not None}
 
 
-def _allowing_for_censoring(
+def allowing_for_censoring(
     outcome: Outcome, groups: Indices, patients: Indices, horizon: float
 ) -> tuple[Outcome, Indices] | None:
     """Return the `weighted_pieces` if they move some group's curve by half its standard error, and otherwise None."""
@@ -122,7 +122,9 @@ def _allowing_for_censoring(
     return None
 
 
-def _test(outcome: Outcome, groups: Indices, patients: Indices, cautious: bool) -> tuple[str, tuple[float, float]]:
+def between_groups(
+    outcome: Outcome, groups: Indices, patients: Indices, cautious: bool
+) -> tuple[str, tuple[float, float]]:
     """Return the name and the result of a test that is valid for this outcome."""
     hazard = LOG_RANK if outcome.competing is None else f"cause-specific {LOG_RANK}"
     if needs_robust_variance(outcome, patients):

@@ -8,7 +8,7 @@ import numpy as np
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
 from survcli.stats.censoring import CensoringCurves
-from survcli.stats.sums import column_dots, count_up_to, ratio, risk_ranks, running_total
+from survcli.stats.sums import column_dots, count_up_to, ratio, risk_ranks, running_total, sum_by
 
 CANCELLED = 1e-12  # a weight of partners below this share of all rows' weight is the error of a subtraction
 MOST_ROWS_KEPT = 50_000  # up to which the ranges of partners are kept from one block of resamples to the next
@@ -61,6 +61,15 @@ class Concordance:
         counted = weights[self.cases] * (self.outcome.time[self.cases] <= tau)[:, None]
         return self._harrell(weights, at_risk), ratio(*column_dots(pairs, ratio(counted, before, otherwise=0)))
 
+    def shares(self) -> Floats:
+        """Return the weight of the concordant pairs and of all the pairs that each row is in, [2, rows]."""
+        assert self.not_entered is None
+        weights, shares = self.outcome.weights, np.zeros((2, len(self.outcome)))
+        for partners in filter(None, (*self.outliving, self.competed)):
+            shares[:, self.cases] += partners.totals(weights[:, None])[..., 0]
+            shares[:, partners.rows] += partners.of_their_cases(weights[self.cases])
+        return shares * weights
+
     def _sampled(self, weights: Floats) -> Floats:
         return weights if self.outcome.weight is None else weights * self.outcome.weight[:, None]
 
@@ -108,6 +117,18 @@ class _Partners:
         for score, rows, cases, start, stop in self.ranges or self._ranges():
             total = running_total(weights.take(rows, 0))
             pairs[0, cases] += score * (total.take(stop, 0) - total.take(start, 0))
+        return pairs
+
+    def of_their_cases(self, weights: Floats) -> Floats:
+        """Return, for each of the `rows`, the `weights` of its concordant cases and of all of them, [2, rows]."""
+
+        def covering(start: Indices, stop: Indices, values: Floats, count: int) -> Floats:
+            return (sum_by(start, values, count + 1) - sum_by(stop, values, count + 1)).cumsum()[:-1]
+
+        pairs = np.zeros((2, len(self.rows)))
+        pairs[1] = covering(self.start, self.stop, weights, len(self.rows))
+        for score, rows, cases, start, stop in self.ranges or self._ranges():
+            pairs[0, rows] += score * covering(start, stop, weights[cases], len(rows))
         return pairs
 
     def _ranges(self) -> Iterator[tuple[float, Indices, Indices, Indices, Indices]]:

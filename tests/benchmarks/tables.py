@@ -1,16 +1,13 @@
 """Metrics, and tables that are long or wide."""
 
-from tests.support import metrics_of
-
 import numpy as np
 import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.data.simulated import Simulated, true_log_hazard
-from survcli.evaluation.compare import score
 from survcli.stats.concordance import harrell_c
 from tests.benchmarks.measure import report, report_command, seconds
-from tests.support import configured, saved
+from tests.support import configured, metrics_of, saved
 
 
 def simulated(patients):
@@ -32,7 +29,10 @@ def metrics():
     curves = {f"S_{time}": np.exp(-time * np.exp(risk)) for time in range(1, 6)}
     frame = pd.DataFrame({"id": cohort.ids, "time": cohort.time, "event": cohort.event, "risk": risk, **curves})
     settings = configured("evaluation.resamples=1000").evaluation
-    report("1,000 resamples on 10,000 rows", seconds(lambda: metrics_of(frame.assign(cost=risk, squared_error=1), settings)))
+    report(
+        "1,000 resamples on 10,000 rows",
+        seconds(lambda: metrics_of(frame.assign(cost=risk, squared_error=1), settings)),
+    )
 
 
 def long_table():

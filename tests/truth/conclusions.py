@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from survcli.evaluation.compare import compare
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.findings import Claim
+from survcli.validation.comparison import Contender, compare_runs
 from tests.support import configured, trained
 from tests.truth.cohorts import EVERY_TRAIT, TIMES, Trait
 from tests.truth.suite import covers, error, falsely, rightly, study

@@ -1,7 +1,5 @@
 """The scores and the calibration of predictions whose truth is known."""
 
-from tests.support import calibration_of, scores_of, metrics_of, with_censoring
-
 from functools import cache
 
 import numpy as np
@@ -14,10 +12,11 @@ from survcli.analyses.decision_curve import decision_curves
 from survcli.data.table.predictions import time_key
 from survcli.evaluation.calibration import slope_of
 from survcli.evaluation.censoring import CensoringModel
-from survcli.evaluation.compare import score
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import Claim
 from survcli.stats.bootstrap import wald
+from tests.support import calibration_of, metrics_of, scores_of, with_censoring
 from tests.truth.cohorts import COVARIATES, EVERY_TRAIT, TIMES, Trait
 from tests.truth.suite import covers, error, falsely, rightly, study
 

@@ -1,17 +1,16 @@
 """Choosing an architecture, and the comparisons of a network with the regression and with the spline Cox model."""
 
-from survcli.analyses.spline_cox import verdict
-
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from survcli.analyses.spline_cox import paired_scores
+from survcli.analyses.spline_cox import paired_scores, verdict
 from survcli.cohort import Cohort
 from survcli.data.prepared import Partition
 from survcli.data.sampling import by_folds, set_aside
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.section import Results
 from survcli.findings import Claim, headline
 from survcli.losses.prediction import LossPrediction
@@ -104,7 +103,9 @@ def two_scores_against_the_spline_cox_model(design, seed):
 
     def compared(*shifts):
         own = (design.probabilities(frame.assign(x1=frame["x1"] + shift)) for shift in shifts)
-        scores = paired_scores(*(SurvivalPredictions(design.predictions(frame, each)) for each in own), settings).to_dict("index")
+        scores = paired_scores(
+            *(SurvivalPredictions(design.predictions(frame, each)) for each in own), settings
+        ).to_dict("index")
         return scores, verdict("it", scores, predicts=True).code
 
     scores, claim = compared(*errors)

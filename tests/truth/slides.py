@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.analyses.added_value import ScoredCases, added_value
-from survcli.analyses.modalities import what_each_adds
+from survcli.analyses.modalities import Combined, what_each_adds
 from survcli.cohort import Cohort
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
@@ -79,7 +79,9 @@ def joint_risks(rows, sees_more, has):
 def with_missing_modalities(design, rows, sees_more, seed):
     draws = np.random.default_rng([seed, 4]).random(len(rows))
     has = pd.DataFrame({"image": draws < 0.9, "rna": draws > MISSING})
-    cases = Combined(cases_of(rows, rows[[]]), pd.Series(folds_of(design, rows)), joint_risks(rows, sees_more, has), has)
+    cases = Combined(
+        cases_of(rows, rows[[]]), pd.Series(folds_of(design, rows)), joint_risks(rows, sees_more, has), has
+    )
     return what_each_adds(cases, settings())
 
 

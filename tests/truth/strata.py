@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from survcli.analyses.by_column import by_column
+from survcli.analyses.group_comparison import compare_groups
 from survcli.analyses.risk_groups import describe_risk_groups
 from survcli.cohort import Cohort
 from survcli.evaluation.censoring import CensoringModel
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.predictors.risk_cuts import RiskCuts
 from survcli.losses.competing import learn_loss
 from survcli.losses.cox import Cox
@@ -23,7 +25,7 @@ FOLDS = 5
 POPULATION = 40_000
 
 
-def SurvivalPredictions(rows).outcome:
+def outcome_of(rows):
     competing = pd.Categorical(np.where(rows["event"] == 2, "2", None)) if (rows["event"] == 2).any() else None
     optional = {name: rows[name].to_numpy(float) for name in ("entry", "weight") if name in rows}
     strata = pd.Categorical(rows["site"]) if "site" in rows else None
@@ -34,11 +36,11 @@ def SurvivalPredictions(rows).outcome:
 
 def fitted(rows):
     """Fit a Cox model of each cause, and return the function that predicts for other rows from time zero."""
-    outcome, x = SurvivalPredictions(rows).outcome, rows[COVARIATES].to_numpy()
+    outcome, x = outcome_of(rows), rows[COVARIATES].to_numpy()
     events = [outcome.event] if outcome.competing is None else [outcome.event, outcome.competed]
     coef = np.column_stack([CoxRegression(replace(outcome, event=own, competing=None)).fit(x).coef for own in events])
     loss = learn_loss(Cox(ties="efron"), outcome).calibrate(x @ coef, outcome)
-    return lambda new: prediction_of(loss, new[COVARIATES].to_numpy() @ coef, SurvivalPredictions(new).outcome.strata)
+    return lambda new: prediction_of(loss, new[COVARIATES].to_numpy() @ coef, outcome_of(new).strata)
 
 
 @study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=60, slow=10)
@@ -64,7 +66,7 @@ def cross_validated_groups(design, rows):
     for number in range(FOLDS):
         train = rows[fold != number]
         predict = fitted(train)
-        cuts = RiskCuts.of_cohort(predict(train), SurvivalPredictions(train).outcome, np.arange(len(train)), TIMES, 3)
+        cuts = RiskCuts.of_cohort(predict(train), outcome_of(train), np.arange(len(train)), TIMES, 3)
         groups[fold == number] = cuts.groups_of(predict(rows[fold == number]), None)
     return design.predictions(rows, np.zeros((len(rows), len(TIMES)))).assign(risk_group=groups, fold=fold + 1)
 
@@ -112,7 +114,7 @@ def curves_of_groups(design, seed):
     probabilities = design.probabilities(rows)
     groups = np.searchsorted(cuts, probabilities[:, -1]) + 1
     predictions = design.predictions(rows, probabilities).assign(risk_group=groups)
-    outcome = replace(SurvivalPredictions(rows).outcome, strata=None)
+    outcome = replace(outcome_of(rows), strata=None)
     cohort = Cohort(rows.index.astype(str), rows[["x1"]].join(1.0 * (rows[["x2", "x3"]] > 0)), outcome)
     censoring = CensoringModel.fit(cohort, TIMES).columns(cohort.covariates)
     curves = describe_risk_groups(SurvivalPredictions(predictions.assign(**censoring)))[0].figures
@@ -122,3 +124,22 @@ def curves_of_groups(design, seed):
     for half in (0, 1):
         yield band_covers("curve of evaluation.by", curves, str(half), of_halves.iloc[half])
     yield falsely("groups of evaluation.by differ", by_column(cohort, "x3", TIMES).metrics["by"]["p"] < 0.05)
+
+
+@study({Trait.CROSSING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=200, quick=2, slow=10)
+def restricted_means_of_groups(design, seed):
+    rows = design.cohort(600, seed)
+    outcome = replace(outcome_of(rows), strata=None)
+    cohort = Cohort(rows.index.astype(str), rows[["x1"]].join(1.0 * (rows[["x2", "x3"]] > 0)), outcome)
+    tables = compare_groups(cohort, "x2", TIMES).tables
+    truth = mean_lifetimes(design, float(tables["means_by"]["by_time"][0]))
+    mean, gap = tables["means_by"].iloc[seed % 2], tables["differences_by"].iloc[0]
+    yield covers("a restricted mean", mean["rmst_lower"], mean["rmst_upper"], truth[seed % 2])
+    yield covers("their difference", gap["difference_lower"], gap["difference_upper"], truth[1] - truth[0])
+    yield falsely("the means differ", compare_groups(cohort, "x3", TIMES).tables["differences_by"]["p"][0] < 0.05)
+
+
+@cache
+def mean_lifetimes(design, tau):
+    lives = design.lifetimes(design.patients(200_000, 0), 0)
+    return lives["time"].clip(upper=tau).groupby(lives["x2"] > 0).mean().to_numpy()

@@ -8,9 +8,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from survcli.analyses.balance import balance
 from survcli.analyses.treatments import evaluate_policy
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.censoring import CensoringModel
+from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.findings import Claim
 from tests.support import configured
 from tests.truth.cohorts import COEFFICIENTS, COVARIATES, EVERY_TRAIT, TIMES, Trait

@@ -11,7 +11,8 @@ from survcli.analyses.landmarks import evaluate_landmarks
 from survcli.analyses.phenotypes import phenotype_table
 from survcli.cohort import VisitCohort
 from survcli.data.visits.labels import Labels
-from survcli.evaluation.predictions.landmarks import Window
+from survcli.evaluation.predictions.landmarks import LandmarkPredictions, Window
+from survcli.evaluation.predictions.phenotypes import PhenotypePredictions
 from survcli.evaluation.predictors.landmarks import LandmarkCensoring
 from survcli.findings import Claim
 from survcli.models.phenotypes.model import observed
@@ -77,7 +78,9 @@ def settings():
 
 
 def at_landmarks(design, table):
-    return evaluate_landmarks({"test": LandmarkPredictions(table)}, settings(), "the model", ["2"] * (Trait.COMPETING in design))
+    return evaluate_landmarks(
+        {"test": LandmarkPredictions(table)}, settings(), "the model", ["2"] * (Trait.COMPETING in design)
+    )
 
 
 @cache
