@@ -17,7 +17,6 @@ from survcli.evaluation.cohort_table import describe
 from survcli.store.formats import write_json
 from survcli.store.saved_model import load_model
 from survcli.tracking.contents import holds_pretrained_encoder, uploads
-from survcli.tracking.uploads import holds_pretrained_encoder, uploads
 from survcli.validation.external import beside_development
 from tests.support import QUICK, clean, prepared, saved, survcli
 

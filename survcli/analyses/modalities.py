@@ -26,7 +26,7 @@ from survcli.findings import Claim, Finding, caveat, note
 from survcli.outcomes import RIGHT_CENSORED
 
 if TYPE_CHECKING:  # importing it loads the image models
-    from survcli.models.joint.model import JointModel
+    from survcli.models.joint import JointModel
 
 FEWEST_EVENTS = 5  # among the test patients who have every modality
 Combination = tuple[str, ...]

@@ -4,7 +4,7 @@ from typing import Any
 
 from survcli.commands.train import Train
 from survcli.config.load import NUMBERS, Config
-from survcli.evaluation.results import Results
+from survcli.evaluation.section import Results
 from survcli.models.neural import NeuralEstimator
 from survcli.selection.grid import Grid
 from survcli.selection.random_search import Search

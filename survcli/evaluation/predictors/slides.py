@@ -13,7 +13,7 @@ from survcli.evaluation.heatmaps import Heatmaps, heatmaps_of
 from survcli.evaluation.predictors.survival import SurvivalPredictor
 from survcli.evaluation.settings import Evaluation
 from survcli.models.images.model import ImageModel
-from survcli.models.joint.model import JointModel
+from survcli.models.joint import JointModel
 
 
 @dataclass(frozen=True)
