@@ -1,7 +1,8 @@
-"""These are the interfaces that every loss provides."""
+"""The interfaces that every loss provides."""
 
 import copy
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ PATIENTS_PER_BLOCK = 4096
 
 
 class Buffers(nn.Module):
-    """This holds arrays as tensors of the same names, which `.to()` moves together."""
+    """Holds arrays as tensors of the same names, which `.to()` moves together."""
 
     def __init__(self, **arrays: np.ndarray) -> None:
         super().__init__()
@@ -57,6 +58,11 @@ class Objective(Buffers):
         outputs = outputs.detach().requires_grad_()
         return torch.autograd.grad(self(outputs).sum(), outputs)[0]
 
+    def of_candidates(self, candidates: Iterable[Floats]) -> Floats:
+        """Return the cost of each candidate's outputs, [patients, outputs]. One that is no number is infinite."""
+        costs = np.array([self(torch.from_numpy(outputs)[None]).item() for outputs in candidates])
+        return np.where(np.isfinite(costs), costs, np.inf)
+
     @property
     def has_batches(self) -> bool:
         """Return whether `batch` works."""
@@ -77,7 +83,7 @@ class Objective(Buffers):
 
 
 class Loss(Settings):
-    """A loss owns its statistics: the outputs it needs, what it learns from Tr, and its survival curves.
+    """A loss owns its statistics: the outputs it needs, what it learns before training, and its curves.
 
     The methods that take arrays receive one model's outputs, [patients, outputs].
     """

@@ -17,6 +17,7 @@ from torch import Tensor
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import are_matched_sets
 from survcli.losses.base import Assumption, Loss, Objective
+from survcli.losses.likelihood import log_cumulative_hazard
 from survcli.losses.plug_in import examined
 from survcli.outcomes import Feature, Outcome
 
@@ -33,7 +34,7 @@ StoredLoss = Annotated[
 
 
 class CompetingRisks(Loss):
-    """This holds a copy of the configured loss for each cause, the event of interest first.
+    """Holds a copy of the configured loss for each cause, the event of interest first.
 
     The outputs are those of each cause in turn, followed by each cause's shared outputs.
     """
@@ -131,7 +132,7 @@ class CompetingRisks(Loss):
         incidence = np.empty(len(outputs))
         for block in _blocks(len(outputs), RISK_STEPS):
             incidence[block] = _integrated(self.cumulative_hazards(outputs[block], times, None))[0, :, -1]
-        return np.log(-np.log1p(-np.clip(incidence, 1e-300, 1 - 1e-15)))
+        return log_cumulative_hazard(incidence)
 
     def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
         return self.cumulative_hazards(outputs, times, strata)[0]
@@ -246,8 +247,8 @@ class CauseSpecific(CompetingRisks):
         return super().learn(outcome).replace(losses=learned)
 
     def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
-        parts = zip(self.losses, self.columns, self.by_cause(outcome), strict=True)
-        calibrated = self.replace(losses=[loss.calibrate(outputs[:, columns], own) for loss, columns, own in parts])
+        parts = zip(self.losses, self.outputs_by_cause(outputs), self.by_cause(outcome), strict=True)
+        calibrated = self.replace(losses=[loss.calibrate(own, cause) for loss, own, cause in parts])
         # Breslow's steps estimate probabilities, which multiply. Efron's estimate a hazard over the tied events.
         return calibrated.replace(product_limit_=self.of_interest.has_breslow_steps and calibrated.takes_every_step())
 
@@ -256,8 +257,8 @@ class CauseSpecific(CompetingRisks):
         return SumOverCauses(objectives, self.columns)
 
     def cumulative_hazards(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
-        parts = zip(self.losses, self.columns, strict=True)
-        return np.array([loss.cumulative_hazard(outputs[:, columns], times, strata) for loss, columns in parts])
+        parts = zip(self.losses, self.outputs_by_cause(outputs), strict=True)
+        return np.array([loss.cumulative_hazard(own, times, strata) for loss, own in parts])
 
 
 class Subdistribution(CauseSpecific):

@@ -18,10 +18,12 @@ from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import large_strata
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.losses.base import Assumption, Loss, Objective
+from survcli.losses.likelihood import bounded_exp
 from survcli.losses.partial_likelihood import PartialLikelihood
 from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
 from survcli.stats.risk_sets import RiskSets
+from survcli.stats.sums import sum_by
 
 FEWEST_EVENTS = 5  # for a stratum to have steps of its own
 FEW_AT_RISK = 5
@@ -82,7 +84,8 @@ def precision_of_strata(outcome: Outcome) -> float | None:
     sets, weights = RiskSets(replace(outcome, strata=None), outcome.event), outcome.weights
     expected = sets.while_at_risk(sets.ending(weights, outcome.event) / sets.at_risk(weights))
     weights = weights / np.average(weights[outcome.event], weights=weights[outcome.event])
-    return _prior_events(np.bincount(stratum, weights * outcome.event), np.bincount(stratum, weights * expected))
+    observed, expected = (sum_by(stratum, weights * each, stratum.max() + 1) for each in (outcome.event, expected))
+    return _prior_events(observed, expected)
 
 
 def _prior_events(observed: Floats, expected: Floats) -> float:
@@ -97,7 +100,7 @@ def _prior_events(observed: Floats, expected: Floats) -> float:
 
 
 class Steps(Settings):
-    """This is a cumulative hazard, which rises at each event time."""
+    """A cumulative hazard, which rises at each event time."""
 
     times: list[float]
     hazard: list[float]
@@ -132,7 +135,7 @@ class Patched:
 
 
 class RankingLoss(Loss):
-    """This keeps an H0 for each stratum: Breslow's, or with `efron` the form that R pairs with Efron's likelihood.
+    """A ranking loss has an H0 for each stratum: Breslow's, or with `efron` the form that R pairs with Efron's ties.
 
     A matched set, or a stratum that training never saw, gets the H0 of all strata pooled. One with few events or
     short follow-up borrows from the others.
@@ -163,7 +166,7 @@ class RankingLoss(Loss):
 
     def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
         reference = float(np.median(self.risk(outputs)))
-        hazard = _relative_hazard(self.log_hazard_ratios(outputs), reference)
+        hazard = bounded_exp(self.log_hazard_ratios(outputs) - reference)
         everyone = {} if outcome.strata is None else _rows_by_stratum(outcome.strata)
         members = {name: everyone[name] for name in large_strata(outcome.strata)}
         own = {name: rows for name, rows in members.items() if outcome.event[rows].sum() >= FEWEST_EVENTS}
@@ -245,7 +248,7 @@ class RankingLoss(Loss):
         return np.exp(-self.cumulative_hazard(outputs, times, strata))
 
     def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
-        relative = _relative_hazard(self.log_hazard_ratios(outputs), self.reference_risk_)
+        relative = bounded_exp(self.log_hazard_ratios(outputs) - self.reference_risk_)
         cumulative = self.scaled(self.pooled_, relative, times)
         for name, rows in ({} if strata is None else _rows_by_stratum(strata)).items():
             if name in self.strata_ or name in self.borrowing_:
@@ -279,10 +282,6 @@ def _steps(case_times: Floats, rises: Floats) -> Steps:
 def _rise(steps: Steps, start: float, end: float, times: Floats) -> Floats:
     """Return how much of the rise in (start, end] has happened by each time."""
     return steps.at(np.clip(times, start, end)) - steps.at(np.array(start))
-
-
-def _relative_hazard(risk: Floats, reference: float) -> Floats:
-    return np.exp(np.clip(risk - reference, -300, 300))
 
 
 def _rows_by_stratum(strata: pd.Categorical) -> dict[str, np.ndarray]:

@@ -13,7 +13,7 @@ from survcli.outcomes import Feature, Outcome
 
 
 class SubdistributionLikelihood(PartialLikelihood):
-    """This is Breslow's partial likelihood, in which a patient with a competing event at T stays in the risk sets.
+    """Breslow's partial likelihood, in which a patient with a competing event at T stays in the risk sets.
 
     At a later time t the patient counts for G(t−) / G(T−), where G is the Kaplan-Meier curve of censoring in all
     strata together. That ratio is a product, so running sums still give every risk set.

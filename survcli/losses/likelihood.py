@@ -63,3 +63,8 @@ def bounded_exp(logs: Floats) -> Floats:
     Only a wild covariate reaches the bounds, where survival is 0 or 1 to every digit.
     """
     return np.exp(np.clip(logs, -300, 300))
+
+
+def log_cumulative_hazard(incidence: Floats) -> Floats:
+    """Return log(−log(1 − F)), which is finite even where the incidence F is 0 or 1."""
+    return np.log(-np.log1p(-np.clip(incidence, 1e-300, 1 - 1e-15)))

@@ -11,7 +11,7 @@ from torch import Tensor
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Objective
 from survcli.losses.exponential import crude_rate, exponential_cost
-from survcli.losses.likelihood import Likelihood
+from survcli.losses.likelihood import Likelihood, log_cumulative_hazard
 from survcli.outcomes import Outcome
 
 INITIAL_SPREAD = 1.0  # of the components' log hazards about λ0; equal components would never separate
@@ -63,7 +63,7 @@ class Mixture(Likelihood):
         """Return the log cumulative hazard at the median training time."""
         hazard, share = self._components(outputs)
         failed = -(share * np.expm1(-hazard * self.typical_time_)).sum(1)
-        return np.log(-np.log1p(-np.clip(failed, 1e-300, 1 - 1e-15)))
+        return log_cumulative_hazard(failed)
 
     def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
         hazard, share = self._components(outputs)

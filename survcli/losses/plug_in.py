@@ -95,7 +95,7 @@ def _cost(loss: Loss, features: frozenset[Feature]) -> Tensor:
     number = np.arange(MADE_UP_ROWS)
     time = loss.first_entry_ + (loss.last_time_ - loss.first_entry_) * ((1 + number % 25) / 25) ** 2
     entry = (loss.first_entry_ + time) / 2 * (number % 2) if Feature.ENTRY in features else None
-    weight = 1.0 + number % 4 if Feature.WEIGHTS in features else None
+    weight = (1 + number % 4).astype(float) if Feature.WEIGHTS in features else None
     objective = loss.bind(Outcome(time, number % 3 > 0, entry=entry, weight=weight))
     outputs = torch.tensor(_outputs(loss, MADE_UP_ROWS))[None]
     return torch.cat([objective.per_patient(outputs).flatten(), objective.gradient(outputs).flatten()])

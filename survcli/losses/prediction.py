@@ -68,7 +68,7 @@ class Prediction(ABC):
 
 @dataclass(frozen=True)
 class LossPrediction(Prediction):
-    """This is what a loss makes of a model's outputs."""
+    """The risks and curves that a loss makes of a model's outputs."""
 
     loss: Loss
     outputs: Floats

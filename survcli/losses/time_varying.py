@@ -22,7 +22,7 @@ TINY = 1e-30
 
 
 class PiecewiseLikelihood(Objective):
-    """This is the piecewise-exponential likelihood, with the baseline of each stratum and interval profiled out.
+    """The piecewise-exponential likelihood, with the baseline of each stratum and interval profiled out.
 
     The cost is Σ over events of w·(log Σ w·exposure·e^η − η), with the inner sum over the event's stratum and interval.
     It is close to Cox's partial likelihood, but needs no sorting.

@@ -128,7 +128,7 @@ class Model(ABC):
 class SurvivalModel(Model):
     """A survival model predicts a risk and a survival curve for each row."""
 
-    # A model that also learned from Vl predicts Vl's rows here, each from the fits that left that row out.
+    # A model that also learned from the validation patients predicts each of them here, by fits that left them out.
     out_of_fold: Prediction | None = field(default=None, kw_only=True)
 
     @property
@@ -162,7 +162,7 @@ class SurvivalModel(Model):
     def narrowed(self, cohort: Cohort, learned: bool = False) -> tuple["SurvivalModel", Cohort]:
         """Return the model and the cohort in the covariates that explain it, where a block of columns is one score.
 
-        If the cohort is the Tr or the Le that the model `learned` from, its scores are the held-out ones.
+        If the model `learned` from the cohort, its scores are the held-out ones.
         """
         return self, cohort
 
@@ -194,7 +194,7 @@ class SurvivalModel(Model):
 
 @dataclass
 class LossModel(SurvivalModel):
-    """This kind of model computes outputs, which its loss turns into risks and curves."""
+    """A model whose loss turns its outputs into risks and curves."""
 
     loss: Loss
 
@@ -249,6 +249,10 @@ class Estimator(Settings):
     @abstractmethod
     def label(self) -> str:
         """Return its name for use in a sentence, such as 'the regression'."""
+
+    @property
+    def capitalised_label(self) -> str:
+        return self.label[0].upper() + self.label[1:]
 
     def check_outcome(self, outcome: Outcome, recipe: Recipe) -> None:
         """Refuse a follow-up with a feature that this estimator, or its loss, does not support."""

@@ -1,7 +1,7 @@
 """`model=ensemble` averages small penalised networks of several kinds, weighted by their cross-validated cost."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Annotated, Any, Literal, Self, cast
@@ -17,7 +17,7 @@ from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.embedding import VIEWS, Embedding
 from survcli.data.inputs import Inputs
 from survcli.errors import counted, listing
-from survcli.losses.base import Loss, Objective
+from survcli.losses.base import Loss
 from survcli.models.average import Average, NetworkGroup, train_on_folds
 from survcli.models.base import Arrays, Recipe, SurvivalModel
 from survcli.models.cross_fit import CrossFit
@@ -77,7 +77,7 @@ class NetworkKind(Settings):
 
 
 class GatedNetwork(Network):
-    """This is a population of one kind."""
+    """A population of networks of one kind."""
 
     is_replayable = is_portable = True
 
@@ -124,7 +124,7 @@ class GatedNetwork(Network):
 
 
 class SeveralKinds(Network):
-    """This joins populations of several kinds, so that they share one fit, and one call of the loss in each step."""
+    """Populations of several kinds, joined so that they share one fit, and one call of the loss in each step."""
 
     is_replayable = True
 
@@ -169,12 +169,12 @@ class FittedKind:
 
 @dataclass(frozen=True)
 class Weighting:
-    """This is what the out-of-fold outputs say of how to average the kinds."""
+    """What the out-of-fold outputs say of how to average the kinds."""
 
     costs: Floats  # of each kind
     shares: Floats
     shrinkage: float  # the factor by which the average is multiplied
-    out_of_fold: Floats  # the outputs of the shrunken average, for all of Le
+    out_of_fold: Floats  # the outputs of the shrunken average, for the training and the validation rows
     cost: float
 
 
@@ -223,7 +223,7 @@ class Ensemble(TableEstimator):
         check_overshoot(self.label, loss, outputs / found.shrinkage, outcome, remarks)
         check_undershoot(self.label, loss, found.out_of_fold, [each.out_of_fold for each in fitted], outcome, remarks)
         validation = None
-        if val is not None:  # weighting the kinds on Vl's rows too would flatter them
+        if val is not None:  # weighting the kinds on the validation rows too would flatter them
             blind = self._weighted(fitted, loss, outcome[: len(train)]).out_of_fold
             validation = cross_fit.validation(loss, blind, outcome)
         names, epochs = [kind.name for kind in self.kinds], task.trainer.max_epochs
@@ -255,20 +255,20 @@ class Ensemble(TableEstimator):
         return Task(recipe.loss_for(sample.outcome), trainer, recipe.seed, sample, stops_early=False)
 
     def _weighted(self, fitted: Sequence[FittedKind], loss: Loss, outcome: Outcome) -> Weighting:
-        """Weight the kinds and shrink their average, by the first rows of Le, which have this `outcome`."""
+        """Weight the kinds and shrink their average, by the first of their rows, which have this `outcome`."""
         objective, rows = loss.bind(outcome), len(outcome)
-        costs = _costs(objective, (each.out_of_fold[:rows] for each in fitted))
+        costs = objective.of_candidates(each.out_of_fold[:rows] for each in fitted)
         require_finite(costs)
         weights = np.exp((costs.min() - costs) / (self.temperature * loss.weight_unit_))
         weights[weights < NEGLIGIBLE_SHARE] = 0
         shares = weights / weights.sum()
         average = np.sum([share * each.out_of_fold for each, share in zip(fitted, shares, strict=True) if share], 0)
 
-        shrunk = _costs(objective, (factor * average[:rows] for factor in SHRINKAGES))
+        shrunk = objective.of_candidates(factor * average[:rows] for factor in SHRINKAGES)
         posterior = SHRINKAGE_PRIOR * np.exp((shrunk.min() - shrunk) / loss.weight_unit_)
         shrinkage = max(float(np.average(SHRINKAGES, weights=posterior)), LEAST_SHRINKAGE)
         outputs = shrinkage * average
-        return Weighting(costs, shares, shrinkage, outputs, float(_costs(objective, [outputs[:rows]])[0]))
+        return Weighting(costs, shares, shrinkage, outputs, float(objective.of_candidates([outputs[:rows]])[0]))
 
     def _description(self, task: Task[Sample], recipe: Recipe, folds: int, shrinkage: float) -> str:
         names, batch = [kind.name for kind in self.kinds], task.trainer.batch_size or len(task.train)
@@ -297,17 +297,11 @@ def _batch_size(outcome: Outcome) -> int:
     return math.ceil(rows / max(1, round(rows / np.clip(wanted, SMALLEST_BATCH, LARGEST_BATCH))))
 
 
-def _costs(objective: Objective, outputs: Iterable[Floats]) -> Floats:
-    """Return the cost of each of the `outputs`, which is infinite if it is no number."""
-    costs = np.array([objective(torch.from_numpy(each)[None]).item() for each in outputs])
-    return np.where(np.isfinite(costs), costs, np.inf)
-
-
 def _gain_from_time(loss: Loss, out_of_fold: Floats, outcome: Outcome) -> dict[str, float]:
     """Return how much the cross-validated log-likelihood of the event of interest owes to effects that change."""
     own = loss.of_interest
     if not own.varies_with_time:
         return {}
     outputs = out_of_fold[:, : own.outputs]
-    proportional, varying = _costs(own.bind(outcome), [outputs * own.direction, outputs])
+    proportional, varying = own.bind(outcome).of_candidates([outputs * own.direction, outputs])
     return {"time_varying_gain": float(proportional - varying) / own.weight_unit_}

@@ -23,7 +23,14 @@ from survcli.errors import InputError, counted, listing
 from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe, SurvivalModel, prefixed, under
 from survcli.models.cross_fit import CrossFit
 from survcli.models.images.model import ImageModel
-from survcli.models.stacked import FOLDS, WEIGHT_IF_REVERSED, StackedWithLoss, fit_blocks, load_blocks, with_scores
+from survcli.models.stacked import (
+    SCORE_FOLDS,
+    WEIGHT_IF_REVERSED,
+    StackedWithLoss,
+    fit_blocks,
+    load_blocks,
+    with_scores,
+)
 from survcli.outcomes import Feature
 from survcli.plug_ins import Trials
 from survcli.stats.concordance import harrell_c
@@ -251,7 +258,7 @@ class JointModel(StackedWithLoss):
 
 
 class Joint(Estimator):
-    """This is no option of the `model` group, which still describes the image model. The data's keys ask for it."""
+    """The data's keys ask for a joint model. The `model` group still describes its image model."""
 
     analysis = "joint"
     supports = frozenset({Feature.COMPETING, Feature.WEIGHTS})
@@ -277,7 +284,7 @@ class Joint(Estimator):
         image, seen = cast(ImageModel, fit_image(sets[0], sets[1])), sets[0].joined(sets[1])
         score = ImageScore.centred_on(image, seen)
         held_out = held_out_scores(score, seen, recipe).reindex(learning.ids)
-        if val is not None and sets[1] is None:  # The image model learned from none of Vl.
+        if val is not None and sets[1] is None:  # The image model learned from no validation case.
             held_out.iloc[len(train) :] = score(val)
         if recipe.trainer.srun_rank:  # The other ranks only help to train the image model.
             return image
@@ -378,7 +385,7 @@ def _description(image: ImageModel, blocks: list[str], whole: Model) -> str:
         text += (
             f" The columns of {listing(blocks)} were reduced to a score{' each' * (len(blocks) > 1)}: the average of "
             "ridge Cox regressions on all the columns and on the most strongly associated, weighted by their "
-            f"{FOLDS}-fold cross-validated likelihood, with the screening inside the folds."
+            f"{SCORE_FOLDS}-fold cross-validated likelihood, with the screening inside the folds."
         )
     return (
         f"{text} The joint model learned from the held-out scores and any other columns. A score that a case lacked "

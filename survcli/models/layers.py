@@ -1,4 +1,4 @@
-"""These are the hidden layers of a population of networks of one shape. Activations are [members, units, rows]."""
+"""The hidden layers of a population of networks of one shape. Activations are [members, units, rows]."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -27,7 +27,7 @@ NORM_EPSILON = 1e-5
 
 
 class Layers(nn.Module):
-    """This is a multilayer perceptron without an output bias. `rows` is None outside training (see `Network.body`)."""
+    """A multilayer perceptron without an output bias. `rows` is None outside training (see `Network.body`)."""
 
     dropout: Tensor
 

@@ -36,7 +36,7 @@ from survcli.solvers.solver import FEW_EVENTS, WILDEST_RATIO, Solver, has_few_ev
 MAX_UNPENALISED_TERMS = 1000
 EVENTS_PER_TERM = 5
 VALIDATION_FOLDS = 5
-AMPLE_ROWS = 10_000  # With this many in Tr, a regression on Tr alone scores Vl as well as one on nearly all of Le.
+AMPLE_ROWS = 10_000  # With this many training rows, one refit without the validation set does as well as five.
 
 POOLED = (
     "The regression was fitted to the training and validation patients together, having nothing to choose on the "
@@ -278,7 +278,7 @@ def _likelihood(model: LinearModel, sample: Sample) -> dict[str, float]:
         return {}
     loss = model.loss
     outcome, outputs = loss.by_cause(sample.outcome)[0], loss.outputs_by_cause(model.outputs(sample.x))[0]
-    return {"log_likelihood": -float(loss.of_interest.bind(outcome)(torch.from_numpy(outputs)[None])[0])}
+    return {"log_likelihood": -float(loss.of_interest.bind(outcome).of_candidates([outputs])[0])}
 
 
 def _rare_causes(sample: Sample, loss: Loss, penalty: float | None) -> Flags | None:
@@ -301,7 +301,7 @@ def _precisions(design: Design, learning: Cohort) -> Floats | None:
     is_stratum = np.array([column.variables == (learning.strata,) for column in design.columns])
     if not is_stratum.any() or not (precision := precision_of_strata(learning.outcome)):
         return None
-    return precision * np.isin(design.families, design.families[is_stratum])
+    return np.where(np.isin(design.families, design.families[is_stratum]), precision, 0.0)
 
 
 def _about_strata(column: str | None, precisions: Floats | None, has_intervals: bool) -> str:

@@ -89,7 +89,7 @@ class PlainModule(NeuralEstimator):
 
 
 class StackedModules(Network):
-    """This network is a `ModuleStack` of a module that maps a table's rows to the loss's outputs."""
+    """A `ModuleStack` of a module that maps a table's rows to the loss's outputs."""
 
     is_batched = False
 

@@ -79,7 +79,7 @@ def with_defaults(target: str, given: dict[str, Any], reserved: Container[str], 
 
 def build_module(target: str, arguments: dict[str, Any], inputs: int, outputs: int, seed: int) -> nn.Module:
     """Return a new module whose initial weights follow from the seed, and whose every tensor is registered."""
-    with _seeded(seed), explained(target, inputs):
+    with seeded(seed), explained(target, inputs):
         module = _constructed({"_target_": target, **arguments}, {"inputs": inputs, "outputs": outputs})
         if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
             with torch.no_grad():
@@ -164,8 +164,8 @@ def _constructed(value: Any, sizes: dict[str, int]) -> Any:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed every generator that a constructor might draw from, and restore them afterwards."""
+def seeded(seed: int) -> Iterator[None]:
+    """Seed every generator that other people's code might draw from, and restore them afterwards."""
     of_numpy, of_python = np.random.get_state(), random.getstate()
     try:
         with torch.random.fork_rng(devices=[]):

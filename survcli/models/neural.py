@@ -8,8 +8,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
-import numpy as np
-import torch
 from pydantic import Field
 
 from survcli.arrays import Floats
@@ -39,8 +37,8 @@ USUAL_SPREADS = (0.2, 0.5)  # the sd of the log hazards of a weak model, and of 
 class NeuralEstimator(Estimator):
     """A subclass says how to build the network.
 
-    With `folds`, the model is the average of one network for each fold of Le. Without, it is the one of the `restarts`
-    that has the lowest cost on Vl.
+    With `folds`, the model is the average of one network for each fold of the training and validation patients.
+    Without, it is the one of the `restarts` that has the lowest validation cost.
     """
 
     supports = frozenset(Feature)
@@ -81,7 +79,7 @@ class NeuralEstimator(Estimator):
 
     def description(self, recipe: Recipe) -> str:
         """Return the sentence of the methods paragraph that says how the network was trained."""
-        name = self.label[0].upper() + self.label[1:] + (f" ({self.details})" if self.details else "")
+        name = self.capitalised_label + (f" ({self.details})" if self.details else "")
         iterations = counted(recipe.trainer.max_epochs, "iteration")
         text = f"{name} was trained on {recipe.loss.label} by {recipe.optimizer.label}"
         if self.folds:
@@ -117,7 +115,7 @@ class NeuralEstimator(Estimator):
 
 
 def with_validation(train: Cohort, val: Cohort | None, recipe: Recipe, remarks: Remarks) -> tuple[Cohort, Cohort]:
-    """Return Tr and Vl. If there is no Vl, a share of the training patients is set aside for it."""
+    """Return the training and validation sets. Without the latter, a share of the former is set aside for it."""
     if val is not None:
         return train, val
     remarks.note(f"The network was stopped on {VALIDATION_SHARE:.0%} of its training patients, set aside.")
@@ -125,7 +123,7 @@ def with_validation(train: Cohort, val: Cohort | None, recipe: Recipe, remarks: 
 
 
 def stopping_task(train: Cohort, val: Cohort, recipe: Recipe, remarks: Remarks) -> tuple[Inputs, Task]:
-    """Return the fitted inputs, and the task of training on Tr with early stopping on Vl."""
+    """Return the fitted inputs, and the task of training with early stopping on the validation patients."""
     inputs = Inputs.fit(train, recipe.loss.stratified, remarks)
     sample = inputs.sample(train)
     return inputs, Task(recipe.loss_for(sample.outcome), recipe.trainer, recipe.seed, sample, inputs.sample(val))
@@ -174,9 +172,8 @@ def check_undershoot(
 
 def _stretched_costs(loss: Loss, outputs: Floats, outcome: Outcome, factors: Sequence[float]) -> Floats:
     """Return the cost with the outputs' distances from their mean multiplied by each factor."""
-    objective, mean = loss.bind(outcome), outputs.mean(0)
-    costs = [objective(torch.from_numpy(mean + factor * (outputs - mean))[None]).item() for factor in factors]
-    return np.nan_to_num(costs, nan=np.inf, posinf=np.inf)
+    mean = outputs.mean(0)
+    return loss.bind(outcome).of_candidates(mean + factor * (outputs - mean) for factor in factors)
 
 
 def _margin(loss: Loss, outcome: Outcome) -> float:

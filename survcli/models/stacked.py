@@ -22,7 +22,7 @@ from survcli.models.base import Arrays, LossModel, SurvivalModel, prefixed, unde
 from survcli.outcomes import Outcome
 from survcli.solvers.ridge import fit_score
 
-FOLDS = 10
+SCORE_FOLDS = 10
 FEWEST_EVENTS = 5  # of a cause, among the patients who have the block
 WEIGHT_IF_REVERSED = 0.1
 CLIP = 3.0  # sd, for the clinical covariates that a score is fitted beside
@@ -189,7 +189,7 @@ def _fit_block(learning: Cohort, block: str, clinical: pd.DataFrame, seed: int, 
     center = x.mean(0)
     x -= center
     narrow = Encoder(variables=usable_variables(clinical[rows], Remarks())).transform(clinical[rows]).clip(-CLIP, CLIP)
-    folds = pd.factorize(by_folds(replace(learning, covariates=_strata(learning))[rows], FOLDS, seed))[0]
+    folds = pd.factorize(by_folds(replace(learning, covariates=_strata(learning))[rows], SCORE_FOLDS, seed))[0]
     fits = [fit_score(x, Sample(narrow, outcome), folds) for outcome in outcomes.values()]
 
     names, gains = list(outcomes), np.array([fit.gain for fit in fits])

@@ -14,7 +14,7 @@ from survcli.data.inputs import Inputs
 from survcli.errors import InputError, listing
 from survcli.models.base import Arrays, Estimator, Recipe, SurvivalModel, under
 from survcli.models.cross_fit import CrossFit
-from survcli.models.stacked import FOLDS, BlockFit, Stacked, fit_blocks, load_blocks
+from survcli.models.stacked import SCORE_FOLDS, BlockFit, Stacked, fit_blocks, load_blocks
 
 VALIDATION = "For the validation scores, all of this was repeated on the training set alone."
 
@@ -82,8 +82,8 @@ def _description(fits: list[BlockFit]) -> str:
     return (
         f"Each block of columns ({sizes} columns) was reduced to a score: the average of ridge Cox regressions on all "
         "its columns and on the most strongly associated, fitted beside the clinical covariates and weighted by their "
-        f"{FOLDS}-fold cross-validated likelihood, with the screening inside the folds. The held-out scores joined "
-        "the clinical covariates, and a score that did not clearly add to them was shrunk. "
+        f"{SCORE_FOLDS}-fold cross-validated likelihood, with the screening inside the folds. The held-out scores "
+        "joined the clinical covariates, and a score that did not clearly add to them was shrunk. "
     )
 
 

@@ -1,4 +1,4 @@
-"""These models predict a class or a number, which is the target."""
+"""Models that predict a class or a number, which is the target."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from survcli.plug_ins import Trials, is_plug_in
 class TargetModel(Model):
     """A target model estimates a number, or the probability of each class."""
 
-    # A model that also learned from Vl has its leave-one-out estimates for Vl's rows here.
+    # A model that also learned from the validation patients has their leave-one-out estimates here.
     out_of_fold: Floats | None = field(default=None, kw_only=True)
     # The report compares it with these simpler models, which map encoded rows to estimates. They are not saved.
     rivals: dict[str, Callable[[Floats], Floats]] = field(default_factory=dict, kw_only=True)

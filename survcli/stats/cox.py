@@ -172,7 +172,8 @@ class CoxRegression:
         )
 
         def is_unknown(step: NewtonStep) -> bool:
-            return step.is_flat.any() or (not allows_infinite and step.curvature.min() < events * LEAST_INFORMATION)
+            is_slight = step.curvature.min() < events * LEAST_INFORMATION
+            return bool(step.is_flat.any() or (is_slight and not allows_infinite))
 
         def is_last(step: NewtonStep) -> bool:
             has_levelled = allows_infinite and step.fall.sum() < events * LEVELLED

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -15,14 +15,13 @@ from survcli.models.images.model import ImageModel
 from survcli.models.images.presets import Blueprint
 from survcli.models.images.pretrained import EncoderChoice, Pretrained
 from survcli.training.augment import Jitter
-from survcli.training.loaders import Files, PatchLoader, PixelLoader
+from survcli.training.loaders import EmbeddingLoader, Files, PatchLoader, PixelLoader
 
 
 @dataclass
 class TunedModel(ImageModel):
     def state(self) -> dict[str, Any]:
-        assert isinstance(self.network.encoder, Pretrained)
-        return super().state() | {"blueprint": self.network.encoder.blueprint.model_dump()}
+        return super().state() | {"blueprint": cast(Pretrained, self.network.encoder).blueprint.model_dump()}
 
     def loader(self, slides: Files) -> PatchLoader:
         return PixelLoader(slides)
@@ -62,15 +61,10 @@ class Backbone(EncoderChoice, Jitter, Bag):
         if not self.frozen:
             encoder.lr_scale = self.tuning_lr / recipe.optimizer.lr
             recipe = replace(recipe, optimizer=recipe.optimizer.replace(batch_size=self.tuning_batch))
-            return self.trained(
-                (train, val),
-                PixelLoader(slides, self, recipe.trainer),
-                recipe,
-                encoder,
-                as_model=TunedModel,
-            )
+            pixels = PixelLoader(slides, self, recipe.trainer)
+            return self.trained((train, val), pixels, recipe, encoder, as_model=TunedModel)
         embedder = Embedder(encoder, recipe.trainer.precision, recipe.trainer)
-        loader = self.pool(embedder.embedded(slides))
+        loader = EmbeddingLoader(embedder.embedded(slides))
         as_model = partial(FrozenModel, embedder=embedder)
         return self.trained((train, val), loader, recipe, None, self.restarts, self.folds, as_model)
 

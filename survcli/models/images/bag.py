@@ -40,10 +40,7 @@ class Bag(Head, ImageEstimator):
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
         slides = train.joined(val).of_kind(SlideCohort).slides
-        return self.trained((train, val), self.pool(slides), recipe, None, self.restarts, self.folds)
-
-    def pool(self, slides: Files) -> EmbeddingLoader:
-        return EmbeddingLoader(slides)
+        return self.trained((train, val), EmbeddingLoader(slides), recipe, None, self.restarts, self.folds)
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> ImageModel:
         return ImageModel(self, inputs, *self.restored(arrays, state, None))

@@ -68,8 +68,10 @@ class ImageEstimator(PatchReading):
         folds: int | None = None,
         as_model: Callable[..., ImageModel] = ImageModel,
     ) -> ImageModel:
-        """`loader` holds the cases of Tr and then of Vl. With `folds`, each restart has a network for each fold
-        of them all; without, the networks learn from Tr and stop on Vl."""
+        """Train on the `sets` of training and validation cases, which the `loader` holds in that order.
+
+        With `folds`, each restart has a network for each fold of them all. Without, the validation cases stop it.
+        """
         (train, val), remarks = sets, Remarks()
         learning = train.joined(val)
         inputs = Inputs.strata_only(learning)
@@ -164,7 +166,7 @@ class ImageEstimator(PatchReading):
     def _description(self, loss: Loss, recipe: Recipe, restarts: int, folds: int, encoder: Encoder | None) -> str:
         patches, limit = self._patches(encoder)[0], self.evaluation_patches
         text = (
-            f"{self.label[0].upper()}{self.label[1:]} was trained on {loss.label} by {recipe.optimizer.label}, "
+            f"{self.capitalised_label} was trained on {loss.label} by {recipe.optimizer.label}, "
             f"on {f'{patches:,} random' if patches else 'all the'} patches of each case at each step, and scored on "
             f"{f'up to {limit:,}' if limit else 'all of them'}. "
         )

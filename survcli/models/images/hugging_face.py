@@ -17,7 +17,7 @@ UNUSED_WEIGHTS = ("mask_token", "num_batches_tracked")
 
 
 class Pooled(nn.Module):
-    """This gives one vector for each image: its class token, or else the model's own pooled output."""
+    """Gives one vector for each image: its class token, or else the model's own pooled output."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()

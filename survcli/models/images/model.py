@@ -51,8 +51,8 @@ class ImageModel(LossModel):
     estimator: PatchReading
     network: BagNetwork
     known: dict[tuple, Floats] = field(default_factory=dict, kw_only=True)
-    # After a fit with folds: the outputs of each case of Le, by id, from the networks that left it out. They were
-    # stopped without looking at Vl. `loss.risk` turns them into risks.
+    # After a fit with folds: the outputs of each case, by id, from the networks that left it out. They were
+    # stopped without looking at the validation cases. `loss.risk` turns them into risks.
     held_out_outputs: pd.DataFrame | None = field(default=None, kw_only=True)
 
     def loader(self, slides: Files) -> PatchLoader:

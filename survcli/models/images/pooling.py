@@ -1,4 +1,4 @@
-"""This module runs a population of one aggregator on bags of patches. Each call of the aggregator sees one case."""
+"""Run a population of one aggregator on bags of patches. Each call of the aggregator sees one case."""
 
 import inspect
 from collections.abc import Callable, Sequence

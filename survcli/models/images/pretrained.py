@@ -79,7 +79,7 @@ class Pretrained(Encoder):
 
 
 class EncoderChoice(Settings):
-    """These keys of `model` name an encoder and its weights, and give any preprocessing that the name leaves open."""
+    """The keys of `model` that name an encoder and its weights, and any preprocessing that the name leaves open."""
 
     encoder: str
     weights: str  # "pretrained", "random", a file or a folder

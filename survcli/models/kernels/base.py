@@ -60,11 +60,11 @@ class KernelEstimator(Estimator):
 
     @abstractmethod
     def smoother(self, learning: Cohort) -> Smoother:
-        """Return the smoother that holds the outcomes of Le."""
+        """Return the smoother that holds the outcomes of these patients."""
 
     @abstractmethod
     def model(self, learning: Cohort, val_rows: slice, **parts: Any) -> KernelModel:
-        """Return the model with these fields (`parts`), and with leave-one-out estimates for the `val_rows` of Le."""
+        """Return the model with these fields (`parts`), and with leave-one-out estimates for the `val_rows`."""
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> KernelModel:
         learning, remarks, device = train.joined(val), Remarks(), recipe.trainer.device
@@ -125,7 +125,7 @@ class KernelEstimator(Estimator):
         chosen = f", the best of {len(curve)} values by leave-one-patient-out error" if len(curve) > 1 else ""
         own = " Each covariate then got a width of its own, shrunk towards that one." if self.per_variable else ""
         return (
-            f"{self.label[0].upper()}{self.label[1:]} has a Gaussian unit for each patient of the training and "
+            f"{self.capitalised_label} has a Gaussian unit for each patient of the training and "
             f"validation sets, on covariates scaled by their {self.scaling}, with σ = {sigma:.3g}{chosen}.{own} "
             "Validation scores leave each patient out; training scores do not."
         )

@@ -27,7 +27,7 @@ RISK_QUANTILE = 0.9  # The risk and the Brier score are restricted to this quant
 
 
 class ProductLimit(Smoother):
-    """This is the weighted product-limit estimator.
+    """The weighted product-limit estimator.
 
     It takes tied events one at a time, and before any censoring at that time, which gives Kaplan-Meier's own step.
     """

@@ -29,7 +29,7 @@ WIDTH_STEPS = 30
 
 @dataclass(frozen=True)
 class KernelBlock:
-    """This is the kernel between a block of rows and every unit."""
+    """The kernel between a block of rows and every unit."""
 
     rows: slice
     log_weights: Tensor  # [rows, units] at σ = 1; each row's highest is shifted to 0, so that it cannot underflow

@@ -98,7 +98,7 @@ class ActorCritic(Clusterer):
 
 
 class SelectorPretraining(SequenceModule):
-    """This trains the selector alone to give the clusters that k-means found."""
+    """Trains the selector alone to give the clusters that k-means found."""
 
     centres: Tensor
 

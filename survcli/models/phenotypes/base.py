@@ -171,7 +171,7 @@ def _rates(labels: Labels, train: Sequences, members: Indices) -> Floats:
 
 
 def _best(restarts: list[PhenotypeModel], val: Sequences) -> PhenotypeModel:
-    """Return the restart with the lowest cost on Vl, with a table of how far the others agree with it there."""
+    """Return the restart with the lowest validation cost, with a table of how far the others agree with it."""
     costs, clusters = np.array([model.costs(val).sum() for model in restarts]), [m.assign(val) for m in restarts]
     best = int(costs.argmin())
     everyone, tables, metrics = np.ones((len(val.x), 1)), {}, {}

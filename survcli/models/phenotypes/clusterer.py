@@ -1,4 +1,4 @@
-"""This is the interface that every way of clustering visits provides."""
+"""The interface that every way of clustering visits provides."""
 
 import warnings
 from abc import abstractmethod

@@ -1,13 +1,13 @@
 """`model=dtw_kmeans` is k-means on the raw histories under dynamic time warping, from dtaidistance."""
 
 import io
-import random
 from contextlib import redirect_stdout
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from survcli.models.module_stack import seeded
 from survcli.models.phenotypes.base import PhenotypeEstimator
 from survcli.models.phenotypes.clusterer import Clusterer
 from survcli.models.phenotypes.network import Predictive
@@ -62,13 +62,8 @@ class Warped(Clusterer):
 
         rows = torch.randperm(len(trainer.train.x))[:HISTORIES_TO_FIT]
         k_means = KMeans(len(self.lengths), dists_options={"use_c": True}, show_progress=False)
-        states = random.getstate(), np.random.get_state()  # it draws from both of the global generators
-        random.seed(trainer.seed)
-        np.random.seed(trainer.seed)
-        with redirect_stdout(io.StringIO()):
+        with seeded(trainer.seed), redirect_stdout(io.StringIO()):
             k_means.fit(_histories(Batch(trainer.train, rows, [])), use_parallel=False)
-        random.setstate(states[0])
-        np.random.set_state(states[1])
         for number, centre in enumerate(k_means.means):
             self.centroids.data[number, : centre.size], self.lengths[number] = torch.tensor(centre.ravel()), len(centre)
 

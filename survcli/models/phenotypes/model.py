@@ -28,13 +28,13 @@ from survcli.training.sequences import Sequences, by_visit, made_up_visits
 Clusters = Annotated[int, Field(ge=1, le=30)]
 FARTHEST = 3  # sd, beyond which a number counts as no more extreme for censoring
 
-ON_VALIDATION = 0.0001  # The level is so strict because every epoch, restart and K was judged on Vl.
+ON_VALIDATION = 0.0001  # so strict because every epoch, restart and K was judged on the validation patients
 OF_INPUTS = 0.03
 OF_CLUSTERS = 0.05
 
 
 class Clustering(Estimator):
-    """This is the part of a phenotype estimator that a fitted model needs: how many clusters were asked for."""
+    """The part of a phenotype estimator that a fitted model needs: how many clusters were asked for."""
 
     clusters: Clusters
     force_clusters: bool = False
@@ -110,8 +110,8 @@ class PhenotypeModel(Model):
 def has_phenotypes(model: PhenotypeModel, train: Cohort, val: Cohort) -> bool:
     """Return whether the clusters' probabilities go with the outcomes by more than chance explains.
 
-    A small Vl shows little. So Tr counts too if a test that needs no training finds that the inputs go with the
-    outcome, since the clusters then had something to learn.
+    A small validation set shows little. So the training patients count too if a test that needs no training finds that
+    the inputs go with the outcome, since the clusters then had something to learn.
     """
     sizes, parts = model.coding.labels.sizes, [model.coding.sequences(each, labelled=True) for each in (train, val)]
     x, y = np.vstack([each.x.numpy() for each in parts]), np.vstack([each.y.numpy() for each in parts])
@@ -125,13 +125,13 @@ def has_phenotypes(model: PhenotypeModel, train: Cohort, val: Cohort) -> bool:
     inputs = np.hstack([x, so_far.cumsum().div(so_far.cumcount() + 1, axis=0)])  # with their means up to each visit
     if np.abs(test.z(inputs)).max() < -ndtri(OF_INPUTS / 2 / inputs.shape[1] / tests):
         return False
-    # The clusters may have missed it. Scheffé's bound allows for their risks having been learned from Tr.
+    # The clusters may have missed it. Scheffé's bound allows for their risks having been learned.
     return bool(test.z(predicted).diagonal().max() > np.sqrt(chdtri(len(model.order) - 1, OF_CLUSTERS / tests)))
 
 
 @dataclass(frozen=True)
 class ScoreTest:
-    """This tests whether a number goes with the classes of visits, among visits at the same stage of follow-up.
+    """Tests whether a number goes with the classes of visits, among visits at the same stage of follow-up.
 
     Early visits may well have another risk than late ones, but that makes no phenotype.
     """

@@ -17,7 +17,7 @@ INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1, 10)
 
 
 class Predictive(HistoryNetwork):
-    """This is the unclustered network, g(f(history)), which gives the probabilities of each label's classes."""
+    """The unclustered network, g(f(history)), which gives the probabilities of each label's classes."""
 
     def __init__(self, inputs: int, hidden: int, dropout: float, sizes: list[int]) -> None:
         super().__init__(inputs, hidden, dropout, sum(sizes))
@@ -52,7 +52,7 @@ class Decoder(nn.Module):
 
 
 class Unclustered:
-    """This gives the predictions of the network that the clustering started from."""
+    """The predictions of the network that the clustering started from."""
 
     def __init__(self, network: Predictive) -> None:
         self.network = network.double().eval()
@@ -63,7 +63,7 @@ class Unclustered:
 
 
 class LastVisit:
-    """This is a logistic regression of each label on the visit's own inputs, with a ridge penalty chosen on Vl."""
+    """A logistic regression of each label on the visit's own inputs, with a ridge penalty chosen by validation."""
 
     def __init__(self, train: Sequences, val: Sequences, sizes: list[int]) -> None:
         from sklearn.linear_model import LogisticRegression

@@ -38,7 +38,7 @@ class RecurrentModel(Model):
     views: VisitViews
     loss: Loss
     networks: list[SurvivalNetwork]
-    # These two are not saved. `out_of_fold` predicts each patient of Vl by the network that left the patient out.
+    # These two are not saved. `out_of_fold` predicts each validation patient by the network that left them out.
     learning_set: Cohort | None = field(default=None, kw_only=True)
     out_of_fold: LossPrediction | None = field(default=None, kw_only=True)
 
@@ -90,7 +90,7 @@ class RecurrentModel(Model):
 
 
 class Recurrent(Estimator):
-    """With `folds`, the model is the average of one network for each fold of Le. Without, it is stopped on Vl."""
+    """With `folds`, the model is the average of one network for each fold. Without, validation stops it."""
 
     needs = "followed visits"
     analysis = "landmarks"
@@ -113,7 +113,7 @@ class Recurrent(Estimator):
         if cross_fit:
             learning = fitted = cross_fit.patients
             held_out = cross_fit.held_out
-            stops = held_out & (np.arange(len(learning)) < len(train))  # so that Vl's out-of-fold scores are honest
+            stops = held_out & (np.arange(len(learning)) < len(train))  # so that the validation scores are honest
         else:
             fitted, stopping = with_validation(train, val, recipe, remarks)
             learning = fitted.joined(stopping)

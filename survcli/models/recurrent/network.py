@@ -43,7 +43,7 @@ def perceptron(hidden: int, outputs: int) -> nn.Sequential:
 
 
 class FollowedSequences(Sequences):
-    """These visits have no labels. Each has the `outcome` of the follow-up that remains after it."""
+    """Visits without labels. Each has the `outcome` of the follow-up that remains after it."""
 
     def __init__(self, x: Floats, outcome: Outcome, patients: Indices, loss: Loss) -> None:
         super().__init__(x, np.zeros((len(x), 0)), patients)

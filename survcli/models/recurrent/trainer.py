@@ -15,7 +15,7 @@ class BestEpoch(NamedTuple):
 
 @dataclass(frozen=True)
 class SequenceTrainer:
-    """This holds the data and the settings of one restart or fold, and trains modules with them."""
+    """Trains modules with the data and the settings of one restart or fold."""
 
     train: Sequences
     val: Sequences
