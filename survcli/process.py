@@ -49,6 +49,21 @@ def set_up() -> None:
         os.environ["SLURM_NTASKS_PER_NODE"] = re.split(r"\D", tasks)[0]
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """Spare the garbage collector from searching the objects that the block's imports create, which all last."""
+    was_enabled, modules = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules and not gc.get_freeze_count():
+            gc.freeze()  # This and the next line move every object to the oldest generation, without a search.
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
+
+
 def usable_cores() -> int:
     """Return how many cores this process may use. Not every cluster hides those that a job was not given."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

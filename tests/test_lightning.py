@@ -257,7 +257,7 @@ def test_each_member_is_clipped_apart():
 
 
 class FrozenOutput(pl.Callback):
-    def on_train_start(self, trainer, module):
+    def setup(self, trainer, module, stage):
         seen.append(module.network.output.requires_grad_(False).clone())
 
     def on_before_optimizer_step(self, trainer, module, optimizer):
@@ -266,6 +266,7 @@ class FrozenOutput(pl.Callback):
 
     def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
         assert torch.equal(module.network.output, seen[0])
+        assert any(each is module.network.output for each in trainer.optimizers[0].param_groups[0]["params"])
         seen.append(module.network.hidden.detach().clone())
 
 

@@ -102,7 +102,8 @@ def train(fit: Fit, checkpoint: Checkpoint | None, saved: State, advance: Callab
             loggers.append(_JournalLogger(kept, number, folder))
             callbacks.insert(0, loggers[-1])
         keeper = _Keeper(checkpoint, saved, report, _Readings(kept, number) if kept or not is_quiet() else None)
-        fit.epochs, fit.uncounted_epochs = saved.get("epochs", 0), saved.get("uncounted", saved.get("epochs", 0))
+        if saved:
+            fit.epochs, fit.uncounted_epochs = saved["epochs"], saved.get("uncounted", saved["epochs"])
         clips = fit.automatic_optimization and settings.gradient_clip_val is not None  # any other fit clips itself
         trainer = pl.Trainer(
             max_epochs=fit.max_epochs - fit.uncounted_epochs,

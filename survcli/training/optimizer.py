@@ -24,11 +24,16 @@ class PopulationOptimizer(torch.optim.Optimizer):
     Its one parameter group shows the first member's settings. Changing its `lr` scales the rates of all members alike.
     """
 
-    def __init__(self, network: Network, optimizers: Sequence[Optimizer], patients: Tensor, max_epochs: int) -> None:
-        """`patients` [members or 1] counts each member's training rows, among which its penalties are shared."""
+    def __init__(
+        self, network: Network, names: set[str], optimizers: Sequence[Optimizer], patients: Tensor, max_epochs: int
+    ) -> None:
+        """Learn the parameters of these `names`.
+
+        `patients` [members or 1] counts each member's training rows, among which its penalties are shared.
+        """
         first = optimizers[0]
         shown = {"momentum": first.momentum} if first.rule == "sgd" else {"betas": BETAS[first.rule]}
-        learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        learned = [parameter for name, parameter in network.named_parameters() if name in names]
         super().__init__(learned, {"lr": first.lr, "weight_decay": first.weight_decay, **shown})
         self.weights, self.ownership = network.flatten(), network.ownership()
         self.gradient = torch.zeros_like(self.weights)
@@ -54,7 +59,7 @@ class PopulationOptimizer(torch.optim.Optimizer):
         self.lr_scales: dict[int, float] = {}
         gradients, weights = self.ownership.pieces(self.gradient), self.ownership.pieces(self.weights)
         for number, (name, parameter) in enumerate(network.named_parameters()):
-            if not parameter.requires_grad:
+            if name not in names:
                 continue
             self.learned.append(number)
             self.gradient_views[parameter] = gradients[number].view_as(parameter)

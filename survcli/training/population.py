@@ -9,6 +9,7 @@ from survcli.arrays import Floats
 from survcli.cohort import Remarks
 from survcli.console import progress, say
 from survcli.errors import FitError, InputError, counted
+from survcli.process import importing
 from survcli.training.devices import OutOfGpuMemoryError, free_bytes, threads_for
 from survcli.training.network import Member
 from survcli.training.settings import Trainer
@@ -56,8 +57,9 @@ def _train_chunk(task: Task, members: Sequence[Member], advance: Advance) -> lis
 
 
 def _train_together(task: Task, members: Sequence[Member], advance: Advance) -> list[Trained]:
-    from survcli.training.engine import train_or_resume  # Lightning takes seconds to import
-    from survcli.training.table_fit import table_fit
+    with importing():  # Lightning takes seconds to import
+        from survcli.training.engine import train_or_resume
+        from survcli.training.table_fit import table_fit
 
     with threads_for(sum(_floats(task, member) for member in members)):
         network = members[0].architecture.network(members, task.train.x.shape[1], task.loss)

@@ -83,6 +83,8 @@ class PopulationFit(Fit):
         task, members = data.task, data.members
         super().__init__(network, data, task.trainer, members[0].optimizer, task.seed, task.iterations(members))
         self.plug_ins = plug_ins([members[0].architecture, task.loss])
+        # These are noted now, since a callback may freeze some of them before the optimiser is built.
+        self.learned = {name for name, parameter in network.named_parameters() if parameter.requires_grad}
         self.parts: dict[str, Any] = {}  # the optimiser and each `EarlyStopping`, by their names in a checkpoint
         self.latest: tuple[Tensor, PatientBatch] | None = None  # the last batch of full size, and its outputs
         self.batches_since_step = 0
@@ -122,7 +124,8 @@ class PopulationFit(Fit):
     def new_optimizers(self) -> list[torch.optim.Optimizer]:
         task, members = self.data.task, self.data.members
         epochs = max(self.max_epochs, self.settings.max_epochs)  # a member that stops sooner keeps the same schedule
-        optimizer = PopulationOptimizer(self.network, [m.optimizer for m in members], self.data.rows.sum(1), epochs)
+        settings = [member.optimizer for member in members]
+        optimizer = PopulationOptimizer(self.network, self.learned, settings, self.data.rows.sum(1), epochs)
         stop = torch.tensor([task.iterations([member]) for member in members], device=self.device)
         self.iteration = optimizer.iteration
         subsets = 0 if task.subsets is None else task.subsets.shape[1]

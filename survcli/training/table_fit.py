@@ -118,14 +118,16 @@ class OneStepFit(TableFit):
         data = self.data
         if data.steps_per_epoch == 1:
             shares_pass = data.task.validation is None and self.network.same_in_training
-            yield self._replay("epoch", self._shared_pass_step if shares_pass else self._full_batch_step)
+            self._replay("epoch", self._shared_pass_step if shares_pass else self._full_batch_step)
+            yield
             return
         if data.objective.has_batches:
             for _, patients in data.shuffled():
                 if (size := len(patients)) not in self.batch_rows:
                     self.batch_rows[size] = torch.empty_like(patients)
                 self.batch_rows[size].copy_(patients)
-                yield self._replay(size, partial(self._batch_step, self.batch_rows[size]))
+                self._replay(size, partial(self._batch_step, self.batch_rows[size]))
+                yield
         else:
             yield from map(self._step, data.training_batches())
         self._replay("validation", partial(self.validate, data.validation_x))
