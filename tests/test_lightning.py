@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import re
 import signal
 import weakref
@@ -22,7 +23,7 @@ from survcli.config import overrides
 from survcli.config.load import Request, load_config
 from survcli.stats.concordance import harrell_c
 from survcli.tracking import contents
-from survcli.training import engine, journal, table_fit
+from survcli.training import engine, hooks, journal, table_fit
 from survcli.training.checkpoints import Checkpoint
 from survcli.training.population import train_population
 from survcli.training.table_fit import OneStepFit, TableFit
@@ -101,8 +102,8 @@ def nothing_seen():
 def test_callbacks_loggers_and_the_profiler_see_the_losses_and_change_no_result():
     survcli("train", *MLP, *QUICK, "trainer.batch_size=64", "--out", "plain")
     callbacks = f"[{{_target_:ModelCheckpoint,monitor:val_loss}},LearningRateMonitor,{{_target_: {RECORDER}}}]"
-    hooks = f"trainer.callbacks={callbacks}", "trainer.logger=CSVLogger", "trainer.profiler=simple"
-    survcli("train", *MLP, *QUICK, "trainer.batch_size=64", *hooks, "--out", "run")
+    keys = f"trainer.callbacks={callbacks}", "trainer.logger=CSVLogger", "trainer.profiler=simple"
+    survcli("train", *MLP, *QUICK, "trainer.batch_size=64", *keys, "--out", "run")
     assert same_results("plain", "run")
     assert sorted(path.name for path in Path().iterdir()) == ["data", "outputs", "plain", "run"]
 
@@ -242,8 +243,8 @@ class Gradients(pl.Callback):
 @pytest.mark.parametrize("kind", KINDS)
 def test_callbacks_see_each_backward_pass_and_step_and_lightning_clips_the_gradient(kind):
     fitter(kind)(f"trainer.callbacks={__name__}.Gradients", "trainer.gradient_clip_val=0.001", "trainer.max_epochs=2")
-    hooks, norms = ([each for each in seen if isinstance(each, sort)] for sort in (str, float))
-    assert hooks == ["before", "after", "step"] * (len(hooks) // 3)
+    calls, norms = ([each for each in seen if isinstance(each, sort)] for sort in (str, float))
+    assert calls == ["before", "after", "step"] * (len(calls) // 3)
     assert len(norms) > 2
     assert max(norms) == approx(0.001, rel=1e-3)
 
@@ -358,3 +359,9 @@ def test_the_logged_concordance_is_that_of_the_validation_patients():
     network.load_members([best.weights])
     risk = task.loss.risk(network(torch.tensor(task.validation.x).float())[0].detach().numpy())
     assert seen[best.iteration - 1] == approx(harrell_c(task.validation.outcome, risk))
+
+
+def test_a_callback_that_cannot_be_pickled_still_reaches_a_spawned_process():
+    entry = {"_target_": "EMAWeightAveraging", "decay": 0.9}
+    sent = hooks.for_spawning(hooks.build("callbacks", entry, Path()), entry, Path())
+    assert isinstance(pickle.loads(pickle.dumps(sent)), pl.callbacks.EMAWeightAveraging)

@@ -60,7 +60,7 @@ def is_unused(key: str, config: Config) -> bool:
         name = name.partition(".")[0]
         unused = {
             "precision": model.analysis != "slides",
-            "cuda_graph": model.needs != "survival" or "optimizer" in model.ignores,
+            "cuda_graph": model.needs != "survival" or "optimizer" in model.ignores or config.trainer.needs_each_step,
             "gradient_clip_algorithm": not config.trainer.gradient_clip_val or "optimizer" in model.ignores,
             "accelerator": not model.uses_gpu and config.trainer.accelerator in ("gpu", "cuda"),
         }

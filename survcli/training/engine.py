@@ -97,6 +97,8 @@ def train(fit: Fit, checkpoint: Checkpoint | None, saved: State, advance: Callab
             folder = kept.folder / f"fit-{number}" if kept else Path.cwd()
         callbacks = [hooks.build("callbacks", each, folder) for each in settings.callbacks]
         hooks.check_optimizers(callbacks, fit)
+        if spawns:
+            callbacks = [hooks.for_spawning(*pair, folder) for pair in zip(callbacks, settings.callbacks, strict=True)]
         loggers = [hooks.build("logger", each, folder) for each in settings.logger]
         if settings.has_hooks:
             loggers.append(_JournalLogger(kept, number, folder))

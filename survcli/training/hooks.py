@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,25 @@ def build(key: str, given: dict[str, Any], folder: Path) -> Any:
         raise InputError(f"trainer.{key} cannot use {cls.__name__}: {reason}.\nInstall it with pip.") from error
     except (TypeError, ValueError, MisconfigurationException) as error:
         raise InputError(f"trainer.{key} cannot use {cls.__name__}: {error}\nCorrect its arguments.") from error
+
+
+def for_spawning(callback: pl.Callback, given: dict[str, Any], folder: Path) -> pl.Callback:
+    """Return the callback of an entry in a form that can be sent to a new process, as `EMAWeightAveraging` cannot."""
+    try:
+        pickle.dumps(callback)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return _BuiltOnArrival(given, folder)
+    return callback
+
+
+class _BuiltOnArrival(pl.Callback):
+    """This is unpickled as the callback that its entry names."""
+
+    def __init__(self, given: dict[str, Any], folder: Path) -> None:
+        self.given, self.folder = given, folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return build, ("callbacks", self.given, self.folder)
 
 
 def averages_weights(given: dict[str, Any]) -> bool:

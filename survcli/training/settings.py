@@ -63,6 +63,11 @@ class Trainer(Settings):
         return any(getattr(self, key) for key in HOOKS)
 
     @property
+    def needs_each_step(self) -> bool:
+        """Return whether Lightning must take each step of a fit, for its hooks or its clipping."""
+        return self.has_hooks or bool(self.gradient_clip_val)
+
+    @property
     def averages_weights(self) -> bool:
         """Return whether a callback averages the weights. Its last average is then the result of each fit."""
         if not self.callbacks:

@@ -23,8 +23,7 @@ MEMBERS_TRIED = 8
 
 def table_fit(task: Task[Sample], members: Sequence[Member], network: Network) -> "TableFit":
     """Return the quickest fit that lets the trainer's callbacks, loggers and clipping see every step."""
-    is_watched = task.trainer.has_hooks or task.trainer.gradient_clip_val
-    kind = OneStepFit if network.is_batched and not is_watched else TableFit
+    kind = OneStepFit if network.is_batched and not task.trainer.needs_each_step else TableFit
     return kind(network, TableData(task, members))
 
 
