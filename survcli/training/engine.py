@@ -105,7 +105,8 @@ def train(fit: Fit, checkpoint: Checkpoint | None, saved: State, advance: Callab
             callbacks.insert(0, loggers[-1])
         keeper = _Keeper(checkpoint, saved, report, _Readings(kept, number) if kept or not is_quiet() else None)
         if saved:
-            fit.epochs, fit.uncounted_epochs = saved["epochs"], saved.get("uncounted", saved["epochs"])
+            fit.epochs = saved["epochs"]
+            fit.uncounted_epochs = saved.get("uncounted", fit.epochs)
         clips = fit.automatic_optimization and settings.gradient_clip_val is not None  # any other fit clips itself
         trainer = pl.Trainer(
             max_epochs=fit.max_epochs - fit.uncounted_epochs,

@@ -89,7 +89,7 @@ def by_visit(compute: Callable[[Batch], Tensor], sequences: Sequences) -> Tensor
 
 def made_up_visits(inputs: int, classes: int) -> Batch:
     patients = np.repeat(np.arange(len(MADE_UP_HISTORIES)), MADE_UP_HISTORIES)
-    x, y = made_up(len(patients), inputs), 1.0 * (made_up(len(patients), classes) > 0)
+    x, y = made_up(len(patients), inputs), (made_up(len(patients), classes) > 0).astype(np.float64)
     return Sequences(x, y, patients).all_batches()[0]
 
 
