@@ -59,7 +59,8 @@ def test_evident_event_codings(coding):
     ],
 )
 def test_other_event_codings_must_be_declared(coding):
-    with pytest.raises(InputError, match=r"data\.event_value="):
+    advice = r"Set data\.event_value to A or B [^\n]*$" if coding[0] == "state" else r"data\.event_value="
+    with pytest.raises(InputError, match=advice):  # nothing favours A or B, so there is no line to paste
         prepared(*coded(*coding))
     found = prepared(*coded(*coding), f"data.event_value={coding[2]}")
     assert found.cohort.event.tolist() == (clean()["event"] == 1).tolist()

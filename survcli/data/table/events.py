@@ -270,7 +270,7 @@ def _evident_events(name: str, labels: list[str], found: str) -> list[str]:
         f'column "{name}" holds {found}, so it is unclear which is the event.\n'
         f"Set data.event_value to {listing(likely or possible, conjunction='or')} if that means that the event "
         f"happened.{others}",
-        **({"event_value": likely} if len(likely) == 1 else {}),
+        event_value=likely if len(likely) == 1 else None,
     )
 
 

@@ -192,7 +192,7 @@ class Layout(Settings):
                 f"the model was trained only on rows with {listing(conditions)}, unlike {frame.where(outside)}.\n"
                 "Those rows can be left out.",
                 trust=frame.present(map(column_of, conditions)),
-                **({} if outside.all() else {"where": conditions}),
+                where=None if outside.all() else conditions,
             )
 
     def _applies(self, frame: Frame, column: str) -> bool:

@@ -21,14 +21,15 @@ class Question(InputError):  # noqa: N818
     """This is a refusal that proposes a reading, which only the user can confirm.
 
     `keys` are the settings of `data` that give the likeliest reading; a list adds to what the key already holds.
-    Without evidence for one reading there are none. `options` gives the keys, or the advice, for each that fits.
-    `trust` names the columns that could instead be taken as they are.
+    Without evidence for one reading they are left out, or None. `options` gives the keys, or the advice, for each
+    reading that fits. `trust` names the columns that could instead be taken as they are.
     """
 
     def __init__(
         self, text: str, trust: Sequence[str] = (), options: Mapping[str, Any] | None = None, **keys: Any
     ) -> None:
-        self.text, self.trust, self.options, self.keys = text, list(trust), options or {}, keys
+        self.text, self.trust, self.options = text, list(trust), options or {}
+        self.keys = {key: value for key, value in keys.items() if value is not None}
         super().__init__("\n".join([self.with_options({}), *_lines_to_paste([self], {})]))
 
     def with_options(self, given: Mapping[str, Any]) -> str:

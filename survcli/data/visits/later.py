@@ -227,7 +227,7 @@ def _summaries(numbers: pd.DataFrame, visits: _Visits) -> dict[str, Leak]:
         both = pd.concat([first[fixed], summary[changing]], axis=1)
         return 1 - both.corr(min_periods=MIN_ROWS).loc[fixed, changing].abs()
 
-    leaks, from_the_start = {}, distance(first).fillna(1)
+    leaks, from_the_start = dict[str, Leak](), distance(first).fillna(1)
     for how, word in {"last": "last", "mean": "mean", "median": "median", "max": "highest", "min": "lowest"}.items():
         own = distance(by_patient.agg(how))
         for name, other in np.argwhere(((own < 0.001) & (own < from_the_start / 50 - 1e-9)).to_numpy()):

@@ -83,7 +83,7 @@ class Columns:
         if name not in self.statuses:
             return self.may_be_a_time(name) and rank_correlation(self.numbers[name], self.outcome.time) > 0.4
         least = max(0.12, 3 / np.sqrt(len(self.outcome)))
-        return any(abs(rank_correlation(mark * 1.0, self.outcome.event * 1.0)) > least for mark in self.marks(name))
+        return any(abs(rank_correlation(mark, self.outcome.event)) > least for mark in self.marks(name))
 
     @cached_property
     def other_times(self) -> dict[str, OtherTime]:
@@ -163,8 +163,9 @@ def follows_time(values: Floats, time: Floats) -> bool:
     return abs(rank_correlation(values, time)) > MAX_RANK_CORRELATION
 
 
-def rank_correlation(first: Floats, second: Floats) -> float:
-    """Return Spearman's correlation over the rows that have both, or 0 if it is not defined."""
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Return Spearman's correlation over the rows that have both, or 0 if it is not defined. Flags count as 0 and 1."""
+    first, second = np.asarray(first, float), np.asarray(second, float)
     both = ~np.isnan(first + second)
     if both.sum() < MIN_ROWS or np.ptp(first[both]) == 0 or np.ptp(second[both]) == 0:
         return 0

@@ -300,7 +300,7 @@ def discharge_questions(
         "censoring, it makes the risks far too high."
     )
     causes = [*statuses[np.isnan(event)].dropna().unique(), *left]
-    options = {"those patients were only lost from sight": {"competing": []}}
+    options: dict[str, dict] = {"those patients were only lost from sight": {"competing": []}}
     if is_labelled or is_death(values, names["event"], event == 1) or "expire" in names["event"].lower():
         return [Question(text, options=options, competing=causes)]
     return [Question(text, options={"those patients left in another way": {"competing": causes}} | options)]

@@ -25,8 +25,9 @@ def refuse_intervals(rows: Rows, repeats: bool) -> None:
     candidates, layout = [], rows.layout
     if "start" in rows.names:
         columns = [rows.names["start"], rows.time_column]
-        ends = days_since_epoch(rows.values, columns, layout.date_order, layout.subtract_start)
-        candidates.append((columns[0], *(ends or map(rows.values.numbers, columns))))
+        days = days_since_epoch(rows.values, columns, layout.date_order, layout.subtract_start)
+        start, stop = days or map(rows.values.numbers, columns)
+        candidates.append((columns[0], start, stop))
     numeric = rows.table.select_dtypes("number")
     first_rows = numeric.iloc[:1000].to_numpy()
     starts_earlier = (first_rows <= cohort.time[:1000, None]).all(0)

@@ -248,7 +248,7 @@ def _siblings(columns: Columns, leaks: list[str]) -> dict[str, Leak]:
         # A grave risk factor may occur only where a cause of death is filled.
         marks = [mark for mark in columns.marks(name) if filled[mark].all() and not columns.outcome.event[mark].all()]
         is_nested = any(filled.mean() < min(0.6, np.exp(-CLEAR / mark.sum())) for mark in marks)
-        marks_it = any(abs(rank_correlation(filled * 1.0, mark * 1.0)) > 0.8 for mark in columns.marks(name))
+        marks_it = any(abs(rank_correlation(filled, mark)) > 0.8 for mark in columns.marks(name))
         labels = columns.categories.get(name, [])[: evidence.MAX_BANDS]
         is_later = mentions(LATER, name) or sum(mentions(LATER, label) for label in labels) > 1
         if is_nested or marks_it or is_later or (len(stem) == 2 and own_words(name)[:2] == stem):
@@ -263,7 +263,7 @@ def _likely_statuses(columns: Columns, time_name: str, binary: list[str]) -> lis
     def support(name: str) -> float:
         status = columns.numbers[name]
         related = abs(rank_correlation(status, time))
-        related += abs(rank_correlation(status, columns.outcome.event.astype(float)))
+        related += abs(rank_correlation(status, columns.outcome.event))
         return related + 0.1 * (abs(order.index(name) - order.index(time_name)) == 1)
 
     return sorted((name for name in binary if support(name) > 0.1), key=support, reverse=True)

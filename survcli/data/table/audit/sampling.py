@@ -1,7 +1,5 @@
 """Were the rows chosen, or made, by their outcome? Such a sample is no cohort, and has no absolute risks."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -45,8 +43,7 @@ def as_matched_sets(rows: Rows, remarks: Remarks) -> Cohort | None:
         return as_sampled(cohort)
     text = f"the rows seem to be a nested case-control sample, which gives no absolute risks: {evidence}.\n"
     text += "Its hazard ratios need a model that is trained with the column of the matched sets in data.strata."
-    keys: dict[str, Any] = {"strata": found} if found and not rows.layout.schema_ else {}  # a fitted model has its own
-    raise Question(text, [rows.time_column], **keys)
+    raise Question(text, [rows.time_column], strata=None if rows.layout.schema_ else found)  # a model has its own
 
 
 def are_sets(column: pd.Series, outcome: Outcome, is_given: bool = True) -> bool:
@@ -89,8 +86,8 @@ def without_made_rows(rows: Rows, remarks: Remarks) -> Cohort:
         return cohort
     points = np.column_stack([rows.table[names], cohort.time])[:, : max(3, len(names))]
     points, rng = np.nan_to_num((points - np.nanmean(points, 0)) / np.nanstd(points, 0)), np.random.default_rng(0)
-    groups = [points[rng.choice(np.flatnonzero(cohort.event == each), count, False)] for each in (True, False)]
-    for own, other, who in ((*groups, "with"), (*groups[::-1], "without")):
+    cases, others = (points[rng.choice(np.flatnonzero(cohort.event == each), count, False)] for each in (True, False))
+    for own, other, who in ((cases, others, "with"), (others, cases, "without")):
         by_chance = min(np.quantile(_bends(each), 0.1) for each in (other, rng.permuted(own, axis=0)))
         if (_bends(own) < by_chance / 20).mean() < 0.15:
             continue

@@ -1,6 +1,7 @@
 """Stata, SAS and SPSS keep a date or a duration as a number, and only its display format says which it is."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,7 +20,7 @@ SAS = [(SAS_MOMENTS, 1, "1960"), (SAS_DATES, DAY, "1960"), (SAS_DURATIONS, 1, No
 SPSS = [(r"[AEJS]?DATE|YMDHMS|(Q|MO|WK)YR", 1, "1582-10-14"), (r"[DM]?TIME", 1, None)]
 STATA_UNITS = {"t?d": DAY, "tc": 0.001, "tw": MONTH * 12 / 52, "tm": MONTH, "tq": 3 * MONTH, "th": 6 * MONTH}
 STATA = [(f"%-?{code}", seconds, "1960") for code, seconds in STATA_UNITS.items()]
-FORMATS = {"sav": SPSS, "dta": STATA, "sas7bdat": SAS, "xport": SAS}
+FORMATS: dict[str, Sequence[tuple[str, float, str | None]]] = {"sav": SPSS, "dta": STATA, "sas7bdat": SAS, "xport": SAS}
 
 
 def as_displayed(numbers: Floats, program: str, display: str) -> np.ndarray:
