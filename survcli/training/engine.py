@@ -106,7 +106,7 @@ def train(fit: Fit, checkpoint: Checkpoint | None, saved: State, advance: Callab
         keeper = _Keeper(checkpoint, saved, report, _Readings(kept, number) if kept or not is_quiet() else None)
         if saved:
             fit.epochs = saved["epochs"]
-            fit.uncounted_epochs = int(saved.get("uncounted", fit.epochs))
+            fit.uncounted_epochs = saved["uncounted" if "lightning" in saved else "epochs"]
         clips = fit.automatic_optimization and settings.gradient_clip_val is not None  # any other fit clips itself
         trainer = pl.Trainer(
             max_epochs=fit.max_epochs - fit.uncounted_epochs,
