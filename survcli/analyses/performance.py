@@ -124,6 +124,8 @@ def whether_it_predicts(
             Claim.PREDICTS,
         )
     words, claim = against_a_half(found, metrics["c_index_ci"][0])
+    if predictions.strata is not None:  # only there are patients compared
+        words = words.replace("chance", "chance within strata")
     cure = " Check that a higher risk means an earlier event." if found is Standing.WORSE else ""
     return headline(f"{start} {words}: it has {scores}.{cure}", claim)
 

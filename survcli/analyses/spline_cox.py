@@ -159,6 +159,8 @@ def _excludes_zero(score: Mapping[str, float]) -> bool:
 
 
 def _difference(score: Mapping[str, float]) -> str:
+    if score["difference_lower"] == score["difference_upper"] == 0:  # the two rank the patients alike
+        return "nothing"
     if math.isnan(score["difference_lower"]):
         return f"{score['difference']:+.3f}"
     return interval(score["difference"], score["difference_lower"], score["difference_upper"], against=0, signed=True)
