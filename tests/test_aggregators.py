@@ -15,7 +15,7 @@ from survcli.models.images.aggregators import BUILT_IN, HIDDEN_LAYER_FOLLOWS, Ga
 from survcli.models.images.head import MADE_UP_BAGS, BagNetwork, Encoder
 from survcli.models.images.pooling import Pooling
 from survcli.models.module_stack import TRIAL_PATIENTS, build_module, of_member
-from survcli.training import bag_batch, loaders
+from survcli.training import bags, loaders
 from survcli.training.devices import autocast
 from survcli.training.loaders import EmbeddingLoader
 from survcli.training.network import Member
@@ -44,9 +44,9 @@ def own(name):
 def test_a_population_has_the_vectors_and_gradients_of_a_plain_module(pooling, is_large, cases, monkeypatch):
     config, loader = configured(*KEYS, *BRIEF, f"model.pooling={pooling}"), EmbeddingLoader(cases.slides)
     if is_large:  # so that each bag is run alone, and read in several chunks
-        monkeypatch.setattr(bag_batch, "LARGE_BAG", 1)
+        monkeypatch.setattr(bags, "LARGE_BAG", 1)
         monkeypatch.setattr(head, "LARGE_BAG", 1)
-        monkeypatch.setattr(bag_batch, "CHUNK_FLOATS", 16)
+        monkeypatch.setattr(bags, "CHUNK_FLOATS", 16)
     network = BagNetwork(config.model, [Member(None, None, (n,)) for n in range(3)], 16, config.loss, None)
     network.standardise(3 + 2 * loader.bag(0, None, torch.device("cpu")).float())
     (batch,) = network.batches(loader, [loader.fixed(np.arange(6), None)])
@@ -85,7 +85,7 @@ def test_gated_attention_is_ilses_on_a_large_bag_and_the_transformer_uses_only_d
 
 @pytest.mark.parametrize("keys", [(), ("model.patches=3",), (own("Normalised"),)])
 def test_bags_that_do_not_fit_in_memory_give_the_same_model(keys, cases, monkeypatch):
-    monkeypatch.setattr(bag_batch, "GROUP_FLOATS", 30_000)
+    monkeypatch.setattr(bags, "GROUP_FLOATS", 30_000)
     held = fitted(cases, *keys).arrays()
     monkeypatch.setattr(loaders, "HELD_BYTES", 5000)
     streamed = fitted(cases, *keys).arrays()
@@ -96,7 +96,7 @@ def test_bags_that_do_not_fit_in_memory_give_the_same_model(keys, cases, monkeyp
 @pytest.mark.parametrize(("precision", "tolerance"), [("32", 1e-4), ("bf16", 0.02)])
 def test_large_bags_that_are_read_again_for_the_gradient_give_the_same_model(precision, tolerance, cases, monkeypatch):
     padded = fitted(cases).encode(cases)
-    monkeypatch.setattr(bag_batch, "LARGE_BAG", 1)
+    monkeypatch.setattr(bags, "LARGE_BAG", 1)
     monkeypatch.setattr(head, "LARGE_BAG", 1)
     monkeypatch.setattr(loaders, "HELD_BYTES", 5000)
     stored = fitted(cases, f"trainer.precision={precision}").encode(cases)

@@ -14,13 +14,9 @@ from survcli.errors import listing
 from survcli.evaluation.section import Section
 from survcli.evaluation.wording import interval
 from survcli.findings import Claim, Finding, caveat, headline, note
-from survcli.losses.competing import CompetingRisks
-from survcli.losses.cox import Cox
-from survcli.losses.fine_gray import FineGray
-from survcli.losses.time_varying import TimeVarying
+from survcli.losses.cox import Cox, as_cox
 from survcli.losses.weibull import Weibull
 from survcli.models.base import RISK_SCORE, LossModel
-from survcli.models.linear import LinearModel
 from survcli.outcomes import RIGHT_CENSORED
 from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
@@ -44,10 +40,10 @@ ONLY_RISK_SCORE_TESTED = (
 
 def check_assumption(model: LossModel, train: Cohort) -> Section:
     """Test the hazard of the event of interest, which under competing risks is the cause-specific one."""
-    loss = model.loss.of_interest if isinstance(model.loss, CompetingRisks) else model.loss
-    if isinstance(loss, FineGray) and train.outcome.competing is not None:
+    loss = model.loss.of_interest
+    if loss.is_subdistribution and train.outcome.competing is not None:
         return Section([note(FINE_GRAY_UNCHECKED)])
-    if loss.assumes is None and not isinstance(loss, TimeVarying):
+    if loss.assumes is None and not loss.varies_with_time:
         return Section()
     x = model.encode(train)
     names, terms = model.hazard_terms(x)
@@ -57,8 +53,8 @@ def check_assumption(model: LossModel, train: Cohort) -> Section:
     if loss.assumes == "constant hazard":
         return _constant_hazard(sample, patients, hazard)
     is_robust = outcome.features and needs_robust_variance(outcome, patients)
-    cox = loss if isinstance(loss, Cox) else Cox(ties="efron")
-    coef, is_regression, notes = Solver(cox).fit(sample).coef, isinstance(model, LinearModel), []
+    cox = as_cox(loss)
+    coef, is_regression, notes = Solver(cox).fit(sample).coef, model.as_regression() is not None, []
     if model.estimator.needs == "survival" and not is_regression:
         # A network's covariates are each tested for an effect that changes with time, beside its risk score.
         if x.shape[1] > min(MAX_TERMS, outcome.event.sum() / EVENTS_PER_TERM):
@@ -71,7 +67,7 @@ def check_assumption(model: LossModel, train: Cohort) -> Section:
     events, is_rejected = int(outcome.event.sum()), table.get("p_adjusted", table["p"]) < LEVEL
     matters = _change(table["chi_square"] - table["df"], events, _widths(sample.x, names)) >= SMALLEST_CHANGE
     changes, (named, likeliest) = (is_rejected & matters).any(), _changing_terms(table, is_rejected & matters)
-    if isinstance(loss, TimeVarying):
+    if loss.varies_with_time:
         gain = model.metrics.get("time_varying_gain")
         notes.insert(0, _effects_over_time(hazard, gain, events, changes, (named or likeliest) if changes else []))
     elif changes:
@@ -236,7 +232,8 @@ def _clearest(terms: list[str]) -> str:
 
 def _run(given: Developed) -> Section:
     model, learning = given.predictor.model.narrowed(given.learning, learned=True)
-    return check_assumption(model, learning) if isinstance(model, LossModel) else Section()
+    with_loss = model.as_loss_model()
+    return check_assumption(with_loss, learning) if with_loss else Section()
 
 
 ANALYSIS = Analysis(

@@ -43,13 +43,14 @@ TOO_LARGE = "The scores of a cohort this large are not corrected for optimism by
 def _is_asked_for(given: Developed) -> bool:
     """By default, only a regression without test patients is refitted."""
     model = given.predictor.model
-    return bool(model.term_count and (given.settings.refits or (not given.is_test and isinstance(model, LinearModel))))
+    return bool(model.term_count and (given.settings.refits or (not given.is_test and model.as_regression())))
 
 
 def _run(given: Developed) -> Section:
-    if not isinstance(given.predictor.model, LinearModel):
+    regression = given.predictor.model.as_regression()
+    if regression is None:
         return Section([note(ONLY_REGRESSIONS)])
-    return bootstrap_refits(given.predictor.model, given.learning, given.times, given.settings)
+    return bootstrap_refits(regression, given.learning, given.times, given.settings)
 
 
 def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings: Evaluation) -> Section:

@@ -50,7 +50,7 @@ Scores = Mapping[str, Mapping[str, float]]
 
 def has_rival(estimator: Estimator) -> bool:
     """Return whether this is a model of survival from a table, other than the regression itself."""
-    return estimator.needs == estimator.analysis == "survival" and not isinstance(estimator, Linear)
+    return estimator.needs == estimator.analysis == "survival" and not estimator.is_regression
 
 
 def against_spline_cox(given: Developed) -> Section:

@@ -5,7 +5,6 @@ from typing import Any
 from survcli.commands.train import Train
 from survcli.config.load import NUMBERS, Config
 from survcli.evaluation.section import Results
-from survcli.models.neural import NeuralEstimator
 from survcli.selection.grid import Grid
 from survcli.selection.random_search import Search
 from survcli.selection.space import searchable
@@ -24,7 +23,7 @@ class SelectArchitecture(Train):
     def ignores(self, key: str, config: Config) -> bool:
         """Return whether the key is `model.restarts` or `model.folds`, and the search has no counterpart of it."""
         select, name = config.select, NUMBERS.get(key)
-        has_own_way = isinstance(config.model, NeuralEstimator) and isinstance(select, Grid | Search)
+        has_own_way = config.model.trains_as_population and isinstance(select, Grid | Search)
         return has_own_way and name is not None and not hasattr(select, name)
 
     def chosen(self, config: Config, results: Results) -> dict[str, Any]:

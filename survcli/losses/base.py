@@ -238,6 +238,11 @@ class Loss(Settings):
         return False
 
     @property
+    def has_parametric_hazard(self) -> bool:
+        """Return whether its first output is a log hazard ratio, and its outputs alone give the baseline hazard."""
+        return False
+
+    @property
     def has_breslow_steps(self) -> bool:
         """Return whether those jumps take tied events by Breslow's rule, rather than by Efron's."""
         return False

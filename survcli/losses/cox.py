@@ -7,7 +7,7 @@ covariate.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -298,3 +298,8 @@ class Cox(RankingLoss):
     @property
     def efron(self) -> bool:
         return self.ties == "efron"
+
+
+def as_cox(loss: Loss) -> Cox:
+    """Return the loss if it is Cox's, and otherwise Cox's with Efron's ties."""
+    return cast(Cox, loss) if loss.is_cox else Cox(ties="efron")

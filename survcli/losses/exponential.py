@@ -97,6 +97,10 @@ class Exponential(Likelihood):
         return self.curves_ is not None
 
     @property
+    def has_parametric_hazard(self) -> bool:
+        return self.curves_ is None
+
+    @property
     def mean_horizon(self) -> float:
         return np.inf
 

@@ -43,6 +43,10 @@ class Weibull(Likelihood):
     rate_: float = 1.0
     log_shape_: float = 0.0  # added to the output
 
+    @property
+    def has_parametric_hazard(self) -> bool:
+        return True
+
     def learn(self, outcome: Outcome) -> Self:
         learned = super().learn(outcome).replace(rate_=crude_rate(outcome))
         if outcome.entry is None:

@@ -244,6 +244,9 @@ class Estimator(Settings):
     supports: ClassVar[frozenset[Feature]] = frozenset()  # an outcome with any other feature is refused
     uses_gpu: ClassVar[bool] = True  # if not, it is fitted on the CPU whatever the trainer's accelerator
     distributes: ClassVar[bool] = False  # whether it can train on several devices
+    is_regression: ClassVar[bool] = False  # whether it has coefficients, and needs no regression as its rival
+    trains_as_population: ClassVar[bool] = False  # whether it is a `NeuralEstimator`, whose trials train together
+    has_one_hidden_layer: ClassVar[bool] = False  # whether `hidden` alone gives its shape, as a grid of H needs
 
     @property
     @abstractmethod

@@ -121,6 +121,7 @@ class LinearModel(LossModel):
 class Linear(Estimator):
     ignores = ("optimizer",)
     uses_gpu = False
+    is_regression = True
     supports = frozenset(Feature)
 
     penalty: PositiveFloat | None = None  # a ridge penalty; None adds one only if there are too many terms

@@ -19,6 +19,8 @@ MIN_BLOCK = 128
 
 
 class Mlp(NeuralEstimator):
+    has_one_hidden_layer = True
+
     hidden: Hidden
 
     @property

@@ -42,6 +42,7 @@ class NeuralEstimator(Estimator):
     """
 
     supports = frozenset(Feature)
+    trains_as_population = True
 
     restarts: Restarts
     folds: Folds | None = None

@@ -8,7 +8,6 @@ from survcli.evaluation.predictors.survival import SurvivalPredictor
 from survcli.evaluation.section import Results
 from survcli.evaluation.wording import duration
 from survcli.findings import Severity
-from survcli.losses.time_varying import TimeVarying
 from survcli.report.page import render
 from survcli.report.wording import Wording
 from survcli.version import __version__
@@ -42,7 +41,7 @@ def write_calculator(folder: Path, title: str, results: Results, wording: Wordin
         event=layout.event,
         scaled=layout.scale,
         is_log_hazard=len(model.loss.of_each_cause) == 1 or RiskFunction(model).is_linear_predictor,
-        is_averaged=isinstance(model.loss, TimeVarying),
+        is_averaged=model.loss.varies_with_time,
         performance=results.sentences(Severity.HEADLINE, Severity.CAVEAT),
         alerts=results.alerts,
         version=__version__,

@@ -17,7 +17,6 @@ from survcli.evaluation.section import Results, Section
 from survcli.evaluation.standing import Standing
 from survcli.findings import Claim, Finding
 from survcli.losses.competing import learn_loss
-from survcli.losses.cox import RankingLoss
 from survcli.losses.prediction import LossPrediction
 from survcli.models.base import LossModel, Recipe
 from survcli.models.linear import Linear
@@ -141,7 +140,7 @@ def paired_error(first: LossPrediction, second: LossPrediction, cohort: Cohort) 
     leaving the patient out: a jackknife, over at most JACKKNIFE_GROUPS groups.
     """
     outcome, patients = cohort.outcome, cohort.units
-    if not isinstance(first.loss.of_interest, RankingLoss):
+    if not first.loss.of_interest.shares_risk_sets:
         return sum_and_error(first.costs(outcome) - second.costs(outcome), patients)[1]
     groups = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % JACKKNIFE_GROUPS
     numbers, differences = np.arange(groups.max() + 1), []

@@ -34,7 +34,7 @@ class ClusterCount(Selection):
         return ["model.clusters"]
 
     def check(self, study: Study) -> None:
-        if not isinstance(study.estimator, PhenotypeEstimator):
+        if study.estimator.analysis != "phenotypes":
             raise InputError(f"{study.estimator.label} has no clusters to count.\nUse model=actpc.")
         super().check(study)
 

@@ -64,7 +64,7 @@ class Grid(Selection):
         return ["model.hidden", "model.restarts", "model.folds"]
 
     def check(self, study: Study) -> None:
-        if not isinstance(study.estimator, Mlp):
+        if not study.estimator.has_one_hidden_layer:
             raise InputError(
                 f"{study.estimator.label} has no grid of H to choose from.\n"
                 "The grid and its bias table need a table and model=mlp. Leave out select=grid, or use survcli train."

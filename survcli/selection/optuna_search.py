@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import Field
@@ -60,7 +60,7 @@ class OptunaSearch(Search):
         """Return `select.space`, or else the usual ranges of those of the model's keys that hold a number."""
         configured = searchable(estimator, recipe)
         usual = {key: values for key, values in USUAL_SPACE.items() if type(configured.get(key)) in (int, float)}
-        if self.space or isinstance(estimator, NeuralEstimator):
+        if self.space or estimator.trains_as_population:
             return self.space or usual
         raise InputError(
             f"there is no usual space to search for {estimator.label}.\n"
@@ -69,8 +69,8 @@ class OptunaSearch(Search):
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
         proposals = Proposals(self.space_for(estimator, recipe), searchable(estimator, recipe), recipe.seed)
-        if isinstance(estimator, NeuralEstimator):
-            return self._in_batches(proposals, train, val, estimator, recipe)
+        if estimator.trains_as_population:
+            return self._in_batches(proposals, train, val, cast(NeuralEstimator, estimator), recipe)
         models: list[Model | None] = []
         for _ in range(self.trials):
             try:
@@ -83,7 +83,7 @@ class OptunaSearch(Search):
         return best_candidate(proposals.draws, models, methods)
 
     def conclude(self, fits: list[Any], study: Study) -> Results:
-        if isinstance(study.estimator, NeuralEstimator):
+        if study.estimator.trains_as_population:
             return super().conclude(fits, study)
         return with_settings(study.evaluate(fits))
 

@@ -30,7 +30,7 @@ class Search(Selection):
         return [*self.space, "model.restarts", "model.folds"]
 
     def check(self, study: Study) -> None:
-        if not isinstance(study.estimator, NeuralEstimator):
+        if not study.estimator.trains_as_population:
             raise InputError(f"{study.estimator.label} has no architecture to search.\nUse model=deepsurv.")
         super().check(study)
 

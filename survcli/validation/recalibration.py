@@ -1,6 +1,7 @@
 """A model is updated for another cohort: its baseline hazard, and if asked its calibration slope."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.wording import interval
 from survcli.findings import alert, caveat, headline, note
 from survcli.losses.base import Loss
-from survcli.losses.competing import CompetingRisks, learn_loss
+from survcli.losses.competing import learn_loss
 from survcli.losses.cox import Cox
 from survcli.losses.fine_gray import FineGray
 from survcli.losses.time_varying import TimeVarying
@@ -75,7 +76,7 @@ def recalibrate(
     return Results(predictions=apparent.rows, predictor=updated, training_patients=patients).followed_by(
         Section(
             [headline(_result(label, cohort.size, slopes)), alert(APPARENT)],
-            methods=[_methods(kind == "slope", isinstance(model.loss, CompetingRisks)), blanks],
+            methods=[_methods(kind == "slope", bool(model.loss.competing_causes)), blanks],
             metrics={"recalibration": {"kind": kind, "slopes": model.slopes, **scores}},
             tables={"recalibration": table},
         ),
@@ -98,12 +99,10 @@ def check_new_patients(recalibrated_on: pd.DataFrame, scored: pd.DataFrame) -> S
 
 def _recalibratable(predictor: Predictor) -> SurvivalPredictor[LossModel]:
     """Refuse a model whose predictions are not a baseline hazard times each patient's hazard ratio."""
-    model = predictor.model
-    if type(predictor) is not SurvivalPredictor or not isinstance(model, LossModel):
-        raise InputError(
-            f"--recalibrate is for regressions and networks on a table, unlike {model.estimator.label}.\nLeave it out."
-        )
-    if model.loss.assumes is None and not isinstance(model.loss.of_interest, FineGray | TimeVarying):
+    if type(predictor) is not SurvivalPredictor or not (model := predictor.model.as_loss_model()):
+        label = predictor.model.estimator.label
+        raise InputError(f"--recalibrate is for regressions and networks on a table, unlike {label}.\nLeave it out.")
+    if model.loss.assumes is None and not (model.loss.is_subdistribution or model.loss.of_interest.varies_with_time):
         raise InputError(
             f"a model fitted by {model.loss.label} has no baseline hazard to estimate again.\n"
             "Train with loss=cox, or another loss with proportional hazards."
@@ -117,27 +116,28 @@ def _recalibrated(model: LossModel, cohort: Cohort, kind: str) -> tuple[Recalibr
     if strata is not None and strata.isna().any():  # the table has no such column
         strata = None
     outcome, x = replace(cohort.stratified_by(None), strata=strata), model.encode(cohort)
-    loss = learn_loss(FineGray() if isinstance(model.loss.of_interest, FineGray) else Cox(ties="efron"), outcome)
-    by_cause = loss.by_cause(outcome) if isinstance(loss, CompetingRisks) else [outcome]
+    loss = learn_loss(FineGray() if model.loss.is_subdistribution else Cox(ties="efron"), outcome)
+    by_cause = loss.by_cause(outcome)
     _check_events(model.loss, loss, by_cause)
-    if varying := [own for own in model.loss.of_each_cause if isinstance(own, TimeVarying)]:
+    if model.loss.of_interest.varies_with_time:
+        varying = cast(list[TimeVarying], model.loss.of_each_cause)
         moved: list[Loss] = [own.moved_to(cause) for own, cause in zip(varying, by_cause, strict=True)]
-        loss = loss.replace(losses=moved) if isinstance(loss, CompetingRisks) else moved[0]
+        loss = loss.replace(losses=moved) if loss.competing_causes else moved[0]
 
-    original, slopes = (model.original, model.slopes) if isinstance(model, Recalibrated) else (model, np.ones(1))
+    original, slopes = model.before_recalibration()
     slopes, found = slopes * np.ones(len(by_cause)), None
     if kind == "slope":
         found = _slopes(model, x, by_cause, cohort.units)
         slopes *= np.nan_to_num(found[:, 0], nan=1)  # a competing cause may have no covariates
     inputs = model.inputs.replace(known_strata=large_strata(strata))
-    updated = Recalibrated(model.estimator, inputs, loss, original, slopes)
+    updated = Recalibrated(model.estimator, inputs, loss, cast(LossModel, original), slopes)
     updated.calibrate(Sample(x, outcome))
     return updated, None if found is None else found[0]
 
 
 def _check_events(before: Loss, after: Loss, by_cause: list[Outcome]) -> None:
     """Refuse a cohort from which some cause's baseline hazard cannot be estimated."""
-    known, seen = (loss.causes if isinstance(loss, CompetingRisks) else [] for loss in (before, after))
+    known, seen = before.competing_causes, after.competing_causes
     if known != seen:
         raise InputError(
             f"the model's competing causes are {listing(known) or 'none'}, but this cohort's are "
@@ -152,10 +152,10 @@ def _check_events(before: Loss, after: Loss, by_cause: list[Outcome]) -> None:
 
 def _slopes(model: LossModel, x: Floats, by_cause: list[Outcome], units: Indices) -> Floats:
     """Return each cause's calibration slope and its standard error, [causes, 2]."""
-    if not isinstance(model.loss.of_interest, FineGray):  # for a cause-specific hazard, other causes are censorings
+    if not model.loss.is_subdistribution:  # for a cause-specific hazard, other causes are censorings
         by_cause = [replace(own, competing=None) for own in by_cause]
-    if varying := [own for own in model.loss.of_each_cause if isinstance(own, TimeVarying)]:
-        outputs = np.split(model.outputs(x), np.cumsum([own.outputs for own in varying])[:-1], 1)
+    if model.loss.of_interest.varies_with_time:
+        varying, outputs = model.loss.of_each_cause, model.loss.outputs_by_cause(model.outputs(x))
         found = np.array([_varying_slope(*each, units) for each in zip(varying, outputs, by_cause, strict=True)])
     else:
         pairs = zip(by_cause, log_hazard_ratios(model, x).T, strict=True)
@@ -168,7 +168,7 @@ def _slopes(model: LossModel, x: Floats, by_cause: list[Outcome], units: Indices
     return found
 
 
-def _varying_slope(loss: TimeVarying, outputs: Floats, outcome: Outcome, units: Indices) -> tuple[float, float]:
+def _varying_slope(loss: Loss, outputs: Floats, outcome: Outcome, units: Indices) -> tuple[float, float]:
     """Return the slope and its error, from start/stop rows that are cut wherever the hazard ratios change."""
     entry = np.full(len(outcome), -1.0) if outcome.entry is None else outcome.entry
     starts = np.maximum(entry[:, None], np.append(-1, loss.change_times))

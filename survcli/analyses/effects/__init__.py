@@ -13,7 +13,6 @@ from survcli.evaluation.predictors.risk_function import RiskFunction
 from survcli.evaluation.section import Section
 from survcli.findings import note
 from survcli.models.base import SurvivalModel
-from survcli.models.linear import LinearModel
 from survcli.outcomes import RIGHT_CENSORED
 from survcli.stats.patients import patient_shares
 
@@ -66,8 +65,8 @@ def explain(model: SurvivalModel, learning: Cohort, seed: int) -> Section:
 
 def _covariance(risk: RiskFunction, learning: Cohort) -> Floats | None:
     """Return the covariance of the coefficients, if the risk is their sum and intervals from it would be honest."""
-    model = risk.model
-    if not isinstance(model, LinearModel) or model.solution is None or not risk.is_linear_predictor:
+    model = risk.model.as_regression()
+    if model is None or model.solution is None or not risk.is_linear_predictor:
         return None
     solution = model.solution.by_cause(len(model.loss.directions))[0]
     if solution.covariance is None or not model.loss.of_interest.yields_hazard_ratios or len(solution.coef) > MAX_TERMS:

@@ -48,7 +48,7 @@ ANALYSIS = Analysis(
     needs=Developed,
     supports=RIGHT_CENSORED,
     key="regression_details",
-    when=lambda given: isinstance(given.predictor.model, LinearModel),
+    when=lambda given: given.predictor.model.as_regression() is not None,
     tables={
         "hazard_ratios": Exhibit(
             "Hazard ratios",

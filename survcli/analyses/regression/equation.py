@@ -13,7 +13,6 @@ from survcli.data.table.predictions import time_key
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.section import Section
 from survcli.losses.base import Loss
-from survcli.losses.competing import CompetingRisks, Subdistribution
 from survcli.models.linear import LinearModel
 
 MAX_STRATA = 20
@@ -36,17 +35,18 @@ def equation(model: LinearModel, learning: Cohort, times: Floats) -> Section:
     coef = np.split(model.coef, len(loss.directions))
     strata = _strata(model, learning)
     has_entry = learning.entry is not None
-    if not isinstance(loss, CompetingRisks):
+    if not loss.competing_causes:
         lines = [_survival_equation(has_entry), ("LP", _linear_predictor(design, coef[0]))]
         lines += _baseline("S0", loss, outputs, times, strata)
-    elif isinstance(loss, Subdistribution):
+    elif loss.is_subdistribution:
         lines = [FINE_GRAY_EQUATION, ("LP", _linear_predictor(design, coef[0]))]
-        lines += _baseline("S0", loss.of_interest, outputs[:, loss.columns[0]], times, strata)
+        lines += _baseline("S0", loss.of_interest, loss.outputs_by_cause(outputs)[0], times, strata)
     else:
         lines = [CAUSE_SPECIFIC_EQUATION]
-        for suffix, own, columns, part in zip(_suffixes(loss.causes), coef, loss.columns, loss.losses, strict=True):
+        causes = zip(_suffixes(loss.competing_causes), coef, loss.outputs_by_cause(outputs), strict=True)
+        for (suffix, own, at_zero), part in zip(causes, loss.of_each_cause, strict=True):
             lines.append((f"LP{suffix}", _linear_predictor(design, own)))
-            lines += _baseline(f"S0{suffix}", part, outputs[:, columns], times, strata)
+            lines += _baseline(f"S0{suffix}", part, at_zero, times, strata)
     if len(strata) < max(1, len(model.inputs.known_strata)):
         lines.append(OTHER_STRATA)
     lines += [*_splines(design), *_blanks(design, learning)]

@@ -26,7 +26,6 @@ from survcli.data.table.labels import BLANK
 from survcli.disclosure import FEWEST_SHOWN, hidden_counts
 from survcli.evaluation.section import Section
 from survcli.findings import note
-from survcli.losses.competing import CompetingRisks
 from survcli.models.coefficients import Estimates, filled, fit_pooled, kind_of_hazard
 from survcli.solvers.newton import aliased_terms, compared_rows, covariance_within
 from survcli.solvers.solver import Solver
@@ -107,7 +106,7 @@ def hazard_ratios(estimates: Estimates, inputs: Inputs, adjusted: Contrasts, joi
     findings = [] if is_small else [note(NO_UNIVARIABLE)]
     if adjusted.solution.covariance is None:
         findings.append(note(PENALISED))
-    if isinstance(loss, CompetingRisks):
+    if loss.competing_causes:
         table["hazard"] = kind_of_hazard(loss)
     figures = {"forest": table} if table["adjusted"].notna().any() else {}
     return Section(findings, tables={"hazard_ratios": table}, figures=figures)

@@ -12,7 +12,7 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, Sample
 from survcli.data.transformations import spline_basis
 from survcli.evaluation.section import Section
-from survcli.losses.cox import Cox
+from survcli.losses.cox import as_cox
 from survcli.models.linear import LinearModel
 from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
@@ -31,7 +31,7 @@ def schoenfeld_curves(model: LinearModel, learning: Cohort, tests: pd.DataFrame 
     if tests is None or not model.estimable.any() or outcome.event.sum() < FEWEST_EVENTS:
         return Section()
     names, x = model.hazard_terms(model.encode(learning))
-    cox = model.loss.of_interest if isinstance(model.loss.of_interest, Cox) else Cox(ties="efron")
+    cox = as_cox(model.loss.of_interest)
     scales = np.array([column.scale for column in model.design.columns])[model.estimable]
     groups, terms = pd.factorize(np.array(names))
     is_spline = np.bincount(groups) > 1

@@ -13,7 +13,7 @@ from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.predictors.contributions import orders_of
 from survcli.evaluation.predictors.risk_function import RiskFunction
 from survcli.losses.base import Loss
-from survcli.losses.competing import RISK_STEPS, CauseSpecific, Subdistribution
+from survcli.losses.competing import RISK_STEPS, CompetingRisks
 from survcli.losses.concordance import ConcordanceBound
 from survcli.losses.cox import Cox
 from survcli.losses.exponential import Exponential
@@ -70,13 +70,18 @@ def calculator_values(model: LossModel, horizons: Floats, schema: Schema) -> dic
         "strata": strata,
         "baselines": [_baseline(loss, reference, name, times, horizons) for name in strata or [None]],
     }
-    if isinstance(loss, CauseSpecific) and not isinstance(loss, Subdistribution):
-        values["product_limit"] = loss.product_limit_
+    if causes := _cause_specific(loss):
+        values["product_limit"] = causes.product_limit_
         if loss.risk_time_ is not None:
             steps = np.linspace(0, loss.risk_time_, RISK_STEPS + 1)[None, 1:]
-            values["risk_path"] = loss.cumulative_hazards(reference, steps, None)[:, 0].T.tolist()
+            values["risk_path"] = causes.cumulative_hazards(reference, steps, None)[:, 0].T.tolist()
             values["risk_starts"] = _starts(loss, reference, None)
     return schema.mask.values(values)
+
+
+def _cause_specific(loss: Loss) -> CompetingRisks | None:
+    """Return the loss if an incidence depends on the hazards of all its causes."""
+    return cast(CompetingRisks, loss) if loss.competing_causes and not loss.is_subdistribution else None
 
 
 def _effects(loss: Loss, slopes: Floats) -> list[dict[str, Any]]:
@@ -84,7 +89,7 @@ def _effects(loss: Loss, slopes: Floats) -> list[dict[str, Any]]:
     effects, first = [], 0
     for own, slope in zip(loss.of_each_cause, slopes, strict=True):
         units = np.eye(own.outputs)
-        ratios = own.log_hazard_ratios(units).T if isinstance(own, TimeVarying) else own.risk(units)[None]
+        ratios = own.log_hazard_ratios(units).T
         effects.append(
             {"first": first, "risk": (slope * own.risk(units)).tolist(), "ratios": (slope * ratios).tolist()}
         )
@@ -97,7 +102,7 @@ def _starts(loss: Loss, reference: Floats, strata: pd.Categorical | None) -> lis
     starts, first = [], 0
     for own in loss.of_each_cause:
         starts.append([0.0])
-        if isinstance(own, TimeVarying):
+        if own.varies_with_time:
             outputs = reference[:, first : first + own.outputs]
             starts[-1] += own.cumulative_hazard(outputs, own.change_times[None], strata)[0].tolist()
         first += own.outputs
@@ -139,18 +144,19 @@ def _baseline(loss: Loss, reference: Floats, stratum: str | None, times: Floats,
     """
     strata = None if stratum is None else pd.Categorical([stratum])
     starts = _starts(loss, reference, strata)
-    if not isinstance(loss, CauseSpecific) or isinstance(loss, Subdistribution):
+    if not (causes := _cause_specific(loss)):
         return {"hazards": loss.cumulative_hazard(reference, times[None], strata).T.tolist(), "starts": starts}
-    grid = np.union1d(loss.knots_needed_for(times), horizons)
-    path, marks = loss.cumulative_hazards(reference, grid[None], strata)[:, 0].T, np.searchsorted(grid, times, "right")
+    grid = np.union1d(causes.knots_needed_for(times), horizons)
+    path = causes.cumulative_hazards(reference, grid[None], strata)[:, 0].T
+    marks = np.searchsorted(grid, times, "right")
     rises = np.diff(path, axis=0, prepend=0) > 0
     kept = rises.sum(1) > 0
-    if not loss.product_limit_:  # consecutive steps of one cause amount to one step
+    if not causes.product_limit_:  # consecutive steps of one cause amount to one step
         steps = np.flatnonzero(kept)
         is_same = (rises[steps[:-1]] == rises[steps[1:]]).all(1) & (rises[steps[1:]].sum(1) == 1)
         kept[steps[:-1][is_same & (np.diff(np.searchsorted(marks, steps, "right")) == 0)]] = False
     return {
-        "hazards": loss.cumulative_hazards(reference, times[None], strata)[:, 0].T.tolist(),
+        "hazards": causes.cumulative_hazards(reference, times[None], strata)[:, 0].T.tolist(),
         "starts": starts,
         "path": path[kept].tolist(),
         "marks": np.append(0, kept.cumsum())[marks].tolist(),

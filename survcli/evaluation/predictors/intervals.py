@@ -14,11 +14,8 @@ from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort
 from survcli.data.table.predictions import survival_columns
 from survcli.disclosure import FEWEST_SHOWN
-from survcli.losses.competing import CompetingRisks
-from survcli.losses.cox import Cox, RankingLoss, Steps
-from survcli.losses.exponential import Exponential
+from survcli.losses.cox import Cox, RankingLoss, Steps, as_cox
 from survcli.losses.prediction import LossPrediction, borrowing_rows
-from survcli.losses.weibull import Weibull
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import LinearModel
 from survcli.outcomes import Outcome
@@ -101,14 +98,15 @@ def _spaced(wanted: np.ndarray, possible: np.ndarray) -> np.ndarray:
     return np.sort(kept)[1:]
 
 
-def why_no_intervals(model: SurvivalModel, learning: Cohort) -> str:
+def why_no_intervals(fitted: SurvivalModel, learning: Cohort) -> str:
     """Return the reason why the model that was just fitted can give no honest intervals, or else nothing."""
-    if not isinstance(model, LinearModel):
+    model = fitted.as_regression()
+    if model is None:
         return ONLY_REGRESSIONS
     loss, solution, outcome = model.loss, model.solution, learning.stratified_by(None)
-    if isinstance(loss, CompetingRisks) or outcome.competing is not None:
+    if loss.competing_causes or outcome.competing is not None:
         return NOT_UNDER_COMPETING_RISKS
-    if not (isinstance(loss, Cox | Weibull) or (isinstance(loss, Exponential) and loss.curves_ is None)):
+    if not (loss.is_cox or loss.has_parametric_hazard):
         return ONLY_SOME_LOSSES
     if solution is None or solution.covariance is None:
         return PENALISED
@@ -116,7 +114,7 @@ def why_no_intervals(model: SurvivalModel, learning: Cohort) -> str:
         return NOT_CONVERGED
     if len(model.coef) > MAX_TERMS or len(model.inputs.known_strata) > MAX_STRATA:
         return _too_many_for_intervals(MAX_TERMS, MAX_STRATA)
-    if isinstance(loss, Cox) and (solution.is_robust or needs_robust_variance(outcome, learning.patient_codes)):
+    if loss.is_cox and (solution.is_robust or needs_robust_variance(outcome, learning.patient_codes)):
         return NO_ROBUST_BASELINE
     if has_blanks(model, learning).mean() > MAX_INCOMPLETE:
         return _too_incomplete(MAX_INCOMPLETE)
@@ -148,8 +146,8 @@ class Intervals(Settings):
         assert isinstance(model, LinearModel)
         assert model.solution is not None
         assert model.solution.joint_covariance is not None
-        loss, terms, covariance = model.loss, len(model.coef), model.solution.joint_covariance
-        if not isinstance(loss, Cox):
+        loss, terms, covariance = as_cox(model.loss), len(model.coef), model.solution.joint_covariance
+        if not model.loss.is_cox:
             return cls(why_none="", covariance=covariance.tolist())
         encoded, outcome, baselines = model.encode(learning), learning.stratified_by(None), {}
         x, hazard = model.design.expand(encoded), np.exp(model.outputs(encoded)[:, 0] - loss.reference_risk_)
@@ -169,8 +167,8 @@ class Intervals(Settings):
         assert isinstance(prediction, LossPrediction)
         x = model.design.expand(model.encode(patients))
         with np.errstate(all="ignore"):
-            if isinstance(model.loss, Cox):
-                error = self._of_cox(model.loss, x, _strata(model, patients), prediction.start, times)
+            if model.loss.is_cox:
+                error = self._of_cox(as_cox(model.loss), x, _strata(model, patients), prediction.start, times)
                 for number, time in enumerate(times):
                     if prediction.strata is not None:
                         error[borrowing_rows(model.loss, prediction.strata, prediction.start, time), number] = np.nan

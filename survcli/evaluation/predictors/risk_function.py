@@ -8,10 +8,8 @@ import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.encoder import Variable
-from survcli.losses.competing import CompetingRisks, Subdistribution
-from survcli.models.base import LossModel, SurvivalModel
+from survcli.models.base import SurvivalModel
 from survcli.models.linear import LinearModel
-from survcli.models.recalibrated import Recalibrated
 
 CELLS_PER_BLOCK = 2**20
 # The work of one prediction is counted in multiplications, of which a core does about 2e9 a second.
@@ -52,10 +50,11 @@ class RiskFunction:
     @property
     def is_linear_predictor(self) -> bool:
         """Return whether the risk is a regression's linear predictor, and not a curved function of it."""
-        if self._regression is None or not isinstance(self.model, LossModel):
+        with_loss = self.model.as_loss_model()
+        if self._regression is None or with_loss is None:
             return False
-        loss = self.model.loss
-        is_incidence = isinstance(loss, CompetingRisks) and not isinstance(loss, Subdistribution) and loss.risk_time_
+        loss = with_loss.loss
+        is_incidence = loss.competing_causes and not loss.is_subdistribution and loss.risk_time_
         return loss.of_interest.outputs == 1 and not is_incidence
 
     @property
@@ -65,8 +64,7 @@ class RiskFunction:
 
     @property
     def _regression(self) -> LinearModel | None:
-        model = self.model.original if isinstance(self.model, Recalibrated) else self.model
-        return model if isinstance(model, LinearModel) else None
+        return self.model.before_recalibration()[0].as_regression()
 
     @cached_property
     def work(self) -> int:

@@ -27,7 +27,7 @@ from survcli.evaluation.settings import Evaluation, check_times
 from survcli.findings import note
 from survcli.losses.cox import FEWEST_EVENTS
 from survcli.losses.prediction import Prediction, borrowing_rows
-from survcli.models.base import LossModel, SurvivalModel
+from survcli.models.base import SurvivalModel
 from survcli.outcomes import Feature, Outcome
 
 M = TypeVar("M", bound=SurvivalModel)
@@ -141,9 +141,10 @@ class SurvivalPredictor(Predictor[M]):
 
     def _borrowed(self, strata: pd.Categorical, entry: Floats | None) -> str:
         """Return the sentence that names the strata whose curves borrow, for these rows and the reported times."""
-        if not isinstance(self.model, LossModel):
+        with_loss = self.model.as_loss_model()
+        if with_loss is None:
             return ""
-        borrows = borrowing_rows(self.model.loss, strata, entry, max(self.times, default=self.follow_up))
+        borrows = borrowing_rows(with_loss.loss, strata, entry, max(self.times, default=self.follow_up))
         return _about_borrowing(self.model.inputs.strata, list(strata[borrows].unique().sort_values()))
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
