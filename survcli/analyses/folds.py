@@ -74,7 +74,7 @@ def _table(folds: dict[Any, Predictions], settings: Evaluation) -> pd.DataFrame:
             lines[-1]["scored_at"] = own.scored_at()
             found = score(own, settings, own.compared)
             for metric in own.compared:
-                lines[-1] |= {key: float(value) for key, value in found[metric].columns(metric).items()}
+                lines[-1] |= found[metric].cells(metric)
     table = pd.DataFrame(lines)
     differ = "scored_at" in table and table["scored_at"].nunique(dropna=False) > 1
     return table if differ else table.drop(columns="scored_at", errors="ignore")

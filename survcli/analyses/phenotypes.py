@@ -81,7 +81,7 @@ def _described(predictions: PhenotypePredictions, used: int, predicts: bool, set
     if len(shown := table.dropna(subset="observed_risk")) > 1:
         rises = _risk_differences(predictions[np.isin(predictions.clusters, shown["phenotype"])], settings)
         findings = _differences(shown, rises, predicts)
-    if "time" in rows and (rows["visit"] < rows["time"]).any():
+    if predictions.has_follow_up and (rows["visit"] < rows["time"]).any():
         medians, curves = _survival_from_entry(rows)
         table["median_survival"] = table["phenotype"].map(medians)
         if len(curves):

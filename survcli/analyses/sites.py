@@ -62,8 +62,7 @@ def by_site(given: Scored[SurvivalPredictions]) -> Section:
 
     found = estimates(compute, units, settings)
     found |= widened({ROWS[0]: found[ROWS[0]]}, compute, folds)  # it is compared with chance
-    table = pd.DataFrame([{"predictor": name, **found[name].within(0, 1).columns("c_index")} for name in ROWS])
-    table = table.astype(dict.fromkeys(table.columns[1:], float))
+    table = pd.DataFrame([{"predictor": name, **found[name].within(0, 1).cells("c_index")} for name in ROWS])
     first, last = table.iloc[0], table.iloc[-1]
     if np.isnan(first["c_index"]):
         return Section()

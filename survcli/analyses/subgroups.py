@@ -23,6 +23,7 @@ from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.wording import no_such_column
 from survcli.findings import note
 from survcli.outcomes import RIGHT_CENSORED
+from survcli.stats import calibration
 from survcli.stats.bootstrap import wald
 from survcli.stats.incidence import FEW_AT_RISK
 
@@ -74,7 +75,7 @@ def subset_scores(
     columns: dict[str, Any] = {}
     for name in (*overall, "calibration_slope", "observed_expected_events"):
         if name in found:
-            columns |= {key: float(value) for key, value in found[name].columns(name).items()}
+            columns |= found[name].cells(name)
     if len(times):
         columns["time"] = time_key(times[-1])
         for name in AT_HORIZON:
@@ -94,7 +95,7 @@ def _levels_left_out(name: str, count: int, fewest: int, most: int) -> str:
 def _blank_scores(fewest_events: int) -> str:
     return (
         f"A subgroup's score is blank where it has too few patients: a concordance needs {fewest_events} events, a "
-        f"calibration slope {FEWEST_EVENTS}, and a horizon {FEW_AT_RISK} patients at risk."
+        f"calibration slope {calibration.FEWEST_EVENTS}, and a horizon {FEW_AT_RISK} patients at risk."
     )
 
 

@@ -39,15 +39,12 @@ def embed_cases(run: Path, slides: Path, typed: dict[str, str], out: Path | None
 
 def case_embeddings(predictor: Predictor, layout: Reader, slides: Tabular, typed: dict[str, str]) -> pd.DataFrame:
     """Return the id and the features of each case that has a slide. A joint model gives those of its image."""
-    if isinstance(predictor, JointPredictor):
-        model = predictor.model.image.model
-    elif isinstance(predictor, SlidePredictor):
-        model = predictor.model
-    else:
+    if not isinstance(predictor, SlidePredictor | JointPredictor):
         raise InputError(f"{predictor.model.estimator.label} looks at no slides.\nGive a run on slides or embeddings.")
     remarks = Remarks()
     cases = cast(CaseReader, for_another_file(layout, typed, NOT_FOR_PREDICTION)).cases_with_slides(slides, remarks)
     for remark in (*remarks.alerts, *remarks.notes):
         warn(remark)
-    features = pd.DataFrame(model.case_embeddings(cases)).rename(columns=lambda number: f"feature_{number + 1}")
+    features = pd.DataFrame(predictor.image_model.case_embeddings(cases))
+    features = features.rename(columns=lambda number: f"feature_{number + 1}")
     return pd.concat([pd.DataFrame({"id": cases.ids}), features], axis=1)

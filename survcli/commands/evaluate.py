@@ -23,7 +23,7 @@ from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
 from survcli.data.table.reported import SITE, Reported
 from survcli.errors import InputError, listing
-from survcli.evaluation.predictions.survival import SurvivalPredictions
+from survcli.evaluation.predictions.survival import SurvivalPredictions, are_of_survival
 from survcli.evaluation.predictors.base import Predictor, unseen_values
 from survcli.evaluation.section import SCORES, Results, Section
 from survcli.evaluation.settings import Evaluation
@@ -155,7 +155,7 @@ def _check_recalibration(kind: str | None, sources: list[Path], data: Path | Non
 def _check_reported(asked: Reported, predictions: pd.DataFrame | None, data: Path | None) -> None:
     """Refuse subgroups or a comparator that the report could not show."""
     for column, (key, name) in asked.columns.items():
-        if predictions is None or not _is_survival(predictions):
+        if predictions is None or not are_of_survival(predictions):
             raise InputError(f"{key} is for survival models of a table or of slides.\nLeave it out.")
         if column in predictions:
             continue
@@ -264,7 +264,7 @@ def _again(run: FinishedRun, settings: Evaluation, changed: Collection[str]) -> 
             )
         predictions = predictions.drop(columns=SITE, errors="ignore")
     anew = Section()
-    if (run.folder / "model").exists() or not _is_survival(predictions):
+    if (run.folder / "model").exists() or not are_of_survival(predictions):
         predictor, layout = run.model()
         settings = settings.replace(time_unit_=layout.time_unit)
         if "risk_groups" in changed:
@@ -321,7 +321,7 @@ def _model_predictions(
     section = Section([each._replace(text=f"In {source}: {each.text}") for each in _kept_leaks(run)])
     if data is None:
         rows = run.predictions()
-        predictions = SurvivalPredictions(rows) if _is_survival(rows) else run.model()[0].typed(rows)
+        predictions = SurvivalPredictions(rows) if are_of_survival(rows) else run.model()[0].typed(rows)
     else:
         predictor, _, cohort, reading = _new_cohort(run, typed, data, settings)
         predictions, overlap = predict_external(predictor, run.training_patients(), cohort)
@@ -330,11 +330,6 @@ def _model_predictions(
     loss = run.record.get("loss")
     loss = loss and json.dumps(loss | {"_target_": stored_name(loss["_target_"])})
     return Contender(str(source), predictions, loss), section
-
-
-def _is_survival(predictions: pd.DataFrame) -> bool:
-    """Tell survival predictions from the others, which can be scored only with their model's classes."""
-    return "risk_group" in predictions
 
 
 def _read(file: Path, typed: dict[str, str], settings: Evaluation) -> tuple[SurvivalPredictions, Section]:

@@ -102,9 +102,7 @@ class Train(StudyCommand):
             if not config.trainer.srun_rank:
                 stack.enter_context(following(run, only))
                 stack.enter_context(journal.keeping(run.folder, has_folds=True))
-            for number in range(len(study.parts)) if only is None else [only]:
-                with journal.part(number, study.prepared.fold_name(number)):
-                    self.selection(config).fit_part(study.parts[number], study)
+            self.selection(config).fit_parts(study, only)
 
     def check_data(self, config: Config) -> str:
         data = prepare(config)

@@ -8,7 +8,6 @@ from survcli.config.load import Config
 from survcli.errors import InputError
 from survcli.models.base import Estimator
 from survcli.models.kernels.base import KernelEstimator
-from survcli.models.linear import Linear
 from survcli.models.neural import NeuralEstimator
 
 ALWAYS = {"resamples", "seed", "by"}
@@ -29,12 +28,12 @@ OF_TRAINING = ("batch_size", "gradient_clip_val", "callbacks", "logger", "profil
 
 
 def is_reported(name: str, estimator: Estimator, is_joint: bool = False) -> bool:
-    """Return whether this model's report reads a key of `evaluation`. A plug-in's analysis may read any."""
+    """Return whether this model's report reads a key of `evaluation`."""
     if name in ("refits", "regression_details"):
-        return isinstance(estimator, Linear)
+        return estimator.is_regression
     if name == "spline_cox":
         return has_rival(estimator)
-    return name in READS.get("joint" if is_joint else estimator.analysis, {name})
+    return name in READS["joint" if is_joint else estimator.analysis]
 
 
 def check_reports(keys: Collection[str], configs: Sequence[Config]) -> None:

@@ -177,8 +177,7 @@ def _curve(
     """Return one group's columns of the table, and those of its curve."""
     if quantity == "survival":
         fit = KaplanMeier(outcome, patients)
-        median = "not reached" if np.isnan(fit.median()) else f"{fit.median():.4g}"
-        return {"median_survival": median}, vars(fit.at(grid))
+        return {"median_survival": median_text(fit.median())}, vars(fit.at(grid))
     times = grid if horizon is None else np.append(grid, horizon)
     value, lower, upper, at_risk = vars(AalenJohansen(outcome, patients, quantity == "mean_count").at(times)).values()
     curve = {quantity: value, "lower": lower, "upper": upper, "at_risk": at_risk}
@@ -188,6 +187,10 @@ def _curve(
         lower[-1] = upper[-1] = np.nan
     summary = {"by_time": f"{horizon:g}", quantity: value[-1], f"{quantity}_lower": lower[-1]}
     return summary | {f"{quantity}_upper": upper[-1]}, {name: column[:-1] for name, column in curve.items()}
+
+
+def median_text(time: float) -> str:
+    return "not reached" if np.isnan(time) else f"{time:.4g}"
 
 
 def unstable_curves(groups: dict[str, float], kind: str = "risk groups") -> str:

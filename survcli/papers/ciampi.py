@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from survcli.evaluation.compare import estimate_in
 from survcli.evaluation.section import Results, Section
 from survcli.findings import headline, note
 from survcli.papers import narrative
@@ -69,5 +70,5 @@ def beside_the_paper(ours: dict[str, Results], others: dict[tuple[str, str], Res
 def _scores(results: Results) -> dict[str, float]:
     test, scores = results.metrics["test"], {"hidden": results.metrics["selection"]["hidden"]}
     for name in ("c_index", "uno_c", "ibs"):
-        scores |= {name: test[name], f"{name}_lower": test[f"{name}_ci"][0], f"{name}_upper": test[f"{name}_ci"][1]}
+        scores |= estimate_in(test, name).cells(name)
     return scores

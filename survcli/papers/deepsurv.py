@@ -17,7 +17,7 @@ from survcli.data.encoder import Encoder
 from survcli.data.published import Published
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.censoring import CensoringModel
-from survcli.evaluation.compare import estimates
+from survcli.evaluation.compare import compare, harrell_of
 from survcli.evaluation.groups import survival_by_group
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.predictors.survival import SurvivalPredictor, under_every_arm
@@ -29,7 +29,6 @@ from survcli.outcomes import Unknown
 from survcli.papers import narrative
 from survcli.selection.random_search import Search
 from survcli.selection.study import Study
-from survcli.stats.concordance import Concordance
 
 # These are the test concordances of PUBLISHED_MODELS. They are second-hand: we have not read them in the paper.
 PUBLISHED = {
@@ -123,11 +122,9 @@ def _true_risk(part: dict[str, np.ndarray], source: Published) -> Floats:
 
 
 def _concordances(name: str, test: Cohort, risks: dict[str, Floats], study: Study) -> pd.DataFrame:
-    indices = [Concordance(test.outcome, risk) for risk in risks.values()]
-    found = estimates(
-        lambda weights: {"c_index": np.array([index.harrell(weights) for index in indices])}, test.ids, study.evaluation
-    )
-    return pd.DataFrame({"data": name, "model": list(risks), "n": len(test), **found["c_index"].columns("c_index")})
+    found = compare([harrell_of(test.outcome, risk) for risk in risks.values()], test.ids, None, study.evaluation)
+    columns = found.scores["c_index"].columns("c_index")
+    return pd.DataFrame({"data": name, "model": list(risks), "n": len(test), **columns})
 
 
 def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, study: Study) -> tuple[dict, pd.DataFrame]:

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from survcli.errors import InputError
+from survcli.evaluation.compare import estimate_in
 from survcli.evaluation.section import Results
 from survcli.findings import headline
 from survcli.papers import narrative
@@ -39,8 +40,7 @@ def beside_the_paper(by_loss: dict[str, Results]) -> Results:
     ours, rows = by_loss[chosen], []
     for loss, each in by_loss.items():
         test, added = each.metrics["test"], each.tables["added_value"].iloc[-1]
-        lower, upper = test["c_index_ci"]
-        scores = {"c_index_test": test["c_index"], "c_index_test_lower": lower, "c_index_test_upper": upper}
+        scores = estimate_in(test, "c_index").cells("c_index_test")
         rows.append(
             {
                 "loss": loss,

@@ -14,6 +14,7 @@ from rich.text import Text
 from survcli.analyses.base import Heading
 from survcli.console import is_quiet, is_verbose, say
 from survcli.errors import counted, listing
+from survcli.evaluation.metrics import SURVIVAL_METRICS
 from survcli.findings import Severity
 from survcli.report import horizons
 from survcli.report.catalogue import table_exhibits
@@ -33,7 +34,8 @@ MAIN_TABLES = (
     *("performance", "target_performance", "visit_performance", "landmark_performance"),
 )
 MAIN_METRICS = (
-    r"Harrell's C|Wolbers's C$|cause-specific C|integrated Brier|calibration slope|observed / expected|AUC|Brier$"
+    *("c_index", "ibs", "ibs_km", "auc", "brier"),
+    *("calibration_slope", "observed_expected", "observed_expected_events"),
 )
 
 
@@ -86,7 +88,8 @@ def _main_table(results: "Results", wording: Wording) -> list[Display]:
     if horizons.has_horizons(name, table):
         role = horizons.scored_role(table)
         table = table.filter(regex=f"^(metric|{role}.*)$")
-        is_main = table["metric"].str.replace(horizons.AT_A_HORIZON, r"\1", regex=True).str.match(MAIN_METRICS)
+        labels = [label for metric in MAIN_METRICS for label in SURVIVAL_METRICS[metric].every_label]
+        is_main = table["metric"].str.replace(horizons.AT_A_HORIZON, r"\1", regex=True).isin(labels)
         found = displays(name, table[is_main], wording, ROWS_OF_MAIN_TABLE)
         return found[:1] + [grid.without_intervals() for grid in found[1:]]
     if name == "hazard_ratios":

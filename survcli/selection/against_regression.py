@@ -1,14 +1,14 @@
 """Networks against the regression, by their costs on the test patients, paired by patient."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import cast
 
 import numpy as np
 import pandas as pd
 import torch
 
-from survcli.arrays import Floats, Indices
+from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks
 from survcli.data.inputs import Inputs
 from survcli.data.prepared import Partition
@@ -96,10 +96,6 @@ def costs(model: LossModel, cohort: Cohort) -> Floats:
     return model.predict(cohort).costs(cohort.outcome)
 
 
-def units_of_all(cohorts: list[Cohort]) -> Indices:
-    return reduce(Cohort.joined, cohorts).units
-
-
 def comparison_table(models: dict[str, list[HeldOutFit]]) -> pd.DataFrame:
     """Compare each model with the first, the regression. Over folds, Ts costs are summed and the rest averaged."""
     rows: list[dict] = []
@@ -109,8 +105,7 @@ def comparison_table(models: dict[str, list[HeldOutFit]]) -> pd.DataFrame:
         row = {"model": name, **on_le.mean().add_suffix("_le"), **on_test.mean().add_suffix("_test")}
         row["cost_test"] = on_test["cost"].sum(skipna=False)
         if rows:
-            difference = cost_difference(fits, regressions)
-            row |= {key: float(value) for key, value in difference.columns("difference").items()}
+            row |= cost_difference(fits, regressions).cells("difference")
         rows.append(row)
     table = pd.DataFrame(rows)
     if table["ems_test"].isna().all():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Annotated, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from survcli.models.linear import Linear
 from survcli.models.mlp import Mlp
 from survcli.models.neural import Hidden, Restarts
 from survcli.selection import narrative
-from survcli.selection.against_regression import HeldOutFit, against_regression, comparison_table, costs, units_of_all
+from survcli.selection.against_regression import HeldOutFit, against_regression, comparison_table, costs
 from survcli.selection.study import Selection, Study, with_choice
 from survcli.selection.test_set_bias import ChoiceOnTest, choose_on_test
 from survcli.selection.validation_choice import Choice, choose
@@ -167,7 +168,7 @@ def _refits(tested: list[GridFit]) -> pd.DataFrame:
 def _bias_of(tested: list[GridFit], honest: list[LossModel], on_test: list[ChoiceOnTest]) -> dict[str, float]:
     cases = zip(tested, honest, on_test, strict=True)
     gains = np.concatenate([chosen.gains_over(fit.costs(model)) for fit, model, chosen in cases])
-    bias, error = sum_and_error(gains, units_of_all([fit.test for fit in tested]))
+    bias, error = sum_and_error(gains, reduce(Cohort.joined, (fit.test for fit in tested)).units)
     return {"bias": bias, "bias_se": error, "optimism": sum(chosen.optimism for chosen in on_test)}
 
 

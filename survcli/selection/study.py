@@ -110,19 +110,24 @@ class Selection(Settings):
         fit = self.fit(part.train, part.val, study.estimator, study.recipe)
         return fit if part.test is None else self.with_test(fit, part.test, study.recipe)
 
+    def fit_parts(self, study: Study, only: int | None = None) -> list[Any]:
+        """Fit each of the study's parts in turn, or `only` the one of that number."""
+        fits = []
+        for number in range(len(study.parts)) if only is None else [only]:
+            if name := study.prepared.fold_name(number):
+                say(f"Fold {name} ({number} of {len(study.parts) - 1})")
+            with journal.part(number, name):
+                fits.append(self.fit_part(study.parts[number], study))
+        return fits
+
     def conclude(self, fits: list[Any], study: Study) -> Results:
         """Evaluate the fit of each part. By default, each fit is a model."""
         return study.evaluate(fits)
 
     def run(self, study: Study, stage: Stage = nullcontext) -> Results:
         self.check(study)
-        fits = []
         with stage("fit"):
-            for number, part in enumerate(study.parts):
-                if name := study.prepared.fold_name(number):
-                    say(f"Fold {name} ({number} of {len(study.parts) - 1})")
-                with journal.part(number, name):
-                    fits.append(self.fit_part(part, study))
+            fits = self.fit_parts(study)
         with stage("evaluate"):
             return self.conclude(fits, study)
 

@@ -48,6 +48,10 @@ class Estimate:
         """Return the estimate and its bounds as three named columns."""
         return {name: self.value, f"{name}_lower": self.lower, f"{name}_upper": self.upper}
 
+    def cells(self, name: str) -> dict[str, float]:
+        """Return a single estimate and its bounds as three named cells of a row."""
+        return dict(zip(self.columns(name), self.numbers(), strict=True))
+
 
 def wald(value: Floats | float, error: Floats | float) -> Estimate:
     """Return an estimate with the normal interval of its standard error."""

@@ -38,8 +38,8 @@ def _too_wide(limit: int) -> str:
 
 
 def _run(given: Developed) -> Section:
-    model, learning = given.predictor.model.narrowed(given.learning, learned=True)
-    return describe_regression(model, learning, given.times, given.earlier.tables.get("proportional_hazards"))
+    tests = given.earlier.tables.get("proportional_hazards")
+    return describe_regression(given.predictor.model, given.learning, given.times, tests)
 
 
 ANALYSIS = Analysis(

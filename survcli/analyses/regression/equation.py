@@ -17,6 +17,8 @@ from survcli.models.linear import LinearModel
 
 MAX_STRATA = 20
 Line = tuple[str, str]  # a quantity, and what it equals
+SURVIVAL_EQUATION = ("S(t)", "S0(t)^exp(LP)")
+AFTER_ENTRY_EQUATION = ("S(t), given entry at u", "(S0(t) / S0(u))^exp(LP)")
 FINE_GRAY_EQUATION = ("F(t)", "1 - S0(t)^exp(LP)")
 CAUSE_SPECIFIC_EQUATION = (
     "F(t)",
@@ -31,22 +33,19 @@ def equation(model: LinearModel, learning: Cohort, times: Floats) -> Section:
     if learning.outcome.outcome_sampled is not None:  # such a sample has no baseline survival
         return Section()
     loss, design = model.loss, model.design
-    outputs = model.bias[None]  # of a patient whose linear predictor is zero
-    coef = np.split(model.coef, len(loss.directions))
-    strata = _strata(model, learning)
-    has_entry = learning.entry is not None
+    coef, strata = np.split(model.coef, len(loss.directions)), _strata(model, learning)
+    outputs = loss.outputs_by_cause(model.bias[None])  # of a patient whose linear predictor is zero
+    suffixes = [""]  # of LP and S0, for each cause that the equation needs
     if not loss.competing_causes:
-        lines = [_survival_equation(has_entry), ("LP", _linear_predictor(design, coef[0]))]
-        lines += _baseline("S0", loss, outputs, times, strata)
+        lines = [SURVIVAL_EQUATION if learning.entry is None else AFTER_ENTRY_EQUATION]
     elif loss.is_subdistribution:
-        lines = [FINE_GRAY_EQUATION, ("LP", _linear_predictor(design, coef[0]))]
-        lines += _baseline("S0", loss.of_interest, loss.outputs_by_cause(outputs)[0], times, strata)
+        lines = [FINE_GRAY_EQUATION]
     else:
         lines = [CAUSE_SPECIFIC_EQUATION]
-        causes = zip(_suffixes(loss.competing_causes), coef, loss.outputs_by_cause(outputs), strict=True)
-        for (suffix, own, at_zero), part in zip(causes, loss.of_each_cause, strict=True):
-            lines.append((f"LP{suffix}", _linear_predictor(design, own)))
-            lines += _baseline(f"S0{suffix}", part, at_zero, times, strata)
+        suffixes += [f"_{cause}" for cause in loss.competing_causes]
+    for number, suffix in enumerate(suffixes):
+        lines.append((f"LP{suffix}", _linear_predictor(design, coef[number])))
+        lines += _baseline(f"S0{suffix}", loss.of_each_cause[number], outputs[number], times, strata)
     if len(strata) < max(1, len(model.inputs.known_strata)):
         lines.append(OTHER_STRATA)
     lines += [*_splines(design), *_blanks(design, learning)]
@@ -102,12 +101,3 @@ def _blanks(design: Design, learning: Cohort) -> Iterator[Line]:
 
 def _number(value: float) -> str:
     return f"{value + 0:.8g}"
-
-
-def _survival_equation(has_entry: bool) -> tuple[str, str]:
-    return ("S(t), given entry at u", "(S0(t) / S0(u))^exp(LP)") if has_entry else ("S(t)", "S0(t)^exp(LP)")
-
-
-def _suffixes(causes: list[str]) -> list[str]:
-    """Return what follows LP and S0 for the event of interest, and then for each competing cause."""
-    return ["", *(f"_{cause}" for cause in causes)]

@@ -59,6 +59,10 @@ class SurvivalMetric(Metric):
     competing_label: str | None = None
     cause_specific_label: str | None = None  # under competing risks with delayed entry
 
+    @property
+    def every_label(self) -> list[str]:
+        return list(filter(None, [self.label, self.competing_label, self.cause_specific_label]))
+
     def label_for(self, outcome: Outcome) -> str:
         if outcome.competing is None:
             return self.label

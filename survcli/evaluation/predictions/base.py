@@ -104,9 +104,13 @@ class Predictions:
         return ["target"]
 
     @property
+    def has_follow_up(self) -> bool:
+        return "event" in self.rows
+
+    @property
     def event_count(self) -> int | None:
         """Count the patients with the event, if there is a follow-up."""
-        return int(self.rows.drop_duplicates("id")["event"].eq(1).sum()) if "event" in self.rows else None
+        return int(self.rows.drop_duplicates("id")["event"].eq(1).sum()) if self.has_follow_up else None
 
     @property
     def labels(self) -> dict[str, str]:

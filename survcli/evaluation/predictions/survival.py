@@ -38,6 +38,11 @@ PATIENTS_PER_PART = 5000
 FEWEST_PER_PART = 100  # of the events by the first horizon, of those followed to the last, and of a stratum's rows
 
 
+def are_of_survival(rows: pd.DataFrame) -> bool:
+    """Tell a run's survival predictions from the others, which can be scored only with their model's classes."""
+    return "risk_group" in rows
+
+
 @dataclass(frozen=True, eq=False)
 class SurvivalPredictions(Predictions):
     ems_horizon: float | None = None  # to which the predicted mean times are restricted

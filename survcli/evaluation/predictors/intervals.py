@@ -98,11 +98,8 @@ def _spaced(wanted: np.ndarray, possible: np.ndarray) -> np.ndarray:
     return np.sort(kept)[1:]
 
 
-def why_no_intervals(fitted: SurvivalModel, learning: Cohort) -> str:
-    """Return the reason why the model that was just fitted can give no honest intervals, or else nothing."""
-    model = fitted.as_regression()
-    if model is None:
-        return ONLY_REGRESSIONS
+def why_no_intervals(model: LinearModel, learning: Cohort) -> str:
+    """Return the reason why the regression that was just fitted can give no honest intervals, or else nothing."""
     loss, solution, outcome = model.loss, model.solution, learning.stratified_by(None)
     if loss.competing_causes or outcome.competing is not None:
         return NOT_UNDER_COMPETING_RISKS
@@ -140,10 +137,11 @@ class Intervals(Settings):
     baselines: dict[str, BaselineVariance] = {}  # noqa: RUF012 - a Cox model's, by stratum
 
     @classmethod
-    def fit(cls, model: SurvivalModel, learning: Cohort, horizons: Floats) -> Self:
+    def fit(cls, fitted: SurvivalModel, learning: Cohort, horizons: Floats) -> Self:
+        if not (model := fitted.as_regression()):
+            return cls(why_none=ONLY_REGRESSIONS)
         if reason := why_no_intervals(model, learning):
             return cls(why_none=reason)
-        assert isinstance(model, LinearModel)
         assert model.solution is not None
         assert model.solution.joint_covariance is not None
         loss, terms, covariance = as_cox(model.loss), len(model.coef), model.solution.joint_covariance
@@ -158,12 +156,11 @@ class Intervals(Settings):
             return cls(why_none=TOO_FEW_EVENTS)
         return cls(why_none="", covariance=covariance[:terms, :terms].tolist(), baselines=baselines)
 
-    def columns(self, model: SurvivalModel, patients: Cohort, times: Floats) -> pd.DataFrame:
+    def columns(self, fitted: SurvivalModel, patients: Cohort, times: Floats) -> pd.DataFrame:
         """Return `lower_S_<time>` and `upper_S_<time>`. They are blank where a covariate or a hazard was guessed."""
-        if not len(times):
+        if not len(times) or not (model := fitted.as_regression()):
             return pd.DataFrame()
         prediction = model.predict(patients)
-        assert isinstance(model, LinearModel)
         assert isinstance(prediction, LossPrediction)
         x = model.design.expand(model.encode(patients))
         with np.errstate(all="ignore"):

@@ -170,7 +170,8 @@ class SurvivalPredictor(Predictor[M]):
         if cohort.clustered:
             rows["clustered"] = 1
         if model.inputs.treatment:
-            return rows.join([as_treated(model, cohort), under_every_arm(model, cohort, self.times)])
+            rows["treatment"] = model.inputs.arm_of(cohort.covariates)  # as the training rows spell it
+            return rows.join(under_every_arm(model, cohort, self.times))
         return rows
 
     def typed(self, rows: pd.DataFrame) -> SurvivalPredictions:
@@ -193,12 +194,9 @@ class SurvivalPredictor(Predictor[M]):
 
     def _columns(self, prediction: Prediction, cohort: Cohort) -> dict[str, np.ndarray]:
         risk, curves = prediction.risk, curve_columns(prediction, self.times)
-        if (
-            self.estimand.causes is not None and not prediction.causes
-        ):  # no competing event fell among the training rows
-            curves = (
-                dict(zip(incidence_columns(self.times), prediction.incidence(self.times)[0].T, strict=True)) | curves
-            )
+        if self.estimand.causes is not None and not prediction.causes:  # no training row had a competing event
+            incidence = prediction.incidence(self.times)[0]
+            curves = dict(zip(incidence_columns(self.times), incidence.T, strict=True)) | curves
         return {
             "risk": risk,
             **curves,
@@ -237,11 +235,6 @@ def under_every_arm(model: SurvivalModel, patients: Cohort, times: Floats) -> pd
             columns[f"{name}_{arm}"] = survival
     best = np.argmin([columns[f"risk_{arm}"] for arm in arms], axis=0)
     return pd.DataFrame({"recommended": np.array(arms)[best], **columns})
-
-
-def as_treated(model: SurvivalModel, cohort: Cohort) -> pd.DataFrame:
-    """Return the column `treatment`: the arm that each patient got, as the training rows spell it."""
-    return pd.DataFrame({"treatment": model.inputs.arm_of(cohort.covariates)})
 
 
 def _about_borrowing(column: str | None, strata: list[str]) -> str:
