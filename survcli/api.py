@@ -105,7 +105,7 @@ class Run:
     @quiet()
     def embed(self, slides: Tabular, *settings: str) -> pd.DataFrame:
         """Return one vector for each case, as `survcli embed --run` does."""
-        from survcli.commands.embed_cases import case_embeddings
+        from survcli.commands.embed import case_embeddings
 
         model = self.model
         return case_embeddings(model.predictor, model.layout, _checked(slides), overrides.from_python(settings))

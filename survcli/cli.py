@@ -221,7 +221,7 @@ def embed(
     with messages():
         typed = overrides.parse(arguments or [])
         if run:
-            from survcli.commands.embed_cases import embed_cases
+            from survcli.commands.embed import embed_cases
 
             embed_cases(run, slides, typed, out, shard)
         else:

@@ -7,9 +7,9 @@ from pytest import approx
 
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
+from survcli.stats.curves import KaplanMeier, median_follow_up
 from survcli.stats.group_tests import log_rank
 from survcli.stats.horizons import Horizons
-from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
 from tests.support import QUICK, ROOT, read_json, saved, survcli, trained
 
 R = read_json(ROOT / "tests/r/values.json")

@@ -7,9 +7,9 @@ from pytest import approx
 
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
+from survcli.stats.curves import KaplanMeier, median_follow_up
 from survcli.stats.group_tests import log_rank
 from survcli.stats.horizons import Horizons
-from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
 from tests.support import QUICK, read_json, saved, shared, survcli, trained
 
 GBSG = ("age,meno,size,grade,nodes,pgr,er,hormon", "grade", "hormon")

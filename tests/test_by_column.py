@@ -8,7 +8,7 @@ from survcli.analyses.by_column import by_column
 from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.groups import survival_by_group
 from survcli.outcomes import Outcome
-from survcli.stats.covariate_tests import p_between_groups
+from survcli.stats.group_tests import p_between_groups
 from tests import follow_up
 from tests.support import COX, QUICK, clean, prepared, refused, saved, trained
 

@@ -144,7 +144,7 @@ def test_a_job_whose_gpu_is_unusable_says_why(cause, monkeypatch, tmp_path):
                 patch.setattr(torch.cuda, name, lambda answer=answer: answer)
         reason = devices.why_no_gpu()
     assert cause in reason
-    monkeypatch.setattr("survcli.commands.device.why_no_gpu", lambda: reason)
+    monkeypatch.setattr("survcli.commands.train.why_no_gpu", lambda: reason)
     monkeypatch.setattr("survcli.training.settings.why_no_gpu", lambda: reason)
     command = "train", *saved(clean()), *QUICK, "model=mlp", "trainer.max_epochs=1"
     assert cause in refused(*command, "trainer.accelerator=gpu")

@@ -12,8 +12,7 @@ from pytest import approx
 from survcli.data.slides import embedding_file
 from survcli.data.slides.patch_file import Geometry, as_jpeg
 from survcli.evaluation.heatmaps import Heatmap, Heatmaps, heatmaps_of
-from survcli.report.heatmaps import write_heatmaps
-from survcli.report.slide_picture import _smoother
+from survcli.report.heatmaps import _smoother, write_heatmaps
 from tests.support import read_json
 
 GRID = np.column_stack(np.divmod(np.arange(25), 5)).astype(float)

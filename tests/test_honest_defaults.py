@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from pytest import approx
 
+from survcli.analyses import sample_size
 from survcli.cohort import Cohort
 from survcli.outcomes import Outcome
-from survcli.stats import sample_size
 from survcli.stats.concordance import harrell_c
 from survcli.stats.imputation import imputations, rubins_rules
 from tests.support import COX, configured, saved, selected, trained

@@ -22,7 +22,7 @@ from survcli.models.images.pretrained import Pretrained, fetch
 from survcli.outcomes import Outcome
 from survcli.papers.wulczyn import LAYOUT
 from survcli.solvers.solver import Solver
-from survcli.stats.pairs import PairConcordance
+from survcli.stats.concordance import PairConcordance
 from survcli.training.augment import LUMA, Jitter, Orientations, colour_maps, oriented, recoloured
 from tests.images import TINY_CNN, arguments, embedding, embedding_cohort, slide_cohort
 from tests.support import QUICK, configured, read_json, refused, selected, shared, survcli, trained

@@ -19,7 +19,7 @@ from survcli.cohort import Cohort
 from survcli.findings import Claim
 from survcli.models.kernels import smoothing
 from survcli.outcomes import Unknown
-from survcli.stats.kaplan_meier import KaplanMeier
+from survcli.stats.curves import KaplanMeier
 from tests.support import QUICK, clean, configured, prepared, refused, saved, selected, survcli, tied_samples, trained
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from survcli.commands.evaluate_keys import OBEYS, Kind
+from survcli.commands.evaluate import OBEYS, Kind
 from survcli.commands.train import Train
 from survcli.config import effects
 from survcli.config.load import NOT_FOR_PREDICTION, Tracking, keys_of

@@ -9,14 +9,13 @@ from pytest import approx
 
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95
+from survcli.stats.calibration import count_interval
 from survcli.stats.concordance import Concordance, harrell_c
 from survcli.stats.cox import proportional_hazards_test
-from survcli.stats.event_counts import count_interval
+from survcli.stats.curves import AalenJohansen, KaplanMeier, median_follow_up
 from survcli.stats.group_tests import gray_test, log_rank, robust_log_rank
 from survcli.stats.horizons import CumulativeAuc, Horizons
-from survcli.stats.incidence import AalenJohansen
-from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
-from survcli.stats.patients import events_recur, patient_shares
+from survcli.stats.risk_sets import events_recur, patient_shares
 from survcli.stats.sums import lower_quantiles
 from tests.support import ROOT, read_json, shared
 

@@ -13,10 +13,10 @@ from survcli.errors import InputError
 from survcli.evaluation.standing import Standing
 from survcli.findings import Claim, Severity
 from survcli.models.mlp import Mlp
-from survcli.selection import narrative
-from survcli.selection.test_set_bias import choose_on_test
+from survcli.selection.against_regression import verdict_on_cost
+from survcli.selection.grid import choose_on_test
 from survcli.selection.validation_choice import choose
-from survcli.stats.optimism import nine_tenths, optimism
+from survcli.stats.cross_validation import nine_tenths, optimism
 from survcli.training.population import train_population
 from tests.support import SMALL_GRID, clean, configured, prepared, saved, selected, trained
 
@@ -74,7 +74,7 @@ def test_the_verdict_follows_that_on_chance_and_sets_the_saved_model_against_the
 
 @pytest.mark.parametrize(("predicts", "claim"), [(True, Claim.BEATS_BASELINE), (False, None)])
 def test_only_a_model_that_predicts_can_win(predicts, claim):
-    verdict = narrative.verdict(Standing.BETTER, (-9, -15, -0.03), predicts, has_folds=False)
+    verdict = verdict_on_cost(Standing.BETTER, (-9, -15, -0.03), predicts, has_folds=False)
     assert verdict.code is claim
     assert "to -0.03)" in verdict.text
     assert spline_cox.verdict("it", differences(0.05, -0.05, 0.02), predicts).code is claim

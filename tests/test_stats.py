@@ -8,9 +8,9 @@ from pytest import approx
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import bootstrap, sum_and_error
 from survcli.stats.concordance import Concordance, harrell_c
+from survcli.stats.cross_validation import nine_tenths, optimism, optimism_of_mean
+from survcli.stats.curves import KaplanMeier
 from survcli.stats.horizons import CumulativeAuc, Horizons
-from survcli.stats.kaplan_meier import KaplanMeier
-from survcli.stats.optimism import nine_tenths, optimism, optimism_of_mean
 from tests.support import tied_samples
 
 

@@ -18,8 +18,7 @@ from survcli.models.phenotypes.model import ScoreTest
 from survcli.models.phenotypes.network import Predictive
 from survcli.outcomes import Outcome
 from survcli.papers.actpc import true_ari
-from survcli.stats.classes import Ranking
-from survcli.stats.clusters import Agreement
+from survcli.stats.classes import Agreement, Ranking
 from survcli.stats.horizons import status_at
 from survcli.stats.landmarks import status_after
 from survcli.training.sequences import Sequences, by_visit

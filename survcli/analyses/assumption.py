@@ -21,7 +21,7 @@ from survcli.outcomes import RIGHT_CENSORED
 from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.cox import proportional_hazards_test
-from survcli.stats.patients import needs_robust_variance
+from survcli.stats.risk_sets import needs_robust_variance
 
 LEVEL = 0.05
 SMALLEST_CHANGE = 1.2  # the factor by which a hazard ratio must change over the follow-up, for that to matter

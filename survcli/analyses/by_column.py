@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.analyses.base import EVERY_KIND, FROM_ENTRY, HIDDEN_COUNTS, Analysis, Exhibit, Heading, Tested
-from survcli.analyses.group_curves import WEIGHTED, curves_exhibit
+from survcli.analyses.drawing import WEIGHTED, curves_exhibit
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, VisitCohort
 from survcli.data.blocks import with_blocks_as_flags
@@ -18,9 +18,9 @@ from survcli.evaluation.groups import survival_by_group, unstable_curves, unstab
 from survcli.evaluation.section import Section
 from survcli.findings import note
 from survcli.outcomes import RIGHT_CENSORED, Outcome
-from survcli.stats.covariate_tests import p_between_groups
+from survcli.stats.curves import FEW_AT_RISK
+from survcli.stats.group_tests import p_between_groups
 from survcli.stats.horizons import followed
-from survcli.stats.incidence import FEW_AT_RISK
 
 WHOLE = "This is the whole cohort, and no model plays a part."
 MOST_GROUPS = 10

@@ -23,12 +23,10 @@ from survcli.evaluation.wording import duration, durations, interval
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import OF_A_COHORT, Outcome
 from survcli.stats.bootstrap import Z_95
-from survcli.stats.calibration import FEWEST_EVENTS, Slope, SmoothCurve, probability
-from survcli.stats.event_counts import count_interval
+from survcli.stats.calibration import FEWEST_EVENTS, Slope, SmoothCurve, count_interval, probability
+from survcli.stats.curves import AalenJohansen, KaplanMeier
 from survcli.stats.horizons import Status
-from survcli.stats.incidence import AalenJohansen
-from survcli.stats.kaplan_meier import KaplanMeier
-from survcli.stats.patients import needs_robust_variance, patient_shares
+from survcli.stats.risk_sets import needs_robust_variance, patient_shares
 from survcli.stats.sums import lower_quantiles
 
 EVENTS_PER_GROUP = 20

@@ -19,9 +19,8 @@ from survcli.evaluation.section import Section
 from survcli.findings import note
 from survcli.outcomes import Feature
 from survcli.stats.bootstrap import Estimate, wald
+from survcli.stats.curves import FEW_AT_RISK, KaplanMeier
 from survcli.stats.horizons import followed
-from survcli.stats.incidence import FEW_AT_RISK
-from survcli.stats.kaplan_meier import KaplanMeier
 from survcli.stats.sums import ratio
 
 IN_UNITS = f"Times are in {TIME_UNIT}, and intervals are 95%. {WHOLE}"

@@ -31,8 +31,8 @@ from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import RIGHT_CENSORED
 from survcli.process import usable_cores
 from survcli.stats.cross_validation import INFLATION
+from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.horizons import still_followed
-from survcli.stats.incidence import FEW_AT_RISK
 
 ROWS_FOR_THREADS = 2000
 MOST_THREADS = 2  # One split has about half of the work, so more would add little but memory.

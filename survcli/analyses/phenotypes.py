@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from survcli.analyses.base import SCORED, Analysis, Exhibit, Heading, Scored
-from survcli.analyses.group_curves import draw_curves
+from survcli.analyses.drawing import draw_curves
 from survcli.arrays import Floats
 from survcli.data.encoder import lacking
 from survcli.data.roles import ROLES

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from survcli.analyses.base import FROM_ENTRY, SCORED, SMALL, Analysis, Exhibit, Heading, Scored
-from survcli.analyses.group_curves import WEIGHTED, curves_exhibit
+from survcli.analyses.drawing import WEIGHTED, curves_exhibit
 from survcli.evaluation.compare import are_cross_validated
 from survcli.evaluation.estimand import Estimand
 from survcli.evaluation.groups import (
@@ -23,8 +23,8 @@ from survcli.evaluation.wording import duration
 from survcli.findings import note
 from survcli.outcomes import OF_A_COHORT
 from survcli.stats.cross_validation import INFLATION
+from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.horizons import followed
-from survcli.stats.incidence import FEW_AT_RISK
 
 OWN_PATIENTS = "The risk groups are not tested, because the model was fitted to these patients' outcomes."
 WITHIN_STRATA = "The test between the risk groups compared patients of the same stratum."

@@ -25,7 +25,7 @@ from survcli.findings import note
 from survcli.outcomes import RIGHT_CENSORED
 from survcli.stats import calibration
 from survcli.stats.bootstrap import wald
-from survcli.stats.incidence import FEW_AT_RISK
+from survcli.stats.curves import FEW_AT_RISK
 
 MOST_LEVELS = 20
 FEWEST_EVENTS = 5  # for the scores of a subgroup, and for the intervals of a fold

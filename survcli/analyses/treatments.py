@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.analyses.base import SCORED, Analysis, Exhibit, Heading, Scored
-from survcli.analyses.group_curves import draw_curves
+from survcli.analyses.drawing import draw_curves
 from survcli.arrays import Floats, Indices
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.adjustment import FEWEST_IN_ARM, Adjustment, is_adjusted, restriction, under

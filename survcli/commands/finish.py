@@ -7,11 +7,10 @@ import pandas as pd
 
 from survcli.cohort import Remarks
 from survcli.evaluation.section import Results, Section
-from survcli.report.masked import masked
-from survcli.report.plug_ins import with_safe_names
 from survcli.report.settings import Report
 from survcli.report.terminal import print_results
 from survcli.report.wording import Wording
+from survcli.report.written import masked, with_safe_names
 from survcli.store.contents import write_results
 from survcli.store.folder import Status, StoredRun
 from survcli.tracking.sync import following

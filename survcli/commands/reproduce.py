@@ -7,12 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
-from survcli.commands.device import announce_device
 from survcli.commands.evaluate import external_validation
 from survcli.commands.finish import finish, working_on
 from survcli.commands.select_architecture import SelectArchitecture
 from survcli.commands.sync import sync
-from survcli.commands.train import Train, recipe_of, study_of
+from survcli.commands.train import Train, announce_device, recipe_of, study_of
 from survcli.config.effects import check_reports, is_unused
 from survcli.config.load import Config, Request, load_config
 from survcli.config.overrides import as_text

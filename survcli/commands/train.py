@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survcli.commands.device import announce_device
 from survcli.commands.finish import finish, working_on
 from survcli.commands.sync import sync
 from survcli.config.effects import check_reports, is_unused
@@ -21,13 +20,13 @@ from survcli.evaluation.section import Results, Section
 from survcli.launch.base import Plan, StudyCommand
 from survcli.launch.choose import launcher_for
 from survcli.models.base import Recipe
-from survcli.selection.fold_checks import check_folds
-from survcli.selection.study import AsConfigured, Selection, Stage, Study
+from survcli.selection.study import AsConfigured, Selection, Stage, Study, check_folds
 from survcli.store.folder import StoredRun
 from survcli.store.preparation import Preparation, prepare
 from survcli.store.resume import prepare_unchanged
 from survcli.tracking.sync import following, telling_keys
 from survcli.training import journal
+from survcli.training.devices import describe_device, gpu_is_expected, why_no_gpu
 
 if TYPE_CHECKING:
     from survcli.models.joint import Joint
@@ -155,3 +154,20 @@ def _joint_of(config: Config, prepared: Prepared) -> "Joint | None":
 
 def recipe_of(config: Config, checkpoints: Path | None) -> Recipe:
     return replace(config.recipe, trainer=config.trainer.replace(checkpoint_folder_=checkpoints))
+
+
+def announce_device(config: Config) -> dict[str, str]:
+    """Check and print the device, and return what run.json records of it.
+
+    Call it in the job that trains, since a login node may have no GPU.
+    """
+    trainer = config.trainer
+    if not config.model.uses_gpu:
+        trainer = trainer.replace(accelerator="cpu")
+    trainer.require_devices()
+    reason = why_no_gpu() if trainer.accelerator == "auto" and gpu_is_expected() else None
+    if reason:
+        warn(f"Warning: there should be a GPU here, but training is on the CPU. {reason}")
+    device = describe_device(trainer)
+    say(f"Device: {device}")
+    return {"device": device} | ({"why_no_gpu": reason} if reason else {})

@@ -11,8 +11,8 @@ from survcli.cohort import Cohort, SlideCohort, VisitCohort
 from survcli.data.blocks import with_blocks_as_flags
 from survcli.disclosure import FEW, FEWEST_SHOWN, hidden_counts, is_few, rare_labels, rare_pooled
 from survcli.outcomes import Outcome
-from survcli.stats.kaplan_meier import KaplanMeier, median_follow_up
-from survcli.stats.patients import events_recur
+from survcli.stats.curves import KaplanMeier, median_follow_up
+from survcli.stats.risk_sets import events_recur
 from survcli.stats.sums import lower_quantiles
 
 MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text

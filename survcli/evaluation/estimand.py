@@ -6,7 +6,7 @@ from survcli.arrays import Floats, Indices
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
-from survcli.stats.patients import events_recur
+from survcli.stats.risk_sets import events_recur
 
 WEIGHTED_FIT = "The model was fitted with sampling weights, so it describes the population that they stand for."
 NOT_A_COHORT = (

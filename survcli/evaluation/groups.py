@@ -14,11 +14,9 @@ from survcli.evaluation.settings import round_times
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.censoring import weighted_pieces
+from survcli.stats.curves import FEW_AT_RISK, AalenJohansen, KaplanMeier
 from survcli.stats.group_tests import gray_test, log_rank, robust_log_rank
-from survcli.stats.incidence import FEW_AT_RISK, AalenJohansen
-from survcli.stats.kaplan_meier import KaplanMeier
-from survcli.stats.patients import events_recur, needs_robust_variance
-from survcli.stats.risk_sets import number_at_risk
+from survcli.stats.risk_sets import events_recur, needs_robust_variance, number_at_risk
 
 CURVE_POINTS = 400
 POINTS_TO_A_MARK = 5

@@ -12,13 +12,13 @@ from survcli.evaluation.predictors.phenotypes import PhenotypePredictor
 from survcli.evaluation.section import Results
 from survcli.findings import headline
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together
-from survcli.papers import narrative
 from survcli.selection.study import Study
 from survcli.stats.bootstrap import Statistics
-from survcli.stats.clusters import Agreement
+from survcli.stats.classes import Agreement
 
 BASELINES = ("km_e2p_z", "km_e2p_y", "dcn_e2p", "som_vae_p", "dcn_s2s", "som_vae", "dtw_kmeans")
 WITH_INTERVALS = ("auroc", "auprc")
+METHODS = "Every method has the same K, inputs and split, is stopped on Vl, and keeps its best restart there."
 
 
 def compare_methods(study: Study, estimators: Sequence[PhenotypeEstimator], truth: pd.Series | None) -> pd.DataFrame:
@@ -59,11 +59,21 @@ def summary(tables: dict[str, pd.DataFrame]) -> Results:
     """Return the report of the comparison, given the table of `compare_methods` for each cohort."""
     stacked = pd.concat(tables, names=["data"]).reset_index("data").reset_index(drop=True)
     return Results(
-        findings=[headline(narrative.actpc_result(name, table)) for name, table in tables.items()],
-        methods=[narrative.ACTPC_METHODS],
+        findings=[headline(_result(name, table)) for name, table in tables.items()],
+        methods=[METHODS],
         metrics={
             name: table.astype({"clusters_in_use": float}).set_index("model").to_dict("index")
             for name, table in tables.items()
         },
         tables={"actpc_methods": stacked},
+    )
+
+
+def _result(data: str, table: pd.DataFrame) -> str:
+    """Set AC-TPC, the table's first row, beside the best of the other methods that cluster."""
+    metric, label = ("true ARI", "ARI against the true phenotype") if "true ARI" in table else ("auroc", "AUROC")
+    best = table.loc[table[1:].dropna(subset="clusters_in_use")[metric].idxmax()]
+    return (
+        f"On {data}, AC-TPC has an {label} of {table[metric][0]:.3f}, and the best baseline, {best['model']}, "
+        f"{best[metric]:.3f}."
     )

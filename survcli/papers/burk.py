@@ -1,6 +1,6 @@
 """This sets a model among the 21 of Burk et al.'s neutral comparison, on their 34 cohorts and their own folds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +10,13 @@ from scipy.special import stdtrit
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.console import say
-from survcli.errors import InputError, damaged, suggestion
+from survcli.errors import InputError, counted, damaged, listing, suggestion
 from survcli.evaluation.section import Results
 from survcli.findings import caveat, headline, note
 from survcli.models.base import Estimator, Recipe, SurvivalModel
 from survcli.outcomes import Outcome
-from survcli.papers import narrative
 from survcli.stats.concordance import harrell_c
-from survcli.stats.kaplan_meier import KaplanMeier
+from survcli.stats.curves import KaplanMeier
 
 PUBLISHED = "published.csv"
 OURS, OUR_COX, THEIR_COX, HINDSIGHT = "survcli", "survcli's Cox", "CPH", "best on each cohort"
@@ -28,6 +27,11 @@ HORIZON = 0.8  # The Brier score is integrated until this share of the test pati
 LEAST_UNCENSORED = 1e-3  # stands in for a probability of 0
 CELLS_PER_CHUNK = 2**22
 AGREEMENT = 0.006  # between their Cox model's scores and ours
+METHODS = (
+    "Each cohort has the rows, the columns and the three folds that the published models had, with no audit. Our "
+    "model was not tuned to any cohort. ISBS is the paper's integrated Brier score: it runs to the 80th percentile "
+    "of the test times, with censoring weights from the training patients. Intervals are Student's, over the cohorts."
+)
 
 
 def data_folder(root: str | None) -> Path:
@@ -125,11 +129,11 @@ def beside_the_paper(ours: pd.DataFrame, published: pd.DataFrame, label: str) ->
     table = means.reset_index()
     return Results(
         findings=[
-            headline(narrative.burk_result(label, len(is_seen), means, best, leads)),
-            caveat(narrative.burk_unseen(by_cohort.index[is_seen], means, theirs) if 0 < is_seen.mean() < 1 else ""),
-            note(narrative.burk_check(AGREEMENT, len(is_seen), apart)),
+            headline(_result(label, len(is_seen), means, best, leads)),
+            caveat(_unseen(by_cohort.index[is_seen], means, theirs) if 0 < is_seen.mean() < 1 else ""),
+            note(_check(AGREEMENT, len(is_seen), apart)),
         ],
-        methods=[narrative.BURK_METHODS],
+        methods=[METHODS],
         metrics={"burk": means.loc[OURS].to_dict() | {"cohorts": len(is_seen), "unseen": int((~is_seen).sum())}},
         tables={"burk_means": table, "burk_cohorts": by_cohort.reset_index(), "burk_folds": ours},
         figures={"burk": table.assign(is_ours=table["model"] == OURS)[table["model"] != HINDSIGHT]},
@@ -150,3 +154,34 @@ def _read(path: Path, needed: list[str]) -> pd.DataFrame:
     if lacking := [name for name in needed if name not in table]:
         raise damaged(path, f"it has no column called {lacking[0]}")
     return table
+
+
+def _result(
+    label: str, cohorts: int, means: pd.DataFrame, best: Mapping[str, str], leads: Mapping[str, tuple[float, ...]]
+) -> str:
+    """Set our means beside those of the `best` published model by each metric. `leads` are ours less theirs."""
+    clauses = []
+    for metric, name in {"c_index": "concordance", "isbs": "integrated Brier score"}.items():
+        lead, lower, upper = leads[metric]
+        interval = f", 95% CI {lower:+.4f} to {upper:+.4f}" if cohorts > 1 else ""
+        clauses.append(
+            f"a mean {name} of {means[metric]['survcli']:.4f}, against {means[metric][best[metric]]:.4f} for the best "
+            f"published model, {best[metric]} (difference {lead:+.4f}{interval})"
+        )
+    return f"On {counted(cohorts, 'cohort')}, {label} has {clauses[0]}. It has {clauses[1]}."
+
+
+def _unseen(seen: Iterable[str], means: pd.DataFrame, published: Iterable[str]) -> str:
+    ours, theirs = means.loc["survcli"], means.loc[list(published)]
+    return (
+        f"The ensemble's settings were shaped by {listing(seen, 20)}, or by related cohorts. Without those, the mean "
+        f"concordance is {ours['c_index_unseen']:.4f} against the best published {theirs['c_index_unseen'].max():.4f}, "
+        f"and the integrated Brier score {ours['isbs_unseen']:.4f} against {theirs['isbs_unseen'].min():.4f}."
+    )
+
+
+def _check(agreement: float, cohorts: int, apart: list[str]) -> str:
+    return (
+        f"Our Cox regression is within {agreement:g} of theirs in both scores on {cohorts - len(apart)} of "
+        f"{counted(cohorts, 'cohort')}" + (f", but not on {listing(apart, 40)}." if apart else ".")
+    )

@@ -5,7 +5,6 @@ import pandas as pd
 from survcli.evaluation.compare import estimate_in
 from survcli.evaluation.section import Results, Section
 from survcli.findings import headline, note
-from survcli.papers import narrative
 
 # The paper discusses these models without fitting them. Each is the same network under another loss.
 OTHER_MODELS = {"mixture of exponentials": "mixture", "Faraggi-Simon": "cox", "Biganzoli": "logistic_hazard"}
@@ -57,7 +56,7 @@ def beside_the_paper(ours: dict[str, Results], others: dict[tuple[str, str], Res
         if cohort == name
     )
     results = Results(
-        findings=[headline(narrative.ciampi_result({name: each.conclusion for name, each in ours.items()}))],
+        findings=[headline(_result({name: each.conclusion for name, each in ours.items()}))],
         metrics={name: dict(each.metrics) for name, each in ours.items()},
         tables=tables,
     )
@@ -72,3 +71,10 @@ def _scores(results: Results) -> dict[str, float]:
     for name in ("c_index", "uno_c", "ibs"):
         scores |= estimate_in(test, name).cells(name)
     return scores
+
+
+def _result(conclusions: dict[str, str]) -> str:
+    return (
+        "The paper's cohort is not public, so this repeats its protocol on other patients, not its numbers. "
+        + " ".join(f"For {cohort}: {conclusion}" for cohort, conclusion in conclusions.items())
+    )

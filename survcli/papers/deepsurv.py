@@ -3,6 +3,7 @@
 The paper is "DeepSurv: personalized treatment recommender system using a Cox proportional hazards deep neural network".
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
 
@@ -10,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from survcli.analyses.treatments import GROUPS, NOT_CAUSAL, evaluate_policy
-from survcli.arrays import Floats
+from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.data.encoder import Encoder
 from survcli.data.published import Published
+from survcli.errors import listing
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.censoring import CensoringModel
 from survcli.evaluation.compare import compare, harrell_of
@@ -26,7 +28,6 @@ from survcli.findings import headline, note
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import Linear
 from survcli.outcomes import Unknown
-from survcli.papers import narrative
 from survcli.selection.random_search import Search
 from survcli.selection.study import Study
 
@@ -79,7 +80,7 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
         scores.append(scored.assign(published=scored["model"].map(published)))
         new = ~np.isin(test.row_digests(), partition.learning_set.row_digests())
         if new.mean() < 0.9:
-            notes.append(note(narrative.repeated_test_rows(name, test.event, new)))
+            notes.append(note(_repeated_test_rows(name, test.event, new)))
             unseen = {label: risk[new] for label, risk in risks.items()}
             scores.append(_concordances(f"{name} without repeats", test[new], unseen, study))
         if test.treatment:
@@ -96,8 +97,8 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
     fair = _without_repeats(table)
     means = fair[fair["model"] != "true risk"].groupby("model", sort=False)["c_index"].mean()
     return Results(
-        findings=[headline(narrative.deepsurv_result(fair["data"].unique(), means)), *notes],
-        methods=[narrative.deepsurv_methods(FOREST, search.trials, search.folds)],
+        findings=[headline(_result(fair["data"].unique(), means)), *notes],
+        methods=[_methods(FOREST, search.trials, search.folds)],
         metrics={name: rows.set_index("model")["c_index"].to_dict() for name, rows in table.groupby("data")},
         tables=tables,
         figures={"surfaces": pd.concat(surfaces)} if surfaces else {},
@@ -165,3 +166,27 @@ def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
     """Drop the scores of each set whose test rows repeat training rows, keeping its scores without the repeats."""
     leaky = [name.removesuffix(" without repeats") for name in table["data"] if name.endswith(" without repeats")]
     return table[~table["data"].isin(leaky)]
+
+
+def _result(data_sets: Iterable[str], means: pd.Series) -> str:
+    return (
+        f"Over {listing(data_sets)}, the mean test concordance is "
+        f"{listing(f'{mean:.3f} for {model}' for model, mean in means.items())}; differences on one set are mostly "
+        "within its interval."
+    )
+
+
+def _methods(forest: dict[str, int], trials: int, folds: int) -> str:
+    return (
+        "All models were fitted on each set's published training and validation patients, and scored once on its "
+        f"test patients. The forest is scikit-survival's, with {forest['n_estimators']} trees and at least "
+        f"{forest['min_samples_leaf']} patients in a leaf. DeepSurv is the best of {trials} random settings by "
+        f"{folds}-fold cross-validation, averaged over its folds. Intervals come from resampling test patients."
+    )
+
+
+def _repeated_test_rows(data: str, event: Flags, is_new: Flags) -> str:
+    return (
+        f"{data}: {(~is_new).sum()} of its {len(event)} test rows repeat training rows. The rest are no random "
+        f"sample: {event[is_new].mean():.0%} of them are events, against {event.mean():.0%} of all."
+    )

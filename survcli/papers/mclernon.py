@@ -13,7 +13,6 @@ from survcli.errors import InputError
 from survcli.evaluation.section import Results, Section
 from survcli.findings import headline
 from survcli.models.base import SurvivalModel
-from survcli.papers import narrative
 
 DEVELOPMENT, VALIDATION = "rotterdam_5y.csv", "gbsg_5y.csv"
 HORIZON, THRESHOLDS, NODE_KNOTS = 5, [0.23, 0.4, 0.5, 0.6], [0, 1, 9]
@@ -98,7 +97,7 @@ def beside_the_paper(
     table["difference"] = table["survcli"] - table["R"]
     found["net_benefit"]["thresholds"] = THRESHOLDS
     section = Section(
-        [headline(narrative.mclernon_result(len(table), table["difference"].abs().max(skipna=False)))],
+        [headline(_result(len(table), table["difference"].abs().max(skipna=False)))],
         methods=[model.description],
         metrics={
             "mclernon": {"formula": MODEL, "horizon": HORIZON} | found,
@@ -139,3 +138,10 @@ def _natural_basis() -> Floats:
     splines = BSpline([low] * 4 + [middle] + [high] * 4, np.eye(5)[:, 1:], 3)
     straight = np.linalg.qr(splines([low, high], nu=2).T, mode="complete")[0][:, 2:]
     return splines(NODE_KNOTS) @ straight
+
+
+def _result(figures: int, largest: float) -> str:
+    return (
+        "McLernon et al.'s Cox model was developed on the Rotterdam cohort and validated on GBSG's. "
+        f"Its {figures} figures differ from R's by at most {largest:.1g}."
+    )

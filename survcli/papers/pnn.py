@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pandas as pd
 
+from survcli.errors import listing
 from survcli.evaluation.section import Results
 from survcli.findings import headline
-from survcli.papers import narrative
 from survcli.selection.study import AsConfigured, Study
 
 DATA_SETS = {"breast_cancer": "pnn", "wine": "pnn", "iris": "pnn", "diabetes": "grnn"}
 ROWS = ["leave-one-out at sigma = 1", "sigma chosen inside", "one sigma per variable, shrunk", "linear model"]
+METHODS = "Covariates were scaled by their sd, and σ was chosen by the leave-one-out Brier score or squared error."
 
 
 def reproduce(studies: dict[str, Study]) -> Results:
@@ -18,8 +19,8 @@ def reproduce(studies: dict[str, Study]) -> Results:
     table = pd.DataFrame({name: _column(study) for name, study in studies.items()}, ROWS)
     better = [name for name in table if table[name].iloc[1:3].max() > table[name].iloc[3]]
     return Results(
-        findings=[headline(narrative.pnn_result(better))],
-        methods=[narrative.PNN_METHODS],
+        findings=[headline(_result(better))],
+        methods=[METHODS],
         metrics=table.to_dict(),
         tables={"pnn_table": table.reset_index(names="method")},
     )
@@ -37,3 +38,7 @@ def _column(study: Study) -> list[float]:
     )
     (linear,) = common["rivals"].values()
     return [fixed[metric], common["test"][metric], own["test"][metric], linear[metric]]
+
+
+def _result(better: list[str]) -> str:
+    return f"Cross-validated, a kernel network scores above the linear model on {listing(better) or 'no set'}."

@@ -6,7 +6,6 @@ from survcli.errors import InputError
 from survcli.evaluation.compare import estimate_in
 from survcli.evaluation.section import Results
 from survcli.findings import headline
-from survcli.papers import narrative
 
 LOSSES = ("censored_ce", "cox", "concordance")
 PUBLISHED = {"clinical": 0.669, "image": 0.611, "both": 0.706}  # These concordances are second-hand.
@@ -59,7 +58,7 @@ def beside_the_paper(by_loss: dict[str, Results]) -> Results:
     )
     tables["multivariable"] = _age_in_decades(tables["multivariable"])
     return Results(
-        findings=[headline(narrative.wulczyn_result(chosen)), *ours.findings],
+        findings=[headline(_result(chosen)), *ours.findings],
         methods=ours.methods,
         scoring_methods=ours.scoring_methods,
         left_out=ours.left_out,
@@ -76,3 +75,7 @@ def _age_in_decades(table: pd.DataFrame) -> pd.DataFrame:
     table.loc[age, ["hr", "hr_lower", "hr_upper"]] **= 10
     table.loc[age, "term"] = "age (per 10 years)"
     return table
+
+
+def _result(loss: str) -> str:
+    return f"Of the three losses, {loss} does best on Vl."

@@ -1,4 +1,4 @@
-// This repeats survcli's prediction for one patient, from the values that evaluation/survival/calculator.py gathers.
+// This repeats survcli's prediction for one patient, from the values that evaluation/predictors/calculator.py gathers.
 // A patient is an array with a number, a level or null for each covariate.
 "use strict";
 
@@ -170,7 +170,7 @@ class Model {
     return marks.map((mark) => along[mark]);
   }
 
-  // Return the Shapley values against the reference patient, as evaluation/survival/contributions.py does.
+  // Return the Shapley values against the reference patient, as evaluation/predictors/contributions.py does.
   contributions(patient) {
     const { orders } = this.values;
     const totals = patient.map(() => 0);

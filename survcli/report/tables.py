@@ -1,4 +1,7 @@
-"""These are tables as text for people, from which every format is written. Users' text stays text in each."""
+"""Tables as text for people, from which every format is written. Users' text stays text in each.
+
+The performance table has a row for each metric at each horizon. People get those rows as a grid.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from survcli.data.roles import ROLES
 from survcli.disclosure import COUNTS, without_small_counts
-from survcli.report import horizons
+from survcli.evaluation.wording import duration
 from survcli.report.catalogue import BY_HORIZON, HEADINGS, PAPER_HEADINGS, PAPER_TERMS
 from survcli.report.wording import Wording
 
@@ -15,6 +19,10 @@ NUMBER_STYLES = [(1e-4, ".1e"), (0.01, ".4f"), (2, ".3f"), (1e4, ".2f"), (1e6, "
 INTERVAL = re.compile(r"^([-\d.,e+]+) (\(\S+ to \S+\))$")
 MOST_HORIZONS_ACROSS = 6
 PLAIN = Wording()
+
+AT_A_HORIZON = r"^(?P<name>.+) at (?P<time>\d[\d.e+-]*)$"
+COSTS = r"cost|EMS"
+PARTS = ("", "_lower", "_upper")
 
 
 @dataclass(frozen=True)
@@ -61,14 +69,49 @@ class Display:
 
 def displays(name: str, table: pd.DataFrame, wording: Wording = PLAIN, max_rows: int | None = None) -> list[Display]:
     """Return a table as text. The performance table becomes two: the overall metrics, and a grid by horizon."""
-    if not horizons.has_horizons(name, table):
+    if not has_horizons(name, table):
         return [Display.of(name, table, max_rows, wording)]
-    found = [Display.of(name, horizons.overall(table, wording), max_rows, wording)]
-    if len(grid := horizons.by_horizon(table, wording, MOST_HORIZONS_ACROSS)):
+    found = [Display.of(name, overall(table, wording), max_rows, wording)]
+    if len(grid := by_horizon(table, wording, MOST_HORIZONS_ACROSS)):
         display = Display.of(name, grid, max_rows, wording)
         caption = f"{BY_HORIZON.caption} {wording.scored} {display.cut_short}".strip()
         found.append(replace(display, title=BY_HORIZON.title, caption=caption))
     return found
+
+
+def has_horizons(name: str, table: pd.DataFrame) -> bool:
+    return name == "performance" and "metric" in table and any(role in table for role in ROLES)
+
+
+def scored_role(table: pd.DataFrame) -> str:
+    return next(role for role in reversed(ROLES) if role in table)
+
+
+def overall(table: pd.DataFrame, wording: Wording) -> pd.DataFrame:
+    """Return the rows that have no horizon. Cost and EMS come last, unless the cost chose the architecture."""
+    rows = table[table["metric"].str.extract(AT_A_HORIZON)["time"].isna()]
+    return rows if wording.leads_with_cost else rows.iloc[np.argsort(is_cost(rows).to_numpy(), kind="stable")]
+
+
+def is_cost(table: pd.DataFrame) -> pd.Series:
+    return table["metric"].str.match(COSTS)
+
+
+def by_horizon(table: pd.DataFrame, wording: Wording, most_columns: int) -> pd.DataFrame:
+    """Return the scored patients' metrics with a column for each horizon, or a row for each if they are too many."""
+    role = scored_role(table)
+    rows = table.join(table["metric"].str.extract(AT_A_HORIZON)).dropna(subset=["time", role])
+    times = {time: duration(float(time), wording.time_unit) for time in sorted(set(rows["time"]), key=float)}
+    if len(set(times.values())) < len(times):  # as for 365 and 366 days
+        times = {time: f"time {time}" for time in times}
+    rows["time"] = rows["time"].map(times)
+    labels = {"name": list(rows["name"].unique()), "time": list(times.values())}
+    down, across = ("name", "time") if len(times) <= most_columns else ("time", "name")
+    columns = {"metric" if down == "name" else "horizon": labels[down]}
+    for label in labels[across]:
+        own = rows[rows[across] == label].set_index(down).reindex(labels[down])
+        columns |= {label + part: own[role + part].tolist() for part in PARTS if role + part in own}
+    return pd.DataFrame(columns)
 
 
 def _heading(name: str, wording: Wording) -> str:

@@ -16,9 +16,8 @@ from survcli.console import is_quiet, is_verbose, say
 from survcli.errors import counted, listing
 from survcli.evaluation.metrics import SURVIVAL_METRICS
 from survcli.findings import Severity
-from survcli.report import horizons
 from survcli.report.catalogue import table_exhibits
-from survcli.report.tables import PLAIN, Display, displays
+from survcli.report.tables import AT_A_HORIZON, PLAIN, Display, displays, has_horizons, scored_role
 from survcli.report.wording import Wording
 
 if TYPE_CHECKING:  # importing it loads torch, which `survcli runs` does not need
@@ -85,11 +84,11 @@ def _main_table(results: "Results", wording: Wording) -> list[Display]:
     if name is None:
         return []
     table = _narrowed(results.tables[name])
-    if horizons.has_horizons(name, table):
-        role = horizons.scored_role(table)
+    if has_horizons(name, table):
+        role = scored_role(table)
         table = table.filter(regex=f"^(metric|{role}.*)$")
         labels = [label for metric in MAIN_METRICS for label in SURVIVAL_METRICS[metric].every_label]
-        is_main = table["metric"].str.replace(horizons.AT_A_HORIZON, r"\1", regex=True).isin(labels)
+        is_main = table["metric"].str.replace(AT_A_HORIZON, r"\1", regex=True).isin(labels)
         found = displays(name, table[is_main], wording, ROWS_OF_MAIN_TABLE)
         return found[:1] + [grid.without_intervals() for grid in found[1:]]
     if name == "hazard_ratios":

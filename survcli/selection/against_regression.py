@@ -1,5 +1,6 @@
 """Networks against the regression, by their costs on the test patients, paired by patient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -12,15 +13,16 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks
 from survcli.data.inputs import Inputs
 from survcli.data.prepared import Partition
+from survcli.errors import listing
 from survcli.evaluation.compare import WIDENED
 from survcli.evaluation.section import Results, Section
 from survcli.evaluation.standing import Standing
-from survcli.findings import Claim, Finding
+from survcli.evaluation.wording import interval
+from survcli.findings import Claim, Finding, headline
 from survcli.losses.competing import learn_loss
 from survcli.losses.prediction import LossPrediction
 from survcli.models.base import LossModel, Recipe
 from survcli.models.linear import Linear
-from survcli.selection import narrative
 from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Estimate, sum_and_error, wald
 from survcli.stats.concordance import harrell_c
@@ -71,10 +73,10 @@ def against_regression(
     value, lower, upper = difference.values()
     standing = Standing.of(-value, -upper, -lower, SMALLEST_PER_EVENT * events)
     section = Section(
-        scoring_methods=[narrative.regression_methods(rivals), WIDENED if len(parts) > 1 else ""],
+        scoring_methods=[_regression_methods(rivals), WIDENED if len(parts) > 1 else ""],
         tables={"comparison": table},
     )
-    verdict = narrative.verdict(standing, (value, lower, upper), Claim.PREDICTS in results.claims, len(parts) > 1)
+    verdict = verdict_on_cost(standing, (value, lower, upper), Claim.PREDICTS in results.claims, len(parts) > 1)
     return section, difference, verdict
 
 
@@ -153,3 +155,32 @@ def _scores(prediction: LossPrediction, cohort: Cohort) -> dict[str, float]:
         "ems": np.average(prediction.squared_errors(outcome), weights=outcome.weights),
         "c_index": harrell_c(outcome, prediction.risk),
     }
+
+
+def _regression_methods(rivals: Sequence[Linear]) -> str:
+    """Describe the regression of the split, or those of the folds."""
+    penalties = listing((f"{rival.penalty:g}" for rival in rivals), 100)
+    return (
+        "The network was compared with the regression by the paired difference in their costs on the test patients. "
+        "The regression was fitted to the training and validation patients, with a ridge penalty that was chosen by "
+        f"cross-validation among them ({penalties})."
+    )
+
+
+def verdict_on_cost(
+    standing: Standing, difference: tuple[float, float, float], predicts: bool, has_folds: bool
+) -> Finding:
+    """Say how the chosen network stands against the regression. `difference` is that in cost, with its bounds."""
+    subject = "Out of fold, that way of choosing" if has_folds else "The saved model"
+    if not np.isfinite(difference).all():
+        return headline(
+            f"{subject} cannot be compared with the regression: an extreme covariate makes a cost infinite."
+        )
+    shown = interval(*difference, 1, against=0)
+    if standing is Standing.BETTER and not predicts:
+        return headline(
+            f"{subject} differs in cost from the regression by {shown}, which counts for nothing, "
+            "since it does not clearly predict."
+        )
+    verb = "does not clearly beat" if standing is Standing.UNCLEAR else standing.verb
+    return headline(f"{subject} {verb} the regression, with a cost difference of {shown}.", standing.claim)

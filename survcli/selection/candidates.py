@@ -15,7 +15,6 @@ from survcli.errors import InputError
 from survcli.evaluation.section import Results
 from survcli.findings import headline
 from survcli.models.base import Estimator, Model, Recipe
-from survcli.selection import narrative
 from survcli.selection.space import Draw, applied
 from survcli.selection.study import Selection, Study, with_choice
 from survcli.training.population import require_finite
@@ -44,7 +43,7 @@ class Candidates(Selection):
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
         models = [fit_candidate(draw, train, val, estimator, recipe) for draw in self.draws]
-        return best_candidate(self.draws, models, narrative.candidates_methods(len(models)))
+        return best_candidate(self.draws, models, _methods(len(models)))
 
     def conclude(self, fits: list[Model], study: Study) -> Results:
         return with_settings(study.evaluate(fits))
@@ -79,4 +78,13 @@ def best_candidate(draws: list[Draw], models: Sequence[Model | None], methods: s
 
 def with_settings(results: Results) -> Results:
     """Add the sentence that names the chosen settings."""
-    return with_choice(results, headline(narrative.candidate_choice(results.metrics["selection"])))
+    return with_choice(results, headline(_choice(results.metrics["selection"])))
+
+
+def _methods(count: int) -> str:
+    return f"Of {count} settings, that with the lowest held-out cost was kept."
+
+
+def _choice(settings: dict[str, Any]) -> str:
+    chosen = " ".join(f"{key}={value}" for key, value in settings.items())
+    return f"Held-out patients outside the test set chose {chosen}."

@@ -9,14 +9,13 @@ from pydantic import Field
 
 from survcli.cohort import Cohort
 from survcli.data.sampling import set_aside
-from survcli.errors import InputError
+from survcli.errors import InputError, listing
 from survcli.evaluation.predictors.phenotypes import PhenotypePredictor
 from survcli.evaluation.section import Results, Section
 from survcli.findings import headline
 from survcli.models.base import Estimator, Recipe
 from survcli.models.phenotypes.base import PhenotypeEstimator, fit_together, supported
 from survcli.models.phenotypes.model import Clusters, PhenotypeModel
-from survcli.selection import narrative
 from survcli.selection.study import Selection, Study, with_choice
 from survcli.stats.bootstrap import sum_and_error
 
@@ -65,12 +64,22 @@ class ClusterCount(Selection):
         table["selected"] = table.index == chosen
         return replace(
             best,
-            description=f"{narrative.cluster_count_methods(counts[first:])} {best.description}",
+            description=f"{_methods(counts[first:])} {best.description}",
             tables=best.tables | {"clusters": table},
             metrics=best.metrics | {"selection": {"clusters": counts[chosen]}},
         )
 
     def conclude(self, fits: list[PhenotypeModel], study: Study) -> Results:
-        choice = narrative.cluster_count_choice(fits[0].metrics["selection"]["clusters"])
+        choice = _choice(fits[0].metrics["selection"]["clusters"])
         results = study.evaluate(fits) + Section(figures={"clusters": fits[0].tables["clusters"]})
         return with_choice(results, headline(choice))
+
+
+def _methods(counts: list[int]) -> str:
+    return (
+        f"Of K = {listing(counts, 30)}, the smallest within one standard error of the lowest validation cost was kept."
+    )
+
+
+def _choice(clusters: int) -> str:
+    return f"The validation set chose K = {clusters}."

@@ -1,6 +1,9 @@
-"""Ciampi and Lechevallier's protocol: choose H on Vl, compare with the regression on Ts, measure the bias."""
+"""Ciampi and Lechevallier's protocol: choose H on Vl, compare with the regression on Ts, and measure the bias.
 
-from collections.abc import Callable
+The bias is what choosing on Ts instead of Vl would have seemed to gain. No network that is chosen so is saved.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Annotated, Any
@@ -13,21 +16,60 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.data.prepared import Partition
 from survcli.data.sampling import set_aside
-from survcli.errors import InputError, listing
+from survcli.errors import InputError, counted, listing
 from survcli.evaluation.section import Results, Section
 from survcli.findings import headline
+from survcli.losses.base import Loss
 from survcli.models.base import Estimator, LossModel, Recipe
 from survcli.models.linear import Linear
 from survcli.models.mlp import Mlp
 from survcli.models.neural import Hidden, Restarts
-from survcli.selection import narrative
 from survcli.selection.against_regression import HeldOutFit, against_regression, comparison_table, costs
 from survcli.selection.study import Selection, Study, with_choice
-from survcli.selection.test_set_bias import ChoiceOnTest, choose_on_test
 from survcli.selection.validation_choice import Choice, choose
 from survcli.stats.bootstrap import sum_and_error
+from survcli.stats.cross_validation import nine_tenths, optimism
+from survcli.training.population import best_of, train_grid
+from survcli.training.task import Trained
 
 RESTARTS_DRAWN = 10
+
+
+@dataclass(frozen=True)
+class ChoiceOnTest:
+    """The choice (iTs, rTs) of the lowest cost on Ts, among the networks trained on Le."""
+
+    hidden: int
+    iteration: int
+    restart: int
+    costs: Floats  # of each Ts patient
+    optimism: float
+
+    def gains_over(self, honest_costs: Floats) -> Floats:
+        """Return each patient's part of the bias. The network chosen on Vl is one of this choice's candidates."""
+        gains = honest_costs - self.costs
+        return gains if gains.sum() > 0 else np.zeros_like(gains)
+
+
+def choose_on_test(choice: Choice, test: Cohort, seed: int) -> tuple[dict[int, ChoiceOnTest], ChoiceOnTest]:
+    """Return the choice on Ts for each H, and the one that chooses H on Ts as well."""
+    subsets = nine_tenths(test.units, seed)
+    task = replace(choice.learning_task, validation=choice.inputs.sample(test), subsets=subsets)
+    grid = train_grid(task, [width.members for width in choice.widths.values()])
+    choices = {}
+    for hidden, restarts in zip(choice.widths, grid, strict=True):
+        restart = best_of(restarts)
+        own = costs(choice.model_of(hidden, restarts[restart], task), test)
+        choices[hidden] = ChoiceOnTest(hidden, restarts[restart].iteration, restart, own, _optimism(restarts))
+    best = min(choices.values(), key=lambda each: each.costs.sum())
+    return choices, replace(best, optimism=_optimism([member for restarts in grid for member in restarts]))
+
+
+def _optimism(trained: list[Trained]) -> float:
+    sound = [member for member in trained if not member.diverged]
+    chosen_on = np.array([member.subset_costs for member in sound])
+    held_out = np.array([member.held_out_costs for member in sound])
+    return max(0.0, optimism(chosen_on, held_out, min(member.cost for member in sound)))  # below 0 by rounding only
 
 
 @dataclass(frozen=True)
@@ -90,7 +132,7 @@ class Grid(Selection):
     def conclude(self, fits: list[Any], study: Study) -> Results:
         folds = len(fits) > 1
         choice, tested = (fits[0], fits[1:]) if folds else (fits[0].choice, fits)
-        description = narrative.grid_methods(self.hidden, self.restarts, self.bias, choice.task.loss, study.recipe)
+        description = _methods(self.hidden, self.restarts, self.bias, choice.task.loss, study.recipe)
         model = replace(choice.model(choice.ranking[0]), remarks=choice.remarks, description=description)
         fold_models = [fit.choice.model(fit.choice.ranking[0]) for fit in tested] if folds else []
 
@@ -102,14 +144,14 @@ class Grid(Selection):
         summary: dict[str, Any] = {"hidden": choice.ranking[0], **difference}
         if folds:
             summary["hidden_by_fold"] = [fit.choice.ranking[0] for fit in tested]
-        sentences = [headline(narrative.grid_choice(choice.ranking[0], summary.get("hidden_by_fold", []))), verdict]
+        sentences = [headline(_choice(choice.ranking[0], summary.get("hidden_by_fold", []))), verdict]
         if self.bias:
             tables["bias"] = figures["bias"] = _bias(tested)
             overall = _joint_bias(tested)
             summary |= overall
             chosen = listing(np.atleast_1d(overall["hidden_on_test"]), 100)
             tables["bias_overall"] = pd.DataFrame([overall | {"hidden_on_test": chosen}])
-            sentences.append(headline(narrative.shortcut(overall)))
+            sentences.append(headline(_shortcut(overall)))
         results += comparison + Section(metrics={"selection": summary}, tables=tables, figures=figures)
         return with_choice(results, *sentences)
 
@@ -188,3 +230,34 @@ def _joint_bias(tested: list[GridFit]) -> dict[str, Any]:
     hidden = [chosen.hidden for chosen in on_test]
     summary = {"hidden_on_test": hidden[0] if len(tested) == 1 else hidden}
     return summary | _bias_of(tested, [fit.refit(fit.choice.ranking[0]) for fit in tested], on_test)
+
+
+def _methods(hidden: Sequence[int], restarts: int, bias: bool, loss: Loss, recipe: Recipe) -> str:
+    text = (
+        f"Networks with one hidden layer of H = {listing(sorted(set(hidden)), 100)} sigmoid units were "
+        f"trained on {loss.label} by {recipe.optimizer.label}, each from "
+        f"{counted(restarts, 'random start')} for {counted(recipe.trainer.max_epochs, 'iteration')}. "
+        "H, the start and the iteration were chosen by the cost on the validation set. That network was saved and "
+        "judged. For the paper's own table, it was also refitted on the training and validation sets together."
+    )
+    if bias:
+        text += (
+            " The optimism of choosing on the test set instead was estimated by ten repeats of tenfold "
+            "cross-validation of that choice, in a reconstruction of Ciampi and Lechevallier's protocol."
+        )
+    return text
+
+
+def _choice(hidden: int, by_fold: Sequence[int]) -> str:
+    folds = f" (in the folds, H = {listing(by_fold, 100)})" if by_fold else ""
+    return f"The validation set chose the network with H = {hidden}{folds}."
+
+
+def _shortcut(bias: dict[str, Any]) -> str:
+    """Say what choosing on the test set would have seemed to gain, among the paper's refits."""
+    return (
+        "Among the paper's refits, choosing everything on the test set would have picked "
+        f"H = {listing(np.atleast_1d(bias['hidden_on_test']), 100)}, with a cost {bias['bias']:.1f} below the honest "
+        f"choice's (the overall bias, SE {bias['bias_se']:.1f}) and {bias['optimism']:.1f} below what it would be on "
+        "new patients (the overall optimism)."
+    )

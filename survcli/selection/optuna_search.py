@@ -11,11 +11,10 @@ from pydantic import Field
 
 from survcli.cohort import Cohort, Remarks
 from survcli.console import say
-from survcli.errors import InputError, require_extra
+from survcli.errors import InputError, counted, listing, require_extra
 from survcli.evaluation.section import Results
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.models.neural import NeuralEstimator
-from survcli.selection import narrative
 from survcli.selection.candidates import best_candidate, fit_candidate, with_settings
 from survcli.selection.random_search import Search
 from survcli.selection.space import Draw, Range, Space, applied, searchable
@@ -31,6 +30,10 @@ USUAL_SPACE: Space = {
     "model.weight_decay": Range(low=1, high=100, log=True),
     "optimizer.lr": Range(low=0.001, high=0.1, log=True),
 }
+SAW_VALIDATION = (
+    "Optuna proposed its trials from costs that include the validation patients, so the scores on the validation set "
+    "are a little optimistic. Those on the test set are not."
+)
 
 
 class OptunaSearch(Search):
@@ -79,7 +82,7 @@ class OptunaSearch(Search):
                 model = None
             models.append(model)
             proposals.tell([np.inf if model is None else model.held_out_cost])
-        methods = narrative.optuna_methods(self.trials, proposals.space, None)
+        methods = _methods(self.trials, proposals.space, None)
         return best_candidate(proposals.draws, models, methods)
 
     def conclude(self, fits: list[Any], study: Study) -> Results:
@@ -106,14 +109,14 @@ class OptunaSearch(Search):
         remarks = Remarks()
         remarks.include([each.remarks for each in fits])
         if val is not None and self.trials > max(self.batch, RANDOM_TRIALS):
-            remarks.note(narrative.OPTUNA_SAW_VALIDATION)
+            remarks.note(SAW_VALIDATION)
         whole = replace(
             fits[0],
             candidates=[candidate for each in fits for candidate in each.candidates],
             trained=[row for each in fits for row in each.trained],
             remarks=remarks,
         )
-        methods = narrative.optuna_methods(self.trials, proposals.space, self.folds)
+        methods = _methods(self.trials, proposals.space, self.folds)
         return self.best_trial(whole, proposals.draws, numbers, recipe, methods)
 
 
@@ -169,3 +172,17 @@ def _quiet_optuna() -> Iterator[None]:
             yield
     finally:
         optuna.logging.set_verbosity(verbosity)
+
+
+def _methods(trials: int, space: Space, folds: int | None) -> str:
+    ranges = []
+    for key, values in space.items():
+        if isinstance(values, Range):
+            ranges.append(f"{key} from {values.low:g} to {values.high:g}" + (" on the log scale" if values.log else ""))
+        else:
+            ranges.append(f"{key} of {listing(values, 12, 'or')}")
+    cost = f"{folds}-fold cross-validated cost in the training and validation sets" if folds else "held-out cost"
+    return (
+        f"Optuna's tree-structured Parzen estimator proposed {counted(trials, 'setting')} ({'; '.join(ranges)}), and "
+        f"that with the lowest {cost} was kept."
+    )

@@ -14,7 +14,6 @@ from survcli.findings import headline
 from survcli.models.average import FoldNetworks
 from survcli.models.base import Estimator, LossModel, Model, Recipe
 from survcli.models.neural import Folds, NeuralEstimator, note_unfinished
-from survcli.selection import narrative
 from survcli.selection.against_regression import HeldOutFit, against_regression
 from survcli.selection.space import Draw, Range, Space, applied, searchable
 from survcli.selection.study import Selection, Study, with_choice
@@ -41,7 +40,7 @@ class Search(Selection):
         best = fits[0].tables["search"].iloc[0]
         summary = {"trial": best["trial"], **best.filter(like=".").to_dict(), **difference}
         results += comparison + Section(metrics={"selection": summary})
-        return with_choice(results, headline(narrative.search_choice(best["trial"], self.trials)), verdict)
+        return with_choice(results, headline(_choice(best["trial"], self.trials)), verdict)
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
         assert isinstance(estimator, NeuralEstimator)
@@ -51,7 +50,7 @@ class Search(Selection):
             for _ in range(self.trials)
         ]
         fit = self.cross_validated(draws, train, val, estimator, recipe)
-        methods = narrative.search_methods(self.trials, self.folds)
+        methods = _methods(self.trials, self.folds)
         return self.best_trial(fit, draws, list(range(self.trials)), recipe, methods)
 
     def cross_validated(
@@ -82,3 +81,14 @@ class Search(Selection):
 
 def _draw(values: Range | list[Any], rng: np.random.Generator, configured: Any) -> Any:
     return values.draw(rng, configured) if isinstance(values, Range) else values[rng.integers(len(values))]
+
+
+def _methods(trials: int, folds: int) -> str:
+    return (
+        f"Of {trials} settings drawn at random, that with the lowest {folds}-fold cross-validated cost "
+        "in the training and validation sets was kept."
+    )
+
+
+def _choice(trial: int, trials: int) -> str:
+    return f"Cross-validation among the training and validation patients chose trial {trial} of {trials}."

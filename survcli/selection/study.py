@@ -1,4 +1,4 @@
-"""Everything that an analysis of a prepared cohort is given."""
+"""A study holds all that the fits of a prepared cohort are given, and a selection chooses and fits its models."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,16 +11,17 @@ import numpy as np
 
 from survcli.analyses.by_column import check_column
 from survcli.arrays import Floats
-from survcli.cohort import Cohort, VisitCohort
+from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.console import say
+from survcli.data.inputs import Inputs
 from survcli.data.prepared import Partition, Prepared
+from survcli.data.roles import fold_label
 from survcli.errors import InputError
 from survcli.evaluation.predictors.base import predictor_of
 from survcli.evaluation.section import Results, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import Finding, Severity, headline
 from survcli.models.base import Estimator, Model, Recipe
-from survcli.selection import narrative
 from survcli.settings import Settings
 from survcli.training import journal
 from survcli.validation.internal import evaluate_fits
@@ -74,6 +75,30 @@ class Study:
         """Evaluate the models, of which there is one for each of the `parts`."""
         fits = list(zip(models, self.parts, strict=True))
         return evaluate_fits(self.prepared, fits, self.times, self.recipe, self.evaluation)
+
+
+def check_folds(study: Study) -> None:
+    """Refuse a fold that cannot be fitted before any training, and not after the folds before it."""
+    for number, part in enumerate(study.parts[1:], 1):
+        try:
+            _check_fold(part, study)
+        except InputError as error:
+            raise InputError(f"in {fold_label(study.prepared.fold_name(number))}, {error}") from error
+
+
+def _check_fold(part: Partition, study: Study) -> None:
+    estimator, learning = study.estimator, part.learning_set
+    if part.train.follow_up is not None:
+        estimator.check_outcome(part.train.follow_up, study.recipe)
+    predictor_of(estimator).check_training(part.train)
+    is_network = "optimizer" not in estimator.ignores
+    if is_network and not learning.has_targets and len(np.unique(learning.units[learning.event])) < 2:
+        raise InputError(
+            f"only one training patient has an event, and {estimator.label} needs another to validate on.\n"
+            "Give folds that share the events more evenly, or use model=linear."
+        )
+    if type(learning) is Cohort and not learning.blocks:  # It refuses a fold without a covariate, or with one arm.
+        Inputs.fit(learning, study.recipe.loss.stratified, Remarks())
 
 
 def with_choice(results: Results, *choice: Finding) -> Results:
@@ -149,8 +174,12 @@ class OwnChoice(AsConfigured):
         results = study.evaluate(fits)
         if chosen := results.metrics.get("leave_one_out"):
             results += Section(metrics={"selection": {"sigma": chosen["sigma"]}})
-            return with_choice(results, headline(narrative.sigma_choice(chosen["sigma"])))
+            return with_choice(results, headline(_sigma_choice(chosen["sigma"])))
         return results
 
     def check(self, study: Study) -> None:
         study.require_test()
+
+
+def _sigma_choice(sigma: float) -> str:
+    return f"Leaving out one patient at a time chose σ = {sigma:.3g}."

@@ -1,4 +1,4 @@
-"""These are the calibration slope, and the smooth calibration curve of Austin, Harrell and van Klaveren (2020).
+"""The calibration slope, and the smooth calibration curve of Austin, Harrell and van Klaveren (2020).
 
 Both regress what happened by a horizon on the log of the predicted cumulative hazard, log(−log(1 − F)). A binomial
 regression with censoring weights suits any outcome. Cox's is more precise, and is the usual one for a Cox model, so it
@@ -10,12 +10,11 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, gammaincinv
 
 from survcli.arrays import Floats, Indices
 from survcli.data.transformations import spline_basis
 from survcli.outcomes import Outcome
-from survcli.stats.binomial import binomial_regression
 from survcli.stats.bootstrap import Z_95, Estimate
 from survcli.stats.cox import CoxFit, CoxRegression
 from survcli.stats.horizons import Horizons, Status
@@ -29,6 +28,12 @@ SAME = 1e-9  # log hazards that differ by less do so by rounding
 PROPORTIONAL = 0.01  # the mean change of a log hazard ratio between horizons that rounding could explain
 HEAVY_TIES = 0.1  # the share of the events at one time, above which Efron's rule biases a slope
 LEVEL = 0.01  # of the test that Cox's coefficients are the binomial regression's
+
+MAX_STEPS = 40
+CONVERGED = 1e-5  # a step in the coefficients of standardised terms; the error after it is about its square
+SINGULAR = 1e-9  # the information on a standardised term, per unit of weight
+LARGEST_LOG_HAZARD = 50
+LARGEST_LEVERAGE = 0.5
 
 
 def log_hazards(cumulative_hazard: Floats) -> Floats:
@@ -238,3 +243,53 @@ def _summaries(differences: Floats, weights: Floats | None = None) -> Floats:
 def _sandwich(influence: Floats, units: Indices) -> Floats:
     by_unit = sum_by(units, influence, units.max() + 1)
     return by_unit.T @ by_unit
+
+
+def binomial_regression(status: Status, design: Floats) -> tuple[Floats, Floats] | None:
+    """Regress "had the event by the horizon" on some terms, which assumes nothing about the hazard before then.
+
+    Return the coefficients and each row's influence on them, or None if they have no finite estimate.
+
+    The design has a column of ones, and then centred terms, of which the first predicts the log hazard. The link is
+    log(−log(1 − p)). The equations are Σ w x (y − p) = 0, with censoring weights w (Scheike, Zhang and Gerds 2008).
+    Maximum likelihood would rest on the few survivors at the highest risks, whose weights can be the largest too.
+    """
+    known = status.weights > 0
+    x, weights, is_case = np.asfortranarray(design[known]), status.weights[known], status.is_case[known]
+    total, spread = weights.sum(), np.append(1, x[:, 1:].std(0))
+    if is_case.all() or not is_case.any() or not (spread > 0).all():
+        return None
+    coef = np.zeros(design.shape[1])
+    coef[:2] = np.log(-np.log1p(-(weights @ is_case) / total)), min(1, 1 / spread[1])
+    for _ in range(MAX_STEPS):
+        hazard = np.exp((x @ coef).clip(max=LARGEST_LOG_HAZARD))
+        survival = np.exp(-hazard)
+        residuals, curvatures = is_case - 1 + survival, weights * hazard * survival
+        information = (x.T * curvatures) @ x
+        if not np.linalg.eigvalsh(information / np.outer(spread, spread))[0] > SINGULAR * total:
+            return None
+        inverse = np.linalg.inv(information)
+        step = inverse @ ((weights * residuals) @ x)
+        coef = coef + step / max(1, np.sqrt(np.mean((x @ step) ** 2)))  # Newton's steps can overshoot from afar
+        if np.abs(step * spread).max() < CONVERGED:
+            # A row pulls the fit towards itself, so its residual is enlarged by its leverage, as in HC3.
+            leverage, enlarged = curvatures * np.einsum("ij,ij->i", x @ inverse, x), np.zeros(len(design))
+            enlarged[known] = residuals / (1 - leverage.clip(max=LARGEST_LEVERAGE))
+            return coef, status.influence(design * enlarged[:, None]) @ inverse
+    return None
+
+
+def count_interval(outcome: Outcome, expected: Floats, patients: Indices, robust: bool) -> tuple[float, float]:
+    """Return the exact 95% Poisson interval of the weighted number of events (Crowson et al. 2016).
+
+    If it is to be `robust`, the count is taken as a multiple of a Poisson count. The multiple allows for the weights,
+    and for patients whose counts vary more than their `expected` events explain.
+    """
+    observed, expected = outcome.weights * outcome.event, outcome.weights * expected
+    count, scale = observed.sum(), 1.0
+    if robust and expected.any():
+        scale = outcome.weights @ expected / expected.sum()
+        residuals = np.bincount(patients, observed - expected * count / expected.sum())
+        scale = max(scale, residuals @ residuals / count if count else 0)
+    lower = gammaincinv(count / scale, 0.025) if count else 0
+    return float(scale * lower), float(scale * gammaincinv(count / scale + 1, 0.975))

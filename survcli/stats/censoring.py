@@ -16,7 +16,7 @@ from scipy.special import ndtri
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
 from survcli.stats.cox import CoxRegression
-from survcli.stats.incidence import FEW_AT_RISK
+from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.risk_sets import RiskSets
 from survcli.stats.sums import count_up_to, ratio, running_total
 

@@ -1,4 +1,4 @@
-"""These are Harrell's and Uno's concordance, and Wolbers's forms of them for competing risks, in O(n log n)."""
+"""Harrell's and Uno's concordance and Wolbers's forms of them in O(n log n), and a regression's leave-pair-out one."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -12,6 +12,9 @@ from survcli.stats.sums import column_dots, count_up_to, ratio, risk_ranks, runn
 
 CANCELLED = 1e-12  # a weight of partners below this share of all rows' weight is the error of a subtraction
 MOST_ROWS_KEPT = 50_000  # up to which the ranges of partners are kept from one block of resamples to the next
+
+MAX_PAIRS = 10**7
+TIED = 1e-12
 
 
 class Concordance:
@@ -164,3 +167,35 @@ def _cases(outcome: Outcome) -> Indices:
 def harrell_c(outcome: Outcome, risk: Floats) -> float:
     """Return the concordance that suits the outcome, under its own weights."""
     return float(Concordance(outcome, risk).harrell(np.ones((len(outcome), 1)))[0])
+
+
+def pair_count(outcome: Outcome) -> int:
+    return int(np.bincount(outcome.stratum_codes) @ np.bincount(outcome.stratum_codes, outcome.event))
+
+
+class PairConcordance:
+    """Each comparable pair is ranked by the regression that saw neither patient, β(−i) + β(−j) − β to first order.
+
+    Leave-one-out would rank them by two regressions, each pushed against its patient's outcome, and so be too low.
+    Competing events count as censored, and a pair's weight is the product of its patients'.
+    """
+
+    def __init__(self, outcome: Outcome, x: Floats, whole: Floats, left_out: Floats) -> None:
+        self.strata = []
+        for stratum in np.unique(outcome.stratum_codes):
+            rows = np.flatnonzero(outcome.stratum_codes == stratum)
+            cases = rows[outcome.event[rows]]
+            gap = outcome.time[rows] - outcome.time[cases, None]
+            comparable = (gap > 0) | ((gap == 0) & ~outcome.event[rows])
+            pairs = comparable * outcome.weights[cases, None] * outcome.weights[rows]
+            lead = np.zeros(gap.shape)
+            for term, coef, without in zip(x.T, whole, left_out.T, strict=True):
+                lead += (term[cases, None] - term[rows]) * (without[cases, None] + without[rows] - coef)
+            self.strata.append((cases, rows, pairs * (0.5 * (lead > TIED) + 0.5 * (lead >= -TIED)), pairs))
+
+    def harrell(self, weights: Floats) -> Floats:
+        concordant, comparable = np.zeros((2, weights.shape[1]))
+        for cases, rows, scores, pairs in self.strata:
+            concordant += (weights[cases] * (scores @ weights[rows])).sum(0)
+            comparable += (weights[cases] * (pairs @ weights[rows])).sum(0)
+        return ratio(concordant, comparable)

@@ -12,7 +12,7 @@ import numpy as np
 
 from survcli.arrays import Floats, Indices
 from survcli.outcomes import Outcome
-from survcli.stats.kaplan_meier import KaplanMeier
+from survcli.stats.curves import KaplanMeier
 from survcli.stats.minimise import NewtonStep, newton
 from survcli.stats.risk_sets import RiskSets
 from survcli.stats.sums import sum_by

@@ -1,6 +1,6 @@
-"""These are the tests of whether groups differ: the log-rank test, its robust form, and Gray's test.
+"""Tests of whether groups differ: in a covariate, and in their outcomes by the log-rank test or Gray's.
 
-Each is stratified by the outcome's strata, and returns a chi-square and its p-value, which are NaN if undefined.
+A test of outcomes is stratified by the outcome's strata, and returns a chi-square and its p-value, or NaN for both.
 """
 
 import numpy as np
@@ -14,6 +14,8 @@ from survcli.stats.sums import ratio, running_total, sum_by
 
 UNDEFINED = np.nan, np.nan
 SINGULAR = 1e-10  # the smallest eigenvalue of a variance, over its largest
+
+FEWEST_EXPECTED = 5
 
 
 def log_rank(outcome: Outcome, groups: Indices) -> tuple[float, float]:
@@ -120,3 +122,29 @@ def _chi_square(score: Floats, variance: Floats) -> tuple[float, float]:
         return UNDEFINED
     chi_square = float(score[1:] @ np.linalg.solve(variance[1:, 1:], score[1:]))
     return chi_square, float(chdtrc(len(score) - 1, chi_square))
+
+
+def p_between_groups(column: pd.Series, groups: Indices) -> float:
+    """Return the p-value of R's `kruskal.test` for a number, and for a category that of `chisq.test(correct=FALSE)`.
+
+    Where an expected count is below five, a two-by-two table gets `fisher.test`. A larger one that breaks Cochran's
+    rule (no expected count below one, and at most a fifth below five) gets NaN. Missing values are left out.
+    """
+    from scipy import stats
+
+    known = column.notna().to_numpy()
+    column, groups = column[known], pd.factorize(groups[known])[0]
+    codes, values = pd.factorize(column)
+    if len(values) < 2 or groups.max() < 1:
+        return np.nan
+    if len(values) > 2 and not isinstance(column.dtype, pd.CategoricalDtype):
+        numbers = column.to_numpy(float)
+        return float(stats.kruskal(*(numbers[groups == group] for group in range(groups.max() + 1))).pvalue)
+    counts = np.zeros((len(values), groups.max() + 1), int)
+    np.add.at(counts, (codes, groups), 1)
+    expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
+    if counts.shape == (2, 2) and expected.min() < FEWEST_EXPECTED:
+        return float(stats.fisher_exact(counts).pvalue)
+    if expected.min() < 1 or (expected < FEWEST_EXPECTED).mean() > 0.2:
+        return np.nan
+    return float(stats.chi2_contingency(counts, correction=False).pvalue)

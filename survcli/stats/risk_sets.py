@@ -1,4 +1,7 @@
-"""These are sums over the rows that are at risk at each time of an event."""
+"""Sums over the rows that are at risk at each event, and what one patient's rows have to do with each other.
+
+`patients` numbers each row's patient from 0.
+"""
 
 import numpy as np
 
@@ -56,3 +59,37 @@ def number_at_risk(outcome: Outcome, times: Floats) -> Indices:
     entries = np.sort(outcome.entry)
     entered = np.where(times == entries[0], np.searchsorted(entries, times, "right"), np.searchsorted(entries, times))
     return entered - left
+
+
+def events_recur(outcome: Outcome, patients: Indices) -> bool:
+    """Return whether some patient's start/stop rows go on after an event of interest."""
+    if outcome.entry is None:
+        return False
+    end = np.full(patients.max() + 1, -np.inf)
+    np.maximum.at(end, patients, outcome.time)
+    return bool((outcome.event & (outcome.time < end[patients])).any())
+
+
+def needs_robust_variance(outcome: Outcome, patients: Indices) -> bool:
+    """Return whether events are weighted, or can come several to a patient, so that their count is no guide."""
+    if outcome.weight is not None or events_recur(outcome, patients):
+        return True
+    return bool(np.bincount(patients, outcome.any_event).max() > 1)
+
+
+def patient_shares(outcome: Outcome, patients: Indices) -> Floats:
+    """Divide each patient's weight among their start/stop rows, by the length of each."""
+    if outcome.entry is None:
+        return outcome.weights
+    return outcome.weights * outcome.exposure / np.bincount(patients, outcome.exposure)[patients]
+
+
+def time_on_study(outcome: Outcome, patients: Indices) -> Outcome:
+    """Return a row for each patient, with their total time at risk, and an event if one ended their follow-up."""
+    if outcome.entry is None:
+        return Outcome(outcome.time, outcome.any_event, weight=outcome.weight)
+    order = np.lexsort((outcome.time, patients))
+    last = order[np.append(np.diff(patients[order]) != 0, True)]
+    ended = outcome.competed if events_recur(outcome, patients) else outcome.any_event
+    weight = None if outcome.weight is None else outcome.weight[last]
+    return Outcome(np.bincount(patients, outcome.exposure)[patients[last]], ended[last], weight=weight)

@@ -24,7 +24,7 @@ from survcli.evaluation.standing import Standing
 from survcli.evaluation.wording import interval
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import Feature
-from survcli.stats.optimism import FOLDS, nine_tenths, optimism_of_mean
+from survcli.stats.cross_validation import FOLDS, nine_tenths, optimism_of_mean
 
 FEATURE_KEYS = {Feature.COMPETING: "data.competing", Feature.ENTRY: "data.entry", Feature.WEIGHTS: "data.weight"}
 FEWER_METRICS = "Costs are compared only under one loss, and Brier scores only at shared times."

@@ -1,14 +1,20 @@
-"""The validation of a saved model on another cohort, which is described beside the patients that developed it."""
+"""The validation of a saved model on another cohort, which is described beside the patients that developed it.
 
+The model's training patients are recognised in that cohort by fingerprints, without their covariates being kept.
+"""
+
+import hashlib
 import re
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc, pdtrc
 
 from survcli.analyses import analyse
 from survcli.analyses.base import Tested
 from survcli.analyses.model import missing_values
 from survcli.cohort import Cohort
+from survcli.errors import InputError, counted, listing
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.predictions.base import Predictions
@@ -17,7 +23,7 @@ from survcli.evaluation.predictors.base import Predictor, far_rows, unseen_value
 from survcli.evaluation.section import EXTERNAL, Results, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import caveat, note
-from survcli.validation.overlap import check_overlap, fingerprints
+from survcli.models.base import Model
 
 APPLIED_UNCHANGED = "The saved model, with its preprocessing and risk groups, was applied unchanged."
 LINE = "characteristic"
@@ -25,6 +31,9 @@ ABOUT_A_COVARIATE = re.compile(
     r"(?!competing events)(.+?)(?: = .*|, (?:weighted )?median \(IQR\)|, weighted mean \(SD\)|, missing|, levels)"
 )
 DEVELOPMENT, RECALIBRATION = "development", "recalibration"
+
+SMALL_INTEGER = r"0|[1-9]\d{0,4}"
+UNLIKELY = 1e-4
 
 
 def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, settings: Evaluation) -> Results:
@@ -59,6 +68,45 @@ def predict_external(predictor: Predictor, training: pd.DataFrame, cohort: Cohor
     predictor.check_external(cohort)
     overlap = check_overlap(training, fingerprints(predictor.model, cohort), cohort.id_column is not None)
     return predictor.typed(predictor.stored_rows(cohort, "test")), overlap or ""
+
+
+def fingerprints(model: Model, cohort: Cohort) -> pd.DataFrame:
+    digests = [hashlib.blake2b(row, digest_size=8).hexdigest() for row in model.identify(cohort)]
+    return pd.DataFrame({"id": cohort.ids, "covariates": np.array(digests)})
+
+
+def check_overlap(training: pd.DataFrame, new: pd.DataFrame, have_ids: bool) -> str | None:
+    """Refuse patients whose id and covariates both match, and describe the lesser matches.
+
+    Only what chance cannot explain counts. Two cohorts may both number their patients from 1, and with a few
+    categories as covariates, many patients are alike.
+    """
+    training, rows = training.drop_duplicates(), new
+    new = rows.drop_duplicates()  # a patient's start/stop rows are not so many coincidences
+    others_alike = training["covariates"].value_counts() - 1
+    chance_of_alike = new["covariates"].map(others_alike).fillna(0) / len(training)
+    share_alike = training["covariates"].duplicated(keep=False).mean()
+    alike, matches = new["covariates"].isin(training["covariates"]).sum(), {}
+    if alike and bdtrc(alike - 1, len(new), min(1, share_alike + 3 * (share_alike / len(training)) ** 0.5)) < UNLIKELY:
+        matches["covariates"] = rows["covariates"].isin(training["covariates"]).sum()
+    if have_ids:
+        same_id = new["id"].isin(training["id"])
+        are_counters = new["id"][same_id].str.fullmatch(SMALL_INTEGER).all()
+        both = new.merge(training)["id"].unique()
+        if len(both) and (not are_counters or pdtrc(len(both) - 1, chance_of_alike[same_id].sum()) < UNLIKELY):
+            raise InputError(
+                f"the model was trained on {counted(len(both), 'patient')} of this table, with the same id and "
+                f"covariates: {listing(both)}.\nRemove them; a validation cohort must be new to the model."
+            )
+        if not are_counters:
+            matches["id"] = rows["id"].isin(training["id"]).sum()
+    if not matches:
+        return None
+    found = [f"{count:,} had the {what}" for what, count in matches.items()]
+    return (
+        f"Of these {len(rows):,} rows, {listing(found)} of a training patient; "
+        "if they are the same people, the scores are too good."
+    )
 
 
 def beside_development(stored: pd.DataFrame | None, cohort: Cohort, heading: str) -> pd.DataFrame:

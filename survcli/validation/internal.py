@@ -14,7 +14,7 @@ from survcli.evaluation.section import Results, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import note
 from survcli.models.base import Model, Recipe
-from survcli.validation.overlap import fingerprints
+from survcli.validation.external import fingerprints
 
 
 def evaluate_fits(

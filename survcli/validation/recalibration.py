@@ -34,8 +34,7 @@ from survcli.models.recalibrated import Recalibrated, log_hazard_ratios
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.calibration import FEWEST_EVENTS, calibration_slope
-from survcli.validation.external import predict_external
-from survcli.validation.overlap import fingerprints
+from survcli.validation.external import fingerprints, predict_external
 from survcli.validation.stored import evaluate_predictions
 
 KINDS = ("baseline", "slope")

@@ -14,8 +14,8 @@ from survcli.data.table.schema import Schema
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.stats.cox import CoxRegression
+from survcli.stats.curves import KaplanMeier
 from survcli.stats.horizons import Horizons
-from survcli.stats.kaplan_meier import KaplanMeier
 from tests.support import ROOT, configured
 
 DEVELOPMENT = ROOT.parent / "shared/data/development"

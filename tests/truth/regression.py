@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from survcli.analyses.assumption import check_assumption
-from survcli.analyses.regression.contrasts import Contrasts
+from survcli.analyses.regression.contrasts import Contrasts, joint_tests
 from survcli.analyses.regression.hazard_ratios import hazard_ratios
-from survcli.analyses.regression.joint_tests import joint_tests
 from survcli.cohort import Cohort
 from survcli.evaluation.predictors.intervals import Intervals
 from survcli.findings import Claim

@@ -17,7 +17,7 @@ from survcli.losses.prediction import LossPrediction
 from survcli.models.mlp import Mlp
 from survcli.outcomes import Outcome
 from survcli.selection.against_regression import HeldOutFit, against_regression, costs, fair_regression, paired_error
-from survcli.selection.test_set_bias import choose_on_test
+from survcli.selection.grid import choose_on_test
 from survcli.selection.validation_choice import choose
 from survcli.stats.bootstrap import wald
 from survcli.training.population import train_population

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from survcli.analyses.base import Analysis, Developed, Exhibit, Heading
-from survcli.analyses.regression import equation, hazard_ratios, joint_tests, schoenfeld
-from survcli.analyses.regression.contrasts import Contrasts
+from survcli.analyses.regression import equation, hazard_ratios, schoenfeld
+from survcli.analyses.regression.contrasts import Contrasts, joint_tests
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.evaluation.section import Section
@@ -27,7 +27,7 @@ def describe_regression(model: LinearModel, learning: Cohort, times: Floats, tes
     if len(model.design.columns) > MAX_TERMS:
         return Section([note(_too_wide(MAX_TERMS))])
     contrasts = Contrasts(model.estimates.design, model.estimates.of_interest)
-    joint = joint_tests.joint_tests(contrasts)
+    joint = joint_tests(contrasts)
     section = hazard_ratios.hazard_ratios(model.estimates, model.inputs, contrasts, joint)
     section += Section(tables={"joint_tests": joint} if len(joint) else {})
     return section + schoenfeld.schoenfeld_curves(model, learning, tests) + equation.equation(model, learning, times)

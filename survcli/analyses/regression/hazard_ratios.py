@@ -15,8 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
 
 from survcli.analyses.drawing import BLUE, GREY, LABEL_LENGTH
-from survcli.analyses.regression.contrasts import ROUNDING, Contrasts
-from survcli.analyses.regression.joint_tests import INTERACTIONS, NONLINEARITY
+from survcli.analyses.regression.contrasts import INTERACTIONS, NONLINEARITY, ROUNDING, Contrasts
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Sample
 from survcli.data.design import Design

@@ -10,8 +10,7 @@ from survcli.arrays import Floats, Indices
 from survcli.data.visits.labels import Labels
 from survcli.evaluation.predictions.base import Predictions
 from survcli.stats.bootstrap import Statistics
-from survcli.stats.classes import Discrimination
-from survcli.stats.clusters import Agreement
+from survcli.stats.classes import Agreement, Discrimination
 from survcli.stats.sums import ratio
 
 

@@ -31,8 +31,8 @@ from survcli.evaluation.predictions.base import Predictions
 from survcli.outcomes import FROM_TIME_ZERO, Feature, Outcome
 from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, Statistics
 from survcli.stats.calibration import log_hazards
+from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.horizons import Horizons, followed
-from survcli.stats.incidence import FEW_AT_RISK
 
 PATIENTS_PER_PART = 5000
 FEWEST_PER_PART = 100  # of the events by the first horizon, of those followed to the last, and of a stratum's rows

@@ -21,7 +21,7 @@ from survcli.models.linear import LinearModel
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
 from survcli.stats.bootstrap import Z_95
-from survcli.stats.patients import needs_robust_variance
+from survcli.stats.risk_sets import needs_robust_variance
 
 MAX_KNOTS = 100
 MAX_TERMS = 100

@@ -9,9 +9,9 @@ from survcli.arrays import Floats, Indices
 from survcli.losses.prediction import Prediction
 from survcli.outcomes import Outcome
 from survcli.settings import Settings
+from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.horizons import followed
-from survcli.stats.incidence import FEW_AT_RISK
-from survcli.stats.patients import patient_shares
+from survcli.stats.risk_sets import patient_shares
 from survcli.stats.sums import lower_quantiles
 
 ROUNDING = 1e-9

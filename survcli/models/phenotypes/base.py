@@ -26,7 +26,7 @@ from survcli.models.phenotypes.model import Clustering, Coding, PhenotypeModel, 
 from survcli.models.phenotypes.network import LastVisit, Predictive, Unclustered
 from survcli.models.recurrent.trainer import SequenceTrainer
 from survcli.outcomes import Outcome
-from survcli.stats.clusters import Agreement
+from survcli.stats.classes import Agreement
 from survcli.training.devices import threads_for
 from survcli.training.sequences import Sequences, by_visit
 

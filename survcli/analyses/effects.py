@@ -1,5 +1,13 @@
-"""A covariate's effect curve is the partial dependence of the risk on it (Friedman 2001), from its reference value."""
+"""What the saved model of a table has learned, shown on its own patients. None of their outcomes is used.
 
+A covariate's effect curve is the partial dependence of the risk on it (Friedman 2001), from its reference value.
+
+Two covariates interact if the effect of changing one depends on the other. The measure is the total interaction index
+(Fruth, Roustant and Kuhnt 2014). Like the numerator of Friedman's H, it is zero if the two effects add up, but its cost
+grows only with the rows, and not with their square.
+"""
+
+from itertools import combinations
 from typing import Any, cast
 
 import numpy as np
@@ -8,15 +16,37 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from survcli.analyses.base import Analysis, Developed, Exhibit, Heading
 from survcli.analyses.drawing import BLUE, GREY, shortened
+from survcli.analyses.importance import MAX_COLUMNS
 from survcli.arrays import Floats
+from survcli.cohort import Cohort, SlideCohort
 from survcli.data.encoder import Variable
 from survcli.data.table.labels import BLANK, label_of
 from survcli.data.table.schema import FEW_VALUES
 from survcli.disclosure import FEWEST_SHOWN
+from survcli.errors import listing
+from survcli.evaluation.predictors.intervals import MAX_INCOMPLETE, MAX_TERMS, has_blanks
 from survcli.evaluation.predictors.risk_function import RiskFunction, encoded
+from survcli.evaluation.section import Section
+from survcli.findings import note
+from survcli.models.base import SurvivalModel
 from survcli.models.linear import LinearModel
+from survcli.outcomes import RIGHT_CENSORED
 from survcli.stats.bootstrap import Z_95
+from survcli.stats.risk_sets import patient_shares
+
+MAX_ROWS = 5000  # from which the values of the curves are chosen
+ROWS_FOR_EFFECTS = 40, 500  # the fewest and the most that are averaged over
+ROWS_FOR_INTERACTIONS = 150, 2000
+WORK = 1.5e8  # of each analysis, if that allows more than its fewest rows
+MAX_WORK = 1e10  # about five seconds
+TOO_COSTLY = "Effect curves and interactions are left out, because they would take too long for a model of this size."
+
+CANDIDATES = 6  # the most influential covariates, among which all pairs are measured
+PAIRS_SHOWN = 5
+NEGLIGIBLE = 0.01  # as a share of the risk's variance
+ROUNDING = 1e-9  # as a share of the risk's standard deviation
 
 QUANTILES = np.array([0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975])
 STEPS_IN_RANGE = 30  # A value is rounded to a power of ten that divides the range at least this finely.
@@ -27,6 +57,87 @@ LEFT, RIGHT, TOP, BELOW_PANEL, BETWEEN = 0.7, 0.1, 0.1, 0.55, 0.2
 TITLE_LENGTH = 26
 LEVEL_CHARACTERS = 21  # that fit side by side under a panel
 MAX_LEVELS = 12
+
+
+def explain(model: SurvivalModel, learning: Cohort, seed: int) -> Section:
+    """Return each covariate's effect curve, and the strongest interactions."""
+    risk, rng = RiskFunction(model), np.random.default_rng(seed)
+    if len(risk.variables) > MAX_COLUMNS:
+        return Section([note(TOO_COSTLY)])
+    if len(learning) > MAX_ROWS:
+        learning = learning[np.sort(rng.choice(len(learning), MAX_ROWS, replace=False))]
+    x, patients = model.encode(learning), learning.patient_codes
+    shares = patient_shares(learning.stratified_by(None), patients)
+
+    def drawn(count: int) -> Floats:
+        """Draw rows in proportion to their patients' weights, evenly over the range of the risk."""
+        bounds = np.cumsum(shares[by_risk]) / shares.sum()
+        return x[by_risk[np.searchsorted(bounds, (np.arange(count) + 0.5) / count)]]
+
+    values = [shown_values(each, learning.covariates[each.name], patients) for each in risk.variables]
+    too_rare = [each.name for each, own in zip(risk.variables, values, strict=True) if len(own) < 2]
+    section = Section([note(_too_rare_for_curves(too_rare))])
+    if len(too_rare) == len(values):
+        return section
+    work = sum(map(len, values)) * risk.work
+    if work * ROWS_FOR_EFFECTS[0] > MAX_WORK:
+        return Section([note(TOO_COSTLY)])
+    by_risk = np.argsort(risk(x), kind="stable")
+    rows = 1 if risk.is_additive else int(np.clip(WORK / work, *ROWS_FOR_EFFECTS))
+    points = effect_curves(risk, drawn(rows), values, _covariance(risk, learning))
+    section += Section(tables={"effects": effect_table(points)}, figures={"effects": points})
+    if risk.has_no_interactions or len(risk.variables) < 2:
+        return section
+
+    work = predictions_per_row(len(risk.variables)) * risk.work
+    sample = drawn(int(np.clip(WORK / work, *ROWS_FOR_INTERACTIONS)))
+    donors = np.hstack([rng.permutation(sample[:, risk.owners == number]) for number in range(len(risk.variables))])
+    table = interaction_table(risk, sample, donors)
+    if (table["share_of_variance"] < NEGLIGIBLE).all():
+        section += Section([note(_nearly_additive(NEGLIGIBLE))])
+    return section + Section(tables={"interactions": table} if len(table) else {})
+
+
+def _covariance(risk: RiskFunction, learning: Cohort) -> Floats | None:
+    """Return the covariance of the coefficients, if the risk is their sum and intervals from it would be honest."""
+    model = risk.model.as_regression()
+    if model is None or model.solution is None or not risk.is_linear_predictor:
+        return None
+    solution = model.solution.by_cause(len(model.loss.directions))[0]
+    if solution.covariance is None or not model.loss.of_interest.yields_hazard_ratios or len(solution.coef) > MAX_TERMS:
+        return None
+    if np.isnan(solution.error).any() or has_blanks(model, learning).mean() > MAX_INCOMPLETE:
+        return None
+    return solution.covariance
+
+
+def predictions_per_row(covariates: int) -> int:
+    candidates = min(covariates, CANDIDATES)
+    return 1 + covariates + candidates * (candidates - 1) // 2
+
+
+def interaction_table(risk: RiskFunction, x: Floats, donors: Floats) -> pd.DataFrame:
+    """Tabulate the strongest pairs, by giving each row the values of its donor for one covariate and for both.
+
+    `strength` is the standard deviation of the part of the risk that needs both covariates, and `share_of_variance` is
+    its square over the variance of the risk. Pairs without any interaction are left out.
+    """
+    intact, singles = risk(x), np.eye(len(risk.variables), dtype=bool)
+    changes = risk.mixed(x, donors[:, None], singles) - intact[:, None]
+    influential = np.argsort(-np.square(changes).mean(0), kind="stable")[:CANDIDATES]
+    first, second = np.array(list(combinations(influential, 2))).T
+    together = risk.mixed(x, donors[:, None], singles[first] | singles[second]) - intact[:, None]
+    strength = np.sqrt(np.square(together - changes[:, first] - changes[:, second]).mean(0)) / 2
+    names, spread = np.array([variable.name for variable in risk.variables]), intact.std() or np.inf
+    table = pd.DataFrame(
+        {
+            "covariate": names[first],
+            "other_covariate": names[second],
+            "strength": strength,
+            "share_of_variance": (strength / spread) ** 2,
+        }
+    )
+    return table[strength > ROUNDING * spread].nlargest(PAIRS_SHOWN, "strength").reset_index(drop=True)
 
 
 def shown_values(variable: Variable, column: pd.Series, patients: np.ndarray) -> list:
@@ -184,3 +295,59 @@ def _label_levels(panel: Axes, levels: pd.DataFrame) -> None:
     for place, label in enumerate(labels):
         corner = place, low + 0.02 * (high - low)
         panel.annotate(shortened(label, TITLE_LENGTH), corner, (-1.5, 0), textcoords="offset points", **upwards)
+
+
+def _too_rare_for_curves(names: list[str]) -> str:
+    return f"There is no effect curve for {listing(names)}: too few patients have other values." if names else ""
+
+
+def _nearly_additive(share: float) -> str:
+    return (
+        f"The effects of the most influential covariates nearly add up: no interaction makes {share:.0%} of the risk "
+        "score's variance."
+    )
+
+
+def _run(given: Developed) -> Section:
+    model, learning = given.predictor.model.narrowed(given.learning, learned=True)
+    return Section() if isinstance(learning, SlideCohort) else explain(model, learning, given.settings.seed)
+
+
+ANALYSIS = Analysis(
+    label="the effect curves",
+    run=_run,
+    needs=Developed,
+    supports=RIGHT_CENSORED,
+    key="effects",
+    tables={
+        "effects": Exhibit(
+            "Effect of each covariate",
+            "The ends of each effect curve, and the difference in the risk score between them. The reference values "
+            "are the medians and the commonest levels. figures/effects.csv has every curve.",
+            Heading.EXPLANATION,
+        ),
+        "interactions": Exhibit(
+            "Strongest interactions",
+            "Among the six most influential covariates. Strength is the standard deviation of the part of the risk "
+            "score that needs both. This describes the model, and is no test of an interaction.",
+            Heading.EXPLANATION,
+        ),
+    },
+    figures={
+        "effects": Exhibit(
+            "Effect curves",
+            "The mean change in the risk score when a covariate leaves its reference value and the others stay as they "
+            "are (partial dependence). The largest effects come first, up to eight; dots on a line are quantiles.",
+            Heading.EXPLANATION,
+            variants={
+                "effect_lower": (
+                    "Effect curves",
+                    "The log hazard ratio against the covariate's reference value, with its 95% interval, averaged "
+                    "over any covariate that it interacts with. The largest effects come first, up to eight; dots on a "
+                    "line are quantiles.",
+                )
+            },
+            draw=draw,
+        ),
+    },
+)

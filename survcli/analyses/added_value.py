@@ -1,8 +1,11 @@
-"""Does an image's score add to the clinical columns? Wulczyn et al.'s analysis, on the test patients."""
+"""Does an image's score add to the clinical columns? Wulczyn et al.'s analysis, on the test patients.
+
+The gain is the concordance of a Cox regression on the clinical columns and the score, less that without the score.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -10,7 +13,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
-from survcli.analyses.added_value.gain import MODELS, Regressions
 from survcli.analyses.base import SMALL, Analysis, Exhibit, Heading, Tested
 from survcli.analyses.drawing import (
     BLUE,
@@ -35,6 +37,7 @@ from survcli.data.table.labels import as_labels
 from survcli.data.table.names import fold
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.errors import counted, listing
+from survcli.evaluation.compare import compare, harrell_of
 from survcli.evaluation.groups import named_groups, survival_by_group, without_small_groups
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
@@ -45,6 +48,8 @@ from survcli.losses.cox import Cox
 from survcli.models.coefficients import coefficient_table
 from survcli.outcomes import RIGHT_CENSORED, Outcome
 from survcli.solvers.solver import Solver
+from survcli.stats.bootstrap import Z_95
+from survcli.stats.concordance import MAX_PAIRS, Concordance, PairConcordance, pair_count
 from survcli.stats.cross_validation import INFLATION
 
 SCORE = "image score (per sd)"
@@ -82,6 +87,8 @@ METHODS = (
 )
 CROSS_VALIDATED = "Because the folds share their training patients, the variance of that coefficient was doubled."
 RATIO_LIMITS = (1 / 16, 16)
+
+MODELS = ("clinical", "image", "both")
 
 
 @dataclass(frozen=True)
@@ -125,6 +132,55 @@ class ScoredCases:
             covariates = covariates.assign(**{name: self.filled[name] for name in blank})
         encoder = Encoder.fit(covariates, Remarks(), marks_blanks=False)
         return encoder, encoder.transform(covariates)
+
+
+class Regressions:
+    """These are the two regressions on the test patients, each also fitted without every patient in turn.
+
+    A bootstrap holds them fixed. Where the score's coefficient comes out near zero, the two then rank the patients
+    alike in every resample, and the interval is far too short to reach the gain of the true coefficient. So the upper
+    limit is also found with that coefficient at each end of its own interval, and the highest is taken.
+    """
+
+    def __init__(self, outcome: Outcome, clinical: Floats, score: Floats, error: float) -> None:
+        """`error` is the standard error of the score's coefficient."""
+        x = clinical - pd.DataFrame(clinical).groupby(outcome.stratum_codes).transform("mean").to_numpy()
+        self.outcome, self.score = outcome, score
+        self.terms = {"clinical": x, "both": np.column_stack([x, score])}
+        solver = Solver(Cox(ties="efron"))
+        self.fits = {name: solver.left_out_coefficients(Sample(each, outcome)) for name, each in self.terms.items()}
+        self.without, both = (self.terms[name] @ self.fits[name][0] for name in ("clinical", "both"))
+        # As the score's coefficient moves, the clinical ones make up for the part of it that they predict.
+        shift = Z_95 * np.nan_to_num(error) * (score - x @ np.linalg.lstsq(x, score)[0])
+        self.at_limits = both - shift, both + shift
+
+    def concordances(
+        self, rows: Flags, units: Indices, folds: pd.Series, least: float, settings: Evaluation
+    ) -> pd.DataFrame:
+        """Tabulate the models on these rows. In the gain, a concordance counts as no less than `least`."""
+        outcome = self.outcome[rows]
+        risks = {name: (self.terms[name] * left_out).sum(1) for name, (_, left_out) in self.fits.items()}
+        singly = {name: Concordance(outcome, risks.get(name, self.score)[rows]) for name in MODELS}
+        paired = {
+            name: PairConcordance(outcome, self.terms[name][rows], whole, left_out[rows])
+            for name, (whole, left_out) in self.fits.items()
+            if pair_count(outcome) <= MAX_PAIRS  # with more patients the two agree
+        }
+
+        def scores(name: str, weights: Floats) -> dict[str, Floats]:
+            one = singly[name].harrell(weights)
+            two = paired[name].harrell(weights) if name in paired else one
+            return {"c_index": one, "c_index_pairs": two, "counted": np.maximum(two, least)}
+
+        found = compare([partial(scores, name) for name in MODELS], units, folds, settings)
+        fixed = [harrell_of(outcome, risk[rows]) for risk in (self.without, *self.at_limits)]
+        at_limits = compare(fixed, units, folds, settings).differences["c_index"].upper[1:]
+        gain, lower, upper = found.differences["counted"][-1].numbers()
+        columns = found.scores["c_index"].columns("c_index") | found.scores["c_index_pairs"].columns("c_index_pairs")
+        last = {"gain": gain, "gain_lower": lower, "gain_upper": np.max([upper, *at_limits])}
+        return pd.DataFrame(
+            {"model": MODELS, **columns, **{name: [np.nan, np.nan, each] for name, each in last.items()}}
+        )
 
 
 def often_blank(clinical: pd.DataFrame) -> Flags:
