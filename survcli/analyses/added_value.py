@@ -135,7 +135,7 @@ class ScoredCases:
 
 
 class Regressions:
-    """These are the two regressions on the test patients, each also fitted without every patient in turn.
+    """The two regressions on the test patients, each also fitted without every patient in turn.
 
     A bootstrap holds them fixed. Where the score's coefficient comes out near zero, the two then rank the patients
     alike in every resample, and the interval is far too short to reach the gain of the true coefficient. So the upper
@@ -231,7 +231,7 @@ def _beside_clinical(scored: ScoredCases, coefficient: pd.Series, patients: int,
     used = [variable.name for variable in encoder.variables]
     section = Section([note(_unused_columns([name for name in scored.clinical if name not in used]))])
     if len(encoder.terms) > MAX_TERMS:
-        return section + Section([note(_too_many_terms(MAX_TERMS))])
+        return section + Section([note(f"Added value is not computed above {MAX_TERMS} clinical terms.")])
     if not used:
         return section
     section += _concordances(scored, x, coefficient["se"], settings)
@@ -306,7 +306,7 @@ def _stage(clinical: pd.DataFrame, settings: Evaluation) -> pd.Series | None:
 
 def _stage_groups(scored: ScoredCases, settings: Evaluation) -> Section:
     if (stage := _stage(scored.clinical, settings)) is None:
-        return Section([note(_no_stage(settings.stage, MAX_LEVELS))] if settings.stage else [])
+        return Section([note(_no_stage(settings.stage))] if settings.stage else [])
     groups, tables, curves = named_groups(scored.risk_group), [], []
     for level, rows in _levels(stage):
         table, curve, _ = survival_by_group(scored.outcome[rows], groups[rows])
@@ -338,10 +338,8 @@ def _filled(covariates: pd.DataFrame, usual: list[dict[str, float | str]], folds
     """Fill each fold's blanks with its `usual` values, in the columns that have the type that they had in training."""
     filled = covariates.copy()
     for name in covariates.columns[covariates.isna().any()]:
-        column, fills = (
-            covariates[name],
-            pd.Series([each.get(name) for each in usual]).iloc[folds].set_axis(filled.index),
-        )
+        column = covariates[name]
+        fills = pd.Series([each.get(name) for each in usual]).iloc[folds].set_axis(filled.index)
         is_category = isinstance(column.dtype, pd.CategoricalDtype)
         if is_category and not pd.api.types.is_numeric_dtype(fills):
             levels = column.cat.categories.union(fills.dropna().unique(), sort=False)
@@ -393,16 +391,12 @@ def _too_incomplete(names: list[str]) -> str:
     )
 
 
-def _no_stage(name: str, max_levels: int) -> str:
-    return f'data.clinical has no "{name}" (evaluation.stage) with up to {max_levels} values.'
+def _no_stage(name: str) -> str:
+    return f'data.clinical has no "{name}" (evaluation.stage) with up to {MAX_LEVELS} values.'
 
 
 def _unused_columns(names: list[str]) -> str:
     return f"The image is not compared with {listing(names)}, which is blank, constant or a copy here." if names else ""
-
-
-def _too_many_terms(limit: int) -> str:
-    return f"Added value is not computed above {limit} clinical terms."
 
 
 def draw_stage_groups(points: pd.DataFrame, time_unit: str | None) -> Figure:
@@ -466,10 +460,9 @@ ANALYSIS = Analysis(
         "added_value": Exhibit(
             "Does the image add to the clinical columns?",
             "Concordance within strata on the test patients who have the clinical columns, with 95% intervals. "
-            "Clinical and both are Cox regressions. C "
-            "leaves out one patient at a time, as the paper does, and is too low in small samples; the gain is in the "
-            "C that leaves out each pair, counted from no lower than 0.5. Its interval allows for the fitting of the "
-            "score's coefficient.",
+            "Clinical and both are Cox regressions. C leaves out one patient at a time, as the paper does, and is too "
+            "low in small samples; the gain is in the C that leaves out each pair, counted from no lower than 0.5. Its "
+            "interval allows for the fitting of the score's coefficient.",
             Heading.COMPARISON,
             leads=True,
         ),

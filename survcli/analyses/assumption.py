@@ -84,7 +84,7 @@ def _effects_over_time(hazard: str, gain: float | None, events: int, changes: bo
         return headline(_model_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE)
     if changes:
         return headline(only_test_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE)
-    return note(_no_clear_changes(hazard))
+    return note(f"The model lets effects on the {hazard} change with time, but there is no clear sign that they do.")
 
 
 def _change(excess: ArrayLike, events: int, width: ArrayLike) -> Floats:
@@ -220,10 +220,6 @@ def only_test_finds_changes(hazard: str, gain: float | None, terms: list[str]) -
     if gain <= -1:
         return f"{text}, but that lowered its cross-validated log-likelihood by {-gain:,.0f}; try loss=cox too."
     return f"{text}, though that gained it little in cross-validation."
-
-
-def _no_clear_changes(hazard: str) -> str:
-    return f"The model lets effects on the {hazard} change with time, but there is no clear sign that they do."
 
 
 def _clearest(terms: list[str]) -> str:

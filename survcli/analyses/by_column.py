@@ -10,7 +10,7 @@ from survcli.analyses.drawing import WEIGHTED, curves_exhibit
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, VisitCohort
 from survcli.data.blocks import with_blocks_as_flags
-from survcli.disclosure import FEWEST_SHOWN
+from survcli.disclosure import FEWEST_SHOWN, OTHER
 from survcli.errors import InputError, counted, suggestion
 from survcli.evaluation.censoring import CensoringModel
 from survcli.evaluation.cohort_table import describe, first_rows
@@ -25,7 +25,7 @@ from survcli.stats.horizons import followed
 WHOLE = "This is the whole cohort, and no model plays a part."
 MOST_GROUPS = 10
 MOST_TESTED = 500  # covariates
-OTHER, MISSING = "(other)", "(missing)"
+MISSING = "(missing)"
 UNTESTED = "The covariates are not tested between the groups of evaluation.by, because "
 NOT_WITH_WEIGHTS = UNTESTED + "the tests do not allow for weights."
 REPEATED = UNTESTED + "rows that share an id are not independent."
@@ -45,11 +45,11 @@ def by_column(cohort: Cohort, name: str, times: Floats) -> Section:
     groups = _groups(cohort.covariates[name], first, cohort.people)
     is_grouped = groups.codes >= 0
     if len(groups.categories) < 2:
-        return Section([note(_too_few_groups(name, FEWEST_SHOWN))])
+        return Section([note(_too_few_groups(name))])
     left_out = len(np.unique(cohort.people[~is_grouped]))
-    section = Section([note(_about_left_out(name, left_out, FEWEST_SHOWN))]) + _table_one(cohort, name, groups)
+    section = Section([note(_about_left_out(name, left_out))]) + _table_one(cohort, name, groups)
     if cohort.follow_up is None or cohort.has_targets or isinstance(cohort, VisitCohort):
-        return section + Section([note(_no_curves(name))])
+        return section + Section([note(f'There are no curves by "{name}" for visits, classes or numbers.')])
     if cohort.follow_up.outcome_sampled is not None:  # its curves would not be the population's
         return section
     return section + _curves(cohort, name, times)
@@ -105,7 +105,7 @@ def _table_one(cohort: Cohort, name: str, groups: pd.Categorical) -> Section:
         reason = _too_many(MOST_TESTED) if others.shape[1] > MOST_TESTED else ""
     if reason:
         return Section([note(reason)], tables={"cohort_by": describe(cohort, rows, without=name)})
-    tested = first & _is_tested(groups.categories, codes)
+    tested = first & (groups.categories[codes] != MISSING)
     p_values = {str(other): p_between_groups(column[tested], codes[tested]) for other, column in others.items()}
     table = describe(cohort, rows, without=name, p_values=p_values)
     return Section(scoring_methods=[_tests(name)], tables={"cohort_by": table})
@@ -132,7 +132,7 @@ def followed_groups(cohort: Cohort, name: str, times: Floats) -> tuple[Cohort, p
 def _curves(cohort: Cohort, name: str, times: Floats) -> Section:
     """Return the groups' curves, and the test between them."""
     if (found := followed_groups(cohort, name, times)) is None:
-        return Section([note(_too_few_groups(name, FEWEST_SHOWN))])
+        return Section([note(_too_few_groups(name))])
     cohort, groups, outcome, times = found
     table, curves, test = survival_by_group(outcome, groups, cohort.patient_codes, max(times, default=None))
     methods = _curve_methods(name, test.get("test", "log-rank"), "weighted" in curves, "censoring_weighted" in curves)
@@ -143,10 +143,6 @@ def _curves(cohort: Cohort, name: str, times: Floats) -> Section:
         tables={"survival_by": table.assign(by=[name, *[None] * (len(table) - 1)])[["by", *table]]},
         figures={"survival_by": curves.assign(by=name)},
     )
-
-
-def _is_tested(labels: pd.Index, codes: Indices) -> Flags:
-    return labels[codes] != MISSING
 
 
 def _heading(name: str, label: str) -> str:
@@ -161,24 +157,20 @@ def _not_in_cohort(name: str) -> str:
     return f'The patients are not described by "{name}", which is not one of the model\'s covariates.'
 
 
-def _too_few_groups(name: str, fewest: int) -> str:
-    return f'"{name}" does not give two groups of {fewest} or more patients, so there is nothing to compare.'
+def _too_few_groups(name: str) -> str:
+    return f'"{name}" does not give two groups of {FEWEST_SHOWN} or more patients, so there is nothing to compare.'
 
 
 def _no_table(name: str) -> str:
     return f'The first rows of the patients do not give two groups of "{name}", so there is no table of them.'
 
 
-def _no_curves(name: str) -> str:
-    return f'There are no curves by "{name}" for visits, classes or numbers.'
-
-
-def _about_left_out(name: str, patients: int, fewest: int) -> str:
+def _about_left_out(name: str, patients: int) -> str:
     if not patients:
         return ""
     return (
         f'The tables by "{name}" leave out {counted(patients, "patient")} with a rare or missing value, because no '
-        f"group of fewer than {fewest} is described."
+        f"group of fewer than {FEWEST_SHOWN} is described."
     )
 
 
@@ -209,13 +201,9 @@ ANALYSIS = Analysis(
             "Patients by group",
             f"The whole cohort. Follow-up is the reverse Kaplan-Meier median. {HIDDEN_COUNTS}",
             Heading.PATIENTS,
-            variants={
-                "p": (
-                    "Patients by group",
-                    f"The whole cohort. Follow-up is the reverse Kaplan-Meier median. {HIDDEN_COUNTS} The "
-                    "p-values compare the groups whose value is known, by the Kruskal-Wallis, chi-square or Fisher's "
-                    "exact test. One is blank if the counts are too small, and none is adjusted for their number.",
-                )
+            additions={
+                "p": "The p-values compare the groups whose value is known, by the Kruskal-Wallis, chi-square or "
+                "Fisher's exact test. One is blank if the counts are too small, and none is adjusted for their number."
             },
         ),
         "survival_by": Exhibit(

@@ -25,7 +25,7 @@ from survcli.outcomes import OF_A_COHORT, Outcome
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.calibration import FEWEST_EVENTS, Slope, SmoothCurve, count_interval, probability
 from survcli.stats.curves import AalenJohansen, KaplanMeier
-from survcli.stats.horizons import Status
+from survcli.stats.horizons import HorizonStatus
 from survcli.stats.risk_sets import needs_robust_variance, patient_shares
 from survcli.stats.sums import lower_quantiles
 
@@ -138,7 +138,7 @@ def _observed(outcome: Outcome, patients: Indices, time: float) -> tuple[float, 
     return incidence.incidence[0], incidence.lower[0], incidence.upper[0]
 
 
-def _weighted_share(status: Status, members: Flags, patients: Indices) -> tuple[float, float, float]:
+def _weighted_share(status: HorizonStatus, members: Flags, patients: Indices) -> tuple[float, float, float]:
     """Return the members' share of events under censoring weights, with Wilson's interval for its effective size."""
     share, error = status.mean(1.0 * status.is_case, members, patients)
     weights = status.weights[members]

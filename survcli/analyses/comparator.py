@@ -34,9 +34,9 @@ def against_comparator(given: Scored[SurvivalPredictions]) -> Section:
     if own.patient_count < FEWEST_SHOWN or np.isnan(harrell_c(own.outcome, theirs)):
         return Section([caveat(f'Too few of these patients have "{name}" for a comparison with it.')])
     first, first_scores = _with_score(next(iter(given.splits.values())), name)
-    is_reversed = (
-        harrell_c(first.outcome, first_scores) if first.event_count else harrell_c(own.outcome, theirs)
-    ) < 0.5
+    if not first.event_count:
+        first, first_scores = own, theirs
+    is_reversed = harrell_c(first.outcome, first_scores) < 0.5
     table = _paired_table(own, own.ranked_by(-theirs if is_reversed else theirs), given.settings)
     return Section(
         findings=[
@@ -101,8 +101,7 @@ ANALYSIS = Analysis(
         "comparator": Exhibit(
             "Beside the existing score",
             "The difference is the model's less the score's, paired by patient; above zero favours the model. "
-            "Intervals "
-            "are 95%. " + SCORED,
+            "Intervals are 95%. " + SCORED,
             Heading.COMPARISON,
             leads=True,
         ),

@@ -106,7 +106,11 @@ def p_value_label(curves: pd.DataFrame) -> str:
     test, p = (first["test"].capitalize(), first["p"]) if "test" in curves else ("Log-rank", first["log_rank_p"])
     if "within_strata" in curves:
         test += " within strata,"
-    return "" if pd.isna(p) else f"{test} p < 0.001" if p < 0.001 else f"{test} p = {p:.3f}"
+    return "" if pd.isna(p) else f"{test} {p_value_text(p)}"
+
+
+def p_value_text(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def curve_quantity(curves: pd.DataFrame) -> str:

@@ -180,8 +180,7 @@ def effect_curves(risk: RiskFunction, x: Floats, values: list[list], covariance:
     """Return the mean change in the risk of the rows `x` when a covariate goes from its reference to each of `values`.
 
     The covariates come in order of how far their curves range, and one with a single value is left out.
-    With the `covariance` of a regression's coefficients,
-    each effect has a 95% interval.
+    With the `covariance` of a regression's coefficients, each effect has a 95% interval.
     """
     curves = []
     for number, (variable, own) in enumerate(zip(risk.variables, values, strict=True)):

@@ -34,7 +34,7 @@ def by_fold(given: Scored) -> Section:
         few = f"There is no table of folds, because they have fewer than {FEWEST_SHOWN} patients each."
         return section + Section([note(few)])
     table = _survival_table(folds, settings) if given.kind in SURVIVAL else _table(folds, settings)
-    section += Section([note(_not_shown(len(names) - len(folds), FEWEST_SHOWN))], tables={"folds": table})
+    section += Section([note(_not_shown(len(names) - len(folds)))], tables={"folds": table})
     main, labels = test.compared[0], test.labels
     if main not in table or table[main].count() < 2:
         return section
@@ -84,10 +84,10 @@ def _counts(name: Any, own: Predictions) -> dict[str, Any]:
     return {"fold": name, "n": own.patient_count} | ({} if own.event_count is None else {"events": own.event_count})
 
 
-def _not_shown(folds: int, fewest: int) -> str:
+def _not_shown(folds: int) -> str:
     if not folds:
         return ""
-    return f"The tables of folds leave out {counted(folds, 'fold')} of fewer than {fewest} patients."
+    return f"The tables of folds leave out {counted(folds, 'fold')} of fewer than {FEWEST_SHOWN} patients."
 
 
 def _overlap(patients: int) -> str:

@@ -143,10 +143,8 @@ def _performance(
             f"It is not known whether {subject} predicts. Among {patients}, no window after a landmark has enough "
             "events and follow-up to score it; try split=kfold, or other evaluation.landmarks and evaluation.times."
         )
-    landmarks, baseline = (
-        windows["landmark"].unique(),
-        "Aalen-Johansen" if Feature.COMPETING in rows.features else "Kaplan-Meier",
-    )
+    landmarks = windows["landmark"].unique()
+    baseline = "Aalen-Johansen" if Feature.COMPETING in rows.features else "Kaplan-Meier"
     digits = 3 if metrics["mean_brier_km"] >= 0.02 else 5  # a rare event has small scores
     scores = (
         f"a mean AUC of {interval(*estimate_in(metrics, 'mean_auc').numbers(), against=0.5)} and a mean Brier score "

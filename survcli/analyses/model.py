@@ -9,7 +9,7 @@ from survcli.analyses.drawing import BLUE, RED
 from survcli.cohort import Cohort, VisitCohort
 from survcli.data.table.labels import BLANK
 from survcli.errors import listing
-from survcli.evaluation.metrics import METRICS
+from survcli.evaluation.metrics import COLUMN_HEADINGS
 from survcli.evaluation.predictors.base import far_rows
 from survcli.evaluation.section import Section
 from survcli.findings import note
@@ -73,11 +73,7 @@ def draw_smoothing(points: pd.DataFrame, time_unit: str | None) -> Figure:
     axes, error, chosen = figure.subplots(), points.columns[1], points[points["selected"]]
     axes.plot(points["sigma"], points[error], ".-", color=BLUE)
     axes.plot(chosen["sigma"], chosen[error], "o", color=RED)
-    axes.set(
-        xscale="log",
-        xlabel="σ",
-        ylabel=f"Leave-one-out {METRICS[error].heading or METRICS[error].label if error in METRICS else error.upper()}",
-    )
+    axes.set(xscale="log", xlabel="σ", ylabel=f"Leave-one-out {COLUMN_HEADINGS.get(error, error.upper())}")
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.set_title(f"σ = {chosen['sigma'].iloc[0]:.3g}", color=RED)
     return figure

@@ -95,10 +95,8 @@ def _described(predictions: PhenotypePredictions, used: int, predicts: bool, set
 
 def phenotype_table(predictions: PhenotypePredictions, settings: Evaluation) -> pd.DataFrame:
     """Tabulate each phenotype's size, and its predicted and observed risk."""
-    groups, found = (
-        predictions.rows.groupby("cluster"),
-        estimates(_observed_risks(predictions), predictions.units, settings),
-    )
+    groups = predictions.rows.groupby("cluster")
+    found = estimates(_observed_risks(predictions), predictions.units, settings)
     shown = groups["id"].nunique() >= FEWEST_SHOWN
     return pd.DataFrame(
         {
@@ -261,8 +259,7 @@ ANALYSIS = Analysis(
         "phenotypes": Exhibit(
             "Phenotypes",
             "Numbered by predicted risk. Observed risk allows for censoring, and has its 95% interval; survival is "
-            "from a "
-            "patient's first visit in the phenotype. " + SCORED,
+            "from a patient's first visit in the phenotype. " + SCORED,
             Heading.PHENOTYPES,
             leads=True,
         ),

@@ -72,7 +72,7 @@ ANALYSIS = Analysis(
     tables={
         "profiles": Exhibit(
             "Profiles",
-            "The visits in each phenotype, with missing values carried forward. " + f"{SCORED} {SMALL}",
+            f"The visits in each phenotype, with missing values carried forward. {SCORED} {SMALL}",
             Heading.PHENOTYPES,
         ),
         "clustering_cost": Exhibit(

@@ -42,7 +42,7 @@ def by_subgroup(given: Scored[SurvivalPredictions]) -> Section:
         labels = predictions.rows[SUBGROUP + name].astype(object).fillna(BLANK)
         sizes = predictions.ids.groupby(labels.to_numpy()).nunique()
         shown = sizes[sizes >= FEWEST_SHOWN].nlargest(MOST_LEVELS).index
-        section += Section([note(_levels_left_out(name, len(sizes) - len(shown), FEWEST_SHOWN, MOST_LEVELS))])
+        section += Section([note(_levels_left_out(name, len(sizes) - len(shown), MOST_LEVELS))])
         for level in sorted(shown, key=lambda label: (label == BLANK, natural_order(label))):
             own = predictions[(labels == level).to_numpy()]
             lines.append({"covariate": name, "level": level, "n": own.patient_count, "events": own.event_count})
@@ -83,12 +83,12 @@ def subset_scores(
     return columns
 
 
-def _levels_left_out(name: str, count: int, fewest: int, most: int) -> str:
+def _levels_left_out(name: str, count: int, most: int) -> str:
     if not count:
         return ""
     return (
         f'The subgroups of "{name}" leave out {counted(count, "level")}. Only the {most} largest are shown, and none '
-        f"of fewer than {fewest} patients."
+        f"of fewer than {FEWEST_SHOWN} patients."
     )
 
 
@@ -134,8 +134,7 @@ ANALYSIS = Analysis(
         "performance_by_subgroup": Exhibit(
             "Performance by subgroup",
             "With 95% intervals, which are not adjusted for their number. C is lower where patients are more alike, "
-            "even "
-            "if the model is as good for them. " + SCORED,
+            "even if the model is as good for them. " + SCORED,
             Heading.SUBGROUPS,
         ),
     },

@@ -172,11 +172,9 @@ def _by_agreement(
     Each row is weighted by its chance of being in the other group (Li, Morgan and Zaslavsky 2018). The test's
     variance is multiplied by the `inflation`, which is NaN where there can be no test.
     """
-    outcome, followed, chance = (
-        predictions.outcome,
-        found.given == recommended,
-        under(found.propensities, recommended),
-    )
+    outcome = predictions.outcome
+    followed = found.given == recommended
+    chance = under(found.propensities, recommended)
     weights = np.where(followed, 1 - chance, chance).clip(1e-6) * outcome.weights
     table, curves, test = survival_by_group(
         replace(outcome, weight=weights),

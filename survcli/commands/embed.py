@@ -48,7 +48,7 @@ KEYS = [
 
 
 class SlideList(SlideReader):
-    """This reads a table's slides without their cases. A blank is no slide, as in the table of a joint model."""
+    """Reads a table's slides without their cases. A blank is no slide, as in the table of a joint model."""
 
     def listing_of(self, values: Values, remarks: Remarks) -> pd.DataFrame:
         column = values.frame.find(str(self.slide), "data.slide")

@@ -1,4 +1,4 @@
-"""This is `survcli predict`."""
+"""`survcli predict` applies a run's model to new patients."""
 
 import csv
 import re

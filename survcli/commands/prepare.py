@@ -38,7 +38,7 @@ def prepare(requests: list[Request], shard: str | None, dry_run: bool) -> None:
 
 
 class Prepare(Command):
-    """This command prepares a cohort as a run, whose folder records only how that went."""
+    """Prepares a cohort as a run, whose folder records only how that went."""
 
     name = "prepare"
     trains = False

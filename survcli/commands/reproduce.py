@@ -85,7 +85,7 @@ def _check_obeyed(typed: dict[str, str], experiment: Experiment) -> None:
 
 
 class Reproduce(Command):
-    """This command runs all of a paper's experiments as one run."""
+    """Runs all of a paper's experiments as one run."""
 
     after_jobs = staticmethod(sync)
 
@@ -164,7 +164,7 @@ def _deepsurv(request: Request) -> Experiment:
         for name, config in configs.items():
             ensemble = _config(request, {"data": name, "model": "ensemble"}, without=("model.", "select"))
             source, search = cast(Published, config.data), cast(Search, config.select)
-            experiments[name] = deepsurv.Experiment(source, _study(run, ensemble), _study(run, config), search)
+            experiments[name] = deepsurv.DataSet(source, _study(run, ensemble), _study(run, config), search)
         return deepsurv.reproduce(experiments)
 
     title, reads = "The DeepSurv experiments", [*OF_INTERVALS, "times"]

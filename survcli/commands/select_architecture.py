@@ -12,7 +12,7 @@ from survcli.selection.study import Selection
 
 
 class SelectArchitecture(Train):
-    """This command fits by the method in the `select` section of the config."""
+    """Fits by the method in the `select` section of the config."""
 
     name = "select-architecture"
     title = "Choice of architecture for {}"

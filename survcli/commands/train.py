@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 class Train(StudyCommand):
-    """This command fits the model as it is configured."""
+    """Fits the model as it is configured."""
 
     name = "train"
     title = "Model for {}"

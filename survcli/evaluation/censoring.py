@@ -22,7 +22,7 @@ FARTHEST = 3  # sd, beyond which a number counts as no more extreme
 
 @dataclass(frozen=True)
 class CensoringModel:
-    """This is a Cox regression of censoring on the covariates and their squares. It may have no terms."""
+    """A Cox regression of censoring on the covariates and their squares. It may have no terms."""
 
     encoder: Encoder
     coef: Floats

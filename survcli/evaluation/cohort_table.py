@@ -22,7 +22,7 @@ Lines = dict[str, list[str]]  # each line's cell in each group
 
 
 @dataclass(frozen=True)
-class Columns:
+class DescribedGroups:
     """The groups of rows that a table describes. If it `has_total`, the first holds all the others."""
 
     groups: list[Indices]
@@ -106,7 +106,7 @@ def profile(
     A number with two values is described by the share of the higher. To match another table, `flagged` gives the value
     whose share is wanted, or None for the median.
     """
-    columns, p_by_line = Columns(list(groups.values()), _has_total(groups), weights), {}
+    columns, p_by_line = DescribedGroups(list(groups.values()), _has_total(groups), weights), {}
     for name, column in table.items():
         lines = _covariate(str(name), column, columns, flagged or {})
         for line, cells in lines.items():
@@ -152,7 +152,7 @@ def _outcomes(cohort: Cohort, groups: dict[str, Indices]) -> list[dict[str, str]
         is_end = np.zeros(len(whole), bool)
         is_end[order[np.append(np.diff(people[order]) != 0, True)]] = True
         ends = [rows[is_end[rows]] for rows in known]
-    _, events, *competing = Columns(ends, _has_total(groups), whole.weight).shares(status, 2 + len(causes))
+    _, events, *competing = DescribedGroups(ends, _has_total(groups), whole.weight).shares(status, 2 + len(causes))
     described = []
     for number, rows in enumerate(known):
         lines = {} if whole.weight is None else {"sum of weights": _number(whole.weight[ends[number]].sum())}
@@ -203,7 +203,7 @@ def _with_changes(covariates: pd.DataFrame, patients: Indices) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _covariate(name: str, column: pd.Series, columns: Columns, flagged: Mapping[str, float | None]) -> Lines:
+def _covariate(name: str, column: pd.Series, columns: DescribedGroups, flagged: Mapping[str, float | None]) -> Lines:
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
     if is_category and len(column.cat.categories) <= MAX_LEVELS_SHOWN:
         shown = np.concatenate(columns.groups[: 1 if columns.has_total else None])

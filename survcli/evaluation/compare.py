@@ -29,9 +29,8 @@ WIDENED = (
 )
 
 
-Units: TypeAlias = (
-    pd.Series | pd.Index | Indices
-)  # rows that share one are resampled together: a patient, or a matched set
+# Rows that share a unit are resampled together: a patient, or a matched set.
+Units: TypeAlias = pd.Series | pd.Index | Indices
 Names = Collection[str]
 
 

@@ -16,7 +16,7 @@ NOT_A_COHORT = (
 
 
 class Estimand(Settings):
-    """These are the features of a follow-up that change what a prediction means. The default is plain survival."""
+    """The features of a follow-up that change what a prediction means. The default is plain survival."""
 
     causes: list[str] | None = None  # the labels of the competing ones
     first_entry: float | None = None

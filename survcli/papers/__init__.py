@@ -1,1 +1,1 @@
-"""This package holds the analyses that `survcli reproduce` repeats, with their published figures."""
+"""The analyses that `survcli reproduce` repeats, with their published figures."""

@@ -1,4 +1,4 @@
-"""This repeats Lee and van der Schaar's comparison (2020) of AC-TPC with its baselines, from the same networks."""
+"""Lee and van der Schaar's comparison (2020) of AC-TPC with its baselines, from the same networks."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""This sets a model among the 21 of Burk et al.'s neutral comparison, on their 34 cohorts and their own folds."""
+"""A model's place among the 21 of Burk et al.'s neutral comparison, on their 34 cohorts and their own folds."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -131,7 +131,7 @@ def beside_the_paper(ours: pd.DataFrame, published: pd.DataFrame, label: str) ->
         findings=[
             headline(_result(label, len(is_seen), means, best, leads)),
             caveat(_unseen(by_cohort.index[is_seen], means, theirs) if 0 < is_seen.mean() < 1 else ""),
-            note(_check(AGREEMENT, len(is_seen), apart)),
+            note(_check(len(is_seen), apart)),
         ],
         methods=[METHODS],
         metrics={"burk": means.loc[OURS].to_dict() | {"cohorts": len(is_seen), "unseen": int((~is_seen).sum())}},
@@ -180,8 +180,8 @@ def _unseen(seen: Iterable[str], means: pd.DataFrame, published: Iterable[str]) 
     )
 
 
-def _check(agreement: float, cohorts: int, apart: list[str]) -> str:
+def _check(cohorts: int, apart: list[str]) -> str:
     return (
-        f"Our Cox regression is within {agreement:g} of theirs in both scores on {cohorts - len(apart)} of "
+        f"Our Cox regression is within {AGREEMENT:g} of theirs in both scores on {cohorts - len(apart)} of "
         f"{counted(cohorts, 'cohort')}" + (f", but not on {listing(apart, 40)}." if apart else ".")
     )

@@ -1,4 +1,4 @@
-"""This repeats the tables of Ciampi and Lechevallier, "Application des réseaux de neurones aux données censurées"."""
+"""The tables of Ciampi and Lechevallier, "Application des réseaux de neurones aux données censurées"."""
 
 import pandas as pd
 

@@ -1,4 +1,4 @@
-"""This repeats the experiments of Katzman et al. (2018).
+"""The experiments of Katzman et al. (2018).
 
 The paper is "DeepSurv: personalized treatment recommender system using a Cox proportional hazards deep neural network".
 """
@@ -47,8 +47,8 @@ SURFACE_POINTS = 4000
 
 
 @dataclass(frozen=True)
-class Experiment:
-    """An experiment is one data set, with a study for each of the two neural models."""
+class DataSet:
+    """One of the paper's data sets, with a study for each of the two neural models."""
 
     source: Published
     ensemble: Study
@@ -56,7 +56,7 @@ class Experiment:
     search: Search
 
 
-def reproduce(experiments: dict[str, Experiment]) -> Results:
+def reproduce(experiments: dict[str, DataSet]) -> Results:
     """Fit every model on each data set's published split, and tabulate its test scores beside the paper's."""
     notes, scores, recommenders, surfaces = [], [], [], []
     for name, experiment in experiments.items():
@@ -98,7 +98,7 @@ def reproduce(experiments: dict[str, Experiment]) -> Results:
     means = fair[fair["model"] != "true risk"].groupby("model", sort=False)["c_index"].mean()
     return Results(
         findings=[headline(_result(fair["data"].unique(), means)), *notes],
-        methods=[_methods(FOREST, search.trials, search.folds)],
+        methods=[_methods(search.trials, search.folds)],
         metrics={name: rows.set_index("model")["c_index"].to_dict() for name, rows in table.groupby("data")},
         tables=tables,
         figures={"surfaces": pd.concat(surfaces)} if surfaces else {},
@@ -176,11 +176,11 @@ def _result(data_sets: Iterable[str], means: pd.Series) -> str:
     )
 
 
-def _methods(forest: dict[str, int], trials: int, folds: int) -> str:
+def _methods(trials: int, folds: int) -> str:
     return (
         "All models were fitted on each set's published training and validation patients, and scored once on its "
-        f"test patients. The forest is scikit-survival's, with {forest['n_estimators']} trees and at least "
-        f"{forest['min_samples_leaf']} patients in a leaf. DeepSurv is the best of {trials} random settings by "
+        f"test patients. The forest is scikit-survival's, with {FOREST['n_estimators']} trees and at least "
+        f"{FOREST['min_samples_leaf']} patients in a leaf. DeepSurv is the best of {trials} random settings by "
         f"{folds}-fold cross-validation, averaged over its folds. Intervals come from resampling test patients."
     )
 

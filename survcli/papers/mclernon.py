@@ -1,4 +1,4 @@
-"""This repeats McLernon et al. (2023): a Cox model from the Rotterdam cohort, validated at five years on GBSG's."""
+"""McLernon et al. (2023): a Cox model from the Rotterdam cohort, validated at five years on GBSG's."""
 
 from dataclasses import replace
 from pathlib import Path

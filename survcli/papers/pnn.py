@@ -1,4 +1,4 @@
-"""This compares Specht's networks (1990, 1991) with linear models on four public data sets."""
+"""Specht's networks (1990, 1991) beside linear models on four public data sets."""
 
 from dataclasses import replace
 

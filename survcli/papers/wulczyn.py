@@ -1,4 +1,4 @@
-"""This repeats Wulczyn et al.'s analysis (2020) of survival from whole slides, across ten cancers of TCGA."""
+"""Wulczyn et al.'s analysis (2020) of survival from whole slides, across ten cancers of TCGA."""
 
 import pandas as pd
 
@@ -58,7 +58,7 @@ def beside_the_paper(by_loss: dict[str, Results]) -> Results:
     )
     tables["multivariable"] = _age_in_decades(tables["multivariable"])
     return Results(
-        findings=[headline(_result(chosen)), *ours.findings],
+        findings=[headline(f"Of the three losses, {chosen} does best on Vl."), *ours.findings],
         methods=ours.methods,
         scoring_methods=ours.scoring_methods,
         left_out=ours.left_out,
@@ -75,7 +75,3 @@ def _age_in_decades(table: pd.DataFrame) -> pd.DataFrame:
     table.loc[age, ["hr", "hr_lower", "hr_upper"]] **= 10
     table.loc[age, "term"] = "age (per 10 years)"
     return table
-
-
-def _result(loss: str) -> str:
-    return f"Of the three losses, {loss} does best on Vl."

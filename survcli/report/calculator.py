@@ -1,4 +1,4 @@
-"""This writes calculator.html, one page that predicts for one patient and needs no other file."""
+"""calculator.html is one page that predicts for one patient and needs no other file."""
 
 from pathlib import Path
 

@@ -8,12 +8,12 @@ from functools import cache
 
 from survcli.analyses import every_analysis
 from survcli.analyses.base import HIDDEN_COUNTS, SMALL, Exhibit, Heading
-from survcli.evaluation.metrics import METRICS
+from survcli.evaluation.metrics import COLUMN_HEADINGS
 
 AGAINST_COX = {"auc": "AUC", "brier": "Brier", "c_index": "C"}
 BESIDE_BURK = {"unseen": "{}, unseen", "best": "best {}", "our_cox": "our Cox's {}", "their_cox": "their Cox's {}"}
 HEADINGS = {  # of columns; any other is headed by its own name
-    **{name: metric.heading or metric.label for name, metric in METRICS.items()},
+    **COLUMN_HEADINGS,
     "person_time": "person-time",
     "hidden": "H",
     "train": "training",

@@ -1,4 +1,4 @@
-"""This finds the fonts for a figure's text, in whatever script the user's labels are."""
+"""The fonts for a figure's text, in whatever script the user's labels are."""
 
 import atexit
 import shutil

@@ -1,4 +1,4 @@
-"""This writes a table as LaTeX that compiles with booktabs alone, under pdfLaTeX, XeLaTeX or LuaLaTeX."""
+"""A table as LaTeX that compiles with booktabs alone, under pdfLaTeX, XeLaTeX or LuaLaTeX."""
 
 import textwrap
 import unicodedata

@@ -1,4 +1,4 @@
-"""This writes report.html, one page that needs no other file."""
+"""report.html is one page that needs no other file."""
 
 import base64
 import re

@@ -1,4 +1,4 @@
-"""This is the `report` section of the config."""
+"""The `report` section of the config."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping

@@ -27,7 +27,7 @@ PARTS = ("", "_lower", "_upper")
 
 @dataclass(frozen=True)
 class Display:
-    """This is a table as text. Columns `x_lower` and `x_upper` are shown as the interval of `x`."""
+    """A table as text. Columns `x_lower` and `x_upper` are shown as the interval of `x`."""
 
     title: str
     caption: str

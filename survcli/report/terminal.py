@@ -1,4 +1,4 @@
-"""This prints a run's results: one screen of them, or everything under `--verbose`."""
+"""A run's results in the terminal: one screen of them, or everything under `--verbose`."""
 
 import sys
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""This says where a report answers each item of TRIPOD+AI (Collins et al. 2024), and what its author must add."""
+"""Where a report answers each item of TRIPOD+AI (Collins et al. 2024), and what its author must add."""
 
 from collections.abc import Collection
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""This writes a run's tables as one Word file, with the numbers that they have on the page."""
+"""A run's tables as one Word file, with the numbers that they have on the page."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""These are the words that differ from run to run: the user's labels, the unit of time, and who was scored."""
+"""The words that differ from run to run: the user's labels, the unit of time, and who was scored."""
 
 import re
 from collections.abc import Collection, Mapping

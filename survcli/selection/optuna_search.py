@@ -121,7 +121,7 @@ class OptunaSearch(Search):
 
 
 class Proposals:
-    """This asks Optuna's tree-structured Parzen estimator (Bergstra et al. 2011) for draws, and reports costs."""
+    """Asks Optuna's tree-structured Parzen estimator (Bergstra et al. 2011) for draws, and reports costs."""
 
     def __init__(self, space: Space, configured: Draw, seed: int) -> None:
         import optuna

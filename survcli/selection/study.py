@@ -170,15 +170,15 @@ class AsConfigured(Selection):
 class OwnChoice(AsConfigured):
     """Report the choice that an estimator makes while it fits, such as a kernel network's σ."""
 
+    def check(self, study: Study) -> None:
+        study.require_test()
+
     def conclude(self, fits: list[Any], study: Study) -> Results:
         results = study.evaluate(fits)
         if chosen := results.metrics.get("leave_one_out"):
             results += Section(metrics={"selection": {"sigma": chosen["sigma"]}})
             return with_choice(results, headline(_sigma_choice(chosen["sigma"])))
         return results
-
-    def check(self, study: Study) -> None:
-        study.require_test()
 
 
 def _sigma_choice(sigma: float) -> str:

@@ -1,4 +1,4 @@
-"""These are the statistics of censored data: arrays in, numbers out.
+"""The statistics of censored data: arrays in, numbers out.
 
 The metrics take case weights of shape [rows, resamples] and return one value per column, so that all bootstrap
 resamples share each sort. Whatever is given an `Outcome` multiplies them by the outcome's own sampling weights.

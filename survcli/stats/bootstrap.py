@@ -25,10 +25,8 @@ class Estimate:
 
     def within(self, lowest: float, highest: float) -> "Estimate":
         """The interval keeps the value inside it, as a Brier score of several classes can be above 1."""
-        lower, upper = (
-            np.maximum(self.lower, lowest),
-            np.where(self.value > highest, self.upper, self.upper.clip(max=highest)),
-        )
+        lower = np.maximum(self.lower, lowest)
+        upper = np.where(self.value > highest, self.upper, self.upper.clip(max=highest))
         return Estimate(self.value, lower, upper)
 
     def __getitem__(self, index: int | Indices) -> "Estimate":

@@ -17,7 +17,7 @@ from survcli.data.transformations import spline_basis
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95, Estimate
 from survcli.stats.cox import CoxFit, CoxRegression
-from survcli.stats.horizons import Horizons, Status
+from survcli.stats.horizons import Horizons, HorizonStatus
 from survcli.stats.sums import sum_by
 
 FEWEST_EVENTS = 10  # for a slope, or by the horizon of a curve
@@ -138,9 +138,9 @@ class _Fit(NamedTuple):
 
 
 class Calibration:
-    """This validates the predicted log hazards by one horizon, whose `status` says what had happened by then."""
+    """The calibration of the predicted log hazards by one horizon, whose `status` says what had happened by then."""
 
-    def __init__(self, status: Status, log_hazard: Floats, hazards_are: Hazards, units: Indices) -> None:
+    def __init__(self, status: HorizonStatus, log_hazard: Floats, hazards_are: Hazards, units: Indices) -> None:
         self.status, self.log_hazard, self.units = status, log_hazard, units
         horizons = status.horizons
         self.outcome, self.time = horizons.outcome, float(horizons.times[status.number])
@@ -196,7 +196,7 @@ class Calibration:
         return bool(chdtrc(len(gap), gap @ np.linalg.pinv(variance, hermitian=True) @ gap) > LEVEL)
 
 
-def _binomial(status: Status, terms: Floats) -> _Fit | None:
+def _binomial(status: HorizonStatus, terms: Floats) -> _Fit | None:
     """Fit the terms, of which the first is the predicted log hazard. The intercept is at their means."""
     if status.is_case.sum() < FEWEST_EVENTS:
         return None
@@ -245,7 +245,7 @@ def _sandwich(influence: Floats, units: Indices) -> Floats:
     return by_unit.T @ by_unit
 
 
-def binomial_regression(status: Status, design: Floats) -> tuple[Floats, Floats] | None:
+def binomial_regression(status: HorizonStatus, design: Floats) -> tuple[Floats, Floats] | None:
     """Regress "had the event by the horizon" on some terms, which assumes nothing about the hazard before then.
 
     Return the coefficients and each row's influence on them, or None if they have no finite estimate.

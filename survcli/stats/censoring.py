@@ -1,4 +1,4 @@
-"""This estimates G, each patient's probability of being still uncensored, from which the censoring weights come.
+"""G is each patient's probability of being still uncensored, from which the censoring weights come.
 
 If censoring follows the covariates, a Cox regression gives each patient a `censoring_risk`, and G is Kaplan-Meier's
 curve within groups of it. The regression's own curves would be wrong for tied times and for an end of follow-up that
@@ -83,7 +83,7 @@ def _score_tests(outcome: Outcome, x: Floats) -> Floats:
 
 
 class CensoringCurves:
-    """These are Kaplan-Meier's curves of censoring in each group of the outcome's `censoring_risk`.
+    """Kaplan-Meier's curves of censoring in each group of the outcome's `censoring_risk`.
 
     A group is thin once few of it are left, or each stands for very many. It then shares its censorings with the
     nearest group that lasts longer. But if its follow-up ends abruptly, as for the last patients to enter a study, or

@@ -116,7 +116,7 @@ class Curve:
 
 
 class KaplanMeier:
-    """This is the chance of being free of every event, competing ones too. Strata are pooled."""
+    """The chance of being free of every event, competing ones too. Strata are pooled."""
 
     def __init__(self, outcome: Outcome, patients: Indices | None = None) -> None:
         self.fit = AalenJohansen(replace(outcome, event=outcome.any_event, competing=None), patients)

@@ -1,4 +1,4 @@
-"""These are the scores at fixed times, weighted by the inverse probability of censoring: Brier, AUC, calibration."""
+"""The scores at fixed times, weighted by the inverse probability of censoring: Brier, AUC, calibration."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from survcli.stats.sums import column_dots, ratio, risk_ranks, running_total
 
 @dataclass(frozen=True)
 class Weighted:
-    """This is a sample under case weights, with what Kaplan-Meier's estimator makes of its censoring."""
+    """A sample under case weights, with what Kaplan-Meier's estimator makes of its censoring."""
 
     weights: Floats  # times the sampling weights
     curves: Floats  # of censoring, [steps + 1, groups, resamples]
@@ -22,8 +22,8 @@ class Weighted:
 
 
 @dataclass(frozen=True)
-class Status:
-    """This says who had the event by one horizon. A row's weight is 0 if that is unknown, and otherwise 1 / G."""
+class HorizonStatus:
+    """Who had the event by one horizon. A row's weight is 0 if that is unknown, and otherwise 1 / G."""
 
     horizons: "Horizons"
     number: int  # of the horizon
@@ -80,10 +80,10 @@ class Horizons:
         weights[done] = sample.case_weights[rows[done]] * self.ended[rows[done], horizon, None]
         return weights
 
-    def statuses(self) -> list[Status]:
+    def statuses(self) -> list[HorizonStatus]:
         sample, rows = self.weigh(np.ones((len(self.outcome), 1))), np.arange(len(self.outcome))
         return [
-            Status(self, number, is_case, self.weights_at(sample, number, rows)[:, 0])
+            HorizonStatus(self, number, is_case, self.weights_at(sample, number, rows)[:, 0])
             for number, is_case in enumerate(self.is_case.T)
         ]
 
@@ -138,7 +138,7 @@ def status_at(outcome: Outcome, horizon: float) -> tuple[Flags, Floats]:
 
 
 class CumulativeAuc:
-    """This is the probability that a case has a higher risk than a control of its stratum (Uno et al. 2007).
+    """The probability that a case has a higher risk than a control of its stratum (Uno et al. 2007).
 
     `risk` is one marker, or a column for each horizon. Competing events are controls as in Blanche et al. (2013).
     """

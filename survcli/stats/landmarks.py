@@ -1,4 +1,4 @@
-"""These functions look ahead from a point in a patient's follow-up: from each visit, or from a common landmark."""
+"""Looking ahead from a point in a patient's follow-up: from each visit, or from a common landmark."""
 
 from dataclasses import replace
 

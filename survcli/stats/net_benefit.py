@@ -1,10 +1,10 @@
-"""This is the net benefit of treating some patients, under censoring (Vickers et al. 2008)."""
+"""The net benefit of treating some patients, under censoring (Vickers et al. 2008)."""
 
 import numpy as np
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
-from survcli.stats.horizons import Status
+from survcli.stats.horizons import HorizonStatus
 from survcli.stats.sums import ratio, running_total, sum_by
 
 
@@ -57,9 +57,9 @@ class NetBenefit:
 
 
 class WeightedNetBenefit:
-    """This is the net benefit under censoring weights, for when censoring differs among the treated patients."""
+    """The net benefit under censoring weights, for when censoring differs among the treated patients."""
 
-    def __init__(self, status: Status, units: Indices) -> None:
+    def __init__(self, status: HorizonStatus, units: Indices) -> None:
         self.status, self.units, self.everyone = status, units, np.ones(len(units), bool)
 
     def __call__(self, treated: Flags, threshold: float) -> tuple[float, float]:

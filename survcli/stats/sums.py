@@ -1,4 +1,4 @@
-"""This is the arithmetic that the weighted metrics share."""
+"""The arithmetic that the weighted metrics share."""
 
 import numpy as np
 

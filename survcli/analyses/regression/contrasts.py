@@ -32,7 +32,7 @@ class Test(NamedTuple):
 
 @dataclass(frozen=True)
 class Contrasts:
-    """These are the contrasts of one cause's `solution`, given as weights of the `design`'s standardised columns."""
+    """The contrasts of one cause's `solution`, given as weights of the `design`'s standardised columns."""
 
     design: Design
     solution: Solution

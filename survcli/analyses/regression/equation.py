@@ -1,4 +1,4 @@
-"""This writes out the equation by which a regression predicts, so that a reader can compute a risk by hand."""
+"""The equation by which a regression predicts, written out so that a reader can compute a risk by hand."""
 
 from collections.abc import Iterator
 

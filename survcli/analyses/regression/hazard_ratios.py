@@ -1,4 +1,4 @@
-"""This is the Cox table of a paper: each level against its reference, and each number between its quartiles.
+"""The Cox table of a paper: each level against its reference, and each number between its quartiles.
 
 Every ratio compares two patients who differ in one covariate, so it is also right for splines and interactions.
 """
@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
 
-from survcli.analyses.drawing import BLUE, GREY, LABEL_LENGTH
+from survcli.analyses.drawing import BLUE, GREY, LABEL_LENGTH, p_value_text
 from survcli.analyses.regression.contrasts import INTERACTIONS, NONLINEARITY, ROUNDING, Contrasts
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Sample
@@ -44,7 +44,7 @@ WIDEST_RATIO = 20  # on either side of 1; an interval that goes further ends in 
 
 
 class Level(NamedTuple):
-    """This is one row of the table: the patients whom it counts, and the two values whose hazards it compares."""
+    """One row of the table: the patients whom it counts, and the two values whose hazards it compares."""
 
     label: str
     rows: Flags
@@ -61,7 +61,7 @@ class Level(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """These are values of the covariates that modify a hazard ratio, and the rows that have the discrete ones."""
+    """Values of the covariates that modify a hazard ratio, and the rows that have the discrete ones."""
 
     values: dict[str, Value]
     rows: Flags
@@ -340,7 +340,3 @@ def _estimate(row: pd.Series) -> str:
     interval = "" if pd.isna(row["adjusted_lower"]) else f" ({lower} to {upper})"
     curve = f"; whole curve {p_value_text(row['p'])}" if pd.notna(row.get("p_nonlinear")) else ""
     return f"{ratio}{interval} {_cut(note, LABEL_LENGTH)}{curve}".strip()
-
-
-def p_value_text(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from survcli.analyses.drawing import BLUE, GREY, RED, shortened, time_label
-from survcli.analyses.regression.hazard_ratios import p_value_text
+from survcli.analyses.drawing import BLUE, GREY, RED, p_value_text, shortened, time_label
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Sample
 from survcli.data.transformations import spline_basis

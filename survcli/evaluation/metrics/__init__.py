@@ -19,3 +19,4 @@ def _declared() -> list[Metric]:
 
 METRICS = {metric.name: metric for metric in _declared()}
 SURVIVAL_METRICS = {name: metric for name, metric in METRICS.items() if isinstance(metric, SurvivalMetric)}
+COLUMN_HEADINGS = {name: metric.heading or metric.label for name, metric in METRICS.items()}

@@ -152,10 +152,8 @@ class SurvivalPredictions(Predictions):
 
     def ranked_by(self, score: Floats) -> Self:
         """Return a copy in which a score takes the place of the risk at every horizon. Only its ranking has meaning."""
-        curves = dict.fromkeys(incidence_columns(self.times), score) | dict.fromkeys(
-            survival_columns(self.times), -score
-        )
-        return self.assign(risk=score, **curves)
+        incidences = dict.fromkeys(incidence_columns(self.times), score)
+        return self.assign(risk=score, **incidences, **dict.fromkeys(survival_columns(self.times), -score))
 
     @cached_property
     def calibration(self) -> SmoothCalibration:

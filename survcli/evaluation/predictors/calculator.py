@@ -1,4 +1,4 @@
-"""This gathers what calculator.html needs: the form's fields, the model, and its baseline hazards on a coarse grid."""
+"""What calculator.html needs: the form's fields, the model, and its baseline hazards on a coarse grid."""
 
 from typing import Any, cast
 

@@ -1,4 +1,4 @@
-"""These are 95% confidence intervals for the survival that a regression predicts, by the delta method.
+"""95% confidence intervals for the survival that a regression predicts, by the delta method.
 
 They are normal on the scale of log(−log S), which covers better in small cohorts than R's default of log S.
 """
@@ -46,7 +46,7 @@ NOT_STORED = "the run did not store what they need"
 
 
 class BaselineVariance(Settings):
-    """This belongs to the baseline hazard H0 of one stratum. Each event adds a step dH0 to it.
+    """What the intervals need of the baseline hazard H0 of one stratum. Each event adds a step dH0 to it.
 
     The sum of dH0 times the mean covariates of the risk set is kept only at knots, which are several events apart.
     Kept at every event, its differences would give the covariates of each patient who leaves the risk set.
@@ -110,11 +110,11 @@ def why_no_intervals(model: LinearModel, learning: Cohort) -> str:
     if not solution.converged or solution.diverging.any():
         return NOT_CONVERGED
     if len(model.coef) > MAX_TERMS or len(model.inputs.known_strata) > MAX_STRATA:
-        return _too_many_for_intervals(MAX_TERMS, MAX_STRATA)
+        return f"the regression has more than {MAX_TERMS} terms or {MAX_STRATA} strata"
     if loss.is_cox and (solution.is_robust or needs_robust_variance(outcome, learning.patient_codes)):
         return NO_ROBUST_BASELINE
     if has_blanks(model, learning).mean() > MAX_INCOMPLETE:
-        return _too_incomplete(MAX_INCOMPLETE)
+        return f"more than {MAX_INCOMPLETE:.0%} of the training rows have a blank covariate"
     return ""
 
 
@@ -130,7 +130,7 @@ def has_blanks(model: SurvivalModel, patients: Cohort) -> Flags:
 
 
 class Intervals(Settings):
-    """This is what a saved model keeps for its intervals, or the reason why it has none."""
+    """What a saved model keeps for its intervals, or the reason why it has none."""
 
     why_none: str = NOT_STORED
     covariance: list[list[float]] = []  # noqa: RUF012 - of the coefficients, and then of any biases
@@ -210,14 +210,6 @@ def _strata(model: SurvivalModel, patients: Cohort) -> dict[str, Flags]:
     if strata is None:
         return {UNSTRATIFIED: np.ones(len(patients), bool)}
     return {name: np.asarray(strata == name) for name in model.inputs.known_strata}
-
-
-def _too_many_for_intervals(terms: int, strata: int) -> str:
-    return f"the regression has more than {terms} terms or {strata} strata"
-
-
-def _too_incomplete(share: float) -> str:
-    return f"more than {share:.0%} of the training rows have a blank covariate"
 
 
 def about_prediction_intervals(why_none: str) -> str:

@@ -69,10 +69,8 @@ def _silhouettes(points: Floats, clusters: Indices) -> Floats:
     """Return the silhouette of each visit in a random sample, and NaN for the other visits."""
     from sklearn.metrics import silhouette_samples
 
-    found, sample = (
-        np.full(len(points), np.nan),
-        np.random.default_rng(0).permutation(len(points))[:VISITS_FOR_SILHOUETTE],
-    )
+    found = np.full(len(points), np.nan)
+    sample = np.random.default_rng(0).permutation(len(points))[:VISITS_FOR_SILHOUETTE]
     if 1 < len(np.unique(clusters[sample])) < len(sample):
         found[sample] = silhouette_samples(points[sample], clusters[sample])
     return found

@@ -20,7 +20,7 @@ WORK_OF_INCIDENCE = 4000
 
 @dataclass(frozen=True)
 class RiskFunction:
-    """This is a model's `risk`, as a function of encoded rows [rows, terms]. It is the same in every stratum."""
+    """A model's `risk`, as a function of encoded rows [rows, terms]. It is the same in every stratum."""
 
     model: SurvivalModel
 
