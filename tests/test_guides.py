@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import mlflow
@@ -17,7 +18,8 @@ from tests.visits import registry
 
 BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
-UNRUN = ("papers", "doctor", "gpu")  # their commands need downloads, or a GPU
+EXAMPLE = re.compile(r"<!-- example: (\w+) -->")  # names the files of the commands that follow it
+UNRUN = ("papers",)  # its commands need downloads
 FITS = ("train", "select-architecture", "prepare")
 TINY_ENCODER = {"encoder": "test_resnet", "weights": "random"}
 # What a line gets, to keep it short, if it holds the key.
@@ -98,27 +100,30 @@ def outcomes():
     follow_up.start_stop(800, 0).rename(columns=names).to_csv("intervals.csv", index=False)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name for name, page in PAGES.items() if name not in UNRUN and re.search("```(sh|python)", page.read_text())],
-)
-def test_a_pages_commands_run(name, monkeypatch):
-    {
-        "omics": omics,
-        "fusion": fusion,
-        "validation": breast_cancer,
-        "outcomes": outcomes,
-        "visits": visits,
-        "slides": slides,
-        "embeddings": slides,
-        "phenotypes": visits,
-    }.get(name, tables)()
-    if name == "embeddings":  # so that nothing is downloaded
+FILES = {each.__name__: each for each in (tables, omics, breast_cancer, slides, fusion, visits, outcomes)}
+FILES["embeddings"] = slides
+
+
+def examples():
+    """Yield the name of its files and the text, for each page. A page's parts with the same files are one example."""
+    for name, page in PAGES.items():
+        parts, texts = ["tables", *EXAMPLE.split(page.read_text())], defaultdict(str)
+        for files, text in zip(parts[::2], parts[1::2], strict=True):
+            texts[files] += text
+        for files, text in texts.items():
+            if name not in UNRUN and re.search("```(sh|python)", text):
+                yield pytest.param(files, text, id=f"{name}-{files}")
+
+
+@pytest.mark.parametrize(("files", "text"), list(examples()))
+def test_a_pages_commands_run(files, text, monkeypatch):
+    FILES[files]()
+    if files == "embeddings":  # so that nothing is downloaded
         built = EncoderChoice._built
         monkeypatch.setattr(EncoderChoice, "_built", lambda choice: built(choice.replace(**TINY_ENCODER)))
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # so that what a page sets is undone
-    text, names, ran = PAGES[name].read_text(), {}, 0
+    names, ran = {}, 0
     for seed, run in enumerate(sorted(set(re.findall(r"outputs/RUN\d?", text)))):
         given = "data=table", "data.path=cohort.csv", "data.time=days", "data.event=died"
         survcli("train", *given, "model=linear", f"model.penalty={seed + 1}", *QUICK, "--out", run)
@@ -139,14 +144,21 @@ def test_a_pages_commands_run(name, monkeypatch):
     assert ran
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def test_every_link_leads_to_a_file_and_a_heading():
-    for page in PAGES.values():
+    broken = []
+    for page in (*PAGES.values(), ROOT / "CHANGELOG.md"):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
             target = page.parent / file if file else page
-            assert target.exists(), (page.name, file)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
-                    page.name,
-                    anchor,
-                )
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, file, anchor))
+    assert broken == []
+
+
+def test_every_page_that_the_source_names_exists():
+    texts = [path.read_text(encoding="utf-8") for path in (*ROOT.glob("survcli/**/*.py"), *ROOT.glob("conf/**/*.yaml"))]
+    assert set(re.findall(r"docs/(\w+)\.md", " ".join(texts))) <= set(PAGES)

@@ -69,7 +69,7 @@ def data_folder(root: str | None) -> Path:
         return folder
     raise InputError(
         f"{'this folder' if root is None else f'data.root={root}'} lacks {DEVELOPMENT} or {VALIDATION}.\n"
-        "Add data.root= with the folder that holds them; docs/validation.md says how to make them in R."
+        "Add data.root= with the folder that holds them; docs/papers.md says how to make them in R."
     )
 
 
