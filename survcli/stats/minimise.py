@@ -13,7 +13,7 @@ MAX_HALVINGS = 40
 FLAT = 1e-13  # a curvature this small, beside the largest, is rounding error
 
 
-class Point(Protocol):
+class Evaluated(Protocol):
     """A cost at some `parameters`, [..., parameters]. Any leading axes hold independent problems."""
 
     parameters: Floats
@@ -23,7 +23,7 @@ class Point(Protocol):
         """Return the gradient and the Hessian."""
 
 
-P = TypeVar("P", bound=Point)
+P = TypeVar("P", bound=Evaluated)
 
 
 class NewtonStep:
