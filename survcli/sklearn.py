@@ -23,13 +23,13 @@ from survcli.config.effects import is_unused
 from survcli.config.load import Config, Request, load_config
 from survcli.console import quiet, warn
 from survcli.data.blocks import with_blocks
-from survcli.data.table.apply import read_known
+from survcli.data.table.audit.readings import as_sampled
 from survcli.data.table.audit.sampling import are_sets
-from survcli.data.table.audit.verdicts import as_sampled
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates
 from survcli.data.table.layout import Layout
 from survcli.data.table.questions import Problems
 from survcli.data.table.read.files import read_frame
+from survcli.data.table.reader import read_known
 from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing

@@ -8,12 +8,12 @@ PATHS = {
     "data/slides": "survcli.data.slides.source.Slides",
     "data/embeddings": "survcli.data.slides.source.Embeddings",
     "data/visits": "survcli.data.visits.source.Visits",
-    "data/published": "survcli.data.published.Published",
-    "data/simulated": "survcli.data.simulated.Simulated",
+    "data/published": "survcli.data.examples.Published",
+    "data/simulated": "survcli.data.examples.Simulated",
     "data/demo_slides": "survcli.data.slides.demo.DemoSlides",
     "data/sim_visits": "survcli.data.visits.simulated.SimulatedVisits",
-    "data/toy": "survcli.data.toy.Toy",
-    "data/whas500": "survcli.data.whas500.Whas500",
+    "data/toy": "survcli.data.examples.Toy",
+    "data/whas500": "survcli.data.examples.Whas500",
     "reader/table": "survcli.data.table.reader.Reader",
     "reader/slides": "survcli.data.slides.source.SlideReader",
     "reader/embeddings": "survcli.data.slides.source.EmbeddingReader",
@@ -68,6 +68,10 @@ TAGS = {path: tag for tag, path in PATHS.items()}
 
 # The models of version 0.1.0 hold import paths. When one of their classes moves, its old path goes here.
 MOVED = {
+    "survcli.data.published.Published": "data/published",
+    "survcli.data.simulated.Simulated": "data/simulated",
+    "survcli.data.toy.Toy": "data/toy",
+    "survcli.data.whas500.Whas500": "data/whas500",
     "survcli.models.ensemble.Kind": "model/ensemble_member",
     "survcli.models.phenotypes.dcn.Dcn": "model/dcn",
     "survcli.models.phenotypes.som_vae.SomVae": "model/som_vae",

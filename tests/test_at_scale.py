@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pytest import approx
 
-from survcli.data.table.read import text
+from survcli.data.table.read import files
 from survcli.data.table.spreadsheet import write_csv
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.solvers import solver
@@ -66,10 +66,10 @@ def test_a_long_table_is_written_as_pandas_writes_it(label):
 @example([["1", " a", ""], [], ["NA", "\\", "é "]])
 def test_arrow_reads_the_cells_that_the_csv_module_reads(rows):
     body = "\n".join(map(",".join, rows))
-    quick = text._plain_columns(StringIO(body), ",", 3)
+    quick = files._plain_columns(StringIO(body), ",", 3)
     if all(len(row) == 3 for row in rows) and rows:
         assert quick is not None
-    assert quick is None or quick == text._columns(StringIO(body), ",", 3)
+    assert quick is None or quick == files._columns(StringIO(body), ",", 3)
 
 
 @pytest.mark.parametrize("keys", [(), ("data.competing=[2]", "data.weight=w", "data.entry=start", "data.strata=site")])

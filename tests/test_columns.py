@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from survcli.cohort import Remarks
-from survcli.data.encoder import Encoder
+from survcli.data.encoder import CovariateEncoder
 from survcli.errors import InputError
 from tests.support import clean, prepared, saved, shared, table
 
@@ -23,7 +23,7 @@ def coded(name, censored, event):
 def encoded(frame, *arguments):
     """The terms, and the columns left out."""
     cohort = prepared(*saved(frame), "split=none", *arguments)
-    return Encoder.fit(cohort.cohort.covariates, cohort.remarks).term_names, cohort.remarks.left_out
+    return CovariateEncoder.fit(cohort.cohort.covariates, cohort.remarks).term_names, cohort.remarks.left_out
 
 
 @pytest.mark.parametrize(
@@ -251,7 +251,7 @@ def test_rs_own_exports_pass_every_check(file, time, arguments, covariates):
 
 def test_preprocessing_is_learned_from_the_rows_it_is_given():
     train = pd.DataFrame({"x": [1, 2, 9, np.nan], "kind": pd.Categorical(["b", "b", "a", None], ["a", "b", "c"])})
-    encoder = Encoder.fit(train, Remarks())
+    encoder = CovariateEncoder.fit(train, Remarks())
     new = pd.DataFrame({"kind": pd.Categorical(["c", None, "A"]), "x": [np.nan, 100, 2]})
     filled, is_b = np.array([1, 2, 9, 2]), np.array([1, 1, 0, 1])
     expected = [(np.array([2, 100, 2]) - filled.mean()) / filled.std(), (np.array([1, 1, 0]) - 0.75) / is_b.std()]

@@ -11,12 +11,11 @@ import tifffile
 from PIL import Image, ImageDraw, ImageFilter
 from pytest import approx
 
-from survcli.data.slides import patch_file, workers
-from survcli.data.slides.artefacts import SHARP, find_folds, sharpness
-from survcli.data.slides.cutting import Cut
+from survcli.data.slides import patch_file
+from survcli.data.slides.cutting import Cut, cut_all
 from survcli.data.slides.finder import SLIDE_SUFFIXES, Finder
 from survcli.data.slides.slide import Slide, UnusableError
-from survcli.data.slides.tissue import find_tissue
+from survcli.data.slides.tissue import SHARP, find_folds, find_tissue, sharpness
 from tests.images import PINK, arguments, embedding, outcomes, slide, stained
 from tests.support import QUICK, prepared, refused, shared, survcli
 
@@ -117,7 +116,7 @@ def test_a_decoder_that_crashes_takes_only_its_own_slide():
         kind(Path("slides/a.svs").resolve(), None, Path(f"{number}.h5").resolve(), 0.5, 64, 0.5, None)
         for number, kind in enumerate([Crashing, Cut])
     ]
-    workers.cut_all(jobs, 1)
+    cut_all(jobs, 1)
     assert [job.record()["status"] for job in jobs] == ["unreadable", "ok"]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from survcli.cohort import VisitCohort
@@ -123,6 +123,7 @@ def test_a_copy_of_the_event_is_found_among_thirty_patients():
 
 @settings(max_examples=8)
 @given(st.sampled_from(list(SCHEDULES)), st.sampled_from([25, 80, 200]), st.integers(0, 1000))
+@example("by arm", 25, 896)  # no patient has the competing event
 def test_what_is_known_at_the_visit_is_no_leak(schedule, size, seed):
     assert found(histories(schedule, size, seed), HONEST) == {}
 

@@ -2,5 +2,5 @@
 defaults:
   - override /model@_global_.model: pnn
 
-_target_: survcli.data.toy.Toy
+_target_: survcli.data.examples.Toy
 dataset: breast_cancer

@@ -32,7 +32,7 @@ from survcli.analyses.drawing import (
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.design import Design
-from survcli.data.encoder import MIN_BLANK_LABELS, Encoder
+from survcli.data.encoder import MIN_BLANK_LABELS, CovariateEncoder
 from survcli.data.table.labels import as_labels
 from survcli.data.table.names import fold
 from survcli.disclosure import FEWEST_SHOWN
@@ -125,12 +125,12 @@ class ScoredCases:
     def clinical(self) -> pd.DataFrame:
         return self.cases.covariates.drop(columns=[self.cases.strata], errors="ignore")
 
-    def encoded(self, covariates: pd.DataFrame) -> tuple[Encoder, Floats]:
+    def encoded(self, covariates: pd.DataFrame) -> tuple[CovariateEncoder, Floats]:
         """Return the terms of a regression, with the training patients' values in any blanks."""
         if self.filled is not None:
             blank = covariates.columns[covariates.isna().any() & covariates.notna().any()]
             covariates = covariates.assign(**{name: self.filled[name] for name in blank})
-        encoder = Encoder.fit(covariates, Remarks(), marks_blanks=False)
+        encoder = CovariateEncoder.fit(covariates, Remarks(), marks_blanks=False)
         return encoder, encoder.transform(covariates)
 
 
@@ -227,7 +227,7 @@ def _beside_clinical(scored: ScoredCases, coefficient: pd.Series, patients: int,
     if scored.clinical.columns.empty:
         return Section([note(NO_CLINICAL_COLUMNS)])
     usable = scored.clinical.loc[:, scored.clinical.nunique() > 1]
-    encoder, x = scored.encoded(usable) if usable.shape[1] else (Encoder(variables=[]), np.empty(0))
+    encoder, x = scored.encoded(usable) if usable.shape[1] else (CovariateEncoder(variables=[]), np.empty(0))
     used = [variable.name for variable in encoder.variables]
     section = Section([note(_unused_columns([name for name in scored.clinical if name not in used]))])
     if len(encoder.terms) > MAX_TERMS:

@@ -21,7 +21,7 @@ from survcli.config.grammar import escaped, resolved, without_functions
 from survcli.config.load import OF_THE_MODEL, Tracking, build, check_keys, for_another_file, keys_of
 from survcli.config.stored import Frames
 from survcli.data.roles import ROLES
-from survcli.data.table.predictions_file import read_predictions
+from survcli.data.table.predictions import read_predictions
 from survcli.data.table.read.files import existing_file
 from survcli.data.table.reader import Reader
 from survcli.data.table.reported import SITE, Reported

@@ -16,7 +16,7 @@ from survcli.config.effects import check_reports, is_unused
 from survcli.config.load import Config, Request, load_config
 from survcli.config.overrides import as_text
 from survcli.console import say, warn
-from survcli.data.published import Published
+from survcli.data.examples import Published
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.table.read.files import digest_of, existing_file
 from survcli.data.visits.simulated import SimulatedVisits

@@ -1,1 +1,1 @@
-"""This package reads cohorts, splits them and encodes their covariates."""
+"""Reads cohorts, splits them and encodes their covariates."""

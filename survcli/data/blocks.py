@@ -10,7 +10,7 @@ import pandas as pd
 
 from survcli.arrays import Flags
 from survcli.cohort import Cohort
-from survcli.data.table.schema import Column, Schema
+from survcli.data.table.schema import ColumnSchema, Schema
 
 FEW_COLUMNS = 50  # A joined table needs more to be a block, and a block's file has no more clinical columns.
 MANY_COLUMNS = 200  # The patients' own table needs more. A larger block is not listed column by column.
@@ -65,7 +65,7 @@ def has_block(columns: pd.DataFrame) -> Flags:
     return columns.notna().to_numpy().any(1)
 
 
-def _clinical(names: Sequence[str], columns: Sequence[Column]) -> Flags:
+def _clinical(names: Sequence[str], columns: Sequence[ColumnSchema]) -> Flags:
     """Flag the few columns of a wide file that are not of its main sort.
 
     A few categories, and names such as age, count wherever they are. Other columns count if they are at either end of

@@ -10,7 +10,7 @@ import pandas as pd
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
-from survcli.data.encoder import Encoder, Variable
+from survcli.data.encoder import CovariateEncoder, Variable
 from survcli.data.formula import FEWEST_KNOTS, Effect, Product
 from survcli.data.table.labels import BLANK
 from survcli.data.transformations import Step, quantile_knots, spline_basis, transformed
@@ -45,7 +45,7 @@ class Factor(Settings):
 Factors = tuple[Factor, ...]
 
 
-class Column(Settings):
+class DesignColumn(Settings):
     """A column of the design is the product of its factors, less the `center` and divided by the `scale`."""
 
     factors: Factors
@@ -70,11 +70,11 @@ class Column(Settings):
 class Design:
     """A design has the columns of a formula. Without a `formula`, they are the encoder's own terms."""
 
-    encoder: Encoder
-    formula: Sequence[Column] | None = None
+    encoder: CovariateEncoder
+    formula: Sequence[DesignColumn] | None = None
 
     @classmethod
-    def fit(cls, terms: Sequence[Product] | None, encoder: Encoder, covariates: pd.DataFrame) -> "Design":
+    def fit(cls, terms: Sequence[Product] | None, encoder: CovariateEncoder, covariates: pd.DataFrame) -> "Design":
         """Learn the columns of terms whose knots are placed, leaving out covariates that the encoder lacks."""
         if terms is None:
             return cls(encoder)
@@ -95,8 +95,8 @@ class Design:
         return cls.standardised({frozenset(factors): factors for factors in found}.values(), encoder, covariates)
 
     @classmethod
-    def standardised(cls, products: Iterable[Factors], encoder: Encoder, covariates: pd.DataFrame) -> "Design":
-        unscaled = cls(encoder, [Column(factors=factors) for factors in products])
+    def standardised(cls, products: Iterable[Factors], encoder: CovariateEncoder, covariates: pd.DataFrame) -> "Design":
+        unscaled = cls(encoder, [DesignColumn(factors=factors) for factors in products])
         unscaled.check_domain(covariates)
         x = unscaled.expand(encoder.transform(covariates))
         # An empty cell of an interaction is constant but for rounding. It stays so, and is reported as not estimable.
@@ -105,11 +105,11 @@ class Design:
         return cls(encoder, [column.replace(center=center, scale=scale) for column, center, scale in columns])
 
     @cached_property
-    def columns(self) -> Sequence[Column]:
+    def columns(self) -> Sequence[DesignColumn]:
         if self.formula is not None:
             return self.formula
         return [
-            Column(factors=(_indicator(variable.name, term.level),), center=term.center, scale=term.scale)
+            DesignColumn(factors=(_indicator(variable.name, term.level),), center=term.center, scale=term.scale)
             for variable, term in self.encoder.terms
         ]
 
@@ -127,17 +127,17 @@ class Design:
         return pd.factorize(np.array([family[column.variables[0]] for column in self.columns]))[0]
 
     @cached_property
-    def against_references(self) -> list[tuple[Column, Floats]]:
+    def against_references(self) -> list[tuple[DesignColumn, Floats]]:
         """Return the same model with every category coded against its reference, however the formula was written.
 
         `a + a:b` becomes `a + b + a:b`. Each column has the weights that give its coefficient from the fitted ones.
         """
         variables = {variable.name: variable for variable in self.encoder.variables}
-        found: dict[frozenset[Factor], tuple[Column, Floats]] = {}
+        found: dict[frozenset[Factor], tuple[DesignColumn, Floats]] = {}
         for place, column in enumerate(self.columns):
             for parts in product(*(_without_reference(each, variables[each.variable]) for each in column.factors)):
                 if factors := tuple(factor for factor, _ in parts if factor):
-                    empty = Column(factors=factors), np.zeros(len(self.columns))
+                    empty = DesignColumn(factors=factors), np.zeros(len(self.columns))
                     _, weights = found.setdefault(frozenset(factors), empty)
                     weights[place] += np.prod([sign for _, sign in parts]) / column.scale
         return list(found.values())

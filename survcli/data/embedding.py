@@ -19,7 +19,7 @@ MANY_TERMS = 100  # beyond this, each term is scaled down, so that one step of a
 
 @dataclass(frozen=True)
 class Embedding:
-    """This maps [patients, terms] to [patients, views × terms]. Every array has one column per term."""
+    """Maps [patients, terms] to [patients, views × terms]. Every array has one column per term."""
 
     knots: Floats
     scores: Floats  # the normal score of each knot's mid-rank

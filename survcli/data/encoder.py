@@ -24,7 +24,7 @@ COPY_DISTANCE = 1e-4  # between two standardised columns, in sd: what rounding t
 
 
 class Term(Settings):
-    """This is one input of a model: a number, the indicator of one level, or the indicator of a blank."""
+    """One input of a model: a number, the indicator of one level, or the indicator of a blank."""
 
     level: str | None = None
     center: float
@@ -69,13 +69,13 @@ class Variable(Settings):
             yield from (1.0 * (codes == self.levels.index(str(level))) for level in levels)
 
 
-class Encoder(Settings):
+class CovariateEncoder(Settings):
     variables: list[Variable]
 
     @classmethod
     def fit(
         cls, covariates: pd.DataFrame, remarks: Remarks, marks_blanks: bool = True, keeps_copies: bool = False
-    ) -> "Encoder":
+    ) -> "CovariateEncoder":
         """Learn the terms. If it `marks_blanks`, being missing gets a term wherever there are enough blanks."""
         variables = usable_variables(covariates, remarks, marks_blanks)
         if not variables:
@@ -135,7 +135,7 @@ class Encoder(Settings):
         for chunk in _chunks(places, len(covariates)):
             yield chunk, covariates[[terms[place][0].name for place in chunk]].to_numpy(float)
 
-    def _without_copies(self, covariates: pd.DataFrame, remarks: Remarks) -> "Encoder":
+    def _without_copies(self, covariates: pd.DataFrame, remarks: Remarks) -> "CovariateEncoder":
         originals = iter(_affine_originals(self.transform(covariates)))
         terms, variables = self.terms, []
         for variable in self.variables:
@@ -145,7 +145,7 @@ class Encoder(Settings):
                 variables.append(variable if len(kept) == len(found) else variable.replace(terms=kept))
             else:
                 remarks.left_out[variable.name] = f'is a copy of "{terms[found[0]][0].name}"'
-        return Encoder(variables=variables)
+        return CovariateEncoder(variables=variables)
 
 
 def filled_in(missing: pd.Series, limit: int = 8, carried: bool = False) -> str:

@@ -1,4 +1,4 @@
-"""This module parses a model formula, such as `rcs(age, 4) + size * log(nodes + 1)`. Nothing in it is run as code."""
+"""Parses a model formula, such as `rcs(age, 4) + size * log(nodes + 1)`. Nothing in it is run as code."""
 
 import math
 import re
@@ -94,7 +94,7 @@ def _refusal(cause: str, cure: str = f"An example is {EXAMPLE}.") -> InputError:
 
 
 class _Parser:
-    """This reads a formula into a tree, by the precedence of its operators."""
+    """Reads a formula into a tree, by the precedence of its operators."""
 
     def __init__(self, text: str) -> None:
         self.text, self.tokens, self.position = text, list(TOKEN.finditer(text)), 0

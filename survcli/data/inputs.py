@@ -1,9 +1,9 @@
-"""This module turns a cohort's columns into the inputs of a model."""
+"""Turns a cohort's columns into the inputs of a model."""
 
 import pandas as pd
 
 from survcli.cohort import Cohort, Remarks, Sample, VisitCohort, are_matched_sets, large_strata
-from survcli.data.encoder import Encoder, lacking
+from survcli.data.encoder import CovariateEncoder, lacking
 from survcli.data.table.labels import as_known
 from survcli.data.table.schema import MAX_LEVELS
 from survcli.disclosure import FEWEST_SHOWN, rare_labels, rare_pooled
@@ -14,9 +14,9 @@ MAX_ARMS = 20
 
 
 class Inputs(Settings):
-    """This turns a cohort into what a loss and a network take, as learned from the training rows."""
+    """Turns a cohort into what a loss and a network take, as learned from the training rows."""
 
-    encoder: Encoder
+    encoder: CovariateEncoder
     strata: str | None  # the column of strata, if the loss has a use for them
     known_strata: list[str]  # those with a baseline hazard of their own
     treatment: str | None
@@ -31,10 +31,8 @@ class Inputs(Settings):
         strata, treatment = train.strata if stratified else None, train.treatment
         # The treatment comes first, so that it is kept if another column is a copy of it.
         names = sorted((name for name in train.covariates if name != strata), key=lambda name: name != treatment)
-        known_strata, arms = (
-            large_strata(pd.Categorical(train.covariates[strata]) if strata else None),
-            _levels(train, treatment),
-        )
+        known_strata = large_strata(pd.Categorical(train.covariates[strata]) if strata else None)
+        arms = list(train.covariates[treatment].cat.remove_unused_categories().cat.categories) if treatment else []
         if treatment and not 2 <= len(arms) <= MAX_ARMS:
             raise InputError(
                 f'column "{treatment}" (data.treatment) has {counted(len(arms), "value")} in the training rows.\n'
@@ -45,14 +43,16 @@ class Inputs(Settings):
         # A small stratum's label is never saved. Among very many levels, the encoder pools it.
         if train.strata in covariates and (own := covariates[train.strata]).nunique() <= MAX_LEVELS:
             covariates = covariates.assign(**{str(train.strata): rare_pooled(own, rare_labels(own, train.people))})
-        encoder = Encoder.fit(covariates, remarks, marks_blanks, keeps_copies=bool(chosen))
+        encoder = CovariateEncoder.fit(covariates, remarks, marks_blanks, keeps_copies=bool(chosen))
         return cls(encoder=encoder, strata=strata, known_strata=known_strata, treatment=treatment, arms=arms)
 
     @classmethod
     def strata_only(cls, train: Cohort) -> "Inputs":
         """Return the inputs of a model that takes no covariates."""
         known = large_strata(train.outcome.strata)
-        return cls(encoder=Encoder(variables=[]), strata=train.strata, known_strata=known, treatment=None, arms=[])
+        return cls(
+            encoder=CovariateEncoder(variables=[]), strata=train.strata, known_strata=known, treatment=None, arms=[]
+        )
 
     @property
     def columns(self) -> dict[str, list[str] | None]:
@@ -90,7 +90,3 @@ def _spelled(given: pd.Series, known: list[str]) -> pd.Series:
 
 def _are_small(strata: pd.Series) -> bool:
     return are_matched_sets(strata.value_counts().to_numpy())
-
-
-def _levels(cohort: Cohort, name: str | None) -> list[str]:
-    return list(cohort.covariates[name].cat.remove_unused_categories().cat.categories) if name else []

@@ -24,7 +24,7 @@ FEW_EVENTS = 20
 
 @dataclass(frozen=True)
 class Partition:
-    """These are the patients of one fit. Model selection is given `train` and `val`, and never `test`."""
+    """The patients of one fit. Model selection is given `train` and `val`, and never `test`."""
 
     train: Cohort
     val: Cohort | None
@@ -72,10 +72,8 @@ class Prepared:
         """Return the fold, from 1, in which the pooled results count each row, or 0 if no fold tests it."""
         numbers, rows = np.nonzero(np.array(list(self.fold_roles.values())) == TEST)
         names = np.array(list(self.fold_roles), object)[numbers]
-        once, folds = (
-            tested_once(pd.DataFrame({"id": self.cohort.ids[rows], "fold": names})),
-            np.zeros(len(self.cohort), np.intp),
-        )
+        once = tested_once(pd.DataFrame({"id": self.cohort.ids[rows], "fold": names}))
+        folds = np.zeros(len(self.cohort), np.intp)
         folds[rows[once]] = numbers[once] + 1
         return folds
 

@@ -1,4 +1,4 @@
-"""In each fit, a patient trains (Tr), chooses (Vl), is measured (Ts), or has no part."""
+"""In each fit, a patient is trained on, chooses the model, tests it, or has no part."""
 
 from survcli.arrays import Indices
 

@@ -9,7 +9,7 @@ from survcli.arrays import Indices
 from survcli.cohort import Cohort
 from survcli.errors import InputError
 
-VALIDATION_SHARE = 0.3  # of Le, as in the paper
+VALIDATION_SHARE = 0.3  # of the training patients, as in the paper
 BANDS = 10  # a target with more values than this is stratified by its deciles
 
 
@@ -48,7 +48,7 @@ def by_whole_groups(cohort: Cohort, groups: Indices, folds: int, seed: int) -> I
 
 
 def set_aside(cohort: Cohort, seed: int) -> tuple[Cohort, Cohort]:
-    """Return Tr and Vl, for a split that has no validation set."""
+    """Return the patients to train on and those to validate on, for a split that has no validation set."""
     validation = by_shares(cohort, [1 - VALIDATION_SHARE, VALIDATION_SHARE], seed) == 1
     informative = np.ones(len(cohort), bool) if cohort.has_targets else cohort.event
     if not (informative[validation].any() and informative[~validation].any()):

@@ -1,4 +1,4 @@
-"""This is the interface that every option of the `data` group provides."""
+"""The interface that every option of the `data` group provides."""
 
 from abc import abstractmethod
 from pathlib import Path

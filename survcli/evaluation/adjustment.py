@@ -15,7 +15,7 @@ from scipy.special import expit, ndtri
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, Remarks
 from survcli.data.blocks import large_blocks, without_blocks
-from survcli.data.encoder import Encoder, usable_variables
+from survcli.data.encoder import CovariateEncoder, usable_variables
 from survcli.data.sampling import by_folds
 from survcli.data.table.predictions import numbers_in
 from survcli.evaluation.predictions.base import Predictions
@@ -112,7 +112,7 @@ def adjust(predictions: Predictions, patients: Cohort, treatment: str | None) ->
 def confounders(patients: Cohort, treatment: str) -> tuple[Floats, list[str]]:
     """Return the terms to adjust for, and each one's covariate. The model's risk stands for any large block."""
     covariates = without_blocks(patients, large_blocks(patients)).covariates.drop(columns=treatment)
-    encoder = Encoder(variables=usable_variables(covariates, Remarks()))
+    encoder = CovariateEncoder(variables=usable_variables(covariates, Remarks()))
     return encoder.transform(covariates).clip(-FARTHEST, FARTHEST), [variable.name for variable, _ in encoder.terms]
 
 

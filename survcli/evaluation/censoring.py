@@ -8,7 +8,7 @@ import pandas as pd
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks
 from survcli.data.blocks import large_blocks
-from survcli.data.encoder import Encoder, usable_variables
+from survcli.data.encoder import CovariateEncoder, usable_variables
 from survcli.outcomes import Outcome
 from survcli.stats.censoring import censoring_coefficients
 from survcli.stats.horizons import Horizons
@@ -24,12 +24,12 @@ FARTHEST = 3  # sd, beyond which a number counts as no more extreme
 class CensoringModel:
     """A Cox regression of censoring on the covariates and their squares. It may have no terms."""
 
-    encoder: Encoder
+    encoder: CovariateEncoder
     coef: Floats
 
     @classmethod
     def independent(cls) -> "CensoringModel":
-        return cls(Encoder(variables=[]), np.empty(0))
+        return cls(CovariateEncoder(variables=[]), np.empty(0))
 
     @classmethod
     def fit(cls, cohort: Cohort, times: Floats) -> "CensoringModel":
@@ -45,7 +45,7 @@ class CensoringModel:
         covariates, outcome = covariates.iloc[rows], outcome[rows]
         if not (variables := usable_variables(covariates, Remarks())):
             return cls.independent()
-        terms = _terms(Encoder(variables=variables), covariates)
+        terms = _terms(CovariateEncoder(variables=variables), covariates)
         x = np.hstack(terms)
         coef = censoring_coefficients(outcome, x, horizon)
         if not coef.any() or not _matters(outcome, x @ coef, horizon):
@@ -53,7 +53,7 @@ class CensoringModel:
         # Only the variables that count are kept, so that a long table is encoded quickly.
         by_variable = np.split(coef, np.cumsum([each.shape[1] for each in terms])[:-1])
         used = [(each, own) for each, own in zip(variables, by_variable, strict=True) if own.any()]
-        return cls(Encoder(variables=[each for each, _ in used]), np.concatenate([own for _, own in used]))
+        return cls(CovariateEncoder(variables=[each for each, _ in used]), np.concatenate([own for _, own in used]))
 
     def risk(self, covariates: pd.DataFrame) -> Floats | None:
         """Return each row's log relative hazard of censoring, if censoring depends on anything."""
@@ -79,7 +79,7 @@ def some_rows(rows: int, columns: int) -> Indices:
     return np.arange(rows) if rows <= most else np.random.default_rng(0).choice(rows, most, replace=False)
 
 
-def _terms(encoder: Encoder, covariates: pd.DataFrame) -> list[Floats]:
+def _terms(encoder: CovariateEncoder, covariates: pd.DataFrame) -> list[Floats]:
     """Return each variable's terms, [rows, terms]. A number is followed by its square."""
     x, terms, start = encoder.transform(covariates), [], 0
     for variable in encoder.variables:

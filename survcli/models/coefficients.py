@@ -15,7 +15,7 @@ from scipy.special import stdtr, stdtrit
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.design import Design, Factor
-from survcli.data.encoder import Encoder, Variable
+from survcli.data.encoder import CovariateEncoder, Variable
 from survcli.data.formula import Product
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError, counted, listing
@@ -103,7 +103,7 @@ def fit_pooled(solver: Solver, samples: Iterable[Sample]) -> Solution:
 
 def _design_without_blanks(covariates: pd.DataFrame, inputs: Inputs, terms: Sequence[Product] | None) -> Design:
     covariates = covariates[[variable.name for variable in inputs.encoder.variables]]
-    encoder = Encoder.fit(covariates, Remarks(), marks_blanks=False, keeps_copies=terms is not None)
+    encoder = CovariateEncoder.fit(covariates, Remarks(), marks_blanks=False, keeps_copies=terms is not None)
     return Design.fit(terms, encoder, covariates)
 
 

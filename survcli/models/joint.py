@@ -16,7 +16,7 @@ import pandas as pd
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks
 from survcli.console import quiet, say
-from survcli.data.encoder import Encoder, usable_variables
+from survcli.data.encoder import CovariateEncoder, usable_variables
 from survcli.data.inputs import Inputs
 from survcli.data.slides.modalities import IMAGE, Modalities, has_slide, presence
 from survcli.errors import InputError, counted, listing
@@ -60,14 +60,16 @@ class Filling:
     Each score has a ridge regression on the other columns, and its residual one on the other scores' residuals.
     """
 
-    encoder: Encoder  # of the columns that are no scores
+    encoder: CovariateEncoder  # of the columns that are no scores
     scores: list[str]
     on_columns: Floats  # [1 + terms, scores]
     on_scores: Floats  # [scores, scores], with zeros on the diagonal
 
     @classmethod
     def fit(cls, covariates: pd.DataFrame, scores: list[str]) -> "Filling":
-        encoder = Encoder(variables=usable_variables(covariates.drop(columns=scores), Remarks(), marks_blanks=False))
+        encoder = CovariateEncoder(
+            variables=usable_variables(covariates.drop(columns=scores), Remarks(), marks_blanks=False)
+        )
         x, values = encoder.transform(covariates).clip(-CLIP, CLIP), covariates[scores].to_numpy(float)
         known = ~np.isnan(values)
         on_columns, on_scores = np.zeros((1 + x.shape[1], len(scores))), np.zeros((len(scores), len(scores)))
@@ -189,7 +191,7 @@ class ModalityStack:
 
     @classmethod
     def load(cls, estimator: Estimator, arrays: Arrays, state: dict[str, Any]) -> "ModalityStack":
-        encoder = Encoder.model_validate(state["filling"])
+        encoder = CovariateEncoder.model_validate(state["filling"])
         filling = Filling(encoder, state["scores"], arrays["on_columns"], arrays["on_scores"])
         model = estimator.load(Inputs.model_validate(state["inputs"]), under("model.", arrays), state["model"])
         return cls(tuple(state["modalities"]), filling, cast(LossModel, model))
@@ -352,7 +354,7 @@ class Joint(Estimator):
         strongest = [fit.strongest for fit in fits.values()]
         return JointModel(
             self,
-            Inputs.strata_only(cases).replace(encoder=Encoder(variables=variables)),
+            Inputs.strata_only(cases).replace(encoder=CovariateEncoder(variables=variables)),
             whole.loss,
             modalities,
             score,

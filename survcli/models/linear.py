@@ -11,7 +11,7 @@ from pydantic import PositiveFloat, field_validator
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks, Sample
-from survcli.data.design import Column, Design, with_knots
+from survcli.data.design import Design, DesignColumn, with_knots
 from survcli.data.formula import Effect, Product, categories, parse_formula
 from survcli.data.inputs import Inputs
 from survcli.data.table.labels import as_labels
@@ -58,7 +58,7 @@ class LinearModel(LossModel):
     coef: Floats  # per sd of each term, for one cause after another
     bias: Floats
     estimable: np.ndarray  # flags the terms that have a finite, unpenalised estimate for the event of interest
-    formula: Sequence[Column] | None = None  # without one, the terms are the encoder's
+    formula: Sequence[DesignColumn] | None = None  # without one, the terms are the encoder's
     estimates: Estimates | None = None  # what the tables report; a model that was loaded has none
     solution: Solution | None = None  # the one that predicts, for its intervals; a model that was loaded has none
 
@@ -217,7 +217,7 @@ class Linear(Estimator):
         return replace(model, out_of_fold=cross_fit.validation(loss, outputs, sample.outcome))
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
-        formula = [Column.model_validate(column) for column in state["formula"]] if "formula" in state else None
+        formula = [DesignColumn.model_validate(column) for column in state["formula"]] if "formula" in state else None
         loss = Loss.restore(state["loss"])
         return LinearModel(self, inputs, loss, arrays["coef"], arrays["bias"], arrays["estimable"], formula)
 

@@ -13,7 +13,7 @@ from scipy.special import expit
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.blocks import has_block
-from survcli.data.encoder import Encoder, Variable, usable_variables
+from survcli.data.encoder import CovariateEncoder, Variable, usable_variables
 from survcli.data.inputs import Inputs
 from survcli.data.sampling import by_folds
 from survcli.errors import counted
@@ -32,7 +32,7 @@ CLIP = 3.0  # sd, for the clinical covariates that a score is fitted beside
 class BlockScores:
     """Maps a block's columns to its scores, which are blank for a patient who lacks the whole block."""
 
-    encoder: Encoder
+    encoder: CovariateEncoder
     names: list[str]  # of the scores
     median: Floats  # of each term
     spread: Floats
@@ -123,7 +123,7 @@ class Stacked(SurvivalModel):
 
     def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
         """Leave the blocks' columns out of the usual notes, since among thousands some are always far out."""
-        self.narrow.inputs.replace(encoder=Encoder(variables=self.direct)).note_unseen(covariates, remarks)
+        self.narrow.inputs.replace(encoder=CovariateEncoder(variables=self.direct)).note_unseen(covariates, remarks)
 
     def arrays(self) -> Arrays:
         return prefixed("narrow.", self.narrow.arrays()) | self.block_arrays()
@@ -153,7 +153,7 @@ def load_blocks(inputs: Inputs, arrays: Arrays, states: list[dict[str, Any]]) ->
     """Return the blocks of a saved model, the variables of whose `inputs` start with each block's in turn."""
     blocks, start = [], 0
     for number, saved in enumerate(states):
-        encoder = Encoder(variables=inputs.encoder.variables[start : start + saved["columns"]])
+        encoder = CovariateEncoder(variables=inputs.encoder.variables[start : start + saved["columns"]])
         blocks.append(BlockScores(encoder, saved["scores"], **under(f"block{number}.", arrays)))
         start += saved["columns"]
     return blocks
@@ -175,7 +175,9 @@ def _fit_block(learning: Cohort, block: str, clinical: pd.DataFrame, seed: int, 
     columns = learning.covariates[learning.blocks[block]]
     rows, unusable = has_block(columns), Remarks()
     outcomes = _by_cause(learning.outcome[rows], f"score of {block}")
-    encoder = Encoder(variables=usable_variables(columns[rows], unusable, marks_blanks=False)) if outcomes else None
+    encoder = (
+        CovariateEncoder(variables=usable_variables(columns[rows], unusable, marks_blanks=False)) if outcomes else None
+    )
     if encoder is None or not encoder.variables:
         why = "has too few patients with an event" if encoder is None else "is constant in the training rows"
         remarks.left_out[block] = why
@@ -188,7 +190,11 @@ def _fit_block(learning: Cohort, block: str, clinical: pd.DataFrame, seed: int, 
     x = _compressed(x, median, spread)
     center = x.mean(0)
     x -= center
-    narrow = Encoder(variables=usable_variables(clinical[rows], Remarks())).transform(clinical[rows]).clip(-CLIP, CLIP)
+    narrow = (
+        CovariateEncoder(variables=usable_variables(clinical[rows], Remarks()))
+        .transform(clinical[rows])
+        .clip(-CLIP, CLIP)
+    )
     folds = pd.factorize(by_folds(replace(learning, covariates=_strata(learning))[rows], SCORE_FOLDS, seed))[0]
     fits = [fit_score(x, Sample(narrow, outcome), folds) for outcome in outcomes.values()]
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from survcli.cohort import Cohort, Remarks
 from survcli.data.blocks import without_blocks
-from survcli.data.encoder import Encoder
+from survcli.data.encoder import CovariateEncoder
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError, listing
 from survcli.models.base import Arrays, Estimator, Recipe, SurvivalModel, under
@@ -63,7 +63,7 @@ class TableEstimator(Estimator):
             remarks.note(sentence)
         return Stacked.around(
             narrow,
-            narrow.inputs.replace(encoder=Encoder(variables=variables)),
+            narrow.inputs.replace(encoder=CovariateEncoder(variables=variables)),
             [fit.scores for fit in fits],
             held_out=pd.concat([covariates[[]], *(fit.held_out for fit in fits)], axis=1).set_axis(patients.ids),
             remarks=remarks,

@@ -14,8 +14,8 @@ from survcli.analyses.treatments import GROUPS, NOT_CAUSAL, evaluate_policy
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort
 from survcli.console import say
-from survcli.data.encoder import Encoder
-from survcli.data.published import Published
+from survcli.data.encoder import CovariateEncoder
+from survcli.data.examples import Published
 from survcli.errors import listing
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.censoring import CensoringModel
@@ -105,7 +105,7 @@ def reproduce(experiments: dict[str, DataSet]) -> Results:
     )
 
 
-def forest_risk(encoder: Encoder, learning: Cohort, test: Cohort, seed: int) -> Floats:
+def forest_risk(encoder: CovariateEncoder, learning: Cohort, test: Cohort, seed: int) -> Floats:
     """Return the test patients' risks from a random survival forest that is fitted on Le."""
     from sksurv.ensemble import RandomSurvivalForest
     from sksurv.util import Surv

@@ -21,13 +21,10 @@ COHORTS_PER_FAULT = 100
 FIRST_SEED = 20_000  # the thresholds were set on lower ones
 CHECKS = [
     (source, "_audited"),
-    (outcomes.follow_up, "refuse_intervals_of_time"),
+    (outcomes, "checked_time"),
+    (outcomes, "refuse_coded_times"),
     (identifiers, "_found_by_agreement"),
     (Schema, "describing"),
-    *(
-        (outcomes.follow_up, name)
-        for name in ("coded_times", "contradictions", "records_of_the_event", "events_at_the_close")
-    ),
 ]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Remarks
-from survcli.data.simulated import Simulated, true_log_hazard
+from survcli.data.examples import Simulated, true_log_hazard
 from survcli.stats.concordance import harrell_c
 from tests.benchmarks.measure import report, report_command, seconds
 from tests.support import configured, metrics_of, saved

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import chdtrc, fdtrc, stdtrit
 
 from survcli.arrays import Flags, Floats
-from survcli.data.design import Column, Design, Factor
+from survcli.data.design import Design, DesignColumn, Factor
 from survcli.data.table.labels import BLANK
 from survcli.solvers.newton import Solution
 
@@ -139,7 +139,7 @@ def joint_tests(contrasts: Contrasts) -> pd.DataFrame:
     return table[table["df"] > 0].reset_index(drop=True)
 
 
-def _hypotheses(columns: Sequence[Column]) -> Iterator[tuple[str, str, Flags]]:
+def _hypotheses(columns: Sequence[DesignColumn]) -> Iterator[tuple[str, str, Flags]]:
     """Yield each test's covariate, its name and its columns. The indicators of blanks are in no test."""
     known = np.array([all(factor.level != BLANK for factor in column.factors) for column in columns])
     interacts = known & [len(column.variables) > 1 for column in columns]
@@ -160,7 +160,7 @@ def _hypotheses(columns: Sequence[Column]) -> Iterator[tuple[str, str, Flags]]:
     yield "all covariates", "any effect", known
 
 
-def _is_nonlinear(name: str, columns: Sequence[Column]) -> list[bool]:
+def _is_nonlinear(name: str, columns: Sequence[DesignColumn]) -> list[bool]:
     """Flag the columns in which a covariate departs from a line: those of its spline, or those added to the line."""
     own = [[each for each in column.factors if each.variable == name and each.level is None] for column in columns]
     has_line = any(_is_line(factor) for factors in own for factor in factors)

@@ -1,1 +1,1 @@
-"""This package turns a folder of slides or embeddings, and a table of cases, into a cohort."""
+"""Turns a folder of slides or embeddings, and a table of cases, into a cohort."""

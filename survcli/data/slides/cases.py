@@ -22,20 +22,20 @@ from survcli.data.slides.origin import ANOTHER_ENCODER, ANOTHER_SCALE
 from survcli.data.slides.slide import UnusableError
 from survcli.data.table.audit.codes import code_questions
 from survcli.data.table.audit.leaks import cohort_leaks
-from survcli.data.table.audit.verdicts import without_leaks
-from survcli.data.table.events import alert_to_ignored_deaths
+from survcli.data.table.audit.readings import without_leaks
 from survcli.data.table.identifiers import barcodes_in, find_id_column, read_ids, read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
+from survcli.data.table.layout import KeyedTable
 from survcli.data.table.names import named_like_id
 from survcli.data.table.outcomes import read_outcome
 from survcli.data.table.questions import Problems, with_all_problems
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.reader import Reader
-from survcli.data.table.repeated import filled_within, require_agreement
 from survcli.data.table.reported import read_reported
 from survcli.data.table.schema import Schema
-from survcli.data.table.values import Values
+from survcli.data.table.statuses import alert_to_ignored_deaths
+from survcli.data.table.values import Values, filled_within, require_agreement
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Feature, Unknown
 
@@ -55,7 +55,7 @@ CURES = {
 
 
 class CaseReader(Reader):
-    """This reads slides. Its listings are DataFrames with a row for each slide: its `slide`, `case` and any `mpp`."""
+    """Reads slides. Its listings are DataFrames with a row for each slide: its `slide`, `case` and any `mpp`."""
 
     kind = "slides"
     supports = frozenset({Feature.COMPETING, Feature.WEIGHTS})
@@ -98,11 +98,14 @@ class CaseReader(Reader):
         return ""
 
     @property
-    def states_mpp(self) -> bool:
-        return False
+    def mpp_column(self) -> str | None:
+        """Return the column that states each slide's resolution."""
+        return None
 
     def stated_mpp(self, values: Values) -> np.ndarray:
-        return np.full(len(values.frame), np.nan)
+        if self.mpp_column is None:
+            return np.full(len(values.frame), np.nan)
+        return values.numbers(values.frame.find(self.mpp_column, "data.slide_mpp; data.slide_mpp=null goes without"))
 
     @property
     def work_folder(self) -> Path:
@@ -126,7 +129,7 @@ class CaseReader(Reader):
         if path and (path.is_dir() or (path.is_file() and path.suffix.lower() in self.suffixes)):
             reader = self.replace(folder=str(path if path.is_dir() else path.parent))
             slides = Finder(path, self.suffixes).every_slide() if path.is_dir() else [path.name]
-            if self.states_mpp:
+            if self.mpp_column is not None:
                 remarks.note(
                     "Each file's own resolution is used. To give it as training did, list the slides in a table."
                 )
@@ -232,7 +235,7 @@ class CaseReader(Reader):
         leaks = cohort_leaks(
             cases.covariates[schema.named("covariate")], cases.stratified_by(None), cases.patient_codes
         )
-        alert_to_ignored_deaths(cohort, values, self, remarks)
+        alert_to_ignored_deaths(KeyedTable(values, self, remarks), cohort)
         self.check_time_unit(cases, frame)
         cohort = without_leaks(cohort, leaks, {*named, *self.trusted(frame)}, problems, remarks)
         problems.stop()

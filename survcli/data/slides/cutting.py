@@ -1,23 +1,27 @@
-"""One slide is cut into a file of patches, with a preview of its mask."""
+"""Each slide is cut into a file of patches, with a preview of its mask. Many are cut at once."""
 
 import math
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
+import loky
 import numpy as np
 from openslide import OpenSlideError
 from PIL import Image, ImageDraw
 
 from survcli.arrays import Flags, Floats, Indices
+from survcli.console import progress
 from survcli.data.slides import patch_file
-from survcli.data.slides.artefacts import SHARP, find_folds, sharpness
 from survcli.data.slides.patch_file import Geometry, as_jpeg
 from survcli.data.slides.slide import Slide, UnusableError
-from survcli.data.slides.tissue import find_tissue
+from survcli.data.slides.tissue import SHARP, find_folds, find_tissue, sharpness
+from survcli.errors import counted
 from survcli.files import replacing
 
 OVERVIEW_MPP = 8.0
@@ -30,10 +34,12 @@ MAX_FOLD = 0.2
 DONE = "ok"
 SETTLED = (DONE, "no tissue", "blurred")  # any other slide is tried again, in case its fault has passed
 
+IDLE_SECONDS = 10  # after which a worker leaves, as it must if its parent was killed
+
 
 @dataclass(frozen=True)
 class Cut:
-    """This is the job of cutting one slide."""
+    """The job of cutting one slide."""
 
     source: Path
     source_mpp: float | None  # from the table
@@ -175,3 +181,39 @@ def read_again(
 def _opened(cut: Cut, stamp: str) -> tuple[Slide, Floats]:
     """Return a slide and the corners of its patches. It is opened again once its `stamp` has changed."""
     return Slide(cut.source, cut.source_mpp), patch_file.geometry_of(str(cut.target)).coords
+
+
+def cut_all(pending: list[Cut], workers: int | None) -> None:
+    """Cut the slides. Each worker is a process with one slide at a time, so a decoder's crash loses only that."""
+    if not pending:
+        return
+    count = min(len(pending), workers or loky.cpu_count())
+    started = [_worker() for _ in range(count)]
+    idle: SimpleQueue[loky.ProcessPoolExecutor] = SimpleQueue()
+    for worker in started:
+        idle.put(worker)
+
+    def run(cut: Cut) -> None:
+        worker = idle.get()
+        try:
+            worker.submit(cut.run).result()
+        except loky.BrokenProcessPool:
+            cut.fail("unreadable", "its reader crashed or ran out of memory")
+            started.append(worker := _worker())
+        finally:
+            idle.put(worker)
+
+    threads = ThreadPoolExecutor(count)
+    try:
+        with progress(f"Cutting {counted(len(pending), 'slide')}", len(pending)) as advance:
+            for done in as_completed([threads.submit(run, cut) for cut in pending]):
+                done.result()
+                advance(1)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for worker in started:
+            worker.shutdown(kill_workers=True)
+
+
+def _worker() -> loky.ProcessPoolExecutor:
+    return loky.ProcessPoolExecutor(1, timeout=IDLE_SECONDS, env={"OPENBLAS_NUM_THREADS": "1"})

@@ -1,4 +1,4 @@
-"""This module finds the file that a slide's id names. Ids are text, so a dot or a leading zero is part of one."""
+"""Finds the file that a slide's id names. Ids are text, so a dot or a leading zero is part of one."""
 
 import os
 from collections import defaultdict

@@ -11,12 +11,11 @@ from survcli.cohort import Cohort, Remarks, SlideCohort
 from survcli.data.blocks import MOST_COLUMNS, has_block
 from survcli.data.encoder import filled_in
 from survcli.data.inputs import Inputs
-from survcli.data.table.apply import read_known
 from survcli.data.table.layout import Layout
 from survcli.data.table.read.frame import Frame
-from survcli.data.table.repeated import filled_within, require_agreement
+from survcli.data.table.reader import read_known
 from survcli.data.table.schema import Schema
-from survcli.data.table.values import Values
+from survcli.data.table.values import Values, filled_within, require_agreement
 from survcli.disclosure import private
 from survcli.errors import counted, listing
 

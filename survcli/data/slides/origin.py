@@ -1,4 +1,4 @@
-"""This module tells whether files of embeddings come from one encoder, since different encoders share a width.
+"""Tells whether files of embeddings come from one encoder, since different encoders share a width.
 
 A file's `origin` is what it says of itself. Many files say nothing, so their values are compared too. An encoder gives
 some features high values and others low ones, and another encoder's order is unrelated. So may be that of a very

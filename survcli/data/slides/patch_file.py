@@ -21,7 +21,7 @@ SUBSAMPLING = "4:2:0"  # colour at half the resolution takes a third less space 
 
 @dataclass(frozen=True)
 class Geometry:
-    """This says where a slide's patches lie."""
+    """Says where a slide's patches lie."""
 
     coords: Floats  # of each patch's top left corner, [patches, 2]
     extent: float  # a patch's side
@@ -41,7 +41,7 @@ def slide_of(file: str) -> str:
 
 
 def open_h5(file: str | Path, mode: str = "r") -> h5py.File:
-    """These files never change once written, and many network file systems have no locks."""
+    """Open a file without a lock. It never changes once written, and many network file systems have none."""
     return h5py.File(file, mode, locking=False)
 
 

@@ -1,4 +1,4 @@
-"""This module reads one slide through OpenSlide."""
+"""Reads one slide through OpenSlide."""
 
 import math
 from pathlib import Path
@@ -12,11 +12,11 @@ BLOCK = 2048  # the most pixels a side that are read at once
 
 
 class UnusableError(Exception):
-    """This is a fault of one slide, which does not stop the others. Its arguments are a status and the details."""
+    """A fault of one slide, which does not stop the others. Its arguments are a status and the details."""
 
 
 class Slide:
-    """This is an open slide. Its coordinates are in pixels of level 0."""
+    """An open slide. Its coordinates are in pixels of level 0."""
 
     def __init__(self, path: Path, mpp: float | None) -> None:
         """Open a slide. If `mpp` is given, it replaces the file's own resolution."""

@@ -1,4 +1,4 @@
-"""These are the sources `data=slides` and `data=embeddings`."""
+"""The sources `data=slides` and `data=embeddings`."""
 
 import hashlib
 from contextlib import suppress
@@ -13,16 +13,14 @@ from survcli.cohort import Cohort, Remarks
 from survcli.console import say
 from survcli.data.slides import embedding_file, origin
 from survcli.data.slides.cases import USABLE, CaseReader
-from survcli.data.slides.cutting import DONE, SETTLED, Cut
+from survcli.data.slides.cutting import DONE, SETTLED, Cut, cut_all
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.slides.modalities import note_lacking
 from survcli.data.slides.patch_file import file_for
 from survcli.data.slides.slide import UnusableError
-from survcli.data.slides.workers import cut_all
 from survcli.data.table.schema import Schema
 from survcli.data.table.source import FileSource
 from survcli.data.table.spreadsheet import write_csv
-from survcli.data.table.values import Values
 from survcli.disclosure import private
 from survcli.errors import InputError, counted, listing
 from survcli.files import remove_abandoned, replacing
@@ -54,13 +52,8 @@ class SlideReader(CaseReader):
         return f"The masks are in {self.work_folder / 'previews'}"
 
     @property
-    def states_mpp(self) -> bool:
-        return self.slide_mpp is not None
-
-    def stated_mpp(self, values: Values) -> np.ndarray:
-        if self.slide_mpp is None:
-            return super().stated_mpp(values)
-        return values.numbers(values.frame.find(self.slide_mpp, "data.slide_mpp; data.slide_mpp=null goes without"))
+    def mpp_column(self) -> str | None:
+        return self.slide_mpp
 
     def make(self, listed: pd.DataFrame, finder: Finder) -> None:
         remove_abandoned(self.work_folder)

@@ -50,7 +50,7 @@ def days_since_epoch(values: Values, names: list[str], order: str | None, insist
         if insist or (known > OLDEST_IN_DAYS).all() or any(mentions(DATE, name) for name in names):
             return [column - EXCEL_EPOCH for column in numbers]
         return None
-    texts = {name: _text(values, name) for name in names}
+    texts = {name: pd.Series(values.frame.cells(name)).mask(values.absent(name)) for name in names}
     day_first = (order or _day_order(texts)) == "dmy"
     for name in names:
         if (name, day_first) not in values.parsed_dates:
@@ -71,10 +71,6 @@ def today() -> float:
 
 def date_of(days: float) -> str:
     return f"{pd.Timestamp(0) + pd.Timedelta(days=int(days)):%Y-%m-%d}"
-
-
-def _text(values: Values, name: str) -> pd.Series:
-    return pd.Series(values.frame.text(name).to_pandas(), dtype=str).mask(values.absent(name))
 
 
 def _day_order(texts: dict[str, pd.Series]) -> str:

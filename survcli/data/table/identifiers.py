@@ -1,4 +1,4 @@
-"""This module finds the column that identifies the patients, and reads it."""
+"""Finds the column that identifies the patients, and reads it."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.names import MATCHED_SET, mentions, named_like_id, named_like_patient
-from survcli.data.table.numbers import matches
 from survcli.data.table.read.frame import as_text, blanks
-from survcli.data.table.values import FIRST_ROWS, Values
+from survcli.data.table.values import FIRST_ROWS, Values, matches
 from survcli.errors import InputError, listing
 
 _PARTICIPANT = r"TCGA-\w\w-\w{4}"
@@ -39,7 +38,7 @@ def find_id_column(values: Values, candidates: Sequence[str], time: Floats | Non
     named = [name for name in ends if named_like_id(name) and not _holds_fractions(values, name)]
     repeats, distinct = {}, {}
     for name in [*barcodes, *named]:
-        ids = _cells(values, name)[~_placeholders(values, name)]
+        ids = values.frame.cells(name)[~_placeholders(values, name)]
         distinct[name] = (barcode_patients(ids) if name in barcodes else ids).nunique()
         repeats[name] = distinct[name] < len(ids)
     people = [name for name in distinct if name in barcodes or named_like_patient(name)]
@@ -68,7 +67,7 @@ def patient_ids(values: Values, column: str | None, is_given: bool = True) -> pd
     """
     if column is None:
         return row_numbers(values)
-    blank, ids = _placeholders(values, column), _cells(values, column)
+    blank, ids = _placeholders(values, column), values.frame.cells(column)
     are_few = 0 < blank.sum() <= max(1, FEW_BLANKS * len(ids))
     if are_few and not is_given and ids[~blank].is_unique and not is_barcode(ids):
         return ids.where(~blank, "row " + row_numbers(values))
@@ -96,7 +95,7 @@ def read_ids(values: Values, name: str, key: str = "data.id") -> pd.Index:
     blank = _placeholders(values, name)
     if blank.any():
         raise InputError(f'column "{name}" ({key}) is blank in {values.frame.where(blank)}.\nFill in those ids.')
-    return _cells(values, name)
+    return values.frame.cells(name)
 
 
 def is_barcode(ids: pd.Index) -> bool:
@@ -191,10 +190,6 @@ def _placeholders(values: Values, name: str) -> Flags:
 
 def _holds_fractions(values: Values, name: str) -> bool:
     return bool((values.numbers_and_text(name)[0] % 1 > 0).any())
-
-
-def _cells(values: Values, name: str) -> pd.Index:
-    return pd.Index(values.frame.text(name).to_pandas(), dtype=str)
 
 
 def _codes(values: Values, name: str) -> Indices:

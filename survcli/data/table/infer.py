@@ -14,13 +14,12 @@ from survcli.data.table.audit.evidence import rank_correlation
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.identifiers import is_counter, is_unique
 from survcli.data.table.labels import label_of
-from survcli.data.table.layout import Layout
+from survcli.data.table.layout import KeyedTable, Layout
 from survcli.data.table.names import fold, named_like_id
-from survcli.data.table.numbers import MANY_NUMBERS, matches
 from survcli.data.table.questions import Problems
 from survcli.data.table.read.frame import UNNAMED, blanks, is_number
-from survcli.data.table.schema import MAX_LEVELS, Column, Kind, Role, Schema
-from survcli.data.table.values import Values
+from survcli.data.table.schema import MAX_LEVELS, ColumnSchema, Kind, Role, Schema
+from survcli.data.table.values import MANY_NUMBERS, Values, matches
 from survcli.errors import InputError, suggestion
 
 TEXT_PER_NUMBER = 4  # with more text than this, a column is not one of measurements
@@ -81,7 +80,7 @@ def infer_schema(
             limits = f" Each bound, such as {bounds[0]}, counts as its number." if bounds else ""
             remarks.note(f'Column "{name}" is read as numbers{f", in {unit}" if unit else ""}.{limits}')
         codes = frame.codes.get(name, {}) if role != "left out" else {}
-        columns[name] = Column.model_construct(
+        columns[name] = ColumnSchema.model_construct(
             role=role,
             kind=kind,
             unit=values.unit_of(name) if role == "covariate" else None,
@@ -198,13 +197,13 @@ def _why_useless(values: Values, name: str, kind: Kind, patients: Indices) -> st
     return None
 
 
-def unused_columns(values: Values, names: Sequence[str], layout: Layout, time: Floats) -> pd.DataFrame:
+def unused_columns(table: KeyedTable, names: Sequence[str], time: Floats) -> pd.DataFrame:
     """Read the first columns among `names`, leaving out any that cannot be read.
 
     A date becomes the time since follow-up began, so that the date of a relapse is seen to be another endpoint.
     """
+    values, layout, dates = table.values, table.layout, {}
     columns: dict[str, Floats | pd.Categorical] = {}
-    dates: dict[str, Floats] = {}
     for name in names[:UNUSED_COLUMNS_TO_READ]:
         with suppress(InputError):
             kind = kind_of(values, name)
@@ -220,9 +219,9 @@ def unused_columns(values: Values, names: Sequence[str], layout: Layout, time: F
     return pd.DataFrame(columns, index=range(len(values.frame)))
 
 
-def possible_times(values: Values, names: Sequence[str], layout: Layout, time: Floats) -> Mapping[str, Floats]:
+def possible_times(table: KeyedTable, names: Sequence[str], time: Floats) -> Mapping[str, Floats]:
     """Return the columns among `names` that hold numbers or dates."""
-    numeric = unused_columns(values, names, layout, time).select_dtypes("number")
+    numeric = unused_columns(table, names, time).select_dtypes("number")
     return {name: column.to_numpy(float) for name, column in numeric.items()}
 
 

@@ -39,7 +39,7 @@ def joined(
 
 def _join(frame: Frame, id_column: str, other: Frame, names: dict[str, str]) -> Frame:
     key = other.find(id_column, "data.join") if other.matches(id_column) else next(iter(other.columns))
-    ours, theirs = (pd.Index(each.text(name).to_pandas()) for each, name in ((frame, id_column), (other, key)))
+    ours, theirs = frame.cells(id_column), other.cells(key)
     rows = _matching_rows(ours, theirs, other)
     if (rows < 0).all():
         if _keys(ours, pd.Index(list(other.columns)))[1].isin(_keys(ours, ours)[0]).sum() > 1:

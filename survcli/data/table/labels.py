@@ -1,13 +1,14 @@
-"""This module says when two spellings are the same label, and which spellings mean that there is no value."""
+"""Says when two spellings are the same label, and which spellings mean that there is no value."""
 
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from survcli.data.table.names import fold
+from survcli.errors import counted, listing
 
 MISSING = frozenset(
     (
@@ -72,3 +73,8 @@ def as_labels(column: pd.Series) -> pd.Categorical:
 def natural_order(key: str) -> list[tuple[int, str]]:
     """Sort T2 before T10."""
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", key)]
+
+
+def tally(counts: Mapping[str, int] | pd.Series, limit: int = 8) -> str:
+    """Return a phrase such as 'A (65 rows) and B (1 row)'."""
+    return listing((f"{label} ({counted(count, 'row')})" for label, count in counts.items()), limit)

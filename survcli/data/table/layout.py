@@ -3,7 +3,8 @@
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -31,10 +32,11 @@ TimeUnit = Literal["days", "months", "years"]
 MARKS = {"point": ".", "comma": ",", None: None}
 CONDITION = re.compile(r"(.+?) *(!=|<=|>=|==?|<|>) *(.*)")
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+COLUMNS_TO_COMPARE = 300  # with the outcome
 
 
 class Layout(Settings):
-    """These are the keys for reading a table, which conf/data/table.yaml describes."""
+    """The keys for reading a table, which conf/data/table.yaml describes."""
 
     kind: ClassVar[str] = "tables"  # for messages
     supports: ClassVar[frozenset[Feature]] = frozenset(Feature)
@@ -135,10 +137,6 @@ class Layout(Settings):
         """Return the columns that stay covariates even if they look like part of the outcome."""
         return {*self.trusted(frame), *frame.present(self.features)}
 
-    def settled(self, frame: Frame) -> set[str]:
-        """Return the columns that the user has already ruled in or out."""
-        return {*self.trusted(frame), *frame.present(self.drop)}
-
     def for_another_file(self) -> Self:
         """Return the meaning of the columns, without what concerned only one file."""
         layout = self.replace(censor_time=None) if self.closing_date else self
@@ -222,6 +220,39 @@ class Layout(Settings):
             if self._applies(frame, match[1]):
                 scales[frame.find(match[1].strip(), "data.scale")] = float(match[2]) / float(match[3] or 1)
         return scales
+
+
+@dataclass(frozen=True)
+class KeyedTable:
+    """A table's rows, with the keys that say what its columns mean, and the remarks that reading it adds to."""
+
+    values: Values
+    layout: Layout
+    remarks: Remarks
+
+    @property
+    def frame(self) -> Frame:
+        return self.values.frame
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """Return the columns of the outcome, by key."""
+        return self.layout.outcome_names(self.frame)
+
+    @cached_property
+    def trusted(self) -> set[str]:
+        """Return the columns of `data.trust`. If the id is among them, each row is an observation of its own."""
+        return self.layout.trusted(self.frame)
+
+    @cached_property
+    def settled(self) -> set[str]:
+        """Return the columns that the user has already ruled in or out."""
+        return {*self.trusted, *self.frame.present(self.layout.drop)}
+
+    def others(self, limit: int = COLUMNS_TO_COMPARE) -> list[str]:
+        """Return those of the first columns that are neither part of the outcome nor trusted."""
+        taken = {*self.names.values(), *self.trusted}
+        return [name for name in list(self.frame.columns)[:limit] if name not in taken]
 
 
 def rows_where(values: Values, conditions: Sequence[str], date_order: str | None, must_occur: bool) -> Flags:

@@ -34,14 +34,6 @@ OUTCOME_TERMS = re.compile(
     r"time|days?|weeks?|months?|mos?|years?|yrs?|status|stat|event|ind|indicator|flag|cens(or(ed|ship)?)?|cnsr|to|of"
     r"|free|overall|disease|specific|cause|distant|local|t|e|zeit|tage|monate|temps|jours|mois|tiempo|dias|meses"
 )
-ENDPOINT_LABEL = re.compile(r"\b(param(cd|n)?|endpoint|etype|outcome|endpunkt)\b")
-ORGAN = re.compile(
-    r"\b(eye|ear|side|laterality|limb|knee|hip|kidney|tooth|lesion|implant|auge|seite|oeil|cote|ojo)s?\b"
-)
-ARM = re.compile(r"\b(trt|treat|treated|treatment|arm|rx)\b")
-SITE = re.compile(r"\b(site|cent(er|re|ro)|hospital|clinic|zentrum|klinik)\b")
-SIDES = {"l", "r", "left", "right", "od", "os", "links", "rechts", "gauche", "droit", "izquierdo", "derecho"}
-VISIT = re.compile(r"\b(a?visit|visitnum|besuch|visite|visita|timepoint|wave|cycle|визит)\b")
 DATE = re.compile(r"date|datum|fecha|\bdata\b|\bdt\b|дата")
 
 

@@ -1,5 +1,10 @@
-"""This module reads a table's outcome: times and events with any entries and weights, or targets. None is imputed."""
+"""A table's outcome is its times and events, with any entries and weights, or its targets. None is imputed.
 
+`for_training` and `for_validation` end follow-up at `data.censor_at`, and name the causes that are left. They come
+after the audit, which needs the times as they were recorded.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -7,48 +12,52 @@ import pandas as pd
 import pyarrow as pa
 
 from survcli.arrays import Flags, Floats
-from survcli.cohort import Remarks
-from survcli.data.table.audit import follow_up
-from survcli.data.table.dates import holds_dates
-from survcli.data.table.events import Status, at_its_own_time, causes_that_occur, read_status, with_second_status
-from survcli.data.table.layout import Layout
-from survcli.data.table.numbers import MANY_NUMBERS
-from survcli.data.table.questions import Problems, Question
-from survcli.data.table.schema import Schema
-from survcli.data.table.times import read_times
-from survcli.data.table.values import Values
-from survcli.disclosure import private
+from survcli.cohort import Cohort, Remarks, VisitCohort
+from survcli.data.table.audit.follow_up import checked_time, refuse_coded_times, refuse_impossible_dates
+from survcli.data.table.dates import DAYS, date_of, day_of, days_since_epoch, holds_dates
+from survcli.data.table.labels import label_key
+from survcli.data.table.layout import KeyedTable, Layout
+from survcli.data.table.questions import Problems, Question, typed_key
+from survcli.data.table.read.frame import Frame
+from survcli.data.table.schema import Schema, time_scale
+from survcli.data.table.statuses import at_its_own_time, read_status
+from survcli.data.table.values import MANY_NUMBERS, Values
+from survcli.disclosure import FEWEST_SHOWN, private
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Outcome
+
+NEEDS_DATES = "data.censor_time is a date, so data.start and data.time must hold dates.\nName those columns."
+
+FEW_EVENTS_OF_A_CAUSE = 10
+MAX_CAUSES = 10
+POOLED = "other causes"
 
 
 def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outcome, Flags]:
     """Return the outcome of the rows that have one, and flags for those rows. `data.censor_at` is not yet applied."""
-    problems, names = Problems(), layout.outcome_names(values.frame)
+    table = KeyedTable(values, layout, remarks)
+    problems, names = Problems(), table.names
     if len(set(names.values())) < len(names):
         raise InputError(f"{', '.join(f'data.{key}' for key in names)} must name different columns.")
     with problems.collecting():
-        status = read_status(values, names["event"], layout, remarks)
-        if "competing" in names:
-            status = with_second_status(status, values, names, layout)
+        status = read_status(table)
     with problems.collecting():
-        times = read_times(values, layout, names, remarks)
+        times = _read_times(table, names)
     problems.stop()
 
     if layout.missing_outcome == "censored":
         remarks.note(f"{counted(np.isnan(status.of_any_cause).sum(), 'row')} with no status count as censored.")
         status = replace(status, event=np.nan_to_num(status.event))
-    time, complete = _checked_time(values, layout, names, status, times, remarks)
+    time, complete = checked_time(table, status, times)
     if "competing" in names:
-        status = at_its_own_time(status, time, values, layout, remarks)
+        status = at_its_own_time(table, status, time)
     entry, weight = times.get("entry"), None
     if entry is not None:
         with problems.collecting():
-            known, may_drop = np.where(complete, entry, np.nan), layout.missing_outcome == "drop"
-            complete &= rows_at_risk(values, names["entry"], known, time, status.of_any_cause == 1, may_drop, remarks)
+            complete &= _rows_at_risk(table, np.where(complete, entry, np.nan), time, status.of_any_cause == 1)
     if "weight" in names:
         with problems.collecting():
-            weight = read_weights(values, names["weight"], complete, remarks)
+            weight = _read_weights(table, complete)
             complete &= weight > 0
     problems.stop()
     if layout.treatment:
@@ -60,39 +69,6 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
     outcome = replace(outcome, competing=causes_that_occur(outcome.competing))
     _check_usable(outcome, names["time"], remarks)
     return outcome, complete
-
-
-def _checked_time(
-    values: Values, layout: Layout, names: dict[str, str], status: Status, times: dict[str, Floats], remarks: Remarks
-) -> tuple[Floats, Flags]:
-    """Return each row's time and flags for the rows whose outcome is complete, if the times agree with the status."""
-    frame, problems, entry = values.frame, Problems(), times.get("entry")
-    # A competing event has its time in either column.
-    is_contact = (status.event == 0) & ~(status.competed & (times["time"] > 0))
-    time = np.where(is_contact, times.get("censor_time", times["time"]), times["time"])
-    if "closing" in times:
-        time = np.where(np.isnan(time) & (status.of_any_cause == 0), times["closing"], time)
-    # The checks that compare events with censorings pass over the competing events, which are neither.
-    event = np.where(status.competed, np.nan, status.event)
-    follow_up.refuse_intervals_of_time(values, layout, names, times["time"], event)
-    problems += follow_up.discharge_questions(values, layout, names, time, event)
-    problems += follow_up.contradictions(values, names, event, times, layout.trusted(frame))
-    if entry is None:  # an earlier interval has no event, though it may carry the date of a later one
-        problems += follow_up.records_of_the_event(
-            values, names, event, bool(layout.event_value), layout.settled(frame)
-        )
-    if not layout.event_value:
-        problems += follow_up.events_at_the_close(values, names["event"], time, status.event)
-    complete = ~np.isnan(time + status.event + (0 if entry is None else entry))
-    if not complete.all():
-        if layout.missing_outcome != "drop":
-            problems += follow_up.biased_blanks(names, time, status.of_any_cause)
-            problems += [] if entry is None else follow_up.biased_entries(names["entry"], entry, status.of_any_cause)
-        parts = "a time or a status" if entry is None else "a time, an entry or a status"
-        remarks.note(f"Left out {counted((~complete).sum(), 'row')} without {parts}.")
-    problems += follow_up.negative_times(values, names, time, np.where(is_contact, 0, 1.0))
-    problems.stop()
-    return time, complete
 
 
 def _check_usable(outcome: Outcome, time_column: str, remarks: Remarks) -> None:
@@ -110,16 +86,14 @@ def _check_usable(outcome: Outcome, time_column: str, remarks: Remarks) -> None:
         )
 
 
-def rows_at_risk(
-    values: Values, name: str, entry: Floats, time: Floats, ended: Flags, may_drop: bool, remarks: Remarks
-) -> Flags:
+def _rows_at_risk(table: KeyedTable, entry: Floats, time: Floats, ended: Flags) -> Flags:
     """Flag the rows that are observed for some time. `ended` flags those with an event of any cause."""
-    frame = values.frame
-    _refuse_negative(values, name, entry)
+    frame, name = table.frame, table.names["entry"]
+    _refuse_negative(frame, name, entry)
     cure = "Correct or remove those rows. data.entry and data.time need the same origin and unit."
     frame.refuse(entry > time, name, "(data.entry) is after the end of follow-up", cure)
     empty = entry == time
-    if (empty & ended).any() and not may_drop:
+    if (empty & ended).any() and table.layout.missing_outcome != "drop":
         raise Question(
             f'an event happens at the very time of entry in {frame.where(empty & ended, name)}, but by "{name}" '
             "(data.entry) a row is at risk only after it.\nTo count those events, move their time a little later, "
@@ -128,7 +102,7 @@ def rows_at_risk(
         )
     if empty.any():
         events = f", with {counted((empty & ended).sum(), 'event')}" if (empty & ended).any() else ""
-        remarks.note(f"Left out {counted(empty.sum(), 'row')} whose follow-up ends at entry{events}.")
+        table.remarks.note(f"Left out {counted(empty.sum(), 'row')} whose follow-up ends at entry{events}.")
     return ~empty
 
 
@@ -151,10 +125,10 @@ def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | No
     names = {"entry": name}
     if layout.start and (layout.subtract_start or holds_dates(values, name) or frame.matches(layout.start)):
         names["start"] = frame.find(layout.start, "data.start")
-    entry = read_times(values, layout, names, remarks)["entry"]
+    entry = _read_times(KeyedTable(values, layout, remarks), names)["entry"]
     cure = "Fill in the time at which each patient is known to be free of the event."
     frame.refuse(np.isnan(entry), name, "(data.entry) gives no time", cure)
-    _refuse_negative(values, name, entry)
+    _refuse_negative(frame, name, entry)
     if earliest and (early := entry < earliest).any():
         remarks.alert(
             f'No patient was observed before {earliest:g} in training, but "{name}" is earlier in '
@@ -163,11 +137,12 @@ def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | No
     return entry
 
 
-def read_weights(values: Values, name: str, used: Flags, remarks: Remarks) -> Floats:
+def _read_weights(table: KeyedTable, used: Flags) -> Floats:
     """Return each row's weight. Those of the `used` rows must be finite, and not negative."""
-    weight = values.numbers_and_text(name)[0]
+    name, remarks = table.names["weight"], table.remarks
+    weight = table.values.numbers_and_text(name)[0]
     fault = "(data.weight) is blank, negative or not a finite number"
-    values.frame.refuse(used & ~(weight >= 0), name, fault, "Give each row a weight; 0 leaves it out.")
+    table.frame.refuse(used & ~(weight >= 0), name, fault, "Give each row a weight; 0 leaves it out.")
     if not (weight[used] > 0).any():
         raise InputError(f'column "{name}" (data.weight) is 0 in every row.\nName another column.')
     if zeros := (weight[used] == 0).sum():
@@ -177,9 +152,9 @@ def read_weights(values: Values, name: str, used: Flags, remarks: Remarks) -> Fl
     return weight
 
 
-def _refuse_negative(values: Values, name: str, entry: Floats) -> None:
+def _refuse_negative(frame: Frame, name: str, entry: Floats) -> None:
     cure = "Correct those rows. A patient who is observed from the start enters at time zero."
-    values.frame.refuse(entry < 0, name, "(data.entry) is before time zero", cure)
+    frame.refuse(entry < 0, name, "(data.entry) is before time zero", cure)
 
 
 def read_targets(values: Values, names: tuple[str, ...], remarks: Remarks) -> tuple[pd.DataFrame, Flags]:
@@ -201,3 +176,177 @@ def read_targets(values: Values, names: tuple[str, ...], remarks: Remarks) -> tu
             f"{counted((~known).sum(), 'row')} without {listing(columns)} are neither fitted nor scored.{hint}"
         )
     return targets, known
+
+
+def _read_times(table: KeyedTable, names: Mapping[str, str]) -> dict[str, Floats]:
+    """Return the durations up to those of `time`, `censor_time` and `entry` that `names` has, by key.
+
+    With a closing date, the duration up to it is under "closing".
+    """
+    ends = {key: names[key] for key in ("time", "censor_time", "entry") if key in names}
+    if "start" in names:
+        return _since_the_start(table, names["start"], ends)
+    if table.layout.closing_date and "time" in ends:
+        raise InputError(NEEDS_DATES)
+    for name in ends.values():
+        if holds_dates(table.values, name):
+            origin = "that is time zero, such as birth or diagnosis" if "entry" in ends else "on which follow-up began"
+            raise InputError(
+                f'column "{name}" holds dates, and a time is a duration.\n'
+                f"Add data.start= with the column of the date {origin}."
+            )
+    refuse_coded_times(table, ends.values())
+    return {key: table.values.numbers(name) for key, name in ends.items()}
+
+
+def _since_the_start(table: KeyedTable, start: str, ends: dict[str, str]) -> dict[str, Floats]:
+    values, layout, remarks = table.values, table.layout, table.remarks
+    unit, durations = layout.time_unit or "days", {}
+    end = next(iter(ends.values()))
+    if "entry" in ends and holds_dates(values, start) and not holds_dates(values, ends["entry"]):
+        name = ends.pop("entry")
+        durations["entry"] = values.numbers(name)
+        remarks.note(f'Column "{name}" (data.entry) holds numbers, which are taken for {unit} since "{start}".')
+        if not ends:
+            return durations
+    columns = [start, *ends.values()]
+    if days := days_since_epoch(values, columns, layout.date_order, layout.subtract_start):
+        refuse_impossible_dates(table, dict(zip(columns, days, strict=True)))
+        remarks.note(f'Time runs from "{start}" to "{end}", in {unit}.')
+        if not (days[1] % 1 > 0).any():  # against a date, a time of day says nothing
+            days = [np.floor(column) for column in days]
+        stops = dict(zip(ends, days[1:], strict=True))
+        if layout.closing_date and "time" in ends:
+            stops["closing"] = _closing(table, layout.closing_date, dict(zip(columns, days, strict=True)))
+        for key, stop in stops.items():
+            durations[key] = np.where(stop == np.floor(days[0]), 0, stop - days[0]) / DAYS[unit]
+        return durations
+    if layout.closing_date and "time" in ends:
+        raise InputError(NEEDS_DATES)
+    if not layout.subtract_start:
+        raise Question(
+            f'column "{start}" (data.start) holds numbers, which can mean two things. If patients come under '
+            "observation at that time, as with age as the time scale, that is delayed entry: replace data.start with "
+            f'{typed_key("entry", start)}.\nOtherwise the time to analyse is "{end}" minus "{start}".',
+            subtract_start=True,
+        )
+    refuse_coded_times(table, columns)
+    caveat = "" if layout.entry else "; it is not delayed entry"
+    remarks.note(f'Time runs from "{start}" to "{end}", in their own unit{caveat}.')
+    return {key: values.numbers(name) - values.numbers(start) for key, name in ends.items()}
+
+
+def _closing(table: KeyedTable, date: str, days: Mapping[str, Floats]) -> Floats:
+    """Return the closing date for every row. Past it, only those who had an event would be followed."""
+    closing = day_of(date, "data.censor_time")
+    for name, column in days.items():
+        if (later := np.floor(column) > closing).any():
+            cure = f"Correct those rows, or set data.censor_time to {date_of(column[later].max())} or later."
+            table.frame.refuse(later, name, f"is after the closing date {date}", cure)
+    table.remarks.note(f"Censored rows without an end date are followed until {date}.")
+    return np.full(len(table.frame), closing)
+
+
+def for_training(cohort: Cohort, schema: Schema, layout: Layout, remarks: Remarks) -> tuple[Cohort, Schema]:
+    """Return the cohort to analyse, and the schema with what a new table's outcome is compared with."""
+    if not isinstance(cohort.observed, Outcome):
+        return cohort, schema
+    follow_up, event_rate = time_scale(cohort)
+    cohort = censored_at(cohort, layout.censor_at, remarks)
+    causes = _pooled_causes(cohort.stratified_by(None), remarks)
+    earliest = None if cohort.entry is None else float(cohort.entry.min())
+    schema = schema.replace(follow_up=follow_up, event_rate=event_rate, earliest_entry=earliest, causes=causes)
+    return _with_causes(cohort, causes), schema
+
+
+def for_validation(cohort: Cohort, layout: Layout, remarks: Remarks) -> Cohort:
+    """Return a new cohort with its follow-up ended, and its causes named, as in training."""
+    if not isinstance(cohort.observed, Outcome):
+        return cohort
+    cohort = censored_at(cohort, layout.censor_at, remarks)
+    known, competing = layout.schema_.causes if layout.schema_ else {}, cohort.stratified_by(None).competing
+    if competing is None:
+        if known:
+            remarks.alert(
+                "The model allows for competing events, but these patients have none. If such events were recorded as "
+                "censorings, the observed risks are too high to be compared with the model's."
+            )
+        return cohort
+    if not known:
+        raise InputError(
+            "the model was trained without competing risks, so it predicts no cumulative incidence.\n"
+            "Add data.competing=[] to count the other causes as censored, or train again with data.competing."
+        )
+    by_key, causes = {label_key(label): cause for label, cause in known.items()}, list(dict.fromkeys(known.values()))
+    otherwise = causes[0] if len(causes) == 1 else POOLED if POOLED in causes else ""
+    found = {label: by_key.get(label_key(label), otherwise) for label in competing.categories}
+    if new := [label for label, cause in found.items() if not cause]:
+        raise InputError(
+            f'column "{layout.event}" has the competing cause {listing(new)}, but the model knows only '
+            f'{listing(known)}.\nSay which cause each is, as in "data.recode=[{layout.event}:{new[0]}={causes[0]}]".'
+        )
+    return _with_causes(cohort, found, causes)
+
+
+def censored_at(cohort: Cohort, end: float | None, remarks: Remarks) -> Cohort:
+    """End all follow-up at `end`. An event at that very time stays an event."""
+    if end is None:
+        return cohort
+    outcome = cohort.stratified_by(None)
+    beyond, competing = outcome.time > end, outcome.competing
+    if competing is not None:
+        competing = competing.copy()
+        competing[beyond] = None
+        competing = causes_that_occur(competing)
+    cut = replace(outcome, time=np.minimum(outcome.time, end), event=outcome.event & ~beyond, competing=competing)
+    if not cut.event.any():
+        raise InputError(
+            f"data.censor_at={end:g} leaves no events: the first is at {outcome.time[outcome.event].min():g}.\n"
+            "Give a later time, in the unit of data.time."
+        )
+    starts = cohort.visit if isinstance(cohort, VisitCohort) else outcome.entry
+    kept = np.ones(len(cohort), bool) if starts is None else starts < end
+    remarks.note(
+        f"Follow-up ends at {end:g} (data.censor_at), which censors "
+        f"{counted(cohort.ids[beyond & kept].nunique(), 'patient')}."
+    )
+    if not kept.all():
+        remarks.note(f"Left out {counted((~kept).sum(), 'row')} that began at or after {end:g}.")
+    return replace(cohort, observed=cut)[kept]
+
+
+def _pooled_causes(outcome: Outcome, remarks: Remarks) -> dict[str, str]:
+    """Return the cause under which each competing label is modelled. Rare labels share one."""
+    if outcome.competing is None:
+        return {}
+    counts = outcome.competing.value_counts()
+    ranked = counts.sort_values(ascending=False, kind="stable")
+    own = list(ranked.index[ranked >= FEW_EVENTS_OF_A_CAUSE])
+    if len(ranked) > MAX_CAUSES:
+        own = own[: MAX_CAUSES - 1]
+    if 0 < ranked.drop(own).sum() < FEW_EVENTS_OF_A_CAUSE:  # the pool itself would be too small
+        own = own[:-1]
+    rare = [label for label in counts.index if label not in own]
+    if len(rare) < 2:
+        if counts.sum() < FEW_EVENTS_OF_A_CAUSE:
+            remarks.note(f"With {counted(counts.sum(), 'competing event')}, the competing risk is estimated poorly.")
+        return {label: label for label in counts.index}
+    named = listing(private(label) if counts[label] < FEWEST_SHOWN else label for label in rare)
+    remarks.note(f'The competing causes {named} are pooled as "{POOLED}", since some have few events.')
+    return {label: label for label in counts.index if label in own} | dict.fromkeys(rare, POOLED)
+
+
+def _with_causes(cohort: Cohort, causes: dict[str, str], order: list[str] | None = None) -> Cohort:
+    """Rename each competing label to its cause."""
+    outcome = cohort.stratified_by(None)
+    if outcome.competing is None:
+        return cohort
+    order = order or list(dict.fromkeys(causes.values()))
+    codes = np.array([*(order.index(causes[label]) for label in outcome.competing.categories), -1])
+    competing = pd.Categorical.from_codes(codes[outcome.competing.codes], pd.Index(order, dtype=str))
+    return replace(cohort, observed=replace(outcome, competing=competing))
+
+
+def causes_that_occur(competing: pd.Categorical | None) -> pd.Categorical | None:
+    """Return the competing causes without those that no row has, or None if that leaves none."""
+    return None if competing is None or competing.isna().all() else competing.remove_unused_categories()

@@ -18,7 +18,7 @@ PROBLEMS_SHOWN = 20
 
 
 class Question(InputError):  # noqa: N818
-    """This is a refusal that proposes a reading, which only the user can confirm.
+    """A refusal that proposes a reading, which only the user can confirm.
 
     `keys` are the settings of `data` that give the likeliest reading; a list adds to what the key already holds.
     Without evidence for one reading they are left out, or None. `options` gives the keys, or the advice, for each
@@ -42,7 +42,7 @@ class Question(InputError):  # noqa: N818
 
 
 class Problems(list[InputError]):
-    """These are the refusals that one reading of a file has met so far."""
+    """The refusals that one reading of a file has met so far."""
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -61,7 +61,7 @@ class Problems(list[InputError]):
 
 
 class Refusal(InputError):  # noqa: N818
-    """This reports several problems. `given` holds the current values of the keys, which a pasted line must keep."""
+    """Reports several problems. `given` holds the current values of the keys, which a pasted line must keep."""
 
     def __init__(self, problems: Sequence[InputError], given: Mapping[str, Any] | None = None) -> None:
         self.problems, given = list({str(problem): problem for problem in problems}.values()), given or {}

@@ -27,7 +27,7 @@ S = TypeVar("S", bound=Settings)
 
 @dataclass(frozen=True)
 class Reported:
-    """These are the columns that `evaluation.subgroups`, `.comparator` and `.site` name, as they were typed."""
+    """The columns that `evaluation.subgroups`, `.comparator` and `.site` name, as they were typed."""
 
     subgroups: tuple[str, ...] = ()
     comparator: str | None = None
@@ -69,7 +69,7 @@ class Reported:
 
 def read_reported(values: Values, layout: Layout, covariates: pd.Index) -> pd.DataFrame | None:
     """Read the layout's further columns. Any that the table lacks is left for `Reported.require`."""
-    frame, problems = values.frame, Problems()
+    frame = values.frame
     columns: dict[str, np.ndarray | pd.Categorical] = {}
     for name in frame.present(layout.also_read_):
         if name in layout.outcome_names(frame).values():
@@ -83,8 +83,7 @@ def read_reported(values: Values, layout: Layout, covariates: pd.Index) -> pd.Da
         return None
     reported = pd.DataFrame(columns)
     unaudited = reported.drop(columns=frame.present(covariates), errors="ignore")
-    problems += code_questions(values, unaudited, layout.trusted(frame))
-    problems.stop()
+    Problems(code_questions(values, unaudited, layout.trusted(frame))).stop()
     return reported
 
 

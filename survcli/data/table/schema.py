@@ -21,7 +21,7 @@ FEW_VALUES = 6
 OTHER_TIME_UNIT = 3.3  # a factor that is less than the 4.35 weeks of a month
 
 
-class Column(Settings):
+class ColumnSchema(Settings):
     role: Role
     kind: Kind
     label: str | None = None  # as an SPSS, Stata or SAS file declares it
@@ -36,7 +36,7 @@ class Column(Settings):
 
 
 class Schema(Settings):
-    columns: dict[str, Column] = {}  # noqa: RUF012
+    columns: dict[str, ColumnSchema] = {}  # noqa: RUF012
     where: list[str] = []  # noqa: RUF012 - the conditions that its rows met
     decimal: str | None = None  # the mark that the table's numbers had
     follow_up: float | None = None  # the 90th percentile of the times
@@ -48,7 +48,7 @@ class Schema(Settings):
     modalities: dict[str, list[str]] = {}  # noqa: RUF012 - the columns that a joint model takes beside the slides
 
     @field_serializer("columns")
-    def _without_defaults(self, columns: dict[str, Column]) -> dict[str, Any]:
+    def _without_defaults(self, columns: dict[str, ColumnSchema]) -> dict[str, Any]:
         return {name: column.model_dump(exclude_defaults=True) for name, column in columns.items()}
 
     def named(self, *roles: Role) -> list[str]:
@@ -89,11 +89,11 @@ class Schema(Settings):
                 spellings, dropped = self.columns[name].spellings, set(rare)
                 described[name]["spellings"] = {code: x for code, x in spellings.items() if x not in dropped}
             described[name]["blank_share"] = float(column.isna().mean())
-        default = Column(role="covariate", kind="number")
+        default = ColumnSchema(role="covariate", kind="number")
         columns = {name: self.columns.get(name, default).replace(**found) for name, found in described.items()}
         for name in self.named("covariate"):
             if name not in described:  # the audit left it out, and its labels must not be saved
-                columns[name] = Column(role="left out", kind=self.columns[name].kind)
+                columns[name] = ColumnSchema(role="left out", kind=self.columns[name].kind)
         follow_up, event_rate = self.follow_up, self.event_rate  # a table's are from before data.censor_at
         if follow_up is None and cohort.follow_up is not None:
             follow_up, event_rate = time_scale(cohort)

@@ -15,25 +15,26 @@ from survcli.data.formula import parse_formula
 from survcli.data.source import Source
 from survcli.data.table.audit.codes import code_questions
 from survcli.data.table.audit.leaks import are_histories, cohort_leaks, target_leaks
-from survcli.data.table.audit.verdicts import Leak, without_leaks
-from survcli.data.table.events import alert_to_ignored_deaths
+from survcli.data.table.audit.readings import Leaks, without_leaks
+from survcli.data.table.audit.sampling import with_audited_rows
 from survcli.data.table.identifiers import patient_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
-from survcli.data.table.layout import Layout
-from survcli.data.table.period import for_training
+from survcli.data.table.layout import KeyedTable
+from survcli.data.table.outcomes import for_training
 from survcli.data.table.questions import Problems, Refusal, with_all_problems
 from survcli.data.table.read.files import digest_of
 from survcli.data.table.read.frame import Frame
-from survcli.data.table.reader import Reader, id_column_of, read_outcomes, with_audited_rows
+from survcli.data.table.reader import Reader, id_column_of, read_outcomes
 from survcli.data.table.reported import read_reported
 from survcli.data.table.schema import Schema
+from survcli.data.table.statuses import alert_to_ignored_deaths
 from survcli.data.table.values import Values
-from survcli.data.visits.later import later_visit_leaks
+from survcli.data.visits.leaks import later_visit_leaks
 from survcli.errors import InputError, listing
 
 
 class FileSource(Source):
-    """This is a source whose patients are listed in a table."""
+    """A source whose patients are listed in a table."""
 
     path: str
 
@@ -110,7 +111,7 @@ def _read(frame: Frame, split_column: str | None, layout: Table, remarks: Remark
     with problems.collecting():
         cohort = replace(cohort, reported=read_reported(values, layout, covariates.columns))
     with problems.collecting():
-        cohort, leaks = _audited(cohort, schema, values, layout, remarks)
+        cohort, leaks = _audited(KeyedTable(values, layout, remarks), cohort, schema)
         # A doubt about a column that the model will not use only keeps it out of the description of the patients.
         doubted = idle & {*leaks, *(question.trust[0] for question in codes)} - layout.forced(frame)
         cohort = replace(cohort, covariates=cohort.covariates.drop(columns=list(doubted), errors="ignore"))
@@ -143,18 +144,16 @@ def _outside_the_formula(covariates: list[str], formula: str | None) -> set[str]
     return set(covariates) - {effect.column for term in parse_formula(formula, covariates) for effect in term}
 
 
-def _audited(
-    cohort: Cohort, schema: Schema, values: Values, layout: Layout, remarks: Remarks
-) -> tuple[Cohort, dict[str, Leak]]:
+def _audited(table: KeyedTable, cohort: Cohort, schema: Schema) -> tuple[Cohort, Leaks]:
     """Return the cohort with one outcome for each patient, and the table's columns that are tied to that outcome."""
-    frame, used, fixed = values.frame, cohort.covariates.columns, schema.named("strata", "treatment", "split")
+    used, fixed = cohort.covariates.columns, schema.named("strata", "treatment", "split")
     if cohort.has_targets:
         return cohort, target_leaks(cohort.covariates.drop(columns=fixed), cohort.targets)
-    alert_to_ignored_deaths(cohort, values, layout, remarks)
-    unused = [*schema.named("left out"), *frame.present([layout.competing_column(frame)])]
-    cohort = with_audited_rows(cohort, unused, fixed, values, layout, remarks)
-    table, outcome = cohort.covariates, cohort.stratified_by(None)
-    patients, examined = cohort.patient_codes, table.drop(columns=fixed)
+    alert_to_ignored_deaths(table, cohort)
+    unused = [*schema.named("left out"), *table.frame.present([table.names.get("competing")])]
+    cohort = with_audited_rows(table, cohort, unused, fixed)
+    columns, outcome = cohort.covariates, cohort.stratified_by(None)
+    patients, examined = cohort.patient_codes, columns.drop(columns=fixed)
     leaks = later_visit_leaks(examined, outcome, patients) if are_histories(outcome, patients) else {}
-    leaks |= cohort_leaks(examined.drop(columns=list(leaks)), outcome, patients, layout.settled(frame))
-    return replace(cohort, covariates=table.loc[:, table.columns.isin(used)]), leaks
+    leaks |= cohort_leaks(examined.drop(columns=list(leaks)), outcome, patients, table.settled)
+    return replace(cohort, covariates=columns.loc[:, columns.columns.isin(used)]), leaks

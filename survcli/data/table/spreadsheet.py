@@ -1,4 +1,4 @@
-"""These CSV files are written so that a spreadsheet finds no formula in them."""
+"""CSV files are written so that a spreadsheet finds no formula in them."""
 
 from contextlib import nullcontext
 from pathlib import Path

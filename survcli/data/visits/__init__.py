@@ -1,1 +1,1 @@
-"""This package reads cohorts with one row for each visit."""
+"""Reads cohorts with one row for each visit."""

@@ -17,7 +17,7 @@ MAX_CLASSES = 50
 
 
 class Labels(Settings):
-    """This lists each label's classes, its reference first. Probabilities have a column for each of them."""
+    """Lists each label's classes, its reference first. Probabilities have a column for each of them."""
 
     classes: dict[str, list[str]]
 

@@ -12,7 +12,7 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.data.inputs import Inputs
 from survcli.data.table.audit.codes import code_questions
-from survcli.data.table.audit.verdicts import without_leaks
+from survcli.data.table.audit.readings import without_leaks
 from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
 from survcli.data.table.identifiers import read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, put_reference_first, read_covariates, with_split_named
@@ -22,10 +22,9 @@ from survcli.data.table.questions import Problems, with_all_problems
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.reader import Reader
-from survcli.data.table.repeated import filled_within, require_agreement
 from survcli.data.table.schema import Schema
 from survcli.data.table.source import FileSource
-from survcli.data.table.values import Values
+from survcli.data.table.values import Values, filled_within, require_agreement
 from survcli.data.visits.leaks import visit_leaks
 from survcli.errors import InputError, counted
 from survcli.outcomes import Feature, Outcome, Targets, Unknown

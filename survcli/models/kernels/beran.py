@@ -12,7 +12,7 @@ from torch import Tensor
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort
-from survcli.data.encoder import Encoder
+from survcli.data.encoder import CovariateEncoder
 from survcli.data.inputs import Inputs
 from survcli.losses.cox import FEWEST_EVENTS
 from survcli.losses.prediction import Prediction
@@ -149,7 +149,7 @@ class Beran(KernelEstimator):
             each.replace(levels=[*each.levels, *thin]) if each.name == name and each.levels else each
             for each in model.inputs.encoder.variables
         ]
-        model.inputs = model.inputs.replace(encoder=Encoder(variables=variables))
+        model.inputs = model.inputs.replace(encoder=CovariateEncoder(variables=variables))
         model.remarks.note(
             f'"{name}" is a covariate, so where a stratum\'s follow-up has ended its curves borrow from the others.'
             + (f' One with fewer than {FEWEST_EVENTS} events is taken for "{reference}".' if thin else "")

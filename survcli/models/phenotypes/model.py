@@ -14,7 +14,7 @@ from scipy.special import chdtri, ndtri
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, VisitCohort
-from survcli.data.encoder import Encoder, usable_variables
+from survcli.data.encoder import CovariateEncoder, usable_variables
 from survcli.data.inputs import Inputs
 from survcli.data.visits.history import History, carried_forward
 from survcli.data.visits.labels import EVENT, Labels
@@ -50,7 +50,11 @@ def observed(visits: Cohort, labels: Labels) -> pd.DataFrame:
     visits = visits.of_kind(VisitCohort)
     assert visits.horizon is not None
     covariates = carried_forward(visits)
-    x = Encoder(variables=usable_variables(covariates, Remarks())).transform(covariates).clip(-FARTHEST, FARTHEST)
+    x = (
+        CovariateEncoder(variables=usable_variables(covariates, Remarks()))
+        .transform(covariates)
+        .clip(-FARTHEST, FARTHEST)
+    )
     failed, weight = status_after(visits.visit, visits.outcome, visits.patient_codes, visits.horizon, x)
     return pd.DataFrame({f"y_{EVENT}": np.where(weight > 0, failed, np.nan), "weight": weight})
 

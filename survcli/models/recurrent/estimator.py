@@ -13,9 +13,8 @@ from survcli.console import progress
 from survcli.data.embedding import Embedding
 from survcli.data.encoder import Term
 from survcli.data.inputs import Inputs
-from survcli.data.visits.history import History
+from survcli.data.visits.history import History, VisitViews
 from survcli.data.visits.labels import remaining_follow_up
-from survcli.data.visits.views import VisitViews
 from survcli.errors import counted
 from survcli.losses.base import Loss
 from survcli.losses.plug_in import curve_trials

@@ -1,7 +1,7 @@
 """Is a value a code? A 999, a −3 or a placeholder date that stands for "unknown" would be fitted as a measurement."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pandas as pd
@@ -28,9 +28,8 @@ def code_questions(values: Values, table: pd.DataFrame, trusted: Collection[str]
     for position in np.flatnonzero(_worth_a_look(matrix, repeats)):
         name, numbers = numeric.columns[position], matrix[:, position]
         if name not in trusted and (codes := numeric_codes(numbers, repeats)):
-            rest = numbers[~np.isin(numbers, codes)]
-            others = f"{np.nanmin(rest):g} to {np.nanmax(rest):g}"
-            questions.append(code_question(values, name, np.isin(numbers, codes), others))
+            rows = np.isin(numbers, codes)
+            questions.append(code_question(values, name, rows, span_of(numbers[~rows])))
     return questions
 
 
@@ -42,6 +41,10 @@ def code_question(values: Values, name: str, rows: Flags, others: str) -> Questi
         trust=[name],
         missing=[f"{name}={spelling}" for spelling in spellings],
     )
+
+
+def span_of(numbers: Floats, spell: Callable[[float], str] = "{:g}".format) -> str:
+    return f"{spell(np.nanmin(numbers))} to {spell(np.nanmax(numbers))}"
 
 
 def numeric_codes(numbers: Floats, min_repeats: int = 1) -> list[float]:

@@ -1,26 +1,23 @@
 """Do the times and the statuses make sense, each alone and together? Is the censoring what survcli takes it for?"""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 from scipy.special import chdtrc
 
 from survcli.arrays import Flags, Floats
-from survcli.data.table.audit.codes import CONVENTIONAL, code_question, numeric_codes, placeholder_dates
+from survcli.data.table.audit.codes import CONVENTIONAL, code_question, numeric_codes, placeholder_dates, span_of
 from survcli.data.table.audit.evidence import CLEAR, sample_rows
-from survcli.data.table.audit.verdicts import NOT_FITTED
 from survcli.data.table.dates import date_of, today
 from survcli.data.table.infer import possible_times
 from survcli.data.table.labels import label_of
-from survcli.data.table.layout import Layout
+from survcli.data.table.layout import COLUMNS_TO_COMPARE, KeyedTable
 from survcli.data.table.names import DEATH, fold, mentions
 from survcli.data.table.questions import Problems, Question
-from survcli.data.table.read.frame import as_flags
-from survcli.data.table.statuses import ALIVE, says_dead
+from survcli.data.table.statuses import ALIVE, NOT_FITTED, Endings, is_death, says_dead
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Feature
@@ -32,7 +29,6 @@ LONGEST_LIFE = 120 * 365.25
 EXCEPTIONS = 0.2  # what is true of more rows than this share is a convention of the file, and no slip
 MANY_TIMES = 20
 BOUND = re.compile(r"[<≤]=? ?\d|[(\[]\d.*[,;]|[\d.]+ ?(-|–|to) ?[\d.]+$")
-COLUMNS_TO_COMPARE = 300
 WARD = r"(hosp\w*|icu|ward|inpatient)"
 STAY = re.compile(
     rf"\b(icu|h)?los\b|\b(len|icu)?stay\b|{WARD} (days|hours|duration)|(days|hours|time) (in|on) {WARD}"
@@ -45,145 +41,163 @@ LOWER, UPPER = re.compile(r"\b(t?left|lower|l|lb)\b"), re.compile(r"\b(t?right|u
 BOUNDS_TO_TRY = 60  # columns
 
 
-def is_death(values: Values, status: str, rows: Flags | slice = slice(None)) -> bool:
-    """Return whether a status records a death, by its name or by its labels in these rows."""
-    return mentions(DEATH, status) or any(map(says_dead, values.categories(status)[rows].dropna().unique()))
+def checked_time(table: KeyedTable, status: Endings, times: Mapping[str, Floats]) -> tuple[Floats, Flags]:
+    """Return each row's time and flags for the rows whose outcome is complete, if the times agree with the status."""
+    layout, entry = table.layout, times.get("entry")
+    # A competing event has its time in either column.
+    is_contact = (status.event == 0) & ~(status.competed & (times["time"] > 0))
+    time = np.where(is_contact, times.get("censor_time", times["time"]), times["time"])
+    if "closing" in times:
+        time = np.where(np.isnan(time) & (status.of_any_cause == 0), times["closing"], time)
+    # The checks that compare events with censorings pass over the competing events, which are neither.
+    event = np.where(status.competed, np.nan, status.event)
+    if table.names["time"] not in table.trusted:
+        _refuse_intervals_of_time(table, times["time"], event)
+    problems = Problems(_discharges(table, time, event))
+    if "censor_time" in times:
+        problems += _contradictions(table, times["time"], times["censor_time"], event)
+    if entry is None:  # an earlier interval has no event, though it may carry the date of a later one
+        problems += _records_of_the_event(table, event)
+    if not layout.event_value:
+        problems += _events_at_the_close(table, time, status.event)
+    complete = ~np.isnan(time + status.event + (0 if entry is None else entry))
+    if not complete.all():
+        if layout.missing_outcome != "drop":
+            problems += _biased_blanks(table.names, time, entry, status.of_any_cause)
+        parts = "a time or a status" if entry is None else "a time, an entry or a status"
+        table.remarks.note(f"Left out {counted((~complete).sum(), 'row')} without {parts}.")
+    problems += _negative_times(table, time, is_contact & ("censor_time" in times))
+    problems.stop()
+    return time, complete
 
 
-def coded_times(values: Values, names: list[str], trusted: Collection[str]) -> Problems:
+def refuse_coded_times(table: KeyedTable, names: Iterable[str]) -> None:
     """Ask about a time such as 9999, and about a code of `data.missing` that is also an ordinary time."""
-    problems = Problems()
+    problems, values = Problems(), table.values
     for name in names:
         with problems.collecting():
             text = values.numbers_and_text(name)[1]
-            if bounds := list(filter(BOUND.match, values.frame.spellings(text, name))):
+            if bounds := list(filter(BOUND.match, table.frame.spellings(text, name))):
                 cause = f'column "{name}" has left-censored or interval-censored times, such as {bounds[0]}.'
                 raise InputError(f"{cause}\n{NOT_FITTED}")
             times = values.numbers(name)
             codes = [code for code in numeric_codes(times) if code > 0 and CONVENTIONAL.fullmatch(label_of(code))]
-            if codes and name not in trusted:
-                rest = times[~np.isin(times, codes)]
-                raise code_question(values, name, np.isin(times, codes), f"{np.nanmin(rest):g} to {np.nanmax(rest):g}")
+            if (rows := np.isin(times, codes)).any() and name not in table.trusted:
+                raise code_question(values, name, rows, span_of(times[~rows]))
             if values.missing:
                 _refuse_ordinary_codes(values, name, times)
-    return problems
+    problems.stop()
 
 
-def impossible_dates(values: Values, days: Mapping[str, Floats], trusted: Collection[str]) -> Problems:
+def _refuse_ordinary_codes(values: Values, name: str, times: Floats) -> None:
+    """Refuse a code for every column that would also remove patients who were really followed for that long."""
+    raw = replace(values, missing=frozenset(), whole_file=values.whole_file or values).numbers_and_text(name)[0]
+    removed = np.isnan(times) & (raw >= 0) & (raw <= np.fmax.reduce(times)) & ~np.isin(raw, numeric_codes(raw))
+    if removed.any():
+        codes = values.frame.spellings(removed, name)
+        raise InputError(
+            f'data.missing has {listing(codes)} for every column, but in "{name}" that is an ordinary time, in '
+            f"{values.frame.where(removed)}.\nName the column that each code belongs to, as in "
+            f"data.missing=[grade={codes[0]}]."
+        )
+
+
+def refuse_impossible_dates(table: KeyedTable, days: Mapping[str, Floats]) -> None:
     """Ask about placeholder dates, dates in the future and impossibly long follow-up. The first column is the start."""
-    problems, start = Problems(), next(iter(days.values()))
+    problems, start = Problems(), next(iter(days))
     for name, column in days.items():
         rows = np.isin(column, placeholder_dates(column))
         if (column > today() + 1).mean() < EXCEPTIONS:  # a whole file may be shifted, to hide who its patients are
             rows |= column > today() + 1
-        if rows.any() and name not in trusted:
-            others = f"{date_of(np.nanmin(column[~rows]))} to {date_of(np.nanmax(column[~rows]))}"
-            problems.append(code_question(values, name, rows, others))
+        if rows.any() and name not in table.trusted:
+            problems.append(code_question(table.values, name, rows, span_of(column[~rows], date_of)))
+    problems.stop()
     for name, column in days.items():
-        if not problems and name not in trusted and (rows := column - start > LONGEST_LIFE).any():
-            where = values.frame.where(rows, next(iter(days)))
-            problems.append(Question(f"follow-up lasts over 120 years in {where}.\nCorrect those dates.", [name]))
-    return problems
+        if name not in table.trusted and (rows := column - days[start] > LONGEST_LIFE).any():
+            where = table.frame.where(rows, start)
+            raise Question(f"follow-up lasts over 120 years in {where}.\nCorrect those dates.", [name])
 
 
-def contradictions(
-    values: Values, names: Mapping[str, str], event: Floats, times: Mapping[str, Floats], trusted: Collection[str]
-) -> list[Question]:
+def _contradictions(table: KeyedTable, of_event: Floats, of_contact: Floats, event: Floats) -> Iterator[Question]:
     """Where the censored have their time in another column, ask about the few rows that have both times."""
-    if "censor_time" not in names:
-        return []
-    frame, censored, questions = values.frame, event == 0, []
-    of_event, of_contact = times["time"], times["censor_time"]
+    status, end, contact = (table.names[key] for key in ("event", "time", "censor_time"))
+    censored = event == 0
     is_for_events = (of_event[censored] > 0).mean() < 0.5 if censored.any() else True
     rows = censored & (of_event > 0) & (is_for_events | (of_event != of_contact))
-    if 0 < rows.sum() < 0.9 * censored.sum() and names["time"] not in trusted:
-        text = (
-            f'"{names["event"]}" says that there was no event, but "{names["time"]}" gives a time for one, in '
-            f"{frame.where(rows, names['time'])}.\nCorrect the status or the time."
-        )
-        questions.append(Question(text, trust=[names["time"]]))
+    if 0 < rows.sum() < 0.9 * censored.sum() and end not in table.trusted:
+        cause = f'"{status}" says that there was no event, but "{end}" gives a time for one'
+        yield Question(f"{cause}, in {table.frame.where(rows, end)}.\nCorrect the status or the time.", [end])
     # After an event such as a relapse most patients are seen again, but after a death none are.
     rows = (event == 1) & (of_contact > of_event)
-    if 0 < rows.sum() < EXCEPTIONS * (event == 1).sum() and names["censor_time"] not in trusted:
-        text = (
-            f'the last contact in "{names["censor_time"]}" comes after the event in "{names["time"]}", in '
-            f"{frame.where(rows, names['censor_time'])}.\nIf the event is a death, correct one of them."
-        )
-        questions.append(Question(text, trust=[names["censor_time"]]))
-    return questions
+    if 0 < rows.sum() < EXCEPTIONS * (event == 1).sum() and contact not in table.trusted:
+        where = table.frame.where(rows, contact)
+        cause = f'the last contact in "{contact}" comes after the event in "{end}", in {where}.'
+        yield Question(f"{cause}\nIf the event is a death, correct one of them.", [contact])
 
 
-def records_of_the_event(
-    values: Values, names: Mapping[str, str], event: Floats, is_declared: bool, settled: Collection[str]
-) -> list[InputError]:
+def _records_of_the_event(table: KeyedTable, event: Floats) -> Iterator[InputError]:
     """Compare the status with any other column that records the event, such as a date or a cause of death."""
-    frame, status, problems = values.frame, names["event"], list[InputError]()
+    values, frame, status = table.values, table.frame, table.names["event"]
     had_event, censored = event == 1, event == 0
     if min(had_event.sum(), censored.sum()) < 5:
-        return []
-    for name in list(frame.columns)[:COLUMNS_TO_COMPARE]:
-        if name in names.values() or name in settled or not values.first_rows(name).absent(name).any():
+        return
+    for name in table.others():
+        if name in table.settled or not values.first_rows(name).absent(name).any():
             continue
         filled, of_death = ~values.absent(name), mentions(DEATH, name)
-        if of_death and not is_declared and filled[censored].mean() > 0.8 and filled[had_event].mean() < 0.1:
-            text = (
+        of_events, of_censored = filled[had_event].mean(), filled[censored].mean()
+        if of_death and not table.layout.event_value and of_censored > 0.8 and of_events < 0.1:
+            yield Question(
                 f'"{name}" is filled for the patients whom "{status}" marks as censored, and not for the others.\n'
-                "The coding may be reversed. Set data.event_value to the value that means an event."
+                "The coding may be reversed. Set data.event_value to the value that means an event.",
+                event_value=frame.spellings(censored, status)[:1],
             )
-            problems.append(Question(text, event_value=frame.spellings(censored, status)[:1]))
-        elif filled[had_event].mean() > 0.9 and 0 < filled[censored].mean() < EXCEPTIONS:
-            cells, ends = frame.text(name), frame.text(names["time"])
-            is_the_end = as_flags(pc.equal(cells, ends))[had_event].mean() > 0.9
-            if is_the_end or (of_death and len(cells.unique()) > MANY_TIMES):
-                text = (
+        elif of_events > 0.9 and 0 < of_censored < EXCEPTIONS:
+            cells = frame.cells(name)
+            is_the_end = (cells == frame.cells(table.names["time"]))[had_event].mean() > 0.9
+            if is_the_end or (of_death and cells.nunique() > MANY_TIMES):
+                yield InputError(
                     f'"{status}" says that there was no event, but "{name}" is filled, in '
                     f"{frame.where(censored & filled, name)}.\nCorrect the status. If those are not meant to count as "
                     f"events, list {name} in data.drop."
                 )
-                problems.append(InputError(text))
-    return problems
 
 
-def events_at_the_close(values: Values, name: str, time: Floats, event: Floats) -> list[Question]:
+def _events_at_the_close(table: KeyedTable, time: Floats, event: Floats) -> Iterator[Question]:
     """Ask whether the coding is reversed, if many "events" and no censorings share the very last time."""
-    last = time == np.fmax.reduce(time)
-    if last.sum() < max(10, len(time) / 20) or (event[last] == 0).any() or not (event == 0).any():
-        return []
-    if len(np.unique(time)) < MANY_TIMES:  # the last value may be "this or more"
-        return []
-    labels = values.frame.spellings(event == 0, name)
-    text = (
-        f'by column "{name}", all {last.sum():,} patients with the longest time ({time[last][0]:g}) had the event '
-        "then. That is usually the end of follow-up.\nSet data.event_value to the value that means an event: "
-        f"{labels[0]} if the coding is reversed."
-    )
-    return [Question(text, event_value=labels[:1])]
+    name, last, censored = table.names["event"], time == np.fmax.reduce(time), event == 0
+    are_events = last.sum() >= max(10, len(time) / 20) and censored.any() and not censored[last].any()
+    if are_events and len(np.unique(time)) >= MANY_TIMES:  # among few values, the last may be "this or more"
+        label = table.frame.spellings(censored, name)[0]
+        yield Question(
+            f'by column "{name}", all {last.sum():,} patients with the longest time ({time[last][0]:g}) had the event '
+            "then. That is usually the end of follow-up.\nSet data.event_value to the value that means an event: "
+            f"{label} if the coding is reversed.",
+            event_value=[label],
+        )
 
 
-def biased_blanks(names: Mapping[str, str], time: Floats, event: Floats) -> list[InputError]:
-    """Refuse to leave out rows without an outcome, where that would select patients by their outcome."""
+def _biased_blanks(names: Mapping[str, str], time: Floats, entry: Floats | None, event: Floats) -> Iterator[InputError]:
+    """Refuse to leave out rows without an outcome, where that would select patients by their outcome or their entry."""
     blank = (np.isnan(event) & ~np.isnan(time)).sum()
     if blank and not (event == 0).any():
-        text = (
+        yield Question(
             f'column "{names["event"]}" is blank in {counted(blank, "row")} and an event in all the others. '
             "Leaving the blanks out would keep only patients who had the event.\n"
-            "A blank may mean no event. If it does not, add data.missing_outcome=drop."
+            "A blank may mean no event. If it does not, add data.missing_outcome=drop.",
+            missing_outcome="censored",
         )
-        return [Question(text, missing_outcome="censored")]
-    columns = listing((f'"{names[key]}"' for key in ("time", "censor_time") if key in names), conjunction="or")
-    if "censor_time" in names:
-        return _biased_loss(columns, time, event, "Fill in those times.")
-    advice = "If another column holds the last contact of the censored, name it in data.censor_time."
-    if "start" in names:
-        advice += " If they were all followed until one date, give that, as in data.censor_time=2020-12-31."
-    return _biased_loss(columns, time, event, advice)
-
-
-def biased_entries(name: str, entry: Floats, event: Floats) -> list[InputError]:
-    """Refuse to leave out rows without an entry, where that would select patients by their outcome or their entry."""
-    may_mean_zero = bool(np.isnan(entry).mean() > EXCEPTIONS and not (entry == 0).any())
-    advice = "Fill in those times, with 0 for a patient who was observed from the start."
-    return _biased_loss(f'"{name}" (data.entry)', entry, event, advice, may_mean_zero)
+    elif "censor_time" in names:
+        yield from _biased_loss(f'"{names["time"]}" or "{names["censor_time"]}"', time, event, "Fill in those times.")
+    else:
+        advice = "If another column holds the last contact of the censored, name it in data.censor_time."
+        if "start" in names:
+            advice += " If they were all followed until one date, give that, as in data.censor_time=2020-12-31."
+        yield from _biased_loss(f'"{names["time"]}"', time, event, advice)
+    if entry is not None:
+        may_mean_zero = bool(np.isnan(entry).mean() > EXCEPTIONS and not (entry == 0).any())
+        advice = "Fill in those times, with 0 for a patient who was observed from the start."
+        yield from _biased_loss(f'"{names["entry"]}" (data.entry)', entry, event, advice, may_mean_zero)
 
 
 def _biased_loss(column: str, times: Floats, event: Floats, advice: str, is_biased: bool = False) -> list[InputError]:
@@ -201,58 +215,37 @@ def _biased_loss(column: str, times: Floats, event: Floats, advice: str, is_bias
     return [InputError(text)] if is_biased else []
 
 
-def negative_times(values: Values, names: Mapping[str, str], time: Floats, event: Floats) -> list[InputError]:
-    problems = []
-    of_contact = (event == 0) & ("censor_time" in names)
-    for key, rows in (("time", (time < 0) & ~of_contact), ("censor_time", (time < 0) & of_contact)):
-        if rows.any():
-            name = names[key]
-            fault = f'is before "{names["start"]}"' if "start" in names else "holds a negative time"
-            cause = f'column "{name}" {fault} in {values.frame.where(rows, name)}.'
-            if "start" in names:  # the same date is right for other patients
-                problems.append(InputError(f"{cause}\nCorrect or remove those rows."))
-            else:
-                problems.append(values.unreadable(name, rows, cause))
-    return problems
+def _negative_times(table: KeyedTable, time: Floats, is_contact: Flags) -> Iterator[InputError]:
+    for key, rows in (("time", (time < 0) & ~is_contact), ("censor_time", (time < 0) & is_contact)):
+        if not rows.any():
+            continue
+        name, where = table.names[key], table.frame.where(rows, table.names[key])
+        if start := table.names.get("start"):  # the same date is right for other patients
+            yield InputError(f'column "{name}" is before "{start}" in {where}.\nCorrect or remove those rows.')
+        else:
+            yield table.values.unreadable(name, rows, f'column "{name}" holds a negative time in {where}.')
 
 
-def _refuse_ordinary_codes(values: Values, name: str, times: Floats) -> None:
-    """Refuse a code for every column that would also remove patients who were really followed for that long."""
-    raw = replace(values, missing=frozenset(), whole_file=values.whole_file or values).numbers_and_text(name)[0]
-    removed = np.isnan(times) & (raw >= 0) & (raw <= np.fmax.reduce(times)) & ~np.isin(raw, numeric_codes(raw))
-    if removed.any():
-        codes = values.frame.spellings(removed, name)
-        raise InputError(
-            f'data.missing has {listing(codes)} for every column, but in "{name}" that is an ordinary time, in '
-            f"{values.frame.where(removed)}.\nName the column that each code belongs to, as in "
-            f"data.missing=[grade={codes[0]}]."
-        )
-
-
-def refuse_intervals_of_time(
-    values: Values, layout: Layout, names: Mapping[str, str], time: Floats, event: Floats
-) -> None:
+def _refuse_intervals_of_time(table: KeyedTable, time: Floats, event: Floats) -> None:
     """Refuse an event that is known only to lie between two columns, of which data.time is one.
 
     The day of a death is known, so a last contact before it is no bound, unless both columns are named as bounds.
     """
-    if names["time"] in layout.trusted(values.frame):
-        return
-    is_exact = is_death(values, names["event"], event == 1) or mentions(DEATH, names["time"])
-    opposites = [other for own, other in ((LOWER, UPPER), (UPPER, LOWER)) if mentions(own, names["time"])]
-    rows = sample_rows(event == 1)
-    taken = {*names.values(), *layout.trusted(values.frame)} - {names.get("censor_time")}
-    others = [name for name in list(values.frame.columns)[:BOUNDS_TO_TRY] if name not in taken]
+    end, rows = table.names["time"], sample_rows(event == 1)
+    is_exact = is_death(table.values, table.names["event"], event == 1) or mentions(DEATH, end)
+    opposites = [other for own, other in ((LOWER, UPPER), (UPPER, LOWER)) if mentions(own, end)]
+    taken = {*table.names.values(), *table.trusted} - {table.names.get("censor_time")}
+    others = [name for name in list(table.frame.columns)[:BOUNDS_TO_TRY] if name not in taken]
     named = [name for name in others if any(mentions(opposite, name) for opposite in opposites)]
-    values = values[rows] if len(rows) < len(time) else values
+    sample = replace(table, values=table.values[rows]) if len(rows) < len(time) else table
     time, had_event, censored = time[rows], event[rows] == 1, event[rows] == 0
-    for name, other in possible_times(values, named if is_exact else others, layout, time).items():
+    for name, other in possible_times(sample, named if is_exact else others, time).items():
         pairs = (other, time), (time, other)
         if not mentions(DEATH, name) and any(_are_bounds(*pair, had_event, censored, name in named) for pair in pairs):
             raise Question(
-                f'the times seem to be interval-censored: each event lies between "{name}" and "{names["time"]}".\n'
-                f'{NOT_FITTED} Only if "{names["time"]}" is the exact time can it be taken as it is.',
-                trust=[names["time"]],
+                f'the times seem to be interval-censored: each event lies between "{name}" and "{end}".\n'
+                f'{NOT_FITTED} Only if "{end}" is the exact time can it be taken as it is.',
+                trust=[end],
             )
 
 
@@ -275,10 +268,9 @@ def _are_bounds(lower: Floats, upper: Floats, had_event: Flags, censored: Flags,
     return bool(are_close and is_open[censored].mean() >= 0.98 and (are_visits or is_blank))
 
 
-def discharge_questions(
-    values: Values, layout: Layout, names: Mapping[str, str], time: Floats, event: Floats
-) -> list[Question]:
+def _discharges(table: KeyedTable, time: Floats, event: Floats) -> list[Question]:
     """Ask whether the "censored" left hospital alive, after which they cannot die there."""
+    values, layout, names = table.values, table.layout, table.names
     if layout.competing == () or "competing" in names or Feature.COMPETING not in layout.supports:
         return []
     statuses, censored = values.categories(names["event"]), event == 0

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,7 +24,7 @@ ROWS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Origin:
-    """This is the file or DataFrame that a column came from."""
+    """The file or DataFrame that a column came from."""
 
     name: str
     separator: str | None = None  # None unless it is a text file
@@ -33,7 +34,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Frame:
-    """This is a table whose columns hold text, numbers, categories (Arrow's dictionaries) or timestamps.
+    """A table whose columns hold text, numbers, categories (Arrow's dictionaries) or timestamps.
 
     A blank is "" in a column of text, and null in any other.
     """
@@ -81,6 +82,10 @@ class Frame:
     def text(self, name: str) -> pa.StringArray:
         """Return a column of any type as it would be written in a CSV file."""
         return as_text(self.columns[name])
+
+    def cells(self, name: str) -> pd.Index:
+        """Return the same text for pandas."""
+        return pd.Index(self.text(name).to_pandas(), dtype=str)
 
     def matches(self, typed: str) -> list[str]:
         """Return the column of this name, or else those that differ from it only in case or spacing."""

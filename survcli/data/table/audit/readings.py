@@ -1,21 +1,30 @@
-"""Is a column the study's design: a weight, a count, a time of entry, or a flag of the sampling or of the censoring?
+"""What a column that is tied to the outcome may be, and what is then done: leave it out, ask, or keep it with an alert.
 
-Such a column can be tied to the outcome as a leak is, but leaving it out biases every risk. Each function here yields
-one reading of a column, if the evidence allows it.
+Such a column may be the study's design: a weight, a count, a time of entry, or a flag of the sampling or the censoring.
+Leaving that out biases every risk. So each `_as_` function yields one reading of a column, if the evidence allows it.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.data.table.audit.evidence import CLEAR, MAX_BANDS, Columns, rank_correlation, ranks
-from survcli.data.table.audit.other_times import FACTORS, SLACK
-from survcli.data.table.audit.verdicts import FAVOURS_NO_CASES, IS_A_COHORT, NOT_FITTED, Leak, Reading, Verdict
+from survcli.cohort import Cohort, Remarks
+from survcli.data.table.audit.evidence import CLEAR, FACTORS, MAX_BANDS, SLACK, Evidence, rank_correlation, ranks
 from survcli.data.table.labels import label_of
 from survcli.data.table.names import DEATH, mentions, named_like_endpoint
+from survcli.data.table.questions import Problems, Question
+from survcli.data.table.statuses import NOT_FITTED
+from survcli.errors import listing
+from survcli.findings import Circumstance
+
+IS_A_COHORT = "that the rows are a whole cohort, or a simple random sample of one"
+FAVOURS_NO_CASES = f"{IS_A_COHORT}. If cases were favoured, then without weights even the hazard ratios are biased"
 
 WEIGHT = re.compile(
     r"wei?gh?t|wgt|(?<!gro)wt(?!1\b)|\b(s?ipt?c?|[psf])?w\d*\b|gewicht|poids|peso|\bpond|expansi|fexp|raking"
@@ -34,7 +43,99 @@ MAX_COLUMNS_OF_COUNTS = 12
 IS_A_WEIGHT = "is a sampling weight, or a count of patients"
 
 
-def as_design(columns: Columns, name: str, leak: Leak | None) -> Leak | None:
+class Verdict(Enum):
+    RESTATED = auto()  # ask, since it is the outcome itself and the keys may name the wrong columns
+    EVIDENT = auto()  # leave it out
+    DOUBTFUL = auto()  # ask whether to leave it out
+    ODD = auto()  # keep it, and say what is odd
+    LIKELY = auto()  # ask, with its first reading as the guess
+    OPEN = auto()  # ask, with no guess
+
+
+class Reading(NamedTuple):
+    """One thing that a column may be, other than a covariate or a leak."""
+
+    evidence: str  # completes 'Column "x" ...'
+    meaning: str  # completes "If it ..."
+    cure: Mapping[str, Any] | str  # the keys of `data` that say so, or else what to do
+    assumption: str  # what an analysis without the column takes for granted
+    is_evident: bool = False  # whether the evidence picks it
+
+
+@dataclass(frozen=True)
+class Leak:
+    verdict: Verdict
+    reason: str  # completes 'Column "x" ...'
+    is_status: bool = False  # whether one of its values implies the event, or its absence
+    readings: Sequence[Reading] = ()
+    flatters: bool = True  # whether it would flatter the scores as a covariate, which a survey's weight does not
+
+
+Leaks = dict[str, Leak]  # by column
+ONLY_FOR_SURVIVORS = Leak(Verdict.DOUBTFUL, "is filled only for patients who were followed for some time")
+
+
+def without_leaks(
+    cohort: Cohort, leaks: Leaks, forced: Collection[str], problems: Problems, remarks: Remarks
+) -> Cohort:
+    """Leave out the evident leaks and ask about the others. The conclusion names any that was `forced` in.
+
+    For a column that is no covariate but may be the design, the conclusion says what ignoring it assumes.
+    """
+    told = {name: f'"{name}" {leak.reason}' for name, leak in leaks.items()}
+    used = {*cohort.covariates, *forced}
+    ignored = {name: leak for name, leak in leaks.items() if leak.readings and name not in used}
+    for assumption in dict.fromkeys(leak.readings[0].assumption for leak in ignored.values()):
+        found = listing(told[name] for name, leak in ignored.items() if leak.readings[0].assumption == assumption)
+        remarks.alert(f"Not used, though it may be the design: {found}. That assumes {assumption}.")
+    # Keeping the mark of a sample as a covariate does not make the rows a cohort.
+    marks = [leak for name, leak in leaks.items() if name in ignored or name in cohort.covariates]
+    if any(
+        reading.is_evident and reading.assumption == FAVOURS_NO_CASES for leak in marks for reading in leak.readings
+    ):
+        cohort = as_sampled(cohort)
+    leaks = {name: leak for name, leak in leaks.items() if name in cohort.covariates}
+
+    def free(*verdicts: Verdict) -> list[str]:
+        return [name for name, leak in leaks.items() if name not in forced and leak.verdict in verdicts]
+
+    flattering = [name for name, leak in leaks.items() if leak.flatters and leak.verdict != Verdict.ODD]
+    if kept := [told[name] for name in flattering if name in forced]:
+        doubt = "These covariates were kept as asked, but may be part of the outcome and flatter every score"
+        remarks.alert(f"{doubt}: {listing(kept)}.", Circumstance.KEPT_LEAK)
+    if odd := free(Verdict.ODD):
+        remarks.alert(f"Check that these are known when follow-up starts: {listing(map(told.get, odd))}.")
+    problems += [question_about(name, leaks[name]) for name in free(Verdict.LIKELY, Verdict.OPEN)]
+    evident = free(Verdict.EVIDENT)
+    if asked := free(Verdict.RESTATED, Verdict.DOUBTFUL):
+        found = listing(map(told.get, asked + evident), 20)
+        text = f"some covariates seem to be part of the outcome: {found}.\nA covariate must be known when "
+        problems.append(Question(f"{text}follow-up starts.", trust=asked, drop=asked + evident))
+    if not evident:
+        return cohort
+    remarks.alert(f"Left out as part of the outcome: {listing(map(told.get, evident))}.")
+    remarks.left_out |= {name: leaks[name].reason for name in evident}
+    return replace(cohort, covariates=cohort.covariates.drop(columns=evident))
+
+
+def question_about(name: str, leak: Leak) -> Question:
+    """List each reading of a column with its line."""
+    options = {f"it {reading.meaning}": reading.cure for reading in leak.readings}
+    if leak.flatters:
+        options["it is known only after follow-up starts"] = {"drop": [name]}
+    if not leak.readings:
+        options["it is known from the start, and is only that strong"] = {"trust": [name]}
+    guess = leak.readings[0].cure if leak.verdict == Verdict.LIKELY else {}
+    keys = {} if isinstance(guess, str) else guess
+    return Question(f'column "{name}" {leak.reason}.', [name], options, **keys)
+
+
+def as_sampled(cohort: Cohort) -> Cohort:
+    """Mark the rows as chosen by their outcome, so that they get no absolute risks."""
+    return replace(cohort, observed=replace(cohort.stratified_by(None), outcome_sampled=np.ones(len(cohort), bool)))
+
+
+def as_design(columns: Evidence, name: str, leak: Leak | None) -> Leak | None:
     """Return the readings of a column as part of the design, if any fit. `leak` is its reading as a leak."""
     is_unweighted = columns.outcome.weight is None
     by_outcome = [*_as_subcohort(columns, name, leak), *_as_weight(columns, name, leak)] if is_unweighted else []
@@ -50,7 +151,7 @@ def as_design(columns: Columns, name: str, leak: Leak | None) -> Leak | None:
     return None
 
 
-def survey_units(columns: Columns, found: dict[str, Leak]) -> dict[str, Leak]:
+def survey_units(columns: Evidence, found: Leaks) -> Leaks:
     """Return a survey's strata, clusters and further weights. Their names count only beside a weight, or together."""
     names, weight = [name for name in columns.numbers if name not in found], columns.outcome.weight
     strata, clusters = ([name for name in names if mentions(each, name)] for each in (STRATUM, CLUSTER))
@@ -75,7 +176,7 @@ def _is_named_weight(name: str) -> bool:
     return mentions(WEIGHT, name) and not mentions(BODY, name)
 
 
-def _as_subcohort(columns: Columns, name: str, leak: Leak | None) -> Iterator[Reading]:
+def _as_subcohort(columns: Evidence, name: str, leak: Leak | None) -> Iterator[Reading]:
     """Read a column as the flag of a subcohort, if all the censored have one value and many cases have another."""
     codes, event = columns.codes[name], columns.outcome.event
     if codes.max() > 2 or len(np.unique(codes[~event])) != 1:
@@ -86,7 +187,7 @@ def _as_subcohort(columns: Columns, name: str, leak: Leak | None) -> Iterator[Re
         return
     if not is_named and (outside[event].all() or codes[~event][0] < 0 or columns.endpoints):  # as a status may look
         return
-    is_drawn = columns.expected.is_pure(outside, events=True) and not columns.orders_the_events(outside.astype(float))
+    is_drawn = columns.is_pure(outside, events=True) and not columns.orders_the_events(outside.astype(float))
     is_drawn &= is_named or bool(outside.sum() >= 3 * CLEAR)  # in a small group, early events need not show
     if is_drawn or (leak and (is_named or outside[event].mean() >= 0.5)):
         cure = (
@@ -98,7 +199,7 @@ def _as_subcohort(columns: Columns, name: str, leak: Leak | None) -> Iterator[Re
         yield Reading(evidence, meaning, cure, FAVOURS_NO_CASES, is_named or _is_named_weight(name))
 
 
-def _as_weight(columns: Columns, name: str, leak: Leak | None) -> Iterator[Reading]:
+def _as_weight(columns: Evidence, name: str, leak: Leak | None) -> Iterator[Reading]:
     """Read a column that tells the status as the weight of a sample that favours cases, or as the weight's inverse."""
     numbers, event, is_named = columns.numbers[name], columns.outcome.event, _is_named_weight(name)
     is_endpoint = named_like_endpoint(name) or (mentions(DEATH, name) and not is_named)
@@ -126,14 +227,14 @@ def _as_weight(columns: Columns, name: str, leak: Leak | None) -> Iterator[Readi
         yield Reading(evidence, "is the chance of being sampled", cure, FAVOURS_NO_CASES, is_evident)
 
 
-def _as_censoring(columns: Columns, name: str, leak: Leak | None) -> Iterator[Reading]:
+def _as_censoring(columns: Evidence, name: str, leak: Leak | None) -> Iterator[Reading]:
     """Read a column as saying that some times are only bounds. A side of the body is not tied to the outcome."""
     if name in columns.statuses and columns.mentions(OTHER_CENSORING, name) and (leak or "cens" in name.lower()):
         evidence, cure = "seems to mark left-censored or interval-censored times", "the table cannot be analysed"
         yield Reading(evidence, "does", f"{cure}: {NOT_FITTED[:-1]}", "that every event has its exact time", True)
 
 
-def _as_landmark(columns: Columns, name: str) -> Iterator[Reading]:
+def _as_landmark(columns: Evidence, name: str) -> Iterator[Reading]:
     """Read a column by its name as the landmark of a stacked table, where no id shows that patients repeat."""
     counts = columns.table[name].value_counts() if name.lower() == "lm" or "landmark" in name.lower() else ()
     if len(counts) > (2 if name.lower() == "lm" else 1) and name not in columns.categories:  # LM is an artery too
@@ -142,7 +243,7 @@ def _as_landmark(columns: Columns, name: str) -> Iterator[Reading]:
         yield Reading("is named like a landmark", meaning, cure, "that each row is a different patient")
 
 
-def _as_entry(columns: Columns, name: str) -> Iterator[Reading]:
+def _as_entry(columns: Evidence, name: str) -> Iterator[Reading]:
     """Read a column as the time of entry if, in some unit, it is above the time far less often than by chance."""
     filled, is_named = columns.codes[name] >= 0, mentions(ENTRY_TIME, name)
     numbers, time = columns.numbers[name][filled], columns.outcome.time[filled]
@@ -170,7 +271,7 @@ def _as_entry(columns: Columns, name: str) -> Iterator[Reading]:
     yield Reading(evidence, "is when a patient came under observation (delayed entry)", keys, assumption, is_evident)
 
 
-def _why_a_weight(columns: Columns, name: str) -> str | None:
+def _why_a_weight(columns: Evidence, name: str) -> str | None:
     """Return what suggests a weight or a count in a column, whatever the outcome says about it."""
     numbers, is_named = columns.numbers[name][columns.codes[name] >= 0], _is_named_weight(name)
     if name in columns.categories or len(numbers) <= 0.9 * len(columns.table) or not 0 <= numbers.min() < numbers.max():
