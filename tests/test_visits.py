@@ -149,7 +149,6 @@ def test_a_messy_file_gives_the_same_cohort():
         (lambda frame: frame.assign(status=frame["event"] * 2), (), '"status" determines the event'),
         (lambda frame: frame.assign(marker=frame["marker"].mask(frame.index % 30 == 0, 999)), (), "marker=999"),
         (lambda frame: frame.assign(event=frame["event"].where(~frame["id"].duplicated(), 0)), (), '"event" differs'),
-        (lambda frame: frame.assign(left=frame["time"] - frame["day"]), (), '"left" follows the time'),
         (lambda frame: frame.assign(time=frame["time"] / 365), (), "same origin and unit"),
         (lambda frame: frame, ("data.horizon=99999",), "followed beyond"),
         (lambda frame: frame, ("data.horizon=null", "model=actpc"), "data.horizon"),
@@ -158,6 +157,13 @@ def test_a_messy_file_gives_the_same_cohort():
 )
 def test_bad_visits_are_refused(change, arguments, mentions):
     assert mentions in refused("train", *visits(change(registry())), *arguments)
+
+
+def test_the_follow_up_that_remains_is_left_out():
+    frame = registry()
+    found = prepared(*visits(frame.assign(left=frame["time"] - frame["day"])))
+    assert "left" not in found.cohort.covariates
+    assert any('"left" follows the time that is left' in alert for alert in found.remarks.alerts)
 
 
 def test_a_cause_of_death_on_the_last_visit_is_left_out():
