@@ -117,8 +117,10 @@ def test_an_interrupted_run_resumes_on_its_dataframe_from_another_folder(working
 def test_commands_that_train_no_network_do_not_import_lightning():
     command("train", *saved(clean()), "trainer.max_epochs=2", *QUICK, "--out", "run")
     lines = [["prepare"], ["predict", "run", "cohort.csv"], ["evaluate", "run"], ["runs"], ["train", *COX, *QUICK]]
-    script = f"from survcli.cli import app; [app(line, standalone_mode=False) for line in {lines}]\n"
-    script += "import sys; print(sorted(sys.modules))"
+    script = f"from survcli.cli import app; [app(line, standalone_mode=False) for line in {lines[:2]}]\n"
+    script += "import sys; assert 'matplotlib' not in sys.modules, 'prepare and predict draw nothing'\n"
+    script += f"[app(line, standalone_mode=False) for line in {lines[2:]}]\n"
+    script += "print(sorted(sys.modules))"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "'survcli.commands.runs'" in modules
     assert "lightning" not in modules.splitlines()[-1]

@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 import survcli as api
+from survcli.analyses.subgroups import BLANK_SCORES
 from survcli.outcomes import Outcome
 from survcli.report.figures import draw
 from survcli.stats.concordance import harrell_c
@@ -42,6 +43,10 @@ def test_subgroups_need_not_be_covariates_and_small_ones_are_not_shown():
     assert 'The subgroups of "centre" leave out 1 level.' in " ".join(results.notes)
     panel = draw("performance_by_subgroup", results.figures["performance_by_subgroup"], None).axes[0]
     assert panel.lines[-1].get_xdata() == approx(table["c_index"].to_numpy())
+
+
+def test_the_note_on_blank_scores_gives_each_ones_own_limit():
+    assert "a concordance needs 5 events, a calibration slope 10," in BLANK_SCORES
 
 
 def test_each_fold_is_scored_on_its_own_rows():

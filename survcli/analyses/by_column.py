@@ -11,7 +11,7 @@ from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, VisitCohort
 from survcli.data.blocks import with_blocks_as_flags
 from survcli.disclosure import FEWEST_SHOWN, OTHER
-from survcli.errors import InputError, counted, suggestion
+from survcli.errors import counted
 from survcli.evaluation.censoring import CensoringModel
 from survcli.evaluation.cohort_table import describe, first_rows
 from survcli.evaluation.groups import survival_by_group, unstable_curves, unstable_groups
@@ -28,13 +28,8 @@ MOST_TESTED = 500  # covariates
 MISSING = "(missing)"
 UNTESTED = "The covariates are not tested between the groups of evaluation.by, because "
 NOT_WITH_WEIGHTS = UNTESTED + "the tests do not allow for weights."
+TOO_MANY = UNTESTED + f"there are more than {MOST_TESTED}."
 REPEATED = UNTESTED + "rows that share an id are not independent."
-
-
-def check_column(cohort: Cohort, name: str | None) -> None:
-    if name is not None and name not in cohort.covariates:
-        hint = suggestion(name, cohort.covariates) if cohort.covariates.shape[1] else "Leave that key out."
-        raise InputError(f'evaluation.by names "{name}", which is not one of the covariates.\n{hint}')
 
 
 def by_column(cohort: Cohort, name: str, times: Floats) -> Section:
@@ -102,7 +97,7 @@ def _table_one(cohort: Cohort, name: str, groups: pd.Categorical) -> Section:
     elif not cohort.ids[first].is_unique:
         reason = REPEATED
     else:
-        reason = _too_many(MOST_TESTED) if others.shape[1] > MOST_TESTED else ""
+        reason = TOO_MANY if others.shape[1] > MOST_TESTED else ""
     if reason:
         return Section([note(reason)], tables={"cohort_by": describe(cohort, rows, without=name)})
     tested = first & (groups.categories[codes] != MISSING)
@@ -147,10 +142,6 @@ def _curves(cohort: Cohort, name: str, times: Floats) -> Section:
 
 def _heading(name: str, label: str) -> str:
     return f"{name} {label}" if label.startswith(("≤", ">", "<", "(")) else f"{name} = {label}"
-
-
-def _too_many(limit: int) -> str:
-    return UNTESTED + f"there are more than {limit}."
 
 
 def _not_in_cohort(name: str) -> str:

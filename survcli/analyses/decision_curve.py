@@ -26,6 +26,9 @@ NET_BENEFIT = (
 CURVE_POINTS = 50
 HIGHEST_THRESHOLD = 0.95
 MOST_PANELS = 5
+TOO_FEW_TREATED = (
+    f"The model's net benefit is blank at thresholds where it would treat fewer than {FEWEST_SHOWN} patients."
+)
 Benefit = NetBenefit | WeightedNetBenefit
 
 
@@ -48,7 +51,7 @@ def decision_curves(predictions: SurvivalPredictions, settings: Evaluation) -> S
             curves.append(_net_benefits(benefit, risk, grid.tolist(), time))
     table = pd.concat(tables, ignore_index=True)
     return Section(
-        findings=[note(_too_few_treated(FEWEST_SHOWN) if table["model"].isna().any() else "")],
+        findings=[note(TOO_FEW_TREATED if table["model"].isna().any() else "")],
         scoring_methods=[_net_benefit_methods(outcome.competing is not None, is_weighted)],
         tables={"net_benefit": table},
         figures={"net_benefit": pd.concat(curves, ignore_index=True)},
@@ -77,10 +80,6 @@ def _net_benefit_methods(has_competing: bool, is_weighted: bool) -> str:
         f"Net benefit uses the {estimate} estimate of risk among the patients whose predicted risk is above each "
         "threshold, with infinitesimal-jackknife intervals."
     )
-
-
-def _too_few_treated(fewest: int) -> str:
-    return f"The model's net benefit is blank at thresholds where it would treat fewer than {fewest} patients."
 
 
 def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:

@@ -6,11 +6,9 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from survcli.analyses.base import EVERY_KIND, Analysis, Developed, Exhibit, Heading
 from survcli.analyses.drawing import BLUE, RED
-from survcli.cohort import Cohort, VisitCohort
-from survcli.data.table.labels import BLANK
-from survcli.errors import listing
+from survcli.cohort import Cohort
 from survcli.evaluation.metrics import COLUMN_HEADINGS
-from survcli.evaluation.predictors.base import far_rows
+from survcli.evaluation.predictors.base import far_rows, missing_values
 from survcli.evaluation.section import Section
 from survcli.findings import note
 from survcli.models.base import Model
@@ -35,28 +33,6 @@ def _preprocessing(cohort: Cohort, model: "Model") -> str:
     coded = "categories were coded as indicators and " if any(variable.levels for variable in variables) else ""
     encoding = f"Using only the rows that the model learned from, {coded}covariates were standardised."
     return " ".join(filter(None, [encoding, missing_values(cohort, model), _strata(cohort, model)]))
-
-
-def missing_values(cohort: Cohort, model: "Model", is_new: bool = False) -> str:
-    """Say how many blanks the model met in this cohort, its own or a new one, and what it did with them."""
-    variables = {variable.name: variable for variable in model.inputs.encoder.variables}
-    blanks = cohort.covariates.isna().sum()
-    blanks = blanks[(blanks > 0) & blanks.index.isin(variables)]
-    by_handling: dict[str, list[str]] = {}
-    for name, count in blanks.items():
-        variable = variables[str(name)]
-        handling = f"took the training rows' {'commonest level' if variable.levels else 'median'}"
-        if isinstance(cohort, VisitCohort):
-            handling = (
-                "took the patient's last earlier value, or else the training rows' median or commonest level, and had "
-                "an indicator if the training rows had any"
-            )
-        elif any(term.level == BLANK for term in variable.terms):
-            handling = "were a level of their own" if variable.levels else f"{handling}, with an indicator"
-        by_handling.setdefault(handling, []).append(f"{name} ({count:,})")
-    clauses = [f"in {listing(names)} {handling}" for handling, names in by_handling.items()]
-    where = "In the new cohort" if is_new else "For prediction"
-    return f"{where}, missing values {'; those '.join(clauses)}." if clauses else ""
 
 
 def _strata(cohort: Cohort, model: "Model") -> str:

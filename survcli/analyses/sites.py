@@ -70,7 +70,9 @@ def by_site(given: Scored[SurvivalPredictions]) -> Section:
     findings = [note(sentence)]
     standing = Standing.of(*(first[["c_index", "c_index_lower", "c_index_upper"]] - 0.5))
     if standing is Standing.BETTER and not is_held_out:
-        findings = [caveat(sentence, Claim.SITE_PREDICTS), note(_hold_out_sites(settings.site or "barcode"))]
+        column = settings.site or "barcode"
+        cure = f"To test on sites that the model has not seen, use split=kfold split.group={column}."
+        findings = [caveat(sentence, Claim.SITE_PREDICTS), note(cure)]
     summary = {
         "count": sites.nunique(),
         "held_out": is_held_out,
@@ -113,10 +115,6 @@ def _site_alone(alone: pd.Series, within: pd.Series, sites: int, is_held_out: bo
     if pd.isna(within["c_index"]):
         return f"{start}."
     return f"{start}, and between patients of the same site the model has {within['c_index']:.3f}."
-
-
-def _hold_out_sites(column: str) -> str:
-    return f"To test on sites that the model has not seen, use split=kfold split.group={column}."
 
 
 ANALYSIS = Analysis(

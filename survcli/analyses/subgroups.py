@@ -31,6 +31,10 @@ MOST_LEVELS = 20
 FEWEST_EVENTS = 5  # for the scores of a subgroup, and for the intervals of a fold
 BLANK = "missing"
 AT_HORIZON = ("auc", "brier", "observed_expected")
+BLANK_SCORES = (
+    f"A subgroup's score is blank where it has too few patients: a concordance needs {FEWEST_EVENTS} events, a "
+    f"calibration slope {calibration.FEWEST_EVENTS}, and a horizon {FEW_AT_RISK} patients at risk."
+)
 
 
 def by_subgroup(given: Scored[SurvivalPredictions]) -> Section:
@@ -42,7 +46,7 @@ def by_subgroup(given: Scored[SurvivalPredictions]) -> Section:
         labels = predictions.rows[SUBGROUP + name].astype(object).fillna(BLANK)
         sizes = predictions.ids.groupby(labels.to_numpy()).nunique()
         shown = sizes[sizes >= FEWEST_SHOWN].nlargest(MOST_LEVELS).index
-        section += Section([note(_levels_left_out(name, len(sizes) - len(shown), MOST_LEVELS))])
+        section += Section([note(_levels_left_out(name, len(sizes) - len(shown)))])
         for level in sorted(shown, key=lambda label: (label == BLANK, natural_order(label))):
             own = predictions[(labels == level).to_numpy()]
             lines.append({"covariate": name, "level": level, "n": own.patient_count, "events": own.event_count})
@@ -55,7 +59,7 @@ def by_subgroup(given: Scored[SurvivalPredictions]) -> Section:
         f"Performance was also measured within the levels of {listing(names, 20)}, without adjusting the intervals."
     )
     return section + Section(
-        [note(_blank_scores(FEWEST_EVENTS) if table.isna().any(axis=None) else "")],
+        [note(BLANK_SCORES if table.isna().any(axis=None) else "")],
         scoring_methods=[methods],
         tables={"performance_by_subgroup": table},
         figures={"performance_by_subgroup": table} if "c_index" in table else {},
@@ -83,19 +87,12 @@ def subset_scores(
     return columns
 
 
-def _levels_left_out(name: str, count: int, most: int) -> str:
+def _levels_left_out(name: str, count: int) -> str:
     if not count:
         return ""
     return (
-        f'The subgroups of "{name}" leave out {counted(count, "level")}. Only the {most} largest are shown, and none '
-        f"of fewer than {FEWEST_SHOWN} patients."
-    )
-
-
-def _blank_scores(fewest_events: int) -> str:
-    return (
-        f"A subgroup's score is blank where it has too few patients: a concordance needs {fewest_events} events, a "
-        f"calibration slope {calibration.FEWEST_EVENTS}, and a horizon {FEW_AT_RISK} patients at risk."
+        f'The subgroups of "{name}" leave out {counted(count, "level")}. Only the {MOST_LEVELS} largest are shown, '
+        f"and none of fewer than {FEWEST_SHOWN} patients."
     )
 
 

@@ -140,7 +140,10 @@ def _least_found(classes: pd.Index, truth: Indices, decided: Indices) -> str:
     sizes, found = (np.bincount(truth, weights, len(classes)) for weights in (None, truth == decided))
     shares = np.where(sizes >= FEWEST_SHOWN, found / sizes.clip(1), 1)
     worst = int(shares.argmin())
-    return _about_least_found(classes[worst], int(found[worst]), int(sizes[worst])) if shares[worst] < 0.5 else ""
+    if shares[worst] >= 0.5:
+        return ""
+    count = f"only {found[worst]:,.0f}" if found[worst] else "none"
+    return f'It finds {count} of the {sizes[worst]:,} rows of class "{classes[worst]}".'
 
 
 def _in_groups(predicted: Floats, observed: Floats) -> pd.DataFrame:
@@ -201,10 +204,6 @@ def _one_decision(always: str, metric: str, score: float) -> Finding:
         f'It decides "{always}" for every row, so its {metric} of {score:.3f} is no better than that of a model '
         "without covariates."
     )
-
-
-def _about_least_found(name: str, found: int, rows: int) -> str:
-    return f'It finds {f"only {found:,}" if found else "none"} of the {rows:,} rows of class "{name}".'
 
 
 def _unseen_classes(rows: float) -> str:

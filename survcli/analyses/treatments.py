@@ -135,13 +135,13 @@ def _verdict(table: pd.DataFrame, role: str, tau: float, is_confounded: bool) ->
     arms, findings = table[1:], []
     is_everyones = arms["recommended_to"] == table["recommended_to"][0]
     if is_everyones.any():
-        findings = [
-            caveat(_one_arm_for_all(arms["policy"][is_everyones].item())),
-            note(NO_INTERACTIONS),
-        ]
+        arm = arms["policy"][is_everyones].item().removeprefix("everyone on ")
+        text = f"Personalising gains nothing with this model: every patient is recommended {arm}."
+        findings = [caveat(text), note(NO_INTERACTIONS)]
     rivals, rarest = arms[~is_everyones], table.loc[table["without_overlap"].idxmax()]
     if rarest["without_overlap"] > NO_OVERLAP:
-        return [*findings, caveat(_no_overlap(rarest))]
+        text = f"There is no verdict on the recommendations, because the arms do not overlap: {_rarely_given(rarest)}."
+        return [*findings, caveat(text)]
     if role != "test":
         return [*findings, caveat(NEEDS_TEST_PATIENTS)]
     if rivals.empty or table["n"].min() < FEWEST_IN_ARM:
@@ -155,7 +155,10 @@ def _verdict(table: pd.DataFrame, role: str, tau: float, is_confounded: bool) ->
     )
     # Where there is no gain, the sentence names the arm that stands in its way.
     findings.append(_policy_gain(rivals.loc[rivals["gain_lower"].idxmin()], gains, is_everyones.any(), tau))
-    return [*findings, caveat(_poor_overlap(rarest) if rarest["without_overlap"] > POOR_OVERLAP else "")]
+    if rarest["without_overlap"] > POOR_OVERLAP:
+        text = f"The arms overlap poorly, so that result is partly an extrapolation: {_rarely_given(rarest)}."
+        findings.append(caveat(text))
+    return findings
 
 
 def _is_censored_by_covariates(predictions: SurvivalPredictions) -> bool:
@@ -186,12 +189,6 @@ def _by_agreement(
     return *without_small_groups(table, curves), test
 
 
-def _one_arm_for_all(policy: str) -> str:
-    """Name the only arm that is recommended, given its policy's name."""
-    arm = policy.removeprefix("everyone on ")
-    return f"Personalising gains nothing with this model: every patient is recommended {arm}."
-
-
 def _policy_gain(rival: pd.Series, gains: bool, is_one_arm: bool, tau: float) -> Finding:
     """State what the recommendations gain over a single arm, given that arm's row of the policy table."""
     if is_one_arm:
@@ -207,14 +204,6 @@ def _policy_gain(rival: pd.Series, gains: bool, is_one_arm: bool, tau: float) ->
         f"{verdict}: against {rival['policy']}, the recommendations change mean survival up to {tau:g} by {gain}.",
         claim if gains else None,
     )
-
-
-def _no_overlap(policy: pd.Series) -> str:
-    return f"There is no verdict on the recommendations, because the arms do not overlap: {_rarely_given(policy)}."
-
-
-def _poor_overlap(policy: pd.Series) -> str:
-    return f"The arms overlap poorly, so that result is partly an extrapolation: {_rarely_given(policy)}."
 
 
 def _rarely_given(policy: pd.Series) -> str:

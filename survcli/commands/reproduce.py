@@ -20,7 +20,7 @@ from survcli.data.examples import Published
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.table.read.files import digest_of, existing_file
 from survcli.data.visits.simulated import SimulatedVisits
-from survcli.errors import InputError, suggestion
+from survcli.errors import InputError, listing, suggestion
 from survcli.evaluation.predictors.base import Predictor
 from survcli.evaluation.section import Results
 from survcli.launch.base import Command, Plan
@@ -223,7 +223,7 @@ def _pnn(request: Request) -> Experiment:
 def _mclernon(request: Request) -> Experiment:
     """Build McLernon et al.'s validation. `data.root` is the folder of both cohorts' files."""
     overrides = dict(request.overrides)
-    folder = mclernon.data_folder(as_text(overrides.pop("data.root", "null")))
+    folder = _data_folder(overrides, [mclernon.DEVELOPMENT, mclernon.VALIDATION], mclernon.WHERE_FROM)
     request = replace(request, command="train", overrides=overrides)
     fixed = mclernon.KEYS | {"data.path": str(folder / mclernon.DEVELOPMENT)}
     if clash := [key for key in overrides if key in fixed or key.startswith(("data.", "model.", "loss."))]:
@@ -248,7 +248,7 @@ def _mclernon(request: Request) -> Experiment:
 def _burk(request: Request) -> Experiment:
     """Build Burk et al.'s comparison. `data.root` is the folder of their cohorts, and `data` may name some of them."""
     overrides = dict(request.overrides)
-    folder, names = burk.data_folder(as_text(overrides.pop("data.root", "null"))), overrides.pop("data", None)
+    folder, names = _data_folder(overrides, [burk.PUBLISHED], burk.WHERE_FROM), overrides.pop("data", None)
     if clash := [key for key in overrides if key.startswith(("data.", "split", "select"))]:
         raise InputError(f"the paper's figures are for its own cohorts and folds.\nLeave out {clash[0]}.")
     published = burk.published_scores(folder, names.split(",") if names else None)
@@ -269,6 +269,18 @@ def _burk(request: Request) -> Experiment:
     own_keys = ["data", "data.root", "model", "loss"]  # the Cox model beside ours has its own model and loss
     title, files = "Burk et al.'s comparison", [folder / burk.PUBLISHED, *files]
     return Experiment(title, list(configs.values()), results, files, own_keys=own_keys, reads=[])
+
+
+def _data_folder(overrides: dict[str, str], files: list[str], where_from: str) -> Path:
+    """Take `data.root` out of the `overrides`, and return that folder if it holds these files."""
+    root = as_text(overrides.pop("data.root", "null"))
+    folder = Path(root or ".").expanduser()
+    if all((folder / name).is_file() for name in files):
+        return folder
+    raise InputError(
+        f"{'this folder' if root is None else f'data.root={root}'} lacks {listing(files, conjunction='or')}.\n"
+        f"Add data.root= with the folder that holds {where_from}."
+    )
 
 
 def _inner(paper: StoredRun, name: str, command: Train, config: Config) -> Results:

@@ -19,6 +19,7 @@ from survcli.stats.concordance import harrell_c
 from survcli.stats.curves import KaplanMeier
 
 PUBLISHED = "published.csv"
+WHERE_FROM = "it and the cohorts; docs/papers.md describes them"
 OURS, OUR_COX, THEIR_COX, HINDSIGHT = "survcli", "survcli's Cox", "CPH", "best on each cohort"
 METRICS = ["c_index", "isbs"]
 # These shaped the ensemble, or may share patients with a cohort that did: the last two are from the DIVAT registry.
@@ -32,17 +33,6 @@ METHODS = (
     "model was not tuned to any cohort. ISBS is the paper's integrated Brier score: it runs to the 80th percentile "
     "of the test times, with censoring weights from the training patients. Intervals are Student's, over the cohorts."
 )
-
-
-def data_folder(root: str | None) -> Path:
-    """Return the folder that holds the published scores and the cohorts."""
-    folder = Path(root or ".").expanduser()
-    if (folder / PUBLISHED).is_file():
-        return folder
-    raise InputError(
-        f"{'this folder' if root is None else f'data.root={root}'} lacks {PUBLISHED}.\n"
-        "Add data.root= with the folder that holds it and the cohorts; docs/papers.md describes them."
-    )
 
 
 def published_scores(folder: Path, names: list[str] | None) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """McLernon et al. (2023): a Cox model from the Rotterdam cohort, validated at five years on GBSG's."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,12 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
-from survcli.errors import InputError
 from survcli.evaluation.section import Results, Section
 from survcli.findings import headline
 from survcli.models.base import SurvivalModel
 
 DEVELOPMENT, VALIDATION = "rotterdam_5y.csv", "gbsg_5y.csv"
+WHERE_FROM = "them; docs/papers.md says how to make them in R"
 HORIZON, THRESHOLDS, NODE_KNOTS = 5, [0.23, 0.4, 0.5, 0.6], [0, 1, 9]
 KEYS = {
     "data": "table",
@@ -60,17 +59,6 @@ IN_R = {
     "log partial likelihood, spline formula": -9617.01053183483,
     "log partial likelihood, interaction formula": -9621.027039611892,
 }
-
-
-def data_folder(root: str | None) -> Path:
-    """Return the folder that holds both cohorts' files."""
-    folder = Path(root or ".").expanduser()
-    if all((folder / name).is_file() for name in (DEVELOPMENT, VALIDATION)):
-        return folder
-    raise InputError(
-        f"{'this folder' if root is None else f'data.root={root}'} lacks {DEVELOPMENT} or {VALIDATION}.\n"
-        "Add data.root= with the folder that holds them; docs/papers.md says how to make them in R."
-    )
 
 
 def log_likelihood(model: SurvivalModel, cohort: Cohort) -> float:

@@ -18,8 +18,9 @@ def reproduce(studies: dict[str, Study]) -> Results:
     """Tabulate the networks' scores. Each study must be a cross-validation."""
     table = pd.DataFrame({name: _column(study) for name, study in studies.items()}, ROWS)
     better = [name for name in table if table[name].iloc[1:3].max() > table[name].iloc[3]]
+    sets = listing(better) or "no set"
     return Results(
-        findings=[headline(_result(better))],
+        findings=[headline(f"Cross-validated, a kernel network scores above the linear model on {sets}.")],
         methods=[METHODS],
         metrics=table.to_dict(),
         tables={"pnn_table": table.reset_index(names="method")},
@@ -38,7 +39,3 @@ def _column(study: Study) -> list[float]:
     )
     (linear,) = common["rivals"].values()
     return [fixed[metric], common["test"][metric], own["test"][metric], linear[metric]]
-
-
-def _result(better: list[str]) -> str:
-    return f"Cross-validated, a kernel network scores above the linear model on {listing(better) or 'no set'}."

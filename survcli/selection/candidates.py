@@ -43,7 +43,8 @@ class Candidates(Selection):
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
         models = [fit_candidate(draw, train, val, estimator, recipe) for draw in self.draws]
-        return best_candidate(self.draws, models, _methods(len(models)))
+        methods = f"Of {len(models)} settings, that with the lowest held-out cost was kept."
+        return best_candidate(self.draws, models, methods)
 
     def conclude(self, fits: list[Model], study: Study) -> Results:
         return with_settings(study.evaluate(fits))
@@ -51,7 +52,7 @@ class Candidates(Selection):
 
 def fit_candidate(draw: Draw, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
     """Fit the estimator with the drawn settings, and refuse it if it has no held-out cost."""
-    say(" ".join(f"{key}={value}" for key, value in draw.items()))
+    say(_as_typed(draw))
     candidate, own_recipe = applied(draw, estimator, recipe)
     model = candidate.fit(train, val, own_recipe)
     if np.isnan(model.held_out_cost):
@@ -78,13 +79,9 @@ def best_candidate(draws: list[Draw], models: Sequence[Model | None], methods: s
 
 def with_settings(results: Results) -> Results:
     """Add the sentence that names the chosen settings."""
-    return with_choice(results, headline(_choice(results.metrics["selection"])))
+    chosen = _as_typed(results.metrics["selection"])
+    return with_choice(results, headline(f"Held-out patients outside the test set chose {chosen}."))
 
 
-def _methods(count: int) -> str:
-    return f"Of {count} settings, that with the lowest held-out cost was kept."
-
-
-def _choice(settings: dict[str, Any]) -> str:
-    chosen = " ".join(f"{key}={value}" for key, value in settings.items())
-    return f"Held-out patients outside the test set chose {chosen}."
+def _as_typed(draw: Draw) -> str:
+    return " ".join(f"{key}={value}" for key, value in draw.items())

@@ -70,7 +70,7 @@ class ClusterCount(Selection):
         )
 
     def conclude(self, fits: list[PhenotypeModel], study: Study) -> Results:
-        choice = _choice(fits[0].metrics["selection"]["clusters"])
+        choice = f"The validation set chose K = {fits[0].metrics['selection']['clusters']}."
         results = study.evaluate(fits) + Section(figures={"clusters": fits[0].tables["clusters"]})
         return with_choice(results, headline(choice))
 
@@ -79,7 +79,3 @@ def _methods(counts: list[int]) -> str:
     return (
         f"Of K = {listing(counts, 30)}, the smallest within one standard error of the lowest validation cost was kept."
     )
-
-
-def _choice(clusters: int) -> str:
-    return f"The validation set chose K = {clusters}."

@@ -40,7 +40,9 @@ class Search(Selection):
         best = fits[0].tables["search"].iloc[0]
         summary = {"trial": best["trial"], **best.filter(like=".").to_dict(), **difference}
         results += comparison + Section(metrics={"selection": summary})
-        return with_choice(results, headline(_choice(best["trial"], self.trials)), verdict)
+        choice = f"trial {best['trial']} of {self.trials}"
+        chosen = headline(f"Cross-validation among the training and validation patients chose {choice}.")
+        return with_choice(results, chosen, verdict)
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
         assert isinstance(estimator, NeuralEstimator)
@@ -88,7 +90,3 @@ def _methods(trials: int, folds: int) -> str:
         f"Of {trials} settings drawn at random, that with the lowest {folds}-fold cross-validated cost "
         "in the training and validation sets was kept."
     )
-
-
-def _choice(trial: int, trials: int) -> str:
-    return f"Cross-validation among the training and validation patients chose trial {trial} of {trials}."

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survcli.analyses.by_column import check_column
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.console import say
 from survcli.data.inputs import Inputs
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.roles import fold_label
-from survcli.errors import InputError
+from survcli.errors import InputError, suggestion
 from survcli.evaluation.predictors.base import predictor_of
 from survcli.evaluation.section import Results, Section
 from survcli.evaluation.settings import Evaluation
@@ -45,10 +44,12 @@ class Study:
         train = self.partition.train
         if train.follow_up is not None:
             self.estimator.check_outcome(train.follow_up, self.recipe)
-        analysis = predictor_of(self.estimator)
-        analysis.check_training(train)
-        check_column(train, self.evaluation.by)
-        self.evaluation = analysis.with_defaults(
+        predictor = predictor_of(self.estimator)
+        predictor.check_training(train)
+        if (by := self.evaluation.by) is not None and by not in train.covariates:
+            hint = suggestion(by, train.covariates) if train.covariates.shape[1] else "Leave that key out."
+            raise InputError(f'evaluation.by names "{by}", which is not one of the covariates.\n{hint}')
+        self.evaluation = predictor.with_defaults(
             self.evaluation.replace(time_unit_=self.time_unit), train, self.time_unit
         )
         has_curves = train.follow_up is not None and not isinstance(train, VisitCohort)
@@ -177,9 +178,5 @@ class OwnChoice(AsConfigured):
         results = study.evaluate(fits)
         if chosen := results.metrics.get("leave_one_out"):
             results += Section(metrics={"selection": {"sigma": chosen["sigma"]}})
-            return with_choice(results, headline(_sigma_choice(chosen["sigma"])))
+            return with_choice(results, headline(f"Leaving out one patient at a time chose σ = {chosen['sigma']:.3g}."))
         return results
-
-
-def _sigma_choice(sigma: float) -> str:
-    return f"Leaving out one patient at a time chose σ = {sigma:.3g}."

@@ -12,14 +12,13 @@ from scipy.special import bdtrc, pdtrc
 
 from survcli.analyses import analyse
 from survcli.analyses.base import Tested
-from survcli.analyses.model import missing_values
 from survcli.cohort import Cohort
 from survcli.errors import InputError, counted, listing
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.cohort_table import describe
 from survcli.evaluation.predictions.base import Predictions
 from survcli.evaluation.predictions.survival import SurvivalPredictions
-from survcli.evaluation.predictors.base import Predictor, far_rows, unseen_values
+from survcli.evaluation.predictors.base import Predictor, far_rows, missing_values, unseen_values
 from survcli.evaluation.section import EXTERNAL, Results, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import caveat, note

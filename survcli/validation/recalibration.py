@@ -8,7 +8,6 @@ import pandas as pd
 
 from survcli.analyses.balance import balance
 from survcli.analyses.base import Exhibit, Heading
-from survcli.analyses.model import missing_values
 from survcli.analyses.performance import calibration_metrics, split_metrics
 from survcli.analyses.risk_groups import describe_risk_groups
 from survcli.arrays import Floats, Indices
@@ -16,7 +15,7 @@ from survcli.cohort import Cohort, Sample, large_strata
 from survcli.errors import InputError, listing
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.compare import performance_table
-from survcli.evaluation.predictors.base import Predictor, unseen_values
+from survcli.evaluation.predictors.base import Predictor, missing_values, unseen_values
 from survcli.evaluation.predictors.calculator import why_no_calculator
 from survcli.evaluation.predictors.intervals import Intervals
 from survcli.evaluation.predictors.survival import SurvivalPredictor

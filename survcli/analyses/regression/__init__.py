@@ -18,6 +18,7 @@ COX_TABLE = (
     "Counts of fewer than five patients are blank, with any that would give them away."
 )
 MAX_TERMS = 100
+TOO_WIDE = f"The regression has more than {MAX_TERMS} terms, so only its coefficients are tabulated."
 
 
 def describe_regression(model: LinearModel, learning: Cohort, times: Floats, tests: pd.DataFrame | None) -> Section:
@@ -25,16 +26,12 @@ def describe_regression(model: LinearModel, learning: Cohort, times: Floats, tes
     if model.estimates is None or not model.loss.of_interest.yields_hazard_ratios:
         return Section()
     if len(model.design.columns) > MAX_TERMS:
-        return Section([note(_too_wide(MAX_TERMS))])
+        return Section([note(TOO_WIDE)])
     contrasts = Contrasts(model.estimates.design, model.estimates.of_interest)
     joint = joint_tests(contrasts)
     section = hazard_ratios.hazard_ratios(model.estimates, model.inputs, contrasts, joint)
     section += Section(tables={"joint_tests": joint} if len(joint) else {})
     return section + schoenfeld.schoenfeld_curves(model, learning, tests) + equation.equation(model, learning, times)
-
-
-def _too_wide(limit: int) -> str:
-    return f"The regression has more than {limit} terms, so only its coefficients are tabulated."
 
 
 def _run(given: Developed) -> Section:

@@ -127,7 +127,7 @@ def _levels(variable: Variable, cohort: Cohort) -> Iterator[Level]:
         low, high = _compared_values(cohort.values_held(variable.name).to_numpy(float))
         yield Level(_between(high, low), known, high, low)
     if any(term.level == BLANK for term in variable.terms):
-        yield Level(_blank_against(float(variable.fill)), ~known, np.nan, variable.fill)
+        yield Level(f"{BLANK} vs {_short(float(variable.fill))}", ~known, np.nan, variable.fill)
 
 
 def _compared_values(values: Floats) -> tuple[float, float]:
@@ -259,10 +259,6 @@ def _between(high: float, low: float) -> str:
     """Return a phrase such as '65 vs 45', with enough digits to tell the two apart."""
     digits = next((digits for digits in range(4, 16) if f"{high:.{digits}g}" != f"{low:.{digits}g}"), 16)
     return " vs ".join(_short(value, digits) for value in (high, low))
-
-
-def _blank_against(fill: float) -> str:
-    return f"{BLANK} vs {_short(fill)}"
 
 
 def _held_at(values: Mapping[str, float | str]) -> str:

@@ -9,8 +9,9 @@ from typing import Any, Generic, Self, TypeVar
 import pandas as pd
 
 from survcli.arrays import Floats
-from survcli.cohort import Cohort, Remarks, SlideCohort
-from survcli.errors import InputError, counted
+from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
+from survcli.data.table.labels import BLANK
+from survcli.errors import InputError, counted, listing
 from survcli.evaluation.heatmaps import Heatmaps
 from survcli.evaluation.predictions.base import Predictions
 from survcli.evaluation.section import Section
@@ -145,6 +146,28 @@ def unseen_values(model: Model, patients: Cohort) -> Section:
     remarks = Remarks()
     model.note_unseen(patients.covariates, remarks)
     return Section.from_remarks(remarks)
+
+
+def missing_values(cohort: Cohort, model: Model, is_new: bool = False) -> str:
+    """Say how many blanks the model met in this cohort, its own or a new one, and what it did with them."""
+    variables = {variable.name: variable for variable in model.inputs.encoder.variables}
+    blanks = cohort.covariates.isna().sum()
+    blanks = blanks[(blanks > 0) & blanks.index.isin(variables)]
+    by_handling: dict[str, list[str]] = {}
+    for name, count in blanks.items():
+        variable = variables[str(name)]
+        handling = f"took the training rows' {'commonest level' if variable.levels else 'median'}"
+        if isinstance(cohort, VisitCohort):
+            handling = (
+                "took the patient's last earlier value, or else the training rows' median or commonest level, and had "
+                "an indicator if the training rows had any"
+            )
+        elif any(term.level == BLANK for term in variable.terms):
+            handling = "were a level of their own" if variable.levels else f"{handling}, with an indicator"
+        by_handling.setdefault(handling, []).append(f"{name} ({count:,})")
+    clauses = [f"in {listing(names)} {handling}" for handling, names in by_handling.items()]
+    where = "In the new cohort" if is_new else "For prediction"
+    return f"{where}, missing values {'; those '.join(clauses)}." if clauses else ""
 
 
 def predictor_of(estimator: Estimator) -> type[Predictor]:
