@@ -21,7 +21,7 @@ from survcli.outcomes import Feature
 from survcli.stats.bootstrap import Estimate, wald
 from survcli.stats.curves import FEW_AT_RISK, KaplanMeier
 from survcli.stats.horizons import followed
-from survcli.stats.sums import ratio
+from survcli.stats.sums import ratio, sum_by
 
 IN_UNITS = f"Times are in {TIME_UNIT}, and intervals are 95%. {WHOLE}"
 WITHOUT_EVENTS = "An estimate that rests on no event has no interval."
@@ -110,7 +110,7 @@ def restricted_mean(curve: KaplanMeier, tau: float, patients: int) -> tuple[floa
     per_event = ratio(later, fit.at_risk * (1 - fit.hazard), otherwise=0)
     influence = fit.sets.while_at_risk(per_event * fit.hazard)
     influence[fit.outcome.event] -= per_event[fit.sets.stop[fit.outcome.event] - 1]
-    return float(strips.sum()), np.bincount(fit.patients, influence * fit.outcome.weights, patients)
+    return float(strips.sum()), sum_by(fit.patients, influence * fit.outcome.weights, patients)
 
 
 def _not_followed(name: str, groups: list[str]) -> str:
