@@ -138,7 +138,7 @@ def test_compared_models_share_their_weights_in_any_order():
         for each in (models, models[::-1])
     )
     assert first.to_dict() == approx(second.to_dict())
-    noise = models[1].predictions
+    noise = models[1].predictions.rows
     by_truth = noise.assign(censoring_risk=cohort["x"])
     assert abs(first["z"] - scores(by_truth)["ibs"]) < abs(first["z"] - scores(noise)["ibs"])
 

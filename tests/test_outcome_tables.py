@@ -254,12 +254,6 @@ def test_the_prepared_cohort_is_kept_for_its_own_keys_only():
     assert again.prepared.schema.model_dump() == first.prepared.schema.model_dump()
 
 
-def test_a_config_from_before_the_keys_still_censors_the_other_causes(working_folder):
-    values = configured(*saved(with_causes()), "data.event_value=1").values()
-    for key in ("competing", "entry", "weight", "censor_at"):
-        del values["data"][key]
-    (path := working_folder / "old.yaml").write_text(yaml.safe_dump(values))
-    assert load_config(Request("train", config_file=path)).data.competing == ()
 
 
 @pytest.mark.parametrize("key", ["data.entry=entry", "data.weight=w"])

@@ -363,7 +363,7 @@ def test_a_run_gets_a_new_follower_only_if_its_folder_or_its_environment_is_anot
 
 
 def test_a_logged_model_has_a_signature_and_takes_times():
-    frame = with_ids(clean()).assign(count=lambda frame: np.arange(len(frame)) % 17)
+    frame = with_ids(clean()).assign(nodes=lambda frame: np.arange(len(frame)) % 17)
     run = api.train(frame, *QUICK, **LINEAR)
     model = mlflow.pyfunc.load_model(str(run.folder / "model"))
     covariates = set(frame) - {"patient", "time", "event"}

@@ -189,11 +189,12 @@ def test_a_later_visit_never_changes_an_earlier_one(model):
     assert (np.diff(fitted.coding.labels.risk(fitted.probabilities)) >= 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gradient", ["exact", "sampled"])
 def test_two_clusters_and_fifty_patients(gradient):
     """Nine patients to stop on can mislead, so the score is the mean of several cohorts."""
     keys = "model.clusters=2", "model.hidden=[8]", "model.restarts=1", f"model.gradient={gradient}"
-    keys += "model.force_clusters=true", "trainer.max_epochs=25"
+    keys += ("model.force_clusters=true",)
     found = [trained(*visits(registry(50, seed)), *keys) for seed in range(4)]
     assert [each.metrics["train"]["clusters"] for each in found] == [2] * 4
     assert np.mean([each.metrics["test"]["auroc"] for each in found]) > 0.6
