@@ -19,7 +19,8 @@ import numpy as np
 import pandas as pd
 
 from survcli.report import figures
-from tests import images, test_joint
+from tests import images
+from tests.models import test_joint
 from tests.support import COX, SMALL_GRID, clean, saved, survcli
 from tests.truth.cohorts import DESIGNS
 from tests.visits import BRIEF, FOLLOW_UP, registry, visits

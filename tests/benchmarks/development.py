@@ -11,7 +11,7 @@ from survcli.data.sampling import by_folds
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.stats.horizons import Horizons
-from tests import test_time_varying as simulation
+from tests.losses import test_time_varying as simulation
 from tests.support import ROOT, configured
 
 DEVELOPMENT = ROOT.parent / "shared/data/development"

@@ -282,7 +282,7 @@ def _why_a_weight(columns: Evidence, name: str) -> str | None:
         rows = pd.DataFrame(np.column_stack([*others, columns.outcome.time, columns.outcome.event]))
         least = 0 if mentions(COUNT, name) and numbers.max() > 4 else max(CLEAR / 2, len(rows) / 10)  # not TNM's N
         if not rows.duplicated().any() and rows.apply(np.random.default_rng(0).permutation).duplicated().sum() >= least:
-            return "may count patients, since each combination of the other columns has just one row"
+            return f"may count patients, since {'' if least else 'it is named so, and '}no two rows are otherwise alike"
     if (numbers > 0).mean() <= 0.85:
         return None
     is_by_stratum = not is_whole and columns.codes[name].max() < MAX_BANDS

@@ -5,11 +5,10 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from pytest import approx
 
 from survcli.cohort import Remarks
-from survcli.config.load import Request, for_another_file, load_config
+from survcli.config.load import for_another_file
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.store.preparation import prepare
@@ -252,8 +251,6 @@ def test_the_prepared_cohort_is_kept_for_its_own_keys_only():
     assert again.reused
     pd.testing.assert_frame_equal(again.prepared.cohort.outcome.to_frame(), first.prepared.cohort.outcome.to_frame())
     assert again.prepared.schema.model_dump() == first.prepared.schema.model_dump()
-
-
 
 
 @pytest.mark.parametrize("key", ["data.entry=entry", "data.weight=w"])

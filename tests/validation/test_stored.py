@@ -10,8 +10,8 @@ import pytest
 from survcli.evaluation.section import Section
 from survcli.findings import Circumstance, caveat, note
 from survcli.store.contents import FinishedRun
+from tests.config.test_keys import cohort, without_pictures
 from tests.support import QUICK, ROOT, read_json, refused, saved, survcli
-from tests.test_keys import cohort, without_pictures
 
 KEYS = ("evaluation.risk_groups=2", "evaluation.anticipated_r2=0.02", "evaluation.times=[5]")
 EXTRAS = ("importance=true", "regression_details=true", "refits=2", "by=sex", "subgroups=[sex]", "comparator=age")

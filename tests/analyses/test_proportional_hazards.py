@@ -8,8 +8,8 @@ from survcli.analyses.assumption import check_assumption, only_test_finds_change
 from survcli.cohort import Cohort
 from survcli.outcomes import Outcome
 from survcli.stats.cox import proportional_hazards_test
+from tests.stats.test_outcome_stats import R, X, cohort
 from tests.support import configured
-from tests.test_outcome_stats import R, X, cohort
 
 NETWORK = "model=mlp", "model.restarts=1", "trainer.max_epochs=60"
 

@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from survcli.models.cross_fit import CrossFit
+from tests.models.test_wide import joined, omics
 from tests.support import QUICK, prepared, read_json, saved, survcli
-from tests.test_wide import joined, omics
 
 
 def with_neighbours(count):

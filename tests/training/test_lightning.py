@@ -28,9 +28,9 @@ from survcli.training.checkpoints import Checkpoint
 from survcli.training.population import train_population
 from survcli.training.table_fit import OneStepFit, TableFit
 from tests import images
+from tests.commands.test_resume import interrupted_after
 from tests.support import QUICK, configured, prepared, refused, same_results, survcli
-from tests.test_engine import assert_same, grid
-from tests.test_resume import interrupted_after
+from tests.training.test_engine import assert_same, grid
 from tests.visits import BRIEF, FOLLOW_UP, registry, visits
 
 

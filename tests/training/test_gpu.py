@@ -17,10 +17,10 @@ from survcli.training import devices, population
 from survcli.training.population import train_population
 from survcli.training.table_fit import OneStepFit, TableData
 from survcli.training.task import Task
+from tests.models.test_outcome_fits import LOSSES, WITH_ENTRY, cohort
 from tests.pretend_gpu import CPU, GPU, Devices, pretend_gpu
 from tests.support import COX, QUICK, clean, configured, read_json, refused, saved, survcli
-from tests.test_engine import assert_same, grid
-from tests.test_outcome_fits import LOSSES, WITH_ENTRY, cohort
+from tests.training.test_engine import assert_same, grid
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="pretends to have a GPU, or none")
