@@ -1,4 +1,4 @@
-"""These are the names of the NumPy arrays that every layer passes around."""
+"""The names of the NumPy arrays that every layer passes around."""
 
 import numpy as np
 from numpy.typing import NDArray

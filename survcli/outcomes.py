@@ -12,7 +12,7 @@ from survcli.errors import InputError
 
 
 class Feature(StrEnum):
-    """These are the ways in which a follow-up can go beyond one event followed from time zero."""
+    """The ways in which a follow-up can go beyond one event followed from time zero."""
 
     COMPETING = "competing risks (data.competing)"
     ENTRY = "delayed entry or start/stop rows (data.entry)"
@@ -107,7 +107,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Targets:
-    """These are classes or numbers to predict, with a column for each.
+    """Classes or numbers to predict, with a column for each.
 
     Labelled visits may also have a follow-up, which only draws curves. Its time is NaN where it is unknown.
     """

@@ -39,7 +39,7 @@ class RefusedModeError(Exception):
 
 
 @dataclass(frozen=True)
-class Fit:
+class TimedFit:
     predictions: Floats  # for the test patients, [rows, columns]
     seconds: float
 
@@ -52,7 +52,7 @@ def compare(case: Case, modes: tuple[str, ...] = tuple(MODES)) -> Diagnosis:
     """
     values = case.values()
     steady = values | {"model": _without_draws(values["model"])}
-    compared: dict[str, Fit] = {}
+    compared: dict[str, TimedFit] = {}
 
     def in_mode(mode: str) -> Diagnosis:
         changes, repeated = {"trainer": MODES[mode]}, steady if mode == "cpu" else values
@@ -80,7 +80,7 @@ def difference(predictions: Floats, reference: Floats) -> float:
     return float(np.linalg.norm(predictions - reference) / max(float(spread), 1e-12))
 
 
-def _judged(compared: Fit, reference: Fit, first: Fit, second: Fit, tolerance: float) -> Diagnosis:
+def _judged(compared: TimedFit, reference: TimedFit, first: TimedFit, second: TimedFit, tolerance: float) -> Diagnosis:
     if not np.isfinite(compared.predictions).all():
         return Diagnosis("failed", "the predictions are not finite", {"seconds": second.seconds})
     gap, repeats = (
@@ -126,7 +126,7 @@ def _without_draws(values: Any) -> Any:
     return {key: _without_draws(each) for key, each in values.items()} | steady
 
 
-def _fit(case: Case, values: Values) -> Fit:
+def _fit(case: Case, values: Values) -> TimedFit:
     """Fit and predict in a new folder, so that no fit finds the embeddings of another."""
     estimator, loss = Estimator.restore(values["model"]), Loss.restore(values["loss"])
     recipe = Recipe(loss, Optimizer(**values["optimizer"]), Trainer(**values["trainer"]), values["seed"])
@@ -141,7 +141,7 @@ def _fit(case: Case, values: Values) -> Fit:
         quarter = cohort.patient_codes % 4
         start = time.perf_counter()
         model = estimator.fit(cohort[quarter < 2], cohort[quarter == 2], recipe)
-        return Fit(_predictions(model, cohort[quarter == 3]), time.perf_counter() - start)
+        return TimedFit(_predictions(model, cohort[quarter == 3]), time.perf_counter() - start)
 
 
 def _predictions(model: Model, test: Cohort) -> Floats:

@@ -18,7 +18,7 @@ Strength = Annotated[float, Field(ge=0, le=0.5)]
 
 
 class Jitter(Settings):
-    """These are the strengths of colour augmentation.
+    """The strengths of colour augmentation.
 
     The factors of brightness, contrast and saturation are uniform within 1 ± their strength. The hue rotates by up to
     its strength, as a share of the full circle.

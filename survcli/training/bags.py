@@ -195,7 +195,7 @@ class StoredBag:
 
 
 class _Product(torch.autograd.Function):
-    """This is `left @ bag`. Under vmap, all members' rows make one product."""
+    """The product `left @ bag`. Under vmap, all members' rows make one product."""
 
     @staticmethod
     def forward(left: Tensor, bag: StoredBag) -> Tensor:

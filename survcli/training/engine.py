@@ -344,7 +344,7 @@ def _reporter(advance: Callable[[int], None]) -> Report:
 
 
 class _LocalDdp(DDPStrategy):
-    """This is DDP on one machine. Ranks meet through a file and talk over loopback, so no port faces the network."""
+    """DDP on one machine. Ranks meet through a file and talk over loopback, so no port faces the network."""
 
     def __init__(self, rendezvous: Path) -> None:
         super().__init__(start_method="spawn")

@@ -71,7 +71,7 @@ def for_spawning(callback: pl.Callback, given: dict[str, Any], folder: Path) -> 
 
 
 class _BuiltOnArrival(pl.Callback):
-    """This is unpickled as the callback that its entry names."""
+    """A stand-in that is unpickled as the callback that its entry names."""
 
     def __init__(self, given: dict[str, Any], folder: Path) -> None:
         self.given, self.folder = given, folder

@@ -24,7 +24,7 @@ MAX_CURVES = 30  # a paper's run makes thousands of fits
 
 @dataclass(frozen=True)
 class Journal:
-    """This is the record of one part of a study: the saved model, or a fold."""
+    """The record of one part of a study: the saved model, or a fold."""
 
     folder: Path
     has_folds: bool = False

@@ -134,7 +134,7 @@ class Trainer(Settings):
 
 
 class Optimizer(Settings):
-    """These are one member's optimiser settings."""
+    """One member's optimiser settings."""
 
     rule: Literal["adam", "rmsprop", "sgd"]
     lr: PositiveFloat

@@ -24,7 +24,7 @@ MIN_VALIDATION_BLOCK = 8192  # the rows of a table that are validated at once
 
 @dataclass(frozen=True)
 class Bags:
-    """These are cases as a network on patches sees them: their numbers in a loader of patches, and their outcomes."""
+    """Cases as a network on patches sees them: their numbers in a loader of patches, and their outcomes."""
 
     cases: Indices
     outcome: Outcome
@@ -79,7 +79,7 @@ class Task(Generic[Rows]):
 
 @dataclass(frozen=True)
 class Trained:
-    """This is one member after training, at the iteration (from 1) where its validation cost was lowest."""
+    """One member after training, at the iteration (from 1) where its validation cost was lowest."""
 
     weights: Tensor
     iteration: int
