@@ -78,11 +78,6 @@ class LinearModel(LossModel):
         shrunk = compress(cycle(self.design.columns), self.solution.shrunk)
         return list(dict.fromkeys(name for column in shrunk for name in column.variables))
 
-    @property
-    def infinite_terms(self) -> list[str]:
-        """Return the terms without a finite estimate for the event of interest. A model that was loaded knows none."""
-        return [] if self.solution is None else list(compress(self.design.names, self.solution.diverging))
-
     def encode(self, cohort: Cohort) -> Floats:
         self.design.check_domain(cohort.covariates)
         return super().encode(cohort)

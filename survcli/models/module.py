@@ -102,7 +102,7 @@ class StackedModules(Network):
         if not any(parameter.requires_grad for parameter in self.stacked.values()):
             raise InputError(f"{name} has no parameter to learn.\nKeep a list of layers in a torch.nn.ModuleList.")
         self.needs_own_rows = self._learns_from_its_batch() and members[0].held_out is not None
-        self.own_rows: tuple[Tensor, int, list[Tensor]] | None = None
+        self.own_rows: tuple[Tensor, list[Tensor]] | None = None
         self.require_patients_apart()
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
@@ -212,10 +212,10 @@ class StackedModules(Network):
 
     def _own_rows(self, rows: Tensor) -> list[Tensor]:
         """Return the numbers of each member's rows. Finding them waits for the device, so the last answer is kept."""
-        if self.own_rows is None or self.own_rows[0] is not rows or self.own_rows[1] != rows._version:
+        if self.own_rows is None or self.own_rows[0] is not rows:
             member, numbers = rows.expand(len(self.bias), -1).nonzero(as_tuple=True)
-            self.own_rows = rows, rows._version, list(numbers.split(member.bincount(minlength=len(self.bias)).tolist()))
-        return self.own_rows[2]
+            self.own_rows = rows, list(numbers.split(member.bincount(minlength=len(self.bias)).tolist()))
+        return self.own_rows[1]
 
 
 def _seed(seed: int | None, x: Tensor) -> None:

@@ -1,1 +1,1 @@
-"""This package fits models: networks by gradient descent, and regressions by solvers that run to convergence."""
+"""Networks are trained here, by gradient descent in Lightning. Regressions are fitted in `survcli.solvers`."""

@@ -81,7 +81,7 @@ def best_of(trained: Sequence[Trained]) -> int:
 
 
 def require_finite(costs: Floats) -> None:
-    """Raise an InputError unless at least one of the costs is finite."""
+    """Raise a DivergedError unless at least one of the costs is finite."""
     if not np.isfinite(costs).any():
         raise DivergedError("the networks diverged.\nLower optimizer.lr, or look for extreme covariate values.")
 

@@ -165,6 +165,15 @@ def test_a_competing_cause_may_be_on_the_last_row_alone_and_phenotypes_refuse_it
     assert "AC-TPC does not support competing risks" in refused("train", *followed(frame), *keys, "data.horizon=2")
 
 
+def test_a_search_goes_on_past_a_trial_that_diverges():
+    search = "select=optuna", "select.trials=4", "select.space.optimizer.lr=[1e30,0.01]"
+    results = selected(*followed(registry(60)), *BRIEF, *search)
+    trials = results.tables["candidates"]
+    assert set(trials["optimizer.lr"]) == {1e30, 0.01}
+    assert trials["cost_val"].isna().equals(trials["optimizer.lr"] == 1e30)
+    assert results.metrics["selection"] == {"optimizer.lr": 0.01}
+
+
 @pytest.mark.slow
 def test_under_competing_risks_it_predicts_cumulative_incidences():
     frame, hazard = sloping_marker(1200, competing_rate=0.2)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from survcli.errors import InputError
 from survcli.models.base import Recipe
+from survcli.training.population import DivergedError
 from survcli.training.sequences import SequenceModule, Sequences
 
 
@@ -39,7 +39,7 @@ class SequenceTrainer:
         )
         record = train_or_resume(fit, _quietly)["early_stopping"]
         if record["best"] is None:
-            raise InputError("the network diverged.\nLower optimizer.lr.")
+            raise DivergedError("the network diverged.\nLower optimizer.lr.")
         module.cpu().eval().load_state_dict(record["best"])
         return BestEpoch(record["best_epoch"], record["best_cost"])
 
