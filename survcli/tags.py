@@ -66,8 +66,9 @@ PATHS = {
 }
 TAGS = {path: tag for tag, path in PATHS.items()}
 
-# The models of version 0.1.0 hold import paths. When one of their classes moves, its old path goes here.
+# Models of 0.1.0 and users' copies of the YAML files hold import paths. When a class moves, its old path goes here.
 MOVED = {
+    "survcli.config.launcher.Launcher": "launcher/local",
     "survcli.data.published.Published": "data/published",
     "survcli.data.simulated.Simulated": "data/simulated",
     "survcli.data.toy.Toy": "data/toy",
@@ -79,7 +80,7 @@ MOVED = {
 
 
 def stored_name(path: str) -> str:
-    """Return what to store for a class, given its import path, its tag, or the path that it had in 0.1.0."""
+    """Return what to store for a class, given its import path, its tag, or a path that it once had."""
     return TAGS.get(path) or MOVED.get(path, path)
 
 

@@ -67,8 +67,9 @@ def test_a_run_of_a_later_version_still_predicts_and_evaluates(run):
     assert_scored_alike(run, "again")
 
 
-def test_every_class_that_was_stored_by_its_path_is_still_found():
-    for path in (FORMATS / "paths-0.1.0.txt").read_text().split():
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_every_class_that_a_release_named_by_its_path_is_still_found(release):
+    for path in (FORMATS / f"paths-{release}.txt").read_text().split():
         found = Settings.locate(path)
         assert tags.PATHS[tags.stored_name(path)] == f"{found.__module__}.{found.__name__}"
 
