@@ -177,6 +177,11 @@ def _take_classes(values: dict[str, Any], typed: dict[str, str], names: dict[str
                 f"Start its file from another option, with a line such as `defaults: [{_example(section)}]`."
             )
         classes[section] = base.locate(target) if target else base
+    if "module" in values["model"] and "module" not in classes["model"].model_fields and names["model"] == "module":
+        raise InputError(
+            f"{classes['model'].__name__} is an Estimator, which takes the defaults of its keys from an option.\n"
+            "Add the option that it builds on, as in model=mlp, or give it a YAML file of its own in --config-dir."
+        )
     return classes
 
 

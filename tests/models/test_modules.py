@@ -122,6 +122,7 @@ def test_a_faulty_module_is_refused(fault, message):
         ((NET, "model.units=many"), "type int"),
         (("model._target_=tests.modules.Awkward",), "model.width=inputs"),
         (("model._target_=os.getcwd",), "must be a subclass"),
+        (("model._target_=survcli.models.mlp.Mlp",), "Add the option that it builds on"),
         ((NET, "model.activation={_target_:os.getcwd}"), "must be a subclass of torch.nn.Module"),
     ],
 )
