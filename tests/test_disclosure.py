@@ -112,6 +112,16 @@ def test_nothing_that_leaves_the_machine_has_a_rare_label(keys):
         assert not re.search(r",[1-4] \(\d+%", Path(f"run/tables/{name}.csv").read_text())
 
 
+@pytest.mark.parametrize("common", ["died of cancer", "alive"], ids=["pooled", "alone"])
+def test_a_rare_competing_cause_stays_on_the_machine(common):
+    cohort = planted()[["time", "x"]].assign(event=["alive", "relapse", common, "relapse"] * 50)
+    cohort.loc[[0, 4, 8], "event"] = "died of kuru"
+    survcli("train", *saved(cohort), "data.event_value=relapse", "model=linear", *QUICK, "--out", "run")
+    for path in itertools.chain(uploads(Path("run"), False, False), Path("run").glob("calculator.html")):
+        assert [file for file, text in contents(path) if "kuru" in text] == []
+    assert "died of kuru" in load_model(Path("run/model"))[1].schema_.causes
+
+
 def test_small_counts_of_a_groups_events_and_of_those_at_risk_stay_in_the_run_folders_csv_files():
     cohort = planted().assign(ward=["east"] * 188 + ["west"] * 12)
     cohort.loc[188:, ["time", "event"]] = np.column_stack([np.linspace(0, cohort["time"].max(), 13)[1:], [1, 0, 0] * 4])

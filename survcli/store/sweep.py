@@ -38,7 +38,7 @@ class Sweep:
         return [StoredRun.open(folder) for folder in folders if (folder / "run.json").exists()]
 
     def table(self) -> pd.DataFrame:
-        """Return a row for each run, ranked on Vl. The runs stay in their order unless they all have the same Vl."""
+        """Return a row for each run, ranked on the validation set if they all have the same one."""
         settings, runs = self.settings(), self.runs()
         rows = [
             {"run": run.folder.name, **settings[int(run.folder.name)], "status": run.status, **headline(run)}

@@ -1,1 +1,1 @@
-"""A table goes through four steps: `read` a frame, `infer` its schema, `audit` the cohort, `apply` the schema."""
+"""A table is read into a frame, its schema is inferred, and its cohort is audited. A `Reader` applies that schema."""

@@ -22,7 +22,7 @@ from survcli.data.table.read.frame import Frame
 from survcli.data.table.schema import Schema, time_scale
 from survcli.data.table.statuses import at_its_own_time, read_status
 from survcli.data.table.values import MANY_NUMBERS, Values
-from survcli.disclosure import FEWEST_SHOWN, private
+from survcli.disclosure import FEWEST_SHOWN, private, rare_labels
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Outcome
 
@@ -251,6 +251,8 @@ def for_training(cohort: Cohort, schema: Schema, layout: Layout, remarks: Remark
     """Return the cohort to analyse, and the schema with what a new table's outcome is compared with."""
     if not isinstance(cohort.observed, Outcome):
         return cohort, schema
+    if cohort.observed.competing is not None:
+        schema = schema.replace(rare_causes=rare_labels(pd.Series(cohort.observed.competing), cohort.people))
     follow_up, event_rate = time_scale(cohort)
     cohort = censored_at(cohort, layout.censor_at, remarks)
     causes = _pooled_causes(cohort.stratified_by(None), remarks)

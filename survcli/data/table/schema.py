@@ -43,6 +43,7 @@ class Schema(Settings):
     event_rate: float | None = None  # events per unit of time at risk
     earliest_entry: float | None = None  # under delayed entry
     causes: dict[str, str] = {}  # noqa: RUF012 - the cause under which each competing status is modelled
+    rare_causes: list[str] = []  # noqa: RUF012 - those statuses that too few patients have for a report to name them
     origin: dict[str, str] = {}  # noqa: RUF012 - the encoder and the scale that the files of embeddings stated
     profile: list[float] = []  # noqa: RUF012 - the usual order of their features' means
     modalities: dict[str, list[str]] = {}  # noqa: RUF012 - the columns that a joint model takes beside the slides
@@ -71,7 +72,9 @@ class Schema(Settings):
         """Return what hides the rare labels. One that is common in another column, or names a column, is no secret."""
         columns = self.columns.values()
         public = {*self.columns, *(label for each in columns for label in each.levels or () if label not in each.rare)}
-        return Mask({name: [x for x in each.rare if x not in public] for name, each in self.columns.items()})
+        rare = {name: each.rare for name, each in self.columns.items()}
+        rare["cause"] = [*rare.get("cause", ()), *self.rare_causes]
+        return Mask({name: [label for label in labels if label not in public] for name, labels in rare.items()})
 
     def describing(self, cohort: Cohort) -> Self:
         """Return a copy with the levels and the ranges of a cohort's covariates, and the scale of its times."""
