@@ -165,7 +165,7 @@ class Mask:
             return f"({'|'.join(map(re.escape, sorted(labels, key=len, reverse=True)))})(?!\\w|[.,]\\d)"
 
         places = [f'({re.escape(name)}"?(?: ?= ?| is |: )){any_of(labels)}' for name, labels in self.rare.items()]
-        places.append(f'("|against ){any_of(list(self.aliases))}')
+        places.append(f'("|against |LP_|S0_){any_of(list(self.aliases))}')
         if names := [label for label in self.aliases if not OWN_WORDS.fullmatch(label)]:
             places.append(f"(?<!\\w)(){any_of(names)}")
         return re.compile("|".join(places))

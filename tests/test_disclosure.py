@@ -116,10 +116,18 @@ def test_nothing_that_leaves_the_machine_has_a_rare_label(keys):
 def test_a_rare_competing_cause_stays_on_the_machine(common):
     cohort = planted()[["time", "x"]].assign(event=["alive", "relapse", common, "relapse"] * 50)
     cohort.loc[[0, 4, 8], "event"] = "died of kuru"
-    survcli("train", *saved(cohort), "data.event_value=relapse", "model=linear", *QUICK, "--out", "run")
+    keys = "data.event_value=relapse", "model=linear", *QUICK, "evaluation.regression_details=true"
+    survcli("train", *saved(cohort), *keys, "--out", "run")
+    assert Path("run/tables/equation.csv").exists()
     for path in itertools.chain(uploads(Path("run"), False, False), Path("run").glob("calculator.html")):
         assert [file for file, text in contents(path) if "kuru" in text] == []
     assert "died of kuru" in load_model(Path("run/model"))[1].schema_.causes
+
+
+def test_a_rare_cause_in_the_reports_own_words_is_not_hidden():
+    cohort = planted()[["time", "x"]].assign(event=["alive", "relapse"] * 100)
+    cohort.loc[[0, 4, 8], "event"] = "competing"
+    assert not prepared(*saved(cohort), "data.event_value=relapse").schema.mask.aliases
 
 
 def test_small_counts_of_a_groups_events_and_of_those_at_risk_stay_in_the_run_folders_csv_files():

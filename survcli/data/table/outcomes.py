@@ -17,6 +17,7 @@ from survcli.data.table.audit.follow_up import checked_time, refuse_coded_times,
 from survcli.data.table.dates import DAYS, date_of, day_of, days_since_epoch, holds_dates
 from survcli.data.table.labels import label_key
 from survcli.data.table.layout import KeyedTable, Layout
+from survcli.data.table.names import words_of
 from survcli.data.table.questions import Problems, Question, typed_key
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.schema import Schema, time_scale
@@ -31,6 +32,8 @@ NEEDS_DATES = "data.censor_time is a date, so data.start and data.time must hold
 FEW_EVENTS_OF_A_CAUSE = 10
 MAX_CAUSES = 10
 POOLED = "other causes"
+# A cause that is named in these words alone says nothing of who had it, and the report uses them too.
+GENERAL_WORDS = {"competing", "event", "risk", "death", "dead", "died", "of", "other", "cause", "causes", "treatment"}
 
 
 def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outcome, Flags]:
@@ -252,7 +255,8 @@ def for_training(cohort: Cohort, schema: Schema, layout: Layout, remarks: Remark
     if not isinstance(cohort.observed, Outcome):
         return cohort, schema
     if cohort.observed.competing is not None:
-        schema = schema.replace(rare_causes=rare_labels(pd.Series(cohort.observed.competing), cohort.people))
+        rare = rare_labels(pd.Series(cohort.observed.competing), cohort.people)
+        schema = schema.replace(rare_causes=[label for label in rare if not GENERAL_WORDS.issuperset(words_of(label))])
     follow_up, event_rate = time_scale(cohort)
     cohort = censored_at(cohort, layout.censor_at, remarks)
     causes = _pooled_causes(cohort.stratified_by(None), remarks)
