@@ -18,18 +18,14 @@ from tests.benchmarks.measure import python, report, seconds
 from tests.benchmarks.tables import simulated
 from tests.support import ROOT, prepared, table
 
-RELEASE = "46708a2"
+RELEASE = "a1130a4"
 # This times the default fit, after a short one that pays for the imports. It saves the rows and the test risks.
 FIT = """
-import json, os, sys, time
+import json, sys, time
 import numpy as np
-if os.path.basename(os.getcwd()) == "release":
-    from survcli.runs.config import Request, load_config
-    from survcli.runs.preparation import prepare
-else:
-    from survcli.config.load import Request, load_config
-    from survcli.store.preparation import prepare
+from survcli.config.load import Request, load_config
 from survcli.process import set_up
+from survcli.store.preparation import prepare
 set_up()
 keys = dict(key.split("=") for key in sys.argv[1:])
 config, short = (load_config(Request("train", keys | more)) for more in ({}, {"trainer.max_epochs": "2"}))
