@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -155,6 +155,11 @@ class Loss(Settings):
     @property
     def outputs(self) -> int:
         return len(self.direction)
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        """Return the keys that a benchmark tunes, such as "loss.bins", in the form of `Estimator.search_space`."""
+        return {}
 
     def check(self, outcome: Outcome) -> None:
         """Refuse an outcome that this loss would fit wrongly."""

@@ -257,6 +257,14 @@ class Estimator(Settings):
     def capitalised_label(self) -> str:
         return self.label[0].upper() + self.label[1:]
 
+    @property
+    def search_space(self) -> dict[str, Any]:
+        """Return the keys that a benchmark tunes, such as "model.depth" or "optimizer.lr". By default there are none.
+
+        Each has what `select.space` takes: a list of values, or a range such as {"low": 1, "high": 100, "log": True}.
+        """
+        return {}
+
     def check_outcome(self, outcome: Outcome, recipe: Recipe) -> None:
         """Refuse a follow-up with a feature that this estimator, or its loss, does not support."""
         cure = "Use model=ensemble, model=linear, model=mlp or model=deepsurv."
