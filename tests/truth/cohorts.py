@@ -1,12 +1,14 @@
 """Simulated cohorts of every kind of outcome, whose true probabilities are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
 import pandas as pd
 
+from survcli.cohort import Cohort
 from survcli.data.table.predictions import incidence_columns, survival_columns
+from survcli.outcomes import Outcome
 from tests.support import saved
 
 TIMES = np.array([2.0, 5.0])
@@ -104,6 +106,14 @@ class Design:
         times = f"evaluation.times=[{','.join(map(str, TIMES))}]"
         return *saved(cohort), times, *(key for trait, key in keys.items() if trait in self)
 
+    def as_cohort(self, table):
+        """Return the table as a model takes it, without the reading and the audit."""
+        rows, covariates = self.predictions(table, np.zeros((len(table), 2))), table[COVARIATES]
+        if Trait.STRATA not in self:
+            return Cohort(table.index, covariates, Outcome.from_frame(rows))
+        covariates = covariates.assign(site=table["site"].astype("category"))
+        return Cohort(table.index, covariates, Outcome.from_frame(rows), "site")
+
     def predictions(self, cohort, probabilities):
         """Return these probabilities of the event by the `TIMES`, as a table of predictions for test patients."""
         rows = cohort.drop(columns=COVARIATES).rename(columns={"site": "stratum"})
@@ -123,6 +133,29 @@ class Design:
         x1, x2 = patients["x1"].to_numpy(), patients["x2"].to_numpy()
         shape = np.exp(0.7 * effect * np.tanh(x2)) if Trait.CROSSING in self else np.full(len(patients), 1.0)
         return rate, shape, 0.08 * np.exp(effect * (0.6 * x1 + 0.4 * x2))
+
+
+@dataclass(frozen=True)
+class TrueModel:
+    """It predicts a design's true curves, with the effects multiplied by `slope` and the hazard by `factor`."""
+
+    design: Design
+    slope: float = 1.0
+    factor: float = 1.0
+    patients: pd.DataFrame | None = None
+
+    def predict(self, cohort):
+        return replace(self, patients=cohort.covariates)
+
+    @property
+    def risk(self):
+        return self.incidence(TIMES)[0, :, -1]
+
+    def survival(self, times):
+        return (1 - self.design.probabilities(self.patients, times, self.slope)) ** self.factor
+
+    def incidence(self, times):
+        return 1 - self.survival(times)[None]
 
 
 def _design(name, *traits):
