@@ -12,7 +12,7 @@ censor_at: null # end all follow-up at this time
 start: null # the date on which follow-up began
 subtract_start: false # true subtracts a `start` that holds numbers; that is not delayed entry
 censor_time: null # the column that holds the time of the censored rows, if it is another; or their one closing date
-time_unit: null # days, months or years; gives round horizons and labelled axes
+time_unit: null # hours, days, weeks, months or years; null takes it from dates, or from a name such as OS_MONTHS
 missing_outcome: check # check: leave such rows out unless that biases the cohort; drop; censored (a blank status)
 target: [] # instead of a time and an event: the class or number that model=pnn or grnn predicts
 id: null # the patient; null looks for such a column

@@ -19,7 +19,7 @@ from survcli.errors import listing
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.section import Section
 from survcli.evaluation.standing import Standing
-from survcli.evaluation.wording import duration, durations, interval
+from survcli.evaluation.wording import interval
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import OF_A_COHORT, Outcome
 from survcli.stats.bootstrap import Z_95
@@ -28,6 +28,7 @@ from survcli.stats.curves import AalenJohansen, KaplanMeier
 from survcli.stats.horizons import HorizonStatus
 from survcli.stats.risk_sets import needs_robust_variance, patient_shares
 from survcli.stats.sums import lower_quantiles
+from survcli.time_units import duration, durations
 
 EVENTS_PER_GROUP = 20
 CURVE_POINTS = 40

@@ -11,11 +11,12 @@ from survcli.errors import listing
 from survcli.evaluation.censoring import some_rows
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.section import Section
-from survcli.evaluation.wording import duration, interval
+from survcli.evaluation.wording import interval
 from survcli.findings import Claim, caveat
 from survcli.outcomes import FROM_TIME_ZERO, OF_A_COHORT
 from survcli.stats.censoring import censoring_until
 from survcli.stats.concordance import harrell_c
+from survcli.time_units import duration
 
 SMALLEST_DEPARTURE = 0.05  # of the concordance for censoring from a half, for the conclusion to mention it
 INDEPENDENT_CENSORING = (

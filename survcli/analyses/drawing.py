@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from survcli.analyses.base import FROM_ENTRY, Exhibit, Heading
-from survcli.data.table.dates import DAYS
 from survcli.disclosure import FEW, is_few
-from survcli.evaluation.wording import duration
+from survcli.time_units import DAYS, duration
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, RED, GREEN, GREY = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#8C8C8C"

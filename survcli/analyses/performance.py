@@ -26,13 +26,14 @@ from survcli.evaluation.predictors.survival import SurvivalPredictor
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.standing import SMALLEST_SHARE, Standing, against_a_half
-from survcli.evaluation.wording import OPTIMISTIC, duration, durations, interval
+from survcli.evaluation.wording import OPTIMISTIC, interval
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import RIGHT_CENSORED
 from survcli.process import usable_cores
 from survcli.stats.cross_validation import INFLATION
 from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.horizons import still_followed
+from survcli.time_units import duration, durations
 
 ROWS_FOR_THREADS = 2000
 MOST_THREADS = 2  # One split has about half of the work, so more would add little but memory.

@@ -24,11 +24,11 @@ from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.predictors.survival import curve_columns
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
-from survcli.evaluation.wording import duration
 from survcli.findings import caveat, note
 from survcli.models.linear import LinearModel
 from survcli.outcomes import OF_A_COHORT
 from survcli.stats.calibration import Slope
+from survcli.time_units import duration
 
 DEFAULT_REFITS = 200
 MAX_CELLS = 100_000  # rows × terms, above which there are no refits by default

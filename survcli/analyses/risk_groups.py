@@ -19,12 +19,12 @@ from survcli.evaluation.groups import (
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.predictors.survival import SurvivalPredictor
 from survcli.evaluation.section import Section
-from survcli.evaluation.wording import duration
 from survcli.findings import note
 from survcli.outcomes import OF_A_COHORT
 from survcli.stats.cross_validation import INFLATION
 from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.horizons import followed
+from survcli.time_units import duration
 
 OWN_PATIENTS = "The risk groups are not tested, because the model was fitted to these patients' outcomes."
 WITHIN_STRATA = "The test between the risk groups compared patients of the same stratum."

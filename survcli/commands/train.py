@@ -14,6 +14,7 @@ from survcli.config.load import Config, Request, load_config
 from survcli.config.stored import Frames
 from survcli.console import say, warn
 from survcli.data.prepared import Prepared
+from survcli.data.table.source import FileSource
 from survcli.errors import InputError, counted
 from survcli.evaluation.predictions.base import PATIENTS
 from survcli.evaluation.section import Results, Section
@@ -30,6 +31,10 @@ from survcli.training.devices import describe_device, gpu_is_expected, why_no_gp
 
 if TYPE_CHECKING:
     from survcli.models.joint import Joint
+
+NO_TIME_UNIT = (
+    'The unit of "{}" is not known. For round horizons and labelled axes, add data.time_unit=days, or months or years.'
+)
 
 
 class Train(StudyCommand):
@@ -69,6 +74,9 @@ class Train(StudyCommand):
             run.update(data_fingerprint=data.fingerprint, loss=loss)
             say(f"Data: {config.data.label}, {data.prepared.cohort.size}")
             config.report.check_columns([*data.prepared.schema.columns, *data.prepared.cohort.covariates])
+            layout = config.data.layout.trained_on(data.prepared.schema)
+            if layout.time and not layout.time_unit and isinstance(config.data, FileSource):
+                say(NO_TIME_UNIT.format(layout.time))
             for alert in data.prepared.remarks.alerts:
                 say(alert)
             run.update(**announce_device(config))
@@ -92,7 +100,7 @@ class Train(StudyCommand):
         if "optimizer" not in config.model.ignores:
             methods += config.trainer.description
         results = results.preceded_by(Section(methods=methods)) + Section(tables={"cohort": data.description})
-        return replace(results, layout=config.data.layout.replace(schema_=prepared.schema))
+        return replace(results, layout=config.data.layout.trained_on(prepared.schema))
 
     def fit_parts(self, run: StoredRun, config: Config, data: Preparation, only: int | None = None) -> None:
         announce_device(config)
@@ -128,7 +136,7 @@ class Train(StudyCommand):
 
 def study_of(config: Config, prepared: Prepared, checkpoints: Path | None = None) -> Study:
     """Return the study that the config describes. Its fits keep their checkpoints in the folder, if one is given."""
-    recipe, time_unit = recipe_of(config, checkpoints), config.data.layout.time_unit
+    recipe, time_unit = recipe_of(config, checkpoints), config.data.layout.trained_on(prepared.schema).time_unit
     study = Study(prepared, config.model, recipe, config.evaluation, time_unit, _joint_of(config, prepared))
     check_folds(study)
     return study

@@ -16,10 +16,10 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks
 from survcli.console import say
 from survcli.data.source import Source
-from survcli.data.table.layout import TimeUnit
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError, suggestion
 from survcli.outcomes import Outcome, Targets
+from survcli.time_units import TimeUnit
 
 VARIABLES = 13
 BASE_RATE = 0.15  # per year

@@ -7,7 +7,6 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from survcli.arrays import Flags, Floats, Indices
-from survcli.data.table.dates import DAYS
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.errors import listing
 from survcli.evaluation.settings import round_times
@@ -17,10 +16,10 @@ from survcli.stats.censoring import weighted_pieces
 from survcli.stats.curves import FEW_AT_RISK, AalenJohansen, KaplanMeier
 from survcli.stats.group_tests import gray_test, log_rank, robust_log_rank
 from survcli.stats.risk_sets import events_recur, needs_robust_variance, number_at_risk
+from survcli.time_units import DAYS, LONG_IN_DAYS
 
 CURVE_POINTS = 400
 POINTS_TO_A_MARK = 5
-LONG_IN_DAYS = 1000
 ROUNDING = 1e-9
 LOG_RANK, GRAY = "log-rank", "Gray's test"
 GROUP_NAMES = {1: ["low"], 2: ["low", "high"], 3: ["low", "middle", "high"]}

@@ -13,10 +13,13 @@ from survcli.settings import Settings
 from survcli.stats.bootstrap import default_resamples
 from survcli.stats.horizons import still_followed
 from survcli.stats.risk_sets import number_at_risk
+from survcli.time_units import TimeScale, duration
 
 HORIZONS = 5
 LANDMARKS: dict[str, list[float]] = {
+    "hours": [1, 2, 6, 12, 24, 48, 72, 168, 336, 720],
     "days": [1, 2, 3, 7, 14, 30, 60, 90, 180, 365, 730, 1095, 1825, 3650, 5475, 7300],
+    "weeks": [1, 2, 4, 8, 12, 26, 52, 104, 156, 260, 520],
     "months": [1, 3, 6, 12, 24, 36, 60, 120, 180, 240],
     "years": [0.25, 0.5, 1, 2, 3, 5, 10, 15, 20],
 }
@@ -76,7 +79,9 @@ class Evaluation(Settings):
         first, last = np.quantile(events, np.array([0.1, 0.95]), method="lower")
         last = min(last, _last_well_followed(train))
         times = np.array([time for time in LANDMARKS.get(unit or "", []) if first <= time <= last], np.float64)
-        if len(times) < 3 and train.entry is not None and first < last:  # as on an age scale
+        if len(times) < 3 and TimeScale.of(unit, train.time.max()).unit != unit and last - first > 365:
+            times = np.unique(np.floor(365 * (np.round(2 * round_times(first / 365, last / 365)) / 2)))
+        elif len(times) < 3 and train.entry is not None and first < last:  # as on an age scale
             times = round_times(first, last)
         if len(times) >= 3:
             times = times[np.linspace(0, len(times) - 1, min(len(times), HORIZONS)).round().astype(int)]
@@ -86,7 +91,8 @@ class Evaluation(Settings):
         end = train.time.max()
         times = times[(times > (0 if train.entry is None else train.entry.min())) & (times < end)]
         if train.entry is None and still_followed(train, np.array([end]))[0] >= len(train) / 10:
-            return np.append(times[: HORIZONS - 1], end)
+            earlier = [time for time in times if duration(time, unit) != duration(end, unit)]  # 1,825 and 1,826 days
+            return np.append(earlier[: HORIZONS - 1], end)
         return times
 
 

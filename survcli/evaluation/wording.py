@@ -1,10 +1,5 @@
 """Phrases that the reports of every kind of outcome share."""
 
-from collections.abc import Iterable
-
-from survcli.data.table.dates import DAYS
-from survcli.errors import listing
-
 MOST_DIGITS = 6
 OPTIMISTIC = "; no patients were kept for testing, so this is optimistic."
 
@@ -25,21 +20,6 @@ def interval(
     sign = "+" if signed else ""
     shown = (f"{each:{sign}z.{digits}f}" if abs(each) < 1e7 else f"{each:{sign}.2g}" for each in (value, lower, upper))
     return "{} (95% CI {} to {})".format(*shown)
-
-
-def duration(time: float, unit: str | None) -> str:
-    """Return a phrase such as '90 days', or '3 years' for 1,095 days. Without a unit it is 'time 90'."""
-    if unit is None:
-        return f"time {time:g}"
-    years = round(time / DAYS["years"])
-    if unit == "days" and years and 365 * years <= time <= DAYS["years"] * years + 0.75:
-        time, unit = years, "years"
-    return f"{time:g} {unit.removesuffix('s') if time == 1 else unit}"
-
-
-def durations(times: Iterable[float | str], unit: str | None) -> str:
-    """Return a phrase such as '90 days and 1 year'."""
-    return listing((duration(float(time), unit) for time in times), 100)
 
 
 def no_such_column(name: str) -> str:

@@ -6,10 +6,10 @@ from survcli.evaluation.predictors.calculator import calculator_values, has_rang
 from survcli.evaluation.predictors.risk_function import RiskFunction
 from survcli.evaluation.predictors.survival import SurvivalPredictor
 from survcli.evaluation.section import Results
-from survcli.evaluation.wording import duration
 from survcli.findings import Severity
 from survcli.report.page import render
 from survcli.report.wording import Wording
+from survcli.time_units import duration
 from survcli.version import __version__
 
 SCRIPTS = ("calculator_model.js", "calculator_page.js")

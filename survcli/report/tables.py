@@ -11,9 +11,9 @@ import pandas as pd
 
 from survcli.data.roles import ROLES
 from survcli.disclosure import COUNTS, without_small_counts
-from survcli.evaluation.wording import duration
 from survcli.report.catalogue import BY_HORIZON, HEADINGS, PAPER_HEADINGS, PAPER_TERMS
 from survcli.report.wording import Wording
+from survcli.time_units import duration
 
 NUMBER_STYLES = [(1e-4, ".1e"), (0.01, ".4f"), (2, ".3f"), (1e4, ".2f"), (1e6, ".0f"), (np.inf, ".2e")]
 INTERVAL = re.compile(r"^([-\d.,e+]+) (\(\S+ to \S+\))$")

@@ -12,7 +12,6 @@ from survcli.data.table.read.frame import as_text
 from survcli.data.table.values import Values
 from survcli.errors import InputError
 
-DAYS = {"days": 1.0, "months": 365.25 / 12, "years": 365.25}
 LOOKS_LIKE_DATE = re.compile(
     r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{2,4}(\D.*)?|\d{1,2}[-/. ]*[^\W\d]{3,9}[-/., ]*\d{2,4}(\D.*)?"
     r"|[^\W\d]{3,9}\.? \d{1,2}(st|nd|rd|th)?,? \d{4}(\D.*)?"

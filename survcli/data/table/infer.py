@@ -11,16 +11,17 @@ import pyarrow as pa
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Remarks
 from survcli.data.table.audit.evidence import rank_correlation
-from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
+from survcli.data.table.dates import days_since_epoch, holds_dates
 from survcli.data.table.identifiers import is_counter, is_unique
 from survcli.data.table.labels import label_of
 from survcli.data.table.layout import KeyedTable, Layout
-from survcli.data.table.names import fold, named_like_id
+from survcli.data.table.names import fold, named_like_id, time_unit_named
 from survcli.data.table.questions import Problems
 from survcli.data.table.read.frame import UNNAMED, blanks, is_number
 from survcli.data.table.schema import MAX_LEVELS, ColumnSchema, Kind, Role, Schema
 from survcli.data.table.values import MANY_NUMBERS, Values, matches
 from survcli.errors import InputError, suggestion
+from survcli.time_units import DAYS, TimeUnit
 
 TEXT_PER_NUMBER = 4  # with more text than this, a column is not one of measurements
 FEW_LABELS = 5
@@ -88,8 +89,21 @@ def infer_schema(
             block=frame.joined[name].name if name in frame.joined else None,
             spellings={label_of(code): label for label, code in codes.items()},
         )
+    for time in frame.present([layout.time]):
+        columns[time] = columns[time].replace(unit=_evident_time_unit(values, layout, time))
     given = values.decimal or values.decimal_mark(frame.origin)
     return Schema(columns=columns, where=list(layout.where), decimal=given if frame.origin.separator else ".")
+
+
+def _evident_time_unit(values: Values, layout: Layout, name: str) -> TimeUnit | None:
+    """Return the unit of the time between dates, or the one that the time's cells or name state."""
+    if layout.start and (holds_dates(values, name) or not layout.subtract_start):
+        return layout.time_unit or "days"
+    if layout.start or name in values.scales:
+        return None
+    unit = time_unit_named(values.unit_of(name) or name)
+    # Such a column may be a typed duration, which is read as days whatever its name.
+    return None if unit in ("hours", "weeks") and values.frame.origin_of(name).is_typed else unit
 
 
 def read_covariates(

@@ -27,8 +27,8 @@ from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing, suggestion
 from survcli.outcomes import Feature
 from survcli.settings import Settings
+from survcli.time_units import TimeUnit
 
-TimeUnit = Literal["days", "months", "years"]
 MARKS = {"point": ".", "comma": ",", None: None}
 CONDITION = re.compile(r"(.+?) *(!=|<=|>=|==?|<|>) *(.*)")
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -141,6 +141,11 @@ class Layout(Settings):
         """Return the meaning of the columns, without what concerned only one file."""
         layout = self.replace(censor_time=None) if self.closing_date else self
         return layout.replace(sheet=None, encoding=None, decimal=None, date_order=None, join=(), trust=(), where=())
+
+    def trained_on(self, schema: Schema) -> Self:
+        """Return what is saved with a model: these keys, the training table's schema, and any evident unit of time."""
+        units = [column.unit for column in schema.columns.values() if column.role == "outcome" and column.unit]
+        return self.replace(schema_=schema, time_unit=self.time_unit or next(iter(units), None))
 
     @property
     def closing_date(self) -> str | None:

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from survcli.time_units import TimeUnit
+
 _PATIENT = (
     "patient|patienten|patiente|paciente|paziente|pacjent|pasient|pat|pt|subject|subj|usubj|sujet|participant|person"
     "|proband|case|record|individual|donor|submitter|пациент|пациента|患者"
@@ -35,6 +37,14 @@ OUTCOME_TERMS = re.compile(
     r"|free|overall|disease|specific|cause|distant|local|t|e|zeit|tage|monate|temps|jours|mois|tiempo|dias|meses"
 )
 DATE = re.compile(r"date|datum|fecha|\bdata\b|\bdt\b|дата")
+TIME_UNITS: dict[TimeUnit, str] = {
+    "hours": r"[a-z]*hours|hour|hrs|stunden|heures|horas",
+    "days": r"[a-z]*days|day|tage|jours|dias|giorni",
+    "weeks": r"[a-z]*weeks|week|wks|wochen|semaines|semanas",
+    "months": r"[a-z]*months|month|mos|mths|monate|mois|meses|mesi",
+    "years": r"[a-z]*years|year|yrs?|jahre|annees|anos|anni",
+}
+COUNT = re.compile(r"\d+|one|two|three|four|five|six|ten|thirty|ninety|first|last")
 
 
 def fold(text: str) -> str:
@@ -53,6 +63,21 @@ def words_of(name: str) -> list[str]:
 def mentions(pattern: re.Pattern[str], name: str) -> bool:
     """Return whether the pattern occurs among the words of a name."""
     return bool(pattern.search(" ".join(words_of(name))))
+
+
+def time_unit_named(name: str) -> TimeUnit | None:
+    """Return the unit that a name states, as OS_MONTHS and days_to_death do.
+
+    A unit that is counted, as in os_5_years or day_100_time, belongs to a horizon and says nothing of the column's.
+    """
+    words = ["", *words_of(name), ""]
+    found = {
+        unit
+        for before, word, after in zip(words, words[1:], words[2:], strict=False)
+        for unit, spellings in TIME_UNITS.items()
+        if re.fullmatch(spellings, word) and not (COUNT.fullmatch(before) or COUNT.fullmatch(after))
+    }
+    return found.pop() if len(found) == 1 else None
 
 
 def named_like_patient(name: str) -> bool:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.data.table.audit.follow_up import checked_time, refuse_coded_times, refuse_impossible_dates
-from survcli.data.table.dates import DAYS, date_of, day_of, days_since_epoch, holds_dates
+from survcli.data.table.dates import date_of, day_of, days_since_epoch, holds_dates
 from survcli.data.table.labels import label_key
 from survcli.data.table.layout import KeyedTable, Layout
 from survcli.data.table.names import words_of
@@ -26,6 +26,7 @@ from survcli.data.table.values import MANY_NUMBERS, Values
 from survcli.disclosure import FEWEST_SHOWN, private, rare_labels
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Outcome
+from survcli.time_units import DAYS
 
 NEEDS_DATES = "data.censor_time is a date, so data.start and data.time must hold dates.\nName those columns."
 

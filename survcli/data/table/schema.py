@@ -25,7 +25,7 @@ class ColumnSchema(Settings):
     role: Role
     kind: Kind
     label: str | None = None  # as an SPSS, Stata or SAS file declares it
-    unit: str | None = None  # that followed the numbers in its cells
+    unit: str | None = None  # that followed the numbers in its cells; of the time, the one that is evident
     block: str | None = None  # the table of data.join that it came from
     levels: list[str] | None = None  # of a category, if no others are to be expected
     rare: list[str] = []  # noqa: RUF012 - the levels that too few patients have for a report to name them

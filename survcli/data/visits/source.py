@@ -13,7 +13,7 @@ from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.data.inputs import Inputs
 from survcli.data.table.audit.codes import code_questions
 from survcli.data.table.audit.readings import without_leaks
-from survcli.data.table.dates import DAYS, days_since_epoch, holds_dates
+from survcli.data.table.dates import days_since_epoch, holds_dates
 from survcli.data.table.identifiers import read_patient_ids
 from survcli.data.table.infer import given_roles, infer_schema, put_reference_first, read_covariates, with_split_named
 from survcli.data.table.labels import as_labels
@@ -28,6 +28,7 @@ from survcli.data.table.values import Values, filled_within, require_agreement
 from survcli.data.visits.leaks import visit_leaks
 from survcli.errors import InputError, counted
 from survcli.outcomes import Feature, Outcome, Targets, Unknown
+from survcli.time_units import DAYS
 
 MAX_VISITS_OF_A_PATIENT = 10_000
 EARLY = 0.04  # of the follow-up, within which visits counted in months would lie if it were in days
