@@ -72,3 +72,81 @@ class Returns(nn.Module):
         weights = logits.sigmoid() / logits.sigmoid().sum() if self.form == "gates" else logits.softmax(0)
         forms = {"positive logits": logits + 10, "weights": weights, "scaled weights": weights * len(x)}
         return weights @ x, (forms | {"gates": logits.sigmoid()}).get(self.form, logits)
+
+
+class Tally(nn.Module):
+    """Its auxiliary loss is least when `share` is the share of events, and is all that moves that parameter."""
+
+    def __init__(self, strength=1.0):
+        super().__init__()
+        self.share, self.strength = nn.Parameter(torch.zeros(())), strength
+
+    def forward(self, x, mask, event):
+        assert self.training == (event is not None)
+        weights = mask / mask.sum()
+        return weights @ x, self.strength * (self.share - event) ** 2 if self.training else None
+
+
+class Clam(nn.Module):
+    """CLAM's instance loss: the most attended patches take the case's label, and the least attended the other."""
+
+    def __init__(self, inputs, early=0.2):
+        super().__init__()
+        self.score, self.instance, self.early = nn.Linear(inputs, 1, bias=False), nn.Linear(inputs, 1), early
+
+    def forward(self, x, time=None, event=None):
+        attention = self.score(x).softmax(0).squeeze()
+        vector = attention.reshape(-1) @ x
+        if time is None or len(x) == 1:
+            return vector, attention
+        logits = self.instance(x[torch.stack([attention.argmax(), attention.argmin()])])[:, 0]
+        labels = torch.stack([event * (time < self.early), torch.zeros_like(event)])
+        return vector, attention, 0.3 * nn.functional.binary_cross_entropy_with_logits(logits, labels)
+
+
+class Cheats(nn.Module):
+    def forward(self, x, time=None):
+        return x.mean(0) if time is None else x.mean(0) + time
+
+
+class Concatenation(nn.Module):
+    def forward(self, x, covariates, omics):
+        return torch.cat([x.mean(0), covariates, omics])
+
+
+class OmicsOnly(nn.Module):
+    def forward(self, x, omics):
+        return torch.cat([x.mean(0), omics])
+
+
+class Porpoise(nn.Module):
+    """Attention pooling and a self-normalising network, gated and joined by their Kronecker product."""
+
+    def __init__(self, inputs, n_covariates, width=4):
+        super().__init__()
+        self.score, self.image = nn.Linear(inputs, 1, bias=False), nn.Linear(inputs, width)
+        self.genes = nn.Sequential(nn.LazyLinear(width), nn.SELU(), nn.AlphaDropout(0.1))
+        self.gates, self.clinical = nn.Linear(2 * width, 2 * width), nn.Linear(n_covariates, 2)
+
+    def forward(self, x, covariates, omics):
+        attention = self.score(x)[:, 0].softmax(0)
+        both = torch.cat([self.image(attention @ x), self.genes(omics)])
+        image, genes = nn.functional.pad((both * self.gates(both).sigmoid()).view(2, -1), (0, 1), value=1)
+        return torch.cat([torch.outer(image, genes).flatten(), self.clinical(covariates)]), attention
+
+
+class Mcat(nn.Module):
+    """Each assay's embedding attends to the patches, and a transformer mixes what they found."""
+
+    def __init__(self, inputs, omic_sizes, width=8):
+        super().__init__()
+        self.sizes, self.embed = omic_sizes, nn.Linear(inputs, width)
+        self.groups = nn.ModuleList(nn.Linear(size, width) for size in omic_sizes)
+        self.coattention = nn.MultiheadAttention(width, 1)
+        self.mix = nn.TransformerEncoderLayer(width, 2, width, dropout=0)
+
+    def forward(self, x, covariates, omics, mask):
+        queries = torch.stack([layer(own) for layer, own in zip(self.groups, omics.split(self.sizes), strict=True)])
+        patches = self.embed(x)
+        found, attention = self.coattention(queries, patches, patches, key_padding_mask=~mask)
+        return torch.cat([self.mix(found).mean(0), queries.mean(0), covariates]), attention.mean(0)

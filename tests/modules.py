@@ -59,3 +59,20 @@ class Faulty(nn.Module):
             "pair": lambda: (score, x),
             "raises": lambda: self.linear(score),
         }[self.fault]()
+
+
+class Anchored(nn.Module):
+    """Its auxiliary loss is `strength` times the mean square of its outputs. It notes the sizes of its batches."""
+
+    seen = set()  # noqa: RUF012
+
+    def __init__(self, inputs, strength=1.0, constant=0.0):
+        super().__init__()
+        self.linear, self.strength, self.constant = nn.Linear(inputs, 1, bias=False), strength, constant
+        nn.init.zeros_(self.linear.weight)
+
+    def forward(self, x):
+        outputs = self.linear(x)
+        if self.training:
+            self.seen.add(len(x))
+        return outputs, self.strength * outputs.square().mean() + self.constant

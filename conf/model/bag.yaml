@@ -7,6 +7,7 @@ _target_: survcli.models.images.bag.Bag
 pooling: gated # gated attention; or mean, max, attention or transformer
 hidden: 256 # units of its hidden layer; 0 leaves it out
 aggregator: {} # your own module in place of those: its _target_ and its arguments
+fusion: null # of data.features and data.join with the image: stack or concat; null stacks, unless the aggregator takes them
 weight_decay: 20 # half of this times the squared weights is added to the summed cost
 by_stratum: true # each of data.strata adds weights of its own to the last layer
 restarts: 2 # for each fold; all are averaged

@@ -73,6 +73,10 @@ ADDS = {
     Standing.UNCLEAR: "does not clearly add",
 }
 NEEDS_TEST_PATIENTS = "What the image adds to the clinical columns is measured only on test patients."
+FUSED = (
+    "A fused network has one risk for all its modalities, so the report leaves out each one's own risk and what each "
+    "adds. The stacked model, which is the default, gives them."
+)
 CONSTANT_RISK = "The model gives every test patient the same risk, so it can add nothing."
 NO_CLINICAL_COLUMNS = "List columns such as stage and age in data.clinical, to see what the image adds to them."
 CAUSE_SPECIFIC = (
@@ -330,6 +334,9 @@ def _run(given: Tested) -> Section:
     ]
     folds = np.repeat(np.arange(len(risks)), list(map(len, risks)))
     cases = reduce(Cohort.joined, (cohort for _, cohort in given.fits))
+    if given.predictor.model.fusion:
+        scored = ScoredCases(cases, np.concatenate(risks), np.concatenate(groups), folds)
+        return _stage_groups(scored, given.settings) + Section([caveat(FUSED)])
     filled = _filled(cases.covariates, [each.usual for each, _ in given.fits], folds)
     return added_value(ScoredCases(cases, np.concatenate(risks), np.concatenate(groups), folds, filled), given.settings)
 

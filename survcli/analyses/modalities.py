@@ -4,6 +4,7 @@ All the models were fitted to the training patients, and are compared on the sam
 have every modality. The model without one would otherwise be scored on cases that have nothing else.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any
@@ -62,17 +63,17 @@ class Combined:
         """Flag the cases that are compared."""
         return self.has[self.present].all(axis=1).to_numpy()
 
-    def compared(self, models: list[Combination], settings: Evaluation) -> pd.DataFrame:
-        """Tabulate each model's concordance, and its paired gain over the first's."""
-        outcome, rows = self.cases.outcome, self.rows
+    def compared(self, models: list[Combination], settings: Evaluation, rows: Flags | None = None) -> pd.DataFrame:
+        """Tabulate each model's concordance, and its paired gain over the first's. `rows` may narrow the cases."""
+        outcome, rows = self.cases.outcome, self.rows if rows is None else rows
         within = pd.Categorical(outcome.stratum_codes * (self.folds.max() + 1) + self.folds)
         scores = [harrell_of(replace(outcome, strata=within)[rows], self.risks[each][rows]) for each in models]
         found = compare(scores, self.cases.units[rows], self.folds[rows], settings)
         return pd.DataFrame(found.scores["c_index"].columns("c_index") | found.differences["c_index"].columns("gain"))
 
 
-def by_modality(fits: list[tuple["JointModel", Cohort]], settings: Evaluation) -> Section:
-    """Compare the combinations of modalities on one cohort, or on each fold with its own model."""
+def by_modality(fits: list[tuple["JointModel", Cohort]], settings: Evaluation, folds: Sequence[Any] = ()) -> Section:
+    """Compare the combinations of modalities on one cohort, or on each of the named `folds` with its own model."""
     risks = [_risks(model, cases) for model, cases in fits]
     if len(fits[0][0].stacks[0].modalities) < 2 or any(own.keys() != risks[0].keys() for own in risks):
         return Section([note(NOT_COMPARED)])
@@ -86,7 +87,18 @@ def by_modality(fits: list[tuple["JointModel", Cohort]], settings: Evaluation) -
     if CLINICAL in tested.has:  # A case without a stage has not all that the others are said to add to.
         clinical = tested.cases.covariates.filter(items=fits[0][0].modalities[CLINICAL])
         tested.has[CLINICAL] &= ~often_blank(clinical)
-    return what_each_adds(tested, settings)
+    return what_each_adds(tested, settings) + _by_fold(tested, folds, settings)
+
+
+def _by_fold(tested: Combined, folds: Sequence[Any], settings: Evaluation) -> Section:
+    """Score each modality alone, and all of them together, in each fold that has enough events."""
+    models, tables = [*((name,) for name in tested.present), max(tested.risks, key=len)], []
+    for number, name in enumerate(folds):
+        rows = tested.rows & (tested.folds == number).to_numpy()
+        if (events := int(tested.cases.event[rows].sum())) >= FEWEST_EVENTS:
+            labels = {"fold": name, "modalities": list(map(" + ".join, models)), "n": rows.sum(), "events": events}
+            tables.append(pd.DataFrame(labels).join(tested.compared(models, settings, rows).filter(like="c_index")))
+    return Section(tables={"modalities_by_fold": pd.concat(tables, ignore_index=True)} if tables else {})
 
 
 def what_each_adds(tested: Combined, settings: Evaluation) -> Section:
@@ -161,7 +173,11 @@ def _gain(row: pd.Series) -> str:
 def _run(given: Tested) -> Section:
     if not given.is_test:
         return Section([note(NEEDS_TEST_PATIENTS)])
-    return by_modality([(each.model, cohort) for each, cohort in given.fits], given.settings)
+    fits, folds = [(each.model, cohort) for each, cohort in given.fits], []
+    if len(fits) > 1:  # Each case is analysed in one fold.
+        fold_of = dict(zip(given.scored.ids, given.scored.folds, strict=True))
+        folds = [fold_of[cohort.ids[0]] for _, cohort in fits]
+    return by_modality(fits, given.settings, folds)
 
 
 ANALYSIS = Analysis(
@@ -177,6 +193,12 @@ ANALYSIS = Analysis(
             "fitted again to the others. The gain has a paired 95% interval.",
             Heading.COMPARISON,
             leads=True,
+        ),
+        "modalities_by_fold": Exhibit(
+            "Each modality in each fold",
+            "Concordance within strata of each modality alone and of all together, on the fold's test patients who "
+            "have every modality, with 95% intervals. A fold with fewer than five events among them is left out.",
+            Heading.COMPARISON,
         ),
         "combinations": Exhibit(
             "Combinations of modalities",

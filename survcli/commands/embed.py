@@ -167,6 +167,8 @@ def case_embeddings(predictor: Predictor, layout: Reader, slides: Tabular, typed
     """Return the id and the features of each case that has a slide. A joint model gives those of its image."""
     if not isinstance(predictor, SlidePredictor | JointPredictor):
         raise InputError(f"{predictor.model.estimator.label} looks at no slides.\nGive a run on slides or embeddings.")
+    if predictor.image_model.fusion:
+        raise InputError("a fused network has no vector of the slides alone.\nGive a run that is not fused.")
     remarks = Remarks()
     cases = cast(CaseReader, for_another_file(layout, typed, NOT_FOR_PREDICTION)).cases_with_slides(slides, remarks)
     for remark in (*remarks.alerts, *remarks.notes):

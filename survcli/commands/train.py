@@ -137,14 +137,29 @@ class Train(StudyCommand):
 def study_of(config: Config, prepared: Prepared, checkpoints: Path | None = None) -> Study:
     """Return the study that the config describes. Its fits keep their checkpoints in the folder, if one is given."""
     recipe, time_unit = recipe_of(config, checkpoints), config.data.layout.trained_on(prepared.schema).time_unit
+    if config.model.fuses:
+        recipe = replace(recipe, fused=_columns_to_fuse(prepared))
     study = Study(prepared, config.model, recipe, config.evaluation, time_unit, _joint_of(config, prepared))
     check_folds(study)
     return study
 
 
+def _columns_to_fuse(prepared: Prepared) -> dict[str, list[str]]:
+    from survcli.data.slides.modalities import of_cohort
+    from survcli.models.images.fusion import require_slides
+
+    if not (modalities := of_cohort(prepared.cohort, prepared.schema)):
+        raise InputError(
+            "this network takes a case's columns beside its slides, and none are named.\n"
+            "List the clinical columns in data.features, or an assay's table in data.join."
+        )
+    require_slides(prepared.cohort)
+    return modalities
+
+
 def _joint_of(config: Config, prepared: Prepared) -> "Joint | None":
     """Return the joint model that the data's keys ask for, if any. The default model of a table takes its scores."""
-    if not prepared.schema.modalities:
+    if not prepared.schema.modalities or config.model.fuses:
         return None
     from survcli.data.slides.modalities import of_cohort
     from survcli.models.joint import Joint

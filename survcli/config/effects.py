@@ -76,4 +76,4 @@ def is_unused(key: str, config: Config) -> bool:
 
 def _is_joint(config: Config) -> bool:
     layout = config.data.layout
-    return config.model.analysis == "slides" and bool(layout.features or layout.join)
+    return config.model.analysis == "slides" and not config.model.fuses and bool(layout.features or layout.join)

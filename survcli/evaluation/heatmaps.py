@@ -44,16 +44,18 @@ class Heatmaps:
 def heatmaps_of(model: "ImageModel", cases: Cohort) -> Heatmaps | None:
     """Return a heatmap for every slide of the cases, or None if no file says where its patches lie."""
     files, maps = model.estimator.files, {}
-    for case, (own, stratum), case_risk in zip(cases.ids, model.keys(cases), model.predict(cases).risk, strict=True):
+    risks, columns = model.predict(cases).risk, model.fusion(cases) if model.fusion else [None] * len(cases)
+    for case, (own, stratum, *_), case_risk, row in zip(cases.ids, model.keys(cases), risks, columns, strict=True):
         for file in own:
             if geometry := files.geometry_of(file):
                 maps[file] = Heatmap(
-                    case, files.slide_of(file), case_risk, geometry, *model.patch_scores(file, stratum)
+                    case, files.slide_of(file), case_risk, geometry, *model.patch_scores(file, stratum, row)
                 )
 
     if not maps:
         return None
-    pictured = maps if model.estimator.needs == "patches" else {}  # files of embeddings hold no pixels
+    # Files of embeddings hold no pixels. Under fusion, the most extreme patches would be those of the oldest patient.
+    pictured = maps if model.estimator.needs == "patches" and not model.fusion else {}
 
     def gallery(sign: int) -> list[Patch]:
         ranked = _lowest({file: sign * each.risk for file, each in pictured.items()})

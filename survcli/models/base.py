@@ -59,6 +59,7 @@ class Recipe:
     optimizer: Optimizer
     trainer: Trainer
     seed: int
+    fused: dict[str, list[str]] = field(default_factory=dict)  # each modality's columns, for an estimator that `fuses`
 
     def loss_for(self, training: Outcome) -> Loss:
         """Return the loss in the form that suits this outcome, with what it must learn before training."""
@@ -252,6 +253,11 @@ class Estimator(Settings):
     @abstractmethod
     def label(self) -> str:
         """Return its name for use in a sentence, such as 'the regression'."""
+
+    @property
+    def fuses(self) -> bool:
+        """Return whether it takes a case's columns beside its slides. If not, they are stacked with its score."""
+        return False
 
     @property
     def capitalised_label(self) -> str:

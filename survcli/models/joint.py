@@ -165,11 +165,22 @@ class ModalityStack:
 
     @classmethod
     def fit(
-        cls, modalities: tuple[str, ...], cases: Cohort, scores: list[str], estimator: Estimator, recipe: Recipe
+        cls,
+        modalities: tuple[str, ...],
+        cases: Cohort,
+        scores: list[str],
+        estimator: Estimator,
+        recipe: Recipe,
+        in_val: Flags,
     ) -> "ModalityStack":
-        """Fit the estimator to all the covariates of the cases, of which `scores` names the held-out scores."""
+        """Fit the estimator to all the covariates of the cases, of which `scores` names the held-out scores.
+
+        Without scores, it also predicts the cases that are `in_val` out of fold.
+        """
         filling = Filling.fit(cases.covariates, scores)
-        model = estimator.fit(replace(cases, covariates=filling(cases.covariates)), None, recipe)
+        cases = replace(cases, covariates=filling(cases.covariates))
+        train, val = (cases[~in_val], cases[in_val]) if in_val.any() and not scores else (cases, None)
+        model = estimator.fit(train, val, recipe)
         return cls(modalities, filling, cast(LossModel, model))
 
     def filled(self, cases: Cohort) -> Cohort:
@@ -221,6 +232,16 @@ class JointModel(StackedWithLoss):
 
     def narrowed(self, cohort: Cohort, learned: bool = False) -> tuple[SurvivalModel, Cohort]:
         return self.narrow, self.stacks[0].filled(self.scored(cohort, learned))
+
+    def risks_alone(self, cases: Cohort, role: str | None) -> dict[str, Floats]:
+        """Return the risk from each modality's own stack. The roles `train` and `val` get their held-out scores."""
+        scored, risks = self.scored(cases, learned=role in ("train", "val")), {}
+        for stack in self.stacks:
+            if len(stack.modalities) == 1:
+                out_of_fold = stack.model.out_of_fold if role == "val" else None
+                prediction = stack.model.predict(stack.filled(scored)) if out_of_fold is None else out_of_fold
+                risks[stack.modalities[0]] = prediction.risk
+        return risks
 
     def presence(self, cases: Cohort) -> pd.DataFrame:
         """Flag the cases that have each modality."""
@@ -297,7 +318,7 @@ class Joint(Estimator):
         def stacked(cases: Cohort) -> JointModel:
             is_saved = len(cases) == len(learning)
             own = score if is_saved else replace(score, known=held_out)  # the image model has seen the others too
-            return estimator._stacked(cases, own, held_out.to_numpy()[: len(cases)], recipe, compares=is_saved)
+            return estimator._stacked(cases, own, held_out.to_numpy()[: len(cases)], recipe, is_saved, len(train))
 
         return CrossFit.twice(stacked, train, val, VALIDATION)
 
@@ -314,7 +335,7 @@ class Joint(Estimator):
         return JointModel(self, inputs, stacks[0].model.loss, state["modalities"], score, stacks, blocks=blocks)
 
     def _stacked(
-        self, cases: Cohort, score: ImageScore, held_out: np.ndarray, recipe: Recipe, compares: bool
+        self, cases: Cohort, score: ImageScore, held_out: np.ndarray, recipe: Recipe, compares: bool, training_rows: int
     ) -> JointModel:
         """Score the blocks, and fit the stack of all modalities. If it `compares`, those of fewer are fitted too."""
         remarks, image = Remarks(), score.model
@@ -335,12 +356,15 @@ class Joint(Estimator):
         trainer = Trainer(max_epochs=MAX_EPOCHS, batch_size=None, accelerator="cpu", checkpoint_folder_=None)
         table, own_recipe = Estimator.restore(self.table), replace(recipe, optimizer=self.optimizer, trainer=trainer)
 
+        in_val = np.arange(len(cases)) >= training_rows
+
         def stack_of(names: tuple[str, ...]) -> ModalityStack:
             columns = [each for name in names for each in modalities.get(name, []) if each not in in_blocks]
             own = [scores[name] for name in names if name in scores]
             narrow = with_scores(cases, [name for name in (*columns, cases.strata) if name], own)
             with quiet():  # Each takes a moment, and there are many.
-                return ModalityStack.fit(names, narrow, [name for each in own for name in each], table, own_recipe)
+                named = [name for each in own for name in each]
+                return ModalityStack.fit(names, narrow, named, table, own_recipe, in_val)
 
         everything = tuple(presence(cases, modalities))
         sizes = sorted({len(everything) - 1, 1} - {0, len(everything)}) if compares else []

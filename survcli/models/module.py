@@ -22,6 +22,8 @@ from survcli.models.module_stack import (
     explained,
     of_member,
     same_scores,
+    split_auxiliary,
+    stacked,
     trial_patients,
     unstacked,
     with_defaults,
@@ -33,6 +35,8 @@ from survcli.training.network import Member, Network
 ASSUMED_UNITS = 256  # A module's size is unknown until the data are, and its memory is estimated before that.
 TOLERANCE = 1e-4  # the share of the largest output that is put down to rounding in single precision
 SCORED_ALONE = 3
+
+Results = tuple[State, State]  # the `outputs` and any `auxiliary` loss; and the buffers as the module left them
 
 
 class PlainModule(NeuralEstimator):
@@ -105,16 +109,17 @@ class StackedModules(Network):
         self.own_rows: tuple[Tensor, list[Tensor]] | None = None
         self.require_patients_apart()
 
-    def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
+    def body(self, x: Tensor, rows: Tensor | None) -> Tensor | tuple[Tensor, Tensor]:
         weights, buffers = self.stacked.state()
         if rows is None:
-            return self._all_members(weights, buffers, x.float(), None, None)[0].to(x.dtype)
+            return self._all_members(weights, buffers, x.float(), None, None)[0]["outputs"].to(x.dtype)
         seed = int(torch.randint(2**62, (), device="cpu"))
         own = self._own_rows(rows) if self.needs_own_rows else None
-        outputs, buffers = self._all_members(weights, buffers, x.float(), seed, own)
+        found, buffers = self._all_members(weights, buffers, x.float(), seed, own)
         torch.default_generator.manual_seed(seed + 1)  # The next step does not depend on how much this one drew.
         self.stacked.keep(buffers)
-        return outputs.to(x.dtype)
+        outputs = found["outputs"].to(x.dtype)
+        return (outputs, found["auxiliary"]) if "auxiliary" in found else outputs
 
     def load_members(self, members: Sequence[Tensor]) -> None:
         super().load_members(members)
@@ -131,15 +136,15 @@ class StackedModules(Network):
         )
         for member in range(members):
             with explained(self.name, self.inputs):
-                together, again = self._trial(member, x, False)[0], self._trial(member, x, False)[0]
+                together, again = self._scores(member, x), self._scores(member, x)
             if not _same(together, again):
                 raise InputError(
                     f"{self.name} scores a patient differently each time, even in evaluation mode.\n"
                     "Draw random numbers only if self.training, as in F.dropout(x, p, self.training)."
                 )
             try:
-                alone = torch.cat([self._trial(member, row, False)[0] for row in x[:SCORED_ALONE].split(1)])
-                backwards = self._trial(member, x.flip(0), False)[0].flip(0)
+                alone = torch.cat([self._scores(member, row) for row in x[:SCORED_ALONE].split(1)])
+                backwards = self._scores(member, x.flip(0)).flip(0)
             except Exception as error:
                 raise mixes from error
             if not (_same(together[:SCORED_ALONE], alone) and _same(together, backwards)):
@@ -147,29 +152,35 @@ class StackedModules(Network):
 
     @torch.no_grad()
     def _learns_from_its_batch(self) -> bool:
-        """Return whether, in training mode, other patients move a patient's outputs or the module's buffers."""
+        """Return whether, in training mode, other patients move a patient's outputs or the module's buffers.
+
+        An auxiliary loss is always taken to depend on them.
+        """
         x, results = trial_patients(self.inputs), []
         for batch in (x, torch.cat([x[:1], 2 * x[1:] + 1])):
             with explained(self.name, self.inputs), torch.random.fork_rng(devices=[]):
-                outputs, buffers = self._trial(0, batch, True)
-            results.append([outputs[0], *buffers.values()])
-        return not all(map(torch.equal, *results))
+                found, buffers = self._trial(0, batch, True)
+            results.append([found["outputs"][0], *buffers.values()])
+        return "auxiliary" in found or not all(map(torch.equal, *results))
 
-    def _trial(self, member: int, x: Tensor, training: bool) -> tuple[Tensor, State]:
+    def _scores(self, member: int, x: Tensor) -> Tensor:
+        return self._trial(member, x, False)[0]["outputs"]
+
+    def _trial(self, member: int, x: Tensor, training: bool) -> Results:
         """Run one member in a newly built module, as a new process would."""
         weights, buffers = (of_member(part, member) for part in self.stacked.state())
         return self._call(self.build(0), weights, buffers, x, training)
 
     def _all_members(
         self, weights: State, buffers: State, x: Tensor, seed: int | None, own: list[Tensor] | None
-    ) -> tuple[Tensor, State]:
-        """Return every member's outputs and new buffers. With a `seed` they train, each on its `own` rows if given.
+    ) -> Results:
+        """Return every member's results. With a `seed` they train, each on its `own` rows if given.
 
         All members get the same random draws, so that no member's dropout depends on which others there are.
         """
         training, run = seed is not None, partial(self._call, self.stacked.code[0])
 
-        def at_once() -> tuple[Tensor, State]:
+        def at_once() -> Results:
             _seed(seed, x)
             return vmap(partial(run, x=x, training=training), randomness="same")(weights, buffers)
 
@@ -178,7 +189,7 @@ class StackedModules(Network):
 
     def _in_turn(
         self, weights: State, buffers: State, x: Tensor, seed: int | None, own: list[Tensor] | None
-    ) -> tuple[Tensor, State]:
+    ) -> Results:
         training, each_weights, each_buffers = seed is not None, unstacked(weights), unstacked(buffers)
         results = []
         for member in range(len(self.bias)):
@@ -191,16 +202,20 @@ class StackedModules(Network):
             elif len(own[member]) < 2:  # too few rows for batch statistics
                 results.append(run(x, False))
             else:
-                outputs, changed = run(x[own[member]], True)
-                results.append((outputs.new_zeros(len(x), self.outputs).index_copy(0, own[member], outputs), changed))
-        changed = {key: torch.stack([each[key] for _, each in results]) for key in buffers}
-        return torch.stack([outputs for outputs, _ in results]), changed
+                found, changed = run(x[own[member]], True)
+                outputs = found["outputs"].new_zeros(len(x), self.outputs).index_copy(0, own[member], found["outputs"])
+                results.append((found | {"outputs": outputs}, changed))
+        return stacked([found for found, _ in results]), stacked([changed for _, changed in results])
 
-    def _call(
-        self, module: nn.Module, weights: State, buffers: State, x: Tensor, training: bool
-    ) -> tuple[Tensor, State]:
-        """Return one member's outputs [patients, outputs], and its buffers as the module left them."""
-        outputs, buffers = call(module.train(training), weights, buffers, x.clone())  # It may change x in place.
+    def _call(self, module: nn.Module, weights: State, buffers: State, x: Tensor, training: bool) -> Results:
+        """Return one member's results. Its outputs are [patients, outputs], and only training has an auxiliary loss."""
+        result, buffers = call(module.train(training), weights, buffers, x.clone())  # It may change x in place.
+        (outputs, *others), auxiliary = split_auxiliary(result)
+        if others:
+            raise InputError(
+                f"{self.name} returns a tuple that is not its outputs and one auxiliary loss.\n"
+                "Return the outputs alone, or follow them with one scalar tensor, such as loss.mean()."
+            )
         squeezed = tuple(size for size in (len(x), self.outputs) if size != 1)
         if not isinstance(outputs, Tensor) or outputs.squeeze().shape != squeezed:
             found = f"shape {list(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
@@ -208,7 +223,10 @@ class StackedModules(Network):
                 f"{self.name} returns {found} for {len(x)} patients, and the loss needs a tensor of shape "
                 f"[{len(x)}, {self.outputs}].\nGive its constructor an argument `outputs`, and end with that many."
             )
-        return outputs.reshape(len(x), self.outputs), buffers
+        parts = {"outputs": outputs.reshape(len(x), self.outputs)}
+        if training and isinstance(result, tuple | list):
+            parts["auxiliary"] = x.new_zeros(()) if auxiliary is None else auxiliary.float()
+        return parts, buffers
 
     def _own_rows(self, rows: Tensor) -> list[Tensor]:
         """Return the numbers of each member's rows. Finding them waits for the device, so the last answer is kept."""

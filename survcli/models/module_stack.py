@@ -5,7 +5,7 @@ import random
 import re
 import traceback
 import warnings
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,8 @@ SIZES = {
     "inputs": r"inputs|(n|num|d|dim)_?(in|inputs?|features|covariates)|(in|input)_?(features|size|dims?|channels)",
     "outputs": r"outputs|(n|num|d|dim)_?(out|outputs?|classes)|(out|output)_?(features|size|dims?|channels)",
 }
+# Likewise for an aggregator that takes a case's columns.
+COLUMN_SIZES = {"covariates": r"((n|num)_)?covariates", "omics": r"((n|num)_)?omics", "omic_sizes": r"omics?_sizes"}
 POSITIONAL = "_args_"  # Hydra's name for the arguments without names, such as the layers of a Sequential
 CHECKED_TYPES = {"int": int, "float": float, "bool": bool}
 TRIAL_PATIENTS = 19
@@ -51,7 +53,13 @@ def arguments_of(target: str, given: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def with_defaults(target: str, given: dict[str, Any], reserved: Container[str], key: str = "model") -> dict[str, Any]:
+def forward_arguments(module: type[nn.Module]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(module.forward).parameters
+
+
+def with_defaults(
+    target: str, given: dict[str, Any], reserved: Container[str], key: str = "model", patterns: dict[str, str] = SIZES
+) -> dict[str, Any]:
     """Return the arguments `given` under the config's `key`, checked, and the others' defaults if plain values."""
     arguments = {}
     for name, parameter in _parameters(target).items():
@@ -61,7 +69,7 @@ def with_defaults(target: str, given: dict[str, Any], reserved: Container[str], 
             raise InputError(f"{target} has an argument `{name}`, which is a key of every network.\nRename it.")
         if name in given:
             arguments[name] = _checked(given[name], parameter, key)
-        elif sizes := [size for size, pattern in SIZES.items() if re.fullmatch(pattern, name)]:
+        elif sizes := [size for size, pattern in patterns.items() if re.fullmatch(pattern, name)]:
             arguments[name] = sizes[0]
         elif parameter.default is parameter.empty:
             raise InputError(
@@ -77,13 +85,19 @@ def with_defaults(target: str, given: dict[str, Any], reserved: Container[str], 
     return given | arguments
 
 
-def build_module(target: str, arguments: dict[str, Any], inputs: int, outputs: int, seed: int) -> nn.Module:
-    """Return a new module whose initial weights follow from the seed, and whose every tensor is registered."""
+def build_module(
+    target: str, arguments: dict[str, Any], inputs: int, outputs: int, seed: int, **columns: Any
+) -> nn.Module:
+    """Return a new module whose initial weights follow from the seed, and whose every tensor is registered.
+
+    `columns` has the `COLUMN_SIZES` of an aggregator that takes a case's columns.
+    """
     with seeded(seed), explained(target, inputs):
-        module = _constructed({"_target_": target, **arguments}, {"inputs": inputs, "outputs": outputs})
+        module = _constructed({"_target_": target, **arguments}, {"inputs": inputs, "outputs": outputs, **columns})
         if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
+            named = {name: torch.zeros(columns[name]) for name in columns.keys() & forward_arguments(type(module))}
             with torch.no_grad():
-                module.eval()(trial_patients(inputs))
+                module.eval()(trial_patients(inputs), **named)
     for part in module.modules():
         for name, value in list(vars(part).items()):
             if isinstance(value, Tensor):  # It would otherwise be neither saved nor moved to the GPU.
@@ -134,7 +148,7 @@ def _parameters(target: str) -> dict[str, inspect.Parameter]:
 def _checked(value: Any, parameter: inspect.Parameter, key: str) -> Any:
     """Return the value as the number or flag that the argument is annotated as, if it is."""
     kind = CHECKED_TYPES.get(getattr(parameter.annotation, "__name__", str(parameter.annotation)))
-    if kind is None or value is None or value in tuple(SIZES):
+    if kind is None or value is None or value in (*SIZES, *COLUMN_SIZES):
         return value
     try:
         return TypeAdapter(kind).validate_python(value)
@@ -144,7 +158,7 @@ def _checked(value: Any, parameter: inspect.Parameter, key: str) -> Any:
         ) from error
 
 
-def _constructed(value: Any, sizes: dict[str, int]) -> Any:
+def _constructed(value: Any, sizes: dict[str, Any]) -> Any:
     """Replace each size's name by its number, and each dict with a `_target_` by its module, as Hydra would."""
     if isinstance(value, str):
         return sizes.get(value, value)
@@ -228,8 +242,28 @@ def call(module: nn.Module, weights: State, buffers: State, x: Tensor, **named: 
     return result, {key: state[key].detach() for key in buffers}
 
 
+def split_auxiliary(result: Any) -> tuple[list[Any], Tensor | None]:
+    """Return the parts of what a module returned, and apart from them its auxiliary loss: a last, scalar tensor.
+
+    None and 0 stand for a part that the module has not computed.
+    """
+    first, *rest = result if isinstance(result, tuple | list) else [result]
+    rest = [each for each in rest if each is not None and not (isinstance(each, int | float) and each == 0)]
+    auxiliary = rest.pop() if rest and isinstance(rest[-1], Tensor) and rest[-1].ndim == 0 else None
+    return [first, *rest], auxiliary
+
+
 def of_member(stacked: dict[str, Any], member: int | slice) -> State:
     return {key: values[member] for key, values in stacked.items()}
+
+
+def stacked(each: Sequence[State]) -> State:
+    """Stack the tensors of each name. Where one is lacking, as an auxiliary loss may be, it counts as zero."""
+    every = {key: tensor for one in each for key, tensor in one.items()}
+    return {
+        key: torch.stack([one[key] if key in one else torch.zeros_like(like) for one in each])
+        for key, like in every.items()
+    }
 
 
 def unstacked(state: State) -> dict[str, Sequence[Tensor]]:

@@ -90,12 +90,18 @@ class Stacked(SurvivalModel):
 
     def scored(self, cohort: Cohort, learned: bool = False) -> Cohort:
         """Return the cohort with scores in place of its blocks. They are held out if the model `learned` from it."""
-        if learned and self.held_out is not None and cohort.ids.equals(self.held_out.index[: len(cohort)]):
-            scores = [self.held_out[: len(cohort)].set_axis(cohort.covariates.index)]
-        else:
-            scores = self.scores(cohort)
+        held_out = self._held_out(cohort) if learned else None
+        scores = self.scores(cohort) if held_out is None else [held_out]
         names = {*(each.name for each in self.direct), self.inputs.strata, cohort.strata}
         return with_scores(cohort, [name for name in cohort.covariates if name in names], scores)
+
+    def _held_out(self, cohort: Cohort) -> pd.DataFrame | None:
+        """Return the held-out scores of the training rows, which come first, or of the validation rows."""
+        if self.held_out is not None:
+            for scores in (self.held_out[: len(cohort)], self.held_out[-len(cohort) :]):
+                if cohort.ids.equals(scores.index):
+                    return scores.set_axis(cohort.covariates.index)
+        return None
 
     def narrowed(self, cohort: Cohort, learned: bool = False) -> tuple[SurvivalModel, Cohort]:
         return self.narrow, self.scored(cohort, learned)

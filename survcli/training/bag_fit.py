@@ -97,18 +97,23 @@ class BagFit(PopulationFit):
     """The processes' outputs are gathered, so the risk sets, the cost and the gradient are those of a single device."""
 
     def inputs(self) -> object:
-        return super().inputs(), self.data.loader.slides, self.data.patches, self.data.validation_patches
+        data = self.data
+        inputs = super().inputs(), data.loader.slides, data.patches, data.validation_patches
+        return inputs if data.loader.columns is None else (inputs, data.loader.columns)
 
     def trials(self, weights: dict[str, Tensor]) -> Trials:
-        return self.network.trials(weights)
+        return self.network.trials(weights) | self.network.training_trials(weights)
 
-    def outputs(self, batch: PatientBatch) -> Tensor:
-        data, share = self.data, batch.inputs
+    def outputs(self, batch: PatientBatch) -> tuple[Tensor, Tensor | None]:
+        """The auxiliary loss is this process's part of the mean over the batch."""
+        data, share, outcome = self.data, batch.inputs, self.data.task.train.outcome
+        labels = {"time": outcome.time[share.rows], "event": outcome.event[share.rows]}
         with autocast(self.settings.precision, self.device):
             wanted = data.own_rows[:, share.rows] if len(data.own_rows) > 1 else None
-            vectors = self.network.vectors(share.bags(), wanted)
+            vectors, auxiliary = self.network.vectors_and_loss(share.bags(), wanted, labels)
         strata = upload(data.strata[data.task.train.cases[share.rows]], self.device)
-        return self._all_gather(self.network.last_layer(vectors, strata), len(batch.patients))
+        outputs = self._all_gather(self.network.last_layer(vectors, strata), len(batch.patients))
+        return outputs, None if auxiliary is None else auxiliary / batch.rows.sum(1).clamp_min(1)
 
     def on_validation_start(self) -> None:
         """Average over the processes what each has learned without a gradient, as batch normalisation does."""

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from survcli.arrays import Flags, Indices
+from survcli.arrays import Flags, Floats, Indices
 from survcli.errors import InputError
 from survcli.plug_ins import Trials
 from survcli.training.devices import true_float32, upload
@@ -102,6 +102,12 @@ class BagBatch:
             return pad_sequence(bags, batch_first=True), coords, upload(mask, self.device)
         return bags[0][None] if len(bags) == 1 else torch.stack(bags), coords, None
 
+    def columns(self, rows: Indices | slice) -> Tensor | None:
+        """Return the covariates and omics of these rows, [cases, terms], if the network takes any."""
+        if self.loader.columns is None:
+            return None
+        return upload(self.loader.columns[np.array(self.cases, np.intp)[rows]], self.device)
+
     def _coordinates(self, row: int) -> np.ndarray:
         case, patches = self.cases[row], self.patches[row]
         if (coordinates := self.loader.coordinates(case)) is None:
@@ -120,8 +126,14 @@ class PatchNetwork(Network):
         """Yield the bags of each sample. Any pixels are decoded ahead, and encoded when their batch is asked for."""
 
     @abstractmethod
-    def vectors(self, batch: BagBatch, wanted: Flags | None = None) -> Tensor:
-        """Return [members, cases, width]. Where `wanted` [members, cases] is False, a vector may be left at zero."""
+    def vectors_and_loss(
+        self, batch: BagBatch, wanted: Flags | None, labels: dict[str, Floats]
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return [members, cases, width], and in training any auxiliary loss [members], summed over the wanted cases.
+
+        Where `wanted` [members, cases] is False, a vector may be left at zero. `labels` has each case's `time` and
+        `event` in training, and is otherwise empty.
+        """
 
     @abstractmethod
     def last_layer(self, vectors: Tensor, strata: Tensor) -> Tensor:
@@ -130,6 +142,13 @@ class PatchNetwork(Network):
     @abstractmethod
     def trials(self, weights: dict[str, Tensor]) -> Trials:
         """Return the trials of any parts that are plug-ins, with these `weights` in place of the network's own."""
+
+    @abstractmethod
+    def training_trials(self, weights: dict[str, Tensor]) -> Trials:
+        """Return the further trials of what matters to a checkpoint, and not to a saved model."""
+
+    def vectors(self, batch: BagBatch, wanted: Flags | None = None) -> Tensor:
+        return self.vectors_and_loss(batch, wanted, {})[0]
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
         raise NotImplementedError("a network on patches takes bags, and not the rows of a table")

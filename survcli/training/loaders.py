@@ -63,6 +63,7 @@ class PatchLoader(ABC):
     block = 2**16  # patches of the cases that are scored together
     files: ModuleType  # what reads them
     jitter: Jitter | None = None
+    columns: np.ndarray | None = None  # [cases, terms], for a network that takes them beside the patches
 
     def __init__(self, slides: Files) -> None:
         self.slides = slides

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from survcli.arrays import Flags, Floats
+from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
@@ -94,11 +95,12 @@ class Network(nn.Module):
         self.shared_outputs = loss.shared_outputs
 
     @abstractmethod
-    def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
+    def body(self, x: Tensor, rows: Tensor | None) -> Tensor | tuple[Tensor, Tensor]:
         """Return the outputs without their bias, [members, patients, outputs], for `x` [patients, inputs].
 
         In training, `rows` [members or 1, patients] is 1 for the patients that a member may learn from. Outside
-        training it is None.
+        training it is None. An auxiliary loss [members] may follow the outputs. It is added to each member's mean cost
+        of a patient, in training only.
         """
 
     def owner(self, name: str) -> Tensor:
@@ -124,8 +126,20 @@ class Network(nn.Module):
         """Return each of a member's layers: its weights [outputs, inputs], any shifts [outputs], and its activation."""
         return []
 
-    def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
-        return self.with_bias(self.body(x, rows))
+    def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
+        """Return the outputs, and in training any auxiliary loss."""
+        result = self.body(x, rows)
+        if isinstance(result, Tensor):
+            return self.with_bias(result)
+        outputs, auxiliary = result
+        if rows is None:
+            return self.with_bias(outputs)
+        if getattr(auxiliary, "shape", None) != (len(self.bias),):
+            raise InputError(
+                f"the auxiliary loss of {type(self).__name__} must be a tensor of shape [members].\n"
+                "Average it over each member's own `rows`, and not over the members."
+            )
+        return self.with_bias(outputs), auxiliary
 
     def with_bias(self, outputs: Tensor) -> Tensor:
         """Append the loss's shared outputs to the result of `body`, and add the bias."""

@@ -91,8 +91,8 @@ class PopulationFit(Fit):
         self.validated: Tensor | None = None  # the outputs in the last validation, if hooks want their concordance
 
     @abstractmethod
-    def outputs(self, batch: PatientBatch) -> Tensor:
-        """Return [members, patients, outputs] for a batch in training."""
+    def outputs(self, batch: PatientBatch) -> tuple[Tensor, Tensor | None]:
+        """Return [members, patients, outputs] for a batch in training, and any auxiliary loss [members]."""
 
     @abstractmethod
     def validation_outputs(self, batch: Tensor) -> Tensor:
@@ -140,12 +140,12 @@ class PopulationFit(Fit):
         self.optimizer.scheduled = self.learning_rate(self.epochs)
 
     def training_step(self, batch: PatientBatch) -> Tensor:
-        """Return the sum over the members of their mean costs, whose gradient is each member's own."""
-        outputs = self.outputs(batch)
+        """Return the sum over the members of their mean costs and auxiliary losses. Its gradient is each one's own."""
+        outputs, auxiliary = self.outputs(batch)
         loss = self.stand_in_cost(outputs, batch)
-        if not self.settings.has_hooks:  # nothing reads its value
-            return loss
-        return loss - loss.detach() + (batch.objective(outputs.detach()) / self._units(batch)).sum()
+        if self.settings.has_hooks:  # otherwise nothing reads its value
+            loss = loss - loss.detach() + (batch.objective(outputs.detach()) / self._units(batch)).sum()
+        return loss if auxiliary is None else loss + auxiliary.sum()
 
     def stand_in_cost(self, outputs: Tensor, batch: PatientBatch) -> Tensor:
         """Return a number with the gradient of the members' mean costs, which the loss can write out by hand."""

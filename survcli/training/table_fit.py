@@ -55,8 +55,12 @@ class TableData(PopulationData[Sample]):
 class TableFit(PopulationFit):
     """Lightning takes each step of this fit."""
 
-    def outputs(self, batch: PatientBatch) -> Tensor:
-        return self.network(batch.inputs, batch.rows)
+    def outputs(self, batch: PatientBatch) -> tuple[Tensor, Tensor | None]:
+        return self._forward(batch.inputs, batch.rows)
+
+    def _forward(self, x: Tensor, rows: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        result = self.network(x, rows)
+        return result if isinstance(result, tuple) else (result, None)
 
     def validation_outputs(self, batch: Tensor) -> Tensor:
         blocks = batch.split(max(MIN_VALIDATION_BLOCK, self.data.batch_size))
@@ -64,14 +68,21 @@ class TableFit(PopulationFit):
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)
 
     def trials(self, weights: dict[str, Tensor]) -> Trials:
+        def patients(spread: float) -> Tensor:
+            return torch.tensor(spread * made_up(MADE_UP_ROWS, self.data.task.train.x.shape[1])).float()
+
         def outputs(spread: float, rows: Tensor | None = None) -> Tensor:
-            x = torch.tensor(spread * made_up(MADE_UP_ROWS, self.data.task.train.x.shape[1])).float()
-            return self.network(x, rows)[:MEMBERS_TRIED]
+            return self._forward(patients(spread), rows)[0][:MEMBERS_TRIED]
+
+        def auxiliary() -> Tensor:
+            losses = self._forward(patients(1), rows)[1]
+            return torch.zeros(1) if losses is None else losses[:MEMBERS_TRIED].mean()
 
         trial = partial(on_cpu, self.network, weights, outputs)
         trials: Trials = {f"{name} outputs": partial(trial, spread) for name, spread in SPREADS.items()}
         rows = torch.ones(len(self.data.own_rows), MADE_UP_ROWS)
-        return trials | {"outputs in training": partial(trial, 1, rows)}
+        trials["outputs in training"] = partial(trial, 1, rows)
+        return trials | {"auxiliary loss": partial(on_cpu, self.network, weights, auxiliary)}
 
 
 class OneStepFit(TableFit):
@@ -141,8 +152,9 @@ class OneStepFit(TableFit):
         self.replayed[kind]()
 
     def _set_gradient(self, batch: PatientBatch) -> Tensor:
-        outputs = self.outputs(batch)
-        self.optimizer.set_gradient(self.stand_in_cost(outputs, batch))
+        outputs, auxiliary = self.outputs(batch)
+        cost = self.stand_in_cost(outputs, batch)
+        self.optimizer.set_gradient(cost if auxiliary is None else cost + auxiliary.sum())
         return outputs.detach()
 
     def _step(self, batch: PatientBatch) -> None:

@@ -59,11 +59,19 @@ def test_a_joint_model_trains_predicts_and_validates_with_modalities_missing():
     every = metrics["combinations"]["clinical + image + rna.csv"]["c_index"]
     assert every == pytest.approx(harrell_c(SurvivalPredictions(whole).outcome, whole["risk"].to_numpy()))
     assert every > metrics["combinations"]["clinical"]["c_index"] + 0.05
+    for name, scores in metrics["modalities"].items():
+        assert (rows[f"risk_{name}"].notna() == rows["modalities"].str.contains(name)).all()
+        alone = harrell_c(SurvivalPredictions(whole).outcome, whole[f"risk_{name}"].to_numpy())
+        assert alone == pytest.approx(scores["c_alone"])
     assert Path("run/heatmaps/index.html").exists()
 
     survcli("predict", "run", "cases.csv", "data.join=[rna.csv]", "--out", "all.csv")
     again, test = pd.read_csv("all.csv"), rows["split"] == "test"
     assert again["risk"][test].to_numpy() == pytest.approx(rows["risk"][test], abs=1e-5)
+    for name in metrics["modalities"]:  # Validation cases are stored with their held-out risks.
+        same = np.isclose(again[f"risk_{name}"], rows[f"risk_{name}"], atol=1e-5, equal_nan=True)
+        assert same[test].all()
+        assert same[rows["split"] == "val"].mean() < 0.5
     assert again["modalities"][[1, 4, 5, 20]].tolist() == [
         "clinical + image + rna.csv",
         "clinical + image",
@@ -162,6 +170,11 @@ def test_folds_competing_risks_and_a_choice_of_the_image_model(monkeypatch):
     survcli("select-architecture", *keys, *space, "--out", "run")
     metrics = read_json("run/metrics.json")
     assert metrics["combinations"]["clinical + image + rna.csv"]["c_index_lower"] > 0.5
+    rows = pd.read_csv("run/predictions.csv")[frame["age"].notna()].dropna(subset=["risk_image", "risk_rna.csv"])
+    by_fold = pd.read_csv("run/tables/modalities_by_fold.csv").set_index(["fold", "modalities"])["c_index"]
+    for fold, own in rows.groupby("fold"):
+        expected = harrell_c(SurvivalPredictions(own).outcome, own["risk_image"].to_numpy())
+        assert by_fold[fold, "image"] == pytest.approx(expected)
     survcli("predict", "run", "cases.csv", "data.join=[rna.csv]", "--out", "all.csv")
     assert pd.read_csv("all.csv").filter(like="F_").notna().all(axis=None)
 

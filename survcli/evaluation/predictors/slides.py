@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
-from survcli.data.slides.modalities import has_slide
+from survcli.data.slides.modalities import Modalities, has_slide, presence
 from survcli.errors import InputError
 from survcli.evaluation.heatmaps import Heatmaps, heatmaps_of
 from survcli.evaluation.predictors.survival import SurvivalPredictor
@@ -23,7 +24,7 @@ class SlidePredictor(SurvivalPredictor[ImageModel]):
     @classmethod
     def fit(cls, model: ImageModel, train: Cohort, times: Floats, settings: Evaluation) -> Self:
         columns = {str(name): column.dropna() for name, column in train.covariates.items() if name != train.strata}
-        usual = {name: _usual(column) for name, column in columns.items() if len(column)}
+        usual = {name: _usual(column) for name, column in columns.items() if len(column) and not model.fusion}
         return replace(super().fit(model, train, times, settings), usual=usual)
 
     def state(self) -> dict[str, Any]:
@@ -32,6 +33,15 @@ class SlidePredictor(SurvivalPredictor[ImageModel]):
     @classmethod
     def restore(cls, model: ImageModel, state: dict[str, Any]) -> Self:
         return replace(super().restore(model, state), usual=state.get("usual", {}))
+
+    def predict(self, patients: Cohort) -> pd.DataFrame:
+        return super().predict(patients).assign(**self._modalities(patients))
+
+    def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
+        return super().rows(cohort, role).assign(**self._modalities(cohort))
+
+    def _modalities(self, cases: Cohort) -> dict[str, list[str]]:
+        return _modalities(cases, self.model.fusion.modalities) if self.model.fusion else {}
 
     @property
     def image_model(self) -> ImageModel:
@@ -44,10 +54,10 @@ class SlidePredictor(SurvivalPredictor[ImageModel]):
 @dataclass(frozen=True)
 class JointPredictor(SurvivalPredictor[JointModel]):
     def predict(self, patients: Cohort) -> pd.DataFrame:
-        return super().predict(patients).assign(modalities=self._modalities(patients))
+        return super().predict(patients).assign(**self._modalities(patients, None))
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
-        return super().rows(cohort, role).assign(modalities=self._modalities(cohort))
+        return super().rows(cohort, role).assign(**self._modalities(cohort, role))
 
     @property
     def image_model(self) -> ImageModel:
@@ -58,10 +68,17 @@ class JointPredictor(SurvivalPredictor[JointModel]):
             raise InputError("none of these cases has a slide, so there is nothing to draw.\nLeave out --heatmaps.")
         return required_heatmaps(self.image_model, cases[has_slide(cases)])
 
-    def _modalities(self, cases: Cohort) -> list[str]:
-        """Name the modalities that each case's prediction rests on."""
-        has = self.model.presence(cases)
-        return [" + ".join(has.columns[row]) or "none" for row in has.to_numpy()]
+    def _modalities(self, cases: Cohort, role: str | None) -> dict[str, Any]:
+        """Return the column `modalities`, and `risk_<modality>`, which is blank for a case that lacks it."""
+        has, risks = self.model.presence(cases), self.model.risks_alone(cases, role)
+        alone = {f"risk_{name}": np.where(has[name], risk, np.nan) for name, risk in risks.items()}
+        return _modalities(cases, self.model.modalities) | alone
+
+
+def _modalities(cases: Cohort, modalities: Modalities) -> dict[str, list[str]]:
+    """Return the column that names the modalities on which each case's prediction rests."""
+    has = presence(cases, modalities)
+    return {"modalities": [" + ".join(has.columns[row]) or "none" for row in has.to_numpy()]}
 
 
 def required_heatmaps(model: ImageModel, cases: Cohort) -> Heatmaps:

@@ -71,7 +71,7 @@ class Backbone(EncoderChoice, Jitter, Bag):
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> ImageModel:
         encoder = Pretrained(Blueprint(**state["blueprint"]))
         if not self.frozen:
-            return TunedModel(self, inputs, *self.restored(arrays, state, encoder))
+            return TunedModel(self, inputs, *self.restored(arrays, state, encoder, inputs))
         load_weights(encoder, under("frozen.", arrays))
         embedder = Embedder(encoder, state.get("precision", "32"))
-        return FrozenModel(self, inputs, *self.restored(arrays, state, None), embedder)
+        return FrozenModel(self, inputs, *self.restored(arrays, state, None, inputs), embedder)

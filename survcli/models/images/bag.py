@@ -43,4 +43,4 @@ class Bag(Head, ImageEstimator):
         return self.trained((train, val), EmbeddingLoader(slides), recipe, None, self.restarts, self.folds)
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> ImageModel:
-        return ImageModel(self, inputs, *self.restored(arrays, state, None))
+        return ImageModel(self, inputs, *self.restored(arrays, state, None, inputs))

@@ -17,10 +17,12 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.console import progress
 from survcli.data.inputs import Inputs
-from survcli.errors import InputError, counted
+from survcli.data.slides.modalities import NAMES
+from survcli.errors import InputError, counted, listing
 from survcli.losses.base import Loss
 from survcli.models.base import Arrays, Recipe, load_weights
 from survcli.models.cross_fit import CrossFit, centres
+from survcli.models.images.fusion import Fusion, require_arguments
 from survcli.models.images.head import BagNetwork, Encoder, Head
 from survcli.models.images.model import ImageModel, Patches, PatchReading
 from survcli.models.module_stack import same_scores, stored
@@ -58,6 +60,10 @@ class ImageEstimator(PatchReading):
     @abstractmethod
     def head(self) -> Head: ...
 
+    @property
+    def fuses(self) -> bool:
+        return bool(self.head.columns_taken)
+
     def trained(
         self,
         sets: tuple[Cohort, Cohort | None],
@@ -74,7 +80,11 @@ class ImageEstimator(PatchReading):
         """
         (train, val), remarks = sets, Remarks()
         learning = train.joined(val)
-        inputs = Inputs.strata_only(learning)
+        inputs, fusion = Inputs.strata_only(learning), None
+        require_arguments(self.head.columns_taken, recipe.fused)
+        if recipe.fused:
+            fusion = Fusion.fit(learning, recipe.fused, remarks)
+            inputs, loader.columns = inputs.replace(encoder=fusion.encoder), fusion(learning)
         outcome = replace(learning.outcome, strata=inputs.strata_of(learning.covariates))
         bags = Bags(np.arange(len(learning)), outcome)
         cross_fit = CrossFit.of_everyone(train, val, folds, recipe.seed) if folds else None
@@ -92,7 +102,7 @@ class ImageEstimator(PatchReading):
         in_val = cross_fit.in_validation if cross_fit else None
         patience = self.patience or int(np.clip(math.ceil(PATIENCE_STEPS / steps), *PATIENCE_EPOCHS))
         task = Task(loss, recipe.trainer, recipe.seed, bags, validation, patience=patience * steps, scored=in_val)
-        network, found = self._train(task, members, loader, encoder)
+        network, found = self._train(task, members, loader, encoder, fusion)
         note_unfinished({self.label: int(np.median([each.iteration for each in found]))}, recipe, remarks)
 
         model = as_model(
@@ -101,7 +111,8 @@ class ImageEstimator(PatchReading):
             loss,
             network,
             remarks=remarks,
-            description=self._description(loss, recipe, restarts, len(held_out), encoder),
+            description=self._description(loss, recipe, restarts, len(held_out), encoder)
+            + _about_fusion(self.head, fusion),
             figures={"training": _curves(found[:1] if folds else found)},
             held_out_cost=sum(each.cost for each in found) / restarts,
         )
@@ -118,12 +129,16 @@ class ImageEstimator(PatchReading):
             out_of_fold=cross_fit.validation(loss, out_of_fold, outcome),
         )
 
-    def restored(self, arrays: Arrays, state: dict[str, Any], encoder: Encoder | None) -> tuple[Loss, BagNetwork]:
+    def restored(
+        self, arrays: Arrays, state: dict[str, Any], encoder: Encoder | None, inputs: Inputs | None = None
+    ) -> tuple[Loss, BagNetwork]:
+        """Return the saved loss and network. A fused network needs the model's `inputs`."""
+        fusion = Fusion(state["fused"], inputs.encoder) if inputs and "fused" in state else None
         loss = Loss.restore(state["loss"])
         members = [Member(cast(Architecture, self), Optimizer.model_construct(), (0,))] * len(arrays["bias"])
         strata = max((arrays[name].shape[2] for name in ("deviations", "offsets") if name in arrays), default=0)
         network = BagNetwork(
-            self.head, members, len(arrays["center"]), loss, encoder, strata, state.get("uses_coords", False)
+            self.head, members, len(arrays["center"]), loss, encoder, strata, state.get("uses_coords", False), fusion
         )
         network.patch_side = state.get("patch_side")
         if "uses_coords" not in state:
@@ -132,14 +147,19 @@ class ImageEstimator(PatchReading):
         return loss, network.to("cpu" if why_no_gpu() else "cuda")
 
     def _train(
-        self, task: Task[Bags], members: list[Member], loader: PatchLoader, encoder: Encoder | None
+        self,
+        task: Task[Bags],
+        members: list[Member],
+        loader: PatchLoader,
+        encoder: Encoder | None,
+        fusion: Fusion | None,
     ) -> tuple[BagNetwork, list[Trained]]:
         from survcli.training.bag_fit import BagData, BagFit  # Lightning takes seconds to import
         from survcli.training.engine import train_or_resume
 
         features = _some_features(task, loader, encoder)
         strata = 0 if task.train.outcome.strata is None else len(task.train.outcome.strata.categories)
-        build = partial(BagNetwork, self.head, members, features.shape[1], task.loss, encoder, strata)
+        build = partial(BagNetwork, self.head, members, features.shape[1], task.loss, encoder, strata, fusion=fusion)
         network = build()
         if network.uses_coords and any(loader.coordinates(case) is None for case in range(len(loader.sizes))):
             network = build(has_coords=False)
@@ -178,6 +198,14 @@ class ImageEstimator(PatchReading):
             )
         averaged = f", and {restarts} random starts were averaged" * (restarts > 1)
         return text + f"It was stopped at its lowest validation cost{averaged}."
+
+
+def _about_fusion(head: Head, fusion: Fusion | None) -> str:
+    if fusion is None:
+        return ""
+    place = "joined the case's vector before the last layer" if head.fusion == "concat" else "went to the aggregator"
+    named = listing(NAMES.get(name, name) for name in fusion.modalities)
+    return f" The columns of {named} were standardised and {place}, so that all modalities were learned together."
 
 
 @torch.no_grad()

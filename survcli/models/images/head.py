@@ -1,26 +1,35 @@
 """Every image model is an optional encoder of pixels, then a population of aggregators and last layers."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, field_validator
+from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
-from survcli.arrays import Flags, Indices
+from survcli.arrays import Flags, Floats, Indices
 from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.losses.exponential import crude_rate
 from survcli.models.images import aggregators
+from survcli.models.images.fusion import COLUMNS, Fusion
 from survcli.models.images.pooling import Pooling
-from survcli.models.module_stack import State, arguments_of, build_module, with_defaults
+from survcli.models.module_stack import (
+    COLUMN_SIZES,
+    SIZES,
+    State,
+    arguments_of,
+    build_module,
+    forward_arguments,
+    with_defaults,
+)
 from survcli.outcomes import Outcome
 from survcli.plug_ins import Trials, is_plug_in, made_up, on_cpu
-from survcli.settings import Settings
+from survcli.settings import Settings, imported
 from survcli.training.bags import LARGE_BAG, BagBatch, PatchNetwork, StoredBag
 from survcli.training.devices import upload
 from survcli.training.loaders import PatchLoader, PatchSample, held_bytes
@@ -46,6 +55,7 @@ class Head(Settings):
     weight_decay: NonNegativeFloat
     by_stratum: bool  # whether each stratum adds weights of its own to the last layer
     aggregator: dict[str, Any] = Field(default_factory=dict)  # the `_target_` and arguments of a user's own module
+    fusion: Literal["stack", "concat"] | None = None  # None stacks, unless the aggregator takes the columns
 
     @field_validator("aggregator")
     @classmethod
@@ -59,7 +69,24 @@ class Head(Settings):
         known = arguments_of(target, list(arguments))
         if unknown := [name for name in arguments if name not in known]:
             raise InputError(f"{target} has no argument `{unknown[0]}`.\nIt has {', '.join(known) or 'none'}.")
-        return {"_target_": target} | with_defaults(target, arguments, (), "model.aggregator")
+        patterns = COLUMN_SIZES | SIZES if _columns_taken(target) else SIZES
+        return {"_target_": target} | with_defaults(target, arguments, (), "model.aggregator", patterns)
+
+    @model_validator(mode="after")
+    def _has_one_fusion(self) -> Self:
+        if self.fusion == "stack" and self.columns_taken:
+            raise InputError(
+                f"{self.aggregator['_target_']} takes a case's columns itself, so they cannot be stacked.\n"
+                "Leave out model.fusion."
+            )
+        return self
+
+    @property
+    def columns_taken(self) -> set[str]:
+        """Return which of `covariates` and `omics` the network takes beside the patches."""
+        if self.fusion == "concat":
+            return set(COLUMNS)
+        return _columns_taken(self.aggregator["_target_"]) if self.aggregator else set()
 
     @property
     def pooling_label(self) -> str:
@@ -71,7 +98,9 @@ class Head(Settings):
         """Return the width of the hidden layer that follows the aggregator, which is 0 if there is none."""
         return self.hidden if self.pooling in aggregators.HIDDEN_LAYER_FOLLOWS and not self.aggregator else 0
 
-    def pooling_of(self, members: Sequence[Member], inputs: int, loss: Loss, has_coords: bool) -> Pooling:
+    def pooling_of(
+        self, members: Sequence[Member], inputs: int, loss: Loss, has_coords: bool, fusion: Fusion | None
+    ) -> Pooling:
         if self.aggregator:
             arguments = dict(self.aggregator)
             target = arguments.pop("_target_")
@@ -80,8 +109,12 @@ class Head(Settings):
             arguments = {"inputs": inputs}
             if self.pooling not in aggregators.HIDDEN_LAYER_FOLLOWS:
                 arguments["hidden"] = self.hidden
-        build = partial(build_module, target, arguments, inputs, loss.outputs)
-        return Pooling(target, build, members, inputs, has_coords)
+        build = partial(build_module, target, arguments, inputs, loss.outputs, **(fusion.sizes if fusion else {}))
+        return Pooling(target, build, members, inputs, has_coords, fusion)
+
+
+def _columns_taken(target: str) -> set[str]:
+    return set(COLUMNS).intersection(forward_arguments(imported(target)))
 
 
 class Encoder(nn.Module):
@@ -105,6 +138,7 @@ class BagNetwork(PatchNetwork):
     center: Tensor
     scale: Tensor
     mixing: Tensor
+    column_scales: Tensor
     patch_side: int | None = None  # in pixels, if it was trained on them
 
     def __init__(
@@ -116,9 +150,10 @@ class BagNetwork(PatchNetwork):
         encoder: Encoder | None,
         strata: int = 0,
         has_coords: bool = True,
+        fusion: Fusion | None = None,
     ) -> None:
         super().__init__(len(members), loss)
-        self.head, self.encoder = head, encoder
+        self.head, self.encoder, self.fusion = head, encoder, fusion
         normalisers = encoder.learning_normalisers() if encoder else []
         for layer in normalisers:  # Only parameters are checkpointed, and kept with the best weights.
             for name, statistic in list(layer.named_buffers(recurse=False)):
@@ -127,12 +162,15 @@ class BagNetwork(PatchNetwork):
         self.register_buffer("center", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
         self.register_buffer("mixing", output_mixing(loss), persistent=False)
-        self.aggregator = head.pooling_of(members, width, loss, has_coords)
+        self.aggregator = head.pooling_of(members, width, loss, has_coords, fusion)
         streams, units = [member.rng() for member in members], self.aggregator.width
         self.hidden = self.hidden_bias = None
         if head.units_after_pooling:
             self.hidden = initial_weights(streams, (units, head.hidden), units**-0.5)
             self.hidden_bias, units = initial_weights(streams, (1, head.hidden), 0), head.hidden
+        if fusion and head.fusion == "concat":
+            self.register_buffer("column_scales", fusion.scales())
+            units += fusion.width
         self.output = initial_weights(streams, (units, len(self.mixing)), OUTPUT_WEIGHT_SD)
         self.deviations = initial_weights(streams, (units, strata), 0) if head.by_stratum and strata > 1 else None
         self.strata, self.causes = strata, len(loss.directions)
@@ -178,16 +216,23 @@ class BagNetwork(PatchNetwork):
     def trials(self, weights: State) -> Trials:
         trials: Trials = {}
         if self.aggregator.is_own:
-            own = {name.removeprefix("aggregator."): each for name, each in weights.items() if "aggregator./" in name}
-            pooled = partial(
-                on_cpu, self.aggregator, own, lambda size: self.aggregator.of_made_up_bag(size)[1]["vector"]
-            )
+            pooled = partial(self._tried, weights, lambda size: self.aggregator.of_made_up_bag(size)[1]["vector"])
             trials = {f"vector of {size} patches": partial(pooled, size) for size in MADE_UP_BAGS}
         if (encoder := self.encoder) and is_plug_in(type(encoder)) and (side := self.patch_side):
             noise = made_up(MADE_UP_PATCHES, 3, side, side) + made_up(MADE_UP_PATCHES, 3, 1, 1)
             pixels = torch.tensor(noise).float().sigmoid()
             trials["features"] = partial(on_cpu, self, weights, lambda: self.standardised(encoder(pixels.clone())))
         return trials
+
+    def training_trials(self, weights: State) -> Trials:
+        if not self.aggregator.is_own:
+            return {}
+        losses = partial(self._tried, weights, lambda: torch.cat(self.aggregator.in_training("auxiliary")))
+        return {"auxiliary loss": losses}
+
+    def _tried(self, weights: State, compute: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        own = {name.removeprefix("aggregator."): each for name, each in weights.items() if "aggregator./" in name}
+        return on_cpu(self.aggregator, own, compute, *arguments)
 
     def batches(self, loader: PatchLoader, samples: Sequence[PatchSample]) -> Generator[BagBatch, None, None]:
         device = self.bias.device
@@ -212,38 +257,47 @@ class BagNetwork(PatchNetwork):
         features = checkpoint(self.encoder, pixels, use_reentrant=False) if recomputes else self.encoder(pixels)
         return features.to(torch.float32, copy=True)  # A view of a transformer's first token would keep them all.
 
-    def vectors(self, batch: BagBatch, wanted: Flags | None = None) -> Tensor:
+    def vectors_and_loss(
+        self, batch: BagBatch, wanted: Flags | None, labels: dict[str, Floats]
+    ) -> tuple[Tensor, Tensor | None]:
         """Bags are pooled a group at a time. Once their activations fill the memory, the others are recomputed."""
         everyone, device = len(self.bias), self.bias.device
         wanted = np.ones((everyone, len(batch.sizes)), bool) if wanted is None else wanted
         groups = batch.groups(wanted, len(self.center), self.aggregator.pads, apart=not self.training)
         room = held_bytes(device) if torch.is_grad_enabled() and batch.features is None else np.inf
         (weights, buffers), chosen = self.aggregator.state(), {}
-        found = [self.bias.new_zeros(everyone, 0, self.aggregator.width)]
+        found, losses = [self.bias.new_zeros(everyone, 0, self.aggregator.width)], []
         for rows in groups:
             members = np.flatnonzero(wanted[:, rows].any(1))
             if (key := members.tobytes()) not in chosen:
                 numbers = upload(members, device)
                 chosen[key] = numbers, weights if len(members) == everyone else _selected(weights, numbers)
             numbers, own = chosen[key]
-            pool = partial(self._pooled, batch, rows, own, _selected(buffers, numbers))
+            pool = partial(self._pooled, batch, rows, labels, own, _selected(buffers, numbers))
             copies = len(members) if len(rows) > 1 else int(not self._stays_stored(batch, rows))
             room -= 4 * batch.sizes[rows].sum() * (copies * len(self.center) + len(members) * self._floats_per_patch)
             with set_checkpoint_early_stop(False):
-                vectors, changed = pool(numbers) if room > 0 else checkpoint(pool, numbers, use_reentrant=False)
+                pooled, changed = pool(numbers) if room > 0 else checkpoint(pool, numbers, use_reentrant=False)
             if self.training:
                 buffers = {name: buffers[name].index_copy(0, numbers, each) for name, each in changed.items()}
+            vectors = pooled["vector"]
             found.append(vectors.new_zeros(everyone, *vectors.shape[1:]).index_copy(0, numbers, vectors))
+            if "auxiliary" in pooled:  # A group may hold cases that a member must not learn from.
+                total = pooled["auxiliary"].where(upload(wanted[members][:, rows], device), 0).sum(1)
+                losses.append(total.new_zeros(everyone).index_copy(0, numbers, total))
         if self.training:
             self.aggregator.keep(buffers)
         places = np.concatenate([np.empty(0, np.intp), *groups]).argsort()
-        return self.after_pooling(torch.cat(found, 1).index_select(1, upload(places, device)))
+        vectors = torch.cat(found, 1).index_select(1, upload(places, device))
+        return self.after_pooling(vectors, batch.columns(slice(None))), torch.stack(losses).sum(0) if losses else None
 
-    def after_pooling(self, pooled: Tensor) -> Tensor:
-        """Apply any hidden layer that follows the aggregator, to all of [members, cases, width] at once."""
-        if self.hidden is None or self.hidden_bias is None:
+    def after_pooling(self, pooled: Tensor, columns: Tensor | None = None) -> Tensor:
+        """Apply any hidden layer to all of [members, cases, width] at once, and under `concat` append the columns."""
+        if self.hidden is not None and self.hidden_bias is not None:
+            pooled = (pooled @ self.hidden + self.hidden_bias).relu().float()
+        if columns is None or self.head.fusion != "concat":
             return pooled
-        return (pooled @ self.hidden + self.hidden_bias).relu().float()
+        return torch.cat([pooled, (columns * self.column_scales).expand(len(pooled), -1, -1)], 2)
 
     def standardised(self, x: Tensor) -> Tensor:
         return x.to(torch.float32, copy=True).sub_(self.center).div_(self.scale)
@@ -269,15 +323,16 @@ class BagNetwork(PatchNetwork):
         return FLOATS_PER_PATCH.get(self.head.pooling, 2 * self.head.hidden)
 
     def _pooled(
-        self, batch: BagBatch, rows: Indices, weights: State, buffers: State, members: Tensor
-    ) -> tuple[Tensor, State]:
+        self, batch: BagBatch, rows: Indices, labels: dict[str, Floats], weights: State, buffers: State, members: Tensor
+    ) -> tuple[State, State]:
         pool = partial(self.aggregator.of_cases, len(members), (weights, buffers))
         if self._stays_stored(batch, rows):
-            pooled, buffers = pool(cast(Tensor, [self._stored(batch, rows[0])]), None, None)
-        else:
-            x, coords, mask = batch.padded(rows, self.uses_coords)
-            pooled, buffers = pool(self.standardised(x), coords, mask)
-        return pooled["vector"], buffers
+            return pool(cast(Tensor, [self._stored(batch, rows[0])]), None, None)
+        x, coords, mask = batch.padded(rows, self.uses_coords)
+        takes = self.aggregator.takes
+        own = {name: upload(labels[name][rows].astype(np.float32), batch.device) for name in takes & labels.keys()}
+        columns = batch.columns(rows) if takes.intersection(COLUMNS) else None
+        return pool(self.standardised(x), coords, mask, columns, **own)
 
     def last_layer(self, vectors: Tensor, strata: Tensor) -> Tensor:
         layer = self.output if self.deviations is None else torch.cat([self.output, self.deviations], 2)

@@ -1,5 +1,6 @@
 """A fitted image model, which scores cases and patches."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,15 +15,16 @@ from pydantic import Field
 from torch import Tensor
 
 from survcli.arrays import Floats, Indices
-from survcli.cohort import Cohort, SlideCohort
+from survcli.cohort import Cohort, Remarks, SlideCohort
 from survcli.console import progress
 from survcli.data.slides import embedding_file, patch_file
 from survcli.errors import counted
 from survcli.losses.plug_in import curve_trials
 from survcli.models.base import Arrays, Estimator, LossModel, weights_of
+from survcli.models.images.fusion import Fusion, require_slides
 from survcli.models.images.head import BagNetwork
 from survcli.plug_ins import Trials
-from survcli.training.devices import true_float32
+from survcli.training.devices import true_float32, upload
 from survcli.training.loaders import Files, PatchLoader
 
 Patches = Annotated[int, Field(ge=1, le=100_000)]
@@ -55,6 +57,10 @@ class ImageModel(LossModel):
     # stopped without looking at the validation cases. `loss.risk` turns them into risks.
     held_out_outputs: pd.DataFrame | None = field(default=None, kw_only=True)
 
+    @property
+    def fusion(self) -> Fusion | None:
+        return self.network.fusion
+
     def loader(self, slides: Files) -> PatchLoader:
         return self.estimator.loader(slides, len(self.network.center))
 
@@ -63,7 +69,17 @@ class ImageModel(LossModel):
         return np.full(len(cases), -1) if known is None else known.codes.astype(np.intp)
 
     def keys(self, cases: Cohort) -> list[tuple]:
-        return list(zip(cases.of_kind(SlideCohort).slides, self.strata(cases).tolist(), strict=True))
+        """Return all that each case's outputs depend on: its slides, its stratum, and a digest of any columns."""
+        parts = [cases.of_kind(SlideCohort).slides, self.strata(cases).tolist()]
+        if self.fusion:
+            require_slides(cases)
+            parts.append([hashlib.sha256(row.tobytes()).hexdigest() for row in self.fusion(cases)])
+        return list(zip(*parts, strict=True))
+
+    def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
+        """Leave any assays out of the usual notes, since among thousands of columns some are always far out."""
+        inputs = self.inputs.replace(encoder=self.fusion.clinical) if self.fusion else self.inputs
+        inputs.note_unseen(covariates, remarks)
 
     def each(self, cases: Cohort, loader: PatchLoader | None = None) -> Floats:
         """Return each member's outputs, [members, cases, outputs]. A `loader` that is given holds these cases."""
@@ -75,6 +91,7 @@ class ImageModel(LossModel):
 
     def _blocks(self, cases: Cohort, loader: PatchLoader | None = None) -> Iterator[tuple[Indices, Tensor]]:
         loader = loader or self.loader(cases.of_kind(SlideCohort).slides)
+        loader.columns = self.fusion(cases) if self.fusion else None
         with progress(f"Scoring {counted(len(cases), 'case')}", len(cases)) as advance:
             for block in self.network.blocks(loader, np.arange(len(cases)), self.estimator.evaluation_patches):
                 yield block
@@ -97,22 +114,25 @@ class ImageModel(LossModel):
 
     @torch.no_grad()
     @true_float32()
-    def patch_scores(self, file: str, stratum: int) -> tuple[Floats, Floats | None]:
+    def patch_scores(self, file: str, stratum: int, columns: np.ndarray | None = None) -> tuple[Floats, Floats | None]:
         """Return the risk that a case would have if each patch were all of it, and each patch's attention.
 
-        Attention is a multiple of the slide's mean, and None if the aggregator returns none.
+        Attention is a multiple of the slide's mean, and None if the aggregator returns none. A fused network needs the
+        case's `columns`, [terms].
         """
         loader, network = self.loader(pd.Series([(file,)]).to_numpy()), self.network.eval()
         (batch,) = network.batches(loader, [loader.fixed(np.arange(1), None)])
         x, coords, _ = batch.padded(np.arange(1), network.uses_coords)
         pool = partial(network.aggregator.of_cases, len(network.bias), network.aggregator.state(), mask=None)
         x, outputs = network.standardised(x), []
+        own = None if columns is None else upload(columns[None], x.device)
         for patches in x.transpose(0, 1).split(PATCHES_AT_ONCE):
-            vectors = pool(patches, None if coords is None else patches.new_zeros(len(patches), 1, 2))[0]["vector"]
-            vectors = network.after_pooling(vectors)
+            places = None if coords is None else patches.new_zeros(len(patches), 1, 2)
+            repeated = None if own is None else own.expand(len(patches), -1)
+            vectors = network.after_pooling(pool(patches, places, columns=repeated)[0]["vector"], repeated)
             outputs.append(network.last_layer(vectors, torch.full((len(patches),), stratum, device=x.device)).mean(0))
         risk = self.loss.risk(torch.cat(outputs).cpu().double().numpy())
-        if (attention := pool(x, coords)[0].get("attention")) is None:
+        if (attention := pool(x, coords, columns=own)[0].get("attention")) is None:
             return risk, None
         return risk, len(risk) * network.aggregator.shares(attention).mean(0)[0].cpu().double().numpy()
 
@@ -123,4 +143,5 @@ class ImageModel(LossModel):
         return weights_of(self.network)
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"uses_coords": self.network.uses_coords, "patch_side": self.network.patch_side}
+        state = super().state() | {"uses_coords": self.network.uses_coords, "patch_side": self.network.patch_side}
+        return state | {"fused": self.fusion.modalities} if self.fusion else state
