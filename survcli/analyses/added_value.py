@@ -74,8 +74,8 @@ ADDS = {
 }
 NEEDS_TEST_PATIENTS = "What the image adds to the clinical columns is measured only on test patients."
 FUSED = (
-    "A fused network has one risk for all its modalities, so the report leaves out each one's own risk and what each "
-    "adds. The stacked model, which is the default, gives them."
+    "A fused network has one risk for all its modalities, so the report leaves out each one's own risk, what each "
+    "adds, and the importance of each column. The stacked model, which is the default, gives them."
 )
 CONSTANT_RISK = "The model gives every test patient the same risk, so it can add nothing."
 NO_CLINICAL_COLUMNS = "List columns such as stage and age in data.clinical, to see what the image adds to them."

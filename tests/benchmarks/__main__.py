@@ -39,6 +39,7 @@ SLIDES = (
     bags.lesion,
     bags.large_bags,
     fusion.fusion,
+    fusion.fusion_folds,
 )
 OUTCOMES = outcomes.fine_gray, outcomes.start_stop
 OTHERS = visits.phenotypes, visits.pbcseq, visits.growth, kernels.sigma, kernels.many_units

@@ -53,12 +53,13 @@ def test_every_modality_is_learned_from_and_a_patch_is_scored_with_its_case(key)
     assert risk == approx(model.predict(case).risk, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_fused_run_is_saved_predicts_and_names_what_it_leaves_out():
     frame = cohort(60)
     pd.read_csv("rna.csv")[1:].to_csv("rna.csv", index=False)
     keys = *arguments(frame, "embeddings"), *KEYS, *BRIEF, *QUICK, "trainer.max_epochs=2", "evaluation.heatmaps=1"
     output = survcli("train", *keys, own("Porpoise"), "--out", "run")
-    assert "leaves out each one's own risk and what each adds" in " ".join(output.split())
+    assert "leaves out each one's own risk, what each adds" in " ".join(output.split())
     assert not Path("run/tables/added_value.csv").exists()
     assert Path("run/heatmaps/index.html").exists()
     survcli("predict", "run", "cases.csv", "data.join=[rna.csv]", "--out", "all.csv")

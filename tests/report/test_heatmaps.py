@@ -56,7 +56,8 @@ def test_a_gallery_of_the_highest_risks_has_nothing_from_a_slide_that_is_low_thr
         estimator=SimpleNamespace(files=files, needs="patches"),
         keys=lambda _: [((name,), -1) for name in risks],
         predict=lambda _: SimpleNamespace(risk=[1, 0]),
-        patch_scores=lambda file, _: (risks[file], None),
+        patch_scores=lambda file, *_: (risks[file], None),
+        fusion=None,
     )
     found = heatmaps_of(model, SimpleNamespace(ids=list(risks)))
     assert [patch.risk for patch in found.highest] == [34, 33, 32, 31, 30, 29]

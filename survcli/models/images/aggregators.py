@@ -2,6 +2,9 @@
 
 It may also return each patch's attention. If it takes `coords`, they are [patches, 2] in patch widths. If it takes
 `mask`, small bags are padded so that several can be run at once, and the mask is False for the padding.
+
+A user's own may take the case's `covariates` and `omics`, and in training its `time` and `event`, and may return an
+auxiliary loss last.
 """
 
 import torch

@@ -53,7 +53,8 @@ class Backbone(EncoderChoice, Jitter, Bag):
 
     @property
     def label(self) -> str:
-        return f"the {'frozen' if self.frozen else 'fine-tuned'} {self.encoder_name} with {self.pooling_label}"
+        encoder = f"the {'frozen' if self.frozen else 'fine-tuned'} {self.encoder_name}"
+        return f"{'the fused network on ' * self.fuses}{encoder} with {self.pooling_label}"
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> ImageModel:
         encoder = self.fetch(recipe.seed)

@@ -23,7 +23,7 @@ class Bag(Head, ImageEstimator):
 
     @property
     def label(self) -> str:
-        return f"the network on embeddings with {self.pooling_label}"
+        return f"the {'fused ' * self.fuses}network on embeddings with {self.pooling_label}"
 
     @property
     def head(self) -> Head:

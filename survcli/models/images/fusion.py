@@ -32,16 +32,17 @@ class Fusion:
 
     @classmethod
     def fit(cls, cases: Cohort, modalities: Modalities, remarks: Remarks) -> Self:
-        """Learn the terms. As in the stacked model, being missing is no predictor."""
+        """Learn the terms. As in the stacked model, only a clinical column can have one for its blanks."""
         names = sorted(modalities, key=lambda name: name != CLINICAL)
-        columns = cases.covariates[[column for name in names for column in modalities[name]]]
-        variables = usable_variables(columns, remarks, marks_blanks=False)
+        variables = []
+        for name in names:
+            variables += usable_variables(cases.covariates[modalities[name]], remarks, marks_blanks=name == CLINICAL)
         used = {variable.name for variable in variables}
         kept = {name: [column for column in modalities[name] if column in used] for name in names}
         return cls({name: own for name, own in kept.items() if own}, CovariateEncoder(variables=variables))
 
     def __call__(self, cases: Cohort) -> np.ndarray:
-        """Return the standardised columns, [cases, terms]. A blank takes the median or the commonest level."""
+        """Return the standardised columns, [cases, terms]."""
         return self.encoder.transform(cases.covariates).clip(-CLIP, CLIP).astype(np.float32)
 
     @cached_property

@@ -61,6 +61,11 @@ class ImageModel(LossModel):
     def fusion(self) -> Fusion | None:
         return self.network.fusion
 
+    @property
+    def term_count(self) -> int:
+        """No rule for the sample size covers an image, with or without columns beside it."""
+        return 0
+
     def loader(self, slides: Files) -> PatchLoader:
         return self.estimator.loader(slides, len(self.network.center))
 
