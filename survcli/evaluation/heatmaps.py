@@ -44,7 +44,7 @@ class Heatmaps:
 def heatmaps_of(model: "ImageModel", cases: Cohort) -> Heatmaps | None:
     """Return a heatmap for every slide of the cases, or None if no file says where its patches lie."""
     files, maps = model.estimator.files, {}
-    risks, columns = model.predict(cases).risk, model.fusion(cases) if model.fusion else [None] * len(cases)
+    risks, columns = model.predict(cases).risk, model.fusion(cases) if model.fusion else [None] * len(cases.ids)
     for case, (own, stratum, *_), case_risk, row in zip(cases.ids, model.keys(cases), risks, columns, strict=True):
         for file in own:
             if geometry := files.geometry_of(file):
