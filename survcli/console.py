@@ -16,8 +16,8 @@ SECONDS_BETWEEN_LINES = 15
 
 _quiet = ContextVar("quiet", default=False)
 _verbose = ContextVar("verbose", default=False)
-_annotate = ContextVar[Callable[[str], None]]("annotate", default=lambda text: None)
 _Display = tuple[Callable[[int], None], Callable[[str], None]]  # the functions that advance it and annotate it
+_shown = ContextVar[_Display | None]("shown", default=None)
 
 
 @contextmanager
@@ -78,25 +78,45 @@ def _levels_to_caller() -> int:
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(description: str, total: int, is_long: bool = True) -> Iterator[Callable[[int], None]]:
     """Show progress towards `total` steps, and yield the function to call with each number of steps done.
 
-    A terminal gets a bar, and a log gets plain lines.
+    A terminal gets a bar, and a log gets plain lines. Inside another stage, it is shown beside that one's progress.
+    A stage that is over in a moment on small inputs says whether it `is_long`, and otherwise shows nothing.
     """
-    if is_quiet():
+    if is_quiet() or not is_long:
         yield lambda steps: None
         return
-    with (_bar if sys.stdout.isatty() else _lines)(description, total) as (advance, annotate):
-        token = _annotate.set(annotate)
+    display = _beside if _shown.get() else _bar if sys.stdout.isatty() else _lines
+    with display(description, total) as (advance, annotate):
+        token = _shown.set((advance, annotate))
         try:
             yield advance
         finally:
-            _annotate.reset(token)
+            _shown.reset(token)
 
 
 def annotator() -> Callable[[str], None]:
     """Return the function that shows a few words, such as the latest loss, beside the present progress."""
-    return _annotate.get()
+    shown = _shown.get()
+    return shown[1] if shown else lambda text: None
+
+
+@contextmanager
+def _beside(description: str, total: int) -> Iterator[_Display]:
+    outer = _shown.get()
+    assert outer is not None
+    advance_outer, annotate_outer = outer
+    done = 0
+
+    def advance(steps: int) -> None:
+        nonlocal done
+        done += steps
+        annotate_outer(f"{description}: {done / max(total, 1):.0%}")
+        advance_outer(0)  # which lets a log print its next line
+
+    advance(0)
+    yield advance, lambda text: annotate_outer(f"{description}, {text}")
 
 
 @contextmanager

@@ -11,16 +11,21 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from survcli.errors import InputError
 from survcli.version import __version__
 
 # The libraries create a million lasting objects. Garbage collection over them costs seconds at import and at exit.
 OBJECTS_PER_COLLECTION = 100_000
+# A thread that returns from NumPy or Arrow waits this long for one that runs Python. The default is ten times as long.
+SECONDS_PER_TURN = 0.0005
+MOST_THREADS = 8
 LIBRARIES = ("torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy", "pandas", "scipy", "timm")
 CURES = {
     **dict.fromkeys(
@@ -31,6 +36,8 @@ CURES = {
     ),
 }
 
+T = TypeVar("T")
+
 
 def set_up() -> None:
     """Set signals and threads. Call this before the heavy imports, which read some of these settings."""
@@ -38,6 +45,7 @@ def set_up() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.set_threshold(OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)
+    sys.setswitchinterval(SECONDS_PER_TURN)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     # By default torch's idle threads spin for so long that two runs on the same cores take six times as long.
@@ -68,6 +76,20 @@ def usable_cores() -> int:
     """Return how many cores this process may use. Not every cluster hides those that a job was not given."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+
+
+def in_threads(tasks: Sequence[Callable[[], T]], is_long: bool = True) -> Iterator[T]:
+    """Yield each task's result in order. If the work `is_long`, the cores share it, as NumPy allows on long arrays."""
+    if not is_long:
+        yield from (task() for task in tasks)
+        return
+    pool = ThreadPoolExecutor(min(usable_cores(), MOST_THREADS))
+    try:
+        futures = [pool.submit(copy_context().run, task) for task in tasks]
+        while futures:
+            yield futures.pop(0).result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def versions() -> dict[str, str]:

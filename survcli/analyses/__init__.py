@@ -10,6 +10,8 @@ from functools import cache
 from importlib import import_module
 
 from survcli.analyses.base import Analysis, Scored
+from survcli.arrays import LARGE_COHORT
+from survcli.console import annotator, progress
 from survcli.errors import listing
 from survcli.evaluation.section import Section
 from survcli.findings import note
@@ -33,14 +35,16 @@ def every_analysis() -> list[Analysis]:
 def analyse(given: Scored) -> Section:
     """Run every analysis that is wanted and has what it needs. Name those that do not support the outcome."""
     section, skipped = Section(), defaultdict(list)
-    for analysis in every_analysis():
-        if not analysis.is_wanted(given):
-            continue
-        if lacking := [feature for feature in given.scored.features if feature not in analysis.supports]:
-            skipped[lacking[0], analysis.origin].append(analysis.label)
-            continue
-        found = analysis.run(replace(given, earlier=section))
-        section += found.made_by(analysis.origin) if analysis.origin else found
+    analyses = [analysis for analysis in every_analysis() if analysis.is_wanted(given)]
+    with progress("Evaluating", len(analyses), len(given.predictions) >= LARGE_COHORT) as advance:
+        for analysis in analyses:
+            if lacking := [feature for feature in given.scored.features if feature not in analysis.supports]:
+                skipped[lacking[0], analysis.origin].append(analysis.label)
+            else:
+                annotator()(analysis.label)
+                found = analysis.run(replace(given, earlier=section))
+                section += found.made_by(analysis.origin) if analysis.origin else found
+            advance(1)
     for (feature, origin), labels in skipped.items():
         said = Section([note(f"With {feature}, the report leaves out {listing(labels, len(labels))}.")])
         section += said.made_by(origin) if origin else said

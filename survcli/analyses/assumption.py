@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc, ndtri
 
 from survcli.analyses.base import Analysis, Developed, Exhibit, Heading
-from survcli.arrays import Flags, Floats, Indices
+from survcli.arrays import LARGE_COHORT, Flags, Floats, Indices
 from survcli.cohort import Cohort, Sample
+from survcli.data.sampling import with_enough_events
 from survcli.errors import listing
 from survcli.evaluation.section import Section
 from survcli.evaluation.wording import interval
@@ -29,6 +30,7 @@ SMALLEST_SHAPE = 1.05  # the factor by which a Weibull shape must differ from 1
 CLEAR_GAIN = 3.0  # in the cross-validated log-likelihood, which proportional hazards seldom give by chance
 QUARTILES_APART = 1.35  # in standard deviations
 MAX_TERMS = 200
+SAMPLED_ROWS = 30_000  # They have the power to find the smallest change that matters.
 EVENTS_PER_TERM = 2
 FEWEST_EVENTS = 10  # among the patients who differ from a term's usual value
 FINE_GRAY_UNCHECKED = "The proportionality of Fine and Gray's subdistribution hazards is not tested."
@@ -38,14 +40,23 @@ ONLY_RISK_SCORE_TESTED = (
 )
 
 
-def check_assumption(model: LossModel, train: Cohort) -> Section:
+def check_assumption(model: LossModel, train: Cohort, seed: int = 0) -> Section:
     """Test the hazard of the event of interest, which under competing risks is the cause-specific one."""
     loss = model.loss.of_interest
     if loss.is_subdistribution and train.outcome.competing is not None:
         return Section([note(FINE_GRAY_UNCHECKED)])
     if loss.assumes is None and not loss.varies_with_time:
         return Section()
-    x = model.encode(train)
+    if len(train) < LARGE_COHORT or model.as_regression():
+        return _tested(model, train, int(train.event.sum()))
+    sample = with_enough_events(train, SAMPLED_ROWS, seed)
+    methods = Section(scoring_methods=[_about_sample(sample, train)])
+    return _tested(model, sample, int(train.event.sum())) + methods
+
+
+def _tested(model: LossModel, train: Cohort, all_events: int) -> Section:
+    """Test these rows. `all_events` counts those of the cohort, of which they may be a sample."""
+    loss, x = model.loss.of_interest, model.encode(train)
     names, terms = model.hazard_terms(x)
     outcome, patients = train.stratified_by(model.inputs.strata), train.patient_codes
     sample = Sample(terms, replace(outcome, competing=None))
@@ -69,7 +80,7 @@ def check_assumption(model: LossModel, train: Cohort) -> Section:
     changes, (named, likeliest) = (is_rejected & matters).any(), _changing_terms(table, is_rejected & matters)
     if loss.varies_with_time:
         gain = model.metrics.get("time_varying_gain")
-        notes.insert(0, _effects_over_time(hazard, gain, events, changes, (named or likeliest) if changes else []))
+        notes.insert(0, _effects_over_time(hazard, gain, all_events, changes, (named or likeliest) if changes else []))
     elif changes:
         text = _hazards_not_proportional(hazard, named, likeliest, is_regression)
         notes.insert(0, caveat(text, Claim.EFFECTS_CHANGE))
@@ -127,8 +138,11 @@ def _covariate_terms(model: LossModel, x: Floats, event: Flags) -> tuple[list[st
     """
     names = np.array([variable.name for variable, _ in model.inputs.encoder.terms])
     kept = _have_enough_events(x, event)
-    ranks = pd.DataFrame(x[:, kept]).rank().to_numpy()
-    return names[kept].tolist(), ndtri((ranks - 0.5) / len(x))
+    scores = np.empty((kept.sum(), len(x)))
+    for own, column in zip(scores, x.T[kept], strict=True):
+        _, rank, counts = np.unique(column, return_inverse=True, return_counts=True)
+        own[:] = ndtri((counts.cumsum() - counts / 2) / len(x))[rank]
+    return names[kept].tolist(), scores.T
 
 
 def _have_enough_events(x: Floats, event: Flags) -> Flags:
@@ -174,6 +188,13 @@ def _changing_terms(table: pd.DataFrame, changes: pd.Series) -> tuple[list[str],
     if named != [RISK_SCORE]:
         named = [name for name in named if name != RISK_SCORE]
     return named, terms[:1].tolist()
+
+
+def _about_sample(sample: Cohort, train: Cohort) -> str:
+    return (
+        f"The assumptions about the hazard were tested on a random {len(sample):,} of the {len(train):,} training and "
+        f"validation rows, with {sample.event.sum():,} events, weighted if those had to be favoured."
+    )
 
 
 def _hazard_not_constant(hazard: str, shape: float, lower: float, upper: float) -> str:
@@ -229,7 +250,7 @@ def _clearest(terms: list[str]) -> str:
 def _run(given: Developed) -> Section:
     model, learning = given.predictor.model.narrowed(given.learning, learned=True)
     with_loss = model.as_loss_model()
-    return check_assumption(with_loss, learning) if with_loss else Section()
+    return check_assumption(with_loss, learning, given.settings.seed) if with_loss else Section()
 
 
 ANALYSIS = Analysis(

@@ -8,15 +8,18 @@ from matplotlib.figure import Figure
 
 from survcli.analyses.base import Analysis, Exhibit, Heading, Tested
 from survcli.analyses.drawing import BLUE, GREY, labelled_rows
+from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort
+from survcli.data.sampling import by_folds, with_enough_events
 from survcli.evaluation.section import Section
 from survcli.findings import note
 from survcli.models.base import SurvivalModel
 from survcli.outcomes import RIGHT_CENSORED
-from survcli.stats.concordance import harrell_c
+from survcli.stats.concordance import Concordance, harrell_c
 
 MAX_COLUMNS = 200
 MAX_ROWS = 5000
+MAX_SHUFFLED_ROWS = 400_000  # of a sample, summed over the covariates
 SHUFFLES = 5
 MAX_SHUFFLES_IN_ALL = 400
 BARS = 20
@@ -26,42 +29,65 @@ def importance(given: Tested) -> Section:
     narrowed = [each.model.narrowed(cohort) for each, cohort in given.fits]
     if len(narrowed[0][0].inputs.encoder.variables) > MAX_COLUMNS:
         return Section([note(f"Permutation importance is not computed above {MAX_COLUMNS} covariates.")])
-    table = importance_table([shuffled_drops(model, cohort, given.settings.seed) for model, cohort in narrowed])
-    return Section(tables={"importance": table}, figures={"importance": table})
+    is_sampled = any(len(cohort) > MAX_ROWS for _, cohort in narrowed)
+    drops_of = sampled_drops if is_sampled else shuffled_drops
+    table = importance_table([drops_of(model, cohort, given.settings.seed) for model, cohort in narrowed])
+    methods = _about_sample(_sample_size(narrowed[0][0]), len(narrowed) > 1) if is_sampled else ""
+    return Section(scoring_methods=[methods], tables={"importance": table}, figures={"importance": table})
 
 
 def shuffled_drops(model: SurvivalModel, cohort: Cohort, seed: int) -> pd.DataFrame:
     """Return the fall in C for each of several shuffles (rows) of each covariate (columns)."""
-    rng = np.random.default_rng(seed)
-    if len(cohort) > MAX_ROWS:
-        cohort = _subsample(cohort, rng)
-    outcome, encoder = cohort.outcome, model.inputs.encoder
+    rng, outcome = np.random.default_rng(seed), cohort.outcome
     x, strata = model.encode(cohort), model.inputs.strata_of(cohort.covariates)
-    intact = harrell_c(outcome, model.prediction(x, strata).risk)
-    owners = np.array([variable.name for variable, _ in encoder.terms])
+    intact, terms = harrell_c(outcome, model.prediction(x, strata).risk), _terms_by_covariate(model)
     drops: dict[str, list[float]] = {}
-    for variable in encoder.variables:
-        shuffled, columns = x.copy(), owners == variable.name
-        for _ in range(min(SHUFFLES, MAX_SHUFFLES_IN_ALL // len(encoder.variables))):
+    for name, columns in terms.items():
+        shuffled = x.copy()
+        for _ in range(min(SHUFFLES, MAX_SHUFFLES_IN_ALL // len(terms))):
             shuffled[:, columns] = rng.permutation(x[:, columns])
-            risk = model.prediction(shuffled, strata).risk
-            drops.setdefault(variable.name, []).append(intact - harrell_c(outcome, risk))
+            drops.setdefault(name, []).append(intact - harrell_c(outcome, model.prediction(shuffled, strata).risk))
     return pd.DataFrame(drops)
 
 
-def _subsample(cohort: Cohort, rng: np.random.Generator) -> Cohort:
-    """Draw rows at random. Few start/stop rows end in an event, so with entry up to half are drawn from those.
+def sampled_drops(model: SurvivalModel, cohort: Cohort, seed: int) -> pd.DataFrame:
+    """Return the same for a long table, where each shuffle is of other patients, and so each is predicted only once.
 
-    C counts pairs of an event and a row at risk, so weighting each row by the inverse of its chance leaves it unbiased.
+    The sample may favour the events, so the values that replace its own come from a plain sample of the cohort.
     """
-    if cohort.entry is None:
-        return cohort[rng.choice(len(cohort), MAX_ROWS, replace=False)]
-    outcome, drawn = cohort.stratified_by(None), []
-    weight = outcome.weights.copy()
-    for rows in (np.flatnonzero(outcome.event), np.flatnonzero(~outcome.event)):
-        drawn.append(rng.permutation(rows)[: MAX_ROWS // 2])
-        weight[rows] *= max(1, len(rows) / (MAX_ROWS // 2))
-    return replace(cohort, observed=replace(outcome, weight=weight))[np.concatenate(drawn)]
+    sample, rng = with_enough_events(cohort, _sample_size(model), seed), np.random.default_rng(seed)
+    x, donors = model.encode(sample), model.encode(cohort[rng.choice(len(cohort), len(sample), replace=False)])
+    strata, shuffle = model.inputs.strata_of(sample.covariates), by_folds(sample, SHUFFLES, seed)
+    outcome = replace(sample.outcome, strata=pd.Categorical(sample.outcome.stratum_codes * SHUFFLES + shuffle))
+    members = 1.0 * (shuffle[:, None] == np.arange(SHUFFLES))
+
+    def concordances(rows: Floats) -> Floats:
+        return Concordance(outcome, model.prediction(rows, strata).risk).harrell(members)
+
+    intact, drops = concordances(x), {}
+    for name, columns in _terms_by_covariate(model).items():
+        own, x[:, columns] = x[:, columns], donors[:, columns]
+        drops[name] = intact - concordances(x)
+        x[:, columns] = own
+    return pd.DataFrame(drops)
+
+
+def _sample_size(model: SurvivalModel) -> int:
+    return min(MAX_ROWS, MAX_SHUFFLED_ROWS // max(1, len(model.inputs.encoder.variables)))
+
+
+def _terms_by_covariate(model: SurvivalModel) -> dict[str, Indices]:
+    encoder = model.inputs.encoder
+    owners = np.array([variable.name for variable, _ in encoder.terms])
+    return {variable.name: np.flatnonzero(owners == variable.name) for variable in encoder.variables}
+
+
+def _about_sample(rows: int, has_folds: bool) -> str:
+    return (
+        f"Permutation importance used a random sample of up to {rows:,} rows{' of each fold' * has_folds}, weighted if "
+        f"it had to favour a rare event. Each of {SHUFFLES} shuffles was of another part of it, so their sd includes "
+        "the differences between those parts."
+    )
 
 
 def importance_table(drops: list[pd.DataFrame]) -> pd.DataFrame:

@@ -1,21 +1,23 @@
 """The scores of survival predictions in each split, and the sentence that says whether the model predicts at all."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from survcli.analyses.base import Analysis, Exhibit, Heading, Scored
-from survcli.arrays import Floats, Indices
+from survcli.arrays import LARGE_COHORT, Floats, Indices
 from survcli.data.roles import ROLES
 from survcli.data.table.predictions import time_key
 from survcli.errors import counted
 from survcli.evaluation.compare import (
+    MOST_PARTS,
     about_intervals,
     against_chance,
     estimate_in,
     performance_table,
+    sample_of,
     score,
     with_intervals,
 )
@@ -29,14 +31,15 @@ from survcli.evaluation.standing import SMALLEST_SHARE, Standing, against_a_half
 from survcli.evaluation.wording import OPTIMISTIC, interval
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import RIGHT_CENSORED
-from survcli.process import usable_cores
+from survcli.process import in_threads
 from survcli.stats.cross_validation import INFLATION
 from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.horizons import still_followed
 from survcli.time_units import duration, durations
 
 ROWS_FOR_THREADS = 2000
-MOST_THREADS = 2  # One split has about half of the work, so more would add little but memory.
+RESAMPLES_IF_LARGE = 100
+SUMS = ("cost", "ems")  # these metrics cost next to nothing
 
 
 def performance(given: Scored[SurvivalPredictions]) -> Section:
@@ -51,7 +54,11 @@ def performance(given: Scored[SurvivalPredictions]) -> Section:
         findings += [_unscored(role, own, role == given.role, given.settings) for role, own in given.splits.items()]
     section = Section(
         findings,
-        scoring_methods=[about_quantity(estimand), _scoring_methods(predictions, given.settings)],
+        scoring_methods=[
+            about_quantity(estimand),
+            _scoring_methods(predictions, _settings_for(predictions, given)),
+            _about_sample(metrics.get("train", {})),
+        ],
         metrics=dict.fromkeys(ROLES) | metrics,
         tables={"performance": performance_table(metrics, list(given.splits), predictions.labels)},
     )
@@ -62,14 +69,24 @@ def performance(given: Scored[SurvivalPredictions]) -> Section:
     return section
 
 
-def split_metrics(predictions: SurvivalPredictions, settings: Evaluation) -> dict[str, Any]:
-    """Return one split's part of metrics.json, apart from its smooth calibration."""
+def split_metrics(
+    predictions: SurvivalPredictions, settings: Evaluation, sample: SurvivalPredictions | None = None
+) -> dict[str, Any]:
+    """Return one split's part of metrics.json, apart from its smooth calibration.
+
+    A `sample` of its rows stands for them in the metrics that are slow.
+    """
     times, outcome = predictions.scored_times, predictions.outcome
     metrics: dict[str, Any] = {"n": len(predictions), "events": predictions.event_count}
     if outcome.competing is not None:
         metrics["competing_events"] = int(outcome.competed.sum())
     metrics |= {"cost": np.nan, "cost_ci": None, "ems": np.nan, "ems_ci": None}
-    metrics |= with_intervals(score(predictions, settings), list(map(time_key, times)))
+    if sample is None:
+        found = score(predictions, settings)
+    else:
+        found = score(sample, settings.with_resamples_for(len(predictions))) | score(predictions, settings, SUMS)
+        metrics["n_sampled"] = len(sample)
+    metrics |= with_intervals(found, list(map(time_key, times)))
     ems_horizon = None if predictions.squared_errors is None else predictions.ems_horizon
     return metrics | {"ems_restricted_to": ems_horizon, "uno_tau": times[-1] if len(times) else None}
 
@@ -80,18 +97,25 @@ def calibration_metrics(predictions: SurvivalPredictions, seed: int) -> dict[str
 
 
 def _score_splits(given: Scored[SurvivalPredictions]) -> dict[str, dict[str, Any]]:
-    """Return each split's metrics. On long arrays, NumPy lets threads work at once."""
-    # A copy for each thread, since pandas indexes a table's labels on first use, which is unsafe in threads.
-    splits, settings = given.splits, given.settings
-    copies = {role: _unshared(own) for role, own in splits.items()}
-    is_large = sum(map(len, splits.values())) >= ROWS_FOR_THREADS
-    with ThreadPoolExecutor(min(usable_cores(), MOST_THREADS) if is_large else 1) as pool:
-        scores = {role: pool.submit(split_metrics, own, settings) for role, own in copies.items()}
-        smooth = {role: pool.submit(calibration_metrics, own, settings.seed) for role, own in splits.items()}
-        try:
-            return {role: scores[role].result() | smooth[role].result() for role in splits}
-        finally:
-            pool.shutdown(cancel_futures=True)
+    """Return each split's metrics. The scores of the training patients are only apparent, so a sample gives them."""
+    roles, tasks = list(given.splits)[::-1], []
+    for role in roles:
+        own, settings = given.splits[role], _settings_for(given.splits[role], given)
+        sample = sample_of(own, settings) if role == "train" != given.role else own
+        # A copy for each thread, since pandas indexes a table's labels on first use, which is unsafe in threads.
+        tasks.append(partial(split_metrics, _unshared(own), settings, None if sample is own else _unshared(sample)))
+        tasks.append(partial(calibration_metrics, sample, settings.seed))
+    found = list(in_threads(tasks, sum(map(len, given.splits.values())) >= ROWS_FOR_THREADS))
+    metrics = {role: scores | smooth for role, scores, smooth in zip(roles, found[::2], found[1::2], strict=True)}
+    return {role: metrics[role] for role in given.splits}
+
+
+def _settings_for(split: SurvivalPredictions, given: Scored[SurvivalPredictions]) -> Evaluation:
+    """In a large cohort, a split whose estimates are normal needs only enough resamples for their standard errors."""
+    settings = given.settings
+    if settings.resamples or sum(map(len, given.splits.values())) < LARGE_COHORT or not split.is_large_sample:
+        return settings
+    return settings.replace(resamples=min(settings.resamples_for(len(split)), RESAMPLES_IF_LARGE))
 
 
 def _unshared(predictions: SurvivalPredictions) -> SurvivalPredictions:
@@ -202,8 +226,20 @@ def _scoring_methods(predictions: SurvivalPredictions, settings: Evaluation) -> 
         text += ", and calibration by observed over expected events"
     text = f"{text.removesuffix(',')}. {about_intervals(len(predictions), settings)}"
     if (parts := predictions.part_count(settings.resamples_for(len(predictions)))) > 1:
-        text += f" Each resample was of one of {parts} random parts of the patients, and was rescaled to the whole."
+        text += (
+            f" The patients were divided at random into {parts} parts. Each resample was of one of "
+            f"{min(parts, MOST_PARTS)} of those, and was rescaled to the whole; the estimates use every patient."
+        )
     return text
+
+
+def _about_sample(training: dict[str, Any]) -> str:
+    if "n_sampled" not in training:
+        return ""
+    return (
+        f"Apart from the cost and EMS, the scores of the training set are those of a random {training['n_sampled']:,} "
+        f"of its {training['n']:,} rows."
+    )
 
 
 def _not_reported(estimand: Estimand, has_expected_events: bool) -> str:

@@ -59,6 +59,9 @@ def against_spline_cox(given: Developed) -> Section:
     own = given.predictions.by_split()["test"]
     rows, rivals, shrunk, blocks = [], [], [], large_blocks(parts[0].train)
     for part in parts:
+        columns = part.train.covariates.shape[1] - sum(map(len, blocks.values())) - bool(part.train.strata)
+        if columns * (len(part.train) + len(part.val or ())) * len(parts) > MAX_CELLS:  # which spares encoding them
+            return Section([note(TOO_LARGE)])
         learning, test = (without_blocks(each, blocks) for each in (part.learning_set, part.parts()["test"]))
         try:
             inputs = Inputs.fit(learning, stratified=True, remarks=Remarks())

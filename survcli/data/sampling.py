@@ -1,15 +1,17 @@
-"""A cohort is divided at random by patient or by matched set, and stratified by outcome."""
+"""A cohort is divided at random by patient or by matched set, and stratified by outcome; or a part is drawn."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Indices
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, are_matched_sets
 from survcli.errors import InputError
 
 VALIDATION_SHARE = 0.3  # of the training patients, as in the paper
+LEAST_EVENT_SHARE = 0.25  # of a sample; with three others to an event, further ones add little
 BANDS = 10  # a target with more values than this is stratified by its deciles
 
 
@@ -54,6 +56,35 @@ def set_aside(cohort: Cohort, seed: int) -> tuple[Cohort, Cohort]:
     if not (informative[validation].any() and informative[~validation].any()):
         raise InputError("there are too few events to set any aside for validation.\nUse model=linear.")
     return cohort[~validation], cohort[validation]
+
+
+def random_patients(cohort: Cohort, rows: int, seed: int) -> Cohort:
+    """Return whole patients or matched sets, drawn at random, who have about so many rows, or else the cohort."""
+    if len(cohort) <= rows:
+        return cohort
+    units = np.arange(len(cohort)) if cohort.clustered and cohort.entry is None else cohort.units
+    count = units.max() + 1
+    return cohort[np.random.default_rng(seed).permutation(count)[units] < count * rows / len(cohort)]
+
+
+def with_enough_events(cohort: Cohort, rows: int, seed: int) -> Cohort:
+    """Return a sample of so many rows, in which a rare event has more than its share, or else the cohort.
+
+    Each row is then weighted by the inverse of its chance, which leaves sums over pairs or risk sets unbiased.
+    Matched sets are drawn whole.
+    """
+    if len(cohort) <= rows:
+        return cohort
+    if cohort.strata and are_matched_sets(cohort.covariates[cohort.strata].value_counts().to_numpy()):
+        return random_patients(replace(cohort, clustered=False), rows, seed)
+    outcome, rng = cohort.stratified_by(None), np.random.default_rng(seed)
+    cases, others = np.flatnonzero(outcome.event), np.flatnonzero(~outcome.event)
+    if len(cases) >= LEAST_EVENT_SHARE * len(cohort):
+        return cohort[np.sort(rng.choice(len(cohort), rows, replace=False))]
+    count = min(len(cases), int(LEAST_EVENT_SHARE * rows))
+    drawn = np.append(rng.choice(cases, count, replace=False), rng.choice(others, rows - count, replace=False))
+    weight = outcome.weights * np.where(outcome.event, len(cases) / max(count, 1), len(others) / (rows - count))
+    return replace(cohort, observed=replace(outcome, weight=weight))[np.sort(drawn)]
 
 
 def _shuffled(cohort: Cohort, seed: int) -> tuple[Indices, Indices, Indices]:

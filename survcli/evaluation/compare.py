@@ -7,7 +7,7 @@ interval of a difference between cross-validated predictions.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, Estimate, Part, Stat
 from survcli.stats.concordance import Concordance
 from survcli.stats.cross_validation import with_training_error
 
+MOST_PARTS = 4  # of a large cohort that are resampled. They tell a standard error to within a few percent.
 WIDENED = (
     "Because cross-validated models share their training patients, the bootstrap variance of a difference was doubled, "
     "and any further variance between the folds was added to it."
@@ -32,6 +33,7 @@ WIDENED = (
 # Rows that share a unit are resampled together: a patient, or a matched set.
 Units: TypeAlias = pd.Series | pd.Index | Indices
 Names = Collection[str]
+P = TypeVar("P", bound=Predictions)
 
 
 def estimates(
@@ -46,6 +48,15 @@ def score(predictions: Predictions, settings: Evaluation, names: Names = ()) -> 
     """Estimate one model's metrics: all of them, or at least those named."""
     parts = _parts([predictions], lambda own: own[0].statistics(names), settings)
     return estimates(predictions.statistics(names), predictions.units, settings, parts)
+
+
+def sample_of(predictions: P, settings: Evaluation) -> P:
+    """Return random patients who make a large sample at every horizon, or everyone if that would spare little."""
+    count = predictions.part_count(settings.resamples_for(len(predictions)))
+    if count < 2 * MOST_PARTS:
+        return predictions
+    rows = np.flatnonzero(_part_numbers(predictions.units, count, settings) < MOST_PARTS)
+    return predictions.part(rows, count / MOST_PARTS)
 
 
 @dataclass(frozen=True)
@@ -182,7 +193,7 @@ def _paired(models: Sequence[Statistics], reference: int) -> Statistics:
 def _parts(
     models: Sequence[Predictions], statistics_of: Callable[[list[Predictions]], Statistics], settings: Evaluation
 ) -> list[Part]:
-    """Divide the rows of a large cohort at random, so that each resample need only be of one part."""
+    """Divide the rows of a large cohort at random, and return a few parts. Each resample is of one of those."""
     units, count = models[0].units, models[0].part_count(settings.resamples_for(len(models[0])))
     if count == 1:
         return []
@@ -190,5 +201,9 @@ def _parts(
     def part(rows: Indices) -> tuple[Statistics, Indices]:
         return statistics_of([each.part(rows, count) for each in models]), pd.factorize(units[rows])[0]
 
-    numbers = np.random.default_rng(settings.seed).permutation(units.max() + 1)[units] % count
-    return [partial(part, np.flatnonzero(numbers == number)) for number in range(count)]
+    numbers = _part_numbers(units, count, settings)
+    return [partial(part, np.flatnonzero(numbers == number)) for number in range(min(count, MOST_PARTS))]
+
+
+def _part_numbers(units: Indices, count: int, settings: Evaluation) -> Indices:
+    return np.random.default_rng(settings.seed).permutation(units.max() + 1)[units] % count

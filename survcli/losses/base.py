@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,9 +12,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from survcli.arrays import Flags, Floats
+from survcli.arrays import LARGE_COHORT, Flags, Floats, Indices
 from survcli.errors import InputError
 from survcli.outcomes import Feature, Outcome
+from survcli.process import in_threads
 from survcli.settings import Settings
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 Assumption = Literal["constant hazard", "proportional hazards"] | None
 
 MAX_INTEGRATION_STEPS = 256
-PATIENTS_PER_BLOCK = 4096
+PATIENTS_PER_BLOCK = 2048
 
 
 class Buffers(nn.Module):
@@ -281,12 +283,20 @@ class Loss(Settings):
         middles, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
         start = np.clip(time, 0, edges[-1])
         step = np.minimum(np.searchsorted(edges, start, "right") - 1, len(widths) - 1)
-        life = np.empty(len(time))
-        for first in range(0, len(time), PATIENTS_PER_BLOCK):
-            block = slice(first, first + PATIENTS_PER_BLOCK)
-            curve = self.survival(outputs[block], middles[None], None if strata is None else strata[block])
-            now = curve[np.arange(len(curve)), step[block]]
-            later = (curve * (np.arange(len(widths)) > step[block, None])) @ widths
-            area = later + now * (edges[step[block] + 1] - start[block])
-            life[block] = area / np.where((time[block] < 0) | (now == 0), 1, now)
+
+        def of_block(rows: Indices) -> Floats:
+            first, own = step[rows[0]], step[rows] - step[rows[0]]
+            curve = self.survival(outputs[rows], middles[None, first:], None if strata is None else strata[rows])
+            now, spanned = curve[np.arange(len(rows)), own], own[-1] + 1
+            later = curve[:, spanned:] @ widths[first + spanned :]
+            later += (curve[:, :spanned] * (np.arange(spanned) > own[:, None])) @ widths[first : first + spanned]
+            area = later + now * (edges[step[rows] + 1] - start[rows])
+            return area / np.where((time[rows] < 0) | (now == 0), 1, now)
+
+        # In order of time, a block of patients needs only the later part of the curve.
+        order, life = np.argsort(step.astype(np.int16), kind="stable"), np.empty(len(time))
+        blocks = [order[first : first + PATIENTS_PER_BLOCK] for first in range(0, len(time), PATIENTS_PER_BLOCK)]
+        found = in_threads([partial(of_block, rows) for rows in blocks], len(time) >= LARGE_COHORT)
+        for rows, own_life in zip(blocks, found, strict=True):
+            life[rows] = own_life
         return life

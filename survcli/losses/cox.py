@@ -245,7 +245,8 @@ class RankingLoss(Loss):
         return {name: borrowing.spans for name, borrowing in self.borrowing_.items()}
 
     def survival(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
-        return np.exp(-self.cumulative_hazard(outputs, times, strata))
+        hazard = self.cumulative_hazard(outputs, times, strata)
+        return np.exp(np.negative(hazard, out=hazard), out=hazard)
 
     def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
         relative = bounded_exp(self.log_hazard_ratios(outputs) - self.reference_risk_)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from survcli.arrays import Floats, Indices
+from survcli.arrays import LARGE_COHORT, Floats, Indices
+from survcli.console import progress
 
 Statistics = Callable[[Floats], dict[str, Floats]]
 Part = Callable[[], tuple[Statistics, Indices]]  # It makes the statistics of some rows, and numbers their patients.
@@ -66,17 +67,18 @@ def bootstrap(
 ) -> dict[str, Estimate]:
     """Estimate what `statistics` computes from case weights [rows, resamples], with intervals.
 
-    `patients` numbers each row's patient from 0; a resample draws whole patients. If a large cohort is given in K
-    random `parts`, each resample is of one part. Its deviation from that part's value is √K times too large, and is
-    scaled down, as in the bag of little bootstraps (Kleiner et al. 2014).
+    `patients` numbers each row's patient from 0; a resample draws whole patients. Given some random `parts` of a
+    large cohort, each resample is of one part. If that holds one patient in K, the resample's deviation from the part's
+    value is √K times too large, and is scaled down, as in the bag of little bootstraps (Kleiner et al. 2014).
     """
     values, rng = statistics(np.ones((len(patients), 1))), np.random.default_rng(seed)
     draws = [] if parts else list(_draws(statistics, patients, resamples, rng))
     for number, part in enumerate(parts):
         own_statistics, own_patients = part()
         own = own_statistics(np.ones((len(own_patients), 1)))
+        scale = np.sqrt((own_patients.max() + 1) / (patients.max() + 1))
         for draw in _draws(own_statistics, own_patients, len(range(number, resamples, len(parts))), rng):
-            draws.append({name: values[name] + (draw[name] - own[name]) / np.sqrt(len(parts)) for name in values})
+            draws.append({name: values[name] + (draw[name] - own[name]) * scale for name in values})
     return {
         name: _estimate(value[..., 0], np.concatenate([draw[name] for draw in draws], axis=-1))
         for name, value in values.items()
@@ -88,11 +90,13 @@ def _draws(
 ) -> Iterator[dict[str, Floats]]:
     """Yield the statistics of the resamples, in blocks."""
     count, block = patients.max() + 1, max(MIN_BLOCK, WEIGHTS_PER_BLOCK // len(patients) // 2 * 2)
-    for start in range(0, resamples, block):
-        size = min(block, resamples - start)
-        drawn = rng.integers(count, size=(size, count)) * size + np.arange(size)[:, None]
-        weights = np.bincount(drawn.ravel(), minlength=count * size).reshape(count, size)
-        yield statistics(weights[patients].astype(float))
+    with progress("Resampling", resamples, len(patients) >= LARGE_COHORT) as advance:
+        for start in range(0, resamples, block):
+            size = min(block, resamples - start)
+            drawn = rng.integers(count, size=(size, count)) * size + np.arange(size)[:, None]
+            weights = np.bincount(drawn.ravel(), minlength=count * size).reshape(count, size)
+            yield statistics(weights[patients].astype(float))
+            advance(size)
 
 
 def _estimate(value: Floats, draws: Floats) -> Estimate:

@@ -25,7 +25,7 @@ class Concordance:
     because patients who had a competing event before entering are never seen: the index is then cause-specific.
     """
 
-    def __init__(self, outcome: Outcome, risk: Floats, censoring: CensoringCurves | None = None) -> None:
+    def __init__(self, outcome: Outcome, risk: Floats | Indices, censoring: CensoringCurves | None = None) -> None:
         """Uno's C needs the curves of `censoring`."""
         self.outcome, self.cases, self.censoring = outcome, _cases(outcome), censoring
         rank, everyone = risk_ranks(risk), np.arange(len(outcome))
@@ -42,8 +42,12 @@ class Concordance:
 
     def harrell(self, weights: Floats) -> Floats:
         """Return concordant over comparable pairs (Harrell et al. 1982)."""
+        return ratio(*self.totals(weights))
+
+    def totals(self, weights: Floats) -> Floats:
+        """Return the weight of the concordant pairs and of all comparable ones, [2, resamples]."""
         weights = self._sampled(weights)
-        return self._harrell(weights, self._at_risk(weights))
+        return self._totals(weights, self._at_risk(weights))
 
     def harrell_and_uno(self, weights: Floats, curves: Floats, tau: float) -> tuple[Floats, Floats]:
         """Return Harrell's C, and Uno's for events up to and including `tau` (Uno et al. 2011).
@@ -62,7 +66,7 @@ class Concordance:
         if self.competed is not None:
             pairs += self.competed.totals(ratio(weights, self.censoring.before(curves), otherwise=0))
         counted = weights[self.cases] * (self.outcome.time[self.cases] <= tau)[:, None]
-        return self._harrell(weights, at_risk), ratio(*column_dots(pairs, ratio(counted, before, otherwise=0)))
+        return ratio(*self._totals(weights, at_risk)), ratio(*column_dots(pairs, ratio(counted, before, otherwise=0)))
 
     def shares(self) -> Floats:
         """Return the weight of the concordant pairs and of all the pairs that each row is in, [2, rows]."""
@@ -83,9 +87,9 @@ class Concordance:
             pairs *= pairs[1] > CANCELLED * weights.sum(0)
         return pairs
 
-    def _harrell(self, weights: Floats, at_risk: Floats) -> Floats:
+    def _totals(self, weights: Floats, at_risk: Floats) -> Floats:
         pairs = at_risk if self.competed is None else at_risk + self.competed.totals(weights)
-        return ratio(*column_dots(pairs, weights[self.cases]))
+        return column_dots(pairs, weights[self.cases])
 
 
 class _Partners:

@@ -143,29 +143,40 @@ class CumulativeAuc:
     `risk` is one marker, or a column for each horizon. Competing events are controls as in Blanche et al. (2013).
     """
 
-    def __init__(self, horizons: Horizons, risk: Floats) -> None:
-        outcome, rows = horizons.outcome, len(risk)
-        self.horizons, self.plans, strata = horizons, [], outcome.stratum_codes
+    def __init__(self, horizons: Horizons, risk: Floats | Indices) -> None:
+        self.horizons, outcome = horizons, horizons.outcome
         self.has_unequal_controls = outcome.competed.any() or horizons.censoring.count > 1
         is_control = horizons.goes_on | (horizons.ended & outcome.competed[:, None])
-        for horizon, is_case in enumerate(horizons.is_case.T):
-            if horizon == 0 or risk.ndim == 2:
-                key = strata * rows + risk_ranks(risk[:, horizon] if risk.ndim == 2 else risk)
-                order = np.argsort(key)
-            controls, cases = order[is_control[order, horizon]], order[is_case[order]]
-            # These are where each case's stratum starts, its ties start and end, and its stratum ends.
-            edges = [strata[cases] * rows, key[cases], key[cases] + 1, (strata[cases] + 1) * rows]
-            self.plans.append((cases, controls, np.searchsorted(key[controls], edges)))
+        markers = risk.T if risk.ndim == 2 else [risk] * len(horizons.times)
+        self.pairs = [
+            CasesAndControls(outcome.stratum_codes, *own)
+            for own in zip(markers, horizons.is_case.T, is_control.T, strict=True)
+        ]
 
     def __call__(self, sample: Weighted) -> Floats:
-        result = np.empty((len(self.plans), sample.weights.shape[1]))
-        for horizon, (cases, controls, edges) in enumerate(self.plans):
+        result = np.empty((len(self.pairs), sample.weights.shape[1]))
+        for horizon, pairs in enumerate(self.pairs):
             if self.has_unequal_controls:
-                control_weights = self.horizons.weights_at(sample, horizon, controls)
+                control_weights = self.horizons.weights_at(sample, horizon, pairs.controls)
             else:  # a factor of 1 / G(t) for them all would cancel
-                control_weights = sample.weights.take(controls, 0)
-            start, below, up_to, end = running_total(control_weights).take(edges, 0)
-            weights = sample.case_weights.take(cases, 0)
-            concordant = column_dots(weights, (below + up_to) / 2 - start)
-            result[horizon] = ratio(concordant, column_dots(weights, end - start))
+                control_weights = sample.weights.take(pairs.controls, 0)
+            result[horizon] = ratio(*pairs.totals(sample.case_weights.take(pairs.cases, 0), control_weights))
         return result
+
+
+class CasesAndControls:
+    """Every case is paired with every control of its stratum. The `cases` and the `controls` are in order of risk."""
+
+    def __init__(self, strata: Indices, risk: Floats | Indices, is_case: Flags, is_control: Flags) -> None:
+        rows = len(risk)
+        key = strata * rows + risk_ranks(risk)
+        order = np.argsort(key)
+        self.controls, self.cases = order[is_control[order]], order[is_case[order]]
+        # These are where each case's stratum starts, its ties start and end, and its stratum ends.
+        own, stratum = key[self.cases], strata[self.cases]
+        self.edges = np.searchsorted(key[self.controls], [stratum * rows, own, own + 1, (stratum + 1) * rows])
+
+    def totals(self, case_weights: Floats, control_weights: Floats) -> Floats:
+        """Return the weight of the concordant pairs and of all of them, [2, resamples]. A tie is half concordant."""
+        start, below, up_to, end = running_total(control_weights).take(self.edges, 0)
+        return np.array([column_dots(case_weights, each) for each in ((below + up_to) / 2 - start, end - start)])

@@ -43,8 +43,10 @@ def ratio(numerator: Floats, denominator: Floats, otherwise: float = np.nan) -> 
     return np.divide(numerator, denominator, out=result, where=denominator > 0)
 
 
-def risk_ranks(risk: Floats) -> Indices:
+def risk_ranks(risk: Floats | Indices) -> Indices:
     """Rank the distinct risks from 0. A matrix product can round equal patients differently, and they stay tied."""
+    if risk.dtype == np.intp and len(risk) and risk.min() >= 0 and risk.max() < len(risk):  # it is a rank already
+        return risk
     distinct, rank = np.unique(risk, return_inverse=True)
     if len(distinct) < 2:
         return rank

@@ -71,7 +71,7 @@ def predict_external(predictor: Predictor, training: pd.DataFrame, cohort: Cohor
 
 def fingerprints(model: Model, cohort: Cohort) -> pd.DataFrame:
     digests = [hashlib.blake2b(row, digest_size=8).hexdigest() for row in model.identify(cohort)]
-    return pd.DataFrame({"id": cohort.ids, "covariates": np.array(digests)})
+    return pd.DataFrame({"id": cohort.ids, "covariates": pd.array(digests, "str")})
 
 
 def check_overlap(training: pd.DataFrame, new: pd.DataFrame, have_ids: bool) -> str | None:

@@ -5,11 +5,13 @@ import pandas as pd
 
 from survcli.analyses import analyse
 from survcli.analyses.base import Developed
-from survcli.arrays import Floats
+from survcli.arrays import LARGE_COHORT, Floats
+from survcli.cohort import Cohort
+from survcli.console import progress
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.roles import ROLES, TEST
 from survcli.evaluation.adjustment import adjust
-from survcli.evaluation.predictors.base import predictor_of, unseen_values
+from survcli.evaluation.predictors.base import Predictor, predictor_of, unseen_values
 from survcli.evaluation.section import Results, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import note
@@ -32,18 +34,24 @@ def evaluate_fits(
     censoring = dict.fromkeys(ROLES, predictor.censoring_of(learning))
     if len(learning) < len(prepared.cohort) or prepared.fold_count:
         censoring["test"] = predictor.censoring_of(prepared.cohort)
-    by_split = {role: predictor.stored_rows(part, role, censoring[role]) for role, part in partition.parts().items()}
+    test_rows = list(prepared.groups().values()) if prepared.fold_count else []
+    total = sum(map(len, [*partition.parts().values(), *test_rows]))
+    with progress("Predicting", total, total >= LARGE_COHORT) as advance:
+
+        def rows_of(own: Predictor, patients: Cohort, role: str) -> pd.DataFrame:
+            rows = own.stored_rows(patients, role, censoring[role])
+            advance(len(patients))
+            return rows
+
+        by_split = {role: rows_of(predictor, part, role) for role, part in partition.parts().items()}
+        by_fold = [rows_of(each, prepared.cohort[own], "test") for each, own in zip(of_folds, test_rows, strict=True)]
     predicted = [(predictor, part) for part in partition.parts().values()]
     if not prepared.fold_count:
         tested, kept, places = predicted[-1:], list(by_split.values()), np.argsort(prepared.roles, kind="stable")
     else:  # the saved model's own predictions are scored, and only the folds' are kept
         # Where test sets overlap, a patient is predicted in each and analysed in one.
         tested = [(each, part.parts()["test"]) for each, (_, part) in zip(of_folds, fits[1:], strict=True) if part.test]
-        test_rows = list(prepared.groups().values())
-        kept = [
-            each.stored_rows(prepared.cohort[own], "test", censoring["test"]).assign(fold=name)
-            for name, each, own in zip(prepared.fold_roles, of_folds, test_rows, strict=True)
-        ]
+        kept = [own.assign(fold=name) for name, own in zip(prepared.fold_roles, by_fold, strict=True)]
         places, predicted = np.concatenate(test_rows), predicted + tested
     rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(places, kind="stable")]  # the cohort's order
     *_, scored = predictor.typed(rows).by_split().values()

@@ -1,6 +1,7 @@
 """CSV files are written so that a spreadsheet finds no formula in them."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -9,6 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
+
+from survcli.process import in_threads
 
 # A cell that starts like a formula gets an apostrophe, as does one that would be mistaken for such a cell.
 FORMULA_START = r"'*[=+\-@\t\r]"
@@ -30,8 +33,8 @@ def write_csv(table: pd.DataFrame, target: Path | TextIO) -> None:
             return
         table[:0].to_csv(file, index=False, lineterminator="\n")
         block = max(MANY_ROWS, CELLS_PER_BLOCK // table.shape[1])
-        for start in range(0, len(table), block):
-            file.write(_lines(table[start : start + block]))
+        blocks = [table[start : start + block].set_axis(list(table), axis=1) for start in range(0, len(table), block)]
+        file.writelines(in_threads([partial(_lines, rows) for rows in blocks], len(blocks) > 1))
 
 
 def _lines(rows: pd.DataFrame) -> str:
@@ -53,7 +56,10 @@ def _as_text(column: pd.Series) -> pa.Array:
     values = column.to_numpy()
     text = pa.array(values, from_pandas=True).cast(pa.string())
     # Arrow spells whole numbers, and very small and large ones, otherwise than Python does.
-    differs = (values == np.round(values)) | (np.abs(values) < 1e-4) | (np.abs(values) >= 1e9)
+    is_whole, differs = values == np.round(values), (np.abs(values) < 1e-4) | (np.abs(values) >= 1e9)
+    if is_whole.any():
+        text = pc.if_else(is_whole, pc.binary_join_element_wise(text, ".0", ""), text)
+    differs &= values != 0
     return pc.replace_with_mask(text, differs, pa.array(list(map(repr, values[differs].tolist())), pa.string()))
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -34,11 +35,17 @@ class Metric:
     follows: str | None = None  # the metric after which tables show it
 
 
-class Resample(NamedTuple):
+@dataclass(frozen=True)
+class Resample:
     """A block of bootstrap resamples."""
 
     counts: Floats  # how often each row is drawn, [rows, resamples]
-    weighted: Weighted | None  # the censoring weights of each resample, if the outcome has any
+    weigh: Callable[[Floats], Weighted | None]
+
+    @cached_property
+    def weighted(self) -> Weighted | None:
+        """Return the censoring weights of each resample, if the outcome has any."""
+        return self.weigh(self.counts)
 
 
 # A scorer prepares what it can for one table, and returns a function from resamples to one or more metrics by name.

@@ -10,7 +10,7 @@ from survcli.evaluation.metrics.base import POSITIVE, SHARE, UP_TO_ONE, Better, 
 from survcli.outcomes import FROM_TIME_ZERO, RIGHT_CENSORED
 from survcli.stats.concordance import Concordance
 from survcli.stats.horizons import CumulativeAuc
-from survcli.stats.sums import ratio, risk_ranks
+from survcli.stats.sums import ratio
 
 if TYPE_CHECKING:
     from survcli.evaluation.predictions.survival import SurvivalPredictions
@@ -48,9 +48,11 @@ def _concordance(predictions: "SurvivalPredictions") -> Scores:
 
 
 def _auc(predictions: "SurvivalPredictions") -> Scores:
-    markers = predictions.probabilities(predictions.scored_times)  # curves may cross, so each time has its own
-    if predictions.outcome.competing is None:
-        markers = untied(markers, predictions.risk)
+    times = predictions.scored_times  # curves may cross, so each time has its own markers
+    if predictions.outcome.competing is None and len(times):
+        markers = np.array([predictions.ranks_at(time) for time in times]).T
+    else:
+        markers = predictions.probabilities(times)
     auc = CumulativeAuc(predictions.horizons, markers)
 
     def scores(drawn: Resample) -> dict[str, Floats]:
@@ -85,14 +87,6 @@ def _event_counts(predictions: "SurvivalPredictions") -> Scores:
         return lambda _: {}
     observed, weighted = outcome.weights * outcome.event, outcome.weights * (np.nan if expected is None else expected)
     return lambda drawn: {"observed_expected_events": ratio(observed @ drawn.counts, weighted @ drawn.counts)}
-
-
-def untied(probabilities: Floats, risk: Floats) -> Floats:
-    """Return the ranks of each column of probabilities. The risk breaks their ties, as where a curve is flat at 1."""
-    ranks, by_risk = np.empty(probabilities.shape), risk_ranks(risk)
-    for horizon, column in enumerate(probabilities.T):
-        ranks[:, horizon] = np.unique(risk_ranks(column) * len(risk) + by_risk, return_inverse=True)[1]
-    return ranks
 
 
 _of_any = partial(SurvivalMetric, supports=RIGHT_CENSORED)

@@ -67,7 +67,7 @@ class Predictions:
 
     @property
     def patient_count(self) -> int:
-        return len(self) if self.is_clustered else self.ids.nunique()
+        return len(self) if self.is_clustered else int(self.patient_codes.max(initial=-1)) + 1
 
     @property
     def strata(self) -> pd.Series | None:
@@ -76,7 +76,7 @@ class Predictions:
     @cached_property
     def units(self) -> Indices:
         """Return each row's patient or matched set, which a resample keeps whole."""
-        return sampling_units(self.ids, self.strata)
+        return self.patient_codes if self.strata is None else sampling_units(self.ids, self.strata)
 
     @property
     def folds(self) -> pd.Series | None:
@@ -130,7 +130,7 @@ class Predictions:
         """Return into how many parts the rows can be divided, to be resampled apart. See `stats.bootstrap`."""
         return 1
 
-    def part(self, rows: Indices, count: int) -> Self:
+    def part(self, rows: Indices, count: float) -> Self:
         """Return one of `count` parts, whose metrics have the scale of the whole."""
         return self[rows]
 

@@ -32,7 +32,8 @@ from survcli.outcomes import FROM_TIME_ZERO, Feature, Outcome
 from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, Statistics
 from survcli.stats.calibration import log_hazards
 from survcli.stats.curves import FEW_AT_RISK
-from survcli.stats.horizons import Horizons, followed
+from survcli.stats.horizons import Horizons, Weighted, followed
+from survcli.stats.sums import risk_ranks
 
 PATIENTS_PER_PART = 5000
 FEWEST_PER_PART = 100  # of the events by the first horizon, of those followed to the last, and of a stratum's rows
@@ -150,6 +151,23 @@ class SurvivalPredictions(Predictions):
                 hazards = -np.log1p(-self.probabilities(times).clip(0, 1))
         return np.array([log_hazards(column) for column in hazards.T]).reshape(len(times), len(self)).T
 
+    def ranks_at(self, time: float) -> Indices:
+        """Rank the probabilities of the event by a time. The risk breaks their ties, as where a curve is flat at 1."""
+        if time not in self._ranks:
+            ranks = risk_ranks(self.probabilities(np.array([time]))[:, 0])
+            if ranks.max(initial=0) + 1 < len(self):
+                ranks = np.unique(ranks * len(self) + self._risk_ranks, return_inverse=True)[1]
+            self._ranks[time] = ranks
+        return self._ranks[time]
+
+    @cached_property
+    def _ranks(self) -> dict[float, Indices]:
+        return {}
+
+    @cached_property
+    def _risk_ranks(self) -> Indices:
+        return risk_ranks(self.risk)
+
     def ranked_by(self, score: Floats) -> Self:
         """Return a copy in which a score takes the place of the risk at every horizon. Only its ranking has meaning."""
         incidences = dict.fromkeys(incidence_columns(self.times), score)
@@ -164,10 +182,12 @@ class SurvivalPredictions(Predictions):
         unsupported = [metric for metric in asked if not metric.supports.issuperset(self.features)]
         scorers = dict.fromkeys(metric.scorer for metric in asked if metric not in unsupported)
         prepared = [scorer(self) for scorer in scorers if scorer]
-        horizons = self.horizons if self.has_censoring_weights else None
+
+        def weigh(counts: Floats) -> Weighted | None:
+            return self.horizons.weigh(counts) if self.has_censoring_weights else None
 
         def compute(counts: Floats) -> dict[str, Floats]:
-            drawn = Resample(counts, None if horizons is None else horizons.weigh(counts))
+            drawn = Resample(counts, weigh)
             found = {metric.name: metric.blank(counts.shape[1]) for metric in unsupported}
             for scores in prepared:
                 found |= scores(drawn)
@@ -179,6 +199,17 @@ class SurvivalPredictions(Predictions):
         """Each part must be a large sample at every horizon."""
         if resamples >= ENOUGH_FOR_PERCENTILES or len(self) < 2 * PATIENTS_PER_PART:
             return 1
+        by_size, by_information = (self.units.max() + 1) / PATIENTS_PER_PART, self._fewest / FEWEST_PER_PART
+        return max(1, int(min(by_size, by_information)))
+
+    @property
+    def is_large_sample(self) -> bool:
+        """Return whether there are so many patients, cases and controls that every estimate is about normal."""
+        return bool(self.units.max() + 1 >= PATIENTS_PER_PART and self._fewest >= FEWEST_PER_PART)
+
+    @cached_property
+    def _fewest(self) -> float:
+        """Return the least of the cases by the first horizon, the controls at the last, and a stratum's mean size."""
         outcome, units, times = self.outcome, self.units, self.scored_times
 
         def effective(rows: Flags) -> float:
@@ -189,10 +220,9 @@ class SurvivalPredictions(Predictions):
         first, last = (times[0], times[-1]) if len(times) else (np.inf, -np.inf)
         cases, controls = effective(outcome.event & (outcome.time <= first)), effective(outcome.time >= last)
         per_stratum = len(outcome) / (outcome.stratum_codes.max() + 1)
-        fewest = min(cases, controls, per_stratum)
-        return max(1, int(min((units.max() + 1) / PATIENTS_PER_PART, fewest / FEWEST_PER_PART, resamples)))
+        return min(cases, controls, per_stratum)
 
-    def part(self, rows: Indices, count: int) -> Self:
+    def part(self, rows: Indices, count: float) -> Self:
         part = self.scored_on(self.scored_times, self.fixed_tau)[rows]
         return part if part.costs is None else part.assign(cost=count * part.costs)  # the cost is a sum
 

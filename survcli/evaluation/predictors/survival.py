@@ -7,9 +7,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats
+from survcli.arrays import LARGE_COHORT, Floats
 from survcli.cohort import Cohort, SlideCohort
 from survcli.data.encoder import Variable
+from survcli.data.sampling import random_patients
 from survcli.data.table.labels import as_known
 from survcli.data.table.predictions import incidence_columns, outcome_columns, survival_columns
 from survcli.errors import InputError, listing
@@ -53,13 +54,18 @@ class SurvivalPredictor(Predictor[M]):
     @classmethod
     def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
         outcome, patients = replace(train.outcome, strata=model.inputs.strata_of(train.covariates)), train.patient_codes
+        follow_up, estimand = float(train.time.max()), Estimand.of(outcome, patients)
         narrow, narrowed = model.narrowed(train, learned=True)
+        if len(train) > LARGE_COHORT:  # a sample has the same quantiles of risk
+            narrowed = random_patients(narrowed, LARGE_COHORT, settings.seed)
+            outcome = replace(narrowed.outcome, strata=model.inputs.strata_of(narrowed.covariates))
+            patients = narrowed.patient_codes
         prediction = narrow.predict(narrowed)
         if isinstance(train, SlideCohort):  # Wulczyn et al. cut each cancer on its own
             cuts = RiskCuts.fit(prediction.risk, outcome, patients, settings.risk_groups)
         else:
             cuts = RiskCuts.of_cohort(prediction, outcome, patients, times, settings.risk_groups)
-        return cls(model, times, cuts, float(train.time.max()), Estimand.of(outcome, patients))
+        return cls(model, times, cuts, follow_up, estimand)
 
     def with_intervals(self, learning: Cohort) -> Self:
         return replace(self, intervals=Intervals.fit(self.model, learning, self.times))
