@@ -4,8 +4,9 @@ Any loss can fit one cause at a time, with the costs added up.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
@@ -14,17 +15,21 @@ import torch
 from pydantic import BeforeValidator, PlainSerializer
 from torch import Tensor
 
-from survcli.arrays import Flags, Floats, Indices
+from survcli.arrays import LARGE_COHORT, Flags, Floats, Indices
 from survcli.cohort import are_matched_sets
+from survcli.console import progress
 from survcli.losses.base import Assumption, Loss, Objective
 from survcli.losses.likelihood import log_cumulative_hazard
 from survcli.losses.plug_in import examined
 from survcli.outcomes import Feature, Outcome
+from survcli.process import in_threads
 
 STEPS = 256  # in which smooth hazards are integrated, and into which a large cohort's event times are grouped
 RISK_STEPS = 16
+FEW_TIMES = 16
 EXACT_CELLS = 10**8  # training rows × event times, up to which every event time is a step of its own
 CELLS_PER_BLOCK = 2**16
+SLOW_CELLS = 10**8  # patients × steps, from which progress is shown
 
 StoredLoss = Annotated[
     Loss,
@@ -129,10 +134,11 @@ class CompetingRisks(Loss):
         if self.risk_time_ is None:
             return self.hazard_risk(outputs)
         times = np.linspace(0, self.risk_time_, RISK_STEPS + 1)[None, 1:]
-        incidence = np.empty(len(outputs))
-        for block in _blocks(len(outputs), RISK_STEPS):
-            incidence[block] = _integrated(self.cumulative_hazards(outputs[block], times, None))[0, :, -1]
-        return log_cumulative_hazard(incidence)
+
+        def incidence(block: slice) -> Floats:
+            return _steps_of_incidence(self.cumulative_hazards(outputs[block], times, None))[0].sum(1)
+
+        return log_cumulative_hazard(_by_block(incidence, np.empty(len(outputs)), RISK_STEPS))
 
     def cumulative_hazard(self, outputs: Floats, times: Floats, strata: pd.Categorical | None) -> Floats:
         return self.cumulative_hazards(outputs, times, strata)[0]
@@ -157,29 +163,54 @@ class CompetingRisks(Loss):
         """Return each cause's cumulative incidence from `entry` on, [causes, patients, times]."""
         grid = np.union1d(self.knots_needed_for(times), times)
         found = np.zeros((len(self.losses), len(outputs), len(times)))
+        is_by = 1.0 * (grid[:, None] <= times) if len(times) <= FEW_TIMES else None
+
+        def of_block(block: slice) -> Floats:
+            steps = self.steps_from(self._hazards_since(entry, outputs, grid[None], strata, block))
+            # A few sums are quicker as a product, and many as a running total.
+            sums = steps.cumsum(2)[..., np.searchsorted(grid, times)] if is_by is None else steps @ is_by
+            return sums.swapaxes(0, 1)
+
         if len(times):
-            for block, curves in self.curves(outputs, grid, strata, entry):
-                found[:, block] = curves[..., np.searchsorted(grid, times)]
+            _by_block(of_block, found.swapaxes(0, 1), len(grid))
         return found
+
+    def failed_by(self, outputs: Floats, times: Floats, strata: pd.Categorical | None, entry: Floats | None) -> Floats:
+        """Return the probability of an event of any cause by each patient's own time, outside the product limit."""
+        return -np.expm1(-self._hazards_since(entry, outputs, times[:, None], strata).sum(0)[:, 0])
+
+    def median_of_product_limit(self, outputs: Floats, strata: pd.Categorical | None, entry: Floats | None) -> Floats:
+        """Return the first time by which an event of any cause is as likely as not, or NaN. It takes every step."""
+        grid = np.union1d(0, self.knots)
+
+        def of_block(block: slice) -> Floats:
+            failed = self.steps_from(self._hazards_since(entry, outputs, grid[None], strata, block)).sum(0).cumsum(1)
+            return np.append(grid, np.nan)[(failed < 0.5).sum(1)]
+
+        return _by_block(of_block, np.empty(len(outputs)), len(grid))
 
     def knots_needed_for(self, times: Floats) -> Floats:
         knots = self.knots
         return knots[knots < times.max(initial=0)]
 
-    def curves(
-        self, outputs: Floats, grid: Floats, strata: pd.Categorical | None, entry: Floats | None
-    ) -> Iterator[tuple[slice, Floats]]:
-        """Yield blocks of patients with their incidences on the grid, [causes, patients, grid]."""
-        for block in _blocks(len(outputs), len(grid)):
-            own = None if strata is None else strata[block]
-            hazards = self.cumulative_hazards(outputs[block], grid[None], own)
-            if entry is not None:
-                hazards = (hazards - self.cumulative_hazards(outputs[block], entry[block, None], own)).clip(0)
-            yield block, self.incidence_from(hazards)
+    def steps_from(self, hazards: Floats) -> Floats:
+        """Turn cumulative hazards on a grid, [causes, patients, grid], into the rise of each incidence at each time."""
+        return _steps_of_incidence(hazards, self.product_limit_)
 
-    def incidence_from(self, hazards: Floats) -> Floats:
-        """Turn cumulative hazards on a grid into incidences."""
-        return _integrated(hazards, self.product_limit_)
+    def _hazards_since(
+        self,
+        entry: Floats | None,
+        outputs: Floats,
+        times: Floats,
+        strata: pd.Categorical | None,
+        block: slice = slice(None),
+    ) -> Floats:
+        """Return the `cumulative_hazards` of a block of the patients, from their entry on."""
+        own = None if strata is None else strata[block]
+        hazards = self.cumulative_hazards(outputs[block], times, own)
+        if entry is None:
+            return hazards
+        return (hazards - self.cumulative_hazards(outputs[block], entry[block, None], own)).clip(0)
 
     def own_knots(self) -> Floats:
         return np.unique(np.concatenate([[], *(loss.knots for loss in self.losses if loss.knots is not None)]))
@@ -188,23 +219,38 @@ class CompetingRisks(Loss):
         return len(self.own_knots()) <= max(STEPS, EXACT_CELLS / self.rows_)
 
 
-def _integrated(hazards: Floats, product_limit: bool = False) -> Floats:
-    """Return F_k(t) = Σ S(u−)·dH_k(u) over the steps u up to t, for cumulative `hazards` [causes, patients, steps].
+def _steps_of_incidence(hazards: Floats, product_limit: bool = False) -> Floats:
+    """Return the terms of F_k(t) = Σ S(u−)·dH_k(u), for cumulative `hazards` [causes, patients, steps].
 
     The share of those at risk who fail in a step is 1 − exp(−dH), with dH summed over the causes. In the product
     limit it is dH itself, up to 1. Either way it is divided among the causes in proportion to their dH.
     """
-    steps = np.diff(hazards, prepend=0).clip(0)  # a matrix product can round a flat hazard downwards
+    steps = np.empty(hazards.shape)
+    steps[..., 0] = hazards[..., 0]
+    np.subtract(hazards[..., 1:], hazards[..., :-1], out=steps[..., 1:])
+    np.maximum(steps, 0, out=steps)  # a matrix product can round a flat hazard downwards
     total = steps.sum(0)
-    failing = total.clip(max=1) if product_limit else -np.expm1(-total)
-    failing[:, 1:] *= np.cumprod(1 - failing[:, :-1], 1)
-    steps *= failing / total.clip(1e-300)
-    return steps.cumsum(2, out=steps)
+    if product_limit:
+        failing = total.clip(max=1)
+        failing[:, 1:] *= np.cumprod(1 - failing[:, :-1], 1)
+    else:
+        failing = -np.expm1(-total)
+        failing[:, 1:] *= np.exp(-hazards.sum(0))[:, :-1]
+    failing /= np.maximum(total, 1e-300, out=total)
+    steps *= failing
+    return steps
 
 
-def _blocks(patients: int, steps: int) -> Iterator[slice]:
+def _by_block(compute: Callable[[slice], Floats], found: Floats, steps: int) -> Floats:
+    """Fill `found`, [patients, ...], in blocks of patients that are small enough for so many steps each."""
     size = max(1, CELLS_PER_BLOCK // steps)
-    return (slice(first, first + size) for first in range(0, patients, size))
+    blocks = [slice(first, first + size) for first in range(0, len(found), size)]
+    results = in_threads([partial(compute, block) for block in blocks], len(found) >= LARGE_COHORT)
+    with progress("Computing incidences", len(blocks), len(found) * steps >= SLOW_CELLS) as advance:
+        for block, own in zip(blocks, results, strict=True):
+            found[block] = own
+            advance(1)
+    return found
 
 
 class SumOverCauses(Objective):
@@ -276,12 +322,19 @@ class Subdistribution(CauseSpecific):
     def knots_needed_for(self, times: Floats) -> Floats:
         return self.knots
 
-    def incidence_from(self, hazards: Floats) -> Floats:
+    def steps_from(self, hazards: Floats) -> Floats:
         incidence = -np.expm1(-hazards)
-        steps = np.diff(incidence[1:], prepend=0)
+        steps = np.diff(incidence, prepend=0)
         allowed = np.diff(np.minimum(incidence[1:].sum(0), 1 - incidence[0, :, -1:]), prepend=0)
-        incidence[1:] = (steps * (allowed / steps.sum(0).clip(1e-300))).cumsum(2)
-        return incidence
+        steps[1:] *= allowed / steps[1:].sum(0).clip(1e-300)
+        return steps
+
+    def failed_by(self, outputs: Floats, times: Floats, strata: pd.Categorical | None, entry: Floats | None) -> Floats:
+        now, last = (
+            -np.expm1(-self._hazards_since(entry, outputs, each, strata)[..., 0])
+            for each in (times[:, None], self.knots[None, -1:])
+        )
+        return now[0] + np.minimum(now[1:].sum(0), 1 - last[0])
 
 
 def learn_loss(loss: Loss, outcome: Outcome) -> Loss:

@@ -6,14 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from survcli.arrays import Flags, Indices
+from survcli.arrays import Flags, Floats, Indices
 from survcli.losses.base import Objective
 from survcli.outcomes import Outcome
+from survcli.stats.sums import gram
 
 # Risk sets are summed in float64, which holds a hazard this far below the highest, and its inverse square.
 LOG_HAZARD_RANGE = 300.0
 NARROW_RANGE = 30.0  # the same for float32
 MAX_STRATA_IN_TURN = 32  # with more, all strata are summed at once, in log2(the largest one's size) passes
+CELLS_PER_BLOCK = 2**19
 
 
 def pick(values: Tensor, columns: Tensor) -> Tensor:
@@ -233,6 +235,21 @@ class PartialLikelihood(RiskSetObjective):
         """Return the events expected of each patient less those observed, which is minus the martingale residual."""
         hazard = self.log_hazard(outputs).exp_().mul_(self.weight)
         return self.unsorted(self._excess(hazard, self.baseline_steps(hazard)), outputs)[..., None]
+
+    def information(self, x: Tensor, predictor: Tensor) -> Floats:
+        """Return the Hessian of one member's cost by the coefficients of the terms `x`, [patients, terms].
+
+        It is the sum over the events of the covariance of x in the risk set, whose hazards follow the `predictor`.
+        """
+        hazard = self.log_hazard(predictor[None, :, None]).exp() * self.weight
+        denominators = self.denominators(hazard)
+        expected = self.unsorted(self.expected_events(hazard, self.tie_weight / denominators), x)[0].clamp_min(0)
+        means = []
+        for terms in x.split(max(1, CELLS_PER_BLOCK // len(x)), 1):
+            values = pick(terms.T.contiguous(), self.order)
+            lowest = values.amin(1, keepdim=True)  # only positive values can be summed over risk sets
+            means.append(self.denominators(values.sub_(lowest).mul_(hazard)) / denominators + lowest)
+        return gram(x.numpy(), expected.numpy()) - gram(torch.cat(means).T.numpy(), self.tie_weight[0].numpy())
 
     def sorted_shares(self, log_hazard: Tensor) -> Tensor:
         """Return each patient's own term, plus the events expected of the patient, less those observed.

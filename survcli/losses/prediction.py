@@ -1,6 +1,7 @@
 """A prediction is what a fitted model says of some patients."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
@@ -8,11 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from survcli.arrays import Flags, Floats
+from survcli.arrays import Flags, Floats, Indices
 from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.losses.competing import CompetingRisks
 from survcli.outcomes import Feature, Outcome
+from survcli.stats.sums import ratio
 
 LOG_TIME_RANGE = (-40.0, 40.0)
 BISECTIONS = 50
@@ -128,10 +130,7 @@ class LossPrediction(Prediction):
     def _median_of_steps(self) -> Floats:
         """Bisect the times at which the curves step down, which takes far fewer turns than bisecting time itself."""
         grid = np.union1d(0, np.asarray(self.loss.knots))
-        before = np.zeros(len(self.outputs), np.intp)  # how many of them are known to come before the median
-        for power in reversed(range(len(grid).bit_length())):
-            tried = np.minimum(before + 2**power, len(grid))
-            before = np.where(self._survival(grid[tried - 1, None])[:, 0] <= 0.5, before, tried)
+        before = _steps_before(lambda times: self._survival(times[:, None])[:, 0] <= 0.5, grid, len(self.outputs))
         return np.append(grid, np.nan)[before]
 
     def _survival(self, times: Floats) -> Floats:
@@ -166,16 +165,30 @@ class CompetingPrediction(LossPrediction):
         return (1 - self.incidence(times).sum(0)).clip(0)
 
     def median(self) -> Floats:
-        grid, found = np.union1d(0, self.loss.knots), np.empty(len(self.outputs))
-        for block, curves in self.loss.curves(self.outputs, grid, self.strata, self.start):
-            failed = curves.sum(0)
-            step = (failed >= 0.5).argmax(1)
-            median = grid[step]
-            if not self.loss.has_steps:
-                before, after = (failed[np.arange(len(step)), each] for each in (step - 1, step))
-                median -= (grid[step] - grid[step - 1]) * (after - 0.5) / (after - before).clip(1e-300)
-            found[block] = np.where(failed[:, -1] >= 0.5, median, np.nan)
-        return found
+        if self.loss.product_limit_:
+            return self.loss.median_of_product_limit(self.outputs, self.strata, self.start)
+
+        def failed_by(times: Floats) -> Floats:
+            return self.loss.failed_by(self.outputs, times, self.strata, self.start)
+
+        grid = np.union1d(0, self.loss.knots)
+        before = _steps_before(lambda times: failed_by(times) >= 0.5, grid, len(self.outputs))
+        step = before.clip(max=len(grid) - 1)
+        median, earlier = grid[step], grid[step - 1]
+        if not self.loss.has_steps:
+            after = failed_by(median)
+            share = ratio(after - 0.5, after - failed_by(earlier), otherwise=0)
+            median = median - (median - earlier) * share
+        return np.where(before < len(grid), median, np.nan)
+
+
+def _steps_before(has_passed: Callable[[Floats], Flags], grid: Floats, patients: int) -> Indices:
+    """Count, by bisection, the times of the grid before the first at which each patient `has_passed` some level."""
+    before = np.zeros(patients, np.intp)
+    for power in reversed(range(len(grid).bit_length())):
+        tried = np.minimum(before + 2**power, len(grid))
+        before = np.where(has_passed(grid[tried - 1]), before, tried)
+    return before
 
 
 def prediction_of(

@@ -4,7 +4,7 @@ With missing covariates, they come from multiple imputation or from the complete
 treat the guess as a measurement, and make the intervals too narrow.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from scipy.special import stdtr, stdtrit
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, Sample
+from survcli.console import progress
 from survcli.data.design import Design, Factor
 from survcli.data.encoder import CovariateEncoder, Variable
 from survcli.data.formula import Product
@@ -59,10 +60,11 @@ def handle_missing(
     # The columns keep the table's order, so that the order of a formula's terms cannot change the imputations.
     used = {variable.name for variable in inputs.encoder.variables}
     covariates = cohort.covariates[[name for name in cohort.covariates if name in used]]
-    incomplete = covariates.isna().any(axis=1).to_numpy()
+    blanks = covariates.isna()
+    incomplete, with_blanks = blanks.any(axis=1).to_numpy(), covariates.columns[blanks.any()]
     if not incomplete.any():
         return filled_once
-    columns = listing(covariates.columns[covariates.isna().any()], conjunction="or")
+    columns = listing(with_blanks, conjunction="or")
     gaps = f"{counted(incomplete.sum(), 'row')} with a blank in {columns}"
     if method == "indicator":
         sentence = f"The hazard ratios keep the {gaps}, coded as for prediction and without multiple imputation."
@@ -79,8 +81,10 @@ def handle_missing(
     inputs = inputs.replace(encoder=design.encoder)
     count = IMPUTATIONS if len(cohort) * len(design.columns) <= LARGE_TABLE else FEWER_IMPUTATIONS
     tables = imputations(covariates, _outcome_terms(cohort.outcome), count, seed)
-    completed = [table.loc[:, covariates.isna().any()] for table in tables]
-    solution = fit_pooled(solver, (design.sample(inputs.sample(filled(cohort, columns))) for columns in completed))
+    completed = [table[with_blanks] for table in tables]
+    with progress("Fitting each imputation", count, count == FEWER_IMPUTATIONS) as advance:
+        samples = (design.sample(inputs.sample(filled(cohort, columns))) for columns in completed)
+        solution = fit_pooled(solver, samples, advance)
     sentence = (
         f"For the {gaps}, the hazard ratios pool {count} imputations by Rubin's rules (chained equations with "
         "predictive mean matching, given the event and the Nelson-Aalen hazard); predictions do not use them."
@@ -93,11 +97,14 @@ def filled(cohort: Cohort, columns: pd.DataFrame) -> Cohort:
     return replace(cohort, covariates=cohort.covariates.assign(**dict(columns.items())))
 
 
-def fit_pooled(solver: Solver, samples: Iterable[Sample]) -> Solution:
+def fit_pooled(
+    solver: Solver, samples: Iterable[Sample], advance: Callable[[int], None] = lambda fits: None
+) -> Solution:
     """Fit each imputation's sample, and pool the fits."""
     solutions: list[Solution] = []
     for sample in samples:
         solutions.append(solver.fit(sample, start=solutions[-1] if solutions else None))
+        advance(1)
     return _pooled(solutions)
 
 

@@ -11,6 +11,7 @@ from pydantic import PositiveFloat, field_validator
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks, Sample
+from survcli.console import progress
 from survcli.data.design import Design, DesignColumn, with_knots
 from survcli.data.formula import Effect, Product, categories, parse_formula
 from survcli.data.inputs import Inputs
@@ -35,6 +36,7 @@ from survcli.solvers.solver import FEW_EVENTS, WILDEST_RATIO, Solver, has_few_ev
 
 MAX_UNPENALISED_TERMS = 1000
 EVENTS_PER_TERM = 5
+SLOW_CELLS = 5_000_000  # rows × terms, from which progress is shown
 VALIDATION_FOLDS = 5
 AMPLE_ROWS = 10_000  # With this many training rows, one refit without the validation set does as well as five.
 
@@ -151,8 +153,11 @@ class Linear(Estimator):
         solver = Solver(loss, penalty, _rare_causes(expanded, loss, penalty), _precisions(design, learning))
         for sentence in _about_rare_causes(solver):
             remarks.note(sentence)
-        plain = solver.fit(expanded, learning.patient_codes)
-        solution = solver.steadied(design, expanded, plain, learning.patient_codes)
+        is_long = expanded.x.size >= SLOW_CELLS
+        with progress("Fitting the regression", 2, is_long) as advance:
+            plain = solver.fit(expanded, learning.patient_codes)
+            advance(1)
+            solution = solver.steadied(design, expanded, plain, learning.patient_codes)
 
         # Hazard ratios with intervals are the maximum likelihood ones, whatever the predictions need.
         has_intervals = not penalty and loss.of_interest.yields_hazard_ratios
@@ -208,7 +213,8 @@ class Linear(Estimator):
             return replace(model, coef=refit.coef, bias=refit.bias).outputs(sample.x[rows])
 
         cross_fit = CrossFit.of_validation(train, val, VALIDATION_FOLDS if len(train) < AMPLE_ROWS else 1, recipe.seed)
-        outputs = cross_fit.refitted(without, otherwise=model.outputs(sample.x))
+        with progress("Fitting it without the validation patients", 1, is_long):
+            outputs = cross_fit.refitted(without, otherwise=model.outputs(sample.x))
         return replace(model, out_of_fold=cross_fit.validation(loss, outputs, sample.outcome))
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:

@@ -7,6 +7,7 @@ others determine there is aliased, and is left out.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,15 +16,22 @@ from torch import Tensor
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Sample
 from survcli.losses.base import Loss
+from survcli.losses.partial_likelihood import PartialLikelihood
 from survcli.outcomes import Outcome
-from survcli.stats.minimise import NewtonStep, newton
+from survcli.plug_ins import is_plug_in
+from survcli.stats.minimise import NewtonStep, lbfgs, newton
 from survcli.stats.risk_sets import RiskSets
+from survcli.stats.sums import gram
 
 CONVERGED = 1e-10  # the fall in cost that a further step promises
 ROUNDING = 1e-13  # of a cost
 DIVERGING_ERROR = 100.0  # the standard error, per sd of a term, of a coefficient that runs off to infinity
 FEW_CLUSTERS = 50  # Below this, a sandwich variance is so uncertain that intervals need the t distribution.
 FLOATS_PER_BLOCK = 2**21
+LARGE_TABLE = 1_000_000  # rows × terms, from which a Hessian costs so much that as few as possible are computed
+APPROACHING_STEPS = 50
+NEAR = 1e-5  # the gradient at which they end, in units of about a standard error
+SAME_HESSIAN = 1e-6  # a change in the coefficients of standardised terms
 FEW_VALUES = 4  # These are as quick to differentiate one by one, which spares torch its import of SymPy.
 
 ALIASED = 1e-9  # the share of a term's variance that the earlier terms leave unexplained
@@ -34,6 +42,8 @@ MIN_GROUPS = 50
 CELLS_PER_BLOCK = 2**18
 SLIGHT_PENALTY = 1e-4  # keeps finite a coefficient that would run off in a small sample
 SHORT_STEP = 1e-3  # the next would be about its square
+
+Hessian = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -95,15 +105,23 @@ class Differentiated:
     """A `function` that is written in torch, at some `parameters`, with its derivatives by autograd.
 
     The parameters are [parameters], or [problems, parameters] with a cost for each. The cost is a sum over `rows`.
+    A formula for the `hessian` takes autograd's place.
     """
 
-    def __init__(self, function: Callable[[Tensor], Tensor], rows: int, parameters: Floats) -> None:
-        self.rows, self.parameters = rows, parameters
+    def __init__(
+        self, function: Callable[[Tensor], Tensor], rows: int, parameters: Floats, hessian: Hessian | None = None
+    ) -> None:
+        self.rows, self.parameters, self.hessian = rows, parameters, hessian
         self.inputs = torch.tensor(parameters, requires_grad=True)
         self.output = function(self.inputs)
         self.cost = self.output.detach().numpy()
 
+    def gradient(self) -> Floats:
+        return torch.autograd.grad(self.output.sum(), self.inputs)[0].numpy()
+
     def derivatives(self) -> tuple[Floats, Floats]:
+        if self.hessian:
+            return self.gradient(), self.hessian(self.parameters)
         (gradient,) = torch.autograd.grad(self.output.sum(), self.inputs, create_graph=True)
         of_all_problems = torch.atleast_2d(gradient).sum(0)  # no problem's gradient depends on another's parameters
         hessian = _jacobian(of_all_problems, self.inputs, self.rows).movedim(0, -2)
@@ -134,8 +152,11 @@ def maximum_likelihood(
     A wider `tolerance` spares the competing causes their last steps, but never the event of interest's coefficients.
     A `prior` R adds |R coef|² / 2 to the cost, and the covariance is then the posterior one.
     """
-    aliased, redundant = aliased_terms(covariance_within(compared_rows(sample.outcome, loss), sample.x))
-    x, objective = torch.tensor(sample.x[:, ~aliased]), loss.bind(sample.outcome)
+    products = gram(sample.x.astype(float, copy=False))
+    within = covariance_within(compared_rows(sample.outcome, loss), sample.x, products=products)
+    aliased, redundant = aliased_terms(within)
+    is_kept, objective = ~aliased, loss.bind(sample.outcome)
+    x = torch.from_numpy(np.require(sample.x if is_kept.all() else sample.x[:, is_kept], float, "W"))
     causes = len(loss.directions)
     terms, aliased = causes * x.shape[1], np.tile(aliased, causes)
     parameters = x.new_zeros(terms + loss.outputs + loss.shared_outputs)
@@ -158,16 +179,20 @@ def maximum_likelihood(
         return step.fall.sum() < tolerance and abs(step.fall[: x.shape[1]].sum()) < CONVERGED
 
     evaluate = partial(Differentiated, cost, len(x))
-    found = newton(evaluate, evaluate(parameters.numpy()), is_last, ROUNDING)
+    first = parameters.numpy()
+    if x.numel() >= LARGE_TABLE:
+        evaluate = partial(evaluate, hessian=_cox_hessian(x, sample.outcome, loss, is_free.numpy(), root))
+        first = _approached(evaluate, first, within[np.ix_(is_kept, is_kept)], sample.outcome, loss)
+    found = newton(evaluate, evaluate(first), is_last, ROUNDING)
     parameters, curvature, axes, is_flat = map(
         torch.from_numpy, (found.point.parameters, found.last.curvature, found.last.axes, found.last.is_flat)
     )
 
-    gram = x.T @ x / len(x)
+    squares = torch.from_numpy(products[np.ix_(is_kept, is_kept)]) / len(x)
     inflation = torch.ones_like(parameters)  # A spline's terms are nearly collinear, so their errors are large anyway.
-    inflation[:terms] = torch.linalg.pinv(gram, hermitian=True).diagonal().clamp_min(1).repeat(causes)
+    inflation[:terms] = torch.linalg.pinv(squares, hermitian=True).diagonal().clamp_min(1).repeat(causes)
     diverging = ((axes.square() / curvature).sum(1) / inflation > DIVERGING_ERROR**2).numpy()
-    spread = (torch.block_diag(*[gram] * causes) @ axes[:terms] * axes[:terms]).sum(0)  # of the predictor
+    spread = (torch.block_diag(*[squares] * causes) @ axes[:terms] * axes[:terms]).sum(0)  # of the predictor
     is_flat |= spread / curvature > DIVERGING_ERROR**2
     covariance = (axes * ~is_flat / curvature) @ axes.T
     patients = np.arange(len(x)) if patients is None else patients
@@ -205,6 +230,56 @@ def maximum_likelihood(
         joint_covariance=joint,
         influence=None if influence is None else in_place(influence[:terms].numpy()),
     )
+
+
+def _approached(
+    evaluate: Callable[[Floats], Differentiated], start: Floats, within: Floats, outcome: Outcome, loss: Loss
+) -> Floats:
+    """Return parameters very near the minimum, found by L-BFGS, which needs no Hessian.
+
+    The terms' covariance `within` the risk sets, times the events, is near the Hessian. So in the units that make
+    that an identity matrix, a few steps do, however correlated the terms are.
+    """
+    from scipy.linalg import block_diag
+
+    events = [max(own.weights @ own.event / loss.weight_unit_, 1) for own in loss.by_cause(outcome)]
+    unit = np.linalg.inv(np.linalg.cholesky(within)).T
+    biases = np.eye(len(start) - len(events) * len(unit)) / np.sqrt(sum(events))
+    axes = block_diag(*(unit / np.sqrt(count) for count in events), biases)
+
+    def cost(moves: Floats) -> tuple[float, Floats]:
+        point = evaluate(start + axes @ moves)
+        return float(point.cost), point.gradient() @ axes
+
+    options = {"maxiter": APPROACHING_STEPS, "maxcor": APPROACHING_STEPS, "ftol": 0}
+    moves, _ = lbfgs(cost, np.ones(len(start)), gtol=NEAR, **options)
+    return start + axes @ moves
+
+
+def _cox_hessian(x: Tensor, outcome: Outcome, loss: Loss, is_free: Floats, root: Tensor | None) -> Hessian | None:
+    """Return the Hessian of `maximum_likelihood` by its formula, if the loss is Cox's or Fine and Gray's."""
+    from scipy.linalg import block_diag
+
+    own = loss.of_interest
+    if not (own.is_cox or own.is_subdistribution) or is_plug_in(type(own)):
+        return None
+    pairs = zip(loss.of_each_cause, loss.by_cause(outcome), strict=True)
+    likelihoods = [cast(PartialLikelihood, each.bind(cause)) for each, cause in pairs]
+    terms, last = len(likelihoods) * x.shape[1], list[Floats]()
+
+    def hessian(parameters: Floats) -> Floats:
+        if last and np.abs(parameters - last[0]).max() < SAME_HESSIAN:
+            return last[1]
+        coefs = torch.tensor(parameters * is_free)[:terms].view(len(likelihoods), -1)
+        blocks = [each.information(x, x @ coef) for each, coef in zip(likelihoods, coefs, strict=True)]
+        found = block_diag(*blocks, np.zeros((len(parameters) - terms,) * 2))
+        found *= np.outer(is_free, is_free) / loss.weight_unit_
+        if root is not None:
+            found[:terms, :terms] += gram(root.numpy())
+        last[:] = parameters, found
+        return found
+
+    return hessian
 
 
 def leaving_each_out(sample: Sample, loss: Loss) -> tuple[Floats, Floats]:
@@ -273,11 +348,15 @@ def compared_rows(outcome: Outcome, loss: Loss) -> RiskSets:
     return RiskSets(outcome, outcome.any_event)
 
 
-def covariance_within(sets: RiskSets, x: Floats, rows: Flags | None = None) -> Floats:
-    """Return the covariance of the columns of `x` within the sets, among the flagged `rows` or all."""
+def covariance_within(sets: RiskSets, x: Floats, rows: Flags | None = None, products: Floats | None = None) -> Floats:
+    """Return the covariance of the columns of `x` within the sets, among the flagged `rows` or all.
+
+    The `products` x'x, if they are at hand, spare most of the work when each row is in one set.
+    """
     counted = np.ones(len(x)) if rows is None else rows.astype(float)
     sizes, sums = sets.at_risk(counted), sets.at_risk(x if rows is None else x * counted[:, None])
-    squares = (x.T * (counted * (sets.stop - sets.start))) @ x
+    counted *= sets.stop - sets.start
+    squares = products if products is not None and (counted == 1).all() else gram(x, counted)
     return (squares - (sums.T / np.maximum(sizes, 1)) @ sums) / max(sizes.sum(), 1)
 
 

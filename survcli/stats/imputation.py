@@ -5,46 +5,58 @@ among those with the nearest predictions (predictive mean matching; van Buuren 2
 thus always real ones, for numbers and categories alike.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
+from survcli.console import progress
 
 CYCLES = 5
 DONORS = 5
+ENOUGH_KNOWN = 10_000  # rows, to learn from and to be donors,
+KNOWN_PER_BLANK = 3  # unless that would be fewer than this
 MAX_PREDICTORS = 30  # among the other covariates' terms; those most correlated with the column are used
+SLOW = 5_000_000  # rows, summed over the regressions, from which progress is shown
 RIDGE = 1e-5  # keeps the regression solvable when predictors are collinear
 
 
-def imputations(covariates: pd.DataFrame, outcome: Floats, count: int, seed: int) -> Iterator[pd.DataFrame]:
-    """Yield `count` completed tables. `outcome` [rows, terms] holds complete predictors that are always used."""
+def imputations(covariates: pd.DataFrame, outcome: Floats, count: int, seed: int) -> list[pd.DataFrame]:
+    """Return `count` completed tables. `outcome` [rows, terms] holds complete predictors that are always used."""
     rng = np.random.default_rng(seed)
     blocks = [_terms(column) for _, column in covariates.items()]
     owner = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
-    x, blanks = np.hstack(blocks), covariates.isna().to_numpy()
-    always = np.column_stack([np.ones(len(x)), _standardised(outcome)])
-    incomplete = np.flatnonzero(blanks.any(0))
-    predictors = {column: _predictors(x, owner == column, blanks[:, column]) for column in incomplete}
+    x, blanks = np.vstack([block.T for block in blocks]), covariates.isna().to_numpy().T  # [terms, rows]
+    always = np.vstack([np.ones(len(covariates)), _standardised(outcome).T])
+    incomplete = np.flatnonzero(blanks.any(1))
+    predictors = _predictors(x, owner, blanks, incomplete)
+    empty, known = ({column: np.flatnonzero(flags[column]) for column in incomplete} for flags in (blanks, ~blanks))
+    cycles, donors = CYCLES if len(incomplete) > 1 else 1, {}
 
-    for _ in range(count):
-        donors = {
-            column: rng.choice(np.flatnonzero(~blanks[:, column]), blanks[:, column].sum()) for column in incomplete
-        }
-        for column in incomplete:
-            x[np.ix_(blanks[:, column], owner == column)] = blocks[column][donors[column]]
-        for _ in range(CYCLES if len(incomplete) > 1 else 1):
+    def fill(column: int, rows: Indices) -> None:
+        donors[column] = rows
+        x[np.ix_(owner == column, empty[column])] = blocks[column][rows].T
+
+    def design(column: int, rows: Indices) -> Floats:
+        return np.array([term.take(rows) for term in (*always, *(x[each] for each in predictors[column]))]).T
+
+    steps = count * cycles * len(incomplete)
+    with progress("Imputing", steps, steps * len(covariates) >= SLOW) as advance:
+        tables = []
+        for _ in range(count):
             for column in incomplete:
-                design = np.hstack([always, x[:, predictors[column]]])
-                donors[column] = _matched(design, blocks[column], blanks[:, column], rng)
-                x[np.ix_(blanks[:, column], owner == column)] = blocks[column][donors[column]]
-        completed = covariates.copy()
-        for column in incomplete:
-            rows = np.arange(len(x))
-            rows[blanks[:, column]] = donors[column]
-            completed[covariates.columns[column]] = covariates.iloc[:, column].array[rows]
-        yield completed
+                fill(column, rng.choice(known[column], len(empty[column])))
+            for column in np.tile(incomplete, cycles):
+                fill(column, _matched(partial(design, column), blocks[column], known[column], empty[column], rng))
+                advance(1)
+            tables.append(covariates.copy(deep=False))
+            for column in incomplete:
+                rows = np.arange(len(covariates))
+                rows[empty[column]] = donors[column]
+                tables[-1][covariates.columns[column]] = covariates.iloc[:, column].array[rows]
+    return tables
 
 
 def rubins_rules(estimates: Floats, covariances: Floats) -> tuple[Floats, Floats, Floats]:
@@ -73,27 +85,47 @@ def _standardised(x: Floats) -> Floats:
     return np.nan_to_num((x - np.nanmean(x, 0)) / np.where(spread > 0, spread, 1))
 
 
-def _predictors(x: Floats, own: Flags, blank: Flags) -> Indices:
-    """Return the other terms that say most about a column's value, or about whether it is missing."""
-    targets = np.column_stack([x[:, own], _standardised(blank[:, None].astype(float))])
-    others = np.flatnonzero(~own)
-    return others[np.argsort(-np.abs(targets.T @ x).max(0)[others], kind="stable")[:MAX_PREDICTORS]]
+def _predictors(x: Floats, owner: Indices, blanks: Flags, incomplete: Indices) -> dict[int, Indices]:
+    """Return for each incomplete column the other terms that say most about its value, or about whether it is missing.
+
+    `x` is [terms, rows], `owner` gives each term's column, and `blanks` is [columns, rows].
+    """
+    is_incomplete = np.isin(owner, incomplete)
+    of_values = np.abs(x[is_incomplete] @ x.T)
+    of_blanks = np.abs(_standardised(blanks[incomplete].T.astype(float)).T @ x.T)
+    found = {}
+    for column, of_blank in zip(incomplete.tolist(), of_blanks, strict=True):
+        strength = np.maximum(of_values[owner[is_incomplete] == column].max(0), of_blank)
+        others = np.flatnonzero(owner != column)
+        found[column] = others[np.argsort(-strength[others], kind="stable")[:MAX_PREDICTORS]]
+    return found
 
 
-def _matched(design: Floats, values: Floats, blank: Flags, rng: np.random.Generator) -> Indices:
-    """Return a donor for each blank row.
+def _matched(
+    design: Callable[[Indices], Floats], values: Floats, known: Indices, empty: Indices, rng: np.random.Generator
+) -> Indices:
+    """Return a donor for each of the `empty` rows. `design` gives the predictors of any rows.
 
     The regression and the donors are a bootstrap sample of the known rows, so that the imputations vary by as much as
     the regression is uncertain.
     """
-    from scipy.spatial import KDTree
-
-    known = rng.choice(np.flatnonzero(~blank), (~blank).sum())
-    gram = design[known].T @ design[known]
-    coef = np.linalg.solve(gram + RIDGE * len(known) * np.eye(len(gram)), design[known].T @ values[known])
-    predicted = design @ coef
+    known = rng.choice(known, min(len(known), max(ENOUGH_KNOWN, KNOWN_PER_BLANK * len(empty))))
+    terms = design(known)
+    coef = np.linalg.solve(terms.T @ terms + RIDGE * len(known) * np.eye(terms.shape[1]), terms.T @ values[known])
     # Rows with equal predictions must be equally likely to be donors.
-    predicted += rng.normal(0, 1e-9, predicted.shape)
-    pool = predicted[known] + rng.normal(0, 1e-9, (len(known), predicted.shape[1]))
-    _, nearest = KDTree(pool).query(predicted[blank], range(1, min(DONORS, len(known)) + 1))
+    noise = rng.normal(0, 1e-9, values.shape)
+    pool = terms @ coef + noise[known] + rng.normal(0, 1e-9, (len(known), values.shape[1]))
+    nearest = _nearest(pool, design(empty) @ coef + noise[empty], min(DONORS, len(known)))
     return known[nearest[np.arange(len(nearest)), rng.integers(nearest.shape[1], size=len(nearest))]]
+
+
+def _nearest(pool: Floats, points: Floats, count: int) -> Indices:
+    """Return so many rows of the pool for each point, the nearest first."""
+    if pool.shape[1] > 1:
+        from scipy.spatial import KDTree
+
+        return KDTree(pool).query(points, range(1, count + 1))[1]
+    order, width = np.argsort(pool[:, 0]), min(2 * count, len(pool))
+    first = (np.searchsorted(pool[order, 0], points[:, 0]) - count).clip(0, len(pool) - width)
+    around = order[first[:, None] + np.arange(width)]
+    return np.take_along_axis(around, np.argsort(np.abs(pool[around, 0] - points))[:, :count], 1)

@@ -1,10 +1,13 @@
 """The arithmetic that the weighted metrics share."""
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from survcli.arrays import Floats, Indices
 
 ROUNDING = 1e-9  # of a sum of weights, relative to the unit of weight
+ROWS_PER_BLOCK = 2048
+FEW_COLUMNS = 16  # These are as quick to sum one by one.
 SAME_RISK = 1e-13  # of a risk's own size, or of the median size if that is larger
 
 
@@ -23,10 +26,26 @@ def column_dots(first: Floats, second: Floats) -> Floats:
     return np.einsum("...ij,...ij->...j", first, second)
 
 
+def gram(x: Floats, weights: Floats | None = None) -> Floats:
+    """Return the sum of the rows' outer products, under weights that are not negative.
+
+    NumPy computes only half of the product of an array with itself. Blocks spare it a weighted copy of the whole.
+    """
+    if weights is None:
+        return x.T @ x
+    total, roots = np.zeros((x.shape[1], x.shape[1])), np.sqrt(weights)[:, None]
+    for first in range(0, len(x), ROWS_PER_BLOCK):
+        block = x[first : first + ROWS_PER_BLOCK] * roots[first : first + ROWS_PER_BLOCK]
+        total += block.T @ block
+    return total
+
+
 def sum_by(groups: Indices, values: Floats, count: int) -> Floats:
     """Sum the rows of a vector or a matrix within each of `count` groups."""
     if values.ndim == 1:
         return np.bincount(groups, values, count).astype(float)
+    if values.flags.c_contiguous and values.shape[1] > FEW_COLUMNS:
+        return csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (count, len(groups))) @ values
     return np.column_stack([sum_by(groups, column, count) for column in values.T])
 
 

@@ -171,5 +171,5 @@ def test_the_auc_at_each_time_ranks_the_probabilities_at_that_time():
 
 def test_a_flat_hazard_that_is_rounded_downwards_adds_no_incidence():
     hazards = np.array([[[0.1, np.nextafter(0.1, 0)]], [[0.3, 0.3]]])
-    incidence = CauseSpecific(causes=["2"], losses=[TimeVarying()] * 2).incidence_from(hazards)
+    incidence = CauseSpecific(causes=["2"], losses=[TimeVarying()] * 2).steps_from(hazards).cumsum(2)
     assert incidence[:, 0, 1] == approx(np.array([0.25, 0.75]) * (1 - np.exp(-0.4)))
