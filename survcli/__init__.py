@@ -7,10 +7,20 @@ from survcli.process import exclusively
 from survcli.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from survcli.api import Run, embed, evaluate, load, select_architecture, train
+    from survcli.api import Run, benchmark, embed, evaluate, load, select_architecture, train
     from survcli.errors import InputError, InputWarning
 
-__all__ = ["InputError", "InputWarning", "Run", "embed", "evaluate", "load", "select_architecture", "train"]
+__all__ = [
+    "InputError",
+    "InputWarning",
+    "Run",
+    "benchmark",
+    "embed",
+    "evaluate",
+    "load",
+    "select_architecture",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

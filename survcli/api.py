@@ -1,6 +1,6 @@
 """survcli from Python. Each function does what the command of its name does, and leaves the same run folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -139,6 +139,30 @@ def select_architecture(table: Tabular | None = None, *settings: str, verbose: b
 
 
 @exclusively()
+def benchmark(
+    plan: Mapping[str, Any] | str | Path | None = None,
+    *settings: str,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    config_dir: str | Path | None = None,
+    verbose: bool = False,
+) -> Run:
+    """Compare methods on several cohorts. `plan` is a YAML file, or a dict of the same shape.
+
+    The run's `tables["benchmark"]` has a row for each fit, and `tables["ranks"]` one for each method.
+    """
+    from survcli.commands.benchmark.command import Benchmark
+    from survcli.commands.benchmark.plan import BenchmarkPlan
+
+    typed = overrides.from_python(settings)
+    _check_local(typed)
+    source = Path(plan) if isinstance(plan, str) else plan
+    with quiet(not verbose), verbosely(verbose):
+        checked = BenchmarkPlan.read(source, typed, _path(config_dir))
+        return Run(Benchmark(checked, source if isinstance(source, Path) else None, jobs).start(_path(out)))
+
+
+@exclusively()
 def evaluate(
     *runs: Run | str | Path,
     data: Tabular | None = None,
@@ -191,11 +215,15 @@ def _fit(command: "Train", table: Tabular | None, settings: Sequence[str], keys:
     for key, value in keys.items():
         typed[key if key in (*GROUPS, "seed") else f"data.{key}"] = overrides.as_typed(value)
     typed |= overrides.from_python(settings)
-    if typed.get("launcher", "local") != "local":
-        raise InputError("a function returns a finished run, so it takes no launcher.\nSubmit jobs from the shell.")
+    _check_local(typed)
     folder = command.start([Request(command.name, typed, config_dir)], out, frames=frames)
     assert folder is not None
     return Run(folder)
+
+
+def _check_local(typed: dict[str, str]) -> None:
+    if typed.get("launcher", "local") != "local":
+        raise InputError("a function returns a finished run, so it takes no launcher.\nSubmit jobs from the shell.")
 
 
 def _checked(table: Tabular) -> Tabular:

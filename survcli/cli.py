@@ -149,6 +149,38 @@ def select_architecture(
 
 @app.command(
     epilog=_epilog(
+        "benchmark", "benchmark plan.yaml --out outputs/paper", "benchmark plan.yaml launcher=slurm", groups=False
+    )
+)
+def benchmark(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PLAN] [KEY=VALUE]...", help="A plan of cohorts and methods; by default, a built-in one."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new folder, or a benchmark's, whose fits are then reused.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Fits to run at once; by default one a core.")
+    ] = None,
+    config_dir: ConfigDir = None,
+    dry_run: DryRun = False,
+    verbose: Verbose = False,
+) -> None:
+    """Compare methods on several cohorts, with equal tuning."""
+    with messages(), verbosely(verbose):
+        from survcli.commands.benchmark.command import Benchmark
+        from survcli.commands.benchmark.plan import BenchmarkPlan
+
+        settings = list(arguments or [])
+        file = Path(settings.pop(0)) if settings and not overrides.is_setting(settings[0]) else None
+        Benchmark(BenchmarkPlan.read(file, overrides.parse(settings), config_dir), file, jobs).start(out, dry_run)
+
+
+@app.command(
+    epilog=_epilog(
         "evaluate outputs/RUN --data external.csv",
         "evaluate outputs/RUN1 outputs/RUN2",
         "evaluate predictions.csv data.event_value=2",

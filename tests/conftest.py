@@ -35,6 +35,12 @@ def no_cluster_is_asked(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def one_process_for_a_benchmark(monkeypatch):
+    """Only a test that gives --jobs starts helpers."""
+    monkeypatch.setattr("survcli.commands.benchmark.fits.most_processes", lambda: 1)
+
+
+@pytest.fixture(autouse=True)
 def mirrored_in_process(monkeypatch, request):
     """Only tests marked slow or follows start a follower. The others do its work here, and can patch MLflow."""
     watches = {}

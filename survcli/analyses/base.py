@@ -113,6 +113,8 @@ class Exhibit(NamedTuple):
     variants: Mapping[str, tuple[str, str]] = {}  # the title and caption to use instead, if the table has that column
     additions: Mapping[str, str] = {}  # a sentence to add to the caption, if the table has that column
     draw: Draw | None = None  # a figure
+    has_users_headings: bool = False  # its columns are named by the user, so their names mean nothing to us
+    rows_shown: int | None = None  # on the page, of a long list that is meant for programs
 
     def for_columns(self, columns: Collection[str]) -> "Exhibit":
         title, caption = next((self.variants[name] for name in self.variants if name in columns), self[:2])

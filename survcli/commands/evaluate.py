@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Remarks
+from survcli.commands.benchmark.sweeps import compare_sweep
 from survcli.commands.finish import finish, working_on
 from survcli.config.compose import compose_values
 from survcli.config.effects import is_reported
@@ -121,6 +122,7 @@ def evaluate(
     recalibration: str | None = None,
 ) -> Path:
     """Return the folder of the evaluation. If `data` is one of the `frames`, it is a path inside that folder."""
+    sweep = Sweep.at(sources[0]) if len(sources) == 1 and data is None else None
     sources, about_sweeps = _without_sweeps(sources)
     if not sources:
         raise InputError("there is nothing to evaluate.\nGive a run folder or a predictions file.")
@@ -164,7 +166,12 @@ def evaluate(
     with working_on(run):
         sections: tuple[Section, ...] = ()  # about each model of a comparison
         with run.stage("evaluate"):
-            if len(sources) > 1:
+            by_method, is_paired = (sweep and compare_sweep(sweep)) or (Section(), True)
+            if not is_paired:
+                results = Results() + by_method + Section([each for run in sources for each in _leaks_in(run)])
+                about_sweeps = Section()
+            elif len(sources) > 1:
+                about_sweeps += replace(by_method, findings=())
                 models, sections = zip(*(_model_predictions(s, typed, data, settings) for s in sources), strict=True)
                 results = Results() + compare_runs(list(models), settings)
             elif data is not None and recalibration:
@@ -366,6 +373,10 @@ def _foreign(file: Path, typed: dict[str, str], settings: Evaluation) -> Results
     return Results(predictions=predictions.rows, layout=layout) + scores + reading
 
 
+def _leaks_in(run: Path) -> list[Finding]:
+    return [each._replace(text=f"In {run}: {each.text}") for each in _kept_leaks(FinishedRun.open(run))]
+
+
 def _model_predictions(
     source: Path, typed: dict[str, str], data: Path | None, settings: Evaluation
 ) -> tuple[Contender, Section]:
@@ -374,7 +385,7 @@ def _model_predictions(
         read, section = _read(source, typed, settings)
         return Contender(str(source), read), section
     run = FinishedRun.open(source)
-    section = Section([each._replace(text=f"In {source}: {each.text}") for each in _kept_leaks(run)])
+    section = Section(_leaks_in(source))
     if data is None:
         rows = run.predictions()
         predictions = SurvivalPredictions(rows) if are_of_survival(rows) else run.model()[0].typed(rows)

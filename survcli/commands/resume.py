@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from survcli.commands.benchmark.command import Benchmark
 from survcli.commands.prepare import Prepare
 from survcli.commands.reproduce import Reproduce
 from survcli.commands.select_architecture import SelectArchitecture
@@ -41,6 +42,8 @@ def _command_of(run: StoredRun) -> Command:
     if run.can_resume:
         if run.record["command"].startswith("reproduce-"):
             return Reproduce.of(run)
+        if run.record["command"] == Benchmark.name:
+            return Benchmark.of(run)
         for command in (Prepare(), Train(), SelectArchitecture()):
             if command.name == run.record["command"]:
                 return command

@@ -83,7 +83,9 @@ class Train(StudyCommand):
             if found := len(list(checkpoints.glob("*.safetensors"))):
                 say(f"Found {counted(found, 'checkpoint')}; finished training is not repeated.")
             results = self.fit_and_evaluate(config, data, checkpoints, run.stage)
-            run.update(chosen=self.chosen(config, results))
+            chosen = self.chosen(config, results)
+            of_loss = {key.removeprefix("loss."): value for key, value in chosen.items() if key.startswith("loss.")}
+            run.update(chosen=chosen, loss=loss and loss | of_loss)
             finish(run, self.title.format(config.data.label), results, show)
         return results
 

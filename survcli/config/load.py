@@ -32,6 +32,7 @@ from survcli.report.settings import Report
 from survcli.selection.optuna_search import OptunaSearch
 from survcli.selection.space import searchable
 from survcli.selection.study import Selection
+from survcli.selection.trials import Tuned
 from survcli.settings import Settings
 from survcli.tags import import_path
 from survcli.training.settings import Optimizer, Trainer
@@ -142,7 +143,7 @@ def load_config(request: Request) -> Config:
     if request.command != "select-architecture":
         return config
     given = [*request.overrides, *(key for key in in_file if f"select.space.{key}" not in typed)]
-    return replace(config, select=_holding_fixed(config.select, given, config.model, config.recipe))
+    return replace(config, select=holding_fixed(config.select, given, config.model, config.recipe))
 
 
 def as_yaml(requests: list[Request], part: str) -> str:
@@ -403,11 +404,13 @@ def _merge_file(values: dict[str, Any], stored: dict[str, Any], overrides: dict[
             values[key] = value
 
 
-def _holding_fixed(select: Selection, given: Collection[str], estimator: Estimator, recipe: Recipe) -> Selection:
+def holding_fixed(select: Selection, given: Collection[str], estimator: Estimator, recipe: Recipe) -> Selection:
     """Return the selection with one candidate for each `given` key, so that a search leaves the user's value alone."""
     configured, values = searchable(estimator, recipe), select.model_dump()
-    if isinstance(select, OptunaSearch) and isinstance(estimator, NeuralEstimator):
+    if isinstance(select, Tuned) or (isinstance(select, OptunaSearch) and isinstance(estimator, NeuralEstimator)):
         values["space"] = dict(select.space_for(estimator, recipe))
+    if isinstance(select, Tuned) and isinstance(estimator, NeuralEstimator) and "model.restarts" in given:
+        values["space"].setdefault("model.folds", [estimator.folds])  # an average of folds would have no restarts
     fixed = {"optimizer.rule" if key == "optimizer" else key for key in given}
     changes: dict[str, Any] = {}
     for key in sorted(fixed & configured.keys()):
@@ -423,11 +426,11 @@ def _holding_fixed(select: Selection, given: Collection[str], estimator: Estimat
         is_listed_too = any(f"select.{name}.".startswith(f"{other}.") for other in given if "." in other)
         if key in given and is_listed_too:
             raise InputError(f"{key} and select.{name} both decide that key.\nLeave out one of them.")
-    return type(select).model_validate(values | changes) if changes else select
+    return type(select).model_validate(values | changes) if changes or isinstance(select, Tuned) else select
 
 
 def _set_in_file(stored: dict[str, Any]) -> list[str]:
     """Return the keys that a --config file fixes. A run's own has every key, and so singles out none."""
     select = stored.get("select", {})
-    keys = [f"{section}.{key}" for section in ("model", "optimizer") for key in stored.get(section, {})]
+    keys = [f"{section}.{key}" for section in ("model", "loss", "optimizer") for key in stored.get(section, {})]
     return [] if "_target_" in select else [key for key in keys if key not in (select.get("space") or ())]

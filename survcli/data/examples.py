@@ -61,6 +61,30 @@ def _whas500_table() -> pd.DataFrame:
     return pd.read_csv(StringIO(rows), names=names, dtype=float)
 
 
+class Trial(Source):
+    """One of the clinical trials that scikit-survival ships."""
+
+    dataset: Literal["aids", "gbsg2", "veterans_lung_cancer"]
+
+    @property
+    def label(self) -> str:
+        return f"scikit-survival's {self.dataset.replace('_', ' ')} data"
+
+    @property
+    def layout(self) -> Reader:
+        return Reader(time="time", event="event", time_unit="days")
+
+    def fingerprint(self) -> str:
+        return f"scikit-survival {version('scikit-survival')}"
+
+    def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
+        from sksurv import datasets
+
+        covariates, outcome = getattr(datasets, f"load_{self.dataset}")()
+        event, time = (outcome[name].copy() for name in outcome.dtype.names)
+        return Cohort(pd.RangeIndex(1, len(time) + 1).astype(str), covariates, Outcome(time, event))
+
+
 def true_log_hazard(z: Floats) -> Floats:
     """Return the sum of two linear effects, an interaction and a U shape. The other eight variables are noise."""
     linear = 0.5 * z[:, 0] - 0.4 * z[:, 1]

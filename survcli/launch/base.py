@@ -4,13 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from survcli.config.load import Config, Request
 from survcli.config.stored import Frames
 from survcli.store.folder import StoredRun, holding
 from survcli.store.preparation import Preparation
 from survcli.store.sweep import Sweep
+
+
+class Share(NamedTuple):
+    """A part of a run's work that a job of its own can do beforehand."""
+
+    call: Callable[[], object]
+    name: str
 
 
 class Command(ABC):
@@ -27,6 +34,10 @@ class Command(ABC):
     def check_data(self, config: Config) -> str | None:
         """Refuse bad data before a run waits for its turn. Return the fingerprint that it must then find, if any."""
         return None
+
+    def shares(self, folder: Path) -> list[Share]:
+        """Return the parts of the work that can be an array. Each leaves its results in the run's folder."""
+        return []
 
     def request_of(self, config: Config) -> Request:
         """Return what was typed for the run that has this config."""

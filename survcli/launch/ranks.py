@@ -26,7 +26,10 @@ def check_command(plan: Plan) -> None:
     trainer = plan.configs[0].trainer
     has_ranks = trainer.num_nodes > 1 or trainer.srun_rank is not None
     if has_ranks and plan.command.trains and not isinstance(plan.command, StudyCommand):
-        raise InputError("reproduce runs as one task on one node.\nIt starts its own processes for trainer.devices.")
+        raise InputError(
+            f"{plan.command.name.partition('-')[0]} runs as one task on one node.\n"
+            "It starts its own processes for trainer.devices."
+        )
 
 
 def check_supported(plan: Plan) -> None:

@@ -109,7 +109,10 @@ class SlurmLauncher(Launcher):
                 jobs.setdefault(name, []).extend(ids)
             for run, job in zip(runs, jobs[plan.command.name], strict=True):
                 if run.checkpoints.exists():  # otherwise its job has already finished
-                    record = {"jobs": [*jobs.get("folds", []), job], "logs": str(submission.logs)}
+                    record = {
+                        "jobs": [*jobs.get("folds", []), *jobs.get("fits", []), job],
+                        "logs": str(submission.logs),
+                    }
                     write_json(run.checkpoints / "jobs.json", record)
         for name, ids in submitted:
             size = f", an array of {len(ids)}" if len(ids) > 1 else ""
@@ -154,6 +157,10 @@ def _stages(plan: Plan, max_shards: int, folders: list[Path]) -> list[Stage]:
             for part, name in enumerate(names)
         ]
         stages.append(Stage("folds", parts, trains=True))
+    if shares := command.shares(folders[0]):
+        line = requests[0].command_line()
+        parts = [Work(partial(do_share, folders[0], each.call), f"{line}  # only {each.name}") for each in shares]
+        stages.append(Stage("fits", parts, trains=True))
     pairs = zip(folders, requests, strict=True)
     runs = [Work(partial(execute_run, command, folder), request.command_line()) for folder, request in pairs]
     stages.append(Stage(command.name, runs, command.trains))
@@ -200,6 +207,14 @@ def fit_part(command: StudyCommand, folder: Path, part: int) -> None:
             if StoredRun.open(folder).status is Status.QUEUED:
                 run.become(Status.RUNNING, data_fingerprint=data.fingerprint)
             command.fit_parts(run, config, data, only=part)
+
+
+def do_share(folder: Path, call: Callable[[], object]) -> None:
+    run = StoredRun.open(folder)
+    with in_working_folder(run), run.recording_failure():
+        if run.status is Status.QUEUED:
+            run.become(Status.RUNNING)
+        call()
 
 
 def execute_run(command: Command, folder: Path) -> None:

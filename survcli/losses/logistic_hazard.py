@@ -4,7 +4,7 @@ Under competing risks it is multinomial: each bin ends in one of the causes, or 
 """
 
 from dataclasses import replace
-from typing import ClassVar, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -45,6 +45,10 @@ class LogisticHazard(BinnedLoss):
     @property
     def competing_form(self) -> type[CompetingRisks]:
         return Multinomial
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return {"loss.bins": [5, 10, 20]}
 
     def base_logits(self, outcome: Outcome, edges: Floats) -> Floats:
         weights = outcome.weights / self.weight_unit_

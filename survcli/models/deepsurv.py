@@ -1,7 +1,7 @@
 """`model=deepsurv` is the deep perceptron of Katzman et al. (2018)."""
 
 from collections.abc import Hashable, Sequence
-from typing import Annotated, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -43,6 +43,17 @@ class DeepSurv(NeuralEstimator):
     @property
     def family(self) -> Hashable:
         return DeepSurv, self.depth, self.hidden, self.activation, self.normalises
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return {
+            "model.depth": [1, 2],
+            "model.hidden": [16, 32],
+            "model.batch_norm": [False],
+            "model.dropout": {"low": 0, "high": 0.5},
+            "model.weight_decay": {"low": 0.3, "high": 100, "log": True},
+            "optimizer.lr": {"low": 0.01, "high": 0.1, "log": True},
+        }
 
     def network(self, members: Sequence[Member], inputs: int, loss: Loss) -> Network:
         return Perceptron(self, members, inputs, loss)

@@ -137,6 +137,10 @@ class Linear(Estimator):
         return "the regression"
 
     @property
+    def search_space(self) -> dict[str, Any]:
+        return {"model.penalty": {"low": 0.1, "high": 10_000, "log": True}}
+
+    @property
     def categories(self) -> list[str]:
         """Return the columns that the formula needs to be read as categories."""
         return categories(self.formula) if self.formula else []

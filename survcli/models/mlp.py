@@ -35,6 +35,11 @@ class Mlp(NeuralEstimator):
     def family(self) -> Hashable:
         return Mlp  # every width shares one layer
 
+    @property
+    def search_space(self) -> dict[str, Any]:
+        steps = {"optimizer.lr": {"low": 0.01, "high": 0.1, "log": True}}  # sigmoid units learn slowly
+        return super().search_space | steps | {"model.hidden": {"low": 1, "high": 32, "log": True}}
+
     def network(self, members: Sequence[Member], inputs: int, loss: Loss) -> Network:
         return OneHiddenLayer(members, inputs, loss)
 

@@ -66,6 +66,13 @@ class NeuralEstimator(Estimator):
         """Return any settings that the methods paragraph should give after the label."""
         return ""
 
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return {
+            "optimizer.lr": {"low": 0.001, "high": 0.1, "log": True},
+            "optimizer.weight_decay": {"low": 0.001, "high": 1, "log": True},
+        }
+
     def members(self, recipe: Recipe) -> list[Member]:
         return [Member(self, recipe.optimizer, (recipe.seed, self.units, r)) for r in range(self.restarts)]
 

@@ -27,6 +27,7 @@ HEADINGS = {  # of columns; any other is headed by its own name
     "c_without": "C without it",
     "c_with": "C with it",
     "isbs": "ISBS",
+    "d_calibrated": "D-calibrated",
     **{
         f"{name}_{suffix}": wording.format(label)
         for name, label in {"c_index": "C", "isbs": "ISBS"}.items()
@@ -112,14 +113,14 @@ def catalogue() -> tuple[dict[str, Exhibit], dict[str, Exhibit]]:
     """Return the entries of all the tables and of all the figures, in the order of the report under each heading."""
     from survcli.papers import report as papers
     from survcli.selection import report as selection
-    from survcli.validation import comparison, recalibration
+    from survcli.validation import benchmark, comparison, recalibration
 
     tables, figures = dict(FIRST_TABLES), dict[str, Exhibit]()
     for analysis in every_analysis():
         tables |= analysis.tables
         figures |= analysis.figures
-    tables |= recalibration.TABLES | comparison.TABLES | selection.TABLES | papers.TABLES
-    return tables, figures | comparison.FIGURES | selection.FIGURES | papers.FIGURES
+    tables |= recalibration.TABLES | comparison.TABLES | selection.TABLES | papers.TABLES | benchmark.TABLES
+    return tables, figures | comparison.FIGURES | selection.FIGURES | papers.FIGURES | benchmark.FIGURES
 
 
 def _entries(names: Collection[str], known: dict[str, Exhibit]) -> dict[str, Exhibit]:

@@ -12,7 +12,7 @@ from survcli.report.wording import Wording
 MOST_ROWS = 200
 # The first of these that a run has is its key figure.
 KEY_FIGURES = (
-    *("curves", "surfaces", "runs", "recommendation", "phenotypes", "landmarks"),
+    *("curves", "surfaces", "critical_difference", "runs", "recommendation", "phenotypes", "landmarks"),
     *("risk_groups", "class_calibration", "number_calibration"),
 )
 

@@ -39,7 +39,10 @@ class Display:
     @classmethod
     def of(cls, name: str, table: pd.DataFrame, max_rows: int | None = None, wording: Wording = PLAIN) -> "Display":
         entry, cut_short = wording.table_exhibit(name, table), ""
-        table = without_small_counts(table)
+        if entry.has_users_headings:
+            cells = [[_text(cell) for cell in row] for row in table.to_numpy(object)]
+            return cls(entry.title, entry.caption, list(map(_text, table)), cells, [False] * table.shape[1])
+        table, max_rows = without_small_counts(table), max_rows and (entry.rows_shown or max_rows)
         if max_rows and len(table) > max_rows:
             cut_short = f"The first {max_rows} of {len(table):,} rows; {name}.csv has them all."
             table = table[:max_rows]
@@ -127,7 +130,7 @@ def _column(table: pd.DataFrame, name: str) -> list[str]:
         return [_p_value(p) for p in column]
     if name == "met":  # a blank would read as not checked
         return ["yes" if is_met else "no" for is_met in column]
-    if name.startswith(("model.", "optimizer.")):  # a config key, shown as it would be typed
+    if name.startswith(("model.", "loss.", "optimizer.")):  # a config key, shown as it would be typed
         return [str(value).lower() if isinstance(value, bool) else _text(value) for value in column]
     if not pd.api.types.is_float_dtype(column):
         return [_text(value) for value in column]

@@ -13,10 +13,10 @@ from survcli.cohort import Cohort
 from survcli.console import say
 from survcli.errors import InputError
 from survcli.evaluation.section import Results
-from survcli.findings import headline
 from survcli.models.base import Estimator, Model, Recipe
-from survcli.selection.space import Draw, applied
-from survcli.selection.study import Selection, Study, with_choice
+from survcli.selection.space import Draw, applied, as_keys, varies_loss
+from survcli.selection.study import Selection, Study, with_settings
+from survcli.selection.trials import Trials
 from survcli.training.population import require_finite
 
 MAX_CANDIDATES = 1000
@@ -42,6 +42,10 @@ class Candidates(Selection):
             applied(draw, study.estimator, study.recipe)
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
+        if varies_loss(self.space):
+            trials = Trials.within(train, val, estimator, recipe)
+            trials.run(self.draws)
+            return trials.best_model(train, val, f"All {len(self.draws)} listed settings were tried.")
         models = [fit_candidate(draw, train, val, estimator, recipe) for draw in self.draws]
         methods = f"Of {len(models)} settings, that with the lowest held-out cost was kept."
         return best_candidate(self.draws, models, methods)
@@ -52,7 +56,7 @@ class Candidates(Selection):
 
 def fit_candidate(draw: Draw, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
     """Fit the estimator with the drawn settings, and refuse it if it has no held-out cost."""
-    say(_as_typed(draw))
+    say(as_keys(draw))
     candidate, own_recipe = applied(draw, estimator, recipe)
     model = candidate.fit(train, val, own_recipe)
     if np.isnan(model.held_out_cost):
@@ -75,13 +79,3 @@ def best_candidate(draws: list[Draw], models: Sequence[Model | None], methods: s
         tables=best.tables | {"candidates": table},
         metrics=best.metrics | {"selection": draws[costs.argmin()]},
     )
-
-
-def with_settings(results: Results) -> Results:
-    """Add the sentence that names the chosen settings."""
-    chosen = _as_typed(results.metrics["selection"])
-    return with_choice(results, headline(f"Held-out patients outside the test set chose {chosen}."))
-
-
-def _as_typed(draw: Draw) -> str:
-    return " ".join(f"{key}={value}" for key, value in draw.items())

@@ -11,14 +11,14 @@ from pydantic import Field
 
 from survcli.cohort import Cohort, Remarks
 from survcli.console import say
-from survcli.errors import InputError, counted, listing, require_extra
-from survcli.evaluation.section import Results
+from survcli.errors import InputError, counted, require_extra
 from survcli.models.base import Estimator, Model, Recipe
 from survcli.models.neural import NeuralEstimator
-from survcli.selection.candidates import best_candidate, fit_candidate, with_settings
+from survcli.selection.candidates import best_candidate, fit_candidate
 from survcli.selection.random_search import Search
-from survcli.selection.space import Draw, Range, Space, applied, searchable
+from survcli.selection.space import Draw, Range, Space, about_space, check_space, searchable, varies_loss
 from survcli.selection.study import Study
+from survcli.selection.trials import Trials
 from survcli.training.population import DivergedError, require_finite
 
 RANDOM_TRIALS = 8  # those that are drawn at random before Optuna has anything to learn from
@@ -55,9 +55,7 @@ class OptunaSearch(Search):
         estimator, recipe = study.estimator, study.recipe
         if "optimizer" in estimator.ignores:
             raise InputError(f"{estimator.label} is not trained by an optimiser.\nLeave out select=optuna.")
-        for key, values in self.space_for(estimator, recipe).items():
-            for value in (values.low, values.high) if isinstance(values, Range) else values:
-                applied({key: value}, estimator, recipe)
+        check_space(self.space_for(estimator, recipe), estimator, recipe)
 
     def space_for(self, estimator: Estimator, recipe: Recipe) -> Space:
         """Return `select.space`, or else the usual ranges of those of the model's keys that hold a number."""
@@ -72,6 +70,8 @@ class OptunaSearch(Search):
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
         proposals = Proposals(self.space_for(estimator, recipe), searchable(estimator, recipe), recipe.seed)
+        if varies_loss(proposals.space):
+            return self._by_scores(proposals, train, val, estimator, recipe)
         if estimator.trains_as_population:
             return self._in_batches(proposals, train, val, cast(NeuralEstimator, estimator), recipe)
         models: list[Model | None] = []
@@ -85,10 +85,14 @@ class OptunaSearch(Search):
         methods = _methods(self.trials, proposals.space, None)
         return best_candidate(proposals.draws, models, methods)
 
-    def conclude(self, fits: list[Any], study: Study) -> Results:
-        if study.estimator.trains_as_population:
-            return super().conclude(fits, study)
-        return with_settings(study.evaluate(fits))
+    def _by_scores(
+        self, proposals: "Proposals", train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe
+    ) -> Model:
+        trials = Trials.within(train, val, estimator, recipe, self.folds)
+        for first in range(0, self.trials, self.batch):
+            merits = trials.run(proposals.ask(min(self.batch, self.trials - first)))
+            proposals.tell([-merit for merit in merits])
+        return trials.best_model(train, val, f"{_proposed(self.trials, proposals.space)}.")
 
     def _in_batches(
         self, proposals: "Proposals", train: Cohort, val: Cohort | None, estimator: NeuralEstimator, recipe: Recipe
@@ -175,14 +179,9 @@ def _quiet_optuna() -> Iterator[None]:
 
 
 def _methods(trials: int, space: Space, folds: int | None) -> str:
-    ranges = []
-    for key, values in space.items():
-        if isinstance(values, Range):
-            ranges.append(f"{key} from {values.low:g} to {values.high:g}" + (" on the log scale" if values.log else ""))
-        else:
-            ranges.append(f"{key} of {listing(values, 12, 'or')}")
     cost = f"{folds}-fold cross-validated cost in the training and validation sets" if folds else "held-out cost"
-    return (
-        f"Optuna's tree-structured Parzen estimator proposed {counted(trials, 'setting')} ({'; '.join(ranges)}), and "
-        f"that with the lowest {cost} was kept."
-    )
+    return f"{_proposed(trials, space)}, and that with the lowest {cost} was kept."
+
+
+def _proposed(trials: int, space: Space) -> str:
+    return f"Optuna's tree-structured Parzen estimator proposed {counted(trials, 'setting')} ({about_space(space)})"

@@ -15,8 +15,9 @@ from survcli.models.average import FoldNetworks
 from survcli.models.base import Estimator, LossModel, Model, Recipe
 from survcli.models.neural import Folds, NeuralEstimator, note_unfinished
 from survcli.selection.against_regression import HeldOutFit, against_regression
-from survcli.selection.space import Draw, Range, Space, applied, searchable
-from survcli.selection.study import Selection, Study, with_choice
+from survcli.selection.space import Draw, Range, Space, applied, searchable, varies_loss
+from survcli.selection.study import Selection, Study, with_choice, with_settings
+from survcli.selection.trials import Trials
 
 
 class Search(Selection):
@@ -35,6 +36,8 @@ class Search(Selection):
 
     def conclude(self, fits: list[LossModel], study: Study) -> Results:
         results, pairs = study.evaluate(fits), list(zip(fits, study.parts, strict=True))
+        if varies_loss(self.space) or not study.estimator.trains_as_population:
+            return with_settings(results)
         tested = [HeldOutFit(*pair) for pair in pairs[1:] or pairs]  # beside folds, the saved model has no test set
         comparison, difference, verdict = against_regression({"best trial": tested}, results, study.recipe)
         best = fits[0].tables["search"].iloc[0]
@@ -51,6 +54,10 @@ class Search(Selection):
             {key: _draw(values, rng, configured.get(key)) for key, values in self.space.items()}
             for _ in range(self.trials)
         ]
+        if varies_loss(self.space):
+            trials = Trials.within(train, val, estimator, recipe, self.folds)
+            trials.run(draws)
+            return trials.best_model(train, val, f"{self.trials} settings were drawn at random.")
         fit = self.cross_validated(draws, train, val, estimator, recipe)
         methods = _methods(self.trials, self.folds)
         return self.best_trial(fit, draws, list(range(self.trials)), recipe, methods)
@@ -61,7 +68,7 @@ class Search(Selection):
         """Train the draws on every fold of Le, as one population. The folds depend only on the seed."""
         trials = [applied(draw, estimator.replace(folds=self.folds), recipe) for draw in draws]
         candidates = [(candidate, own.optimizer) for candidate, own in trials]
-        return FoldNetworks.fit(train, val, candidates, self.folds, recipe)
+        return FoldNetworks.fit(train, val, candidates, self.folds, trials[0][1])  # they share their loss
 
     def best_trial(
         self, fit: FoldNetworks, draws: list[Draw], numbers: list[int], recipe: Recipe, methods: str
@@ -82,7 +89,7 @@ class Search(Selection):
 
 
 def _draw(values: Range | list[Any], rng: np.random.Generator, configured: Any) -> Any:
-    return values.draw(rng, configured) if isinstance(values, Range) else values[rng.integers(len(values))]
+    return values.at(rng.random(), configured) if isinstance(values, Range) else values[rng.integers(len(values))]
 
 
 def _methods(trials: int, folds: int) -> str:

@@ -87,6 +87,13 @@ TABLES = {
         Heading.SELECTION,
         leads=True,
     ),
+    "trials": Exhibit(
+        "Trials",
+        "Best first. The score is on held-out patients outside the test set, and the methods say what it is. It is "
+        "blank for a trial that could not be fitted.",
+        Heading.SELECTION,
+        leads=True,
+    ),
     "bias": Exhibit(
         "Bias of choosing on Ts, for each H",
         "Bias: how much lower the Ts cost is when the iteration and restart are chosen on Ts rather than Vl. "

@@ -21,6 +21,7 @@ from survcli.evaluation.section import Results, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import Finding, Severity, headline
 from survcli.models.base import Estimator, Model, Recipe
+from survcli.selection.space import as_keys
 from survcli.settings import Settings
 from survcli.training import journal
 from survcli.validation.internal import evaluate_fits
@@ -106,6 +107,12 @@ def with_choice(results: Results, *choice: Finding) -> Results:
     """Put the sentences about a choice after the first headline, which says whether the model predicts at all."""
     first = next(each for each in results.findings if each.severity is Severity.HEADLINE)
     return results.preceded_by(Section([first, *choice]))  # a section keeps only the first of a repeated finding
+
+
+def with_settings(results: Results) -> Results:
+    """Add the sentence that names the chosen settings."""
+    chosen = as_keys(results.metrics["selection"])
+    return with_choice(results, headline(f"Held-out patients outside the test set chose {chosen}."))
 
 
 class Selection(Settings):

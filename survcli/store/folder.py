@@ -75,34 +75,29 @@ class StoredRun:
     ) -> "StoredRun":
         """Make the folder of a new run, with its config.yaml, its run.json and what `resume` will need."""
         existed = out is not None and out.exists()
-        record = {
-            "status": Status.QUEUED,
-            "command": command,
-            "uid": uuid.uuid4().hex,
-            "started": datetime.now().astimezone().isoformat(timespec="seconds"),
-            "versions": versions(),
-            "git_commit": _git_commit(),
-            "data_fingerprint": fingerprint,
-            "mlflow_run_id": None,
-            "job": slurm.current_job(),
-            "seconds": {},
-        }
+        record = _new_record(command, uuid.uuid4().hex, fingerprint)
         run = cls(claim_folder(command, out), record, is_new=True, made_folder=not existed)
         run.checkpoints.mkdir()  # if two commands were given the same folder, this fails for one of them
         try:
             for name, contents in (frames or {}).items():
                 with replacing(run.folder / name) as partial:
                     partial.write_bytes(contents)
-            resume_record |= {"working_folder": str(Path.cwd()), "config_digest": _digest(config)}
-            write_json(run.checkpoints / "resume.json", resume_record)
-            (run.folder / "config.yaml").write_text(
-                yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8"
-            )
-            run.update()
+            run._begin(config, resume_record)
         except OSError:
             run.undo_claim()
             raise
         return run
+
+    def renew(self, config: dict[str, Any], **resume_record: Any) -> None:
+        """Queue the run again with other settings, as a benchmark that grows. It stays the same run in MLflow."""
+        self.record = _new_record(self.record["command"], self.record["uid"], None) | {"renewal": uuid.uuid4().hex}
+        self._begin(config, resume_record)
+
+    def _begin(self, config: dict[str, Any], resume_record: dict[str, Any]) -> None:
+        resume_record = resume_record | {"working_folder": str(Path.cwd()), "config_digest": _digest(config)}
+        write_json(self.checkpoints / "resume.json", resume_record)
+        (self.folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
+        self.update()
 
     @classmethod
     def open(cls, folder: Path) -> "StoredRun":
@@ -134,6 +129,8 @@ class StoredRun:
         again = "run its command again, with any --out changed"
         if command in ("train", "select-architecture"):
             again = f"survcli {command} --config {shlex.quote(str(self.folder / 'config.yaml'))} KEY=VALUE"
+        if command == "benchmark":
+            return f"Its finished fits are kept. To continue it, run its command again, or: survcli resume {folder}"
         return f"The run is kept. To continue it: survcli resume {folder}\nTo start again with other keys: {again}"
 
     @property
@@ -276,6 +273,21 @@ def claim_folder(name: str, out: Path | None) -> Path:
             folder.mkdir()
             return folder
     raise AssertionError
+
+
+def _new_record(command: str, uid: str, fingerprint: str | None) -> dict[str, Any]:
+    return {
+        "status": Status.QUEUED,
+        "command": command,
+        "uid": uid,
+        "started": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "versions": versions(),
+        "git_commit": _git_commit(),
+        "data_fingerprint": fingerprint,
+        "mlflow_run_id": None,
+        "job": slurm.current_job(),
+        "seconds": {},
+    }
 
 
 def _digest(config: dict[str, Any]) -> str:

@@ -19,6 +19,7 @@ import pandas as pd
 
 from survcli.data.roles import fold_label
 from survcli.data.table.schema import Schema
+from survcli.data.table.spreadsheet import read_csv
 from survcli.disclosure import without_small_counts
 from survcli.models.images.presets import preset_named
 from survcli.store.folder import Status, StoredRun
@@ -29,7 +30,10 @@ from survcli.training.journal import Journal
 STATUSES = {"queued": "SCHEDULED", "running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "killed": "KILLED"}
 # A sweep has the first of these that any of its runs has.
 LEADING = (Status.RUNNING, Status.KILLED, Status.QUEUED, Status.FAILED, Status.FINISHED)
-SEARCHABLE = re.compile(r"model\.(?!name$|_target_$).*|optimizer\..*")
+SEARCHABLE = re.compile(r"(model|loss)\.(?!name$|_target_$).*|optimizer\..*")
+# These columns of a benchmark's table are the metrics of its children, under these names.
+OF_A_FIT = {name: f"test.{name}" for name in ("c_index", "uno_c", "c_td", "ibs")}
+OF_A_FIT |= {"seconds": "seconds", "gain_from_test": "gain_from_test"}
 CURVE_POINTS = 300
 MAX_NAME_LENGTH = 200
 
@@ -75,6 +79,8 @@ def entry_of(run: StoredRun, config: dict[str, Any], with_curves: bool = True) -
 def _params(run: StoredRun, config: dict[str, Any]) -> dict[str, Any]:
     """Return the settings that the model was trained with. MLflow cannot change one, so a search's wait for its end."""
     params = dict(_flat(config))
+    if run.record["command"] == "benchmark":  # its plan can change, and its config is only its first fit's
+        return {}
     if run.record["command"] in ("train", "evaluate", "prepare"):
         return params
     if run.status is Status.FINISHED and "chosen" in run.record:
@@ -133,6 +139,18 @@ def widths_of(run: StoredRun) -> Iterator[TrackedRun]:
         for point in curve[:: math.ceil(len(curve) / CURVE_POINTS) or 1].itertuples():
             points += _points({"val_curve": point.cost_val}, began, point.iteration)
         yield TrackedRun(f"{_uid(run)}/{hidden}", f"H={hidden}", "finished", began, ended, {"hidden": hidden}, points)
+
+
+def methods_of(run: StoredRun) -> Iterator[TrackedRun]:
+    """Describe each method on each cohort of a benchmark, by its mean scores. One with a failed fit has none."""
+    if run.record["command"] != "benchmark" or run.status is not Status.FINISHED:
+        return
+    fits, began = read_csv(run.folder / "tables/benchmark.csv", ("cohort", "method")), _began(run)
+    for (cohort, method), own in fits.groupby(["cohort", "method"], sort=False):
+        means = own.filter(OF_A_FIT).mean().rename(OF_A_FIT).to_dict()
+        status, points = ("finished", _points(means, began)) if own["status"].eq("finished").all() else ("failed", [])
+        uid, name = f"{_uid(run)}/{[cohort, method]}", f"{method} on {cohort}"[:MAX_NAME_LENGTH]
+        yield TrackedRun(uid, name, status, began, _ended(run), {"cohort": cohort, "method": method}, points)
 
 
 def _uid(run: StoredRun) -> str:

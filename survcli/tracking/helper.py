@@ -20,7 +20,7 @@ from survcli import slurm
 from survcli.process import start_module
 
 IDLE_SECONDS = 60
-TRACKED_COMMANDS = ("train", "select-architecture", "evaluate", "reproduce", "resume")
+TRACKED_COMMANDS = ("train", "select-architecture", "evaluate", "benchmark", "reproduce", "resume")
 WITHOUT_TRACKING = {"tracking.enabled=false", "launcher=slurm", "--dry-run", "--cfg", "--help", "-h"}
 # The numerical libraries set these variables as they go, and MLflow reads none of them.
 NUMERICAL = re.compile(r"(KMP|OMP|MKL|TORCH|TORCHINDUCTOR|PYTORCH|PL|CUDA|CUBLAS|GLOO|NCCL)_.*")

@@ -17,7 +17,17 @@ from survcli.config.stored import FRAMES
 from survcli.files import replacing
 from survcli.process import temporary_environment
 from survcli.store.folder import OUTPUTS, Status, StoredRun
-from survcli.tracking.contents import STATUSES, Point, TrackedRun, entry_of, folds_of, parent_of, uploads, widths_of
+from survcli.tracking.contents import (
+    STATUSES,
+    Point,
+    TrackedRun,
+    entry_of,
+    folds_of,
+    methods_of,
+    parent_of,
+    uploads,
+    widths_of,
+)
 from survcli.tracking.destination import DATABASE, IMPATIENT, NO_TELEMETRY, is_embedded, sqlite_uri, tracking_uri
 
 DEFAULTS = {  # unless the user has set them
@@ -81,8 +91,8 @@ class Mirror:
             lock.enter_context(FileLock(OUTPUTS / ".mlflow.lock"))
             store = self.store = self.store or _Store.open(name)
             entry, parent_id = entry_of(run, config, with_curves=not self.part), None
-            copy = store.find(entry)
-            if copy and (copy.is_deleted or (run.status.has_ended and copy.mirrored == run.status)):
+            copy, state = store.find(entry), run.status + run.record.get("renewal", "")
+            if copy and (copy.is_deleted or (run.status.has_ended and copy.mirrored == state)):
                 self.run_id = copy.id
                 return False
             if (is_final or not self.run_id) and (parent := parent_of(run)):
@@ -92,15 +102,15 @@ class Mirror:
             if not is_embedded():
                 lock.close()
             store.send_values(entry, copy)
-            for child in [*folds_of(run, self.part), *widths_of(run)]:
+            for child in [*folds_of(run, self.part), *widths_of(run), *methods_of(run)]:
                 store.send(child, copy.id)
             if run.status is Status.FINISHED:
                 store.client.set_tag(copy.id, "mlflow.note.content", run.record["conclusion"])
                 _send_files(store.client, run, copy, config["tracking"]["upload_patient_rows"])
             store.send_status(entry, copy)
-            if copy.mirrored != run.status and (copy.mirrored or run.status.has_ended):
-                store.client.set_tag(copy.id, MIRRORED, run.status)
-                copy.mirrored = run.status
+            if copy.mirrored != state and (copy.mirrored or run.status.has_ended):
+                store.client.set_tag(copy.id, MIRRORED, state)
+                copy.mirrored = state
         return True
 
 

@@ -115,6 +115,11 @@ def keeping(run: Path, has_folds: bool) -> AbstractContextManager[None]:
     return _using(Journal(run.absolute() / TRAINING, has_folds))
 
 
+def paused() -> AbstractContextManager[None]:
+    """Record none of the block's fits, as for a benchmark's thousands."""
+    return _using(None)
+
+
 @contextmanager
 def part(number: int, name: str) -> Iterator[None]:
     """Record the block as this part of the study, where 0 is the saved model and any other number is a fold."""
@@ -130,7 +135,7 @@ def part(number: int, name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _using(journal: Journal) -> Iterator[None]:
+def _using(journal: Journal | None) -> Iterator[None]:
     token = _current.set(journal)
     try:
         yield

@@ -1,5 +1,6 @@
 """CSV files are written so that a spreadsheet finds no formula in them."""
 
+import re
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,7 @@ def write_csv(table: pd.DataFrame, target: Path | TextIO) -> None:
         text = table[name].astype("string")
         risky = (text.str.match(FORMULA_START) & ~text.str.fullmatch(NUMBER)).fillna(False)
         guarded[name] = text.mask(risky, "'" + text)
-    table = table.assign(**guarded)
+    table = table.assign(**guarded).rename(columns=lambda name: f"'{name}" if _is_formula(name) else name)
     with target.open("w", encoding="utf-8", newline="") if isinstance(target, Path) else nullcontext(target) as file:
         if len(table) < MANY_ROWS or table.shape[1] < 2:
             table.to_csv(file, index=False, lineterminator="\n")
@@ -35,6 +36,10 @@ def write_csv(table: pd.DataFrame, target: Path | TextIO) -> None:
         block = max(MANY_ROWS, CELLS_PER_BLOCK // table.shape[1])
         blocks = [table[start : start + block].set_axis(list(table), axis=1) for start in range(0, len(table), block)]
         file.writelines(in_threads([partial(_lines, rows) for rows in blocks], len(blocks) > 1))
+
+
+def _is_formula(heading: object) -> bool:
+    return isinstance(heading, str) and bool(re.match(FORMULA_START, heading)) and not re.fullmatch(NUMBER, heading)
 
 
 def _lines(rows: pd.DataFrame) -> str:
@@ -74,7 +79,7 @@ def read_csv(path: Path, text: tuple[str, ...] = (), all_text: bool = False) -> 
     for name in _text_columns(table):
         cells = table[name].astype("string")
         table[name] = cells.mask(cells.str.match(f"'{FORMULA_START}").fillna(False), cells.str[1:])
-    return table
+    return table.rename(columns=lambda name: name[1:] if re.match(f"'{FORMULA_START}", name) else name)
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:

@@ -34,6 +34,11 @@ class Metric:
     heading: str | None = None  # of a column, where the label is too long
     follows: str | None = None  # the metric after which tables show it
 
+    @property
+    def sign(self) -> int:
+        """Return −1 if a lower value is better, and otherwise 1."""
+        return -1 if self.better is Better.LOWER else 1
+
 
 @dataclass(frozen=True)
 class Resample:

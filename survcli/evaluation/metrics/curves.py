@@ -4,6 +4,7 @@ They are those by which methods papers compare models. They have no intervals, a
 """
 
 import math
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,16 +33,19 @@ METRICS = (
 )
 
 
-def curve_scores(model: "SurvivalModel", patients: Cohort, follow_up: float = FOLLOW_UP) -> dict[str, float]:
+def curve_scores(
+    model: "SurvivalModel", patients: Cohort, follow_up: float = FOLLOW_UP, names: Collection[str] = ()
+) -> dict[str, float]:
     """Return `c_index`, `uno_c`, `c_td`, `ibs_dense` and `d_calibration` of patients whom the model has not seen.
 
     The Brier score and Uno's C run from 0 to `scored_until`, which is the `follow_up` quantile of these patients'
     times. A score is NaN if it does not support the outcome, or if it needs curves and the model has none.
     A benchmark's tables show `ibs_dense` as `ibs`, which in metrics.json is the mean over a run's few horizons.
+    If `names` are given, the slower scores that are not among them are left as NaN.
     """
     outcome, prediction, once = patients.outcome, model.predict(patients), np.ones((len(patients), 1))
     scores = dict.fromkeys(["c_index", "uno_c", "c_td", "ibs_dense", "d_calibration", "scored_until"], np.nan)
-    if {Feature.ENTRY, Feature.SAMPLED} & set(outcome.features):
+    if {Feature.ENTRY, Feature.SAMPLED} & set(outcome.features) or set(names) == {"c_index"}:
         return scores | {"c_index": Concordance(outcome, prediction.risk).harrell(once).item()}
 
     until = float(np.quantile(outcome.time, follow_up, method="lower"))
@@ -54,6 +58,8 @@ def curve_scores(model: "SurvivalModel", patients: Cohort, follow_up: float = FO
     if np.isnan(free).any():
         return scores
     scores["ibs_dense"] = horizons.integrate(horizons.brier(sample, free)).item()
+    if names and {"c_td", "d_calibration"}.isdisjoint(names):
+        return scores
 
     pairs, counts = np.zeros(2), np.zeros(BINS)
     parts = math.ceil(len(patients) / MOST_PAIRED)

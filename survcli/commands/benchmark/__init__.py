@@ -1,0 +1,1 @@
+"""`survcli benchmark`: its plan, its fits, and the same tables for a sweep."""
