@@ -7,6 +7,7 @@ _target_: survcli.models.ensemble.Ensemble
 folds: null # null is 5, or 3 beyond 20,000 rows
 steps: 60 # of the optimizer, for up to 512 rows; they grow as the square root of the rows, within trainer.max_epochs
 temperature: 2.5 # a kind's share falls by a factor of e for each this much of cross-validated cost
+many_rows: 20000 # beyond this many training and validation rows, the `large` kinds replace the others, and are stacked without a temperature; null is never
 # The networks. Half of each penalty times its squared weights is added to the summed cost, so it fades as a cohort grows.
 kinds:
   - { name: linear, views: clipped, linear_penalty: 30 }
@@ -16,3 +17,5 @@ kinds:
   - { name: two layers, views: ranked, layers: [16, 16], linear_penalty: 30, layer_penalty: 6, gate_penalty: 8 }
   - { name: two ReLU layers, views: ranked, layers: [16, 16], activation: relu, linear_penalty: 30, layer_penalty: 6, gate_penalty: 8 }
   - { name: two ReLU layers on ramps, views: piecewise, layers: [16, 16], activation: relu, linear_penalty: 30, layer_penalty: 12, gate_penalty: 8 }
+  - { name: smooth, large: true, views: ranked, layers: [16, 16], linear_penalty: 100, layer_penalty: 4, gate_penalty: 40 }
+  - { name: ReLU on ramps, large: true, views: piecewise, layers: [24, 16], activation: relu, linear_penalty: 30, layer_penalty: 6, gate_penalty: 10 }

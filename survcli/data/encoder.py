@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Remarks
@@ -19,6 +21,8 @@ MIN_BLANK_LABELS = 5
 MIN_BLANK_NUMBERS = 10
 EMPTY = "is empty in the training rows"
 CELLS_PER_CHUNK = 2**20
+CELLS_PER_BLOCK, ROWS_PER_BLOCK = 2**20, (256, 8192)
+ROWS_TO_SCREEN = 4096  # for copies, in a long table
 FAR = 5  # sd beyond the training rows
 COPY_DISTANCE = 1e-4  # between two standardised columns, in sd: what rounding to six digits leaves
 
@@ -34,8 +38,9 @@ class Term(Settings):
     @classmethod
     def fit_each(cls, values: Floats, levels: Sequence[str | None]) -> list["Term | None"]:
         """Return a term for each row of `values`, [terms, patients], or None where the row is constant."""
-        center, scale, varies = values.mean(1), values.std(1), np.ptp(values, axis=1) > 0
-        reach = np.abs(values - center[:, None]).max(1) / np.where(varies, scale, 1)
+        center, scale, lowest, highest = values.mean(1), values.std(1), values.min(1), values.max(1)
+        varies = highest > lowest
+        reach = np.maximum(highest - center, center - lowest) / np.where(varies, scale, 1)
         return [
             cls(level=level, center=center[at], scale=scale[at], reach=int(reach[at]) + 1) if varies[at] else None
             for at, level in enumerate(levels)
@@ -58,6 +63,12 @@ class Variable(Settings):
         if BLANK in self.levels:
             codes = np.where(column.isna(), self.levels.index(BLANK), codes)
         return np.where(codes < 0, fill, codes), unseen
+
+    def key(self, term: Term) -> float:
+        """Return the code that a level's term marks, the value that a number's blanks take, or else NaN."""
+        if self.levels is not None:
+            return self.levels.index(str(term.level))
+        return float(self.fill) if term.level is None else np.nan
 
     def unscaled(self, column: pd.Series, levels: list[str | None]) -> Iterator[Floats]:
         if self.levels is None:
@@ -96,20 +107,31 @@ class CovariateEncoder(Settings):
         return [v.name if term.level is None else f"{v.name}={term.level}" for v, term in self.terms]
 
     def transform(self, covariates: pd.DataFrame) -> Floats:
-        terms = self.terms
-        x = np.empty((len(covariates), len(terms)))
-        for places, values in self._numbers(covariates):
-            x[:, places] = np.where(np.isnan(values), [terms[place][0].fill for place in places], values)
-        place = 0
-        for variable in self.variables:
-            if variable.levels is not None or variable.terms[-1].level is not None:
-                columns = variable.unscaled(covariates[variable.name], [term.level for term in variable.terms])
-                for own, values in enumerate(columns, place):
-                    x[:, own] = values
-            place += len(variable.terms)
-        x -= [term.center for _, term in terms]
-        x /= [term.scale for _, term in terms]
+        """Return the standardised terms, [rows, terms]."""
+        x, done = np.empty((len(covariates), len(self.terms))), 0
+        for block in self.blocks(covariates, torch.device("cpu"), torch.float64):
+            x[done : done + len(block)] = block.numpy()
+            done += len(block)
         return x
+
+    def blocks(self, covariates: pd.DataFrame, device: torch.device, dtype: torch.dtype) -> Iterator[Tensor]:
+        """Yield the standardised terms of one block of rows after another. They are computed on the device."""
+        numbers = [variable.name for variable in self.variables if variable.levels is None]
+        codes = {v.name: v.codes(covariates[v.name])[0].astype(np.int16) for v in self.variables if v.levels}
+        terms, places = self.terms, {name: place for place, name in enumerate([*numbers, *codes])}
+        sources = torch.tensor([places[variable.name] for variable, _ in terms], dtype=torch.long, device=device)
+        indicators = torch.tensor(np.flatnonzero([term.level is not None for _, term in terms]), device=device)
+        constants = np.reshape([(variable.key(term), term.center, term.scale) for variable, term in terms], (-1, 3))
+        keys, centers, scales = torch.tensor(constants.T, device=device)[..., None]
+        size = int(np.clip(CELLS_PER_BLOCK // (len(terms) + 1), *ROWS_PER_BLOCK))
+        for start in range(0, len(covariates), size):
+            rows = slice(start, start + size)
+            given = np.vstack([covariates.iloc[rows][numbers].to_numpy(float).T, *(c[rows] for c in codes.values())])
+            x = torch.tensor(given, device=device).index_select(0, sources)
+            marked = x.index_select(0, indicators)
+            is_marked = marked.isnan() | (marked == keys.index_select(0, indicators))
+            x = torch.where(x.isnan(), keys, x, out=x).index_copy_(0, indicators, is_marked.double())
+            yield x.sub_(centers).div_(scales).to(dtype).T
 
     def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
         """Note the levels that the training rows lack, and the numbers far outside theirs."""
@@ -136,16 +158,24 @@ class CovariateEncoder(Settings):
             yield chunk, covariates[[terms[place][0].name for place in chunk]].to_numpy(float)
 
     def _without_copies(self, covariates: pd.DataFrame, remarks: Remarks) -> "CovariateEncoder":
-        originals = iter(_affine_originals(self.transform(covariates)))
-        terms, variables = self.terms, []
+        originals = self._originals(covariates.iloc[:: len(covariates) // ROWS_TO_SCREEN + 1])
+        if originals and len(covariates) >= ROWS_TO_SCREEN:  # only these need a look at every row
+            alike = {*(name for name, _ in originals), *originals.values()}
+            originals = self.replace(variables=[v for v in self.variables if v.name in alike])._originals(covariates)
+        variables = []
         for variable in self.variables:
-            found = [next(originals) for _ in variable.terms]
-            kept = [term for term, original in zip(variable.terms, found, strict=True) if original < 0]
+            kept = [term for term in variable.terms if (variable.name, term.level) not in originals]
             if kept:
-                variables.append(variable if len(kept) == len(found) else variable.replace(terms=kept))
+                variables.append(variable if len(kept) == len(variable.terms) else variable.replace(terms=kept))
             else:
-                remarks.left_out[variable.name] = f'is a copy of "{terms[found[0]][0].name}"'
+                remarks.left_out[variable.name] = f'is a copy of "{originals[variable.name, variable.terms[0].level]}"'
         return CovariateEncoder(variables=variables)
+
+    def _originals(self, covariates: pd.DataFrame) -> dict[tuple[str, str | None], str]:
+        """Return the terms that copy an earlier one in these rows, by column and level, each with that one's column."""
+        terms = self.terms
+        found = zip(terms, _affine_originals(self.transform(covariates)), strict=True)
+        return {(variable.name, term.level): terms[place][0].name for (variable, term), place in found if place >= 0}
 
 
 def filled_in(missing: pd.Series, limit: int = 8, carried: bool = False) -> str:
@@ -197,10 +227,10 @@ def _numbers(columns: pd.DataFrame, marks_blanks: bool) -> Iterator[Variable | s
     """Yield how to encode each column of numbers, or the reason for leaving it out."""
     values = np.ascontiguousarray(columns.to_numpy(float).T)
     blank, rows = np.isnan(values), len(columns)
-    blanks = blank.sum(1)
+    blanks = np.array([np.count_nonzero(each) for each in blank])
     middle = np.maximum(np.column_stack([rows - blanks - 1, rows - blanks]) // 2, 0)
     fills = np.nan_to_num(np.take_along_axis(np.sort(values), middle, 1).mean(1))
-    terms = Term.fit_each(np.where(blank, fills[:, None], values), [None] * len(values))
+    terms = Term.fit_each(np.where(blank, fills[:, None], values) if blanks.any() else values, [None] * len(values))
     for at, name in enumerate(columns.columns.tolist()):
         own = [terms[at]]
         if marks_blanks and min(blanks[at], rows - blanks[at]) >= MIN_BLANK_NUMBERS:
@@ -249,7 +279,8 @@ def _affine_originals(x: Floats) -> list[int]:
     for column in range(x.shape[1]):
         near = order[starts[column] : ends[column]]
         for other in np.sort(near[is_original[near]]):
-            if 2 * (1 - abs(x[:, column] @ x[:, other]) / len(x)) < COPY_DISTANCE**2:
+            own, earlier = x[:, column], x[:, other]
+            if (own @ own + earlier @ earlier - 2 * abs(own @ earlier)) / len(x) < COPY_DISTANCE**2:
                 originals[column] = int(other)
                 break
         is_original[column] = originals[column] < 0

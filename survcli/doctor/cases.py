@@ -20,6 +20,7 @@ TABLE_EPOCHS = 12  # enough for a CUDA graph to be recorded and then replayed
 OTHER_EPOCHS = 3  # of the models of patches and of visits
 UPPER_LIMITS = {"restarts": 2, "folds": 3, "patches": 4}
 MINI_BATCHES: Values = {"trainer": {"batch_size": 64, "max_epochs": OTHER_EPOCHS}}
+AS_LARGE: Values = MINI_BATCHES | {"model": {"many_rows": 100}}
 FOR_MODEL: dict[str, Values] = {
     "backbone": {"model": {"weights": "random"}},  # which need no download
     "patch_cnn": {"optimizer": {"lr": 0.0002}},  # RMSprop's first steps at the usual rate magnify rounding
@@ -62,6 +63,8 @@ def all_cases() -> list[Case]:
         Case("default model, entry", features=(Feature.ENTRY,)),
         Case("default model, weights", features=(Feature.WEIGHTS,)),
         Case("default model, competing risks", features=(Feature.COMPETING,)),
+        Case("default model, large table", changes=AS_LARGE),
+        Case("default model, large, complex", {}, AS_LARGE, everything, True),
     ]
     cases += [Case(f"model={name}", {"model": name}) for name in options("model")]
     for kind, encoder in {"ResNet": "test_resnet", "ViT": "test_vit"}.items():  # timm's smallest

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks
-from survcli.data.embedding import CLIP, Embedding
+from survcli.data.embedding import Embedding
 from survcli.data.inputs import Inputs
 from survcli.losses.base import Loss
 from survcli.models.base import Arrays, Estimator, LossModel, Recipe, load_weights, prefixed, under, weights_of
@@ -84,7 +84,7 @@ class Average(LossModel):
         return np.concatenate(means)
 
     def arrays(self) -> Arrays:
-        arrays = prefixed("embedding.", vars(self.embedding)) if self.embedding else {}
+        arrays = prefixed("embedding.", self.embedding.arrays) if self.embedding else {}
         for number, group in enumerate(self.groups):
             arrays |= weights_of(group.network, f"{number}.")
         return arrays
@@ -111,7 +111,7 @@ class Average(LossModel):
             for member, share in enumerate(group.shares):
                 if layers := group.network.dense_layers(member):
                     networks.append({"share": share, "layers": [_packed(*layer) for layer in layers]})
-        views = embedding and {"clip": CLIP} | {name: array.T.tolist() for name, array in vars(embedding).items()}
+        views = embedding and embedding.portable(len(self.inputs.encoder.terms))
         return {"embedding": views, "linear": linear.tolist(), "bias": bias.tolist(), "networks": networks}
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Annotated, Any, Literal, Self, cast
 
@@ -21,8 +21,17 @@ from survcli.losses.base import Loss
 from survcli.models.average import Average, NetworkGroup, train_on_folds
 from survcli.models.base import Arrays, Recipe, SurvivalModel
 from survcli.models.cross_fit import CrossFit
+from survcli.models.large import LargeDesign
 from survcli.models.layers import Activation, DenseLayer, Layers
-from survcli.models.neural import Dropout, Folds, Hidden, check_overshoot, check_undershoot
+from survcli.models.neural import (
+    Dropout,
+    Folds,
+    Hidden,
+    check_overshoot,
+    check_undershoot,
+    gain_from_time,
+    time_description,
+)
 from survcli.models.table import TableEstimator
 from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
@@ -40,6 +49,7 @@ MOST_BATCHES = 64  # in an epoch, unless they would be larger than the largest
 EVENTS_PER_BATCH = 48
 ROWS_PER_STRATUM = 64  # in a batch, since patients are compared only within a stratum
 MOST_GROWTH = 16  # of the number of steps
+LARGE_STEPS = 5  # that the large kinds take for each of `steps`
 # The average is multiplied by the posterior mean of these factors. The prior lets only clear overfitting shrink it.
 SHRINKAGES = np.array([0, 0.25, 0.5, 0.75, 1])
 SHRINKAGE_PRIOR = np.array([0.003, 0.006, 0.015, 0.05, 1])
@@ -61,6 +71,8 @@ class NetworkKind(Settings):
     linear_penalty: NonNegativeFloat
     layer_penalty: NonNegativeFloat = 0
     gate_penalty: PositiveFloat | None = None  # None fixes every gate at 1
+    large: bool = False  # whether it is for large cohorts, in place of the other kinds
+    inputs_: int | None = None  # how many a large kind reads, each through a gate of its own
 
     @property
     def units(self) -> int:
@@ -72,7 +84,8 @@ class NetworkKind(Settings):
 
     def network(self, members: Sequence[Member], inputs: int, loss: Loss) -> Network:
         runs = groupby(members, lambda member: cast(NetworkKind, member.architecture))
-        parts = [GatedNetwork(kind, list(own), inputs // max(VIEWS.values()), loss) for kind, own in runs]
+        terms = inputs // max(VIEWS.values())
+        parts = [GatedNetwork(kind, list(own), kind.inputs_ or terms, loss) for kind, own in runs]
         return parts[0] if len(parts) == 1 else SeveralKinds(parts, loss)
 
 
@@ -85,7 +98,7 @@ class GatedNetwork(Network):
 
     def __init__(self, kind: NetworkKind, members: Sequence[Member], terms: int, loss: Loss) -> None:
         super().__init__(len(members), loss)
-        self.kind, self.views = kind, VIEWS[kind.views]
+        self.kind, self.views = kind, 1 if kind.inputs_ else VIEWS[kind.views]
         self.register_buffer("directions", torch.tensor(loss.linear_directions).float(), persistent=False)
         self.gate = nn.Parameter(torch.ones(len(members), terms), requires_grad=kind.gate_penalty is not None)
         self.linear = nn.Parameter(torch.zeros(len(members), len(self.directions) * self.views * terms))
@@ -190,6 +203,7 @@ class Ensemble(TableEstimator):
     folds: Folds | None
     steps: PositiveInt = 60
     temperature: PositiveFloat
+    many_rows: PositiveInt | None = None
 
     @property
     def label(self) -> str:
@@ -197,13 +211,29 @@ class Ensemble(TableEstimator):
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> SurvivalModel:
         """Without blocks, its own folds predict the validation patients, which spares a second fit."""
-        return super().fit(train, val, recipe) if train.blocks else self._cross_fitted(train, val, recipe)
+        if train.blocks and not (self._large_design(train, val) and LargeDesign.takes_every_column(train)):
+            return super().fit(train, val, recipe)
+        return self._fitted(train, val, recipe)
 
     def fit_table(self, patients: Cohort, recipe: Recipe) -> Average:
-        return self._cross_fitted(patients, None, recipe)
+        return self._fitted(patients, None, recipe)
 
     def load_table(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Average:
         return Average.load(self, inputs, arrays, state)
+
+    def _large_design(self, train: Cohort, val: Cohort | None) -> LargeDesign | None:
+        """Return the design of the `large` kinds, if the cohort has many rows or there are no other kinds."""
+        kinds = [kind for kind in self.kinds if kind.large]
+        has_many_rows = len(train) + len(val or ()) > (self.many_rows or math.inf)
+        if len(kinds) < len(self.kinds) and not (kinds and has_many_rows):
+            return None
+        return LargeDesign(self, kinds, self.folds, LARGE_STEPS * self.steps)
+
+    def _fitted(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
+        if design := self._large_design(train, val):
+            return design.fit(train, val, recipe)
+        small = self.replace(kinds=tuple(kind for kind in self.kinds if not kind.large))
+        return replace(small._cross_fitted(train, val, recipe), estimator=self)
 
     def _cross_fitted(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
         folds = self.folds or (FOLDS if len(train) + len(val or ()) <= MANY_ROWS else FOLDS_OF_MANY_ROWS)
@@ -237,7 +267,7 @@ class Ensemble(TableEstimator):
             remarks=remarks,
             description=self._description(task, recipe, cross_fit.folds, found.shrinkage),
             tables={"ensemble": table.replace(np.inf, np.nan)},
-            metrics={"shrinkage": found.shrinkage} | _gain_from_time(loss, found.out_of_fold, outcome),
+            metrics={"shrinkage": found.shrinkage} | gain_from_time(loss, found.out_of_fold, outcome),
             held_out_cost=found.cost,
             out_of_fold=validation,
         )
@@ -273,20 +303,13 @@ class Ensemble(TableEstimator):
     def _description(self, task: Task[Sample], recipe: Recipe, folds: int, shrinkage: float) -> str:
         names, batch = [kind.name for kind in self.kinds], task.trainer.batch_size or len(task.train)
         batches = f" in batches of {batch:,} rows" if batch < len(task.train) else ""
-        loss, time = task.loss.of_interest, ""
-        if loss.varies_with_time and loss.outputs > 1:
-            time = (
-                f" Each patient's log hazard ratio was a polynomial of degree {loss.outputs - 1} over "
-                f"{len(loss.change_times) + 1} intervals with equal numbers of events, shrunk towards a constant, and "
-                "the risk score is its weighted mean. The baseline hazard was then estimated at each event time."
-            )
         return (
             f"Penalised networks of {len(names)} kinds ({listing(names, 20)}) were trained on {task.loss.label} by "
             f"{recipe.optimizer.label}, on clipped, rank-transformed or piecewise-linear covariates. Each kind was "
             f"fitted once for each of {folds} folds of the training and validation sets together, for "
             f"{counted(task.trainer.max_epochs, 'iteration')}{batches}. The model is their average, each kind weighted "
             f"by exp(−its cross-validated cost / {self.temperature:g}), times a cross-validated shrinkage factor of "
-            f"{shrinkage:.2f}; validation scores are out of fold.{time}"
+            f"{shrinkage:.2f}; validation scores are out of fold.{time_description(task.loss)}"
         )
 
 
@@ -295,13 +318,3 @@ def _batch_size(outcome: Outcome) -> int:
     rows, strata = len(outcome), len(np.unique(outcome.stratum_codes))
     wanted = max(rows / MOST_BATCHES, EVENTS_PER_BATCH / outcome.event.mean(), ROWS_PER_STRATUM * strata)
     return math.ceil(rows / max(1, round(rows / np.clip(wanted, SMALLEST_BATCH, LARGEST_BATCH))))
-
-
-def _gain_from_time(loss: Loss, out_of_fold: Floats, outcome: Outcome) -> dict[str, float]:
-    """Return how much the cross-validated log-likelihood of the event of interest owes to effects that change."""
-    own = loss.of_interest
-    if not own.varies_with_time:
-        return {}
-    outputs = out_of_fold[:, : own.outputs]
-    proportional, varying = own.bind(outcome).of_candidates([outputs * own.direction, outputs])
-    return {"time_varying_gain": float(proportional - varying) / own.weight_unit_}

@@ -178,6 +178,28 @@ def check_undershoot(
         )
 
 
+def gain_from_time(loss: Loss, out_of_fold: Floats, outcome: Outcome) -> dict[str, float]:
+    """Return how much the cross-validated log-likelihood of the event of interest owes to effects that change."""
+    own = loss.of_interest
+    if not own.varies_with_time:
+        return {}
+    outputs = out_of_fold[:, : own.outputs]
+    proportional, varying = own.bind(outcome).of_candidates([outputs * own.direction, outputs])
+    return {"time_varying_gain": float(proportional - varying) / own.weight_unit_}
+
+
+def time_description(loss: Loss) -> str:
+    """Return any sentences of the methods paragraph on effects that change with time, after a space."""
+    own = loss.of_interest
+    if not (own.varies_with_time and own.outputs > 1):
+        return ""
+    return (
+        f" Each patient's log hazard ratio was a polynomial of degree {own.outputs - 1} over "
+        f"{len(own.change_times) + 1} intervals with equal numbers of events, shrunk towards a constant, and "
+        "the risk score is its weighted mean. The baseline hazard was then estimated at each event time."
+    )
+
+
 def _stretched_costs(loss: Loss, outputs: Floats, outcome: Outcome, factors: Sequence[float]) -> Floats:
     """Return the cost with the outputs' distances from their mean multiplied by each factor."""
     mean = outputs.mean(0)

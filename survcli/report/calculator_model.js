@@ -52,21 +52,19 @@ function interpolated(value, knots, heights) {
   return heights[next - 1] + share * (heights[next] - heights[next - 1]);
 }
 
-// Return the views of all terms, one view after another, as data/embedding.py does.
-function embedded(embedding, terms) {
-  const inputs = [];
-  terms.forEach((value, term) => {
-    const edges = embedding.edges[term];
-    const views = [
-      value / Math.sqrt(1 + (value / embedding.clip) ** 2),
-      interpolated(value, embedding.knots[term], embedding.scores[term]),
-      ...edges.slice(1).map((end, at) => (end > edges[at] ? clip((value - edges[at]) / (end - edges[at]), 0, 1) : 0)),
-    ];
-    views.forEach((view, at) => {
-      inputs[at * terms.length + term] = (view - embedding.center[term][at]) / embedding.scale[term][at];
+// Return the views of the terms, one view after another, as data/embedding.py does.
+function embedded({ clip: limit, knots, scores, edges, center, scale, ranked, ramped }, terms) {
+  const views = [
+    ...terms.map((value) => value / Math.sqrt(1 + (value / limit) ** 2)),
+    ...ranked.map((term, at) => interpolated(terms[term], knots[at], scores[at])),
+  ];
+  for (let ramp = 1; ramp < (edges[0]?.length ?? 0); ramp++) {
+    ramped.forEach((term, at) => {
+      const [start, end] = edges[at].slice(ramp - 1);
+      views.push(end > start ? clip((terms[term] - start) / (end - start), 0, 1) : 0);
     });
-  });
-  return inputs;
+  }
+  return views.map((view, at) => (view - center[at]) / scale[at]);
 }
 
 function unpacked(layer) {

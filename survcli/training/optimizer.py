@@ -70,6 +70,10 @@ class PopulationOptimizer(torch.optim.Optimizer):
             if network.lr_scale(name) != 1:
                 self.lr_scales[number] = network.lr_scale(name)
 
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add the group with the default settings. Torch's own method imports its compiler, which takes a second."""
+        self.param_groups.append(self.defaults | param_group)
+
     def tensors(self) -> dict[str, Tensor]:
         """Return the tensors that change in training."""
         return {"weights": self.weights, "mean": self.mean, "square": self.square, "steps": self.steps}

@@ -42,6 +42,7 @@ MODELS = {
     "smooth_causes_from_entry": ("model=linear", "loss=weibull", COMPETING, "data.entry=entry"),
     "ensemble": (SINGLE, BRIEF, "model.folds=2", "model.temperature=1000", "data.strata=centre"),
     "ensemble_of_causes": (COMPETING, BRIEF, "model.folds=2", "data.strata=centre"),
+    "large_ensemble": (SINGLE, BRIEF, "model.folds=2", "model.many_rows=50"),
     "ensemble_under_cox": (SINGLE, BRIEF, "model.folds=2", "loss=cox"),
     "ensemble_from_entry": (SINGLE, BRIEF, "model.folds=2", "data.entry=entry"),
     "recalibrated_ensemble": (COMPETING, BRIEF, "model.folds=2"),

@@ -63,7 +63,7 @@ class RecurrentModel(Model):
         return curve_trials(self.loss, [])
 
     def arrays(self) -> Arrays:
-        arrays = prefixed("embedding.", vars(self.views.embedding))
+        arrays = prefixed("embedding.", self.views.embedding.arrays)
         for number, network in enumerate(self.networks):
             arrays |= weights_of(network, f"{number}.")
         return arrays
