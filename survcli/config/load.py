@@ -28,12 +28,13 @@ from survcli.losses.base import Loss
 from survcli.models.base import Estimator, Recipe
 from survcli.models.module_stack import module_class
 from survcli.models.neural import NeuralEstimator
+from survcli.models.scikit_survival import is_of_scikit_survival
 from survcli.report.settings import Report
 from survcli.selection.optuna_search import OptunaSearch
 from survcli.selection.space import searchable
 from survcli.selection.study import Selection
 from survcli.selection.trials import Tuned
-from survcli.settings import Settings
+from survcli.settings import Settings, imported
 from survcli.tags import import_path
 from survcli.training.settings import Optimizer, Trainer
 
@@ -45,6 +46,7 @@ OF_THE_MODEL = frozenset({"features", "reference", "strata", "treatment"})
 OF_THE_OUTCOME = frozenset({"event_value", "competing", "weight", "censor_at", "censor_time", "missing_outcome"})
 NOT_FOR_PREDICTION = OF_THE_MODEL | OF_THE_OUTCOME | {"drop", "categorical", "target"}
 
+WRAPPED = {"module": "module", "sksurv": "estimator"}  # the key under which each such option names its class
 LISTS = {"model.hidden": "hidden", "model.clusters": "clusters"}  # the key of `select` that lists each one's candidates
 NUMBERS = {"model.restarts": "restarts", "model.folds": "folds"}  # and the key of `select` that stands for each
 
@@ -126,7 +128,8 @@ class Config:
 
 def load_config(request: Request) -> Config:
     """Compose the options, lay any file and the typed keys over them, and build each section's settings."""
-    values, in_file = _values(request, {"model": "module"} if "model._target_" in request.overrides else {})
+    target = request.overrides.get("model._target_")
+    values, in_file = _values(request, {"model": _wrapper_of(as_text(target)) or "module"} if target else {})
     if "model" not in request.overrides and _has_nothing_to_cluster_by(values, request.overrides):
         values, in_file = _values(request, {"model": "recurrent"})
     typed = {key: value for key, value in request.overrides.items() if key not in GROUPS}
@@ -156,11 +159,27 @@ def as_yaml(requests: list[Request], part: str) -> str:
 def _values(request: Request, defaults: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
     """Return the composed config, and the keys that its file fixes. `defaults` choose options, and give way to it."""
     values = compose_values(request.command, defaults | request.overrides, request.config_dir)
+    if target := request.overrides.get("loss._target_"):
+        values["loss"] = _inherited(values["loss"], as_text(target))
     if request.config_file is None:
         return values, []
     stored = _read_file(request.config_file)
     _merge_file(values, stored, request.overrides)
     return values, _set_in_file(stored)
+
+
+def _inherited(option: dict[str, Any], target: str) -> dict[str, Any]:
+    """Return the values with which `loss._target_` starts. Only a subclass of the option's own class takes its keys."""
+    if "_target_" not in option or issubclass(Loss.locate(target), Loss.locate(option["_target_"])):
+        return option
+    return {"name": target}
+
+
+def _wrapper_of(target: str) -> str | None:
+    """Return the option of `model` that wraps the class at this path, if it is another library's."""
+    if module_class(import_path(target)):
+        return "module"
+    return "sksurv" if is_of_scikit_survival(imported(import_path(target))) else None
 
 
 def _take_classes(values: dict[str, Any], typed: dict[str, str], names: dict[str, str]) -> dict[str, type[Settings]]:
@@ -170,8 +189,8 @@ def _take_classes(values: dict[str, Any], typed: dict[str, str], names: dict[str
         target = values[section].pop("_target_", None)
         if section in GROUPS and f"{section}._target_" in typed:
             target = as_text(typed.pop(f"{section}._target_"))
-        if section == "model" and target and module_class(import_path(target)):
-            target, values[section]["module"] = "model/module", target
+        if section == "model" and target and (wrapper := _wrapper_of(target)):
+            target, values[section][WRAPPED[wrapper]] = f"model/{wrapper}", target
         if target is None and base.__abstractmethods__:
             raise InputError(
                 f"{section}={names[section]} has no _target_.\n"

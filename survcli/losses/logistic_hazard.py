@@ -133,7 +133,8 @@ class Multinomial(CompetingRisks, Likelihood):
         edges, base = self.binned.bins_of(strata)
         logit = outputs.reshape(len(outputs), len(self.losses), -1) + base[:, None] + np.array(self.log_shares_)
         any_event = logsumexp(logit, 1, keepdims=True)
-        at_edges = (np.logaddexp(0, any_event) * np.exp(logit - any_event)).cumsum(2)
+        of_any_cause = np.diff(self.binned.hazard_at_edges(any_event[:, 0], edges), prepend=0)
+        at_edges = (of_any_cause[:, None] * np.exp(logit - any_event)).cumsum(2)
         return np.array([self.binned.interpolated(own, edges, times) for own in at_edges.swapaxes(0, 1)])
 
     def _failed(self, outcome: Outcome) -> Floats:

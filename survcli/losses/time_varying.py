@@ -120,7 +120,7 @@ class TimeVarying(RankingLoss):
         events = outcome.time[outcome.event]
         cuts = np.unique(np.quantile(events, np.arange(1, self.intervals) / self.intervals, method="lower"))
         learned = self.moved_to(outcome).replace(cuts_=tuple(cuts[cuts < events.max()].tolist()))
-        failed, at_risk = (each @ outcome.weights for each in learned._life_table(outcome))
+        failed, at_risk = (each @ outcome.weights for each in learned.life_table(outcome))
         basis = _polynomials(failed / failed.sum(), self.degree)
         pairs = failed * at_risk / (failed @ at_risk)
         return learned.replace(basis_=tuple(map(tuple, basis.tolist())), pairs_=tuple(pairs.tolist()))
@@ -137,7 +137,7 @@ class TimeVarying(RankingLoss):
         )
 
     def objective(self, outcome: Outcome, rows: Flags) -> Objective:
-        failed, exposure = self._life_table(outcome)
+        failed, exposure = self.life_table(outcome)
         return PiecewiseLikelihood(outcome, rows, basis=np.array(self.basis_), failed=failed, exposure=exposure)
 
     def log_hazard_ratios(self, outputs: Floats) -> Floats:
@@ -157,7 +157,7 @@ class TimeVarying(RankingLoss):
             cumulative += np.clip(hazard - start, 0, width) * ratio[:, None]
         return cumulative
 
-    def _life_table(self, outcome: Outcome) -> tuple[Floats, Floats]:
+    def life_table(self, outcome: Outcome) -> tuple[Floats, Floats]:
         """Return in which interval each row failed, and for what share of each it is at risk, [intervals, rows]."""
         edges = np.append(0, self.pooled_.at(np.append(self.change_times, np.inf)))[:, None]
         failed = 1.0 * (

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 DECIMALS = 5  # A standardised covariate is rounded to this many, so that a table that is saved again still matches.
 RISK_SCORE = "risk score"
 TIMES_TRIED = np.geomspace(0.01, 1e5, 22)  # which cover a follow-up in any unit
+WORK_PER_KEPT_VALUE = 8  # a kernel model compares each row with every training patient
 
 Arrays = dict[str, np.ndarray]
 
@@ -136,6 +137,17 @@ class SurvivalModel(Model):
     def term_count(self) -> int:
         """Count the terms of the covariates, which a check of the sample size needs."""
         return len(self.inputs.encoder.terms)
+
+    @property
+    def has_curves(self) -> bool:
+        """Return whether it predicts survival. If not, its curves are blank, and only its ranking can be scored."""
+        return True
+
+    @property
+    def work(self) -> int:
+        """Return roughly how many multiplications one row takes, by which costly explanations are limited."""
+        weights = sum(array.size for array in self.arrays().values())
+        return WORK_PER_KEPT_VALUE * weights if self.estimator.keeps_patients else weights
 
     @abstractmethod
     def prediction(self, x: Floats, strata: pd.Categorical | None) -> Prediction:

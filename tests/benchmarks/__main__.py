@@ -16,6 +16,7 @@ from tests.benchmarks import (
     release,
     slides,
     tables,
+    trees,
     visits,
 )
 
@@ -28,6 +29,7 @@ ACCURACY = (
     development.development,
     development.curves,
     omics.omics_accuracy,
+    trees.trees,
 )
 SLIDES = (
     slides.feeding,

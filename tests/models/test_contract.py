@@ -45,7 +45,7 @@ def data_for(needs):
 def test_no_tensor_is_left_on_the_wrong_device(model):
     with pretend_gpu() as operations:
         test_a_moved_run_predicts_and_scores_as_it_did(model)
-    assert operations() or model == "linear"
+    assert operations() or not estimator_class(model).uses_gpu
 
 
 @pytest.mark.parametrize(

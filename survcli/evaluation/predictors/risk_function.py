@@ -14,7 +14,6 @@ from survcli.models.linear import LinearModel
 CELLS_PER_BLOCK = 2**20
 # The work of one prediction is counted in multiplications, of which a core does about 2e9 a second.
 WORK_PER_TERM = 30
-WORK_PER_KEPT_VALUE = 8  # a kernel model compares each row with every training patient
 WORK_OF_INCIDENCE = 4000
 
 
@@ -69,10 +68,8 @@ class RiskFunction:
     @cached_property
     def work(self) -> int:
         """Return roughly how many multiplications the risk of one row takes."""
-        weights = sum(array.size for array in self.model.arrays().values())
-        if self.model.estimator.keeps_patients:
-            weights *= WORK_PER_KEPT_VALUE
-        return weights + WORK_PER_TERM * len(self.owners) + (0 if self.is_linear_predictor else WORK_OF_INCIDENCE)
+        own = self.model.before_recalibration()[0].work
+        return own + WORK_PER_TERM * len(self.owners) + (0 if self.is_linear_predictor else WORK_OF_INCIDENCE)
 
     def mixed(self, x: Floats, others: Floats, replaced: Flags) -> Floats:
         """Return the risks [rows, mixtures] when each mixture's `replaced` covariates take the values of `others`.

@@ -53,6 +53,11 @@ class SurvivalPredictor(Predictor[M]):
 
     @classmethod
     def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
+        if not model.has_curves:
+            raise InputError(
+                f"{model.estimator.label} gives no survival curves with these keys, and a report needs them.\n"
+                "Name it as a method of survcli benchmark, which scores its concordance."
+            )
         outcome, patients = replace(train.outcome, strata=model.inputs.strata_of(train.covariates)), train.patient_codes
         follow_up, estimand = float(train.time.max()), Estimand.of(outcome, patients)
         narrow, narrowed = model.narrowed(train, learned=True)
