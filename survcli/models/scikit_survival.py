@@ -172,7 +172,7 @@ class ScikitSurvival(Estimator):
 
 
 def _defaults(target: str) -> dict[str, Any]:
-    """Return the parameters whose defaults are plain values. Coxnet is asked for the baseline that its curves need."""
+    """Return each parameter of the class with its default."""
     if not is_of_scikit_survival(found := imported(target)):
         raise InputError(f"{target} is not an estimator of scikit-survival.\nName one, with its module.")
     try:
@@ -181,4 +181,8 @@ def _defaults(target: str) -> dict[str, Any]:
         raise InputError(
             f"{target} needs arguments that are not plain values.\nName a subclass whose constructor supplies them."
         ) from error
-    return parameters | ({"fit_baseline_model": True} if "fit_baseline_model" in parameters else {})
+    if "fit_baseline_model" in parameters:  # Coxnet's curves need it
+        parameters["fit_baseline_model"] = True
+    if isinstance(alpha := parameters.get("alpha"), int):  # or a range of this penalty would give whole numbers
+        parameters["alpha"] = float(alpha)
+    return parameters
