@@ -32,7 +32,14 @@ def fusion():
         for table in ("combinations", "modalities"):
             print(pd.read_csv(f"{name}/tables/{table}.csv").round(3).to_string(index=False))
     report_command("concat", "train", *keys, *SPLITS["given"], "model.fusion=concat", "--out", "concat")
-    print(pd.read_csv("concat/tables/performance.csv")[:1].round(3).to_string(index=False))
+    cases = prepared(*keys, *SPLITS["given"]).cohort
+    stack, concat = (
+        pd.read_csv(f"{run}/predictions.csv", index_col="id").loc[cases.ids] for run in ("given", "concat")
+    )
+    test = (stack["split"] == "test").to_numpy()
+    risks = {"stack": stack["risk"].to_numpy(), "concat": concat["risk"].to_numpy()}
+    risks["ridge stack"] = ridge_stack(ridge_blocks(cases), cases.outcome, ~test)
+    print_compared({name: risk[test] for name, risk in risks.items()}, cases[test], np.zeros(test.sum(), int))
 
 
 def fusion_folds():
@@ -47,6 +54,10 @@ def fusion_folds():
     risks["ridge stack"], blocks = np.zeros(len(cases)), ridge_blocks(cases)
     for fold in np.unique(folds):
         risks["ridge stack"][folds == fold] = ridge_stack(blocks, cases.outcome, folds != fold)[folds == fold]
+    print_compared(risks, cases, folds)
+
+
+def print_compared(risks, cases, folds):
     within = replace(cases.outcome, strata=pd.Categorical(cases.outcome.stratum_codes * 10 + folds))
     models = [harrell_of(within, risk) for risk in risks.values()]
     found = compare(models, cases.units, pd.Series(folds), configured("evaluation.resamples=1000").evaluation)

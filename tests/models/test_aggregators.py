@@ -83,7 +83,7 @@ def test_gated_attention_is_ilses_on_a_large_bag_and_the_transformer_uses_only_d
     assert not torch.allclose(transformer(x, coords[order])[0], vector, atol=1e-5)
 
 
-@pytest.mark.parametrize("keys", [(), ("model.patches=3",), (own("Normalised"),)])
+@pytest.mark.parametrize("keys", [(), ("model.patches=3",), (own("Normalised"),), (own("Tally"),)])
 def test_bags_that_do_not_fit_in_memory_give_the_same_model(keys, cases, monkeypatch):
     monkeypatch.setattr(bags, "GROUP_FLOATS", 30_000)
     held = fitted(cases, *keys).arrays()

@@ -12,7 +12,7 @@ from survcli.commands.train import study_of
 from survcli.errors import InputError
 from survcli.selection.study import AsConfigured
 from survcli.stats.concordance import harrell_c
-from tests.images import arguments, embedding
+from tests.images import TINY_CNN, arguments, embedding, slide_cohort
 from tests.models.test_aggregators import own
 from tests.models.test_joint import KEYS, cohort
 from tests.support import QUICK, configured, prepared, refused, survcli
@@ -73,6 +73,17 @@ def test_a_fused_run_is_saved_predicts_and_names_what_it_leaves_out():
     frame.assign(slide=frame["slide"].mask(frame.index == 3)).to_csv("gap.csv", index=False)
     assert "needs a slide of every case" in refused("predict", "run", "gap.csv", "data.join=[rna.csv]")
     assert "no vector of the slides alone" in refused("embed", "cases.csv", "--run", "run")
+
+
+@pytest.mark.slow
+def test_a_network_on_pixels_is_fused_too():
+    keys = *slide_cohort(20), *TINY_CNN[:3], "model=backbone", "model.encoder=test_resnet", "model.weights=random"
+    pd.read_csv("cases.csv").assign(age=np.random.default_rng(0).normal(60, 9, 20)).to_csv("cases.csv", index=False)
+    keys = *keys, "model.frozen=false", "data.features=[age]", "model.fusion=concat", *BRIEF, *QUICK
+    survcli("train", *keys, "trainer.max_epochs=1", "evaluation.heatmaps=0", "--out", "run")
+    survcli("predict", "run", "cases.csv", "--out", "all.csv")
+    rows, again = pd.read_csv("run/predictions.csv"), pd.read_csv("all.csv")
+    assert again["risk"][rows["split"] == "test"].to_numpy() == approx(rows.query("split == 'test'")["risk"], abs=1e-3)
 
 
 def test_no_column_is_ignored_in_silence():
