@@ -27,7 +27,7 @@ evaluation:
   site: null # the column of sites, to see how well site alone predicts; null takes the split's groups, or TCGA's ids
   by: null # a covariate by which to give Table 1 and Kaplan-Meier curves
   thresholds: [] # risks above which to treat, for net benefit, such as [0.2,0.4]; empty spans the predicted risks
-  refits: null # bootstrap refits of a regression, for optimism and instability; null is 200 without a test set, else 0
+  refits: null # to halves of the patients, for intervals and instability (null is 12); of a regression, to bootstrap resamples, for optimism (null is 200 without a test set); 0 makes none
   anticipated_r2: null # Nagelkerke's, for Riley's sample size; null is 0.15
   importance: true # each covariate's permutation importance
   regression_details: true # of model=linear: the Cox table, joint tests, the equation, and their plots

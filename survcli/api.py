@@ -42,17 +42,22 @@ class SavedModel:
         times: Sequence[float] = (),
         neighbours: int = 0,
         contributions: bool | None = None,
+        survived: str | None = None,
+        intervals: bool | None = None,
     ) -> pd.DataFrame:
         """Return what `survcli predict` writes, for a DataFrame or a file with the training table's columns.
 
+        `survived` names the column of how long each row has already lasted, from which the `times` then count.
         What the command would remark on, such as values that were filled in, comes as an `InputWarning`.
         """
         predictor, remarks = self.predictor, Remarks()
+        if survived:
+            predictor = predictor.from_now()
         if np.size(times):
             predictor = predictor.at_times(np.asarray(pd.to_numeric(np.ravel(times), errors="coerce"), float), "times")
         reader = for_another_file(self.layout, overrides.from_python(settings), NOT_FOR_PREDICTION)
-        patients = reader.new_patients(_checked(table), predictor.model.inputs, remarks)
-        found, said = predict_patients(predictor, patients, neighbours, contributions)
+        patients = reader.replace(survived_=survived).new_patients(_checked(table), predictor.model.inputs, remarks)
+        found, said = predict_patients(predictor, patients, neighbours, contributions, intervals)
         said = Section.from_remarks(remarks) + said
         for note in [*self.warnings, *said.alerts, *said.notes]:
             warn(note)
@@ -98,8 +103,18 @@ class Run:
         times: Sequence[float] = (),
         neighbours: int = 0,
         contributions: bool | None = None,
+        survived: str | None = None,
+        intervals: bool | None = None,
     ) -> pd.DataFrame:
-        return self.model.predict(table, *settings, times=times, neighbours=neighbours, contributions=contributions)
+        return self.model.predict(
+            table,
+            *settings,
+            times=times,
+            neighbours=neighbours,
+            contributions=contributions,
+            survived=survived,
+            intervals=intervals,
+        )
 
     @exclusively()
     @quiet()

@@ -223,12 +223,20 @@ def predict(
     contributions: Annotated[
         bool | None, typer.Option(help="Divide each risk among the covariates; by default, where that is quick.")
     ] = None,
+    survived: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="How long each row has already lasted; times then count from now."),
+    ] = None,
+    intervals: Annotated[
+        bool | None, typer.Option(help="Give confidence intervals; by default, where that is quick.")
+    ] = None,
 ) -> None:
     """Apply a run's model to new patients."""
     with messages():
         from survcli.commands.predict import predict
 
-        predict(run, file, overrides.parse(arguments or []), times, out, neighbours, heatmaps, contributions)
+        typed = overrides.parse(arguments or [])
+        predict(run, file, typed, times, out, neighbours, heatmaps, contributions, survived, intervals)
 
 
 @app.command(

@@ -125,6 +125,11 @@ class Cohort:
         return None if isinstance(self.observed, Targets) else self.observed.entry
 
     @property
+    def survived(self) -> Floats | None:
+        """Return how long each new patient has been free of events, if predictions are to count from now."""
+        return self.observed.survived if isinstance(self.observed, Unknown) else None
+
+    @property
     def patient_codes(self) -> Indices:
         """Return a number for each row's patient, from 0."""
         return pd.factorize(self.ids)[0]

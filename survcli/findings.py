@@ -46,6 +46,7 @@ class Circumstance(StrEnum):
     """A fact about a run that a later command must recognise."""
 
     KEPT_LEAK = auto()  # a column that may be part of the outcome was kept, as the user asked
+    NOT_CONVERGED = auto()
 
 
 Code = Claim | Circumstance

@@ -132,17 +132,21 @@ class Unknown:
 
     places: Indices  # each row's position in the user's table, from 0
     entry: Floats | None = None  # the time at which each row is known to be free of the event
+    survived: Floats | None = None  # the same, where the times to predict for are counted from it
+    time_column: str | None = None  # of the user's table, if it has the one that the model was trained on
 
     @classmethod
     def in_order(cls, rows: int) -> Self:
         return cls(np.arange(rows))
 
     def __getitem__(self, rows: Selector) -> Self:
-        return type(self)(self.places[rows], None if self.entry is None else self.entry[rows])
+        return replace(self, **{name: part[rows] for name, part in self._parts().items()})
 
     def joined(self, other: Self) -> Self:
-        entry = None if self.entry is None else _joined(self.entry, other.entry)
-        return type(self)(_joined(self.places, other.places), entry)
+        return replace(self, **{name: _joined(part, getattr(other, name)) for name, part in self._parts().items()})
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
 
 
 def _joined(first: Any, second: Any) -> Any:

@@ -21,6 +21,7 @@ from survcli.config.load import Request, load_config
 from survcli.config.overrides import options
 from survcli.data.prepared import prepare
 from survcli.evaluation.predictions.survival import SurvivalPredictions
+from survcli.evaluation.predictors.survival import SurvivalPredictor
 from survcli.models.base import Estimator
 from survcli.outcomes import Outcome
 from survcli.selection.study import AsConfigured
@@ -89,6 +90,12 @@ def trained(*arguments):
     """The results of `survcli train`, without its folder."""
     config = configured(*arguments)
     return AsConfigured().run(study_of(config, _prepared(config)))
+
+
+def with_intervals(model, cohort, times, config):
+    """The predictor of a model that is to be saved."""
+    settings = config.evaluation.replace(refits=None, saves_model_=True)
+    return SurvivalPredictor.fit(model, cohort, times, settings).with_intervals(cohort, config.recipe, settings)
 
 
 def selected(*arguments):

@@ -1,11 +1,13 @@
-"""Refitting a regression to bootstrap resamples shows its optimism, and how unstable its predictions are.
+"""Refits show how unstable a model's predictions are, and a regression's optimism.
 
-The optimism is Harrell's: each refit's score on its own resample, less its score on the original patients. The plot
-of instability follows Riley and Collins (2023).
+The optimism is Harrell's: each bootstrap refit's score on its own resample, less its score on the original patients.
+The plot of instability follows Riley and Collins (2023). Without a bootstrap, it shows the refits to halves of the
+patients from which the model has its intervals.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from itertools import tee
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -14,20 +16,24 @@ from matplotlib.figure import Figure
 from survcli.analyses.base import Analysis, Developed, Exhibit, Heading
 from survcli.analyses.drawing import BLUE, GREY
 from survcli.arrays import Floats, Indices
-from survcli.cohort import Cohort, Sample
+from survcli.cohort import Cohort
 from survcli.data.table.predictions import outcome_columns
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.calibration import slope_of
 from survcli.evaluation.censoring import CensoringModel
 from survcli.evaluation.compare import metric_lines
 from survcli.evaluation.predictions.survival import SurvivalPredictions
+from survcli.evaluation.predictors.refits import HALVES, bounds, distance, on_halves, quantile_for, rows_tried
 from survcli.evaluation.predictors.survival import curve_columns
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import caveat, note
+from survcli.models.base import Recipe, SurvivalModel
 from survcli.models.linear import LinearModel
 from survcli.outcomes import OF_A_COHORT
 from survcli.stats.calibration import Slope
+from survcli.stats.curves import FEW_AT_RISK
+from survcli.stats.horizons import followed
 from survcli.time_units import duration
 
 DEFAULT_REFITS = 200
@@ -36,26 +42,47 @@ CORRECTED = ("c_index", "calibration_slope", "ibs", "auc", "brier")
 BINS = 20
 MATCHED_SETS = "The scores of matched sets are not corrected for optimism. Use split=kfold to validate the model."
 PENALISED = "A penalised regression's scores are not corrected for optimism. Use split=kfold to validate it."
-ONLY_REGRESSIONS = "evaluation.refits is for model=linear. Use split=kfold to validate another model on everyone."
 TOO_LARGE = "The scores of a cohort this large are not corrected for optimism by default. Add evaluation.refits=200."
 
 
+def _is_bootstrapped(given: Developed) -> bool:
+    """By default, only a regression without test patients is."""
+    return bool(given.predictor.model.as_regression() and (given.settings.refits or not given.is_test))
+
+
 def _is_asked_for(given: Developed) -> bool:
-    """By default, only a regression without test patients is refitted."""
-    model = given.predictor.model
-    return bool(model.term_count and (given.settings.refits or (not given.is_test and model.as_regression())))
+    predictor = given.predictor
+    return bool(predictor.model.term_count and (predictor.refits or given.settings.refits or _is_bootstrapped(given)))
 
 
 def _run(given: Developed) -> Section:
-    regression = given.predictor.model.as_regression()
-    if regression is None:
-        return Section([note(ONLY_REGRESSIONS)])
-    return bootstrap_refits(regression, given.learning, given.times, given.settings)
+    model, settings, section = given.predictor.model, given.settings, Section()
+    if _is_bootstrapped(given):
+        section = bootstrap_refits(model, given.learning, given.times, given.recipe, settings)
+    refits = given.predictor.refits
+    if not (refits or model.as_regression()):
+        refits = on_halves(model, given.learning, given.recipe, settings.refits or HALVES, settings.seed)
+    if refits and "instability" not in section.figures:
+        section += _of_halves(model, refits, given.learning, given.times, settings.time_unit_)
+    return section
 
 
-def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings: Evaluation) -> Section:
+def _of_halves(
+    model: SurvivalModel, refits: Sequence[SurvivalModel], learning: Cohort, times: Floats, unit: str | None
+) -> Section:
+    if not len(last := followed(learning.outcome, times, FEW_AT_RISK)[-1:]):
+        return Section()
+    patients = learning[rows_tried(learning)]
+    own, *others = (each.predict(patients).from_start().incidence(last)[0, :, 0] for each in (model, *refits))
+    methods = f"Instability was estimated by fitting the model again to {len(refits)} random halves of its patients."
+    return Section(scoring_methods=[methods]) + _instability(own, others, last[0], unit)
+
+
+def bootstrap_refits(
+    model: LinearModel, cohort: Cohort, times: Floats, recipe: Recipe, settings: Evaluation
+) -> Section:
     """Return the optimism-corrected scores and the instability."""
-    sample, refits, seed = model.inputs.sample(cohort), settings.refits, settings.seed
+    sample, refits = model.inputs.sample(cohort), settings.refits
     assert model.estimates is not None
     if model.estimates.solver.penalty:
         return Section([note(PENALISED)])
@@ -69,7 +96,7 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
         observed["stratum"] = cohort.outcome.strata
     strata = model.inputs.strata_of(cohort.covariates)
 
-    def predictions_of(fitted: LinearModel) -> SurvivalPredictions:
+    def predictions_of(fitted: SurvivalModel) -> SurvivalPredictions:
         prediction = fitted.prediction(sample.x, strata)
         curves = curve_columns(prediction, times) if cohort.entry is None else {}
         return SurvivalPredictions(pd.concat([observed, pd.DataFrame({"risk": prediction.risk, **curves})], axis=1))
@@ -79,10 +106,11 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
     apparent = _scores(original, scored, slope, np.ones((len(cohort), 1), int))
 
     optimism, risks, shrunk = [], [], 0
-    for counts, refitted in _refitted(model, sample, cohort.units, refits or DEFAULT_REFITS, seed):
-        rows = predictions_of(refitted)
+    resamples, to_fit = tee(_resamples(cohort, refits or DEFAULT_REFITS, settings.seed))
+    for drawn, refitted in zip(resamples, model.estimator.refit(model, cohort, to_fit, recipe), strict=True):
+        rows, counts = predictions_of(refitted), np.bincount(drawn, minlength=len(cohort))
         scores = _scores(rows, scored, slope, np.column_stack([counts, np.ones_like(counts)]))
-        shrunk += bool(refitted.shrunk_covariates)
+        shrunk += bool(cast(LinearModel, refitted).shrunk_covariates)
         optimism.append(np.hstack([scores[name][..., 0] - scores[name][..., 1] for name in CORRECTED]))
         if len(scored):
             risks.append(_risk_by(scored[-1], rows))
@@ -97,7 +125,7 @@ def bootstrap_refits(model: LinearModel, cohort: Cohort, times: Floats, settings
         section += Section([caveat(_about_correction(*table.iloc[0][["metric", "apparent", "corrected"]]))])
     if not risks:
         return section
-    return section + _instability(_risk_by(scored[-1], original), np.array(risks), scored[-1], settings.time_unit_)
+    return section + _instability(_risk_by(scored[-1], original), risks, scored[-1], settings.time_unit_)
 
 
 def _scores(rows: SurvivalPredictions, times: Floats, slope: Slope, counts: Indices) -> dict[str, Floats]:
@@ -110,33 +138,25 @@ def _scores(rows: SurvivalPredictions, times: Floats, slope: Slope, counts: Indi
     return rows.scored_on(times).statistics(CORRECTED)(counts.astype(float)) | {"calibration_slope": slopes}
 
 
-def _refitted(
-    model: LinearModel, sample: Sample, units: Indices, refits: int, seed: int
-) -> Iterator[tuple[Indices, LinearModel]]:
-    """Yield how often each row is in a resample of the patients, and the regression on it."""
-    assert model.estimates is not None
-    assert model.solution is not None
-    rng, patients = np.random.default_rng(seed), units.max() + 1
-    solver = replace(model.estimates.solver, is_quick=True)
-    for _ in range(refits):
-        counts = np.bincount(rng.integers(patients, size=patients), minlength=patients)[units]
-        resample = sample[np.repeat(np.arange(len(counts)), counts)]
-        if resample.outcome.event.any():
-            solution = solver.refit(model.design, model.design.sample(resample), model.solution)
-            refitted = replace(model, coef=solution.coef, bias=solution.bias, solution=solution)
-            refitted.calibrate(resample)
-            yield counts, refitted
+def _resamples(cohort: Cohort, count: int, seed: int) -> Iterator[Indices]:
+    """Yield the rows of each resample of the patients that has an event."""
+    rng, units = np.random.default_rng(seed), cohort.units
+    size = units.max() + 1
+    for _ in range(count):
+        counts = np.bincount(rng.integers(size, size=size), minlength=size)[units]
+        if counts[cohort.event].any():
+            yield np.repeat(np.arange(len(units)), counts)
 
 
 def _risk_by(time: float, rows: SurvivalPredictions) -> Floats:
     return rows.probabilities(np.array([time]))[:, 0]
 
 
-def _instability(original: Floats, refitted: Floats, time: float, unit: str | None) -> Section:
+def _instability(original: Floats, refitted: Sequence[Floats], time: float, unit: str | None) -> Section:
     """Summarise the `refitted` risks [refits, patients] within groups of the `original` risk."""
-    error = float(np.abs(refitted - original).mean())
+    error = float(np.abs(np.array(refitted) - original).mean())
     groups = np.array_split(original.argsort(kind="stable"), max(1, min(BINS, len(original) // FEWEST_SHOWN)))
-    lower, upper = np.quantile(refitted, [0.025, 0.975], 0)
+    upper, lower = 1 - bounds(1 - original, quantile_for(len(refitted)) * distance(original, refitted)).T
     patients = pd.DataFrame({"risk": original, "lower": lower, "upper": upper})
     points = pd.DataFrame([patients.iloc[rows].mean() for rows in groups]).assign(time=time)
     return Section(
@@ -181,7 +201,8 @@ def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 ANALYSIS = Analysis(
-    label="the correction for optimism",
+    label="the refits for optimism and instability",
+    kinds={"survival"},
     run=_run,
     needs=Developed,
     supports=OF_A_COHORT,
@@ -199,7 +220,7 @@ ANALYSIS = Analysis(
     figures={
         "instability": Exhibit(
             "Instability of the predictions",
-            "The range that holds 95% of a patient's risks when the regression is fitted again to bootstrap resamples, "
+            "The range that holds 95% of a patient's risks when the model is refitted to resamples of its patients, "
             "averaged within groups of predicted risk.",
             Heading.STABILITY,
             draw=draw,

@@ -23,8 +23,9 @@ from survcli.files import replacing
 from survcli.store.contents import FinishedRun
 from survcli.store.folder import check_free
 
+OPTIONAL = ("entry", "survived", "median_survival", "median_remaining", "restricted_mean_")
 NEIGHBOUR = re.compile(r"(neighbour|distance)_\d+")
-OWN_HEADER = re.compile(rb"id,((entry,|visit,)?risk,.*median_survival|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)")
+OWN_HEADER = re.compile(rb"id,((entry,|survived,|visit,)?risk,.*median_|visit,cluster,risk,\"?p_|predicted,.*\bfar\b)")
 
 
 def predict(
@@ -36,9 +37,13 @@ def predict(
     neighbours: int,
     heatmaps: Path | None,
     contributions: bool | None = None,
+    survived: str | None = None,
+    intervals: bool | None = None,
 ) -> None:
     finished = FinishedRun.open(run)
     predictor, layout = finished.model()
+    if survived:
+        predictor = predictor.from_now()
     if times is not None:
         predictor = predictor.at_times(_times(times), "--times")
     if out is not None and out.exists() and not _is_earlier_output(out):
@@ -47,10 +52,10 @@ def predict(
         check_free(heatmaps, "--heatmaps")
     remarks = Remarks()
     with redirect_stdout(sys.stderr):  # progress must not get into the table
-        reader = for_another_file(layout, typed, NOT_FOR_PREDICTION)
+        reader = for_another_file(layout, typed, NOT_FOR_PREDICTION).replace(survived_=survived)
         patients = reader.new_patients(file, predictor.model.inputs, remarks)
         maps = predictor.heatmaps(patients) if heatmaps else None
-        table, said = predict_patients(predictor, patients, neighbours, contributions)
+        table, said = predict_patients(predictor, patients, neighbours, contributions, intervals)
     said = Section.from_remarks(remarks) + said
     for note in (*finished.warnings(), *said.alerts, *said.notes, *said.methods):
         warn(note)
@@ -85,7 +90,7 @@ def _check_nothing_added(out: Path, columns: pd.Index, inputs: Inputs) -> None:
         rows = csv.reader(file)
         header = next(rows)
         has_longer_rows = any(len(row) > len(header) for row in rows)
-    kinds = {"entry", REFERENCE, *(PREFIX + name for name in inputs.columns), *map(_without_numbers, columns)}
+    kinds = {*OPTIONAL, REFERENCE, *(PREFIX + name for name in inputs.columns), *map(_without_numbers, columns)}
     added = [name for name in header if _without_numbers(name) not in kinds and not NEIGHBOUR.fullmatch(name)]
     if added or len(set(header)) < len(header) or has_longer_rows:
         named = f": {listing(filter(None, added))}" if any(added) else ""
@@ -94,7 +99,7 @@ def _check_nothing_added(out: Path, columns: pd.Index, inputs: Inputs) -> None:
 
 def _without_numbers(column: str) -> str:
     """Return the same for S_365 and S_730, since earlier predictions may have been for other times."""
-    return re.sub(r"^(?:lower_|upper_)?([SF]_)[\d.]+", r"\1", column)
+    return re.sub(r"^(?:lower_|upper_)?([SF]_|restricted_mean_)[\d.]+", r"\1", column)
 
 
 def _is_earlier_output(path: Path) -> bool:

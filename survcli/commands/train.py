@@ -82,7 +82,8 @@ class Train(StudyCommand):
             run.update(**announce_device(config))
             if found := len(list(checkpoints.glob("*.safetensors"))):
                 say(f"Found {counted(found, 'checkpoint')}; finished training is not repeated.")
-            results = self.fit_and_evaluate(config, data, checkpoints, run.stage)
+            saving = replace(config, evaluation=config.evaluation.replace(saves_model_=True))
+            results = self.fit_and_evaluate(saving, data, checkpoints, run.stage)
             chosen = self.chosen(config, results)
             of_loss = {key.removeprefix("loss."): value for key, value in chosen.items() if key.startswith("loss.")}
             run.update(chosen=chosen, loss=loss and loss | of_loss)

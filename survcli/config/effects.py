@@ -15,7 +15,7 @@ OF_CURVES = {"times", "risk_groups", "subgroups", "comparator", "site", "thresho
 OF_COVARIATES = {"importance", "effects", "anticipated_r2"}
 # The keys of `evaluation` that each analysis reads.
 READS = {
-    "survival": ALWAYS | OF_CURVES | OF_COVARIATES,
+    "survival": ALWAYS | OF_CURVES | OF_COVARIATES | {"refits"},
     "slides": ALWAYS | OF_CURVES | {"heatmaps", "stage"},
     "joint": ALWAYS | OF_CURVES | OF_COVARIATES | {"heatmaps"},
     "landmarks": ALWAYS | {"times", "landmarks"},
@@ -29,7 +29,7 @@ OF_TRAINING = ("batch_size", "gradient_clip_val", "callbacks", "logger", "profil
 
 def is_reported(name: str, estimator: Estimator, is_joint: bool = False) -> bool:
     """Return whether this model's report reads a key of `evaluation`."""
-    if name in ("refits", "regression_details"):
+    if name == "regression_details":
         return estimator.is_regression
     if name == "spline_cox":
         return has_rival(estimator)
@@ -45,8 +45,7 @@ def check_reports(keys: Collection[str], configs: Sequence[Config]) -> None:
         values = [getattr(each.evaluation, name) for each in configs]
         if any(value and value != default for value in values):
             raise InputError(
-                f"the report of model={configs[0].names['model']} has no use for evaluation.{name}.\n"
-                + ("Use model=linear, or split=kfold to validate on everyone." if name == "refits" else "Leave it out.")
+                f"the report of model={configs[0].names['model']} has no use for evaluation.{name}.\nLeave it out."
             )
 
 

@@ -62,7 +62,7 @@ def about_quantity(estimand: Estimand) -> str:
     return " ".join(sentences)
 
 
-def about_columns(estimand: Estimand, entry: Floats | None, times: Floats) -> list[str]:
+def about_columns(estimand: Estimand, entry: Floats | None, times: Floats, from_now: bool) -> list[str]:
     """Say what `predict`'s columns mean, for rows that enter at these times."""
     if estimand.relative:
         return [NOT_A_COHORT]
@@ -70,15 +70,16 @@ def about_columns(estimand: Estimand, entry: Floats | None, times: Floats) -> li
     if estimand.causes is not None:
         sentences.append(
             f"F_<time> is the cumulative incidence of the event, {with_competing(estimand.causes)}. S_<time> "
-            "and median_survival are of freedom from every event, so 1 − S is not the risk of this one."
+            "and the median are of freedom from every event, so 1 − S is not the risk of this one."
         )
     if entry is not None:
         sentences.append(_from_entry(estimand))
         if len(times) and (late := int((entry >= times[0]).sum())):
             sentences.append(
-                f"Survival is 1 up to a row's entry, which is at or after {times[0]:g} in {counted(late, 'row')}."
+                f"Survival is 1 up to a row's entry, which is at or after {times[0]:g} in {counted(late, 'row')}. "
+                "To count the times from each row's entry, name its column in --survived."
             )
-    elif estimand.first_entry is not None:
+    elif estimand.first_entry is not None and not from_now:
         sentences.append(
             f"These rows have no entry time, so each curve is conditional on being free of events at "
             f"{estimand.first_entry:g}, with the row's covariates held fixed."

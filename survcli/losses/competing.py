@@ -136,7 +136,7 @@ class CompetingRisks(Loss):
         times = np.linspace(0, self.risk_time_, RISK_STEPS + 1)[None, 1:]
 
         def incidence(block: slice) -> Floats:
-            return _steps_of_incidence(self.cumulative_hazards(outputs[block], times, None))[0].sum(1)
+            return steps_of_incidence(self.cumulative_hazards(outputs[block], times, None))[0].sum(1)
 
         return log_cumulative_hazard(_by_block(incidence, np.empty(len(outputs)), RISK_STEPS))
 
@@ -195,7 +195,7 @@ class CompetingRisks(Loss):
 
     def steps_from(self, hazards: Floats) -> Floats:
         """Turn cumulative hazards on a grid, [causes, patients, grid], into the rise of each incidence at each time."""
-        return _steps_of_incidence(hazards, self.product_limit_)
+        return steps_of_incidence(hazards, self.product_limit_)
 
     def _hazards_since(
         self,
@@ -219,7 +219,7 @@ class CompetingRisks(Loss):
         return len(self.own_knots()) <= max(STEPS, EXACT_CELLS / self.rows_)
 
 
-def _steps_of_incidence(hazards: Floats, product_limit: bool = False) -> Floats:
+def steps_of_incidence(hazards: Floats, product_limit: bool = False) -> Floats:
     """Return the terms of F_k(t) = Σ S(u−)·dH_k(u), for cumulative `hazards` [causes, patients, steps].
 
     The share of those at risk who fail in a step is 1 − exp(−dH), with dH summed over the causes. In the product

@@ -199,13 +199,13 @@ def prediction_of(
     return LossPrediction(loss, outputs, strata, entry)
 
 
-def borrowing_rows(loss: Loss, strata: pd.Categorical, entry: Floats | None, time: float) -> Flags:
-    """Flag the rows whose curves, between their entry and this time, borrow from other strata than their own."""
-    flags = np.zeros(len(strata), bool)
+def borrowing_rows(loss: Loss, strata: pd.Categorical, entry: Floats | None, time: float | Floats) -> Flags:
+    """Flag the rows whose curves, between their entry and a time, borrow from other strata than their own."""
+    flags, ends = np.zeros(len(strata), bool), np.broadcast_to(time, len(strata))
     starts = np.full(len(strata), -np.inf) if entry is None else entry
     for own in loss.of_each_cause:
         for name, spans in own.borrowed_spans.items():
             rows = np.asarray(strata == name)
             for first, last in spans:
-                flags[rows] |= np.maximum(starts[rows], first) < min(time, last)
+                flags[rows] |= np.maximum(starts[rows], first) < np.minimum(ends[rows], last)
     return flags

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
-from survcli.arrays import Floats
+from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError
@@ -259,6 +259,7 @@ class Estimator(Settings):
     distributes: ClassVar[bool] = False  # whether it can train on several devices
     is_regression: ClassVar[bool] = False  # whether it has coefficients, and needs no regression as its rival
     trains_as_population: ClassVar[bool] = False  # whether it is a `NeuralEstimator`, whose trials train together
+    refits_give_intervals: ClassVar[bool] = False  # whether its refits are quick, and known to cover the truth
     has_one_hidden_layer: ClassVar[bool] = False  # whether `hidden` alone gives its shape, as a grid of H needs
 
     @property
@@ -293,6 +294,13 @@ class Estimator(Settings):
     @abstractmethod
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:
         """Return a model fitted to `train`. Any choice is made on `val`, or without it on a share of `train`."""
+
+    def refit(
+        self, model: SurvivalModel, patients: Cohort, subsets: Iterable[Indices], recipe: Recipe
+    ) -> Iterator[SurvivalModel]:
+        """Yield the model, which was fitted to these patients, as it would be from each subset of their rows."""
+        for rows in subsets:
+            yield cast(SurvivalModel, self.fit(patients[rows], None, recipe))
 
     @abstractmethod
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:

@@ -1,7 +1,7 @@
 """`model=ensemble` averages small penalised networks of several kinds, weighted by their cross-validated cost."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Annotated, Any, Literal, Self, cast
@@ -12,7 +12,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from survcli.arrays import Floats
+from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.embedding import VIEWS, Embedding
 from survcli.data.inputs import Inputs
@@ -36,7 +36,7 @@ from survcli.models.table import TableEstimator
 from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
 from survcli.training.network import Member, Network
-from survcli.training.population import require_finite
+from survcli.training.population import require_finite, train_population
 from survcli.training.task import Task, Trained
 
 OUTPUT_WEIGHT_SD = 0.1  # from a smaller start, the penalties can silence a perceptron before it finds an interaction
@@ -198,6 +198,7 @@ class Ensemble(TableEstimator):
     """
 
     supports = frozenset(Feature)
+    refits_give_intervals = True
 
     kinds: Annotated[tuple[NetworkKind, ...], Field(min_length=1)]
     folds: Folds | None
@@ -220,6 +221,32 @@ class Ensemble(TableEstimator):
 
     def load_table(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Average:
         return Average.load(self, inputs, arrays, state)
+
+    def refit(
+        self, model: SurvivalModel, patients: Cohort, subsets: Iterable[Indices], recipe: Recipe
+    ) -> Iterator[SurvivalModel]:
+        """Train one network on each subset, all as one population, with the kinds in proportion to their shares.
+
+        So the refits differ as much as the kinds do, which stands in for the uncertainty of the shares.
+        """
+        if not isinstance(model, Average) or model.embedding is None:
+            yield from super().refit(model, patients, subsets, recipe)
+            return
+        sample = model.inputs.sample(patients)
+        x, outcome = model.embedding.for_training(sample.x), sample.outcome
+        task = self._task(Sample(x, outcome), replace(recipe, loss=model.loss.of_interest), Remarks())
+        taken = np.array([np.bincount(rows, minlength=len(x)) > 0 for rows in subsets])
+        shares = np.cumsum([group.shares.sum() for group in model.groups])
+        drawn = np.searchsorted(shares / shares[-1], (np.arange(len(taken)) + 0.5) / len(taken))
+        members = [
+            Member(model.groups[kind].architecture, recipe.optimizer, (recipe.seed, number), held_out=~taken[number])
+            for number, kind in enumerate(drawn)
+        ]
+        for member, trained, rows in zip(members, train_population(task, members), taken, strict=True):
+            if not trained.diverged:
+                group = NetworkGroup.of(member.architecture, [trained], 1, x.shape[1], task.loss)
+                loss = task.loss.calibrate(group.centred_outputs(x[rows], task.loss)[0], outcome[rows])
+                yield Average(self, model.inputs, loss, [group], model.embedding)
 
     def _large_design(self, train: Cohort, val: Cohort | None) -> LargeDesign | None:
         """Return the design of the `large` kinds, if the cohort has many rows or there are no other kinds."""

@@ -1,6 +1,6 @@
 """`model=linear` is the classical regression for the chosen loss, such as Cox's, solved to convergence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, cycle
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, field_validator
 
-from survcli.arrays import Flags, Floats
+from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
 from survcli.console import progress
 from survcli.data.design import Design, DesignColumn, with_knots
@@ -17,10 +17,11 @@ from survcli.data.formula import Effect, Product, categories, parse_formula
 from survcli.data.inputs import Inputs
 from survcli.data.table.labels import as_labels
 from survcli.errors import InputError, listing, suggestion
+from survcli.findings import Circumstance
 from survcli.losses.base import Loss
 from survcli.losses.competing import learn_loss
 from survcli.losses.cox import FEWEST_EVENTS, precision_of_strata
-from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe
+from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe, SurvivalModel
 from survcli.models.coefficients import (
     Estimates,
     Missing,
@@ -118,7 +119,7 @@ class LinearModel(LossModel):
 class Linear(Estimator):
     ignores = ("optimizer",)
     uses_gpu = False
-    is_regression = True
+    is_regression = refits_give_intervals = True
     supports = frozenset(Feature)
 
     penalty: PositiveFloat | None = None  # a ridge penalty; None adds one only if there are too many terms
@@ -175,7 +176,7 @@ class Linear(Estimator):
             remarks.note(f"The regression's hazard ratio is not estimable for {listing(lost)}.")
         converged = solution.converged and (reported.solution.converged or any(reported.solution.diverging))
         if not converged:
-            remarks.alert(NOT_CONVERGED)
+            remarks.alert(NOT_CONVERGED, Circumstance.NOT_CONVERGED)
 
         model = LinearModel(
             self,
@@ -220,6 +221,20 @@ class Linear(Estimator):
         with progress("Fitting it without the validation patients", 1, is_long):
             outputs = cross_fit.refitted(without, otherwise=model.outputs(sample.x))
         return replace(model, out_of_fold=cross_fit.validation(loss, outputs, sample.outcome))
+
+    def refit(
+        self, model: SurvivalModel, patients: Cohort, subsets: Iterable[Indices], recipe: Recipe
+    ) -> Iterator[LinearModel]:
+        """Keep the terms, their knots and any penalty. A subset may repeat a row."""
+        assert isinstance(model, LinearModel)
+        assert model.estimates is not None
+        assert model.solution is not None
+        solver, sample = replace(model.estimates.solver, is_quick=True), model.inputs.sample(patients)
+        for rows in subsets:
+            solution = solver.refit(model.design, model.design.sample(sample[rows]), model.solution)
+            refitted = replace(model, coef=solution.coef, bias=solution.bias, solution=solution)
+            refitted.calibrate(sample[rows])
+            yield refitted
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Model:
         formula = [DesignColumn.model_validate(column) for column in state["formula"]] if "formula" in state else None

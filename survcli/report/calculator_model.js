@@ -22,6 +22,8 @@ const OPERATIONS = {
 
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 const dot = (weights, inputs, first = 0) => sum(weights.map((each, at) => each * inputs[first + at]));
+const column = (rows, at) => rows.map((row) => row[at]);
+const logLog = (incidence) => Math.log(-Math.log1p(-Math.min(incidence, 1 - 1e-15)));
 const clip = (value, low, high) => Math.min(Math.max(value, low), high);
 
 // Return the value of a number, or the indicator of a level, as data/encoder.py does before standardising.
@@ -48,6 +50,7 @@ function factorOf(factor, variable, given) {
 function interpolated(value, knots, heights) {
   const next = knots.findIndex((knot) => knot > value);
   if (next <= 0) return heights[next === 0 ? 0 : heights.length - 1];
+  if (value === knots[next - 1]) return heights[next - 1];
   const share = (value - knots[next - 1]) / (knots[next] - knots[next - 1]);
   return heights[next - 1] + share * (heights[next] - heights[next - 1]);
 }
@@ -103,17 +106,18 @@ class Model {
     this.places = new Map(values.variables.map((variable, place) => [variable.name, place]));
     this.reference = values.variables.map((variable) => variable.fill);
     this.referenceRatios = this.logRatios(this.reference);
+    this.refits = values.refits.map((refit) => new Model({ ...values, ...refit, refits: [] }));
   }
 
   inputs(patient) {
     const { variables, formula, embedding } = this.values;
     if (formula) {
-      return formula.map((column) => {
-        const product = column.factors.reduce((sofar, factor) => {
+      return formula.map((term) => {
+        const product = term.factors.reduce((sofar, factor) => {
           const place = this.places.get(factor.variable);
           return sofar * factorOf(factor, variables[place], patient[place]);
         }, 1);
-        return (product - column.center) / column.scale;
+        return (product - term.center) / term.scale;
       });
     }
     const terms = variables.flatMap((variable, place) =>
@@ -156,16 +160,56 @@ class Model {
     const { effects, risk_path: path, risk_starts: starts } = this.values;
     if (!path) return dot(effects[0].risk, this.outputs(patient));
     const incidence = incidenceAlong(this.hazards(patient, path, starts), false).at(-1);
-    return Math.log(-Math.log1p(-clip(incidence, 1e-300, 1 - 1e-15)));
+    return logLog(Math.max(incidence, 1e-300));
   }
 
-  // Return the probability of the event by each of the times. `entry` is a place among the times, or null.
-  incidence(patient, stratum, entry) {
+  // Return the value at a time, of a quantity that has a row of values for each of the times.
+  rowAt(time, rows) {
+    return rows[0].map((_, at) => interpolated(time, this.values.times, column(rows, at)));
+  }
+
+  // Return the probability of the event by each of the times, for one who is free of events at `start`, if not null.
+  // Unless it is `exact`, competing hazards are integrated over the times alone, as those of a refit are.
+  incidence(patient, stratum, start, exact = true) {
     const { hazards, starts, path, marks } = this.values.baselines[stratum];
-    const own = this.hazards(patient, path ?? hazards, starts, entry === null ? null : hazards[entry]);
-    if (!path) return own.map(([hazard]) => -Math.expm1(-hazard));
-    const along = incidenceAlong(own, this.values.product_limit);
+    const before = start === null ? null : this.rowAt(start, hazards);
+    if (!(path && exact)) return incidenceAlong(this.hazards(patient, hazards, starts, before), false).slice(1);
+    const along = incidenceAlong(this.hazards(patient, path, starts, before), this.values.product_limit);
     return marks.map((mark) => along[mark]);
+  }
+
+  // Return half the width of the interval at each of the times, on the scale of log(−log(1 − F)), or else NaN.
+  // This follows evaluation/predictors/intervals.py and refits.py.
+  margins(patient, stratum, start) {
+    const { times, covariance, quantile, rare, variables } = this.values;
+    const { sums, borrows } = this.values.baselines[stratum];
+    const isUnknown = (value, place) => value === null || rare[variables[place].name]?.includes(value);
+    if (!(sums || this.refits.length) || patient.some(isUnknown)) return times.map(() => NaN);
+    let variances;
+    if (sums) {
+      const [x, before] = [this.inputs(patient), start === null ? [] : this.rowAt(start, sums)];
+      variances = sums.map((row) => {
+        const [hazard, squares, ...means] = row.map((value, at) => value - (before[at] ?? 0));
+        const distance = means.map((mean, at) => (x[at] ?? 0) - mean / hazard);
+        return squares / hazard ** 2 + dot(distance, covariance.map((each) => dot(each, distance)));
+      });
+    } else {
+      const [own, ...refits] = [this, ...this.refits].map((each) => each.incidence(patient, stratum, start, false));
+      const squares = (share, at) => refits.map((refit) => (logLog(refit[at]) - logLog(share)) ** 2);
+      variances = own.map((share, at) => sum(squares(share, at)) / refits.length);
+    }
+    const borrowed = times.findIndex((time, at) => borrows[at] && time > (start ?? -1));
+    return variances.map((variance, at) => (at >= borrowed && borrowed >= 0 ? NaN : quantile * Math.sqrt(variance)));
+  }
+
+  // Return the points of a patient's curve, which are rows of a time, the risk, and its interval's bounds or NaN.
+  curve(patient, stratum, start) {
+    const margins = this.margins(patient, stratum, start);
+    const points = this.incidence(patient, stratum, start).map((risk, at) => {
+      const bound = (side) => (Number.isFinite(margins[at]) ? 1 - (1 - risk) ** Math.exp(side * margins[at]) : NaN);
+      return [this.values.times[at], risk, bound(-1), bound(1)];
+    });
+    return start === null ? points : [[start, 0, NaN, NaN], ...points.filter(([time]) => time > start)];
   }
 
   // Return the Shapley values against the reference patient, as evaluation/predictors/contributions.py does.

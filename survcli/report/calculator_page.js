@@ -1,154 +1,158 @@
-// This builds the calculator's form, checks what is typed, and shows the prediction. Text only ever becomes text nodes.
+// This shows the prediction for the patient in the form, beside any results that the reader has kept.
 "use strict";
 
-const values = JSON.parse(document.getElementById("values").textContent);
+const KEPT = ["A", "B", "C"];
 const model = new Model(values);
-const NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
-const NOT_KNOWN = "not known";
-const CHART = { width: 640, height: 270, left: 58, right: 14, top: 10, bottom: 44 };
-
-const byId = (id) => document.getElementById(id);
-const shown = (value) => (typeof value === "number" ? String(Number(value.toPrecision(10))) : (value ?? NOT_KNOWN));
+const readStratum = values.strata.length ? stratumField() : null;
+const readCovariates = values.fields.map(covariateField);
+const readStart = values.can_start_late ? startField() : null;
 const signed = (value) => (value < -0.005 ? "−" : value > 0.005 ? "+" : "") + Math.abs(value).toFixed(2);
 
-function percent(share) {
-  if (share < 0.0005) return "<0.1%";
-  return share > 0.9995 ? ">99.9%" : `${(100 * share).toFixed(1)}%`;
+let current = null; // the result for the form, unless a value is refused
+let kept = [];
+
+// Return the result for what the form holds, or the reason why there is none.
+function predicted() {
+  const [stratum, start, covariates] = [readStratum?.(), readStart?.(), readCovariates.map((read) => read())];
+  const [fields, patient] = [[stratum, ...covariates, start].filter(Boolean), covariates.map(({ value }) => value)];
+  const refused = fields.filter(({ value }) => value === undefined).map(({ label }) => label);
+  if (refused.length) return `There is no prediction until this is corrected: ${refused.join(", ")}.`;
+  if (patient.every((value) => value === null)) return "There is no prediction while every field is blank.";
+  if (!Number.isFinite(model.risk(patient))) return "The model's formula is not defined for these values.";
+  const now = values.has_entry ? 0 : (start?.value ?? 0); // Ages stay ages, and other times count from now.
+  const [curve, reference] = [patient, model.reference].map((each) =>
+    model.curve(each, stratum?.value ?? 0, start?.value ?? null).map(([time, ...risks]) => [time - now, ...risks]),
+  );
+  return { name: "This patient", style: "own", fields, patient, curve, reference, isFromNow: now > 0 };
 }
 
-function add(parent, tag, attributes = {}, text = "") {
-  const element = document.createElementNS(parent.namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.textContent = text;
-  return parent.appendChild(element);
+// Return the time that the reader has chosen, or undefined if the patient's curve does not reach it.
+function chosenTime() {
+  const times = column(current.curve, 0);
+  const outside = `Choose a time after ${forReader(times[0])}, up to ${duration(times.at(-1))}.`;
+  const [typed, reason] = parsed(byId("time").value, [0, forReader(times.at(-1))], false, outside);
+  const time = typed === undefined || !readAt(current.curve, fromReader(typed)) ? undefined : fromReader(typed);
+  mark(byId("time"), time === undefined, time === undefined ? reason || outside : "");
+  return time;
 }
 
-// Add a labelled control: a list of `choices`, or else a box to type in.
-function control(id, label, choices) {
-  const row = add(byId("form"), "div", { class: "field" });
-  add(row, "label", { for: id }, label);
-  const typed = choices ? {} : { type: "text", inputmode: "decimal", placeholder: NOT_KNOWN };
-  const input = add(row, choices ? "select" : "input", { id, "aria-describedby": `${id}-hint`, ...typed });
-  for (const choice of choices ?? []) add(input, "option", {}, shown(choice));
-  return { input, hint: add(row, "small", { id: `${id}-hint` }) };
+function chooseTime(time) {
+  byId("time").value = forReader(time);
+  show();
 }
 
-// Each field starts at the reference patient's value, and returns its own: null if blank, and undefined if refused.
-function field({ choices, range }, place) {
-  const variable = values.variables[place];
-  const options = choices && [...choices, null];
-  const { input, hint } = control(`covariate-${place}`, values.labels[place], options);
-  if (options) input.selectedIndex = Math.max(0, options.indexOf(variable.fill));
-  else input.value = shown(variable.fill);
-  const start = input.value;
-  const isModelled = variable.levels?.includes(BLANK) || variable.terms.some((term) => term.level === BLANK);
-  const ifBlank = isModelled ? "As for the patients in whom it was not known." : `Taken as ${shown(variable.fill)}.`;
-  const allowed = range ? `${shown(range[0])} to ${shown(range[1])}` : "";
-
-  function typed() {
-    const text = input.value.trim();
-    if (text === "") return [null, ifBlank];
-    if (!NUMBER.test(text)) return [undefined, `Type a number from ${allowed}, with a point for decimals.`];
-    const value = text === start ? variable.fill : Number(text);
-    if (value < range[0] || value > range[1]) return [undefined, `The model has only seen ${allowed}.`];
-    return [value, allowed];
+function showAnswers(results, time) {
+  const when = time === undefined ? "" : `${current.isFromNow ? "in the next" : "by"} ${duration(time)}`;
+  byId("preposition").textContent = current.isFromNow ? "In the next" : "By";
+  for (const result of results) {
+    const found = time !== undefined && readAt(result.curve, time);
+    const card = add(byId("answers"), "div", { class: `answer ${result.style}` });
+    add(card, "span", { class: "name" }, result.name);
+    add(card, "strong", {}, found ? percent(found.risk) : "–");
+    if (found?.lower >= 0) add(card, "span", {}, `95% interval: ${percent(found.lower)} to ${percent(found.upper)}`);
+    else if (found) add(card, "span", {}, "No interval can be given.");
+    for (const { remark } of result.fields) if (remark) add(card, "p", { class: "remark" }, remark);
+    if (result === current) byId("summary").textContent = found ? `Risk ${when}: ${percent(found.risk)}` : "";
+    else {
+      const button = add(card, "button", { type: "button", "aria-label": `Remove ${result.name}` }, "Remove");
+      button.addEventListener("click", () => {
+        kept = kept.filter((each) => each !== result);
+        show();
+        byId("keep").focus();
+      });
+    }
   }
-
-  return () => {
-    const chosen = options?.[input.selectedIndex];
-    const [value, remark] = options ? [chosen, chosen === null ? ifBlank : ""] : typed();
-    input.setAttribute("aria-invalid", value === undefined);
-    hint.textContent = remark;
-    return value;
-  };
 }
 
-function roundStep(span, count) {
-  const unit = 10 ** Math.floor(Math.log10(span / count));
-  return [1, 2, 5, 10].map((each) => each * unit).find((step) => span / step <= count);
+function addHeadings(id, first, results) {
+  add(byId(id), "th", {}, first);
+  for (const { name, style } of results) add(byId(id), "th", { class: `number ${style}` }, name);
 }
 
-function drawCurves(times, own, reference) {
-  const chart = byId("chart");
-  const [start, end] = [times[0], times.at(-1)];
-  const highest = Math.max(...own, ...reference, 0.01);
-  const rise = roundStep(highest, 5);
-  const top = Math.min(1, Math.ceil(highest / rise) * rise);
-  const [right, floor] = [CHART.width - CHART.right, CHART.height - CHART.bottom];
-  const x = (time) => CHART.left + ((time - start) / (end - start)) * (right - CHART.left);
-  const y = (share) => floor - (share / top) * (floor - CHART.top);
-  chart.replaceChildren();
-  for (let share = 0; share <= top + 1e-9; share += rise) {
-    add(chart, "line", { x1: CHART.left, x2: right, y1: y(share), y2: y(share), class: "grid" });
-    add(chart, "text", { x: CHART.left - 8, y: y(share) + 4, "text-anchor": "end" }, `${shown(100 * share)}%`);
-  }
-  const step = roundStep(end - start, 8);
-  for (let tick = Math.ceil(start / step); tick <= end / step + 1e-9; tick++) {
-    add(chart, "line", { x1: x(tick * step), x2: x(tick * step), y1: floor, y2: floor + 4, class: "grid" });
-    add(chart, "text", { x: x(tick * step), y: floor + 18, "text-anchor": "middle" }, shown(tick * step));
-  }
-  const axis = values.time_unit ? `Time (${values.time_unit})` : "Time";
-  add(chart, "text", { x: (CHART.left + right) / 2, y: CHART.height - 4, "text-anchor": "middle" }, axis);
-  for (const [name, curve] of Object.entries({ reference, own })) {
-    add(chart, "polyline", { class: name, points: curve.map((share, at) => `${x(times[at])},${y(share)}`).join(" ") });
-  }
-  times.forEach((time, at) => {
-    if (values.horizons.includes(time)) add(chart, "circle", { cx: x(time), cy: y(own[at]), r: 3.5 });
+function showDifferences(results) {
+  addHeadings("compared", "What differs", results);
+  current.fields.forEach(({ label }, place) => {
+    const texts = results.map(({ fields }) => fields[place].text ?? shown(fields[place].value));
+    if (new Set(texts).size === 1) return;
+    const row = add(byId("differences"), "tr");
+    add(row, "td", {}, label);
+    for (const text of texts) add(row, "td", { class: "value" }, text);
   });
+  if (byId("differences").children.length) return;
+  const hint = "Nothing yet. Change a field to compare.";
+  add(add(byId("differences"), "tr"), "td", { colspan: results.length + 1 }, hint);
 }
 
-function showRisks(own, reference, entry) {
-  byId("risks").replaceChildren();
+function showRisks(results) {
+  const reference = kept.length ? [] : [{ name: "Typical patient", style: "reference", curve: current.reference }];
+  addHeadings("columns", byId("preposition").textContent, [...results, ...reference]);
   values.horizons.forEach((time, number) => {
-    const at = values.times.indexOf(time);
-    if (entry !== null && at <= entry) return;
-    const row = add(byId("risks"), "tr", { "data-time": time, "data-incidence": own[at] });
-    add(row, "td", {}, values.horizon_labels[number]);
-    add(row, "td", { class: "number own" }, percent(own[at]));
-    if (!values.competes) add(row, "td", { class: "number" }, percent(1 - own[at]));
-    add(row, "td", { class: "number" }, percent(reference[at]));
+    const own = readAt(current.curve, time);
+    if (!own) return;
+    const data = { "data-time": time, "data-incidence": own.risk, "data-lower": own.lower, "data-upper": own.upper };
+    const row = add(byId("risks"), "tr", data);
+    add(row, "td", { class: "time" }, values.horizon_labels[number]);
+    for (const { curve, style } of [...results, ...reference]) {
+      const [found, cell] = [readAt(curve, time), add(row, "td", { class: "number" })];
+      add(cell, "span", { class: style }, found ? percent(found.risk) : "–");
+      if (style === "reference" || !(found?.lower >= 0)) continue;
+      add(cell, "small", {}, `${percent(found.lower).slice(0, -1)}–${percent(found.upper).slice(0, -1)}`);
+    }
   });
 }
 
 function showDrivers(patient) {
   const contributions = model.contributions(patient);
   const sizes = contributions.map(Math.abs);
-  const widest = Math.max(...sizes, 0.5);
+  const widest = Math.max(...sizes, 1);
   byId("drivers").replaceChildren();
   for (const place of [...patient.keys()].sort((first, second) => sizes[second] - sizes[first])) {
     const row = add(byId("drivers"), "tr", { "data-place": place, "data-contribution": contributions[place] });
-    for (const text of [values.labels[place], patient[place], model.reference[place]]) add(row, "td", {}, shown(text));
+    add(row, "td", {}, values.labels[place]);
+    const cell = add(row, "td", {}, shown(patient[place]));
+    add(cell, "small", {}, `typical: ${shown(model.reference[place])}`);
+    row.hidden = patient[place] === model.reference[place];
     add(row, "td", { class: "number" }, signed(contributions[place]));
     const bar = add(add(row, "td", { class: "bar" }), "div", { class: contributions[place] > 0 ? "up" : "down" });
     bar.style.width = `${(50 * sizes[place]) / widest}%`;
   }
   const [risk, reference] = [model.risk(patient), model.risk(model.reference)];
+  byId("contributions").hidden = patient.every((value, place) => value === model.reference[place]);
   byId("score").dataset.risk = risk;
-  byId("score").textContent = `The risk score is ${signed(risk)}, and the reference patient's is ${signed(reference)}.`;
+  byId("score").textContent = `Against the typical patient, the score is ${signed(risk - reference)}.`;
 }
 
-function refuse(reason) {
-  byId("refusal").textContent = reason;
-  byId("result").hidden = Boolean(reason);
-  for (const id of ["risks", "chart", "drivers", "score"]) byId(id).replaceChildren();
+function show() {
+  for (const id of ["answers", "compared", "differences", "columns", "risks"]) byId(id).replaceChildren();
+  byId("result").hidden = !current;
+  if (!current) return;
+  const [results, time] = [[current, ...kept], chosenTime()];
+  byId("comparison").hidden = !kept.length;
+  byId("keep").disabled = kept.length === KEPT.length;
+  showAnswers(results, time);
+  showDifferences(results);
+  showRisks(results);
+  chart.draw({ results, reference: current.reference, time });
 }
 
 function update() {
-  const patient = fields.map((read) => read());
-  if (patient.includes(undefined)) return refuse("There is no prediction until the marked values are corrected.");
-  if (patient.every((value) => value === null)) return refuse("There is no prediction without any covariate.");
-  if (!Number.isFinite(model.risk(patient))) return refuse("The model's formula is not defined for these values.");
-  refuse("");
-  const [stratum, entry] = [strata?.selectedIndex ?? 0, entries?.selectedIndex ?? null];
-  const [own, reference] = [patient, model.reference].map((each) => model.incidence(each, stratum, entry));
-  showRisks(own, reference, entry);
-  drawCurves(...[values.times, own, reference].map((each) => each.slice(entry ?? 0)));
-  showDrivers(patient);
+  const found = predicted();
+  current = typeof found === "string" ? null : found;
+  byId("refusal").textContent = byId("summary").textContent = current ? "" : found;
+  if (current) showDrivers(current.patient);
+  show();
 }
 
-const strata = values.strata.length ? control("stratum", values.strata_label, values.strata).input : null;
-const entries = values.has_entry ? control("entry", "Free of events at", values.times.slice(0, -1)).input : null;
-const fields = values.fields.map(field);
+const referenceRisks = values.baselines.map((_, stratum) => model.incidence(model.reference, stratum, null).at(-1));
+const chart = new Chart(byId("chart"), Math.max(...referenceRisks), chooseTime);
 byId("form").addEventListener("input", update);
 byId("form").addEventListener("submit", (event) => event.preventDefault());
+byId("time").addEventListener("input", show);
+byId("print").addEventListener("click", () => print());
+byId("keep").addEventListener("click", () => {
+  const letter = KEPT.find((each) => !kept.some(({ style }) => style === each));
+  kept.push({ ...current, name: `Kept ${letter}`, style: letter });
+  show();
+});
+chooseTime(values.first_time);
 update();

@@ -12,7 +12,7 @@ from survcli.errors import InputError, damaged
 from survcli.files import replacing
 from survcli.store import first_runs
 
-VERSIONS = {"run.json": 2, "model.json": 4, "prepared.json": 3, "sweep.json": 1, "resume.json": 1}
+VERSIONS = {"run.json": 2, "model.json": 5, "prepared.json": 3, "sweep.json": 1, "resume.json": 1}
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:
@@ -96,6 +96,7 @@ MIGRATIONS: dict[tuple[str, int], Callable[[dict[str, Any]], dict[str, Any]]] = 
     ("model.json", 1): _model_from_1,
     ("model.json", 2): _model_from_2,
     ("model.json", 3): dict,  # Version 4 only adds values that have defaults.
+    ("model.json", 4): dict,  # Version 5 adds the refits.
     ("prepared.json", 1): _prepared_from_1,
     ("prepared.json", 2): _prepared_from_2,
     ("run.json", 1): _run_from_1,

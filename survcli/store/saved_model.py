@@ -7,6 +7,7 @@ import json
 import platform
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
@@ -21,24 +22,26 @@ from survcli.data.inputs import Inputs
 from survcli.data.table.reader import Reader
 from survcli.errors import InputError
 from survcli.evaluation.predictors.base import Predictor, predictor_of
-from survcli.models.base import Arrays, Estimator, Model, finding_renamed_weights
+from survcli.models.base import Arrays, Estimator, Model, finding_renamed_weights, prefixed, under
 from survcli.models.recalibrated import with_recalibration
 from survcli.plug_ins import ChangedPlugInError, answers_to, plug_ins, require_answers
 from survcli.store.formats import read_json, write_json
 from survcli.version import __version__
 
+WEIGHTS, REFITS = "weights.safetensors", "refits.safetensors"
 # What MLflow lets a caller pass to `predict`.
 PARAMS = [
     {"name": "times", "type": "double", "default": [], "shape": [-1]},
     {"name": "neighbours", "type": "long", "default": 0, "shape": None},
+    {"name": "survived", "type": "string", "default": "", "shape": None},
 ]
 
 
 def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
     model = predictor.model
     folder.mkdir(exist_ok=True)
-    arrays = {name: np.ascontiguousarray(array) for name, array in model.arrays().items()}
-    (folder / "weights.safetensors").write_bytes(save(arrays))
+    arrays = model.arrays()
+    _write_arrays(folder / WEIGHTS, arrays)
     _write_mlmodel(folder, model.inputs, layout)
     record = {
         "estimator": model.estimator.dump(),
@@ -48,6 +51,10 @@ def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
         "inputs": model.inputs.model_dump(),
         "state": model.state(),
     }
+    if predictor.refits:
+        record["refits"] = [refit.state() for refit in predictor.refits]
+        by_refit = (prefixed(f"{number}.", refit.arrays()) for number, refit in enumerate(predictor.refits))
+        _write_arrays(folder / REFITS, {name: array for each in by_refit for name, array in each.items()})
     if plug_ins([record["estimator"], record["state"]]):
         record["check"] = {"order": list(arrays), "answers": answers_to(model.trials())}
     write_json(folder / "model.json", record)
@@ -56,14 +63,27 @@ def save_model(folder: Path, predictor: Predictor, layout: Reader) -> None:
 def load_model(folder: Path) -> tuple[Predictor, Reader]:
     """Return the model's predictor, and the reader of its training data."""
     record = read_json(folder / "model.json")
-    try:
-        arrays = load_file(folder / "weights.safetensors")
-    except SafetensorError as error:
-        raise InputError(f"the weights in {folder} are damaged: {error}.\nCopy the run folder again.") from error
+    arrays = _read_arrays(folder / WEIGHTS)
     model = (
         _with_plug_ins(record, arrays) if plug_ins([record["estimator"], record["state"]]) else _built(record, arrays)
     )
-    return predictor_of(model.estimator).restore(model, record["predictor"]), Reader.restore(record["layout"])
+    predictor = predictor_of(model.estimator).restore(model, record["predictor"])
+    if states := record.get("refits"):
+        arrays = _read_arrays(folder / REFITS)
+        refits = [model.estimator.load(model.inputs, under(f"{k}.", arrays), state) for k, state in enumerate(states)]
+        predictor = replace(predictor, refits=refits)
+    return predictor, Reader.restore(record["layout"])
+
+
+def _write_arrays(file: Path, arrays: Arrays) -> None:
+    file.write_bytes(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
+
+
+def _read_arrays(file: Path) -> Arrays:
+    try:
+        return load_file(file)
+    except SafetensorError as error:
+        raise InputError(f"the weights in {file.parent} are damaged: {error}.\nCopy the run folder again.") from error
 
 
 def _built(record: dict[str, Any], arrays: Arrays) -> Model:

@@ -29,7 +29,7 @@ def evaluate_fits(
     model, partition = fits[0]
     kind, learning = predictor_of(model.estimator), partition.learning_set
     predictor, *of_folds = (kind.fit(each, part.train, times, settings) for each, part in fits)
-    predictor = predictor.with_intervals(learning)
+    predictor = predictor.with_intervals(learning, recipe, settings)
     # The censoring of the test patients is known only to their own scores, so that nothing is chosen by it.
     censoring = dict.fromkeys(ROLES, predictor.censoring_of(learning))
     if len(learning) < len(prepared.cohort) or prepared.fold_count:

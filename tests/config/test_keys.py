@@ -95,7 +95,7 @@ def contents(folder):
 def test_the_tables_of_keys_are_complete():
     names = set(keys_of(Evaluation))
     assert set(OTHER) == {f"evaluation.{name}" for name in names} | {f"report.{name}" for name in keys_of(Report)}
-    assert set().union(*effects.READS.values()) | {"refits", "regression_details", "spline_cox"} == names
+    assert set().union(*effects.READS.values()) | {"regression_details", "spline_cox"} == names
     assert set().union(*OBEYS.values(), OFF) <= names
     assert keys_of(Tracking) == ["enabled", "experiment", "upload_patient_rows"]  # test_tracking.py has each
 
@@ -168,7 +168,7 @@ def test_a_fit_reads_each_key_that_draws_no_warning_or_refusal(model, monkeypatc
 
 
 def test_a_sweep_takes_a_key_that_any_of_its_models_obeys():
-    assert "evaluation.refits" in refused("train", "model=mlp", "evaluation.refits=5")
+    assert "evaluation.refits" in refused("train", "data=iris", "model=pnn", "evaluation.refits=5")
     configs = [configured(f"model={model}", "evaluation.refits=5") for model in ("mlp", "linear")]
     effects.check_reports(["evaluation.refits"], configs)
     assert [effects.is_unused("optimizer.lr", config) for config in configs] == [False, True]

@@ -31,20 +31,22 @@ FLAGS = (
 )
 MARKUP = "</script><b>&amp;"  # a level, and a part of a column's name
 SINGLE, COMPETING, BRIEF = "data.competing=[]", "data.competing=[2]", "trainer.max_epochs=12"
+REFITS, SURVIVED = "evaluation.refits=3", "Already free of events for"
+COMPLETE = "data.features=[x1,x3,nodes,smokes,centre,year]"  # a regression with many blanks has no intervals
 MODELS = {
-    "cox": ("model=linear", SINGLE, "data.strata=centre"),
+    "cox": ("model=linear", COMPLETE, SINGLE, "data.strata=centre"),
     "formula": ("model=linear", SINGLE, "model.formula=. + rcs(x1, 4) * centre + log(nodes + 1):x2 + pmin(x3, 1)^2"),
-    "weibull": ("model=linear", "loss=weibull", SINGLE),
-    "breslow": ("model=linear", "loss.ties=breslow", COMPETING),
+    "weibull": ("model=linear", COMPLETE, "loss=weibull", SINGLE),
+    "breslow": ("model=linear", COMPLETE, REFITS, "loss.ties=breslow", COMPETING),
     "recalibrated": ("model=linear", "loss=concordance", COMPETING),
-    "fine_gray": ("model=linear", "loss=fine_gray", COMPETING),
-    "entry": ("model=linear", SINGLE, "data.entry=entry"),
-    "smooth_causes_from_entry": ("model=linear", "loss=weibull", COMPETING, "data.entry=entry"),
-    "ensemble": (SINGLE, BRIEF, "model.folds=2", "model.temperature=1000", "data.strata=centre"),
-    "ensemble_of_causes": (COMPETING, BRIEF, "model.folds=2", "data.strata=centre"),
-    "large_ensemble": (SINGLE, BRIEF, "model.folds=2", "model.many_rows=50"),
+    "fine_gray": ("model=linear", COMPLETE, REFITS, "loss=fine_gray", COMPETING),
+    "entry": ("model=linear", COMPLETE, SINGLE, "data.entry=entry"),
+    "smooth_causes_from_entry": ("model=linear", COMPLETE, REFITS, "loss=weibull", COMPETING, "data.entry=entry"),
+    "ensemble": (REFITS, SINGLE, BRIEF, "model.folds=2", "model.temperature=1000", "data.strata=centre"),
+    "ensemble_of_causes": (REFITS, COMPETING, BRIEF, "model.folds=2", "data.strata=centre"),
+    "large_ensemble": (REFITS, SINGLE, BRIEF, "model.folds=2", "model.many_rows=50"),
     "ensemble_under_cox": (SINGLE, BRIEF, "model.folds=2", "loss=cox"),
-    "ensemble_from_entry": (SINGLE, BRIEF, "model.folds=2", "data.entry=entry"),
+    "ensemble_from_entry": (REFITS, SINGLE, BRIEF, "model.folds=2", "data.entry=entry"),
     "recalibrated_ensemble": (COMPETING, BRIEF, "model.folds=2"),
     "mlp_over_time": ("model=mlp", "loss=time_varying", SINGLE, BRIEF, "model.restarts=1"),
     "mlp": ("model=mlp", "loss=exponential", SINGLE, BRIEF, "model.folds=2"),
@@ -61,9 +63,14 @@ function fillIn(page, patient) {
     input.value = value ?? (input.options ? "not known" : "");
     input.dispatchEvent(new Event("input", { bubbles: true }));
   }
+  if (patient.keep) page.getElementById("keep").click();
   const all = (selector, read) => [...page.querySelectorAll(selector)].map(read);
   return {
     incidence: all("#risks tr", (row) => Number(row.dataset.incidence)),
+    bounds: all("#risks tr", (row) => [row.dataset.lower, row.dataset.upper]),
+    answers: all(".answer strong", (cell) => cell.textContent),
+    remarks: all(".answer .remark", (cell) => cell.textContent),
+    axis: all("#chart > text:not(.reading)", (cell) => cell.textContent),
     percent: all("#risks .own", (cell) => cell.textContent),
     contributions: Object.fromEntries(all("#drivers tr", (tr) => [tr.cells[0].textContent, +tr.dataset.contribution])),
     risk: Number(page.getElementById("score").dataset.risk),
@@ -93,6 +100,7 @@ def patients():
         centre=rng.choice(["north", "south"], 240),
         entry=np.where(frame["time"] > 2, rng.choice([0, 1, 2], 240), 0),
         time=np.ceil(frame["time"] * 20) / 20,
+        year=rng.integers(1980, 1994, 240),
         **{f"type {MARKUP}": rng.choice(["a", MARKUP, None], 240)},
     ).rename(index=str)
 
@@ -135,22 +143,55 @@ def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest():
     for name, settings in MODELS.items():
         page, model = calculator(frame, settings, name.startswith("recalibrated"))
         pages[name], expected[name] = (page, typed), model.predict(new, contributions=True)
-    wrong = [{"nodes": int(frame["nodes"].max()) + 1}, {"nodes": -1}, {"nodes": "1,5"}, {"nodes": "0x2"}, {"nodes": 2}]
-    answers = in_browser(pages | {"wrong": (pages["cox"][0], wrong)})
+        if name in ("cox", "weibull", "ensemble_of_causes"):
+            pages[f"{name} from now"] = page, [patient | {SURVIVED: "1,0"} for patient in typed]
+            expected[f"{name} from now"] = model.predict(new.assign(so_far=1), survived="so_far", times=[3, 5.5])
+        if name == "cox":
+            at_another_time = 1 - model.predict(new[:1], times=[4])["S_4"].item()
+    wrong = [{"nodes": each} for each in (int(frame["nodes"].max()) + 1, -1, "2.5", "2,5", "0x2", 2)]
+    steps = [typed[0] | {"By time": "4", "keep": True}, {"x1": "-1,5"}, {"x1": -1.5}, {"year": 1993}, {"year": 2020}]
+    steps += [{"x3": None}, {"By time": "400"}]
+    answers = in_browser(pages | {"wrong": (pages["cox"][0], wrong), "steps": (pages["cox"][0], steps)})
 
     for name, table in expected.items():
         incidence = table.filter(regex=r"^F_[\d.]+$") if "F_3" in table else 1 - table.filter(regex="^S_")
         found, parts = pd.DataFrame(answers[name]), table.filter(like="contribution_")
-        assert np.array(found["incidence"].tolist()) == approx(incidence.to_numpy(), abs=1e-6), name
+        is_interpolated = name.endswith("from now")  # the page may hold neither the time survived nor the end
+        reached = slice(incidence.shape[1])
+        assert np.array(found["incidence"].tolist())[:, reached] == approx(
+            incidence, abs=0.03 if is_interpolated else 1e-6
+        ), name
         assert found["risk"].to_numpy() == approx(table["risk"], abs=1e-6), name
         contributions = pd.DataFrame(found["contributions"].tolist()).add_prefix("contribution_")
         assert contributions[parts.columns].to_numpy() == approx(parts.to_numpy(), abs=1e-6), name
-        assert found["percent"][0][-1] == f"{incidence.iloc[0, -1]:.1%}"
+        assert found["percent"][0][-1] == f"{found['incidence'][0][-1]:.1%}"
         assert not found["markup"].any()
+        bounds = np.array(found["bounds"].tolist(), float)[:, reached]
+        assert (
+            np.isfinite(bounds).any() == ("lower_S_3" in table) == bool({REFITS, COMPLETE} & {*MODELS[name.split()[0]]})
+        )
+        if "lower_S_3" in table:
+            own = (
+                table.filter(regex=f"^(lower|upper)_{'F' if 'F_3' in table else 'S'}").to_numpy().reshape(bounds.shape)
+            )
+            own = own if "F_3" in table else 1 - own[..., ::-1]
+            assert bounds == approx(
+                own, abs=0.04 if is_interpolated else 0.015 if "F_3" in table else 1e-4, nan_ok=True
+            ), name
+
     *refused, corrected = answers["wrong"]
     assert all(each["refused"] == ["nodes"] and each["refusal"] and not each["incidence"] for each in refused)
     assert corrected["incidence"]
     assert not corrected["refusal"]
+
+    kept, comma, point, last_year, later_year, blank, too_late = answers["steps"]
+    assert kept["answers"] == [f"{at_another_time:.1%}"] * 2
+    assert comma["answers"] == point["answers"] != kept["answers"]
+    assert (comma["answers"][1], comma["axis"]) == (kept["answers"][1], kept["axis"])
+    assert later_year["answers"] == last_year["answers"]
+    assert "year is taken as 1993" in later_year["remarks"][0]
+    assert "x3 is blank" in blank["remarks"][0]
+    assert too_late["refused"] == ["By time"]
 
 
 def test_the_page_stands_alone_and_has_no_patients_values():
@@ -158,6 +199,7 @@ def test_the_page_stands_alone_and_has_no_patients_values():
     survcli("train", *saved(frame), "data.event_value=1", *COX, *QUICK, "report.labels=[x1=<Age>]", "--out", "run")
     page = Path("run/calculator.html").read_text()
     assert not re.search(r"https?:|\b(src|href)=|url\(|patient-\d|<Age>", page)
+    assert "data." not in page.partition("<script")[0].replace("data. ", "")  # its reader sets no keys
     values = json.loads(re.search('type="application/json">(.*?)</script>', page)[1])
     assert values["labels"][0] == "<Age>"
     low, high = values["fields"][0]["range"]

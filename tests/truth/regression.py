@@ -9,10 +9,10 @@ from survcli.analyses.assumption import check_assumption
 from survcli.analyses.regression.contrasts import Contrasts, joint_tests
 from survcli.analyses.regression.hazard_ratios import hazard_ratios
 from survcli.cohort import Cohort
-from survcli.evaluation.predictors.intervals import Intervals
+from survcli.evaluation.predictors.base import predict_patients
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
-from tests.support import configured
+from tests.support import configured, with_intervals
 from tests.truth.cohorts import COEFFICIENTS, COVARIATES, EVERY_TRAIT, SCALE, TIMES, Trait
 from tests.truth.suite import covers, error, falsely, rightly, study
 
@@ -98,12 +98,13 @@ def missing_at_random(design, seed):
 
 @study({Trait.ENTRY, Trait.STRATA, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=100, quick=1, slow=6)
 def prediction_intervals(design, seed):
-    """There are none under competing risks or weights. One level has four patients, and often no event."""
+    """These are by the delta method. One level has four patients, and often no event."""
     rows, new = design.cohort(400, seed), design.patients(4, seed + 1)
     cohort = cohort_of(rows.assign(level=np.where(rows.index < 4, "rare", "usual")))
     model, levels = fitted(cohort), ["usual", "usual", "usual", "rare"]
     patients = cohort_of(new.assign(level=levels, time=1.0, event=1))
-    bounds = Intervals.fit(model, cohort, TIMES).columns(model, patients, TIMES).to_numpy().reshape(len(new), -1, 2)
+    table = predict_patients(with_intervals(model, cohort, TIMES, config_of()), patients, contributions=False)[0]
+    bounds = table.filter(regex="^(lower|upper)_").to_numpy().reshape(len(new), -1, 2)
     for at, (level, survival) in enumerate(zip(levels, 1 - design.probabilities(new), strict=True)):
         which = (seed + at) % len(TIMES)
         yield covers(f"survival in a {level} level", *bounds[at, which], survival[which])

@@ -44,6 +44,11 @@ def covers(name, lower, upper, truth):
     return Observation(name, lower <= truth <= upper, Rate.COVERAGE)
 
 
+def cover(name, lower, upper, truth):
+    """Observe the share of many intervals that cover, which must average 90 to 98%. Blank ones do not count."""
+    return Observation(name, np.mean(((lower <= truth) & (truth <= upper))[~np.isnan(lower)]), Rate.COVERAGE, 0.02)
+
+
 def falsely(claim, made):
     """Observe a claim where there is nothing to find. `made` is a `Section`, or whether the claim was made."""
     return Observation(claim, _is_made(claim, made), Rate.FALSE_CLAIM)
@@ -97,10 +102,12 @@ class Result(NamedTuple):
     @property
     def holds(self):
         count = len(self.values)
+        noise = 3 * self.values.std(ddof=1) / np.sqrt(count) if count > 1 else 0
         if self.rate is None:
-            noise = 3 * self.values.std(ddof=1) / np.sqrt(count) if count > 1 else 0
             return abs(self.values.mean()) <= self.tolerance + noise
         (lowest, highest), times = self.rate.value, self.values.sum()
+        if self.tolerance:  # each value is itself a share
+            return lowest - self.tolerance - noise <= self.values.mean() <= highest + noise
         return min(binom.cdf(times, count, lowest), binom.sf(times - 1, count, highest)) > CHANCE
 
     def __str__(self):

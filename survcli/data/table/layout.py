@@ -77,6 +77,7 @@ class Layout(Settings):
 
     schema_: Schema | None = None  # of the training table, once there is a model
     also_read_: tuple[str, ...] = Field(default=(), exclude=True)  # columns for one report, whether covariates or not
+    survived_: str | None = Field(default=None, exclude=True)  # the column from which one prediction counts its times
 
     @classmethod
     def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:

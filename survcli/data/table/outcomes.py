@@ -126,13 +126,26 @@ def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | No
             "To start every curve at the earliest entry in training, add data.entry=null."
         )
     name = frame.find(layout.entry, "data.entry")
-    names = {"entry": name}
-    if layout.start and (layout.subtract_start or holds_dates(values, name) or frame.matches(layout.start)):
+    from_start = layout.subtract_start or bool(layout.start and frame.matches(layout.start))
+    return _free_until(KeyedTable(values, layout, remarks), name, "data.entry", from_start)
+
+
+def times_survived(values: Values, layout: Layout, remarks: Remarks) -> Floats:
+    """Return how long each new patient has been free of the event. The time column is read as in training."""
+    name = values.frame.find(str(layout.survived_), "--survived")
+    from_start = layout.subtract_start and name in values.frame.present([layout.time])
+    return _free_until(KeyedTable(values, layout, remarks), name, "--survived", from_start)
+
+
+def _free_until(table: KeyedTable, name: str, key: str, from_start: bool) -> Floats:
+    """Read the column that a key names, less the column of starts if it holds dates or is counted `from_start`."""
+    layout, frame, remarks, names = table.layout, table.values.frame, table.remarks, {"entry": name}
+    if layout.start and (from_start or holds_dates(table.values, name)):
         names["start"] = frame.find(layout.start, "data.start")
-    entry = _read_times(KeyedTable(values, layout, remarks), names)["entry"]
+    entry, earliest = _read_times(table, names)["entry"], (layout.schema_ or Schema()).earliest_entry
     cure = "Fill in the time at which each patient is known to be free of the event."
-    frame.refuse(np.isnan(entry), name, "(data.entry) gives no time", cure)
-    _refuse_negative(frame, name, entry)
+    frame.refuse(np.isnan(entry), name, f"({key}) gives no time", cure)
+    _refuse_negative(frame, name, entry, key)
     if earliest and (early := entry < earliest).any():
         remarks.alert(
             f'No patient was observed before {earliest:g} in training, but "{name}" is earlier in '
@@ -156,9 +169,9 @@ def _read_weights(table: KeyedTable, used: Flags) -> Floats:
     return weight
 
 
-def _refuse_negative(frame: Frame, name: str, entry: Floats) -> None:
+def _refuse_negative(frame: Frame, name: str, entry: Floats, key: str = "data.entry") -> None:
     cure = "Correct those rows. A patient who is observed from the start enters at time zero."
-    frame.refuse(entry < 0, name, "(data.entry) is before time zero", cure)
+    frame.refuse(entry < 0, name, f"({key}) is before time zero", cure)
 
 
 def read_targets(values: Values, names: tuple[str, ...], remarks: Remarks) -> tuple[pd.DataFrame, Flags]:

@@ -23,7 +23,7 @@ from survcli.data.table.infer import given_roles
 from survcli.data.table.labels import BLANK, as_known, label_of, tally
 from survcli.data.table.layout import KeyedTable, Layout
 from survcli.data.table.names import fold
-from survcli.data.table.outcomes import for_validation, new_entries, read_outcome, read_targets
+from survcli.data.table.outcomes import for_validation, new_entries, read_outcome, read_targets, times_survived
 from survcli.data.table.questions import Problems, Question, with_all_problems
 from survcli.data.table.read.files import Tabular
 from survcli.data.table.read.frame import Frame
@@ -114,11 +114,13 @@ class Reader(Layout):
         with problems.collecting():
             covariates = self.known_covariates(values, inputs, ids.nunique(), remarks)
         with problems.collecting():
-            entry = new_entries(values, self, remarks)
+            entry = None if self.survived_ else new_entries(values, self, remarks)
+            survived = times_survived(values, self, remarks) if self.survived_ else None
         problems.stop()
         if covariates.shape[1] > 1 and (unknown := covariates.isna().all(axis=1).to_numpy()).any():
             remarks.alert(f"No covariate is given in {values.frame.where(unknown)}, so the risk there means nothing.")
-        return Cohort(ids, covariates, Unknown(values.frame.rows - 1, entry), id_column=id_column)
+        unknown_outcome = Unknown(values.frame.rows - 1, entry, survived, *frame.present([self.time])[:1])
+        return Cohort(ids, covariates, unknown_outcome, id_column=id_column)
 
     def _new_cohort(self, remarks: Remarks, frame: Frame, inputs: Inputs) -> Cohort:
         problems, values, outcomes = Problems(), self.values(frame, remarks), None

@@ -2,8 +2,8 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
 import pandas as pd
@@ -17,7 +17,7 @@ from survcli.evaluation.predictions.base import Predictions
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import note
-from survcli.models.base import Estimator, Model
+from survcli.models.base import Estimator, Model, Recipe
 from survcli.outcomes import Unknown
 
 PREDICTORS = {
@@ -38,6 +38,7 @@ class Predictor(ABC, Generic[M]):
     """A fitted model, with what reporting its predictions needs from its training rows, such as risk groups."""
 
     model: M
+    refits: Sequence[Any] = field(default=(), kw_only=True)  # of the model to halves of its patients, saved with it
 
     @classmethod
     def check_training(cls, train: Cohort) -> None:
@@ -52,7 +53,7 @@ class Predictor(ABC, Generic[M]):
     def fit(cls, model: M, train: Cohort, times: Floats, settings: Evaluation) -> Self:
         return cls(model)
 
-    def with_intervals(self, learning: Cohort) -> Self:
+    def with_intervals(self, learning: Cohort, recipe: Recipe, settings: Evaluation) -> Self:
         """Return a copy that has learned from the model's own patients how uncertain its predictions are."""
         return self
 
@@ -67,6 +68,12 @@ class Predictor(ABC, Generic[M]):
     def at_times(self, times: Floats, asked_by: str) -> Self:
         """Return a copy that reports survival at other times."""
         raise InputError(f"{self.model.estimator.label} predicts no survival curve.\nLeave out {asked_by}.")
+
+    def from_now(self) -> Self:
+        """Return a copy whose times count from the time that each patient has already survived."""
+        raise InputError(
+            f"--survived is for survival models of a table, unlike {self.model.estimator.label}.\nLeave it out."
+        )
 
     def heatmaps(self, cases: Cohort) -> Heatmaps:
         raise InputError(f"{self.model.estimator.label} looks at no slides.\nLeave out --heatmaps.")
@@ -109,8 +116,12 @@ class Predictor(ABC, Generic[M]):
     def check_external(self, cohort: Cohort) -> None:
         """Refuse another cohort whose outcomes are not the model's."""
 
-    def interval_columns(self, patients: Cohort) -> tuple[pd.DataFrame, Section]:
-        """Return the confidence intervals of the predictions, and what to say of them."""
+    def interval_columns(
+        self, patients: Cohort, table: pd.DataFrame, is_asked_for: bool
+    ) -> tuple[pd.DataFrame, Section]:
+        """Return the confidence intervals of the predictions in the table, and what to say of them."""
+        if is_asked_for:
+            raise InputError("confidence intervals are only for survival models of a table.\nLeave out --intervals.")
         return pd.DataFrame(), Section()
 
     def contributions(self, patients: Cohort, is_asked_for: bool) -> tuple[pd.DataFrame, Section]:
@@ -121,17 +132,23 @@ class Predictor(ABC, Generic[M]):
 
 
 def predict_patients(
-    predictor: Predictor, patients: Cohort, neighbours: int = 0, contributions: bool | None = None
+    predictor: Predictor,
+    patients: Cohort,
+    neighbours: int = 0,
+    contributions: bool | None = None,
+    intervals: bool | None = None,
 ) -> tuple[pd.DataFrame, Section]:
     """Return the predictions, indexed and ordered by each patient's place in the table, and the notes on them.
 
-    By default the covariates' `contributions` are given where they are quick. The section's methods describe columns.
+    By default, `contributions` and `intervals` are given where they are quick. The section's methods describe columns.
     """
     support = predictor.model.support(patients, neighbours)
     table = predictor.predict(patients).join(support)
     completed = predictor.as_predicted(patients, table)
-    intervals, said = predictor.interval_columns(completed)
-    table = table.join(intervals)
+    said = Section()
+    if intervals is not False:
+        columns, said = predictor.interval_columns(completed, table, is_asked_for=bool(intervals))
+        table = table.join(columns)
     if contributions is not False:
         columns, about_them = predictor.contributions(completed, is_asked_for=bool(contributions))
         table, said = table.join(columns), said + about_them

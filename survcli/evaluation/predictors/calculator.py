@@ -1,11 +1,12 @@
 """What calculator.html needs: the form's fields, the model, and its baseline hazards on a coarse grid."""
 
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
 from survcli.arrays import Floats
+from survcli.cohort import Cohort
 from survcli.data.encoder import Variable
 from survcli.data.table.labels import BLANK
 from survcli.data.table.schema import Schema
@@ -18,15 +19,23 @@ from survcli.losses.concordance import ConcordanceBound
 from survcli.losses.cox import Cox
 from survcli.losses.exponential import Exponential
 from survcli.losses.fine_gray import FineGray
+from survcli.losses.prediction import borrowing_rows
 from survcli.losses.time_varying import TimeVarying
 from survcli.losses.weibull import Weibull
 from survcli.models.base import LossModel, SurvivalModel
 
+if TYPE_CHECKING:
+    from survcli.evaluation.predictors.survival import SurvivalPredictor
+
 LOSSES = (Cox, ConcordanceBound, FineGray, Exponential, Weibull, TimeVarying)  # each has a baseline and hazard ratios
 MAX_FIELDS = 50
 MAX_STRATA = 50
+ROWS_TRIED = 10_000  # for fractions
 MAX_WEIGHTS = 2_000_000
-GRID_STEPS = 8, 50  # the fewest and the most that are aimed at
+GRID_STEPS = 8, 100  # the fewest and the most that are aimed at
+LAST_EVENTS = 10  # before which the curves end, unless a horizon is later
+SAME_TIME = 1e-3
+YEARS = 1900, 2100  # Whole numbers that all lie between these are calendar years.
 STEPS_IN_RANGE = 50  # A range is rounded outwards to a power of ten that divides it at least this finely.
 
 
@@ -45,30 +54,49 @@ def why_no_calculator(model: SurvivalModel) -> str:
     return ""
 
 
+def whole_numbers(model: SurvivalModel, patients: Cohort) -> list[str]:
+    """Return the covariates of a form that have only whole values, such as counts."""
+    variables = model.inputs.encoder.variables
+    names = [each.name for each in variables if each.levels is None and len(variables) <= MAX_FIELDS]
+    first = patients.covariates.head(ROWS_TRIED).filter(names)
+    return [str(name) for name, column in first.items() if not (column % 1 > 0).any()]
+
+
 def has_ranges(model: SurvivalModel, schema: Schema) -> bool:
     """Return whether every number's range is known. It is not for an early format's model that was recalibrated."""
     numbers = [variable.name for variable in model.inputs.encoder.variables if variable.levels is None]
     return all(name in schema.columns and schema.columns[name].quantiles for name in numbers)
 
 
-def calculator_values(model: LossModel, horizons: Floats, schema: Schema) -> dict[str, Any]:
-    """Return plain values for report/calculator_model.js. Hazards are those of the reference patient."""
+def calculator_values(predictor: "SurvivalPredictor[LossModel]", schema: Schema, time_size: float) -> dict[str, Any]:
+    """Return plain values for report/calculator_model.js. Hazards are those of the reference patient.
+
+    The times are round when divided by `time_size`, as the page shows them.
+    """
+    model, horizons, intervals = predictor.model, predictor.times, predictor.intervals
     risk, loss = RiskFunction(model), model.loss
     reference, orders = model.outputs(risk.reference[None]), orders_of(risk)
-    strata: list[str | None] = [*model.inputs.known_strata]
-    times = _grid(loss, horizons)
+    strata: list[str | None] = [*model.inputs.known_strata] or [None]
+    times = _grid(loss, horizons, time_size)
     original, slopes = model.before_recalibration()
-    variables = [variable.model_dump(mode="json") for variable in original.inputs.encoder.variables]
+    baselines = [
+        _baseline(loss, reference, name, times) | _path(loss, reference, name, times) | _unsure(predictor, name, times)
+        for name in strata
+    ]
     values = {
-        "variables": variables,
+        "variables": [variable.model_dump(mode="json") for variable in original.inputs.encoder.variables],
         **original.portable(),
-        "fields": [_field(variable, schema) for variable in risk.variables],
+        "fields": [_field(variable, schema, variable.name in predictor.whole_numbers) for variable in risk.variables],
         "orders": None if orders is None else orders.tolist(),
         "effects": _effects(cast(LossModel, original).loss, np.ones(len(loss.of_each_cause)) * slopes),
         "times": times.tolist(),
         "horizons": horizons.tolist(),
-        "strata": strata,
-        "baselines": [_baseline(loss, reference, name, times, horizons) for name in strata or [None]],
+        "strata": model.inputs.known_strata,
+        "baselines": baselines,
+        "covariance": intervals.covariance,
+        "quantile": intervals.quantile,
+        "rare": intervals.rare,
+        "refits": [_refit(each, risk.reference, strata, times) for each in predictor.refits],
     }
     if causes := _cause_specific(loss):
         values["product_limit"] = causes.product_limit_
@@ -77,6 +105,27 @@ def calculator_values(model: LossModel, horizons: Floats, schema: Schema) -> dic
             values["risk_path"] = causes.cumulative_hazards(reference, steps, None)[:, 0].T.tolist()
             values["risk_starts"] = _starts(loss, reference, None)
     return schema.mask.values(values)
+
+
+def _refit(refit: LossModel, reference: Floats, strata: list[str | None], times: Floats) -> dict[str, Any]:
+    """Return the values in which a refit differs from the model."""
+    portable, outputs = refit.portable(), refit.outputs(reference[None])
+    baselines = [_baseline(refit.loss, outputs, name, times) for name in strata]
+    return {
+        "linear": _shortened(portable["linear"]),
+        "bias": portable["bias"],
+        "networks": portable["networks"],
+        "baselines": [own | {"hazards": _shortened(own["hazards"])} for own in baselines],
+    }
+
+
+def _unsure(predictor: "SurvivalPredictor[LossModel]", stratum: str | None, times: Floats) -> dict[str, Any]:
+    """Return the steps up to each time in which a stratum `borrows`, and any `sums` that the delta method needs."""
+    model, strata = predictor.model, pd.Categorical([stratum] * len(times))
+    values = {"borrows": borrowing_rows(model.loss, strata, np.append(-1, times[:-1]), times).tolist()}
+    if (regression := model.as_regression()) and (sums := predictor.intervals.sums(regression, stratum, times)):
+        values["sums"] = _shortened(np.column_stack(sums))
+    return values
 
 
 def _cause_specific(loss: Loss) -> CompetingRisks | None:
@@ -109,15 +158,18 @@ def _starts(loss: Loss, reference: Floats, strata: pd.Categorical | None) -> lis
     return starts
 
 
-def _field(variable: Variable, schema: Schema) -> dict[str, Any]:
+def _field(variable: Variable, schema: Schema, is_whole: bool) -> dict[str, Any]:
     """Return the choices of a covariate, or its range. The range is rounded, since its ends are two patients'."""
     if variable.levels is not None:
         return {"choices": [level for level in variable.levels if level != BLANK]}
     column = schema.columns[variable.name]
-    if column.values:
-        return {"choices": column.values}
     low, high = column.quantiles[0], column.quantiles[-1]
-    return {"range": [_rounded_down(low, high - low), 0 - _rounded_down(-high, high - low)]}
+    kind = {"is_whole": is_whole, "is_year": is_whole and YEARS[0] <= low <= high <= YEARS[1]}
+    if column.values:
+        return kind | {"choices": column.values}
+    if kind["is_year"]:  # which is no secret, and later ones count as the last
+        return kind | {"range": [low, high]}
+    return kind | {"range": [_rounded_down(low, high - low), 0 - _rounded_down(-high, high - low)]}
 
 
 def _rounded_down(end: float, span: float) -> float:
@@ -126,41 +178,54 @@ def _rounded_down(end: float, span: float) -> float:
     return _tidy(np.floor(round(end / step, 9)) * step)
 
 
-def _grid(loss: Loss, horizons: Floats) -> Floats:
-    """Return the horizons, and round times before the last that are several events apart on average."""
-    start, end = loss.first_entry_, horizons.max() if len(horizons) else loss.last_time_
-    events = loss.of_interest.knots if loss.has_steps else None
-    count = GRID_STEPS[1] if events is None else np.clip((events <= end).sum() / FEWEST_SHOWN, *GRID_STEPS)
-    steps = 10 ** np.floor(np.log10((end - start) / count)) * np.array([1, 2, 5, 10])
-    step = steps[np.argmax((end - start) / steps <= count)]
-    return np.union1d([_tidy(time) for time in step * np.arange(np.ceil(start / step), end / step)], horizons)
+def _grid(loss: Loss, horizons: Floats, size: float) -> Floats:
+    """Return the horizons, and round times that are several events apart on average, while events last."""
+    start, end, count = loss.first_entry_, loss.last_time_, GRID_STEPS[1]
+    if loss.has_steps:
+        events = np.asarray(loss.of_interest.knots)
+        end = max([events[-LAST_EVENTS:][0], *horizons])
+        end = end if end > start else loss.last_time_
+        count = np.clip((events <= end).sum() / FEWEST_SHOWN, *GRID_STEPS)
+    span = (end - start) / size
+    steps = 10 ** np.floor(np.log10(span / count)) * np.array([1, 2, 5, 10])
+    step = size * steps[np.argmax(span / steps <= count)]
+    times = np.array([_tidy(time) for time in step * np.arange(np.ceil(start / step), end // step + 1)])
+    is_horizon = np.isclose(times[:, None], horizons, rtol=SAME_TIME if size > 1 else 0).any(1)  # 5 years is 1,825 days
+    return np.union1d(times[~is_horizon], horizons)
 
 
-def _baseline(loss: Loss, reference: Floats, stratum: str | None, times: Floats, horizons: Floats) -> dict[str, Any]:
-    """Return the cumulative hazards [times, causes], and under cause-specific hazards the `path` that they take.
+def _baseline(loss: Loss, reference: Floats, stratum: str | None, times: Floats) -> dict[str, Any]:
+    """Return the cumulative hazards, [times, causes]."""
+    strata = None if stratum is None else pd.Categorical([stratum])
+    if causes := _cause_specific(loss):
+        hazards = causes.cumulative_hazards(reference, times[None], strata)[:, 0]
+    else:
+        hazards = loss.cumulative_hazard(reference, times[None], strata)
+    return {"hazards": hazards.T.tolist(), "starts": _starts(loss, reference, strata)}
+
+
+def _path(loss: Loss, reference: Floats, stratum: str | None, times: Floats) -> dict[str, Any]:
+    """Return the `path` that cause-specific hazards take, and the `marks` that count its steps up to each time.
 
     An incidence depends on the order in which the causes' hazards rise. The path has that order, but not the times.
-    `marks` counts the steps of the path up to each of the times.
     """
-    strata = None if stratum is None else pd.Categorical([stratum])
-    starts = _starts(loss, reference, strata)
     if not (causes := _cause_specific(loss)):
-        return {"hazards": loss.cumulative_hazard(reference, times[None], strata).T.tolist(), "starts": starts}
-    grid = np.union1d(causes.knots_needed_for(times), horizons)
-    path = causes.cumulative_hazards(reference, grid[None], strata)[:, 0].T
-    marks = np.searchsorted(grid, times, "right")
+        return {}
+    grid = np.union1d(causes.knots_needed_for(times), times)
+    path = causes.cumulative_hazards(reference, grid[None], None if stratum is None else pd.Categorical([stratum]))
+    path, marks = path[:, 0].T, np.searchsorted(grid, times, "right")
     rises = np.diff(path, axis=0, prepend=0) > 0
     kept = rises.sum(1) > 0
     if not causes.product_limit_:  # consecutive steps of one cause amount to one step
         steps = np.flatnonzero(kept)
         is_same = (rises[steps[:-1]] == rises[steps[1:]]).all(1) & (rises[steps[1:]].sum(1) == 1)
         kept[steps[:-1][is_same & (np.diff(np.searchsorted(marks, steps, "right")) == 0)]] = False
-    return {
-        "hazards": causes.cumulative_hazards(reference, times[None], strata)[:, 0].T.tolist(),
-        "starts": starts,
-        "path": path[kept].tolist(),
-        "marks": np.append(0, kept.cumsum())[marks].tolist(),
-    }
+    return {"path": path[kept].tolist(), "marks": np.append(0, kept.cumsum())[marks].tolist()}
+
+
+def _shortened(rows: Any) -> list[list[float]]:
+    """Keep only the digits that an interval needs, which halves the size of the page."""
+    return [[float(f"{number:.6g}") for number in row] for row in rows]
 
 
 def _tidy(number: float) -> float:

@@ -1,10 +1,11 @@
-"""95% confidence intervals for the survival that a regression predicts, by the delta method.
+"""95% confidence intervals for predicted probabilities: a plain regression's by the delta method, others' by refits.
 
-They are normal on the scale of log(−log S), which covers better in small cohorts than R's default of log S.
+They are symmetric on the scale of log(−log S), which covers better in small cohorts than R's default of log S.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,21 @@ import torch
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort
-from survcli.data.table.predictions import survival_columns
+from survcli.data.table.labels import as_known
+from survcli.data.table.predictions import incidence_columns, numbers_in, survival_columns
 from survcli.disclosure import FEWEST_SHOWN
-from survcli.losses.cox import Cox, RankingLoss, Steps, as_cox
-from survcli.losses.prediction import LossPrediction, borrowing_rows
-from survcli.models.base import SurvivalModel
+from survcli.evaluation.predictors.refits import HALVES, bounds, distances, on_halves, quantile_for, spread_kept
+from survcli.evaluation.predictors.remaining import ends_from
+from survcli.evaluation.settings import Evaluation
+from survcli.losses.cox import RankingLoss, Steps, as_cox
+from survcli.losses.fine_gray import FineGray
+from survcli.losses.prediction import borrowing_rows
+from survcli.losses.time_varying import TimeVarying
+from survcli.models.base import LossModel, Recipe, SurvivalModel
 from survcli.models.linear import LinearModel
+from survcli.models.stacked import Stacked
 from survcli.outcomes import Outcome
+from survcli.plug_ins import plug_ins
 from survcli.settings import Settings
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.risk_sets import needs_robust_variance
@@ -30,19 +39,27 @@ MAX_INCOMPLETE = 0.1  # the share of training rows with a blank
 NUDGE = 1e-5  # of an output, for a central difference
 SIDES = ("lower_", "upper_")
 UNSTRATIFIED = ""
-INTERVALS = (
-    "lower_S_<time> and upper_S_<time> are 95% confidence intervals, which assume that the model is right. They are "
-    "blank for a row with a blank covariate, and where the training events say too little."
-)
-# Each of these completes "There are no confidence intervals, because".
-ONLY_REGRESSIONS = "only a regression (model=linear) can give honest ones"
-NOT_UNDER_COMPETING_RISKS = "they are not computed under competing risks"
-ONLY_SOME_LOSSES = "they are computed only for Cox, Weibull and constant-hazard regressions"
-PENALISED = "a penalty biases the regression's predictions"
+MAX_ROWS, MAX_CELLS = 10_000, 300_000  # Above these rows, or rows × terms, there are no refits by default.
+FEWEST_UNITS = 30  # patients or clusters, to be halved
+EVENTS_PER_TERM = 5
+LEAST_SPREAD = 0.5  # that the refits must keep
+FEWEST_OF_A_LEVEL = 10  # rows
+BY_DELTA_METHOD = "which assume that the model is right"
+BLANKS = "They are blank for a row with a blank covariate, and where the training patients say too little."
+# Each of these completes "There are no confidence intervals, because". Any later sentence says what to do.
+ONLY_SOME_MODELS = "they are known to hold only for the default model and for regressions"
+ONLY_SOME_LOSSES = "they are known to hold only for hazards of Cox's, Fine and Gray's, Weibull's or a constant form"
+HAS_BLOCKS = "they would leave out how uncertain the score of a block of columns is"
 NOT_CONVERGED = "the regression did not converge"
-NO_ROBUST_BASELINE = "the baseline hazard's variance is not computed with weights or several events a patient"
 TOO_FEW_EVENTS = "no baseline hazard rests on enough events"
-NOT_STORED = "the run did not store what they need"
+FEW_EVENTS_PER_TERM = f"with fewer than {EVENTS_PER_TERM} events for each term, they miss the truth too often"
+FEW_UNITS = f"refits need at least {FEWEST_UNITS} patients or clusters, and no matched sets"
+TOO_SHRUNK = "the predictions are shrunk so much that intervals would miss the truth too often"
+NOT_REFITTED = f"the model was not refitted. Train with evaluation.refits={HALVES}"
+TOO_LARGE = f"a cohort this large is not refitted by default. Train with evaluation.refits={HALVES}"
+NOT_STORED = "the run did not store what they need. Train it again"
+
+Sums = tuple[Floats, Floats, Floats]
 
 
 class BaselineVariance(Settings):
@@ -78,7 +95,7 @@ class BaselineVariance(Settings):
             )
         return cls(squares=np.cumsum(steps**2)[counts - 1].tolist(), knots=knots.tolist(), means=means.tolist())
 
-    def at(self, baseline: Steps, times: Floats) -> tuple[Floats, Floats, Floats]:
+    def at(self, baseline: Steps, times: Floats) -> Sums:
         """Return H0 and the sum of dH0², both [times], and the sum of dH0 × mean covariates, [times, terms]."""
         hazard = baseline.at(times)
         squares = np.append(0, self.squares)[np.searchsorted(baseline.times, times, "right")]
@@ -98,24 +115,57 @@ def _spaced(wanted: np.ndarray, possible: np.ndarray) -> np.ndarray:
     return np.sort(kept)[1:]
 
 
-def why_no_intervals(model: LinearModel, learning: Cohort) -> str:
-    """Return the reason why the regression that was just fitted can give no honest intervals, or else nothing."""
+def _has_formulas(model: LinearModel, learning: Cohort) -> bool:
+    """Return whether the delta method holds for the regression that was just fitted."""
     loss, solution, outcome = model.loss, model.solution, learning.stratified_by(None)
-    if loss.competing_causes or outcome.competing is not None:
-        return NOT_UNDER_COMPETING_RISKS
-    if not (loss.is_cox or loss.has_parametric_hazard):
-        return ONLY_SOME_LOSSES
-    if solution is None or solution.covariance is None:
-        return PENALISED
-    if not solution.converged or solution.diverging.any():
-        return NOT_CONVERGED
+    if outcome.competing is not None or solution is None or solution.covariance is None or solution.diverging.any():
+        return False
     if len(model.coef) > MAX_TERMS or len(model.inputs.known_strata) > MAX_STRATA:
-        return f"the regression has more than {MAX_TERMS} terms or {MAX_STRATA} strata"
-    if loss.is_cox and (solution.is_robust or needs_robust_variance(outcome, learning.patient_codes)):
-        return NO_ROBUST_BASELINE
-    if has_blanks(model, learning).mean() > MAX_INCOMPLETE:
+        return False
+    if loss.is_cox:
+        return not (solution.is_robust or needs_robust_variance(outcome, learning.patient_codes))
+    return loss.has_parametric_hazard
+
+
+def _why_none(model: SurvivalModel, learning: Cohort) -> str:
+    """Return the reason why the model that was just fitted can give no honest intervals by either method."""
+    with_loss, regression = model.as_loss_model(), model.as_regression()
+    if not model.estimator.refits_give_intervals or with_loss is None:
+        return ONLY_SOME_MODELS
+    if isinstance(model, Stacked):
+        return HAS_BLOCKS
+    loss = with_loss.loss.of_interest
+    if not (loss.is_cox or loss.has_parametric_hazard or type(loss) in (TimeVarying, FineGray)):
+        return ONLY_SOME_LOSSES
+    if regression and regression.solution and not regression.solution.converged:
+        return NOT_CONVERGED
+    if regression and has_blanks(model, learning).mean() > MAX_INCOMPLETE:
         return f"more than {MAX_INCOMPLETE:.0%} of the training rows have a blank covariate"
     return ""
+
+
+def _why_no_refits(model: SurvivalModel, learning: Cohort, settings: Evaluation) -> str:
+    if plug_ins([model.estimator, getattr(model, "loss", None)]):
+        return ONLY_SOME_MODELS
+    if settings.refits == 0 or not (settings.refits or settings.saves_model_):
+        return NOT_REFITTED
+    if not settings.refits and (len(learning) > MAX_ROWS or len(learning) * model.term_count > MAX_CELLS):
+        return TOO_LARGE
+    units = learning.units.max()
+    if units + 1 < FEWEST_UNITS or units < learning.patient_codes.max():
+        return FEW_UNITS
+    return FEW_EVENTS_PER_TERM if learning.event.sum() < EVENTS_PER_TERM * model.term_count else ""
+
+
+def _rare_values(model: SurvivalModel, learning: Cohort) -> dict[str, list[float | str]]:
+    """Return the levels, and the values of binary covariates, whose effects the halves can hardly tell."""
+    rare = {}
+    for variable in model.inputs.encoder.variables:
+        counts = learning.covariates[variable.name].value_counts()
+        if variable.levels is not None or len(counts) == 2:
+            few = counts.index[counts < FEWEST_OF_A_LEVEL].tolist()
+            rare[variable.name] = [value for value in few if variable.levels is None or value in variable.levels]
+    return {name: values for name, values in rare.items() if values}
 
 
 def has_blanks(model: SurvivalModel, patients: Cohort) -> Flags:
@@ -135,13 +185,28 @@ class Intervals(Settings):
     why_none: str = NOT_STORED
     covariance: list[list[float]] = []  # noqa: RUF012 - of the coefficients, and then of any biases
     baselines: dict[str, BaselineVariance] = {}  # noqa: RUF012 - a Cox model's, by stratum
+    quantile: float = Z_95  # by which a standard error, or the refits' distance, is multiplied
+    rare: dict[str, list[float | str]] = {}  # noqa: RUF012 - the values for which the refits give no interval
 
     @classmethod
-    def fit(cls, fitted: SurvivalModel, learning: Cohort, horizons: Floats) -> Self:
-        if not (model := fitted.as_regression()):
-            return cls(why_none=ONLY_REGRESSIONS)
-        if reason := why_no_intervals(model, learning):
-            return cls(why_none=reason)
+    def fit(
+        cls, model: SurvivalModel, learning: Cohort, horizons: Floats, recipe: Recipe, settings: Evaluation
+    ) -> tuple[Self, list[SurvivalModel]]:
+        """Return them with any refits that they need. A regression's `settings.refits` are those of its bootstrap."""
+        regression = model.as_regression()
+        if reason := _why_none(model, learning):
+            return cls(why_none=reason), []
+        if regression and _has_formulas(regression, learning):
+            return cls.by_delta_method(regression, learning, horizons), []
+        if reason := _why_no_refits(model, learning, settings):
+            return cls(why_none=reason), []
+        refits = on_halves(model, learning, recipe, HALVES if regression else settings.refits or HALVES, settings.seed)
+        if not refits or (spread := spread_kept(model, refits, learning)) < LEAST_SPREAD:
+            return cls(why_none=TOO_SHRUNK), []
+        return cls(why_none="", quantile=quantile_for(len(refits), spread), rare=_rare_values(model, learning)), refits
+
+    @classmethod
+    def by_delta_method(cls, model: LinearModel, learning: Cohort, horizons: Floats) -> Self:
         assert model.solution is not None
         assert model.solution.joint_covariance is not None
         loss, terms, covariance = as_cox(model.loss), len(model.coef), model.solution.joint_covariance
@@ -156,53 +221,77 @@ class Intervals(Settings):
             return cls(why_none=TOO_FEW_EVENTS)
         return cls(why_none="", covariance=covariance[:terms, :terms].tolist(), baselines=baselines)
 
-    def columns(self, fitted: SurvivalModel, patients: Cohort, times: Floats) -> pd.DataFrame:
-        """Return `lower_S_<time>` and `upper_S_<time>`. They are blank where a covariate or a hazard was guessed."""
-        if not len(times) or not (model := fitted.as_regression()):
-            return pd.DataFrame()
-        prediction = model.predict(patients)
-        assert isinstance(prediction, LossPrediction)
-        x = model.design.expand(model.encode(patients))
+    def columns(
+        self, model: SurvivalModel, refits: Sequence[LossModel], patients: Cohort, times: Floats, table: pd.DataFrame
+    ) -> pd.DataFrame:
+        """Return the `lower_` and `upper_` bounds of the table's S_<time>, and of any F_<time> before them."""
+        with_loss, regression = model.as_loss_model(), model.as_regression()
+        assert with_loss is not None
+        start = patients.entry if patients.survived is None else patients.survived
+        ends = times[None] if patients.survived is None else ends_from(patients.survived[:, None], times)
         with np.errstate(all="ignore"):
-            if model.loss.is_cox:
-                error = self._of_cox(as_cox(model.loss), x, _strata(model, patients), prediction.start, times)
-                for number, time in enumerate(times):
-                    if prediction.strata is not None:
-                        error[borrowing_rows(model.loss, prediction.strata, prediction.start, time), number] = np.nan
+            if regression and not refits:
+                errors = self._standard_errors(regression, patients, start, ends)[None]
             else:
-                error = self._of_parametric(x, prediction, times)
-            error[has_blanks(model, patients)] = np.nan
-            bounds = prediction.survival(times)[..., None] ** np.exp(error[..., None] * [Z_95, -Z_95])
-        bounds[np.isnan(error)] = np.nan  # 1 to any power is 1
-        names = [side + name for name in survival_columns(times) for side in SIDES]
-        return pd.DataFrame(bounds.reshape(len(x), -1), columns=names)
+                errors = distances(with_loss, refits, patients, times)
+            margins = np.where(self._are_guessed(with_loss, patients, start, ends), np.nan, self.quantile * errors)
+            names = survival_columns(times)
+            found = bounds(numbers_in(table, names), margins[-1])
+            if (incidences := incidence_columns(times))[0] in table:
+                found = np.hstack([1 - bounds(1 - numbers_in(table, incidences), margins[0])[..., ::-1], found])
+                names = incidences + names
+        return pd.DataFrame(found.reshape(len(table), -1), columns=[side + name for name in names for side in SIDES])
 
-    def _of_cox(self, loss: Cox, x: Floats, strata: dict[str, Flags], start: Floats | None, times: Floats) -> Floats:
-        """Return the standard error of the log cumulative hazard, [rows, times]."""
-        errors, covariance = np.full((len(x), len(times)), np.nan), np.array(self.covariance)
-        for name, variance in self.baselines.items():
-            rows, baseline = strata[name], loss.strata_.get(name, loss.pooled_)
-            before = variance.at(baseline, np.array([-1.0]) if start is None else start[rows])
-            for number, at_time in enumerate(zip(*variance.at(baseline, times), strict=True)):
-                hazard, squares, means = (now - then for now, then in zip(at_time, before, strict=True))
+    def sums(self, model: LinearModel, stratum: str | None, times: Floats) -> Sums | None:
+        """Return `BaselineVariance.at` these times, if the delta method holds in this stratum.
+
+        A parametric hazard has no variance of its own. Its means are minus its derivatives by the `covariance`'s terms.
+        """
+        if model.loss.is_cox or not self.covariance:
+            loss, name = as_cox(model.loss), stratum or UNSTRATIFIED
+            return (
+                self.baselines[name].at(loss.strata_.get(name, loss.pooled_), times) if name in self.baselines else None
+            )
+
+        def hazard(nudge: Floats | float) -> Floats:
+            return model.loss.cumulative_hazard((model.bias + nudge)[None], times[None].clip(0), None)[0]
+
+        by_bias = [(hazard(-nudge) - hazard(nudge)) / (2 * NUDGE) for nudge in NUDGE * np.eye(len(model.bias))]
+        return hazard(0), np.zeros(len(times)), np.column_stack([np.zeros((len(times), len(model.coef))), *by_bias])
+
+    def _standard_errors(self, model: LinearModel, patients: Cohort, start: Floats | None, ends: Floats) -> Floats:
+        """Return those of the log cumulative hazard from each `start` to the `ends` [rows or 1, times]."""
+        covariance, x = np.array(self.covariance), model.design.expand(model.encode(patients))
+        x, errors = np.pad(x, ((0, 0), (0, len(covariance) - x.shape[1]))), np.full((len(x), ends.shape[1]), np.nan)
+        for name, rows in _strata(model, patients).items():
+            earliest = model.loss.first_entry_ or -1.0
+            before = self.sums(model, name, np.array([earliest]) if start is None else start[rows].clip(earliest))
+            if before is None:
+                continue
+            for number, times in enumerate((ends[rows] if len(ends) == len(x) else ends).T):
+                after = cast(Sums, self.sums(model, name, times))
+                hazard, squares, means = (now - then for now, then in zip(after, before, strict=True))
                 hazard = np.where(hazard > 0, hazard, np.nan)
                 distance = x[rows] - means / hazard[:, None]
                 errors[rows, number] = np.sqrt(squares / hazard**2 + (distance @ covariance * distance).sum(1))
         return errors
 
-    def _of_parametric(self, x: Floats, prediction: LossPrediction, times: Floats) -> Floats:
-        """Return the same, where the first output is the linear predictor and any other is a constant."""
+    def _are_guessed(self, model: LossModel, patients: Cohort, start: Floats | None, ends: Floats) -> Flags:
+        """Flag the predictions, [rows, times], that rest on a guess at a covariate, at its effect or at a hazard."""
+        flags = has_blanks(model, patients)
+        for name, values in self.rare.items():
+            column, levels = patients.covariates[name], model.inputs.columns[name]
+            flags |= pd.Series(column if levels is None else as_known(column, levels)).isin(values).to_numpy()
+        if (strata := model.inputs.strata_of(patients.covariates)) is None:
+            return flags[:, None]
+        borrows = [borrowing_rows(model.loss, strata, start, times) for times in ends.T]
+        return np.transpose(flags | strata.isna() | borrows)
 
-        def log_hazard(nudge: Floats) -> Floats:
-            return np.log(-np.log(replace(prediction, outputs=prediction.outputs + nudge).survival(times)))
-
-        nudges, covariance = NUDGE * np.eye(prediction.outputs.shape[1]), np.array(self.covariance)
-        by_others = [(log_hazard(nudge) - log_hazard(-nudge)) / (2 * NUDGE) for nudge in nudges[1:]]
-        errors = np.empty((len(x), len(times)))
-        for number in range(len(times)):
-            gradient = np.column_stack([x, np.ones(len(x)), *(each[:, number] for each in by_others)])
-            errors[:, number] = np.sqrt((gradient @ covariance * gradient).sum(1))
-        return errors
+    def description(self, refits: int) -> str:
+        if self.why_none:
+            return f"There are no confidence intervals, because {self.why_none}."
+        how = f"from {refits} refits to halves of the training patients" if refits else BY_DELTA_METHOD
+        return f"The lower_ and upper_ columns are 95% confidence intervals, {how}. {BLANKS}"
 
 
 def _strata(model: SurvivalModel, patients: Cohort) -> dict[str, Flags]:
@@ -210,7 +299,3 @@ def _strata(model: SurvivalModel, patients: Cohort) -> dict[str, Flags]:
     if strata is None:
         return {UNSTRATIFIED: np.ones(len(patients), bool)}
     return {name: np.asarray(strata == name) for name in model.inputs.known_strata}
-
-
-def about_prediction_intervals(why_none: str) -> str:
-    return f"There are no confidence intervals, because {why_none}." if why_none else INTERVALS

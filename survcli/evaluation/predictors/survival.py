@@ -1,6 +1,6 @@
 """The predictor of a model of survival."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -12,27 +12,30 @@ from survcli.cohort import Cohort, SlideCohort
 from survcli.data.encoder import Variable
 from survcli.data.sampling import random_patients
 from survcli.data.table.labels import as_known
-from survcli.data.table.predictions import incidence_columns, outcome_columns, survival_columns
+from survcli.data.table.predictions import incidence_columns, outcome_columns, survival_columns, time_key
 from survcli.errors import InputError, listing
 from survcli.evaluation.censoring import CensoringModel
 from survcli.evaluation.estimand import NOT_A_COHORT, Estimand, about_columns
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.predictors import contributions
 from survcli.evaluation.predictors.base import Censoring, Predictor
-from survcli.evaluation.predictors.calculator import why_no_calculator
-from survcli.evaluation.predictors.intervals import Intervals, about_prediction_intervals
+from survcli.evaluation.predictors.calculator import whole_numbers, why_no_calculator
+from survcli.evaluation.predictors.intervals import Intervals
+from survcli.evaluation.predictors.remaining import about_remaining, about_unused_times, remaining
 from survcli.evaluation.predictors.risk_cuts import RiskCuts
 from survcli.evaluation.predictors.risk_function import RiskFunction
 from survcli.evaluation.section import Section
-from survcli.evaluation.settings import Evaluation, check_times
+from survcli.evaluation.settings import Evaluation, check_times, round_times
 from survcli.findings import note
 from survcli.losses.cox import FEWEST_EVENTS
 from survcli.losses.prediction import Prediction, borrowing_rows
-from survcli.models.base import SurvivalModel
-from survcli.outcomes import Feature, Outcome
+from survcli.models.base import Recipe, SurvivalModel
+from survcli.outcomes import Feature, Outcome, Unknown
 
 M = TypeVar("M", bound=SurvivalModel)
 WITHOUT_TREATMENT = "For a patient without a treatment, risk and survival are those of the recommended arm."
+MAX_REFITTED_ROWS = 600_000  # rows × refits, which take about two seconds
+INTERVALS_LEFT_OUT = "The confidence intervals are left out, because there are many rows. Add --intervals for them."
 CONTRIBUTIONS_LEFT_OUT = (
     "Each covariate's contribution is left out, because there are many rows or covariates. Add --contributions for it."
 )
@@ -45,6 +48,8 @@ class SurvivalPredictor(Predictor[M]):
     follow_up: float  # the last training time
     estimand: Estimand
     intervals: Intervals = field(default_factory=Intervals)
+    whole_numbers: Sequence[str] = ()  # the covariates for which the calculator refuses a fraction
+    counts_from_now: bool = False  # whether the `times` are added to the time that each patient has survived
 
     @classmethod
     def check_training(cls, train: Cohort) -> None:
@@ -70,28 +75,40 @@ class SurvivalPredictor(Predictor[M]):
             cuts = RiskCuts.fit(prediction.risk, outcome, patients, settings.risk_groups)
         else:
             cuts = RiskCuts.of_cohort(prediction, outcome, patients, times, settings.risk_groups)
-        return cls(model, times, cuts, follow_up, estimand)
+        return cls(model, times, cuts, follow_up, estimand, whole_numbers=whole_numbers(model, train))
 
-    def with_intervals(self, learning: Cohort) -> Self:
-        return replace(self, intervals=Intervals.fit(self.model, learning, self.times))
+    def with_intervals(self, learning: Cohort, recipe: Recipe, settings: Evaluation) -> Self:
+        if self.estimand.relative:
+            return self
+        intervals, refits = Intervals.fit(self.model, learning, self.times, recipe, settings)
+        return replace(self, intervals=intervals, refits=refits)
 
     def state(self) -> dict[str, Any]:
         state = {"times": self.times, "risk_cuts": self.risk_cuts.model_dump(), "follow_up": self.follow_up}
-        state["intervals"] = self.intervals.model_dump()
+        state |= {"intervals": self.intervals.model_dump(), "whole_numbers": self.whole_numbers}
         return state if self.estimand == Estimand() else state | {"estimand": self.estimand.model_dump()}
 
     @classmethod
     def restore(cls, model: M, state: dict[str, Any]) -> Self:
         cuts, estimand = RiskCuts(**state["risk_cuts"]), Estimand(**state.get("estimand", {}))
-        return cls(
-            model, np.array(state["times"]), cuts, state["follow_up"], estimand, Intervals(**state.get("intervals", {}))
-        )
+        intervals, whole = Intervals(**state.get("intervals", {})), state.get("whole_numbers", ())
+        return cls(model, np.array(state["times"]), cuts, state["follow_up"], estimand, intervals, whole)
 
     def at_times(self, times: Floats, asked_by: str) -> Self:
         if self.estimand.relative:
             raise InputError(f"{NOT_A_COHORT}\nLeave out {asked_by}.")
-        check_times(times, self.follow_up, asked_by, self.estimand.first_entry or 0)
+        check_times(times, self.follow_up, asked_by, 0 if self.counts_from_now else self.estimand.first_entry or 0)
         return replace(self, times=np.unique(times))
+
+    def from_now(self) -> Self:
+        if self.model.estimator.analysis != "survival":
+            return super().from_now()
+        if self.estimand.relative:
+            raise InputError(f"{NOT_A_COHORT}\nLeave out --survived.")
+        times, first_entry = self.times, self.estimand.first_entry or 0
+        if len(times) and first_entry > times[0] / 2:  # the run's times are ages, and no lengths of time
+            times = round_times(0, (self.follow_up - first_entry) / 2)[1:]
+        return replace(self, times=times, counts_from_now=True)
 
     def check_external(self, cohort: Cohort) -> None:
         outcome, estimator = cohort.outcome, self.model.estimator
@@ -102,19 +119,29 @@ class SurvivalPredictor(Predictor[M]):
         outcome.require_support(scorable, estimator.label, cure)
 
     def predict(self, patients: Cohort) -> pd.DataFrame:
-        arms = under_every_arm(self.model, patients, self.times) if self.model.inputs.treatment else pd.DataFrame()
+        arms = pd.DataFrame()
+        if self.model.inputs.treatment:
+            arms = under_every_arm(self.model, patients, self.times, self.follow_up)
         patients = self.as_predicted(patients, arms)
         prediction = self.model.predict(patients)
-        entry = {} if patients.entry is None else {"entry": patients.entry}
-        columns = {
-            "id": patients.ids,
-            **entry,
-            **self._columns(prediction, patients),
-            "median_survival": prediction.median(),
+        if patients.survived is not None:
+            columns = self._from_now(prediction, patients)
+        else:
+            entry = {} if patients.entry is None else {"entry": patients.entry}
+            columns = entry | self._columns(prediction, patients, curve_columns(prediction, self.times))
+            if not self.estimand.relative:
+                columns["median_survival"] = prediction.median()
+        return pd.concat([pd.DataFrame({"id": patients.ids, **columns}), arms], axis=1)
+
+    def _from_now(self, prediction: Prediction, patients: Cohort) -> dict[str, Any]:
+        ahead = remaining(self.model, patients, self.times, self.follow_up)
+        means = {
+            f"restricted_mean_{time_key(time)}": own
+            for time, own in zip(self.times, ahead.restricted_mean.T, strict=True)
         }
-        if self.estimand.relative:
-            del columns["median_survival"]
-        return pd.concat([pd.DataFrame(columns), arms], axis=1)
+        curves = _incidence_table(ahead.incidence.swapaxes(0, 1), prediction.causes, self.times)
+        columns = self._columns(prediction, patients, curves)
+        return {"survived": patients.survived, **columns, "median_remaining": ahead.median, **means}
 
     def as_predicted(self, patients: Cohort, predictions: pd.DataFrame) -> Cohort:
         treatment = self.model.inputs.treatment
@@ -123,13 +150,17 @@ class SurvivalPredictor(Predictor[M]):
         filled = pd.Categorical(patients.covariates[treatment].astype(object).fillna(predictions["recommended"]))
         return replace(patients, covariates=patients.covariates.assign(**{treatment: filled}))
 
-    def interval_columns(self, patients: Cohort) -> tuple[pd.DataFrame, Section]:
-        if self.estimand.relative:
-            return pd.DataFrame(), Section()
-        said = Section(methods=[about_prediction_intervals(self.intervals.why_none)])
-        if self.intervals.why_none:
-            return pd.DataFrame(), said
-        return self.intervals.columns(self.model, patients, self.times), said
+    def interval_columns(
+        self, patients: Cohort, table: pd.DataFrame, is_asked_for: bool
+    ) -> tuple[pd.DataFrame, Section]:
+        sentence = NOT_A_COHORT if self.estimand.relative else self.intervals.description(len(self.refits))
+        if self.estimand.relative or self.intervals.why_none or not len(self.times):
+            if is_asked_for:
+                raise InputError(f"{sentence}\nLeave out --intervals.")
+            return pd.DataFrame(), Section(methods=[] if self.estimand.relative else [sentence])
+        if not is_asked_for and len(patients) * len(self.refits) > MAX_REFITTED_ROWS:
+            return pd.DataFrame(), Section([note(INTERVALS_LEFT_OUT)])
+        return self.intervals.columns(self.model, self.refits, patients, self.times, table), Section(methods=[sentence])
 
     def contributions(self, patients: Cohort, is_asked_for: bool) -> tuple[pd.DataFrame, Section]:
         model, patients = self.model.narrowed(patients)
@@ -143,19 +174,25 @@ class SurvivalPredictor(Predictor[M]):
 
     def prediction_notes(self, patients: Cohort) -> Section:
         treatment = self.model.inputs.treatment
-        sentences = about_columns(self.estimand, patients.entry, self.times)
+        sentences = about_columns(self.estimand, patients.entry, self.times, self.counts_from_now)
+        if patients.survived is not None:
+            sentences += about_remaining(patients.survived, self.times, self.follow_up)
+        elif isinstance(patients.observed, Unknown) and patients.entry is None and not self.estimand.relative:
+            sentences.append(about_unused_times(patients.observed.time_column, self.model))
         if treatment and patients.covariates[treatment].isna().any():
             sentences.append(WITHOUT_TREATMENT)
         if (strata := self.model.inputs.strata_of(patients.covariates)) is not None:
-            sentences.append(self._borrowed(strata, patients.entry))
+            sentences.append(self._borrowed(strata, patients.entry, patients.survived))
         return Section(list(map(note, sentences)))
 
-    def _borrowed(self, strata: pd.Categorical, entry: Floats | None) -> str:
+    def _borrowed(self, strata: pd.Categorical, entry: Floats | None, survived: Floats | None = None) -> str:
         """Return the sentence that names the strata whose curves borrow, for these rows and the reported times."""
         with_loss = self.model.as_loss_model()
         if with_loss is None:
             return ""
-        borrows = borrowing_rows(with_loss.loss, strata, entry, max(self.times, default=self.follow_up))
+        end = max(self.times, default=self.follow_up)
+        span = (entry, end) if survived is None else (survived, survived + end)
+        borrows = borrowing_rows(with_loss.loss, strata, *span)
         return _about_borrowing(self.model.inputs.strata, list(strata[borrows].unique().sort_values()))
 
     def rows(self, cohort: Cohort, role: str) -> pd.DataFrame:
@@ -168,10 +205,11 @@ class SurvivalPredictor(Predictor[M]):
             )
         # A stratum that training saw may be spelled otherwise here.
         spelled = replace(outcome, strata=model.inputs.spelled_strata(cohort.covariates))
-        columns = {"id": cohort.ids, "split": role, **outcome_columns(outcome), **self._columns(prediction, cohort)}
-        rows = pd.DataFrame(columns | {"cost": prediction.costs(spelled)})
+        curves = curve_columns(prediction, self.times)
+        columns = {"id": cohort.ids, "split": role, **outcome_columns(outcome)}
+        rows = pd.DataFrame(columns | self._columns(prediction, cohort, curves) | {"cost": prediction.costs(spelled)})
         if self.estimand.relative or outcome.outcome_sampled is not None:
-            rows = rows.drop(columns=list(curve_columns(prediction, self.times)))
+            rows = rows.drop(columns=list(curves))
         elif outcome.entry is not None:
             rows["expected_events"] = prediction.expected_events(outcome)
         elif outcome.competing is None:
@@ -203,13 +241,13 @@ class SurvivalPredictor(Predictor[M]):
         entries = [each.outcome.entry for each in splits if each.outcome.entry is not None]
         return self._borrowed(strata, np.concatenate(entries) if entries else None)
 
-    def _columns(self, prediction: Prediction, cohort: Cohort) -> dict[str, np.ndarray]:
-        risk, curves = prediction.risk, curve_columns(prediction, self.times)
+    def _columns(self, prediction: Prediction, cohort: Cohort, curves: dict[str, Floats]) -> dict[str, np.ndarray]:
         if self.estimand.causes is not None and not prediction.causes:  # no training row had a competing event
-            incidence = prediction.incidence(self.times)[0]
-            curves = dict(zip(incidence_columns(self.times), incidence.T, strict=True)) | curves
+            curves = (
+                dict(zip(incidence_columns(self.times), (1 - own for own in curves.values()), strict=True)) | curves
+            )
         return {
-            "risk": risk,
+            "risk": prediction.risk,
             **curves,
             "risk_group": self.risk_cuts.groups_of(prediction, self.model.inputs.strata_of(cohort.covariates)),
         }
@@ -219,9 +257,15 @@ def curve_columns(prediction: Prediction, times: Floats) -> dict[str, Floats]:
     """Return the columns S_<time>, and under competing risks F_<time> and F_<time>_<cause> before them."""
     if not prediction.causes:
         return dict(zip(survival_columns(times), prediction.survival(times).T, strict=True))
-    incidence, columns = prediction.incidence(times), dict[str, Floats]()
-    for suffix, own in zip(["", *(f"_{cause}" for cause in prediction.causes)], incidence, strict=True):
-        columns |= {name + suffix: column for name, column in zip(incidence_columns(times), own.T, strict=True)}
+    return _incidence_table(prediction.incidence(times), prediction.causes, times)
+
+
+def _incidence_table(incidence: Floats, causes: list[str], times: Floats) -> dict[str, Floats]:
+    """Return the same columns from the `incidence`, [causes, patients, times]."""
+    columns: dict[str, Floats] = {}
+    if causes:
+        for suffix, own in zip(["", *(f"_{cause}" for cause in causes)], incidence, strict=True):
+            columns |= {name + suffix: column for name, column in zip(incidence_columns(times), own.T, strict=True)}
     return columns | dict(zip(survival_columns(times), (1 - incidence.sum(0)).clip(0).T, strict=True))
 
 
@@ -234,15 +278,19 @@ def check_treatment(treatment: str | None, outcome: Outcome, cure: str) -> None:
         outcome.require_support(frozenset({Feature.WEIGHTS}), "recommending a treatment (data.treatment)", cure)
 
 
-def under_every_arm(model: SurvivalModel, patients: Cohort, times: Floats) -> pd.DataFrame:
+def under_every_arm(model: SurvivalModel, patients: Cohort, times: Floats, follow_up: float = np.inf) -> pd.DataFrame:
     """Return the columns `recommended`, the arm of lowest risk, then `risk_<arm>` and `S_<time>_<arm>`."""
     arms, columns = model.inputs.arms, {}
     for arm in arms:
-        treated = pd.Categorical.from_codes(np.zeros(len(patients), int), [arm])
-        covariates = patients.covariates.assign(**{str(model.inputs.treatment): treated})
-        prediction = model.predict(replace(patients, covariates=covariates))
+        given = pd.Categorical.from_codes(np.zeros(len(patients), int), [arm])
+        treated = replace(patients, covariates=patients.covariates.assign(**{str(model.inputs.treatment): given}))
+        prediction = model.predict(treated)
         columns[f"risk_{arm}"] = prediction.risk
-        for name, survival in zip(survival_columns(times), prediction.survival(times).T, strict=True):
+        if patients.survived is None:
+            curves = prediction.survival(times)
+        else:
+            curves = 1 - remaining(model, treated, times, follow_up).incidence.sum(1)
+        for name, survival in zip(survival_columns(times), curves.T, strict=True):
             columns[f"{name}_{arm}"] = survival
     best = np.argmin([columns[f"risk_{arm}"] for arm in arms], axis=0)
     return pd.DataFrame({"recommended": np.array(arms)[best], **columns})

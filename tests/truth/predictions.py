@@ -1,0 +1,97 @@
+"""The intervals that refits give for one patient's prediction, and predictions for those who have already survived."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from survcli.evaluation.predictors.base import predict_patients
+from survcli.outcomes import Unknown
+from tests.support import with_intervals
+from tests.truth.cohorts import EVERY_TRAIT, SCALE, TIMES, Trait
+from tests.truth.regression import cohort_of, config_of
+from tests.truth.suite import cover, error, study
+
+NEW = 300
+UNFOLDED = EVERY_TRAIT - {Trait.FOLDS}
+PROPORTIONAL = UNFOLDED - {Trait.CROSSING}
+LINEAR = "model=linear", "loss=cox"
+
+
+def predicted(cohort, new, *keys, survived=None):
+    config, patients = config_of(*keys), cohort_of(new.assign(time=1.0, event=1))
+    predictor = with_intervals(config.model.fit(cohort, None, config.recipe), cohort, TIMES, config)
+    patients = replace(patients, observed=Unknown(np.arange(len(new)), survived=survived))
+    return predict_patients(predictor, patients, contributions=False)[0]
+
+
+def by_thirds(table, truth, name=""):
+    """Yield the coverage in each third of the true risk, unless the intervals are withheld."""
+    if "lower_S_2" not in table:
+        return
+    lower, upper = (table.filter(like=f"{side}_F" if "F_2" in table else f"{side}_S") for side in ("lower", "upper"))
+    lower, upper = (lower, upper) if "F_2" in table else (1 - upper, 1 - lower)
+    for third, rows in zip(("low", "middle", "high"), np.array_split(truth[:, -1].argsort(), 3), strict=True):
+        yield cover(f"{name}{third} risks", lower.to_numpy()[rows], upper.to_numpy()[rows], truth[rows])
+
+
+def of_design(design, seed, *keys):
+    new = design.patients(NEW, seed + 1)
+    return by_thirds(predicted(cohort_of(design.cohort(600, seed)), new, *keys), design.probabilities(new))
+
+
+@study(UNFOLDED, cohorts=20)
+def default_models_intervals(design, seed):
+    yield from of_design(design, seed)
+
+
+@study(PROPORTIONAL, cohorts=40, slow=3)
+def penalised_regressions_intervals(design, seed):
+    yield from of_design(design, seed, *LINEAR, "model.penalty=30")
+
+
+@study({Trait.COMPETING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=40)
+def plain_regressions_intervals(design, seed):
+    """Those under competing risks or weights come from refits."""
+    yield from of_design(design, seed, *LINEAR)
+
+
+@study(cohorts=20, slow=4)
+def intervals_of_a_nonlinear_truth(design, seed):
+    """Of ten covariates, one has a square, two interact, one is linear and six have no effect."""
+    x = pd.DataFrame(np.random.default_rng(seed).standard_normal((600 + NEW, 10))).add_prefix("x")
+    rate = np.exp(0.7 * (x["x0"] ** 2 - 1) + 0.9 * x["x4"] * x["x5"] + 0.5 * x["x3"]).to_numpy()
+    times = SCALE * np.random.default_rng([seed, 1]).exponential(1 / rate)
+    cohort = cohort_of(design.observed(x.assign(time=times, event=1)[:600], seed))
+    yield from by_thirds(
+        predicted(cohort, x[600:].reset_index(drop=True)), -np.expm1(-rate[600:, None] * TIMES / SCALE)
+    )
+
+
+@study(cohorts=20)
+def intervals_from_clusters(design, seed):
+    """Each of 60 centres has its own x1, and its patients' times are so alike that they count as few."""
+    rng, centre = np.random.default_rng(seed), np.arange(600) % 60
+    patients = design.patients(600, seed).assign(x1=rng.standard_normal(60)[centre])
+    luck = np.where(rng.random(600) < 0.7, rng.exponential(size=60)[centre], rng.exponential(size=600))
+    lifetimes = patients.assign(time=SCALE * luck / np.exp(design.log_hazard(patients)), event=1, id=centre)
+    cohort, new = replace(cohort_of(design.observed(lifetimes, seed)), clustered=True), design.patients(NEW, seed + 1)
+    yield from by_thirds(predicted(cohort, new), design.probabilities(new), "default model, ")
+    yield from by_thirds(predicted(cohort, new, *LINEAR), design.probabilities(new), "regression, ")
+
+
+@study({Trait.COMPETING, Trait.ENTRY, Trait.STRATA}, cohorts=40, slow=3)
+def time_already_survived(design, seed):
+    """The hazards are constant, so what lies ahead is what lay ahead at the start."""
+    new, survived = design.patients(NEW, seed + 1), np.random.default_rng(seed).uniform(0, 3, NEW)
+    table = predicted(cohort_of(design.cohort(600, seed)), new, *LINEAR, survived=survived)
+    truth = design.probabilities(new)
+    risk = table["F_5"] if Trait.COMPETING in design else 1 - table["S_5"]
+    yield error("the risk from now", np.mean(risk - truth[:, -1]), 0, 0.01)
+    yield from by_thirds(table, truth)
+    if Trait.COMPETING not in design:
+        rate = -np.log1p(-truth[:, -1]) / TIMES[-1]
+        yield error("the restricted mean from now", np.mean(table["restricted_mean_5"] - truth[:, -1] / rate), 0, 0.05)
+        is_soon = rate > 0.25
+        ratio = table["median_remaining"][is_soon] * rate[is_soon] / np.log(2)
+        yield error("the median from now, as a ratio", ratio.mean(), 1, 0.05)
