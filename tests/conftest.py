@@ -8,9 +8,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # before torch and NumPy read it
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 from survcli import slurm
+from survcli.models import ensemble
 from survcli.report import figures
 from survcli.tracking.helper import helper
 from tests.support import shared
+
+ALL_FOLDS, QUICK_FOLDS = ensemble.FOLDS_OF_FEW_ROWS, 3
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -21,6 +24,12 @@ for variable in list(os.environ):
     if variable in ("MLFLOW_TRACKING_URI", "SURVCLI_CONFIG_DIR") or variable.startswith("SLURM_"):
         del os.environ[variable]
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", GOMP_SPINCOUNT="3000")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Only tests marked slow train the default model on all its folds. A fixture would come too late for a module's."""
+    ensemble.FOLDS_OF_FEW_ROWS = ALL_FOLDS if item.get_closest_marker("slow") else QUICK_FOLDS
 
 
 @pytest.fixture(autouse=True)

@@ -127,6 +127,11 @@ class Loss(Settings):
         return self.directions
 
     @property
+    def fading_directions(self) -> Floats:
+        """Return the `linear_directions` of a term whose effects are expected to fade, if they can change with time."""
+        return self.linear_directions
+
+    @property
     def of_interest(self) -> "Loss":
         """Return the loss of the event of interest, which is this one unless there are competing risks."""
         return self

@@ -101,6 +101,12 @@ class CompetingRisks(Loss):
         return block_diag(*(loss.linear_directions for loss in self.losses))
 
     @property
+    def fading_directions(self) -> Floats:
+        from scipy.linalg import block_diag
+
+        return block_diag(*(loss.fading_directions for loss in self.losses))
+
+    @property
     def columns(self) -> list[Indices]:
         """Return the indices of each cause's outputs."""
         own = np.split(np.arange(self.outputs), np.cumsum([loss.outputs for loss in self.losses])[:-1])

@@ -11,11 +11,13 @@ from torch import Tensor
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Loss, Objective
 from survcli.losses.cox import Cox, Patched, RankingLoss, Steps
+from survcli.losses.likelihood import bounded_exp
 from survcli.outcomes import Outcome
 
 # A penalty on the outputs shrinks a small basis function's effect most, so these say how smooth effects should be.
 LINEAR_SCALE = 0.4  # the sd of the linear basis function over the events, beside a constant of 1
 SCALE_PER_DEGREE = 0.6
+FADING = 0.6  # A log hazard ratio then falls to about 0.45 of its first value, much as under proportional odds.
 LOG_HAZARD_RANGE = 30.0  # about the mean, which float32 can sum
 LEAST_EXPOSURE = 1e-4  # of an event in its own interval, so that no risk set is empty
 TINY = 1e-30
@@ -89,6 +91,9 @@ class TimeVarying(RankingLoss):
     cuts_: tuple[float, ...] = ()  # interval k is (cut k − 1, cut k], and the last has no end
     basis_: tuple[tuple[float, ...], ...] = ((1.0,),)  # [intervals, outputs]
     pairs_: tuple[float, ...] = (1.0,)  # each interval's share of the pairs of an event and a patient at risk
+    # Without these two, as under delayed entry, the risk is the mean log hazard ratio by the `pairs_`.
+    observable_: tuple[float, ...] = ()  # in proportion to the comparable pairs that one failure in each interval adds
+    hazards_: tuple[float, ...] = ()  # the baseline hazard of each interval, for outputs of zero
     tied_times_: tuple[float, ...] = ()
     tied_shares_: tuple[float, ...] = ()  # of the baseline's step there, for which a tied event is not at risk
 
@@ -99,6 +104,12 @@ class TimeVarying(RankingLoss):
     @property
     def linear_directions(self) -> Floats:
         return np.eye(self.outputs)
+
+    @property
+    def fading_directions(self) -> Floats:
+        directions = self.linear_directions
+        directions[0, 1:2] = -FADING
+        return directions
 
     @property
     def change_times(self) -> Floats:
@@ -123,7 +134,21 @@ class TimeVarying(RankingLoss):
         failed, at_risk = (each @ outcome.weights for each in learned.life_table(outcome))
         basis = _polynomials(failed / failed.sum(), self.degree)
         pairs = failed * at_risk / (failed @ at_risk)
-        return learned.replace(basis_=tuple(map(tuple, basis.tolist())), pairs_=tuple(pairs.tolist()))
+        observable = pairs / _chances_of_failing(np.diff(learned._edges())).clip(TINY)
+        return learned.replace(
+            basis_=tuple(map(tuple, basis.tolist())),
+            pairs_=tuple(pairs.tolist()),
+            observable_=tuple(observable.tolist()) if outcome.entry is None else (),
+            hazards_=(),
+        )
+
+    def calibrate(self, outputs: Floats, outcome: Outcome) -> Self:
+        """Return a copy with a baseline hazard. The first also defines the risk, so a recalibration keeps the order."""
+        calibrated = super().calibrate(outputs, outcome)
+        if self.hazards_ or not self.observable_:
+            return calibrated
+        hazards = np.diff(calibrated._edges()) * bounded_exp(np.array(-calibrated.reference_risk_))
+        return calibrated.replace(hazards_=tuple(hazards.clip(TINY).tolist()))
 
     def moved_to(self, outcome: Outcome) -> Self:
         """Return a copy that has learned this cohort's scale of time, but keeps the meaning of the outputs."""
@@ -144,8 +169,16 @@ class TimeVarying(RankingLoss):
         return outputs @ np.array(self.basis_).T
 
     def risk(self, outputs: Floats) -> Floats:
-        """Return the mean log hazard ratio over time, with each interval weighted as Harrell's C weights it."""
-        return (outputs * (np.array(self.pairs_) @ np.array(self.basis_))).sum(1)
+        """Return the log of the patient's average hazard ratio, which is the score that Harrell's C rewards.
+
+        It is the harmonic mean over the intervals, each weighted by the patient's chance of being seen to fail there
+        before another. So a hazard ratio counts for nothing at times that the patient will not live to see.
+        """
+        if not self.hazards_:
+            return (outputs * (np.array(self.pairs_) @ np.array(self.basis_))).sum(1)
+        ratios = np.exp(self.log_hazard_ratios(outputs).clip(-LOG_HAZARD_RANGE, LOG_HAZARD_RANGE))
+        weights = _chances_of_failing(ratios * self.hazards_) * self.observable_
+        return np.log(weights.sum(1) / (weights / ratios).sum(1))
 
     def scaled(self, baseline: Steps | Patched, relative_hazards: Floats, times: Floats) -> Floats:
         hazard, starts = baseline.at(times), np.append(0, baseline.at(self.change_times))
@@ -157,9 +190,13 @@ class TimeVarying(RankingLoss):
             cumulative += np.clip(hazard - start, 0, width) * ratio[:, None]
         return cumulative
 
+    def _edges(self) -> Floats:
+        """Return the pooled cumulative hazard at the start of each interval, and at the end of the last."""
+        return np.append(0, self.pooled_.at(np.append(self.change_times, np.inf)))
+
     def life_table(self, outcome: Outcome) -> tuple[Floats, Floats]:
         """Return in which interval each row failed, and for what share of each it is at risk, [intervals, rows]."""
-        edges = np.append(0, self.pooled_.at(np.append(self.change_times, np.inf)))[:, None]
+        edges = self._edges()[:, None]
         failed = 1.0 * (
             outcome.event & (np.searchsorted(self.change_times, outcome.time) == np.arange(len(edges) - 1)[:, None])
         )
@@ -171,6 +208,13 @@ class TimeVarying(RankingLoss):
         start = 0 if outcome.entry is None else self.pooled_.at(outcome.entry)
         at_risk = (np.minimum(end, edges[1:]) - np.maximum(start, edges[:-1])).clip(0)
         return failed, at_risk / np.diff(edges, axis=0).clip(TINY) + LEAST_EXPOSURE * failed
+
+
+def _chances_of_failing(hazards: Floats) -> Floats:
+    """Return the chance of failing in each interval, given the hazard that each holds, [..., intervals]."""
+    chances = -np.expm1(-hazards)
+    chances[..., 1:] *= np.exp(-hazards[..., :-1].cumsum(-1))
+    return chances
 
 
 def _polynomials(shares: Floats, degree: int) -> Floats:

@@ -1,15 +1,16 @@
-"""`model=ensemble` averages small penalised networks of several kinds, weighted by their cross-validated cost."""
+"""`model=ensemble` averages small penalised networks of several kinds, in shares that cross-validation chooses."""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from scipy.special import log_softmax, softmax
 from torch import Tensor, nn
 
 from survcli.arrays import Floats, Indices
@@ -17,7 +18,7 @@ from survcli.cohort import Cohort, Remarks, Sample
 from survcli.data.embedding import VIEWS, Embedding
 from survcli.data.inputs import Inputs
 from survcli.errors import counted, listing
-from survcli.losses.base import Loss
+from survcli.losses.base import Loss, Objective
 from survcli.models.average import Average, NetworkGroup, train_on_folds
 from survcli.models.base import Arrays, Recipe, SurvivalModel
 from survcli.models.cross_fit import CrossFit
@@ -35,6 +36,7 @@ from survcli.models.neural import (
 from survcli.models.table import TableEstimator
 from survcli.outcomes import Feature, Outcome
 from survcli.settings import Settings
+from survcli.stats.minimise import lbfgs
 from survcli.training.network import Member, Network
 from survcli.training.population import require_finite, train_population
 from survcli.training.task import Task, Trained
@@ -42,7 +44,8 @@ from survcli.training.task import Task, Trained
 OUTPUT_WEIGHT_SD = 0.1  # from a smaller start, the penalties can silence a perceptron before it finds an interaction
 LINEAR_LR_SCALE = 2.0  # for a kind without layers, and for the output bias
 
-NEGLIGIBLE_SHARE = 0.01  # A kind is dropped if its weight is less than this share of the best kind's.
+NEGLIGIBLE_SHARE = 0.05  # A kind is dropped if its weight is less than this share of the best kind's.
+FOLDS_OF_FEW_ROWS, FEW_ROWS = 8, 5000
 FOLDS, FOLDS_OF_MANY_ROWS, MANY_ROWS = 5, 3, 20_000
 SMALLEST_BATCH, LARGEST_BATCH = 512, 8192
 MOST_BATCHES = 64  # in an epoch, unless they would be larger than the largest
@@ -71,6 +74,7 @@ class NetworkKind(Settings):
     linear_penalty: NonNegativeFloat
     layer_penalty: NonNegativeFloat = 0
     gate_penalty: PositiveFloat | None = None  # None fixes every gate at 1
+    fades: bool = False  # whether the linear term is drawn towards effects that fade with time, or constant ones
     large: bool = False  # whether it is for large cohorts, in place of the other kinds
     inputs_: int | None = None  # how many a large kind reads, each through a gate of its own
 
@@ -99,7 +103,8 @@ class GatedNetwork(Network):
     def __init__(self, kind: NetworkKind, members: Sequence[Member], terms: int, loss: Loss) -> None:
         super().__init__(len(members), loss)
         self.kind, self.views = kind, 1 if kind.inputs_ else VIEWS[kind.views]
-        self.register_buffer("directions", torch.tensor(loss.linear_directions).float(), persistent=False)
+        directions = loss.fading_directions if kind.fades else loss.linear_directions
+        self.register_buffer("directions", torch.tensor(directions).float(), persistent=False)
         self.gate = nn.Parameter(torch.ones(len(members), terms), requires_grad=kind.gate_penalty is not None)
         self.linear = nn.Parameter(torch.zeros(len(members), len(self.directions) * self.views * terms))
         self.layers = None
@@ -263,7 +268,7 @@ class Ensemble(TableEstimator):
         return replace(small._cross_fitted(train, val, recipe), estimator=self)
 
     def _cross_fitted(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
-        folds = self.folds or (FOLDS if len(train) + len(val or ()) <= MANY_ROWS else FOLDS_OF_MANY_ROWS)
+        folds = self.folds or _folds(len(train) + len(val or ()))
         cross_fit = CrossFit.of_everyone(train, val, folds, recipe.seed)
         learning, remarks = cross_fit.patients, Remarks()
         inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
@@ -316,8 +321,10 @@ class Ensemble(TableEstimator):
         objective, rows = loss.bind(outcome), len(outcome)
         costs = objective.of_candidates(each.out_of_fold[:rows] for each in fitted)
         require_finite(costs)
-        weights = np.exp((costs.min() - costs) / (self.temperature * loss.weight_unit_))
-        weights[weights < NEGLIGIBLE_SHARE] = 0
+        weights, is_sound = np.zeros(len(fitted)), np.isfinite(costs)
+        candidates = np.array([each.out_of_fold[:rows] for each in compress(fitted, is_sound)])
+        weights[is_sound] = stacking_weights(objective, candidates, self.temperature * loss.weight_unit_)
+        weights[weights < NEGLIGIBLE_SHARE * weights.max()] = 0
         shares = weights / weights.sum()
         average = np.sum([share * each.out_of_fold for each, share in zip(fitted, shares, strict=True) if share], 0)
 
@@ -334,10 +341,32 @@ class Ensemble(TableEstimator):
             f"Penalised networks of {len(names)} kinds ({listing(names, 20)}) were trained on {task.loss.label} by "
             f"{recipe.optimizer.label}, on clipped, rank-transformed or piecewise-linear covariates. Each kind was "
             f"fitted once for each of {folds} folds of the training and validation sets together, for "
-            f"{counted(task.trainer.max_epochs, 'iteration')}{batches}. The model is their average, each kind weighted "
-            f"by exp(−its cross-validated cost / {self.temperature:g}), times a cross-validated shrinkage factor of "
-            f"{shrinkage:.2f}; validation scores are out of fold.{time_description(task.loss)}"
+            f"{counted(task.trainer.max_epochs, 'iteration')}{batches}. The model is their average, in the shares that "
+            "gave the lowest cross-validated cost under a penalty on uneven shares (stacking), times a cross-validated "
+            f"shrinkage factor of {shrinkage:.2f}; validation scores are out of fold.{time_description(task.loss)}"
         )
+
+
+def stacking_weights(objective: Objective, candidates: Floats, evenness: float) -> Floats:
+    """Return the weights of the best average of the `candidates`' outputs, [candidates, rows, outputs].
+
+    They sum to 1, and minimise the average's cost less `evenness` times the mean of their logarithms.
+    """
+
+    def cost(logits: Floats) -> tuple[float, Floats]:
+        weights = softmax(logits)
+        average = torch.from_numpy(np.tensordot(weights, candidates, 1))[None]
+        slopes = np.tensordot(candidates, objective.gradient(average)[0].numpy(), 2) / evenness
+        value = objective(average).item() / evenness - log_softmax(logits).mean()
+        return value, weights * (slopes - weights @ slopes + 1) - 1 / len(weights)
+
+    return softmax(lbfgs(cost, np.ones(len(candidates)), gtol=1e-3, ftol=0, maxiter=50)[0])
+
+
+def _folds(rows: int) -> int:
+    if rows <= FEW_ROWS:
+        return FOLDS_OF_FEW_ROWS
+    return FOLDS if rows <= MANY_ROWS else FOLDS_OF_MANY_ROWS
 
 
 def _batch_size(outcome: Outcome) -> int:

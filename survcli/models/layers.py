@@ -10,11 +10,13 @@ from torch import Tensor, nn
 
 from survcli.training.network import initial_weights
 
-Activation = Literal["relu", "selu", "silu"]
+Activation = Literal["relu", "selu", "silu", "smooth_abs"]
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "selu": torch.selu,
     "silu": nn.functional.silu,
+    # This is z²/2 near zero. A product is a difference of two squares, so small weights can already find one.
+    "smooth_abs": lambda z: (z * z + 1).sqrt() - 1,
 }
 
 DenseLayer = tuple[Tensor, Tensor | None, str]  # see `Network.dense_layers`

@@ -196,7 +196,7 @@ def time_description(loss: Loss) -> str:
     return (
         f" Each patient's log hazard ratio was a polynomial of degree {own.outputs - 1} over "
         f"{len(own.change_times) + 1} intervals with equal numbers of events, shrunk towards a constant, and "
-        "the risk score is its weighted mean. The baseline hazard was then estimated at each event time."
+        "the risk score is its average over them. The baseline hazard was then estimated at each event time."
     )
 
 

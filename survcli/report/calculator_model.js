@@ -9,6 +9,7 @@ const ACTIVATIONS = {
   selu: (z) => 1.0507009873554805 * (z > 0 ? z : 1.6732632423543772 * Math.expm1(z)),
   sigmoid: (z) => 1 / (1 + Math.exp(-z)),
   silu: (z) => z / (1 + Math.exp(-z)),
+  smooth_abs: (z) => Math.hypot(z, 1) - 1,
 };
 const OPERATIONS = {
   add: (value, operand) => value + operand,
@@ -99,6 +100,14 @@ function incidenceAlong(path, productLimit) {
   return incidence;
 }
 
+// Return the log of a patient's average hazard ratio over the intervals, as losses/time_varying.py does.
+function averageLogRatio(logRatios, { hazards, observable }) {
+  const ratios = logRatios.map((each) => Math.exp(clip(each, -30, 30)));
+  const own = ratios.map((ratio, at) => ratio * hazards[at]);
+  const weights = own.map((hazard, at) => observable[at] * Math.exp(-sum(own.slice(0, at))) * -Math.expm1(-hazard));
+  return Math.log(sum(weights) / sum(weights.map((weight, at) => weight / ratios[at])));
+}
+
 class Model {
   constructor(values) {
     this.values = values;
@@ -158,6 +167,7 @@ class Model {
 
   risk(patient) {
     const { effects, risk_path: path, risk_starts: starts } = this.values;
+    if (effects[0].averaging && !path) return averageLogRatio(this.logRatios(patient)[0], effects[0].averaging);
     if (!path) return dot(effects[0].risk, this.outputs(patient));
     const incidence = incidenceAlong(this.hazards(patient, path, starts), false).at(-1);
     return logLog(Math.max(incidence, 1e-300));

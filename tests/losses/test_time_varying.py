@@ -17,6 +17,7 @@ from survcli.losses.cox import Cox
 from survcli.losses.time_varying import TimeVarying
 from survcli.outcomes import Outcome
 from survcli.solvers.solver import Solver
+from survcli.stats.concordance import harrell_c
 from survcli.validation.recalibration import recalibrate
 from tests.support import calibration_of, configured, saved, scores_of, trained
 
@@ -130,6 +131,28 @@ def test_a_kind_ends_where_it_would_have_ended_alone():
     for number in (1, 4):
         alone = config.model.replace(kinds=config.model.kinds[number : number + 1]).fit(patients, None, config.recipe)
         assert alone.tables["ensemble"]["cost_cv"][0] == approx(together.tables["ensemble"]["cost_cv"][number])
+
+
+def test_the_risk_is_the_log_hazard_ratio_where_that_is_constant():
+    patients = simulated(200, (1, 1), seed=0)
+    loss = TimeVarying().learn(patients.outcome)
+    loss = loss.calibrate(np.random.default_rng(0).normal(0, 0.5, (200, 4)), patients.outcome)
+    constant = np.linspace(-25, 25, 11)
+    assert loss.risk(np.outer(constant, loss.direction)) == approx(constant)
+
+
+def test_a_hazard_that_the_patient_will_not_live_to_see_does_not_count_in_the_risk():
+    """Most of the frail die at once. The model knows little of their later hazard, which here is low."""
+    rng = np.random.default_rng(0)
+    frail = rng.random(500) < 0.25
+    outcome = Outcome(rng.exponential(np.where(frail, 0.005, 1)), np.ones(500, bool))
+    loss = TimeVarying().learn(outcome)
+    outputs = np.outer(frail, np.linalg.lstsq(np.array(loss.basis_), np.linspace(6, -20, 10))[0])
+    calibrated = loss.calibrate(outputs, outcome)
+    assert harrell_c(outcome, loss.risk(outputs)) < 0.35  # by the plain mean over time
+    assert harrell_c(outcome, calibrated.risk(outputs)) > 0.65
+    slower = replace(outcome, time=outcome.time[::-1] * 3)
+    assert calibrated.moved_to(slower).calibrate(outputs, slower).risk(outputs) == approx(calibrated.risk(outputs))
 
 
 def test_recalibration_keeps_the_crossing():

@@ -15,8 +15,11 @@ from torch import nn
 
 from survcli.cohort import Remarks
 from survcli.data.embedding import Embedding
+from survcli.losses.cox import Cox
+from survcli.models.ensemble import stacking_weights
 from survcli.models.layers import Layers
 from survcli.models.neural import stopping_task
+from survcli.outcomes import Outcome
 from survcli.training.network import Member
 from survcli.training.population import train_population
 from tests.support import QUICK, clean, configured, prepared, read_json, refused, saved, selected, survcli, trained
@@ -132,7 +135,28 @@ def test_the_ensemble_finds_what_the_regression_cannot():
     ensemble, regression = (trained("data=simulated", f"model={model}") for model in ("ensemble", "linear"))
     assert ensemble.metrics["test"]["c_index"] > regression.metrics["test"]["c_index"] + 0.1
     shares = ensemble.tables["ensemble"].set_index("kind")["share"]
-    assert (shares.sum(), shares["sparse linear"]) == approx((1, 0))
+    assert shares.sum() == approx(1)
+    assert shares.filter(like="linear").sum() < 0.1
+
+
+@given(st.integers(0, 1000), st.floats(0.1, 10))
+def test_no_other_shares_have_a_lower_penalised_cost_than_stackings(seed, evenness):
+    rng = np.random.default_rng(seed)
+    candidates = rng.standard_normal((3, 60, 1))
+    outcome = Outcome(rng.exponential(np.exp(-candidates[0, :, 0])), np.ones(60, bool))
+    objective = Cox(ties="efron").bind(outcome)
+    shares = np.vstack([stacking_weights(objective, candidates, evenness), rng.dirichlet([1, 1, 1], 5)])
+    costs = objective.of_candidates(np.tensordot(shares, candidates, 1)) - evenness * np.log(shares).mean(1)
+    assert costs[0] < costs[1:].min() + 0.01
+
+
+def test_stacking_joins_two_candidates_that_each_see_a_part():
+    rng = np.random.default_rng(0)
+    candidates = rng.standard_normal((3, 3000, 1))
+    outcome = Outcome(
+        rng.exponential(np.exp(-0.7 * candidates[0, :, 0] - 0.3 * candidates[1, :, 0])), np.ones(3000, bool)
+    )
+    assert stacking_weights(Cox(ties="efron").bind(outcome), candidates, 1) == approx([0.7, 0.3, 0], abs=0.03)
 
 
 @given(arrays(float, (30, 2), elements=st.integers(-3, 3).map(float) | st.floats(-5, 5, width=16)))

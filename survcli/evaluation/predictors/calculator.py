@@ -134,14 +134,16 @@ def _cause_specific(loss: Loss) -> CompetingRisks | None:
 
 
 def _effects(loss: Loss, slopes: Floats) -> list[dict[str, Any]]:
-    """Return for each cause the weights that turn its outputs into its risk, and into each interval's log hazard."""
+    """Return for each cause what turns its outputs into its risk, and into each interval's log hazard."""
     effects, first = [], 0
     for own, slope in zip(loss.of_each_cause, slopes, strict=True):
         units = np.eye(own.outputs)
-        ratios = own.log_hazard_ratios(units).T
-        effects.append(
-            {"first": first, "risk": (slope * own.risk(units)).tolist(), "ratios": (slope * ratios).tolist()}
-        )
+        effect = {"first": first, "ratios": (slope * own.log_hazard_ratios(units).T).tolist()}
+        if isinstance(own, TimeVarying) and own.hazards_:
+            effect["averaging"] = {"hazards": list(own.hazards_), "observable": list(own.observable_)}
+        else:
+            effect["risk"] = (slope * own.risk(units)).tolist()
+        effects.append(effect)
         first += own.outputs
     return effects
 
