@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 class Severity(Enum):
     """How prominently a finding is shown. The first three make up the conclusion, in this order."""
 
-    HEADLINE = "the main result"
+    HEADLINE = "a main result, which is one short sentence with one figure"
     CAVEAT = "a qualification of the main result"
     ALERT = "a doubt about the data, or a change that the audit made to it"
     REMARK = "how the data were read or the model was fitted, which is a note that the terminal always shows"
@@ -57,6 +57,7 @@ class Finding(NamedTuple):
     text: str
     severity: Severity
     code: Code | None = None
+    topic: str = ""  # under which the page's first findings show a headline or a caveat; it is not stored
 
     def stored(self) -> dict[str, str | None]:
         """Return the finding as run.json and prepared.json hold it."""
@@ -67,12 +68,12 @@ class Finding(NamedTuple):
         return cls(values["text"], Severity[values["severity"].upper()], CODES.get(values["code"]))
 
 
-def headline(text: str, code: Code | None = None) -> Finding:
-    return Finding(text, Severity.HEADLINE, code)
+def headline(text: str, code: Code | None = None, topic: str = "") -> Finding:
+    return Finding(text, Severity.HEADLINE, code, topic)
 
 
-def caveat(text: str, code: Code | None = None) -> Finding:
-    return Finding(text, Severity.CAVEAT, code)
+def caveat(text: str, code: Code | None = None, topic: str = "") -> Finding:
+    return Finding(text, Severity.CAVEAT, code, topic)
 
 
 def alert(text: str, code: Code | None = None) -> Finding:

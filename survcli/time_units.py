@@ -8,6 +8,7 @@ from survcli.errors import listing
 TimeUnit = Literal["hours", "days", "weeks", "months", "years"]
 DAYS = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 LONG_IN_DAYS = 1000
+HALF_A_YEAR = 365 / 2  # in days; the default horizons of a long follow-up are its multiples
 
 
 class TimeScale(NamedTuple):
@@ -36,6 +37,11 @@ def duration(time: float, unit: str | None) -> str:
     if unit == "days" and years >= 1 and int(365 * years) <= time <= DAYS["years"] * years + 0.75:
         time, unit = years, "years"
     return f"{time:g} {unit.removesuffix('s') if time == 1 else unit}"
+
+
+def horizon_label(time: float | str, unit: str | None) -> str:
+    """Return a horizon where it is evidently a time, as in a column of them, so that a bare number will do."""
+    return duration(float(time), unit) if unit else f"{float(time):.10g}"
 
 
 def durations(times: Iterable[float | str], unit: str | None) -> str:

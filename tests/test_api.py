@@ -77,7 +77,7 @@ def test_the_functions_print_only_when_asked_and_predict_warns(capfd):
     survcli.evaluate(run, verbose=True)
     assert "Performance" in capfd.readouterr().out
     run = survcli.train(frame, *QUICK, verbose=True, **keys)
-    assert run.conclusion in capfd.readouterr().out.replace("\n- ", " ")
+    assert run.conclusion in capfd.readouterr().out.replace("\n- ", " ").replace("\n", " ")
 
 
 def test_dataframes_stay_in_the_runs_folder_from_which_its_config_runs_again(working_folder, monkeypatch):

@@ -176,6 +176,6 @@ def test_a_number_is_described_alike_in_two_cohorts():
     new = cohort[((frame["edema"] < 1) & (frame["flag"] == 0)).to_numpy()]
     table = beside_development(describe(cohort, {"train": np.arange(200)}), new, "test").set_index("characteristic")
     assert table.filter(regex="edema|flag", axis=0)["test"].to_dict() == {
-        "edema, median (IQR)": "0 (0 to 0.5)",
+        "edema, median (IQR)": "0.0 (0.0 to 0.5)",
         "flag = 1": "0 (0%)",
     }

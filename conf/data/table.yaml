@@ -22,7 +22,7 @@ join: [] # further tables of covariates, matched by id
 features: [] # empty takes every usable column
 drop: [] # columns to leave out
 categorical: [] # numbers that are codes
-reference: [] # column=level; otherwise the first in sorted order
+reference: [] # column=level; otherwise the first, as <=20 is of <=20, 20-50 and >50
 strata: null # a column whose levels each have a baseline hazard of their own
 treatment: null # the arm; adds recommendations
 

@@ -27,7 +27,6 @@ from survcli.analyses.drawing import (
     line_style,
     p_value_label,
     panel_grid,
-    time_label,
 )
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort, Remarks, Sample
@@ -51,6 +50,7 @@ from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.concordance import MAX_PAIRS, Concordance, PairConcordance, pair_count
 from survcli.stats.cross_validation import INFLATION
+from survcli.time_units import TimeScale
 
 SCORE = "image score (per sd)"
 MAX_LEVELS = 12  # of a column whose values each make a subgroup
@@ -90,6 +90,7 @@ METHODS = (
     "allow for the uncertainty of the score's coefficient."
 )
 CROSS_VALIDATED = "Because the folds share their training patients, the variance of that coefficient was doubled."
+TOPIC = "What the image adds"
 RATIO_LIMITS = (1 / 16, 16)
 
 MODELS = ("clinical", "image", "both")
@@ -371,12 +372,14 @@ def conclusions(
             f"Beside {listing(clinical)}{among}, the image {prognostic}: its hazard ratio per sd is "
             f"{interval(ratio[0], ratio[1], ratio[2], 2, against=1)}.",
             claim,
+            TOPIC,
         ),
         caveat(
             f"The image {ADDS[standing]} to their concordance, which goes from "
             f"{'chance' if before == chance else f'{before:.3f}'} to {after:.3f}, a gain of "
             f"{interval(gain, lower, upper, against=0)}.",
             Claim.MODALITY_ADDS if standing is Standing.BETTER else None,
+            TOPIC,
         ),
     ]
 
@@ -417,9 +420,9 @@ def draw_stage_groups(points: pd.DataFrame, time_unit: str | None) -> Figure:
         panel.set(title=f"{stage}\n{p_value_label(curves)}", ylim=height_limits(points))
     groups = points.drop_duplicates("place").sort_values("place")
     lines = [Line2D([], [], **line_style(place)) for place in groups["place"]]
-    figure.legend(lines, list(groups["group"]), loc="outside upper center", ncols=len(lines))
-    panels[0].set_ylabel(QUANTITIES[curve_quantity(points)])
-    figure.supxlabel(time_label(time_unit), fontsize="medium")
+    figure.legend(lines, list(groups["group"]), loc="outside upper center", ncols=min(len(lines), 4))
+    figure.supylabel(QUANTITIES[curve_quantity(points)], fontsize="medium")
+    figure.supxlabel(TimeScale(time_unit).label(), fontsize="medium")
     return figure
 
 

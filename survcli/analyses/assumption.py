@@ -27,6 +27,7 @@ from survcli.stats.risk_sets import needs_robust_variance
 LEVEL = 0.05
 SMALLEST_CHANGE = 1.2  # the factor by which a hazard ratio must change over the follow-up, for that to matter
 SMALLEST_SHAPE = 1.05  # the factor by which a Weibull shape must differ from 1
+OVER_TIME = "Effects over time"
 CLEAR_GAIN = 3.0  # in the cross-validated log-likelihood, which proportional hazards seldom give by chance
 QUARTILES_APART = 1.35  # in standard deviations
 MAX_TERMS = 200
@@ -92,9 +93,9 @@ def _tested(model: LossModel, train: Cohort, all_events: int) -> Section:
 def _effects_over_time(hazard: str, gain: float | None, events: int, changes: bool, terms: list[str]) -> Finding:
     """Say whether effects change, given what allowing for it `gain`s the model, and what the test finds."""
     if gain is not None and gain > CLEAR_GAIN and _change(2 * gain, events, QUARTILES_APART) >= SMALLEST_CHANGE:
-        return headline(_model_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE)
+        return headline(_model_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE, OVER_TIME)
     if changes:
-        return headline(only_test_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE)
+        return headline(only_test_finds_changes(hazard, gain, terms), Claim.EFFECTS_CHANGE, OVER_TIME)
     return note(f"The model lets effects on the {hazard} change with time, but there is no clear sign that they do.")
 
 

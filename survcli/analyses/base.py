@@ -27,10 +27,10 @@ R = TypeVar("R", bound="Predictor")
 SURVIVAL = frozenset({"survival", "slides", "joint"})  # kinds of model, as `Estimator.analysis` names them
 TARGETS = frozenset({"classes", "numbers"})
 EVERY_KIND = SURVIVAL | TARGETS | {"landmarks", "phenotypes"}
-# A report replaces these in a caption with a sentence such as "These are the 177 test patients." and with "days".
-SCORED, TIME_UNIT = "{scored}", "{time unit}"
+# A report replaces this in a caption with a sentence such as "These are the 177 test patients."
+SCORED = "{scored}"
 SMALL = "Groups of fewer than five patients are not described."
-HIDDEN_COUNTS = f"Times are in {TIME_UNIT}. A count below five is hidden, and those that would give it away are ranges."
+HIDDEN_COUNTS = "A count below five is hidden, and those that would give it away are ranges."
 FROM_ENTRY = "A row counts in its group from its entry, so a patient with start/stop rows can be in several. "
 
 Draw = Callable[[pd.DataFrame, str | None], "Figure"]  # It is given a figure's points and the unit of time.
@@ -115,6 +115,8 @@ class Exhibit(NamedTuple):
     draw: Draw | None = None  # a figure
     has_users_headings: bool = False  # its columns are named by the user, so their names mean nothing to us
     rows_shown: int | None = None  # on the page, of a long list that is meant for programs
+    times: Collection[str] = ()  # columns that hold measured times, beside those that `report/times.py` knows by name
+    is_detail: bool = False  # few readers need it, so the page folds it away
 
     def for_columns(self, columns: Collection[str]) -> "Exhibit":
         title, caption = next((self.variants[name] for name in self.variants if name in columns), self[:2])

@@ -32,7 +32,7 @@ TOO_MANY = UNTESTED + f"there are more than {MOST_TESTED}."
 REPEATED = UNTESTED + "rows that share an id are not independent."
 
 
-def by_column(cohort: Cohort, name: str, times: Floats) -> Section:
+def by_column(cohort: Cohort, name: str, times: Floats, unit: str | None = None) -> Section:
     """Return Table 1 and the curves of the column's groups, for the whole cohort. No model plays a part."""
     if name not in cohort.covariates:
         return Section([note(_not_in_cohort(name))])
@@ -47,7 +47,7 @@ def by_column(cohort: Cohort, name: str, times: Floats) -> Section:
         return section + Section([note(f'There are no curves by "{name}" for visits, classes or numbers.')])
     if cohort.follow_up.outcome_sampled is not None:  # its curves would not be the population's
         return section
-    return section + _curves(cohort, name, times)
+    return section + _curves(cohort, name, times, unit)
 
 
 def _groups(column: pd.Series, first: Flags, patients: Indices) -> pd.Categorical:
@@ -124,7 +124,7 @@ def followed_groups(cohort: Cohort, name: str, times: Floats) -> tuple[Cohort, p
     return cohort, groups, replace(outcome, censoring_risk=censoring_risk), times
 
 
-def _curves(cohort: Cohort, name: str, times: Floats) -> Section:
+def _curves(cohort: Cohort, name: str, times: Floats, unit: str | None) -> Section:
     """Return the groups' curves, and the test between them."""
     if (found := followed_groups(cohort, name, times)) is None:
         return Section([note(_too_few_groups(name))])
@@ -132,7 +132,7 @@ def _curves(cohort: Cohort, name: str, times: Floats) -> Section:
     table, curves, test = survival_by_group(outcome, groups, cohort.patient_codes, max(times, default=None))
     methods = _curve_methods(name, test.get("test", "log-rank"), "weighted" in curves, "censoring_weighted" in curves)
     return Section(
-        findings=[note(unstable_curves(unstable_groups(outcome, groups), f'groups of "{name}"'))],
+        findings=[note(unstable_curves(unstable_groups(outcome, groups), unit, f'groups of "{name}"'))],
         scoring_methods=[methods],
         metrics={"by": {"column": name, "test": "log-rank", **test}},
         tables={"survival_by": table.assign(by=[name, *[None] * (len(table) - 1)])[["by", *table]]},
@@ -182,7 +182,7 @@ def _curve_methods(name: str, test: str, is_weighted: bool, allows_for_censoring
 
 ANALYSIS = Analysis(
     label="the tables by group",
-    run=lambda given: by_column(given.cohort, given.settings.by, given.times),
+    run=lambda given: by_column(given.cohort, given.settings.by, given.times, given.settings.time_unit_),
     needs=Tested,
     supports=RIGHT_CENSORED,
     kinds=EVERY_KIND,

@@ -11,15 +11,14 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from survcli.analyses.base import SCORED, Analysis, Exhibit, Heading, Scored
-from survcli.analyses.drawing import BLUE, GREY, ORANGE, by_horizon, horizon_panels
+from survcli.analyses.drawing import BLUE, GREY, ORANGE, WIDTH, by_horizon, panel_grid
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.predictions import time_key
 from survcli.disclosure import FEWEST_SHOWN
-from survcli.errors import listing
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.section import Section
 from survcli.evaluation.standing import Standing
-from survcli.evaluation.wording import interval
+from survcli.evaluation.wording import CALIBRATION, interval
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import OF_A_COHORT, Outcome
 from survcli.stats.bootstrap import Z_95
@@ -62,8 +61,8 @@ def about_calibration(
     lacking = _not_estimated(metrics, len(predictions.times) > 0, not predictions.has_censoring_weights, unit)
     if role != "test":
         return Section([note(lacking)])
-    faults = wrong_on_average(metrics, unit), wrong_spread(metrics)
-    return Section([note(lacking), headline(slope_and_ratio(metrics, unit)), *faults])
+    faults = [each._replace(topic=CALIBRATION) for each in (wrong_on_average(metrics, unit), wrong_spread(metrics))]
+    return Section([note(lacking), *slope_and_ratio(metrics, unit), *faults])
 
 
 def calibration_at_times(predictions: SurvivalPredictions) -> pd.DataFrame:
@@ -183,18 +182,16 @@ def _histogram(risks: Floats) -> pd.DataFrame:
     return pd.DataFrame(bins, columns=["bin_start", "bin_end", "patients"])
 
 
-def slope_and_ratio(metrics: dict[str, Any], unit: str | None) -> str:
-    """State the calibration slope, and the calibration at the last horizon that is scored."""
-    clauses = []
-    if not np.isnan(metrics["calibration_slope"]):
-        clauses.append(
-            f"the calibration slope is {_ratio(metrics['calibration_slope'], metrics['calibration_slope_ci'])}"
-        )
+def slope_and_ratio(metrics: dict[str, Any], unit: str | None) -> Iterator[Finding]:
+    """State the calibration at the last horizon that is scored, and the calibration slope."""
     time = next(reversed(metrics["observed_expected"]), None)
     if time is not None and not np.isnan(metrics["observed_expected"][time]):
         ratio = _ratio(metrics["observed_expected"][time], metrics["observed_expected_ci"][time])
-        clauses.append(f"observed over expected risk by {duration(float(time), unit)} is {ratio}")
-    return f"Where 1 is ideal, {listing(clauses)}." if clauses else ""
+        when = duration(float(time), unit)
+        yield headline(f"Observed over expected risk by {when} is {ratio}, where 1 is ideal.", topic=CALIBRATION)
+    if not np.isnan(metrics["calibration_slope"]):
+        slope = _ratio(metrics["calibration_slope"], metrics["calibration_slope_ci"])
+        yield headline(f"The calibration slope is {slope}, where 1 is ideal.", topic=CALIBRATION)
 
 
 def wrong_on_average(metrics: dict[str, Any], unit: str | None) -> Finding:
@@ -283,7 +280,7 @@ def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 def _draw_counts(points: pd.DataFrame) -> Figure:
-    figure = Figure((5.5, 3.2))
+    figure = Figure((WIDTH, 3.2))
     axes = figure.subplots()
     expected = points["expected_events"].where(points["expected_events"] > 0)
     ratios = points[["observed", "observed_lower", "observed_upper"]].div(expected, axis=0)
@@ -297,7 +294,7 @@ def _draw_counts(points: pd.DataFrame) -> Figure:
 
 def _draw_horizons(points: pd.DataFrame, time_unit: str | None) -> Figure:
     """Draw the rows of groups as points, those with `smooth` as a curve, and those with `patients` as a histogram."""
-    figure, panels = horizon_panels(points["time"].nunique())
+    figure, panels = panel_grid(points["time"].nunique(), shared=False)
     for panel, (time, rows) in zip(panels, points.groupby("time", sort=False), strict=True):
         groups = rows.dropna(subset="predicted")
         highest = rows.filter(["predicted", "observed", "observed_upper", "risk", "smooth"]).max(axis=None)
@@ -313,12 +310,12 @@ def _draw_horizons(points: pd.DataFrame, time_unit: str | None) -> Figure:
         bottom = _draw_histogram(panel, rows.dropna(subset="patients"), top) if "patients" in rows else 0
         ticks = [
             tick
-            for tick in MaxNLocator(3 if len(panels) > 2 else 5, steps=[1, 2, 2.5, 5, 10]).tick_values(0, top)
+            for tick in MaxNLocator(4 if len(panels) > 1 else 5, steps=[1, 2, 2.5, 5, 10]).tick_values(0, top)
             if tick <= top
         ]
         panel.set(title=by_horizon(time, time_unit), aspect="equal", xticks=ticks, yticks=ticks)
         panel.set(xlim=(-0.04 * top, 1.04 * top), ylim=(bottom or -0.04 * top, 1.04 * top))
-    panels[0].set_ylabel("Observed")
+    figure.supylabel("Observed", fontsize="medium")
     figure.supxlabel("Predicted probability of the event", fontsize="medium")
     return figure
 

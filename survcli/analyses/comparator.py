@@ -77,6 +77,7 @@ def _verdict(name: str, row: pd.Series, is_test: bool) -> Finding:
         f'The model {verb} the existing score "{name}", with a concordance of {row["model"]:.3f} against '
         f"{row['comparator']:.3f}: a difference of {interval(gain, lower, upper, against=0)}.",
         claim,
+        "Against the existing score",
     )
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from survcli.analyses.base import SCORED, Analysis, Exhibit, Heading, Scored
-from survcli.analyses.drawing import BLUE, ORANGE, by_horizon, horizon_panels
+from survcli.analyses.drawing import BLUE, ORANGE, by_horizon, panel_grid
 from survcli.arrays import Floats
 from survcli.data.table.predictions import time_key
 from survcli.disclosure import FEWEST_SHOWN
@@ -83,7 +83,7 @@ def _net_benefit_methods(has_competing: bool, is_weighted: bool) -> str:
 
 
 def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    figure, panels = horizon_panels(points["time"].nunique())
+    figure, panels = panel_grid(points["time"].nunique(), shared=False)
     for panel, (time, curve) in zip(panels, points.groupby("time", sort=False), strict=True):
         threshold = curve["threshold"]
         panel.plot(threshold, curve["model"], color=BLUE, linewidth=1.5, label="Treat by the model", zorder=3)
@@ -93,7 +93,7 @@ def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
         top = 1.05 * curve["model_upper"].iloc[0] if curve["model_upper"].iloc[0] > 0 else 0.01
         bottom = max(-top, min(-0.15 * top, 1.1 * curve["model"].min()))
         panel.set(title=by_horizon(time, time_unit), xlim=(0, threshold.max()), ylim=(bottom, top))
-    panels[0].set_ylabel("Net benefit")
+    figure.supylabel("Net benefit", fontsize="medium")
     figure.supxlabel("Threshold: the risk above which to treat", fontsize="medium")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from survcli.analyses.base import FROM_ENTRY, Exhibit, Heading
 from survcli.disclosure import FEW, is_few
-from survcli.time_units import DAYS, duration
+from survcli.time_units import DAYS, TimeScale, duration
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, RED, GREEN, GREY = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#8C8C8C"
@@ -28,22 +28,23 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "text.parse_math": False,  # a dollar sign in a column's name is text
 }
-PANELS_PER_ROW = 5
-LABEL_LENGTH = 40
+WIDTH = 4.8  # inches; the text of a wider figure is too small when it is fitted to a phone
+LABEL_LENGTH = 36
 QUANTITIES = {"survival": "Survival", "incidence": "Cumulative incidence", "mean_count": "Mean number of events"}
 
 WEIGHTED = "The estimates are weighted by data.weight; the counts are not."
 CENSORING_WEIGHTED = "Some kinds of patient were censored sooner than others, so the curves have censoring weights."
-MARKS = "A tick marks a short stretch of time with censoring. "
+MARKS = "A tick marks a short stretch of time with censoring. A curve ends where few patients are left. "
 MOST_BANDS = 4  # more would hide the curves
-LEGEND_CHARACTERS = 64  # that fit across the figure
-NAME_LENGTH = 28
+LEGEND_CHARACTERS = 52  # that fit across the figure
+NAME_LENGTH = 22
 
 
 def panel_grid(count: int, shared: bool) -> tuple[Figure, list[Axes]]:
-    columns = min(count, PANELS_PER_ROW)
+    """Return about square panels in rows of two, or of three if there are many."""
+    columns = min(count, 2 if count <= 6 else 3)
     rows = -(-count // columns)
-    figure = Figure((max(4.0, 0.6 + 1.9 * columns), 0.5 + 2.0 * rows))
+    figure = Figure((WIDTH, 0.5 + rows * min(3.5, 4.2 / columns)))
     panels = list(figure.subplots(rows, columns, sharex=shared, sharey=shared, squeeze=False).flat)
     for unused in panels[count:]:
         unused.set_visible(False)
@@ -53,7 +54,7 @@ def panel_grid(count: int, shared: bool) -> tuple[Figure, list[Axes]]:
 
 
 def labelled_rows(labels: pd.Series) -> tuple[Figure, Axes]:
-    figure = Figure((5.5, 0.9 + 0.24 * len(labels)))
+    figure = Figure((WIDTH, 0.9 + 0.24 * len(labels)))
     axes = figure.subplots()
     axes.set_yticks(range(len(labels)), [shortened(str(label), LABEL_LENGTH) for label in labels])
     axes.set_ylim(len(labels) - 0.4, -0.6)
@@ -79,10 +80,6 @@ def draw_intervals(axes: Axes, lower: pd.Series, upper: pd.Series, limits: tuple
     for is_clipped, limit, arrow in ((lower < limits[0], limits[0], "<"), (upper > limits[1], limits[1], ">")):
         if is_clipped.any():
             axes.plot(np.full(is_clipped.sum(), limit), rows[is_clipped], arrow, color=BLUE, markersize=5)
-
-
-def time_label(unit: str | None) -> str:
-    return f"Time ({unit})" if unit else "Time"
 
 
 def in_years_if_long(curves: pd.DataFrame, unit: str | None) -> tuple[pd.DataFrame, str | None]:
@@ -126,17 +123,6 @@ def height_limits(curves: pd.DataFrame) -> tuple[float, float]:
     return 0, min(top, 1.02) if quantity == "incidence" else top
 
 
-def horizon_panels(count: int) -> tuple[Figure, list[Axes]]:
-    """Return a panel for each horizon. One or two of them get more room."""
-    figure, panels = panel_grid(count, shared=False)
-    figure.set_figheight(figure.get_figheight() + 0.3)
-    if count <= 2:
-        figure.set_size_inches(1.8 + 3.0 * count, 4.0)
-    elif count <= 4:
-        figure.set_size_inches(9.4, 0.9 + 8.4 / count)
-    return figure, panels
-
-
 def by_horizon(time: Any, time_unit: str | None) -> str:
     return f"By {duration(float(time), time_unit)}"
 
@@ -172,8 +158,8 @@ def draw_curves(points: pd.DataFrame, time_unit: str | None) -> Figure:
     points, time_unit = in_years_if_long(points, time_unit)
     groups, quantity = list(points.groupby("group", sort=False)), curve_quantity(points)
     names = [shortened(str(name), NAME_LENGTH) for name, _ in groups]
-    figure = Figure((6, 3.9 + 0.2 * len(groups)))
-    axes, counts = figure.subplots(2, sharex=True, height_ratios=[3.2, 0.22 * len(groups)])
+    figure = Figure((WIDTH, 3.5 + 0.2 * len(groups)))
+    axes, counts = figure.subplots(2, sharex=True, height_ratios=[2.8, 0.22 * len(groups)])
     lines = []
     for row, (_, curve) in enumerate(groups):
         style = line_style(row)
@@ -187,7 +173,7 @@ def draw_curves(points: pd.DataFrame, time_unit: str | None) -> Figure:
                 point.time, row, FEW if is_few(point.at_risk) else f"{point.at_risk:,}", ha="center", va="center"
             )
     axes.set_xticks(points.loc[points["tick"], "time"].unique())
-    axes.set(ylim=height_limits(points), ylabel=QUANTITIES[quantity], xlabel=time_label(time_unit))
+    axes.set(ylim=height_limits(points), ylabel=QUANTITIES[quantity], xlabel=TimeScale(time_unit).label())
     axes.tick_params(labelbottom=True)
     axes.set_title(p_value_label(points), loc="right")
     columns = max(1, LEGEND_CHARACTERS // (8 + max(map(len, names))))

@@ -51,8 +51,7 @@ ROUNDING = 1e-9  # as a share of the risk's standard deviation
 QUANTILES = np.array([0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975])
 STEPS_IN_RANGE = 30  # A value is rounded to a power of ten that divides the range at least this finely.
 PANELS = 8
-PANELS_PER_ROW = 4
-PANEL_SIZE = 1.9, 1.9  # inches, like the margins
+PANEL_SIZE = 2.0, 1.65  # inches, like the margins
 LEFT, RIGHT, TOP, BELOW_PANEL, BETWEEN = 0.7, 0.1, 0.1, 0.55, 0.2
 TITLE_LENGTH = 26
 LEVEL_CHARACTERS = 21  # that fit side by side under a panel
@@ -189,7 +188,7 @@ def effect_curves(risk: RiskFunction, x: Floats, values: list[list], covariance:
         others = np.zeros((len(own), x.shape[1]))
         others[:, risk.owners == number] = encoded(variable, own)
         replaced = np.tile(np.arange(len(values)) == number, (len(own), 1))
-        mean, reference = risk.mixed(x, others, replaced).mean(0), own.index(variable.fill)
+        mean, reference = risk.mixed(x, others, replaced).mean(0), _reference(variable, own)
         effect = mean - mean[reference]
         is_curve = variable.levels is None and len(own) - (None in own) > 2
         curve = {
@@ -207,6 +206,13 @@ def effect_curves(risk: RiskFunction, x: Floats, values: list[list], covariance:
             curve |= {"effect_lower": effect - margin, "effect_upper": effect + margin}
         curves.append(pd.DataFrame(curve))
     return pd.concat(sorted(curves, key=lambda curve: -np.ptp(curve["effect"])), ignore_index=True)
+
+
+def _reference(variable: Variable, values: list) -> int:
+    """Return the place of a regression's reference level, or of the lower of two numbers, or else of the median."""
+    if variable.levels is not None:
+        return values.index(variable.levels[0] if variable.levels[0] in values else variable.fill)
+    return 0 if len(values) - (None in values) == 2 else values.index(variable.fill)
 
 
 def effect_table(curves: pd.DataFrame) -> pd.DataFrame:
@@ -231,7 +237,7 @@ def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
     The panels are placed by hand, because an automatic layout would cost more than the analysis.
     """
     curves = [curve for _, curve in points.groupby("covariate", sort=False)][:PANELS]
-    columns = len(curves) if len(curves) <= PANELS_PER_ROW else -(-len(curves) // 2)
+    columns = min(len(curves), 2)
     rows, (width, height) = -(-len(curves) // columns), PANEL_SIZE
     size = np.array([LEFT + columns * width + RIGHT, TOP + rows * height])
     figure = Figure(tuple(size))
@@ -247,7 +253,7 @@ def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
         panel.set_ylim(low - margin, high + margin)
         _draw_curve(panel, curve)
         panel.set_xlabel(shortened(str(curve["covariate"].iloc[0]), TITLE_LENGTH))
-        panel.xaxis.set_label_coords(0.5, -0.22)
+        panel.xaxis.set_label_coords(0.5, -0.24)
         if column:
             panel.yaxis.set_visible(False)
         else:
@@ -321,8 +327,8 @@ ANALYSIS = Analysis(
     tables={
         "effects": Exhibit(
             "Effect of each covariate",
-            "The ends of each effect curve, and the difference in the risk score between them. The reference values "
-            "are the medians and the commonest levels. figures/effects.csv has every curve.",
+            "The ends of each effect curve, and the difference in the risk score between them. The reference is "
+            "a category's first level, the lower of two numbers, or the median. figures/effects.csv has every curve.",
             Heading.EXPLANATION,
         ),
         "interactions": Exhibit(
@@ -330,6 +336,7 @@ ANALYSIS = Analysis(
             "Among the six most influential covariates. Strength is the standard deviation of the part of the risk "
             "score that needs both. This describes the model, and is no test of an interaction.",
             Heading.EXPLANATION,
+            is_detail=True,
         ),
     },
     figures={

@@ -45,7 +45,7 @@ def by_fold(given: Scored) -> Section:
     summary = scores.agg(["mean", "std", "min", "max"]).set_axis(["mean", "sd", "lowest", "highest"]).T
     labelled = summary.rename(index=labels).rename_axis("metric").reset_index()
     return section + Section(
-        [headline(_spread(len(scored), len(names), labelled.iloc[0]))],
+        [headline(_spread(len(scored), len(names), labelled.iloc[0]), topic="Across the folds")],
         metrics={"folds": {"count": len(scored), **summary[["mean", "sd"]].to_dict()}},
         tables={"fold_summary": labelled},
     )
@@ -116,6 +116,7 @@ ANALYSIS = Analysis(
             "Performance in each fold",
             "Each fold is scored by the model that left it out, with 95% intervals if it has enough events.",
             Heading.PERFORMANCE,
+            is_detail=True,
             additions={
                 "time": "The AUC, the Brier score and observed / expected are at the time shown: the last horizon at "
                 "which every fold has enough patients at risk."

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from survcli.analyses.base import TIME_UNIT, Analysis, Exhibit, Heading, Tested
+from survcli.analyses.base import Analysis, Exhibit, Heading, Tested
 from survcli.analyses.by_column import WHOLE, followed_groups
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
@@ -23,7 +23,7 @@ from survcli.stats.curves import FEW_AT_RISK, KaplanMeier
 from survcli.stats.horizons import followed
 from survcli.stats.sums import ratio, sum_by
 
-IN_UNITS = f"Times are in {TIME_UNIT}, and intervals are 95%. {WHOLE}"
+INTERVALS = f"Intervals are 95%. {WHOLE}"
 WITHOUT_EVENTS = "An estimate that rests on no event has no interval."
 
 
@@ -143,24 +143,29 @@ ANALYSIS = Analysis(
         "medians_by": Exhibit(
             "Median survival by group",
             "With the test between the groups, which respects any strata. A median of fewer than five events has no "
-            f"interval. {IN_UNITS}",
+            f"interval. {INTERVALS}",
             Heading.PATIENTS,
+            times=["median"],
         ),
         "horizons_by": Exhibit(
             "Survival at each horizon by group",
             f"At the horizons through which {FEW_AT_RISK} of a group's patients are followed. "
-            f"{WITHOUT_EVENTS} {IN_UNITS}",
+            f"{WITHOUT_EVENTS} {INTERVALS}",
             Heading.PATIENTS,
         ),
         "means_by": Exhibit(
             "Restricted mean survival by group",
-            f"The mean time free of the event, counted up to the time shown. {WITHOUT_EVENTS} {IN_UNITS}",
+            f"The mean time free of the event, counted up to the time shown. {WITHOUT_EVENTS} {INTERVALS}",
             Heading.PATIENTS,
+            times=["se"],
+            is_detail=True,
         ),
         "differences_by": Exhibit(
             "Differences in restricted mean survival",
-            f"The group's mean less that of the one that it is set against, up to the same time. {IN_UNITS}",
+            f"The group's mean less that of the one that it is set against, up to the same time. {INTERVALS}",
             Heading.PATIENTS,
+            times=["difference"],
+            is_detail=True,
         ),
     },
 )

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from survcli.analyses.base import SCORED, Analysis, Exhibit, Heading, Scored
 from survcli.analyses.censoring import INDEPENDENT_CENSORING
-from survcli.analyses.drawing import BLUE, GREY, ORANGE
+from survcli.analyses.drawing import BLUE, GREY, ORANGE, WIDTH
 from survcli.data.roles import ROLES
 from survcli.data.table.predictions import time_key
 from survcli.errors import counted, listing
@@ -29,9 +29,10 @@ from survcli.evaluation.predictions.landmarks import MOST_NAMED, LandmarkPredict
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.standing import Standing, against_a_half
-from survcli.evaluation.wording import OPTIMISTIC, interval
+from survcli.evaluation.wording import ACCURACY, DISCRIMINATION, OPTIMISTIC, against_no_covariates, interval
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import Feature
+from survcli.time_units import TimeScale, duration, horizon_label
 
 PAIRED = ("auc", "brier", "c_index")  # these are reported as differences from the Cox model too
 CALIBRATED = (0.8, 1.25)  # a ratio of observed to expected risk is remarked on if its interval lies outside these
@@ -54,14 +55,16 @@ def evaluate_landmarks(
     dependent = [
         each.window for each in predictions.scored_windows if each.weighted_models[0].outcome.censoring_risk is not None
     ]
+    unit = settings.time_unit_
     section = Section(
         findings=[
             _performance(subject, role, predictions, metrics[role], table, standing),
+            _mean_brier(role, predictions, metrics[role], table, unit),
             *_against_cox(metrics[role], standing is Standing.BETTER),
-            *_miscalibration(table),
-            caveat(_dependent_censoring(dependent), Claim.DEPENDENT_CENSORING),
+            *_miscalibration(table, unit),
+            caveat(_dependent_censoring(dependent, unit), Claim.DEPENDENT_CENSORING),
             caveat(_quantity(causes)),
-            note(_skipped_windows(role, skipped)),
+            note(_skipped_windows(role, skipped, unit)),
         ],
         scoring_methods=[
             _scoring_methods(len(predictions), role == "test", bool(causes), settings),
@@ -136,26 +139,33 @@ def _quantity(causes: list[str]) -> str:
 def _performance(
     subject: str, role: str, rows: LandmarkPredictions, metrics: dict, windows: pd.DataFrame, standing: Standing
 ) -> Finding:
-    """Say whether the model predicts, and give its mean scores. `windows` has a row for each that was scored."""
+    """Say whether the model predicts, and give its mean AUC. `windows` has a row for each that was scored."""
     patients = rows.described(role)
     if windows.empty:
         return headline(
             f"It is not known whether {subject} predicts. Among {patients}, no window after a landmark has enough "
             "events and follow-up to score it; try split=kfold, or other evaluation.landmarks and evaluation.times."
         )
-    landmarks = windows["landmark"].unique()
-    baseline = "Aalen-Johansen" if Feature.COMPETING in rows.features else "Kaplan-Meier"
-    digits = 3 if metrics["mean_brier_km"] >= 0.02 else 5  # a rare event has small scores
-    scores = (
-        f"a mean AUC of {interval(*estimate_in(metrics, 'mean_auc').numbers(), against=0.5)} and a mean Brier score "
-        f"of {metrics['mean_brier']:.{digits}f}, against {baseline}'s {metrics['mean_brier_km']:.{digits}f}, over "
-        f"{counted(len(windows), 'window')} after the {'landmark' if len(landmarks) == 1 else 'landmarks'} at "
-        f"{listing(landmarks)}"
-    )
+    score = f"a mean AUC of {interval(*estimate_in(metrics, 'mean_auc').numbers(), against=0.5)}"
     if role != "test":
-        return headline(f"On {patients}, {subject} has {scores}{OPTIMISTIC}")
+        return headline(f"On {patients}, {subject} has {score}{OPTIMISTIC}", topic=DISCRIMINATION)
     verdict, claim = against_a_half(standing, metrics["mean_auc_ci"][0])
-    return headline(f"On {patients}, {subject} {verdict}: it has {scores}.", claim)
+    return headline(f"On {patients}, {subject} {verdict}: it has {score}.", claim, DISCRIMINATION)
+
+
+def _mean_brier(
+    role: str, rows: LandmarkPredictions, metrics: dict, windows: pd.DataFrame, unit: str | None
+) -> Finding:
+    if windows.empty:
+        return headline("")
+    landmarks = [horizon_label(time, unit) for time in windows["landmark"].unique()]
+    score = against_no_covariates(metrics, "mean_brier", Feature.COMPETING in rows.features)
+    return headline(
+        f"The {'' if role == 'test' else 'apparent '}mean Brier score is {score}. The means are over "
+        f"{counted(len(windows), 'window')} after the {'landmark' if len(landmarks) == 1 else 'landmarks'} at "
+        f"{listing(landmarks)}.",
+        topic=ACCURACY,
+    )
 
 
 def _against_cox(metrics: dict, predicts: bool) -> list[Finding]:
@@ -171,11 +181,11 @@ def _against_cox(metrics: dict, predicts: bool) -> list[Finding]:
         (error, "In mean Brier score, where lower is better, it", "that model", interval(*brier, 4, 0, True)),
     ):
         verb, claim = standing.against_baseline(predicts)
-        findings.append(caveat(f"{start} {verb} {rival}, with a difference of {shown}.", claim))
+        findings.append(caveat(f"{start} {verb} {rival}, with a difference of {shown}.", claim, "Against a Cox model"))
     return findings
 
 
-def _miscalibration(windows: pd.DataFrame) -> list[Finding]:
+def _miscalibration(windows: pd.DataFrame, unit: str | None) -> list[Finding]:
     """Name the windows in which the mean predicted risk is clearly too high or too low."""
     if windows.empty:
         return []
@@ -183,17 +193,17 @@ def _miscalibration(windows: pd.DataFrame) -> list[Finding]:
     findings = []
     for side, wrong in (("high", upper < CALIBRATED[0]), ("low", lower > CALIBRATED[1])):
         if wrong.any():
-            named = named_windows(windows.loc[wrong, ["landmark", "window"]].astype(float).itertuples(index=False))
+            named = named_windows(windows.loc[wrong, ["landmark", "window"]].itertuples(index=False), unit)
             text = f"Its risks are clearly too {side} for these windows: {named}."
             findings.append(caveat(text, Claim.WRONG_ON_AVERAGE))
     return findings
 
 
-def _dependent_censoring(windows: Sequence[tuple[float, float]]) -> str:
+def _dependent_censoring(windows: Sequence[tuple[float, float]], unit: str | None) -> str:
     """Name the landmarks of the `windows` whose censoring weights follow the patients."""
     if not windows:
         return ""
-    landmarks = dict.fromkeys(time_key(landmark) for landmark, _ in windows)
+    landmarks = dict.fromkeys(horizon_label(landmark, unit) for landmark, _ in windows)
     named = f"{'landmark' if len(landmarks) == 1 else 'landmarks'} at {listing(landmarks, MOST_NAMED)}"
     return (
         f"Some kinds of patient were censored sooner than others after the {named}. The censoring weights allow for "
@@ -211,10 +221,10 @@ def _censoring_methods(dependent: Sequence[tuple[float, float]]) -> str:
     )
 
 
-def _skipped_windows(role: str, reasons: Mapping[tuple[float, float], str]) -> str:
+def _skipped_windows(role: str, reasons: Mapping[tuple[float, float], str], unit: str | None) -> str:
     sentences = []
     for reason in dict.fromkeys(reasons.values()):
-        named = named_windows(window for window, own in reasons.items() if own == reason)
+        named = named_windows((window for window, own in reasons.items() if own == reason), unit)
         sentences.append(
             f"These windows are not scored on the {PATIENTS[role]} patients, for having {reason}: {named}."
         )
@@ -241,27 +251,28 @@ def _scoring_methods(rows: int, with_cox: bool, competing: bool, settings: Evalu
 
 def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
     points = points.astype({"landmark": float, "window": float})
-    times = points["landmark"].unique()
+    scale, times = TimeScale.of(time_unit, (points["landmark"] + points["window"]).max()), points["landmark"].unique()
+    points["window"] /= scale.size
     times = times[np.linspace(0, len(times) - 1, min(len(times), MOST_LANDMARKS)).round().astype(int)]
-    figure = Figure((max(4.8, 0.8 + 2.2 * len(times)), 4.8))
-    grid = figure.subplots(len(PANELS), len(times), sharex=True, sharey="row", squeeze=False)
+    figure = Figure((WIDTH, 1 + 1.7 * len(times)))
+    grid = figure.subplots(len(times), len(PANELS), sharex=True, sharey="col", squeeze=False)
     offset = OFFSET * points["window"].max()
-    for panels, landmark in zip(grid.T, times, strict=True):
+    for panels, landmark in zip(grid, times, strict=True):
         own = points[points["landmark"] == landmark]
         for panel, metric in zip(panels, PANELS, strict=True):
+            panel.set_ylabel(PANELS[metric])
             for prefix, (label, colour, side) in MODELS.items():
                 name, x = prefix + metric, own["window"] + side * offset
                 if name in own:
                     panel.plot(x, own[name], "o-", color=colour, markersize=3.5, linewidth=1, label=label)
                     panel.vlines(x, own[f"{name}_lower"], own[f"{name}_upper"], color=colour, linewidth=1)
         panels[1].plot(own["window"], own["brier_km"], "x:", color=GREY, markersize=4, label="no covariates")
-        panels[0].set_title(f"Landmark {landmark:g}, {own['at_risk'].iloc[0]:,} at risk")
-    for panel, label in zip(grid[:, 0], PANELS.values(), strict=True):
-        panel.set_ylabel(label)
-    grid[1, 0].set_xlim(left=0)
-    grid[1, 0].set_ylim(bottom=0)
-    figure.supxlabel("Window after the landmark" + (f" ({time_unit})" if time_unit else ""), fontsize="medium")
-    figure.legend(*grid[1, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+        panels[0].set_title(f"Landmark at {duration(landmark, time_unit)}", loc="left")
+        panels[1].set_title(f"{own['at_risk'].iloc[0]:,} at risk", loc="right")
+    grid[0, 1].set_xlim(left=0)
+    grid[0, 1].set_ylim(bottom=0)
+    figure.supxlabel(scale.label("Window after the landmark"), fontsize="medium")
+    figure.legend(*grid[0, 1].get_legend_handles_labels(), loc="outside upper center", ncols=3, columnspacing=1)
     return figure
 
 
@@ -275,7 +286,7 @@ ANALYSIS = Analysis(
         "landmark_performance": Exhibit(
             "Performance",
             "Means over the windows that each split can score, with 95% intervals over patients. Higher is better for "
-            "AUC and C, and lower for Brier and for cost, which is a sum over visits.",
+            "AUC and C, and lower for Brier.",
             Heading.PERFORMANCE,
         ),
         "landmark_errors": Exhibit(

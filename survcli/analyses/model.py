@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from survcli.analyses.base import EVERY_KIND, Analysis, Developed, Exhibit, Heading
-from survcli.analyses.drawing import BLUE, RED
+from survcli.analyses.drawing import BLUE, RED, WIDTH
 from survcli.cohort import Cohort
 from survcli.evaluation.metrics import COLUMN_HEADINGS
 from survcli.evaluation.predictors.base import far_rows, missing_values
@@ -45,7 +45,7 @@ def _strata(cohort: Cohort, model: "Model") -> str:
 
 
 def draw_smoothing(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    figure = Figure((5.5, 3.2))
+    figure = Figure((WIDTH, 3.2))
     axes, error, chosen = figure.subplots(), points.columns[1], points[points["selected"]]
     axes.plot(points["sigma"], points[error], ".-", color=BLUE)
     axes.plot(chosen["sigma"], chosen[error], "o", color=RED)
@@ -56,7 +56,7 @@ def draw_smoothing(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 def draw_training(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    figure = Figure((5.5, 3))
+    figure = Figure((WIDTH, 3))
     axes, chosen = figure.subplots(), points[points["chosen"]]
     for _, curve in points.groupby("network"):
         axes.plot(curve["epoch"], curve["cost"], color=BLUE, linewidth=1)
@@ -74,7 +74,10 @@ ANALYSIS = Analysis(
     kinds=EVERY_KIND,
     tables={
         "ensemble": Exhibit(
-            "Ensemble", "Each kind's iterations, cross-validated cost, and share of the average.", Heading.MODEL
+            "Ensemble",
+            "Each kind's iterations, cross-validated cost, and share of the average.",
+            Heading.MODEL,
+            is_detail=True,
         ),
         "blocks": Exhibit(
             "What each block of columns adds",
@@ -88,13 +91,14 @@ ANALYSIS = Analysis(
             "Each column's share of the score's squared coefficients. Correlated columns stand in for each other, so "
             "this describes the score, and is no list of discoveries.",
             Heading.EXPLANATION,
+            is_detail=True,
         ),
         "smoothing": Exhibit(
             "Smoothing",
             "Leave-one-patient-out scores at each σ, without the test set; the first chooses.",
             Heading.SELECTION,
         ),
-        "widths": Exhibit("Width of each covariate", "A narrower one counts for more.", Heading.MODEL),
+        "widths": Exhibit("Width of each covariate", "A narrower one counts for more.", Heading.MODEL, is_detail=True),
         "stability": Exhibit(
             "Stability across seeds",
             "Each restart on the validation set, with the ARI of its clusters against the chosen one's.",
@@ -112,6 +116,7 @@ ANALYSIS = Analysis(
             "Training",
             "The cost on held-out cases, averaged over any folds; the dot marks the epoch that was kept.",
             Heading.MODEL,
+            is_detail=True,
             draw=draw_training,
         ),
     },

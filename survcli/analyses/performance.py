@@ -1,5 +1,6 @@
 """The scores of survival predictions in each split, and the sentence that says whether the model predicts at all."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,7 +29,14 @@ from survcli.evaluation.predictors.survival import SurvivalPredictor
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.standing import SMALLEST_SHARE, Standing, against_a_half
-from survcli.evaluation.wording import OPTIMISTIC, interval
+from survcli.evaluation.wording import (
+    ACCURACY,
+    CALIBRATION,
+    DISCRIMINATION,
+    OPTIMISTIC,
+    against_no_covariates,
+    interval,
+)
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import RIGHT_CENSORED
 from survcli.process import in_threads
@@ -46,7 +54,10 @@ def performance(given: Scored[SurvivalPredictions]) -> Section:
     metrics, predictions, unit = _score_splits(given), given.scored, given.settings.time_unit_
     estimand = predictions.estimand
     findings = [
-        whether_it_predicts(given.label, given.role, metrics[given.role], predictions, unit),
+        whether_it_predicts(given.label, given.role, metrics[given.role], predictions, unit)._replace(
+            topic=DISCRIMINATION
+        ),
+        *_other_scores(metrics[given.role], estimand, given.is_test),
         caveat(about_quantity(estimand)),
         note(_not_reported(estimand, predictions.expected_events is not None)),
     ]
@@ -134,7 +145,8 @@ def whether_it_predicts(
     start = f"On {predictions.described(role)} with {events}, {subject}"
     if np.isnan(metrics["c_index"]):
         return headline(f"{start} has no pair of patients to rank.")
-    scores = _main_scores(metrics, predictions.estimand)
+    lower, upper = metrics["c_index_ci"]
+    scores = f"a {concordance_name(predictions.estimand)} of {interval(metrics['c_index'], lower, upper, against=0.5)}"
     if role != "test":
         return headline(f"{start} has {scores}{OPTIMISTIC}")
 
@@ -148,25 +160,22 @@ def whether_it_predicts(
             f"one risk score, as when curves cross: it has {scores}.",
             Claim.PREDICTS,
         )
-    words, claim = against_a_half(found, metrics["c_index_ci"][0])
+    words, claim = against_a_half(found, lower)
     if predictions.strata is not None:  # only there are patients compared
         words = words.replace("chance", "chance within strata")
     cure = " Check that a higher risk means an earlier event." if found is Standing.WORSE else ""
     return headline(f"{start} {words}: it has {scores}.{cure}", claim)
 
 
-def _main_scores(metrics: dict[str, Any], estimand: Estimand) -> str:
-    lower, upper = metrics["c_index_ci"]
-    text = f"a {concordance_name(estimand)} of {interval(metrics['c_index'], lower, upper, against=0.5)}"
-    text += _event_counts(metrics)
-    if np.isnan(metrics["ibs"]):
-        return text
-    curve = "Kaplan-Meier's" if estimand.causes is None else "the Aalen-Johansen"
-    digits = 3 if metrics["ibs_km"] >= 0.02 else 5  # a rare event has small scores
-    return (
-        f"{text} and an integrated Brier score of {metrics['ibs']:.{digits}f}, against {metrics['ibs_km']:.{digits}f} "
-        f"for {curve} curve without covariates"
-    )
+def _other_scores(metrics: dict[str, Any], estimand: Estimand, is_test: bool) -> Iterator[Finding]:
+    """State the integrated Brier score, and observed against expected events, where they were measured."""
+    the = "The" if is_test else "The apparent"
+    if not np.isnan(metrics["ibs"]):
+        score = against_no_covariates(metrics, "ibs", estimand.causes is not None)
+        yield headline(f"{the} integrated Brier score is {score}.", topic=ACCURACY)
+    if not np.isnan(metrics.get("observed_expected_events", np.nan)):
+        ratio = interval(*estimate_in(metrics, "observed_expected_events").numbers(), digits=2)
+        yield headline(f"{the} ratio of observed to expected events is {ratio}, where 1 is ideal.", topic=CALIBRATION)
 
 
 def _informed_horizon(metrics: dict[str, Any], predictions: SurvivalPredictions) -> str | None:
@@ -244,9 +253,9 @@ def _about_sample(training: dict[str, Any]) -> str:
 
 def _not_reported(estimand: Estimand, has_expected_events: bool) -> str:
     if estimand.first_entry is None:
-        return "" if estimand.causes is None else "EMS is not reported, since not every patient will have the event."
+        return ""
     text = (
-        "With delayed entry or start/stop rows, the Brier score, AUC, Uno's C and EMS are not reported: censoring "
+        "With delayed entry or start/stop rows, the Brier score, AUC and Uno's C are not reported: censoring "
         "may depend on entry, so censoring weights cannot be trusted."
     )
     return text if has_expected_events else f"{text} Calibration needs a column expected_events."
@@ -262,15 +271,6 @@ def _differences(model: Estimand, cohort: Estimand) -> str:
     return " ".join(sentences)
 
 
-def _event_counts(metrics: dict[str, Any]) -> str:
-    """Return a clause on observed against expected events, if they were compared."""
-    value = metrics.get("observed_expected_events", np.nan)
-    if np.isnan(value):
-        return ""
-    lower, upper = metrics["observed_expected_events_ci"]
-    return f" and a ratio of observed to expected events of {interval(value, lower, upper, digits=2)}"
-
-
 ANALYSIS = Analysis(
     label="the scores",
     run=performance,
@@ -279,8 +279,8 @@ ANALYSIS = Analysis(
     tables={
         "performance": Exhibit(
             "Performance",
-            "With 95% intervals. Lower is better for cost, EMS and Brier, and higher for C; "
-            "the calibration slope and observed / expected should be 1. Cost is a sum over patients.",
+            "With 95% intervals. Higher is better for C, the concordance, and lower for Brier; "
+            "the calibration slope and observed / expected should be 1.",
             Heading.PERFORMANCE,
             additions={"val": "Validation scores can be optimistic for a network that was stopped on those patients."},
         ),

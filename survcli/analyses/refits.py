@@ -27,6 +27,7 @@ from survcli.evaluation.predictors.refits import HALVES, bounds, distance, on_ha
 from survcli.evaluation.predictors.survival import curve_columns
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
+from survcli.evaluation.wording import DISCRIMINATION
 from survcli.findings import caveat, note
 from survcli.models.base import Recipe, SurvivalModel
 from survcli.models.linear import LinearModel
@@ -122,7 +123,8 @@ def bootstrap_refits(
     methods = _refit_methods(len(optimism), shrunk)
     section = Section(scoring_methods=[methods], tables={"optimism_corrected": table})
     if len(table):
-        section += Section([caveat(_about_correction(*table.iloc[0][["metric", "apparent", "corrected"]]))])
+        corrected = _about_correction(*table.iloc[0][["metric", "apparent", "corrected"]])
+        section += Section([caveat(corrected, topic=DISCRIMINATION)])
     if not risks:
         return section
     return section + _instability(_risk_by(scored[-1], original), risks, scored[-1], settings.time_unit_)

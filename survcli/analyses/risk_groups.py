@@ -33,7 +33,7 @@ DOUBLED = "Because the folds share their training patients, the variance of the 
 
 
 def risk_groups(given: Scored[SurvivalPredictions]) -> Section:
-    section, test = describe_risk_groups(given.scored, given.is_test)
+    section, test = describe_risk_groups(given.scored, given.is_test, given.settings.time_unit_)
     section += Section(metrics={given.role: given.earlier.metrics[given.role] | test})
     if not isinstance(given.predictor, SurvivalPredictor):
         return section
@@ -41,7 +41,9 @@ def risk_groups(given: Scored[SurvivalPredictions]) -> Section:
     return section + Section(scoring_methods=[_cuts(cuts.time, given.settings.time_unit_, bool(cuts.strata))])
 
 
-def describe_risk_groups(predictions: SurvivalPredictions, is_held_out: bool = True) -> tuple[Section, dict[str, Any]]:
+def describe_risk_groups(
+    predictions: SurvivalPredictions, is_held_out: bool = True, unit: str | None = None
+) -> tuple[Section, dict[str, Any]]:
     """Return what happened to each risk group, and the test between them under its name in metrics.json.
 
     Unless the patients are held out, the groups were fitted to their outcomes, and no test is valid.
@@ -66,7 +68,7 @@ def describe_risk_groups(predictions: SurvivalPredictions, is_held_out: bool = T
     section = Section(
         findings=[
             note("" if is_held_out else OWN_PATIENTS),
-            note(unstable_curves(unstable_groups(outcome, groups))),
+            note(unstable_curves(unstable_groups(outcome, groups), unit)),
         ],
         scoring_methods=about_test,
         tables={"risk_groups": table},

@@ -144,6 +144,7 @@ def verdict(label: str, scores: Scores, predicts: bool, is_clinical: bool = Fals
         f"{label[0].upper()}{label[1:]} is {words} than a spline Cox model fitted to {patients}{why}: "
         f"it differs by {differences}.",
         claim,
+        "Against a spline Cox model",
     )
 
 

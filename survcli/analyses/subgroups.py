@@ -1,5 +1,6 @@
 """The scores within each subgroup of patients."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from survcli.analyses.base import SCORED, Analysis, Exhibit, Heading, Scored
-from survcli.analyses.drawing import BLUE, GREY, LABEL_LENGTH, by_horizon
+from survcli.analyses.drawing import BLUE, GREY, WIDTH, by_horizon
 from survcli.arrays import Floats
-from survcli.data.table.labels import natural_order
+from survcli.data.table.labels import in_order
 from survcli.data.table.predictions import time_key
 from survcli.data.table.reported import SUBGROUP
 from survcli.disclosure import FEWEST_SHOWN
@@ -47,7 +48,7 @@ def by_subgroup(given: Scored[SurvivalPredictions]) -> Section:
         sizes = predictions.ids.groupby(labels.to_numpy()).nunique()
         shown = sizes[sizes >= FEWEST_SHOWN].nlargest(MOST_LEVELS).index
         section += Section([note(_levels_left_out(name, len(sizes) - len(shown)))])
-        for level in sorted(shown, key=lambda label: (label == BLANK, natural_order(label))):
+        for level in sorted(in_order(shown), key=lambda label: label == BLANK):
             own = predictions[(labels == level).to_numpy()]
             lines.append({"covariate": name, "level": level, "n": own.patient_count, "events": own.event_count})
             if own.event_count >= FEWEST_EVENTS:
@@ -98,14 +99,14 @@ def _levels_left_out(name: str, count: int) -> str:
 
 def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
     """Draw a forest plot of each subgroup's concordance, and of its calibration if it has one."""
-    labels = {"c_index": "Concordance", "calibration_slope": "Calibration slope"}
-    labels["observed_expected_events"] = "Observed / expected events"
+    labels = {"c_index": "Concordance", "calibration_slope": "Calibration\nslope"}
+    labels["observed_expected_events"] = "Observed /\nexpected events"
     if "time" in points:
         labels["observed_expected"] = (
-            f"Observed / expected\n{by_horizon(points['time'].dropna().iloc[0], time_unit).lower()}"
+            f"Observed /\nexpected\n{by_horizon(points['time'].dropna().iloc[0], time_unit).lower()}"
         )
     shown, places = [name for name in labels if name in points], range(len(points))
-    figure = Figure((2.2 + 1.7 * len(shown), 1.0 + 0.26 * len(points)))
+    figure = Figure((WIDTH, 1.0 + 0.34 * len(points)))
     panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
     for panel, name in zip(panels, shown, strict=True):
         panel.axvline(0.5 if name == "c_index" else 1, color=GREY, linewidth=0.6)
@@ -113,8 +114,10 @@ def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
         panel.hlines(places, lower, upper, color=BLUE, linewidth=1.2)
         panel.plot(points[name], places, "o", color=BLUE, markersize=4)
         panel.set_xlabel(labels[name])
+        panel.locator_params("x", nbins=3)
     names = [
-        f"{name}: {level}"[:LABEL_LENGTH] for name, level in zip(points["covariate"], points["level"], strict=True)
+        textwrap.fill(f"{name}: {level}", 22, max_lines=2, placeholder="…")
+        for name, level in zip(points["covariate"], points["level"], strict=True)
     ]
     panels[0].set_yticks(places, names)
     panels[0].set_ylim(len(points) - 0.4, -0.6)

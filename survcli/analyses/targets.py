@@ -213,14 +213,13 @@ def _unseen_classes(rows: float) -> str:
 def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
     groups = list(points.groupby(points["panel"].fillna(""), sort=False))
     figure, panels = panel_grid(len(groups), shared=True)
-    figure.set_figheight(max(figure.get_figheight(), 3.4 if len(groups) == 1 else 0))
     span = points.filter(regex="predicted|observed").stack().agg(["min", "max"])
     for panel, (name, rows) in zip(panels, groups, strict=True):
         panel.plot(span, span, color=GREY, linewidth=0.6)
         panel.vlines(rows["predicted"], rows["observed_lower"], rows["observed_upper"], color=BLUE, lw=1)
         panel.plot(rows["predicted"], rows["observed"], "o", color=BLUE, markersize=3.5)
         panel.set(title=name, aspect="equal")
-    panels[0].set_ylabel("Observed")
+    figure.supylabel("Observed", fontsize="medium")
     figure.supxlabel("Predicted", fontsize="medium")
     return figure
 

@@ -24,6 +24,7 @@ from survcli.outcomes import Feature
 from survcli.stats.cross_validation import INFLATION
 from survcli.stats.horizons import Horizons
 from survcli.stats.sums import ratio
+from survcli.time_units import TimeScale, duration
 
 # These are shares of the patients, for whom a policy's arm was hardly ever given to their like.
 POOR_OVERLAP = 0.05  # the verdict is qualified
@@ -74,7 +75,7 @@ def evaluate_policy(predictions: SurvivalPredictions, role: str, settings: Evalu
         table[["gain", "gain_lower", "gain_upper"]] = np.nan
 
     is_confounded = bool(found.imbalance(found.expected.mean(1, keepdims=True), found.weights)[1].any())
-    verdict = _verdict(table, role, tau, is_confounded)
+    verdict = _verdict(table, role, tau, settings.time_unit_, is_confounded)
     inflation: float = INFLATION if is_learned else 1
     if _is_censored_by_covariates(predictions):
         inflation, verdict = np.nan, [*verdict, note(NO_LOG_RANK)]
@@ -93,7 +94,10 @@ def evaluate_policy(predictions: SurvivalPredictions, role: str, settings: Evalu
     }
     return Section(
         findings=[*verdict, caveat(NOT_CAUSAL)],
-        scoring_methods=[_policy_methods(tau), about_widening(predictions.folds) if is_learned else ""],
+        scoring_methods=[
+            _policy_methods(duration(tau, settings.time_unit_)),
+            about_widening(predictions.folds) if is_learned else "",
+        ],
         metrics={"treatment": summary},
         tables={"recommendation": groups, "policy": table},
         figures={"recommendation": curves} if len(curves) else {},
@@ -130,7 +134,7 @@ def _restricted_means(
     return pd.DataFrame(values.scores["rmst"].columns("rmst") | (-values.differences["rmst"]).columns("gain"))
 
 
-def _verdict(table: pd.DataFrame, role: str, tau: float, is_confounded: bool) -> list[Finding]:
+def _verdict(table: pd.DataFrame, role: str, tau: float, unit: str | None, is_confounded: bool) -> list[Finding]:
     """Say whether the recommendations beat every single arm, or if they are one arm, whether it beats the others."""
     arms, findings = table[1:], []
     is_everyones = arms["recommended_to"] == table["recommended_to"][0]
@@ -154,7 +158,7 @@ def _verdict(table: pd.DataFrame, role: str, tau: float, is_confounded: bool) ->
         for row in rivals.itertuples()
     )
     # Where there is no gain, the sentence names the arm that stands in its way.
-    findings.append(_policy_gain(rivals.loc[rivals["gain_lower"].idxmin()], gains, is_everyones.any(), tau))
+    findings.append(_policy_gain(rivals.loc[rivals["gain_lower"].idxmin()], gains, is_everyones.any(), tau, unit))
     if rarest["without_overlap"] > POOR_OVERLAP:
         text = f"The arms overlap poorly, so that result is partly an extrapolation: {_rarely_given(rarest)}."
         findings.append(caveat(text))
@@ -189,7 +193,7 @@ def _by_agreement(
     return *without_small_groups(table, curves), test
 
 
-def _policy_gain(rival: pd.Series, gains: bool, is_one_arm: bool, tau: float) -> Finding:
+def _policy_gain(rival: pd.Series, gains: bool, is_one_arm: bool, tau: float, unit: str | None) -> Finding:
     """State what the recommendations gain over a single arm, given that arm's row of the policy table."""
     if is_one_arm:
         verdict, claim = f"That arm {'is' if gains else 'is not clearly'} the best", Claim.ONE_ARM_IS_BEST
@@ -198,10 +202,12 @@ def _policy_gain(rival: pd.Series, gains: bool, is_one_arm: bool, tau: float) ->
         claim = Claim.PERSONALISING_HELPS
     if not gains and rival["gain_lower"] > 0:
         verdict += ", by an amount that matters"
-    digits = max(0, 3 - int(np.floor(np.log10(tau))))
-    gain = interval(rival["gain"], rival["gain_lower"], rival["gain_upper"], digits, against=0)
+    scale = TimeScale.of(unit, tau)
+    value, lower, upper = rival[["gain", "gain_lower", "gain_upper"]] / scale.size
+    gain = interval(value, lower, upper, max(0, 3 - int(np.floor(np.log10(tau / scale.size)))), against=0)
     return caveat(
-        f"{verdict}: against {rival['policy']}, the recommendations change mean survival up to {tau:g} by {gain}.",
+        f"{verdict}: against {rival['policy']}, the recommendations change mean survival up to "
+        f"{duration(tau, unit)} by {gain}{f' {scale.unit}' if unit else ''}.",
         claim if gains else None,
     )
 
@@ -213,9 +219,9 @@ def _rarely_given(policy: pd.Series) -> str:
     )
 
 
-def _policy_methods(tau: float) -> str:
+def _policy_methods(horizon: str) -> str:
     return (
-        f"Each patient was recommended the arm of lowest predicted risk. A policy's mean survival up to {tau:g} was "
+        f"Each patient was recommended the arm of lowest predicted risk. A policy's mean survival up to {horizon} was "
         "estimated doubly robustly: the area under the inverse-propensity-weighted curve of the patients whose "
         "treatment agreed with it was corrected by a regression of restricted survival time. That regression and the "
         "propensities were cross-fitted in five folds of the scored patients, by logistic regressions that select "
@@ -245,6 +251,7 @@ ANALYSIS = Analysis(
             "of patients whose like hardly ever got the policy's arm; above a quarter, no value is given.",
             Heading.TREATMENT,
             leads=True,
+            times=["gain"],
         ),
     },
     figures={

@@ -173,7 +173,10 @@ def evaluate(
             elif len(sources) > 1:
                 about_sweeps += replace(by_method, findings=())
                 models, sections = zip(*(_model_predictions(s, typed, data, settings) for s in sources), strict=True)
-                results = Results() + compare_runs(list(models), settings)
+                layout = _without_model(sources)
+                results = Results(layout=layout) + compare_runs(
+                    list(models), settings.replace(time_unit_=layout.time_unit)
+                )
             elif data is not None and recalibration:
                 results = _recalibrated(FinishedRun.open(sources[0]), typed, data, recalibration, settings)
             elif data is not None:
@@ -188,6 +191,12 @@ def evaluate(
         title = f"{done} of {sources[0].resolve().name}" if len(sources) == 1 else "Comparison of runs"
         finish(run, title + (f" on {data.name}" if data else ""), results)
     return run.folder
+
+
+def _without_model(sources: list[Path]) -> Reader:
+    """Return the layout of a report that has no model to take it from, with the unit of time if its runs share one."""
+    units = {FinishedRun.open(source).record.get("time_unit") for source in sources if source.is_dir()} - {None}
+    return PREDICTIONS_LAYOUT.replace(time_unit=units.pop() if len(units) == 1 else None)
 
 
 def _kind_of(sources: list[Path], data: Path | None, recalibration: str | None) -> Kind:
@@ -319,7 +328,7 @@ def _again(run: FinishedRun, settings: Evaluation, changed: Collection[str]) -> 
 
     What needed the covariates is carried over, unless it is switched off or would contradict the new scores.
     """
-    predictions, stored, layout = run.predictions(), run.section(), None
+    predictions, stored, layout = run.predictions(), run.section(), _without_model([run.folder])
     if "site" in changed:
         if settings.site:
             raise InputError(
@@ -348,6 +357,7 @@ def _again(run: FinishedRun, settings: Evaluation, changed: Collection[str]) -> 
                 f"evaluation.{needing[0]} needs the model, which {run.folder} does not hold.\n"
                 "Give that key to the command that made this run."
             )
+        settings = settings.replace(time_unit_=layout.time_unit)
         horizon = next(stored.metrics[role].get("ems_restricted_to") for role in ROLES if stored.metrics[role])
         scored = evaluate_predictions(SurvivalPredictions(predictions, horizon), settings, "the run's model")
     # Under folds, only the test rows are kept, so the other splits' scores are the run's own.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pandas as pd
 
@@ -28,6 +29,7 @@ def working_on(run: StoredRun) -> Iterator[None]:
 
 def finish(run: StoredRun, title: str, results: Results, show: bool = True) -> None:
     """Write the results, mark the run as finished and print the conclusion. `show` prints the tables and notes too."""
+    title = f"{title} (run {_name(run.folder)})"
     results = with_safe_names(results) + Section(tables=left_out_table(results))
     settings = Report(**run.config().get("report", {}))
     wording = Wording.of(results, settings)
@@ -37,6 +39,7 @@ def finish(run: StoredRun, title: str, results: Results, show: bool = True) -> N
     run.become(
         Status.FINISHED,
         title=title,
+        time_unit=wording.time_unit,
         conclusion=written.conclusion,
         notes=written.notes,
         alerts=written.alerts,
@@ -47,6 +50,12 @@ def finish(run: StoredRun, title: str, results: Results, show: bool = True) -> N
         val_digest=written.val_digest,
     )
     print_results(results, wording, run.folder / "report.html", show)
+
+
+def _name(folder: Path) -> str:
+    """Return the name of a run's folder. A sweep's runs are only numbered, so theirs includes the sweep's."""
+    folder = folder.resolve()
+    return f"{folder.parent.name}/{folder.name}" if folder.name.isdecimal() else folder.name
 
 
 def left_out_table(found: Remarks | Section) -> dict[str, pd.DataFrame]:

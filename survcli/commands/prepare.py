@@ -9,9 +9,11 @@ from survcli.config.load import Config, Request, load_config
 from survcli.console import say, warn
 from survcli.data.inputs import Inputs
 from survcli.errors import InputError, listing
+from survcli.evaluation.section import Results
 from survcli.launch.base import Command, Plan
 from survcli.launch.choose import launcher_for
 from survcli.report.terminal import print_notes, print_tables
+from survcli.report.wording import Wording
 from survcli.store import preparation
 from survcli.store.folder import Status, StoredRun
 
@@ -57,7 +59,8 @@ def prepare_cohort(config: Config) -> None:
         inputs.note_unseen(done.prepared.cohort.covariates, remarks)
     for alert in remarks.alerts:
         say(alert)
-    print_tables({"cohort": done.description, **left_out_table(remarks)})
+    wording = Wording.of(Results(layout=config.data.layout.trained_on(done.prepared.schema)), config.report)
+    print_tables({"cohort": done.description, **left_out_table(remarks)}, wording=wording)
     print_notes(remarks.notes)
     say(f"\n{'Already prepared' if done.reused else 'Prepared'} in {done.folder}")
     if done.reused and config.data.report:

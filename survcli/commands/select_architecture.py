@@ -15,7 +15,9 @@ class SelectArchitecture(Train):
     """Fits by the method in the `select` section of the config."""
 
     name = "select-architecture"
-    title = "Choice of architecture for {}"
+
+    def title(self, config: Config, results: Results) -> str:
+        return f"Choice of architecture. {super().title(config, results)}"
 
     def selection(self, config: Config) -> Selection:
         return config.select

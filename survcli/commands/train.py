@@ -1,5 +1,6 @@
 """`survcli train` reads the config, prepares the data, fits, evaluates, and stores and tracks the results."""
 
+import re
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from survcli.config.stored import Frames
 from survcli.console import say, warn
 from survcli.data.prepared import Prepared
 from survcli.data.table.source import FileSource
-from survcli.errors import InputError, counted
+from survcli.errors import InputError, counted, listing
 from survcli.evaluation.predictions.base import PATIENTS
 from survcli.evaluation.section import Results, Section
 from survcli.launch.base import Plan, StudyCommand
@@ -32,6 +33,7 @@ from survcli.training.devices import describe_device, gpu_is_expected, why_no_gp
 if TYPE_CHECKING:
     from survcli.models.joint import Joint
 
+NAMED_IN_TITLE = 2  # covariates
 NO_TIME_UNIT = (
     'The unit of "{}" is not known. For round horizons and labelled axes, add data.time_unit=days, or months or years.'
 )
@@ -41,7 +43,6 @@ class Train(StudyCommand):
     """Fits the model as it is configured."""
 
     name = "train"
-    title = "Model for {}"
     after_jobs = staticmethod(sync)
 
     def start(
@@ -87,7 +88,7 @@ class Train(StudyCommand):
             chosen = self.chosen(config, results)
             of_loss = {key.removeprefix("loss."): value for key, value in chosen.items() if key.startswith("loss.")}
             run.update(chosen=chosen, loss=loss and loss | of_loss)
-            finish(run, self.title.format(config.data.label), results, show)
+            finish(run, self.title(config, results), results, show)
         return results
 
     def fit_and_evaluate(
@@ -126,6 +127,16 @@ class Train(StudyCommand):
     def ignores(self, key: str, config: Config) -> bool:
         """Return whether a config key has no effect on this command."""
         return key.partition(".")[0] == "select"
+
+    def title(self, config: Config, results: Results) -> str:
+        """Return a title such as 'Regression for cohort.csv: death by age and sex'."""
+        assert results.predictor is not None
+        model, layout = results.predictor.model, config.data.layout
+        kind = re.sub("^(the|an?) ", "", model.estimator.label)
+        names = [variable.name for variable in model.inputs.encoder.variables]
+        inputs = listing(names) if len(names) <= NAMED_IN_TITLE else counted(len(names), "covariate")
+        by = f" by {inputs}" if config.model.analysis not in ("slides", "joint") else ""
+        return f"{kind[0].upper()}{kind[1:]} for {config.data.label}: {listing(layout.target) or layout.event}{by}"
 
     def chosen(self, config: Config, results: Results) -> dict[str, Any]:
         """Return the settings of the saved model that differ from the config's, by their keys."""

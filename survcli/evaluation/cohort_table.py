@@ -1,6 +1,7 @@
 """Table 1: a cohort's patients, by split or by group. It keeps to the rule of five, and follows any weights."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from survcli.stats.sums import lower_quantiles
 
 MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
 ALL = "all"
-QUARTILES, IQR = np.array([0.5, 0.25, 0.75]), "{} ({} to {})"
+QUARTILES = np.array([0.5, 0.25, 0.75])
 Lines = dict[str, list[str]]  # each line's cell in each group
 
 
@@ -155,7 +156,7 @@ def _outcomes(cohort: Cohort, groups: dict[str, Indices]) -> list[dict[str, str]
     _, events, *competing = DescribedGroups(ends, _has_total(groups), whole.weight).shares(status, 2 + len(causes))
     described = []
     for number, rows in enumerate(known):
-        lines = {} if whole.weight is None else {"sum of weights": _number(whole.weight[ends[number]].sum())}
+        lines = {} if whole.weight is None else {"sum of weights": _total(whole.weight[ends[number]].sum())}
         if recurs:
             count = whole.event[rows].sum()
             lines["events"] = f"{count:,}" if "%" in events[number] else ""
@@ -170,7 +171,7 @@ def _outcomes(cohort: Cohort, groups: dict[str, Indices]) -> list[dict[str, str]
 def _times(outcome: Outcome, patients: Indices, recurs: bool) -> dict[str, str]:
     lines = {}
     if outcome.entry is not None:
-        lines["person-time"] = _number(outcome.exposure.sum())
+        lines["person-time"] = _total(outcome.exposure.sum())
         lines["median entry"] = _number(float(np.median(outcome.entry[_first_rows(outcome.entry, patients)])))
     if outcome.outcome_sampled is not None:  # its medians would not be the population's
         return lines
@@ -231,19 +232,31 @@ def _covariate(name: str, column: pd.Series, columns: DescribedGroups, flagged: 
 
 
 def _averages(name: str, values: Floats, groups: list[Indices], weights: Floats | None) -> Lines:
-    def summaries(rows: Indices) -> tuple[str, ...]:
-        if len(rows) < FEWEST_SHOWN:
-            return "", ""
+    def summaries(rows: Indices) -> list[list[float]]:
         if weights is None:
-            return (IQR.format(*map(_number, _quartiles(values[rows]))),)
+            return [_quartiles(values[rows])]
         own, shares = values[rows], weights[rows] / weights[rows].sum()
         mean, quartiles = own @ shares, lower_quantiles(own, QUARTILES, weights[rows])
-        sd = np.sqrt((own - mean) ** 2 @ shares / (1 - shares @ shares))
-        return IQR.format(*map(_number, quartiles)), f"{_number(mean)} ({_number(sd)})"
+        return [quartiles.tolist(), [mean, np.sqrt((own - mean) ** 2 @ shares / (1 - shares @ shares))]]
 
+    found = [summaries(rows) if len(rows) >= FEWEST_SHOWN else None for rows in groups]
+    decimals = _decimals(next(filter(None, found))[0], values) if any(found) else 0
     kinds = ["median (IQR)"] if weights is None else ["weighted median (IQR)", "weighted mean (SD)"]
-    cells = list(map(summaries, groups))
-    return {f"{name}, {kind}": [each[number] for each in cells] for number, kind in enumerate(kinds)}
+    forms = ["{0:z.{3}f} ({1:z.{3}f} to {2:z.{3}f})", "{0:z.{2}f} ({1:z.{2}f})"]  # a mean has one more decimal
+    return {
+        f"{name}, {kind}": [forms[at].format(*each[at], decimals + at) if each else "" for each in found]
+        for at, kind in enumerate(kinds)
+    }
+
+
+def _decimals(quartiles: Sequence[float], values: Floats) -> int:
+    """Return the decimals of a line: enough for two digits of its spread, but no more than the values have."""
+    _, lower, upper = quartiles
+    finest = min((size for size in (upper - lower, max(abs(lower), (upper - lower) / 100)) if size > 0), default=1)
+    decimals, sample = max(0, 1 - math.floor(math.log10(finest))), values[:: len(values) // 100 + 1]
+    while decimals and np.array_equal(sample.round(decimals - 1), sample, equal_nan=True):
+        decimals -= 1
+    return decimals
 
 
 def _quartiles(values: Floats) -> list[float]:
@@ -259,4 +272,9 @@ def _share(count: float, total: int) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    """Return a time. It has no thousands separator, since it may be a calendar year."""
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _total(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else _number(value)

@@ -16,7 +16,7 @@ from survcli.stats.censoring import weighted_pieces
 from survcli.stats.curves import FEW_AT_RISK, AalenJohansen, KaplanMeier
 from survcli.stats.group_tests import gray_test, log_rank, robust_log_rank
 from survcli.stats.risk_sets import events_recur, needs_robust_variance, number_at_risk
-from survcli.time_units import DAYS, LONG_IN_DAYS
+from survcli.time_units import DAYS, LONG_IN_DAYS, duration
 
 CURVE_POINTS = 400
 POINTS_TO_A_MARK = 5
@@ -53,20 +53,22 @@ def survival_by_group(
     else:
         test, (chi_square, _) = between_groups(outcome, groups.codes, patients, cautious=True)
     chi_square /= inflation or 1
-    start, end = 0 if outcome.entry is None else outcome.entry.min(), outcome.time.max()
+    ends = {name: _end_of_curve(outcome[groups == name]) for name in groups.remove_unused_categories().categories}
+    start, end = 0 if outcome.entry is None else outcome.entry.min(), max(ends.values())
+    end = end if end > start else outcome.time.max()
     ticks = round_times(start, end)
     year_ticks = _year_ticks(start, end)
     grid = np.unique(np.concatenate([np.linspace(start, end, CURVE_POINTS), ticks, year_ticks]))
     rows, curves = [], []
-    for name in groups.remove_unused_categories().categories:
+    for name, own_end in ends.items():
         members, own = outcome[groups == name], patients[groups == name]
         is_own = (groups == name)[whose]
         summary, curve = _curve(pieces[is_own], patients[whose][is_own], quantity, grid, horizon)
         rows.append({"group": name, **_counts(members, own), **summary})
         curve = pd.DataFrame({"group": name, "time": grid, **curve}).assign(at_risk=number_at_risk(members, grid))
-        if members.entry is not None:
-            curve.loc[grid < members.entry.min(), [quantity, "lower", "upper"]] = np.nan
-        curves.append(curve.assign(tick=np.isin(grid, ticks), censored=_censor_marks(members, own, grid)))
+        is_drawn = (grid >= (0 if members.entry is None else members.entry.min())) & (grid <= own_end)
+        curve.loc[~is_drawn, [quantity, "lower", "upper"]] = np.nan
+        curves.append(curve.assign(tick=np.isin(grid, ticks), censored=_censor_marks(members, own, grid) & is_drawn))
     table, points = pd.DataFrame(rows), pd.concat(curves)
     if len(year_ticks):
         points["year_tick"] = points["time"].isin(year_ticks)
@@ -131,11 +133,20 @@ def between_groups(
     return hazard, log_rank(outcome, groups)
 
 
+def _end_of_curve(outcome: Outcome) -> float:
+    """Return the last time at which ten rows are at risk, or five of a small group. Later steps are mostly chance."""
+    times = np.unique(outcome.time)
+    at_risk = number_at_risk(outcome, times)
+    fewest = min(np.clip(at_risk.max() // 10, FEWEST_SHOWN, FEW_AT_RISK), at_risk.max())
+    return float(times[at_risk >= fewest][-1])
+
+
 def _year_ticks(start: float, end: float) -> Floats:
     """Return the times of round years, if the span is long. They are used where its unit turns out to be days."""
     if end - start <= LONG_IN_DAYS:
         return np.empty(0)
-    return np.minimum(round_times(start / DAYS["years"], end / 365) * DAYS["years"], end)  # 1,825 days is five years
+    years = round_times(start / DAYS["years"], end / 365, (1, 2, 5, 10))  # 1,825 days is five years
+    return np.minimum(years * DAYS["years"], end)
 
 
 def _censor_marks(outcome: Outcome, patients: Indices, grid: Floats) -> Flags:
@@ -190,13 +201,13 @@ def median_text(time: float) -> str:
     return "not reached" if np.isnan(time) else f"{time:.4g}"
 
 
-def unstable_curves(groups: dict[str, float], kind: str = "risk groups") -> str:
+def unstable_curves(groups: dict[str, float], unit: str | None, kind: str = "risk groups") -> str:
     if not groups:
         return ""
     return (
-        f"The curves of these {kind} are unstable: {listing(groups, 10)}. Up to {max(groups.values()):g} they "
-        f"have events with fewer than {FEW_AT_RISK} patients at risk, and each such step stays in the curve. "
-        "Concordance and expected events are hardly affected."
+        f"The curves of these {kind} are unstable: {listing(groups, 10)}. Up to "
+        f"{duration(max(groups.values()), unit)} they have events with fewer than {FEW_AT_RISK} patients at risk, and "
+        "each such step stays in the curve. Concordance and expected events are hardly affected."
     )
 
 

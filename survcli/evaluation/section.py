@@ -45,7 +45,8 @@ class Section:
     origins: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `made_by`
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "findings", tuple(dict.fromkeys(each for each in self.findings if each.text)))
+        distinct = {each._replace(topic=""): each for each in self.findings if each.text}  # a stored one has no topic
+        object.__setattr__(self, "findings", tuple(distinct.values()))
         for name in ("methods", "scoring_methods"):
             object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, getattr(self, name)))))
         for name in ("metrics", "tables", "figures", "left_out", "origins"):

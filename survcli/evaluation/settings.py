@@ -1,5 +1,6 @@
 """The `evaluation` section of the config, and the times at which survival is reported."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from survcli.settings import Settings
 from survcli.stats.bootstrap import default_resamples
 from survcli.stats.horizons import still_followed
 from survcli.stats.risk_sets import number_at_risk
-from survcli.time_units import TimeScale, duration
+from survcli.time_units import HALF_A_YEAR, TimeScale, duration
 
 HORIZONS = 5
 LANDMARKS: dict[str, list[float]] = {
@@ -81,7 +82,7 @@ class Evaluation(Settings):
         last = min(last, _last_well_followed(train))
         times = np.array([time for time in LANDMARKS.get(unit or "", []) if first <= time <= last], np.float64)
         if len(times) < 3 and TimeScale.of(unit, train.time.max()).unit != unit and last - first > 365:
-            times = np.unique(np.floor(365 * (np.round(2 * round_times(first / 365, last / 365)) / 2)))
+            times = np.unique(np.floor(HALF_A_YEAR * np.round(2 * round_times(first / 365, last / 365))))
         elif len(times) < 3 and train.entry is not None and first < last:  # as on an age scale
             times = round_times(first, last)
         if len(times) >= 3:
@@ -106,9 +107,9 @@ def _last_well_followed(outcome: Outcome) -> float:
     return float(times[at_risk >= at_risk.max() / 10][-1])
 
 
-def round_times(start: float, end: float) -> Floats:
-    """Return up to seven round times from `start` to `end`."""
-    steps = 10 ** np.floor(np.log10((end - start) / 6)) * np.array([1, 2, 2.5, 5, 10])
+def round_times(start: float, end: float, multiples: Sequence[float] = (1, 2, 2.5, 5, 10)) -> Floats:
+    """Return up to seven round times from `start` to `end`, in steps of one of the `multiples` of a power of ten."""
+    steps = 10 ** np.floor(np.log10((end - start) / 6)) * np.array(multiples)
     step = steps[np.argmax((end - start) / steps < 7)]
     times = step * np.arange(-(-start // step), end // step + 1)
     return np.array([float(f"{time + 0:.12g}") for time in times])  # 0.3, and not 3 × 0.1

@@ -1,6 +1,10 @@
 """Phrases that the reports of every kind of outcome share."""
 
+from collections.abc import Mapping
+from typing import Any
+
 MOST_DIGITS = 6
+DISCRIMINATION, ACCURACY, CALIBRATION = "Discrimination", "Overall error", "Calibration"  # topics of findings
 OPTIMISTIC = "; no patients were kept for testing, so this is optimistic."
 
 
@@ -20,6 +24,14 @@ def interval(
     sign = "+" if signed else ""
     shown = (f"{each:{sign}z.{digits}f}" if abs(each) < 1e7 else f"{each:{sign}.2g}" for each in (value, lower, upper))
     return "{} (95% CI {} to {})".format(*shown)
+
+
+def against_no_covariates(metrics: Mapping[str, Any], name: str, is_competing: bool) -> str:
+    """Return a Brier score with its interval, beside that of a curve that is the same for everyone."""
+    plain, curve = metrics[f"{name}_km"], "the Aalen-Johansen" if is_competing else "Kaplan-Meier's"
+    digits, (lower, upper) = 3 if plain >= 0.02 else 5, metrics[f"{name}_ci"]  # a rare event has small scores
+    score = interval(metrics[name], lower, upper, digits)
+    return f"{score}, against {plain:.{digits}f} for {curve} curve without covariates; lower is better"
 
 
 def no_such_column(name: str) -> str:

@@ -87,7 +87,7 @@ FIRST_TABLES = {
     "cohort": Exhibit(
         "Cohort", f"Follow-up is the reverse Kaplan-Meier median. {HIDDEN_COUNTS} {SMALL}", Heading.PATIENTS
     ),
-    "left_out": Exhibit("Columns left out", "These are not covariates.", Heading.PATIENTS),
+    "left_out": Exhibit("Columns left out", "These are not covariates.", Heading.PATIENTS, is_detail=True),
     "listing": Exhibit(
         "Runs", "Oldest first, with each one's main metric on the validation and test sets.", Heading.COMPARISON
     ),

@@ -9,7 +9,7 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
-from survcli.analyses.drawing import COLOURS, STYLE
+from survcli.analyses.drawing import COLOURS, STYLE, WIDTH
 from survcli.report.catalogue import figure_exhibits
 
 
@@ -34,7 +34,7 @@ def draw(name: str, points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 def against_first_column(points: pd.DataFrame, time_unit: str | None) -> Figure:
     """Draw a plug-in's own figure: each further column of numbers against the first column."""
-    figure = Figure((5.5, 3.2))
+    figure = Figure((WIDTH, 3.2))
     axes, x = figure.subplots(), points.iloc[:, 0]
     if not pd.api.types.is_numeric_dtype(x):
         x = x.astype(object).map(str)

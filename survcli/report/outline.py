@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from survcli.analyses.base import Heading
+from survcli.analyses.base import Exhibit, Heading
 from survcli.evaluation.section import Results
-from survcli.report.catalogue import figure_exhibits, table_exhibits
+from survcli.findings import Claim
+from survcli.report.catalogue import BY_HORIZON, figure_exhibits, table_exhibits
 from survcli.report.tables import Display, displays
 from survcli.report.wording import Wording
 
@@ -15,6 +16,7 @@ KEY_FIGURES = (
     *("curves", "surfaces", "critical_difference", "runs", "recommendation", "phenotypes", "landmarks"),
     *("risk_groups", "class_calibration", "number_calibration"),
 )
+OF_NEW_PATIENTS = (Heading.CALIBRATION, Heading.USEFULNESS, Heading.RISK_GROUPS)  # a model's own patients flatter it
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Item:
     title: str
     caption: str
     table: Display | None = None
+    is_folded: bool = False  # the page shows only its title, until the reader opens it
 
     @property
     def label(self) -> str:
@@ -44,24 +47,26 @@ class Outline:
 
     @classmethod
     def of(cls, results: Results, wording: Wording) -> "Outline":
-        counts: Counter[bool] = Counter()
-
-        def numbered(name: str, heading: Heading, title: str, caption: str, table: Display | None = None) -> Item:
-            counts[table is None] += 1
-            return Item(name, heading, counts[table is None], title, caption, table)
+        counts: Counter[str] = Counter()
+        tables, figures, key = table_exhibits(results.tables), figure_exhibits(results.figures), _key_figure(results)
 
         def figure(name: str) -> Item:
             entry = wording.figure_exhibit(name, results.figures[name])
-            return numbered(name, entry.heading, entry.title, entry.caption)
+            counts["figures"] += 1
+            is_folded = name != key and _is_aside(name, entry, results)
+            return Item(name, entry.heading, counts["figures"], entry.title, entry.caption, None, is_folded)
 
-        tables, figures = table_exhibits(results.tables), figure_exhibits(results.figures)
-        key = _key_figure(results)
+        def table(name: str, shown: Display) -> Item:
+            counts["tables"] += 1
+            is_folded = _is_aside(name, tables[name], results) or _is_repeated(name, tables[name], results)
+            is_folded |= shown.title == BY_HORIZON.title and _is_untested(results)
+            return Item(name, tables[name].heading, counts["tables"], shown.title, shown.caption, shown, is_folded)
+
         key_figure, items = figure(key) if key else None, []
         for heading in Heading:
             names = [name for name, entry in tables.items() if entry.heading is heading]
             for name in sorted(names, key=lambda name: not tables[name].leads):
-                for table in displays(name, results.tables[name], wording, MOST_ROWS):
-                    items.append(numbered(name, heading, table.title, table.caption, table))
+                items += [table(name, shown) for shown in displays(name, results.tables[name], wording, MOST_ROWS)]
             items += [figure(name) for name, entry in figures.items() if entry.heading is heading and name != key]
         return cls(items, key_figure)
 
@@ -70,6 +75,31 @@ class Outline:
         for item in self.items:
             found.setdefault(item.heading, []).append(item)
         return found
+
+
+def _is_aside(name: str, entry: Exhibit, results: Results) -> bool:
+    """Return whether a table or a figure has little bearing on this model: a detail, or a check that it passed."""
+    if entry.leads:
+        return False
+    if name in ("sample_size", "instability"):
+        return "sample_size" in results.tables and bool(results.tables["sample_size"]["met"].all())
+    if entry.heading is Heading.ASSUMPTIONS:
+        return not results.claims & {Claim.EFFECTS_CHANGE, Claim.HAZARD_NOT_CONSTANT}
+    ratios = results.tables.get("hazard_ratios")
+    if ratios is not None and name in ("effects", "importance"):
+        return name == "importance" or "p_nonlinear" not in ratios  # the ratios describe all but a curve
+    return entry.is_detail or (entry.heading in OF_NEW_PATIENTS and _is_untested(results))
+
+
+def _is_untested(results: Results) -> bool:
+    return "train" in results.metrics and not results.metrics.get("test")
+
+
+def _is_repeated(name: str, entry: Exhibit, results: Results) -> bool:
+    """Return whether a table only adds digits to a figure, or to another table."""
+    if entry.leads or entry.heading is Heading.OTHER:
+        return False
+    return name in results.figures or (name == "coefficients" and "hazard_ratios" in results.tables)
 
 
 def _key_figure(results: Results) -> str | None:

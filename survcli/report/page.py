@@ -3,17 +3,21 @@
 import base64
 import re
 import struct
+from collections import defaultdict
 from pathlib import Path
 
 import jinja2
 
+from survcli.disclosure import in_full
 from survcli.evaluation.section import Results
-from survcli.findings import Severity
-from survcli.report.outline import Outline
+from survcli.findings import Finding, Severity
+from survcli.report.outline import Item, Outline
 from survcli.report.tables import INTERVAL, Display
+from survcli.report.tripod import FILES, FINDINGS, METHODS, NOTES
 from survcli.version import __version__
 
 PNG_TO_SCREEN = 0.75  # of a figure's pixels, which brings its text to the size of the tables'
+ESTIMATE = re.compile(r"([-+]?\d[\d.e+-]*) (\(95% CI [^)]*\))")
 
 
 def render(template: str, **values: object) -> str:
@@ -24,26 +28,49 @@ def render(template: str, **values: object) -> str:
 
 def render_page(title: str, results: Results, outline: Outline, checklist: Display | None, folder: Path) -> str:
     """Return the HTML of the report. `folder` is the run's, to which the figures have been written."""
+    topics, caveats = _by_topic(results)
+    files = {name: what for name, what in FILES.items() if (folder / name).exists()}
+    anchors = {item.label: item.anchor for item in filter(None, [outline.key_figure, *outline.items])}
     return render(
         "page",
         title=title,
         results=results,
-        headline=" ".join(results.sentences(Severity.HEADLINE)),
-        caveats=results.sentences(Severity.CAVEAT),
+        topics=topics,
+        caveats=caveats,
+        pieces=ESTIMATE.split,
         outline=outline,
         checklist=checklist,
         images={name: _image(folder / f"figures/{name}.png") for name in results.figures},
-        methods=methods_paragraph(results),
+        methods=_methods(results),
         has_paper_terms=_has_paper_terms(results, outline),
         interval=INTERVAL.match,
-        files={file.name for file in folder.iterdir()},
+        has_costs=any(map(_shows_cost, outline.items)),
+        files=files,
+        anchors=anchors | {name: name.lower() for name in (FINDINGS, METHODS, NOTES)} | dict.fromkeys(files, "files"),
     )
 
 
-def methods_paragraph(results: Results) -> str:
-    """Return the methods, with the doubts about the data and the changes to it, which a paper must state too."""
+def _by_topic(results: Results) -> tuple[list[list[Finding]], list[str]]:
+    """Return the findings that open the page, in a group for each topic, and then the caveats that have no topic."""
+    topics, caveats = defaultdict(list), []
+    for each in (each._replace(text=in_full(each.text)) for each in results.findings):
+        if each.severity is Severity.HEADLINE or each.topic:
+            topics[each.topic or each.text].append(each)
+        elif each.severity is Severity.CAVEAT:
+            caveats.append(each.text)
+    return list(topics.values()), caveats
+
+
+def _shows_cost(item: Item) -> bool:
+    cells = [*item.table.headings, *(row[0] for row in item.table.rows)] if item.table else []
+    return any(re.search(r"\b(cost|EMS)\b", cell) for cell in cells)
+
+
+def _methods(results: Results) -> list[str]:
+    """Return the paragraphs of the methods. A paper must state the doubts about the data and its changes too."""
     checks = ["The checks of the data reported the following.", *results.alerts] if results.alerts else []
-    return " ".join([*results.methods, *checks, *results.scoring_methods, f"The analysis used survcli {__version__}."])
+    scoring = [*results.scoring_methods, f"The analysis used survcli {__version__}."]
+    return [" ".join(sentences) for sentences in (results.methods, checks, scoring)]
 
 
 def _has_paper_terms(results: Results, outline: Outline) -> bool:

@@ -59,7 +59,7 @@ def print_results(results: "Results", wording: Wording, report: Path, with_table
     elif with_tables:
         left_out = [f"Not used as covariates: {listing(results.left_out)}."] if results.left_out else []
         print_notes([*results.sentences(Severity.REMARK), *left_out])
-    say("\n" + " ".join(results.sentences(Severity.HEADLINE)))
+    say("\n" + "\n".join(results.sentences(Severity.HEADLINE)))
     for sentence in results.sentences(Severity.CAVEAT, Severity.ALERT):
         say(f"- {sentence}")
     rest = ""

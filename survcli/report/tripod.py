@@ -10,11 +10,19 @@ from survcli.report.tables import Display
 
 TITLE = "TRIPOD+AI checklist"
 CAPTION = (
-    "The items are numbered as in Collins et al. (2024), and their topics are abridged. This shows where to find "
-    "material for each. It does not certify a paper: fill in the official checklist from your manuscript."
+    "The items are numbered as in Collins et al. (2024), and their topics are abridged. This shows where report.html "
+    "has material for each. It does not certify a paper: fill in the official checklist from your manuscript."
 )
 ALL = "All of it."
-METHODS, NOTES, CONCLUSION = "Methods", "Notes", "Conclusion"
+METHODS, NOTES, FINDINGS = "Methods", "Notes", "Findings"
+FILES = {  # those that the checklist names, and that the page lists if the run has them
+    "calculator.html": "applies the model to one patient",
+    "tables.docx": "every table, for Word",
+    "predictions.csv": "each patient's predictions",
+    "model/model.json": "the saved model, with its weights beside it",
+    "config.yaml": "every setting",
+    "run.json": "the command, and the versions of the software",
+}
 IN_DEVELOPMENT = "The report of the run that developed the model"
 
 
@@ -32,7 +40,7 @@ IF_EVALUATED = "All of it, if the model is evaluated on other patients."
 NO_UPDATING = "Nothing, unless you update the model."
 TOPICS = (
     Topic("1", "Title"),
-    Topic("2", "Abstract", (CONCLUSION,), "The rest of the abstract."),
+    Topic("2", "Abstract", (FINDINGS,), "The rest of the abstract."),
     Topic("3a–c", "Clinical context, intended use and users, and known inequalities"),
     Topic("4", "Aims"),
     Topic("5a–b", "Where the data came from, and their dates"),
@@ -57,7 +65,7 @@ TOPICS = (
     Topic("12d", "Handling of centres or other clusters", otherwise="All of it, if there are clusters."),
     Topic("12e", "Measures of performance", (METHODS,), "Why these."),
     Topic("12f", "Method of updating the model", ("recalibration",), "Why it was updated.", NO_UPDATING),
-    Topic("12g", "How the predictions were computed", (METHODS, "model")),
+    Topic("12g", "How the predictions were computed", (METHODS, "model/model.json")),
     Topic("13", "Class imbalance", otherwise="Any resampling of the outcome before survcli read the data."),
     Topic("14", "Fairness", ("performance_by_subgroup",), "Why these groups.", NO_SUBGROUPS),
     Topic(
@@ -79,7 +87,7 @@ TOPICS = (
     Topic(
         "22",
         "The full model",
-        ("equation", "hazard_ratios", "coefficients", "model", "calculator.html"),
+        ("equation", "hazard_ratios", "coefficients", "model/model.json", "calculator.html"),
         "Where you share it, and on what terms.",
         of_development=True,
     ),
@@ -96,17 +104,17 @@ TOPICS = (
         NO_SUBGROUPS,
     ),
     Topic("24", "The updated model and its performance", ("recalibration",), otherwise=NO_UPDATING),
-    Topic("25", "Interpretation", (CONCLUSION, Heading.COMPARISON), "Its meaning beside other studies."),
-    Topic("26", "Limitations", (CONCLUSION, NOTES, Heading.ASSUMPTIONS, "instability"), "Those of the design."),
+    Topic("25", "Interpretation", (FINDINGS, Heading.COMPARISON), "Its meaning beside other studies."),
+    Topic("26", "Limitations", (FINDINGS, NOTES, Heading.ASSUMPTIONS, "instability"), "Those of the design."),
     Topic("27a–c", "Poor inputs in practice, the skill that users need, and next steps"),
 )
 
 
 def checklist(results: Results, outline: Outline, files: Collection[str]) -> Display | None:
-    """Return the checklist, given the names in the run's folder. Only the report of one model has one."""
+    """Return the checklist, given which of the `FILES` the run has. Only the report of one model has one."""
     if results.predictions is None:
         return None
-    others = {*files, CONCLUSION, METHODS, *([NOTES] if results.notes else [])}
+    others = {*files, FINDINGS, METHODS, *([NOTES] if results.notes else [])}
     items = [*filter(None, [outline.key_figure]), *outline.items]
     rows = []
     for topic in TOPICS:
@@ -114,7 +122,7 @@ def checklist(results: Results, outline: Outline, files: Collection[str]) -> Dis
         for source in topic.sources:
             places += [item.label for item in items if source in (item.name, item.heading)]
             if isinstance(source, str) and source in others:
-                places.append("model/" if source == "model" else source)
+                places.append(source)
         if topic.item == "20c" and not _compares_cohorts(outline):
             places = []
         to_add = topic.to_add

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from survcli.analyses.base import Exhibit, Heading
-from survcli.analyses.drawing import BLUE, COLOURS, GREY, ORANGE, RED, panel_grid
+from survcli.analyses.drawing import BLUE, COLOURS, GREY, ORANGE, RED, WIDTH, panel_grid
 from survcli.evaluation.metrics import METRICS
 
 PANELS = {"Prediction": ["auroc", "auprc"], "Clustering": ["purity", "nmi", "ari", "silhouette"]}
@@ -38,7 +38,7 @@ def draw_validation_curves(points: pd.DataFrame, time_unit: str | None) -> Figur
 
 
 def draw_bias(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    figure = Figure((5.5, 3.2))
+    figure = Figure((WIDTH, 3.2))
     axes, places = figure.subplots(), np.arange(len(points))
     axes.errorbar(places - 0.1, points["bias"], points["bias_se"], fmt="o", color=BLUE, label="bias ± SE")
     axes.plot(places + 0.1, points["optimism"], "D", color=ORANGE, markersize=5, label="optimism")
@@ -50,8 +50,8 @@ def draw_bias(points: pd.DataFrame, time_unit: str | None) -> Figure:
 
 
 def draw_clusters(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    figure = Figure((9, 3))
-    cost, *panels = figure.subplots(1, 3, sharex=True)
+    figure = Figure((WIDTH, 6))
+    cost, *panels = figure.subplots(3, sharex=True)
     cost.errorbar(points["clusters"], points["cost_val"], points["se"], fmt="o-", color=COLOURS[0], markersize=4)
     cost.set(title="Cost, with the SE of its excess", xticks=points["clusters"])
     for panel, (title, metrics) in zip(panels, PANELS.items(), strict=True):
@@ -63,7 +63,7 @@ def draw_clusters(points: pd.DataFrame, time_unit: str | None) -> Figure:
         panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1)
     for panel in (cost, *panels):
         panel.axvline(points.loc[points["selected"], "clusters"].iloc[0], color=GREY, linestyle=":")
-        panel.set_xlabel("K")
+    panels[-1].set_xlabel("K")
     return figure
 
 

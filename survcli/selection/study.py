@@ -106,7 +106,8 @@ def _check_fold(part: Partition, study: Study) -> None:
 def with_choice(results: Results, *choice: Finding) -> Results:
     """Put the sentences about a choice after the first headline, which says whether the model predicts at all."""
     first = next(each for each in results.findings if each.severity is Severity.HEADLINE)
-    return results.preceded_by(Section([first, *choice]))  # a section keeps only the first of a repeated finding
+    chosen = [each._replace(topic="Choice of the model") for each in choice]
+    return results.preceded_by(Section([first, *chosen]))  # a section keeps only the first of a repeated finding
 
 
 def with_settings(results: Results) -> Results:

@@ -19,7 +19,7 @@ from survcli.findings import Finding
 from survcli.report.latex import latex
 from survcli.report.outline import Outline
 from survcli.report.tables import PLAIN, displays
-from survcli.report.tripod import checklist
+from survcli.report.tripod import FILES, checklist
 from survcli.report.wording import Wording
 from survcli.store.folder import Status, StoredRun
 from survcli.store.formats import read_json, write_json
@@ -63,7 +63,7 @@ def write_results(
         write_heatmaps(folder / "heatmaps", results.heatmaps)
     write_calculator(folder, title, results, wording)
     outline = Outline.of(results, wording)
-    tripod = checklist(results, outline, [path.name for path in folder.iterdir()])
+    tripod = checklist(results, outline, [name for name in FILES if (folder / name).exists()])
     if with_word:
         from survcli.report.word import write_word
 

@@ -25,6 +25,7 @@ from survcli.evaluation.wording import interval
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import Feature
 from survcli.stats.cross_validation import FOLDS, nine_tenths, optimism_of_mean
+from survcli.time_units import duration
 
 FEATURE_KEYS = {Feature.COMPETING: "data.competing", Feature.ENTRY: "data.entry", Feature.WEIGHTS: "data.weight"}
 FEWER_METRICS = "Costs are compared only under one loss, and Brier scores only at shared times."
@@ -58,7 +59,9 @@ def compare_runs(models: list[Contender], settings: Evaluation) -> Section:
             notes.append(note(FEWER_METRICS if first.has_censoring_weights else WITH_ENTRY))
         taus = np.array([each.uno_tau for each in survival])
         if len(set(taus)) > 1:
-            notes.append(note(_different_taus(labels["uno_c"], dict(zip(names, taus, strict=True)))))
+            notes.append(
+                note(_different_taus(labels["uno_c"], dict(zip(names, taus, strict=True)), settings.time_unit_))
+            )
 
     on_everyone, on_subsets = _on_subsets(tested, main, settings.seed)
     if np.isnan(on_everyone).any():
@@ -198,8 +201,8 @@ def _methods(models: int, metric: str) -> str:
     )
 
 
-def _different_taus(metric: str, taus: dict[str, float]) -> str:
-    ends = listing(f"{f'{tau:g}' if np.isfinite(tau) else 'the end'} for {name}" for name, tau in taus.items())
+def _different_taus(metric: str, taus: dict[str, float], unit: str | None) -> str:
+    ends = listing(f"{duration(tau, unit) if np.isfinite(tau) else 'the end'} for {name}" for name, tau in taus.items())
     return (
         f"{metric} counts events up to each run's own last horizon: {ends}. Its difference is given only between "
         "runs that share that horizon."

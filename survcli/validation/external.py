@@ -114,7 +114,7 @@ def beside_development(stored: pd.DataFrame | None, cohort: Cohort, heading: str
     numbers = set(cohort.covariates.select_dtypes("number"))
     for line in [] if stored is None else stored[LINE]:
         name = _covariate(line)
-        if name is not None and name in numbers and not line.endswith(", missing"):
+        if name is not None and name.removesuffix(" at entry") in numbers and not line.endswith(", missing"):
             flagged[name] = float(line.rpartition(" = ")[2]) if line.startswith(f"{name} = ") else None
     return side_by_side(stored, describe(cohort, {heading: np.arange(len(cohort))}, flagged=flagged))
 

@@ -33,6 +33,7 @@ from survcli.models.recalibrated import Recalibrated, log_hazard_ratios
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.calibration import FEWEST_EVENTS, calibration_slope
+from survcli.time_units import duration
 from survcli.validation.external import fingerprints, predict_external
 from survcli.validation.stored import evaluate_predictions
 
@@ -73,7 +74,7 @@ def recalibrate(
     blanks = missing_values(cohort, model, is_new=True)
     return Results(predictions=apparent.rows, predictor=updated, training_patients=patients).followed_by(
         Section(
-            [headline(_result(label, cohort.size, slopes)), alert(APPARENT)],
+            [headline(_result(label, cohort.size, slopes), topic="Recalibration"), alert(APPARENT)],
             methods=[_methods(kind == "slope", bool(model.loss.competing_causes)), blanks],
             metrics={"recalibration": {"kind": kind, "slopes": model.slopes, **scores}},
             tables={"recalibration": table},
@@ -81,7 +82,7 @@ def recalibrate(
         section,
         unseen_values(model, cohort),
         Section([note(why_no_calculator(model))]),
-        Section([caveat(overlap), note(_shorter_follow_up(end) if end < predictor.follow_up else "")]),
+        Section([caveat(overlap), note(_shorter_follow_up(end, settings) if end < predictor.follow_up else "")]),
     )
 
 
@@ -203,8 +204,9 @@ def _same_patients(repeated: int, events: int) -> str:
     )
 
 
-def _shorter_follow_up(end: float) -> str:
-    return f"This cohort's follow-up ends at {end:g}, so the recalibrated model predicts no further."
+def _shorter_follow_up(end: float, settings: Evaluation) -> str:
+    last = duration(end, settings.time_unit_)
+    return f"This cohort's follow-up ends at {last}, so the recalibrated model predicts no further."
 
 
 TABLES = {

@@ -86,14 +86,14 @@ def test_a_wrong_column_is_refused_before_training():
 
 
 def test_censor_marks_lie_on_a_grid_and_only_where_follow_up_ends():
-    time, event = np.array([10.3, 10.4, 50.7, 70, 80, 100]), np.array([0, 0, 1, 0, 1, 1], bool)
-    curve = survival_by_group(Outcome(time, event), pd.Categorical(["a"] * 6))[1]
+    time, event = np.array([10.3, 10.4, 50.7, 70, 80, *[100] * 5]), np.array([0, 0, 1, 0, *[1] * 6], bool)
+    curve = survival_by_group(Outcome(time, event), pd.Categorical(["a"] * 10))[1]
     marks = curve.loc[curve["censored"], "time"].to_numpy()
     assert marks == approx([10.3, 70], abs=1.3)
     assert not np.isin(marks, [10.3, 10.4]).any()
     # One patient's first row ends at 70, and their next one starts there.
-    outcome = Outcome(time, event, entry=np.array([0, 0, 0, 0, 70, 0.0]))
-    curve = survival_by_group(outcome, pd.Categorical(["a"] * 6), np.array([0, 2, 3, 1, 1, 4]))[1]
+    outcome = Outcome(time, event, entry=np.array([0, 0, 0, 0, 70, *[0.0] * 5]))
+    curve = survival_by_group(outcome, pd.Categorical(["a"] * 10), np.array([0, 2, 3, 1, 1, 4, 5, 6, 7, 8]))[1]
     assert curve.loc[curve["censored"], "time"].to_numpy() == approx([10.3], abs=1.3)
 
 

@@ -109,7 +109,7 @@ def test_regressions_with_entry_are_coxph(name):
     assert [metrics["cost"], metrics["c_index"]] == close([-expected["loglik"], expected["c_index"]])
     assert metrics["brier"] == metrics["auc"] == {}
     assert np.isnan([metrics["uno_c"], metrics["ems"]]).all()
-    assert any("Brier score, AUC, Uno's C and EMS are not reported" in note for note in results.notes)
+    assert any("Brier score, AUC and Uno's C are not reported" in note for note in results.notes)
 
 
 @pytest.mark.parametrize(("name", "ties"), [("lung", "efron"), ("veteran", "breslow"), ("gbsg", "efron")])

@@ -51,7 +51,7 @@ def test_the_run_folder_is_the_whole_record(runs):
     ]
 
     output, page = (runs / "output.txt").read_text(), (run / "report.html").read_text()
-    assert record["conclusion"] in output.replace("\n- ", " ")
+    assert record["conclusion"] in output.replace("\n- ", " ").replace("\n", " ")
     assert "\x1b" not in output
     assert page.index("The validation set chose") < page.index("<img") < page.index("Contents") < page.index("<table")
     assert not re.search(r'(src|href)="(?!data:|#)', page)

@@ -40,9 +40,9 @@ def texts(artists):
 
 
 def kaplan_meier_curves():
-    """Group a has events at 1, 2, 3 and 4. Group b has one at 2, and is otherwise censored at 6. Each row is two."""
+    """Group a has events at 1, 2, 3 and 4. Group b has one at 2, and is otherwise censored at 6. Each row is five."""
     outcome = Outcome(np.array([1.0, 2, 3, 4, 2, 6, 6, 6]), np.arange(8) < 5)
-    return survival_by_group(outcome.joined(outcome), pd.Categorical(list("aaaabbbb" * 2)))[1]
+    return survival_by_group(outcome[np.tile(np.arange(8), 5)], pd.Categorical(list("aaaabbbb" * 5)))[1]
 
 
 def survival_at(line, time):
@@ -57,6 +57,7 @@ def test_every_figure_has_a_caption_and_a_drawing():
 @pytest.mark.parametrize("name", ["risk_groups", "recommendation", "phenotypes"])
 def test_survival_curves_with_their_bands_and_numbers_at_risk(name):
     points = kaplan_meier_curves().assign(censored=False)
+    points["at_risk"] = points["at_risk"].replace(10, 4)
     axes, counts = panels(name, points)
     assert {line.get_label(): survival_at(line, 3.5) for line in axes.lines} == approx({"a": 0.25, "b": 0.75})
     for band, (_, curve) in zip(axes.collections, points.groupby("group"), strict=True):
@@ -64,9 +65,10 @@ def test_survival_curves_with_their_bands_and_numbers_at_risk(name):
         assert set(heights) == set(curve[["lower", "upper"]].dropna().to_numpy().flat)
     assert texts(counts.get_yticklabels()) == ["a", "b"]
     at_risk = {text.get_position(): text.get_text() for text in counts.texts}
-    assert [at_risk[time, row] for row in (0, 1) for time in (0, 3, 5)] == ["8", "<5", "0", "8", "6", "6"]
-    assert axes.get_title(loc="right") == f"Log-rank p = {points['log_rank_p'].iloc[0]:.3f}"
+    assert [at_risk[time, row] for row in (0, 1) for time in (0, 3, 5)] == ["20", "<5", "0", "20", "15", "15"]
+    assert axes.get_title(loc="right") == "Log-rank p < 0.001"
     assert axes.get_xlabel() == "Time (days)"
+    assert panels(name, points.assign(log_rank_p=0.0123))[0].get_title(loc="right") == "Log-rank p = 0.012"
 
 
 def test_each_stage_has_a_panel_in_which_a_risk_group_keeps_its_colour():

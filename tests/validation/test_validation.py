@@ -90,7 +90,7 @@ def test_an_error_too_small_to_matter_is_not_claimed():
     metrics = {"calibration_slope": 0.98, "calibration_slope_ci": [0.971, 0.996]}
     metrics |= {"observed_expected": {"5": 1.02}, "observed_expected_ci": {"5": [1.01, 1.03]}}
     assert not Section([wrong_spread(metrics), wrong_on_average(metrics, None)]).findings
-    assert "0.980 (95% CI 0.971 to 0.996)" in slope_and_ratio(metrics, None)
+    assert "0.980 (95% CI 0.971 to 0.996)" in Section(list(slope_and_ratio(metrics, None))).conclusion
 
 
 @pytest.mark.parametrize("has_competing", [False, True])
@@ -185,7 +185,7 @@ def test_unos_c_does_not_change_with_the_company(settings):
     uno = found.tables["runs"].query('metric == "Uno\'s C"')
     assert list(uno["score"]) == approx([metrics_of(each.predictions.rows, settings)["uno_c"] for each in models])
     assert uno["difference"].isna().all()
-    assert "2 for long and 1 for short" in " ".join(found.notes)
+    assert "time 2 for long and time 1 for short" in " ".join(found.notes)
 
 
 def test_risks_that_differ_by_rounding_are_tied():

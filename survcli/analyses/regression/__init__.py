@@ -64,6 +64,7 @@ ANALYSIS = Analysis(
             "Wald tests that several coefficients are all zero. A covariate's test of any effect includes its "
             "nonlinear terms and its interactions.",
             Heading.MODEL,
+            is_detail=True,
         ),
         "coefficients": Exhibit(
             "Regression",
@@ -89,6 +90,7 @@ ANALYSIS = Analysis(
             "LP is 0, which without competing risks is survival. A condition in square brackets is 1 if it holds, and "
             "otherwise 0.",
             Heading.MODEL,
+            is_detail=True,
         ),
     },
     figures={

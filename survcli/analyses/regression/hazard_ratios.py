@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
 
-from survcli.analyses.drawing import BLUE, GREY, LABEL_LENGTH, p_value_text
+from survcli.analyses.drawing import BLUE, GREY, LABEL_LENGTH, WIDTH, p_value_text
 from survcli.analyses.regression.contrasts import INTERACTIONS, NONLINEARITY, ROUNDING, Contrasts
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Sample
@@ -24,7 +24,8 @@ from survcli.data.inputs import Inputs
 from survcli.data.table.labels import BLANK
 from survcli.disclosure import FEWEST_SHOWN, hidden_counts
 from survcli.evaluation.section import Section
-from survcli.findings import note
+from survcli.evaluation.wording import interval
+from survcli.findings import Finding, headline, note
 from survcli.models.coefficients import Estimates, filled, fit_pooled, kind_of_hazard
 from survcli.solvers.newton import aliased_terms, compared_rows, covariance_within
 from survcli.solvers.solver import Solver
@@ -41,6 +42,12 @@ NO_UNIVARIABLE = "The cohort is too large to fit each covariate alone, so the un
 PENALISED = "The ridge penalty shrinks the adjusted hazard ratios, so they have no intervals and no joint tests."
 FOREST_ROWS = 60
 WIDEST_RATIO = 20  # on either side of 1; an interval that goes further ends in an arrow
+TICKS = {  # by the highest ratio over the lowest, up to which their labels fit
+    1.7: [0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5],
+    5: [0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5],
+    40: [0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20],
+    np.inf: [0.1, 0.3, 1, 3, 10],
+}
 
 
 class Level(NamedTuple):
@@ -107,8 +114,20 @@ def hazard_ratios(estimates: Estimates, inputs: Inputs, adjusted: Contrasts, joi
         findings.append(note(PENALISED))
     if loss.competing_causes:
         table["hazard"] = kind_of_hazard(loss)
+    if len(design.columns) == 1:
+        findings += _only_ratio(table)
     figures = {"forest": table} if table["adjusted"].notna().any() else {}
     return Section(findings, tables={"hazard_ratios": table}, figures=figures)
+
+
+def _only_ratio(table: pd.DataFrame) -> Iterator[Finding]:
+    """State the hazard ratio of a regression with one term, which is what it was fitted for."""
+    for row in table.dropna(subset="adjusted_lower").itertuples():
+        compared = " vs ".join([row.level, *table["level"][table["note"] == REFERENCE]])
+        ratio = interval(row.adjusted, row.adjusted_lower, row.adjusted_upper, 2, against=1)
+        kind = f"{row.hazard} hazard" if "hazard" in table else "hazard"
+        text = f'The {kind} ratio of "{row.covariate}", {compared}, is {ratio}, with no other term in the model.'
+        yield headline(text, topic="Hazard ratio")
 
 
 def _levels(variable: Variable, cohort: Cohort) -> Iterator[Level]:
@@ -280,7 +299,10 @@ def _short(value: float, digits: int = 4) -> str:
 
 def draw_forest(points: pd.DataFrame, time_unit: str | None) -> Figure:
     shown = points[:FOREST_ROWS].reset_index(drop=True)
-    figure = Figure((7.5, 0.9 + 0.22 * len(shown)))
+    names = [f"{_cut(row.covariate, 32)}: {_cut(row.level)}" for row in shown.itertuples()]
+    estimates = [_estimate(row) for _, row in shown.iterrows()]
+    characters = max(map(len, names)) + max(map(len, estimates))
+    figure = Figure((max(WIDTH, 2.1 + 0.066 * characters), 0.7 + 0.22 * len(shown)))
     axes = figure.subplots()
     bounds = shown[["adjusted", "adjusted_lower", "adjusted_upper"]].clip(1 / WIDEST_RATIO, WIDEST_RATIO)
     low, high = min(bounds.min(axis=None), 1 / 1.1), max(bounds.max(axis=None), 1.1)
@@ -297,17 +319,14 @@ def draw_forest(points: pd.DataFrame, time_unit: str | None) -> Figure:
     references = shown.index[shown["note"] == "reference"]
     axes.plot(np.ones(len(references)), references, "s", color=GREY, markerfacecolor="white", markersize=4)
 
-    axes.set_yticks(shown.index, [f"{_cut(row.covariate, 32)}: {_cut(row.level)}" for row in shown.itertuples()])
+    axes.set_yticks(shown.index, names)
     right = axes.secondary_yaxis("right")
-    right.set_yticks(shown.index, [_estimate(row) for _, row in shown.iterrows()])
+    right.set_yticks(shown.index, estimates)
     for each, side in ((axes, "left"), (right, "right")):
         each.tick_params(axis="y", length=0)
         each.spines[side].set_visible(False)
-    ticks = (
-        [0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20] if high / low > 15 else [0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10]
-    )
     axes.xaxis.set(
-        major_locator=FixedLocator(ticks if high / low > 2 else [0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 1.75]),
+        major_locator=FixedLocator(next(ticks for widest, ticks in TICKS.items() if high / low < widest)),
         major_formatter=StrMethodFormatter("{x:g}"),
         minor_locator=NullLocator(),
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from survcli.analyses.drawing import BLUE, GREY, RED, p_value_text, shortened, time_label
+from survcli.analyses.drawing import BLUE, GREY, RED, p_value_text, panel_grid, shortened
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Sample
 from survcli.data.transformations import spline_basis
@@ -16,12 +16,12 @@ from survcli.models.linear import LinearModel
 from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.cox import scaled_schoenfeld_residuals, share_of_follow_up
+from survcli.time_units import TimeScale
 
 MAX_PANELS = 12
 FEWEST_EVENTS = 20
 KNOTS = [0.05, 0.35, 0.65, 0.95]  # quantiles of the events' times
 GRID = np.linspace(0.02, 0.98, 49)
-PANELS_PER_ROW = 4
 
 
 def schoenfeld_curves(model: LinearModel, learning: Cohort, tests: pd.DataFrame | None) -> Section:
@@ -77,19 +77,18 @@ def _smoothed(places: Floats, values: Floats, weights: Floats, grid: Floats) -> 
 
 
 def draw(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    terms = list(points.groupby("term", sort=False))
-    rows = -(-len(terms) // PANELS_PER_ROW)
-    columns = -(-len(terms) // rows)
-    figure = Figure((max(4.0, 0.4 + 2.0 * columns), 0.4 + 1.8 * rows))
-    for number, (term, curve) in enumerate(terms, 1):
-        panel, p = figure.add_subplot(rows, columns, number), curve["p"].iloc[0]
+    scale = TimeScale.of(time_unit, points["time"].max())
+    terms = list(points.assign(time=points["time"] / scale.size).groupby("term", sort=False))
+    figure, panels = panel_grid(len(terms), shared=False)
+    for panel, (term, curve) in zip(panels, terms, strict=True):
+        p = curve["p"].iloc[0]
         panel.axhline(0, color=GREY, linewidth=0.6)
         panel.axhline(curve["constant"].iloc[0], color=RED, linewidth=0.9, linestyle="--")
         panel.fill_between(curve["time"], curve["lower"], curve["upper"], color=BLUE, alpha=0.15, lw=0)
         panel.plot(curve["time"], curve["coef"], color=BLUE)
         panel.locator_params(nbins=4)
         kind = "spline; " if curve["is_spline"].iloc[0] else ""
-        panel.set_title(f"{shortened(str(term), 22)}\n{kind}{p_value_text(p)}")
-    figure.supxlabel(time_label(time_unit), fontsize="medium")
+        panel.set_title(f"{shortened(str(term), 20)}\n{kind}{p_value_text(p)}")
+    figure.supxlabel(scale.label(), fontsize="medium")
     figure.supylabel("Log hazard ratio", fontsize="medium")
     return figure

@@ -26,6 +26,16 @@ NOT_A_VALUE = frozenset(
     )
 )
 BLANK = "(missing)"  # the level, or the stratum, of the rows that have none
+# The start of a label such as "<=20", "age 20-50", "(20,50]" or "over 50". Each bound has its place at one number.
+BOUNDS = {"<": 0, "under": 0, "below": 0, "less than": 0, "<=": 1, "≤": 1, "up to": 1, "(-inf,": 1, "[-inf,": 0}
+BOUNDS |= {"": 2, "[": 2, ">=": 2, "≥": 2, ">": 3, "(": 3, "over": 3, "above": 3, "more than": 3}
+RANGE = re.compile(rf"(\D+? )??({'|'.join(map(re.escape, BOUNDS))}) ?(-?\d+(?:[.,]\d+)?)")
+SCALES = (
+    ("none", "very low", "low", "medium", "mid", "middle", "intermediate", "moderate", "high", "very high"),
+    ("none", "absent", "mild", "moderate", "severe"),
+    ("never", "former", "current"),
+    ("small", "medium", "large"),
+)
 
 
 def plain_number(label: str) -> str:
@@ -73,6 +83,23 @@ def as_labels(column: pd.Series) -> pd.Categorical:
 def natural_order(key: str) -> list[tuple[int, str]]:
     """Sort T2 before T10."""
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", key)]
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    """Sort levels as a reader would: <=20, 20-50 and >50; low, medium and high; and any others in natural order."""
+    keys = {label: fold(label) for label in labels}
+    steps = next((scale for scale in SCALES if len(set(scale).intersection(keys.values())) > 2), ())
+
+    def place(key: str) -> tuple[list[tuple[int, str]], float, int]:
+        if key in steps:
+            return [], steps.index(key), 0
+        if not (found := RANGE.match(key)):
+            return natural_order(key), 0, 0
+        name, bound, number = found.groups("")
+        number = number.partition(",")[0] if bound in ("(", "[") else re.sub(r",(?=\d{3})", "", number)
+        return natural_order(name), float(number.replace(",", ".")), BOUNDS[bound]
+
+    return sorted(keys, key=lambda label: (place(keys[label]), natural_order(keys[label])))
 
 
 def tally(counts: Mapping[str, int] | pd.Series, limit: int = 8) -> str:

@@ -26,7 +26,7 @@ from survcli.data.table.values import MANY_NUMBERS, Values
 from survcli.disclosure import FEWEST_SHOWN, private, rare_labels
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Outcome
-from survcli.time_units import DAYS
+from survcli.time_units import DAYS, duration
 
 NEEDS_DATES = "data.censor_time is a date, so data.start and data.time must hold dates.\nName those columns."
 
@@ -272,7 +272,7 @@ def for_training(cohort: Cohort, schema: Schema, layout: Layout, remarks: Remark
         rare = rare_labels(pd.Series(cohort.observed.competing), cohort.people)
         schema = schema.replace(rare_causes=[label for label in rare if not GENERAL_WORDS.issuperset(words_of(label))])
     follow_up, event_rate = time_scale(cohort)
-    cohort = censored_at(cohort, layout.censor_at, remarks)
+    cohort = censored_at(cohort, layout.censor_at, layout.trained_on(schema).time_unit, remarks)
     causes = _pooled_causes(cohort.stratified_by(None), remarks)
     earliest = None if cohort.entry is None else float(cohort.entry.min())
     schema = schema.replace(follow_up=follow_up, event_rate=event_rate, earliest_entry=earliest, causes=causes)
@@ -283,7 +283,7 @@ def for_validation(cohort: Cohort, layout: Layout, remarks: Remarks) -> Cohort:
     """Return a new cohort with its follow-up ended, and its causes named, as in training."""
     if not isinstance(cohort.observed, Outcome):
         return cohort
-    cohort = censored_at(cohort, layout.censor_at, remarks)
+    cohort = censored_at(cohort, layout.censor_at, layout.time_unit, remarks)
     known, competing = layout.schema_.causes if layout.schema_ else {}, cohort.stratified_by(None).competing
     if competing is None:
         if known:
@@ -308,7 +308,7 @@ def for_validation(cohort: Cohort, layout: Layout, remarks: Remarks) -> Cohort:
     return _with_causes(cohort, found, causes)
 
 
-def censored_at(cohort: Cohort, end: float | None, remarks: Remarks) -> Cohort:
+def censored_at(cohort: Cohort, end: float | None, unit: str | None, remarks: Remarks) -> Cohort:
     """End all follow-up at `end`. An event at that very time stays an event."""
     if end is None:
         return cohort
@@ -327,11 +327,11 @@ def censored_at(cohort: Cohort, end: float | None, remarks: Remarks) -> Cohort:
     starts = cohort.visit if isinstance(cohort, VisitCohort) else outcome.entry
     kept = np.ones(len(cohort), bool) if starts is None else starts < end
     remarks.note(
-        f"Follow-up ends at {end:g} (data.censor_at), which censors "
+        f"Follow-up ends at {duration(end, unit)} (data.censor_at), which censors "
         f"{counted(cohort.ids[beyond & kept].nunique(), 'patient')}."
     )
     if not kept.all():
-        remarks.note(f"Left out {counted((~kept).sum(), 'row')} that began at or after {end:g}.")
+        remarks.note(f"Left out {counted((~kept).sum(), 'row')} that began at or after {duration(end, unit)}.")
     return replace(cohort, observed=cut)[kept]
 
 

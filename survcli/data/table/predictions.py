@@ -93,7 +93,7 @@ def read_predictions(
         [_curves(values, outcome), _reported_columns(values, layout, outcome, reported)]
     )
     ids = pd.Index(predictions.pop("id"))
-    cohort = censored_at(Cohort(ids, predictions, outcome), layout.censor_at, remarks)
+    cohort = censored_at(Cohort(ids, predictions, outcome), layout.censor_at, layout.time_unit, remarks)
     ended, columns = cohort.outcome, cohort.covariates
     if outcome.competing is not None and ended.competing is None:  # the predictions are still incidences
         ended = replace(ended, competing=pd.Categorical([None] * len(ended)))

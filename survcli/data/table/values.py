@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from survcli.arrays import Flags, Floats, Indices
-from survcli.data.table.labels import BLANK, MISSING, NOT_A_VALUE, label_keys, natural_order, plain_number
+from survcli.data.table.labels import BLANK, MISSING, NOT_A_VALUE, in_order, label_keys, plain_number
 from survcli.data.table.names import fold
 from survcli.data.table.questions import Question
 from survcli.data.table.read.frame import Frame, Origin, as_flags, blanks, is_number, is_text, with_nulls
@@ -162,7 +162,7 @@ class Values:
         for position in np.argsort(-np.bincount(codes), kind="stable"):
             if keys[position] not in missing:
                 label.setdefault(keys[position], plain_number(spellings[position]))
-        ordered = sorted(label, key=natural_order)
+        ordered = in_order(label)
         number = {key: position for position, key in enumerate(ordered)}
         recoded = np.array([number.get(key, -1) for key in keys], np.intp)[codes]
         return pd.Categorical.from_codes(recoded, pd.Index([label[key] for key in ordered], dtype=str))

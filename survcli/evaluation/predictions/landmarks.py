@@ -24,6 +24,7 @@ from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.outcomes import Feature, Outcome
 from survcli.stats.bootstrap import Statistics
 from survcli.stats.landmarks import last_visits
+from survcli.time_units import horizon_label
 
 FEWEST = 5  # events within a window, and patients followed beyond it
 IN_WINDOWS = ("auc", "brier", "brier_km", "c_index", "observed_expected")
@@ -155,9 +156,9 @@ class LandmarkPredictions(Predictions):
         return [each.assign(**shared) for each in models]
 
 
-def named_windows(windows: Iterable[tuple[float, float]]) -> str:
-    """Return a phrase such as '365 and 730 after landmark 0; 365 after landmark 730'."""
+def named_windows(windows: Iterable[tuple[float, float]], unit: str | None = None) -> str:
+    """Return a phrase such as '1 year and 2 years after landmark 0 days; 1 year after landmark 2 years'."""
     lengths = defaultdict(list)
     for landmark, length in windows:
-        lengths[time_key(landmark)].append(time_key(length))
+        lengths[horizon_label(landmark, unit)].append(horizon_label(length, unit))
     return "; ".join(f"{listing(own, MOST_NAMED)} after landmark {landmark}" for landmark, own in lengths.items())

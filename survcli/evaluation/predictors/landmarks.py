@@ -28,6 +28,7 @@ from survcli.settings import Settings
 from survcli.solvers.solver import Solver
 from survcli.stats.landmarks import last_visits, usual_landmarks
 from survcli.stats.sums import ratio
+from survcli.time_units import HALF_A_YEAR, TimeScale
 
 FEWEST_EVENTS = 5  # after the landmark, among the patients that it is fitted to
 PATIENTS_AT_ONCE = 64  # each has times of its own, and all their curves are computed at all of those
@@ -112,8 +113,11 @@ class LandmarkPredictor(Predictor[RecurrentModel]):
             check_times(np.array([visits.horizon]), remaining_follow_up(visits).time.max(), "data.horizon")
             settings = settings.replace(times=(visits.horizon,))
         times = settings.horizons(remaining_follow_up(visits), time_unit)
-        landmarks = np.unique(settings.landmarks) if settings.landmarks else usual_landmarks(visits.visit)
         first, last = visits.visit.min(), visits.time.max()
+        landmarks = np.unique(settings.landmarks) if settings.landmarks else usual_landmarks(visits.visit)
+        if not settings.landmarks and TimeScale.of(time_unit, last).unit != time_unit:
+            later = np.ceil(np.ceil(landmarks / HALF_A_YEAR) * HALF_A_YEAR)
+            landmarks = np.unique(np.where((landmarks > HALF_A_YEAR) & (later < last), later, landmarks))
         for landmark in settings.landmarks:
             if not first <= landmark < last:
                 raise InputError(
