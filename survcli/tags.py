@@ -13,6 +13,7 @@ PATHS = {
     "data/demo_slides": "survcli.data.slides.demo.DemoSlides",
     "data/sim_visits": "survcli.data.visits.simulated.SimulatedVisits",
     "data/toy": "survcli.data.examples.Toy",
+    "data/burk": "survcli.data.examples.BurkCohort",
     "data/trial": "survcli.data.examples.Trial",
     "data/whas500": "survcli.data.examples.Whas500",
     "reader/table": "survcli.data.table.reader.Reader",

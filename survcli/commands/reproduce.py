@@ -7,23 +7,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
+import pandas as pd
+
+from survcli.commands.benchmark.command import shares_of
+from survcli.commands.benchmark.fits import Row, fit_plan, forget_failures
+from survcli.commands.benchmark.plan import BenchmarkPlan, Keys
 from survcli.commands.evaluate import external_validation
 from survcli.commands.finish import finish, working_on
 from survcli.commands.select_architecture import SelectArchitecture
 from survcli.commands.sync import sync
-from survcli.commands.train import Train, announce_device, recipe_of, study_of
+from survcli.commands.train import Train, announce_device, study_of
 from survcli.config.effects import check_reports, is_unused
 from survcli.config.load import Config, Request, load_config
 from survcli.config.overrides import as_text
 from survcli.console import say, warn
-from survcli.data.examples import Published
 from survcli.data.slides.finder import EMBEDDING_SUFFIXES, SLIDE_SUFFIXES, Finder
 from survcli.data.table.read.files import digest_of, existing_file
 from survcli.data.visits.simulated import SimulatedVisits
-from survcli.errors import InputError, listing, suggestion
+from survcli.errors import FitError, InputError, listing, suggestion
 from survcli.evaluation.predictors.base import Predictor
 from survcli.evaluation.section import Results
-from survcli.launch.base import Command, Plan
+from survcli.launch.base import Command, Plan, Share
 from survcli.launch.choose import launcher_for
 from survcli.models.base import SurvivalModel
 from survcli.models.phenotypes.base import PhenotypeEstimator
@@ -48,6 +52,7 @@ class Experiment:
     own_keys: Sequence[str] = ()  # the typed keys that it obeys, although some config does not hold them
     reads: Sequence[str] | None = None  # the keys of `evaluation`, unless its runs have the whole report
     searches: bool = False
+    plan: BenchmarkPlan | None = None  # if its fits are a benchmark's
 
     def fingerprints(self) -> list[str]:
         """Return digests of the data, preparing them if need be."""
@@ -115,6 +120,9 @@ class Reproduce(Command):
     def experiment(self) -> Experiment:
         return PAPERS[self.paper](self.request)
 
+    def shares(self, folder: Path) -> list[Share]:
+        return shares_of(self.experiment.plan, folder) if self.experiment.plan else []
+
     def execute(self, run: StoredRun, config: Config) -> None:
         with working_on(run):
             run.update(**announce_device(config))
@@ -150,25 +158,28 @@ def _ciampi(request: Request) -> Experiment:
 
 
 def _deepsurv(request: Request) -> Experiment:
-    """Build the DeepSurv experiments. Keys of `model` and `select` go to DeepSurv; the ensemble keeps its defaults."""
-    names = request.overrides["data"].split(",") if "data" in request.overrides else list(deepsurv.PUBLISHED)
-    request = replace(request, overrides={"loss": "cox"} | request.overrides)
+    """Build the DeepSurv experiments. Keys of `model` and `select` go to DeepSurv; the others keep their defaults."""
+    typed = {"loss": "cox"} | request.overrides
+    names = typed.pop("data").split(",") if "data" in typed else list(deepsurv.PUBLISHED)
     if other := next((name for name in names if name not in deepsurv.PUBLISHED), None):
         raise InputError(f"data={other} is not one of the paper's.\n{suggestion(other, deepsurv.PUBLISHED)}")
-    configs = {name: _config(request, {"data": name, "model": "deepsurv"}) for name in names}
-    if any(each.names["split"] != "published" or not isinstance(each.select, Search) for each in configs.values()):
+    shared = {key: text for key, text in typed.items() if not key.startswith(("model.", "select"))}
+    methods = {
+        "Cox": shared | {"model": "linear"},
+        "DeepSurv": {"select": "search"} | typed | {"model": "deepsurv"},
+        "ensemble": shared | {"model": "ensemble"},
+        "forest": shared | {"model": "forest"},
+    }
+    plan = _plan(request, {name: {"data": name} for name in names}, methods, deepsurv.details)
+    configs = list(plan.replace(methods={"DeepSurv": methods["DeepSurv"]}).configs().values())
+    if any(each.names["split"] != "published" or not isinstance(each.select, Search) for each in configs):
         raise InputError("the paper's figures are for its own splits and its search.\nLeave split and select out.")
 
     def results(run: StoredRun) -> Results:
-        experiments = {}
-        for name, config in configs.items():
-            ensemble = _config(request, {"data": name, "model": "ensemble"}, without=("model.", "select"))
-            source, search = cast(Published, config.data), cast(Search, config.select)
-            experiments[name] = deepsurv.DataSet(source, _study(run, ensemble), _study(run, config), search)
-        return deepsurv.reproduce(experiments)
+        return deepsurv.beside_the_paper(_fitted(plan, run), cast(Search, configs[0].select))
 
     title, reads = "The DeepSurv experiments", [*OF_INTERVALS, "times"]
-    return Experiment(title, list(configs.values()), results, own_keys=["data"], reads=reads, searches=True)
+    return Experiment(title, configs, results, own_keys=["data"], reads=reads, searches=True, plan=plan)
 
 
 def _wulczyn(request: Request) -> Experiment:
@@ -254,21 +265,34 @@ def _burk(request: Request) -> Experiment:
     published = burk.published_scores(folder, names.split(",") if names else None)
     cohorts = published["data"].unique().tolist()
     files = [existing_file(burk.cohort_file(folder, name)) for name in cohorts]
-    request = replace(request, command="train", overrides=overrides)
-    first = {"data": "table", "data.path": str(files[0]), "data.time": "time", "data.event": "status"}
-    configs = {
-        burk.OURS: _config(request, first),
-        burk.OUR_COX: _config(replace(request, overrides={}), first | {"model": "linear", "loss": "cox"}),
-    }
+    folds = {"data": "burk", "split": "kfold", "split.column": "fold"}
+    tables = {name: folds | {"data.path": str(file)} for name, file in zip(cohorts, files, strict=True)}
+    plan = _plan(
+        request, tables, {burk.OURS: overrides, burk.OUR_COX: {"model": "linear", "loss": "cox"}}, burk.details
+    )
+    configs = list(plan.replace(cohorts={cohorts[0]: tables[cohorts[0]]}).configs().values())
 
     def results(run: StoredRun) -> Results:
-        models = {label: (each.model, recipe_of(each, run.checkpoints)) for label, each in configs.items()}
-        ours = burk.fold_scores(folder, cohorts, models)
-        return burk.beside_the_paper(ours, published, configs[burk.OURS].model.label)
+        return burk.beside_the_paper(pd.DataFrame(_fitted(plan, run)), published, configs[0].model.label)
 
     own_keys = ["data", "data.root", "model", "loss"]  # the Cox model beside ours has its own model and loss
     title, files = "Burk et al.'s comparison", [folder / burk.PUBLISHED, *files]
-    return Experiment(title, list(configs.values()), results, files, own_keys=own_keys, reads=[])
+    return Experiment(title, configs, results, files, own_keys=own_keys, reads=[], plan=plan)
+
+
+def _plan(request: Request, cohorts: dict[str, Keys], methods: dict[str, Keys], details: Callable) -> BenchmarkPlan:
+    """Return the plan of a paper that has its own splits, and tunes only by a method's own `select`."""
+    path, folder = f"{details.__module__}.{details.__name__}", request.config_dir
+    return BenchmarkPlan(cohorts=cohorts, methods=methods, repeats=1, trials=0, config_dir_=folder, details_=path)
+
+
+def _fitted(plan: BenchmarkPlan, paper: StoredRun) -> list[Row]:
+    """Return the plan's rows. A paper's tables have no place for a fit that failed."""
+    rows = fit_plan(plan, paper.folder)
+    if failed := next((row for row in rows if "error" in row), None):
+        forget_failures(paper.folder)
+        raise FitError(f"{failed['method']} failed on {failed['cohort']}: {failed['error']}\nChange its keys.")
+    return rows
 
 
 def _data_folder(overrides: dict[str, str], files: list[str], where_from: str) -> Path:

@@ -16,8 +16,9 @@ from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks
 from survcli.console import say
 from survcli.data.source import Source
+from survcli.data.table.read.files import digest_of
 from survcli.data.table.reader import Reader
-from survcli.errors import InputError, suggestion
+from survcli.errors import InputError, damaged, suggestion
 from survcli.outcomes import Outcome, Targets
 from survcli.time_units import TimeUnit
 
@@ -83,6 +84,42 @@ class Trial(Source):
         covariates, outcome = getattr(datasets, f"load_{self.dataset}")()
         event, time = (outcome[name].copy() for name in outcome.dtype.names)
         return Cohort(pd.RangeIndex(1, len(time) + 1).astype(str), covariates, Outcome(time, event))
+
+
+class BurkCohort(Source):
+    """One of Burk et al.'s cohorts. It is not audited, so a model gets the rows and columns that theirs had."""
+
+    path: str
+
+    @property
+    def label(self) -> str:
+        return Path(self.path).name
+
+    @property
+    def layout(self) -> Reader:
+        return Reader(time="time", event="status")
+
+    def fingerprint(self) -> str:
+        return digest_of(self.path)
+
+    def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
+        table = read_published(Path(self.path), ["time", "status", "fold"])
+        outcome = Outcome(table.pop("time").to_numpy(float), table.pop("status").to_numpy() == 1)
+        if split_column != "fold":
+            del table["fold"]
+        kinds = {column: float if pd.api.types.is_numeric_dtype(table[column]) else "category" for column in table}
+        return Cohort(table.index.astype(str), table.astype(kinds), outcome)
+
+
+def read_published(path: Path, needed: list[str]) -> pd.DataFrame:
+    """Read a paper's CSV file, which must have these columns."""
+    try:
+        table = pd.read_csv(path)
+    except (ValueError, OSError, EOFError) as error:
+        raise damaged(path, str(error)) from error
+    if lacking := [name for name in needed if name not in table]:
+        raise damaged(path, f"it has no column called {lacking[0]}")
+    return table
 
 
 def true_log_hazard(z: Floats) -> Floats:

@@ -9,13 +9,13 @@ from scipy.special import stdtrit
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
-from survcli.console import say
-from survcli.errors import InputError, counted, damaged, listing, suggestion
+from survcli.data.examples import read_published
+from survcli.data.prepared import Partition
+from survcli.errors import InputError, counted, listing, suggestion
 from survcli.evaluation.section import Results
 from survcli.findings import caveat, headline, note
-from survcli.models.base import Estimator, Recipe, SurvivalModel
+from survcli.models.base import SurvivalModel
 from survcli.outcomes import Outcome
-from survcli.stats.concordance import harrell_c
 from survcli.stats.curves import KaplanMeier
 
 PUBLISHED = "published.csv"
@@ -37,7 +37,7 @@ METHODS = (
 
 def published_scores(folder: Path, names: list[str] | None) -> pd.DataFrame:
     """Return each published model's scores on each fold of the named cohorts, or of all."""
-    table = _read(folder / PUBLISHED, ["data", "model", "fold", "harrell_c", "isbs"])
+    table = read_published(folder / PUBLISHED, ["data", "model", "fold", "harrell_c", "isbs"])
     known = table["data"].unique().tolist()
     if other := next((name for name in names or () if name not in known), None):
         raise InputError(f"data={other} is not one of the paper's.\n{suggestion(other, known)}")
@@ -49,27 +49,10 @@ def cohort_file(folder: Path, name: str) -> Path:
     return folder / f"{name}.csv.gz"
 
 
-def fold_scores(folder: Path, names: list[str], models: Mapping[str, tuple[Estimator, Recipe]]) -> pd.DataFrame:
-    """Fit and score each model on each fold.
-
-    The cohorts are not audited, so every model has the rows and columns that the published ones had.
-    """
-    scores = []
-    for number, name in enumerate(names, 1):
-        table = _read(cohort_file(folder, name), ["time", "status", "fold"])
-        outcome = Outcome(table.pop("time").to_numpy(float), table.pop("status").to_numpy() == 1)
-        folds = table.pop("fold").to_numpy()
-        kinds = {column: float if pd.api.types.is_numeric_dtype(table[column]) else "category" for column in table}
-        cohort = Cohort(table.index, table.astype(kinds), outcome)
-        say(f"{name} ({number} of {len(names)}): {cohort.size}")
-        for fold in np.unique(folds):
-            train, test = cohort[folds != fold], cohort[folds == fold]
-            for label, (estimator, recipe) in models.items():
-                model = estimator.fit(train, None, recipe)
-                assert isinstance(model, SurvivalModel)
-                found = harrell_c(test.outcome, model.predict(test).risk), integrated_brier(model, train, test)
-                scores.append((name, label, fold, *found))
-    return pd.DataFrame(scores, columns=["data", "model", "fold", *METRICS])
+def details(model: SurvivalModel, part: Partition, *_: object) -> dict[str, float]:
+    """Return what each fit of the paper's plan stores beside a benchmark's scores."""
+    assert part.test is not None
+    return {"isbs": integrated_brier(model, part.learning_set, part.test)}
 
 
 def integrated_brier(model: SurvivalModel, train: Cohort, test: Cohort) -> float:
@@ -96,8 +79,9 @@ def integrated_brier(model: SurvivalModel, train: Cohort, test: Cohort) -> float
     return float(np.trapezoid(errors, times) / np.ptp(times) / len(test))
 
 
-def beside_the_paper(ours: pd.DataFrame, published: pd.DataFrame, label: str) -> Results:
+def beside_the_paper(fits: pd.DataFrame, published: pd.DataFrame, label: str) -> Results:
     """Tabulate the means over the folds of each cohort, and then over the cohorts. `label` names our model."""
+    ours = fits.rename(columns={"cohort": "data", "method": "model"})[["data", "model", "fold", *METRICS]]
     cohorts = pd.concat([ours, published]).groupby(["data", "model"], sort=False)[METRICS].mean()
     theirs = published["model"].unique()
     scores = {metric: cohorts[metric].unstack().loc[ours["data"].unique()] for metric in METRICS}
@@ -134,16 +118,6 @@ def _mean_with_interval(differences: pd.Series) -> tuple[float, float, float]:
     """Return the mean over the cohorts, and its 95% interval by Student's t."""
     mean, margin = differences.mean(), stdtrit(len(differences) - 1, 0.975) * differences.sem()
     return mean, mean - margin, mean + margin
-
-
-def _read(path: Path, needed: list[str]) -> pd.DataFrame:
-    try:
-        table = pd.read_csv(path)
-    except (ValueError, OSError, EOFError) as error:
-        raise damaged(path, str(error)) from error
-    if lacking := [name for name in needed if name not in table]:
-        raise damaged(path, f"it has no column called {lacking[0]}")
-    return table
 
 
 def _result(

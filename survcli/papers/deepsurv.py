@@ -4,8 +4,9 @@ The paper is "DeepSurv: personalized treatment recommender system using a Cox pr
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import cast
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,8 @@ import pandas as pd
 from survcli.analyses.treatments import GROUPS, NOT_CAUSAL, evaluate_policy
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort
-from survcli.console import say
-from survcli.data.encoder import CovariateEncoder
 from survcli.data.examples import Published
+from survcli.data.prepared import Partition
 from survcli.errors import listing
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.censoring import CensoringModel
@@ -26,7 +26,6 @@ from survcli.evaluation.predictors.survival import SurvivalPredictor, under_ever
 from survcli.evaluation.section import Results
 from survcli.findings import headline, note
 from survcli.models.base import SurvivalModel
-from survcli.models.linear import Linear
 from survcli.outcomes import Unknown
 from survcli.selection.random_search import Search
 from survcli.selection.study import Study
@@ -42,57 +41,55 @@ PUBLISHED = {
     "sim_treatment": (0.517, 0.575, 0.550),
 }
 PUBLISHED_MODELS = ("Cox", "DeepSurv", "forest")
-FOREST = {"n_estimators": 100, "min_samples_leaf": 15}
 SURFACE_POINTS = 4000
 
 
-@dataclass(frozen=True)
-class DataSet:
-    """One of the paper's data sets, with a study for each of the two neural models."""
+def details(model: SurvivalModel, part: Partition, study: Study, source: Published) -> dict[str, Any]:
+    """Return what each fit of the paper's plan stores beside a benchmark's scores, as rows of the paper's tables."""
+    test, arrays = part.test, source.arrays()
+    assert test is not None
+    risk, found = model.predict(test).risk, dict[str, Any]()
+    found["concordance"] = _concordance(test, risk, study)
+    if "hr" in arrays["test"]:
+        found["true risk"] = _concordance(test, _true_risk(arrays["test"], source), study)
+    new = ~np.isin(test.row_digests(), part.learning_set.row_digests())
+    if new.mean() < 0.9:
+        found["without repeats"] = _concordance(test[new], risk[new], study)
+        found["about repeats"] = _repeated_test_rows(test.event, new)
+    if test.treatment:
+        found["recommender"], found["policy"] = _recommender(model, test, study)
+    if "viz" in arrays:
+        found["surface"] = _surface(arrays["viz"], source, model)
+    return found
 
-    source: Published
-    ensemble: Study
-    deepsurv: Study
-    search: Search
 
+def beside_the_paper(fits: list[dict[str, Any]], search: Search) -> Results:
+    """Tabulate each model's test scores on each data set's published split, beside the paper's."""
+    notes, scores, recommenders, policies, surfaces = [], [], [], [], []
+    for name, group in groupby(fits, itemgetter("cohort")):
+        models = {fit["method"]: fit for fit in group}
+        first, published = next(iter(models.values())), dict(zip(PUBLISHED_MODELS, PUBLISHED[name], strict=True))
+        named = {label: {"data": name, "model": label} for label in models}
+        scores += [named[m] | fit["concordance"] | {"published": published.get(m)} for m, fit in models.items()]
+        if "true risk" in first:
+            scores.append({"data": name, "model": "true risk"} | first["true risk"])
+        if "without repeats" in first:
+            notes.append(note(f"{name}: {first['about repeats']}"))
+            scores += [
+                {"data": f"{name} without repeats", "model": m} | f["without repeats"] for m, f in models.items()
+            ]
+        if "recommender" in first:
+            recommenders += [named[label] | fit["recommender"] for label, fit in models.items()]
+            policies += [named[label] | row for label, fit in models.items() for row in fit["policy"]]
+        if "surface" in first:
+            points = pd.DataFrame(first["surface"])[["x0", "x1"]]
+            risks = {"true": first["surface"]["true"]} | {m: fit["surface"]["risk"] for m, fit in models.items()}
+            surfaces += [points.assign(data=name, model=label, risk=risk) for label, risk in risks.items()]
 
-def reproduce(experiments: dict[str, DataSet]) -> Results:
-    """Fit every model on each data set's published split, and tabulate its test scores beside the paper's."""
-    notes, scores, recommenders, surfaces = [], [], [], []
-    for name, experiment in experiments.items():
-        say(f"\n{name}")
-        study = experiment.ensemble
-        partition, test = study.partition, study.partition.test
-        assert test is not None
-        models: dict[str, SurvivalModel] = {
-            "Cox": Linear().fit(partition.learning_set, None, study.recipe),
-            "DeepSurv": experiment.search.fit_part(partition, experiment.deepsurv),
-            "ensemble": cast(SurvivalModel, study.estimator.fit(partition.train, partition.val, study.recipe)),
-        }
-        risks = {label: model.predict(test).risk for label, model in models.items()}
-        risks["forest"] = forest_risk(models["Cox"].inputs.encoder, partition.learning_set, test, study.recipe.seed)
-        arrays = experiment.source.arrays()
-        if "hr" in arrays["test"]:
-            risks["true risk"] = _true_risk(arrays["test"], experiment.source)
-
-        published = dict(zip(PUBLISHED_MODELS, PUBLISHED.get(name, ()), strict=False))
-        scored = _concordances(name, test, risks, study)
-        scores.append(scored.assign(published=scored["model"].map(published)))
-        new = ~np.isin(test.row_digests(), partition.learning_set.row_digests())
-        if new.mean() < 0.9:
-            notes.append(note(_repeated_test_rows(name, test.event, new)))
-            unseen = {label: risk[new] for label, risk in risks.items()}
-            scores.append(_concordances(f"{name} without repeats", test[new], unseen, study))
-        if test.treatment:
-            recommenders += [_recommender(name, label, model, test, study) for label, model in models.items()]
-        if "viz" in arrays:
-            surfaces.append(_surfaces(name, arrays["viz"], experiment.source, models))
-
-    table, search = pd.concat(scores, ignore_index=True), next(iter(experiments.values())).search
+    table = pd.DataFrame(scores)
     tables = {"deepsurv_concordance": table}
     if recommenders:
-        tables["deepsurv_recommender"] = pd.DataFrame(row for row, _ in recommenders)
-        tables["deepsurv_policy"] = pd.concat((policy for _, policy in recommenders), ignore_index=True)
+        tables |= {"deepsurv_recommender": pd.DataFrame(recommenders), "deepsurv_policy": pd.DataFrame(policies)}
         notes.append(note(NOT_CAUSAL))
     fair = _without_repeats(table)
     means = fair[fair["model"] != "true risk"].groupby("model", sort=False)["c_index"].mean()
@@ -105,30 +102,18 @@ def reproduce(experiments: dict[str, DataSet]) -> Results:
     )
 
 
-def forest_risk(encoder: CovariateEncoder, learning: Cohort, test: Cohort, seed: int) -> Floats:
-    """Return the test patients' risks from a random survival forest that is fitted on Le."""
-    from sksurv.ensemble import RandomSurvivalForest
-    from sksurv.util import Surv
-
-    encode = encoder.transform
-    forest = RandomSurvivalForest(**FOREST, low_memory=True, n_jobs=-1, random_state=seed % 2**32)
-    forest.fit(encode(learning.covariates), Surv.from_arrays(learning.event, learning.time))
-    return forest.set_params(n_jobs=1).predict(encode(test.covariates))  # threads would sum in any order
-
-
 def _true_risk(part: dict[str, np.ndarray], source: Published) -> Floats:
     """Return the simulated log hazard. The file stores a treatment's effect for controls too, who do not get it."""
     risk = part["hr"].ravel().astype(float)
     return risk * part["x"][:, -1] if source.file.startswith("treatment/") else risk
 
 
-def _concordances(name: str, test: Cohort, risks: dict[str, Floats], study: Study) -> pd.DataFrame:
-    found = compare([harrell_of(test.outcome, risk) for risk in risks.values()], test.ids, None, study.evaluation)
-    columns = found.scores["c_index"].columns("c_index")
-    return pd.DataFrame({"data": name, "model": list(risks), "n": len(test), **columns})
+def _concordance(test: Cohort, risk: Floats, study: Study) -> dict[str, float]:
+    found = compare([harrell_of(test.outcome, risk)], test.ids, None, study.evaluation).scores["c_index"]
+    return {"n": len(test)} | {name: values[0] for name, values in found.columns("c_index").items()}
 
 
-def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, study: Study) -> tuple[dict, pd.DataFrame]:
+def _recommender(model: SurvivalModel, test: Cohort, study: Study) -> tuple[dict, list[dict]]:
     """Return the model's row of the paper's recommender table, and the evaluation of its treatment policy."""
     rows = SurvivalPredictor.fit(model, study.partition.train, study.times, study.evaluation).rows(test, "test")
     rows = rows.assign(**CensoringModel.fit(test, study.times).columns(test.covariates))
@@ -137,29 +122,23 @@ def _recommender(name: str, label: str, model: SurvivalModel, test: Cohort, stud
     groups = pd.Categorical.from_codes(1 * (rows["treatment"] != rows["recommended"]), GROUPS)
     table, _, log_rank = survival_by_group(test.outcome, groups)  # without weights, as in the paper
     medians = table.set_index("group")["median_survival"]
-    summary, names = found.metrics["treatment"], {"data": name, "model": label}
-    row = names | medians.add_prefix("median ").to_dict() | {"p": log_rank["p"]}
-    policy = found.tables["policy"]
-    policy = pd.DataFrame(names | {"up_to": f"{summary['tau']:g}"}, index=policy.index).join(policy)
+    summary = found.metrics["treatment"]
+    row = medians.add_prefix("median ").to_dict() | {"p": log_rank["p"]}
+    policy = [{"up_to": f"{summary['tau']:g}"} | each for each in found.tables["policy"].to_dict("records")]
     return row | {"personalising_gains": "yes" if summary["personalising_gains"] else "no"}, policy
 
 
-def _surfaces(
-    name: str, part: dict[str, np.ndarray], source: Published, models: dict[str, SurvivalModel]
-) -> pd.DataFrame:
+def _surface(part: dict[str, np.ndarray], source: Published, model: SurvivalModel) -> dict[str, np.ndarray]:
     """Return centred log hazards, or with a treatment each patient's log hazard ratio between the arms."""
     covariates = source.covariates(part["x"][:SURFACE_POINTS])
     points = Cohort(covariates.index, covariates, Unknown.in_order(len(covariates)))
-    risks = {"true": part["hr"].ravel()[:SURFACE_POINTS].astype(float)}
-    for label, model in models.items():
-        if source.treatment:
-            arms = under_every_arm(model, points, np.empty(0))
-            risks[label] = (arms["risk_1"] - arms["risk_0"]).to_numpy()
-        else:
-            risks[label] = model.predict(points).risk
-    if not source.treatment:
-        risks = {label: risk - risk.mean() for label, risk in risks.items()}
-    return pd.concat(covariates[["x0", "x1"]].assign(data=name, model=label, risk=risks[label]) for label in risks)
+    true = part["hr"].ravel()[:SURFACE_POINTS].astype(float)
+    if source.treatment:
+        arms = under_every_arm(model, points, np.empty(0))
+        risk = (arms["risk_1"] - arms["risk_0"]).to_numpy()
+    else:
+        true, risk = (each - each.mean() for each in (true, model.predict(points).risk))
+    return {"x0": covariates["x0"].to_numpy(), "x1": covariates["x1"].to_numpy(), "true": true, "risk": risk}
 
 
 def _without_repeats(table: pd.DataFrame) -> pd.DataFrame:
@@ -179,14 +158,13 @@ def _result(data_sets: Iterable[str], means: pd.Series) -> str:
 def _methods(trials: int, folds: int) -> str:
     return (
         "All models were fitted on each set's published training and validation patients, and scored once on its "
-        f"test patients. The forest is scikit-survival's, with {FOREST['n_estimators']} trees and at least "
-        f"{FOREST['min_samples_leaf']} patients in a leaf. DeepSurv is the best of {trials} random settings by "
+        f"test patients. The forest has its default settings. DeepSurv is the best of {trials} random settings by "
         f"{folds}-fold cross-validation, averaged over its folds. Intervals come from resampling test patients."
     )
 
 
-def _repeated_test_rows(data: str, event: Flags, is_new: Flags) -> str:
+def _repeated_test_rows(event: Flags, is_new: Flags) -> str:
     return (
-        f"{data}: {(~is_new).sum()} of its {len(event)} test rows repeat training rows. The rest are no random "
+        f"{(~is_new).sum()} of its {len(event)} test rows repeat training rows. The rest are no random "
         f"sample: {event[is_new].mean():.0%} of them are events, against {event.mean():.0%} of all."
     )

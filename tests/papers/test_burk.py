@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from survcli.cohort import Remarks
+from survcli.data.examples import BurkCohort
 from survcli.papers import burk
+from survcli.stats.concordance import harrell_c
 from tests.support import QUICK, configured, read_json, refused, shared, survcli
 
 
@@ -51,7 +54,16 @@ def test_what_would_spoil_the_comparison_is_refused():
 
 def gaps_from_their_cox(folder, names):
     config, published = configured("model=linear", "loss=cox"), burk.published_scores(shared("burk"), names)
-    ours = burk.fold_scores(folder, names, {"CPH": (config.model, config.recipe)})
+    rows = []
+    for name in names:
+        cohort = BurkCohort(path=str(burk.cohort_file(folder, name))).load(Remarks(), "fold")
+        folds = cohort.covariates.pop("fold").to_numpy()
+        for fold in np.unique(folds):
+            train, test = cohort[folds != fold], cohort[folds == fold]
+            model = config.model.fit(train, None, config.recipe)
+            c_index = harrell_c(test.outcome, model.predict(test).risk)
+            rows.append((name, "CPH", c_index, burk.integrated_brier(model, train, test)))
+    ours = pd.DataFrame(rows, columns=["data", "model", *burk.METRICS])
     ours, theirs = (each.query("model == 'CPH'").groupby("data")[burk.METRICS].mean() for each in (ours, published))
     return (ours - theirs).abs()
 

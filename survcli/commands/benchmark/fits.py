@@ -137,6 +137,8 @@ def fits_of(plan: BenchmarkPlan, configs: dict[tuple[str, str], Config]) -> list
                 f"{method} would split {cohort} otherwise than the methods before it.\n"
                 "Move the keys that choose or split the patients to the cohort."
             )
+        if plan.details_:  # which may score with the keys of `evaluation`
+            values["evaluation"] = config.evaluation.dump()
         ranked_by = plan.ranked_by if isinstance(config.select, Tuned) else None  # for the gain from the test set
         deciding = [FORMAT, values, fingerprint, code_of(values), ranked_by, plan.details_, _uses_gpu(config)]
         for repeat, prepared in enumerate(splits):
