@@ -13,10 +13,11 @@ from typing import Annotated, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, TypeAdapter
+from pydantic import Field, PrivateAttr, TypeAdapter
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks
+from survcli.data.encoder import CovariateEncoder
 from survcli.data.sampling import VALIDATION_SHARE, set_aside
 from survcli.errors import FitError, InputError, counted, listing
 from survcli.evaluation.metrics import METRICS
@@ -51,6 +52,17 @@ def scores_of(model: Model, patients: Cohort, names: Sequence[str] = ()) -> dict
     asked = ["ibs_dense" if name == "ibs" else name for name in names]
     scores = curve_scores(cast(SurvivalModel, model), patients, names=asked)
     return {name.removesuffix("_dense"): value for name, value in scores.items()}
+
+
+class SharedEncoder(CovariateEncoder):
+    """The networks of many trials are scored on the same few tables, each of which this encodes only once."""
+
+    _encoded: list[tuple[pd.DataFrame, Floats]] = PrivateAttr(default_factory=list)
+
+    def transform(self, covariates: pd.DataFrame) -> Floats:
+        if not any(table is covariates for table, _ in self._encoded):
+            self._encoded.append((covariates, super().transform(covariates)))
+        return next(x for table, x in self._encoded if table is covariates)
 
 
 @dataclass
@@ -158,6 +170,7 @@ class Trials:
         """Train one network for each trial, and stop it on `val`. Those that share a loss are one population."""
         networks = cast(list[tuple[NeuralEstimator, Recipe]], candidates)
         inputs, task = stopping_task(train, val, self.recipe, Remarks())
+        inputs = inputs.replace(encoder=SharedEncoder(variables=inputs.encoder.variables))
         by_loss, models = defaultdict(list), dict[int, Model]()
         for number, (_, recipe) in enumerate(networks):
             by_loss[recipe.loss.model_dump_json()].append(number)

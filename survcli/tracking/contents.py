@@ -34,6 +34,8 @@ SEARCHABLE = re.compile(r"(model|loss)\.(?!name$|_target_$).*|optimizer\..*")
 # These columns of a benchmark's table are the metrics of its children, under these names.
 OF_A_FIT = {name: f"test.{name}" for name in ("c_index", "uno_c", "c_td", "ibs")}
 OF_A_FIT |= {"seconds": "seconds", "gain_from_test": "gain_from_test"}
+# Runs differ in their horizons, so of the hundreds of scores by horizon only the test set's AUC and Brier are metrics.
+ONLY_IN_THE_FILE = re.compile(r"(?!test\.(auc|brier)\.)(train|val|test)\.\w+\.\d")
 CURVE_POINTS = 300
 MAX_NAME_LENGTH = 200
 
@@ -69,7 +71,8 @@ def entry_of(run: StoredRun, config: dict[str, Any], with_curves: bool = True) -
     began, metrics = _began(run), run.folder / "metrics.json"
     points = _curves(Journal.of(run.folder)) if with_curves else []
     if run.status in (Status.RUNNING, Status.FINISHED) and metrics.exists():
-        points += _points(dict(_flat(read_json(metrics), lists=True)), began)
+        values = {name: x for name, x in _flat(read_json(metrics), lists=True) if not ONLY_IN_THE_FILE.match(name)}
+        points += _points(values, began)
     tags = {"survcli.command": run.record["command"], "survcli.folder": run.folder.name}
     if Sweep.at(run.folder.parent):
         tags["survcli.folder"] = f"{run.folder.parent.name}/{run.folder.name}"

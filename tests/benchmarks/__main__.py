@@ -7,6 +7,7 @@ from tests.benchmarks import (
     accuracy,
     audit,
     bags,
+    comparison,
     development,
     engine,
     fusion,
@@ -20,7 +21,7 @@ from tests.benchmarks import (
     visits,
 )
 
-ENGINE = engine.grid, engine.commands, engine.gpu, engine.gpu_million
+ENGINE = engine.grid, engine.commands, comparison.tuning, engine.gpu, engine.gpu_million
 RELEASE = release.fit, release.whole, release.omics, release.million
 TABLES = tables.metrics, tables.long_table, tables.wide_table, audit.audit_errors, audit.audit_designs, audit.audit_time
 ACCURACY = (
@@ -29,6 +30,7 @@ ACCURACY = (
     development.development,
     development.curves,
     omics.omics_accuracy,
+    comparison.all_methods,
     trees.trees,
 )
 SLIDES = (
