@@ -20,7 +20,7 @@ BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 EXAMPLE = re.compile(r"<!-- example: (\w+) -->")  # names the files of the commands that follow it
 UNRUN = ("papers",)  # its commands need downloads
-FITS = ("train", "select-architecture", "prepare")
+FITS = ("train", "select-architecture", "prepare", "benchmark")
 TINY_ENCODER = {"encoder": "test_resnet", "weights": "random"}
 # What a line gets, to keep it short, if it holds the key.
 SMALLER = {
@@ -31,6 +31,7 @@ SMALLER = {
     "data=sim_visits": ("data.patients=60", "model.restarts=1"),
     "data.horizon=": ("model.restarts=1",),
     "select-architecture model=deepsurv": ("select.trials=2",),
+    "benchmark plan": ("repeats=1", "trials=2", "inner_folds=2"),
     "launcher=slurm": ("--dry-run",),
 }
 

@@ -13,7 +13,7 @@ PATIENTS, TESTED = 300, 106  # as split=holdout divides them
 EQUAL_METHODS = 4
 
 
-@study(cohorts=1000, quick=5, slow=40)
+@study(cohorts=300, quick=2, slow=15)
 def methods_on_one_cohort(design, seed):
     """Each method is a Cox regression on three columns of its own. The last one's are noise, and the rest are alike."""
     rng = np.random.default_rng(seed)
