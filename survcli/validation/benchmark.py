@@ -146,6 +146,7 @@ def _summary(fits: pd.DataFrame, scores: dict[str, dict[str, CohortScores]], ran
     table["seconds"] = seconds.groupby("method").mean().where(failed == 0)
     if failed.any():
         table["failed_fits"] = failed
+    table = table.drop(columns=["d_calibrated"] if passes.isna().all() else [])
     return table.sort_values("mean_rank", kind="stable").rename_axis("method").reset_index()
 
 
