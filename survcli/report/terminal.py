@@ -28,19 +28,8 @@ ROWS_OF_MAIN_TABLE = 14
 UNWRAPPED_WIDTH = 400
 # The first of these that a run has is its main table. A paper's tables go before them all.
 MAIN_TABLES = (
-    *(
-        "selection",
-        "search",
-        "candidates",
-        "trials",
-        "ranks",
-        "clusters",
-        "runs",
-        "policy",
-        "added_value",
-        "modalities",
-    ),
-    *("phenotypes", "landmarks"),
+    *("selection", "search", "candidates", "trials", "clusters", "runs", "ranks", "policy", "added_value"),
+    *("modalities", "phenotypes", "landmarks"),
     *("performance", "target_performance", "visit_performance", "landmark_performance"),
 )
 MAIN_METRICS = (

@@ -88,8 +88,8 @@ def tuning(peer_repeats=5):
     print(f"  C, ours less theirs on the same {len(gain)} splits: {gain.mean():+.4f} (SE {gain.sem():.4f})")
 
 
-def baselines(repeats=2, trials=6):
-    """The built-in methods on the development cohorts. `baselines=5,20` has 5 repeats and 20 trials."""
+def all_methods(repeats=2, trials=6):
+    """The built-in methods on the development cohorts. `all_methods=5,20` has 5 repeats and 20 trials."""
     if not DEVELOPMENT.exists():
         print("  skipped: it needs ../shared/data/development")
         return

@@ -18,7 +18,7 @@ from survcli.process import versions
 
 IMPORT_PATH = re.compile(r"([A-Za-z_]\w*)[.:][\w.:]+")
 INSTALLED = {"site-packages", "dist-packages"}
-LIBRARIES = ("scikit-learn", "scikit-survival", "xgboost", "xgboost-cpu", "lightgbm")  # beside those of run.json
+LIBRARIES = ("scikit-learn", "scikit-survival")  # beside those of run.json
 THIS_PROCESS = uuid.uuid4().hex  # stands for code that has no file, such as a notebook's
 
 _as_imported: dict[str, tuple[object, str]] = {}  # each plug-in's spec, which a reload replaces, and its digest then

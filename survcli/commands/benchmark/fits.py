@@ -32,6 +32,7 @@ from survcli.console import progress, quiet, say
 from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError, counted
 from survcli.evaluation.metrics import METRICS
+from survcli.models.scikit_survival import ScikitSurvival
 from survcli.models.table import TableEstimator
 from survcli.process import first_line, importing, set_up, start_module, usable_cores
 from survcli.selection.space import as_keys
@@ -97,7 +98,7 @@ class Fit:
             with importing():  # before the clock starts
                 import_module("survcli.training.table_fit"), import_module("survcli.training.engine")
         # These would learn from both sets anyway, and then spend more fits on scoring the validation patients.
-        pools = isinstance(estimator, TableEstimator) or estimator.is_regression
+        pools = isinstance(estimator, TableEstimator | ScikitSurvival) or estimator.is_regression
         final = Partition(part.learning_set, None, None) if pools else replace(part, test=None)
         clock = time.perf_counter if _uses_gpu(self.config) else time.process_time
         start = clock()
