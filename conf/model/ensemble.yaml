@@ -15,7 +15,7 @@ kinds:
   - { name: sparse linear, views: ranked, linear_penalty: 8, gate_penalty: 5 }
   - { name: additive, views: piecewise, linear_penalty: 30, gate_penalty: 3 }
   - { name: one layer, views: clipped, layers: [16], activation: smooth_abs, linear_penalty: 30, layer_penalty: 5, gate_penalty: 8 }
-  - { name: one ReLU layer, views: ranked, layers: [16], activation: relu, linear_penalty: 60, layer_penalty: 8, gate_penalty: 5 }
+  - { name: one sparse layer, views: clipped, layers: [16], activation: smooth_abs, linear_penalty: 30, layer_penalty: 6, gate_penalty: 20 }
   - { name: two layers, views: ranked, layers: [16, 16], linear_penalty: 30, layer_penalty: 6, gate_penalty: 8 }
   - { name: two ReLU layers, views: ranked, layers: [16, 16], activation: relu, linear_penalty: 30, layer_penalty: 6, gate_penalty: 8 }
   - { name: two ReLU layers on ramps, views: piecewise, layers: [16, 16], activation: relu, linear_penalty: 30, layer_penalty: 12, gate_penalty: 8 }
