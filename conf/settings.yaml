@@ -19,7 +19,7 @@ trainer:
 
 evaluation:
   times: [] # horizons for survival, AUC and Brier; empty chooses up to five inside the follow-up
-  landmarks: [] # for model=recurrent, from which `times` are counted; empty takes the quartiles of the visits
+  landmarks: [] # for model=recurrent, from which `times` are counted; empty takes the visits' quartiles, rounded up
   resamples: null # null is 1,000, and fewer above 10,000 rows
   risk_groups: 3 # how many groups the predicted risk is cut into
   subgroups: [] # columns to report performance by, such as [sex]; a measurement is cut into thirds

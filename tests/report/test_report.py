@@ -105,7 +105,7 @@ def test_the_checklist_points_only_at_what_the_run_has(run):
     }
     assert places == links.keys()
     assert all(f'id="{anchor}"' in page for anchor in links.values())
-    assert all((run / file).exists() for file in re.findall('href="([^#].*?)"', page))
+    assert all((run / file).exists() for file in re.findall("<code>(.*?)</code>", page))
     assert items["17"] == ["", "All of it."]
     assert items["23b"][0] == ""
 
