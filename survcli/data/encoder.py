@@ -7,9 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from survcli.arrays import Flags, Floats, Indices
+from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
 from survcli.data.table.labels import BLANK, as_known
+from survcli.data.table.numbers import by_chunks, count_each
 from survcli.data.table.schema import MAX_LEVELS
 from survcli.disclosure import FEWEST_SHOWN, OTHER, private
 from survcli.errors import InputError, counted, listing
@@ -20,7 +21,6 @@ MIN_ROWS_OF_COMMON_LEVEL = 10  # beyond MAX_LEVELS, only the commonest levels ge
 MIN_BLANK_LABELS = 5
 MIN_BLANK_NUMBERS = 10
 EMPTY = "is empty in the training rows"
-CELLS_PER_CHUNK = 2**20
 CELLS_PER_BLOCK, ROWS_PER_BLOCK = 2**20, (256, 8192)
 ROWS_TO_SCREEN = 4096  # for copies, in a long table
 FAR = 5  # sd beyond the training rows
@@ -52,6 +52,7 @@ class Variable(Settings):
     fill: float | str  # the median, or the commonest level
     levels: list[str] | None = None  # the reference first
     terms: list[Term]
+    is_single: bool = False  # whether the training table held it in single precision, to which new values are rounded
 
     def codes(self, column: pd.Series) -> tuple[np.ndarray, Flags]:
         """Return each row's index into `levels`, and flags for the rows whose level training never saw."""
@@ -122,16 +123,17 @@ class CovariateEncoder(Settings):
         sources = torch.tensor([places[variable.name] for variable, _ in terms], dtype=torch.long, device=device)
         indicators = torch.tensor(np.flatnonzero([term.level is not None for _, term in terms]), device=device)
         constants = np.reshape([(variable.key(term), term.center, term.scale) for variable, term in terms], (-1, 3))
-        keys, centers, scales = torch.tensor(constants.T, device=device)[..., None]
+        keys, centers, scales = torch.tensor(constants.T, dtype=dtype, device=device)[..., None]
         size = int(np.clip(CELLS_PER_BLOCK // (len(terms) + 1), *ROWS_PER_BLOCK))
+        precision = np.float32 if any(variable.is_single for variable in self.variables) else float
         for start in range(0, len(covariates), size):
             rows = slice(start, start + size)
-            given = np.vstack([covariates.iloc[rows][numbers].to_numpy(float).T, *(c[rows] for c in codes.values())])
-            x = torch.tensor(given, device=device).index_select(0, sources)
+            given = [covariates.iloc[rows][numbers].to_numpy(precision).T, *(each[rows] for each in codes.values())]
+            x = torch.from_numpy(np.vstack(given)).to(device).index_select(0, sources).to(dtype)
             marked = x.index_select(0, indicators)
             is_marked = marked.isnan() | (marked == keys.index_select(0, indicators))
-            x = torch.where(x.isnan(), keys, x, out=x).index_copy_(0, indicators, is_marked.double())
-            yield x.sub_(centers).div_(scales).to(dtype).T
+            x = torch.where(x.isnan(), keys, x, out=x).index_copy_(0, indicators, is_marked.to(dtype))
+            yield x.sub_(centers).div_(scales).T
 
     def note_unseen(self, covariates: pd.DataFrame, remarks: Remarks) -> None:
         """Note the levels that the training rows lack, and the numbers far outside theirs."""
@@ -140,22 +142,16 @@ class CovariateEncoder(Settings):
                 column = covariates[variable.name]
                 if len(unseen := column[variable.codes(column)[1]]):
                     remarks.note(f"{lacking(unseen)}; they are treated as {variable.fill}, the commonest level.")
-        terms, far = self.terms, []
-        for places, values in self._numbers(covariates):
-            own = [terms[place][1] for place in places]
-            is_far = np.abs(values - [term.center for term in own]) > [(term.reach + FAR) * term.scale for term in own]
-            far += [terms[place][0].name for place in places[is_far.any(0)]]
+        numbers = {variable.name: term for variable, term in self.terms if term.level is None}
+        names, far = pd.Index(numbers), []
+        centers, reaches = np.reshape([(t.center, (t.reach + FAR) * t.scale) for t in numbers.values()], (-1, 2)).T
+        for own, chunk in by_chunks(covariates[names]):
+            ends = np.array([each.reduce(chunk, 1, initial=np.nan) for each in (np.fmin, np.fmax)])
+            far += list(names[own][(np.abs(ends - centers[own]) > reaches[own]).any(0)])
         if far:
             remarks.note(
                 f"Some values of {listing(far)} lie far outside the training rows'. Check them and their unit."
             )
-
-    def _numbers(self, covariates: pd.DataFrame) -> Iterator[tuple[Indices, Floats]]:
-        """Yield the places of some of the terms that are numbers, and their values as given, [rows, places]."""
-        terms = self.terms
-        places = np.flatnonzero([term.level is None for _, term in terms])
-        for chunk in _chunks(places, len(covariates)):
-            yield chunk, covariates[[terms[place][0].name for place in chunk]].to_numpy(float)
 
     def _without_copies(self, covariates: pd.DataFrame, remarks: Remarks) -> "CovariateEncoder":
         originals = self._originals(covariates.iloc[:: len(covariates) // ROWS_TO_SCREEN + 1])
@@ -205,8 +201,9 @@ def usable_variables(covariates: pd.DataFrame, remarks: Remarks, marks_blanks: b
     found: dict[int, Variable | str] = {}
     for place in np.flatnonzero(is_category).tolist():
         found[place] = _category(str(covariates.columns[place]), covariates.iloc[:, place], marks_blanks, remarks)
-    for places in _chunks(np.flatnonzero(~is_category), len(covariates)):
-        found.update(zip(places, _numbers(covariates.iloc[:, places], marks_blanks), strict=True))
+    numbers, places = covariates.loc[:, ~is_category], np.flatnonzero(~is_category)
+    for own, chunk in by_chunks(numbers):
+        found.update(zip(places[own], _numbers(numbers.columns[own], chunk, marks_blanks), strict=True))
     variables = []
     for place, name in enumerate(covariates.columns.tolist()):
         variable = found[place]
@@ -217,26 +214,20 @@ def usable_variables(covariates: pd.DataFrame, remarks: Remarks, marks_blanks: b
     return variables
 
 
-def _chunks(places: Indices, rows: int) -> list[Indices]:
-    """Divide some columns into groups, each of which is a small array however long or wide the table is."""
-    size = CELLS_PER_CHUNK // (rows + 1) + 1
-    return [places[start : start + size] for start in range(0, len(places), size)]
-
-
-def _numbers(columns: pd.DataFrame, marks_blanks: bool) -> Iterator[Variable | str]:
-    """Yield how to encode each column of numbers, or the reason for leaving it out."""
-    values = np.ascontiguousarray(columns.to_numpy(float).T)
-    blank, rows = np.isnan(values), len(columns)
-    blanks = np.array([np.count_nonzero(each) for each in blank])
+def _numbers(names: pd.Index, values: np.ndarray, marks_blanks: bool) -> Iterator[Variable | str]:
+    """Yield how to encode each column of numbers, [columns, rows], or the reason for leaving it out."""
+    blank, rows, is_single = np.isnan(values), values.shape[1], bool(values.dtype == np.float32)
+    blanks = count_each(blank)
     middle = np.maximum(np.column_stack([rows - blanks - 1, rows - blanks]) // 2, 0)
-    fills = np.nan_to_num(np.take_along_axis(np.sort(values), middle, 1).mean(1))
-    terms = Term.fit_each(np.where(blank, fills[:, None], values) if blanks.any() else values, [None] * len(values))
-    for at, name in enumerate(columns.columns.tolist()):
+    fills = np.nan_to_num(np.take_along_axis(np.sort(values), middle, 1).mean(1, float))
+    filled = np.where(blank, fills[:, None], values) if blanks.any() else values.astype(float, copy=False)
+    terms = Term.fit_each(filled, [None] * len(values))
+    for at, name in enumerate(names.tolist()):
         own = [terms[at]]
         if marks_blanks and min(blanks[at], rows - blanks[at]) >= MIN_BLANK_NUMBERS:
             own += Term.fit_each(1.0 * blank[at, None], [BLANK])
         if any(own):
-            yield Variable(name=str(name), fill=float(fills[at]), terms=[term for term in own if term])
+            yield Variable(name=str(name), fill=float(fills[at]), terms=list(filter(None, own)), is_single=is_single)
         else:
             yield EMPTY if blanks[at] == rows else _constant(blanks[at])
 

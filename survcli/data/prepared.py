@@ -20,6 +20,7 @@ from survcli.disclosure import FEWEST_SHOWN, private
 from survcli.errors import InputError, counted, listing
 
 FEW_EVENTS = 20
+COLUMNS_TO_SCREEN = 8  # for repeated rows; only the rows that agree in these are compared in all
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def _without_comparator(cohort: Cohort, typed: str, features: tuple[str, ...], r
 
 def _check_patients(prepared: Prepared) -> None:
     cohort = prepared.cohort
-    patients, ids = pd.factorize(cohort.ids)
+    patients, ids = (cohort.patient_codes, cohort.ids) if cohort.ids.is_unique else pd.factorize(cohort.ids)
     for roles in [] if len(ids) == len(cohort) else prepared.fold_roles.values() or [prepared.roles]:
         role = np.zeros(len(ids), int)
         role[patients] = roles
@@ -203,8 +204,11 @@ def _check_folds(prepared: Prepared, had_event: Flags) -> None:
 def _count_repeats(prepared: Prepared) -> None:
     if prepared.cohort.ids.has_duplicates:  # single visits or intervals of different patients are often alike
         return
-    part = pd.Series(prepared.folds if prepared.fold_count else prepared.roles)
-    if repeats := int((part != part.groupby(prepared.cohort.row_digests()).transform("min")).sum()):
+    cohort = prepared.cohort
+    narrow = replace(cohort, covariates=cohort.covariates.iloc[:, :COLUMNS_TO_SCREEN])
+    alike = pd.Index(narrow.row_digests()).duplicated(keep=False)
+    part = pd.Series((prepared.folds if prepared.fold_count else prepared.roles)[alike])
+    if alike.any() and (repeats := int((part != part.groupby(cohort[alike].row_digests()).transform("min")).sum())):
         prepared.remarks.note(
             f"{counted(repeats, 'held-out row')} repeated a row of another split, with the same covariates and "
             "outcome. If they are the same patients, the scores are too good: name the patient in data.id."

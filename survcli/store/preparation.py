@@ -96,8 +96,10 @@ def _write(folder: Path, prepared: Prepared, description: pd.DataFrame, settings
     patients = patients.assign(**{f"fold {name}": roles for name, roles in prepared.fold_roles.items()})
     if cohort.follow_up is not None:
         patients = patients.join(cohort.follow_up.to_frame())
-    patients.to_parquet(folder / "patients.parquet")
-    cohort.covariates.to_parquet(folder / "covariates.parquet")
+    for name, table in {"patients": patients, "covariates": cohort.covariates}.items():
+        # Packing a large table's numbers takes longer than all the checks.
+        labelled = list(table.select_dtypes("category"))
+        table.to_parquet(folder / f"{name}.parquet", compression=None, use_dictionary=labelled, write_statistics=False)
     if cohort.reported is not None:
         cohort.reported.to_parquet(folder / "reported.parquet")
     if cohort.has_targets:

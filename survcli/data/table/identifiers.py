@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.names import MATCHED_SET, mentions, named_like_id, named_like_patient
-from survcli.data.table.read.frame import as_text, blanks
+from survcli.data.table.read.frame import as_text, blanks, is_number
 from survcli.data.table.values import FIRST_ROWS, Values, matches
 from survcli.errors import InputError, listing
 
@@ -24,6 +24,7 @@ COLUMNS_TO_NAME = 1000  # at each end of a table, by their names
 VALUES_TO_COMPARE = 2000
 FEW_BLANKS = 0.02  # more than this may be the further rows of a patient, as merged cells leave them
 AGREEMENT = 0.95
+ROWS_FOR_A_FRACTION = 100
 
 
 def find_id_column(values: Values, candidates: Sequence[str], time: Floats | None = None) -> str | None:
@@ -35,7 +36,7 @@ def find_id_column(values: Values, candidates: Sequence[str], time: Floats | Non
     texts = {name: values.frame.columns[name][:MIN_ROWS] for name in searched}
     barcodes = [name for name, cells in texts.items() if matches(as_text(cells), BARCODE).mean() > 0.5]
     ends = dict.fromkeys([*candidates[:COLUMNS_TO_NAME], *candidates[-COLUMNS_TO_NAME:]])
-    named = [name for name in ends if named_like_id(name) and not _holds_fractions(values, name)]
+    named = [name for name in ends if named_like_id(name) and not holds_fractions(values, name)]
     repeats, distinct = {}, {}
     for name in [*barcodes, *named]:
         ids = values.frame.cells(name)[~_placeholders(values, name)]
@@ -137,6 +138,15 @@ def is_unique(values: Values, name: str, patients: Indices) -> bool:
     return len(codes) >= MIN_ROWS and bool((owner[codes] == patients[present]).all())
 
 
+def holds_fractions(values: Values, name: str) -> bool:
+    """Return whether a column has a number that is not whole. A long column of numbers usually shows one at once."""
+    is_long = len(values.frame) > FIRST_ROWS and is_number(values.frame.columns[name])
+    if is_long and holds_fractions(values.first_rows(name, ROWS_FOR_A_FRACTION), name):
+        return True
+    numbers = values.numbers_and_text(name)[0]
+    return bool((numbers > np.floor(numbers)).any())
+
+
 def is_counter(numbers: Floats) -> bool:
     """Return whether whole numbers are packed as densely as a numbering, even after sorting or filtering."""
     distinct = pd.unique(numbers[~np.isnan(numbers)])
@@ -147,6 +157,8 @@ def _found_by_agreement(values: Values, names: Sequence[str], time: Floats) -> s
     """Return a column whose repeated values mark rows that agree in most other columns, as a patient's rows do."""
     for name in names:
         first_rows = values.frame.columns[name][:FIRST_ROWS]
+        if is_number(first_rows) and holds_fractions(values, name):
+            continue
         if len(first_rows.unique()) < max(MIN_ROWS, len(first_rows) / MAX_ROWS_PER_PATIENT):
             continue
         numbers, text = values.numbers_and_text(name)
@@ -186,10 +198,6 @@ def _placeholders(values: Values, name: str) -> Flags:
     blank = blanks(values.frame.columns[name])
     spelled = Values(values.frame, labels=values.labels).absent(name) & ~blank
     return blank | spelled if spelled.sum() > 1 else blank
-
-
-def _holds_fractions(values: Values, name: str) -> bool:
-    return bool((values.numbers_and_text(name)[0] % 1 > 0).any())
 
 
 def _codes(values: Values, name: str) -> Indices:

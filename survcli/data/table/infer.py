@@ -12,10 +12,11 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Remarks
 from survcli.data.table.audit.evidence import rank_correlation
 from survcli.data.table.dates import days_since_epoch, holds_dates
-from survcli.data.table.identifiers import is_counter, is_unique
+from survcli.data.table.identifiers import holds_fractions, is_counter, is_unique
 from survcli.data.table.labels import label_of
 from survcli.data.table.layout import KeyedTable, Layout
 from survcli.data.table.names import fold, named_like_id, time_unit_named
+from survcli.data.table.numbers import MANY_CELLS
 from survcli.data.table.questions import Problems
 from survcli.data.table.read.frame import UNNAMED, blanks, is_number
 from survcli.data.table.schema import MAX_LEVELS, ColumnSchema, Kind, Role, Schema
@@ -110,17 +111,24 @@ def read_covariates(
     values: Values, schema: Schema, layout: Layout, problems: Problems, idle: Collection[str] = ()
 ) -> pd.DataFrame:
     """Return the covariates, then the strata, the treatment and the split. An `idle` one may be unreadable."""
-    columns: dict[str, Floats | pd.Categorical] = {}
-    for name in schema.named("covariate"):
+    frame, wanted = values.frame, schema.named("covariate")
+    dtype = np.float32 if len(frame) * len(wanted) > MANY_CELLS else float
+    matrix = np.empty((sum(schema.columns[name].kind == "number" for name in wanted), len(frame)), dtype)
+    numeric: list[str] = []
+    labelled: dict[str, pd.Categorical] = {}
+    for name in wanted:
         with (Problems() if name in idle else problems).collecting():
             if schema.columns[name].kind == "number":
                 advice = " Or list the column in data.drop, or in data.categorical if it holds codes."
-                columns[name] = values.numbers(name, advice)
+                matrix[len(numeric)] = values.numbers(name, advice)
+                numeric.append(name)
             else:
-                columns[name] = values.categories(name)
-    columns |= {name: values.strata(name) for name in schema.named("strata")}
-    columns |= {name: values.categories(name) for name in [*schema.named("treatment"), *schema.named("split")]}
-    covariates = pd.DataFrame(columns, index=range(len(values.frame)))
+                labelled[name] = values.categories(name)
+    labelled |= {name: values.strata(name) for name in schema.named("strata")}
+    labelled |= {name: values.categories(name) for name in [*schema.named("treatment"), *schema.named("split")]}
+    numbers = pd.DataFrame(matrix[: len(numeric)].T, columns=pd.Index(numeric, dtype=str), copy=False)
+    covariates = pd.concat([numbers, pd.DataFrame(labelled, numbers.index)], axis=1)
+    covariates = covariates[[name for name in dict.fromkeys([*wanted, *labelled]) if name in covariates]]
     for pair in layout.reference:
         with problems.collecting():
             put_reference_first(values, covariates, pair)
@@ -153,6 +161,8 @@ def kind_of(values: Values, name: str) -> Kind:
         return "category"
     if pa.types.is_timestamp(column.type):
         return "date"
+    if is_number(column) and holds_fractions(values, name):
+        return "number"
     numbers, text = values.numbers_and_text(name)
     known = numbers[~np.isnan(numbers)]
     is_whole = bool((known == np.floor(known)).all())
@@ -194,8 +204,7 @@ def _why_useless(values: Values, name: str, kind: Kind, patients: Indices) -> st
     if kind == "date":
         return "holds dates"
     if kind == "number":
-        numbers = values.numbers_and_text(name)[0]
-        if (numbers > np.floor(numbers)).any() or np.isnan(numbers).all():
+        if holds_fractions(values, name) or np.isnan(numbers := values.numbers_and_text(name)[0]).all():
             return None
         if is_unique(values, name, patients) and (named_like_id(name) or is_counter(numbers)):
             return "identifies the patient or the row"
@@ -203,7 +212,10 @@ def _why_useless(values: Values, name: str, kind: Kind, patients: Indices) -> st
     if is_unique(values, name, patients):
         return "identifies the patient or the row"
     labels = values.categories(name)
-    counts = pd.Series(patients).groupby(labels, observed=True).nunique()
+    if patients.max() + 1 == len(patients):
+        counts = pd.Series(labels).value_counts().loc[lambda each: each > 0]
+    else:
+        counts = pd.Series(patients).groupby(labels, observed=True).nunique()
     if len(counts) > 1 and set(map(fold, labels.categories)) <= SPLIT_WORDS:
         return f"holds a split; to use it, add split=column split.column={name}"
     if len(counts) > FEW_LABELS and counts[counts <= 2].sum() > counts.sum() / 2:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from survcli.data.table.identifiers import barcode_patients, find_id_column, is_barcode, sample_rank
 from survcli.data.table.names import fold
 from survcli.data.table.read.files import read_frame
-from survcli.data.table.read.frame import UNNAMED, Frame, check_size, is_text
+from survcli.data.table.read.frame import MAX_TYPED_CELLS, UNNAMED, Frame, check_size, is_text
 from survcli.data.table.read.stray import without_stray_rows
 from survcli.data.table.schema import Schema
 from survcli.data.table.values import Values
@@ -33,7 +33,7 @@ def joined(
     others = [without_stray_rows(read_frame(path, [found], encoding=encoding)) for path in paths]
     for other, names in zip(others, names_as_trained(others, trained or Schema()), strict=True):
         frame = _join(frame, found, other, names)
-        check_size(f"{frame.name} with {other.name}", len(frame), len(frame.columns))
+        check_size(f"{frame.name} with {other.name}", len(frame), len(frame.columns), MAX_TYPED_CELLS)
     return frame
 
 

@@ -1,14 +1,15 @@
 """A schema describes the training table's columns. It is saved with the model, to check new tables against."""
 
+from itertools import chain
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import field_serializer
 
-from survcli.arrays import Floats
 from survcli.cohort import Cohort, large_strata
 from survcli.data.table.names import fold
+from survcli.data.table.numbers import by_chunks, count_each, widened
 from survcli.disclosure import Mask, rare_labels
 from survcli.settings import Settings
 
@@ -79,7 +80,9 @@ class Schema(Settings):
     def describing(self, cohort: Cohort) -> Self:
         """Return a copy with the levels and the ranges of a cohort's covariates, and the scale of its times."""
         numeric = cohort.covariates.select_dtypes("number")
-        described = dict(zip(numeric, _ranges(numeric.to_numpy(float).T), strict=True))
+        described = dict(
+            zip(numeric, chain.from_iterable(_ranges(each) for _, each in by_chunks(numeric)), strict=True)
+        )
         people = cohort.people
         for name, column in cohort.covariates.select_dtypes("category").items():
             levels = list(column.cat.remove_unused_categories().cat.categories)
@@ -109,15 +112,16 @@ def time_scale(cohort: Cohort) -> tuple[float, float]:
     return float(np.nanquantile(outcome.time, 0.9)), float(outcome.event.sum() / np.nansum(outcome.exposure))
 
 
-def _ranges(columns: Floats) -> list[dict]:
+def _ranges(columns: np.ndarray) -> list[dict]:
     """Describe each row of a [columns, patients] array."""
-    ordered, known = np.sort(columns), (~np.isnan(columns)).sum(1)
+    ordered, known = np.sort(columns), columns.shape[1] - count_each(np.isnan(columns))
     places = np.round(np.outer(np.maximum(known - 1, 0), QUANTILES)).astype(int)
-    quantiles, distinct = np.take_along_axis(ordered, places, 1), (np.diff(ordered) > 0).sum(1) + 1
+    quantiles = widened(np.take_along_axis(ordered, places, 1))
+    distinct = count_each(ordered[:, 1:] > ordered[:, :-1]) + 1
     return [
         {
             "quantiles": quantiles[at].tolist() if count else [],
-            "values": pd.unique(ordered[at, :count]).tolist() if distinct[at] <= FEW_VALUES else None,
+            "values": widened(pd.unique(ordered[at, :count])).tolist() if distinct[at] <= FEW_VALUES else None,
             "blank_share": 1 - count / columns.shape[1],
         }
         for at, count in enumerate(known.tolist())

@@ -20,7 +20,7 @@ from survcli.data.table.labels import label_key, label_of, tally
 from survcli.data.table.layout import KeyedTable, Layout
 from survcli.data.table.names import DEATH, endpoint_stem, fold, mentions, words_of
 from survcli.data.table.questions import Question, typed_key
-from survcli.data.table.values import Values
+from survcli.data.table.values import FIRST_ROWS, Values
 from survcli.disclosure import is_few, private
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Feature
@@ -424,11 +424,13 @@ def alert_to_ignored_deaths(table: KeyedTable, cohort: Cohort) -> None:
     values, layout, outcome = table.values, table.layout, cohort.stratified_by(None)
     if layout.competing is not None or outcome.competing is not None:
         return
-    is_last = outcome.time == pd.Series(outcome.time).groupby(cohort.patient_codes).transform("max").to_numpy()
-    censored = is_last & ~outcome.event & (outcome.time <= (layout.censor_at or np.inf))
+    censored = ~outcome.event & (outcome.time <= (layout.censor_at or np.inf))
+    if not cohort.ids.is_unique:
+        censored &= outcome.time == pd.Series(outcome.time).groupby(cohort.patient_codes).transform("max").to_numpy()
     for name in table.others():
         with suppress(InputError):
-            if len(values.first_rows(name).frame.columns[name].unique()) > 4 or not is_death(values, name):
+            starts = (values.frame.columns[name][:rows] for rows in (100, FIRST_ROWS))  # the first is quick
+            if any(len(cells.unique()) > 4 for cells in starts) or not is_death(values, name):
                 continue
             died = (_second_status(values, name) == 1) & censored
             if died.sum() >= FEW_DEATHS:

@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.labels import BLANK, MISSING, NOT_A_VALUE, in_order, label_keys, plain_number
 from survcli.data.table.names import fold
+from survcli.data.table.numbers import widened
 from survcli.data.table.questions import Question
 from survcli.data.table.read.frame import Frame, Origin, as_flags, blanks, is_number, is_text, with_nulls
 from survcli.errors import InputError, listing
@@ -26,6 +27,7 @@ from survcli.errors import InputError, listing
 REGIONS = {"eu", "eur", "europe", "asia", "apac", "emea", "latam", "sa", "as", "af", "oc"}
 MAX_SPELLINGS_TO_OFFER = 10
 FIRST_ROWS = 20_000
+CELLS_KEPT = 40_000_000  # of the columns that have been read as numbers
 
 _EXPONENT = r"([eE][+-]?\d+)?$"
 WITH_POINT = rf"^[+-]?(([1-9]\d{{0,2}}(,\d{{3}})+|\d+)(\.\d*)?|\.\d+){_EXPONENT}"
@@ -76,10 +78,10 @@ class Values:
         """Return other rows of the same file, read by the same conventions."""
         return self if frame is self.frame else replace(self, frame=frame, whole_file=self.whole_file or self)
 
-    def first_rows(self, name: str) -> Self:
+    def first_rows(self, name: str, rows: int = FIRST_ROWS) -> Self:
         """Return the start of one column, for a check that a long table's first rows can already fail."""
         frame = self.frame
-        return self.of(replace(frame, columns={name: frame.columns[name][:FIRST_ROWS]}, rows=frame.rows[:FIRST_ROWS]))
+        return self.of(replace(frame, columns={name: frame.columns[name][:rows]}, rows=frame.rows[:rows]))
 
     def protecting(self, labels: Iterable[str]) -> Self:
         """Return the same frame, with these spellings read as labels."""
@@ -120,6 +122,8 @@ class Values:
     def numbers_and_text(self, name: str) -> tuple[Floats, Flags]:
         """Return the column's numbers, with NaN elsewhere, and flags for the cells that hold other text."""
         if name not in self._numbers:
+            if len(self._numbers) * len(self.frame) > CELLS_KEPT:
+                self._numbers.clear()
             numbers, absent = self._parsed(name)
             text = ~absent & ~np.isfinite(numbers)
             codes = [float(code) for code in self.declared(name) if re.match(WITH_POINT, code) and "," not in code]
@@ -203,9 +207,9 @@ class Values:
     def _parsed(self, name: str) -> tuple[Floats, Flags]:
         column = self.frame.columns[name]
         if is_number(column):
-            numbers = column.to_numpy(zero_copy_only=False).astype(float)
-            infinite = [float(code) for code in self.declared(name) if code.lstrip("-") == "inf"]
-            numbers[np.isin(numbers, infinite)] = np.nan
+            numbers = widened(column.to_numpy(zero_copy_only=False))
+            if infinite := [float(code) for code in self.declared(name) if code.lstrip("-") == "inf"]:
+                numbers = np.where(np.isin(numbers, infinite), np.nan, numbers)
             return numbers, np.isnan(numbers)
         if name in self.frame.codes:
             numbers = pd.Series(self.categories(name)).map(self.frame.codes[name]).to_numpy(float)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Flags, Floats
+from survcli.data.table.numbers import by_chunks, count_each, widened
 from survcli.data.table.questions import Question
 from survcli.data.table.values import Values
 from survcli.errors import listing
@@ -22,14 +23,14 @@ YEARS_APART = 5 * 365
 def code_questions(values: Values, table: pd.DataFrame, trusted: Collection[str]) -> list[Question]:
     """Ask about the codes in each numeric column of `table`, whose rows are those of `values`."""
     numeric = table.select_dtypes("number")
-    matrix = numeric.to_numpy(float)
-    repeats = REPEATS_IF_WIDE if matrix.shape[1] > WIDE else 1
+    repeats = REPEATS_IF_WIDE if numeric.shape[1] > WIDE else 1
     questions = []
-    for position in np.flatnonzero(_worth_a_look(matrix, repeats)):
-        name, numbers = numeric.columns[position], matrix[:, position]
-        if name not in trusted and (codes := numeric_codes(numbers, repeats)):
-            rows = np.isin(numbers, codes)
-            questions.append(code_question(values, name, rows, span_of(numbers[~rows])))
+    for places, chunk in by_chunks(numeric):
+        flagged = _worth_a_look(chunk.T, repeats)
+        for name, numbers in zip(numeric.columns[places][flagged], widened(chunk[flagged]), strict=True):
+            if name not in trusted and (codes := numeric_codes(numbers, repeats)):
+                rows = np.isin(numbers, codes)
+                questions.append(code_question(values, name, rows, span_of(numbers[~rows])))
     return questions
 
 
@@ -77,7 +78,7 @@ def _worth_a_look(matrix: Floats, repeats: int) -> Flags:
     flagged = np.zeros(matrix.shape[1], bool)
     for end in (np.fmin.reduce(matrix), np.fmax.reduce(matrix)):
         is_round = (end == np.floor(end)) | (np.abs(end) % 100 > 99.8) | (np.abs(end) % 10 > 9.8)
-        flagged |= is_round & ((matrix == end).sum(0) >= repeats)
+        flagged |= is_round & (count_each((matrix == end).T) >= repeats)
         far = np.flatnonzero(np.abs(end) > LARGE_CODES[0])
         flagged[far] |= np.isin(matrix[:, far], LARGE_CODES).sum(0) >= REPEATS_IF_WIDE
     return flagged

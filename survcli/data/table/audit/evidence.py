@@ -15,6 +15,7 @@ from scipy.special import bdtrc
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.names import ENDPOINTS, mentions
+from survcli.data.table.numbers import by_chunks, widened
 from survcli.outcomes import Outcome
 
 MAX_RANK_CORRELATION = 0.99
@@ -161,13 +162,14 @@ def most_related(table: pd.DataFrame, outcome: Outcome) -> list[str]:
     numeric = table.select_dtypes("number")
     if table.shape[1] <= COLUMNS_TO_EXAMINE:
         return list(table)
-    matrix = numeric.to_numpy(np.float32)
-    blank = np.isnan(matrix)
     outcomes = np.array([ranks(outcome.time), outcome.event], np.float32)
     outcomes = (outcomes - outcomes.mean(1, keepdims=True)) / (outcomes.std(1, keepdims=True) + 1e-9)
-    scores = np.zeros(matrix.shape[1])
-    for each in (np.where(blank, 0, np.sign(matrix) * np.sqrt(np.abs(matrix))), blank):
-        scores = np.maximum(scores, np.abs(outcomes @ each).max(0) / (each.std(0) + 1e-9))
+    scores = np.zeros(numeric.shape[1])
+    for places, chunk in by_chunks(numeric):
+        matrix = chunk.astype(np.float32)
+        blank = np.isnan(matrix)
+        for each in (np.where(blank, 0, np.copysign(np.sqrt(np.abs(matrix)), matrix)), blank.astype(np.float32)):
+            scores[places] = np.maximum(scores[places], np.abs(each @ outcomes.T).max(1) / (each.std(1) + 1e-9))
     ranked = numeric.columns[np.argsort(-scores, kind="stable")]
     # The clinical columns of such a table usually come first or last.
     chosen = {*ranked[: COLUMNS_TO_EXAMINE // 2], *numeric.columns[:20], *numeric.columns[-10:]}
@@ -180,7 +182,7 @@ def as_numbers(column: pd.Series) -> Floats:
     """Return a column's numbers, or a category's codes, with NaN for a blank."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return np.where(column.array.codes < 0, np.nan, column.array.codes)
-    return column.to_numpy(float)
+    return widened(column.to_numpy()) if column.dtype == np.float32 else column.to_numpy(float)
 
 
 def restates_target(values: Floats, target: Floats) -> bool:
@@ -304,7 +306,7 @@ def pairs_that_give_the_time(table: pd.DataFrame, outcome: Outcome) -> dict[str,
 
     Age at death less age at diagnosis is one such pair, and a total dose over a daily dose is another.
     """
-    columns = {name: column.to_numpy(float) for name, column in table.select_dtypes("number").items()}
+    columns = {name: as_numbers(column) for name, column in table.select_dtypes("number").items()}
     names = [name for name, column in columns.items() if len(pd.unique(column)) >= MIN_DISTINCT][:COLUMNS_TO_PAIR]
     if len(names) < 2 or len(outcome) < 30:
         return {}

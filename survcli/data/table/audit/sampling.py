@@ -111,9 +111,11 @@ def _without_made_rows(rows: Rows) -> Cohort:
     is_fine = numeric.nunique().max() >= min(count, FINE)  # on a coarse grid, many rows line up
     if len(names) < 2 or count < 2 * MIN_ROWS or not is_fine:
         return cohort
-    points = np.column_stack([rows.table[names], cohort.time])[:, : max(3, len(names))]
-    points, rng = np.nan_to_num((points - np.nanmean(points, 0)) / np.nanstd(points, 0)), np.random.default_rng(0)
-    cases, others = (points[rng.choice(np.flatnonzero(cohort.event == each), count, False)] for each in (True, False))
+    rng = np.random.default_rng(0)
+    drawn = np.concatenate([rng.choice(np.flatnonzero(cohort.event == each), count, False) for each in (True, False)])
+    points = np.column_stack([rows.table[names].iloc[drawn], cohort.time[drawn]])[:, : max(3, len(names))]
+    with np.errstate(invalid="ignore"):  # a column may be constant in the rows that were drawn
+        cases, others = np.split(np.nan_to_num((points - np.nanmean(points, 0)) / np.nanstd(points, 0)), 2)
     for own, other, who in ((cases, others, "with"), (others, cases, "without")):
         by_chance = min(np.quantile(_bends(each), 0.1) for each in (other, rng.permuted(own, axis=0)))
         if (_bends(own) < by_chance / 20).mean() < 0.15:
@@ -145,6 +147,8 @@ def _refuse_mixed_units(rows: Rows) -> None:
     table, outcome = rows.cohort.covariates, rows.cohort.stratified_by(None)
     if outcome.entry is not None and not rows.cohort.ids.is_unique:  # a patient's intervals end in no censoring
         return
+    if len(table) > FIRST_ROWS:  # Most measurements show at once that they make no groups.
+        table = table.loc[:, table.iloc[: 4 * MAX_LEVELS].nunique() <= MAX_LEVELS]
     for name in most_related(table, outcome):
         if name in rows.trusted or table[name].iloc[:FIRST_ROWS].nunique() > MAX_LEVELS:
             continue

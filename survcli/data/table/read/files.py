@@ -42,7 +42,8 @@ SEPARATORS = ",;\t| "
 LINES_TO_SEARCH = 200
 MAX_LINE = 10**7
 CELLS_PER_CHUNK = 5000
-WIDEST_FOR_ARROW = 200  # columns, each of which has a cost of its own there
+WIDEST_FOR_ARROW = 200  # columns, each of which has a cost of its own there, unless the rows are more
+BYTES_PER_BLOCK = 2**23
 END = "\uffff"  # a last line, which an unclosed quote would swallow
 ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-32"),
@@ -56,7 +57,8 @@ def existing_file(path: str | Path) -> Path:
         beside = [other.name for other in file.parent.glob("*") if other.is_file()]
         hint = suggestion(file.name, beside) if beside else "Check the path."
         raise InputError(f"There is no file {path}.\n{hint}")
-    _check_bytes(str(path), file.stat().st_size)
+    if file.suffix.lower() not in typed.PARQUET:  # which is never in memory as it is
+        _check_bytes(str(path), file.stat().st_size)
     return file
 
 
@@ -75,6 +77,8 @@ def read_frame(
     if isinstance(table, pd.DataFrame):
         return typed.from_arrow("the DataFrame", typed.as_arrow(table))
     file, wanted = existing_file(table), {fold(name) for name in expected}
+    if file.suffix.lower() in typed.PARQUET:
+        return typed.read_typed(file, file.suffix.lower(), None, encoding)
     inner, content = _unpacked(file, sheet)
     suffix = Path(inner).suffix.lower()
     if suffix in OTHER_FORMATS:
@@ -125,7 +129,7 @@ def _within_limit(name: str, stream: IO[bytes]) -> bytes:
 
 def _check_bytes(name: str, size: int) -> None:
     if size > MAX_BYTES:
-        raise InputError(f"{name} is past the limit of {MAX_BYTES:,} bytes.\nSave only the columns you need.")
+        raise InputError(f"{name} is past the limit of {MAX_BYTES:,} bytes.\nSave it as Parquet, or only in part.")
 
 
 def _read_text(name: str, content: bytes, wanted: set[str], encoding: str | None) -> Frame:
@@ -221,24 +225,26 @@ def _find_header(lines: list[str], wanted: set[str]) -> tuple[int, str, list[str
 
 
 def _plain_columns(stream: TextIO, separator: str, width: int) -> list[pa.StringArray] | None:
-    """Read whole rows without quotes by Arrow, which is ten times as fast. For any others, return None."""
-    if separator == " " or not 1 < width <= WIDEST_FOR_ARROW:
+    """Read by Arrow, which is ten times as fast, if each line is one whole row. For any other file, return None."""
+    if separator == " " or width == 1:
         return None
     start, body = stream.tell(), stream.read().encode()
     stream.seek(start)
-    if b'"' in body:
+    body += b"\n" * (not body.endswith(b"\n")) + separator.encode() * (width - 1)  # for an unclosed quote to swallow
+    lines = body.count(b"\n") + 1
+    if width > max(lines, WIDEST_FOR_ARROW) or b' "' in body:  # Arrow takes a quote after a space for text
         return None
     names = list(map(str, range(width)))
     try:
         table = arrow_csv.read_csv(
             pa.py_buffer(body),
-            arrow_csv.ReadOptions(column_names=names, use_threads=False),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=BYTES_PER_BLOCK),
             arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
         return None
-    return [trimmed(column.combine_chunks()) for column in table.columns]
+    return [trimmed(column.combine_chunks()[:-1]) for column in table.columns] if len(table) == lines else None
 
 
 def _columns(lines: Iterable[str], separator: str, width: int) -> list[pa.StringArray]:

@@ -16,9 +16,10 @@ from survcli.data.table.names import fold
 from survcli.errors import InputError, listing, suggestion
 
 UNNAMED = "(unnamed column "
-MAX_ROWS = 5_000_000
+MAX_ROWS = 10_000_000
 MAX_COLUMNS = 100_000
-MAX_CELLS = 100_000_000
+MAX_CELLS = 100_000_000  # of text
+MAX_TYPED_CELLS = 1_000_000_000
 ROWS_SHOWN = 5
 
 
@@ -133,11 +134,12 @@ class Frame:
         return index
 
 
-def check_size(name: str, rows: int, columns: int) -> None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+def check_size(name: str, rows: int, columns: int, cells: int = MAX_CELLS) -> None:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > cells:
+        other = f", or save it as Parquet, which may have {MAX_TYPED_CELLS:,} cells" * (cells < MAX_TYPED_CELLS)
         raise InputError(
             f"{name} has {rows:,} rows and {columns:,} columns; the limits are {MAX_ROWS:,} rows, "
-            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells.\nSave only the part you need."
+            f"{MAX_COLUMNS:,} columns and {cells:,} cells.\nSave only the part you need{other}."
         )
 
 

@@ -21,13 +21,14 @@ from dateutil import tz
 from survcli.arrays import Floats
 from survcli.data.table.labels import MISSING, NOT_A_VALUE, label_of
 from survcli.data.table.names import fold
-from survcli.data.table.read.frame import Frame, Origin, as_text, check_size, is_number, trimmed
+from survcli.data.table.read.frame import MAX_TYPED_CELLS, Frame, Origin, as_text, check_size, is_number, trimmed
 from survcli.errors import InputError, listing
 
 ValueLabels = Mapping[Any, str]  # from a code to its label
 
 READSTAT = {".sav": "sav", ".zsav": "sav", ".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
-SUFFIXES = (".parquet", ".pq", *READSTAT, ".rds")
+PARQUET = (".parquet", ".pq")
+SUFFIXES = (*PARQUET, *READSTAT, ".rds")
 FEW_CODES = 10  # a column with no more values is a category, even if some of them have no label
 
 DAY, MONTH = 86_400, 365.25 / 12 * 86_400
@@ -53,13 +54,15 @@ SURV_STATUSES = {"left": ["left", "exact"], "interval": ["right", "exact", "left
 C_LOCALE = "ANSI_X3.4-1968"  # under which R keeps the bytes of UTF-8 text
 
 
-def read_typed(file: Path, suffix: str, content: bytes, encoding: str | None) -> Frame:
-    """Read a file. An `encoding` takes the place of the one that it declares."""
+def read_typed(file: Path, suffix: str, content: bytes | None, encoding: str | None) -> Frame:
+    """Read a file's `content`, or without any a Parquet file. An `encoding` takes the place of the declared one."""
     try:
+        if content is None or suffix in PARQUET:
+            return _read_parquet(file, content)
         if suffix in READSTAT:
             return _read_statistical(file, READSTAT[suffix], content, encoding)
-        return _read_rds(file, content, encoding) if suffix == ".rds" else _read_parquet(file, content)
-    except InputError:
+        return _read_rds(file, content, encoding)
+    except (InputError, PermissionError):
         raise
     except Exception as error:  # each library has its own errors for a damaged file
         if isinstance(error, UnicodeError) or "encoding" in str(error):
@@ -76,7 +79,7 @@ def as_arrow(frame: pd.DataFrame) -> pa.Table:
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()]
         raise InputError(f"the DataFrame has several columns called {listing(repeated)}.\nRename all but one.")
-    check_size("the DataFrame", *frame.shape)
+    check_size("the DataFrame", *frame.shape, MAX_TYPED_CELLS)
     for name, kind in frame.dtypes.items():
         if isinstance(kind, pd.CategoricalDtype):  # Parquet keeps the order of the levels only if they are text
             frame[name] = frame[name].cat.rename_categories(label_of)
@@ -89,7 +92,7 @@ def from_arrow(name: str, table: pa.Table) -> Frame:
     described = (table.schema.pandas_metadata or {}).get("columns", [])
     categorical = {column["field_name"] for column in described if column["pandas_type"] == "categorical"}
     cells = [
-        _plain(column.combine_chunks(), title in categorical)
+        _plain(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(), title in categorical)
         for title, column in zip(table.column_names, table.unify_dictionaries().columns, strict=True)
     ]
     header = ["" if title.startswith("__index_level_") else title for title in table.column_names]
@@ -111,18 +114,18 @@ def _plain(column: pa.Array, is_category: bool) -> pa.Array:
         column = pc.local_timestamp(column)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return column.cast(pa.timestamp("us"), safe=False)
-    if pa.types.is_float32(kind) or pa.types.is_float16(kind) or pa.types.is_decimal(kind):
-        column = column.cast(pa.string()).cast(pa.float64())  # so that 3.22 does not become 3.2200000286
-    if pa.types.is_floating(column.type):
+    if pa.types.is_float16(kind) or pa.types.is_decimal(kind):
+        column = column.cast(pa.string()).cast(pa.float64())  # so that 3.22 does not become 3.220703125
+    if pa.types.is_floating(column.type) and pc.any(pc.is_nan(column)).as_py():
         return pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)  # NaN is a blank
     if is_number(column):
         return column
     return trimmed(pa.nulls(len(column)) if pa.types.is_nested(kind) else column)
 
 
-def _read_parquet(file: Path, content: bytes) -> Frame:
-    with pq.ParquetFile(io.BytesIO(content)) as parquet:
-        check_size(file.name, parquet.metadata.num_rows, parquet.metadata.num_columns)
+def _read_parquet(file: Path, content: bytes | None) -> Frame:
+    with pq.ParquetFile(file if content is None else io.BytesIO(content), pre_buffer=False) as parquet:
+        check_size(file.name, parquet.metadata.num_rows, parquet.metadata.num_columns, MAX_TYPED_CELLS)
         return from_arrow(file.name, parquet.read())
 
 
