@@ -132,7 +132,7 @@ class Cohort:
     @property
     def patient_codes(self) -> Indices:
         """Return a number for each row's patient, from 0."""
-        return pd.factorize(self.ids)[0]
+        return np.arange(len(self)) if self.ids.is_unique else pd.factorize(self.ids)[0]
 
     def values_held(self, name: str) -> pd.Series:
         """Return a covariate's known values. One that several of a patient's start/stop rows have counts once."""

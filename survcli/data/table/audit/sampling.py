@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Floats, Indices
+from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import FEWEST_MATCHED_SETS, Cohort
 from survcli.data.table.audit.evidence import MIN_ROWS, most_related
 from survcli.data.table.audit.readings import as_sampled
@@ -82,10 +82,18 @@ def are_sets(column: pd.Series, outcome: Outcome, is_given: bool = True) -> bool
     events = outcome.event.sum()
     if min(events, column[:ROWS_TO_COMPARE].nunique()) < FEWEST_MATCHED_SETS:
         return False
-    sets = pd.factorize(column, use_na_sentinel=False)[0]
-    sizes, cases = np.bincount(sets), np.bincount(sets, outcome.event)
-    has_the_share = (sizes * events == cases * len(outcome)) & (sizes >= 3 * cases)  # a table of counts has a half
-    is_matched = ((cases == 1) | has_the_share)[sizes > 1]
+
+    def tallied(rows: Flags | slice) -> tuple[Indices, Indices, Floats, Flags]:
+        sets = pd.factorize(column[rows], use_na_sentinel=False)[0]
+        sizes, cases = np.bincount(sets), np.bincount(sets, outcome.event[rows])
+        has_the_share = (sizes * events == cases * len(outcome)) & (sizes >= 3 * cases)  # a table of counts has a half
+        return sets, sizes, cases, ((cases == 1) | has_the_share)[sizes > 1]
+
+    if len(column) > ROWS_TO_COMPARE:  # The sets of a few rows usually show that hardly any is matched.
+        few = column.iloc[np.random.default_rng(0).integers(len(column), size=ROWS_TO_TRY)].drop_duplicates()
+        if tallied(column.isin(few).to_numpy())[3].sum() < len(few) / 20:
+            return False
+    sets, sizes, cases, is_matched = tallied(slice(None))
     by_chance = len(is_matched) / 2 + 1.5 * np.sqrt(len(is_matched))  # at most half, in a cohort of pairs
     if len(is_matched) < len(sizes) / 2 or is_matched.sum() <= max(by_chance, 0.7 * len(is_matched)):
         return False
