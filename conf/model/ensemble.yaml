@@ -19,5 +19,6 @@ kinds:
   - { name: two layers, views: ranked, layers: [16, 16], linear_penalty: 30, layer_penalty: 6, gate_penalty: 8 }
   - { name: two ReLU layers, views: ranked, layers: [16, 16], activation: relu, linear_penalty: 30, layer_penalty: 6, gate_penalty: 8 }
   - { name: two ReLU layers on ramps, views: piecewise, layers: [16, 16], activation: relu, linear_penalty: 30, layer_penalty: 12, gate_penalty: 8 }
+  - { name: ridge, large: true, views: ranked, linear_penalty: 300 }
   - { name: smooth, large: true, views: ranked, layers: [16, 16], linear_penalty: 100, layer_penalty: 4, gate_penalty: 40 }
   - { name: ReLU on ramps, large: true, views: piecewise, layers: [24, 16], activation: relu, linear_penalty: 30, layer_penalty: 6, gate_penalty: 10 }

@@ -80,8 +80,8 @@ def _tested(model: LossModel, train: Cohort, all_events: int) -> Section:
     matters = _change(table["chi_square"] - table["df"], events, _widths(sample.x, names)) >= SMALLEST_CHANGE
     changes, (named, likeliest) = (is_rejected & matters).any(), _changing_terms(table, is_rejected & matters)
     if loss.varies_with_time:
-        gain = model.metrics.get("time_varying_gain")
-        notes.insert(0, _effects_over_time(hazard, gain, all_events, changes, (named or likeliest) if changes else []))
+        gain, scored = model.metrics.get("time_varying_gain"), model.metrics.get("sampled_events", all_events)
+        notes.insert(0, _effects_over_time(hazard, gain, scored, changes, (named or likeliest) if changes else []))
     elif changes:
         text = _hazards_not_proportional(hazard, named, likeliest, is_regression)
         notes.insert(0, caveat(text, Claim.EFFECTS_CHANGE))

@@ -1,10 +1,11 @@
 """A model that learns from the validation patients too must predict each of them by a fit that left them out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort
@@ -36,7 +37,7 @@ class CrossFit:
     def of_everyone(cls, train: Cohort, val: Cohort | None, folds: int, seed: int) -> Self:
         """Deal both sets together. There are fewer folds than asked for if one would otherwise have no event."""
         patients = train.joined(val)
-        folds = min(folds, len(np.unique(patients.units[patients.event])))
+        folds = min(folds, len(pd.unique(patients.units[patients.event])))
         if folds < 2:
             raise InputError("there are too few events to cross-validate.\nUse model=linear.")
         return cls(patients, len(train), by_folds(patients, folds, seed))
@@ -54,6 +55,12 @@ class CrossFit:
         """Deal only the validation patients. Every fit learns from all the training patients."""
         fold = np.append(np.full(len(train), NEVER_LEFT_OUT), by_folds(val, folds, seed))
         return cls(train.joined(val), len(train), fold)
+
+    def leaving_out_only(self, rows: Indices) -> Self:
+        """Return a copy in which every fit learns from all the training rows but these."""
+        fold = np.where(np.arange(len(self.fold)) < self.training_rows, NEVER_LEFT_OUT, self.fold)
+        fold[rows] = self.fold[rows]
+        return replace(self, fold=fold)
 
     @property
     def folds(self) -> int:

@@ -31,10 +31,11 @@ from survcli.training.population import require_finite
 from survcli.training.stream import ITERATIONS, train_on_stream
 from survcli.training.task import Task
 
-FOLDS = 3
+FOLDS, FOLDS_OF_FEW_EVENTS = 2, 3
 BATCH = 1024
 ROWS_FOR_STEPS = 100_000  # beyond this, the steps grow as the square root of the rows
-SAMPLED_EVENTS, MOST_SAMPLED_ROWS = 8000, 200_000
+SAMPLED_SHARE, SAMPLED_EVENTS = 0.25, (2500, 8000)  # the events that the sample has, within these bounds
+MOST_SAMPLED_ROWS = 200_000
 EVENTS_PER_COLUMN, MOST_COLUMNS = 2, 5000  # within these, the networks take a block's columns as they are
 ROWS_PER_BLOCK = 4096
 
@@ -76,10 +77,12 @@ class LargeDesign:
         return train.covariates.shape[1] <= min(train.event.sum() / EVENTS_PER_COLUMN, MOST_COLUMNS)
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
-        cross_fit, remarks = CrossFit.of_everyone(train, val, self.folds or FOLDS, recipe.seed), Remarks()
+        rows, remarks = _sampled_rows(train, recipe.seed), Remarks()
+        folds = self.folds or (FOLDS if len(rows) < len(train) / 2 else FOLDS_OF_FEW_EVENTS)
+        cross_fit = CrossFit.of_everyone(train, val, folds, recipe.seed).leaving_out_only(rows)
         learning, device = cross_fit.patients, recipe.trainer.device
         inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
-        outcome, rows = learning.stratified_by(inputs.strata), _sampled_rows(train, recipe.seed)
+        outcome = learning.stratified_by(inputs.strata)
         loss = recipe.loss_for(outcome)
         sampled = loss.bind(outcome[rows])
         embedding = _embedding(inputs.encoder, learning.covariates, rows, _residuals(loss, sampled, len(rows)))
@@ -111,6 +114,7 @@ class LargeDesign:
         check_overshoot(label, loss, fitted[rows] / shares.sum(), outcome[rows], remarks)
         check_undershoot(label, loss, held_out[rows], parts, outcome[rows], remarks)
         table = {"kind": [kind.name for kind in kinds], "iteration": ITERATIONS, "cost_cv": costs, "share": shares}
+        metrics = {"shrinkage": float(shares.sum()), "sampled_events": int(outcome.event[rows].sum())}
         return Average(
             self.estimator,
             inputs,
@@ -120,7 +124,7 @@ class LargeDesign:
             remarks=remarks,
             description=self._description(task, recipe, cross_fit.folds, steps, len(rows)),
             tables={"ensemble": pd.DataFrame(table).assign(share=shares / shares.sum()).replace(np.inf, np.nan)},
-            metrics={"shrinkage": float(shares.sum())} | gain_from_time(loss, held_out, outcome),
+            metrics=metrics | gain_from_time(loss, held_out[rows], outcome[rows]),
             held_out_cost=float(sampled.of_candidates([held_out[rows]])[0]),
             out_of_fold=cross_fit.validation(loss, held_out, outcome),
         )
@@ -148,7 +152,8 @@ class LargeDesign:
 
 def _sampled_rows(train: Cohort, seed: int) -> Indices:
     """Return a random part of the rows with enough events. Patients and matched sets stay whole."""
-    units, share = train.units, min(SAMPLED_EVENTS / train.event.sum(), MOST_SAMPLED_ROWS / len(train))
+    units, events = train.units, train.event.sum()
+    share = min(np.clip(SAMPLED_SHARE * events, *SAMPLED_EVENTS) / events, MOST_SAMPLED_ROWS / len(train))
     chosen = np.random.default_rng(seed).permutation(units.max() + 1) < share * (units.max() + 1)
     chosen[units[train.event.argmax()]] = True  # among a few large clusters, the others may have no event
     return np.flatnonzero(chosen[units])

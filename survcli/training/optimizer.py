@@ -37,7 +37,7 @@ class PopulationOptimizer(torch.optim.Optimizer):
         super().__init__(learned, {"lr": first.lr, "weight_decay": first.weight_decay, **shown})
         self.weights, self.ownership = network.flatten(), network.ownership()
         self.gradient = torch.zeros_like(self.weights)
-        self.rule = first.rule
+        self.rule, self.betas = first.rule, BETAS.get(first.rule, (0.0, 0.0))
         self.momentum = self._setting([each.momentum for each in optimizers])
         self.clip = self._setting([each.clip or math.inf for each in optimizers])
         self.weight_decay = self._setting([each.weight_decay for each in optimizers])
@@ -138,7 +138,7 @@ class PopulationOptimizer(torch.optim.Optimizer):
 
     def _adam(self) -> Tensor:
         """Return Adam's direction (Kingma and Ba 2015, algorithm 1). With β1 = 0 it is a bias-corrected RMSprop."""
-        first, second = BETAS[self.rule]
+        first, second = self.betas
         self.steps += 1
         self.mean.lerp_(self.gradient, 1 - first)
         self.square.mul_(second).addcmul_(self.gradient, self.gradient, value=1 - second)

@@ -30,6 +30,7 @@ from survcli.training.task import Task
 
 ITERATIONS = 25  # The steps are divided into this many runs, each of which counts as an epoch does in other fits.
 FEWEST_EPOCHS = 10  # under Lightning, where the learning rate changes only once an epoch
+LONGEST_MEMORY = 0.95  # Adam's β2. With more, the large gradients of the first steps would slow all the others.
 EVENT_SHARE = 0.25  # Where events are rarer than this, the other rows are thinned.
 ROWS_TOGETHER = 256  # of a stratum, in a batch
 SMALLEST_THINNED_STRATUM = 64  # since a few heavy rows would be a poor stand-in for a risk set
@@ -65,8 +66,9 @@ class StreamFit:
         self.objective = task.loss.bind(outcome, own_rows).to(x.device, torch.float32)
         self.network = members[0].architecture.network(members, x.shape[1], task.loss).to(x.device)
         learned = {name for name, parameter in self.network.named_parameters() if parameter.requires_grad}
-        settings = [member.optimizer for member in members]
+        settings = [member.optimizer.replace(warmup=max(member.optimizer.warmup, 1)) for member in members]
         self.optimizer = PopulationOptimizer(self.network, learned, settings, self.rows.sum(1), ITERATIONS)
+        self.optimizer.betas = self.optimizer.betas[0], min(self.optimizer.betas[1], LONGEST_MEMORY)
         self.unit = task.loss.weight_unit_ / self.chances.mean()  # the weight that a row of a batch has on average
         # A step reads its batch from this tensor, so that a GPU can replay it as a CUDA graph.
         self.patients = torch.zeros(min(task.batch_size(members[0]), len(x)), dtype=torch.long, device=x.device)

@@ -145,7 +145,7 @@ def _records_of_the_event(table: KeyedTable, event: Floats) -> Iterator[InputErr
         if name in table.settled or not values.first_rows(name).absent(name).any():
             continue
         filled, of_death = ~values.absent(name), mentions(DEATH, name)
-        of_events, of_censored = (np.count_nonzero(filled & each) / np.count_nonzero(each) for each in (had_event, censored))
+        of_events, of_censored = ((filled & each).sum() / each.sum() for each in (had_event, censored))
         if of_death and not table.layout.event_value and of_censored > 0.8 and of_events < 0.1:
             yield Question(
                 f'"{name}" is filled for the patients whom "{status}" marks as censored, and not for the others.\n'
