@@ -71,6 +71,14 @@ class Embedding:
         """Return how many of the inputs, from the first, a network with these `VIEWS` reads."""
         return {"clipped": terms, "ranked": terms + self.knots.shape[1], "piecewise": self.center.size}[views]
 
+    def cut_to(self, inputs: int) -> "Embedding":
+        """Return a copy without the ramps, unless they are among this many of the first inputs."""
+        if inputs > (rest := self.center.size - RAMPS * self.edges.shape[1]):
+            return self
+        return replace(
+            self, edges=self.edges[:, :0], ramped=np.arange(0), center=self.center[:rest], scale=self.scale[:rest]
+        )
+
     def portable(self, terms: int) -> dict[str, Any]:
         """Return plain values for report/calculator_model.js."""
         by_term = {name: getattr(self, name).T.tolist() for name in ("knots", "scores", "edges")}

@@ -197,17 +197,21 @@ class TimeVarying(RankingLoss):
     def life_table(self, outcome: Outcome) -> tuple[Floats, Floats]:
         """Return in which interval each row failed, and for what share of each it is at risk, [intervals, rows]."""
         edges = self._edges()[:, None]
-        failed = 1.0 * (
-            outcome.event & (np.searchsorted(self.change_times, outcome.time) == np.arange(len(edges) - 1)[:, None])
-        )
         end = self.pooled_.at(outcome.time)
         if self.tied_times_:
             tied = outcome.event & np.isin(outcome.time, self.tied_times_)
             shares = np.array(self.tied_shares_)[np.searchsorted(self.tied_times_, outcome.time[tied])]
             end[tied] -= shares * (end[tied] - self.pooled_.at(np.nextafter(outcome.time[tied], -np.inf)))
         start = 0 if outcome.entry is None else self.pooled_.at(outcome.entry)
-        at_risk = (np.minimum(end, edges[1:]) - np.maximum(start, edges[:-1])).clip(0)
-        return failed, at_risk / np.diff(edges, axis=0).clip(TINY) + LEAST_EXPOSURE * failed
+        at_risk = np.minimum(end, edges[1:])
+        at_risk -= np.maximum(start, edges[:-1])
+        at_risk.clip(0, out=at_risk)
+        at_risk /= np.diff(edges, axis=0).clip(TINY)
+        failed, rows = np.zeros(at_risk.shape), np.flatnonzero(outcome.event)
+        failures = np.searchsorted(self.change_times, outcome.time[rows]), rows
+        failed[failures] = 1
+        at_risk[failures] += LEAST_EXPOSURE
+        return failed, at_risk
 
 
 def _chances_of_failing(hazards: Floats) -> Floats:

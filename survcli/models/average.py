@@ -10,11 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from survcli.arrays import Floats, Indices
+from survcli.arrays import LARGE_COHORT, Floats, Indices
 from survcli.cohort import Cohort, Remarks
 from survcli.data.embedding import Embedding
 from survcli.data.inputs import Inputs
 from survcli.losses.base import Loss
+from survcli.losses.prediction import Prediction, prediction_of
 from survcli.models.base import Arrays, Estimator, LossModel, Recipe, load_weights, prefixed, under, weights_of
 from survcli.models.cross_fit import CrossFit, centres
 from survcli.plug_ins import is_plug_in
@@ -82,6 +83,15 @@ class Average(LossModel):
             inputs = self.embedding(chunk) if self.embedding else chunk
             means.append(sum(np.tensordot(group.shares, group.member_outputs(inputs), 1) for group in self.groups))
         return np.concatenate(means)
+
+    def predict(self, cohort: Cohort) -> Prediction:
+        """Encode a block of rows at a time, since the terms of a large cohort would fill the memory."""
+        if len(cohort) < LARGE_COHORT or is_plug_in(type(self)):
+            return super().predict(cohort)
+        blocks = self.inputs.encoder.blocks(cohort.covariates, torch.device("cpu"), torch.float64)
+        outputs = np.concatenate([self.outputs(block.numpy()) for block in blocks])
+        prediction = prediction_of(self.loss, outputs, self.inputs.strata_of(cohort.covariates))
+        return prediction if cohort.entry is None else prediction.after(cohort.entry)
 
     def arrays(self) -> Arrays:
         arrays = prefixed("embedding.", self.embedding.arrays) if self.embedding else {}

@@ -91,7 +91,8 @@ class LargeDesign:
         size = recipe.trainer.batch_size or recipe.optimizer.batch_size or BATCH
         steps, trainer = self._steps(len(x), size, recipe, remarks), recipe.trainer.replace(batch_size=size)
         task = Task(loss, trainer, recipe.seed, Sample(np.empty((len(x), 0)), outcome), stops_early=False)
-        kinds = [kind.replace(inputs_=embedding.width(kind.views, len(inputs.encoder.terms))) for kind in self.kinds]
+        widths = [embedding.width(kind.views, len(inputs.encoder.terms)) for kind in self.kinds]
+        kinds = [kind.replace(inputs_=width) for kind, width in zip(self.kinds, widths, strict=True)]
         members = [
             Member(kind, recipe.optimizer, (recipe.seed, kind.units, fold), held_out=held_out)
             for kind in kinds
@@ -120,7 +121,7 @@ class LargeDesign:
             inputs,
             loss.calibrate(fitted, outcome),
             [groups[at].with_share(shares[at]) for at in kept],
-            embedding,
+            embedding.cut_to(max(widths[at] for at in kept)),
             remarks=remarks,
             description=self._description(task, recipe, cross_fit.folds, steps, len(rows)),
             tables={"ensemble": pd.DataFrame(table).assign(share=shares / shares.sum()).replace(np.inf, np.nan)},

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from survcli.arrays import LARGE_COHORT
 from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
 from survcli.config.load import Config
 from survcli.config.stored import run_holding
+from survcli.console import progress
 from survcli.data import prepared as preparing
 from survcli.data.prepared import Prepared
 from survcli.data.source import Source
@@ -56,10 +58,14 @@ def prepare(config: Config) -> Preparation:
         return Preparation(_read(folder), description, folder, fingerprint, reused=True)
 
     prepared = preparing.prepare(config.data, config.split, reported)
-    description = describe(prepared.cohort, prepared.groups())
     root.mkdir(parents=True, exist_ok=True)
     # The folder is written under another name and then renamed, so that no process reads half of it.
-    with tempfile.TemporaryDirectory(dir=root, prefix=".partial-") as scratch:
+    with (
+        progress("Describing and storing the cohort", 2, len(prepared.cohort) >= LARGE_COHORT) as advance,
+        tempfile.TemporaryDirectory(dir=root, prefix=".partial-") as scratch,
+    ):
+        description = describe(prepared.cohort, prepared.groups())
+        advance(1)
         partial = Path(scratch, "cohort")
         _write(partial, prepared, description, settings)
         if not (folder / "prepared.json").exists():

@@ -1,16 +1,19 @@
 """`data=table` reads the user's own file."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
+import pyarrow as pa
 from pydantic import model_validator
 
 from survcli.arrays import Flags
 from survcli.cohort import Cohort, Remarks
+from survcli.console import progress
 from survcli.data.formula import parse_formula
 from survcli.data.source import Source
 from survcli.data.table.audit.codes import code_questions
@@ -22,7 +25,7 @@ from survcli.data.table.infer import given_roles, infer_schema, read_covariates,
 from survcli.data.table.layout import KeyedTable
 from survcli.data.table.outcomes import for_training
 from survcli.data.table.questions import Problems, Refusal, with_all_problems
-from survcli.data.table.read.files import digest_of
+from survcli.data.table.read.files import digest_of, existing_file
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.reader import Reader, id_column_of, read_outcomes
 from survcli.data.table.reported import read_reported
@@ -31,6 +34,8 @@ from survcli.data.table.statuses import alert_to_ignored_deaths
 from survcli.data.table.values import Values
 from survcli.data.visits.leaks import later_visit_leaks
 from survcli.errors import InputError, listing
+
+LONG_FILE = 10**7  # bytes, beyond which the reading shows its progress
 
 
 class FileSource(Source):
@@ -79,11 +84,19 @@ class Table(Reader, FileSource):
         return {"target" if self.target else "survival"}
 
     def read_cohort(self, remarks: Remarks, split_column: str | None) -> tuple[Cohort, Schema]:
-        frame = self.open(self.path, self.expected)
-        return with_all_problems(partial(_read, frame, split_column), self, remarks)
+        is_long = existing_file(self.path).stat().st_size > LONG_FILE
+        with progress(f"Reading and checking {self.label}", 4, is_long) as advance:
+            frame = self.open(self.path, self.expected)
+            advance(1)
+            found = with_all_problems(partial(_read, frame, split_column, advance), self, remarks)
+        del frame
+        pa.default_memory_pool().release_unused()  # which Arrow would keep for itself
+        return found
 
 
-def _read(frame: Frame, split_column: str | None, layout: Table, remarks: Remarks) -> tuple[Cohort, Schema]:
+def _read(
+    frame: Frame, split_column: str | None, advance: Callable[[int], None], layout: Table, remarks: Remarks
+) -> tuple[Cohort, Schema]:
     """Infer the schema of a frame, and audit its cohort. A step goes on after a problem wherever it can."""
     problems, values, outcomes = Problems(), layout.values(frame, remarks), None
     roles = given_roles(values, layout, split_column)
@@ -103,7 +116,9 @@ def _read(frame: Frame, split_column: str | None, layout: Table, remarks: Remark
     schema = infer_schema(values, layout, roles, pd.factorize(ids)[0], remarks)
     idle = _outside_the_formula(schema.named("covariate"), layout.formula_)
     covariates = read_covariates(values, schema, layout, problems, idle)
+    advance(1)
     codes = code_questions(values, covariates, layout.trusted(frame))
+    advance(1)
     if outcomes is None or not has_patients:
         raise Refusal([*problems, *(question for question in codes if question.trust[0] not in idle)])
 
