@@ -20,8 +20,8 @@ from survcli.outcomes import Outcome
 from survcli.stats.risk_sets import RiskSets
 from survcli.stats.sums import ratio, sum_by
 
-PATIENCE = 2.0  # Boosting stops after this many rounds without a gain, divided by the learning rate,
-LEAST_GAIN = 1e-4  # of which each event must have this much.
+PATIENCE = 2.0  # over the learning rate, is the number of rounds without a gain after which boosting stops
+LEAST_GAIN = 1e-4  # times the learning rate, is the least fall in the cost for each event that counts as a gain
 LARGEST_STEP = 3.0  # of a leaf's log hazard, before the learning rate
 TINY = 1e-12
 
