@@ -218,16 +218,17 @@ class Tuned(Selection):
             raise InputError(f"{study.estimator.label} has nothing to tune.\nAdd keys to select.space.")
         check_space(space, study.estimator, study.recipe)
 
-    def draws(self, estimator: Estimator, recipe: Recipe) -> list[Draw]:
+    def draws(self, estimator: Estimator, recipe: Recipe, patients: int = 0) -> list[Draw]:
         """Return every combination if there are few enough, and otherwise a Latin hypercube.
 
-        That spreads each key's values evenly over its range, which matters when trials are few.
+        That spreads each key's values evenly over its range, which matters when trials are few. The number of
+        `patients` joins the seed, so that the cohorts of a benchmark do not all share one lucky or unlucky draw.
         """
         space, configured = self.space_for(estimator, recipe), searchable(estimator, recipe)
         lists = [values for values in space.values() if not isinstance(values, Range)]
         if len(lists) == len(space) and math.prod(map(len, lists)) <= self.trials:
             return [dict(zip(space, values, strict=True)) for values in itertools.product(*lists)]
-        rng = np.random.default_rng(recipe.seed)
+        rng = np.random.default_rng([recipe.seed, patients])
         shares = {key: (rng.permutation(self.trials) + rng.random(self.trials)) / self.trials for key in space}
         return [
             {key: value_at(values, shares[key][trial], configured[key]) for key, values in space.items()}
@@ -236,7 +237,7 @@ class Tuned(Selection):
 
     def tried(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Trials:
         trials = replace(Trials.within(train, val, estimator, recipe, self.inner_folds), by=self.by)
-        trials.run(self.draws(estimator, recipe))
+        trials.run(self.draws(estimator, recipe, len(train)))
         return trials
 
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Model:
