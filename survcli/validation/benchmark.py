@@ -3,6 +3,7 @@
 A method that failed on any split of a cohort has no mean there, ranks last there, and loses every split of it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,7 +25,7 @@ SCORES = ["c_index", "uno_c", "c_td", "ibs"]
 # The columns of a fit's row. `test_set` is a digest of its test patients, by which the methods' fits are paired.
 NAMES = ["cohort", "method", "repeat", "fold", "status"]
 NUMBERS = [*SCORES, "d_calibration", "seconds", "trials", "gain_from_test"]
-DETAILS = ["test_set", "tested_per_trained", "scored_until", "chosen", "error"]
+DETAILS = ["test_set", "tested_per_trained", "scored_until", "chosen", "failed_trials", "alert", "error"]
 RESERVED = ("cohort", "method", "up to")  # the headings that stand beside the methods' names
 BEST, ALIKE = " *", " †"
 MARKERS = "osD^vP"
@@ -86,7 +87,7 @@ def compare_methods(fits: pd.DataFrame, metric: str) -> Section:
     scores = {name: {c: CohortScores.of(own, name, methods) for c, own in cohorts.items()} for name in SCORES}
     ranked = {cohort: own for cohort, own in scores[metric].items() if own.means.notna().any()}
     section = Section(
-        _caveats(fits, metric, scores[metric]),
+        [*_troubles(fits), *_gaps(fits, metric, scores[metric])],
         scoring_methods=[METHODS.format(METRICS[metric].label)],
         tables=_by_cohort(fits, scores) | _listings(fits),
     )
@@ -204,18 +205,27 @@ def _about_gains(section: Section, metric: str) -> str:
     )
 
 
-def _caveats(fits: pd.DataFrame, metric: str, scores: dict[str, CohortScores]) -> list[Finding]:
-    label, finished, findings = METRICS[metric].label, fits[fits["status"] == FINISHED], []
+def _troubles(fits: pd.DataFrame) -> Iterator[Finding]:
+    """Report the fits that failed, those that doubt their own results, and the trials that could not be fitted."""
+
+    def where(rows: pd.DataFrame) -> str:
+        by_method = rows.groupby("method", sort=False)["cohort"]
+        return "; ".join(f"{method} on {listing(own.unique())}" for method, own in by_method)
+
     if len(failed := fits[fits["status"] != FINISHED]):
-        places = [
-            f"{method} on {listing(own.unique())}" for method, own in failed.groupby("method", sort=False)["cohort"]
-        ]
-        findings.append(
-            caveat(
-                f"{len(failed):,} of {counted(len(fits), 'fit')} failed: {'; '.join(places)}. A method has no mean "
-                "where it failed, and ranks last there."
-            )
+        yield caveat(
+            f"{len(failed):,} of {counted(len(fits), 'fit')} failed: {where(failed)}. A method has no mean where it "
+            "failed, and ranks last there."
         )
+    for _, own in fits.dropna(subset="alert").groupby("method", sort=False):
+        yield caveat(f"{counted(len(own), 'fit')} of {where(own)} had a warning, such as: {own['alert'].iloc[0]}")
+    if len(short := fits[fits["failed_trials"] > 0]):
+        yield note(f"{counted(int(short['failed_trials'].sum()), 'trial')} could not be fitted: {where(short)}.")
+
+
+def _gaps(fits: pd.DataFrame, metric: str, scores: dict[str, CohortScores]) -> list[Finding]:
+    """Report where the score that ranks the methods is missing, or rests on one test set."""
+    label, finished, findings = METRICS[metric].label, fits[fits["status"] == FINISHED], []
     if unranked := [cohort for cohort, own in scores.items() if own.means.isna().all()]:
         findings.append(caveat(f"No method has a {label} on {listing(unranked)}, which the ranks leave out."))
     has_score = finished[metric].notna()

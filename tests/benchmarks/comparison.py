@@ -23,12 +23,12 @@ TIMED = ("actg", "dataDIVAT2", "scania", "divorce", "dataDIVAT3")
 
 
 def development_plan(names, **keys):
-    """Write plan.yaml. SurvSet's factors are categories, even where they are numbered."""
+    """Write plan.yaml. SurvSet's numbered factors are categories, and a competing event is censored."""
     cohorts = {}
     for name in names:
         file = DEVELOPMENT / f"{name}.csv.gz"
         factors = ",".join(pd.read_csv(file, nrows=0).filter(like="fac_"))
-        cohorts[name] = [*table(file), f"data.categorical=[{factors}]"]
+        cohorts[name] = [*table(file), "data.event_value=1", "data.competing=[]", f"data.categorical=[{factors}]"]
     Path("plan.yaml").write_text(yaml.safe_dump({"cohorts": cohorts, **keys}, sort_keys=False))
 
 

@@ -161,7 +161,8 @@ def test_slurm_gets_an_array_of_methods_on_cohorts():
         ({"methods": {"A": [*COX, "select.space.optimizer.lr=[0.1,1]"]}, "trials": 2}, "no effect"),
         ({"methods": {"A": [*COX, "model.penalty=1", "select.space.model.penalty=[1,2]"]}, "trials": 2}, "both decide"),
         ({"methods": {"A": [*COX, "select.space.model.penalty=[1,2]"]}}, "no trials"),
-        ({"methods": {"A": COX, "B": [*COX, "data.where=[b>0]"]}}, "otherwise than"),
+        ({"methods": {"A": COX, "B": [*COX, "data.where=[b>0]"]}}, "other patients"),
+        ({"methods": {"A": COX, "B": [*COX, "data.censor_at=1"]}}, "other patients, outcomes"),
         ({"repeat": 2}, "Did you mean repeats"),
     ],
 )
@@ -169,6 +170,11 @@ def test_a_plan_that_would_mislead_is_refused(keys, cause):
     plan(**keys)
     assert cause in refused("benchmark", "plan.yaml", *SHORT)
     assert not Path("out").exists()
+
+
+def test_a_method_may_choose_its_columns():
+    plan({"All": COX, "Noise": [*COX, "data.features=[b,c]"]})
+    assert results()["c_index"].diff()[1] < -0.1
 
 
 def test_a_name_given_twice_is_refused():

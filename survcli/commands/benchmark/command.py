@@ -1,7 +1,6 @@
 """`survcli benchmark` fits every method of a plan on every cohort, and compares them."""
 
 import shutil
-from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from survcli.commands.sync import sync
 from survcli.commands.train import announce_device
 from survcli.config.launcher import Slurm
 from survcli.config.load import Config, Request
-from survcli.errors import FitError, InputError, counted
+from survcli.errors import FitError, InputError, counted, listing
 from survcli.evaluation.section import Results, Section
 from survcli.findings import Severity, note
 from survcli.launch.base import Command, Plan, Share
@@ -124,7 +123,7 @@ class Benchmark(Command):
         tables = {"benchmark_cohorts": cohorts, "benchmark_methods": methods}
         return Section(
             findings,
-            _methods(self.plan, list(self.configs.values())),
+            _methods(self.plan, self.configs),
             tables={name: pd.DataFrame(rows.values()).dropna(axis=1, how="all") for name, rows in tables.items()},
         )
 
@@ -135,10 +134,11 @@ def shares_of(plan: BenchmarkPlan, folder: Path) -> list[Share]:
     return [Share(partial(fit_plan, plan.only(*pair), folder), f"{pair[1]} on {pair[0]}") for pair in pairs]
 
 
-def _methods(plan: BenchmarkPlan, configs: Sequence[Config]) -> list[str]:
+def _methods(plan: BenchmarkPlan, configs: dict[tuple[str, str], Config]) -> list[str]:
     sentences = [f"Every method was fitted and tested on the same {counted(plan.repeats, 'split')} of each cohort."]
-    sentences += [each.split.description.partition(";")[0].removesuffix(".") + "." for each in configs]
-    if not any(isinstance(each.select, Tuned) for each in configs):
+    sentences += [each.split.description.partition(";")[0].removesuffix(".") + "." for each in configs.values()]
+    untuned = dict.fromkeys(method for (_, method), each in configs.items() if not isinstance(each.select, Tuned))
+    if len(untuned) == len(plan.methods):
         return [*sentences, "No method was tuned."]
     where = f"in {plan.inner_folds or FOLDS}-fold cross-validation of the training and validation patients"
     if not plan.inner_folds:
@@ -149,4 +149,4 @@ def _methods(plan: BenchmarkPlan, configs: Sequence[Config]) -> list[str]:
         f"{about_scores(plan.tuned_by)} {where}. The best was fitted again to both sets; a network, unless its keys "
         f"said otherwise, as the average of {FINAL_FOLDS} that were each stopped on one fold."
     )
-    return [*sentences, tuning]
+    return [*sentences, tuning, f"Nothing was searched for {listing(untuned, 20)}." if untuned else ""]

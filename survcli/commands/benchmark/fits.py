@@ -32,6 +32,7 @@ from survcli.console import progress, quiet, say
 from survcli.data.prepared import Partition, Prepared
 from survcli.errors import InputError, counted
 from survcli.evaluation.metrics import METRICS
+from survcli.findings import Severity
 from survcli.models.scikit_survival import ScikitSurvival
 from survcli.models.table import TableEstimator
 from survcli.process import first_line, importing, set_up, start_module, usable_cores
@@ -96,7 +97,7 @@ class Fit:
         assert test is not None
         if "optimizer" not in estimator.ignores:
             with importing():  # before the clock starts
-                import_module("survcli.training.table_fit"), import_module("survcli.training.engine")
+                import_module("survcli.training.engine")
         # These would learn from both sets anyway, and then spend more fits on scoring the validation patients.
         pools = isinstance(estimator, TableEstimator | ScikitSurvival) or estimator.is_regression
         final = Partition(part.learning_set, None, None) if pools else replace(part, test=None)
@@ -109,11 +110,14 @@ class Fit:
             model = select.fit_part(final, study)
         row: Row = {"seconds": clock() - start, "trials": 0, **scores_of(model, test)}
         row |= {"test_set": digest_of_ids(test.ids), "tested_per_trained": len(test) / len(part.learning_set)}
+        if alerts := [each.text for each in model.remarks.findings if each.severity is Severity.ALERT]:
+            row["alert"] = self.prepared.schema.mask.text(alerts[0])
         if isinstance(select, Tuned):
             row["trials"] = len(select.draws(estimator, study.recipe))
         if trials is not None:  # The choice is made, so the trials may now meet the test patients.
             tested = METRICS[self.plan.ranked_by].sign * trials.scores_on(test, self.plan.ranked_by)
             row["gain_from_test"] = pd.Series(tested).max() - tested[trials.best]
+            row["failed_trials"] = np.isinf(trials.merits).sum()
             row["chosen"] = as_keys(model.metrics["selection"])
             row["tried"] = model.tables["trials"].to_dict("records")
         if self.plan.details_:
@@ -123,7 +127,7 @@ class Fit:
 
 def fits_of(plan: BenchmarkPlan, configs: dict[tuple[str, str], Config]) -> list[Fit]:
     """Read and split the cohorts, and return every fit. Refuse methods that would not share their test patients."""
-    fits, read, tested = [], dict[str, tuple[str, list[Prepared]]](), dict[str, list[str]]()
+    fits, read, tested = [], dict[str, tuple[str, list[Prepared]]](), dict[str, pd.DataFrame]()
     for (cohort, method), config in configs.items():
         values = {section: own for section, own in config.values().items() if section in DECIDING}
         source = json.dumps([values["data"], values["split"]], sort_keys=True)
@@ -132,11 +136,10 @@ def fits_of(plan: BenchmarkPlan, configs: dict[tuple[str, str], Config]) -> list
                 first = prepare(config)
                 read[source] = first.fingerprint, [_split(config, first, repeat) for repeat in range(plan.repeats)]
         fingerprint, splits = read[source]
-        test_sets = [digest_of_ids(splits[0].cohort.ids[rows]) for rows in splits[0].groups().values()]
-        if tested.setdefault(cohort, test_sets) != test_sets:
+        if not tested.setdefault(cohort, _who_is_tested(splits[0])).equals(_who_is_tested(splits[0])):
             raise InputError(
-                f"{method} would split {cohort} otherwise than the methods before it.\n"
-                "Move the keys that choose or split the patients to the cohort."
+                f"{method} would have other patients, outcomes or strata in {cohort} than the methods before it.\n"
+                "Move the keys that decide those to the cohort."
             )
         if plan.details_:  # which may score with the keys of `evaluation`
             values["evaluation"] = config.evaluation.dump()
@@ -150,6 +153,12 @@ def fits_of(plan: BenchmarkPlan, configs: dict[tuple[str, str], Config]) -> list
 
 def digest_of_ids(ids: pd.Index | pd.Series) -> str:
     return hashlib.sha256("\0".join(np.sort(ids.to_numpy(str))).encode()).hexdigest()[:16]
+
+
+def _who_is_tested(prepared: Prepared) -> pd.DataFrame:
+    """Return all that must agree for two methods' scores to measure the same thing."""
+    outcome, part = prepared.cohort.outcome, prepared.folds if prepared.fold_count else prepared.roles
+    return outcome.to_frame().assign(id=prepared.cohort.ids, part=part, stratum=outcome.stratum_codes)
 
 
 def _reseeded(config: Config, repeat: int) -> Config:
