@@ -128,8 +128,8 @@ class Config:
 
 def load_config(request: Request) -> Config:
     """Compose the options, lay any file and the typed keys over them, and build each section's settings."""
-    target = request.overrides.get("model._target_")
-    values, in_file = _values(request, {"model": _wrapper_of(as_text(target)) or "module"} if target else {})
+    target = as_text(request.overrides.get("model._target_", ""))
+    values, in_file = _values(request, {"model": _wrapper_of(target) or "module"} if target else {})
     if "model" not in request.overrides and _has_nothing_to_cluster_by(values, request.overrides):
         values, in_file = _values(request, {"model": "recurrent"})
     typed = {key: value for key, value in request.overrides.items() if key not in GROUPS}
@@ -159,8 +159,8 @@ def as_yaml(requests: list[Request], part: str) -> str:
 def _values(request: Request, defaults: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
     """Return the composed config, and the keys that its file fixes. `defaults` choose options, and give way to it."""
     values = compose_values(request.command, defaults | request.overrides, request.config_dir)
-    if target := request.overrides.get("loss._target_"):
-        values["loss"] = _inherited(values["loss"], as_text(target))
+    if target := as_text(request.overrides.get("loss._target_", "")):
+        values["loss"] = _inherited(values["loss"], target)
     if request.config_file is None:
         return values, []
     stored = _read_file(request.config_file)

@@ -116,13 +116,13 @@ class DeepHit(LogisticHazard):
         tables = [self.life_table(own, edges) for own in causes]
         failed = np.stack([own for own, _ in tables], 1)
         outlives = ((tables[0][1] >= 0.5) & ~failed.any(1))[:, None]
-        is_censored = ~failed.any((1, 2))
+        is_censored = failed.sum((1, 2)) == 0
         possible = ((failed > 0) | (is_censored[:, None, None] & ~outlives)).reshape(len(failed), -1)
         return DeepHitCost(
             self.alpha,
             self.sigma,
             failed=failed,
-            outlives=1.0 * outlives,
+            outlives=outlives.astype(float),
             allowed=np.where(np.column_stack([possible, is_censored]), 0, IMPOSSIBLE),
             base=(base + log_shares).ravel(),
             weight=rows * causes[0].weights,

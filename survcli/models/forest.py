@@ -103,6 +103,7 @@ def _events(loss: TimeVarying, outcome: Outcome) -> tuple[Floats, Floats]:
     """
     observed, exposure = (each.T * outcome.weights[:, None] for each in loss.life_table(outcome))
     strata = np.unique(outcome.stratum_codes, return_inverse=True)[1]
-    hazards = ratio(*(sum_by(strata, each, strata.max() + 1) for each in (observed, exposure)), otherwise=0)
+    events, at_risk = (sum_by(strata, each, strata.max() + 1) for each in (observed, exposure))
+    hazards = ratio(events, at_risk, otherwise=0)
     unit = observed.sum() / outcome.weights.sum()
     return observed / unit, exposure * hazards[strata] / unit
