@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -129,7 +130,7 @@ class Cohort:
         """Return how long each new patient has been free of events, if predictions are to count from now."""
         return self.observed.survived if isinstance(self.observed, Unknown) else None
 
-    @property
+    @cached_property
     def patient_codes(self) -> Indices:
         """Return a number for each row's patient, from 0."""
         return np.arange(len(self)) if self.ids.is_unique else pd.factorize(self.ids)[0]
@@ -144,7 +145,7 @@ class Cohort:
     @property
     def units(self) -> Indices:
         """Return each row's patient or matched set, which splits and resamples keep whole."""
-        return sampling_units(self.ids, self.covariates.get(self.strata))
+        return sampling_units(self.patient_codes, self.covariates.get(self.strata))
 
     @property
     def people(self) -> Indices:
@@ -221,9 +222,13 @@ def large_strata(strata: pd.Categorical | None) -> list[str]:
     return list(strata.categories[sizes > (LARGEST_MATCHED_SET if are_matched_sets(sizes) else FEWEST_SHOWN - 1)])
 
 
-def sampling_units(ids: pd.Index | pd.Series, strata: pd.Series | None = None) -> Indices:
-    """Number, from 0, the groups of rows that splits and resamples keep whole: patients, or matched sets."""
-    patients = pd.factorize(ids)[0]
+def distinct_count(codes: Indices) -> int:
+    """Count the different numbers, which are not negative, far faster than `np.unique` finds them."""
+    return int(np.count_nonzero(np.bincount(codes)))
+
+
+def sampling_units(patients: Indices, strata: pd.Series | None = None) -> Indices:
+    """Number, from 0, the groups of rows that splits and resamples keep whole: the `patients`, or matched sets."""
     if strata is None:
         return patients
     stratum = pd.factorize(strata, use_na_sentinel=False)[0]

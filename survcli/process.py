@@ -92,6 +92,19 @@ def in_threads(tasks: Sequence[Callable[[], T]], is_long: bool = True) -> Iterat
         pool.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def meanwhile(task: Callable[[], T], is_long: bool = True) -> Iterator[Callable[[], T]]:
+    """Run a task that `is_long` in a thread beside the block, and any other first. Yield a way to get its result."""
+    if not is_long:
+        result = task()
+        yield lambda: result
+        return
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(copy_context().run, task)
+        yield future.result
+        future.result()  # so that its error is not lost
+
+
 def versions() -> dict[str, str]:
     """Return the versions of survcli, of Python, and of those main libraries that are installed."""
     from importlib import metadata  # which --help need not wait for

@@ -1,6 +1,7 @@
 """What happened, beside what was predicted: in groups of the prediction, and along a smooth curve."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.special import ndtri
 
 from survcli.analyses.base import SCORED, Analysis, Exhibit, Heading, Scored
 from survcli.analyses.drawing import BLUE, GREY, ORANGE, WIDTH, by_horizon, panel_grid
-from survcli.arrays import Flags, Floats, Indices
+from survcli.arrays import LARGE_COHORT, Flags, Floats, Indices
 from survcli.data.table.predictions import time_key
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.predictions.survival import SurvivalPredictions
@@ -21,6 +22,7 @@ from survcli.evaluation.standing import Standing
 from survcli.evaluation.wording import CALIBRATION, interval
 from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.outcomes import OF_A_COHORT, Outcome
+from survcli.process import in_threads
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.calibration import FEWEST_EVENTS, Slope, SmoothCurve, count_interval, probability
 from survcli.stats.curves import AalenJohansen, KaplanMeier
@@ -67,29 +69,35 @@ def about_calibration(
 
 def calibration_at_times(predictions: SurvivalPredictions) -> pd.DataFrame:
     """Tabulate predicted and observed probabilities of the event, in groups of the predicted one."""
-    outcome, patients, rows = predictions.outcome, predictions.patients, []
+    outcome, patients = predictions.outcome, predictions.patients
     horizons, times = predictions.horizons, predictions.scored_times
-    for status, predicted in zip(horizons.statuses(), predictions.probabilities(times).T, strict=True):
-        time, counted = times[status.number], horizons.counts[:, status.number]
+
+    def in_groups(status: HorizonStatus, predicted: Floats) -> list[dict[str, Any]]:
+        time, counted, rows = times[status.number], np.flatnonzero(horizons.counts[:, status.number]), []
         own, groups = outcome[counted], np.full(len(outcome), -1)
         groups[counted] = _groups(predicted[counted], own, own.weight)
-        for group in np.unique(groups[counted]):
-            members = groups == group
+        for group in np.flatnonzero(np.bincount(groups[counted])):
+            members = np.flatnonzero(groups == group)
             if horizons.censoring.count > 1:
-                observed, lower, upper = _weighted_share(status, members, patients)
+                observed, lower, upper = _weighted_share(status, groups == group, patients)
             else:
                 observed, lower, upper = _observed(outcome[members], patients[members], time)
             rows.append(
                 {
                     "time": time_key(time),
-                    "n": members.sum(),
-                    "predicted": np.average(predicted[members], weights=outcome.weights[members]),
+                    "n": len(members),
+                    "predicted": np.average(predicted[members], weights=outcome[members].weights),
                     "observed": observed,
                     "observed_lower": lower,
                     "observed_upper": upper,
                 }
             )
-    table = pd.DataFrame(rows)
+        return rows
+
+    tasks = [
+        partial(in_groups, *own) for own in zip(horizons.statuses(), predictions.probabilities(times).T, strict=True)
+    ]
+    table = pd.DataFrame([row for rows in in_threads(tasks, len(outcome) >= LARGE_COHORT) for row in rows])
     if horizons.censoring.count > 1:
         return table.assign(censoring_weighted=True)
     return table if outcome.competing is None else table.assign(aalen_johansen=True)

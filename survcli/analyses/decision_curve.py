@@ -1,6 +1,7 @@
 """The decision curve: the net benefit of treating the patients whose predicted risk is above a threshold."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 
 from survcli.analyses.base import SCORED, Analysis, Exhibit, Heading, Scored
 from survcli.analyses.drawing import BLUE, ORANGE, by_horizon, panel_grid
-from survcli.arrays import Floats
+from survcli.arrays import LARGE_COHORT, Floats
 from survcli.data.table.predictions import time_key
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.predictions.survival import SurvivalPredictions
@@ -16,6 +17,7 @@ from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation, round_times
 from survcli.findings import note
 from survcli.outcomes import FROM_TIME_ZERO, OF_A_COHORT
+from survcli.process import in_threads
 from survcli.stats.bootstrap import wald
 from survcli.stats.net_benefit import NetBenefit, WeightedNetBenefit
 
@@ -67,8 +69,12 @@ def _highest_threshold(risk: Floats) -> float:
 def _net_benefits(benefit: Benefit, risk: Floats, thresholds: Sequence[float], time: float) -> pd.DataFrame:
     """Return a row for each threshold. The model's is blank where it would treat only a few patients."""
     levels = np.unique(thresholds)
-    model = [benefit(risk > level, level) for level in levels]
-    shown = np.array([not 0 < (risk > level).sum() < FEWEST_SHOWN for level in levels])
+
+    def at(level: float) -> tuple[float, float]:
+        return benefit(risk > level, level)
+
+    model = list(in_threads([partial(at, level) for level in levels], len(risk) >= LARGE_COHORT))
+    shown = np.array([not 0 < np.count_nonzero(risk > level) < FEWEST_SHOWN for level in levels])
     columns = wald(*np.where(shown, np.transpose(model), np.nan)).columns("model")
     columns |= wald(*benefit.of_treating_all(levels)).columns("treat_all")
     return pd.DataFrame({"time": time_key(time), "threshold": levels, **columns})

@@ -2,12 +2,11 @@
 
 import math
 
-import numpy as np
 import pandas as pd
 
 from survcli.analyses.base import Analysis, Developed, Exhibit, Heading
 from survcli.arrays import Floats
-from survcli.cohort import Cohort
+from survcli.cohort import Cohort, distinct_count
 from survcli.errors import counted
 from survcli.evaluation.predictors.survival import SurvivalPredictor
 from survcli.evaluation.section import Section
@@ -41,7 +40,7 @@ def check_sample_size(learning: Cohort, terms: int, times: Floats, r2: float | N
     outcome, patients = learning.outcome, learning.people.max() + 1
     if needs_robust_variance(outcome, learning.patient_codes):
         return Section([note(NO_SAMPLE_SIZE)])
-    event_share = len(np.unique(learning.people[outcome.event])) / patients
+    event_share = distinct_count(learning.people[outcome.event]) / patients
     r2 = r2 or TYPICAL_R2
     cox_snell = r2 * highest_r2(event_share)
     needed = {

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from survcli.cohort import distinct_count
 from survcli.commands.finish import finish, working_on
 from survcli.commands.sync import sync
 from survcli.config.effects import check_reports, is_unused
@@ -97,7 +96,7 @@ class Train(StudyCommand):
         prepared = data.prepared
         results = self.selection(config).run(self._study_to_fit(config, data, checkpoints), stage)
         sizes = ", ".join(
-            f"{PATIENTS.get(name, name)}: {len(np.unique(prepared.cohort.people[rows])):,}"
+            f"{PATIENTS.get(name, name)}: {distinct_count(prepared.cohort.people[rows]):,}"
             for name, rows in prepared.groups().items()
         )
         methods = [f"The cohort had {prepared.cohort.size} ({sizes}).", config.split.description]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survcli.arrays import Flags, Floats, Indices
-from survcli.cohort import Cohort, SlideCohort, VisitCohort
+from survcli.cohort import Cohort, SlideCohort, VisitCohort, distinct_count
 from survcli.data.blocks import with_blocks_as_flags
 from survcli.disclosure import FEW, FEWEST_SHOWN, hidden_counts, is_few, rare_labels, rare_pooled
 from survcli.outcomes import Outcome
@@ -65,7 +65,7 @@ def describe(
     if len(groups) > 1:
         groups = {ALL: np.arange(len(cohort)), **groups}
     people, first = cohort.people, first_rows(cohort)
-    counts = {name: int(np.count_nonzero(np.bincount(people[rows]))) for name, rows in groups.items()}
+    counts = {name: distinct_count(people[rows]) for name, rows in groups.items()}
     columns = {name: _sizes(cohort, rows, people, counts[name]) for name, rows in groups.items()}
     sizes = list(next(iter(columns.values())))
     small = [name for name, count in counts.items() if count < FEWEST_SHOWN]

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from survcli.arrays import Flags, Floats, Indices
+from survcli.cohort import distinct_count
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.errors import listing
 from survcli.evaluation.settings import round_times
@@ -155,7 +156,7 @@ def _censor_marks(outcome: Outcome, patients: Indices, grid: Floats) -> Flags:
     The marks are not at the patients' own times, so a figure does not list those.
     """
     marks = np.zeros(len(grid), bool)
-    if len(np.unique(patients)) < FEWEST_SHOWN:
+    if distinct_count(patients) < FEWEST_SHOWN:
         return marks
     censored = ~outcome.any_event
     if outcome.entry is not None:  # a start/stop row that another one follows is no censoring
@@ -167,7 +168,7 @@ def _censor_marks(outcome: Outcome, patients: Indices, grid: Floats) -> Flags:
 
 def _counts(outcome: Outcome, patients: Indices) -> dict[str, Any]:
     counts: dict[str, Any] = {
-        "n": len(outcome if outcome.entry is None else np.unique(patients)),  # start/stop rows are one patient
+        "n": len(outcome) if outcome.entry is None else distinct_count(patients),  # start/stop rows are one patient
         "events": outcome.event.sum(),
     }
     if outcome.weight is not None:

@@ -122,8 +122,9 @@ class Model(ABC):
 
     def identify(self, cohort: Cohort) -> Iterable[bytes]:
         """Return a fingerprint of each row, by which it can be recognised in another cohort."""
-        x = self.inputs.encoder.transform(cohort.covariates).round(DECIMALS) + 0.0  # adding 0 turns −0 into 0
-        return (row.tobytes() for row in x.astype("<f8"))
+        x = self.inputs.encoder.transform(cohort.covariates)
+        np.add(x.round(DECIMALS, out=x), 0.0, out=x)  # adding 0 turns −0 into 0
+        return (row.tobytes() for row in x.astype("<f8", copy=False))
 
 
 @dataclass

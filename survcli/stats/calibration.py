@@ -241,7 +241,7 @@ def _summaries(differences: Floats, weights: Floats | None = None) -> Floats:
 
 
 def _sandwich(influence: Floats, units: Indices) -> Floats:
-    by_unit = sum_by(units, influence, units.max() + 1)
+    by_unit = influence if units.max() + 1 == len(units) else sum_by(units, influence, units.max() + 1)
     return by_unit.T @ by_unit
 
 

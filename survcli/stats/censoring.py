@@ -34,9 +34,16 @@ PIECES = 16  # of the follow-up, in each of which a row has one censoring weight
 
 def ends_follow_up(outcome: Outcome, times: Floats) -> Flags:
     """Flag the times at which follow-up was ended: several rows are censored then, and none or a handful go on."""
-    censored, later = censored_at(outcome, times).sum(0), (outcome.time[:, None] > times).sum(0)
+    censored, later = censored_and_later(outcome, times)
     is_last = (later == 0) & (censored > 1)
     return is_last | ((later < FEW_AT_RISK) & (censored >= FEW_AT_RISK))
+
+
+def censored_and_later(outcome: Outcome, times: Floats) -> tuple[Indices, Indices]:
+    """Count the rows that are censored at each time, and those that go on beyond it."""
+    is_censored = ~outcome.any_event
+    censored = [np.count_nonzero((outcome.time == time) & is_censored) for time in times]
+    return np.array(censored, np.intp), np.array([np.count_nonzero(outcome.time > time) for time in times], np.intp)
 
 
 def censored_at(outcome: Outcome, times: Floats) -> Flags:

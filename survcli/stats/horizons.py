@@ -6,7 +6,7 @@ import numpy as np
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
-from survcli.stats.censoring import CensoringCurves, censored_at, ends_follow_up
+from survcli.stats.censoring import CensoringCurves, censored_and_later, censored_at, ends_follow_up
 from survcli.stats.sums import column_dots, ratio, risk_ranks, running_total
 
 
@@ -119,8 +119,8 @@ class Horizons:
 
 def still_followed(outcome: Outcome, times: Floats) -> Indices:
     """Count the rows that stand for everyone who is free of events at each time."""
-    censored = censored_at(outcome, times).sum(0) * ends_follow_up(outcome, times)
-    return (outcome.time[:, None] > times).sum(0) + censored
+    censored, later = censored_and_later(outcome, times)
+    return later + censored * ends_follow_up(outcome, times)
 
 
 def followed(outcome: Outcome, times: Floats, fewest: int = 1) -> Floats:

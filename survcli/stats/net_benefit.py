@@ -5,7 +5,7 @@ import numpy as np
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
 from survcli.stats.horizons import HorizonStatus
-from survcli.stats.sums import ratio, running_total, sum_by
+from survcli.stats.sums import count_up_to, ratio, running_total, sum_by
 
 
 class NetBenefit:
@@ -17,19 +17,21 @@ class NetBenefit:
 
     def __init__(self, outcome: Outcome, horizon: float, units: Indices) -> None:
         self.units, self.shares = units, outcome.weights / outcome.weights.sum()
+        self.has_clusters = units.max() + 1 < len(units)
         self.ended = outcome.any_event & (outcome.time <= horizon)
         self.is_case = self.ended & outcome.event
         times = np.unique(outcome.time[self.ended])
         # Step 0 comes before the first event. Each row is at risk up to its own step.
-        self.step, self.steps = np.searchsorted(times, outcome.time, "right"), len(times) + 1
+        self.step, self.steps = count_up_to(times, outcome.time), len(times) + 1
 
     def __call__(self, treated: Flags, threshold: float) -> tuple[float, float]:
         """Return the net benefit, and its standard error by the infinitesimal jackknife."""
-        odds, share = threshold / (1 - threshold), self.shares[treated].sum()
-        risk, on_risk = self._incidence(np.flatnonzero(treated))
+        rows = np.flatnonzero(treated)
+        odds, own = threshold / (1 - threshold), self.shares[rows]
+        share, (risk, on_risk) = own.sum(), self._incidence(rows)
         each = risk * (1 + odds) - odds
-        influence = each * self.shares * (treated - share)
-        influence[treated] += share * (1 + odds) * on_risk
+        influence = -each * share * self.shares
+        influence[rows] += each * own + share * (1 + odds) * on_risk
         return float(share * each) + 0.0, self._error(influence)
 
     def of_treating_all(self, thresholds: Floats) -> tuple[Floats, Floats]:
@@ -39,7 +41,7 @@ class NetBenefit:
         return risk * (1 + odds) - odds, (1 + odds) * self._error(influence)
 
     def _error(self, influence: Floats) -> float:
-        return float(np.linalg.norm(np.bincount(self.units, influence)))
+        return float(np.linalg.norm(np.bincount(self.units, influence) if self.has_clusters else influence))
 
     def _incidence(self, rows: Indices) -> tuple[float, Floats]:
         """Return these rows' cumulative incidence at the horizon, and the influence of each on it."""

@@ -1,12 +1,14 @@
 """Writing results into a run folder, and reading those of a finished run."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from survcli.console import warn
+from survcli.arrays import LARGE_COHORT
+from survcli.console import progress, warn
 from survcli.data.roles import ROLES
 from survcli.data.table.predictions import tested_once
 from survcli.data.table.reader import Reader
@@ -16,6 +18,7 @@ from survcli.errors import InputError, damaged, listing
 from survcli.evaluation.predictors.base import Predictor
 from survcli.evaluation.section import Results, Section
 from survcli.findings import Finding
+from survcli.process import meanwhile
 from survcli.report.latex import latex
 from survcli.report.outline import Outline
 from survcli.report.tables import PLAIN, displays
@@ -51,12 +54,15 @@ def write_results(
 
     if results.predictor is not None and results.layout is not None:
         save_model(folder / "model", results.predictor, results.layout)
-    for name in ("predictions", "training_patients"):
-        if (rows := getattr(results, name)) is not None:
-            write_csv(rows, folder / f"{name}.csv")
-    write_json(folder / "metrics.json", dict(results.metrics))
-    write_tables(folder, results.tables, wording)
-    write_figures(folder, results.figures, wording)
+    is_long = results.predictions is not None and len(results.predictions) >= LARGE_COHORT
+    with (
+        progress("Writing the results", 2, is_long) as advance,
+        meanwhile(partial(_write_rows, folder, results), is_long),
+    ):
+        write_json(folder / "metrics.json", dict(results.metrics))
+        write_tables(folder, results.tables, wording)
+        write_figures(folder, results.figures, wording)
+        advance(1)
     if results.heatmaps is not None:
         from survcli.report.heatmaps import write_heatmaps
 
@@ -69,6 +75,12 @@ def write_results(
 
         write_word(folder / "tables.docx", title, outline, tripod)
     (folder / "report.html").write_text(render_page(title, results, outline, tripod, folder), encoding="utf-8")
+
+
+def _write_rows(folder: Path, results: Results) -> None:
+    for name in ("predictions", "training_patients"):
+        if (rows := getattr(results, name)) is not None:
+            write_csv(rows, folder / f"{name}.csv")
 
 
 def write_figures(folder: Path, figures: Mapping[str, pd.DataFrame], wording: Wording) -> None:

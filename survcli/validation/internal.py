@@ -1,5 +1,8 @@
 """The evaluation of fitted models on the cohort that they were fitted to: by a split, or by cross-validation."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -16,6 +19,7 @@ from survcli.evaluation.section import Results, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import note
 from survcli.models.base import Model, Recipe
+from survcli.process import meanwhile
 from survcli.validation.external import fingerprints
 
 
@@ -26,6 +30,16 @@ def evaluate_fits(
 
     Under cross-validation, the other fits are the folds', and `test` is their pooled predictions.
     """
+    seen = prepared.cohort[prepared.roles != TEST]
+    # The thread gets labels of its own, since pandas indexes them on first use, which is unsafe in threads.
+    seen = replace(seen, covariates=seen.covariates.set_axis(list(seen.covariates), axis=1))
+    with meanwhile(partial(fingerprints, fits[0][0], seen), len(seen) >= LARGE_COHORT) as training:
+        return replace(_evaluated(prepared, fits, times, recipe, settings), training_patients=training())
+
+
+def _evaluated(
+    prepared: Prepared, fits: list[tuple[Model, Partition]], times: Floats, recipe: Recipe, settings: Evaluation
+) -> Results:
     model, partition = fits[0]
     kind, learning = predictor_of(model.estimator), partition.learning_set
     predictor, *of_folds = (kind.fit(each, part.train, times, settings) for each, part in fits)
@@ -54,9 +68,11 @@ def evaluate_fits(
         kept = [own.assign(fold=name) for name, own in zip(prepared.fold_roles, by_fold, strict=True)]
         places, predicted = np.concatenate(test_rows), predicted + tested
     rows = pd.concat(kept, ignore_index=True).iloc[np.argsort(places, kind="stable")]  # the cohort's order
-    *_, scored = predictor.typed(rows).by_split().values()
-    patients = prepared.cohort[places[scored.rows.index]]
-    predictions = predictor.typed(rows.join(adjust(scored, patients, model.inputs.treatment)))
+    predictions = predictor.typed(rows)
+    *_, scored = predictions.by_split().values()
+    patients = prepared.cohort[places[scored.rows.index]] if prepared.fold_count else tested[0][1]
+    if treatment := model.inputs.treatment:
+        predictions = predictor.typed(rows.join(adjust(scored, patients, treatment)))
     splits = {role: predictor.typed(own) for role, own in by_split.items()} | predictions.by_split()
     given = Developed(
         kind=model.estimator.analysis,
@@ -73,8 +89,7 @@ def evaluate_fits(
         parts=[part for _, part in fits[1:] or fits if part.test is not None],
         recipe=recipe,
     )
-    training = fingerprints(model, prepared.cohort[prepared.roles != TEST])
-    return Results(predictions=predictions.rows, predictor=predictor, training_patients=training).followed_by(
+    return Results(predictions=predictions.rows, predictor=predictor).followed_by(
         Section.from_remarks(prepared.remarks),
         Section.from_remarks(model.remarks),
         *(unseen_values(each.model, cohort) for each, cohort in predicted),

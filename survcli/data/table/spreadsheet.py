@@ -25,8 +25,10 @@ def write_csv(table: pd.DataFrame, target: Path | TextIO) -> None:
     guarded = {}
     for name in _text_columns(table):
         text = table[name].astype("string")
-        risky = (text.str.match(FORMULA_START) & ~text.str.fullmatch(NUMBER)).fillna(False)
-        guarded[name] = text.mask(risky, "'" + text)
+        starts = text.str.match(FORMULA_START).fillna(False)
+        guarded[name] = (
+            text.mask(starts & ~text.str.fullmatch(NUMBER).fillna(False), "'" + text) if starts.any() else text
+        )
     table = table.assign(**guarded).rename(columns=lambda name: f"'{name}" if _is_formula(name) else name)
     with target.open("w", encoding="utf-8", newline="") if isinstance(target, Path) else nullcontext(target) as file:
         if len(table) < MANY_ROWS or table.shape[1] < 2:

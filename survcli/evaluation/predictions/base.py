@@ -46,8 +46,12 @@ class Predictions:
 
     def by_split(self) -> dict[str, Self]:
         """Return the rows that are scored in each split. A patient whom several folds test counts in one."""
+        return dict(self._splits)
+
+    @cached_property
+    def _splits(self) -> dict[str, Self]:
         splits = {role: own for role in ROLES if len(own := self.of_split(role))}
-        if "test" in splits:
+        if "test" in splits and self.folds is not None:
             splits["test"] = splits["test"][tested_once(splits["test"].rows)]
         return splits
 
@@ -76,7 +80,7 @@ class Predictions:
     @cached_property
     def units(self) -> Indices:
         """Return each row's patient or matched set, which a resample keeps whole."""
-        return self.patient_codes if self.strata is None else sampling_units(self.ids, self.strata)
+        return sampling_units(self.patient_codes, self.strata)
 
     @property
     def folds(self) -> pd.Series | None:

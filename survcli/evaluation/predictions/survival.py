@@ -239,19 +239,28 @@ class SurvivalPredictions(Predictions):
         # A model has seen its training patients' events, so its risks there would seem to foretell censoring.
         if not len(times) or ("split" in first.rows and (first.rows["split"] == "train").all()):
             return list(models)
-        markers = pd.DataFrame(np.column_stack([each._markers() for each in models])).rename(columns=str)
-        if first.strata is not None:
-            markers["stratum"] = pd.Categorical(first.strata.astype(str))
-        columns = CensoringModel.of(markers, replace(first.outcome, strata=None), times.max()).columns(markers)
-        return [each.assign(**columns) if columns else each for each in models]
 
-    def _markers(self) -> Floats:
+        def markers(rows: Indices | slice) -> pd.DataFrame:
+            found = pd.DataFrame(np.column_stack([each._markers(rows) for each in models])).rename(columns=str)
+            return (
+                found if first.strata is None else found.assign(stratum=pd.Categorical(first.strata.astype(str))[rows])
+            )
+
+        rows = some_rows(len(first), 1)
+        censoring = CensoringModel.of(markers(rows), replace(first.outcome, strata=None)[rows], times.max())
+        if not len(censoring.coef):
+            return list(models)
+        columns = censoring.columns(markers(slice(None)))
+        return [each.assign(**columns) for each in models]
+
+    def _markers(self, rows: Indices | slice) -> Floats:
         """Return the normal scores of the risk, and of the first and last probabilities where they rank otherwise."""
-        times, rows = self.scored_times, some_rows(len(self), 1)
-        kept: list[Floats] = []
+        times, sample = self.scored_times, some_rows(len(self), 1)
+        kept, seen = list[Floats](), list[Floats]()
         for marker in (self.risk, *self.probabilities(np.union1d(times[:1], times[-1:])).T):
-            distinct, counts = np.unique(marker[rows], return_counts=True)
-            scores = np.interp(marker, distinct, ndtri((counts.cumsum() - counts / 2) / len(rows)))
-            if all(np.abs(scores - other).mean() > 0.01 for other in kept):
-                kept.append(scores)
+            distinct, rank, counts = np.unique(marker[sample], return_inverse=True, return_counts=True)
+            scores = ndtri((counts.cumsum() - counts / 2) / len(sample))
+            if all(np.abs(scores[rank] - other).mean() > 0.01 for other in seen):
+                seen.append(scores[rank])
+                kept.append(np.interp(marker[rows], distinct, scores))
         return np.column_stack(kept)

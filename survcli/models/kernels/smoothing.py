@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from survcli.arrays import Floats, Indices
@@ -170,6 +169,8 @@ def width_factors(
             error += float(part.detach())
         value = len(rows) / 2 * np.log(error) + shrinkage / 2 * logs @ logs
         return value, len(rows) / 2 * gradient / error + shrinkage * logs
+
+    from scipy.optimize import minimize  # every command imports this module
 
     start = np.zeros(variables.max() + 1)
     found = minimize(
