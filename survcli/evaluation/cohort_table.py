@@ -3,15 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from survcli.arrays import Flags, Floats, Indices
+from survcli.arrays import LARGE_COHORT, Flags, Floats, Indices
 from survcli.cohort import Cohort, SlideCohort, VisitCohort, distinct_count
 from survcli.data.blocks import with_blocks_as_flags
 from survcli.disclosure import FEW, FEWEST_SHOWN, hidden_counts, is_few, rare_labels, rare_pooled
 from survcli.outcomes import Outcome
+from survcli.process import in_threads
 from survcli.stats.curves import KaplanMeier, median_follow_up
 from survcli.stats.risk_sets import events_recur
 from survcli.stats.sums import lower_quantiles
@@ -108,8 +110,8 @@ def profile(
     whose share is wanted, or None for the median.
     """
     columns, p_by_line = DescribedGroups(list(groups.values()), _has_total(groups), weights), {}
-    for name, column in table.items():
-        lines = _covariate(str(name), column, columns, flagged or {})
+    tasks = [partial(_covariate, str(name), column, columns, flagged or {}) for name, column in table.items()]
+    for name, lines in zip(map(str, table), in_threads(tasks, len(table) >= LARGE_COHORT), strict=True):
         for line, cells in lines.items():
             for group, cell in zip(groups, cells, strict=True):
                 first_lines[group][line] = cell
@@ -262,7 +264,8 @@ def _decimals(quartiles: Sequence[float], values: Floats) -> int:
 def _quartiles(values: Floats) -> list[float]:
     """Return the median and the quartiles as np.quantile does, which is too slow for 20,000 genes."""
     places = (len(values) - 1) * QUARTILES
-    return np.interp(places, np.arange(len(values)), np.sort(values)).tolist()
+    below, above = np.sort(values)[np.array([np.floor(places), np.ceil(places)], np.intp)]
+    return (below + (above - below) * (places % 1)).tolist()
 
 
 def _share(count: float, total: int) -> str:
