@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import permutations
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
@@ -23,12 +24,16 @@ from survcli.losses.likelihood import log_cumulative_hazard
 from survcli.losses.plug_in import examined
 from survcli.outcomes import Feature, Outcome
 from survcli.process import in_threads
+from survcli.stats.sums import ratio
 
 STEPS = 256  # in which smooth hazards are integrated, and into which a large cohort's event times are grouped
 RISK_STEPS = 16
 FEW_TIMES = 16
 EXACT_CELLS = 10**8  # training rows × event times, up to which every event time is a step of its own
+CELLS_TO_GROUP = 2 * 10**7  # patients to predict × event times, from which those are grouped all the same
+GROWTH_IN_GROUP = 0.05  # the most, in the log of a cumulative hazard
 CELLS_PER_BLOCK = 2**16
+FEWEST_IN_BLOCK = 64
 SLOW_CELLS = 10**8  # patients × steps, from which progress is shown
 
 StoredLoss = Annotated[
@@ -109,8 +114,9 @@ class CompetingRisks(Loss):
     @property
     def columns(self) -> list[Indices]:
         """Return the indices of each cause's outputs."""
-        own = np.split(np.arange(self.outputs), np.cumsum([loss.outputs for loss in self.losses])[:-1])
-        shared = np.split(self.outputs + np.arange(self.shared_outputs), len(self.losses))
+        sizes = [loss.outputs for loss in self.losses]
+        own = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        shared = np.split(sum(sizes) + np.arange(self.shared_outputs), len(self.losses))
         return [np.concatenate(pair) for pair in zip(own, shared, strict=True)]
 
     def outputs_by_cause(self, outputs: Floats) -> list[Floats]:
@@ -169,10 +175,18 @@ class CompetingRisks(Loss):
         """Return each cause's cumulative incidence from `entry` on, [causes, patients, times]."""
         grid = np.union1d(self.knots_needed_for(times), times)
         found = np.zeros((len(self.losses), len(outputs), len(times)))
+        leads, is_plain = None, self.has_steps and not (self.product_limit_ or self.is_subdistribution)
+        if is_plain and len(grid) > 2 * STEPS and len(outputs) * len(grid) > CELLS_TO_GROUP:
+            grid, leads = self._grouped(grid, times, outputs.mean(0), strata)
         is_by = 1.0 * (grid[:, None] <= times) if len(times) <= FEW_TIMES else None
 
         def of_block(block: slice) -> Floats:
-            steps = self.steps_from(self._hazards_since(entry, outputs, grid[None], strata, block))
+            hazards = self._hazards_since(entry, outputs, grid[None], strata, block)
+            steps = self.steps_from(hazards)
+            if leads is not None:
+                rises, own = np.diff(hazards, prepend=0), slice(None) if strata is None else strata.codes[block]
+                for cause, other in permutations(range(len(steps)), 2):
+                    steps[cause] *= 1 + leads[cause, other, own] * np.minimum(rises[other], 1)
             # A few sums are quicker as a product, and many as a running total.
             sums = steps.cumsum(2)[..., np.searchsorted(grid, times)] if is_by is None else steps @ is_by
             return sums.swapaxes(0, 1)
@@ -180,6 +194,31 @@ class CompetingRisks(Loss):
         if len(times):
             _by_block(of_block, found.swapaxes(0, 1), len(grid))
         return found
+
+    def _grouped(
+        self, grid: Floats, times: Floats, typical: Floats, strata: pd.Categorical | None
+    ) -> tuple[Floats, Floats]:
+        """Return a coarser grid for very many patients, and what keeps their incidences those of the finer one.
+
+        Within a group of steps, every patient's hazards rise in the same order. A cause that tends to come before
+        another gains that `lead` times the other's hazard, to second order. The leads are [causes, causes, strata,
+        groups], and the last stratum is that of the patients who have none.
+        """
+        each = None if strata is None else pd.Categorical([*strata.categories, None], strata.categories)
+        pooled = self.cumulative_hazards(typical[None], grid[None], None)[:, 0]
+        changes = [loss.change_times for loss in self.losses]
+        is_end = np.isin(grid, np.concatenate([times, grid[:: 2 * len(grid) // STEPS], *changes]))
+        is_end[:-1] |= np.diff(np.log(pooled.clip(1e-300)) // GROWTH_IN_GROUP).any(0)
+        is_end[-1] = True
+        ends = np.flatnonzero(is_end)
+        starts = np.append(0, ends[:-1] + 1)
+
+        after = self.cumulative_hazards(np.tile(typical, (1 if each is None else len(each), 1)), grid[None], each)
+        rises = np.diff(after, prepend=0)
+        totals, before = np.add.reduceat(rises, starts, 2), (after - rises)[..., starts]
+        so_far = after - rises / 2 - np.repeat(before, ends - starts + 1, 2)
+        behind = np.add.reduceat(rises[:, None] * so_far, starts, 3)
+        return grid[ends], 0.5 - ratio(behind, totals[:, None] * totals, otherwise=0.5).clip(0, 1)
 
     def failed_by(self, outputs: Floats, times: Floats, strata: pd.Categorical | None, entry: Floats | None) -> Floats:
         """Return the probability of an event of any cause by each patient's own time, outside the product limit."""
@@ -249,7 +288,7 @@ def steps_of_incidence(hazards: Floats, product_limit: bool = False) -> Floats:
 
 def _by_block(compute: Callable[[slice], Floats], found: Floats, steps: int) -> Floats:
     """Fill `found`, [patients, ...], in blocks of patients that are small enough for so many steps each."""
-    size = max(1, CELLS_PER_BLOCK // steps)
+    size = max(FEWEST_IN_BLOCK, CELLS_PER_BLOCK // steps)
     blocks = [slice(first, first + size) for first in range(0, len(found), size)]
     results = in_threads([partial(compute, block) for block in blocks], len(found) >= LARGE_COHORT)
     with progress("Computing incidences", len(blocks), len(found) * steps >= SLOW_CELLS) as advance:
@@ -326,7 +365,7 @@ class Subdistribution(CauseSpecific):
         return self.hazard_risk(outputs)
 
     def knots_needed_for(self, times: Floats) -> Floats:
-        return self.knots
+        return self.knots[-1:] if len(self.causes) == 1 else self.knots  # several causes share what is left
 
     def steps_from(self, hazards: Floats) -> Floats:
         incidence = -np.expm1(-hazards)

@@ -17,6 +17,7 @@ from survcli.data.table.read import files
 from survcli.data.table.spreadsheet import write_csv
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.findings import Claim
+from survcli.losses import competing
 from survcli.losses.prediction import prediction_of
 from survcli.solvers import newton, solver
 from survcli.solvers.solver import Solver
@@ -25,7 +26,7 @@ from survcli.stats.bootstrap import Z_95
 from survcli.stats.concordance import harrell_c
 from survcli.validation.stored import evaluate_predictions
 from tests.support import COX, configured, metrics_of, prepared, saved, scores_of, study_of, trained
-from tests.truth.cohorts import DESIGNS
+from tests.truth.cohorts import DESIGNS, Design, Trait
 
 TIMES = np.array([1.0])
 DESIGN = {design.name: design for design in DESIGNS}
@@ -120,6 +121,16 @@ def test_the_median_under_competing_risks_is_where_the_curve_reaches_a_half(keys
     assert 0 < is_reached.sum() == (~np.isnan(median)).sum()
     assert np.array_equal(np.searchsorted(grid, median[is_reached]), (survival[is_reached] > 0.5).sum(1))
     assert prediction.survival(grid[[5, 50]]) == approx(survival[:, [5, 50]])
+
+
+@pytest.mark.parametrize("more", [[], [Trait.STRATA, Trait.ENTRY]])
+def test_grouped_steps_give_the_incidences_of_every_step(more, monkeypatch):
+    design = Design("", frozenset([Trait.COMPETING, *more]))
+    model, cohort = fitted(*design.keys(design.cohort(2500, 0)), *COX)
+    prediction, times = model.predict(cohort[np.arange(300)]), np.array([4.0, 9.0])
+    exact = prediction.incidence(times)
+    monkeypatch.setattr(competing, "CELLS_TO_GROUP", 0)
+    assert 0 < np.abs(prediction.incidence(times) - exact).max() < (2e-4 if more else 5e-6)
 
 
 @given(st.integers(0, 1000), st.integers(1, 14))
