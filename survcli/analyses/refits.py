@@ -23,7 +23,7 @@ from survcli.evaluation.calibration import slope_of
 from survcli.evaluation.censoring import CensoringModel
 from survcli.evaluation.compare import metric_lines
 from survcli.evaluation.predictions.survival import SurvivalPredictions
-from survcli.evaluation.predictors.refits import HALVES, bounds, distance, on_halves, quantile_for, rows_tried
+from survcli.evaluation.predictors.refits import HALVES, bounds, margins, on_halves, quantile_for, rows_tried
 from survcli.evaluation.predictors.survival import curve_columns
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
@@ -60,7 +60,7 @@ def _run(given: Developed) -> Section:
     model, settings, section = given.predictor.model, given.settings, Section()
     if _is_bootstrapped(given):
         section = bootstrap_refits(model, given.learning, given.times, given.recipe, settings)
-    refits = given.predictor.refits
+    refits = () if given.predictor.intervals.is_unpenalised else given.predictor.refits
     if not (refits or model.as_regression()):
         refits = on_halves(model, given.learning, given.recipe, settings.refits or HALVES, settings.seed)
     if refits and "instability" not in section.figures:
@@ -158,7 +158,7 @@ def _instability(original: Floats, refitted: Sequence[Floats], time: float, unit
     """Summarise the `refitted` risks [refits, patients] within groups of the `original` risk."""
     error = float(np.abs(np.array(refitted) - original).mean())
     groups = np.array_split(original.argsort(kind="stable"), max(1, min(BINS, len(original) // FEWEST_SHOWN)))
-    upper, lower = 1 - bounds(1 - original, quantile_for(len(refitted)) * distance(original, refitted)).T
+    upper, lower = 1 - bounds(1 - original, margins(original, refitted, quantile_for(len(refitted)))).T
     patients = pd.DataFrame({"risk": original, "lower": lower, "upper": upper})
     points = pd.DataFrame([patients.iloc[rows].mean() for rows in groups]).assign(time=time)
     return Section(

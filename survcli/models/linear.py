@@ -100,6 +100,12 @@ class LinearModel(LossModel):
     def as_regression(self) -> "LinearModel":
         return self
 
+    def without_penalty(self) -> "LinearModel | None":
+        """Return a copy whose refits have no ridge penalty, or None if the regression that was just fitted has none."""
+        if self.estimates is None or not self.estimates.solver.penalty:
+            return None
+        return replace(self, estimates=self.estimates._replace(solver=replace(self.estimates.solver, penalty=None)))
+
     @property
     def unportable_part(self) -> str:
         return self.estimator.label if is_plug_in(type(self)) else ""  # a subclass may compute anything

@@ -188,36 +188,45 @@ class Model {
     return marks.map((mark) => along[mark]);
   }
 
-  // Return half the width of the interval at each of the times, on the scale of log(−log(1 − F)), or else NaN.
-  // This follows evaluation/predictors/intervals.py and refits.py.
+  // Return how far the interval reaches below and above at each of the times, on the scale of log(−log(1 − F)).
+  // It is NaN where there is none. This follows evaluation/predictors/intervals.py and refits.py.
   margins(patient, stratum, start) {
-    const { times, covariance, quantile, rare, variables } = this.values;
+    const { times, quantile, rare, variables } = this.values;
     const { sums, borrows } = this.values.baselines[stratum];
     const isUnknown = (value, place) => value === null || rare[variables[place].name]?.includes(value);
-    if (!(sums || this.refits.length) || patient.some(isUnknown)) return times.map(() => NaN);
-    let variances;
-    if (sums) {
-      const [x, before] = [this.inputs(patient), start === null ? [] : this.rowAt(start, sums)];
-      variances = sums.map((row) => {
-        const [hazard, squares, ...means] = row.map((value, at) => value - (before[at] ?? 0));
-        const distance = means.map((mean, at) => (x[at] ?? 0) - mean / hazard);
-        return squares / hazard ** 2 + dot(distance, covariance.map((each) => dot(each, distance)));
-      });
-    } else {
-      const [own, ...refits] = [this, ...this.refits].map((each) => each.incidence(patient, stratum, start, false));
-      const squares = (share, at) => refits.map((refit) => (logLog(refit[at]) - logLog(share)) ** 2);
-      variances = own.map((share, at) => sum(squares(share, at)) / refits.length);
-    }
+    if (!(sums || this.refits.length) || patient.some(isUnknown)) return times.map(() => [NaN, NaN]);
+    const moments = sums ? this.byDeltaMethod(patient, sums, start) : this.byRefits(patient, stratum, start);
     const borrowed = times.findIndex((time, at) => borrows[at] && time > (start ?? -1));
-    return variances.map((variance, at) => (at >= borrowed && borrowed >= 0 ? NaN : quantile * Math.sqrt(variance)));
+    return moments.map(([centre, variance], at) => {
+      const reach = (at >= borrowed && borrowed >= 0) || !Number.isFinite(variance) ? NaN : quantile * variance ** 0.5;
+      return [Math.min(centre - reach, 0), Math.max(centre + reach, 0)];
+    });
+  }
+
+  // These two return the interval's centre and variance at each of the times.
+  byDeltaMethod(patient, sums, start) {
+    const [x, before] = [this.inputs(patient), start === null ? [] : this.rowAt(start, sums)];
+    return sums.map((row) => {
+      const [hazard, squares, ...means] = row.map((value, at) => value - (before[at] ?? 0));
+      const distance = means.map((mean, at) => (x[at] ?? 0) - mean / hazard);
+      return [0, squares / hazard ** 2 + dot(distance, this.values.covariance.map((each) => dot(each, distance)))];
+    });
+  }
+
+  byRefits(patient, stratum, start) {
+    const [own, ...refits] = [this, ...this.refits].map((each) => each.incidence(patient, stratum, start, false));
+    return own.map((share, at) => {
+      const distances = refits.map((refit) => logLog(refit[at]) - logLog(share));
+      const centre = this.values.is_unpenalised ? sum(distances) / refits.length : 0;
+      return [centre, sum(distances.map((each) => (each - centre) ** 2)) / refits.length];
+    });
   }
 
   // Return the points of a patient's curve, which are rows of a time, the risk, and its interval's bounds or NaN.
   curve(patient, stratum, start) {
     const margins = this.margins(patient, stratum, start);
     const points = this.incidence(patient, stratum, start).map((risk, at) => {
-      const bound = (side) => (Number.isFinite(margins[at]) ? 1 - (1 - risk) ** Math.exp(side * margins[at]) : NaN);
-      return [this.values.times[at], risk, bound(-1), bound(1)];
+      return [this.values.times[at], risk, ...margins[at].map((margin) => 1 - (1 - risk) ** Math.exp(margin))];
     });
     return start === null ? points : [[start, 0, NaN, NaN], ...points.filter(([time]) => time > start)];
   }

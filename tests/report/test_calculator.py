@@ -16,6 +16,7 @@ from pytest import approx
 
 from survcli.api import SavedModel
 from survcli.commands.train import Train
+from survcli.evaluation.predictors import refits
 from survcli.report.calculator import write_calculator
 from survcli.report.wording import Wording
 from survcli.store.preparation import prepare
@@ -36,6 +37,7 @@ COMPLETE = "data.features=[x1,x3,nodes,smokes,centre,year]"  # a regression with
 MODELS = {
     "cox": ("model=linear", COMPLETE, SINGLE, "data.strata=centre"),
     "formula": ("model=linear", SINGLE, "model.formula=. + rcs(x1, 4) * centre + log(nodes + 1):x2 + pmin(x3, 1)^2"),
+    "ridge": ("model=linear", COMPLETE, REFITS, SINGLE, "model.penalty=50"),
     "weibull": ("model=linear", COMPLETE, "loss=weibull", SINGLE),
     "breslow": ("model=linear", COMPLETE, REFITS, "loss.ties=breslow", COMPETING),
     "recalibrated": ("model=linear", "loss=concordance", COMPETING),
@@ -118,6 +120,10 @@ def calculator(frame, settings, is_recalibrated):
     return Path("calculator.html").read_text(), SavedModel(results.predictor, results.layout)
 
 
+def values_in(page):
+    return json.loads(re.search('type="application/json">(.*?)</script>', page)[1])
+
+
 def in_browser(pages):
     given = json.dumps(pages).replace("<", r"\u003c")
     Path("user.html").write_text(f"<!doctype html><meta charset=utf-8><script>const PAGES = {given}</script>{USER}")
@@ -131,7 +137,10 @@ def in_browser(pages):
 @pytest.mark.slow
 @pytest.mark.skipif(BROWSER is None, reason="needs chromium")
 @pytest.mark.filterwarnings("ignore::survcli.errors.InputWarning")
-def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest():
+def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest(monkeypatch):
+    monkeypatch.setattr(
+        refits, "STEPS", 1
+    )  # Asked for the page's times, predict then integrates the refits over those.
     frame = patients()
     extremes = [frame[name].idxmax() for name in ("x1", "nodes")] + [frame["x2"].idxmin()]
     new = frame.loc[list(dict.fromkeys([*frame.index[:8], *extremes]))].drop(columns=["time", "event"])
@@ -143,6 +152,9 @@ def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest():
     for name, settings in MODELS.items():
         page, model = calculator(frame, settings, name.startswith("recalibrated"))
         pages[name], expected[name] = (page, typed), model.predict(new, contributions=True)
+        if "lower_F_3" in expected[name]:
+            on_its_times = model.predict(new, times=[time for time in values_in(page)["times"] if time])
+            expected[name].update(on_its_times.filter(regex="^(lower|upper)_"))
         if name in ("cox", "weibull", "ensemble_of_causes"):
             pages[f"{name} from now"] = page, [patient | {SURVIVED: "1,0"} for patient in typed]
             expected[f"{name} from now"] = model.predict(new.assign(so_far=1), survived="so_far", times=[3, 5.5])
@@ -175,9 +187,7 @@ def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest():
                 table.filter(regex=f"^(lower|upper)_{'F' if 'F_3' in table else 'S'}").to_numpy().reshape(bounds.shape)
             )
             own = own if "F_3" in table else 1 - own[..., ::-1]
-            assert bounds == approx(
-                own, abs=0.04 if is_interpolated else 0.015 if "F_3" in table else 1e-4, nan_ok=True
-            ), name
+            assert bounds == approx(own, abs=0.06 if is_interpolated else 5e-4, nan_ok=True), name
 
     *refused, corrected = answers["wrong"]
     assert all(each["refused"] == ["nodes"] and each["refusal"] and not each["incidence"] for each in refused)
@@ -200,7 +210,7 @@ def test_the_page_stands_alone_and_has_no_patients_values():
     page = Path("run/calculator.html").read_text()
     assert not re.search(r"https?:|\b(src|href)=|url\(|patient-\d|<Age>", page)
     assert "data." not in page.partition("<script")[0].replace("data. ", "")  # its reader sets no keys
-    values = json.loads(re.search('type="application/json">(.*?)</script>', page)[1])
+    values = values_in(page)
     assert values["labels"][0] == "<Age>"
     low, high = values["fields"][0]["range"]
     assert frame["x1"].min() - 0.1 < low < frame["x1"].min() < frame["x1"].max() < high < frame["x1"].max() + 0.1

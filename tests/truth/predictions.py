@@ -47,7 +47,8 @@ def default_models_intervals(design, seed):
 
 @study(PROPORTIONAL, cohorts=40, slow=3)
 def penalised_regressions_intervals(design, seed):
-    yield from of_design(design, seed, *LINEAR, "model.penalty=30")
+    """The penalties run from slight to one that halves the coefficients."""
+    yield from of_design(design, seed, *LINEAR, f"model.penalty={(3, 30, 300)[seed % 3]}")
 
 
 @study({Trait.COMPETING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=40)

@@ -95,6 +95,7 @@ def calculator_values(predictor: "SurvivalPredictor[LossModel]", schema: Schema,
         "baselines": baselines,
         "covariance": intervals.covariance,
         "quantile": intervals.quantile,
+        "is_unpenalised": intervals.is_unpenalised,
         "rare": intervals.rare,
         "refits": [_refit(each, risk.reference, strata, times) for each in predictor.refits],
     }

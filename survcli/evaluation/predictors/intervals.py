@@ -1,6 +1,6 @@
 """95% confidence intervals for predicted probabilities: a plain regression's by the delta method, others' by refits.
 
-They are symmetric on the scale of log(−log S), which covers better in small cohorts than R's default of log S.
+They are formed on the scale of log(−log S), which covers better in small cohorts than R's default of log S.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,15 @@ from survcli.cohort import Cohort
 from survcli.data.table.labels import as_known
 from survcli.data.table.predictions import incidence_columns, numbers_in, survival_columns
 from survcli.disclosure import FEWEST_SHOWN
-from survcli.evaluation.predictors.refits import HALVES, bounds, distances, on_halves, quantile_for, spread_kept
+from survcli.evaluation.predictors.refits import (
+    HALVES,
+    bounds,
+    margins,
+    on_halves,
+    probabilities,
+    quantile_for,
+    spread_kept,
+)
 from survcli.evaluation.predictors.remaining import ends_from
 from survcli.evaluation.settings import Evaluation
 from survcli.losses.cox import RankingLoss, Steps, as_cox
@@ -186,6 +194,7 @@ class Intervals(Settings):
     covariance: list[list[float]] = []  # noqa: RUF012 - of the coefficients, and then of any biases
     baselines: dict[str, BaselineVariance] = {}  # noqa: RUF012 - a Cox model's, by stratum
     quantile: float = Z_95  # by which a standard error, or the refits' distance, is multiplied
+    is_unpenalised: bool = False  # whether the refits lack the model's penalty, so that intervals lie about their mean
     rare: dict[str, list[float | str]] = {}  # noqa: RUF012 - the values for which the refits give no interval
 
     @classmethod
@@ -200,10 +209,15 @@ class Intervals(Settings):
             return cls.by_delta_method(regression, learning, horizons), []
         if reason := _why_no_refits(model, learning, settings):
             return cls(why_none=reason), []
-        refits = on_halves(model, learning, recipe, HALVES if regression else settings.refits or HALVES, settings.seed)
-        if not refits or (spread := spread_kept(model, refits, learning)) < LEAST_SPREAD:
+        count = HALVES if regression else settings.refits or HALVES
+        unpenalised = regression and regression.without_penalty()
+        refits = on_halves(unpenalised or model, learning, recipe, count, settings.seed)
+        if len(refits) < 2:
+            return cls(why_none=NOT_REFITTED), []
+        if (spread := spread_kept(model, refits, learning)) < LEAST_SPREAD:
             return cls(why_none=TOO_SHRUNK), []
-        return cls(why_none="", quantile=quantile_for(len(refits), spread), rare=_rare_values(model, learning)), refits
+        quantile, rare = quantile_for(len(refits), spread, bool(unpenalised)), _rare_values(model, learning)
+        return cls(why_none="", quantile=quantile, is_unpenalised=bool(unpenalised), rare=rare), refits
 
     @classmethod
     def by_delta_method(cls, model: LinearModel, learning: Cohort, horizons: Floats) -> Self:
@@ -231,14 +245,15 @@ class Intervals(Settings):
         ends = times[None] if patients.survived is None else ends_from(patients.survived[:, None], times)
         with np.errstate(all="ignore"):
             if regression and not refits:
-                errors = self._standard_errors(regression, patients, start, ends)[None]
+                reach = self._standard_errors(regression, patients, start, ends)[None, ..., None] * [Z_95, -Z_95]
             else:
-                errors = distances(with_loss, refits, patients, times)
-            margins = np.where(self._are_guessed(with_loss, patients, start, ends), np.nan, self.quantile * errors)
+                blocks = probabilities([with_loss, *refits], patients, times)
+                reach = np.hstack([margins(own, others, self.quantile, self.is_unpenalised) for own, *others in blocks])
+            reach = np.where(self._are_guessed(with_loss, patients, start, ends)[..., None], np.nan, reach)
             names = survival_columns(times)
-            found = bounds(numbers_in(table, names), margins[-1])
+            found = bounds(numbers_in(table, names), reach[-1])
             if (incidences := incidence_columns(times))[0] in table:
-                found = np.hstack([1 - bounds(1 - numbers_in(table, incidences), margins[0])[..., ::-1], found])
+                found = np.hstack([1 - bounds(1 - numbers_in(table, incidences), reach[0])[..., ::-1], found])
                 names = incidences + names
         return pd.DataFrame(found.reshape(len(table), -1), columns=[side + name for name in names for side in SIDES])
 
@@ -291,6 +306,8 @@ class Intervals(Settings):
         if self.why_none:
             return f"There are no confidence intervals, because {self.why_none}."
         how = f"from {refits} refits to halves of the training patients" if refits else BY_DELTA_METHOD
+        if self.is_unpenalised:
+            how += ", without the penalty. They are off centre as far as the penalty biases the predictions"
         return f"The lower_ and upper_ columns are 95% confidence intervals, {how}. {BLANKS}"
 
 

@@ -3,9 +3,11 @@
 A half's fit differs from the whole's about as much as the whole's differs from the truth. That holds for the variance,
 and for much of a penalty's bias too, since half of the patients are shrunk twice as much. Distances are taken on the
 scale of log(−log(1 − F)), with F the probability of an event.
+
+A ridge penalty can be of any size, and its bias too. So a regression is refitted without it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -60,31 +62,34 @@ def spread_kept(model: SurvivalModel, refits: Sequence[SurvivalModel], learning:
     return float(np.cov(own, np.mean(others, 0))[0, 1] / own.var(ddof=1)) if np.ptp(own) else 1.0
 
 
-def quantile_for(refits: int, spread: float = 1.0) -> float:
+def quantile_for(refits: int, spread: float = 1.0, about_their_mean: bool = False) -> float:
     """Return what turns a root mean square distance into half the width of a 95% interval.
 
     The widening where little `spread` is kept was chosen on simulations.
     """
+    if about_their_mean:  # which is itself uncertain
+        return float(stdtrit(refits - 1, 0.975)) * ((refits + 1) / (refits - 1)) ** 0.5
     return float(stdtrit(refits, 0.975)) * max(1, FULL_SPREAD / spread) ** 2
 
 
-def distance(own: Floats, refitted: Sequence[Floats]) -> Floats:
-    """Return the root mean square distance between probabilities of an event. It is NaN where any of them is 0."""
-    squares, centre = np.zeros(own.shape), log_cumulative_hazard(own)
-    for each in refitted:
-        squares += np.where((each > 0) & (own > 0), (log_cumulative_hazard(each) - centre) ** 2, np.nan)
-    return np.sqrt(squares / len(refitted))
+def margins(own: Floats, refitted: Sequence[Floats], quantile: float, about_their_mean: bool = False) -> Floats:
+    """Return how far an interval reaches above and below the model's `own` probabilities of an event, [..., 2].
+
+    It is NaN where any probability is 0. One that lies about the refits' mean is stretched to hold the model's own.
+    """
+    others = np.array(refitted)
+    distances = np.where(others * own > 0, log_cumulative_hazard(others) - log_cumulative_hazard(own), np.nan)
+    centre = distances.mean(0) * about_their_mean
+    reach = quantile * np.sqrt(((distances - centre) ** 2).mean(0))
+    return np.stack([np.maximum(centre + reach, 0), np.minimum(centre - reach, 0)], -1)
 
 
-def distances(model: LossModel, refits: Sequence[LossModel], patients: Cohort, times: Floats) -> Floats:
-    """Return the `distance` for the event of interest and for any event, [2, rows, times]."""
-    blocks = []
+def probabilities(models: Sequence[LossModel], patients: Cohort, times: Floats) -> Iterator[list[Floats]]:
+    """Yield each model's `_probabilities` for one block of rows after another. The models share their inputs."""
     for first in range(0, len(patients), ROWS_PER_BLOCK):
         block = patients[np.arange(first, min(first + ROWS_PER_BLOCK, len(patients)))]
-        x, strata = model.encode(block), model.inputs.strata_of(block.covariates)
-        own, *others = (_probabilities(each, x, strata, block, times) for each in (model, *refits))
-        blocks.append(distance(own, others))
-    return np.concatenate(blocks, 1)
+        x, strata = models[0].encode(block), models[0].inputs.strata_of(block.covariates)
+        yield [_probabilities(each, x, strata, block, times) for each in models]
 
 
 def _probabilities(
@@ -112,7 +117,6 @@ def _probabilities(
     return np.array([incidence[0], incidence.sum(0)])
 
 
-def bounds(survival: Floats, margin: Floats) -> Floats:
-    """Return the lower and upper bounds, [..., 2], a `margin` from the survival on the scale of log(−log S)."""
-    found = survival[..., None] ** np.exp(margin[..., None].clip(max=100) * [1, -1])
-    return np.where(np.isnan(margin)[..., None], np.nan, found)  # 1 to any power is 1
+def bounds(survival: Floats, margins: Floats) -> Floats:
+    """Return the lower and upper bounds of the survival, [..., 2], given its `margins` on the scale of log(−log S)."""
+    return np.where(np.isnan(margins), np.nan, survival[..., None] ** np.exp(margins.clip(max=100)))  # 1 ** NaN is 1
