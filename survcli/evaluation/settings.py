@@ -49,7 +49,7 @@ class Evaluation(Settings):
     thresholds: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Field(max_length=100)] = ()
     landmarks: Annotated[tuple[float, ...], Field(max_length=20)] = ()
     time_unit_: Annotated[str | None, Field(exclude=True)] = None  # the data's, for the sentences
-    saves_model_: Annotated[bool, Field(exclude=True)] = False  # If not, no refits are made for it by default.
+    saves_model_: Annotated[bool, Field(exclude=True)] = False  # If not, it is not refitted for intervals.
 
     @property
     def reported(self) -> Reported:

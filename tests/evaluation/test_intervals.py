@@ -134,8 +134,8 @@ def test_refits_are_saved_and_give_intervals_and_the_plot_of_instability(keys):
 
 
 def test_only_a_model_that_is_saved_is_refitted(monkeypatch):
-    source = *saved(ROWS[["age", "marker", "time", "event"]]), "model=linear", "model.penalty=1", "split=kfold"
-    assert not trained(*source, "evaluation.refits=null").predictor.refits
+    source = *saved(ROWS[["age", "marker", "time", "event"]]), "model=linear", "model.penalty=1", "split=none"
+    assert not trained(*source, "evaluation.refits=12").predictor.refits
     survcli("train", *source, *QUICK, "--out", "without")
     assert "evaluation.refits=12" in refused("predict", "without", "cohort.csv", "--intervals")
     survcli("train", *source, *QUICK, "evaluation.refits=null", "--out", "run")

@@ -111,6 +111,7 @@ def calculator(frame, settings, is_recalibrated):
     """The page and the saved model, without the rest of a run folder."""
     frame = frame if "entry" in str(settings) else frame.drop(columns="entry")
     config = configured(*saved(frame), "data.event_value=1", "split=none", "evaluation.times=[3,5.5,8]", *settings)
+    config = replace(config, evaluation=config.evaluation.replace(saves_model_=True))
     results = Train().fit_and_evaluate(config, prepare(config), None)
     if is_recalibrated:
         others = prepare(config).prepared.cohort[np.arange(150)]
@@ -155,7 +156,7 @@ def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest(monkeypatch
         if "lower_F_3" in expected[name]:
             on_its_times = model.predict(new, times=[time for time in values_in(page)["times"] if time])
             expected[name].update(on_its_times.filter(regex="^(lower|upper)_"))
-        if name in ("cox", "weibull", "ensemble_of_causes"):
+        if name in ("cox", "weibull", "breslow"):
             pages[f"{name} from now"] = page, [patient | {SURVIVED: "1,0"} for patient in typed]
             expected[f"{name} from now"] = model.predict(new.assign(so_far=1), survived="so_far", times=[3, 5.5])
         if name == "cox":

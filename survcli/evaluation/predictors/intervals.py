@@ -155,7 +155,7 @@ def _why_none(model: SurvivalModel, learning: Cohort) -> str:
 def _why_no_refits(model: SurvivalModel, learning: Cohort, settings: Evaluation) -> str:
     if plug_ins([model.estimator, getattr(model, "loss", None)]):
         return ONLY_SOME_MODELS
-    if settings.refits == 0 or not (settings.refits or settings.saves_model_):
+    if settings.refits == 0 or not settings.saves_model_:
         return NOT_REFITTED
     if not settings.refits and (len(learning) > MAX_ROWS or len(learning) * model.term_count > MAX_CELLS):
         return TOO_LARGE
