@@ -134,8 +134,9 @@ class Train(StudyCommand):
         kind = re.sub("^(the|an?) ", "", model.estimator.label)
         names = [variable.name for variable in model.inputs.encoder.variables]
         inputs = listing(names) if len(names) <= NAMED_IN_TITLE else counted(len(names), "covariate")
+        outcome = listing(layout.target) or layout.event or "the outcome"
         by = f" by {inputs}" if config.model.analysis not in ("slides", "joint") else ""
-        return f"{kind[0].upper()}{kind[1:]} for {config.data.label}: {listing(layout.target) or layout.event}{by}"
+        return f"{kind[0].upper()}{kind[1:]} for {config.data.label}: {outcome}{by}"
 
     def chosen(self, config: Config, results: Results) -> dict[str, Any]:
         """Return the settings of the saved model that differ from the config's, by their keys."""

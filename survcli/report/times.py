@@ -65,5 +65,6 @@ def _on_scale(cells: pd.DataFrame, scale: TimeScale, is_total: bool) -> pd.DataF
 
     texts = cells.map(lambda cell: "" if pd.isna(cell) else str(cell))
     largest = max((abs(value(each)) for text in texts.to_numpy().flat for each in NUMBER.findall(text)), default=0)
-    style = f"z{',' * is_total}.{np.clip(2 - np.floor(np.log10(largest / 2 or 1)), 0, 6):.0f}f"
+    decimals = np.clip(2 - np.floor(np.log10(largest / 2 or 1)), 0, 6 if scale.size == 1 else 2)
+    style = f"z{',' * is_total}.{decimals:.0f}f"
     return texts.map(lambda text: NUMBER.sub(lambda found: f"{value(found[0]):{style}}", text))
