@@ -7,7 +7,7 @@ _target_: survcli.models.ensemble.Ensemble
 folds: null # null is 8, or 5 beyond 5,000 rows and 3 beyond 20,000
 steps: 60 # of the optimizer, for up to 512 rows; they grow as the square root of the rows, within trainer.max_epochs
 temperature: 1 # the higher, the more evenly the kinds share the average, whatever their cross-validated costs
-many_rows: 20000 # beyond this many training and validation rows, the `large` kinds replace the others, and are stacked without a temperature; null is never
+many_rows: 20000 # beyond this many training and validation rows, the `large` kinds replace the others; null is never
 # The networks. Half of each penalty times its squared weights is added to the summed cost, so it fades as a cohort grows.
 kinds:
   - { name: linear, views: clipped, linear_penalty: 30 }

@@ -259,7 +259,7 @@ class Ensemble(TableEstimator):
         has_many_rows = len(train) + len(val or ()) > (self.many_rows or math.inf)
         if len(kinds) < len(self.kinds) and not (kinds and has_many_rows):
             return None
-        return LargeDesign(self, kinds, self.folds, LARGE_STEPS * self.steps)
+        return LargeDesign(self, kinds, self.folds, LARGE_STEPS * self.steps, self.temperature)
 
     def _fitted(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
         if design := self._large_design(train, val):

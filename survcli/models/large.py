@@ -70,6 +70,7 @@ class LargeDesign:
     kinds: Sequence[Kind]
     folds: int | None
     steps: int
+    temperature: float
 
     @staticmethod
     def takes_every_column(train: Cohort) -> bool:
@@ -107,7 +108,7 @@ class LargeDesign:
         out_of_fold = [cross_fit.out_of_fold(each) for each in outputs]
         parts = [each[rows].astype(float) for each in out_of_fold]
         costs = sampled.of_candidates(parts)
-        shares = _shares(parts, costs, sampled)
+        shares = _shares(parts, costs, sampled, self.temperature * loss.weight_unit_)
         kept = np.flatnonzero(shares)
         fitted = np.sum([shares[at] * outputs[at].mean(0) for at in kept], 0)
         held_out = np.sum([shares[at] * out_of_fold[at] for at in kept], 0)
@@ -144,9 +145,10 @@ class LargeDesign:
             f"Penalised networks of {counted(len(names), 'kind')} ({listing(names, 20)}) were trained on "
             f"{task.loss.label} by {recipe.optimizer.label}, on clipped covariates, the normal scores of skewed ones, "
             f"and piecewise-linear terms of up to {MOST_RAMPED} that went most with the outcome. Each kind was fitted "
-            f"once for each of {folds} folds of the training and validation sets together, {length} batches of "
-            f"{task.trainer.batch_size:,} rows. The model is their weighted sum, with the weights that minimised the "
-            f"out-of-fold cost of {sampled:,} training rows; validation scores are out of fold."
+            f"{folds} times to the training and validation sets together, {length} batches of "
+            f"{task.trainer.batch_size:,} rows. Each fit left out its own fold of the validation rows and of "
+            f"{sampled:,} sampled training rows. The model is their weighted sum, with the weights that minimised the "
+            "out-of-fold cost of that sample (stacking); validation scores are out of fold."
             f"{time_description(task.loss)}"
         )
 
@@ -208,22 +210,25 @@ def _centred_outputs(groups: Sequence[NetworkGroup], x: Tensor, loss: Loss) -> l
     return outputs
 
 
-def _shares(parts: Sequence[Floats], costs: Floats, objective: Objective) -> Floats:
+def _shares(parts: Sequence[Floats], costs: Floats, objective: Objective, evenness: float) -> Floats:
     """Return the weights, none negative, of the sum of the kinds' outputs that has the lowest cost.
 
-    They add up to less than 1 if the kinds overfit. A kind whose own cost is infinite gets none.
+    They add up to less than 1 if the kinds overfit. Uneven ones are penalised, and a kind that diverged gets none.
     """
     from scipy.optimize import minimize
 
     require_finite(costs)
-    stack, is_sound = np.nan_to_num(parts), np.isfinite(costs)
+    shares, is_sound = np.zeros(len(costs)), np.isfinite(costs)
+    stack = np.array(parts)[is_sound]
 
-    def cost(shares: Floats) -> tuple[float, Floats]:
-        outputs = torch.from_numpy(np.tensordot(shares, stack, 1))[None]
-        return objective(outputs).item() - costs.min(), np.tensordot(stack, objective.gradient(outputs)[0].numpy(), 2)
+    def cost(weights: Floats) -> tuple[float, Floats]:
+        outputs, raised = torch.from_numpy(np.tensordot(weights, stack, 1))[None], weights + LEAST_SHRINKAGE
+        value = objective(outputs).item() - costs.min() - evenness * np.log(raised / raised.sum()).mean()
+        slopes = np.tensordot(stack, objective.gradient(outputs)[0].numpy(), 2)
+        return value, slopes - evenness * (1 / raised / len(raised) - 1 / raised.sum())
 
-    bounds = [(0, MOST_SHARE * each) for each in is_sound]
-    shares = minimize(cost, is_sound / is_sound.sum(), jac=True, bounds=bounds, options={"ftol": 0.002}).x
+    start, bounds = np.full(len(stack), 1 / len(stack)), [(0, MOST_SHARE)] * len(stack)
+    shares[is_sound] = minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 0.002}).x
     total = max(shares.sum(), LEAST_SHRINKAGE)
     shares = shares * (shares >= NEGLIGIBLE_SHARE * shares.max()) if shares.any() else 1.0 * (costs == costs.min())
     return shares * total / shares.sum()

@@ -12,6 +12,7 @@ from tests.benchmarks import (
     engine,
     fusion,
     kernels,
+    large,
     omics,
     outcomes,
     release,
@@ -21,8 +22,8 @@ from tests.benchmarks import (
     visits,
 )
 
-ENGINE = engine.grid, engine.commands, comparison.tuning, engine.gpu, engine.gpu_million
-RELEASE = release.fit, release.whole, release.omics, release.million
+ENGINE = engine.grid, engine.commands, comparison.tuning, engine.gpu
+RELEASE = release.fit, release.whole, release.omics
 TABLES = tables.metrics, tables.long_table, tables.wide_table, audit.audit_errors, audit.audit_designs, audit.audit_time
 ACCURACY = (
     accuracy.default_train,
@@ -45,9 +46,10 @@ SLIDES = (
     fusion.fusion,
     fusion.fusion_folds,
 )
+LARGE = large.large, large.large_kinds, large.biobank, large.gpu_large
 OUTCOMES = outcomes.fine_gray, outcomes.start_stop
 OTHERS = visits.phenotypes, visits.pbcseq, visits.growth, kernels.sigma, kernels.many_units
-BENCHMARKS = {run.__name__: run for run in (*RELEASE, *ENGINE, *TABLES, *ACCURACY, *OUTCOMES, *SLIDES, *OTHERS)}
+BENCHMARKS = {run.__name__: run for run in (*RELEASE, *ENGINE, *TABLES, *LARGE, *ACCURACY, *OUTCOMES, *SLIDES, *OTHERS)}
 
 print(f"{platform.platform()}, {os.cpu_count()} cores")
 for argument in sys.argv[1:] or BENCHMARKS:

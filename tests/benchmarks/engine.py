@@ -10,8 +10,7 @@ from survcli.models.mlp import Mlp
 from survcli.models.neural import stopping_task
 from survcli.training.population import train_population
 from tests.benchmarks.measure import command, report, report_command, seconds
-from tests.benchmarks.release import cohort_file
-from tests.support import configured, prepared, read_json
+from tests.support import configured, prepared
 
 EPOCHS = 300
 WIDTHS = range(1, 11)
@@ -79,15 +78,3 @@ def gpu():
             together = seconds(partial(train_population, *population(1000, *keys)), repeats=3)
             report(f"one network, loss={loss}, trainer.cuda_graph={graph}", one)
             report("  10,000 together", together, f"{10_000 * one / together:.0f} times as fast")
-
-
-def gpu_million():
-    """The default `train` on 1,000,000 x 13 without MLflow, on the GPU and on the same machine's CPU."""
-    if not torch.cuda.is_available():
-        print("  skipped: there is no GPU")
-        return
-    keys = *cohort_file(1_000_000), "tracking.enabled=false"
-    command("prepare", *keys)
-    for device in ("gpu", "cpu"):
-        report_command(device, "train", *keys, f"trainer.accelerator={device}", "--out", device)
-        print(f"    {read_json(f'{device}/run.json')['seconds']}")

@@ -1,4 +1,4 @@
-"""This version beside the release and beside XGBoost, each in a process and a folder of its own."""
+"""This version beside the release, each in a process and a folder of its own."""
 
 import compileall
 import json
@@ -14,12 +14,12 @@ from pyarrow import csv
 
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
-from tests.benchmarks.measure import python, report, seconds
+from tests.benchmarks.measure import python, report
 from tests.benchmarks.tables import simulated
 from tests.support import ROOT, prepared, table
 
 RELEASE = "a1130a4"
-# This times the default fit, after a short one that pays for the imports. It saves the rows and the test risks.
+# This times the default fit, after a short one that pays for the imports. It saves the test outcomes and risks.
 FIT = """
 import json, sys, time
 import numpy as np
@@ -34,8 +34,7 @@ short.model.fit(rows.train[np.arange(200)], rows.val[np.arange(50)], short.recip
 start = time.perf_counter()
 model = config.model.fit(rows.train, rows.val, config.recipe)
 json.dump(time.perf_counter() - start, open("seconds.json", "w"))
-for name, part in {"learning": rows.learning_set, "test": rows.test}.items():
-    np.savez(name, x=part.covariates.to_numpy(float), time=part.time, event=part.event)
+np.savez("test", time=rows.test.time, event=rows.test.event)
 np.save("risk", model.predict(rows.test).risk)
 """
 
@@ -64,32 +63,9 @@ def cohort_file(patients, columns=13):
     return table(path)
 
 
-def xgboost(x, time, event):
-    """Fit ten folds, each stopped on its held-out tenth, and return the function that gives their mean risk."""
-    import xgboost as xgb
-
-    rows, folds = xgb.DMatrix(x, np.where(event, time, -time)), np.random.default_rng(0).permutation(len(x)) % 10
-    settings = {"objective": "survival:cox", "eta": 0.1, "max_depth": 3, "subsample": 0.8}
-    boosters = []
-    for fold in range(10):
-        fitted, held_out = (rows.slice(np.flatnonzero(own)) for own in (folds != fold, folds == fold))
-        stop = xgb.callback.EarlyStopping(rounds=20, save_best=True)
-        boosters.append(xgb.train(settings, fitted, 1000, evals=[(held_out, "out")], callbacks=[stop], verbose_eval=0))
-    return lambda new: np.mean([each.inplace_predict(new, predict_type="margin") for each in boosters], 0)
-
-
 def on_test(risk, folder):
     test = np.load(folder / "test.npz")
     return f"test C {harrell_c(Outcome(test['time'], test['event']), risk):.3f}"
-
-
-def report_xgboost(label, folder):
-    """Fit the patients that the version in this folder learned from."""
-    import xgboost as _  # noqa: F401
-
-    fits, learning = [], dict(np.load(folder / "learning.npz"))
-    elapsed = seconds(lambda: fits.append(xgboost(**learning)))
-    report(f"{label}, XGBoost's ten fits", elapsed, on_test(fits[0](np.load(folder / "test.npz")["x"]), folder))
 
 
 def against_release(folder, times):
@@ -106,7 +82,6 @@ def fit(*sizes):
             times[folder] = json.loads((folder / "seconds.json").read_text())
             score = on_test(np.load(folder / "risk.npy"), folder)
             report(f"{rows:,} rows, {folder}", times[folder], score, *against_release(folder, times))
-        report_xgboost(f"{rows:,} rows", folder)
 
 
 def whole(repeats=3):
@@ -142,8 +117,3 @@ def train_once(keys, with_release):
 def omics(with_release=True):
     """The default `train` on 200 x 20,000, without MLflow. The release takes minutes, and `omics=0` leaves it out."""
     train_once(cohort_file(200, 20_000), with_release)
-
-
-def million(with_release=False):
-    """The default `train` on 1,000,000 x 13, without MLflow. `million=1` adds the release."""
-    train_once(cohort_file(1_000_000), with_release)

@@ -116,9 +116,10 @@ def test_a_hook_sees_the_same_networks():
     assert np.corrcoef(model.predict(cohort).risk, log_hazard)[0, 1] > 0.85
 
 
-def test_a_saved_model_predicts_as_it_did():
+def test_a_saved_model_predicts_as_it_did(monkeypatch):
     registries.table("clinical", 2000, 30).to_parquet("cohort.parquet")
     survcli("train", *table("cohort.parquet"), "split=column", "split.column=part", *QUICK, *BRIEF, "--out", "run")
+    monkeypatch.setattr("survcli.models.average.LARGE_COHORT", 0)  # so that it encodes a block at a time
     survcli("predict", "run", "cohort.parquet", "--out", "new.csv")
     before = pd.read_csv("run/predictions.csv").query("split == 'test'").set_index("id")["risk"]
     assert pd.read_csv("new.csv").set_index("id")["risk"][before.index].to_numpy() == approx(before.to_numpy())
