@@ -37,6 +37,7 @@ ROWS_FOR_STEPS = 100_000  # beyond this, the steps grow as the square root of th
 SAMPLED_SHARE, SAMPLED_EVENTS = 0.25, (2500, 8000)  # the events that the sample has, within these bounds
 MOST_SAMPLED_ROWS = 200_000
 EVENTS_PER_COLUMN, MOST_COLUMNS = 2, 5000  # within these, the networks take a block's columns as they are
+MOST_SCORED_CELLS = 50_000_000
 ROWS_PER_BLOCK = 4096
 
 CLIP = 6.0  # in sd; so many patients can show what the tails do
@@ -74,8 +75,10 @@ class LargeDesign:
 
     @staticmethod
     def takes_every_column(train: Cohort) -> bool:
-        """Return whether there are so many events that no block need be reduced to a score."""
-        return train.covariates.shape[1] <= min(train.event.sum() / EVENTS_PER_COLUMN, MOST_COLUMNS)
+        """Return whether there are too many events to need a block's score, or too many cells to afford one."""
+        columns = train.covariates.shape[1]
+        is_enough = train.event.sum() >= EVENTS_PER_COLUMN * columns or train.covariates.size > MOST_SCORED_CELLS
+        return is_enough and columns <= MOST_COLUMNS
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
         rows, remarks = _sampled_rows(train, recipe.seed), Remarks()

@@ -79,6 +79,12 @@ def test_the_rows_and_the_kinds_decide_the_design():
     assert "weighted sum" in fitted(cohort, "model.steps=2", f"model.kinds=[{own}, large: true}}]").description
 
 
+def test_a_block_is_taken_as_it_is_where_there_are_enough_events():
+    cohort, _ = simulated(300)
+    model = fitted(replace(cohort, blocks={"genes": ["x3", "x4"]}), *BRIEF)
+    assert "blocks" not in model.tables
+
+
 def test_matched_sets_stay_together_in_the_batches():
     rng = np.random.default_rng(0)
     x = pd.DataFrame({"x": rng.standard_normal(4000), "set": pd.Categorical((np.arange(4000) // 2).astype(str))})
