@@ -122,9 +122,9 @@ class Model(ABC):
 
     def identify(self, cohort: Cohort) -> Iterable[bytes]:
         """Return a fingerprint of each row, by which it can be recognised in another cohort."""
-        x = self.inputs.encoder.transform(cohort.covariates)
-        np.add(x.round(DECIMALS, out=x), 0.0, out=x)  # adding 0 turns −0 into 0
-        return (row.tobytes() for row in x.astype("<f8", copy=False))
+        for block in self.inputs.encoder.blocks(cohort.covariates, torch.device("cpu"), torch.float64):
+            x = np.add(block.numpy().round(DECIMALS), 0.0, order="C")  # adding 0 turns −0 into 0
+            yield from (row.tobytes() for row in x.astype("<f8", copy=False))
 
 
 @dataclass

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from survcli.arrays import LARGE_COHORT
 from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
@@ -127,7 +128,7 @@ def _read(folder: Path) -> Prepared:
     record, patients = read_json(folder / "prepared.json"), pd.read_parquet(folder / "patients.parquet")
     cohort = Cohort(
         pd.Index(patients["id"]).rename(None),
-        pd.read_parquet(folder / "covariates.parquet").reindex(patients.index),
+        pd.read_parquet(folder / "covariates.parquet", pre_buffer=False).reindex(patients.index),
         _read_outcome(folder, patients),
         strata=record["strata"],
         id_column=record["id"],
@@ -136,6 +137,7 @@ def _read(folder: Path) -> Prepared:
         blocks=record["blocks"],
         clustered=record.get("clustered", False),
     )
+    pa.default_memory_pool().release_unused()  # which Arrow would keep for itself
     if "slides" in patients:
         cohort = SlideCohort(**vars(cohort), slides=patients["slides"].map(tuple).to_numpy())
     elif "visit" in patients:

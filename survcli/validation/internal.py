@@ -12,7 +12,7 @@ from survcli.arrays import LARGE_COHORT, Floats
 from survcli.cohort import Cohort
 from survcli.console import progress
 from survcli.data.prepared import Partition, Prepared
-from survcli.data.roles import ROLES, TEST
+from survcli.data.roles import ROLES
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.predictors.base import Predictor, predictor_of, unseen_values
 from survcli.evaluation.section import Results, Section
@@ -30,18 +30,25 @@ def evaluate_fits(
 
     Under cross-validation, the other fits are the folds', and `test` is their pooled predictions.
     """
-    seen = prepared.cohort[prepared.roles != TEST]
+    learning = fits[0][1].learning_set
     # The thread gets labels of its own, since pandas indexes them on first use, which is unsafe in threads.
-    seen = replace(seen, covariates=seen.covariates.set_axis(list(seen.covariates), axis=1))
+    seen = replace(learning, covariates=learning.covariates.set_axis(list(learning.covariates), axis=1))
     with meanwhile(partial(fingerprints, fits[0][0], seen), len(seen) >= LARGE_COHORT) as training:
-        return replace(_evaluated(prepared, fits, times, recipe, settings), training_patients=training())
+        results = _evaluated(prepared, fits, learning, times, recipe, settings)
+        places = np.argsort(prepared.roles, kind="stable")[: len(learning)]  # in the cohort
+        return replace(results, training_patients=training().iloc[places.argsort()].reset_index(drop=True))
 
 
 def _evaluated(
-    prepared: Prepared, fits: list[tuple[Model, Partition]], times: Floats, recipe: Recipe, settings: Evaluation
+    prepared: Prepared,
+    fits: list[tuple[Model, Partition]],
+    learning: Cohort,
+    times: Floats,
+    recipe: Recipe,
+    settings: Evaluation,
 ) -> Results:
     model, partition = fits[0]
-    kind, learning = predictor_of(model.estimator), partition.learning_set
+    kind = predictor_of(model.estimator)
     predictor, *of_folds = (kind.fit(each, part.train, times, settings) for each, part in fits)
     predictor = predictor.with_intervals(learning, recipe, settings)
     # The censoring of the test patients is known only to their own scores, so that nothing is chosen by it.
