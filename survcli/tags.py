@@ -40,6 +40,7 @@ PATHS = {
     "loss/time_varying": "survcli.losses.time_varying.TimeVarying",
     "loss/weibull": "survcli.losses.weibull.Weibull",
     "model/linear": "survcli.models.linear.Linear",
+    "model/gated": "survcli.models.gated.Gated",
     "model/mlp": "survcli.models.mlp.Mlp",
     "model/module": "survcli.models.module.PlainModule",
     "model/deepsurv": "survcli.models.deepsurv.DeepSurv",

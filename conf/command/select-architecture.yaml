@@ -5,7 +5,7 @@ defaults:
   - optimizer: adam
   - select: grid
   - loss: exponential
-  - model: mlp
+  - model: gated
   - data: whas500
   - launcher: local
   - experiment: null

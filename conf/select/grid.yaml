@@ -1,4 +1,4 @@
-# Ciampi and Lechevallier's grid, for model=mlp.
+# Ciampi and Lechevallier's grid, for model=gated or model=mlp.
 _target_: survcli.selection.grid.Grid
 hidden: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10] # the widths to try
 restarts: 10 # of each width

@@ -122,7 +122,8 @@ class Average(LossModel):
                 if layers := group.network.dense_layers(member):
                     networks.append({"share": share, "layers": [_packed(*layer) for layer in layers]})
         views = embedding and embedding.portable(len(self.inputs.encoder.terms))
-        return {"embedding": views, "linear": linear.tolist(), "bias": bias.tolist(), "networks": networks}
+        inputs = {"embedding": views, "limit": self.groups[0].network.input_limit}
+        return inputs | {"linear": linear.tolist(), "bias": bias.tolist(), "networks": networks}
 
     @classmethod
     def load(cls, estimator: Estimator, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Self:

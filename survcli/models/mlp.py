@@ -28,6 +28,10 @@ class Mlp(NeuralEstimator):
         return f"a network with {counted(self.hidden, 'hidden unit')}"
 
     @property
+    def details(self) -> str:
+        return "sigmoids"
+
+    @property
     def units(self) -> int:
         return self.hidden
 
@@ -48,6 +52,7 @@ class OneHiddenLayer(Network):
     """The hidden units of all members are the rows of one matrix, so that no member is padded."""
 
     same_in_training = is_replayable = is_portable = True
+    activation = "sigmoid"  # or smooth_abs
 
     unit_owner: Tensor  # the member that each unit belongs to
     first_unit: Tensor  # the row at which each member's units start
@@ -67,26 +72,36 @@ class OneHiddenLayer(Network):
     def owner(self, name: str) -> Tensor:
         return super().owner(name) if name == "bias" else self.unit_owner.cpu()
 
+    def unit_weights(self) -> Tensor:
+        """Return each unit's w and then its b, [units, inputs + 1]."""
+        return self.hidden
+
     def dense_layers(self, member: int) -> list[DenseLayer]:
-        own = self.unit_owner == member
-        hidden = self.hidden[own, :-1], self.hidden[own, -1], "sigmoid"
+        own, weights = self.unit_owner == member, self.unit_weights()
+        hidden = weights[own, :-1], weights[own, -1], self.activation
         return [hidden, ((self.output[own] @ self.mixing).T, None, "none")]
 
     def body(self, x: Tensor, rows: Tensor | None) -> Tensor:
         x = nn.functional.pad(x, (0, 1), value=1.0)
         size = len(x) if x.is_cuda else max(MIN_BLOCK, ACTIVATIONS_PER_CPU_BLOCK // len(self.hidden))
-        layer = (self.hidden, self.output @ self.mixing, self.unit_owner, self.first_unit)
-        blocks = [_SumOfSigmoids.apply(block, *layer) for block in x.split(size)]
+        layer = (self.unit_weights(), self.output @ self.mixing, self.unit_owner, self.first_unit, self.activation)
+        blocks = [_SumOfUnits.apply(block, *layer) for block in x.split(size)]
         return blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)
 
 
-class _SumOfSigmoids(torch.autograd.Function):
+class _SumOfUnits(torch.autograd.Function):
     """Compute Σ v·σ(w·x) over each member's units. This gradient reads memory half as often as autograd's would."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w: Tensor, v: Tensor, owner: Tensor, first_unit: Tensor) -> Tensor:
-        active = (w @ x.T).sigmoid_()  # [units, patients]
-        ctx.save_for_backward(x, active, v, owner)
+    def forward(ctx: Any, x: Tensor, w: Tensor, v: Tensor, owner: Tensor, first_unit: Tensor, kind: str) -> Tensor:
+        sums_of_inputs = w @ x.T  # [units, patients]
+        if kind == "sigmoid":
+            active, slope = sums_of_inputs.sigmoid_(), None
+        else:
+            root = torch.addcmul(w.new_ones(()), sums_of_inputs, sums_of_inputs).sqrt_()
+            slope = sums_of_inputs.div_(root)
+            active = root.sub_(1)
+        ctx.save_for_backward(x, active, slope, v, owner)
         units = torch.arange(len(w), device=w.device)
         sums = [
             nn.functional.embedding_bag(units, active, first_unit, mode="sum", per_sample_weights=weights)
@@ -95,12 +110,16 @@ class _SumOfSigmoids(torch.autograd.Function):
         return sums[0][..., None] if len(sums) == 1 else torch.stack(sums).permute(1, 2, 0)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor, None, None]:
-        x, active, v, owner = ctx.saved_tensors
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor, Tensor, None, None, None]:
+        x, active, slope, v, owner = ctx.saved_tensors
         by_w, by_v = x.new_zeros(len(v), x.shape[1]), torch.empty_like(v)
         for output, gradient in enumerate(upstream.unbind(-1)):
-            gradient = gradient.index_select(0, owner).mul_(active)  # g·σ
-            by_v[:, output] = gradient.sum(1)
-            gradient.addcmul_(gradient, active, value=-1)  # g·σ(1 − σ)
+            gradient = gradient.index_select(0, owner)
+            if slope is None:  # a sigmoid's is σ(1 − σ)
+                by_v[:, output] = gradient.mul_(active).sum(1)
+                gradient.addcmul_(gradient, active, value=-1)
+            else:
+                by_v[:, output] = torch.linalg.vecdot(gradient, active)
+                gradient.mul_(slope)
             by_w.addcmul_((x.T @ gradient.T).T, v[:, output, None])  # on a CPU, twice as fast as gradient @ x
-        return None, by_w, by_v, None, None
+        return None, by_w, by_v, None, None, None

@@ -119,7 +119,7 @@ class Model {
   }
 
   inputs(patient) {
-    const { variables, formula, embedding } = this.values;
+    const { variables, formula, embedding, limit } = this.values;
     if (formula) {
       return formula.map((term) => {
         const product = term.factors.reduce((sofar, factor) => {
@@ -132,6 +132,7 @@ class Model {
     const terms = variables.flatMap((variable, place) =>
       variable.terms.map((term) => (unscaled(variable, patient[place], term.level) - term.center) / term.scale),
     );
+    if (limit) return terms.map((term) => clip(term, -limit, limit));
     return embedding ? embedded(embedding, terms) : terms;
   }
 

@@ -6,7 +6,7 @@ The bias is what choosing on Ts instead of Vl would have seemed to gain. No netw
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -110,7 +110,8 @@ class Grid(Selection):
         if not study.estimator.has_one_hidden_layer:
             raise InputError(
                 f"{study.estimator.label} has no grid of H to choose from.\n"
-                "The grid and its bias table need a table and model=mlp. Leave out select=grid, or use survcli train."
+                "The grid and its bias table need a table, and model=gated or model=mlp. "
+                "Leave out select=grid, or use survcli train."
             )
         super().check(study)
         # The regression that judges the networks has its penalty chosen on folds, after they have all been trained.
@@ -119,8 +120,8 @@ class Grid(Selection):
     def fit(self, train: Cohort, val: Cohort | None, estimator: Estimator, recipe: Recipe) -> Choice:
         if val is None:
             train, val = set_aside(train, recipe.seed)
-        networks = [Mlp(hidden=hidden, restarts=self.restarts) for hidden in sorted(set(self.hidden))]
-        return choose(train, val, networks, recipe)
+        network = cast(Mlp, estimator).replace(restarts=self.restarts, folds=None)
+        return choose(train, val, [network.replace(hidden=hidden) for hidden in sorted(set(self.hidden))], recipe)
 
     def with_test(self, fit: Choice, test: Cohort, recipe: Recipe) -> GridFit:
         """Fit what the choice is compared with on a test set. The model that a cross-validation saves has none."""
@@ -132,7 +133,7 @@ class Grid(Selection):
     def conclude(self, fits: list[Any], study: Study) -> Results:
         folds = len(fits) > 1
         choice, tested = (fits[0], fits[1:]) if folds else (fits[0].choice, fits)
-        description = _methods(self.hidden, self.restarts, self.bias, choice.task.loss, study.recipe)
+        description = self._methods(cast(Mlp, study.estimator), choice.task.loss, study.recipe)
         model = replace(choice.model(choice.ranking[0]), remarks=choice.remarks, description=description)
         fold_models = [fit.choice.model(fit.choice.ranking[0]) for fit in tested] if folds else []
 
@@ -154,6 +155,21 @@ class Grid(Selection):
             sentences.append(headline(_shortcut(overall)))
         results += comparison + Section(metrics={"selection": summary}, tables=tables, figures=figures)
         return with_choice(results, *sentences)
+
+    def _methods(self, network: Mlp, loss: Loss, recipe: Recipe) -> str:
+        text = (
+            f"Networks with one hidden layer of H = {listing(sorted(set(self.hidden)), 100)} units "
+            f"({network.details}) were trained on {loss.label} by {recipe.optimizer.label}, each from "
+            f"{counted(self.restarts, 'random start')} for {counted(recipe.trainer.max_epochs, 'iteration')}. "
+            "H, the start and the iteration were chosen by the cost on the validation set. That network was saved and "
+            "judged. For the paper's own table, it was also refitted on the training and validation sets together."
+        )
+        if self.bias:
+            text += (
+                " The optimism of choosing on the test set instead was estimated by ten repeats of tenfold "
+                "cross-validation of that choice, in a reconstruction of Ciampi and Lechevallier's protocol."
+            )
+        return text
 
 
 def _common_widths(tested: list[GridFit]) -> list[int]:
@@ -230,22 +246,6 @@ def _joint_bias(tested: list[GridFit]) -> dict[str, Any]:
     hidden = [chosen.hidden for chosen in on_test]
     summary = {"hidden_on_test": hidden[0] if len(tested) == 1 else hidden}
     return summary | _bias_of(tested, [fit.refit(fit.choice.ranking[0]) for fit in tested], on_test)
-
-
-def _methods(hidden: Sequence[int], restarts: int, bias: bool, loss: Loss, recipe: Recipe) -> str:
-    text = (
-        f"Networks with one hidden layer of H = {listing(sorted(set(hidden)), 100)} sigmoid units were "
-        f"trained on {loss.label} by {recipe.optimizer.label}, each from "
-        f"{counted(restarts, 'random start')} for {counted(recipe.trainer.max_epochs, 'iteration')}. "
-        "H, the start and the iteration were chosen by the cost on the validation set. That network was saved and "
-        "judged. For the paper's own table, it was also refitted on the training and validation sets together."
-    )
-    if bias:
-        text += (
-            " The optimism of choosing on the test set instead was estimated by ten repeats of tenfold "
-            "cross-validation of that choice, in a reconstruction of Ciampi and Lechevallier's protocol."
-        )
-    return text
 
 
 def _choice(hidden: int, by_fold: Sequence[int]) -> str:

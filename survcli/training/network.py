@@ -86,6 +86,7 @@ class Network(nn.Module):
     is_replayable = False  # if every call launches the same kernels and reads nothing back, it can be a CUDA graph
     is_batched = True  # if it is written for a whole population, all its epochs can run in one of Lightning's steps
     is_portable = False  # if each member is a `linear_term` plus `dense_layers`, the calculator can compute it
+    input_limit: float | None = None  # to within which of zero it first clips its inputs
 
     def __init__(self, members: int, loss: Loss) -> None:
         super().__init__()

@@ -30,6 +30,7 @@ ACCURACY = (
     accuracy.concordance,
     development.development,
     development.curves,
+    development.interactions,
     omics.omics_accuracy,
     comparison.all_methods,
     trees.trees,

@@ -12,6 +12,7 @@ from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.stats.horizons import Horizons
 from tests.losses import test_time_varying as simulation
+from tests.models.test_gated import grid_concordance, with_truth
 from tests.support import ROOT, configured
 
 DEVELOPMENT = ROOT.parent / "shared/data/development"
@@ -81,3 +82,21 @@ def curves(seeds=5):
                 with quiet():
                     errors = [simulation.curve_error(simulation.fitted(each, *keys), shapes) for each in samples]
                 print(f"  {name}, {rows:,} patients, {label}: {np.mean(errors):.3f}", flush=True)
+
+
+def interactions(seeds=10):
+    """The C on new patients of the default model and of the main job's choice, with an interaction and without."""
+    config = configured()
+    for truth in ("interaction", "linear"):
+        for patients in (320, 640):
+            rows = []
+            for seed in range(seeds):
+                (learning, _), (new, log_hazard) = with_truth(truth, patients, seed), with_truth(truth, 3000, 999)
+                with quiet():
+                    risks = {
+                        "truth": log_hazard,
+                        "train": config.model.fit(learning, None, config.recipe).predict(new).risk,
+                    }
+                    grids = {model: grid_concordance(learning, new, f"model={model}") for model in ("gated", "mlp")}
+                rows.append({name: harrell_c(new.outcome, risk) for name, risk in risks.items()} | grids)
+            print(f"  {truth}, {patients} patients: {pd.DataFrame(rows).mean().round(3).to_dict()}", flush=True)

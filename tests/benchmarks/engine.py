@@ -47,7 +47,7 @@ def grid():
         ours = seconds(lambda job=job: train_population(*job), repeats=7)
         report(f"survcli, loss={loss}", ours, f"{peer / ours:.0f} times as fast")
     arguments = "data=simulated select.restarts=100 select.bias=false trainer.max_epochs=300 trainer.accelerator=cpu"
-    whole, _ = command("select-architecture", *arguments.split())
+    whole, _ = command("select-architecture", "model=mlp", *arguments.split())
     report("survcli, the whole command for 1,000 networks", whole, f"{10 * peer / whole:.0f} times 10 x pycox's 100")
 
 

@@ -52,6 +52,7 @@ MODELS = {
     "recalibrated_ensemble": (COMPETING, BRIEF, "model.folds=2"),
     "mlp_over_time": ("model=mlp", "loss=time_varying", SINGLE, BRIEF, "model.restarts=1"),
     "mlp": ("model=mlp", "loss=exponential", SINGLE, BRIEF, "model.folds=2"),
+    "gated": ("model=gated", "loss=time_varying", COMPETING, BRIEF, "model.restarts=1"),
     "deepsurv": ("model=deepsurv", SINGLE, BRIEF, "model.restarts=1", "data.drop=[x5,x6]"),
     "selu": ("model=deepsurv", "model.activation=selu", COMPETING, BRIEF, "model.restarts=1"),
 }

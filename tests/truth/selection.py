@@ -14,7 +14,6 @@ from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.section import Results
 from survcli.findings import Claim, headline
 from survcli.losses.prediction import LossPrediction
-from survcli.models.mlp import Mlp
 from survcli.outcomes import Outcome
 from survcli.selection.against_regression import HeldOutFit, against_regression, costs, fair_regression, paired_error
 from survcli.selection.grid import choose_on_test
@@ -30,7 +29,11 @@ NUISANCE = [f"z{number}" for number in range(12)]  # columns that a regression c
 
 @cache
 def config(*keys):
-    return configured("model=mlp", *keys)
+    return configured(*keys, command="select-architecture")
+
+
+def widths(restarts):
+    return [config().model.replace(hidden=hidden, restarts=restarts) for hidden in (2, 4)]
 
 
 def as_cohort(frame, treatment=None):
@@ -59,7 +62,7 @@ def judged(design, frame, seed, epochs):
     folds = by_folds(cohort, 3, seed)
     for fold in range(3 if Trait.FOLDS in design else 1):
         train, val = set_aside(cohort[folds != fold], seed)
-        choice = choose(train, val, [Mlp(hidden=hidden, restarts=2) for hidden in (2, 4)], recipe)
+        choice = choose(train, val, widths(restarts=2), recipe)
         fits.append(HeldOutFit(choice.model(choice.ranking[0]), Partition(train, val, cohort[folds == fold])))
     predicts = Results([headline("It predicts.", Claim.PREDICTS)], predictions=frame)
     _, difference, finding = against_regression({"H*": fits}, predicts, recipe)
@@ -156,7 +159,7 @@ def the_optimism_of_choosing_on_the_test_set(design, seed):
     recipe = replace(config("loss=exponential", "optimizer.lr=0.1", "trainer.max_epochs=30").recipe, seed=seed)
     cohort, fresh = as_cohort(simulated(design, 900, seed, bend=1.0)), fresh_patients(design)
     train, val, test = (cohort[np.arange(part, len(cohort), 3)] for part in range(3))
-    choice = choose(train, val, [Mlp(hidden=hidden, restarts=3) for hidden in (2, 4)], recipe)
+    choice = choose(train, val, widths(restarts=3), recipe)
     _, shortcut = choose_on_test(choice, test, seed)
     member = replace(choice.widths[shortcut.hidden].members[shortcut.restart], stop=shortcut.iteration)
     task, honest = choice.learning_task, choice.model(choice.ranking[0])
