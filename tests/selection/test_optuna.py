@@ -46,7 +46,7 @@ def test_the_test_patients_outcomes_change_no_trial_and_the_best_can_be_trained_
     pd.testing.assert_frame_equal(first.tables["search"], second.tables["search"])
     best = first.metrics["selection"]
     keys = [f"{key}={best[key]}" for key in ("model.hidden", "optimizer.lr")]
-    given = *saved(frame), "split=column", "model=mlp", "loss=exponential", "model.folds=2", "trainer.max_epochs=3"
+    given = *saved(frame), "split=column", "model=gated", "loss=exponential", "model.folds=2", "trainer.max_epochs=3"
     again = trained(*given, *keys).predictions.query("split == 'test'")["risk"].to_numpy()
     assert again == approx(first.predictions.query("split == 'test'")["risk"].to_numpy(), abs=1e-4)
 
