@@ -71,10 +71,13 @@ def judged(design, frame, seed, epochs):
 
 @study(EVERY_TRAIT, [Claim.BEATS_BASELINE, Claim.WORSE_THAN_BASELINE], cohorts=20, slow=2)
 def a_network_with_no_bend_to_find(design, seed):
-    """Half of the cohorts are noise, and half are linear. The true difference in cost is that on fresh patients."""
+    """Half of the cohorts are noise, and half are linear. The true difference in cost is that on fresh patients.
+
+    On a linear cohort, the gates can truly beat a ridge penalty by turning the nuisance columns off.
+    """
     effect = 1.0 if Trait.CROSSING in design else seed % 2
     (fit, *_), recipe, found, claim = judged(design, simulated(design, 600, seed, effect), seed, epochs=30)
-    if Trait.CROSSING not in design:  # which is not linear
+    if not effect:
         yield falsely(Claim.BEATS_BASELINE, claim is Claim.BEATS_BASELINE)
     if Trait.FOLDS not in design:
         learning, fresh = fit.partition.learning_set, as_cohort(simulated(design, 10_000, seed + 10**9, effect))
@@ -82,6 +85,8 @@ def a_network_with_no_bend_to_find(design, seed):
         truth = (costs(fit.model, fresh) - costs(regression, fresh)).mean() * len(fit.test)
         yield covers("the difference in cost", found["difference_lower"], found["difference_upper"], truth)
         yield falsely(Claim.WORSE_THAN_BASELINE, claim is Claim.WORSE_THAN_BASELINE and truth < 0)
+        if effect:
+            yield falsely(Claim.BEATS_BASELINE, claim is Claim.BEATS_BASELINE and truth > 0)
 
 
 @study(EVERY_TRAIT, cohorts=6)
