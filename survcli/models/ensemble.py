@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, groupby
+from itertools import compress, cycle, groupby
 from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
@@ -57,6 +57,7 @@ LARGE_STEPS = 5  # that the large kinds take for each of `steps`
 SHRINKAGES = np.array([0, 0.25, 0.5, 0.75, 1])
 SHRINKAGE_PRIOR = np.array([0.003, 0.006, 0.015, 0.05, 1])
 LEAST_SHRINKAGE = 0.05  # which keeps the patients' order
+STRETCHES = 0.9, 1.1  # of the refits' outputs, chosen on simulations
 
 
 class NetworkKind(Settings):
@@ -232,7 +233,8 @@ class Ensemble(TableEstimator):
     ) -> Iterator[SurvivalModel]:
         """Train one network on each subset, all as one population, with the kinds in proportion to their shares.
 
-        So the refits differ as much as the kinds do, which stands in for the uncertainty of the shares.
+        So the refits differ as much as the kinds do, which stands in for the uncertainty of the shares. They are also
+        stretched and shrunk in turn, since no half can tell how far the penalties shrink the highest and lowest risks.
         """
         if not isinstance(model, Average) or model.embedding is None:
             yield from super().refit(model, patients, subsets, recipe)
@@ -247,10 +249,10 @@ class Ensemble(TableEstimator):
             Member(model.groups[kind].architecture, recipe.optimizer, (recipe.seed, number), held_out=~taken[number])
             for number, kind in enumerate(drawn)
         ]
-        for member, trained, rows in zip(members, train_population(task, members), taken, strict=True):
+        for member, trained, rows, factor in zip(members, train_population(task, members), taken, cycle(STRETCHES)):
             if not trained.diverged:
-                group = NetworkGroup.of(member.architecture, [trained], 1, x.shape[1], task.loss)
-                loss = task.loss.calibrate(group.centred_outputs(x[rows], task.loss)[0], outcome[rows])
+                group = NetworkGroup.of(member.architecture, [trained], factor, x.shape[1], task.loss)
+                loss = task.loss.calibrate(factor * group.centred_outputs(x[rows], task.loss)[0], outcome[rows])
                 yield Average(self, model.inputs, loss, [group], model.embedding)
 
     def _large_design(self, train: Cohort, val: Cohort | None) -> LargeDesign | None:

@@ -99,8 +99,9 @@ class Chart {
     const { element, floor, first, last } = this;
     const [right, size] = [this.x(last), values.time_size];
     for (let share = 0; share <= this.top + 1e-9; share += roundStep(this.top, 5)) {
-      add(element, "line", { x1: MARGIN.left, x2: right, y1: this.y(share), y2: this.y(share), class: "grid" });
-      add(element, "text", { x: MARGIN.left - 6, y: this.y(share) + 4, "text-anchor": "end" }, `${shown(100 * share)}%`);
+      const y = this.y(share);
+      add(element, "line", { x1: MARGIN.left, x2: right, y1: y, y2: y, class: "grid" });
+      add(element, "text", { x: MARGIN.left - 6, y: y + 4, "text-anchor": "end" }, `${shown(100 * share)}%`);
     }
     const step = size * roundStep((last - first) / size, this.span / 48);
     for (let tick = Math.ceil(first / step - 1e-9); tick <= last / step + 1e-2; tick++) {
@@ -108,8 +109,8 @@ class Chart {
       add(element, "line", { x1: x, x2: x, y1: floor, y2: floor + 4, class: "grid" });
       add(element, "text", { x, y: floor + 17, "text-anchor": "middle" }, shown((tick * step) / size));
     }
-    const fromNow = this.results.some((each) => each.isFromNow) ? ", from now" : "";
-    add(element, "text", { x: (MARGIN.left + right) / 2, y: floor + 35, "text-anchor": "middle" }, values.axis + fromNow);
+    const title = values.axis + (this.results.some((each) => each.isFromNow) ? ", from now" : "");
+    add(element, "text", { x: (MARGIN.left + right) / 2, y: floor + 35, "text-anchor": "middle" }, title);
   }
 
   // Mark a time, and write each curve's risk there above the chart.
@@ -127,7 +128,8 @@ class Chart {
       add(text, "tspan", { class: style }, ` ${percent(found.risk)}`);
     }
     text.setAttribute("x", x - share * text.getComputedTextLength());
-    const spoken = { min: forReader(this.first), max: forReader(this.last), now: forReader(time), text: text.textContent };
-    for (const [name, value] of Object.entries(spoken)) element.setAttribute(`aria-value${name}`, value);
+    const spoken = { min: this.first, max: this.last, now: time };
+    for (const [name, value] of Object.entries(spoken)) element.setAttribute(`aria-value${name}`, forReader(value));
+    element.setAttribute("aria-valuetext", text.textContent);
   }
 }

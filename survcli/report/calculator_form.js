@@ -23,7 +23,8 @@ const SAME_TIME = values.time_size === 1 ? 1e-12 : 1e-3;
 function forReader(time) {
   const number = time / values.time_size;
   const round = Math.round(2 * number) / 2;
-  return Math.abs(number - round) <= SAME_TIME * number ? round : Number(number.toPrecision(values.time_size > 1 ? 4 : 7));
+  if (Math.abs(number - round) <= SAME_TIME * number) return round;
+  return Number(number.toPrecision(values.time_size > 1 ? 4 : 7));
 }
 
 function duration(time) {

@@ -52,8 +52,10 @@ function showAnswers(results, time) {
     if (found?.lower >= 0) add(card, "span", {}, `95% interval: ${percent(found.lower)} to ${percent(found.upper)}`);
     else if (found) add(card, "span", {}, "No interval can be given.");
     for (const { remark } of result.fields) if (remark) add(card, "p", { class: "remark" }, remark);
-    if (result === current) byId("summary").textContent = found ? `Risk ${when}: ${percent(found.risk)}` : "";
-    else {
+    if (result === current) {
+      const blanks = result.patient.includes(null) ? ", with blank fields" : "";
+      byId("summary").textContent = found ? `Risk ${when}: ${percent(found.risk)}${blanks}` : "";
+    } else {
       const button = add(card, "button", { type: "button", "aria-label": `Remove ${result.name}` }, "Remove");
       button.addEventListener("click", () => {
         kept = kept.filter((each) => each !== result);

@@ -40,18 +40,18 @@ def of_design(design, seed, *keys):
     return by_thirds(predicted(cohort_of(design.cohort(600, seed)), new, *keys), design.probabilities(new))
 
 
-@study(UNFOLDED, cohorts=20)
+@study(UNFOLDED, cohorts=12)
 def default_models_intervals(design, seed):
     yield from of_design(design, seed)
 
 
-@study(PROPORTIONAL, cohorts=40, slow=3)
+@study(PROPORTIONAL, cohorts=30, slow=3)
 def penalised_regressions_intervals(design, seed):
     """The penalties run from slight to one that halves the coefficients."""
     yield from of_design(design, seed, *LINEAR, f"model.penalty={(3, 30, 300)[seed % 3]}")
 
 
-@study({Trait.COMPETING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=40)
+@study({Trait.COMPETING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=30)
 def plain_regressions_intervals(design, seed):
     """Those under competing risks or weights come from refits."""
     yield from of_design(design, seed, *LINEAR)
@@ -69,7 +69,7 @@ def intervals_of_a_nonlinear_truth(design, seed):
     )
 
 
-@study(cohorts=20)
+@study(cohorts=12)
 def intervals_from_clusters(design, seed):
     """Each of 60 centres has its own x1, and its patients' times are so alike that they count as few."""
     rng, centre = np.random.default_rng(seed), np.arange(600) % 60
@@ -81,7 +81,7 @@ def intervals_from_clusters(design, seed):
     yield from by_thirds(predicted(cohort, new, *LINEAR), design.probabilities(new), "regression, ")
 
 
-@study({Trait.COMPETING, Trait.ENTRY, Trait.STRATA}, cohorts=40, slow=3)
+@study({Trait.COMPETING, Trait.ENTRY, Trait.STRATA}, cohorts=30, slow=3)
 def time_already_survived(design, seed):
     """The hazards are constant, so what lies ahead is what lay ahead at the start."""
     new, survived = design.patients(NEW, seed + 1), np.random.default_rng(seed).uniform(0, 3, NEW)

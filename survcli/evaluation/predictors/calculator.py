@@ -8,7 +8,7 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
 from survcli.data.encoder import Variable
-from survcli.data.table.labels import BLANK
+from survcli.data.table.labels import BLANK, in_order
 from survcli.data.table.schema import Schema
 from survcli.disclosure import FEWEST_SHOWN
 from survcli.evaluation.predictors.contributions import orders_of
@@ -164,7 +164,7 @@ def _starts(loss: Loss, reference: Floats, strata: pd.Categorical | None) -> lis
 def _field(variable: Variable, schema: Schema, is_whole: bool) -> dict[str, Any]:
     """Return the choices of a covariate, or its range. The range is rounded, since its ends are two patients'."""
     if variable.levels is not None:
-        return {"choices": [level for level in variable.levels if level != BLANK]}
+        return {"choices": in_order(level for level in variable.levels if level != BLANK)}
     column = schema.columns[variable.name]
     low, high = column.quantiles[0], column.quantiles[-1]
     kind = {"is_whole": is_whole, "is_year": is_whole and YEARS[0] <= low <= high <= YEARS[1]}

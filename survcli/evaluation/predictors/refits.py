@@ -28,7 +28,7 @@ HALVES = 12
 STEPS = 24  # over which competing hazards are integrated. What that misses cancels in a distance.
 ROWS_PER_BLOCK = 4096
 MOST_ROWS_TRIED = 2000
-FULL_SPREAD = 0.8  # Where the halves keep less of the spread between patients, the distances understate the bias.
+FULL_SPREAD = 0.7  # Where the halves keep less of the spread between patients, the distances understate the bias.
 
 
 def on_halves(model: SurvivalModel, learning: Cohort, recipe: Recipe, count: int, seed: int) -> list[SurvivalModel]:
