@@ -83,7 +83,7 @@ def _tested(model: LossModel, train: Cohort, all_events: int) -> Section:
         gain, scored = model.metrics.get("time_varying_gain"), model.metrics.get("sampled_events", all_events)
         notes.insert(0, _effects_over_time(hazard, gain, scored, changes, (named or likeliest) if changes else []))
     elif changes:
-        text = _hazards_not_proportional(hazard, named, likeliest, is_regression)
+        text = _hazards_not_proportional(hazard, named, likeliest, model)
         notes.insert(0, caveat(text, Claim.EFFECTS_CHANGE))
     if is_rejected.any() and not changes:
         notes.append(note(_changes_too_little(SMALLEST_CHANGE)))
@@ -206,16 +206,17 @@ def _hazard_not_constant(hazard: str, shape: float, lower: float, upper: float) 
     )
 
 
-def _hazards_not_proportional(hazard: str, named: list[str], likeliest: list[str], is_regression: bool) -> str:
+def _hazards_not_proportional(hazard: str, named: list[str], likeliest: list[str], model: LossModel) -> str:
     where = f" for {listing(named)}" if named else f", most clearly for {likeliest[0]}" if likeliest else ""
-    if is_regression:
+    if model.as_regression():
         return (
             f"The {hazard}s are not proportional{where}, so hazard ratios "
             "are averages over the follow-up. With loss=cox, data.strata frees one covariate of the assumption."
         )
+    cure = "The default model" if "loss" in model.estimator.ignores else "loss=time_varying"
     return (
         f"The {hazard}s are not proportional{where}, so the survival curves may be wrong early and late. "
-        "loss=time_varying does not assume that they are."
+        f"{cure} does not assume that they are."
     )
 
 

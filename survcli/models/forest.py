@@ -5,7 +5,7 @@ found in each of a few intervals, as a ratio to the cohort's hazard, so that a l
 """
 
 from dataclasses import replace
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -50,13 +50,14 @@ class Forest(TreeEstimator):
         outcome, grower = sample.outcome, Grower(sample.x, self, recipe.seed)
         loss = replace(recipe, loss=TimeVarying(intervals=INTERVALS, degree=DEGREE)).loss_for(outcome)
         by_cause = zip(loss.of_each_cause, loss.by_cause(outcome), strict=True)
-        grown = [self._grown(grower, cast(TimeVarying, own), cause, patients.units) for own, cause in by_cause]
+        grown = [self._grown(grower, own, cause, patients.units) for own, cause in by_cause]
         out_of_bag = np.hstack([outputs for _, outputs in grown])
+        over_time = f", in up to {INTERVALS} intervals of time, smoothed by a cubic"
         description = (
             f"A random survival forest had {counted(self.trees, 'tree')}{' for each cause' * (len(grown) > 1)}, split "
             f"by log-rank scores. {self.about_trees(len(patients))} A patient's hazard ratio was the "
-            f"observed over the expected events in their leaves, in up to {INTERVALS} intervals of time, smoothed by a "
-            "cubic. The baseline hazard was estimated from the out-of-bag ratios."
+            f"observed over the expected events in their leaves{over_time * loss.of_interest.varies_with_time}. The "
+            "baseline hazard was estimated from the out-of-bag ratios."
         )
         return TreeModel(
             self,
@@ -74,12 +75,12 @@ class Forest(TreeEstimator):
         prior = PRIOR / observed.shape[1]
         overall = (observed.sum(1, keepdims=True) + PRIOR / 5) / (expected.sum(1, keepdims=True) + PRIOR / 5)
         log_ratios = np.log((observed + prior * overall) / (expected + prior))
-        return log_ratios @ np.linalg.pinv(np.array(cast(TimeVarying, loss).basis_)).T
+        return log_ratios @ np.linalg.pinv(_basis(loss)).T
 
-    def _grown(self, grower: Grower, loss: TimeVarying, outcome: Outcome, units: Indices) -> tuple[Trees, Floats]:
+    def _grown(self, grower: Grower, loss: Loss, outcome: Outcome, units: Indices) -> tuple[Trees, Floats]:
         """Return one cause's trees, and each row's outputs from those that did not draw its patient."""
         observed, expected = _events(loss, outcome)
-        residuals = (observed - expected) @ np.array(loss.basis_)
+        residuals = (observed - expected) @ _basis(loss)
         events, weights, everyone = np.hstack([observed, expected]), outcome.weights, np.arange(units.max() + 1)
         grown, totals, times_left_out = [], np.zeros(events.shape), np.zeros(len(outcome))
         for _ in range(self.trees):
@@ -96,11 +97,18 @@ class Forest(TreeEstimator):
         return Trees.joined(grown, grower.cuts), self.outputs_of(totals / times_left_out.clip(1)[:, None], loss)
 
 
-def _events(loss: TimeVarying, outcome: Outcome) -> tuple[Floats, Floats]:
+def _basis(loss: Loss) -> Floats:
+    """Return how each output moves the log hazard ratio of each interval, [intervals, outputs]."""
+    return loss.log_hazard_ratios(np.eye(loss.outputs)).T
+
+
+def _events(loss: Loss, outcome: Outcome) -> tuple[Floats, Floats]:
     """Return each row's weighted events in each interval, and those that its stratum's hazard would give it.
 
     Both are [rows, intervals], and their unit is the events of an average patient.
     """
+    if not isinstance(loss, TimeVarying):  # Matched sets have Cox's loss, and so one interval.
+        loss = TimeVarying().moved_to(outcome)
     observed, exposure = (each.T * outcome.weights[:, None] for each in loss.life_table(outcome))
     strata = np.unique(outcome.stratum_codes, return_inverse=True)[1]
     events, at_risk = (sum_by(strata, each, strata.max() + 1) for each in (observed, exposure))

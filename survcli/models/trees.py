@@ -158,10 +158,10 @@ class TreeEstimator(TableEstimator):
 
     def about_trees(self, rows: int) -> str:
         """Return the sentence of the methods paragraph that says how each tree was grown."""
-        tried = f"{self.max_features:.0%}" if self.max_features else "the square root of the number"
+        tried = f"{self.max_features:.0%} of the terms" if self.max_features else "√p of the p terms"
         most = f" (at most {MOST_DRAWN:,})" if self.subsample * rows > MOST_DRAWN else ""
         return (
             f"Each tree was grown on a random {self.subsample:.0%} of its patients{most}, with at least "
             f"{self.leaf_size(rows)} rows in a leaf{f' and a depth of at most {self.depth}' if self.depth else ''}. "
-            f"A node tried {'the best' if self.splits == 'best' else 'one random'} cut in each of {tried} of the terms."
+            f"A node tried {'the best' if self.splits == 'best' else 'one random'} cut in each of {tried}."
         )

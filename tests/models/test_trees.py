@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from survcli.analyses.assumption import check_assumption
 from survcli.cohort import Cohort
 from survcli.models.trees import Grower, Trees
+from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from tests.support import configured, trained
 from tests.truth.cohorts import DESIGNS, TIMES
@@ -96,3 +99,23 @@ def test_a_wide_table_reaches_the_trees_as_a_score(model):
     results = trained(*design.keys(table), model, "model.trees=20")
     assert "blocks" in results.tables
     assert results.metrics["test"]["c_index"] > 0.55
+
+
+@either
+def test_matched_sets_are_ranked_within_each_set(model):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 3))
+    is_case = np.arange(3) == (1.5 * x + rng.gumbel(size=x.shape)).argmax(1)[:, None]
+    covariates = pd.DataFrame({"x": x.ravel(), "set": pd.Categorical(np.arange(600) // 3)})
+    outcome = Outcome(rng.exponential(size=200).repeat(3), is_case.ravel())
+    patients = Cohort(covariates.index, covariates, outcome, "set")
+    fit, new = fitted(patients[np.arange(300)], model, "model.trees=20"), patients[np.arange(300, 600)]
+    assert harrell_c(new.outcome, fit.predict(new).risk) > harrell_c(new.outcome, x.ravel()[300:]) - 0.06
+
+
+def test_boosting_is_not_advised_to_take_a_loss_that_it_would_ignore():
+    design = DESIGN["crossing hazards"]
+    patients = design.as_cohort(design.cohort(600, 0))
+    (finding,) = check_assumption(fitted(patients, "model=boosting", "model.trees=10"), patients).findings
+    assert "not proportional" in finding.text
+    assert "loss=" not in finding.text
