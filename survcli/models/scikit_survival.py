@@ -3,6 +3,7 @@
 Such an estimator can be saved only as a pickle. So a run stores its training rows, and fits it again when it is opened.
 """
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -43,13 +44,22 @@ class Refitted(SurvivalModel):
 
     @cached_property
     def fitted(self) -> Any:
+        from sklearn.exceptions import ConvergenceWarning
+
         parameters = dict(self.estimator.parameters)
         if parameters.get("random_state", 0) is None:
             parameters["random_state"] = self.seed % 2**32
         try:
-            return imported(self.estimator.estimator)(**parameters).fit(self.x, self._survival_array)
+            with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as caught:
+                fitted = imported(self.estimator.estimator)(**parameters).fit(self.x, self._survival_array)
         except (ValueError, TypeError, ArithmeticError) as error:
             raise FitError(f"{self.estimator.label} could not be fitted: {error}\nChange its keys.") from error
+        for each in caught:
+            if issubclass(each.category, ConvergenceWarning):
+                self.remarks.alert(f"{self.estimator.capitalised_label} did not converge. Allow it more iterations.")
+            else:
+                warnings.warn(each.message, stacklevel=1)
+        return fitted
 
     @cached_property
     def sign(self) -> int:

@@ -33,10 +33,8 @@ from survcli.training.population import train_population
 Score = Literal["c_index", "uno_c", "c_td", "ibs"]
 Scores = Annotated[tuple[Score, ...], Field(min_length=1)]
 
-USUAL_SCORES: Scores = (
-    "c_index",
-    "ibs",
-)  # A concordance alone would accept curves that are shrunk until they are flat.
+# A concordance alone would accept curves that are shrunk until they are flat.
+USUAL_SCORES: Scores = "c_index", "ibs"
 ENOUGH_EVENTS = 50  # for one set of held-out patients to choose by
 FOLDS = 3  # that choose instead
 PATIENCE = 15  # steps without a lower held-out cost, after which a trial's network stops
@@ -138,9 +136,8 @@ class Trials:
             selected=np.arange(len(self.draws)) == self.best,
         )
         where = "on held-out patients" if len(self.splits) == 1 else f"in {len(self.splits)}-fold cross-validation"
-        choice = (
-            f"{methods} That with the best {about_scores(self.by)} {where}, outside the test set, was fitted again."
-        )
+        used = about_scores(list(itertools.compress(self.by, ~np.isnan(self.scores).all(0))))
+        choice = f"{methods} That with the best {used} {where}, outside the test set, was fitted again."
         return replace(
             model,
             description=f"{choice} {model.description}",
@@ -153,7 +150,11 @@ class Trials:
         for model, patients in zip(models, cohorts, strict=True):
             if model is None:
                 return np.full(len(names), np.nan)
-            found.append(scores_of(model, patients, names))
+            try:
+                found.append(scores_of(model, patients, names))
+            except FitError as error:
+                self.errors.append(error)
+                return np.full(len(names), np.nan)
         return pd.DataFrame(found)[list(names)].mean().to_numpy()
 
     def _in_turn(self, candidates: list[tuple[Estimator, Recipe]], train: Cohort, _: Cohort) -> list[Model | None]:

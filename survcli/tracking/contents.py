@@ -149,10 +149,11 @@ def methods_of(run: StoredRun) -> Iterator[TrackedRun]:
     if run.record["command"] != "benchmark" or run.status is not Status.FINISHED:
         return
     fits, began = read_csv(run.folder / "tables/benchmark.csv", ("cohort", "method")), _began(run)
+    renewal = run.record.get("renewal")  # MLflow cannot take a score back, so each renewal has new children.
     for (cohort, method), own in fits.groupby(["cohort", "method"], sort=False):
         means = own.filter(OF_A_FIT).mean().rename(OF_A_FIT).to_dict()
         status, points = ("finished", _points(means, began)) if own["status"].eq("finished").all() else ("failed", [])
-        uid, name = f"{_uid(run)}/{[cohort, method]}", f"{method} on {cohort}"[:MAX_NAME_LENGTH]
+        uid, name = f"{_uid(run)}/{[renewal, cohort, method]}", f"{method} on {cohort}"[:MAX_NAME_LENGTH]
         yield TrackedRun(uid, name, status, began, _ended(run), {"cohort": cohort, "method": method}, points)
 
 

@@ -49,6 +49,7 @@ EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # the p
 MIRRORED = "survcli.mirrored"  # this tag holds the status in which a run was last copied whole
 PARENT = "mlflow.parentRunId"
 MAX_PARAM_LENGTH = 6000
+MOST_FOUND = 50_000  # runs, by one of MLflow's searches
 
 
 class Mirror:
@@ -102,9 +103,11 @@ class Mirror:
             if not is_embedded():
                 lock.close()
             store.send_values(entry, copy)
-            for child in [*folds_of(run, self.part), *widths_of(run), *methods_of(run)]:
-                store.send(child, copy.id)
+            children = [*folds_of(run, self.part), *widths_of(run), *methods_of(run)]
+            sent = [store.send(child, copy.id).id for child in children]
             if run.status is Status.FINISHED:
+                if "renewal" in run.record:
+                    store.delete_children(copy.id, but=sent)
                 store.client.set_tag(copy.id, "mlflow.note.content", run.record["conclusion"])
                 _send_files(store.client, run, copy, config["tracking"]["upload_patient_rows"])
             store.send_status(entry, copy)
@@ -203,6 +206,13 @@ class _Store:
         for copy in self.copies.values():
             if copy.id == run_id or copy.parent == run_id:
                 self.client.delete_run(copy.id)
+
+    def delete_children(self, parent: str, but: list[str]) -> None:
+        """Delete the children that survcli made of a run's earlier results."""
+        condition = f"tags.`{PARENT}` = '{parent}'"
+        for run in self.client.search_runs([self.experiment], condition, max_results=MOST_FOUND):
+            if "survcli.uid" in run.data.tags and run.info.run_id not in but:
+                self.client.delete_run(run.info.run_id)
 
 
 @contextmanager

@@ -181,6 +181,8 @@ def _result(summary: pd.DataFrame, ranked: dict[str, CohortScores], metric: str,
         ((cohort, own),) = ranked.items()
         worse = own.marks.index[own.marks == ""]
         rest = f"Clearly worse: {listing(worse, 20)}." if len(worse) else "No other method is clearly worse."
+        if own.by_split.index.nunique() == 1:
+            rest = "With one test set, the differences were not tested."
         return f"On {cohort}, {lead} mean {label}, {first[metric]:.3f}. {rest}"
     start = f"Over {cohorts}, {lead} mean rank by {label}, {first['mean_rank']:.2f} among {len(summary)} methods."
     p = "Friedman's p " + ("< 0.001" if test.p < 0.001 else f"= {test.p:.3f}")
@@ -234,6 +236,9 @@ def _gaps(fits: pd.DataFrame, metric: str, scores: dict[str, CohortScores]) -> l
         findings.append(caveat(f"Some fits of {listing(lacking)} have no {label}, which counts as a failure."))
     if len(partial := finished["cohort"][~is_scorable & ~finished["cohort"].isin(unranked)].unique()):
         findings.append(caveat(f"Some test sets of {listing(partial)} give no {label}, and the means leave them out."))
+    has_any = finished.groupby("cohort", sort=False)[SCORES].count().gt(0)
+    if len(fewer := has_any.index[has_any["c_index"] & (has_any.any() & ~has_any).any(axis=1)]):
+        findings.append(note(f"Some scores do not exist on {listing(fewer, 20)}, which their means leave out."))
     if single := [cohort for cohort, own in scores.items() if own.by_split.index.nunique() == 1]:
         findings.append(
             note(

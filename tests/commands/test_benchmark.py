@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from survcli.commands.benchmark.plan import BenchmarkPlan
 from survcli.errors import InputError
 from survcli.store.folder import StoredRun
 from survcli.tracking.contents import entry_of, methods_of
+from survcli.validation.benchmark import compare_methods
 from tests.support import QUICK, read_json, refused, saved, survcli, trained, wait_for
 
 SHORT = "tracking.enabled=false", "report.word=false", "--out", "out"
@@ -130,6 +132,24 @@ def test_a_failure_is_shown_and_tried_again(fitted):
     assert "diverged" in pd.read_csv("out/tables/failures.csv")["error"][0]
     results("trainer.max_epochs=3")
     assert fitted[4:] == ["Bad", "Bad"]
+
+
+def test_an_error_names_no_patient_and_a_risk_that_is_no_number_is_a_failure(monkeypatch):
+    monkeypatch.setattr("survcli.models.forest.Forest.fit_table", Mock(side_effect=KeyError("MRN-0007")))
+    monkeypatch.setattr("survcli.models.boosting.Boosting.outputs_of", lambda _, x, loss: np.where(x > 0, np.nan, x))
+    plan({"Cox": COX, "Forest": ["model=forest"], "Blank": ["model=boosting", "model.trees=3"]})
+    patients().assign(id=[f"MRN-{number:04}" for number in range(150)]).to_csv("one.csv", index=False)
+    assert results()["status"].tolist() == ["finished", "failed", "failed"]
+    named, blank = pd.read_csv("out/tables/failures.csv")["error"]
+    assert named == "KeyError: '(withheld)'"
+    assert "no number" in blank
+    assert "the differences were not tested" in read_json("out/run.json")["conclusion"]
+
+
+def test_means_that_leave_out_a_cohort_say_so():
+    scores = {"cohort": ["plain", "late entry"], "c_index": 0.7, "ibs": [0.1, np.nan]}
+    fits = pd.DataFrame(scores).assign(method="Cox", repeat=0, status="finished", test_set="a", seconds=1)
+    assert any("do not exist on late entry," in each.text for each in compare_methods(fits, "c_index").findings)
 
 
 def test_an_interrupted_benchmark_resumes(fitted, monkeypatch):

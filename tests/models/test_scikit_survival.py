@@ -71,3 +71,9 @@ def test_a_parameter_that_was_not_typed_can_be_searched():
 def test_what_cannot_be_done_is_refused_by_name(keys, message):
     with pytest.raises(InputError, match=message):
         trained(*keys)
+
+
+def test_a_fit_that_did_not_converge_says_so():
+    cox = "model._target_=sksurv.linear_model.CoxPHSurvivalAnalysis"
+    assert "did not converge" in fitted(cox, "model.n_iter=1").remarks.findings[0].text
+    assert not fitted(cox).remarks.findings

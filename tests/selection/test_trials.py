@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import configured, selected
+from tests.truth.cohorts import DESIGNS
 
 NET = "model=deepsurv", "loss=logistic_hazard", "trainer.max_epochs=5", "model.depth=1", "model.hidden=4"
 
@@ -29,3 +30,9 @@ def test_typed_keys_are_kept_and_the_others_are_spread_evenly():
     draws = config.select.draws(config.model, config.recipe)
     assert {(each["loss.bins"], each["model.hidden"], each["model.folds"]) for each in draws} == {(7, 4, None)}
     assert np.diff(sorted(each["model.dropout"] for each in draws)).max() <= 0.06
+
+
+def test_the_methods_name_only_the_scores_that_chose():
+    svm = "model._target_=sksurv.svm.FastSurvivalSVM", "select.space.model.alpha=[0.1,1]", "select.inner_folds=2"
+    config, patients = configured(*svm, command="select-architecture"), DESIGNS[0].as_cohort(DESIGNS[0].cohort(80, 0))
+    assert "the best Harrell's C in" in config.select.fit(patients, None, config.model, config.recipe).description

@@ -186,6 +186,17 @@ def test_a_selection_is_mirrored_with_a_child_per_width(monkeypatch):
     assert min(curve) == approx(children[0].data.metrics["cost_val"], rel=1e-5)
 
 
+@pytest.mark.slow
+def test_a_benchmark_that_is_run_again_has_only_its_present_methods_as_children():
+    for name in ("Old name", "New name"):
+        plan = {"cohorts": {"ours": list(saved(clean()))}, "methods": {name: ["model=linear"]}}
+        api.benchmark(plan | {"repeats": 1, "trials": 0}, "tracking.enabled=true", "report.word=false", out="run")
+    client = MlflowClient(tracking_uri())
+    parent = client.get_run(read_json("run/run.json")["mlflow_run_id"]).info
+    children = client.search_runs([parent.experiment_id], f"tags.mlflow.parentRunId = '{parent.run_id}'")
+    assert [child.info.run_name for child in children] == ["New name on ours"]
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

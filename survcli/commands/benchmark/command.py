@@ -146,7 +146,8 @@ def _methods(plan: BenchmarkPlan, configs: dict[tuple[str, str], Config]) -> lis
     tuning = (
         f"In each split, every method with something to tune got {counted(plan.trials, 'trial')} from a Latin "
         "hypercube, or all of its combinations if they were fewer. Trials were compared by "
-        f"{about_scores(plan.tuned_by)} {where}. The best was fitted again to both sets; a network, unless its keys "
-        f"said otherwise, as the average of {FINAL_FOLDS} that were each stopped on one fold."
+        f"{about_scores(plan.tuned_by)} {where}, leaving out a score that the outcome or the method lacks. The best "
+        f"was fitted again to both sets; a network, unless its keys said otherwise, as the average of {FINAL_FOLDS} "
+        "that were each stopped on one fold."
     )
     return [*sentences, tuning, f"Nothing was searched for {listing(untuned, 20)}." if untuned else ""]

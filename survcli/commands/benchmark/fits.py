@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,14 @@ import pandas as pd
 from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
-from survcli.cohort import Remarks
+from survcli.cohort import Remarks, SlideCohort
 from survcli.commands.benchmark.code import code_of
 from survcli.commands.benchmark.plan import BenchmarkPlan, naming
 from survcli.commands.train import study_of
 from survcli.config.load import Config
 from survcli.console import progress, quiet, say
 from survcli.data.prepared import Partition, Prepared
+from survcli.disclosure import WITHHELD
 from survcli.errors import InputError, counted
 from survcli.evaluation.metrics import METRICS
 from survcli.findings import Severity
@@ -50,6 +52,7 @@ FITS = "fits"
 FORMAT = 1  # of a stored fit. It is part of the digest, so a file of another format is never read.
 DECIDING = ("seed", "data", "split", "model", "loss", "optimizer", "trainer", "select")
 BYTES_PER_PROCESS = 2e9
+SHORTEST_ID = 4  # characters. In an error, a shorter one cannot be told from a count.
 
 Row = dict[str, Any]
 
@@ -76,21 +79,31 @@ class Fit:
 
     def rows(self, checkpoints: Path) -> list[Row]:
         """Fit and score each fold, or the one split. An error becomes a row too."""
+        # Only a model of slides trains for long enough to need checkpoints.
+        study = cache(partial(study_of, self.config, self.prepared, checkpoints if self.has_slides else None))
         rows = []
         for number in range(1, self.prepared.fold_count + 1) or [0]:
             row: Row = {"fold": self.prepared.fold_name(number) or None}
             try:
-                # Only a model of slides trains for long enough to need checkpoints.
-                study = study_of(self.config, self.prepared, checkpoints if self.has_slides else None)
-                row |= self._scored(study, study.parts[number]) | {"status": FINISHED}
+                row |= self._scored(study(), study().parts[number]) | {"status": FINISHED}
             except Exception as error:  # one method's fault must not cost the others their results
-                row |= {"status": FAILED, "error": self.prepared.schema.mask.text(first_line(error))}
+                row |= {"status": FAILED, "error": self._without_patients(first_line(error))}
             rows.append(row)
         return rows
 
     @property
     def has_slides(self) -> bool:
         return self.config.model.analysis == "slides"
+
+    def _without_patients(self, error: str) -> str:
+        """Take ids and the names of slides out of an error. It may quote anything, and the report is passed on."""
+        cohort = self.prepared.cohort
+        names = set(cohort.ids.astype(str)) if cohort.id_column else set()
+        if isinstance(cohort, SlideCohort):
+            names |= {Path(file).stem for files in cohort.slides for file in files}
+        for name in sorted((name for name in names if len(name) >= SHORTEST_ID and name in error), key=len)[::-1]:
+            error = error.replace(name, WITHHELD)
+        return self.prepared.schema.mask.text(error)
 
     def _scored(self, study: Study, part: Partition) -> Row:
         select, estimator, test, trials = self.config.select, study.estimator, part.test, None

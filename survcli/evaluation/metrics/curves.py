@@ -12,6 +12,7 @@ from scipy.special import chdtrc
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Cohort
+from survcli.errors import FitError
 from survcli.evaluation.metrics.base import SHARE, Better, Metric
 from survcli.outcomes import Feature, Outcome
 from survcli.stats.concordance import Concordance
@@ -44,6 +45,8 @@ def curve_scores(
     If `names` are given, the slower scores that are not among them are left as NaN.
     """
     outcome, prediction, once = patients.outcome, model.predict(patients), np.ones((len(patients), 1))
+    if np.isnan(prediction.risk).any():  # They would be ranked as the highest risks.
+        raise FitError("the model gives some patients a risk that is no number.\nLook for a log, a root or a division.")
     scores = dict.fromkeys(["c_index", "uno_c", "c_td", "ibs_dense", "d_calibration", "scored_until"], np.nan)
     if {Feature.ENTRY, Feature.SAMPLED} & set(outcome.features) or set(names) == {"c_index"}:
         return scores | {"c_index": Concordance(outcome, prediction.risk).harrell(once).item()}
