@@ -11,10 +11,12 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,6 +52,7 @@ def set_up() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # By default torch's idle threads spin for so long that two runs on the same cores take six times as long.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")  # NumPy's do too; this is 2¹⁸ cycles, in place of 2²⁸
     if cores := os.environ.get("SLURM_CPUS_PER_TASK"):  # not every cluster hides a node's other cores
         os.environ.setdefault("OMP_NUM_THREADS", cores)
         os.environ.setdefault("LOKY_MAX_CPU_COUNT", cores)
@@ -83,13 +86,22 @@ def in_threads(tasks: Sequence[Callable[[], T]], is_long: bool = True) -> Iterat
     if not is_long:
         yield from (task() for task in tasks)
         return
-    pool = ThreadPoolExecutor(min(usable_cores(), MOST_THREADS))
-    try:
-        futures = [pool.submit(copy_context().run, task) for task in tasks]
+    with ExitStack() as stack:
+        # The tasks' matrix products must not start threads too. Two threads that set this could restore it wrongly.
+        if threading.current_thread() is threading.main_thread():
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        pool = ThreadPoolExecutor(min(usable_cores(), MOST_THREADS))
+        stack.callback(pool.shutdown, cancel_futures=True)
+        futures = deque(pool.submit(copy_context().run, task) for task in tasks)
         while futures:
-            yield futures.pop(0).result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+            yield futures.popleft().result()
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 @contextmanager

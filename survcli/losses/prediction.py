@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
@@ -77,7 +78,7 @@ class LossPrediction(Prediction):
     strata: pd.Categorical | None
     entry: Floats | None = None
 
-    @property
+    @cached_property
     def risk(self) -> Floats:
         return self.loss.risk(self.outputs)
 

@@ -16,6 +16,7 @@ from tests.benchmarks import (
     omics,
     outcomes,
     release,
+    scoring,
     slides,
     tables,
     trees,
@@ -48,6 +49,7 @@ SLIDES = (
     fusion.fusion_folds,
 )
 LARGE = large.large, large.large_kinds, large.biobank, large.gpu_large
+LARGE += scoring.many_patients, scoring.large_regression
 OUTCOMES = outcomes.fine_gray, outcomes.start_stop
 OTHERS = visits.phenotypes, visits.pbcseq, visits.growth, kernels.sigma, kernels.many_units
 BENCHMARKS = {run.__name__: run for run in (*RELEASE, *ENGINE, *TABLES, *LARGE, *ACCURACY, *OUTCOMES, *SLIDES, *OTHERS)}
