@@ -242,7 +242,7 @@ def _approached(
     """
     from scipy.linalg import block_diag
 
-    events = [max(own.weights @ own.event / loss.weight_unit_, 1) for own in loss.by_cause(outcome)]
+    events = [max(float(own.weights @ own.event) / loss.weight_unit_, 1.0) for own in loss.by_cause(outcome)]
     unit = np.linalg.inv(np.linalg.cholesky(within)).T
     biases = np.eye(len(start) - len(events) * len(unit)) / np.sqrt(sum(events))
     axes = block_diag(*(unit / np.sqrt(count) for count in events), biases)

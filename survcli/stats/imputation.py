@@ -30,7 +30,7 @@ def imputations(covariates: pd.DataFrame, outcome: Floats, count: int, seed: int
     owner = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
     x, blanks = np.vstack([block.T for block in blocks]), covariates.isna().to_numpy().T  # [terms, rows]
     always = np.vstack([np.ones(len(covariates)), _standardised(outcome).T])
-    incomplete = np.flatnonzero(blanks.any(1))
+    incomplete: list[int] = np.flatnonzero(blanks.any(1)).tolist()
     predictors = _predictors(x, owner, blanks, incomplete)
     empty, known = ({column: np.flatnonzero(flags[column]) for column in incomplete} for flags in (blanks, ~blanks))
     cycles, donors = CYCLES if len(incomplete) > 1 else 1, {}
@@ -48,7 +48,7 @@ def imputations(covariates: pd.DataFrame, outcome: Floats, count: int, seed: int
         for _ in range(count):
             for column in incomplete:
                 fill(column, rng.choice(known[column], len(empty[column])))
-            for column in np.tile(incomplete, cycles):
+            for column in incomplete * cycles:
                 fill(column, _matched(partial(design, column), blocks[column], known[column], empty[column], rng))
                 advance(1)
             tables.append(covariates.copy(deep=False))
@@ -85,7 +85,7 @@ def _standardised(x: Floats) -> Floats:
     return np.nan_to_num((x - np.nanmean(x, 0)) / np.where(spread > 0, spread, 1))
 
 
-def _predictors(x: Floats, owner: Indices, blanks: Flags, incomplete: Indices) -> dict[int, Indices]:
+def _predictors(x: Floats, owner: Indices, blanks: Flags, incomplete: list[int]) -> dict[int, Indices]:
     """Return for each incomplete column the other terms that say most about its value, or about whether it is missing.
 
     `x` is [terms, rows], `owner` gives each term's column, and `blanks` is [columns, rows].
@@ -94,7 +94,7 @@ def _predictors(x: Floats, owner: Indices, blanks: Flags, incomplete: Indices) -
     of_values = np.abs(x[is_incomplete] @ x.T)
     of_blanks = np.abs(_standardised(blanks[incomplete].T.astype(float)).T @ x.T)
     found = {}
-    for column, of_blank in zip(incomplete.tolist(), of_blanks, strict=True):
+    for column, of_blank in zip(incomplete, of_blanks, strict=True):
         strength = np.maximum(of_values[owner[is_incomplete] == column].max(0), of_blank)
         others = np.flatnonzero(owner != column)
         found[column] = others[np.argsort(-strength[others], kind="stable")[:MAX_PREDICTORS]]

@@ -65,7 +65,7 @@ def ratio(numerator: Floats, denominator: Floats, otherwise: float = np.nan) -> 
 def risk_ranks(risk: Floats | Indices) -> Indices:
     """Rank the distinct risks from 0. A matrix product can round equal patients differently, and they stay tied."""
     if risk.dtype == np.intp and len(risk) and risk.min() >= 0 and risk.max() < len(risk):  # it is a rank already
-        return risk
+        return risk.astype(np.intp, copy=False)
     distinct, rank = np.unique(risk, return_inverse=True)
     if len(distinct) < 2:
         return rank

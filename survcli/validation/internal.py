@@ -56,7 +56,7 @@ def _evaluated(
     if len(learning) < len(prepared.cohort) or prepared.fold_count:
         censoring["test"] = predictor.censoring_of(prepared.cohort)
     test_rows = list(prepared.groups().values()) if prepared.fold_count else []
-    total = sum(map(len, [*partition.parts().values(), *test_rows]))
+    total = sum(map(len, partition.parts().values())) + sum(map(len, test_rows))
     with progress("Predicting", total, total >= LARGE_COHORT) as advance:
 
         def rows_of(own: Predictor, patients: Cohort, role: str) -> pd.DataFrame:
