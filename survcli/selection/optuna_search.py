@@ -18,7 +18,7 @@ from survcli.selection.candidates import best_candidate, fit_candidate
 from survcli.selection.random_search import Search
 from survcli.selection.space import Draw, Range, Space, about_space, check_space, searchable, varies_loss
 from survcli.selection.study import Study
-from survcli.selection.trials import Trials
+from survcli.selection.trials import SAW_VALIDATION, Trials
 from survcli.training.population import DivergedError, require_finite
 
 RANDOM_TRIALS = 8  # those that are drawn at random before Optuna has anything to learn from
@@ -30,10 +30,6 @@ USUAL_SPACE: Space = {
     "model.weight_decay": Range(low=1, high=100, log=True),
     "optimizer.lr": Range(low=0.001, high=0.1, log=True),
 }
-SAW_VALIDATION = (
-    "Optuna proposed its trials from costs that include the validation patients, so the scores on the validation set "
-    "are a little optimistic. Those on the test set are not."
-)
 
 
 class OptunaSearch(Search):

@@ -14,8 +14,10 @@ import survcli as api
 from survcli.commands.benchmark import code
 from survcli.commands.benchmark.fits import Fit
 from survcli.commands.benchmark.plan import BenchmarkPlan
+from survcli.commands.benchmark.sweeps import compare_sweep
 from survcli.errors import InputError
 from survcli.store.folder import StoredRun
+from survcli.store.sweep import Sweep
 from survcli.tracking.contents import entry_of, methods_of
 from survcli.validation.benchmark import compare_methods
 from tests.support import QUICK, read_json, refused, saved, survcli, trained, wait_for
@@ -220,6 +222,8 @@ def test_a_sweep_over_seeds_gets_the_same_tables(split, monkeypatch):
     survcli("evaluate", "sweep", "--out", "compared")
     ours, theirs = (pd.read_csv(f"{name}/tables/benchmark_c_index.csv").iloc[:, 1:] for name in ("out", "compared"))
     assert ours.equals(theirs)
+    StoredRun.open(Path("sweep/0")).update(alerts=["Training failed."])
+    assert "such as: Training failed." in compare_sweep(Sweep(Path("sweep")))[0].findings[-1].text
 
 
 @pytest.mark.slow

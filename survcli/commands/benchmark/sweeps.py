@@ -74,6 +74,7 @@ def _rows_of(stored: StoredRun) -> Iterator[Row]:
     tested = SurvivalPredictions(rows).by_split()["test"]
     outcomes = tested.rows.filter(["id", "fold", *tested.outcome_columns]).astype(str).agg(" ".join, axis=1)
     shared = {"status": FINISHED, "patients": digest_of_ids(outcomes), "seconds": run.record["seconds"].get("fit")}
+    shared["alert"] = next(iter(run.record.get("alerts", [])), None)
     scores: list[dict[Any, Any]] = [metrics["test"]]
     if tested.folds is not None:
         scores = run.tables()["folds"].to_dict("records")
