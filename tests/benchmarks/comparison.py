@@ -58,6 +58,7 @@ def pycox_with_optuna(part, seed):
         models[-1].fit(*train, batch_size, 512, [torchtuples.callbacks.EarlyStopping()], False, val_data=val)
         return harrell_c(part.val.outcome, np.float64(models[-1].predict(val[0])[:, 0]))
 
+    torch.set_num_threads(1)  # as each of survcli's fits has
     torch.manual_seed(seed)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
@@ -74,6 +75,7 @@ def tuning(peer_repeats=5):
     development_plan(TIMED, methods={"DeepSurv": ["model=deepsurv"]}, repeats=5, trials=TRIALS)
     ours = python("-m", "survcli", "benchmark", "plan.yaml", "tracking.enabled=false", "--out", "ours")
     rows = pd.read_csv("ours/tables/benchmark.csv")
+    report("survcli, the whole command", ours.wall, f"{ours.cpu:.0f} s of CPU")
     plan = BenchmarkPlan.read(Path("plan.yaml"), {"repeats": str(peer_repeats)})
     fits, scores, wall, cpu = fits_of(plan, plan.configs()), [], time.perf_counter(), time.process_time()
     for fit in fits:
@@ -83,8 +85,10 @@ def tuning(peer_repeats=5):
     )
     gain = rows["c_index"][rows["repeat"] < peer_repeats] - scores
     report("pycox with Optuna, without its imports", wall, f"{cpu:.0f} s of CPU", f"C {np.mean(scores):.4f}")
-    report("survcli, the whole command", ours.wall, f"{ours.cpu:.0f} s of CPU", f"{wall / ours.wall:.1f} times as fast")
-    report("  its fits alone, on one core", rows["seconds"].sum(), f"{cpu / rows['seconds'].sum():.1f} times as fast")
+    print(f"  the whole command is {wall / ours.wall:.1f} times as fast")
+    report(
+        "survcli's fits alone, on one core", rows["seconds"].sum(), f"{cpu / rows['seconds'].sum():.1f} times as fast"
+    )
     print(f"  C, ours less theirs on the same {len(gain)} splits: {gain.mean():+.4f} (SE {gain.sem():.4f})")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from survcli.commands.benchmark.fits import FITS, Fit, fit_all, fit_plan, fits_of, forget_failures
+from survcli.commands.benchmark.fits import FITS, Fit, Row, fit_all, fit_plan, fits_of, forget_failures
 from survcli.commands.benchmark.plan import BenchmarkPlan, as_line
 from survcli.commands.finish import finish, working_on
 from survcli.commands.sync import sync
@@ -106,7 +106,7 @@ class Benchmark(Command):
 
     def _about_plan(self) -> Section:
         """Describe the cohorts and the methods, with whatever the checks of the data found."""
-        cohorts, methods, findings = {}, {}, []
+        cohorts, methods, findings = dict[str, Row](), dict[str, Row](), []
         for fit in (fit for fit in self.fits if not fit.repeat):
             cohort, config, prepared = fit.prepared.cohort, fit.config, fit.prepared
             sizes = {"patients": len(set(cohort.people)), "with_event": int(cohort.event.sum())}

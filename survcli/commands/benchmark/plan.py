@@ -127,7 +127,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         values, root = yaml.load(content, yaml.BaseLoader), yaml.compose(content)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not YAML: {' '.join(str(error).split())}\n{QUOTING}") from error
-    if not isinstance(values, dict):
+    if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} is not a plan.\nGive it cohorts and methods, as docs/benchmark.md shows.")
     for node in [root, *(part for _, part in root.value if isinstance(part, yaml.MappingNode))]:
         if repeated := [name for name, count in Counter(key.value for key, _ in node.value).items() if count > 1]:
