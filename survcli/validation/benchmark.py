@@ -242,8 +242,8 @@ def _gaps(fits: pd.DataFrame, metric: str, scores: dict[str, CohortScores]) -> l
     if single := [cohort for cohort, own in scores.items() if own.by_split.index.nunique() == 1]:
         findings.append(
             note(
-                f"All fits on {listing(single, 20)} share one test set. So any sd shows only the effect of the seed, "
-                "and no method is called clearly worse. Repeats of split=holdout draw new test patients."
+                f"The fits on {listing(single)} share one test set in each cohort. So any sd shows only the effect of "
+                "the seed, and no method is called clearly worse. Repeats of split=holdout draw new test patients."
             )
         )
     return findings
@@ -329,6 +329,7 @@ TABLES = {
     "failures": Exhibit("Fits that failed", "Each with the start of its error.", Heading.PERFORMANCE, leads=True),
     "benchmark_cohorts": Exhibit("Cohorts", "After the checks of the data.", Heading.PATIENTS),
     "benchmark_methods": Exhibit("Methods", "Their keys, and what was searched for each.", Heading.SELECTION),
+    "cohort_notes": Exhibit("Notes on the cohorts", "From reading each cohort, and from its first split."),
     "chosen_settings": Exhibit("Chosen settings", "For each fit of a tuned method.", rows_shown=10),
     "benchmark": Exhibit("Each fit", "On its test patients.", rows_shown=10),
 }

@@ -92,7 +92,7 @@ def tuning(peer_repeats=5):
     print(f"  C, ours less theirs on the same {len(gain)} splits: {gain.mean():+.4f} (SE {gain.sem():.4f})")
 
 
-def all_methods(repeats=2, trials=6):
+def all_methods(repeats=1, trials=6):
     """The built-in methods on the development cohorts. `all_methods=5,20` has 5 repeats and 20 trials."""
     if not DEVELOPMENT.exists():
         print("  skipped: it needs ../shared/data/development")

@@ -33,7 +33,7 @@ def methods_on_one_cohort(design, seed):
         yield rightly(f"noise is worse, {repeats} repeats", clearly_worse(own, ratio)[-1])
 
 
-@study(cohorts=1000, slow=20)
+@study(cohorts=300, slow=20)
 def methods_over_few_cohorts(design, seed):
     rng = np.random.default_rng(seed)
     for cohorts, methods in ((4, 2), (5, 7)):

@@ -16,7 +16,7 @@ from survcli.config.launcher import Slurm
 from survcli.config.load import Config, Request
 from survcli.errors import FitError, InputError, counted, listing
 from survcli.evaluation.section import Results, Section
-from survcli.findings import Severity, note
+from survcli.findings import Severity
 from survcli.launch.base import Command, Plan, Share
 from survcli.launch.choose import launcher_for
 from survcli.launch.ranks import leave_to_one_task
@@ -107,6 +107,7 @@ class Benchmark(Command):
     def _about_plan(self) -> Section:
         """Describe the cohorts and the methods, with whatever the checks of the data found."""
         cohorts, methods, findings = dict[str, Row](), dict[str, Row](), []
+        notes: dict[tuple[str, str], None] = {}  # in order, and each once
         for fit in (fit for fit in self.fits if not fit.repeat):
             cohort, config, prepared = fit.prepared.cohort, fit.config, fit.prepared
             sizes = {"patients": len(set(cohort.people)), "with_event": int(cohort.event.sum())}
@@ -116,16 +117,19 @@ class Benchmark(Command):
             searched = about_space(config.select.varied) if isinstance(config.select, Tuned) else "nothing"
             keys = as_line(self.plan.methods[fit.method]) or "the defaults"
             methods.setdefault(fit.method, {"method": fit.method, "keys": keys, "searched": searched})
-            left_out = [note(f"{name} {why}, and was left out.") for name, why in prepared.remarks.left_out.items()]
-            for each in (*prepared.remarks.findings, *left_out):
-                text = f"In {fit.cohort}: {prepared.schema.mask.text(each.text)}"
-                findings.append(each._replace(text=text) if each.severity is Severity.ALERT else note(text))
-        tables = {"benchmark_cohorts": cohorts, "benchmark_methods": methods}
-        return Section(
-            findings,
-            _methods(self.plan, self.configs),
-            tables={name: pd.DataFrame(rows.values()).dropna(axis=1, how="all") for name, rows in tables.items()},
-        )
+            for name, why in prepared.remarks.left_out.items():
+                notes[fit.cohort, prepared.schema.mask.text(f"{name} {why}, and was left out.")] = None
+            for each in prepared.remarks.findings:
+                text = prepared.schema.mask.text(each.text)
+                if each.severity is Severity.ALERT:
+                    findings.append(each._replace(text=f"In {fit.cohort}: {text}"))
+                else:
+                    notes[fit.cohort, text] = None
+        tables = {"benchmark_cohorts": cohorts.values(), "benchmark_methods": methods.values()}
+        frames = {name: pd.DataFrame(rows).dropna(axis=1, how="all") for name, rows in tables.items()}
+        if notes:
+            frames["cohort_notes"] = pd.DataFrame(list(notes), columns=["cohort", "note"])
+        return Section(findings, _methods(self.plan, self.configs), tables=frames)
 
 
 def shares_of(plan: BenchmarkPlan, folder: Path) -> list[Share]:
