@@ -136,7 +136,7 @@ class Trials:
             selected=np.arange(len(self.draws)) == self.best,
         )
         where = "on held-out patients" if len(self.splits) == 1 else f"in {len(self.splits)}-fold cross-validation"
-        used = about_scores(list(itertools.compress(self.by, ~np.isnan(self.scores).all(0))))
+        used = about_scores([name for name, own in pd.DataFrame(self.scores, columns=self.by).items() if own.count()])
         choice = f"{methods} That with the best {used} {where}, outside the test set, was fitted again."
         return replace(
             model,
