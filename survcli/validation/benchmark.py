@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from survcli.analyses.base import Exhibit, Heading
-from survcli.analyses.drawing import BLUE, COLOURS, GREY, LABEL_LENGTH, shortened
+from survcli.analyses.drawing import BLUE, COLOURS, GREY, LABEL_LENGTH, WIDTH, shortened
 from survcli.errors import counted, listing
 from survcli.evaluation.metrics import METRICS
 from survcli.evaluation.section import Section
@@ -256,14 +256,15 @@ def draw_critical_difference(points: pd.DataFrame, time_unit: str | None) -> Fig
     ends = np.searchsorted(ranks, ranks + (critical if p <= LEVEL else np.inf), "right") - 1
     groups = [(start, end) for start, end in enumerate(ends) if end > start and (not start or end > ends[start - 1])]
     half, top = (count + 1) // 2, 0.8 + 0.45 * len(groups)
-    figure = Figure((7.2, 1.0 + 0.24 * (top + half)))
+    names = _names(points)
+    figure = Figure((max(WIDTH, 2.6 + 0.13 * max(map(len, names))), 1.0 + 0.24 * (top + half)))
     axes, margin = figure.subplots(), 0.04 * (count - 1)
     for row, (start, end) in enumerate(groups):
         axes.plot(ranks[[start, end]] + [-margin / 3, margin / 3], [0.6 + 0.45 * row] * 2, color=BLUE, linewidth=3.5)
-    for place, (method, rank) in enumerate(zip(points["method"], ranks, strict=True)):
+    for place, (name, rank) in enumerate(zip(names, ranks, strict=True)):
         row, edge, side = (place, 1 - margin, "right") if place < half else (count - 1 - place, count + margin, "left")
         axes.plot([rank, rank, edge], [0, top + row, top + row], color="black", linewidth=0.7, zorder=1)
-        axes.text(edge, top + row, f" {shortened(str(method), LABEL_LENGTH)} ({rank:.2f}) ", ha=side, va="center")
+        axes.text(edge, top + row, f" {name} ({rank:.2f}) ", ha=side, va="center")
     axes.set(xlim=(1 - margin, count + margin), ylim=(top + half - 0.5, 0), xticks=range(1, count + 1), yticks=[])
     axes.xaxis.set(ticks_position="top", label_position="top")
     axes.set_xlabel(f"Mean rank (critical difference {critical:.2f})")
@@ -273,7 +274,9 @@ def draw_critical_difference(points: pd.DataFrame, time_unit: str | None) -> Fig
 
 
 def draw_against_time(points: pd.DataFrame, time_unit: str | None) -> Figure:
-    figure, metric = Figure((6.4, 3.4)), points.columns[-1]
+    names, metric = _names(points), points.columns[-1]
+    columns = 60 // (max(map(len, names)) + 6)  # of the legend, as many as fit
+    figure = Figure((WIDTH, 3.0 + 0.2 * np.ceil(len(names) / columns)))
     axes, lines = figure.subplots(), []
     for place, (_, seconds, score) in enumerate(points.itertuples(index=False)):
         lines += axes.plot(seconds, score, MARKERS[place % len(MARKERS)], color=COLOURS[place % len(COLOURS)])
@@ -282,8 +285,12 @@ def draw_against_time(points: pd.DataFrame, time_unit: str | None) -> Figure:
     axes.set_xlim(low / 1.2, max(high, 10 * low))
     axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
     axes.grid(color=GREY, alpha=0.2)
-    figure.legend(lines, [shortened(str(name), LABEL_LENGTH) for name in points["method"]], loc="outside right upper")
+    figure.legend(lines, names, loc="outside upper center", ncols=columns)
     return figure
+
+
+def _names(points: pd.DataFrame) -> list[str]:
+    return [shortened(str(name), LABEL_LENGTH) for name in points["method"]]
 
 
 def _of_score(title: str, about: str, range_of_time: str = "") -> Exhibit:
