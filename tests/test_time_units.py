@@ -21,6 +21,7 @@ def test_only_a_name_that_states_the_unit_gives_it():
         "week": "weeks",
     }
     silent = ["time", "dtime", "futime", "os_5_years", "five_year_os", "day_100_time", "os_5y", "days_or_months"]
+    silent += ["twelve_month_pfs", "fourteen_day_time", "half_years"]
     assert {name: time_unit_named(name) for name in [*stated, *silent]} == stated | dict.fromkeys(silent)
 
 
@@ -44,6 +45,18 @@ def test_the_model_keeps_an_evident_unit_and_the_terminal_asks_for_another():
     assert read_json("named/model/model.json")["layout"]["time_unit"] == "months"
     clean().to_csv("plain.csv", index=False)
     assert "add data.time_unit=days" in survcli("train", *table("plain.csv"), *COX, *QUICK)
+
+
+def test_a_unit_that_the_name_contradicts_is_an_alert():
+    clean().rename(columns={"time": "os_days"}).to_csv("named.csv", index=False)
+
+    def alerts(*keys):
+        return " ".join(prepared(*table("named.csv", "os_days"), *keys).remarks.alerts)
+
+    assert '"os_days" says days and data.time_unit says years' in alerts("data.time_unit=years")
+    assert not alerts("data.time_unit=days")
+    assert not alerts("data.time_unit=years", "data.scale=[os_days=1/365.25]")
+    assert not alerts("data.time_unit=years", "data.trust=[os_days]")
 
 
 def test_days_become_years_only_without_rounding():

@@ -102,6 +102,22 @@ def test_the_command_says_which_question_it_answered():
         assert words in refused("predict", "run", "new.csv", "--survived", "so_far")
 
 
+def test_a_time_survived_in_another_unit_is_refused_with_its_factor():
+    new = clean()[:3].assign(months_so_far=12, so_far=365)
+    model = api.train(*saved(clean()), *COX, *QUICK, "data.time_unit=days").model
+    with pytest.raises(InputError, match=r"seems to be in months[\s\S]*months_so_far=30\.4375\]"):
+        model.predict(new, survived="months_so_far")
+    assert model.predict(new, "data.scale=[months_so_far=30.4375]", survived="months_so_far")["survived"][0] == 365.25
+    assert model.predict(new, "data.trust=[months_so_far]", survived="months_so_far")["survived"][0] == 12
+    with pytest.warns(InputWarning, match="is taken to be in days"):
+        model.predict(new, survived="so_far")
+
+    converted = api.train(*saved(clean()), *COX, *QUICK, "data.scale=[time=1/365]").model
+    with pytest.raises(InputError, match="so_far=1/365"):
+        converted.predict(new, survived="so_far")
+    assert converted.predict(new.assign(time=365), survived="time")["survived"][0] == approx(1)
+
+
 def test_on_a_scale_of_age_the_times_become_lengths_of_time():
     frame = in_years().assign(entry=lambda rows: 50 + rows.index % 20).eval("time = entry + time + 0.1")
     run = api.train(*saved(frame.drop(columns="age")), *COX, *QUICK, "data.entry=entry")

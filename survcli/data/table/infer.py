@@ -15,7 +15,7 @@ from survcli.data.table.dates import days_since_epoch, holds_dates
 from survcli.data.table.identifiers import holds_fractions, is_counter, is_unique
 from survcli.data.table.labels import label_of
 from survcli.data.table.layout import KeyedTable, Layout
-from survcli.data.table.names import fold, named_like_id, time_unit_named
+from survcli.data.table.names import fold, named_like_id
 from survcli.data.table.numbers import MANY_CELLS
 from survcli.data.table.questions import Problems
 from survcli.data.table.read.frame import UNNAMED, blanks, is_number
@@ -100,11 +100,7 @@ def _evident_time_unit(values: Values, layout: Layout, name: str) -> TimeUnit | 
     """Return the unit of the time between dates, or the one that the time's cells or name state."""
     if layout.start and (holds_dates(values, name) or not layout.subtract_start):
         return layout.time_unit or "days"
-    if layout.start or name in values.scales:
-        return None
-    unit = time_unit_named(values.unit_of(name) or name)
-    # Such a column may be a typed duration, which is read as days whatever its name.
-    return None if unit in ("hours", "weeks") and values.frame.origin_of(name).is_typed else unit
+    return None if layout.start else values.stated_time_unit(name)
 
 
 def read_covariates(

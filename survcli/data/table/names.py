@@ -44,7 +44,10 @@ TIME_UNITS: dict[TimeUnit, str] = {
     "months": r"[a-z]*months|month|mos|mths|monate|mois|meses|mesi",
     "years": r"[a-z]*years|year|yrs?|jahre|annees|anos|anni",
 }
-COUNT = re.compile(r"\d+|one|two|three|four|five|six|ten|thirty|ninety|first|last")
+COUNT = re.compile(
+    r"\d+|one|two|three|four|five|six|seven|eight|nine|ten|twelve|[a-z]+teen|twenty|thirty|sixty|ninety|hundred"
+    r"|half|quarter|first|last"
+)
 
 
 def fold(text: str) -> str:

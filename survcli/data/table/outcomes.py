@@ -4,7 +4,7 @@
 after the audit, which needs the times as they were recorded.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -132,9 +132,35 @@ def new_entries(values: Values, layout: Layout, remarks: Remarks) -> Floats | No
 
 def times_survived(values: Values, layout: Layout, remarks: Remarks) -> Floats:
     """Return how long each new patient has been free of the event. The time column is read as in training."""
-    name = values.frame.find(str(layout.survived_), "--survived")
-    from_start = layout.subtract_start and name in values.frame.present([layout.time])
+    frame = values.frame
+    name = frame.find(str(layout.survived_), "--survived")
+    is_as_trained = name in frame.present([layout.time, layout.entry]) or holds_dates(values, name)
+    if not (is_as_trained or name in values.scales or name in layout.trusted(frame)):
+        _check_unit_survived(values, layout, name)
+        unit = layout.time_unit or f'the unit of "{layout.time}"'
+        remarks.note(f'Column "{name}" (--survived) is taken to be in {unit}.')
+    from_start = layout.subtract_start and name in frame.present([layout.time])
     return _free_until(KeyedTable(values, layout, remarks), name, "--survived", from_start)
+
+
+def _check_unit_survived(values: Values, layout: Layout, name: str) -> None:
+    """Ask about a column that may not be in the model's unit. Unlike a cohort's times, its values cannot tell."""
+    stated, unit = values.stated_time_unit(name), layout.time_unit
+    if stated and unit and stated != unit:
+        raise Question(
+            f'column "{name}" (--survived) seems to be in {stated}, and the model\'s times are in {unit}.\n'
+            "It can be converted.",
+            trust=[name],
+            scale=[f"{name}={DAYS[stated] / DAYS[unit]:.8f}".rstrip("0").rstrip(".")],
+        )
+    for column, _, factor in (item.rpartition("=") for item in layout.scale):
+        if column.strip() == layout.time and not (stated and unit):
+            raise Question(
+                f'the model\'s times are "{layout.time}" multiplied by {factor}, and "{name}" (--survived) is not.\n'
+                "If the two columns have one unit, it needs that factor too.",
+                trust=[name],
+                scale=[f"{name}={factor}"],
+            )
 
 
 def _free_until(table: KeyedTable, name: str, key: str, from_start: bool) -> Floats:
@@ -213,7 +239,21 @@ def _read_times(table: KeyedTable, names: Mapping[str, str]) -> dict[str, Floats
                 f"Add data.start= with the column of the date {origin}."
             )
     refuse_coded_times(table, ends.values())
+    if table.layout.schema_ is None:  # a later table's times are checked against those of training
+        _alert_to_other_units(table, ends.values())
     return {key: table.values.numbers(name) for key, name in ends.items()}
+
+
+def _alert_to_other_units(table: KeyedTable, columns: Iterable[str]) -> None:
+    """Say so if the columns of times, or `data.time_unit`, disagree on the unit."""
+    values, trusted = table.values, table.layout.trusted(table.values.frame)
+    units = {f'"{name}"': values.stated_time_unit(name) for name in columns if name not in trusted}
+    units = {source: unit for source, unit in (units | {"data.time_unit": table.layout.time_unit}).items() if unit}
+    if len(set(units.values())) > 1:
+        table.remarks.alert(
+            f"The unit of time is in doubt: {listing(f'{source} says {unit}' for source, unit in units.items())}. "
+            "Nothing was converted. Convert a column with data.scale, or list it in data.trust if its name misleads."
+        )
 
 
 def _since_the_start(table: KeyedTable, start: str, ends: dict[str, str]) -> dict[str, Floats]:

@@ -18,11 +18,12 @@ import pyarrow.compute as pc
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.data.table.labels import BLANK, MISSING, NOT_A_VALUE, in_order, label_keys, plain_number
-from survcli.data.table.names import fold
+from survcli.data.table.names import fold, time_unit_named
 from survcli.data.table.numbers import widened
 from survcli.data.table.questions import Question
 from survcli.data.table.read.frame import Frame, Origin, as_flags, blanks, is_number, is_text, with_nulls
 from survcli.errors import InputError, listing
+from survcli.time_units import TimeUnit
 
 REGIONS = {"eu", "eur", "europe", "asia", "apac", "emea", "latam", "sa", "as", "af", "oc"}
 MAX_SPELLINGS_TO_OFFER = 10
@@ -106,6 +107,12 @@ class Values:
 
     def unit_of(self, name: str) -> str | None:
         return (self.quantities[name].unit or None) if name in self.quantities else None
+
+    def stated_time_unit(self, name: str) -> TimeUnit | None:
+        """Return the unit that a column of times states in its cells or its name, unless it is converted."""
+        unit = None if name in self.scales else time_unit_named(self.unit_of(name) or name)
+        # Such a column may be a typed duration, which is read as days whatever its name.
+        return None if unit in ("hours", "weeks") and self.frame.origin_of(name).is_typed else unit
 
     def declared(self, name: str) -> frozenset[str]:
         """Return the missing codes that the user gave for a column."""
