@@ -185,8 +185,8 @@ def _about_correction(metric: str, apparent: float, corrected: float) -> str:
 
 def _about_instability(error: float, time: float, unit: str | None) -> str:
     return (
-        f"With another sample of this size, a patient's risk by {duration(time, unit)} would move by {error:.3f} on "
-        "average."
+        f"When the model was refitted to resamples of its patients, a patient's risk by {duration(time, unit)} moved "
+        f"by {error:.3f} on average."
     )
 
 
@@ -222,8 +222,8 @@ ANALYSIS = Analysis(
     figures={
         "instability": Exhibit(
             "Instability of the predictions",
-            "The range that holds 95% of a patient's risks when the model is refitted to resamples of its patients, "
-            "averaged within groups of predicted risk.",
+            "A 95% range for a patient's risk, from how far it moves when the model is refitted to resamples of its "
+            "patients. The ranges are averaged within groups of predicted risk.",
             Heading.STABILITY,
             draw=draw,
         ),

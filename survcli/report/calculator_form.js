@@ -5,6 +5,7 @@ const values = JSON.parse(document.getElementById("values").textContent);
 const NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 const THOUSANDS = /^[+-]?[1-9]\d{0,2},\d{3}$/;
 const NOT_KNOWN = "not known";
+const AS_AT_THE_START = "Give the other fields as they were at the start, and not as they are now.";
 
 const byId = (id) => document.getElementById(id);
 const shown = (value) => (typeof value === "number" ? String(Number(value.toPrecision(7))) : (value ?? NOT_KNOWN));
@@ -117,6 +118,6 @@ function startField() {
     const [typed, reason] = parsed(input.value.trim() || input.placeholder, limits, false, `Type ${allowed}.`);
     mark(input, typed === undefined, reason || allowed);
     const value = typed === 0 && !values.has_entry ? null : typed && fromReader(typed);
-    return { label, value, text: shown(typed) };
+    return { label, value, text: shown(typed), remark: value && !values.has_entry && AS_AT_THE_START };
   };
 }

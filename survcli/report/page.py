@@ -18,6 +18,10 @@ from survcli.version import __version__
 
 PNG_TO_SCREEN = 0.75  # of a figure's pixels, which brings its text to the size of the tables'
 ESTIMATE = re.compile(r"([-+]?\d[\d.e+-]*) (\(95% CI [^)]*\))")
+GLOSSARY = {
+    "cost": "Cost is the negative log-likelihood summed over patients; lower is better.",
+    "EMS": "EMS is the mean squared error of the predicted mean time; lower is better.",
+}
 
 
 def render(template: str, **values: object) -> str:
@@ -44,7 +48,7 @@ def render_page(title: str, results: Results, outline: Outline, checklist: Displ
         methods=_methods(results),
         has_paper_terms=_has_paper_terms(results, outline),
         interval=INTERVAL.match,
-        has_costs=any(map(_shows_cost, outline.items)),
+        glossary=[text for term, text in GLOSSARY.items() if any(_shows(term, item) for item in outline.items)],
         files=files,
         anchors=anchors | {name: name.lower() for name in (FINDINGS, METHODS, NOTES)} | dict.fromkeys(files, "files"),
     )
@@ -61,9 +65,9 @@ def _by_topic(results: Results) -> tuple[list[list[Finding]], list[str]]:
     return list(topics.values()), caveats
 
 
-def _shows_cost(item: Item) -> bool:
+def _shows(term: str, item: Item) -> bool:
     cells = [*item.table.headings, *(row[0] for row in item.table.rows)] if item.table else []
-    return any(re.search(r"\b(cost|EMS)\b", cell) for cell in cells)
+    return any(re.search(rf"\b{term}\b", cell) for cell in cells)
 
 
 def _methods(results: Results) -> list[str]:

@@ -203,6 +203,7 @@ def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest(monkeypatch
     assert later_year["answers"] == last_year["answers"]
     assert "year is taken as 1993" in later_year["remarks"][0]
     assert "x3 is blank" in blank["remarks"][0]
+    assert "as they were at the start" in answers["cox from now"][0]["remarks"][-1]
     assert too_late["refused"] == ["By time"]
 
 

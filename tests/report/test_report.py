@@ -165,7 +165,7 @@ def test_a_column_has_one_number_of_decimals_and_its_bounds_differ(values, first
 
 
 def test_levels_are_in_order_with_one_reference_and_a_year_has_no_comma():
-    ranges = "<=20|20-50|>50", "(-Inf,20]|(20,100]|(100,Inf]", "age under 50|age 50-70|age over 70|unknown"
+    ranges = "<=20|20-50|>50", "(-Inf,20]|(20,1e+03]|(1e+03,Inf]", "age under 50|age 50-70|age over 70|unknown"
     others = "-1|0.25|0.5", "<500|500-999|1,000+", "Low|Medium|High", "control|dose 2|dose 10", "T2|T10|TX"
     for levels in (*ranges, *others):
         assert in_order(sorted(levels.split("|"), reverse=True)) == levels.split("|")

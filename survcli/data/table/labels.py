@@ -29,7 +29,7 @@ BLANK = "(missing)"  # the level, or the stratum, of the rows that have none
 # The start of a label such as "<=20", "age 20-50", "(20,50]" or "over 50". Each bound has its place at one number.
 BOUNDS = {"<": 0, "under": 0, "below": 0, "less than": 0, "<=": 1, "≤": 1, "up to": 1, "(-inf,": 1, "[-inf,": 0}
 BOUNDS |= {"": 2, "[": 2, ">=": 2, "≥": 2, ">": 3, "(": 3, "over": 3, "above": 3, "more than": 3}
-RANGE = re.compile(rf"(\D+? )??({'|'.join(map(re.escape, BOUNDS))}) ?(-?\d+(?:[.,]\d+)?)")
+RANGE = re.compile(rf"(\D+? )??({'|'.join(map(re.escape, BOUNDS))}) ?(-?\d+(?:[.,]\d+)?(?:e[+-]\d+)?)")
 SCALES = (
     ("none", "very low", "low", "medium", "mid", "middle", "intermediate", "moderate", "high", "very high"),
     ("none", "absent", "mild", "moderate", "severe"),
