@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from survcli.cohort import Cohort
+from survcli.config.overrides import options
 from survcli.data.embedding import Embedding
 from survcli.doctor.cases import all_cases
 from survcli.doctor.comparison import compare
+from survcli.losses.cox import Cox
+from survcli.models import large
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from survcli.training import stream
@@ -69,6 +72,15 @@ def test_noise_is_shrunk_and_its_validation_score_is_not_flattered():
     assert harrell_c(val.outcome, model.out_of_fold.risk) == approx(0.5, abs=0.03)
 
 
+def test_the_kinds_get_the_weights_that_the_truth_gives_them():
+    rng = np.random.default_rng(0)
+    parts = rng.standard_normal((4, 5000, 1)) + rng.standard_normal((5000, 1))
+    true = registries.times(rng, 0.6 * parts[0, :, 0] + 0.2 * parts[1, :, 0])
+    parts[3] = np.nan
+    objective = Cox(ties="efron").bind(Outcome(true, np.ones(5000, bool)))
+    assert large._shares(parts, objective.of_candidates(parts), objective, 1) == approx([0.6, 0.2, 0, 0], abs=0.04)
+
+
 def test_the_rows_and_the_kinds_decide_the_design():
     cohort, _ = simulated(300)
     own = "{name: own, views: clipped, linear_penalty: 1"
@@ -83,6 +95,14 @@ def test_a_block_is_taken_as_it_is_where_there_are_enough_events():
     cohort, _ = simulated(300)
     model = fitted(replace(cohort, blocks={"genes": ["x3", "x4"]}), *BRIEF)
     assert "blocks" not in model.tables
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", options("loss"))
+def test_every_loss_learns_the_order_of_the_patients(loss):
+    cohort, log_hazard = simulated(2000)
+    model = fitted(cohort, *BRIEF, f"loss={loss}")
+    assert np.corrcoef(model.predict(cohort).risk, log_hazard)[0, 1] > 0.7
 
 
 def test_matched_sets_stay_together_in_the_batches():
