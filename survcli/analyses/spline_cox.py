@@ -62,7 +62,8 @@ def against_spline_cox(given: Developed) -> Section:
         columns = part.train.covariates.shape[1] - sum(map(len, blocks.values())) - bool(part.train.strata)
         if columns * (len(part.train) + len(part.val or ())) * len(parts) > MAX_CELLS:  # which spares encoding them
             return Section([note(TOO_LARGE)])
-        learning, test = (without_blocks(each, blocks) for each in (part.learning_set, part.parts()["test"]))
+        narrow = {role: without_blocks(each, blocks) for role, each in part.parts().items()}
+        learning, test = narrow["train"].joined(narrow.get("val")), narrow["test"]
         try:
             inputs = Inputs.fit(learning, stratified=True, remarks=Remarks())
         except InputError:

@@ -214,10 +214,10 @@ class Values:
     def _parsed(self, name: str) -> tuple[Floats, Flags]:
         column = self.frame.columns[name]
         if is_number(column):
-            numbers = widened(column.to_numpy(zero_copy_only=False))
+            typed = widened(column.to_numpy(zero_copy_only=False))
             if infinite := [float(code) for code in self.declared(name) if code.lstrip("-") == "inf"]:
-                numbers = np.where(np.isin(numbers, infinite), np.nan, numbers)
-            return numbers, np.isnan(numbers)
+                typed = np.where(np.isin(typed, infinite), np.nan, typed)
+            return typed, np.isnan(typed)
         if name in self.frame.codes:
             numbers = pd.Series(self.categories(name)).map(self.frame.codes[name]).to_numpy(float)
             return numbers, np.isnan(numbers)

@@ -83,7 +83,7 @@ def are_sets(column: pd.Series, outcome: Outcome, is_given: bool = True) -> bool
     if min(events, column[:ROWS_TO_COMPARE].nunique()) < FEWEST_MATCHED_SETS:
         return False
 
-    def tallied(rows: Flags | slice) -> tuple[Indices, Indices, Floats, Flags]:
+    def tallied(rows: Flags | slice) -> tuple[Indices, Indices, np.ndarray, Flags]:
         sets = pd.factorize(column[rows], use_na_sentinel=False)[0]
         sizes, cases = np.bincount(sets), np.bincount(sets, outcome.event[rows])
         has_the_share = (sizes * events == cases * len(outcome)) & (sizes >= 3 * cases)  # a table of counts has a half

@@ -79,7 +79,7 @@ def as_arrow(frame: pd.DataFrame) -> pa.Table:
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()]
         raise InputError(f"the DataFrame has several columns called {listing(repeated)}.\nRename all but one.")
-    check_size("the DataFrame", *frame.shape, MAX_TYPED_CELLS)
+    check_size("the DataFrame", len(frame), len(frame.columns), MAX_TYPED_CELLS)
     for name, kind in frame.dtypes.items():
         if isinstance(kind, pd.CategoricalDtype):  # Parquet keeps the order of the levels only if they are text
             frame[name] = frame[name].cat.rename_categories(label_of)
