@@ -18,12 +18,14 @@ class Feature(StrEnum):
     ENTRY = "delayed entry or start/stop rows (data.entry)"
     WEIGHTS = "weights (data.weight)"
     SAMPLED = "a sample that is not a cohort"
+    INTERVAL = "interval or left censoring (data.interval)"
 
 
 # What a metric or an analysis may declare that it supports. A new feature is in none of these until it is added.
 RIGHT_CENSORED = frozenset({Feature.COMPETING, Feature.ENTRY, Feature.WEIGHTS, Feature.SAMPLED})
 FROM_TIME_ZERO = RIGHT_CENSORED - {Feature.ENTRY}
 OF_A_COHORT = RIGHT_CENSORED - {Feature.SAMPLED}
+WITH_INTERVALS = frozenset({Feature.INTERVAL})
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class Outcome:
 
     `event` flags the rows that end in the event of interest. `competing` names the cause of each row that ends in a
     competing event, and is missing elsewhere. Without `entry`, every row is at risk from time zero, inclusive.
+
+    Under interval censoring, a row's event happened after `last_free` and by `time`, which is then only a bound. The
+    two are equal for an exact time and for a censored row. A left-censored row was last free at its entry, or at 0.
     """
 
     time: Floats
@@ -42,6 +47,7 @@ class Outcome:
     competing: pd.Categorical | None = None
     censoring_risk: Floats | None = None  # the log relative hazard of censoring, which censoring weights follow
     outcome_sampled: Flags | None = None  # set if the rows were chosen by their outcome, and so give no absolute risks
+    last_free: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.time)
@@ -59,7 +65,7 @@ class Outcome:
     @classmethod
     def from_frame(cls, frame: pd.DataFrame) -> Self:
         """Read the columns that `to_frame` writes, ignoring any others."""
-        names = ("time", "entry", "weight", "censoring_risk")
+        names = ("time", "entry", "weight", "censoring_risk", "last_free")
         numbers: dict[str, Any] = {name: frame[name].to_numpy(float, copy=True) for name in names if name in frame}
         if "outcome_sampled" in frame:
             numbers["outcome_sampled"] = frame["outcome_sampled"].to_numpy(bool, copy=True)
@@ -68,7 +74,7 @@ class Outcome:
 
     @property
     def features(self) -> list[Feature]:
-        parts = self.competing, self.entry, self.weight, self.outcome_sampled
+        parts = self.competing, self.entry, self.weight, self.outcome_sampled, self.last_free
         return [feature for feature, part in zip(Feature, parts, strict=True) if part is not None]
 
     def require_support(self, supported: frozenset[Feature], subject: str, cure: str) -> None:
@@ -76,6 +82,24 @@ class Outcome:
         for feature in self.features:
             if feature not in supported:
                 raise InputError(f"{subject} does not support {feature}.\n{cure}")
+
+    def require_exact_times(self, subject: str) -> None:
+        """Refuse to let the `subject` take a bound for the time of an event."""
+        self.require_support(RIGHT_CENSORED, subject, "It needs the exact time of each event.")
+
+    def at_midpoints(self) -> Self:
+        """Return a rough outcome without intervals, for a starting value or a check. No result may rest on it."""
+        return self if self.last_free is None else replace(self, time=(self.last_free + self.time) / 2, last_free=None)
+
+    @property
+    def free_until(self) -> Floats:
+        """Return the time up to which each row is known to be free of events."""
+        return self.time if self.last_free is None else self.last_free
+
+    @property
+    def in_interval(self) -> Flags:
+        """Flag the events whose exact time is unknown."""
+        return self.free_until < self.time
 
     @property
     def stratum_codes(self) -> Indices:
