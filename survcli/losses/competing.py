@@ -22,7 +22,7 @@ from survcli.console import progress
 from survcli.losses.base import Assumption, Loss, Objective
 from survcli.losses.likelihood import log_cumulative_hazard
 from survcli.losses.plug_in import examined
-from survcli.outcomes import Feature, Outcome
+from survcli.outcomes import RIGHT_CENSORED, Outcome
 from survcli.process import in_threads
 from survcli.stats.sums import ratio
 
@@ -49,7 +49,7 @@ class CompetingRisks(Loss):
     The outputs are those of each cause in turn, followed by each cause's shared outputs.
     """
 
-    supports = frozenset(Feature)  # each cause's own loss refuses what it cannot do
+    supports = RIGHT_CENSORED  # each cause's own loss refuses what it cannot do
 
     causes: list[str]  # the labels of the competing ones
     losses: list[StoredLoss]

@@ -20,7 +20,7 @@ from survcli.disclosure import FEWEST_SHOWN
 from survcli.losses.base import Assumption, Loss, Objective
 from survcli.losses.likelihood import bounded_exp
 from survcli.losses.partial_likelihood import PartialLikelihood
-from survcli.outcomes import Feature, Outcome
+from survcli.outcomes import RIGHT_CENSORED, Outcome
 from survcli.settings import Settings
 from survcli.stats.risk_sets import RiskSets
 from survcli.stats.sums import sum_by
@@ -145,7 +145,7 @@ class RankingLoss(Loss):
     stratified = True
     has_intercept = False
     shares_risk_sets = True
-    supports = frozenset(Feature)
+    supports = RIGHT_CENSORED
 
     reference_risk_: float = 0.0  # of the patient whom H0 describes
     pooled_: Steps = NO_STEPS

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Loss, Objective
-from survcli.outcomes import Feature, Outcome
+from survcli.outcomes import OF_A_COHORT, Outcome
 
 
 class Likelihood(Loss):
@@ -16,7 +16,7 @@ class Likelihood(Loss):
     Its `objective` need only handle unweighted rows that are followed from time zero.
     """
 
-    supports = frozenset(Feature) - {Feature.SAMPLED}  # a baseline of its own would be the sample's
+    supports = OF_A_COHORT  # a baseline of its own would be the sample's
 
     def bind(self, outcome: Outcome, rows: Flags | None = None) -> Objective:
         objective = super().bind(outcome, rows)

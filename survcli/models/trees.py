@@ -15,7 +15,7 @@ from survcli.data.inputs import Inputs
 from survcli.losses.base import Loss
 from survcli.models.base import Arrays, LossModel, prefixed, under
 from survcli.models.table import TableEstimator
-from survcli.outcomes import Feature
+from survcli.outcomes import RIGHT_CENSORED
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -134,7 +134,7 @@ class TreeEstimator(TableEstimator):
     """Each cause has trees of its own, which give the log of its hazard ratios. A baseline hazard makes them curves."""
 
     ignores = ("loss", "optimizer")
-    supports = frozenset(Feature)
+    supports = RIGHT_CENSORED
     uses_gpu = False
 
     trees: Annotated[int, Field(ge=1, le=100_000)]
