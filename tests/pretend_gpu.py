@@ -162,8 +162,7 @@ def pretend_gpu():
             patch.setattr(torch.cuda, name, MagicMock())
         patch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
         patch.setattr(torch.cuda, "cudart", lambda: RUNTIME)
-        for module in ("table_fit", "stream"):
-            patch.setattr(f"survcli.training.{module}.CudaGraphStep", lambda step: step)
+        patch.setattr("survcli.training.table_fit.CudaGraphStep", lambda step: step)
         patch.setattr(torch.accelerator, "current_accelerator", lambda *args, **kwargs: None)
         patch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
         patch.setattr(ThreadPoolExecutor, "submit", lambda pool, *args, **kw: submit(pool, in_thread, *args, **kw))

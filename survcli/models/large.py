@@ -26,13 +26,15 @@ from survcli.models.average import Average, NetworkGroup
 from survcli.models.base import Estimator, Recipe
 from survcli.models.cross_fit import CrossFit, centres
 from survcli.models.neural import check_overshoot, check_undershoot, gain_from_time, time_description
+from survcli.process import importing
 from survcli.training.network import Architecture, Member
 from survcli.training.population import require_finite
-from survcli.training.stream import ITERATIONS, train_on_stream
 from survcli.training.task import Task
 
 FOLDS, FOLDS_OF_FEW_EVENTS = 2, 3
 BATCH = 1024
+EPOCHS = 25  # The steps are divided into this many runs, each of which counts as an epoch does in other fits.
+LONGEST_MEMORY = 0.95  # Adam's β2. With more, the large gradients of the first steps would slow all the others.
 ROWS_FOR_STEPS = 100_000  # beyond this, the steps grow as the square root of the rows
 SAMPLED_SHARE, SAMPLED_EVENTS = 0.25, (2500, 8000)  # the events that the sample has, within these bounds
 MOST_SAMPLED_ROWS = 200_000
@@ -93,19 +95,23 @@ class LargeDesign:
         x = _encoded(inputs.encoder, embedding, learning.covariates, device)
 
         size = recipe.trainer.batch_size or recipe.optimizer.batch_size or BATCH
-        steps, trainer = self._steps(len(x), size, recipe, remarks), recipe.trainer.replace(batch_size=size)
+        epochs, steps = self._epochs_and_steps(len(x), size, recipe, remarks)
+        trainer = recipe.trainer.replace(batch_size=size, max_epochs=epochs)
+        optimizer = recipe.optimizer.replace(warmup=max(recipe.optimizer.warmup, 1), longest_memory_=LONGEST_MEMORY)
         task = Task(loss, trainer, recipe.seed, Sample(np.empty((len(x), 0)), outcome), stops_early=False)
         widths = [embedding.width(kind.views, len(inputs.encoder.terms)) for kind in self.kinds]
         kinds = [kind.replace(inputs_=width) for kind, width in zip(self.kinds, widths, strict=True)]
         members = [
-            Member(kind, recipe.optimizer, (recipe.seed, kind.units, fold), held_out=held_out)
+            Member(kind, optimizer, (recipe.seed, kind.units, fold), held_out=held_out)
             for kind in kinds
             for fold, held_out in enumerate(cross_fit.held_out)
         ]
-        weights = iter(train_on_stream(task, x, members, steps))
+        with importing():  # Lightning takes seconds to import
+            from survcli.training.stream import train_on_stream
+        trained = iter(train_on_stream(task, x, members, steps))
         groups = [NetworkGroup.blank(kind, [1] * cross_fit.folds, x.shape[1], loss) for kind in kinds]
         for group in groups:
-            group.network.load_members([next(weights) for _ in group.shares])
+            group.network.load_members([next(trained).weights for _ in group.shares])
         outputs = _centred_outputs(groups, x, loss)
 
         out_of_fold = [cross_fit.out_of_fold(each) for each in outputs]
@@ -118,7 +124,7 @@ class LargeDesign:
         label = self.estimator.label
         check_overshoot(label, loss, fitted[rows] / shares.sum(), outcome[rows], remarks)
         check_undershoot(label, loss, held_out[rows], parts, outcome[rows], remarks)
-        table = {"kind": [kind.name for kind in kinds], "iteration": ITERATIONS, "cost_cv": costs, "share": shares}
+        table = {"kind": [kind.name for kind in kinds], "iteration": epochs, "cost_cv": costs, "share": shares}
         metrics = {"shrinkage": float(shares.sum()), "sampled_events": int(outcome.event[rows].sum())}
         return Average(
             self.estimator,
@@ -127,28 +133,30 @@ class LargeDesign:
             [groups[at].with_share(shares[at]) for at in kept],
             embedding.cut_to(max(widths[at] for at in kept)),
             remarks=remarks,
-            description=self._description(task, recipe, cross_fit.folds, steps, len(rows)),
+            description=self._description(task, recipe, cross_fit.folds, epochs * steps, len(rows)),
             tables={"ensemble": pd.DataFrame(table).assign(share=shares / shares.sum()).replace(np.inf, np.nan)},
             metrics=metrics | gain_from_time(loss, held_out[rows], outcome[rows]),
             held_out_cost=float(sampled.of_candidates([held_out[rows]])[0]),
             out_of_fold=cross_fit.validation(loss, held_out, outcome),
         )
 
-    def _steps(self, rows: int, batch: int, recipe: Recipe, remarks: Remarks) -> int:
+    def _epochs_and_steps(self, rows: int, batch: int, recipe: Recipe, remarks: Remarks) -> tuple[int, int]:
+        """Return the number of epochs, and of steps in each. `trainer.max_epochs` limits the passes over the table."""
         steps = round(self.steps * math.sqrt(max(1, rows / ROWS_FOR_STEPS)))
         limit = recipe.trainer.max_epochs * math.ceil(rows / batch)
         if steps > limit:
             remarks.note(f"The ensemble was trained for {limit:,} of its {steps:,} steps. Raise trainer.max_epochs.")
-        return min(steps, limit)
+        steps = min(steps, limit)
+        in_each = math.ceil(steps / EPOCHS)
+        return steps // in_each, in_each
 
     def _description(self, task: Task[Sample], recipe: Recipe, folds: int, steps: int, sampled: int) -> str:
         names = [kind.name for kind in self.kinds]
-        length = f"for {counted(steps, 'step')} in" if not recipe.trainer.needs_each_step else "in"
         return (
             f"Penalised networks of {counted(len(names), 'kind')} ({listing(names, 20)}) were trained on "
             f"{task.loss.label} by {recipe.optimizer.label}, on clipped covariates, the normal scores of skewed ones, "
             f"and piecewise-linear terms of up to {MOST_RAMPED} that went most with the outcome. Each kind was fitted "
-            f"{folds} times to the training and validation sets together, {length} batches of "
+            f"{folds} times to the training and validation sets together, for {counted(steps, 'step')} in batches of "
             f"{task.trainer.batch_size:,} rows. Each fit left out its own fold of the validation rows and of "
             f"{sampled:,} sampled training rows. The model is their weighted sum, with the weights that minimised the "
             "out-of-fold cost of that sample (stacking); validation scores are out of fold."

@@ -32,12 +32,14 @@ class PopulationOptimizer(torch.optim.Optimizer):
         `patients` [members or 1] counts each member's training rows, among which its penalties are shared.
         """
         first = optimizers[0]
-        shown = {"momentum": first.momentum} if first.rule == "sgd" else {"betas": BETAS[first.rule]}
+        beta1, beta2 = BETAS.get(first.rule, (0.0, 0.0))
+        betas = beta1, min(beta2, first.longest_memory_)
+        shown = {"momentum": first.momentum} if first.rule == "sgd" else {"betas": betas}
         learned = [parameter for name, parameter in network.named_parameters() if name in names]
         super().__init__(learned, {"lr": first.lr, "weight_decay": first.weight_decay, **shown})
         self.weights, self.ownership = network.flatten(), network.ownership()
         self.gradient = torch.zeros_like(self.weights)
-        self.rule, self.betas = first.rule, BETAS.get(first.rule, (0.0, 0.0))
+        self.rule, self.betas = first.rule, betas
         self.momentum = self._setting([each.momentum for each in optimizers])
         self.clip = self._setting([each.clip or math.inf for each in optimizers])
         self.weight_decay = self._setting([each.weight_decay for each in optimizers])

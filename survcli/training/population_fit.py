@@ -44,7 +44,16 @@ class PopulationData(FitData, Generic[Rows]):
         self.batch_size = min(task.batch_size(members[0]), len(task.train))
         # A last batch of one row joins the batch before it.
         self.cuts = range(self.batch_size, len(task.train) - 1, self.batch_size)
+        self.validated_rows = np.arange(len(task.validation or task.train))  # those of a `validation_batch`
         super().__init__(task.seed, len(self.cuts) + 1)
+
+    def inputs(self) -> object:
+        """Return all that determines the fit's result."""
+        return self.task, self.members
+
+    def resume(self, rng: dict[str, Any], epochs: int) -> None:
+        """Go on from the batches of so many `epochs`, after which the generator was in the state `rng`."""
+        self.rng.bit_generator.state = rng
 
     def move_to(self, device: torch.device) -> None:
         task, self.device = self.task, device
@@ -115,7 +124,7 @@ class PopulationFit(Fit):
         return [part for part in self.parts.values() if isinstance(part, EarlyStopping)]
 
     def inputs(self) -> object:
-        return self.data.task, self.data.members
+        return self.data.inputs()
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Yield none, so that weight averaging leaves them alone. A network's are constants, such as indices."""
@@ -238,9 +247,10 @@ class PopulationFit(Fit):
         if task.validation is None and own_rows.all():
             return None
         outputs = self.validation_outputs(batch) if self.validated is None else self.validated
-        outcome, found = (task.validation or task.train).outcome, []
+        validated = self.data.validated_rows
+        outcome, found = (task.validation or task.train).outcome[validated], []
         for member in np.unique(np.linspace(0, len(outputs) - 1, MEMBERS_RANKED).round().astype(int)).tolist():
-            rows = np.ones(len(outcome), bool) if task.validation else ~own_rows[member]
+            rows = np.ones(len(outcome), bool) if task.validation else ~own_rows[member, validated]
             found.append(concordance_of(task.loss, outputs[member].cpu().double().numpy()[rows], outcome[rows]))
         return float(torch.tensor(found).nanmedian())
 
@@ -275,7 +285,7 @@ class PopulationFit(Fit):
             for key, tensor in part.tensors().items():
                 tensor.copy_(state[name][key])
         self.iteration.copy_(state["iteration"])
-        self.data.rng.bit_generator.state = state["rng"]
+        self.data.resume(state["rng"], self.epochs)
 
     def release(self) -> None:
         self.zero_grad()

@@ -145,6 +145,7 @@ class Optimizer(Settings):
     weight_decay: NonNegativeFloat = 0  # decoupled from the gradient, as in AdamW
     schedule: Literal["constant", "cosine"] = "constant"
     warmup: NonNegativeInt = 0  # epochs
+    longest_memory_: float = Field(default=1.0, exclude=True)  # the most that a model lets β2 be
 
     @property
     def is_constant(self) -> bool:

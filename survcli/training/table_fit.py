@@ -21,23 +21,31 @@ from survcli.training.task import MIN_VALIDATION_BLOCK, Task
 MEMBERS_TRIED = 8
 
 
-def table_fit(task: Task[Sample], members: Sequence[Member], network: Network) -> "TableFit":
+def table_fit(network: Network, data: "TableData") -> "TableFit":
     """Return the quickest fit that lets the trainer's callbacks, loggers and clipping see every step."""
-    kind = OneStepFit if network.is_batched and not task.trainer.needs_each_step else TableFit
-    return kind(network, TableData(task, members))
+    kind = OneStepFit if network.is_batched and not data.task.trainer.needs_each_step else TableFit
+    return kind(network, data)
 
 
 class TableData(PopulationData[Sample]):
     """The encoded covariates stay on the device throughout."""
 
+    def __init__(self, task: Task[Sample], members: Sequence[Member]) -> None:
+        super().__init__(task, members)
+        self.columns, self.is_full_batch = task.train.x.shape[1], self.steps_per_epoch == 1
+
+    def covariates(self) -> tuple[Tensor, Tensor]:
+        """Return those of the training rows and of the `validated_rows`, on the device."""
+        x = self.tensor(self.task.train.x)
+        return x, x if self.task.validation is None else self.tensor(self.task.validation.x)
+
     def move_to(self, device: torch.device) -> None:
         super().move_to(device)
-        self.x = self.tensor(self.task.train.x)
-        self.validation_x = self.x if self.task.validation is None else self.tensor(self.task.validation.x)
+        self.x, self.validation_x = self.covariates()
         self.everyone = PatientBatch(torch.arange(len(self.x), device=device), self.rows, self.objective, self.x)
 
     def training_batches(self) -> Iterator[PatientBatch]:
-        if self.steps_per_epoch == 1:
+        if self.is_full_batch:
             yield self.everyone
             return
         for numbers, patients in self.shuffled():
@@ -59,17 +67,17 @@ class TableFit(PopulationFit):
         return self._forward(batch.inputs, batch.rows)
 
     def _forward(self, x: Tensor, rows: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        result = self.network(x, rows)
+        result = self.network(x.float(), rows)
         return result if isinstance(result, tuple) else (result, None)
 
     def validation_outputs(self, batch: Tensor) -> Tensor:
         blocks = batch.split(max(MIN_VALIDATION_BLOCK, self.data.batch_size))
-        outputs = [self.network(block) for block in blocks]
+        outputs = [self.network(block.float()) for block in blocks]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)
 
     def trials(self, weights: dict[str, Tensor]) -> Trials:
         def patients(spread: float) -> Tensor:
-            return torch.tensor(spread * made_up(MADE_UP_ROWS, self.data.task.train.x.shape[1])).float()
+            return torch.tensor(spread * made_up(MADE_UP_ROWS, self.data.columns)).float()
 
         def outputs(spread: float, rows: Tensor | None = None) -> Tensor:
             return self._forward(patients(spread), rows)[0][:MEMBERS_TRIED]
@@ -126,7 +134,7 @@ class OneStepFit(TableFit):
     def steps_of_an_epoch(self) -> Iterator[None]:
         """Train and validate for one epoch, and yield after each step."""
         data = self.data
-        if data.steps_per_epoch == 1:
+        if data.is_full_batch:
             shares_pass = data.task.validation is None and self.network.same_in_training
             self._replay("epoch", self._shared_pass_step if shares_pass else self._full_batch_step)
             yield

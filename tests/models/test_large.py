@@ -20,7 +20,7 @@ from survcli.losses.cox import Cox
 from survcli.models import large
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
-from survcli.training import stream
+from survcli.training.table_fit import TableFit
 from tests import registries
 from tests.pretend_gpu import pretend_gpu
 from tests.support import QUICK, configured, read_json, survcli, table
@@ -114,32 +114,32 @@ def test_matched_sets_stay_together_in_the_batches():
     assert np.polyfit(cohort.covariates["x"], risk, 1)[0] == approx(1, abs=0.2)
 
 
-def test_an_interrupted_fit_ends_where_it_would_have(monkeypatch):
+@pytest.mark.parametrize("hooks", [(), ("trainer.callbacks=LearningRateMonitor",)])
+def test_an_interrupted_fit_ends_where_it_would_have(monkeypatch, hooks):
     cohort, _ = simulated(600, end=1000)
-    keys, step, taken = (*BRIEF, "trainer.checkpoint_seconds=0"), stream.StreamFit._step, []
+    keys, outputs, taken = (*BRIEF, "trainer.checkpoint_seconds=0", *hooks), TableFit.outputs, []
 
-    def interrupted(fit):
+    def interrupted(fit, batch):
         taken.append(1)
         if len(taken) == 21:
-            raise KeyboardInterrupt
-        step(fit)
+            raise InterruptedError
+        return outputs(fit, batch)
 
-    whole = fitted(cohort, *keys).predict(cohort).risk
-    monkeypatch.setattr(stream.StreamFit, "_step", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+    whole = fitted(cohort, *BRIEF).predict(cohort).risk
+    monkeypatch.setattr(TableFit, "outputs", interrupted)
+    with pytest.raises(InterruptedError):
         fitted(cohort, *keys, checkpoints=Path())
     for _ in range(2):
         assert (fitted(cohort, *keys, checkpoints=Path()).predict(cohort).risk == whole).all()
     assert len(taken) == 51
 
 
-@pytest.mark.slow
-def test_a_hook_sees_the_same_networks():
-    cohort, log_hazard = simulated(2000)
-    model = fitted(cohort, *BRIEF, "trainer.logger=CSVLogger")
-    assert list(Path().rglob("metrics.csv"))
-    assert "smooth" in kinds_of(model)
-    assert np.corrcoef(model.predict(cohort).risk, log_hazard)[0, 1] > 0.85
+def test_a_logger_sees_the_held_out_scores_of_every_epoch():
+    cohort, log_hazard = simulated(2000, end=1000)
+    fitted(cohort, *BRIEF, "trainer.logger=CSVLogger")
+    logged = pd.read_csv(next(Path().rglob("metrics.csv")))
+    assert logged["val_loss"].count() == large.EPOCHS
+    assert logged["val_c_index"].iloc[-1] == approx(harrell_c(cohort.outcome, log_hazard), abs=0.08)
 
 
 def test_a_saved_model_predicts_as_it_did(monkeypatch):
@@ -150,7 +150,7 @@ def test_a_saved_model_predicts_as_it_did(monkeypatch):
     before = pd.read_csv("run/predictions.csv").query("split == 'test'").set_index("id")["risk"]
     assert pd.read_csv("new.csv").set_index("id")["risk"][before.index].to_numpy() == approx(before.to_numpy())
     assert read_json("run/metrics.json")["test"]["c_index"] > 0.6
-    assert len(pd.read_csv("run/training/losses.csv")) == stream.ITERATIONS
+    assert len(pd.read_csv("run/training/losses.csv")) == large.EPOCHS
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="survcli doctor --gpu checks a real one")
