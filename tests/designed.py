@@ -134,7 +134,7 @@ STUDIES = {
     survey: ("data.weight=v", None),
     counts: ("data.weight=v", None),
     delayed_entry: ("data.entry=v", "data.entry=v"),
-    interval_censored: ("interval-censored", None),
+    interval_censored: ("interval-censored", "'data.interval=[v,t]'"),
     landmarks: ("landmarks", "'data.where=[v=0]'"),
     oversampled: ("SMOTE", None),
     fixed_lifetime: ("known from the start", None),
@@ -143,8 +143,11 @@ STUDIES = {
 
 def verdict(study, seed):
     """Return "named", "unnamed" for another refusal, "misled" for a wrong line to paste, or "missed"."""
-    study(np.random.default_rng(seed)).sample(frac=1, random_state=0).to_csv("designed.csv", index=False)
+    table = study(np.random.default_rng(seed))
+    table.sample(frac=1, random_state=0).to_csv("designed.csv", index=False)
     name, right = STUDIES[study]
+    if study is interval_censored and (table["t"] < table["v"]).any():
+        right = "'data.interval=[t,v]'"
     try:
         Table(path="designed.csv", time="t", event="e").load(Remarks())
     except InputError as error:

@@ -4,6 +4,8 @@ path: ??? # the file
 
 time: ??? # the time to the event or to the last contact; with `start`, its date
 event: ??? # the column that says who had the event
+interval: [] # instead of `time`: [left,right], the bounds between which each event happened; `event` is then optional
+current_status: false # true if `time` is one inspection, and `event` says whether the event had happened by then
 event_value: [] # what means an event, where the coding is not evident
 competing: null # the values of `event` that compete, or a column with another event's status; null takes the evident ones, [] none
 entry: null # when a row comes under observation, on the scale of `time`; with several rows a patient, start/stop rows

@@ -44,7 +44,7 @@ FREE = FieldInfo.from_annotated_attribute(Any, None)  # a key that takes any val
 # A fitted model cannot obey the first of these keys of `data`, and a prediction reads no outcome either.
 OF_THE_MODEL = frozenset({"features", "reference", "strata", "treatment"})
 OF_THE_OUTCOME = frozenset({"event_value", "competing", "weight", "censor_at", "censor_time", "missing_outcome"})
-NOT_FOR_PREDICTION = OF_THE_MODEL | OF_THE_OUTCOME | {"drop", "categorical", "target"}
+NOT_FOR_PREDICTION = OF_THE_MODEL | OF_THE_OUTCOME | {"current_status", "drop", "categorical", "target"}
 
 WRAPPED = {"module": "module", "sksurv": "estimator"}  # the key under which each such option names its class
 LISTS = {"model.hidden": "hidden", "model.clusters": "clusters"}  # the key of `select` that lists each one's candidates
@@ -360,14 +360,19 @@ def for_another_file(layout: Reader, typed: dict[str, str], unread: Collection[s
         values["event_value"] = ()
         if layout.competing and not (layout.schema_ and layout.schema_.has(layout.competing[0])):
             values["competing"] = None
+    if bounds := as_list(typed.get("data.interval", "")):  # they take the place of the keys of a time
+        values |= {"time": None, "censor_time": None, "current_status": False}
+        if not layout.interval and layout.time not in bounds:
+            values |= {"event": None, "event_value": (), "missing_outcome": "check"}
+    elif as_text(typed.get("data.time", "null")) not in (None, *layout.interval):
+        values["interval"] = ()
     found = build(type(layout), "data.", values, typed).replace(schema_=layout.schema_)
     for key in (*layout.fixed, *(["time_unit"] if layout.time_unit else [])):
         if getattr(found, key) != getattr(layout, key):
             cure = "Leave that key out"
             if key == "time_unit":
-                cure += (
-                    f', and convert the times with a factor, as in "data.scale=[{found.time}=30.44]" for months to days'
-                )
+                example = f"data.scale=[{found.time_column}=30.44]"
+                cure += f', and convert the times with a factor, as in "{example}" for months to days'
             raise InputError(f"the model was trained with data.{key}={getattr(layout, key)}.\n{cure}.")
     _check_read(found, layout, [key for key in unread if f"data.{key}" in typed])
     return found

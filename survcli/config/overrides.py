@@ -21,8 +21,8 @@ CALL = re.compile(r"(range|choice|glob|interval|sort|shuffle|tag|int|float|str|b
 PATH_KEY = re.compile(r"data\.(path|folder|root|join)|model\.(weights|encoder)")
 # These keys hold the names of columns, or the values in them.
 COLUMN_KEY = re.compile(
-    r"data\.(time|event|event_value|competing|entry|weight|start|censor_time|target|id|visit|slide|slide_mpp|clinical"
-    r"|where|features|drop|categorical|reference|strata|treatment|missing|labels|recode|scale|trust|sheet)"
+    r"data\.(time|event|interval|event_value|competing|entry|weight|start|censor_time|target|id|visit|slide|slide_mpp"
+    r"|clinical|where|features|drop|categorical|reference|strata|treatment|missing|labels|recode|scale|trust|sheet)"
     r"|split\.(column|test_groups)|evaluation\.(subgroups|comparator|by|stage)|report\.(labels|units)|model\.formula"
 )
 

@@ -172,6 +172,8 @@ def _outcomes(cohort: Cohort, groups: dict[str, Indices]) -> list[dict[str, str]
 
 def _times(outcome: Outcome, patients: Indices, recurs: bool) -> dict[str, str]:
     lines = {}
+    if outcome.last_free is not None:  # these medians would take a bound for the time of an event
+        return lines
     if outcome.entry is not None:
         lines["person-time"] = _total(outcome.exposure.sum())
         lines["median entry"] = _number(float(np.median(outcome.entry[_first_rows(outcome.entry, patients)])))

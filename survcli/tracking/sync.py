@@ -77,7 +77,8 @@ def telling_keys(overrides: dict[str, str]) -> list[str]:
     """Return the typed settings for a run's name: the choices first, and of a table's keys only its file's name."""
     kept = {key: value for key, value in overrides.items() if key.partition(".")[0] not in UNNAMED_SECTIONS}
     if path := kept.get("data.path"):
-        kept = {key: value for key, value in kept.items() if key not in ("data.path", "data.time", "data.event")}
+        unnamed = "data.path", "data.time", "data.event", "data.interval"
+        kept = {key: value for key, value in kept.items() if key not in unnamed}
         if not STORED_NAME.fullmatch(path):  # a DataFrame has no name
             kept["data"] = Path(path).name
     keys = sorted(kept, key=lambda key: ("." in key, key.startswith("evaluation.")))

@@ -123,6 +123,7 @@ def test_each_key_of_a_saved_reader_is_known_to_matter_to_predict_or_is_refused(
     reads = {
         "time",
         "event",
+        "interval",
         "entry",
         "start",
         "subtract_start",
@@ -136,7 +137,7 @@ def test_each_key_of_a_saved_reader_is_known_to_matter_to_predict_or_is_refused(
     reads |= {"recode", "scale", "trust", "decimal", "date_order", "sheet", "encoding"}
     assert reads | NOT_FOR_PREDICTION == set(keys_of(Reader))
     for key in NOT_FOR_PREDICTION:
-        value = {"censor_at": "3", "missing_outcome": "drop"}.get(key, "sex")
+        value = {"censor_at": "3", "missing_outcome": "drop", "current_status": "true"}.get(key, "sex")
         assert f"data.{key}" in refused("predict", runs / "run", runs / "other.csv", f"data.{key}={value}")
     assert "already fitted" in refused("evaluate", runs / "run", "--data", runs / "other.csv", "data.drop=[dose]")
 

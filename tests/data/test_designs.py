@@ -147,7 +147,7 @@ def test_an_entry_with_a_few_blanks_is_no_leak():
     [
         ("cens", [-1, 0, 1], "left-censored"),
         ("kind", ["Interval", "Exact", "Right"], "interval-censored"),
-        ("kind", ["left censored", "event", "censored"], "left-censored"),
+        ("kind", ["left censored", "event", "lost"], "left-censored"),
         ("kind", ["none", "right"], "unclear"),
         ("kind", ["A", "B", "kind"], "unclear"),
     ],

@@ -11,6 +11,9 @@ import pytest
 from pytest import approx
 
 import survcli
+from survcli.cohort import Remarks
+from survcli.data.table.layout import Layout
+from survcli.data.table.outcomes import read_outcome
 from survcli.data.table.read.files import read_frame
 from survcli.errors import InputError
 from tests.support import CASES, QUICK, ROOT, clean, prepared, saved, table
@@ -181,9 +184,11 @@ def test_the_classes_of_r(file, name, first):
     assert cells(TYPED / f"{file}.rds", name)[: len(first)] == first
 
 
-def test_a_left_censored_surv_is_refused_by_name():
-    with pytest.raises(InputError, match="left-censored"):
-        prepared(*table(TYPED / "classes.rds", "left.time", "left.status"))
+def test_a_left_censored_surv_gives_bounds():
+    layout = Layout(time="left.time", event="left.status")
+    values = layout.values(layout.open(TYPED / "classes.rds", []), Remarks())
+    outcome = read_outcome(values, layout, Remarks())[0]
+    assert (outcome.last_free.tolist(), outcome.time.tolist(), outcome.event.all()) == ([5, 0, 7], [5, 6, 7], True)
 
 
 def test_a_statistical_file_is_read_in_the_encoding_given():

@@ -90,7 +90,7 @@ def infer_schema(
             block=frame.joined[name].name if name in frame.joined else None,
             spellings={label_of(code): label for label, code in codes.items()},
         )
-    for time in frame.present([layout.time]):
+    for time in frame.present([layout.time_column]):
         columns[time] = columns[time].replace(unit=_evident_time_unit(values, layout, time))
     given = values.decimal or values.decimal_mark(frame.origin)
     return Schema(columns=columns, where=list(layout.where), decimal=given if frame.origin.separator else ".")

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Remarks
@@ -32,6 +32,9 @@ from survcli.time_units import TimeUnit
 MARKS = {"point": ".", "comma": ",", None: None}
 CONDITION = re.compile(r"(.+?) *(!=|<=|>=|==?|<|>) *(.*)")
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+INFINITE = ("inf", "infinity", "infinite", "∞")
+# An open end of data.interval is read as a blank: first on the left, then on the right.
+OPEN_ENDS = [frozenset(sign + word for sign in signs for word in INFINITE) for signs in (("-", "−"), ("", "+"))]
 COLUMNS_TO_COMPARE = 300  # with the outcome
 
 
@@ -43,6 +46,8 @@ class Layout(Settings):
 
     time: str | None = None
     event: str | None = None
+    interval: tuple[str, ...] = ()
+    current_status: bool = False
     target: tuple[str, ...] = ()
     event_value: tuple[str, ...] = ()
     competing: tuple[str, ...] | None = None  # None takes the evident ones, and () none
@@ -81,11 +86,19 @@ class Layout(Settings):
 
     @classmethod
     def excused(cls, values: dict[str, Any]) -> tuple[str, ...]:
-        return ("time", "event") if values.get("target") else ()
+        return ("time", "event") if values.get("target") or values.get("interval") else ()
+
+    @field_validator("interval")
+    @classmethod
+    def _is_a_pair(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len(names) not in (0, 2):
+            raise ValueError("it takes two columns, as in data.interval=[left,right]")
+        return names
 
     @model_validator(mode="after")
     def _has_a_supported_outcome(self) -> Self:
         keys = {"competing": Feature.COMPETING, "entry": Feature.ENTRY, "weight": Feature.WEIGHTS, "censor_at": None}
+        keys |= {"interval": Feature.INTERVAL, "current_status": Feature.INTERVAL}
         for key, feature in keys.items():
             if getattr(self, key) and self.target:
                 raise InputError(f"data.{key} has no meaning with data.target.\nLeave it out.")
@@ -94,6 +107,18 @@ class Layout(Settings):
                 if key == "competing":
                     cure = "Add data.competing=[] to count the other causes as censored."
                 raise InputError(f"{self.kind} do not support {feature}.\n{cure}")
+        return self
+
+    @model_validator(mode="after")
+    def _has_no_idle_key_beside_bounds(self) -> Self:
+        idle = {
+            "time": self.time and fold(self.time) not in map(fold, self.interval),
+            "current_status": self.current_status,
+            "event_value": self.event_value and not self.event,
+            "missing_outcome": self.missing_outcome == "censored" and not self.event,
+        }
+        for key in filter(idle.get, idle if self.interval else ()):
+            raise InputError(f"data.{key} has no meaning here, since data.interval gives the outcome.\nLeave it out.")
         return self
 
     def open(self, table: Tabular, expected: list[str], files: str | None = None) -> Frame:
@@ -154,24 +179,32 @@ class Layout(Settings):
         return self.censor_time if ISO_DATE.fullmatch(self.censor_time or "") else None
 
     @property
+    def time_column(self) -> str | None:
+        """Return the column of the times, or of their right bounds."""
+        return self.interval[1] if self.interval else self.time
+
+    @property
     def outcome_columns(self) -> dict[str, str]:
-        """Return the names that were given, by key."""
+        """Return the names that were given, by key. The bounds of `interval` are under "left" and "time"."""
         named = {key: getattr(self, key) for key in ("time", "event", "start", "censor_time", "entry", "weight")}
+        if self.interval:
+            named |= {"left": self.interval[0], "time": self.interval[1], "censor_time": None}
         return {key: name for key, name in named.items() if name not in (None, self.closing_date)}
 
     def outcome_names(self, frame: Frame) -> dict[str, str]:
         """Return the frame's columns that make up the outcome, by key."""
         names = {}
         for key, name in self.outcome_columns.items():
-            is_optional = key in ("entry", "weight")
-            names[key] = frame.find(name, f"data.{key}; data.{key}=null goes without" if is_optional else f"data.{key}")
+            is_optional = key in ("entry", "weight") or (key == "event" and self.interval)
+            typed = "data.interval" if name in self.interval else f"data.{key}"
+            names[key] = frame.find(name, f"{typed}; {typed}=null goes without" if is_optional else typed)
         if column := self.competing_column(frame):
             names["competing"] = column
         return names
 
     def competing_column(self, frame: Frame) -> str | None:
         """Return the column that `competing` names, unless it lists values of the event column."""
-        if not self.competing or len(self.competing) > 1 or not frame.matches(self.competing[0]):
+        if not (self.competing and self.event) or len(self.competing) > 1 or not frame.matches(self.competing[0]):
             return None
         column = frame.find(self.competing[0], "data.competing")
         statuses = frame.text(frame.find(str(self.event), "data.event")).unique().to_pylist()
@@ -180,7 +213,7 @@ class Layout(Settings):
     @property
     def expected(self) -> list[str]:
         """Return the names by which the header is recognised."""
-        return [*self.target] or [name for name in (self.time, self.event) if name]
+        return [*self.target] or [name for name in (self.time, *self.interval, self.event) if name]
 
     def require(self, *keys: str) -> None:
         if missing := [f"data.{key}=..." for key in keys if not getattr(self, key)]:
@@ -206,6 +239,8 @@ class Layout(Settings):
 
     def _missing_codes(self, frame: Frame) -> tuple[frozenset[str], dict[str, frozenset[str]]]:
         everywhere, by_column = set(), dict[str, frozenset[str]]()
+        for bound, spellings in zip(self.interval, OPEN_ENDS, strict=False):
+            by_column |= dict.fromkeys(frame.matches(bound), spellings)
         for item in self.missing:
             typed, equals, code = item.partition("=")
             if frame.matches(item.rpartition("=")[0]):  # the name holds an equals sign too

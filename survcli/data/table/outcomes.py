@@ -14,6 +14,7 @@ import pyarrow as pa
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks, VisitCohort
 from survcli.data.table.audit.follow_up import checked_time, refuse_coded_times, refuse_impossible_dates
+from survcli.data.table.bounds import Bounded, checked_bounds, read_bounds, read_endings
 from survcli.data.table.dates import date_of, day_of, days_since_epoch, holds_dates
 from survcli.data.table.labels import label_key
 from survcli.data.table.layout import KeyedTable, Layout
@@ -21,7 +22,7 @@ from survcli.data.table.names import words_of
 from survcli.data.table.questions import Problems, Question, typed_key
 from survcli.data.table.read.frame import Frame
 from survcli.data.table.schema import Schema, time_scale
-from survcli.data.table.statuses import at_its_own_time, read_status
+from survcli.data.table.statuses import at_its_own_time
 from survcli.data.table.values import MANY_NUMBERS, Values
 from survcli.disclosure import FEWEST_SHOWN, private, rare_labels
 from survcli.errors import InputError, counted, listing
@@ -41,10 +42,13 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
     """Return the outcome of the rows that have one, and flags for those rows. `data.censor_at` is not yet applied."""
     table = KeyedTable(values, layout, remarks)
     problems, names = Problems(), table.names
+    if not layout.interval:
+        layout.require("time", "event")
     if len(set(names.values())) < len(names):
-        raise InputError(f"{', '.join(f'data.{key}' for key in names)} must name different columns.")
+        keys = dict.fromkeys("interval" if layout.interval and key in ("left", "time") else key for key in names)
+        raise InputError(f"{', '.join(f'data.{key}' for key in keys)} must name different columns.")
     with problems.collecting():
-        status = read_status(table)
+        status = read_endings(table)
     with problems.collecting():
         times = _read_times(table, names)
     problems.stop()
@@ -52,7 +56,11 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
     if layout.missing_outcome == "censored":
         remarks.note(f"{counted(np.isnan(status.of_any_cause).sum(), 'row')} with no status count as censored.")
         status = replace(status, event=np.nan_to_num(status.event))
-    time, complete = checked_time(table, status, times)
+    if isinstance(status, Bounded):
+        bounds, complete = read_bounds(table, status, times)
+        time, last_free, status = bounds.time, bounds.last_free, replace(status, event=1.0 * bounds.event)
+    else:
+        (time, complete), last_free = checked_time(table, status, times), None
     if "competing" in names:
         status = at_its_own_time(table, status, time)
     entry, weight = times.get("entry"), None
@@ -69,8 +77,11 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
         if untold.any():
             remarks.note(f"Left out {counted(untold.sum(), 'row')} without a treatment, which is never imputed.")
         complete &= ~untold
-    outcome = Outcome(time, status.event == 1, entry=entry, weight=weight, competing=status.competing)[complete]
+    outcome = Outcome(time, status.event == 1, entry=entry, weight=weight, competing=status.competing)
+    outcome = replace(outcome, last_free=last_free)[complete]
     outcome = replace(outcome, competing=causes_that_occur(outcome.competing))
+    if last_free is not None:
+        outcome = checked_bounds(table, outcome)
     _check_usable(outcome, names["time"], remarks)
     return outcome, complete
 
@@ -134,12 +145,12 @@ def times_survived(values: Values, layout: Layout, remarks: Remarks) -> Floats:
     """Return how long each new patient has been free of the event. The time column is read as in training."""
     frame = values.frame
     name = frame.find(str(layout.survived_), "--survived")
-    is_as_trained = name in frame.present([layout.time, layout.entry]) or holds_dates(values, name)
+    is_as_trained = name in frame.present([layout.time, *layout.interval, layout.entry]) or holds_dates(values, name)
     if not (is_as_trained or name in values.scales or name in layout.trusted(frame)):
         _check_unit_survived(values, layout, name)
-        unit = layout.time_unit or f'the unit of "{layout.time}"'
+        unit = layout.time_unit or f'the unit of "{layout.time_column}"'
         remarks.note(f'Column "{name}" (--survived) is taken to be in {unit}.')
-    from_start = layout.subtract_start and name in frame.present([layout.time])
+    from_start = layout.subtract_start and name in frame.present([layout.time, *layout.interval])
     return _free_until(KeyedTable(values, layout, remarks), name, "--survived", from_start)
 
 
@@ -154,9 +165,9 @@ def _check_unit_survived(values: Values, layout: Layout, name: str) -> None:
             scale=[f"{name}={DAYS[stated] / DAYS[unit]:.8f}".rstrip("0").rstrip(".")],
         )
     for column, _, factor in (item.rpartition("=") for item in layout.scale):
-        if column.strip() == layout.time and not (stated and unit):
+        if column.strip() == layout.time_column and not (stated and unit):
             raise Question(
-                f'the model\'s times are "{layout.time}" multiplied by {factor}, and "{name}" (--survived) is not.\n'
+                f'the model\'s times are "{column}" multiplied by {factor}, and "{name}" (--survived) is not.\n'
                 "If the two columns have one unit, it needs that factor too.",
                 trust=[name],
                 scale=[f"{name}={factor}"],
@@ -222,11 +233,11 @@ def read_targets(values: Values, names: tuple[str, ...], remarks: Remarks) -> tu
 
 
 def _read_times(table: KeyedTable, names: Mapping[str, str]) -> dict[str, Floats]:
-    """Return the durations up to those of `time`, `censor_time` and `entry` that `names` has, by key.
+    """Return the durations up to those of `time`, `left`, `censor_time` and `entry` that `names` has, by key.
 
     With a closing date, the duration up to it is under "closing".
     """
-    ends = {key: names[key] for key in ("time", "censor_time", "entry") if key in names}
+    ends = {key: names[key] for key in ("time", "left", "censor_time", "entry") if key in names}
     if "start" in names:
         return _since_the_start(table, names["start"], ends)
     if table.layout.closing_date and "time" in ends:
@@ -259,7 +270,7 @@ def _alert_to_other_units(table: KeyedTable, columns: Iterable[str]) -> None:
 def _since_the_start(table: KeyedTable, start: str, ends: dict[str, str]) -> dict[str, Floats]:
     values, layout, remarks = table.values, table.layout, table.remarks
     unit, durations = layout.time_unit or "days", {}
-    end = next(iter(ends.values()))
+    end = f'{ends["left"]}" and "{ends["time"]}' if "left" in ends else next(iter(ends.values()))
     if "entry" in ends and holds_dates(values, start) and not holds_dates(values, ends["entry"]):
         name = ends.pop("entry")
         durations["entry"] = values.numbers(name)

@@ -1,8 +1,8 @@
 """The predictions table, which a run writes and which any other tool may supply.
 
 Its columns are `id`, `split`, `time`, `event`, `risk` and `S_<time>`, and where they apply `fold`, `stratum`,
-`risk_group`, `cost`, `squared_error`, `weight`, `censoring_risk`, `entry` with `expected_events`, and `competing` with
-`F_<time>`.
+`risk_group`, `cost`, `squared_error`, `weight`, `censoring_risk`, `last_free`, `entry` with `expected_events`, and
+`competing` with `F_<time>`.
 """
 
 import re
@@ -85,6 +85,7 @@ def read_predictions(
     outcome, complete = read_outcome(values, layout, remarks)
     values = values[complete]
     if layout.competing is None and outcome.competing is None and values.frame.matches("competing"):
+        outcome.require_exact_times('the column "competing"')
         outcome = replace(outcome, competing=_competing_causes(values, outcome))
     if "outcome_sampled" in values.frame.columns:
         outcome = replace(outcome, outcome_sampled=np.ones(len(outcome), bool))
@@ -104,7 +105,9 @@ def read_predictions(
 
 
 def _with_usual_columns(layout: Layout, frame: Frame, typed: Collection[str]) -> Layout:
-    """Take the columns `entry` and `weight` as a run's file means them, unless the user has said otherwise."""
+    """Take the columns `last_free`, `entry` and `weight` as a run's file means them, unless the user says otherwise."""
+    if "data.interval" not in typed and not layout.current_status and frame.matches("last_free"):
+        layout = layout.replace(interval=("last_free", layout.time))
     if "data.entry" not in typed and frame.matches("entry"):
         layout = layout.replace(entry="entry")
     if "data.weight" not in typed and frame.matches("weight"):

@@ -85,7 +85,7 @@ class Reader(Layout):
     def check_time_unit(self, cohort: Cohort, frame: Frame) -> None:
         """Refuse times in another unit. A shorter study changes the times too, but not the rate of events."""
         schema = self.schema_
-        name = frame.find(self.time, "data.time") if self.time and schema else None
+        name = frame.find(self.time_column, "data.time") if self.time_column and schema else None
         if not (name and schema and schema.follow_up) or name in self.trusted(frame) or cohort.follow_up is None:
             return
         follow_up, event_rate = time_scale(cohort)
@@ -119,7 +119,8 @@ class Reader(Layout):
         problems.stop()
         if covariates.shape[1] > 1 and (unknown := covariates.isna().all(axis=1).to_numpy()).any():
             remarks.alert(f"No covariate is given in {values.frame.where(unknown)}, so the risk there means nothing.")
-        unknown_outcome = Unknown(values.frame.rows - 1, entry, survived, *frame.present([self.time])[:1])
+        time = [] if self.interval else frame.present([self.time])
+        unknown_outcome = Unknown(values.frame.rows - 1, entry, survived, *time[:1])
         return Cohort(ids, covariates, unknown_outcome, id_column=id_column)
 
     def _new_cohort(self, remarks: Remarks, frame: Frame, inputs: Inputs) -> Cohort:

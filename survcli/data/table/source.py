@@ -20,6 +20,7 @@ from survcli.data.table.audit.codes import code_questions
 from survcli.data.table.audit.leaks import are_histories, cohort_leaks, target_leaks
 from survcli.data.table.audit.readings import Leaks, without_leaks
 from survcli.data.table.audit.sampling import with_audited_rows
+from survcli.data.table.bounds import beside_bounds
 from survcli.data.table.identifiers import patient_ids, row_numbers
 from survcli.data.table.infer import given_roles, infer_schema, read_covariates, with_split_named
 from survcli.data.table.layout import KeyedTable
@@ -66,9 +67,9 @@ class Table(Reader, FileSource):
 
     @model_validator(mode="after")
     def _has_an_outcome(self) -> Self:
-        if not self.target:
+        if not (self.target or self.interval):
             self.require("time", "event")
-        elif len(self.target) > 1 or self.treatment:
+        elif len(self.target) > 1 or (self.target and self.treatment):
             raise InputError(
                 "data.target takes one column, and goes without data.treatment.\n"
                 "If the name holds a comma, quote it, as in \"data.target='grade, final'\"."
@@ -167,8 +168,10 @@ def _audited(table: KeyedTable, cohort: Cohort, schema: Schema) -> tuple[Cohort,
     alert_to_ignored_deaths(table, cohort)
     unused = [*schema.named("left out"), *table.frame.present([table.names.get("competing")])]
     cohort = with_audited_rows(table, cohort, unused, fixed)
-    columns, outcome = cohort.covariates, cohort.stratified_by(None)
+    columns, outcome = cohort.covariates, cohort.stratified_by(None).at_midpoints()
     patients, examined = cohort.patient_codes, columns.drop(columns=fixed)
     leaks = later_visit_leaks(examined, outcome, patients) if are_histories(outcome, patients) else {}
     leaks |= cohort_leaks(examined.drop(columns=list(leaks)), outcome, patients, table.settled)
+    if table.layout.interval or cohort.stratified_by(None).last_free is not None:
+        leaks = beside_bounds(leaks)
     return replace(cohort, covariates=columns.loc[:, columns.columns.isin(used)]), leaks

@@ -56,7 +56,7 @@ NOTHING_KNOWN = re.compile(r"\b(unknown|free|completed?|waiting|no evidence)\b")
 NEGATED = re.compile(r"(no|not) \w+|no|false")
 ENDS_THE_RISK = re.compile(r"\b(transplant\w*|l?tx|competing|other causes?|dod|doc|nrm|trm)\b")
 ILLNESS = re.compile(r"\b(relaps|recur|progress|metasta|rezidiv|recidiv|rechute)")
-NOT_FITTED = "survcli fits only right-censored times, and taking either bound for the time would bias the risks."
+NEEDS_BOUNDS = "A bound is not the time of an event. Put the bounds in two columns, and name them in data.interval."
 
 MAX_STATUSES = 20
 MANY_BLANKS = 0.2
@@ -201,7 +201,6 @@ def read_status(table: KeyedTable) -> Endings:
             "Set data.event to the column that says whether the event happened."
         )
     if name not in table.trusted:
-        _refuse_other_censoring(column)
         _refuse_unknown_statuses(column, layout)
     causes = [] if has_second_column else _declared_causes(column, layout)
     events = _event_labels(column, causes, layout)
@@ -367,18 +366,6 @@ def _evident_events(column: StatusColumn, labels: list[str]) -> list[str]:
     )
 
 
-def _refuse_other_censoring(column: StatusColumn) -> None:
-    """Refuse a status that says on which side each time is censored, in words or in brms's codes of -1 to 2."""
-    name, texts = column.name, [" ".join(words_of(label)) for label in column.counts]
-    words = {re.sub(r" ?cens\w*$", "", text) for text in texts}
-    kinds = [f"{kind}-censored" for kind in ("left", "interval") if kind in words]
-    if "-1" in column.counts and mentions(CENSORING_NAME, name):
-        kinds.append("left-censored")
-    is_named = mentions(CENSORING_NAME, name) or any(text.startswith("left cens") for text in texts)
-    if kinds and (is_named or words & {"right", "exact", "none", "interval", "observed", "event"}):
-        raise Question(f"{column.holds}, so some times seem to be {listing(kinds)}.\n{NOT_FITTED}", trust=[name])
-
-
 def _with_second_status(table: KeyedTable, event: Floats) -> Endings:
     """Let the rows without the event compete, if the column of `data.competing` says that they had its event.
 
@@ -436,10 +423,10 @@ def alert_to_ignored_deaths(table: KeyedTable, cohort: Cohort) -> None:
             if died.sum() >= FEW_DEATHS:
                 died &= ~_happened_later(table, name, outcome.time, died)[0]
             if (deaths := cohort.ids[died].nunique()) >= FEW_DEATHS:
+                cure = f" To let death compete, add {typed_key('competing', name)}." * (outcome.last_free is None)
                 table.remarks.alert(
                     f'By "{name}", {deaths:,} of the censored patients died when their follow-up ended. The curves '
-                    "treat them as if they could still have the event, and so overstate its real risk. To let death "
-                    f"compete, add {typed_key('competing', name)}."
+                    f"treat them as if they could still have the event, and so overstate its real risk.{cure}"
                 )
                 return
 

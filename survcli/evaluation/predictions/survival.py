@@ -64,7 +64,7 @@ class SurvivalPredictions(Predictions):
 
     @property
     def outcome_columns(self) -> list[str]:
-        return ["time", "event", *(name for name in ("competing", "entry", "weight") if name in self.rows)]
+        return ["time", "event", *(name for name in ("competing", "entry", "weight", "last_free") if name in self.rows)]
 
     @property
     def event_count(self) -> int:

@@ -11,13 +11,14 @@ from scipy.special import chdtrc
 from survcli.arrays import Flags, Floats
 from survcli.data.table.audit.codes import CONVENTIONAL, code_question, numeric_codes, placeholder_dates, span_of
 from survcli.data.table.audit.evidence import CLEAR, sample_rows
-from survcli.data.table.dates import date_of, today
+from survcli.data.table.audit.readings import ENTRY_TIME
+from survcli.data.table.dates import date_of, holds_dates, today
 from survcli.data.table.infer import possible_times
 from survcli.data.table.labels import label_of
 from survcli.data.table.layout import COLUMNS_TO_COMPARE, KeyedTable
 from survcli.data.table.names import DEATH, fold, mentions
 from survcli.data.table.questions import Problems, Question
-from survcli.data.table.statuses import ALIVE, NOT_FITTED, Endings, is_death, says_dead
+from survcli.data.table.statuses import ALIVE, NEEDS_BOUNDS, Endings, is_death, says_dead
 from survcli.data.table.values import Values
 from survcli.errors import InputError, counted, listing
 from survcli.outcomes import Feature
@@ -60,15 +61,21 @@ def checked_time(table: KeyedTable, status: Endings, times: Mapping[str, Floats]
         problems += _records_of_the_event(table, event)
     if not layout.event_value:
         problems += _events_at_the_close(table, time, status.event)
-    complete = ~np.isnan(time + status.event + (0 if entry is None else entry))
-    if not complete.all():
-        if layout.missing_outcome != "drop":
-            problems += _biased_blanks(table.names, time, entry, status.of_any_cause)
-        parts = "a time or a status" if entry is None else "a time, an entry or a status"
-        table.remarks.note(f"Left out {counted((~complete).sum(), 'row')} without {parts}.")
+    complete = complete_rows(table, time, entry, status, problems)
     problems += _negative_times(table, time, is_contact & ("censor_time" in times))
     problems.stop()
     return time, complete
+
+
+def complete_rows(table: KeyedTable, time: Floats, entry: Floats | None, status: Endings, problems: Problems) -> Flags:
+    """Flag the rows that have an outcome. Add to the `problems` if leaving out the others would bias the cohort."""
+    complete = ~np.isnan(time + status.event + (0 if entry is None else entry))
+    if not complete.all():
+        if table.layout.missing_outcome != "drop":
+            problems += _biased_blanks(table.names, time, entry, status.of_any_cause)
+        parts = "a time or a status" if entry is None else "a time, an entry or a status"
+        table.remarks.note(f"Left out {counted((~complete).sum(), 'row')} without {parts}.")
+    return complete
 
 
 def refuse_coded_times(table: KeyedTable, names: Iterable[str]) -> None:
@@ -79,7 +86,7 @@ def refuse_coded_times(table: KeyedTable, names: Iterable[str]) -> None:
             text = values.numbers_and_text(name)[1]
             if bounds := list(filter(BOUND.match, table.frame.spellings(text, name))):
                 cause = f'column "{name}" has left-censored or interval-censored times, such as {bounds[0]}.'
-                raise InputError(f"{cause}\n{NOT_FITTED}")
+                raise InputError(f"{cause}\n{NEEDS_BOUNDS}")
             times = values.numbers(name)
             codes = [code for code in numeric_codes(times) if code > 0 and CONVENTIONAL.fullmatch(label_of(code))]
             if (rows := np.isin(times, codes)).any() and name not in table.trusted:
@@ -187,8 +194,8 @@ def _biased_blanks(names: Mapping[str, str], time: Floats, entry: Floats | None,
             "A blank may mean no event. If it does not, add data.missing_outcome=drop.",
             missing_outcome="censored",
         )
-    elif "censor_time" in names:
-        yield from _biased_loss(f'"{names["time"]}" or "{names["censor_time"]}"', time, event, "Fill in those times.")
+    elif other := names.get("censor_time", names.get("left")):
+        yield from _biased_loss(f'"{names["time"]}" or "{other}"', time, event, "Fill in those times.")
     else:
         advice = "If another column holds the last contact of the censored, name it in data.censor_time."
         if "start" in names:
@@ -240,13 +247,31 @@ def _refuse_intervals_of_time(table: KeyedTable, time: Floats, event: Floats) ->
     sample = replace(table, values=table.values[rows]) if len(rows) < len(time) else table
     time, had_event, censored = time[rows], event[rows] == 1, event[rows] == 0
     for name, other in possible_times(sample, named if is_exact else others, time).items():
-        pairs = (other, time), (time, other)
-        if not mentions(DEATH, name) and any(_are_bounds(*pair, had_event, censored, name in named) for pair in pairs):
-            raise Question(
-                f'the times seem to be interval-censored: each event lies between "{name}" and "{end}".\n'
-                f'{NOT_FITTED} Only if "{end}" is the exact time can it be taken as it is.',
-                trust=[end],
-            )
+        for pair, bounds in {(name, end): (other, time), (end, name): (time, other)}.items():
+            if not mentions(DEATH, name) and _are_bounds(*bounds, had_event, censored, name in named):
+                raise _bounds_question(table, pair, *(each[censored] for each in bounds))
+
+
+def _bounds_question(table: KeyedTable, pair: tuple[str, str], lower: Floats, upper: Floats) -> Question:
+    """Offer data.interval. It is the guess only if the censored rows' bounds show that they are no entry and exit."""
+    layout, end, (left, right) = table.layout, table.names["time"], pair
+    text = (
+        f'the times seem to be interval-censored: each event lies between "{left}" and "{right}".\n'
+        f'Taking either bound for the time would bias the risks. Only if "{end}" is the exact time can it be taken as '
+        "it is."
+    )
+    if Feature.INTERVAL not in layout.supports:
+        return Question(f"{text} {layout.kind.capitalize()} do not support {Feature.INTERVAL}.", [end])
+    is_third_time = layout.censor_time and table.names.get("censor_time") not in pair
+    if is_third_time or holds_dates(table.values, left) != holds_dates(table.values, right):
+        return Question(f"{text}\nOtherwise put the bounds in two like columns, and name them in data.interval.", [end])
+    is_open = ~(upper > lower) | (upper == np.fmax.reduce(upper, initial=0))
+    if len(lower) >= 5 and is_open.mean() >= 0.98 and not mentions(ENTRY_TIME, left):
+        return Question(text, [end], interval=pair)
+    options: dict[str, dict] = {"those are the bounds of each event": {"interval": pair}}
+    if not layout.entry:
+        options[f'"{left}" is when a patient came under observation'] = {"entry": left, "time": right}
+    return Question(text, [end], options)
 
 
 def _are_bounds(lower: Floats, upper: Floats, had_event: Flags, censored: Flags, are_named: bool) -> bool:

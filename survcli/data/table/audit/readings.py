@@ -19,12 +19,13 @@ from survcli.data.table.audit.evidence import CLEAR, FACTORS, MAX_BANDS, SLACK, 
 from survcli.data.table.labels import label_of
 from survcli.data.table.names import DEATH, mentions, named_like_endpoint
 from survcli.data.table.questions import Problems, Question
-from survcli.data.table.statuses import NOT_FITTED
+from survcli.data.table.statuses import NEEDS_BOUNDS
 from survcli.errors import listing
 from survcli.findings import Circumstance
 
 IS_A_COHORT = "that the rows are a whole cohort, or a simple random sample of one"
 FAVOURS_NO_CASES = f"{IS_A_COHORT}. If cases were favoured, then without weights even the hazard ratios are biased"
+EXACT_TIMES = "that every event has its exact time"
 
 WEIGHT = re.compile(
     r"wei?gh?t|wgt|(?<!gro)wt(?!1\b)|\b(s?ipt?c?|[psf])?w\d*\b|gewicht|poids|peso|\bpond|expansi|fexp|raking"
@@ -229,9 +230,10 @@ def _as_weight(columns: Evidence, name: str, leak: Leak | None) -> Iterator[Read
 
 def _as_censoring(columns: Evidence, name: str, leak: Leak | None) -> Iterator[Reading]:
     """Read a column as saying that some times are only bounds. A side of the body is not tied to the outcome."""
-    if name in columns.statuses and columns.mentions(OTHER_CENSORING, name) and (leak or "cens" in name.lower()):
-        evidence, cure = "seems to mark left-censored or interval-censored times", "the table cannot be analysed"
-        yield Reading(evidence, "does", f"{cure}: {NOT_FITTED[:-1]}", "that every event has its exact time", True)
+    is_named = name in columns.statuses and columns.mentions(OTHER_CENSORING, name)
+    if is_named and (leak or "cens" in name.lower()) and columns.outcome.last_free is None:
+        evidence = "seems to mark left-censored or interval-censored times"
+        yield Reading(evidence, "does", f"a{NEEDS_BOUNDS[1:-1]}", EXACT_TIMES, True)
 
 
 def _as_landmark(columns: Evidence, name: str) -> Iterator[Reading]:

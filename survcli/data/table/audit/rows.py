@@ -22,6 +22,7 @@ from survcli.data.table.names import fold, mentions, named_like_endpoint, named_
 from survcli.data.table.questions import Question, typed_key
 from survcli.data.table.statuses import is_death
 from survcli.errors import InputError, counted, listing
+from survcli.outcomes import Feature
 
 NEARLY_ALL = 0.9
 MAX_ROW_LABELS = 12
@@ -73,7 +74,7 @@ class Rows(KeyedTable):
 
     @property
     def is_death(self) -> bool:
-        return is_death(self.values, self.names["event"], self.cohort.event)
+        return "event" in self.names and is_death(self.values, self.names["event"], self.cohort.event)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -146,12 +147,15 @@ def audit_rows(rows: Rows) -> Cohort:
             raise _conflict(rows, reweighted, "rows with one outcome have different values in data.weight")
         return _one_row_each(rows)
     are_organs = any(_names_organs(rows, name) for name in rows.row_labels)
+    if named_like_patient(rows.id_column) and not are_organs:
+        _refuse_several_intervals(rows)
     if rows.is_person and not are_organs:
         _refuse_transitions(rows)
         _refuse_landmarks(rows)
     if cohort.entry is not None:
         are_clustered = (are_organs or not rows.is_person) and _overlaps(rows).mean() > OFTEN
         if not are_clustered:
+            _refuse_several_intervals(rows)
             return _as_histories(rows)
     if are_organs:
         return _kept_together(rows, cohort, "paired organs")
@@ -160,6 +164,13 @@ def audit_rows(rows: Rows) -> Cohort:
         _refuse_conflicts(rows)
     # Copies among rows that are otherwise different would still count an event twice.
     return _kept_together(rows, _without_copies(rows), "separate observations")
+
+
+def _refuse_several_intervals(rows: Rows) -> None:
+    """Refuse a patient's several outcomes where the times are bounds, as with start/stop rows or one for each visit."""
+    if rows.layout.interval or rows.cohort.stratified_by(None).last_free is not None:
+        cause = f"patients have several rows, and start/stop rows cannot go with {Feature.INTERVAL}"
+        raise _conflict(rows, rows.conflicts, cause)
 
 
 def _refuse_conflicts(rows: Rows) -> None:
