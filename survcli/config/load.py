@@ -280,7 +280,7 @@ def check_keys(keys: list[str], valid: list[str], names: dict[str, str]) -> None
         else:
             hint = suggestion(key, [*valid, *(GROUPS if names else ())])
         owner = f"{section}={names[section]} has" if section in names else "there is"
-        if owner.startswith("data=") and name in ("path", "time", "event"):
+        if owner.startswith("data=") and name in ("path", "time", "event", "interval"):
             hint = "Add data=table to read your own file."
         elif key in ("split.folds", "split.files", "split.group", "split.column"):
             hint = f"Add split=kfold to cross-validate. {hint}"

@@ -202,9 +202,9 @@ def _check_folds(prepared: Prepared, had_event: Flags) -> None:
 
 
 def _count_repeats(prepared: Prepared) -> None:
-    if prepared.cohort.ids.has_duplicates:  # single visits or intervals of different patients are often alike
-        return
     cohort = prepared.cohort
+    if cohort.ids.has_duplicates or (cohort.follow_up and cohort.follow_up.last_free is not None):
+        return  # single visits or intervals of different patients are often alike
     narrow = replace(cohort, covariates=cohort.covariates.iloc[:, :COLUMNS_TO_SCREEN])
     alike = pd.Index(narrow.row_digests()).duplicated(keep=False)
     part = pd.Series((prepared.folds if prepared.fold_count else prepared.roles)[alike])

@@ -220,6 +220,17 @@ def test_the_audit_offers_a_line_that_works(keys):
     assert (list(found.cohort.covariates), found.remarks.alerts) == (["age", "sex", "marker"], [])
 
 
+@pytest.mark.parametrize("names", [["left", "right"], ["seen", "found"]])
+def test_a_flag_or_a_count_is_taken_for_neither_a_bound_nor_an_entry(names):
+    rng = np.random.default_rng(0)
+    years = rng.geometric(0.3, 400)
+    frame = pd.DataFrame({"arm": rng.integers(2, size=400), "nodes": rng.poisson(1, 400), "event": 1 * (years < 5)})
+    frame[names] = 365 * np.column_stack([years.clip(max=5) - 1, np.where(years < 5, years, np.nan)])
+    keys = written(frame, f"data.time={names[1]}", "data.event=event")
+    assert guess(refusal(*keys)) == [line := f"data.interval=[{','.join(names)}]"]
+    assert list(prepared(*keys, line).cohort.covariates) == ["arm", "nodes"]
+
+
 def test_an_entry_and_an_exit_are_not_taken_for_bounds():
     frame = clean().rename(columns={"time": "right"}).assign(left=clean()["time"] * np.resize([0.2, 0.5, 0.7], 200))
     message = refusal(*written(frame, "data.time=right", "data.event=event"))
@@ -238,6 +249,7 @@ def test_columns_that_restate_the_bounds_are_left_out():
 def test_the_breast_cosmesis_data_raise_no_alarm():
     found = prepared("data=table", f"data.path={shared('r-tables/bcdeter.csv')}", "data.interval=[lower,upper]")
     assert (len(found.cohort), list(found.cohort.covariates), found.remarks.alerts) == (95, ["treat"], [])
+    assert not any("repeated" in note for note in found.remarks.notes)
 
 
 def test_prepared_data_keep_the_bounds():

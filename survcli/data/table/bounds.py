@@ -171,7 +171,9 @@ def _impossible(table: KeyedTable, left: Floats, right: Floats, entry: Floats | 
         cause = f'the right bound "{second}" is before the left bound "{first}" in {frame.where(rows, second)}.'
         if not right[rows].any():
             yield values.unreadable(second, rows, cause)
-        elif rows.sum() > (right > left).sum():
+        elif "event" not in names and (right[rows] == 1).all():
+            yield InputError(f"{cause}\nIf the columns are from R's Surv, name its status in data.event.")
+        elif rows.sum() > 10 * (right > left).sum():
             yield Question(f"{cause}\nThe two may be in the wrong order.", interval=(second, first))
         else:
             yield InputError(f"{cause}\nCorrect or remove those rows.")

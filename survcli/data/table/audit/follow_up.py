@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from survcli.arrays import Flags, Floats
 from survcli.data.table.audit.codes import CONVENTIONAL, code_question, numeric_codes, placeholder_dates, span_of
-from survcli.data.table.audit.evidence import CLEAR, sample_rows
+from survcli.data.table.audit.evidence import CLEAR, rank_correlation, sample_rows
 from survcli.data.table.audit.readings import ENTRY_TIME
 from survcli.data.table.dates import date_of, holds_dates, today
 from survcli.data.table.infer import possible_times
@@ -246,14 +246,22 @@ def _refuse_intervals_of_time(table: KeyedTable, time: Floats, event: Floats) ->
     named = [name for name in others if any(mentions(opposite, name) for opposite in opposites)]
     sample = replace(table, values=table.values[rows]) if len(rows) < len(time) else table
     time, had_event, censored = time[rows], event[rows] == 1, event[rows] == 0
+    found = []
     for name, other in possible_times(sample, named if is_exact else others, time).items():
-        for pair, bounds in {(name, end): (other, time), (end, name): (time, other)}.items():
-            if not mentions(DEATH, name) and _are_bounds(*bounds, had_event, censored, name in named):
-                raise _bounds_question(table, pair, *(each[censored] for each in bounds))
+        if mentions(DEATH, name) or (name not in named and pd.Series(other).nunique() <= 2):  # a flag is no time
+            continue
+        for pair, (lower, upper) in {(name, end): (other, time), (end, name): (time, other)}.items():
+            if _are_bounds(lower, upper, had_event, censored, name in named):
+                support = (name in named) + max(0, rank_correlation(np.nan_to_num(lower[had_event]), upper[had_event]))
+                is_open = ~(upper > lower) | (upper == np.fmax.reduce(upper))  # unlike an exit after an entry
+                is_evident = support > 0.6 and censored.sum() >= 5 and is_open[censored].mean() >= 0.98
+                found.append((support, pair, bool(is_evident and not mentions(ENTRY_TIME, pair[0]))))
+    if found:
+        raise _bounds_question(table, *max(found)[1:])
 
 
-def _bounds_question(table: KeyedTable, pair: tuple[str, str], lower: Floats, upper: Floats) -> Question:
-    """Offer data.interval. It is the guess only if the censored rows' bounds show that they are no entry and exit."""
+def _bounds_question(table: KeyedTable, pair: tuple[str, str], is_evident: bool) -> Question:
+    """Offer data.interval: as the guess if it is evident, or else beside the reading as an entry and an exit."""
     layout, end, (left, right) = table.layout, table.names["time"], pair
     text = (
         f'the times seem to be interval-censored: each event lies between "{left}" and "{right}".\n'
@@ -265,8 +273,7 @@ def _bounds_question(table: KeyedTable, pair: tuple[str, str], lower: Floats, up
     is_third_time = layout.censor_time and table.names.get("censor_time") not in pair
     if is_third_time or holds_dates(table.values, left) != holds_dates(table.values, right):
         return Question(f"{text}\nOtherwise put the bounds in two like columns, and name them in data.interval.", [end])
-    is_open = ~(upper > lower) | (upper == np.fmax.reduce(upper, initial=0))
-    if len(lower) >= 5 and is_open.mean() >= 0.98 and not mentions(ENTRY_TIME, left):
+    if is_evident:
         return Question(text, [end], interval=pair)
     options: dict[str, dict] = {"those are the bounds of each event": {"interval": pair}}
     if not layout.entry:
@@ -281,7 +288,7 @@ def _are_bounds(lower: Floats, upper: Floats, had_event: Flags, censored: Flags,
     evenly spaced, and some events come before the first.
     """
     widths = (upper - np.nan_to_num(lower))[had_event & (~np.isnan(upper) | (not are_named))]
-    if not (widths >= 0).all() or (lower < upper)[had_event].sum() < CLEAR:
+    if not (widths >= 0).all() or (lower < upper)[had_event].sum() < (CLEAR / 4 if are_named else CLEAR):
         return False
     if are_named or censored.sum() < 5:
         return are_named

@@ -253,8 +253,8 @@ def _as_entry(columns: Evidence, name: str) -> Iterator[Reading]:
     if columns.outcome.entry is not None or name in columns.categories or filled.mean() < least_filled:
         return
     entries, correlation = numbers / FACTORS[:, None], rank_correlation(numbers, time)
-    latest = time * np.where(FACTORS == 1, 1, 1 + SLACK)[:, None]  # a conversion is not exact
-    crossings, by_chance = (entries > latest).sum(1), np.searchsorted(np.sort(time), entries).sum(1) / len(time)
+    earliest = entries / np.where(FACTORS == 1, 1, 1 + SLACK)[:, None]  # a conversion is not exact
+    crossings, by_chance = (earliest > time).sum(1), np.searchsorted(np.sort(time), earliest).sum(1) / len(time)
     fits = by_chance >= (CLEAR / 3 + 2 * crossings if is_named else 2 * CLEAR / 3 + 5 * crossings)
     comes_near = (entries > 0.7 * time).mean(1) > 0.03
     is_clear = by_chance >= CLEAR + 10 * crossings  # as it must be, where many units are tried
