@@ -75,8 +75,8 @@ class Train(StudyCommand):
             say(f"Data: {config.data.label}, {data.prepared.cohort.size}")
             config.report.check_columns([*data.prepared.schema.columns, *data.prepared.cohort.covariates])
             layout = config.data.layout.trained_on(data.prepared.schema)
-            if layout.time and not layout.time_unit and isinstance(config.data, FileSource):
-                say(NO_TIME_UNIT.format(layout.time))
+            if layout.time_column and not layout.time_unit and isinstance(config.data, FileSource):
+                say(NO_TIME_UNIT.format(layout.time_column))
             for alert in data.prepared.remarks.alerts:
                 say(alert)
             run.update(**announce_device(config))

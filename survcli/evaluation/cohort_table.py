@@ -171,7 +171,7 @@ def _outcomes(cohort: Cohort, groups: dict[str, Indices]) -> list[dict[str, str]
 
 
 def _times(outcome: Outcome, patients: Indices, recurs: bool) -> dict[str, str]:
-    lines = {}
+    lines: dict[str, str] = {}
     if outcome.last_free is not None:  # these medians would take a bound for the time of an event
         return lines
     if outcome.entry is not None:

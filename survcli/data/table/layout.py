@@ -171,7 +171,8 @@ class Layout(Settings):
     def trained_on(self, schema: Schema) -> Self:
         """Return what is saved with a model: these keys, the training table's schema, and any evident unit of time."""
         units = [column.unit for column in schema.columns.values() if column.role == "outcome" and column.unit]
-        return self.replace(schema_=schema, time_unit=self.time_unit or next(iter(units), None))
+        time = None if self.interval else self.time  # a bound must not be shown, or offered, as the time
+        return self.replace(schema_=schema, time=time, time_unit=self.time_unit or next(iter(units), None))
 
     @property
     def closing_date(self) -> str | None:

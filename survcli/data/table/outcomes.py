@@ -58,7 +58,7 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
         status = replace(status, event=np.nan_to_num(status.event))
     if isinstance(status, Bounded):
         bounds, complete = read_bounds(table, status, times)
-        time, last_free, status = bounds.time, bounds.last_free, replace(status, event=1.0 * bounds.event)
+        time, last_free, status = bounds.time, bounds.last_free, replace(status, event=bounds.event.astype(float))
     else:
         (time, complete), last_free = checked_time(table, status, times), None
     if "competing" in names:

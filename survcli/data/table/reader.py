@@ -119,8 +119,7 @@ class Reader(Layout):
         problems.stop()
         if covariates.shape[1] > 1 and (unknown := covariates.isna().all(axis=1).to_numpy()).any():
             remarks.alert(f"No covariate is given in {values.frame.where(unknown)}, so the risk there means nothing.")
-        time = [] if self.interval else frame.present([self.time])
-        unknown_outcome = Unknown(values.frame.rows - 1, entry, survived, *time[:1])
+        unknown_outcome = Unknown(values.frame.rows - 1, entry, survived, *frame.present([self.time])[:1])
         return Cohort(ids, covariates, unknown_outcome, id_column=id_column)
 
     def _new_cohort(self, remarks: Remarks, frame: Frame, inputs: Inputs) -> Cohort:
