@@ -26,6 +26,8 @@ RIGHT_CENSORED = frozenset({Feature.COMPETING, Feature.ENTRY, Feature.WEIGHTS, F
 FROM_TIME_ZERO = RIGHT_CENSORED - {Feature.ENTRY}
 OF_A_COHORT = RIGHT_CENSORED - {Feature.SAMPLED}
 WITH_INTERVALS = frozenset({Feature.INTERVAL})
+# This is for code that reads a follow-up only through metrics, curves and losses, which declare their own support.
+ANY_OUTCOME = frozenset(Feature)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.standing import Standing
 from survcli.evaluation.wording import interval, no_such_column
 from survcli.findings import Finding, caveat, headline, note
-from survcli.outcomes import RIGHT_CENSORED
+from survcli.outcomes import ANY_OUTCOME
 from survcli.stats.concordance import harrell_c
 
 RANKINGS = ("c_index", "uno_c", "auc")
@@ -96,7 +96,7 @@ ANALYSIS = Analysis(
     label="the comparison with an existing score",
     run=against_comparator,
     needs=Scored,
-    supports=RIGHT_CENSORED,
+    supports=ANY_OUTCOME,
     key="comparator",
     tables={
         "comparator": Exhibit(

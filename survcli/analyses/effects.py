@@ -32,7 +32,7 @@ from survcli.evaluation.section import Section
 from survcli.findings import note
 from survcli.models.base import SurvivalModel
 from survcli.models.linear import LinearModel
-from survcli.outcomes import RIGHT_CENSORED
+from survcli.outcomes import ANY_OUTCOME
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.risk_sets import patient_shares
 
@@ -322,7 +322,7 @@ ANALYSIS = Analysis(
     label="the effect curves",
     run=_run,
     needs=Developed,
-    supports=RIGHT_CENSORED,
+    supports=ANY_OUTCOME,
     key="effects",
     tables={
         "effects": Exhibit(

@@ -19,7 +19,7 @@ from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.findings import caveat, headline, note
-from survcli.outcomes import RIGHT_CENSORED
+from survcli.outcomes import ANY_OUTCOME
 
 
 def by_fold(given: Scored) -> Section:
@@ -108,7 +108,7 @@ ANALYSIS = Analysis(
     label="the scores by fold",
     run=by_fold,
     needs=Scored,
-    supports=RIGHT_CENSORED,
+    supports=ANY_OUTCOME,
     kinds=EVERY_KIND,
     when=lambda given: are_cross_validated(given.predictions.of_split("test").folds),
     tables={

@@ -14,7 +14,7 @@ from survcli.data.sampling import by_folds, with_enough_events
 from survcli.evaluation.section import Section
 from survcli.findings import note
 from survcli.models.base import SurvivalModel
-from survcli.outcomes import RIGHT_CENSORED
+from survcli.outcomes import ANY_OUTCOME
 from survcli.stats.concordance import Concordance, harrell_c
 
 MAX_COLUMNS = 200
@@ -110,7 +110,7 @@ ANALYSIS = Analysis(
     label="permutation importance",
     run=importance,
     needs=Tested,
-    supports=RIGHT_CENSORED,
+    supports=ANY_OUTCOME,
     kinds=("survival", "joint"),
     key="importance",
     tables={

@@ -12,7 +12,7 @@ from survcli.evaluation.predictors.base import far_rows, missing_values
 from survcli.evaluation.section import Section
 from survcli.findings import note
 from survcli.models.base import Model
-from survcli.outcomes import RIGHT_CENSORED
+from survcli.outcomes import ANY_OUTCOME
 
 
 def describe_model(given: Developed) -> Section:
@@ -70,7 +70,7 @@ ANALYSIS = Analysis(
     label="the description of the model",
     run=describe_model,
     needs=Developed,
-    supports=RIGHT_CENSORED,
+    supports=ANY_OUTCOME,
     kinds=EVERY_KIND,
     tables={
         "ensemble": Exhibit(

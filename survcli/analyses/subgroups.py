@@ -23,7 +23,7 @@ from survcli.evaluation.section import Section
 from survcli.evaluation.settings import Evaluation
 from survcli.evaluation.wording import no_such_column
 from survcli.findings import note
-from survcli.outcomes import RIGHT_CENSORED
+from survcli.outcomes import ANY_OUTCOME
 from survcli.stats import calibration
 from survcli.stats.bootstrap import wald
 from survcli.stats.curves import FEW_AT_RISK
@@ -128,7 +128,7 @@ ANALYSIS = Analysis(
     label="the scores by subgroup",
     run=by_subgroup,
     needs=Scored,
-    supports=RIGHT_CENSORED,
+    supports=ANY_OUTCOME,
     key="subgroups",
     tables={
         "performance_by_subgroup": Exhibit(

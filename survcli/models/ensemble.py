@@ -34,7 +34,7 @@ from survcli.models.neural import (
     time_description,
 )
 from survcli.models.table import TableEstimator
-from survcli.outcomes import Feature, Outcome
+from survcli.outcomes import ANY_OUTCOME, Outcome
 from survcli.settings import Settings
 from survcli.stats.minimise import lbfgs
 from survcli.training.network import Member, Network
@@ -203,7 +203,7 @@ class Ensemble(TableEstimator):
     No network is stopped on the fold that it left out, so its outputs there are honest enough to weight the kinds by.
     """
 
-    supports = frozenset(Feature)
+    supports = ANY_OUTCOME
     refits_give_intervals = True
 
     kinds: Annotated[tuple[NetworkKind, ...], Field(min_length=1)]

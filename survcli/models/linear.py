@@ -30,7 +30,7 @@ from survcli.models.coefficients import (
     kind_of_hazard,
 )
 from survcli.models.cross_fit import CrossFit
-from survcli.outcomes import Feature
+from survcli.outcomes import ANY_OUTCOME
 from survcli.plug_ins import is_plug_in
 from survcli.solvers.newton import Solution, linear_outputs
 from survcli.solvers.solver import FEW_EVENTS, WILDEST_RATIO, Solver, has_few_events
@@ -126,7 +126,7 @@ class Linear(Estimator):
     ignores = ("optimizer",)
     uses_gpu = False
     is_regression = refits_give_intervals = True
-    supports = frozenset(Feature)
+    supports = ANY_OUTCOME
 
     penalty: PositiveFloat | None = None  # a ridge penalty; None adds one only if there are too many terms
     missing: Missing = "indicator"  # in the table of coefficients; predictions always use indicators

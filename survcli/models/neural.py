@@ -18,7 +18,7 @@ from survcli.errors import counted, listing
 from survcli.losses.base import Loss
 from survcli.models.average import Average, FoldNetworks, NetworkGroup
 from survcli.models.base import Arrays, Estimator, Model, Recipe
-from survcli.outcomes import Feature, Outcome
+from survcli.outcomes import ANY_OUTCOME, Outcome
 from survcli.training.network import Member, Network
 from survcli.training.population import best_of, note_diverged, train_population
 from survcli.training.task import Task, Trained
@@ -41,7 +41,7 @@ class NeuralEstimator(Estimator):
     Without, it is the one of the `restarts` that has the lowest validation cost.
     """
 
-    supports = frozenset(Feature)
+    supports = ANY_OUTCOME
     trains_as_population = True
 
     restarts: Restarts

@@ -10,7 +10,7 @@ from survcli.cohort import Cohort
 from survcli.evaluation.section import Section
 from survcli.findings import note
 from survcli.models.linear import LinearModel
-from survcli.outcomes import RIGHT_CENSORED
+from survcli.outcomes import ANY_OUTCOME
 
 COX_TABLE = (
     "Hazard ratios with 95% intervals, for each covariate alone and adjusted for the others; p is for the adjusted "
@@ -43,7 +43,7 @@ ANALYSIS = Analysis(
     label="the regression's hazard ratios and equation",
     run=_run,
     needs=Developed,
-    supports=RIGHT_CENSORED,
+    supports=ANY_OUTCOME,
     key="regression_details",
     when=lambda given: given.predictor.model.as_regression() is not None,
     tables={
