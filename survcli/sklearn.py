@@ -102,7 +102,8 @@ class SurvivalEstimator(BaseEstimator):
         `X` is an array or a DataFrame of shape (n_patients, n_features), and may have missing values. `y` is a
         structured array whose first field is True for an event, and whose second is the time. Under competing risks
         the first field holds 0 for a censoring, 1 for the event of interest, and 2 and up for the other causes. A
-        third field called "entry" gives delayed entry. `sample_weight` holds sampling weights; 0 leaves a row out.
+        third field called "entry" gives delayed entry. Under interval censoring, the fields "left" and "right" take the
+        place of the first two, as in `data.interval`. `sample_weight` holds sampling weights; 0 leaves a row out.
         """
         config, table, remarks = self._config(), _as_table(X), Remarks()
         outcome, counts = _as_outcome(y, sample_weight, len(table))
@@ -125,7 +126,7 @@ class SurvivalEstimator(BaseEstimator):
         remarks.include([model.remarks])
 
         self.model_ = model
-        self.unique_times_ = np.unique(outcome.time)
+        self.unique_times_ = np.union1d(outcome.time, outcome.free_until)
         self.notes_ = remarks.notes + [f'Column "{name}" {reason}.' for name, reason in remarks.left_out.items()]
         self.n_features_in_ = table.shape[1]
         if _has_names(X):
@@ -266,6 +267,8 @@ def _read_fields(y: np.ndarray) -> Outcome:
     if len(fields) == 3 and "entry" in fields:
         fields.remove("entry")
         entry, y = y["entry"].astype(float), y[fields]
+    if sorted(fields) == ["left", "right"]:
+        return _read_bounds(y["left"].astype(float), y["right"].astype(float), entry)
     competing = None
     if len(fields) == 2 and y[fields[0]].dtype.kind in "iu":
         status = y[fields[0]]
@@ -281,6 +284,19 @@ def _read_fields(y: np.ndarray) -> Outcome:
     if entry is not None and not ((entry >= 0) & (entry < time)).all():
         raise InputError('the field "entry" of y is not from 0 to just before the time.\nCorrect or remove those rows.')
     return Outcome(time.astype(float), event.astype(bool), entry=entry, competing=competing)
+
+
+def _read_bounds(left: Floats, right: Floats, entry: Floats | None) -> Outcome:
+    start, event = 0.0 if entry is None else entry, np.isfinite(right)
+    free = np.where(left > 0, left, start)
+    time = np.where(event, right, free)
+    is_sound = np.isfinite(free) & (start >= 0) & (start <= free) & (free <= time) & ~(np.fmin(left, right) < 0)
+    if not (is_sound & (event | ~np.isnan(left)) & (entry is None or entry < time)).all():
+        raise InputError(
+            'some row of y has no bound, a negative one, a "right" before its "left", or one before its entry.\n'
+            "Correct or remove those rows."
+        )
+    return Outcome(time, event, entry=entry, last_free=free if (free < time).any() else None)
 
 
 def _read_training_table(table: pd.DataFrame, layout: Layout, remarks: Remarks) -> tuple[pd.DataFrame, Schema]:

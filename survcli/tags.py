@@ -32,6 +32,7 @@ PATHS = {
     "loss/deephit_of_causes": "survcli.losses.deephit.DeepHitOfCauses",
     "loss/exponential": "survcli.losses.exponential.Exponential",
     "loss/fine_gray": "survcli.losses.fine_gray.FineGray",
+    "loss/flexible": "survcli.losses.flexible.Flexible",
     "loss/cause_specific": "survcli.losses.competing.CauseSpecific",
     "loss/subdistribution": "survcli.losses.competing.Subdistribution",
     "loss/multinomial": "survcli.losses.logistic_hazard.Multinomial",

@@ -17,7 +17,7 @@ from survcli.evaluation.cohort_table import describe, first_rows
 from survcli.evaluation.groups import survival_by_group, unstable_curves, unstable_groups
 from survcli.evaluation.section import Section
 from survcli.findings import note
-from survcli.outcomes import RIGHT_CENSORED, Outcome
+from survcli.outcomes import ANY_OUTCOME, Outcome
 from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.group_tests import p_between_groups
 from survcli.stats.horizons import followed
@@ -184,7 +184,7 @@ ANALYSIS = Analysis(
     label="the tables by group",
     run=lambda given: by_column(given.cohort, given.settings.by, given.times, given.settings.time_unit_),
     needs=Tested,
-    supports=RIGHT_CENSORED,
+    supports=ANY_OUTCOME,
     kinds=EVERY_KIND,
     key="by",
     tables={
@@ -203,6 +203,10 @@ ANALYSIS = Analysis(
             Heading.PATIENTS,
             additions={"sum_of_weights": WEIGHTED},
             variants={
+                "interval_events": (
+                    "Survival by group",
+                    "Turnbull's medians, with the groups' test. " + WHOLE,
+                ),
                 "mean_count": ("Events by group", "The mean number of events, with its 95% interval. " + WHOLE),
                 "competing_events": (
                     "Cumulative incidence by group",

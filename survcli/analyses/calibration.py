@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -21,14 +21,15 @@ from survcli.evaluation.section import Section
 from survcli.evaluation.standing import Standing
 from survcli.evaluation.wording import CALIBRATION, interval
 from survcli.findings import Claim, Finding, caveat, headline, note
-from survcli.outcomes import OF_A_COHORT, Outcome
+from survcli.outcomes import OF_A_COHORT, WITH_INTERVALS, Outcome
 from survcli.process import in_threads
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.calibration import FEWEST_EVENTS, Slope, SmoothCurve, count_interval, probability
-from survcli.stats.curves import AalenJohansen, KaplanMeier
-from survcli.stats.horizons import HorizonStatus
+from survcli.stats.curves import AalenJohansen
+from survcli.stats.horizons import HorizonStatus, Status
 from survcli.stats.risk_sets import needs_robust_variance, patient_shares
 from survcli.stats.sums import lower_quantiles
+from survcli.stats.turnbull import survival_curve
 from survcli.time_units import duration, durations
 
 EVENTS_PER_GROUP = 20
@@ -37,9 +38,7 @@ BINS = 25
 SMALLEST_RATIO = 1.05  # of observed to expected risk, or the reverse, that matters
 SMALLEST_IN_SLOPE = 0.1  # from 1
 COX = "a Cox regression of the events up to it"
-BINOMIAL = (
-    "a binomial regression of having the event by then, with the complementary log-log link and censoring weights"
-)
+BINOMIAL = "a binomial regression of having the event by then, with the complementary log-log link"
 HISTOGRAM_SHARE = 0.16  # of the range of risks, taken below zero
 
 
@@ -47,7 +46,8 @@ def calibration(given: Scored[SurvivalPredictions]) -> Section:
     predictions, smooth = given.scored, given.scored.calibration
     section = about_calibration(given.earlier.metrics[given.role], given.role, predictions, given.settings.time_unit_)
     curves = [curve for curve in smooth.curves if curve is not None]
-    section += Section(scoring_methods=[_calibration_methods(smooth.overall, smooth.slopes, curves)])
+    binomial = f"{BINOMIAL} and censoring weights" if predictions.has_censoring_weights else BINOMIAL
+    section += Section(scoring_methods=[_calibration_methods(smooth.overall, smooth.slopes, curves, binomial)])
     if predictions.expected_events is not None:
         return section + Section(figures={"calibration": calibration_of_counts(predictions)})
     if not len(predictions.scored_times):
@@ -60,7 +60,7 @@ def about_calibration(
     metrics: dict[str, Any], role: str, predictions: SurvivalPredictions, unit: str | None
 ) -> Section:
     """Put calibration in the conclusion, unless it is that of the model's own patients, which says little."""
-    lacking = _not_estimated(metrics, len(predictions.times) > 0, not predictions.has_censoring_weights, unit)
+    lacking = _not_estimated(metrics, len(predictions.times) > 0, not predictions.has_horizons, unit)
     if role != "test":
         return Section([note(lacking)])
     faults = [each._replace(topic=CALIBRATION) for each in (wrong_on_average(metrics, unit), wrong_spread(metrics))]
@@ -70,16 +70,16 @@ def about_calibration(
 def calibration_at_times(predictions: SurvivalPredictions) -> pd.DataFrame:
     """Tabulate predicted and observed probabilities of the event, in groups of the predicted one."""
     outcome, patients = predictions.outcome, predictions.patients
-    horizons, times = predictions.horizons, predictions.scored_times
+    horizons, times = predictions.at_horizons, predictions.scored_times
 
-    def in_groups(status: HorizonStatus, predicted: Floats) -> list[dict[str, Any]]:
+    def in_groups(status: Status, predicted: Floats) -> list[dict[str, Any]]:
         time, counted, rows = times[status.number], np.flatnonzero(horizons.counts[:, status.number]), []
         own, groups = outcome[counted], np.full(len(outcome), -1)
         groups[counted] = _groups(predicted[counted], own, own.weight)
         for group in np.flatnonzero(np.bincount(groups[counted])):
             members = np.flatnonzero(groups == group)
-            if horizons.censoring.count > 1:
-                observed, lower, upper = _weighted_share(status, groups == group, patients)
+            if horizons.weights_differ:
+                observed, lower, upper = _weighted_share(cast(HorizonStatus, status), groups == group, patients)
             else:
                 observed, lower, upper = _observed(outcome[members], patients[members], time)
             rows.append(
@@ -98,7 +98,9 @@ def calibration_at_times(predictions: SurvivalPredictions) -> pd.DataFrame:
         partial(in_groups, *own) for own in zip(horizons.statuses(), predictions.probabilities(times).T, strict=True)
     ]
     table = pd.DataFrame([row for rows in in_threads(tasks, len(outcome) >= LARGE_COHORT) for row in rows])
-    if horizons.censoring.count > 1:
+    if outcome.last_free is not None:
+        return table.assign(turnbull=True)
+    if horizons.weights_differ:
         return table.assign(censoring_weighted=True)
     return table if outcome.competing is None else table.assign(aalen_johansen=True)
 
@@ -140,7 +142,7 @@ def _groups(values: Floats, outcome: Outcome, weights: Floats | None) -> Indices
 def _observed(outcome: Outcome, patients: Indices, time: float) -> tuple[float, float, float]:
     """Return the probability of the event by the time, with its 95% interval."""
     if outcome.competing is None:
-        curve = KaplanMeier(outcome, patients).at(np.array([time]))
+        curve = survival_curve(outcome, patients).at(np.array([time]))
         return 1 - curve.survival[0], 1 - curve.upper[0], 1 - curve.lower[0]
     incidence = AalenJohansen(outcome, patients).at(np.array([time]))
     return incidence.incidence[0], incidence.lower[0], incidence.upper[0]
@@ -163,7 +165,7 @@ def _smooth_points(predictions: SurvivalPredictions) -> Iterator[pd.DataFrame]:
     smooth = predictions.calibration
     for each, curve in zip(smooth.at_horizons, smooth.curves, strict=True):
         time = time_key(each.time)
-        is_counted = predictions.horizons.counts[:, each.status.number]
+        is_counted = predictions.at_horizons.counts[:, each.status.number]
         yield _histogram(predictions.probabilities(np.array([each.time]))[is_counted, 0]).assign(time=time)
         if curve is not None:
             yield _curve_points(curve, each.log_hazard[each.counted]).assign(time=time)
@@ -258,15 +260,15 @@ def _not_estimated(metrics: dict[str, Any], has_curves: bool, has_entry: bool, u
     )
 
 
-def _calibration_methods(overall: Slope, slopes: Sequence[Slope], curves: Sequence[SmoothCurve]) -> str:
+def _calibration_methods(overall: Slope, slopes: Sequence[Slope], curves: Sequence[SmoothCurve], binomial: str) -> str:
     """Name the regressions that gave the `overall` slope, the `slopes` at each horizon and the smooth curves."""
     are_cox = {each.cox_until is not None for each in (overall, *slopes) if not np.isnan(each.value)}
     are_cox |= {curve.is_cox for curve in curves}
     if not are_cox:
         return ""
-    regression = COX if True in are_cox else BINOMIAL
+    regression = COX if True in are_cox else binomial
     if len(are_cox) == 2:
-        regression += f" where its assumptions held, and otherwise by {BINOMIAL}"
+        regression += f" where its assumptions held, and otherwise by {binomial}"
     sentences = [f"Calibration at each horizon was measured by {regression}."]
     if not np.isnan(overall.value):
         which = "the last horizon's" if overall.cox_until != np.inf else "from a Cox regression of all the follow-up"
@@ -343,7 +345,7 @@ ANALYSIS = Analysis(
     label="calibration",
     run=calibration,
     needs=Scored,
-    supports=OF_A_COHORT,
+    supports=OF_A_COHORT | WITH_INTERVALS,
     figures={
         "calibration": Exhibit(
             "Calibration",
@@ -357,6 +359,10 @@ ANALYSIS = Analysis(
                 "aalen_johansen": (
                     "Calibration",
                     "Observed (Aalen-Johansen, 95% interval) against predicted cumulative incidence. " + SCORED,
+                ),
+                "turnbull": (
+                    "Calibration",
+                    "Observed (Turnbull, 95% interval) against predicted probability of the event. " + SCORED,
                 ),
                 "censoring_weighted": (
                     "Calibration",

@@ -137,6 +137,11 @@ def curves_exhibit(groups: str, patients: str, heading: Heading) -> Exhibit:
         additions={"weighted": WEIGHTED, "censoring_weighted": CENSORING_WEIGHTED},
         draw=draw_curves,
         variants={
+            "turnbull": (
+                f"Survival by {groups}",
+                f"Turnbull's curves, {shown}Only those who are known to be free of the event count as at risk. A fall "
+                f"between two visits is drawn at their middle. {patients}",
+            ),
             "incidence": (
                 f"Cumulative incidence by {groups}",
                 f"Aalen-Johansen curves of the event of interest, {shown}{patients}",

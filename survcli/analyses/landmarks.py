@@ -159,7 +159,7 @@ def _mean_brier(
     if windows.empty:
         return headline("")
     landmarks = [horizon_label(time, unit) for time in windows["landmark"].unique()]
-    score = against_no_covariates(metrics, "mean_brier", Feature.COMPETING in rows.features)
+    score = against_no_covariates(metrics, "mean_brier", rows.features)
     return headline(
         f"The {'' if role == 'test' else 'apparent '}mean Brier score is {score}. The means are over "
         f"{counted(len(windows), 'window')} after the {'landmark' if len(landmarks) == 1 else 'landmarks'} at "

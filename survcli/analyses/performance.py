@@ -38,16 +38,21 @@ from survcli.evaluation.wording import (
     interval,
 )
 from survcli.findings import Claim, Finding, caveat, headline, note
-from survcli.outcomes import RIGHT_CENSORED
+from survcli.outcomes import ANY_OUTCOME, Feature
 from survcli.process import in_threads
 from survcli.stats.cross_validation import INFLATION
 from survcli.stats.curves import FEW_AT_RISK
-from survcli.stats.horizons import still_followed
+from survcli.stats.horizons import followed, still_followed
 from survcli.time_units import duration, durations
 
 ROWS_FOR_THREADS = 2000
 RESAMPLES_IF_LARGE = 100
 SUMS = ("cost", "ems")  # these metrics cost next to nothing
+IMPUTED = (
+    ". A patient whose status at a horizon was unknown counted by their probability of being a case, given their "
+    "interval. That came from a smoothed piecewise-hazard regression of the scored patients' intervals on a spline of "
+    "the predictions, and the intervals of the scores allow for it"
+)
 
 
 def performance(given: Scored[SurvivalPredictions]) -> Section:
@@ -57,12 +62,13 @@ def performance(given: Scored[SurvivalPredictions]) -> Section:
         whether_it_predicts(given.label, given.role, metrics[given.role], predictions, unit)._replace(
             topic=DISCRIMINATION
         ),
-        *_other_scores(metrics[given.role], estimand, given.is_test),
+        *_other_scores(metrics[given.role], predictions.features, given.is_test),
         caveat(about_quantity(estimand)),
         note(_not_reported(estimand, predictions.expected_events is not None)),
     ]
-    if predictions.has_censoring_weights:
+    if predictions.has_horizons:
         findings += [_unscored(role, own, role == given.role, given.settings) for role, own in given.splits.items()]
+        findings.append(caveat(_between_visits(predictions, unit)))
     section = Section(
         findings,
         scoring_methods=[
@@ -167,11 +173,11 @@ def whether_it_predicts(
     return headline(f"{start} {words}: it has {scores}.{cure}", claim)
 
 
-def _other_scores(metrics: dict[str, Any], estimand: Estimand, is_test: bool) -> Iterator[Finding]:
+def _other_scores(metrics: dict[str, Any], features: list[Feature], is_test: bool) -> Iterator[Finding]:
     """State the integrated Brier score, and observed against expected events, where they were measured."""
     the = "The" if is_test else "The apparent"
     if not np.isnan(metrics["ibs"]):
-        score = against_no_covariates(metrics, "ibs", estimand.causes is not None)
+        score = against_no_covariates(metrics, "ibs", features)
         yield headline(f"{the} integrated Brier score is {score}.", topic=ACCURACY)
     if not np.isnan(metrics.get("observed_expected_events", np.nan)):
         ratio = interval(*estimate_in(metrics, "observed_expected_events").numbers(), digits=2)
@@ -195,17 +201,27 @@ def _informed_horizon(metrics: dict[str, Any], predictions: SurvivalPredictions)
 
 def _unscored(role: str, predictions: SurvivalPredictions, is_main: bool, settings: Evaluation) -> Finding:
     """Say which horizons a split has too few patients for. That qualifies the result, if the user chose them."""
-    times = np.setdiff1d(predictions.times, predictions.scored_times)
+    times = np.setdiff1d(predictions.times, followed(predictions.outcome, predictions.times, FEW_AT_RISK))
     text = _unscored_times(role, times, still_followed(predictions.outcome, times), settings.time_unit_)
     return caveat(text) if is_main and settings.times else note(text)
 
 
-def _unscored_times(role: str, times: Floats, followed: Indices, unit: str | None) -> str:
+def _between_visits(predictions: SurvivalPredictions, unit: str | None) -> str:
+    times = np.setdiff1d(followed(predictions.outcome, predictions.times, FEW_AT_RISK), predictions.scored_times)
+    if not len(times):
+        return ""
+    return (
+        f"Hardly anyone was seen near {durations(times, unit)}, so predictions there rest on the assumed shape of the "
+        "hazard, and are not scored."
+    )
+
+
+def _unscored_times(role: str, times: Floats, counts: Indices, unit: str | None) -> str:
     """Name the horizons that are not scored, given how many patients are followed through each."""
     if not len(times):
         return ""
     late, verb = durations(times, unit), "it is" if len(times) == 1 else "they are"
-    if not followed.any():
+    if not counts.any():
         return f"No {PATIENTS[role]} patient is followed beyond {late}, so {verb} not scored."
     return (
         f"Fewer than {FEW_AT_RISK} {PATIENTS[role]} patients are still at risk at {late}, so {verb} not scored: "
@@ -215,7 +231,9 @@ def _unscored_times(role: str, times: Floats, followed: Indices, unit: str | Non
 
 def _scoring_methods(predictions: SurvivalPredictions, settings: Evaluation) -> str:
     times, estimand = predictions.scored_times, predictions.estimand
-    if estimand.first_entry is not None:
+    if estimand.has_intervals:
+        index = "Harrell's concordance over the pairs whose order is known"
+    elif estimand.first_entry is not None:
         index = f"Harrell's {concordance_name(estimand)} among the rows at risk at each event"
     elif estimand.causes is not None:
         index = "Wolbers's concordance for competing risks, with and without censoring weights,"
@@ -229,8 +247,9 @@ def _scoring_methods(predictions: SurvivalPredictions, settings: Evaluation) -> 
         text += (
             f" and by the cumulative/dynamic AUC{controls} at {durations(times, settings.time_unit_)}, "
             "accuracy by the Brier score at those times and its trapezoidal mean, and calibration by observed over "
-            "expected risk, with inverse-probability-of-censoring weights"
+            "expected risk"
         )
+        text += IMPUTED if estimand.has_intervals else ", with inverse-probability-of-censoring weights"
     if estimand.first_entry is not None and predictions.expected_events is not None:
         text += ", and calibration by observed over expected events"
     text = f"{text.removesuffix(',')}. {about_intervals(len(predictions), settings)}"
@@ -253,7 +272,7 @@ def _about_sample(training: dict[str, Any]) -> str:
 
 def _not_reported(estimand: Estimand, has_expected_events: bool) -> str:
     if estimand.first_entry is None:
-        return ""
+        return "Uno's C, Antolini's C and EMS are not reported: they need exact times." * estimand.has_intervals
     text = (
         "With delayed entry or start/stop rows, the Brier score, AUC and Uno's C are not reported: censoring "
         "may depend on entry, so censoring weights cannot be trusted."
@@ -275,7 +294,7 @@ ANALYSIS = Analysis(
     label="the scores",
     run=performance,
     needs=Scored,
-    supports=RIGHT_CENSORED,
+    supports=ANY_OUTCOME,
     tables={
         "performance": Exhibit(
             "Performance",

@@ -31,7 +31,7 @@ from survcli.evaluation.wording import DISCRIMINATION
 from survcli.findings import caveat, note
 from survcli.models.base import Recipe, SurvivalModel
 from survcli.models.linear import LinearModel
-from survcli.outcomes import OF_A_COHORT
+from survcli.outcomes import OF_A_COHORT, WITH_INTERVALS
 from survcli.stats.calibration import Slope
 from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.horizons import followed
@@ -133,7 +133,7 @@ def bootstrap_refits(
 def _scores(rows: SurvivalPredictions, times: Floats, slope: Slope, counts: Indices) -> dict[str, Floats]:
     """Return the metrics, [..., samples], of the samples that repeat each row by its `counts` [rows, samples]."""
     slopes = np.full(counts.shape[1], np.nan)
-    if not np.isnan(slope.value):
+    if not np.isnan(slope.value) and rows.has_censoring_weights:
         outcome, predicted = rows.outcome, rows.log_hazards(times[-1:])[:, 0]
         samples = [np.repeat(np.arange(len(rows)), each) for each in counts.T]
         slopes[:] = [slope.again(outcome[drawn], predicted[drawn], times[-1]) for drawn in samples]
@@ -207,7 +207,7 @@ ANALYSIS = Analysis(
     kinds={"survival"},
     run=_run,
     needs=Developed,
-    supports=OF_A_COHORT,
+    supports=OF_A_COHORT | WITH_INTERVALS,
     key="refits",
     when=_is_asked_for,
     tables={

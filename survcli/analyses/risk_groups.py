@@ -20,7 +20,7 @@ from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.predictors.survival import SurvivalPredictor
 from survcli.evaluation.section import Section
 from survcli.findings import note
-from survcli.outcomes import OF_A_COHORT
+from survcli.outcomes import OF_A_COHORT, WITH_INTERVALS
 from survcli.stats.cross_validation import INFLATION
 from survcli.stats.curves import FEW_AT_RISK
 from survcli.stats.horizons import followed
@@ -87,6 +87,8 @@ def _group_methods(estimand: Estimand, test: str, is_tested: bool = True) -> str
     if estimand == Estimand():
         return ""
     curves = "Kaplan-Meier curves" if estimand.causes is None else "Aalen-Johansen curves"
+    if estimand.has_intervals:
+        curves = "Turnbull's curves"
     if estimand.recurs:
         curves = "the mean cumulative count of events"
     text = f"Risk groups were described by {curves}"
@@ -104,7 +106,7 @@ ANALYSIS = Analysis(
     label="the risk groups",
     run=risk_groups,
     needs=Scored,
-    supports=OF_A_COHORT,
+    supports=OF_A_COHORT | WITH_INTERVALS,
     tables={
         "risk_groups": Exhibit(
             "Risk groups",

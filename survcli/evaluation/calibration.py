@@ -54,6 +54,10 @@ def slope_of(predictions: "SurvivalPredictions") -> Slope:
 def _calibrations(predictions: "SurvivalPredictions", times: Floats) -> list[Calibration]:
     if not len(times):
         return []
+    if predictions.outcome.last_free is not None:
+        statuses = predictions.at_horizons.statuses()[-len(times) :]
+        own = zip(statuses, predictions.log_hazards(times).T, strict=True)
+        return [Calibration(*each, Hazards.UNKNOWN, predictions.units) for each in own]
     order = np.argsort(predictions.outcome.time, kind="stable")  # which keeps the sums over risk sets in the cache
     outcome, units = predictions.outcome[order], predictions.units[order]
     predicted = predictions.log_hazards(predictions.times)[order]

@@ -9,7 +9,7 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Cohort, Remarks
 from survcli.data.blocks import large_blocks
 from survcli.data.encoder import CovariateEncoder, usable_variables
-from survcli.outcomes import Outcome
+from survcli.outcomes import FROM_TIME_ZERO, Outcome
 from survcli.stats.censoring import censoring_coefficients
 from survcli.stats.horizons import Horizons
 
@@ -34,7 +34,7 @@ class CensoringModel:
     @classmethod
     def fit(cls, cohort: Cohort, times: Floats) -> "CensoringModel":
         """Learn from the censorings up to the last time. Large blocks of columns, such as genes, are left out."""
-        if cohort.entry is not None or not len(times):
+        if not len(times) or not FROM_TIME_ZERO.issuperset(cohort.stratified_by(None).features):
             return cls.independent()
         in_blocks = [name for names in large_blocks(cohort).values() for name in names]
         return cls.of(cohort.covariates.drop(columns=in_blocks), cohort.stratified_by(None), times[-1])

@@ -12,11 +12,13 @@ from survcli.arrays import LARGE_COHORT, Flags, Floats, Indices
 from survcli.cohort import Cohort, SlideCohort, VisitCohort, distinct_count
 from survcli.data.blocks import with_blocks_as_flags
 from survcli.disclosure import FEW, FEWEST_SHOWN, hidden_counts, is_few, rare_labels, rare_pooled
+from survcli.evaluation.groups import median_between
 from survcli.outcomes import Outcome
 from survcli.process import in_threads
 from survcli.stats.curves import KaplanMeier, median_follow_up
 from survcli.stats.risk_sets import events_recur
 from survcli.stats.sums import lower_quantiles
+from survcli.stats.turnbull import Turnbull
 
 MAX_LEVELS_SHOWN = 20  # more than this may be names or other free text
 ALL = "all"
@@ -175,17 +177,22 @@ def _times(outcome: Outcome, patients: Indices, recurs: bool) -> dict[str, str]:
     if outcome.last_free is not None:  # these medians would take a bound for the time of an event
         return lines
     if outcome.entry is not None:
-        lines["person-time"] = _total(outcome.exposure.sum())
+        lines |= {"person-time": _total(outcome.exposure.sum())} if outcome.last_free is None else {}
         lines["median entry"] = _number(float(np.median(outcome.entry[_first_rows(outcome.entry, patients)])))
     if outcome.outcome_sampled is not None:  # its medians would not be the population's
         return lines
     medians = {"follow-up": median_follow_up(outcome, patients)}
-    if not recurs:
-        name = "survival" if outcome.competing is None else "time to any event"
-        medians[name if outcome.entry is None else f"{name}, allowing for entry"] = KaplanMeier(outcome).median()
+    name = "survival" if outcome.competing is None else "time to any event"
+    name = name if outcome.entry is None else f"{name}, allowing for entry"
+    if not recurs and outcome.last_free is None:
+        medians[name] = KaplanMeier(outcome).median()
     prefix = "median" if outcome.weight is None else "weighted median"
-    for name, median in medians.items():
-        lines[f"{prefix} {name}"] = "not reached" if np.isnan(median) else _number(median)
+    for each, median in medians.items():
+        lines[f"{prefix} {each}"] = "not reached" if np.isnan(median) else _number(median)
+    if outcome.last_free is not None:
+        widths = (outcome.time - outcome.last_free)[outcome.event]
+        lines[f"{prefix} {name} (Turnbull)"] = median_between(*Turnbull(outcome).median_gap())
+        lines["median interval of an event"] = _number(np.median(widths)) if len(widths) >= FEWEST_SHOWN else ""
     return lines
 
 

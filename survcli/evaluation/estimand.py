@@ -9,6 +9,10 @@ from survcli.settings import Settings
 from survcli.stats.risk_sets import events_recur
 
 WEIGHTED_FIT = "The model was fitted with sampling weights, so it describes the population that they stand for."
+INTERVALS = (
+    "Events are known only within intervals, and the visits are assumed not to have been prompted by them. "
+    "The concordance counts only pairs whose order is known, so it is higher than it would be with exact times."
+)
 NOT_A_COHORT = (
     "The sample is not a cohort, since its rows depend on their outcome. So patients are only ranked, and there is no "
     "absolute risk, survival curve, calibration or calculator."
@@ -23,6 +27,7 @@ class Estimand(Settings):
     recurs: bool = False
     weighted: bool = False
     relative: bool = False  # whether the rows were chosen by their outcome, so that risks can only be compared
+    has_intervals: bool = False  # whether events are known only within intervals
 
     @classmethod
     def of(cls, outcome: Outcome, patients: Indices) -> Self:
@@ -32,6 +37,7 @@ class Estimand(Settings):
             recurs=events_recur(outcome, patients),
             weighted=outcome.weight is not None,
             relative=outcome.outcome_sampled is not None,
+            has_intervals=outcome.last_free is not None,
         )
 
     def check_scores(self, other: "Estimand") -> None:
@@ -57,6 +63,8 @@ def about_quantity(estimand: Estimand) -> str:
         sentences.append(f"Predictions are the cumulative incidence of the event, {with_competing(estimand.causes)}.")
     if estimand.first_entry is not None:
         sentences.append(_from_entry(estimand))
+    if estimand.has_intervals:
+        sentences.append(INTERVALS)
     if estimand.weighted:
         sentences.append("Estimates are weighted by the sampling weights; counts of patients are not.")
     return " ".join(sentences)

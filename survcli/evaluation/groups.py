@@ -15,13 +15,15 @@ from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.censoring import weighted_pieces
 from survcli.stats.curves import FEW_AT_RISK, AalenJohansen, KaplanMeier
-from survcli.stats.group_tests import gray_test, log_rank, robust_log_rank
+from survcli.stats.group_tests import gray_test, interval_log_rank, log_rank, robust_log_rank
 from survcli.stats.risk_sets import events_recur, needs_robust_variance, number_at_risk
+from survcli.stats.turnbull import Turnbull
 from survcli.time_units import DAYS, LONG_IN_DAYS, duration
 
 CURVE_POINTS = 400
 POINTS_TO_A_MARK = 5
 ROUNDING = 1e-9
+WIDE_GAP = 0.1  # of its end
 LOG_RANK, GRAY = "log-rank", "Gray's test"
 GROUP_NAMES = {1: ["low"], 2: ["low", "high"], 3: ["low", "middle", "high"]}
 
@@ -77,6 +79,8 @@ def survival_by_group(
         points["from_entry"] = True
     if outcome.weight is not None:
         points["weighted"] = True
+    if outcome.last_free is not None:
+        points["turnbull"] = True
     if weighted:
         points["censoring_weighted"] = True
     p = float(chdtrc(len(rows) - 1, chi_square))
@@ -101,7 +105,8 @@ def unstable_groups(outcome: Outcome, groups: pd.Categorical) -> dict[str, float
     """Return the groups whose curves step on small early risk sets, each with the time of the last such step."""
     if outcome.entry is None:
         return {}
-    found = {name: AalenJohansen(outcome[groups == name]).unstable_until() for name in groups.unique().sort_values()}
+    rough = outcome.at_midpoints()
+    found = {name: AalenJohansen(rough[groups == name]).unstable_until() for name in groups.unique().sort_values()}
     return {name: time for name, time in found.items() if time is not None}
 
 
@@ -127,6 +132,8 @@ def between_groups(
 ) -> tuple[str, tuple[float, float]]:
     """Return the name and the result of a test that is valid for this outcome."""
     hazard = LOG_RANK if outcome.competing is None else f"cause-specific {LOG_RANK}"
+    if outcome.last_free is not None:
+        return f"generalised {LOG_RANK}", interval_log_rank(outcome, groups, patients)
     if needs_robust_variance(outcome, patients):
         return f"robust {hazard}", robust_log_rank(outcome, groups, patients, cautious)
     if outcome.competing is not None and outcome.entry is None:
@@ -136,7 +143,7 @@ def between_groups(
 
 def _end_of_curve(outcome: Outcome) -> float:
     """Return the last time at which ten rows are at risk, or five of a small group. Later steps are mostly chance."""
-    times = np.unique(outcome.time)
+    times = np.unique(outcome.free_until)
     at_risk = number_at_risk(outcome, times)
     fewest = min(np.clip(at_risk.max() // 10, FEWEST_SHOWN, FEW_AT_RISK), at_risk.max())
     return float(times[at_risk >= fewest][-1])
@@ -175,7 +182,9 @@ def _counts(outcome: Outcome, patients: Indices) -> dict[str, Any]:
         counts["sum_of_weights"] = outcome.weight.sum()
     if outcome.competing is not None:
         counts["competing_events"] = outcome.competed.sum()
-    if outcome.entry is not None:
+    if outcome.last_free is not None:
+        counts["interval_events"] = outcome.in_interval.sum()
+    elif outcome.entry is not None:
         counts["person_time"] = outcome.exposure.sum()
     return counts
 
@@ -184,6 +193,9 @@ def _curve(
     outcome: Outcome, patients: Indices, quantity: str, grid: Floats, horizon: float | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return one group's columns of the table, and those of its curve."""
+    if outcome.last_free is not None:
+        turnbull = Turnbull(outcome, patients)
+        return {"median_survival": median_between(*turnbull.median_gap())}, vars(turnbull.at(grid))
     if quantity == "survival":
         fit = KaplanMeier(outcome, patients)
         return {"median_survival": median_text(fit.median())}, vars(fit.at(grid))
@@ -200,6 +212,11 @@ def _curve(
 
 def median_text(time: float) -> str:
     return "not reached" if np.isnan(time) else f"{time:.4g}"
+
+
+def median_between(start: float, end: float) -> str:
+    """Return the middle of the gap in which Turnbull's curve falls to a half, or the gap itself if it is wide."""
+    return f"between {start:.4g} and {end:.4g}" if end - start > WIDE_GAP * end else median_text((start + end) / 2)
 
 
 def unstable_curves(groups: dict[str, float], unit: str | None, kind: str = "risk groups") -> str:

@@ -1,9 +1,12 @@
 """Phrases that the reports of every kind of outcome share."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from survcli.outcomes import Feature
+
 MOST_DIGITS = 6
+CURVES = {Feature.COMPETING: "the Aalen-Johansen", Feature.INTERVAL: "a"}
 DISCRIMINATION, ACCURACY, CALIBRATION = "Discrimination", "Overall error", "Calibration"  # topics of findings
 OPTIMISTIC = "; no patients were kept for testing, so this is optimistic."
 
@@ -26,9 +29,9 @@ def interval(
     return "{} (95% CI {} to {})".format(*shown)
 
 
-def against_no_covariates(metrics: Mapping[str, Any], name: str, is_competing: bool) -> str:
+def against_no_covariates(metrics: Mapping[str, Any], name: str, features: Collection[Feature]) -> str:
     """Return a Brier score with its interval, beside that of a curve that is the same for everyone."""
-    plain, curve = metrics[f"{name}_km"], "the Aalen-Johansen" if is_competing else "Kaplan-Meier's"
+    plain, curve = metrics[f"{name}_km"], next((CURVES[each] for each in features if each in CURVES), "Kaplan-Meier's")
     digits, (lower, upper) = 3 if plain >= 0.02 else 5, metrics[f"{name}_ci"]  # a rare event has small scores
     score = interval(metrics[name], lower, upper, digits)
     return f"{score}, against {plain:.{digits}f} for {curve} curve without covariates; lower is better"

@@ -20,6 +20,7 @@ from survcli.arrays import LARGE_COHORT, Flags, Floats, Indices
 from survcli.cohort import are_matched_sets
 from survcli.console import progress
 from survcli.losses.base import Assumption, Loss, Objective
+from survcli.losses.flexible import suited_to
 from survcli.losses.likelihood import log_cumulative_hazard
 from survcli.losses.plug_in import examined
 from survcli.outcomes import RIGHT_CENSORED, Outcome
@@ -384,6 +385,7 @@ class Subdistribution(CauseSpecific):
 
 def learn_loss(loss: Loss, outcome: Outcome) -> Loss:
     """Return the configured loss after `learn`, in its form for competing risks if the outcome has competing events."""
+    loss = suited_to(loss, outcome)
     loss.check(outcome)
     if loss.varies_with_time and are_matched_sets(np.unique(outcome.stratum_codes, return_counts=True)[1]):
         loss = loss.for_regression()  # a baseline for each set and interval would bias the hazard ratios

@@ -10,8 +10,9 @@ from torch import Tensor
 from survcli.arrays import Flags, Floats
 from survcli.losses.base import Assumption, Objective
 from survcli.losses.cox import Cox
+from survcli.losses.flexible import Flexible, suited_to
 from survcli.losses.likelihood import Likelihood, bounded_exp
-from survcli.outcomes import Outcome
+from survcli.outcomes import WITH_INTERVALS, Outcome
 
 
 def exponential_cost(log_rate: Tensor, time: Tensor, event: Tensor) -> Tensor:
@@ -54,10 +55,11 @@ class Exponential(Likelihood):
 
     label = "the exponential likelihood"
     yields_hazard_ratios = True
+    supports = Likelihood.supports | WITH_INTERVALS
 
     baseline: Literal["estimated", "constant"] | None = "constant"  # as in a config that lacks the key
     rate_: float = 1.0
-    curves_: Cox | None = None  # holds the estimated baseline hazard
+    curves_: Cox | Flexible | None = None  # holds the estimated baseline hazard
 
     @property
     def assumes(self) -> Assumption:  # type: ignore[override]
@@ -70,7 +72,7 @@ class Exponential(Likelihood):
         if self.baseline == "constant":
             return self
         outcome = replace(outcome, strata=None)  # they are among the covariates
-        return self.replace(curves_=Cox(ties="efron").learn(outcome).calibrate(outputs, outcome))
+        return self.replace(curves_=suited_to(Cox(ties="efron"), outcome).learn(outcome).calibrate(outputs, outcome))
 
     def learn(self, outcome: Outcome) -> Self:
         return super().learn(outcome).replace(rate_=crude_rate(outcome))
@@ -94,7 +96,7 @@ class Exponential(Likelihood):
 
     @property
     def has_steps(self) -> bool:
-        return self.curves_ is not None
+        return self.curves_ is not None and self.curves_.has_steps
 
     @property
     def has_parametric_hazard(self) -> bool:

@@ -56,6 +56,7 @@ class RiskSetObjective(Objective):
     enters_late: Tensor  # 1 if its stratum has such a position
 
     def __init__(self, outcome: Outcome, rows: Flags, **more: np.ndarray) -> None:
+        outcome.require_exact_times("a partial likelihood")
         times, time_rank = np.unique(-outcome.time, return_inverse=True)
         _, stratum, sizes = np.unique(outcome.stratum_codes, return_inverse=True, return_counts=True)
         self.keys_per_stratum = 2 * len(times) + 1

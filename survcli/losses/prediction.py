@@ -9,6 +9,7 @@ from typing import Self, cast
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import exprel
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.errors import InputError
@@ -106,10 +107,12 @@ class LossPrediction(Prediction):
         return np.select([at_start <= 0.5, at_end <= 0.5], [0, found], np.nan)
 
     def costs(self, outcome: Outcome) -> Floats:
+        if outcome.last_free is not None and Feature.INTERVAL not in self.loss.supports:  # as of another cohort
+            return super().costs(outcome)
         return self.loss.bind(outcome).per_patient(torch.tensor(self.outputs)[None])[0].numpy()
 
     def squared_errors(self, outcome: Outcome) -> Floats:
-        if self.causes or self.start is not None or outcome.entry is not None:
+        if self.causes or self.start is not None or outcome.entry is not None or outcome.last_free is not None:
             return np.full(len(outcome), np.nan)
         mean = self.loss.residual_life(self.outputs, np.full(len(outcome), -1.0), self.strata)
         completed, censored = np.minimum(outcome.time, self.loss.mean_horizon, dtype=float), ~outcome.event
@@ -119,7 +122,13 @@ class LossPrediction(Prediction):
         return (completed - mean) ** 2
 
     def expected_events(self, outcome: Outcome) -> Floats:
-        return replace(self, entry=outcome.entry)._hazard_since_start(outcome.time[:, None])[:, 0]
+        """An event in an interval is expected to have met only a part of its hazard (Farrington 2000)."""
+        since_entry = replace(self, entry=outcome.entry)._hazard_since_start
+        whole = since_entry(outcome.time[:, None])[:, 0]
+        if outcome.last_free is None:
+            return whole
+        free = since_entry(outcome.last_free[:, None])[:, 0]
+        return free + 1 - 1 / exprel(whole - free)
 
     @property
     def start(self) -> Floats | None:

@@ -132,7 +132,7 @@ class TimeVarying(RankingLoss):
         cuts = np.unique(np.quantile(events, np.arange(1, self.intervals) / self.intervals, method="lower"))
         learned = self.moved_to(outcome).replace(cuts_=tuple(cuts[cuts < events.max()].tolist()))
         failed, at_risk = (each @ outcome.weights for each in learned.life_table(outcome))
-        basis = _polynomials(failed / failed.sum(), self.degree)
+        basis = polynomials(failed / failed.sum(), self.degree)
         pairs = failed * at_risk / (failed @ at_risk)
         observable = pairs / _chances_of_failing(np.diff(learned._edges())).clip(TINY)
         return learned.replace(
@@ -221,7 +221,7 @@ def _chances_of_failing(hazards: Floats) -> Floats:
     return chances
 
 
-def _polynomials(shares: Floats, degree: int) -> Floats:
+def polynomials(shares: Floats, degree: int) -> Floats:
     """Return a constant, and scaled polynomials that are orthogonal under these shares of the events."""
     middles, root = shares.cumsum() - shares / 2, np.sqrt(shares)[:, None]
     degree = min(degree, len(shares) - 1)

@@ -11,9 +11,9 @@ from survcli.arrays import Flags, Floats
 from survcli.losses.base import Objective
 from survcli.losses.exponential import crude_rate
 from survcli.losses.likelihood import Likelihood, bounded_exp
-from survcli.outcomes import Outcome
+from survcli.outcomes import WITH_INTERVALS, Outcome
+from survcli.stats.piecewise import weibull_without_covariates
 
-LOG_SHAPE_RANGE = (-1.5, 3.5)
 FAR_TAIL = 500.0  # a cumulative hazard beyond which exp(H) nears overflow
 
 
@@ -39,6 +39,7 @@ class Weibull(Likelihood):
     assumes = "proportional hazards"
     shared_outputs = 1  # log k
     yields_hazard_ratios = True
+    supports = Likelihood.supports | WITH_INTERVALS
 
     rate_: float = 1.0
     log_shape_: float = 0.0  # added to the output
@@ -49,11 +50,11 @@ class Weibull(Likelihood):
 
     def learn(self, outcome: Outcome) -> Self:
         learned = super().learn(outcome).replace(rate_=crude_rate(outcome))
-        if outcome.entry is None:
+        if outcome.entry is None and outcome.last_free is None:
             return learned
         # On an age scale k is near 10, which is too far from 1 for a network to reach.
-        log_shape, rate = _without_covariates(outcome, outcome.entry)
-        return learned.replace(log_shape_=log_shape, rate_=rate)
+        rate, shape = weibull_without_covariates(outcome)
+        return learned.replace(log_shape_=float(np.log(shape)), rate_=rate)
 
     def objective(self, outcome: Outcome, rows: Flags) -> Objective:
         log_time = np.log(np.where(outcome.time > 0, outcome.time, self.zero_time_))
@@ -79,22 +80,3 @@ class Weibull(Likelihood):
         near, far = np.minimum(hazard, FAR_TAIL), np.maximum(hazard, FAR_TAIL)
         exact = np.exp(near) * special.gamma(power) * special.gammaincc(power, near)
         return scale * power * np.where(hazard < FAR_TAIL, exact, far ** (power - 1))
-
-
-def _without_covariates(outcome: Outcome, entry: Floats) -> tuple[float, float]:
-    """Return the maximum-likelihood log k and λ0 of rows with delayed entry."""
-    from scipy.optimize import minimize_scalar
-
-    last, events = outcome.time.max(), outcome.weights * outcome.event
-    time, entry = outcome.time / last, entry / last
-
-    def exposure(shape: float) -> float:
-        return float(outcome.weights @ (time**shape - entry**shape))
-
-    def cost(log_shape: float) -> float:
-        shape = np.exp(log_shape)
-        return events.sum() * (np.log(exposure(shape)) - log_shape) - shape * (events @ np.log(time))
-
-    log_shape = float(minimize_scalar(cost, bounds=LOG_SHAPE_RANGE).x)
-    shape = np.exp(log_shape)
-    return log_shape, float((events.sum() / exposure(shape)) ** (1 / shape) / last)

@@ -19,6 +19,7 @@ from survcli.data.inputs import Inputs
 from survcli.errors import InputError
 from survcli.losses.base import Loss
 from survcli.losses.competing import learn_loss
+from survcli.losses.flexible import suited_to
 from survcli.losses.plug_in import curve_trials
 from survcli.losses.prediction import Prediction, prediction_of
 from survcli.outcomes import Feature, Outcome, Unknown
@@ -290,7 +291,7 @@ class Estimator(Settings):
         cure = "Use model=ensemble, model=linear, model=mlp or model=deepsurv."
         outcome.require_support(self.supports, self.label, cure)
         if "loss" not in self.ignores:
-            recipe.loss.check(outcome)
+            suited_to(recipe.loss, outcome).check(outcome)
 
     @abstractmethod
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Model:

@@ -27,6 +27,7 @@ from survcli.outcomes import Outcome
 from survcli.solvers.newton import Solution
 from survcli.solvers.solver import Solver
 from survcli.stats.imputation import imputations, rubins_rules
+from survcli.stats.turnbull import Turnbull
 
 Missing = Literal["impute", "complete_cases", "indicator"]
 
@@ -85,9 +86,10 @@ def handle_missing(
     with progress("Fitting each imputation", count, count == FEWER_IMPUTATIONS) as advance:
         samples = (design.sample(inputs.sample(filled(cohort, columns))) for columns in completed)
         solution = fit_pooled(solver, samples, advance)
+    hazard = "the Nelson-Aalen" if cohort.outcome.last_free is None else "Turnbull's cumulative"
     sentence = (
         f"For the {gaps}, the hazard ratios pool {count} imputations by Rubin's rules (chained equations with "
-        "predictive mean matching, given the event and the Nelson-Aalen hazard); predictions do not use them."
+        f"predictive mean matching, given the event and {hazard} hazard); predictions do not use them."
     )
     return Estimates(solver, design, solution, cohort, sentence, completed)
 
@@ -129,6 +131,8 @@ def _complete_cases(
 
 def _outcome_terms(outcome: Outcome) -> Floats:
     """Return each cause's indicator and Nelson-Aalen hazard (White and Royston 2009), the weights and the strata."""
+    if outcome.last_free is not None:
+        return np.column_stack([outcome.weights, outcome.event, outcome.event - Turnbull(outcome).residuals()])
     events = [outcome.event]
     if outcome.competing is not None:
         events += list(pd.get_dummies(outcome.competing).to_numpy().T)

@@ -21,6 +21,7 @@ from survcli.findings import Circumstance
 from survcli.losses.base import Loss
 from survcli.losses.competing import learn_loss
 from survcli.losses.cox import FEWEST_EVENTS, precision_of_strata
+from survcli.losses.prediction import prediction_of
 from survcli.models.base import Arrays, Estimator, LossModel, Model, Recipe, SurvivalModel
 from survcli.models.coefficients import (
     Estimates,
@@ -305,7 +306,7 @@ def _likelihood(model: LinearModel, sample: Sample) -> dict[str, float]:
         return {}
     loss = model.loss
     outcome, outputs = loss.by_cause(sample.outcome)[0], loss.outputs_by_cause(model.outputs(sample.x))[0]
-    return {"log_likelihood": -float(loss.of_interest.bind(outcome).of_candidates([outputs])[0])}
+    return {"log_likelihood": -float(prediction_of(loss.of_interest, outputs, outcome.strata).costs(outcome).sum())}
 
 
 def _rare_causes(sample: Sample, loss: Loss, penalty: float | None) -> Flags | None:

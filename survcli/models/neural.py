@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from survcli.arrays import Floats
@@ -184,7 +185,8 @@ def gain_from_time(loss: Loss, out_of_fold: Floats, outcome: Outcome) -> dict[st
     if not own.varies_with_time:
         return {}
     outputs = out_of_fold[:, : own.outputs]
-    proportional, varying = own.bind(outcome).of_candidates([outputs * own.direction, outputs])
+    constant = np.where(own.direction, outputs, outputs.mean(0))
+    proportional, varying = own.bind(outcome).of_candidates([constant, outputs])
     return {"time_varying_gain": float(proportional - varying) / own.weight_unit_}
 
 
@@ -193,11 +195,12 @@ def time_description(loss: Loss) -> str:
     own = loss.of_interest
     if not (own.varies_with_time and own.outputs > 1):
         return ""
-    return (
+    text = (
         f" Each patient's log hazard ratio was a polynomial of degree {own.outputs - 1} over "
-        f"{len(own.change_times) + 1} intervals with equal numbers of events, shrunk towards a constant, and "
-        "the risk score is its average over them. The baseline hazard was then estimated at each event time."
+        f"{len(own.change_times) + 1} intervals with about equal numbers of events, shrunk towards a constant, and "
+        "the risk score is its average over them."
     )
+    return f"{text} The baseline hazard was then estimated at each event time." if own.has_steps else text
 
 
 def _stretched_costs(loss: Loss, outputs: Floats, outcome: Outcome, factors: Sequence[float]) -> Floats:

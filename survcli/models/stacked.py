@@ -19,7 +19,7 @@ from survcli.data.sampling import by_folds
 from survcli.errors import counted
 from survcli.losses.prediction import Prediction
 from survcli.models.base import Arrays, LossModel, SurvivalModel, prefixed, under
-from survcli.outcomes import Outcome
+from survcli.outcomes import RIGHT_CENSORED, Outcome
 from survcli.solvers.ridge import fit_score
 
 SCORE_FOLDS = 10
@@ -173,6 +173,8 @@ def with_scores(cohort: Cohort, columns: list[str], scores: list[pd.DataFrame]) 
 
 def fit_blocks(learning: Cohort, clinical: pd.DataFrame, seed: int, remarks: Remarks) -> dict[str, BlockFit]:
     """Fit the scores of each block that has enough patients, beside their `clinical` covariates."""
+    cure = "Use model=linear, which has a ridge penalty for many columns."
+    learning.outcome.require_support(RIGHT_CENSORED, "the score of a block of columns", cure)
     return {name: fit for name in learning.blocks if (fit := _fit_block(learning, name, clinical, seed, remarks))}
 
 

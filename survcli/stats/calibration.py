@@ -17,7 +17,7 @@ from survcli.data.transformations import spline_basis
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95, Estimate
 from survcli.stats.cox import CoxFit, CoxRegression
-from survcli.stats.horizons import Horizons, HorizonStatus
+from survcli.stats.horizons import Horizons, Status
 from survcli.stats.sums import sum_by
 
 FEWEST_EVENTS = 10  # for a slope, or by the horizon of a curve
@@ -140,14 +140,15 @@ class _Fit(NamedTuple):
 class Calibration:
     """The calibration of the predicted log hazards by one horizon, whose `status` says what had happened by then."""
 
-    def __init__(self, status: HorizonStatus, log_hazard: Floats, hazards_are: Hazards, units: Indices) -> None:
+    def __init__(self, status: Status, log_hazard: Floats, hazards_are: Hazards, units: Indices) -> None:
         self.status, self.log_hazard, self.units = status, log_hazard, units
         horizons = status.horizons
         self.outcome, self.time = horizons.outcome, float(horizons.times[status.number])
         self.counted = horizons.counts[:, status.number]
-        ties = np.unique(self.outcome.time[status.is_case], return_counts=True)[1]
+        ties = np.unique(self.outcome.time[status.is_case > 0], return_counts=True)[1]
         has_heavy_ties = ties.max(initial=0) > max(HEAVY_TIES * ties.sum(), FEWEST_EVENTS / 2)
-        is_plain = not (has_heavy_ties or self.outcome.competed.any() or horizons.censoring.count > 1)
+        is_plain = not (has_heavy_ties or self.outcome.competed.any() or horizons.weights_differ)
+        is_plain &= self.outcome.last_free is None
         self.hazards_are = hazards_are if is_plain else Hazards.NOT_PROPORTIONAL
 
     def slope(self, uses_later_events: bool = False) -> Slope:
@@ -196,7 +197,7 @@ class Calibration:
         return bool(chdtrc(len(gap), gap @ np.linalg.pinv(variance, hermitian=True) @ gap) > LEVEL)
 
 
-def _binomial(status: HorizonStatus, terms: Floats) -> _Fit | None:
+def _binomial(status: Status, terms: Floats) -> _Fit | None:
     """Fit the terms, of which the first is the predicted log hazard. The intercept is at their means."""
     if status.is_case.sum() < FEWEST_EVENTS:
         return None
@@ -245,7 +246,7 @@ def _sandwich(influence: Floats, units: Indices) -> Floats:
     return by_unit.T @ by_unit
 
 
-def binomial_regression(status: HorizonStatus, design: Floats) -> tuple[Floats, Floats] | None:
+def binomial_regression(status: Status, design: Floats) -> tuple[Floats, Floats] | None:
     """Regress "had the event by the horizon" on some terms, which assumes nothing about the hazard before then.
 
     Return the coefficients and each row's influence on them, or None if they have no finite estimate.
@@ -257,7 +258,7 @@ def binomial_regression(status: HorizonStatus, design: Floats) -> tuple[Floats, 
     known = status.weights > 0
     x, weights, is_case = np.asfortranarray(design[known]), status.weights[known], status.is_case[known]
     total, spread = weights.sum(), np.append(1, x[:, 1:].std(0))
-    if is_case.all() or not is_case.any() or not (spread > 0).all():
+    if is_case.min(initial=1) >= is_case.max(initial=0) or not (spread > 0).all():
         return None
     coef = np.zeros(design.shape[1])
     coef[:2] = np.log(-np.log1p(-(weights @ is_case) / total)), min(1, 1 / spread[1])
@@ -275,7 +276,7 @@ def binomial_regression(status: HorizonStatus, design: Floats) -> tuple[Floats, 
             # A row pulls the fit towards itself, so its residual is enlarged by its leverage, as in HC3.
             leverage, enlarged = curvatures * np.einsum("ij,ij->i", x @ inverse, x), np.zeros(len(design))
             enlarged[known] = residuals / (1 - leverage.clip(max=LARGEST_LEVERAGE))
-            return coef, status.influence(design * enlarged[:, None]) @ inverse
+            return coef, status.fit_influence(design, enlarged) @ inverse
     return None
 
 

@@ -40,10 +40,11 @@ def ends_follow_up(outcome: Outcome, times: Floats) -> Flags:
 
 
 def censored_and_later(outcome: Outcome, times: Floats) -> tuple[Indices, Indices]:
-    """Count the rows that are censored at each time, and those that go on beyond it."""
-    is_censored = ~outcome.any_event
-    censored = [np.count_nonzero((outcome.time == time) & is_censored) for time in times]
-    return np.array(censored, np.intp), np.array([np.count_nonzero(outcome.time > time) for time in times], np.intp)
+    """Count the rows that are censored at each time, and those that are known to go on beyond it."""
+    is_censored, free = ~outcome.any_event, outcome.free_until
+    censored = [np.count_nonzero((free == time) & is_censored) for time in times]
+    later = [np.count_nonzero((outcome.time > time) & (free >= time)) for time in times]
+    return np.array(censored, np.intp), np.array(later, np.intp)
 
 
 def censored_at(outcome: Outcome, times: Floats) -> Flags:
@@ -99,6 +100,7 @@ class CensoringCurves:
     """
 
     def __init__(self, outcome: Outcome, horizons: Floats) -> None:
+        outcome.require_exact_times("a censoring weight")
         self.groups = np.zeros(len(outcome), np.intp)
         if len(horizons) and outcome.censoring_risk is not None and np.ptp(outcome.censoring_risk) > 0:
             self.groups = _groups(outcome.censoring_risk)

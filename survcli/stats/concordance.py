@@ -23,6 +23,7 @@ class Concordance:
     It is concordant if i has the higher risk; tied risks score a half. A row that had a competing event before i's
     event is comparable too, since it never will have the event (Wolbers et al. 2009). With delayed entry it is not,
     because patients who had a competing event before entering are never seen: the index is then cause-specific.
+    Under interval censoring, j must be known to be free of the event at the end of i's interval.
     """
 
     def __init__(self, outcome: Outcome, risk: Floats | Indices, censoring: CensoringCurves | None = None) -> None:
@@ -32,7 +33,8 @@ class Concordance:
         groups = [everyone]
         if censoring is not None:
             groups = [np.flatnonzero(censoring.groups == group) for group in range(censoring.count)]
-        self.outliving = [_Partners(outcome, rank, rows, outcome.time[rows], outcome.event[rows]) for rows in groups]
+        free, is_exact = outcome.free_until, outcome.event & ~outcome.in_interval
+        self.outliving = [_Partners(outcome, rank, rows, free[rows], is_exact[rows]) for rows in groups]
         self.not_entered = self.competed = None
         if outcome.entry is not None:
             self.not_entered = _Partners(outcome, rank, everyone, outcome.entry, np.zeros(len(outcome), bool))

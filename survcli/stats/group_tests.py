@@ -11,6 +11,7 @@ from survcli.arrays import Floats, Indices
 from survcli.outcomes import Outcome
 from survcli.stats.risk_sets import RiskSets
 from survcli.stats.sums import ratio, running_total, sum_by
+from survcli.stats.turnbull import Turnbull
 
 UNDEFINED = np.nan, np.nan
 SINGULAR = 1e-10  # the smallest eigenvalue of a variance, over its largest
@@ -50,6 +51,24 @@ def robust_log_rank(
     sizes = sum_by(stratum, member * outcome.weights[:, None], stratum.max() + 1)
     shares, spread = sizes / sizes.sum(1, keepdims=True), np.bincount(stratum, squares)
     return min(robust, _chi_square(terms.sum(0), np.diag(spread @ shares) - (shares.T * spread) @ shares))
+
+
+def interval_log_rank(outcome: Outcome, groups: Indices, patients: Indices) -> tuple[float, float]:
+    """Test the same under interval censoring, by Finkelstein's (1986) scores: the residuals of Turnbull's curve.
+
+    The variance is the robust one, so the groups may be seen at different times. It is as `cautious` as the one above.
+    """
+    member, strata = _membership(groups), pd.factorize(outcome.stratum_codes)[0]
+    terms, pooled = np.zeros(member.shape), np.zeros((member.shape[1],) * 2)
+    for stratum in range(strata.max() + 1):
+        rows = strata == stratum
+        residuals = outcome.weights[rows] * Turnbull(outcome[rows]).residuals()
+        shares = np.average(member[rows], 0, outcome.weights[rows])
+        terms[rows] = residuals[:, None] * (member[rows] - shares)
+        pooled += (residuals @ residuals) * (np.diag(shares) - np.outer(shares, shares))
+    terms = sum_by(patients, terms, patients.max() + 1)
+    robust = _chi_square(terms.sum(0), terms.T @ terms)
+    return robust if np.isnan(robust[0]) else min(robust, _chi_square(terms.sum(0), pooled))
 
 
 def gray_test(outcome: Outcome, groups: Indices) -> tuple[float, float]:

@@ -1,5 +1,7 @@
 """The scores at fixed times, weighted by the inverse probability of censoring: Brier, AUC, calibration."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,14 +23,31 @@ class Weighted:
     failed: Floats  # the cumulative incidence of the event of interest at each horizon
 
 
+Scoring = Callable[[Weighted], Floats]
+
+
 @dataclass(frozen=True)
-class HorizonStatus:
-    """Who had the event by one horizon. A row's weight is 0 if that is unknown, and otherwise 1 / G."""
+class Status(ABC):
+    """Who had the event by one horizon, as a flag or as a probability."""
+
+    horizons: "AtHorizons"
+    number: int  # of the horizon
+    is_case: np.ndarray
+    weights: Floats  # times the sampling weights
+
+    @abstractmethod
+    def fit_influence(self, design: Floats, residuals: Floats) -> Floats:
+        """Return each row's first-order effect on Σ weight × design × residual, where `is_case` is the response."""
+
+
+@dataclass(frozen=True)
+class HorizonStatus(Status):
+    """A row's weight is 0 if its status is unknown, and otherwise 1 / G."""
 
     horizons: "Horizons"
-    number: int  # of the horizon
-    is_case: Flags
-    weights: Floats  # times the sampling weights
+
+    def fit_influence(self, design: Floats, residuals: Floats) -> Floats:
+        return self.influence(design * residuals[:, None])
 
     def influence(self, values: Floats) -> Floats:
         """Return each row's first-order effect on the weighted sums of `values`, [rows, columns], also through G."""
@@ -44,17 +63,55 @@ class HorizonStatus:
         return float(mean), float(np.linalg.norm(np.bincount(units, influence)))
 
 
-class Horizons:
+class AtHorizons(ABC):
     """At horizon t, a case had the event by t. A control is followed beyond t, or had a competing event by then.
 
     `survival` is the predicted chance of being no case, [patients, horizons]: under competing risks, 1 − F(t).
     """
 
+    weights_differ = False  # whether censoring weights differ between kinds of patient
+
     def __init__(self, outcome: Outcome, times: Floats) -> None:
         if outcome.entry is not None:
-            raise ValueError("Censoring weights do not allow for delayed entry.")
-        self.outcome, self.times = outcome, times
+            raise ValueError("With delayed entry, patients have no common horizon.")
+        self.outcome, self.times, self.counts = outcome, times, np.ones((len(outcome), len(times)), bool)
+
+    @abstractmethod
+    def weigh(self, weights: Floats) -> Weighted:
+        """Return the samples that count each row by these `weights`, [rows, resamples]."""
+
+    @abstractmethod
+    def statuses(self) -> Sequence[Status]: ...
+
+    @abstractmethod
+    def brier(self, sample: Weighted, survival: Floats) -> Floats: ...
+
+    @abstractmethod
+    def auc(self, risk: Floats | Indices) -> Scoring:
+        """Return the function that gives the AUC of a marker for each horizon, [rows, horizons]."""
+
+    def brier_of_kaplan_meier(self, sample: Weighted) -> Floats:
+        """Return the Brier score of giving everyone the sample's own Kaplan-Meier or Aalen-Johansen curve."""
+        return sample.failed * (1 - sample.failed)
+
+    def integrate(self, scores: Floats) -> Floats:
+        """Return the trapezoidal mean of `scores` between the first horizon and the last."""
+        if len(self.times) < 2:
+            return np.full(scores.shape[1], np.nan)
+        return np.asarray(np.trapezoid(scores, self.times, axis=0)) / np.ptp(self.times)
+
+    def observed_over_expected(self, sample: Weighted, survival: Floats) -> Floats:
+        """Return the observed probability of the event over the mean predicted one: calibration in the large."""
+        return ratio(sample.failed, ratio(((1 - survival) * self.counts).T @ sample.weights, sample.total))
+
+
+class Horizons(AtHorizons):
+    """Rows whose status is known stand for those who were censored."""
+
+    def __init__(self, outcome: Outcome, times: Floats) -> None:
+        super().__init__(outcome, times)
         self.censoring = curves = CensoringCurves(outcome, times)
+        self.weights_differ = curves.count > 1
         # A row counts at a horizon unless the follow-up of everyone like it ends sooner.
         self.counts = (curves.horizon_step <= curves.last_step[:, None])[curves.groups]
         # Where follow-up ends at a horizon, those censored then are known to be free of events, and are controls.
@@ -97,24 +154,13 @@ class Horizons:
             sums += ratio(beyond[rows].T @ sample.weights[rows], uncensored, otherwise=0)
         return ratio(sums, sample.total)
 
-    def brier_of_kaplan_meier(self, sample: Weighted) -> Floats:
-        """Return the Brier score of giving everyone the sample's own Kaplan-Meier or Aalen-Johansen curve."""
-        return sample.failed * (1 - sample.failed)
-
-    def integrate(self, scores: Floats) -> Floats:
-        """Return the trapezoidal mean of `scores` between the first horizon and the last."""
-        if len(self.times) < 2:
-            return np.full(scores.shape[1], np.nan)
-        return np.asarray(np.trapezoid(scores, self.times, axis=0)) / np.ptp(self.times)
+    def auc(self, risk: Floats | Indices) -> Scoring:
+        return CumulativeAuc(self, risk)
 
     def restricted_mean(self, sample: Weighted) -> Floats:
         """Return the area under Kaplan-Meier's curve of freedom from every event, up to each horizon."""
         lost = np.maximum(self.times - self.outcome.time[:, None], 0) * self.counts
         return self.times[:, None] - ratio(lost.T @ sample.case_weights, sample.total)
-
-    def observed_over_expected(self, sample: Weighted, survival: Floats) -> Floats:
-        """Return the observed probability of the event over the mean predicted one: calibration in the large."""
-        return ratio(sample.failed, ratio(((1 - survival) * self.counts).T @ sample.weights, sample.total))
 
 
 def still_followed(outcome: Outcome, times: Floats) -> Indices:

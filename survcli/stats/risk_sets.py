@@ -17,6 +17,7 @@ class RiskSets:
     """
 
     def __init__(self, outcome: Outcome, events: Flags) -> None:
+        outcome.require_exact_times("a risk set")
         distinct = np.unique(outcome.time[events])
         stop = count_up_to(distinct, outcome.time)
         if outcome.strata is None:
@@ -52,8 +53,8 @@ class RiskSets:
 
 
 def number_at_risk(outcome: Outcome, times: Floats) -> Indices:
-    """Count the rows at risk at each time, whatever their weights. At the earliest entry, those who enter count."""
-    left = np.searchsorted(np.sort(outcome.time), times)
+    """Count the rows known to be at risk at each time, unweighted. At the earliest entry, those who enter count."""
+    left = np.searchsorted(np.sort(outcome.free_until), times)
     if outcome.entry is None:
         return len(outcome) - left
     entries = np.sort(outcome.entry)

@@ -27,7 +27,12 @@ from survcli.outcomes import Feature
 from survcli.stats.cross_validation import FOLDS, nine_tenths, optimism_of_mean
 from survcli.time_units import duration
 
-FEATURE_KEYS = {Feature.COMPETING: "data.competing", Feature.ENTRY: "data.entry", Feature.WEIGHTS: "data.weight"}
+FEATURE_KEYS = {
+    Feature.COMPETING: "data.competing",
+    Feature.ENTRY: "data.entry",
+    Feature.WEIGHTS: "data.weight",
+    Feature.INTERVAL: "data.interval",
+}
 FEWER_METRICS = "Costs are compared only under one loss, and Brier scores only at shared times."
 WITH_ENTRY = "Costs are compared only under one loss. With delayed entry, Uno's C and Brier scores are not reported."
 
@@ -56,7 +61,7 @@ def compare_runs(models: list[Contender], settings: Evaluation) -> Section:
         available = {"cost": has_one_loss, "ibs": len(times) > 1, "uno_c": first.has_censoring_weights}
         metrics = [name for name in metrics if available.get(name, True)]
         if len(metrics) < len(first.compared):
-            notes.append(note(FEWER_METRICS if first.has_censoring_weights else WITH_ENTRY))
+            notes.append(note(FEWER_METRICS if first.has_horizons else WITH_ENTRY))
         taus = np.array([each.uno_tau for each in survival])
         if len(set(taus)) > 1:
             notes.append(

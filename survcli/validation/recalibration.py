@@ -30,7 +30,7 @@ from survcli.losses.fine_gray import FineGray
 from survcli.losses.time_varying import TimeVarying
 from survcli.models.base import LossModel
 from survcli.models.recalibrated import Recalibrated, log_hazard_ratios
-from survcli.outcomes import Outcome
+from survcli.outcomes import RIGHT_CENSORED, Outcome
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.calibration import FEWEST_EVENTS, calibration_slope
 from survcli.time_units import duration
@@ -53,6 +53,7 @@ def recalibrate(
     predictor = _recalibratable(predictor)
     if predictor.estimand.relative or cohort.outcome.outcome_sampled is not None:
         raise InputError("--recalibrate needs cohorts, and a sample here depends on the outcome.\nLeave it out.")
+    cohort.outcome.require_support(RIGHT_CENSORED, "--recalibrate", "Leave it out.")
     before, overlap = predict_external(predictor, training, cohort)
     model, slopes = _recalibrated(predictor.model, cohort, kind)
     end = cohort.time.max()
@@ -101,6 +102,8 @@ def _recalibratable(predictor: Predictor) -> SurvivalPredictor[LossModel]:
     if type(predictor) is not SurvivalPredictor or not (model := predictor.model.as_loss_model()):
         label = predictor.model.estimator.label
         raise InputError(f"--recalibrate is for regressions and networks on a table, unlike {label}.\nLeave it out.")
+    if model.loss.varies_with_time and not model.loss.has_steps:
+        raise InputError("--recalibrate does not support this model of intervals.\nTrain it with loss=cox.")
     if model.loss.assumes is None and not (model.loss.is_subdistribution or model.loss.of_interest.varies_with_time):
         raise InputError(
             f"a model fitted by {model.loss.label} has no baseline hazard to estimate again.\n"

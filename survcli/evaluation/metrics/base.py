@@ -70,12 +70,15 @@ class SurvivalMetric(Metric):
     by_horizon: bool = False
     competing_label: str | None = None
     cause_specific_label: str | None = None  # under competing risks with delayed entry
+    interval_label: str | None = None
 
     @property
     def every_label(self) -> list[str]:
-        return list(filter(None, [self.label, self.competing_label, self.cause_specific_label]))
+        return list(filter(None, [self.label, self.competing_label, self.cause_specific_label, self.interval_label]))
 
     def label_for(self, outcome: Outcome) -> str:
+        if outcome.last_free is not None:
+            return self.interval_label or self.label
         if outcome.competing is None:
             return self.label
         return (self.competing_label if outcome.entry is None else self.cause_specific_label) or self.label

@@ -15,8 +15,9 @@ from survcli.cohort import Cohort
 from survcli.errors import FitError
 from survcli.evaluation.metrics.base import SHARE, Better, Metric
 from survcli.outcomes import Feature, Outcome
-from survcli.stats.concordance import Concordance
+from survcli.stats.concordance import Concordance, harrell_c
 from survcli.stats.horizons import Horizons
+from survcli.stats.imputed_horizons import ImputedHorizons, is_seen
 from survcli.stats.sums import ratio, risk_ranks
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 GRID = 100  # equally spaced times
 FOLLOW_UP = 0.9  # the quantile of the scored patients' times at which the grid ends
+SEEN_SHARE = 0.75  # of the grid, near which there must be visits under interval censoring
 BINS = 10  # of D-calibration
 MOST_PAIRED = 2500  # patients, whose curves at each other's times are in memory together
 SAME_PROBABILITY = 1e-13
@@ -51,7 +53,15 @@ def curve_scores(
     if {Feature.ENTRY, Feature.SAMPLED} & set(outcome.features) or set(names) == {"c_index"}:
         return scores | {"c_index": Concordance(outcome, prediction.risk).harrell(once).item()}
 
-    until = float(np.quantile(outcome.time, follow_up, method="lower"))
+    until = float(np.quantile(outcome.free_until, follow_up, method="lower"))
+    if outcome.last_free is not None:
+        scores["c_index"], times = harrell_c(outcome, prediction.risk), np.linspace(0, until, GRID)[1:]
+        if until and is_seen(outcome, times).mean() >= SEEN_SHARE and model.has_curves:
+            free = prediction.survival(times)
+            imputed = ImputedHorizons(outcome, times, free, times)
+            errors = imputed.brier(imputed.weigh(once), free)[:, 0]
+            scores |= {"ibs_dense": float(np.trapezoid(np.append(0, errors))) / len(times), "scored_until": until}
+        return scores
     horizons = Horizons(outcome, np.unique(np.linspace(0, until, GRID)))
     sample = horizons.weigh(once)
     concordance = Concordance(outcome, prediction.risk, horizons.censoring)

@@ -7,9 +7,8 @@ import numpy as np
 
 from survcli.arrays import Floats
 from survcli.evaluation.metrics.base import POSITIVE, SHARE, UP_TO_ONE, Better, Resample, Scores, SurvivalMetric
-from survcli.outcomes import FROM_TIME_ZERO, RIGHT_CENSORED
+from survcli.outcomes import ANY_OUTCOME, FROM_TIME_ZERO, WITH_INTERVALS
 from survcli.stats.concordance import Concordance
-from survcli.stats.horizons import CumulativeAuc
 from survcli.stats.sums import ratio
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ def _concordance(predictions: "SurvivalPredictions") -> Scores:
     concordance, tau = Concordance(predictions.outcome, predictions.risk, censoring), predictions.uno_tau
 
     def scores(drawn: Resample) -> dict[str, Floats]:
-        if drawn.weighted is None:
+        if censoring is None or drawn.weighted is None:
             return {"c_index": concordance.harrell(drawn.counts)}
         c_index, uno_c = concordance.harrell_and_uno(drawn.counts, drawn.weighted.curves, tau)
         return {"c_index": c_index, "uno_c": uno_c}
@@ -53,7 +52,7 @@ def _auc(predictions: "SurvivalPredictions") -> Scores:
         markers = np.array([predictions.ranks_at(time) for time in times]).T
     else:
         markers = predictions.probabilities(times)
-    auc = CumulativeAuc(predictions.horizons, markers)
+    auc = predictions.at_horizons.auc(markers)
 
     def scores(drawn: Resample) -> dict[str, Floats]:
         assert drawn.weighted is not None
@@ -63,7 +62,7 @@ def _auc(predictions: "SurvivalPredictions") -> Scores:
 
 
 def _errors(predictions: "SurvivalPredictions") -> Scores:
-    horizons, survival = predictions.horizons, 1 - predictions.probabilities(predictions.scored_times)
+    horizons, survival = predictions.at_horizons, 1 - predictions.probabilities(predictions.scored_times)
 
     def scores(drawn: Resample) -> dict[str, Floats]:
         assert drawn.weighted is not None
@@ -89,9 +88,10 @@ def _event_counts(predictions: "SurvivalPredictions") -> Scores:
     return lambda drawn: {"observed_expected_events": ratio(observed @ drawn.counts, weighted @ drawn.counts)}
 
 
-_of_any = partial(SurvivalMetric, supports=RIGHT_CENSORED)
+_of_any = partial(SurvivalMetric, supports=ANY_OUTCOME)
 _weighted = partial(SurvivalMetric, supports=FROM_TIME_ZERO)
-_at_horizons = partial(SurvivalMetric, supports=FROM_TIME_ZERO, by_horizon=True)
+_from_zero = partial(SurvivalMetric, supports=FROM_TIME_ZERO | WITH_INTERVALS)
+_at_horizons = partial(_from_zero, by_horizon=True)
 
 METRICS = (
     _of_any("cost", "cost", LOWER, scorer=_cost),
@@ -106,18 +106,20 @@ METRICS = (
         scorer=_concordance,
         competing_label="Wolbers's C",
         cause_specific_label="cause-specific C",
+        interval_label="C, pairs of known order",
     ),
     _weighted(
         "uno_c", "Uno's C", HIGHER, SHARE, 0.5, scorer=_concordance, competing_label="Wolbers's C, censoring-weighted"
     ),
-    _weighted("ibs", "integrated Brier", LOWER, SHARE, scorer=_errors),
-    _weighted(
+    _from_zero("ibs", "integrated Brier", LOWER, SHARE, scorer=_errors),
+    _from_zero(
         "ibs_km",
         "integrated Brier, Kaplan-Meier",
         LOWER,
         SHARE,
         scorer=_errors,
         competing_label="integrated Brier, Aalen-Johansen",
+        interval_label="integrated Brier, no covariates",
     ),
     _at_horizons("auc", "AUC", HIGHER, SHARE, chance=0.5, scorer=_auc),
     _at_horizons("brier", "Brier", LOWER, SHARE, scorer=_errors),
@@ -129,12 +131,13 @@ METRICS = (
         heading="Brier without covariates",
         scorer=_errors,
         competing_label="Brier, Aalen-Johansen",
+        interval_label="Brier, no covariates",
     ),
     _at_horizons("scaled_brier", "scaled Brier", HIGHER, UP_TO_ONE, chance=0, scorer=_errors),
     _at_horizons("observed_expected", "observed / expected", NEARER_ONE, POSITIVE, scorer=_errors),
     _of_any("observed_expected_events", "observed / expected events", NEARER_ONE, POSITIVE, scorer=_event_counts),
     # These come from the regressions of evaluation/calibration.py.
-    _weighted("calibration_slope", "calibration slope", NEARER_ONE, scorer=None),
+    _from_zero("calibration_slope", "calibration slope", NEARER_ONE, scorer=None),
     _at_horizons("calibration_slope_to", "calibration slope", NEARER_ONE, scorer=None),
     _at_horizons("ici", "ICI", LOWER, SHARE, scorer=None),
     _at_horizons("e50", "E50", LOWER, SHARE, scorer=None),

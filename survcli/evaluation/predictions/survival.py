@@ -32,7 +32,8 @@ from survcli.outcomes import FROM_TIME_ZERO, Feature, Outcome
 from survcli.stats.bootstrap import ENOUGH_FOR_PERCENTILES, Statistics
 from survcli.stats.calibration import log_hazards
 from survcli.stats.curves import FEW_AT_RISK
-from survcli.stats.horizons import Horizons, Weighted, followed
+from survcli.stats.horizons import AtHorizons, Horizons, Weighted, followed
+from survcli.stats.imputed_horizons import ImputedHorizons, is_seen
 from survcli.stats.sums import risk_ranks
 
 PATIENTS_PER_PART = 5000
@@ -117,7 +118,8 @@ class SurvivalPredictions(Predictions):
         """Return the horizons through which more than a handful of these patients are followed."""
         if self.fixed_times is not None:
             return self.fixed_times
-        return followed(self.outcome, self.times, FEW_AT_RISK) if self.has_censoring_weights else np.empty(0)
+        times = followed(self.outcome, self.times, FEW_AT_RISK) if self.has_horizons else np.empty(0)
+        return times if self.outcome.last_free is None else times[is_seen(self.outcome, times)]
 
     @property
     def uno_tau(self) -> float:
@@ -132,9 +134,20 @@ class SurvivalPredictions(Predictions):
     def has_censoring_weights(self) -> bool:
         return FROM_TIME_ZERO.issuperset(self.features)
 
+    @property
+    def has_horizons(self) -> bool:
+        return self.outcome.entry is None
+
     @cached_property
     def horizons(self) -> Horizons:
         return Horizons(self.outcome, self.scored_times)
+
+    @cached_property
+    def at_horizons(self) -> AtHorizons:
+        """Return the `horizons`, or under interval censoring what takes the place of their censoring weights."""
+        if self.outcome.last_free is None:
+            return self.horizons
+        return ImputedHorizons(self.outcome, self.scored_times, 1 - self.probabilities(self.times), self.times)
 
     def probabilities(self, times: Floats) -> Floats:
         """Return the predicted probability of the event of interest by each time, [rows, times]."""
@@ -170,6 +183,10 @@ class SurvivalPredictions(Predictions):
 
     def ranked_by(self, score: Floats) -> Self:
         """Return a copy in which a score takes the place of the risk at every horizon. Only its ranking has meaning."""
+        if self.outcome.last_free is not None:  # `ImputedHorizons` needs curves, and any of this order will do
+            hazard = np.exp(ndtri((pd.Series(score).rank().to_numpy() - 0.5) / len(score)))
+            curves = (np.exp(-hazard * time / self.times[-1]) for time in self.times)
+            return self.assign(risk=score, **dict(zip(survival_columns(self.times), curves, strict=True)))
         incidences = dict.fromkeys(incidence_columns(self.times), score)
         return self.assign(risk=score, **incidences, **dict.fromkeys(survival_columns(self.times), -score))
 
@@ -184,7 +201,7 @@ class SurvivalPredictions(Predictions):
         prepared = [scorer(self) for scorer in scorers if scorer]
 
         def weigh(counts: Floats) -> Weighted | None:
-            return self.horizons.weigh(counts) if self.has_censoring_weights else None
+            return self.at_horizons.weigh(counts) if self.has_horizons else None
 
         def compute(counts: Floats) -> dict[str, Floats]:
             drawn = Resample(counts, weigh)
@@ -218,7 +235,7 @@ class SurvivalPredictions(Predictions):
             return weights.sum() ** 2 / (weights @ weights) if rows.any() else 0
 
         first, last = (times[0], times[-1]) if len(times) else (np.inf, -np.inf)
-        cases, controls = effective(outcome.event & (outcome.time <= first)), effective(outcome.time >= last)
+        cases, controls = effective(outcome.event & (outcome.time <= first)), effective(outcome.free_until >= last)
         per_stratum = len(outcome) / (outcome.stratum_codes.max() + 1)
         return min(cases, controls, per_stratum)
 
@@ -237,7 +254,8 @@ class SurvivalPredictions(Predictions):
         models = [replace(each, rows=each.rows.drop(columns=CENSORING_RISK, errors="ignore")) for each in models]
         first, times = models[0], np.concatenate([each.scored_times for each in models])
         # A model has seen its training patients' events, so its risks there would seem to foretell censoring.
-        if not len(times) or ("split" in first.rows and (first.rows["split"] == "train").all()):
+        is_training = "split" in first.rows and (first.rows["split"] == "train").all()
+        if not len(times) or is_training or not first.has_censoring_weights:
             return list(models)
 
         def markers(rows: Indices | slice) -> pd.DataFrame:

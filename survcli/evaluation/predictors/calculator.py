@@ -19,6 +19,7 @@ from survcli.losses.concordance import ConcordanceBound
 from survcli.losses.cox import Cox
 from survcli.losses.exponential import Exponential
 from survcli.losses.fine_gray import FineGray
+from survcli.losses.flexible import Flexible
 from survcli.losses.prediction import borrowing_rows
 from survcli.losses.time_varying import TimeVarying
 from survcli.losses.weibull import Weibull
@@ -27,7 +28,8 @@ from survcli.models.base import LossModel, SurvivalModel
 if TYPE_CHECKING:
     from survcli.evaluation.predictors.survival import SurvivalPredictor
 
-LOSSES = (Cox, ConcordanceBound, FineGray, Exponential, Weibull, TimeVarying)  # each has a baseline and hazard ratios
+# Each of these has a baseline and hazard ratios.
+LOSSES = (Cox, ConcordanceBound, FineGray, Exponential, Weibull, TimeVarying, Flexible)
 MAX_FIELDS = 50
 MAX_STRATA = 50
 ROWS_TRIED = 10_000  # for fractions

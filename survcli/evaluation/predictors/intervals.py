@@ -29,6 +29,7 @@ from survcli.evaluation.predictors.remaining import ends_from
 from survcli.evaluation.settings import Evaluation
 from survcli.losses.cox import RankingLoss, Steps, as_cox
 from survcli.losses.fine_gray import FineGray
+from survcli.losses.flexible import Flexible
 from survcli.losses.prediction import borrowing_rows
 from survcli.losses.time_varying import TimeVarying
 from survcli.models.base import LossModel, Recipe, SurvivalModel
@@ -143,7 +144,7 @@ def _why_none(model: SurvivalModel, learning: Cohort) -> str:
     if isinstance(model, Stacked):
         return HAS_BLOCKS
     loss = with_loss.loss.of_interest
-    if not (loss.is_cox or loss.has_parametric_hazard or type(loss) in (TimeVarying, FineGray)):
+    if not (loss.is_cox or loss.has_parametric_hazard or type(loss) in (TimeVarying, FineGray, Flexible)):
         return ONLY_SOME_LOSSES
     if regression and regression.solution and not regression.solution.converged:
         return NOT_CONVERGED

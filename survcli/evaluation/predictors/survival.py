@@ -115,7 +115,10 @@ class SurvivalPredictor(Predictor[M]):
         self.estimand.check_scores(Estimand.of(outcome, cohort.patient_codes))
         cure = "Validate it on patients who are followed from time zero."
         check_treatment(self.model.inputs.treatment, outcome, cure)
-        scorable = estimator.supports | {Feature.WEIGHTS}  # weights change the scores, and no prediction
+        scorable = estimator.supports | {
+            Feature.WEIGHTS,
+            Feature.INTERVAL,
+        }  # these change only the scores
         outcome.require_support(scorable, estimator.label, cure)
 
     def predict(self, patients: Cohort) -> pd.DataFrame:
@@ -212,7 +215,7 @@ class SurvivalPredictor(Predictor[M]):
             rows = rows.drop(columns=list(curves))
         elif outcome.entry is not None:
             rows["expected_events"] = prediction.expected_events(outcome)
-        elif outcome.competing is None:
+        elif outcome.competing is None and outcome.last_free is None:
             rows["squared_error"] = prediction.squared_errors(outcome)
         if outcome.strata is not None:
             rows["stratum"] = outcome.strata
