@@ -88,7 +88,7 @@ def _pass(outcome: Outcome, chances: Floats, rng: np.random.Generator) -> Indice
 def _chances(outcome: Outcome, loss: Loss) -> Floats:
     """Return each row's chance of being in a pass. Where events are rare, each pass is a new case-cohort sample."""
     own, ended, strata = loss.of_interest, outcome.any_event, outcome.stratum_codes + 1
-    if not (own.is_cox or own.varies_with_time) or ended.mean() >= EVENT_SHARE:
+    if not (own.is_cox or (own.varies_with_time and own.has_steps)) or ended.mean() >= EVENT_SHARE:
         return np.ones(len(outcome))
     chance = ended.sum() / (~ended).sum() * (1 / EVENT_SHARE - 1)
     return np.where(ended, 1, np.clip(SMALLEST_THINNED_STRATUM / np.bincount(strata)[strata], chance, 1))

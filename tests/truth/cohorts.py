@@ -28,9 +28,12 @@ class Trait(Enum):
     TIES = auto()  # times are whole years
     DEPENDENT_CENSORING = auto()  # the sickest drop out first
     FOLDS = auto()
+    INTERVALS = auto()  # an event is found at the next visit, and visits are one to three years apart
+    ONE_VISIT = auto()  # current-status data
 
 
-EVERY_TRAIT = frozenset(Trait)
+INTERVALS = frozenset({Trait.INTERVALS, Trait.ONE_VISIT})
+EVERY_TRAIT = frozenset(Trait) - INTERVALS  # of exact times
 
 
 @dataclass(frozen=True)
@@ -85,10 +88,24 @@ class Design:
         if Trait.ENTRY in self:
             rows["entry"] = np.maximum(0, rng.uniform(-1, 3, size))
             is_seen &= rows["entry"] < rows["time"]
+        if Trait.INTERVALS in self:
+            rows = self._at_visits(rows.assign(time=lifetimes["time"]), censoring, rng)
+            is_seen &= rows.get("entry", 0) < rows["time"]
         if Trait.WEIGHTS in self:
             rows["weight"] = np.where(rows["event"] == 1, 1, 1 / SAMPLED)
             is_seen &= rng.random(size) < 1 / rows["weight"]
         return rows[is_seen].reset_index(drop=True)
+
+    def _at_visits(self, rows, censoring, rng):
+        start, time = np.zeros((len(rows), 1)) + rows.filter(["entry"]).to_numpy().sum(1)[:, None], rows[["time"]]
+        gaps = rng.uniform(1, 3, (len(rows), 12))
+        if Trait.ONE_VISIT in self:
+            gaps, censoring = rng.uniform(0.5, 9, (len(rows), 1)), np.full(len(rows), np.inf)
+        visits = start + gaps.cumsum(1)
+        was_made, is_free = visits <= np.asarray(censoring)[:, None], visits < time.to_numpy()
+        free = np.where(was_made & is_free, visits, start).max(1)
+        found = np.where(was_made & ~is_free, visits, np.inf).min(1)
+        return rows.assign(last_free=free, time=np.where(found < np.inf, found, free), event=1 * (found < np.inf))
 
     def cohort(self, size, seed, effect=1.0):
         """Return a table as a user would bring it. Entry and sampling leave fewer rows than `size`."""
@@ -104,7 +121,12 @@ class Design:
             Trait.FOLDS: "split=kfold",
         }
         times = f"evaluation.times=[{','.join(map(str, TIMES))}]"
-        return *saved(cohort), times, *(key for trait, key in keys.items() if trait in self)
+        source = saved(cohort)
+        if Trait.INTERVALS in self:
+            bounds = {"left": cohort["last_free"], "right": cohort["time"].where(cohort["event"] == 1)}
+            table = cohort.drop(columns=["time", "event", "last_free"]).assign(**bounds)
+            source = *saved(table)[:2], "data.interval=[left,right]"
+        return *source, times, *(key for trait, key in keys.items() if trait in self)
 
     def as_cohort(self, table):
         """Return the table as a model takes it, without the reading and the audit."""
@@ -173,4 +195,9 @@ DESIGNS = [
     _design("dependent censoring", Trait.DEPENDENT_CENSORING),
     _design("folds", Trait.FOLDS),
     _design("several at once", Trait.COMPETING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING),
+    _design("intervals", Trait.INTERVALS),
+    _design("current status", Trait.INTERVALS, Trait.ONE_VISIT),
+    _design("intervals with crossing hazards", Trait.INTERVALS, Trait.CROSSING),
+    _design("intervals with weights", Trait.INTERVALS, Trait.WEIGHTS),
+    _design("intervals with delayed entry", Trait.INTERVALS, Trait.ENTRY),
 ]

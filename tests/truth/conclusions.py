@@ -6,7 +6,7 @@ from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.findings import Claim
 from survcli.validation.comparison import Contender, compare_runs
 from tests.support import configured, trained
-from tests.truth.cohorts import EVERY_TRAIT, TIMES, Trait
+from tests.truth.cohorts import EVERY_TRAIT, INTERVALS, TIMES, Trait
 from tests.truth.suite import covers, error, falsely, rightly, study
 
 ON_NOISE = (
@@ -32,7 +32,7 @@ def regression_on_noise(design, seed):
     yield from (falsely(claim, results) for claim in ON_NOISE)
 
 
-@study(EVERY_TRAIT, cohorts=10, slow=1)
+@study(EVERY_TRAIT | INTERVALS, cohorts=10, slow=1)
 def default_model_with_effects(design, seed):
     cohort = with_rivals(design.cohort(1500, seed), seed)
     results = trained(*design.keys(cohort), "data.features=[x1,x2,x3]", *KEYS)
@@ -44,7 +44,7 @@ def default_model_with_effects(design, seed):
         yield error("each patient's risk", distance.mean(), 0, tolerance=0.05)
 
 
-@study(EVERY_TRAIT, [Claim.BEATS_OTHER_RUN], cohorts=200, quick=8)
+@study(EVERY_TRAIT | INTERVALS, [Claim.BEATS_OTHER_RUN], cohorts=200, quick=8)
 def comparison_of_runs(design, seed):
     """Two runs have errors of the same size, and a third has none."""
     cohort, rng = design.cohort(500, seed), np.random.default_rng([seed, 3])

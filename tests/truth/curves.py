@@ -3,7 +3,7 @@
 import numpy as np
 
 from survcli.evaluation.metrics.curves import curve_scores
-from tests.truth.cohorts import Trait, TrueModel
+from tests.truth.cohorts import INTERVALS, Trait, TrueModel
 from tests.truth.suite import error, falsely, rightly, study
 
 PATIENTS = 400
@@ -21,7 +21,7 @@ def d_calibration(design, seed):
     yield rightly("effects that are twice too large are rejected", rejects(slope=2))
 
 
-@study([Trait.CROSSING, Trait.STRATA, Trait.WEIGHTS], cohorts=100, quick=2, slow=10)
+@study([Trait.CROSSING, Trait.STRATA, Trait.WEIGHTS, *INTERVALS], cohorts=100, quick=2, slow=10)
 def dense_brier_score(design, seed):
     """For true curves, a patient's expected squared error is F(1 − F)."""
     patients, model = design.as_cohort(design.cohort(PATIENTS, seed)), TrueModel(design)

@@ -8,7 +8,7 @@ import pandas as pd
 from survcli.evaluation.predictors.base import predict_patients
 from survcli.outcomes import Unknown
 from tests.support import with_intervals
-from tests.truth.cohorts import EVERY_TRAIT, SCALE, TIMES, Trait
+from tests.truth.cohorts import EVERY_TRAIT, INTERVALS, SCALE, TIMES, Trait
 from tests.truth.regression import cohort_of, config_of
 from tests.truth.suite import cover, error, study
 
@@ -40,7 +40,7 @@ def of_design(design, seed, *keys):
     return by_thirds(predicted(cohort_of(design.cohort(600, seed)), new, *keys), design.probabilities(new))
 
 
-@study(UNFOLDED, cohorts=12)
+@study(UNFOLDED | INTERVALS, cohorts=12)
 def default_models_intervals(design, seed):
     yield from of_design(design, seed)
 

@@ -24,7 +24,7 @@ def cohort_of(rows):
     frame = rows.assign(event=rows["event"] == 1)
     if (rows["event"] == 2).any():
         frame["competing"] = np.where(rows["event"] == 2, "2", None)
-    covariates = rows.drop(columns=["time", "event", "entry", "weight", "id"], errors="ignore")
+    covariates = rows.drop(columns=["time", "event", "entry", "weight", "id", "last_free"], errors="ignore")
     covariates = covariates.astype(dict.fromkeys(covariates.select_dtypes(exclude="number"), "category"))
     ids = pd.Index(rows.get("id", rows.index))
     return Cohort(ids, covariates, Outcome.from_frame(frame), strata="site" if "site" in rows else None)
@@ -47,7 +47,7 @@ def covered(name, model, truth):
     return [covers(name, row.hr_lower, row.hr_upper, np.exp(each)) for row, each in zip(rows, truth, strict=True)]
 
 
-@study(PROPORTIONAL, cohorts=40, quick=1, slow=3)
+@study(PROPORTIONAL | INTERVALS, cohorts=40, quick=1, slow=3)
 def cox_table(design, seed):
     """The truth is linear in x1 and x2, and the same in each group. Neither x3 nor the group has an effect."""
     rows = design.cohort(500, seed)
@@ -96,7 +96,7 @@ def missing_at_random(design, seed):
     yield from covered("hazard ratios", fitted(cohort_of(rows)), COEFFICIENTS)
 
 
-@study({Trait.ENTRY, Trait.STRATA, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=100, quick=1, slow=6)
+@study({Trait.ENTRY, Trait.STRATA, Trait.TIES, Trait.DEPENDENT_CENSORING} | INTERVALS, cohorts=100, quick=1, slow=6)
 def prediction_intervals(design, seed):
     """These are by the delta method. One level has four patients, and often no event."""
     rows, new = design.cohort(400, seed), design.patients(4, seed + 1)

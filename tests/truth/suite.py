@@ -71,6 +71,7 @@ def _is_made(claim, made):
 class Study:
     observe: Callable  # (design, seed) yields the observations of one cohort
     supports: frozenset
+    needs: frozenset
     claims: frozenset[Claim]  # those that it observes where there is nothing to find
     cohorts: int  # of each design, in the full suite
     quick: int  # in `make test`
@@ -82,7 +83,7 @@ class Study:
 
     @property
     def designs(self):
-        return [design for design in DESIGNS if design.traits <= self.supports]
+        return [design for design in DESIGNS if self.needs <= design.traits <= self.supports]
 
     def run(self, design, cohorts):
         first = zlib.crc32(design.name.encode()) % 10**5 * 10**4  # designs do not share their luck
@@ -120,11 +121,11 @@ class Result(NamedTuple):
 _studies = []
 
 
-def study(supports=(), claims=(), *, cohorts, quick=0, slow=0):
-    """Add a function to the suite. One that supports no trait runs on the plain design alone."""
+def study(supports=(), claims=(), *, needs=(), cohorts, quick=0, slow=0):
+    """Add a function to the suite. It runs on the designs that have the traits it `needs`, and no unsupported one."""
 
     def add(observe):
-        _studies.append(Study(observe, frozenset(supports), frozenset(claims), cohorts, quick, slow))
+        _studies.append(Study(observe, frozenset(supports), frozenset(needs), frozenset(claims), cohorts, quick, slow))
         return observe
 
     return add
