@@ -11,7 +11,7 @@ from survcli.stats.risk_sets import events_recur
 WEIGHTED_FIT = "The model was fitted with sampling weights, so it describes the population that they stand for."
 INTERVALS = (
     "Events are known only within intervals, and the visits are assumed not to have been prompted by them. "
-    "The concordance counts only pairs whose order is known, so it is higher than it would be with exact times."
+    "The concordance counts only pairs whose order is known, so it tends to be higher than with exact times."
 )
 NOT_A_COHORT = (
     "The sample is not a cohort, since its rows depend on their outcome. So patients are only ranked, and there is no "

@@ -27,7 +27,7 @@ UNSURE_TO_ONE_NEAR = 20
 
 def is_seen(outcome: Outcome, times: Floats) -> Flags:
     """Flag the times near which enough visits were made to tell the share of events, as between two rounds none are."""
-    left, right = outcome.free_until[outcome.event, None], outcome.time[outcome.event, None]
+    left, right = outcome.free_until[:, None], outcome.time[:, None]
     near = (np.abs(left - times) <= NEAR * times) | (np.abs(right - times) <= NEAR * times)
     return UNSURE_TO_ONE_NEAR * near.sum(0) >= ((left < times) & (times < right)).sum(0)
 

@@ -13,7 +13,7 @@ from survcli.evaluation.predictors.base import predict_patients
 from survcli.findings import Claim
 from survcli.outcomes import Outcome
 from tests.support import configured, with_intervals
-from tests.truth.cohorts import COEFFICIENTS, COVARIATES, EVERY_TRAIT, SCALE, TIMES, Trait
+from tests.truth.cohorts import COEFFICIENTS, COVARIATES, EVERY_TRAIT, INTERVALS, SCALE, TIMES, Trait
 from tests.truth.suite import covers, error, falsely, rightly, study
 
 # Crossing hazards have no true hazard ratio, and folds do not change the regression that is reported.
@@ -87,7 +87,7 @@ def few_clusters(design, seed):
     yield covers("a centre's treatment", row["hr_lower"], row["hr_upper"], 1)
 
 
-@study(PROPORTIONAL, cohorts=10, slow=1)
+@study(PROPORTIONAL | INTERVALS, cohorts=10, slow=1)
 def missing_at_random(design, seed):
     """x2 and x3 each lack 30% of their values, mostly where x1 is high."""
     rows, rng = design.cohort(400, seed), np.random.default_rng(seed)

@@ -106,7 +106,7 @@ METRICS = (
         scorer=_concordance,
         competing_label="Wolbers's C",
         cause_specific_label="cause-specific C",
-        interval_label="C, pairs of known order",
+        interval_label="C of known pairs",
     ),
     _weighted(
         "uno_c", "Uno's C", HIGHER, SHARE, 0.5, scorer=_concordance, competing_label="Wolbers's C, censoring-weighted"
