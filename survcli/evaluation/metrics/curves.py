@@ -56,8 +56,8 @@ def curve_scores(
     until = float(np.quantile(outcome.free_until, follow_up, method="lower"))
     if outcome.last_free is not None:
         scores["c_index"], times = harrell_c(outcome, prediction.risk), np.linspace(0, until, GRID)[1:]
-        if until and is_seen(outcome, times).mean() >= SEEN_SHARE and model.has_curves:
-            free = prediction.survival(times)
+        free = prediction.survival(times)
+        if until and is_seen(outcome, times).mean() >= SEEN_SHARE and not np.isnan(free).any():
             imputed = ImputedHorizons(outcome, times, free, times)
             errors = imputed.brier(imputed.weigh(once), free)[:, 0]
             scores |= {"ibs_dense": float(np.trapezoid(np.append(0, errors))) / len(times), "scored_until": until}
