@@ -9,7 +9,6 @@ import pandas as pd
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort
-from survcli.data.prepared import Partition
 from survcli.evaluation.section import SCORES, Section
 from survcli.evaluation.settings import Evaluation
 from survcli.outcomes import Feature
@@ -17,6 +16,7 @@ from survcli.outcomes import Feature
 if TYPE_CHECKING:  # importing them loads torch, which `survcli runs` does not need
     from matplotlib.figure import Figure
 
+    from survcli.data.prepared import Partition
     from survcli.evaluation.predictions.base import Predictions
     from survcli.evaluation.predictors.base import Predictor
     from survcli.models.base import Recipe
@@ -78,7 +78,7 @@ class Developed(Tested[P, R]):
     """All that a training run has."""
 
     learning: Cohort  # the training and validation patients of the saved model
-    parts: Sequence[Partition]  # the split, or the folds, if they have test patients
+    parts: Sequence["Partition"]  # the split, or the folds, if they have test patients
     recipe: "Recipe"
 
 

@@ -216,6 +216,7 @@ def test_a_long_table_is_written_as_pandas_writes_it(label):
 
 
 @given(st.lists(st.lists(st.sampled_from(["", " ", "NA", " 1.0 ", "é\t", "'", "\\"]), max_size=3), max_size=4))
+@example([])
 @example([["1", " a", ""], [], ["NA", "\\", "é "]])
 def test_arrow_reads_the_cells_that_the_csv_module_reads(rows):
     body = "\n".join(map(",".join, rows))

@@ -139,11 +139,12 @@ def test_the_user_is_told_if_every_restart_diverges():
         trained("model=mlp", "loss=exponential", "optimizer.lr=1e4", "trainer.max_epochs=5")
 
 
-def test_the_written_out_gradient_is_right_for_several_outputs():
+@pytest.mark.parametrize("activation", ["sigmoid", "smooth_abs"])
+def test_the_written_out_gradient_is_right_for_several_outputs(activation):
     torch.manual_seed(0)
     x, w, v = (torch.randn(shape, dtype=torch.float64) for shape in [(7, 3), (6, 3), (6, 2)])
-    layout = torch.tensor([0, 1, 1, 2, 2, 2]), torch.tensor([0, 1, 3])
-    assert torch.autograd.gradcheck(mlp._SumOfSigmoids.apply, (x, w.requires_grad_(), v.requires_grad_(), *layout))
+    layout = torch.tensor([0, 1, 1, 2, 2, 2]), torch.tensor([0, 1, 3]), activation
+    assert torch.autograd.gradcheck(mlp._SumOfUnits.apply, (x, w.requires_grad_(), v.requires_grad_(), *layout))
 
 
 def test_a_slurm_allocation_does_not_start_several_processes(monkeypatch):

@@ -230,7 +230,8 @@ def _plain_columns(stream: TextIO, separator: str, width: int) -> list[pa.String
         return None
     start, body = stream.tell(), stream.read().encode()
     stream.seek(start)
-    body += b"\n" * (not body.endswith(b"\n")) + separator.encode() * (width - 1)  # for an unclosed quote to swallow
+    body += b"\n" * (body[-1:] not in (b"", b"\n"))
+    body += separator.encode() * (width - 1)  # for an unclosed quote to swallow
     lines = body.count(b"\n") + 1
     if width > max(lines, WIDEST_FOR_ARROW) or b' "' in body:  # Arrow takes a quote after a space for text
         return None
