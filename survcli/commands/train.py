@@ -134,7 +134,7 @@ class Train(StudyCommand):
         kind = re.sub("^(the|an?) ", "", model.estimator.label)
         names = [variable.name for variable in model.inputs.encoder.variables]
         inputs = listing(names) if len(names) <= NAMED_IN_TITLE else counted(len(names), "covariate")
-        outcome = listing(layout.target) or layout.event or "the outcome"
+        outcome = listing(layout.target) or layout.event_name or "the outcome"
         by = f" by {inputs}" if config.model.analysis not in ("slides", "joint") else ""
         return f"{kind[0].upper()}{kind[1:]} for {config.data.label}: {outcome}{by}"
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from survcli.data.table.layout import Layout
 from survcli.errors import counted
 from survcli.evaluation.predictors.calculator import calculator_values, has_ranges, why_no_calculator
 from survcli.evaluation.predictors.remaining import takes_entry
@@ -17,7 +18,7 @@ from survcli.time_units import TimeScale, duration
 from survcli.version import __version__
 
 SCRIPTS = ("calculator_model.js", "calculator_form.js", "calculator_chart.js", "calculator_page.js")
-PLAIN_EVENTS = ("event", "status", "e")  # names that say nothing
+PLAIN_EVENTS = ("", "event", "status", "e")  # names that say nothing
 CAUTIONS: dict[Code | None, str] = {
     Circumstance.KEPT_LEAK: "One of these fields may be known only after the event, so the risks may mislead.",
     Circumstance.NOT_CONVERGED: "The fit of this model failed, so its risks are unreliable.",
@@ -56,7 +57,7 @@ def write_calculator(folder: Path, title: str, results: Results, wording: Wordin
         values=values,
         scripts=[(Path(__file__).parent / name).read_text(encoding="utf-8") for name in SCRIPTS],
         label=model.estimator.label,
-        event=_event(layout.event, wording),
+        event=_event(layout, wording),
         competes=estimand.causes is not None,
         scaled=layout.scale,
         is_log_hazard=len(model.loss.of_each_cause) == 1 or RiskFunction(model).is_linear_predictor,
@@ -69,11 +70,12 @@ def write_calculator(folder: Path, title: str, results: Results, wording: Wordin
     (folder / "calculator.html").write_text(page, encoding="utf-8")
 
 
-def _event(column: str | None, wording: Wording) -> str:
+def _event(layout: Layout, wording: Wording) -> str:
     """Return what completes "Risk of"."""
+    column = layout.event
     if column and (label := wording.labels.get(column, column)) != column:
         return label
-    return "the event" if not column or column.lower() in PLAIN_EVENTS else f"the event ({column})"
+    return "the event" if layout.event_name.lower() in PLAIN_EVENTS else f"the event ({layout.event_name})"
 
 
 def _cautions(results: Results) -> list[str]:

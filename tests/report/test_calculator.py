@@ -17,12 +17,15 @@ from pytest import approx
 from survcli.api import SavedModel
 from survcli.commands.train import Train
 from survcli.evaluation.predictors import refits
+from survcli.evaluation.predictors.calculator import whole_numbers
 from survcli.report.calculator import write_calculator
 from survcli.report.wording import Wording
 from survcli.store.preparation import prepare
 from survcli.validation.recalibration import recalibrate
 from tests import follow_up
 from tests.support import COX, QUICK, configured, saved, survcli
+from tests.truth.cohorts import DESIGNS
+from tests.truth.regression import cohort_of, fitted
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 FLAGS = (
@@ -213,12 +216,20 @@ def test_the_page_stands_alone_and_has_no_patients_values():
     page = Path("run/calculator.html").read_text()
     assert not re.search(r"https?:|\b(src|href)=|url\(|patient-\d|<Age>", page)
     assert "data." not in page.partition("<script")[0].replace("data. ", "")  # its reader sets no keys
+    assert "Risk of the event (event = 1)" in page
+    assert "cohort.csv: event = 1 by" in page
     values = values_in(page)
     assert values["labels"][0] == "<Age>"
     low, high = values["fields"][0]["range"]
     assert frame["x1"].min() - 0.1 < low < frame["x1"].min() < frame["x1"].max() < high < frame["x1"].max() + 0.1
     numbers = np.array(re.findall(r"-?\d+\.\d{9,}", page), float)
     assert not np.isclose(numbers[:, None], frame.drop(columns="id").to_numpy().ravel(), rtol=1e-12, atol=0).any()
+
+
+def test_a_fraction_in_the_last_row_of_a_long_table_is_seen():
+    rows = DESIGNS[0].cohort(12_000, 0).round({"x2": 0, "x3": 0})
+    rows.loc[11_999, "x2"] = 0.5
+    assert whole_numbers(fitted(cohort_of(rows[:200])), cohort_of(rows)) == ["x3"]
 
 
 @pytest.mark.parametrize("settings", [("model=beran",), ("model=linear", "loss=logistic_hazard")], ids=str)

@@ -180,6 +180,12 @@ class Layout(Settings):
         return self.censor_time if ISO_DATE.fullmatch(self.censor_time or "") else None
 
     @property
+    def event_name(self) -> str:
+        """Return what to call the event, such as 'death' or 'status = relapse'."""
+        values = listing(self.event_value, conjunction="or")
+        return f"{self.event} = {values}" if self.event and values else self.event or ""
+
+    @property
     def time_column(self) -> str | None:
         """Return the column of the times, or of their right bounds."""
         return self.interval[1] if self.interval else self.time

@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 LOSSES = (Cox, ConcordanceBound, FineGray, Exponential, Weibull, TimeVarying, Flexible)
 MAX_FIELDS = 50
 MAX_STRATA = 50
-ROWS_TRIED = 10_000  # for fractions
 MAX_WEIGHTS = 2_000_000
 GRID_STEPS = 8, 100  # the fewest and the most that are aimed at
 LAST_EVENTS = 10  # before which the curves end, unless a horizon is later
@@ -60,8 +59,9 @@ def whole_numbers(model: SurvivalModel, patients: Cohort) -> list[str]:
     """Return the covariates of a form that have only whole values, such as counts."""
     variables = model.inputs.encoder.variables
     names = [each.name for each in variables if each.levels is None and len(variables) <= MAX_FIELDS]
-    first = patients.covariates.head(ROWS_TRIED).filter(names)
-    return [str(name) for name, column in first.items() if not (column % 1 > 0).any()]
+    return [
+        str(name) for name, column in patients.covariates.filter(names).items() if not (column > np.floor(column)).any()
+    ]
 
 
 def has_ranges(model: SurvivalModel, schema: Schema) -> bool:
