@@ -102,6 +102,16 @@ def test_the_command_says_which_question_it_answered():
         assert words in refused("predict", "run", "new.csv", "--survived", "so_far")
 
 
+def test_the_thin_end_of_the_follow_up_gives_no_certain_survival():
+    frame = in_years()
+    frame.loc[:14, ["time", "event"]] = np.column_stack([np.arange(101, 116), np.zeros(15, int)])
+    model = api.train(*saved(frame), *COX, *QUICK, "split=none").model
+    with pytest.warns(InputWarning, match="followed beyond 106"), pytest.warns(InputWarning, match="In 1 row, no"):
+        found = model.predict(frame[:3].assign(so_far=[1, 101, 105]), survived="so_far", times=[2])
+    assert found["S_2"][0] < found["S_2"][1] == 1
+    assert found.loc[2, ["S_2", "restricted_mean_2"]].isna().all()
+
+
 def test_a_time_survived_in_another_unit_is_refused_with_its_factor():
     new = clean()[:3].assign(months_so_far=12, so_far=365)
     model = api.train(*saved(clean()), *COX, *QUICK, "data.time_unit=days").model

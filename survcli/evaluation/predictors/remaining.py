@@ -14,6 +14,8 @@ from survcli.data.table.questions import typed_key
 from survcli.errors import counted
 from survcli.losses.prediction import Prediction
 from survcli.models.base import SurvivalModel
+from survcli.outcomes import Outcome
+from survcli.stats.curves import FEW_AT_RISK
 
 ROWS_PER_BLOCK = 256
 MAX_SPANS = 1024  # of time, over which a curve is summed. A curve with no more steps than this is summed exactly.
@@ -22,11 +24,16 @@ ROUNDING = 1e-12  # of a sum of two times
 
 
 class Remaining(NamedTuple):
-    """Whatever would end after the training follow-up is NaN."""
+    """Whatever would end after the `follow_up` is NaN."""
 
     incidence: Floats  # [rows, causes, times], within each time from now
     restricted_mean: Floats  # [rows, times], the expected time free of events within it
     median: Floats  # [rows]
+
+
+def well_followed(outcome: Outcome) -> float:
+    """Return the last time to which enough rows were followed. A curve from now may rest on its tail alone."""
+    return float(np.sort(outcome.time)[-FEW_AT_RISK:][0])
 
 
 def remaining(model: SurvivalModel, patients: Cohort, times: Floats, follow_up: float) -> Remaining:
@@ -96,7 +103,7 @@ def _ahead(prediction: Prediction, start: Floats, times: Floats, edges: Floats, 
     )
 
 
-def about_remaining(survived: Floats, times: Floats, follow_up: float) -> list[str]:
+def about_remaining(model: SurvivalModel, survived: Floats, times: Floats, follow_up: float) -> list[str]:
     """Say what the columns mean when their times count from now."""
     sentences = [
         "Times count from now, and every row is taken to be free of events so far. S_<time> is the chance of lasting "
@@ -105,9 +112,17 @@ def about_remaining(survived: Floats, times: Floats, follow_up: float) -> list[s
     ]
     if late := int(is_beyond(survived[:, None], times, follow_up).any(1).sum()):
         sentences.append(
-            f"The training follow-up ends at {follow_up:g}, so whatever would end later is blank, in "
-            f"{counted(late, 'row')}. Shorter times leave fewer blanks."
+            f"Hardly any training patients were followed beyond {follow_up:g}, so whatever would end later is blank, "
+            f"in {counted(late, 'row')}. Shorter times leave fewer blanks."
         )
+    if len(times) and (with_loss := model.as_loss_model()) and with_loss.loss.has_steps:
+        spans = np.column_stack([survived, ends_from(survived, times[:1])])
+        first, last = np.searchsorted(np.asarray(with_loss.loss.of_interest.knots), spans, "right").T
+        if quiet := int(((first == last) & ~is_beyond(survived, times[:1], follow_up)).sum()):
+            sentences.append(
+                f"In {counted(quiet, 'row')}, no training patient had the event within the next {times[0]:g}, so its "
+                "risk is given as 0. That is too low; longer times rest on more events."
+            )
     return sentences
 
 

@@ -21,7 +21,7 @@ from survcli.evaluation.predictors import contributions
 from survcli.evaluation.predictors.base import Censoring, Predictor
 from survcli.evaluation.predictors.calculator import whole_numbers, why_no_calculator
 from survcli.evaluation.predictors.intervals import Intervals
-from survcli.evaluation.predictors.remaining import about_remaining, about_unused_times, remaining
+from survcli.evaluation.predictors.remaining import about_remaining, about_unused_times, remaining, well_followed
 from survcli.evaluation.predictors.risk_cuts import RiskCuts
 from survcli.evaluation.predictors.risk_function import RiskFunction
 from survcli.evaluation.section import Section
@@ -49,6 +49,7 @@ class SurvivalPredictor(Predictor[M]):
     estimand: Estimand
     intervals: Intervals = field(default_factory=Intervals)
     whole_numbers: Sequence[str] = ()  # the covariates for which the calculator refuses a fraction
+    well_followed: float = np.inf  # the last time that a curve from now may reach
     counts_from_now: bool = False  # whether the `times` are added to the time that each patient has survived
 
     @classmethod
@@ -75,7 +76,8 @@ class SurvivalPredictor(Predictor[M]):
             cuts = RiskCuts.fit(prediction.risk, outcome, patients, settings.risk_groups)
         else:
             cuts = RiskCuts.of_cohort(prediction, outcome, patients, times, settings.risk_groups)
-        return cls(model, times, cuts, follow_up, estimand, whole_numbers=whole_numbers(model, train))
+        whole, last = whole_numbers(model, train), well_followed(train.outcome)
+        return cls(model, times, cuts, follow_up, estimand, whole_numbers=whole, well_followed=last)
 
     def with_intervals(self, learning: Cohort, recipe: Recipe, settings: Evaluation) -> Self:
         if self.estimand.relative:
@@ -86,13 +88,15 @@ class SurvivalPredictor(Predictor[M]):
     def state(self) -> dict[str, Any]:
         state = {"times": self.times, "risk_cuts": self.risk_cuts.model_dump(), "follow_up": self.follow_up}
         state |= {"intervals": self.intervals.model_dump(), "whole_numbers": self.whole_numbers}
+        state["well_followed"] = self.well_followed
         return state if self.estimand == Estimand() else state | {"estimand": self.estimand.model_dump()}
 
     @classmethod
     def restore(cls, model: M, state: dict[str, Any]) -> Self:
         cuts, estimand = RiskCuts(**state["risk_cuts"]), Estimand(**state.get("estimand", {}))
         intervals, whole = Intervals(**state.get("intervals", {})), state.get("whole_numbers", ())
-        return cls(model, np.array(state["times"]), cuts, state["follow_up"], estimand, intervals, whole)
+        last = state.get("well_followed", state["follow_up"])
+        return cls(model, np.array(state["times"]), cuts, state["follow_up"], estimand, intervals, whole, last)
 
     def at_times(self, times: Floats, asked_by: str) -> Self:
         if self.estimand.relative:
@@ -124,7 +128,7 @@ class SurvivalPredictor(Predictor[M]):
     def predict(self, patients: Cohort) -> pd.DataFrame:
         arms = pd.DataFrame()
         if self.model.inputs.treatment:
-            arms = under_every_arm(self.model, patients, self.times, self.follow_up)
+            arms = under_every_arm(self.model, patients, self.times, self.well_followed)
         patients = self.as_predicted(patients, arms)
         prediction = self.model.predict(patients)
         if patients.survived is not None:
@@ -137,7 +141,7 @@ class SurvivalPredictor(Predictor[M]):
         return pd.concat([pd.DataFrame({"id": patients.ids, **columns}), arms], axis=1)
 
     def _from_now(self, prediction: Prediction, patients: Cohort) -> dict[str, Any]:
-        ahead = remaining(self.model, patients, self.times, self.follow_up)
+        ahead = remaining(self.model, patients, self.times, self.well_followed)
         means = {
             f"restricted_mean_{time_key(time)}": own
             for time, own in zip(self.times, ahead.restricted_mean.T, strict=True)
@@ -179,7 +183,7 @@ class SurvivalPredictor(Predictor[M]):
         treatment = self.model.inputs.treatment
         sentences = about_columns(self.estimand, patients.entry, self.times, self.counts_from_now)
         if patients.survived is not None:
-            sentences += about_remaining(patients.survived, self.times, self.follow_up)
+            sentences += about_remaining(self.model, patients.survived, self.times, self.well_followed)
         elif isinstance(patients.observed, Unknown) and patients.entry is None and not self.estimand.relative:
             sentences.append(about_unused_times(patients.observed.time_column, self.model))
         if treatment and patients.covariates[treatment].isna().any():
