@@ -97,7 +97,8 @@ function covariateField({ choices, range, is_whole: isWhole, is_year: isYear }, 
       return { label, value: last, remark };
     }
     const isRare = values.rare[variable.name]?.includes(value);
-    return { label, value, remark: isRare && `Few patients had ${label} ${shown(value)}, so its effect is unsure.` };
+    const remark = `The model saw few events with ${label} ${shown(value)}, so the true risk may be far from this.`;
+    return { label, value, remark: isRare && remark };
   };
 }
 

@@ -20,6 +20,9 @@ from survcli.models.linear import Linear
 from survcli.outcomes import Outcome, Unknown
 from tests import follow_up
 from tests.support import COX, QUICK, ROOT, configured, read_json, refused, saved, survcli, trained, with_intervals
+from tests.truth.cohorts import DESIGNS
+from tests.truth.predictions import predicted
+from tests.truth.regression import cohort_of
 
 R = read_json(ROOT / "tests/r/intervals.json")
 ROWS = pd.read_csv(ROOT / "tests/r/fits.csv").assign(event=lambda frame: 1 * (frame["status"] > 0))
@@ -131,6 +134,14 @@ def test_refits_are_saved_and_give_intervals_and_the_plot_of_instability(keys):
         ].all()
     assert run.predict(frame[10:20]).filter(like="lower_").to_numpy() == approx(found[10:20].filter(like="lower_"))
     assert "lower_S_3" not in run.predict(frame, intervals=False)
+
+
+def test_a_network_has_no_interval_for_a_level_of_few_events_or_beyond_its_patients():
+    rows = DESIGNS[0].cohort(300, 0).assign(gene=1.0 * (np.arange(300) < 25))
+    new = rows[24:27].reset_index(drop=True).assign(x1=[0, 0, 9])
+    network = predicted(cohort_of(rows), new, "model.folds=2", "evaluation.refits=3")
+    assert network["lower_S_5"].notna().tolist() == [False, True, False]
+    assert predicted(cohort_of(rows), new, "model=linear", "model.penalty=5")["lower_S_5"].notna().all()
 
 
 def test_only_a_model_that_is_saved_is_refitted(monkeypatch):

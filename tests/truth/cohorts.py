@@ -40,6 +40,7 @@ EVERY_TRAIT = frozenset(Trait) - INTERVALS  # of exact times
 class Design:
     name: str
     traits: frozenset[Trait] = frozenset()
+    shape: float = 1.0  # below 1, the event's hazard falls with time
 
     def __contains__(self, trait):
         return trait in self.traits
@@ -54,15 +55,18 @@ class Design:
         """Return the linear predictor. An `effect` of 0 leaves nothing to find."""
         return effect * patients[COVARIATES].to_numpy() @ COEFFICIENTS
 
-    def probabilities(self, patients, times=TIMES, effect=1.0):
-        """Return the true probability of the event by each time, [patients, times]."""
+    def probabilities(self, patients, times=TIMES, effect=1.0, survived=None):
+        """Return the true probability of the event by each time, [patients, times], counted from any time survived."""
         rate, shape, other = (each[:, None, None] for each in self._hazards(patients, effect))
-        hazard = rate * (times[:, None] / SCALE) ** shape
+        now = 0 if survived is None else survived[:, None, None]
+        before = rate * (now / SCALE) ** shape
+        hazard = rate * ((now + times[:, None]) / SCALE) ** shape - before
         if Trait.COMPETING not in self:
             return -np.expm1(-hazard[..., 0])
         nodes, weights = np.polynomial.legendre.leggauss(24)
         shares = (nodes + 1) / 2  # of the hazard at the horizon
-        free = np.exp(-hazard * shares - other * times[:, None] * shares ** (1 / shape))
+        waited = SCALE * ((before + hazard * shares) / rate) ** (1 / shape) - now
+        free = np.exp(-hazard * shares - other * waited)
         return hazard[..., 0] * (free @ weights) / 2
 
     def lifetimes(self, patients, seed, effect=1.0):
@@ -154,7 +158,7 @@ class Design:
             rate = rate * patients["site"].map(SITES).to_numpy(float)
         x1, x2 = patients["x1"].to_numpy(), patients["x2"].to_numpy()
         shape = np.exp(0.7 * effect * np.tanh(x2)) if Trait.CROSSING in self else np.full(len(patients), 1.0)
-        return rate, shape, 0.08 * np.exp(effect * (0.6 * x1 + 0.4 * x2))
+        return rate, self.shape * shape, 0.08 * np.exp(effect * (0.6 * x1 + 0.4 * x2))
 
 
 @dataclass(frozen=True)

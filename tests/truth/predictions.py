@@ -40,18 +40,18 @@ def of_design(design, seed, *keys):
     return by_thirds(predicted(cohort_of(design.cohort(600, seed)), new, *keys), design.probabilities(new))
 
 
-@study(UNFOLDED | INTERVALS, cohorts=12)
+@study(UNFOLDED | INTERVALS, cohorts=20)
 def default_models_intervals(design, seed):
     yield from of_design(design, seed)
 
 
-@study(PROPORTIONAL, cohorts=30, slow=3)
+@study(PROPORTIONAL, cohorts=100, slow=3)
 def penalised_regressions_intervals(design, seed):
     """The penalties run from slight to one that halves the coefficients."""
     yield from of_design(design, seed, *LINEAR, f"model.penalty={(3, 30, 300)[seed % 3]}")
 
 
-@study({Trait.COMPETING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=30)
+@study({Trait.COMPETING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=200)
 def plain_regressions_intervals(design, seed):
     """Those under competing risks or weights come from refits."""
     yield from of_design(design, seed, *LINEAR)
@@ -81,18 +81,43 @@ def intervals_from_clusters(design, seed):
     yield from by_thirds(predicted(cohort, new, *LINEAR), design.probabilities(new), "regression, ")
 
 
-@study({Trait.COMPETING, Trait.ENTRY, Trait.STRATA}, cohorts=30, slow=3)
-def time_already_survived(design, seed):
-    """The hazards are constant, so what lies ahead is what lay ahead at the start."""
-    new, survived = design.patients(NEW, seed + 1), np.random.default_rng(seed).uniform(0, 3, NEW)
-    table = predicted(cohort_of(design.cohort(600, seed)), new, *LINEAR, survived=survived)
-    truth = design.probabilities(new)
-    risk = table["F_5"] if Trait.COMPETING in design else 1 - table["S_5"]
-    yield error("the risk from now", np.mean(risk - truth[:, -1]), 0, 0.01)
+@study(cohorts=60)
+def intervals_of_a_small_group(design, seed):
+    """From 2% to a fifth of the patients have a gene that halves, doubles or quadruples their hazard."""
+    rng, effect = np.random.default_rng(seed), np.log((0.5, 2, 4)[seed % 3])
+    gene = 1.0 * (rng.random(600) < 0.02 * 10 ** rng.random())
+    lifetimes = design.lifetimes(design.patients(600, seed), seed).assign(gene=gene)
+    cohort = cohort_of(design.observed(lifetimes.assign(time=lifetimes["time"] / np.exp(effect * gene)), seed))
+    new = design.patients(NEW, seed + 1).assign(gene=1.0)
+    table, truth = predicted(cohort, new), (1 - design.probabilities(new)) ** np.exp(effect)
+    if (lower := table.filter(like="lower_S")).notna().any(axis=None):
+        yield cover("its risks", lower.to_numpy(), table.filter(like="upper_S").to_numpy(), truth)
+
+
+def from_now(design, seed, *keys):
+    """Yield the errors and the coverage of what lies ahead of patients who have survived for up to two years."""
+    new, survived = design.patients(NEW, seed + 1), np.random.default_rng(seed).uniform(0, 2, NEW)
+    table = predicted(cohort_of(design.cohort(600, seed)), new, *keys, survived=survived)
+    truth = design.probabilities(new, survived=survived)
+    risk, name = (table["F_5"], "incidence") if Trait.COMPETING in design else (1 - table["S_5"], "risk")
+    for half, rows in (("lower", new["x2"] < 0), ("higher", new["x2"] >= 0)):
+        yield error(f"the {name} from now, at {half} x2", np.mean((risk - truth[:, -1])[rows]), 0, 0.02)
     yield from by_thirds(table, truth)
     if Trait.COMPETING not in design:
-        rate = -np.log1p(-truth[:, -1]) / TIMES[-1]
-        yield error("the restricted mean from now", np.mean(table["restricted_mean_5"] - truth[:, -1] / rate), 0, 0.05)
-        is_soon = rate > 0.25
-        ratio = table["median_remaining"][is_soon] * rate[is_soon] / np.log(2)
-        yield error("the median from now, as a ratio", ratio.mean(), 1, 0.05)
+        middles = (np.arange(100) + 0.5) / 20
+        survival = 1 - design.probabilities(new, middles, survived=survived)
+        yield error("the restricted mean from now", np.mean(table["restricted_mean_5"] - survival.sum(1) / 20), 0, 0.05)
+        is_soon = survival[:, 60] < 0.5
+        ratio = table["median_remaining"][is_soon] / middles[(survival[is_soon] < 0.5).argmax(1)]
+        yield error("the median from now, as a ratio", ratio.median(), 1, 0.1)
+
+
+@study({Trait.COMPETING, Trait.ENTRY, Trait.STRATA}, cohorts=100, slow=3)
+def a_regression_from_now(design, seed):
+    """The hazards fall with time, so what lies ahead is not what lay ahead at the start."""
+    yield from from_now(replace(design, shape=0.6), seed, *LINEAR)
+
+
+@study({Trait.CROSSING, Trait.COMPETING}, cohorts=20)
+def the_default_model_from_now(design, seed):
+    yield from from_now(replace(design, shape=0.6), seed)

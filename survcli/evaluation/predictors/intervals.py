@@ -13,9 +13,10 @@ import torch
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort
-from survcli.data.table.labels import as_known
+from survcli.data.table.labels import as_known, label_of
 from survcli.data.table.predictions import incidence_columns, numbers_in, survival_columns
 from survcli.disclosure import FEWEST_SHOWN
+from survcli.errors import listing
 from survcli.evaluation.predictors.refits import (
     HALVES,
     bounds,
@@ -53,6 +54,8 @@ FEWEST_UNITS = 30  # patients or clusters, to be halved
 EVENTS_PER_TERM = 5
 LEAST_SPREAD = 0.5  # that the refits must keep
 FEWEST_OF_A_LEVEL = 10  # rows
+FEWEST_EVENTS_IF_SHRUNK, MINORITY = 20, 0.25  # that a level needs, if it has less than this share of the rows
+BEYOND = 1  # sd past the training rows, up to which a network's intervals are given
 BY_DELTA_METHOD = "which assume that the model is right"
 BLANKS = "They are blank for a row with a blank covariate, and where the training patients say too little."
 # Each of these completes "There are no confidence intervals, because". Any later sentence says what to do.
@@ -167,12 +170,18 @@ def _why_no_refits(model: SurvivalModel, learning: Cohort, settings: Evaluation)
 
 
 def _rare_values(model: SurvivalModel, learning: Cohort) -> dict[str, list[float | str]]:
-    """Return the levels, and the values of binary covariates, whose effects the halves can hardly tell."""
-    rare = {}
+    """Return the levels, and the values of binary covariates, whose effects the halves can hardly tell.
+
+    A network and its refits all shrink away the effect of a level with few events, so they agree and are wrong.
+    """
+    rare, fewest_events = {}, 0 if model.as_regression() else FEWEST_EVENTS_IF_SHRUNK
     for variable in model.inputs.encoder.variables:
-        counts = learning.covariates[variable.name].value_counts()
+        column = learning.covariates[variable.name]
+        counts = column.value_counts()
         if variable.levels is not None or len(counts) == 2:
-            few = counts.index[counts < FEWEST_OF_A_LEVEL].tolist()
+            events = column[learning.event].value_counts().reindex(counts.index, fill_value=0)
+            is_shrunk = (events < fewest_events) & (counts < MINORITY * len(column))
+            few = counts.index[(counts < FEWEST_OF_A_LEVEL) | is_shrunk].tolist()
             rare[variable.name] = [value for value in few if variable.levels is None or value in variable.levels]
     return {name: values for name, values in rare.items() if values}
 
@@ -295,6 +304,11 @@ class Intervals(Settings):
     def _are_guessed(self, model: LossModel, patients: Cohort, start: Floats | None, ends: Floats) -> Flags:
         """Flag the predictions, [rows, times], that rest on a guess at a covariate, at its effect or at a hazard."""
         flags = has_blanks(model, patients)
+        if not model.as_regression():  # a network and its refits all level off beyond the training rows
+            for variable, term in model.inputs.encoder.terms:
+                if term.level is None:
+                    distance = np.abs(patients.covariates[variable.name].to_numpy(float) - term.center)
+                    flags |= distance > (term.reach + BEYOND) * term.scale
         for name, values in self.rare.items():
             column, levels = patients.covariates[name], model.inputs.columns[name]
             flags |= pd.Series(column if levels is None else as_known(column, levels)).isin(values).to_numpy()
@@ -309,7 +323,9 @@ class Intervals(Settings):
         how = f"from {refits} refits to halves of the training patients" if refits else BY_DELTA_METHOD
         if self.is_unpenalised:
             how += ", without the penalty. They are off centre as far as the penalty biases the predictions"
-        return f"The lower_ and upper_ columns are 95% confidence intervals, {how}. {BLANKS}"
+        levels = [f"{name} = {label_of(value)}" for name, values in self.rare.items() for value in values]
+        rare = f" There were too few events to tell the effect of {listing(levels, 5)}." if levels else ""
+        return f"The lower_ and upper_ columns are 95% confidence intervals, {how}. {BLANKS}{rare}"
 
 
 def _strata(model: SurvivalModel, patients: Cohort) -> dict[str, Flags]:
