@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic
 
 import numpy as np
@@ -66,7 +67,6 @@ class PopulationData(FitData, Generic[Rows]):
             if task.scored is not None:  # one call then gives the costs for both stopping points
                 held_out = np.vstack([held_out, held_out & ~task.scored])
             self.validation = self.objective_of(task.train.outcome, held_out)
-        self.held_out = None if task.stops_early else self.objective_of(task.train.outcome, ~self.own_rows)
         self.subsets = None if task.subsets is None else self.tensor(task.subsets)
         self.objective = self.objective_of(task.train.outcome, self.own_rows)
 
@@ -77,6 +77,16 @@ class PopulationData(FitData, Generic[Rows]):
         else:
             objective = self.objective_of(self.task.train.outcome[numbers], self.own_rows[:, numbers])
         return PatientBatch(patients, self.rows.index_select(1, patients), objective, inputs)
+
+    def held_out_of(self, batch: PatientBatch) -> Objective | None:
+        """Return the objective of the batch's rows that each member holds out, if that is quick to make."""
+        if batch.objective is self.objective:
+            return self._held_out
+        return self._held_out.batch(batch.patients) if self._held_out.has_batches else None
+
+    @cached_property
+    def _held_out(self) -> Objective:
+        return self.objective_of(self.task.train.outcome, ~self.own_rows)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(np.require(array, np.float32, "W"), device=self.device)
@@ -235,9 +245,8 @@ class PopulationFit(Fit):
         if data.validation is not None:
             patients = len(data.task.validation) if data.task.validation else len(data.task.train) - data.rows.sum(1)
             losses["val_loss"] = self.parts["early_stopping"].curves.index_select(0, epoch)[0] / patients
-        elif data.held_out is not None and (batch.objective is data.objective or data.held_out.has_batches):
+        elif not data.task.stops_early and (held_out := data.held_out_of(batch)) is not None:
             # Members that are never validated report their cost on the rows of the batch that they hold out.
-            held_out = data.held_out if batch.objective is data.objective else data.held_out.batch(batch.patients)
             losses["val_loss"] = held_out(outputs) / (1 - batch.rows).sum(1)
         return {name: values.nanmedian() for name, values in losses.items()}
 

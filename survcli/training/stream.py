@@ -16,11 +16,12 @@ from survcli.arrays import Floats, Indices
 from survcli.cohort import Sample
 from survcli.console import progress
 from survcli.errors import counted
-from survcli.losses.base import Loss
+from survcli.losses.base import Loss, Objective
 from survcli.outcomes import Outcome
 from survcli.training.devices import upload
 from survcli.training.engine import train_or_resume
 from survcli.training.network import Member
+from survcli.training.population_fit import PatientBatch
 from survcli.training.table_fit import TableData, table_fit
 from survcli.training.task import Task, Trained, trained_members
 
@@ -65,6 +66,11 @@ class StreamData(TableData):
 
     def shuffled(self) -> Iterator[tuple[Indices, Tensor]]:
         return islice(self.batches, self.steps_per_epoch)
+
+    def held_out_of(self, batch: PatientBatch) -> Objective:
+        """Bind the loss to this batch alone, which is asked for too seldom to bind it to the whole table."""
+        numbers = batch.patients.cpu().numpy()
+        return self.objective_of(self.task.train.outcome[numbers], ~self.own_rows[:, numbers])
 
     def resume(self, rng: dict[str, Any], epochs: int) -> None:
         """Draw the earlier batches again, since a pass may be half used."""
