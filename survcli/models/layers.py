@@ -12,7 +12,7 @@ from survcli.training.network import initial_weights
 
 Activation = Literal["relu", "selu", "silu", "smooth_abs"]
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
+    "relu": torch.relu_,
     "selu": torch.selu,
     "silu": nn.functional.silu,
     # This is z²/2 near zero. A product is a difference of two squares, so small weights can already find one.
@@ -24,6 +24,7 @@ DenseLayer = tuple[Tensor, Tensor | None, str]  # see `Network.dense_layers`
 FIRST_BIAS_SD = 0.5
 OUTPUT_WEIGHT_SD = 0.02
 SELU_FLOOR = -1.7580993408473766  # the limit of SELU at −∞
+NO_CAP = 2.0**100
 NORM_MOMENTUM = 0.1
 NORM_EPSILON = 1e-5
 
@@ -60,16 +61,18 @@ class Layers(nn.Module):
 
     def forward(self, x: Tensor, rows: Tensor | None, gate: Tensor | None = None) -> Tensor:
         """Return the outputs, [members, rows, outputs]. `gate` [members, inputs] scales each member's inputs."""
-        first = self.weights[0] if gate is None else self.weights[0] * gate[:, None]
-        active = (first.flatten(0, 1) @ x.T).view(len(first), -1, len(x))
-        for layer, shift in enumerate(self.shifts):
-            if layer:
-                active = self.weights[layer] @ active
-            active = self.norms[layer](active, shift, rows) if self.norms else active + shift
-            active = ACTIVATIONS[self.activation](active)
-            if self.drops and rows is not None:
-                active = self._dropped(active)
-        return (self.output @ active).transpose(1, 2)
+        first, *later = self.weights
+        drops = self.drops and rows is not None
+        active = (first if gate is None else first * gate[:, None]) @ x.T
+        for layer, (shift, weights) in enumerate(zip(self.shifts, [*later, self.output], strict=True)):
+            active = self.norms[layer](active, shift, rows) if self.norms else active.add_(shift)
+            if drops and self.activation == "relu":
+                active, weights = self._dropped_relu(active), weights / (1 - self.dropout)
+            else:
+                active = ACTIVATIONS[self.activation](active)
+                active = self._dropped(active) if drops else active
+            active = torch.bmm(weights, active)
+        return active.transpose(1, 2)
 
     def dense(self, member: int, gate: Tensor | float = 1.0) -> list[DenseLayer]:
         """Return a member's layers, with its `gate` and any batch normalisation folded into the weights."""
@@ -82,6 +85,15 @@ class Layers(nn.Module):
                 weights, shifts = weights * scale, shifts - norm.mean[member] * scale
             layers.append((weights, shifts[:, 0], self.activation))
         return [*layers, (self.output[member], None, "none")]
+
+    def _dropped_relu(self, sums: Tensor) -> Tensor:
+        """Apply ReLU with the masks of `_dropped`, unscaled and in place, which reads memory half as often.
+
+        A dropped unit is capped below zero, so ReLU's own gradient leaves it out.
+        """
+        draws = torch.rand(sums.shape[1:], device=sums.device)
+        sums.detach().clamp_max_(torch.add(self.dropout * -NO_CAP, draws, alpha=NO_CAP))
+        return sums.relu_()
 
     def _dropped(self, active: Tensor) -> Tensor:
         """Apply dropout. All members threshold the same random draw, so that no member's mask depends on the others."""

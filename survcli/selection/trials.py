@@ -28,6 +28,7 @@ from survcli.models.cross_fit import CrossFit
 from survcli.models.neural import Folds, NeuralEstimator, stopping_task
 from survcli.selection.space import Draw, Range, Space, applied, check_space, searchable, value_at, varies
 from survcli.selection.study import Selection, Study, with_settings
+from survcli.stats.sums import ratio
 from survcli.training.population import train_population
 
 Score = Literal["c_index", "uno_c", "c_td", "ibs"]
@@ -122,12 +123,17 @@ class Trials:
         """Return each trial's score on other patients, as the mean over its splits."""
         return np.array([self._mean_scores(each, [patients] * len(each), [name])[0] for each in self.models])
 
-    def best_model(self, train: Cohort, val: Cohort | None, methods: str) -> Model:
-        """Fit the best trial's settings again, as `survcli train` would. `methods` says how trials were proposed."""
+    def best_model(self, train: Cohort, val: Cohort | None, methods: str, scores_val: bool = True) -> Model:
+        """Fit the best trial's settings again, as `survcli train` would. `methods` says how trials were proposed.
+
+        Unless it `scores_val`, a model of folds is spared the work of predicting the validation patients honestly.
+        """
         chosen = self.draws[self.best]
         if isinstance(self.estimator, NeuralEstimator) and self.estimator.folds is None:
             chosen = chosen | {"model.folds": chosen.get("model.folds", FINAL_FOLDS)}
         estimator, recipe = applied(chosen, self.estimator, self.recipe)
+        if not scores_val and isinstance(estimator, NeuralEstimator) and estimator.folds:
+            train, val = train.joined(val), None
         model = estimator.fit(train, val, recipe)
         if val is not None:
             model.remarks.note(SAW_VALIDATION)
@@ -155,7 +161,8 @@ class Trials:
             except FitError as error:
                 self.errors.append(error)
                 return np.full(len(names), np.nan)
-        return pd.DataFrame(found)[list(names)].mean().to_numpy()
+        values = np.array([[each[name] for name in names] for each in found])
+        return ratio(np.nansum(values, 0), np.isfinite(values).sum(0))
 
     def _in_turn(self, candidates: list[tuple[Estimator, Recipe]], train: Cohort, _: Cohort) -> list[Model | None]:
         models: list[Model | None] = []

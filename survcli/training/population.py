@@ -59,11 +59,13 @@ def _train_chunk(task: Task, members: Sequence[Member], advance: Advance) -> lis
 def _train_together(task: Task, members: Sequence[Member], advance: Advance) -> list[Trained]:
     with importing():  # Lightning takes seconds to import
         from survcli.training.engine import train_or_resume
+        from survcli.training.narrowing import NarrowingFit, can_narrow
         from survcli.training.table_fit import TableData, table_fit
 
     with threads_for(sum(_floats(task, member) for member in members)):
         network = members[0].architecture.network(members, task.train.x.shape[1], task.loss)
-        state = train_or_resume(table_fit(network, TableData(task, members)), advance)
+        fit = NarrowingFit if can_narrow(task, members[0], network) else table_fit
+        state = train_or_resume(fit(network, TableData(task, members)), advance)
     return trained_members(state, network)
 
 

@@ -94,6 +94,20 @@ def test_dropout_keeps_the_mean_and_alpha_dropout_the_variance_too(activation, m
     assert (dropped.mean().item(), dropped.std().item()) == approx((mean, sd), abs=0.01)
 
 
+def test_dropout_in_place_has_the_outputs_and_gradients_of_the_plain_one():
+    layers = Layers([np.random.default_rng(seed) for seed in range(3)], [4, 8, 1], "relu", False, [0, 0.3, 0.9])
+    x, weights, found = torch.linspace(-2, 2, 200).view(4, 50).T, list(layers.parameters()), []
+
+    def plain():
+        return (layers.output @ layers._dropped((layers.weights[0] @ x.T + layers.shifts[0]).relu())).mT
+
+    for forward in (plain, lambda: layers(x, torch.ones(1, 50))):
+        torch.manual_seed(0)
+        outputs = forward()
+        found.append([outputs, *torch.autograd.grad(outputs.square().sum(), weights)])
+    torch.testing.assert_close(*found)
+
+
 def test_the_search_ranks_its_trials_and_the_best_can_be_trained_again():
     survcli("select-architecture", *SMALL_SEARCH, *QUICK, "--out", "search")
     chosen = read_json("search/metrics.json")["selection"]

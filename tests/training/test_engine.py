@@ -15,7 +15,7 @@ from survcli.losses.base import Objective
 from survcli.models import mlp
 from survcli.models.mlp import Mlp
 from survcli.models.neural import stopping_task
-from survcli.training import population
+from survcli.training import narrowing, population
 from survcli.training.population import train_population
 from tests.support import configured, prepared, trained
 
@@ -60,6 +60,32 @@ def test_one_forward_pass_a_step_changes_nothing(monkeypatch):
     for found, expected in zip(shared, train_population(task, members), strict=True):
         assert_same(found, expected)
         assert found.curve == approx(expected.curve)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "has_folds"),
+    [
+        (["model=deepsurv", "model.hidden=4", "loss=cox"], False),
+        (["model=deepsurv", "model.hidden=4", "loss=deephit", "optimizer.rule=sgd", "trainer.batch_size=64"], True),
+        (["model=gated", "loss=weibull"], True),
+    ],
+)
+def test_leaving_out_the_members_that_have_stopped_changes_nothing(arguments, has_folds, monkeypatch):
+    config, (task, _) = configured(*arguments), grid(*(key for key in arguments if not key.startswith("model")))
+    task, rows = replace(task, patience=3), np.arange(len(task.train))
+    members = config.model.replace(restarts=4).members(config.recipe)
+    members = [replace(m, optimizer=m.optimizer.replace(lr=0.02 * 3**k)) for k, m in enumerate(members)]
+    members[0] = replace(members[0], stop=2)
+    if has_folds:
+        task = replace(task, validation=None, scored=rows % 3 == 0)
+        members = [replace(member, held_out=rows % 4 == fold) for fold, member in enumerate(members)]
+    monkeypatch.setattr(narrowing, "IDLE_ACTIVATIONS", 1)
+    narrowed = train_population(task, members)
+    monkeypatch.setattr(narrowing, "can_narrow", lambda *_: False)
+    assert len({np.isfinite(each.curve).sum() for each in narrowed}) > 2
+    for found, expected in zip(narrowed, train_population(task, members), strict=True):
+        assert_same(found, expected)
+        assert_same(found.blind or found, expected.blind or expected)
 
 
 def test_a_loss_that_cannot_cut_its_batches_is_bound_again_for_each(monkeypatch):

@@ -118,7 +118,7 @@ class Fit:
         start = clock()
         if isinstance(select, Tuned) and not study.joint:
             trials = select.tried(part.train, part.val, estimator, study.recipe)
-            model = trials.best_model(final.train, final.val, "")
+            model = trials.best_model(final.train, final.val, "", scores_val=False)
         else:
             model = select.fit_part(final, study)
         row: Row = {"seconds": clock() - start, "trials": 0, **scores_of(model, test)}
