@@ -28,7 +28,7 @@ from survcli.models.cross_fit import CrossFit, centres
 from survcli.models.neural import check_overshoot, check_undershoot, gain_from_time, time_description
 from survcli.process import importing
 from survcli.training.network import Architecture, Member
-from survcli.training.population import require_finite
+from survcli.training.population import Advance, require_finite
 from survcli.training.task import Task
 
 FOLDS, FOLDS_OF_FEW_EVENTS = 2, 3
@@ -85,14 +85,15 @@ class LargeDesign:
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:
         rows, remarks = _sampled_rows(train, recipe.seed), Remarks()
         folds = self.folds or (FOLDS if len(rows) < len(train) / 2 else FOLDS_OF_FEW_EVENTS)
-        cross_fit = CrossFit.of_everyone(train, val, folds, recipe.seed).leaving_out_only(rows)
-        learning, device = cross_fit.patients, recipe.trainer.device
-        inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
-        outcome = learning.stratified_by(inputs.strata)
-        loss = recipe.loss_for(outcome)
-        sampled = loss.bind(outcome[rows])
-        embedding = _embedding(inputs.encoder, learning.covariates, rows, _residuals(loss, sampled, len(rows)))
-        x = _encoded(inputs.encoder, embedding, learning.covariates, device)
+        with progress("Encoding the covariates", len(train) + len(val or ())) as advance:
+            cross_fit = CrossFit.of_everyone(train, val, folds, recipe.seed).leaving_out_only(rows)
+            learning, device = cross_fit.patients, recipe.trainer.device
+            inputs = Inputs.fit(learning, recipe.loss.stratified, remarks)
+            outcome = learning.stratified_by(inputs.strata)
+            loss = recipe.loss_for(outcome)
+            sampled = loss.bind(outcome[rows])
+            embedding = _embedding(inputs.encoder, learning.covariates, rows, _residuals(loss, sampled, len(rows)))
+            x = _encoded(inputs.encoder, embedding, learning.covariates, device, advance)
 
         size = recipe.trainer.batch_size or recipe.optimizer.batch_size or BATCH
         epochs, steps = self._epochs_and_steps(len(x), size, recipe, remarks)
@@ -106,9 +107,10 @@ class LargeDesign:
             for kind in kinds
             for fold, held_out in enumerate(cross_fit.held_out)
         ]
-        with importing():  # Lightning takes seconds to import
-            from survcli.training.stream import train_on_stream
-        trained = iter(train_on_stream(task, x, members, steps))
+        with progress(f"Training {counted(len(members), 'network')}", epochs) as advance:
+            with importing():  # Lightning takes seconds to import
+                from survcli.training.stream import train_on_stream
+            trained = iter(train_on_stream(task, x, members, steps, advance))
         groups = [NetworkGroup.blank(kind, [1] * cross_fit.folds, x.shape[1], loss) for kind in kinds]
         for group in groups:
             group.network.load_members([next(trained).weights for _ in group.shares])
@@ -197,14 +199,15 @@ def _embedding(encoder: CovariateEncoder, covariates: pd.DataFrame, rows: Indice
     return Embedding.fit(x, np.flatnonzero(is_graded & is_skewed), ramped, CLIP)
 
 
-def _encoded(encoder: CovariateEncoder, embedding: Embedding, covariates: pd.DataFrame, device: torch.device) -> Tensor:
+def _encoded(
+    encoder: CovariateEncoder, embedding: Embedding, covariates: pd.DataFrame, device: torch.device, advance: Advance
+) -> Tensor:
     """Return the networks' inputs, which are made and kept on the device. Half precision is enough to hold them."""
     x, done = torch.empty(len(covariates), embedding.center.size, dtype=torch.half, device=device), 0
-    with progress("Encoding the covariates", len(x)) as advance:
-        for block in encoder.blocks(covariates, device, torch.float32):
-            x[done : done + len(block)] = embedding.of_tensor(block).contiguous()
-            done += len(block)
-            advance(len(block))
+    for block in encoder.blocks(covariates, device, torch.float32):
+        x[done : done + len(block)] = embedding.of_tensor(block).contiguous()
+        done += len(block)
+        advance(len(block))
     return x
 
 
@@ -212,7 +215,11 @@ def _encoded(encoder: CovariateEncoder, embedding: Embedding, covariates: pd.Dat
 def _centred_outputs(groups: Sequence[NetworkGroup], x: Tensor, loss: Loss) -> list[Floats]:
     """Do as each group's `centred_outputs` does, but on the device and in the precision of training."""
     networks = [group.network.to(x.device, torch.float32) for group in groups]
-    blocks = [[network(block) for network in networks] for block in map(Tensor.float, x.split(ROWS_PER_BLOCK))]
+    blocks = []
+    with progress("Scoring the networks", len(x)) as advance:
+        for block in map(Tensor.float, x.split(ROWS_PER_BLOCK)):
+            blocks.append([network(block) for network in networks])
+            advance(len(block))
     outputs = [torch.cat(own, 1).cpu().numpy() for own in zip(*blocks, strict=True)]
     for network, own in zip(networks, outputs, strict=True):
         means = centres(own[:, :: len(x) // MOST_SAMPLED_ROWS + 1], loss)

@@ -3,7 +3,7 @@
 An epoch of this fit is therefore a run of steps, and not a pass over the table.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -14,8 +14,6 @@ from torch import Tensor
 
 from survcli.arrays import Floats, Indices
 from survcli.cohort import Sample
-from survcli.console import progress
-from survcli.errors import counted
 from survcli.losses.base import Loss, Objective
 from survcli.outcomes import Outcome
 from survcli.training.devices import upload
@@ -32,12 +30,13 @@ ROWS_DIGESTED = 1000
 MOST_VALIDATED_ROWS = 40_000  # for the concordance that hooks see
 
 
-def train_on_stream(task: Task[Sample], x: Tensor, members: Sequence[Member], steps_per_epoch: int) -> list[Trained]:
+def train_on_stream(
+    task: Task[Sample], x: Tensor, members: Sequence[Member], steps_per_epoch: int, advance: Callable[[int], None]
+) -> list[Trained]:
     """Train members of one family on the inputs `x`, of any precision. The task's own sample gives only the outcome."""
     network = members[0].architecture.network(members, x.shape[1], task.loss)
     fit = table_fit(network, StreamData(task, members, x, steps_per_epoch))
-    with progress(f"Training {counted(len(members), 'network')}", fit.max_epochs) as advance:
-        return trained_members(train_or_resume(fit, advance), network)
+    return trained_members(train_or_resume(fit, advance), network)
 
 
 class StreamData(TableData):

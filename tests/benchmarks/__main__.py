@@ -15,16 +15,16 @@ from tests.benchmarks import (
     large,
     omics,
     outcomes,
-    release,
     scoring,
     slides,
+    small,
     tables,
     trees,
     visits,
 )
 
 ENGINE = engine.grid, engine.commands, comparison.tuning, engine.gpu
-RELEASE = release.fit, release.whole, release.omics
+SMALL = small.fit, small.whole, small.refits, small.omics
 TABLES = tables.metrics, tables.long_table, tables.wide_table, audit.audit_errors, audit.audit_designs, audit.audit_time
 ACCURACY = (
     accuracy.default_train,
@@ -52,7 +52,7 @@ LARGE = large.large, large.large_kinds, large.biobank, large.gpu_large
 LARGE += scoring.many_patients, scoring.large_regression
 OUTCOMES = outcomes.fine_gray, outcomes.start_stop
 OTHERS = visits.phenotypes, visits.pbcseq, visits.growth, kernels.sigma, kernels.many_units
-BENCHMARKS = {run.__name__: run for run in (*RELEASE, *ENGINE, *TABLES, *LARGE, *ACCURACY, *OUTCOMES, *SLIDES, *OTHERS)}
+BENCHMARKS = {run.__name__: run for run in (*SMALL, *ENGINE, *TABLES, *LARGE, *ACCURACY, *OUTCOMES, *SLIDES, *OTHERS)}
 
 print(f"{platform.platform()}, {os.cpu_count()} cores")
 for argument in sys.argv[1:] or BENCHMARKS:

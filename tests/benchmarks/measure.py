@@ -1,4 +1,3 @@
-import os
 import statistics
 import subprocess
 import sys
@@ -41,11 +40,9 @@ def seconds(work, repeats=1):
     return statistics.median(times)
 
 
-def python(*arguments, folder=None, source=None):
-    """Run Python in a folder, with the survcli that is in `source`."""
-    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+def python(*arguments):
     line = [sys.executable, "-c", WATCHER, *arguments]
-    done = subprocess.run(line, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE, text=True)
+    done = subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True)
     wall, cpu, memory = map(float, done.stdout.split())
     return Usage(wall, cpu, memory * BYTES_PER_RSS_UNIT / 1e9)
 
