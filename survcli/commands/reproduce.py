@@ -291,7 +291,7 @@ def _fitted(plan: BenchmarkPlan, paper: StoredRun) -> list[Row]:
     rows = fit_plan(plan, paper.folder)
     if failed := next((row for row in rows if "error" in row), None):
         forget_failures(paper.folder)
-        raise FitError(f"{failed['method']} failed on {failed['cohort']}: {failed['error']}\nChange its keys.")
+        raise FitError(f"{failed['method']} failed on {failed['cohort']}: {failed['message']}\nChange its keys.")
     return rows
 
 

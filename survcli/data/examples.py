@@ -46,7 +46,7 @@ class Whas500(Source):
 
     def load(self, remarks: Remarks, split_column: str | None = None) -> Cohort:
         table = _whas500_table()
-        remarks.left_out["los"] = "the length of stay is not known at admission"
+        remarks.left_out["los"] = "is the length of stay, which is not known at admission"
         return Cohort(
             ids=pd.RangeIndex(1, len(table) + 1).astype(str),
             covariates=table.drop(columns=["los", "lenfol", "fstat"]),

@@ -34,6 +34,8 @@ def render_page(title: str, results: Results, outline: Outline, checklist: Displ
     """Return the HTML of the report. `folder` is the run's, to which the figures have been written."""
     topics, caveats = _by_topic(results)
     files = {name: what for name, what in FILES.items() if (folder / name).exists()}
+    if "benchmark_methods" in results.tables:  # a benchmark's config is only that of its first fit
+        files.pop("config.yaml", None)
     anchors = {item.label: item.anchor for item in filter(None, [outline.key_figure, *outline.items])}
     return render(
         "page",

@@ -71,16 +71,17 @@ def about_space(space: Space) -> str:
         if isinstance(values, Range):
             ranges.append(f"{key} from {values.low:g} to {values.high:g}" + (" on the log scale" if values.log else ""))
         else:
-            ranges.append(f"{key} of {listing(values, 12, 'or')}")
+            ranges.append(f"{key} of {listing(map(_as_typed, values), 12, 'or')}")
     return "; ".join(ranges)
 
 
 def as_keys(draw: Draw) -> str:
     """Return the draw as it would be typed on the command line."""
-    texts = {
-        key: value if isinstance(value, str) else json.dumps(value).replace(" ", "") for key, value in draw.items()
-    }
-    return " ".join(f"{key}={text}" for key, text in texts.items())
+    return " ".join(f"{key}={_as_typed(value)}" for key, value in draw.items())
+
+
+def _as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value).replace(" ", "")
 
 
 def searchable(estimator: Estimator, recipe: Recipe) -> Draw:

@@ -30,12 +30,14 @@ RESERVED = ("cohort", "method", "up to")  # the headings that stand beside the m
 BEST, ALIKE = " *", " †"
 MARKERS = "osD^vP"
 
-METHODS = (
+WITHIN = (
     "Within a cohort, a method was called clearly worse than the best by a one-sided corrected resampled t-test "
-    "(Nadeau and Bengio 2003) at 5%, with Bonferroni's correction for the other methods. Over the cohorts, which are "
-    "taken as independent, the ranks of the mean {} were compared by Friedman's test, with a p-value by permutation, "
-    "and by Nemenyi's critical difference (Demšar 2006). A method that failed on any split of a cohort was ranked last "
-    "there."
+    "(Nadeau and Bengio 2003) at 5%, with Bonferroni's correction for the other methods."
+)
+OVER = (
+    "Over the cohorts, which are taken as independent, the ranks of the mean {} were compared by Friedman's test, with "
+    "a p-value by permutation, and by Nemenyi's critical difference (Demšar 2006). A method that failed on any split "
+    "of a cohort was ranked last there."
 )
 
 
@@ -65,6 +67,11 @@ class CohortScores:
         """Return the scores with the higher one better, and a missing one worst. Rounding error is no lead."""
         return (self.sign * self.by_split).round(10).fillna(-np.inf)
 
+    @property
+    def has_test(self) -> bool:
+        """Return whether the methods' differences can be tested, which takes several methods and test sets."""
+        return len(self.means) > 1 and self.by_split.index.nunique() > 1
+
     @cached_property
     def marks(self) -> pd.Series:
         """Return each method's mark. Fits that share their test patients count as one split."""
@@ -77,7 +84,7 @@ class CohortScores:
         if method not in self.marks:
             return ""
         spread = f" ± {self.by_split[method].std():.3f}" if len(self.by_split) > 1 else ""
-        return f"{self.means[method]:.3f}{spread}{self.marks[method] if len(self.means) > 1 else ''}"
+        return f"{self.means[method]:.3f}{spread}{self.marks[method] if self.has_test else ''}"
 
 
 def compare_methods(fits: pd.DataFrame, metric: str) -> Section:
@@ -86,9 +93,11 @@ def compare_methods(fits: pd.DataFrame, metric: str) -> Section:
     methods, cohorts = fits["method"].unique().tolist(), dict(list(fits.groupby("cohort", sort=False)))
     scores = {name: {c: CohortScores.of(own, name, methods) for c, own in cohorts.items()} for name in SCORES}
     ranked = {cohort: own for cohort, own in scores[metric].items() if own.means.notna().any()}
+    within = [WITHIN] if any(own.has_test for own in ranked.values()) else []
+    over = [OVER.format(METRICS[metric].label)] if len(ranked) > 1 and len(methods) > 1 else []
     section = Section(
         [*_troubles(fits), *_gaps(fits, metric, scores[metric])],
-        scoring_methods=[METHODS.format(METRICS[metric].label)],
+        scoring_methods=within + over,
         tables=_by_cohort(fits, scores) | _listings(fits),
     )
     if not ranked:
@@ -181,7 +190,7 @@ def _result(summary: pd.DataFrame, ranked: dict[str, CohortScores], metric: str,
         ((cohort, own),) = ranked.items()
         worse = own.marks.index[own.marks == ""]
         rest = f"Clearly worse: {listing(worse, 20)}." if len(worse) else "No other method is clearly worse."
-        if own.by_split.index.nunique() == 1:
+        if not own.has_test:
             rest = "With one test set, the differences were not tested."
         return f"On {cohort}, {lead} mean {label}, {first[metric]:.3f}. {rest}"
     start = f"Over {cohorts}, {lead} mean rank by {label}, {first['mean_rank']:.2f} among {len(summary)} methods."
@@ -243,7 +252,7 @@ def _gaps(fits: pd.DataFrame, metric: str, scores: dict[str, CohortScores]) -> l
         findings.append(
             note(
                 f"The fits on {listing(single)} share one test set in each cohort. So any sd shows only the effect of "
-                "the seed, and no method is called clearly worse. Repeats of split=holdout draw new test patients."
+                "the seed, and no method is marked. Repeats of split=holdout draw new test patients."
             )
         )
     return findings
@@ -295,12 +304,15 @@ def _names(points: pd.DataFrame) -> list[str]:
 
 def _of_score(title: str, about: str, range_of_time: str = "") -> Exhibit:
     caption = (
-        f"Mean ± sd over the splits, on their test patients. * is the best, and † is not clearly worse. {about}"
-    ).strip()
+        "Mean ± sd over the splits, on their test patients. * is the best, and † is not clearly worse. The test pairs "
+        f"the splits, so a small but steady gap can be clear. A row without marks allows no test. {about}"
+    )
     return Exhibit(title, caption, Heading.PERFORMANCE, additions={"up to": range_of_time}, has_users_headings=True)
 
 
-UP_TO = "to the 90th percentile of the test patients' times, whose median over the splits is in the last column."
+UP_TO = (
+    "to the 90th percentile of the test times. The last column has its median over the splits, in the cohort's unit."
+)
 TABLES = {
     "ranks": Exhibit(
         "The methods over all cohorts",
@@ -333,9 +345,11 @@ TABLES = {
         "includes this gain.",
         Heading.COMPARISON,
     ),
-    "failures": Exhibit("Fits that failed", "Each with the start of its error.", Heading.PERFORMANCE, leads=True),
+    "failures": Exhibit(
+        "Fits that failed", "Each with its error, unless that might quote a patient.", Heading.PERFORMANCE, leads=True
+    ),
     "benchmark_cohorts": Exhibit("Cohorts", "After the checks of the data.", Heading.PATIENTS),
-    "benchmark_methods": Exhibit("Methods", "Their keys, and what was searched for each.", Heading.SELECTION),
+    "benchmark_methods": Exhibit("Methods", "Their keys, and the values that their trials took.", Heading.SELECTION),
     "cohort_notes": Exhibit("Notes on the cohorts", "From reading each cohort, and from its first split."),
     "chosen_settings": Exhibit("Chosen settings", "For each fit of a tuned method.", rows_shown=10),
     "benchmark": Exhibit("Each fit", "On its test patients.", rows_shown=10),

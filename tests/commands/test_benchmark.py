@@ -18,7 +18,7 @@ from survcli.commands.benchmark.sweeps import compare_sweep
 from survcli.errors import InputError
 from survcli.store.folder import StoredRun
 from survcli.store.sweep import Sweep
-from survcli.tracking.contents import entry_of, methods_of
+from survcli.tracking.contents import entry_of, methods_of, uploads
 from survcli.validation.benchmark import compare_methods
 from tests.support import QUICK, read_json, refused, saved, survcli, trained, wait_for
 
@@ -141,11 +141,23 @@ def test_an_error_names_no_patient_and_a_risk_that_is_no_number_is_a_failure(mon
     monkeypatch.setattr("survcli.models.boosting.Boosting.outputs_of", lambda _, x, loss: np.where(x > 0, np.nan, x))
     plan({"Cox": COX, "Forest": ["model=forest"], "Blank": ["model=boosting", "model.trees=3"]})
     patients().assign(id=[f"MRN-{number:04}" for number in range(150)]).to_csv("one.csv", index=False)
-    assert results()["status"].tolist() == ["finished", "failed", "failed"]
+    assert "Forest failed on one: KeyError: 'MRN-0007'" in survcli("benchmark", "plan.yaml", *SHORT)
     named, blank = pd.read_csv("out/tables/failures.csv")["error"]
-    assert named == "KeyError: '(withheld)'"
+    assert "MRN-0007" in Path("out", named.removeprefix("KeyError, whose message is in ")).read_text()
+    sent = [file for path in uploads(Path("out"), False, False) for file in (path, *path.glob("*")) if file.is_file()]
+    assert not any(b"MRN-0007" in file.read_bytes() for file in sent)
     assert "no number" in blank
-    assert "the differences were not tested" in read_json("out/run.json")["conclusion"]
+
+
+def test_one_test_set_gives_no_marks_and_claims_no_test():
+    fits = pd.DataFrame({"method": ["Cox", "Noise"] * 2, "repeat": [0, 0, 1, 1], "c_index": [0.8, 0.5, 0.81, 0.5]})
+    fits = fits.assign(cohort="one", status="finished", seconds=1, tested_per_trained=0.5)
+    same, other = (compare_methods(fits.assign(test_set=sets), "c_index") for sets in ("a", list("aabb")))
+    assert same.tables["benchmark_c_index"].iloc[0].tolist() == ["one", "0.805 ± 0.007", "0.500 ± 0.000"]
+    assert "the differences were not tested" in same.conclusion
+    assert not same.scoring_methods
+    assert other.tables["benchmark_c_index"]["Cox"][0].endswith("*")
+    assert len(other.scoring_methods) == 1
 
 
 def test_means_that_leave_out_a_cohort_say_so():

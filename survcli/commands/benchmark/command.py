@@ -3,6 +3,7 @@
 import shutil
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import pandas as pd
@@ -14,6 +15,7 @@ from survcli.commands.sync import sync
 from survcli.commands.train import announce_device
 from survcli.config.launcher import Slurm
 from survcli.config.load import Config, Request
+from survcli.console import warn
 from survcli.errors import FitError, InputError, counted, listing
 from survcli.evaluation.section import Results, Section
 from survcli.findings import Severity
@@ -95,7 +97,9 @@ class Benchmark(Command):
             with run.stage("fit"):
                 rows = pd.DataFrame(fit_all(self.fits, run.folder, self.processes))
             if (rows["status"] == FAILED).all():
-                raise FitError(f"every fit failed, the first because {rows['error'][0]}\nCorrect the plan.")
+                raise FitError(f"every fit failed, the first because {rows['message'][0]}\nCorrect the plan.")
+            for fit in rows[rows["status"] == FAILED].drop_duplicates("method").itertuples():
+                warn(f"Warning: {fit.method} failed on {fit.cohort}: {fit.message}")
             results = Results() + self._about_plan() + compare_methods(rows, self.plan.ranked_by)
             for earlier in ("tables", "figures"):
                 shutil.rmtree(run.folder / earlier, ignore_errors=True)
@@ -111,14 +115,16 @@ class Benchmark(Command):
         for fit in (fit for fit in self.fits if not fit.repeat):
             cohort, config, prepared = fit.prepared.cohort, fit.config, fit.prepared
             sizes = {"patients": len(set(cohort.people)), "with_event": int(cohort.event.sum())}
-            sizes |= {"columns": cohort.covariates.shape[1]}
+            tests = [prepared.fold(number + 1).test for number in range(prepared.fold_count)]
+            tested = [len(set(each.people)) for each in tests or [prepared.partition().test] if each is not None]
+            sizes |= {"in_a_test_set": round(mean(tested)), "columns": cohort.covariates.shape[1]}
             about = {"time_unit": config.data.layout.time_unit, "split": config.names["split"]}
             cohorts.setdefault(fit.cohort, {"cohort": fit.cohort, **sizes, **about})
-            searched = about_space(config.select.varied) if isinstance(config.select, Tuned) else "nothing"
+            searched = about_space(config.select.space) if isinstance(config.select, Tuned) else "nothing"
             keys = as_line(self.plan.methods[fit.method]) or "the defaults"
             methods.setdefault(fit.method, {"method": fit.method, "keys": keys, "searched": searched})
             for name, why in prepared.remarks.left_out.items():
-                notes[fit.cohort, prepared.schema.mask.text(f"{name} {why}, and was left out.")] = None
+                notes[fit.cohort, prepared.schema.mask.text(f'Left out "{name}": it {why}.')] = None
             for each in prepared.remarks.findings:
                 text = prepared.schema.mask.text(each.text)
                 if each.severity is Severity.ALERT:

@@ -11,6 +11,7 @@ import pickle
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -24,14 +25,13 @@ import pandas as pd
 from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
-from survcli.cohort import Remarks, SlideCohort
+from survcli.cohort import Remarks
 from survcli.commands.benchmark.code import code_of
 from survcli.commands.benchmark.plan import BenchmarkPlan, naming
 from survcli.commands.train import study_of
 from survcli.config.load import Config
 from survcli.console import progress, quiet, say
 from survcli.data.prepared import Partition, Prepared
-from survcli.disclosure import WITHHELD
 from survcli.errors import InputError, counted
 from survcli.evaluation.metrics import METRICS
 from survcli.findings import Severity
@@ -52,7 +52,6 @@ FITS = "fits"
 FORMAT = 1  # of a stored fit. It is part of the digest, so a file of another format is never read.
 DECIDING = ("seed", "data", "split", "model", "loss", "optimizer", "trainer", "select")
 BYTES_PER_PROCESS = 2e9
-SHORTEST_ID = 4  # characters. In an error, a shorter one cannot be told from a count.
 
 Row = dict[str, Any]
 
@@ -87,7 +86,7 @@ class Fit:
             try:
                 row |= self._scored(study(), study().parts[number]) | {"status": FINISHED}
             except Exception as error:  # one method's fault must not cost the others their results
-                row |= {"status": FAILED, "error": self._without_patients(first_line(error))}
+                row |= {"status": FAILED, "error": self._for_the_report(error), "message": first_line(error)}
             rows.append(row)
         return rows
 
@@ -95,15 +94,11 @@ class Fit:
     def has_slides(self) -> bool:
         return self.config.model.analysis == "slides"
 
-    def _without_patients(self, error: str) -> str:
-        """Take ids and the names of slides out of an error. It may quote anything, and the report is passed on."""
-        cohort = self.prepared.cohort
-        names = set(cohort.ids.astype(str)) if cohort.id_column else set()
-        if isinstance(cohort, SlideCohort):
-            names |= {Path(file).stem for files in cohort.slides for file in files}
-        for name in sorted((name for name in names if len(name) >= SHORTEST_ID and name in error), key=len)[::-1]:
-            error = error.replace(name, WITHHELD)
-        return self.prepared.schema.mask.text(error)
+    def _for_the_report(self, error: Exception) -> str:
+        """Return what others may read of an error. Another's code may quote any cell, and ours may name slides."""
+        if _is_our_own(error) and not self.has_slides:
+            return self.prepared.schema.mask.text(first_line(error))
+        return f"{type(error).__name__}, whose message is in {self.file_in(Path())}"
 
     def _scored(self, study: Study, part: Partition) -> Row:
         select, estimator, test, trials = self.config.select, study.estimator, part.test, None
@@ -136,6 +131,13 @@ class Fit:
         if self.plan.details_:
             row |= imported(self.plan.details_)(model, part, study, self.config.data)
         return row
+
+
+def _is_our_own(error: BaseException) -> bool:
+    """Return whether survcli refused something in its own words, without quoting another's error."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    is_ours = isinstance(error, InputError) and frame.f_globals.get("__name__", "").startswith("survcli.")
+    return is_ours and (error.__cause__ is None or _is_our_own(error.__cause__))
 
 
 def fits_of(plan: BenchmarkPlan, configs: dict[tuple[str, str], Config]) -> list[Fit]:
@@ -203,8 +205,8 @@ def fit_all(fits: Sequence[Fit], folder: Path, processes: int | None = None) -> 
     if processes is None:
         processes = 1 if any(_uses_gpu(fit.config) or fit.has_slides for fit in waiting) else most_processes()
     if waiting:
-        helpers = min(processes, len(waiting)) - 1
-        with _helped(fits[0].plan, folder, helpers), progress(f"Fitting {len(waiting):,}", len(waiting)) as advance:
+        helpers, title = min(processes, len(waiting)) - 1, f"Making {counted(len(waiting), 'fit')}"
+        with _helped(fits[0].plan, folder, helpers), progress(title, len(waiting)) as advance:
             locked = []
             for fit in waiting:
                 if not _store(fit, folder, waits=False):
