@@ -174,10 +174,9 @@ def _outcomes(cohort: Cohort, groups: dict[str, Indices]) -> list[dict[str, str]
 
 def _times(outcome: Outcome, patients: Indices, recurs: bool) -> dict[str, str]:
     lines: dict[str, str] = {}
-    if outcome.last_free is not None:  # these medians would take a bound for the time of an event
-        return lines
     if outcome.entry is not None:
-        lines |= {"person-time": _total(outcome.exposure.sum())} if outcome.last_free is None else {}
+        if outcome.last_free is None:
+            lines["person-time"] = _total(outcome.exposure.sum())
         lines["median entry"] = _number(float(np.median(outcome.entry[_first_rows(outcome.entry, patients)])))
     if outcome.outcome_sampled is not None:  # its medians would not be the population's
         return lines

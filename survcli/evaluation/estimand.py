@@ -10,7 +10,7 @@ from survcli.stats.risk_sets import events_recur
 
 WEIGHTED_FIT = "The model was fitted with sampling weights, so it describes the population that they stand for."
 INTERVALS = (
-    "Events are known only within intervals, and the visits are assumed not to have been prompted by them. "
+    "Some events are known only within intervals, and are assumed not to have prompted the visits that found them. "
     "The concordance counts only pairs whose order is known, so it tends to be higher than with exact times."
 )
 NOT_A_COHORT = (

@@ -116,14 +116,14 @@ class PiecewiseRegression:
         terms: Floats | None = None,
         offset: Floats | float = 0.0,
         step_sds: tuple[float, ...] = (STEP_SD,),
-    ) -> Self:
+    ) -> "PiecewiseRegression":
         """Return the posterior mode, with each term's own `step_sds`. By default the only term is a constant."""
         terms = np.ones((1, *table.free.shape)) if terms is None else terms
         steps, weights = np.diff(np.eye(len(table.free)), axis=0), _in_patients(weights)
         prior = np.kron(np.diag(np.power(step_sds, -2.0)), steps.T @ steps)
         prior += np.eye(len(prior)) / LEVEL_SD**2 / len(table.free)
 
-        def at(parameters: Floats) -> Self:
+        def at(parameters: Floats) -> "PiecewiseRegression":
             return cls(table, weights, terms, offset, prior, parameters)
 
         return newton(at, at(np.zeros(len(prior))), lambda step: step.fall.sum() < 1e-3).point

@@ -45,7 +45,7 @@ class Turnbull:
         )
         # A gap that no one is known to outlast takes everyone who is left.
         is_final = self._covering(self.entered, self.free, np.ones(len(outcome))) == 0
-        is_final &= self._covering(self.free, last, 1.0 * outcome.event) > 0
+        is_final &= self._covering(self.free, last, outcome.event.astype(float)) > 0
         finals = running_total(1.0 * is_final)
         self.bounded = np.flatnonzero(outcome.event & (finals[last] == finals[self.free]))
         self.left, self.right = self.free[self.bounded], last[self.bounded]
@@ -58,8 +58,12 @@ class Turnbull:
         is_known = (times <= self.outcome.time.max()) | (self.survival[-1] == 0)
         survival = np.where(is_known, self.survival[np.searchsorted(middles, times, "right")], np.nan)
         passed, begun = np.searchsorted(self.ends, times, "right"), np.searchsorted(self.starts, times)
-        spread = np.exp(Z_95 * ratio(np.sqrt(self._variance()), self.hazard, otherwise=0).clip(max=10))
-        lower, upper = self.survival[begun] ** spread[begun], self.survival[passed] ** (1 / spread[passed])
+        spread = np.exp(Z_95 * ratio(np.sqrt(self.variance()), self.hazard, otherwise=0).clip(max=10))
+        # Survival never rises, so a bound also holds where a small step says little, or before the first step.
+        lowest = np.maximum.accumulate((self.survival**spread * (self.hazard > NO_STEP))[::-1])[::-1]
+        could_have_begun = times > self.outcome.free_until[self.outcome.event].min(initial=np.inf)
+        lower = np.where(could_have_begun | (survival < 1), lowest[begun], 1)
+        upper = np.minimum.accumulate(self.survival ** (1 / spread))[passed]
         lower, upper = (np.where(survival > 0, each, np.nan) for each in (lower, upper))
         return Curve(survival, lower, upper, number_at_risk(self.outcome, times))
 
@@ -113,7 +117,7 @@ class Turnbull:
                 break
         return hazard
 
-    def _variance(self) -> Floats:
+    def variance(self) -> Floats:
         """Return the variance of the cumulative hazard, from the information on its steps. Many steps are grouped."""
         steps = np.flatnonzero(np.diff(self.hazard) > NO_STEP) + 1
         if not len(steps):

@@ -63,7 +63,7 @@ def compare_runs(models: list[Contender], settings: Evaluation) -> Section:
         if len(metrics) < len(first.compared):
             notes.append(note(FEWER_METRICS if first.has_horizons else WITH_ENTRY))
         taus = np.array([each.uno_tau for each in survival])
-        if len(set(taus)) > 1:
+        if "uno_c" in metrics and len(set(taus)) > 1:
             notes.append(
                 note(_different_taus(labels["uno_c"], dict(zip(names, taus, strict=True)), settings.time_unit_))
             )

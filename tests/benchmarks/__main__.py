@@ -50,7 +50,7 @@ SLIDES = (
 )
 LARGE = large.large, large.large_kinds, large.biobank, large.gpu_large
 LARGE += scoring.many_patients, scoring.large_regression
-OUTCOMES = outcomes.fine_gray, outcomes.start_stop
+OUTCOMES = outcomes.fine_gray, outcomes.start_stop, outcomes.intervals, outcomes.interval_regression
 OTHERS = visits.phenotypes, visits.pbcseq, visits.growth, kernels.sigma, kernels.many_units
 BENCHMARKS = {run.__name__: run for run in (*SMALL, *ENGINE, *TABLES, *LARGE, *ACCURACY, *OUTCOMES, *SLIDES, *OTHERS)}
 

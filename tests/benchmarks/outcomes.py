@@ -1,5 +1,6 @@
-"""Regressions under competing risks and on start/stop rows, beside R's. Rscript must have survival and cmprsk."""
+"""Competing risks, start/stop rows and intervals, beside R and lifelines. Rscript must have survival and cmprsk."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,9 +10,23 @@ import numpy as np
 from tests import follow_up
 from tests.benchmarks.measure import report, report_command, seconds
 from tests.support import configured, prepared, saved, study_of
+from tests.truth.cohorts import COVARIATES, Design, Trait
 
 TERMS = " + ".join(follow_up.COVARIATES)
 REGRESSION = ("model=linear", "split=none")
+VISITS = Design("visits", frozenset({Trait.INTERVALS}))
+LIFELINES = """
+import statistics, time
+import numpy as np, pandas as pd
+from lifelines import WeibullAFTFitter
+rows, times = pd.read_csv("cohort.csv").fillna({"right": np.inf}), []
+rows["left"] = rows["left"].clip(1e-10)  # it takes no zero
+for _ in range(3):
+    start = time.perf_counter()
+    fit = WeibullAFTFitter().fit_interval_censoring(rows, "left", "right")
+    times.append(time.perf_counter() - start)
+print(statistics.median(times), *-fit.params_["lambda_"][["x1", "x2", "x3"]] * np.exp(fit.params_["rho_"].item()))
+"""
 
 
 def fine_gray():
@@ -28,11 +43,45 @@ def start_stop():
     _beside_r("survival's coxph", call, *source, "data.id=id", "data.entry=entry", *REGRESSION, "loss=cox")
 
 
+def intervals(rows=100_000):
+    """The whole `train` on events that were found at visits, beside the same patients with exact times."""
+    cohort = VISITS.cohort(rows * 3 // 2, 0)[:rows].round(5)
+    exact = cohort.assign(time=(cohort["time"] + cohort["last_free"]) / 2).drop(columns="last_free")
+    for model in ("model=ensemble", "model=linear"):
+        plain = report_command(f"{model}, right-censored", "train", *saved(exact), model)
+        own = report_command(f"{model}, interval-censored", "train", *VISITS.keys(cohort)[:3], model)
+        print(f"  {own / plain:.2f} times as long")
+
+
+def interval_regression(*sizes):
+    """Weibull's regression beside lifelines, which needs an older pandas: LIFELINES_PYTHON names its interpreter."""
+    for rows in sizes or (1000, 100_000):
+        arguments = *VISITS.keys(VISITS.cohort(rows * 3 // 2, 0)[:rows].round(5))[:3], *REGRESSION, "loss=weibull"
+        ours, model = _fitted(*arguments)
+        if "LIFELINES_PYTHON" not in os.environ:
+            report(f"survcli, {rows:,} rows", ours, "LIFELINES_PYTHON is not set")
+            continue
+        printed = subprocess.check_output([os.environ["LIFELINES_PYTHON"], "-c", LIFELINES], text=True)
+        _compared(f"lifelines, {rows:,} rows × {len(COVARIATES)}", printed, ours, model)
+
+
+def _fitted(*arguments):
+    """Return the seconds of a fit whose rows are in memory, and its model."""
+    study, models = study_of(configured(*arguments), prepared(*arguments)), []
+    ours = seconds(lambda: models.append(study.estimator.fit(study.partition.train, None, study.recipe)), repeats=3)
+    return ours, models[0]
+
+
+def _compared(peer, printed, ours, model):
+    theirs, *coefficients = map(float, printed.split())
+    gap = np.abs(model.tables["coefficients"]["coef"] - coefficients).max()
+    report(peer, theirs)
+    report("survcli", ours, f"{theirs / ours:.1f} times as fast", f"coefficients within {gap:.0e}")
+
+
 def _beside_r(peer, call, *arguments):
     """Time the fit in each program once its rows are in memory, and then survcli's whole command."""
-    config = configured(*arguments)
-    study, models = study_of(config, prepared(*arguments)), []
-    ours = seconds(lambda: models.append(study.estimator.fit(study.partition.train, None, study.recipe)), repeats=3)
+    ours, model = _fitted(*arguments)
     if shutil.which("Rscript") is None:
         print("  Rscript is not on the PATH, so R is not timed.", file=sys.stderr)
         report("survcli", ours)
@@ -42,8 +91,5 @@ def _beside_r(peer, call, *arguments):
             'cat(sprintf("%.12g", c(spent, found)))'
         )
         printed = subprocess.run(["Rscript", "-e", script], check=True, stdout=subprocess.PIPE, text=True).stdout
-        theirs, *coefficients = map(float, printed.split())
-        gap = np.abs(models[0].tables["coefficients"]["coef"] - coefficients).max()
-        report(peer, theirs)
-        report("survcli", ours, f"{theirs / ours:.1f} times as fast", f"coefficients within {gap:.0e}")
+        _compared(peer, printed, ours, model)
     report_command("the whole train command, with its evaluation", "train", *arguments)

@@ -37,6 +37,7 @@ MARKUP = "</script><b>&amp;"  # a level, and a part of a column's name
 SINGLE, COMPETING, BRIEF = "data.competing=[]", "data.competing=[2]", "trainer.max_epochs=12"
 REFITS, SURVIVED = "evaluation.refits=3", "Already free of events for"
 COMPLETE = "data.features=[x1,x3,nodes,smokes,centre,year]"  # a regression with many blanks has no intervals
+INTERVALS = "data.current_status=true"
 MODELS = {
     "cox": ("model=linear", COMPLETE, SINGLE, "data.strata=centre"),
     "formula": ("model=linear", SINGLE, "model.formula=. + rcs(x1, 4) * centre + log(nodes + 1):x2 + pmin(x3, 1)^2"),
@@ -57,6 +58,8 @@ MODELS = {
     "mlp": ("model=mlp", "loss=exponential", SINGLE, BRIEF, "model.folds=2"),
     "gated": ("model=gated", "loss=time_varying", COMPETING, BRIEF, "model.restarts=1"),
     "deepsurv": ("model=deepsurv", SINGLE, BRIEF, "model.restarts=1", "data.drop=[x5,x6]"),
+    "intervals": (REFITS, INTERVALS, BRIEF, "model.folds=2"),
+    "regression_of_intervals": ("model=linear", COMPLETE, INTERVALS),
     "selu": ("model=deepsurv", "model.activation=selu", COMPETING, BRIEF, "model.restarts=1"),
 }
 # This fills in each page's form as a user would, by the labels, and reports what the page then shows.
@@ -114,6 +117,7 @@ def patients():
 def calculator(frame, settings, is_recalibrated):
     """The page and the saved model, without the rest of a run folder."""
     frame = frame if "entry" in str(settings) else frame.drop(columns="entry")
+    frame = frame.assign(event=frame["event"].clip(upper=1)) if INTERVALS in settings else frame
     config = configured(*saved(frame), "data.event_value=1", "split=none", "evaluation.times=[3,5.5,8]", *settings)
     config = replace(config, evaluation=config.evaluation.replace(saves_model_=True))
     results = Train().fit_and_evaluate(config, prepare(config), None)
