@@ -14,6 +14,7 @@ import pytest
 from survcli.models.images.pretrained import EncoderChoice
 from tests import follow_up, images
 from tests.support import QUICK, ROOT, clean, survcli
+from tests.truth.cohorts import COVARIATES, Design, Trait
 from tests.visits import registry
 
 BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
@@ -99,6 +100,9 @@ def outcomes():
     follow_up.left_truncated(150, 0).rename(columns=names).to_csv("ages.csv", index=False)
     names = {"entry": "start", "time": "stop", "event": "died"}
     follow_up.start_stop(800, 0).rename(columns=names).to_csv("intervals.csv", index=False)
+    scans = Design("visits", frozenset({Trait.INTERVALS})).cohort(200, 0)
+    bounds = {"left": scans["last_free"], "right": scans["time"].where(scans["event"] == 1)}
+    scans[COVARIATES].assign(**bounds).to_csv("scans.csv", index=False)
 
 
 FILES = {each.__name__: each for each in (tables, omics, breast_cancer, slides, fusion, visits, outcomes)}
