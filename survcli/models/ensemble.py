@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, cycle, groupby
-from typing import Annotated, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,6 @@ from survcli.losses.base import Loss, Objective
 from survcli.models.average import Average, NetworkGroup, train_on_folds
 from survcli.models.base import Arrays, Recipe, SurvivalModel
 from survcli.models.cross_fit import CrossFit
-from survcli.models.large import LargeDesign
 from survcli.models.layers import Activation, DenseLayer, Layers
 from survcli.models.neural import (
     Dropout,
@@ -35,11 +34,15 @@ from survcli.models.neural import (
 )
 from survcli.models.table import TableEstimator
 from survcli.outcomes import ANY_OUTCOME, Outcome
+from survcli.process import importing
 from survcli.settings import Settings
 from survcli.stats.minimise import lbfgs
 from survcli.training.network import Member, Network
 from survcli.training.population import require_finite, train_population
 from survcli.training.task import Task, Trained
+
+if TYPE_CHECKING:
+    from survcli.models.large import LargeDesign
 
 OUTPUT_WEIGHT_SD = 0.1  # from a smaller start, the penalties can silence a perceptron before it finds an interaction
 LINEAR_LR_SCALE = 2.0  # for a kind without layers, and for the output bias
@@ -218,7 +221,7 @@ class Ensemble(TableEstimator):
 
     def fit(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> SurvivalModel:
         """Without blocks, its own folds predict the validation patients, which spares a second fit."""
-        if train.blocks and not (self._large_design(train, val) and LargeDesign.takes_every_column(train)):
+        if train.blocks and not ((design := self._large_design(train, val)) and design.takes_every_column(train)):
             return super().fit(train, val, recipe)
         return self._fitted(train, val, recipe)
 
@@ -255,12 +258,15 @@ class Ensemble(TableEstimator):
                 loss = task.loss.calibrate(factor * group.centred_outputs(x[rows], task.loss)[0], outcome[rows])
                 yield Average(self, model.inputs, loss, [group], model.embedding)
 
-    def _large_design(self, train: Cohort, val: Cohort | None) -> LargeDesign | None:
+    def _large_design(self, train: Cohort, val: Cohort | None) -> "LargeDesign | None":
         """Return the design of the `large` kinds, if the cohort has many rows or there are no other kinds."""
         kinds = [kind for kind in self.kinds if kind.large]
         has_many_rows = len(train) + len(val or ()) > (self.many_rows or math.inf)
         if len(kinds) < len(self.kinds) and not (kinds and has_many_rows):
             return None
+        # Lightning takes seconds to import, and then keeps alive the locals of the functions that imported it.
+        with importing():
+            from survcli.models.large import LargeDesign
         return LargeDesign(self, kinds, self.folds, LARGE_STEPS * self.steps, self.temperature)
 
     def _fitted(self, train: Cohort, val: Cohort | None, recipe: Recipe) -> Average:

@@ -26,9 +26,9 @@ from survcli.models.average import Average, NetworkGroup
 from survcli.models.base import Estimator, Recipe
 from survcli.models.cross_fit import CrossFit, centres
 from survcli.models.neural import check_overshoot, check_undershoot, gain_from_time, time_description
-from survcli.process import importing
 from survcli.training.network import Architecture, Member
 from survcli.training.population import Advance, require_finite
+from survcli.training.stream import train_on_stream
 from survcli.training.task import Task
 
 FOLDS, FOLDS_OF_FEW_EVENTS = 2, 3
@@ -108,8 +108,6 @@ class LargeDesign:
             for fold, held_out in enumerate(cross_fit.held_out)
         ]
         with progress(f"Training {counted(len(members), 'network')}", epochs) as advance:
-            with importing():  # Lightning takes seconds to import
-                from survcli.training.stream import train_on_stream
             trained = iter(train_on_stream(task, x, members, steps, advance))
         groups = [NetworkGroup.blank(kind, [1] * cross_fit.folds, x.shape[1], loss) for kind in kinds]
         for group in groups:

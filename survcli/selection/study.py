@@ -11,7 +11,7 @@ import numpy as np
 
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, VisitCohort
-from survcli.console import say
+from survcli.console import progress, say
 from survcli.data.inputs import Inputs
 from survcli.data.prepared import Partition, Prepared
 from survcli.data.roles import fold_label
@@ -28,6 +28,8 @@ from survcli.validation.internal import evaluate_fits
 
 if TYPE_CHECKING:
     from survcli.models.joint import Joint
+
+SLOW_TO_COPY = 100_000_000  # cells
 
 Stage = Callable[[str], AbstractContextManager]  # It is given the name of a stage of the work, and may time it.
 
@@ -59,7 +61,8 @@ class Study:
     @cached_property
     def partition(self) -> Partition:
         """Return the patients of the model that is saved."""
-        return self.prepared.partition()
+        with progress("Splitting the cohort", 1, self.prepared.cohort.covariates.size > SLOW_TO_COPY):
+            return self.prepared.partition()
 
     @cached_property
     def parts(self) -> list[Partition]:

@@ -28,6 +28,12 @@ def count_each(flags: Flags) -> Indices:
     return np.array([np.count_nonzero(each) for each in flags], np.intp)
 
 
+def count_blanks(table: pd.DataFrame) -> pd.Series:
+    """Count the blanks of each column, a few columns at a time."""
+    size = CELLS_PER_CHUNK // (len(table) + 1) + 1
+    return pd.concat(table.iloc[:, start : start + size].isna().sum() for start in range(0, table.shape[1] or 1, size))
+
+
 def widened(values: np.ndarray) -> Floats:
     """Return numbers in double precision as they would be printed, so that 3.22 does not become 3.2200000286."""
     if values.dtype != np.float32:

@@ -11,6 +11,7 @@ import pandas as pd
 from survcli.arrays import Floats
 from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
 from survcli.data.table.labels import BLANK
+from survcli.data.table.numbers import count_blanks
 from survcli.errors import InputError, counted, listing
 from survcli.evaluation.heatmaps import Heatmaps
 from survcli.evaluation.predictions.base import Predictions
@@ -168,7 +169,7 @@ def unseen_values(model: Model, patients: Cohort) -> Section:
 def missing_values(cohort: Cohort, model: Model, is_new: bool = False) -> str:
     """Say how many blanks the model met in this cohort, its own or a new one, and what it did with them."""
     variables = {variable.name: variable for variable in model.inputs.encoder.variables}
-    blanks = cohort.covariates.isna().sum()
+    blanks = count_blanks(cohort.covariates)
     blanks = blanks[(blanks > 0) & blanks.index.isin(variables)]
     by_handling: dict[str, list[str]] = {}
     for name, count in blanks.items():
