@@ -199,7 +199,7 @@ def _uses_gpu(config: Config) -> bool:
 
 def fit_all(fits: Sequence[Fit], folder: Path, processes: int | None = None) -> list[Row]:
     """Do whichever fits the folder lacks, in this process and in helpers, and return the rows of them all."""
-    waiting = [fit for fit in fits if not fit.file_in(folder).exists()]
+    waiting = [fit for fit in _largest_first(fits) if not fit.file_in(folder).exists()]
     if len(waiting) < len(fits):
         say(f"Found {len(fits) - len(waiting):,} of the {counted(len(fits), 'fit')}, which are not repeated.")
     if processes is None:
@@ -215,6 +215,11 @@ def fit_all(fits: Sequence[Fit], folder: Path, processes: int | None = None) -> 
             for fit in locked:  # If its helper has died, it is fitted here.
                 _store(fit, folder, waits=True)
     return [row for fit in fits for row in fit.rows_in(folder)]
+
+
+def _largest_first(fits: Sequence[Fit]) -> list[Fit]:
+    """Order the fits so that no core is left alone with a long one at the end."""
+    return sorted(fits, key=lambda fit: -len(fit.prepared.cohort))
 
 
 def most_processes() -> int:
@@ -268,7 +273,7 @@ def _help() -> None:
     set_up()
     parent, sys.path, values, folder = pickle.load(sys.stdin.buffer)
     plan = BenchmarkPlan.model_validate(values)
-    for fit in fits_of(plan, plan.configs()):
+    for fit in _largest_first(fits_of(plan, plan.configs())):
         if os.getppid() != parent:
             break
         _store(fit, folder, waits=False)
