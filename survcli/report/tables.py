@@ -24,7 +24,7 @@ PLAIN = Wording()
 
 AT_A_HORIZON = r"^(?P<name>.+) at (?P<time>\d[\d.e+-]*)$"
 COSTS = r"(cost|EMS)\b"
-COUNTED = (*COUNTS, "patients", "visits", "needed", "at_risk", "recommended_to")
+COUNTED = (*COUNTS, "patients", "with_event", "in_a_test_set", "visits", "needed", "at_risk", "recommended_to")
 RATIOS = ("hr", "univariable", "adjusted")
 LARGE = 100  # among scores, such a number is another kind of quantity, as a cost is
 MOST_DECIMALS = 6

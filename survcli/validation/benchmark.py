@@ -212,7 +212,7 @@ def _about_gains(section: Section, metric: str) -> str:
     return (
         f"Tuning on the test patients would have flattered a tuned method's {METRICS[metric].label} by "
         f"{gains.mean():.3f} on average"
-        + (f", and {gains.idxmax()}'s by {gains.max():.3f}." if len(gains) > 1 else ".")
+        + (f", and {gains.idxmax()}'s by {gains.max():.3f}." if gains.max() > gains.mean() + 0.001 else ".")
     )
 
 
