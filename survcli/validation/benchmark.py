@@ -156,7 +156,8 @@ def _summary(fits: pd.DataFrame, scores: dict[str, dict[str, CohortScores]], ran
     table["seconds"] = seconds.groupby("method").mean().where(failed == 0)
     if failed.any():
         table["failed_fits"] = failed
-    table = table.drop(columns=["d_calibrated"] if passes.isna().all() else [])
+    lacking = [name for name in SCORES if fits[name].isna().all()] + ["d_calibrated"] * int(passes.isna().all())
+    table = table.drop(columns=lacking)
     return table.sort_values("mean_rank", kind="stable").rename_axis("method").reset_index()
 
 
@@ -189,7 +190,9 @@ def _result(summary: pd.DataFrame, ranked: dict[str, CohortScores], metric: str,
     if len(ranked) == 1:
         ((cohort, own),) = ranked.items()
         worse = own.marks.index[own.marks == ""]
-        rest = f"Clearly worse: {listing(worse, 20)}." if len(worse) else "No other method is clearly worse."
+        rest = (
+            f"Clearly worse: {listing(worse, 20)}." if len(worse) else "No other method with a mean is clearly worse."
+        )
         if not own.has_test:
             rest = "With one test set, the differences were not tested."
         return f"On {cohort}, {lead} mean {label}, {first[metric]:.3f}. {rest}"

@@ -28,10 +28,12 @@ from survcli.store.folder import OUTPUTS, StoredRun
 from survcli.store.listing import check_no_jobs
 from survcli.validation.benchmark import FAILED, compare_methods
 
-SCORING = (
-    "The integrated Brier score and Uno's C weight by the test patients' Kaplan-Meier curve of censoring. Seconds are "
-    "processor time, or on a GPU the time on the clock."
+BY_WEIGHTS = "The integrated Brier score and Uno's C weight by the test patients' Kaplan-Meier curve of censoring."
+OF_INTERVALS = (
+    "Under interval censoring, the concordance counts the pairs whose order is known. The Brier score takes an unknown "
+    "status by its probability, and ends at the 90th percentile of the times at which patients were last event-free."
 )
+SECONDS = "Seconds are processor time, or on a GPU the time on the clock."
 
 
 class Benchmark(Command):
@@ -106,7 +108,9 @@ class Benchmark(Command):
             (run.folder / "tables.docx").unlink(missing_ok=True)
             run.update(plan=self.plan.model_dump(mode="json"), fits=[f"{FITS}/{fit.digest}.json" for fit in self.fits])
             size = f"{counted(len(self.plan.methods), 'method')} on {counted(len(self.plan.cohorts), 'cohort')}"
-            finish(run, f"Benchmark of {size}", results + Section(scoring_methods=[SCORING]))
+            are_exact = (fit.prepared.cohort.outcome.last_free is None for fit in self.fits)
+            scoring = dict.fromkeys(BY_WEIGHTS if is_exact else OF_INTERVALS for is_exact in are_exact)
+            finish(run, f"Benchmark of {size}", results + Section(scoring_methods=[*scoring, SECONDS]))
 
     def _about_plan(self) -> Section:
         """Describe the cohorts and the methods, with whatever the checks of the data found."""
