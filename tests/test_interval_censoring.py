@@ -114,6 +114,9 @@ def test_a_cost_is_minus_the_log_of_the_probability_of_what_was_seen(name, seed,
 
     objective, stacked = loss.bind(outcome, rng.random((2, len(outcome))) < 0.7), torch.tensor(outputs).repeat(2, 1, 1)
     assert objective.gradient(stacked) == approx(Objective.gradient(objective, stacked))
+    if loss.outputs == 1:
+        own, by_autograd = (kind.curvature(loss.bind(outcome), stacked[0]) for kind in (type(objective), Objective))
+        assert torch.cat(own) == approx(torch.cat(by_autograd))
     some = torch.tensor([5, 3, 11])
     assert objective.batch(some).per_patient(stacked[:, some]) == approx(objective.per_patient(stacked)[:, some])
 

@@ -60,6 +60,16 @@ class Objective(Buffers):
         outputs = outputs.detach().requires_grad_()
         return torch.autograd.grad(self(outputs).sum(), outputs)[0]
 
+    def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return second derivatives by one member's outputs, [patients, outputs], if each patient's cost is its own.
+
+        The first are each patient's, by the first output and any other. The second are their sum, [outputs, outputs].
+        """
+        outputs = outputs.detach().requires_grad_()
+        (gradient,) = torch.autograd.grad(self(outputs[None]).sum(), outputs, create_graph=True)
+        rows = [torch.autograd.grad(each, outputs, retain_graph=True)[0] for each in gradient.sum(0)]
+        return rows[0], torch.stack([row.sum(0) for row in rows])
+
     def of_candidates(self, candidates: Iterable[Floats]) -> Floats:
         """Return the cost of each candidate's outputs, [patients, outputs]. One that is no number is infinite."""
         costs = np.array([self(torch.from_numpy(outputs)[None]).item() for outputs in candidates])

@@ -51,6 +51,15 @@ class FlexibleCost(Objective):
         by_output = (self.basis.T @ ratios.mul_(self.free).sub_(within)).mT
         return (by_output - self.at_event).addcmul_(outputs, self.precision).mul_(self.weight[..., None])
 
+    def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        ratios, weight = self._ratios(outputs[None])[0], self.weight[0]
+        within = ratios * self.within
+        odds = 1 / (within.sum(0) + (1 - self.bounded)).expm1()
+        own, across = (ratios * self.free - within * odds) * weight, self.basis.T @ within
+        scaled = across * (weight * odds * (1 + odds))
+        total = (self.basis.T * own.sum(1)) @ self.basis + scaled @ across.T + (self.precision * weight.sum()).diag()
+        return (self.basis.T @ own + scaled[0] * across).T, total  # the first output is the same in every piece
+
     def _ratios(self, outputs: Tensor) -> Tensor:
         """Return the hazard ratios, [members, pieces, patients]."""
         logs = torch.bmm(self.basis.expand(len(outputs), -1, -1), outputs.mT)

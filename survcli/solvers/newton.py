@@ -15,7 +15,7 @@ from torch import Tensor
 
 from survcli.arrays import Flags, Floats, Indices
 from survcli.cohort import Sample
-from survcli.losses.base import Loss
+from survcli.losses.base import Loss, Objective
 from survcli.losses.partial_likelihood import PartialLikelihood
 from survcli.outcomes import Outcome
 from survcli.plug_ins import is_plug_in
@@ -29,6 +29,8 @@ DIVERGING_ERROR = 100.0  # the standard error, per sd of a term, of a coefficien
 FEW_CLUSTERS = 50  # Below this, a sandwich variance is so uncertain that intervals need the t distribution.
 FLOATS_PER_BLOCK = 2**21
 LARGE_TABLE = 1_000_000  # rows × terms, from which a Hessian costs so much that as few as possible are computed
+MANY_TERMS = 100  # from which even a Hessian by formula is costly
+EVENTS_TO_START = 3000  # A fit to this many gives a large cohort its starting values.
 APPROACHING_STEPS = 50
 NEAR = 1e-5  # the gradient at which they end, in units of about a standard error
 SAME_HESSIAN = 1e-6  # a change in the coefficients of standardised terms
@@ -152,6 +154,8 @@ def maximum_likelihood(
     A wider `tolerance` spares the competing causes their last steps, but never the event of interest's coefficients.
     A `prior` R adds |R coef|² / 2 to the cost, and the covariance is then the posterior one.
     """
+    if start is None and _is_separable(loss) and (stride := sample.outcome.event.sum() // EVENTS_TO_START) > 4:
+        start = maximum_likelihood(sample[np.arange(0, len(sample), stride)], loss, prior=prior)
     products = gram(sample.x.astype(float, copy=False))
     within = covariance_within(compared_rows(sample.outcome, loss), sample.x, products=products)
     aliased, redundant = aliased_terms(within)
@@ -178,10 +182,10 @@ def maximum_likelihood(
     def is_last(step: NewtonStep) -> bool:
         return step.fall.sum() < tolerance and abs(step.fall[: x.shape[1]].sum()) < CONVERGED
 
-    evaluate = partial(Differentiated, cost, len(x))
-    first = parameters.numpy()
-    if x.numel() >= LARGE_TABLE:
-        evaluate = partial(evaluate, hessian=_cox_hessian(x, sample.outcome, loss, is_free.numpy(), root))
+    formula = _own_hessian(x, objective, loss) if _is_separable(loss) else _cox_hessian(x, sample.outcome, loss)
+    hessian = formula and _of_the_cost(formula, loss, is_free.numpy(), root)
+    evaluate, first = partial(Differentiated, cost, len(x), hessian=hessian), parameters.numpy()
+    if x.numel() >= LARGE_TABLE and (x.shape[1] >= MANY_TERMS or not _is_separable(loss)):
         first = _approached(evaluate, first, within[np.ix_(is_kept, is_kept)], sample.outcome, loss)
     found = newton(evaluate, evaluate(first), is_last, ROUNDING)
     parameters, curvature, axes, is_flat = map(
@@ -256,26 +260,51 @@ def _approached(
     return start + axes @ moves
 
 
-def _cox_hessian(x: Tensor, outcome: Outcome, loss: Loss, is_free: Floats, root: Tensor | None) -> Hessian | None:
-    """Return the Hessian of `maximum_likelihood` by its formula, if the loss is Cox's or Fine and Gray's."""
+def _is_separable(loss: Loss) -> bool:
+    """Return whether each patient is known to have one output that varies, and a cost of their own."""
+    return loss.direction == [1] and not (loss.shares_risk_sets or is_plug_in(type(loss)))
+
+
+def _own_hessian(x: Tensor, objective: Objective, loss: Loss) -> Hessian:
+    """Return the Hessian of a separable objective, which is convex in the predictor."""
+
+    def hessian(parameters: Floats) -> Floats:
+        by_patient, total = objective.curvature(linear_outputs(x, torch.tensor(parameters)[None], loss)[0])
+        across = (x.T @ by_patient).numpy()
+        return np.block([[gram(x.numpy(), by_patient[:, 0].numpy().clip(0)), across], [across.T, total.numpy()]])
+
+    return hessian
+
+
+def _cox_hessian(x: Tensor, outcome: Outcome, loss: Loss) -> Hessian | None:
+    """Return the Hessian of Cox's or Fine and Gray's objective by its formula, for a large table."""
+    own = loss.of_interest
+    if x.numel() < LARGE_TABLE or not (own.is_cox or own.is_subdistribution) or is_plug_in(type(own)):
+        return None
     from scipy.linalg import block_diag
 
-    own = loss.of_interest
-    if not (own.is_cox or own.is_subdistribution) or is_plug_in(type(own)):
-        return None
     pairs = zip(loss.of_each_cause, loss.by_cause(outcome), strict=True)
     likelihoods = [cast(PartialLikelihood, each.bind(cause)) for each, cause in pairs]
-    terms, last = len(likelihoods) * x.shape[1], list[Floats]()
+    terms = len(likelihoods) * x.shape[1]
+
+    def hessian(parameters: Floats) -> Floats:
+        coefs = torch.tensor(parameters)[:terms].view(len(likelihoods), -1)
+        blocks = [each.information(x, x @ coef) for each, coef in zip(likelihoods, coefs, strict=True)]
+        return block_diag(*blocks, np.zeros((len(parameters) - terms,) * 2))
+
+    return hessian
+
+
+def _of_the_cost(of_objective: Hessian, loss: Loss, is_free: Floats, root: Tensor | None) -> Hessian:
+    """Return the Hessian of the cost in `maximum_likelihood`. It is kept until the parameters move."""
+    last = list[Floats]()
 
     def hessian(parameters: Floats) -> Floats:
         if last and np.abs(parameters - last[0]).max() < SAME_HESSIAN:
             return last[1]
-        coefs = torch.tensor(parameters * is_free)[:terms].view(len(likelihoods), -1)
-        blocks = [each.information(x, x @ coef) for each, coef in zip(likelihoods, coefs, strict=True)]
-        found = block_diag(*blocks, np.zeros((len(parameters) - terms,) * 2))
-        found *= np.outer(is_free, is_free) / loss.weight_unit_
+        found = of_objective(parameters * is_free) * np.outer(is_free, is_free) / loss.weight_unit_
         if root is not None:
-            found[:terms, :terms] += gram(root.numpy())
+            found[: root.shape[1], : root.shape[1]] += gram(root.numpy())
         last[:] = parameters, found
         return found
 

@@ -195,4 +195,6 @@ def _cells(x: Floats) -> Indices:
     departs = np.abs(x - np.quantile(x, 0.5, axis=0, method="lower")) > 1e-9
     has_two_values = ((x - x.min(0) < 1e-9) | (x.max(0) - x < 1e-9)).all(0)
     is_discrete = has_two_values | (departs.mean(0) <= 1 - USUAL_SHARE)
+    if not is_discrete.any():
+        return np.zeros(len(x), np.intp)
     return np.unique(np.packbits(departs & is_discrete, axis=1), axis=0, return_inverse=True)[1].ravel()

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 
@@ -25,7 +26,8 @@ for _ in range(3):
     start = time.perf_counter()
     fit = WeibullAFTFitter().fit_interval_censoring(rows, "left", "right")
     times.append(time.perf_counter() - start)
-print(statistics.median(times), *-fit.params_["lambda_"][["x1", "x2", "x3"]] * np.exp(fit.params_["rho_"].item()))
+names = list(rows.drop(columns=["left", "right"]))
+print(statistics.median(times), *-fit.params_["lambda_"][names] * np.exp(fit.params_["rho_"].item()))
 """
 
 
@@ -55,14 +57,16 @@ def intervals(rows=100_000):
 
 def interval_regression(*sizes):
     """Weibull's regression beside lifelines, which needs an older pandas: LIFELINES_PYTHON names its interpreter."""
-    for rows in sizes or (1000, 100_000):
-        arguments = *VISITS.keys(VISITS.cohort(rows * 3 // 2, 0)[:rows].round(5))[:3], *REGRESSION, "loss=weibull"
+    for rows, columns in product(sizes or (1000, 100_000), (3, 10)):
+        cohort = VISITS.cohort(rows * 3 // 2, 0)[:rows]
+        noise = {f"z{at}": np.random.default_rng(at).standard_normal(rows) for at in range(columns - len(COVARIATES))}
+        arguments = *VISITS.keys(cohort.assign(**noise).round(5))[:3], *REGRESSION, "loss=weibull"
         ours, model = _fitted(*arguments)
         if "LIFELINES_PYTHON" not in os.environ:
             report(f"survcli, {rows:,} rows", ours, "LIFELINES_PYTHON is not set")
             continue
         printed = subprocess.check_output([os.environ["LIFELINES_PYTHON"], "-c", LIFELINES], text=True)
-        _compared(f"lifelines, {rows:,} rows × {len(COVARIATES)}", printed, ours, model)
+        _compared(f"lifelines, {rows:,} rows × {columns}", printed, ours, model)
 
 
 def _fitted(*arguments):
