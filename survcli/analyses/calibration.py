@@ -152,8 +152,9 @@ def _weighted_share(status: HorizonStatus, members: Flags, patients: Indices) ->
     """Return the members' share of events under censoring weights, with Wilson's interval for its effective size."""
     share, error = status.mean(1.0 * status.is_case, members, patients)
     weights = status.weights[members]
-    if np.isnan(share):
-        return share, share, share
+    is_followed = status.horizons.outcome.time[members].max() >= status.horizons.times[status.number]
+    if np.isnan(share) or not (is_followed or weights.all()):  # the events alone would stand for the censored
+        return np.nan, np.nan, np.nan
     size = share * (1 - share) / error**2 if 0 < share < 1 - 1e-9 else weights.sum() ** 2 / (weights @ weights)
     pull = Z_95**2 / size
     middle, margin = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
