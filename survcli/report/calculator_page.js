@@ -126,7 +126,7 @@ function showDrivers(patient) {
 
 function show() {
   for (const id of ["answers", "compared", "differences", "columns", "risks"]) byId(id).replaceChildren();
-  byId("result").hidden = !current;
+  byId("result").hidden = byId("reasons").hidden = !current;
   if (!current) return;
   const [results, time] = [[current, ...kept], chosenTime()];
   byId("comparison").hidden = !kept.length;

@@ -214,6 +214,22 @@ def test_a_browser_gives_the_numbers_of_predict_and_refuses_the_rest(monkeypatch
     assert too_late["refused"] == ["By time"]
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(BROWSER is None, reason="needs chromium")
+def test_four_results_print_on_one_sheet():
+    page, _ = calculator(patients(), ("model=linear", SINGLE), False)
+    user = """<script>
+    for (const input of document.querySelectorAll("#form input[id^=covariate]")) input.value = 1;
+    [...document.querySelectorAll("label")].find((each) => each.textContent === "year").control.value = 2020;
+    update();
+    for (const _ of KEPT) byId("keep").click();
+    </script>"""
+    Path("kept.html").write_text(page + user)
+    command = [BROWSER, *FLAGS, f"--user-data-dir={Path('profile').resolve()}", "--print-to-pdf=kept.pdf"]
+    subprocess.run([*command, Path("kept.html").resolve().as_uri()], capture_output=True, check=True, timeout=300)
+    assert len(re.findall(rb"/Type\s*/Page\b", Path("kept.pdf").read_bytes())) == 1
+
+
 def test_the_page_stands_alone_and_has_no_patients_values():
     frame = follow_up.two_causes(200, 0).assign(id=lambda frame: "patient-" + frame.index.astype(str))
     survcli("train", *saved(frame), "data.event_value=1", *COX, *QUICK, "report.labels=[x1=<Age>]", "--out", "run")
