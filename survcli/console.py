@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from survcli.errors import InputWarning
 
 SECONDS_BETWEEN_LINES = 15
+LONG_FILE = 10**7  # bytes, beyond which the reading shows its progress
 
 _quiet = ContextVar("quiet", default=False)
 _verbose = ContextVar("verbose", default=False)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from survcli.arrays import LARGE_COHORT
-from survcli.console import progress, warn
+from survcli.console import LONG_FILE, progress, warn
 from survcli.data.roles import ROLES
 from survcli.data.table.predictions import tested_once
 from survcli.data.table.reader import Reader
@@ -152,10 +152,12 @@ class FinishedRun(StoredRun):
 
     def predictions(self) -> pd.DataFrame:
         path = self._part("predictions.csv")
-        check_whole(path)
-        labels = [name for name in pd.read_csv(path, nrows=0) if name in ("target", "predicted") or name[:2] == "y_"]
-        subgroups = [name for name in pd.read_csv(path, nrows=0) if name.startswith(SUBGROUP)]
-        return read_csv(path, (*TEXT_COLUMNS, *labels, *subgroups))
+        with progress("Reading the stored predictions", 2, path.stat().st_size > LONG_FILE) as advance:
+            check_whole(path)
+            advance(1)
+            names = pd.read_csv(path, nrows=0).columns
+            labels = [name for name in names if name in ("target", "predicted") or name.startswith(("y_", SUBGROUP))]
+            return read_csv(path, (*TEXT_COLUMNS, *labels))
 
     def training_patients(self) -> pd.DataFrame:
         path = self._part("training_patients.csv")

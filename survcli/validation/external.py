@@ -12,7 +12,9 @@ from scipy.special import bdtrc, pdtrc
 
 from survcli.analyses import analyse
 from survcli.analyses.base import Tested
+from survcli.arrays import LARGE_COHORT
 from survcli.cohort import Cohort
+from survcli.console import progress
 from survcli.errors import InputError, counted, listing
 from survcli.evaluation.adjustment import adjust
 from survcli.evaluation.cohort_table import describe
@@ -65,8 +67,10 @@ def validate(predictor: Predictor, training: pd.DataFrame, cohort: Cohort, setti
 def predict_external(predictor: Predictor, training: pd.DataFrame, cohort: Cohort) -> tuple[Predictions, str]:
     """Return the cohort's predictions, and a warning, which is empty unless the model may have seen the patients."""
     predictor.check_external(cohort)
-    overlap = check_overlap(training, fingerprints(predictor.model, cohort), cohort.id_column is not None)
-    return predictor.typed(predictor.stored_rows(cohort, "test")), overlap or ""
+    with progress("Predicting", 2, len(cohort) >= LARGE_COHORT) as advance:
+        overlap = check_overlap(training, fingerprints(predictor.model, cohort), cohort.id_column is not None)
+        advance(1)
+        return predictor.typed(predictor.stored_rows(cohort, "test")), overlap or ""
 
 
 def fingerprints(model: Model, cohort: Cohort) -> pd.DataFrame:

@@ -1,9 +1,10 @@
 """A new table is read as the training table was, and what the model cannot have seen is refused."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.special import bdtrc
 
 from survcli.arrays import Flags, Floats
 from survcli.cohort import Cohort, Remarks
+from survcli.console import LONG_FILE, progress
 from survcli.data.encoder import filled_in
 from survcli.data.inputs import Inputs
 from survcli.data.table.audit.codes import WIDE, code_question, numeric_codes
@@ -56,8 +58,7 @@ class Reader(Layout):
 
     def new_patients(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         """Read patients to predict for, who need no outcome and no treatment."""
-        frame = self.open(table, list(inputs.columns))
-        return with_all_problems(partial(Reader._new_patients, frame=frame, inputs=inputs), self, remarks)
+        return self._read_with(Reader._new_patients, table, list(inputs.columns), inputs, remarks)
 
     def new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         """Read patients to validate on, whose outcomes are given the meaning that they had in training."""
@@ -68,8 +69,16 @@ class Reader(Layout):
 
     def read_new_cohort(self, table: Tabular, inputs: Inputs, remarks: Remarks) -> Cohort:
         """Read and audit patients to validate on, with all their follow-up."""
-        frame = self.open(table, self.expected)
-        return with_all_problems(partial(Reader._new_cohort, frame=frame, inputs=inputs), self, remarks)
+        return self._read_with(Reader._new_cohort, table, self.expected, inputs, remarks)
+
+    def _read_with(
+        self, read: Callable[..., Cohort], table: Tabular, expected: list[str], inputs: Inputs, remarks: Remarks
+    ) -> Cohort:
+        is_long = isinstance(table, Path) and table.is_file() and table.stat().st_size > LONG_FILE
+        with progress("Reading and checking the patients", 2, is_long) as advance:
+            frame = self.open(table, expected)
+            advance(1)
+            return with_all_problems(partial(read, frame=frame, inputs=inputs), self, remarks)
 
     def known_covariates(self, values: Values, inputs: Inputs, patients: int, remarks: Remarks) -> pd.DataFrame:
         """Return the columns that the model needs, checked against the training table's."""

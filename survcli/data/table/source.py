@@ -13,7 +13,7 @@ from pydantic import model_validator
 
 from survcli.arrays import Flags
 from survcli.cohort import Cohort, Remarks
-from survcli.console import progress
+from survcli.console import LONG_FILE, progress
 from survcli.data.formula import parse_formula
 from survcli.data.source import Source
 from survcli.data.table.audit.codes import code_questions
@@ -35,8 +35,6 @@ from survcli.data.table.statuses import alert_to_ignored_deaths
 from survcli.data.table.values import Values
 from survcli.data.visits.leaks import later_visit_leaks
 from survcli.errors import InputError, listing
-
-LONG_FILE = 10**7  # bytes, beyond which the reading shows its progress
 
 
 class FileSource(Source):

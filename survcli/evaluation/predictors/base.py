@@ -8,8 +8,9 @@ from typing import Any, Generic, Self, TypeVar
 
 import pandas as pd
 
-from survcli.arrays import Floats
+from survcli.arrays import LARGE_COHORT, Floats
 from survcli.cohort import Cohort, Remarks, SlideCohort, VisitCohort
+from survcli.console import progress
 from survcli.data.table.labels import BLANK
 from survcli.data.table.numbers import count_blanks
 from survcli.errors import InputError, counted, listing
@@ -143,16 +144,18 @@ def predict_patients(
 
     By default, `contributions` and `intervals` are given where they are quick. The section's methods describe columns.
     """
-    support = predictor.model.support(patients, neighbours)
-    table = predictor.predict(patients).join(support)
-    completed = predictor.as_predicted(patients, table)
-    said = Section()
-    if intervals is not False:
-        columns, said = predictor.interval_columns(completed, table, is_asked_for=bool(intervals))
-        table = table.join(columns)
-    if contributions is not False:
-        columns, about_them = predictor.contributions(completed, is_asked_for=bool(contributions))
-        table, said = table.join(columns), said + about_them
+    with progress("Predicting", 3, len(patients) >= LARGE_COHORT) as advance:
+        support = predictor.model.support(patients, neighbours)
+        table = predictor.predict(patients).join(support)
+        completed, said = predictor.as_predicted(patients, table), Section()
+        advance(1)
+        if intervals is not False:
+            columns, said = predictor.interval_columns(completed, table, is_asked_for=bool(intervals))
+            table = table.join(columns)
+        advance(1)
+        if contributions is not False:
+            columns, about_them = predictor.contributions(completed, is_asked_for=bool(contributions))
+            table, said = table.join(columns), said + about_them
     if isinstance(patients.observed, Unknown) and not isinstance(patients, SlideCohort):
         table = table.set_axis(patients.observed.places).sort_index()
     far = Section([note(far_rows(support))])
