@@ -14,7 +14,7 @@ from survcli.arrays import Flags, Floats
 from survcli.errors import InputError
 from survcli.losses.base import Assumption, Loss, Objective
 from survcli.losses.cox import Cox
-from survcli.losses.time_varying import FADING, TimeVarying, polynomials
+from survcli.losses.time_varying import TimeVarying, fading, polynomials
 from survcli.outcomes import Feature, Outcome
 from survcli.stats.piecewise import LOG_HAZARD_RANGE, PIECES, STEP_SD, Pieces, PiecewiseRegression
 
@@ -113,9 +113,7 @@ class Flexible(Loss):
 
     @property
     def fading_directions(self) -> Floats:
-        directions = self.linear_directions
-        directions[0, 1:2] = -FADING
-        return directions
+        return fading(self.outputs)
 
     @property
     def change_times(self) -> Floats:

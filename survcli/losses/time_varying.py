@@ -107,9 +107,7 @@ class TimeVarying(RankingLoss):
 
     @property
     def fading_directions(self) -> Floats:
-        directions = self.linear_directions
-        directions[0, 1:2] = -FADING
-        return directions
+        return fading(self.outputs)
 
     @property
     def change_times(self) -> Floats:
@@ -219,6 +217,13 @@ def _chances_of_failing(hazards: Floats) -> Floats:
     chances = -np.expm1(-hazards)
     chances[..., 1:] *= np.exp(-hazards[..., :-1].cumsum(-1))
     return chances
+
+
+def fading(outputs: int) -> Floats:
+    """Return a direction for each polynomial, of which the first is an effect that fades, and not a constant one."""
+    directions = np.eye(outputs)
+    directions[0, 1:2] = -FADING
+    return directions
 
 
 def polynomials(shares: Floats, degree: int) -> Floats:
