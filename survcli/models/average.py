@@ -25,7 +25,7 @@ from survcli.training.population import note_diverged, require_finite, train_gri
 from survcli.training.settings import Optimizer
 from survcli.training.task import Task, Trained
 
-CELLS_PER_CHUNK = 2**16
+CELLS_PER_CHUNK = 2**18
 PATIENCE = 60  # steps without a lower held-out cost, after which a fold's network stops
 
 Candidate = tuple[Architecture, Optimizer]

@@ -19,7 +19,8 @@ suppressMessages({library(survival); library(glmnet)})
 rows <- read.csv("outcome.csv"); y <- Surv(rows$time, rows$event)
 x <- matrix(readBin("terms.bin", "double", file.size("terms.bin") / 8), nrow(rows), byrow = TRUE)
 spent <- function(fit) system.time(fit)[["elapsed"]]
-times <- c(spent(glmnet(x, y, "cox", lambda = 0)), spent(glmnet(x, y, "cox")), spent(found <- coef(coxph(y ~ x))))
+of_three <- function(...) median(sapply(1:3, function(.) spent(glmnet(x, y, "cox", ...))))
+times <- c(of_three(lambda = 0), of_three(), spent(found <- coef(coxph(y ~ x))))
 cat(sprintf("%.12g", c(times, found)))
 """
 
