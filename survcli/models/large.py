@@ -152,11 +152,12 @@ class LargeDesign:
 
     def _description(self, task: Task[Sample], recipe: Recipe, folds: int, steps: int, sampled: int) -> str:
         names = [kind.name for kind in self.kinds]
+        length = "at most " * bool(recipe.trainer.callbacks) + counted(steps, "step")  # one may stop the fit
         return (
             f"Penalised networks of {counted(len(names), 'kind')} ({listing(names, 20)}) were trained on "
             f"{task.loss.label} by {recipe.optimizer.label}, on clipped covariates, the normal scores of skewed ones, "
             f"and piecewise-linear terms of up to {MOST_RAMPED} that went most with the outcome. Each kind was fitted "
-            f"{folds} times to the training and validation sets together, for {counted(steps, 'step')} in batches of "
+            f"{folds} times to the training and validation sets together, for {length} in batches of "
             f"{task.trainer.batch_size:,} rows. Each fit left out its own fold of the validation rows and of "
             f"{sampled:,} sampled training rows. The model is their weighted sum, with the weights that minimised the "
             "out-of-fold cost of that sample (stacking); validation scores are out of fold."
