@@ -135,10 +135,15 @@ def _constant_hazard(sample: Sample, patients: Indices, hazard: str) -> Section:
 def _covariate_terms(model: LossModel, x: Floats, event: Flags) -> tuple[list[str], Floats]:
     """Return the covariate of each term to test beside a network's risk score, and the terms' values.
 
-    A number is tested by its normal scores, so that a few outliers cannot raise an alarm.
+    A number is tested by its normal scores, so that a few outliers cannot raise an alarm. Nor can a reference level
+    with few events, which joins the next level.
     """
     names = np.array([variable.name for variable, _ in model.inputs.encoder.terms])
     kept = _have_enough_events(x, event)
+    for variable in model.inputs.encoder.variables:
+        levels = np.flatnonzero(kept & (names == variable.name))
+        if variable.levels and (x[np.ix_(event, levels)] < 0).all(1).sum() < FEWEST_EVENTS:
+            kept[levels[:1]] = False
     scores = np.empty((kept.sum(), len(x)))
     for own, column in zip(scores, x.T[kept], strict=True):
         _, rank, counts = np.unique(column, return_inverse=True, return_counts=True)

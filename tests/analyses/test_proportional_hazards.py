@@ -40,6 +40,17 @@ def test_crossing_hazards_are_named(model, name):
     assert table["p_adjusted"].tolist() == pytest.approx(np.minimum(2 * holm, 1))
 
 
+def test_a_reference_level_of_one_patient_raises_no_alarm():
+    rng, config = np.random.default_rng(0), configured("model=boosting", "model.trees=3")
+    time, site = rng.exponential(size=300), rng.choice(["b", "c", "d"], 300)
+    site[time.argmax()] = "a"
+    covariates = pd.DataFrame({"x": rng.standard_normal(300), "site": pd.Categorical(site)})
+    patients = Cohort(covariates.index, covariates, Outcome(time, np.ones(300, bool)))
+    section = check_assumption(config.model.fit(patients, None, config.recipe), patients)
+    assert section.tables["proportional_hazards"].set_index("term")["df"]["site"] == 2
+    assert not section.claims
+
+
 def test_coefficients_that_are_only_near_their_estimates_give_nearly_rs_test():
     """A network's covariates are tested without being fitted again."""
     coef, outcome = 0.9 * np.array(R["plain"]["coef"]), cohort("plain")[0]
