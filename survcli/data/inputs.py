@@ -1,16 +1,18 @@
 """Turns a cohort's columns into the inputs of a model."""
 
+import numpy as np
 import pandas as pd
 
 from survcli.cohort import Cohort, Remarks, Sample, VisitCohort, are_matched_sets, large_strata
-from survcli.data.encoder import CovariateEncoder, lacking
+from survcli.data.encoder import CovariateEncoder, Term, lacking
 from survcli.data.table.labels import as_known
 from survcli.data.table.schema import MAX_LEVELS
 from survcli.disclosure import FEWEST_SHOWN, rare_labels, rare_pooled
-from survcli.errors import InputError, counted
+from survcli.errors import InputError, counted, listing
 from survcli.settings import Settings
 
 MAX_ARMS = 20
+FEWEST_EVENTS = 5  # observed or expected, for a stratum to have a term of its own
 
 
 class Inputs(Settings):
@@ -53,6 +55,36 @@ class Inputs(Settings):
         return cls(
             encoder=CovariateEncoder(variables=[]), strata=train.strata, known_strata=known, treatment=None, arms=[]
         )
+
+    def without_thin_strata(self, train: Cohort, remarks: Remarks) -> "Inputs":
+        """Give no term to a stratum with hardly any events, for a model that would not shrink its effect.
+
+        It then has the hazard of the reference level, which becomes the stratum whose rate is nearest the cohort's.
+        """
+        own = next((each for each in self.encoder.variables if each.name == train.strata), None)
+        if own is None or own.levels is None:
+            return self
+        levels, codes = np.array(own.levels, object), own.codes(train.covariates[own.name])[0]
+        seen, exposure = (np.bincount(codes, each, len(levels)) for each in (train.event, train.outcome.exposure))
+        due, sound = exposure * seen.sum() / exposure.sum(), np.flatnonzero(seen >= FEWEST_EVENTS)
+        thin = levels[np.maximum(seen, due) < FEWEST_EVENTS].tolist()
+        if not thin or not len(sound):
+            return self
+        typical = levels[sound[np.abs(due[sound] / seen[sound] - 1).argmin()]]
+        terms = [*Term.fit_each(1.0 * (codes == 0)[None], own.levels[:1]), *own.terms]
+        pooled = own.replace(
+            levels=sorted(own.levels, key=lambda level: level != typical),
+            terms=[term for term in terms if term and term.level not in (*thin, typical)],
+        )
+        variables = [pooled if each is own else each for each in self.encoder.variables]
+        if not (variables := [each for each in variables if each.terms]):
+            return self
+        named = listing(f'"{level}"' for level in thin)
+        remarks.alert(
+            f'The curves where "{own.name}" is {named} borrow from "{typical}", the most typical stratum, because of '
+            f"fewer than {FEWEST_EVENTS} events."
+        )
+        return self.replace(encoder=CovariateEncoder(variables=variables))
 
     @property
     def columns(self) -> dict[str, list[str] | None]:

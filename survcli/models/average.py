@@ -157,6 +157,7 @@ class FoldNetworks:
         """Train the candidates on folds of the training and validation patients together."""
         cross_fit, remarks = CrossFit.of_everyone(train, val, folds, recipe.seed), Remarks()
         inputs = Inputs.fit(cross_fit.patients, recipe.loss.stratified, remarks)
+        inputs = inputs.without_thin_strata(cross_fit.patients, remarks)
         sample = inputs.sample(cross_fit.patients)
         loss = recipe.loss_for(sample.outcome)
         task = Task(loss, recipe.trainer, recipe.seed, sample, patience=PATIENCE, scored=cross_fit.in_validation)

@@ -133,7 +133,7 @@ def with_validation(train: Cohort, val: Cohort | None, recipe: Recipe, remarks: 
 
 def stopping_task(train: Cohort, val: Cohort, recipe: Recipe, remarks: Remarks) -> tuple[Inputs, Task]:
     """Return the fitted inputs, and the task of training with early stopping on the validation patients."""
-    inputs = Inputs.fit(train, recipe.loss.stratified, remarks)
+    inputs = Inputs.fit(train, recipe.loss.stratified, remarks).without_thin_strata(train, remarks)
     sample = inputs.sample(train)
     return inputs, Task(recipe.loss_for(sample.outcome), recipe.trainer, recipe.seed, sample, inputs.sample(val))
 

@@ -172,7 +172,7 @@ class ScikitSurvival(Estimator):
 
     def _fitted(self, patients: Cohort, seed: int) -> Refitted:
         remarks, defaults = Remarks(), _defaults(self.estimator)
-        inputs = Inputs.fit(patients, False, remarks)
+        inputs = Inputs.fit(patients, False, remarks).without_thin_strata(patients, remarks)
         changed = ", ".join(f"{name}={value}" for name, value in self.parameters.items() if value != defaults[name])
         description = f"scikit-survival's {self.estimator} ({changed or 'its defaults'}) got the standardised terms."
         x = inputs.sample(patients).x

@@ -123,14 +123,23 @@ def test_risk_groups_are_tested_as_they_were_made():
     assert chi_square(pd.concat([rows] * 4)) < 1.3 * chi_square(rows)  # copies of a cluster's row add nothing
 
 
-@pytest.mark.parametrize("loss", ["weibull", "exponential"])
-def test_a_small_centre_without_events_borrows_where_the_strata_are_a_covariate(loss):
+@pytest.mark.parametrize(
+    ("model", "small"),
+    [
+        ("model=linear loss=weibull", "small"),
+        ("model=linear loss=exponential", "small"),
+        ("model=mlp loss=weibull model.restarts=2 trainer.max_epochs=60", "small"),
+        ("model=mlp loss=weibull model.folds=2 trainer.max_epochs=60", "first"),
+        ("model._target_=sksurv.linear_model.CoxPHSurvivalAnalysis", "first"),
+    ],
+)
+def test_a_small_centre_without_events_borrows_where_the_strata_are_a_covariate(model, small):
     rng = np.random.default_rng(0)
     x, time, end = rng.standard_normal(500), rng.exponential(10, 500), rng.uniform(3, 14, 500)
     cohort = pd.DataFrame({"time": np.minimum(time, end), "event": 1 * (time < end), "x": x})
-    cohort["site"] = ["small"] * 8 + ["north", "south"] * 246
+    cohort["site"] = [small] * 8 + ["north", "south"] * 246
     cohort.loc[:7, ["time", "event"]] = 4.0, 0
-    keys = "model=linear", f"loss={loss}", "split=none", "data.strata=site", "evaluation.times=[5]"
+    keys = *model.split(), "split=none", "data.strata=site", "evaluation.times=[5]"
     results = trained(*saved(cohort), *keys)
-    assert 0 < results.predictions["S_5"][:8].mean() - np.exp(-0.5) < 0.1
-    assert any("strata borrow" in sentence for sentence in results.alerts)
+    assert results.predictions["S_5"][:8].mean() == approx(np.exp(-0.5), abs=0.1)
+    assert any("borrow from" in sentence for sentence in results.alerts)
