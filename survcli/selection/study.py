@@ -116,7 +116,7 @@ def with_choice(results: Results, *choice: Finding) -> Results:
 def with_settings(results: Results) -> Results:
     """Add the sentence that names the chosen settings."""
     chosen = as_keys(results.metrics["selection"])
-    return with_choice(results, headline(f"Held-out patients outside the test set chose {chosen}."))
+    return with_choice(results, headline(f"Held-out patients outside the test set chose the trial with {chosen}."))
 
 
 class Selection(Settings):
