@@ -12,7 +12,7 @@ import yaml
 
 from survcli.config.overrides import options, packaged_folder
 from survcli.models.base import Estimator
-from survcli.outcomes import Feature
+from survcli.outcomes import RIGHT_CENSORED, Feature
 
 Values = dict[str, Any]
 
@@ -56,13 +56,15 @@ class Case:
 
 def all_cases() -> list[Case]:
     """Return every case, with the default model's first."""
-    everything = tuple(Feature)
+    everything = tuple(RIGHT_CENSORED)
     cases = [
         Case("default model, mini-batches", changes=MINI_BATCHES),
         Case("default model, strata", has_strata=True),
         Case("default model, entry", features=(Feature.ENTRY,)),
         Case("default model, weights", features=(Feature.WEIGHTS,)),
         Case("default model, competing risks", features=(Feature.COMPETING,)),
+        Case("default model, intervals", changes=MINI_BATCHES, features=(Feature.INTERVAL,)),
+        Case("loss=weibull, intervals", {"model": "mlp", "loss": "weibull"}, features=(Feature.INTERVAL,)),
         Case("default model, large table", changes=AS_LARGE),
         Case("default model, large, complex", {}, AS_LARGE, everything, True),
     ]

@@ -54,6 +54,8 @@ def _outcome(risk: Floats, features: Collection[Feature], rng: np.random.Generat
         outcome = replace(outcome, event=outcome.event & ~competed, competing=causes)
     if Feature.ENTRY in features:
         outcome = replace(outcome, entry=outcome.time * rng.uniform(-0.5, 0.5, len(risk)).clip(0))
+    if Feature.INTERVAL in features:
+        outcome = replace(outcome, last_free=np.where(outcome.event, np.ceil(outcome.time) - 1, outcome.time))
     if Feature.WEIGHTS in features:
         outcome = replace(outcome, weight=rng.uniform(0.5, 2, len(risk)))
     return outcome

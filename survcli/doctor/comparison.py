@@ -21,6 +21,7 @@ from survcli.losses.base import Loss
 from survcli.models.base import Estimator, Model, Recipe, SurvivalModel
 from survcli.models.phenotypes.model import PhenotypeModel
 from survcli.models.targets import TargetModel
+from survcli.outcomes import WITH_INTERVALS
 from survcli.training.devices import true_float32
 from survcli.training.sequences import by_visit
 from survcli.training.settings import Optimizer, Trainer
@@ -130,7 +131,7 @@ def _fit(case: Case, values: Values) -> TimedFit:
     """Fit and predict in a new folder, so that no fit finds the embeddings of another."""
     estimator, loss = Estimator.restore(values["model"]), Loss.restore(values["loss"])
     recipe = Recipe(loss, Optimizer(**values["optimizer"]), Trainer(**values["trainer"]), values["seed"])
-    features = estimator.supports & loss.supports & set(case.features)
+    features = estimator.supports & (loss.supports | WITH_INTERVALS) & set(case.features)
     with tempfile.TemporaryDirectory() as folder:
         cohort = simulated(estimator.needs, features, case.has_strata, Path(folder))
         if cohort.follow_up is not None:

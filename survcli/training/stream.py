@@ -35,6 +35,8 @@ def train_on_stream(
 ) -> list[Trained]:
     """Train members of one family on the inputs `x`, of any precision. The task's own sample gives only the outcome."""
     network = members[0].architecture.network(members, x.shape[1], task.loss)
+    # Until they have run on a real GPU, these steps are CUDA graphs only if the user asks.
+    task = replace(task, trainer=task.trainer.replace(cuda_graph=bool(task.trainer.cuda_graph)))
     fit = table_fit(network, StreamData(task, members, x, steps_per_epoch))
     return trained_members(train_or_resume(fit, advance), network)
 
