@@ -15,10 +15,10 @@ from survcli.data.transformations import spline_basis
 from survcli.outcomes import Outcome
 from survcli.stats.calibration import log_hazards
 from survcli.stats.horizons import AtHorizons, CasesAndControls, Scoring, Status, Weighted
-from survcli.stats.piecewise import STEP_SD, Pieces, PiecewiseRegression
+from survcli.stats.piecewise import Pieces, PiecewiseRegression
 from survcli.stats.sums import ratio
 
-STEP_SDS = STEP_SD, 0.25, 0.1  # of the constant, the predicted log hazard and its spline term, each per sd
+STEP_SDS = 1.0, 0.25, 0.1  # of the constant, the predicted log hazard and its spline term, each per sd
 KNOTS = [-1.3, 0, 1.3]  # in sd
 FARTHEST = 4.0  # sd
 NEAR = 0.2  # of a horizon

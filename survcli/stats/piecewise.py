@@ -16,7 +16,7 @@ from survcli.settings import Settings
 from survcli.stats.minimise import newton
 
 PIECES = 10
-LAST_CUT = 0.97  # of the events, so that a long tail has a piece of its own
+TAIL = 0.03  # of the events' bounds, so that the first visits and a long tail have pieces of their own
 LEAST_GROWTH = 1.1  # of the cumulative hazard from one cut to the next, which joins the cuts at one round of visits
 STEP_SD = 0.5  # of the random walk
 LEVEL_SD = 10.0  # which only keeps a coefficient finite
@@ -49,11 +49,12 @@ class Pieces(Settings):
 
     @classmethod
     def of(cls, outcome: Outcome, count: int = PIECES) -> Self:
-        """Fit the shape to everyone, and cut where events were found, since only a visit tells the curve's height."""
+        """Fit the shape to everyone, and cut at the bounds of events, since only a visit tells the curve's height."""
         rate, shape = weibull_without_covariates(outcome)
-        found, cuts = outcome.time[outcome.event & (outcome.time > 0)], [0.0]
-        for cut in np.quantile(found, [*np.arange(1, count) / count, LAST_CUT], method="lower") if len(found) else []:
-            if cuts[-1] * LEAST_GROWTH ** (1 / shape) < cut < found.max():
+        bounds, cuts = np.append(outcome.free_until[outcome.event], outcome.time[outcome.event]), [0.0]
+        bounds, shares = bounds[bounds > 0], np.sort([TAIL, *np.arange(1, count) / count, 1 - TAIL])
+        for cut in np.quantile(bounds, shares, method="lower") if len(bounds) else []:
+            if cuts[-1] * LEAST_GROWTH ** (1 / shape) < cut < bounds.max():
                 cuts.append(float(cut))
         return cls(rate=rate, shape=shape, cuts=tuple(cuts[1:]))
 
