@@ -93,6 +93,13 @@ class Outcome:
         """Return a rough outcome without intervals, for a starting value or a check. No result may rest on it."""
         return self if self.last_free is None else replace(self, time=(self.last_free + self.time) / 2, last_free=None)
 
+    def without_events_at_zero(self) -> Self:
+        """Count an event at time 0 as left-censored just after it. With no time at risk, it would inflate effects."""
+        if self.last_free is None:
+            return self
+        bounds = np.append(self.last_free, self.time)
+        return replace(self, time=np.where(self.event & (self.time == 0), bounds[bounds > 0].min() / 2, self.time))
+
     @property
     def free_until(self) -> Floats:
         """Return the time up to which each row is known to be free of events."""
@@ -102,6 +109,11 @@ class Outcome:
     def in_interval(self) -> Flags:
         """Flag the events whose exact time is unknown."""
         return self.free_until < self.time
+
+    @property
+    def left_censored(self) -> Flags:
+        """Flag the events that had happened by the first visit."""
+        return self.in_interval & (self.free_until == (0 if self.entry is None else self.entry))
 
     @property
     def stratum_codes(self) -> Indices:

@@ -42,6 +42,7 @@ from survcli.stats.concordance import harrell_c
 DATA_KEYS = ("data.strata", "data.categorical", "data.reference")
 RUN_SECTIONS = ("split", "select", "evaluation", "report", "tracking", "launcher")  # only a run has a use for them
 # The config asks for a file and its outcome columns. X and y take their place, so these are never read.
+STEPS_BETWEEN_VISITS = 240
 PLACEHOLDERS = {"data": "table", "data.path": "X", "data.time": "time", "data.event": "event"}
 
 
@@ -109,7 +110,7 @@ class SurvivalEstimator(BaseEstimator):
         outcome, counts = _as_outcome(y, sample_weight, len(table))
         table = table[counts].reset_index(drop=True)
         config.model.check_outcome(outcome, config.recipe)
-        if not outcome.event.any() or np.ptp(outcome.time) == 0:
+        if not outcome.event.any() or np.ptp(outcome.at_midpoints().time) == 0:
             raise InputError("y has no events, or only one time, so nothing can be fitted.\nGive it more patients.")
         covariates, schema = _read_training_table(table, config.data.layout, remarks)
         ids = pd.RangeIndex(len(table))
@@ -127,6 +128,9 @@ class SurvivalEstimator(BaseEstimator):
 
         self.model_ = model
         self.unique_times_ = np.union1d(outcome.time, outcome.free_until)
+        if outcome.last_free is not None:  # the curves also fall between the visits
+            between = np.linspace(self.unique_times_[0], self.unique_times_[-1], STEPS_BETWEEN_VISITS + 1)
+            self.unique_times_ = np.union1d(self.unique_times_, between)
         self.notes_ = remarks.notes + [f'Column "{name}" {reason}.' for name, reason in remarks.left_out.items()]
         self.n_features_in_ = table.shape[1]
         if _has_names(X):
@@ -296,7 +300,7 @@ def _read_bounds(left: Floats, right: Floats, entry: Floats | None) -> Outcome:
             'some row of y has no bound, a negative one, a "right" before its "left", or one before its entry.\n'
             "Correct or remove those rows."
         )
-    return Outcome(time, event, entry=entry, last_free=free if (free < time).any() else None)
+    return Outcome(time, event, entry=entry, last_free=free if (free < time).any() else None).without_events_at_zero()
 
 
 def _read_training_table(table: pd.DataFrame, layout: Layout, remarks: Remarks) -> tuple[pd.DataFrame, Schema]:

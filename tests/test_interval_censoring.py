@@ -19,7 +19,7 @@ from survcli.losses.prediction import prediction_of
 from survcli.outcomes import Outcome
 from survcli.sklearn import SurvivalEstimator
 from survcli.stats.concordance import harrell_c
-from survcli.stats.curves import KaplanMeier
+from survcli.stats.curves import KaplanMeier, median_follow_up
 from survcli.stats.horizons import Horizons
 from survcli.stats.imputed_horizons import ImputedHorizons
 from survcli.stats.turnbull import Turnbull
@@ -39,6 +39,24 @@ def mixed(seed, rows=40, has_entry=False):
     time = np.maximum(free + event * rng.integers(0, 4, rows), entry + 1)
     parts = {"entry": entry if has_entry else None, "weight": rng.uniform(0.5, 2, rows)}
     return Outcome(time, event, last_free=np.where(event, free, time), **parts)
+
+
+def at_rounds(rounds, rows=600, jitter=0.0, hazard=lambda times: times / 20):
+    """Everyone attends the same rounds. The log hazard ratio is x."""
+    rng = np.random.default_rng(0)
+    x, visits = rng.standard_normal(rows), rounds + jitter * rng.standard_normal((rows, len(rounds)))
+    is_found = hazard(visits) * np.exp(x)[:, None] > rng.exponential(size=(rows, 1))
+    left, right = np.where(is_found, 0, visits).max(1), np.where(is_found, visits, np.inf).min(1)
+    return pd.DataFrame({"x": x, "left": left, "right": right})
+
+
+def as_outcome(rows):
+    event, left = np.isfinite(rows["right"].to_numpy()), rows["left"].to_numpy()
+    return Outcome(np.where(event, rows["right"], left), event, last_free=left)
+
+
+def as_keys(rows):
+    return *saved(rows)[:2], "data.interval=[left,right]"
 
 
 def test_the_weibull_regression_and_turnbulls_curve_equal_rs():
@@ -140,6 +158,51 @@ def test_a_horizon_between_two_rounds_of_visits_is_not_scored():
     assert section.tables["risk_groups"]["median_survival"].tolist() == ["between 5 and 10", "between 0 and 5"]
 
 
+@pytest.mark.parametrize("rounds", [[6, 12, 24], [12]], ids=str)
+def test_a_prediction_between_rounds_has_a_note_and_no_interval(rounds):
+    survcli("train", *as_keys(at_rounds(np.array(rounds))), *QUICK, "model=linear", "--out", "run")
+    assert "That affects S_3." in survcli("predict", "run", "cohort.csv", "--times", "3,12", "--out", "new.csv")
+    assert pd.read_csv("new.csv")[["lower_S_3", "lower_S_12"]].isna().mean().tolist() == [1, 0]
+    assert "assumed shape of the hazard" in Path("run/calculator.html").read_text()
+
+
+@pytest.mark.parametrize("unit", [None, "months"])
+def test_each_round_of_visits_gives_one_horizon(unit):
+    outcome = as_outcome(at_rounds(np.array([4, 16, 32]), jitter=0.1))
+    assert configured().evaluation.horizons(outcome, unit) == approx([4, 16, 32], rel=0.05)
+
+
+def test_the_last_visit_alone_makes_no_median():
+    time, event = np.linspace(23, 25, 60), np.arange(60) % 5 == 4
+    fit = Turnbull(Outcome(time, event, last_free=time * ~event))
+    assert fit.survival[-1] == 0
+    assert np.isnan(fit.median_gap()).all()
+    assert median_follow_up(fit.outcome) == approx(24)  # one inspection ends it, whatever that finds
+
+
+def test_true_risks_are_calibrated_when_the_hazard_rises_and_stops():
+    def hazard(times):
+        return 0.7 * -np.expm1(-((times / 6) ** 2))
+
+    rows, times = at_rounds(np.arange(3.5, 30, 3.5), 5000, 0.8, hazard), np.array([2.5, 5, 10])
+    survival = np.exp(-np.outer(np.exp(rows["x"]), hazard(times)))
+    observed = ImputedHorizons(as_outcome(rows), times, survival, times).chances.mean(1)
+    assert observed == approx(1 - survival.mean(0), rel=0.1)
+
+
+def test_events_at_time_zero_do_not_inflate_a_hazard_ratio():
+    rows = at_rounds(np.array([0, 6, 12]), 2000, hazard=lambda times: 0.4 + times / 20)
+    results = trained(*as_keys(rows), "model=linear", "split=none")
+    assert results.tables["coefficients"]["coef"].item() == approx(1, abs=0.08)
+
+
+def test_the_estimators_curves_fall_between_the_rounds():
+    rows = at_rounds(np.array([6, 12]))
+    estimator = SurvivalEstimator("linear").fit(rows[["x"]], rows[["left", "right"]].to_records(index=False))
+    curve = estimator.predict_survival_function(pd.DataFrame({"x": [0.0]}))[0]
+    assert curve(np.array([3, 9])) == approx(np.exp(-np.array([3, 9]) / 20), abs=0.04)
+
+
 def test_bounds_that_are_all_exact_change_nothing():
     rows = Design("plain").cohort(150, 0)
     plain = trained(*saved(rows), "trainer.max_epochs=3", "model.folds=2")
@@ -182,6 +245,9 @@ def test_a_run_predicts_and_is_validated_on_either_kind_of_cohort():
     exact = saved(Design("plain").cohort(200, 2))[2:]
     survcli("evaluate", "run", "--data", "cohort.csv", *exact, "tracking.enabled=false", "--out", "exact")
     assert read_json("exact/metrics.json")["test"]["uno_c"] > 0.6
+    survcli("train", *saved(pd.read_csv("cohort.csv")), *QUICK, "trainer.max_epochs=5", "model.folds=2", "--out", "old")
+    bounds = [key for key in VISITS.keys(VISITS.cohort(200, 1)) if key.startswith("data.interval")]
+    survcli("evaluate", "run", "old", "--data", "cohort.csv", *bounds, "tracking.enabled=false", "--out", "both")
 
 
 @pytest.mark.parametrize(

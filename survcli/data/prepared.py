@@ -181,7 +181,7 @@ def _check_events(prepared: Prepared) -> None:
             f"the {empty[0]} set has no events, so nothing can be fitted or scored on it.\n"
             "Give it more patients, or use split=none."
         )
-    if np.ptp(cohort.time[prepared.roles == TRAIN]) == 0:
+    if np.ptp(cohort.stratified_by(None).at_midpoints().time[prepared.roles == TRAIN]) == 0:
         raise InputError("every training row has the same time.\nGive the training set more patients.")
     totals = {"the cohort": int(had_event.sum())} if prepared.fold_count else events
     if few := [f"{count} in {name}" for name, count in totals.items() if count < FEW_EVENTS]:

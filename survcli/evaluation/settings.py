@@ -13,6 +13,7 @@ from survcli.outcomes import Outcome
 from survcli.settings import Settings
 from survcli.stats.bootstrap import default_resamples
 from survcli.stats.horizons import still_followed
+from survcli.stats.imputed_horizons import NEAR, is_seen
 from survcli.stats.risk_sets import number_at_risk
 from survcli.time_units import HALF_A_YEAR, TimeScale, duration
 
@@ -85,11 +86,15 @@ class Evaluation(Settings):
             times = np.unique(np.floor(HALF_A_YEAR * np.round(2 * round_times(first / 365, last / 365))))
         elif len(times) < 3 and train.entry is not None and first < last:  # as on an age scale
             times = round_times(first, last)
+        if train.last_free is not None:
+            times = times[is_seen(train, times)]
         if len(times) >= 3:
             times = times[np.linspace(0, len(times) - 1, min(len(times), HORIZONS)).round().astype(int)]
         else:
             spread = np.quantile(np.minimum(events, last), np.linspace(0.1, 0.9, HORIZONS), method="lower")
             times = np.unique([float(f"{time:.3g}") for time in spread])
+            if train.last_free is not None and train.entry is None:  # one for each round of visits
+                times = times[np.diff(times, append=np.inf) > NEAR / 2 * times]
         end = train.time.max()
         times = times[(times > (0 if train.entry is None else train.entry.min())) & (times < end)]
         if train.entry is None and still_followed(train, np.array([end]))[0] >= len(train) / 10:

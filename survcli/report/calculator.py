@@ -7,6 +7,7 @@ import numpy as np
 from survcli.data.table.layout import Layout
 from survcli.errors import counted
 from survcli.evaluation.predictors.calculator import calculator_values, has_ranges, why_no_calculator
+from survcli.evaluation.predictors.intervals import BETWEEN_VISITS
 from survcli.evaluation.predictors.remaining import takes_entry
 from survcli.evaluation.predictors.risk_function import RiskFunction
 from survcli.evaluation.predictors.survival import SurvivalPredictor
@@ -25,6 +26,7 @@ CAUTIONS: dict[Code | None, str] = {
     Claim.WRONG_ON_AVERAGE: "When it was checked, its risks were too high or too low on average.",
     Claim.WRONG_SPREAD: "When it was checked, its risks were too far apart or too close together.",
 }
+FEW_UNSEEN = 0.1  # of the page's times
 UNTESTED = "It has not been tested on patients other than those that it learned from."
 NO_BETTER_THAN_CHANCE = "In its test, it did not clearly tell patients apart better than chance. Do not rely on it."
 
@@ -39,6 +41,7 @@ def write_calculator(folder: Path, title: str, results: Results, wording: Wordin
         return
     scale = TimeScale.of(wording.time_unit, predictor.follow_up)
     values = calculator_values(predictor, layout.schema_, scale.size)
+    unseen = predictor.intervals.between_visits(None, np.array(values["times"]))
     times = predictor.times.tolist() or values["times"]
     values |= {
         "labels": [wording.labels.get(variable.name, variable.name) for variable in model.inputs.encoder.variables],
@@ -63,7 +66,7 @@ def write_calculator(folder: Path, title: str, results: Results, wording: Wordin
         is_log_hazard=len(model.loss.of_each_cause) == 1 or RiskFunction(model).is_linear_predictor,
         is_averaged=model.loss.varies_with_time,
         why_no_intervals=predictor.intervals.why_none.partition(". ")[0],  # the rest is for whoever trains it
-        cautions=_cautions(results),
+        cautions=_cautions(results) + [BETWEEN_VISITS] * bool(unseen.mean() > FEW_UNSEEN),
         about=_about(results),
         version=__version__,
     )

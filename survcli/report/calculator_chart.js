@@ -86,8 +86,11 @@ class Chart {
     this.drawAxes();
     const points = (curve, at) => curve.map((point) => `${this.x(point[0])},${this.y(point[at])}`);
     for (const { curve, style } of results) {
-      const known = curve.filter((point) => Number.isFinite(point[2]));
-      add(element, "polygon", { class: style, points: [...points(known, 2), ...points(known, 3).reverse()].join(" ") });
+      const stretches = [[]]; // The band breaks where there is no interval.
+      for (const point of curve) Number.isFinite(point[2]) ? stretches.at(-1).push(point) : stretches.push([]);
+      for (const own of stretches.filter((each) => each.length)) {
+        add(element, "polygon", { class: style, points: [...points(own, 2), ...points(own, 3).reverse()].join(" ") });
+      }
     }
     for (const { curve, style } of [{ curve: reference, style: "reference" }, ...results.toReversed()]) {
       add(element, "polyline", { class: style, points: points(curve, 1).join(" ") });

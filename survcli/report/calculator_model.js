@@ -192,14 +192,16 @@ class Model {
   // Return how far the interval reaches below and above at each of the times, on the scale of log(−log(1 − F)).
   // It is NaN where there is none. This follows evaluation/predictors/intervals.py and refits.py.
   margins(patient, stratum, start) {
-    const { times, quantile, rare, variables } = this.values;
+    const { times, quantile, rare, unseen, variables } = this.values;
     const { sums, borrows } = this.values.baselines[stratum];
     const isUnknown = (value, place) => value === null || rare[variables[place].name]?.includes(value);
     if (!(sums || this.refits.length) || patient.some(isUnknown)) return times.map(() => [NaN, NaN]);
     const moments = sums ? this.byDeltaMethod(patient, sums, start) : this.byRefits(patient, stratum, start);
     const borrowed = times.findIndex((time, at) => borrows[at] && time > (start ?? -1));
+    const isUnseen = (time) => unseen.filter((end) => end < time).length % 2 === 1;
     return moments.map(([centre, variance], at) => {
-      const reach = (at >= borrowed && borrowed >= 0) || !Number.isFinite(variance) ? NaN : quantile * variance ** 0.5;
+      const isGuessed = (at >= borrowed && borrowed >= 0) || isUnseen(times[at]) || isUnseen(start ?? 0);
+      const reach = isGuessed || !Number.isFinite(variance) ? NaN : quantile * variance ** 0.5;
       return [Math.min(centre - reach, 0), Math.max(centre + reach, 0)];
     });
   }

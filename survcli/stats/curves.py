@@ -147,5 +147,7 @@ class KaplanMeier:
 
 def median_follow_up(outcome: Outcome, patients: Indices | None = None) -> float:
     """Return the median of the reverse Kaplan-Meier curve of the patients' time at risk."""
+    if outcome.last_free is not None and (outcome.left_censored == outcome.event).all():
+        outcome = replace(outcome, event=np.zeros(len(outcome), bool))  # one inspection ends everyone's follow-up
     followed = time_on_study(outcome, np.arange(len(outcome)) if patients is None else patients)
     return KaplanMeier(replace(followed, event=~followed.event)).median()

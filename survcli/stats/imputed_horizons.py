@@ -32,6 +32,15 @@ def is_seen(outcome: Outcome, times: Floats) -> Flags:
     return UNSURE_TO_ONE_NEAR * near.sum(0) >= ((left < times) & (times < right)).sum(0)
 
 
+def unseen_spans(outcome: Outcome) -> list[float]:
+    """Return the start and the end of each span of times that fail `is_seen`, in order. The last may have no end."""
+    if outcome.last_free is None:
+        return []
+    times = np.append(0, outcome.time.max() * np.geomspace(1e-3, 1, 200))
+    is_unseen = np.concatenate([~is_seen(outcome, own) for own in np.array_split(times, 20)])
+    return [float(f"{time:.3g}") for time in times[:-1][np.diff(is_unseen)]]
+
+
 @dataclass(frozen=True)
 class ImputedStatus(Status):
     horizons: "ImputedHorizons"

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from survcli.arrays import Floats, Indices
 from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95
-from survcli.stats.curves import Curve, KaplanMeier
+from survcli.stats.curves import FEW_AT_RISK, Curve, KaplanMeier
 from survcli.stats.risk_sets import needs_robust_variance, number_at_risk
 from survcli.stats.sums import ratio, running_total, sum_by
 
@@ -68,8 +68,12 @@ class Turnbull:
         return Curve(survival, lower, upper, number_at_risk(self.outcome, times))
 
     def median_gap(self) -> tuple[float, float]:
-        """Return the start and the end of the gap in which the curve falls to a half, or NaN."""
-        gaps = np.flatnonzero(self.survival[1:] <= 0.5 + CONVERGED)
+        """Return the start and the end of the gap in which the curve falls to a half, or NaN.
+
+        If the last few visits happen to find events, it falls to zero there. That is no median.
+        """
+        last = np.sort(self.outcome.time)[-min(FEW_AT_RISK, len(self.outcome) // 4 + 1)]
+        gaps = np.flatnonzero((self.survival[1:] <= 0.5 + CONVERGED) & (self.ends <= last))
         return (float(self.starts[gaps[0]]), float(self.ends[gaps[0]])) if len(gaps) else (np.nan, np.nan)
 
     def residuals(self) -> Floats:

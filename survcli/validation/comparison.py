@@ -58,7 +58,8 @@ def compare_runs(models: list[Contender], settings: Evaluation) -> Section:
         tested = [each.scored_on(times, each.uno_tau) for each in survival]  # each keeps its own Uno's C
         wording, quantity = concordance_name(first.estimand), about_quantity(first.estimand)
         has_one_loss = models[0].loss and len({model.loss for model in models}) == 1
-        available = {"cost": has_one_loss, "ibs": len(times) > 1, "uno_c": first.has_censoring_weights}
+        has_costs = has_one_loss and all(each.costs is not None for each in survival)
+        available = {"cost": has_costs, "ibs": len(times) > 1, "uno_c": first.has_censoring_weights}
         metrics = [name for name in metrics if available.get(name, True)]
         if len(metrics) < len(first.compared):
             notes.append(note(FEWER_METRICS if first.has_horizons else WITH_ENTRY))

@@ -225,7 +225,7 @@ def checked_bounds(table: KeyedTable, outcome: Outcome) -> Outcome:
     columns = listing(f'"{names[key]}"' for key in ("left", "time", "event") if key in names)
     if not outcome.event.any():
         raise InputError(f"by {columns}, no row has an event with a time by which it happened.\nCheck those columns.")
-    is_left = inexact & (outcome.last_free == (0 if outcome.entry is None else outcome.entry))
+    is_left = outcome.left_censored
     rows = {EXACT: outcome.event & ~inexact, LEFT: is_left, INTERVAL: inexact & ~is_left, RIGHT: ~outcome.event}
     counts = {side: flags.sum() for side, flags in rows.items() if flags.any()}
     told = listing(private(f"{n} {side}") if is_few(n) else f"{n:,} {side}" for side, n in counts.items())
@@ -236,7 +236,7 @@ def checked_bounds(table: KeyedTable, outcome: Outcome) -> Outcome:
     if not inexact.any():
         return replace(outcome, last_free=None)
     _refuse_unsupported(table, "censor_at", "strata", "treatment")
-    return outcome
+    return outcome.without_events_at_zero()
 
 
 def _question_no_censoring(table: KeyedTable, has_equal_bounds: bool) -> None:

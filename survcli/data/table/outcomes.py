@@ -89,7 +89,7 @@ def read_outcome(values: Values, layout: Layout, remarks: Remarks) -> tuple[Outc
 def _check_usable(outcome: Outcome, time_column: str, remarks: Remarks) -> None:
     if not outcome.event.any():
         raise InputError(f'column "{time_column}" is missing for every event, which leaves no events.')
-    if np.ptp(outcome.time) == 0:
+    if np.ptp(outcome.at_midpoints().time) == 0:
         raise InputError(
             f'column "{time_column}" has one value, {outcome.time[0]:g}, so no patient outlives another.\n'
             "Set data.time to the column with each patient's own time to the event or to the last contact."

@@ -99,6 +99,7 @@ def calculator_values(predictor: "SurvivalPredictor[LossModel]", schema: Schema,
         "quantile": intervals.quantile,
         "is_unpenalised": intervals.is_unpenalised,
         "rare": intervals.rare,
+        "unseen": intervals.unseen,
         "refits": [_refit(each, risk.reference, strata, times) for each in predictor.refits],
     }
     if causes := _cause_specific(loss):

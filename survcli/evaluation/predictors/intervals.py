@@ -58,6 +58,10 @@ FEWEST_EVENTS_IF_SHRUNK, MINORITY = 20, 0.25  # that a level needs, if it has le
 BEYOND = 1  # sd past the training rows, up to which a network's intervals are given
 BY_DELTA_METHOD = "which assume that the model is right"
 BLANKS = "They are blank for a row with a blank covariate, and where the training patients say too little."
+BETWEEN_VISITS = (
+    "For a time near which hardly any training patient was seen, a risk or a median rests on the assumed shape of the "
+    "hazard, and has no confidence interval."
+)
 # Each of these completes "There are no confidence intervals, because". Any later sentence says what to do.
 ONLY_SOME_MODELS = "they are known to hold only for the default model and for regressions"
 ONLY_SOME_LOSSES = "they are known to hold only for hazards of Cox's, Fine and Gray's, Weibull's or a constant form"
@@ -206,6 +210,7 @@ class Intervals(Settings):
     quantile: float = Z_95  # by which a standard error, or the refits' distance, is multiplied
     is_unpenalised: bool = False  # whether the refits lack the model's penalty, so that intervals lie about their mean
     rare: dict[str, list[float | str]] = {}  # noqa: RUF012 - the values for which the refits give no interval
+    unseen: list[float] = []  # noqa: RUF012 - the ends of the spans of time in which hardly anyone had a visit
 
     @classmethod
     def fit(
@@ -301,6 +306,11 @@ class Intervals(Settings):
                 errors[rows, number] = np.sqrt(squares / hazard**2 + (distance @ covariance * distance).sum(1))
         return errors
 
+    def between_visits(self, start: Floats | None, ends: Floats) -> Flags:
+        """Flag the predictions, [rows or 1, times], that start or end where hardly anyone had a visit."""
+        flags = np.searchsorted(self.unseen, ends) % 2 == 1
+        return flags if start is None else flags | (np.searchsorted(self.unseen, start)[:, None] % 2 == 1)
+
     def _are_guessed(self, model: LossModel, patients: Cohort, start: Floats | None, ends: Floats) -> Flags:
         """Flag the predictions, [rows, times], that rest on a guess at a covariate, at its effect or at a hazard."""
         flags = has_blanks(model, patients)
@@ -313,7 +323,7 @@ class Intervals(Settings):
             column, levels = patients.covariates[name], model.inputs.columns[name]
             flags |= pd.Series(column if levels is None else as_known(column, levels)).isin(values).to_numpy()
         if (strata := model.inputs.strata_of(patients.covariates)) is None:
-            return flags[:, None]
+            return flags[:, None] | self.between_visits(start, ends)
         borrows = [borrowing_rows(model.loss, strata, start, times) for times in ends.T]
         return np.transpose(flags | strata.isna() | borrows)
 

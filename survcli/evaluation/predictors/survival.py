@@ -20,8 +20,14 @@ from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.predictors import contributions
 from survcli.evaluation.predictors.base import Censoring, Predictor
 from survcli.evaluation.predictors.calculator import whole_numbers, why_no_calculator
-from survcli.evaluation.predictors.intervals import Intervals
-from survcli.evaluation.predictors.remaining import about_remaining, about_unused_times, remaining, well_followed
+from survcli.evaluation.predictors.intervals import BETWEEN_VISITS, Intervals
+from survcli.evaluation.predictors.remaining import (
+    about_remaining,
+    about_unused_times,
+    ends_from,
+    remaining,
+    well_followed,
+)
 from survcli.evaluation.predictors.risk_cuts import RiskCuts
 from survcli.evaluation.predictors.risk_function import RiskFunction
 from survcli.evaluation.section import Section
@@ -31,6 +37,7 @@ from survcli.losses.cox import FEWEST_EVENTS
 from survcli.losses.prediction import Prediction, borrowing_rows
 from survcli.models.base import Recipe, SurvivalModel
 from survcli.outcomes import Feature, Outcome, Unknown
+from survcli.stats.imputed_horizons import unseen_spans
 
 M = TypeVar("M", bound=SurvivalModel)
 WITHOUT_TREATMENT = "For a patient without a treatment, risk and survival are those of the recommended arm."
@@ -83,7 +90,7 @@ class SurvivalPredictor(Predictor[M]):
         if self.estimand.relative:
             return self
         intervals, refits = Intervals.fit(self.model, learning, self.times, recipe, settings)
-        return replace(self, intervals=intervals, refits=refits)
+        return replace(self, intervals=intervals.replace(unseen=unseen_spans(learning.outcome)), refits=refits)
 
     def state(self) -> dict[str, Any]:
         state = {"times": self.times, "risk_cuts": self.risk_cuts.model_dump(), "follow_up": self.follow_up}
@@ -119,10 +126,7 @@ class SurvivalPredictor(Predictor[M]):
         self.estimand.check_scores(Estimand.of(outcome, cohort.patient_codes))
         cure = "Validate it on patients who are followed from time zero."
         check_treatment(self.model.inputs.treatment, outcome, cure)
-        scorable = estimator.supports | {
-            Feature.WEIGHTS,
-            Feature.INTERVAL,
-        }  # these change only the scores
+        scorable = estimator.supports | {Feature.WEIGHTS, Feature.INTERVAL}  # these change only the scores
         outcome.require_support(scorable, estimator.label, cure)
 
     def predict(self, patients: Cohort) -> pd.DataFrame:
@@ -186,6 +190,9 @@ class SurvivalPredictor(Predictor[M]):
             sentences += about_remaining(self.model, patients.survived, self.times, self.well_followed)
         elif isinstance(patients.observed, Unknown) and patients.entry is None and not self.estimand.relative:
             sentences.append(about_unused_times(patients.observed.time_column, self.model))
+        ends = self.times[None] if patients.survived is None else ends_from(patients.survived[:, None], self.times)
+        if len(unseen := self.times[self.intervals.between_visits(patients.survived, ends).any(0)]):
+            sentences.append(f"{BETWEEN_VISITS} That affects {listing(survival_columns(unseen))}.")
         if treatment and patients.covariates[treatment].isna().any():
             sentences.append(WITHOUT_TREATMENT)
         if (strata := self.model.inputs.strata_of(patients.covariates)) is not None:
