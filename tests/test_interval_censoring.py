@@ -197,7 +197,7 @@ def test_events_at_time_zero_do_not_inflate_a_hazard_ratio():
 
 
 def test_the_estimators_curves_fall_between_the_rounds():
-    rows = at_rounds(np.array([6, 12]))
+    rows = at_rounds(np.array([6, 12]), 3000)
     estimator = SurvivalEstimator("linear").fit(rows[["x"]], rows[["left", "right"]].to_records(index=False))
     curve = estimator.predict_survival_function(pd.DataFrame({"x": [0.0]}))[0]
     assert curve(np.array([3, 9])) == approx(np.exp(-np.array([3, 9]) / 20), abs=0.04)
