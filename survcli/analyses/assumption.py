@@ -18,6 +18,7 @@ from survcli.findings import Claim, Finding, caveat, headline, note
 from survcli.losses.cox import Cox, as_cox
 from survcli.losses.weibull import Weibull
 from survcli.models.base import RISK_SCORE, LossModel
+from survcli.models.trees import TreeModel
 from survcli.outcomes import RIGHT_CENSORED
 from survcli.solvers.solver import Solver
 from survcli.stats.bootstrap import Z_95
@@ -48,7 +49,7 @@ def check_assumption(model: LossModel, train: Cohort, seed: int = 0) -> Section:
         return Section([note(FINE_GRAY_UNCHECKED)])
     if loss.assumes is None and not loss.varies_with_time:
         return Section()
-    if len(train) < LARGE_COHORT or model.as_regression():
+    if len(train) < LARGE_COHORT or model.as_regression() or isinstance(model, TreeModel):  # see its `hazard_terms`
         return _tested(model, train, int(train.event.sum()))
     sample = with_enough_events(train, SAMPLED_ROWS, seed)
     methods = Section(scoring_methods=[_about_sample(sample, train)])

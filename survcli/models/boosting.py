@@ -52,10 +52,8 @@ class Boosting(TreeEstimator):
     def fit_table(self, patients: Cohort, recipe: Recipe) -> TreeModel:
         remarks = Remarks()
         inputs = Inputs.fit(patients, True, remarks)
-        sample, held_out = (
-            inputs.sample(patients),
-            CrossFit.of_everyone(patients, None, self.folds, recipe.seed).held_out,
-        )
+        cross_fit = CrossFit.of_everyone(patients, None, self.folds, recipe.seed)
+        sample, held_out = inputs.sample(patients), cross_fit.held_out
         outcome, grower = sample.outcome, Grower(sample.x, self, recipe.seed)
         loss = replace(recipe, loss=Cox(ties="efron")).loss_for(outcome)
         trees, outputs, costs = zip(
@@ -70,16 +68,24 @@ class Boosting(TreeEstimator):
             f"{len(held_out)} folds. The cross-validated likelihood chose the number of rounds "
             f"({listing(map(str, rounds))}), and the model is the folds' average. {self.about_trees(len(patients))}"
         )
-        loss = loss.calibrate(np.column_stack(outputs), outcome)
+        by_fold = np.stack(outputs, -1)
+        loss, out_of_fold = loss.calibrate(by_fold.mean(0), outcome), cross_fit.out_of_fold(by_fold)
         return TreeModel(
-            self, inputs, loss, list(trees), remarks=remarks, description=description, held_out_cost=sum(costs)
+            self,
+            inputs,
+            loss,
+            list(trees),
+            out_of_fold,
+            remarks=remarks,
+            description=description,
+            held_out_cost=sum(costs),
         )
 
     def outputs_of(self, totals: Floats, loss: Loss) -> Floats:
         return totals
 
     def _boosted(self, grower: Grower, outcome: Outcome, held_out: Flags) -> tuple[Trees, Floats, float]:
-        """Return one cause's trees up to the best round, the rows' log hazards then, and the cross-validated cost.
+        """Return one cause's trees up to the best round, each fold's log hazards then, and the cross-validated cost.
 
         A fold's cost is that of everyone less that of the rows that it learns from (Verweij and van Houwelingen 1993).
         """
@@ -90,7 +96,7 @@ class Boosting(TreeEstimator):
         failed, own_failed = sets.ending(weights, event), [sets.ending(own, event) for own in own_weights]
         log_hazards, hazards = np.zeros(held_out.shape), own_weights.copy()
         at_risk = [sets.at_risk(own) for own in hazards]
-        grown, best_round, best_cost, best_outputs = [], 0, np.inf, log_hazards[0]
+        grown, best_round, best_cost, best_outputs = [], 0, np.inf, log_hazards
         for number in range(1, self.trees + 1):
             cost = 0.0
             for fold, log_hazard in enumerate(log_hazards):
@@ -113,7 +119,7 @@ class Boosting(TreeEstimator):
                 cost -= own_failed[fold] @ np.log(at_risk[fold].clip(TINY))
                 cost -= (weights * event * held_out[fold]) @ log_hazard
             if cost < best_cost - LEAST_GAIN * self.learning_rate * failed.sum():
-                best_round, best_cost, best_outputs = number, float(cost), log_hazards.mean(0)
+                best_round, best_cost, best_outputs = number, float(cost), log_hazards.copy()
             elif number - best_round >= PATIENCE / self.learning_rate:
                 break
         return Trees.joined(grown[: best_round * folds], grower.cuts), best_outputs, best_cost

@@ -64,6 +64,7 @@ class Forest(TreeEstimator):
             inputs,
             loss.calibrate(out_of_bag, outcome),
             [trees for trees, _ in grown],
+            out_of_bag,
             remarks=remarks,
             description=description,
             held_out_cost=float(loss.bind(outcome).of_candidates([out_of_bag])[0]),

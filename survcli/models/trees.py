@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from survcli.arrays import Floats, Indices
 from survcli.data.inputs import Inputs
 from survcli.losses.base import Loss
-from survcli.models.base import Arrays, LossModel, prefixed, under
+from survcli.models.base import RISK_SCORE, Arrays, LossModel, prefixed, under
 from survcli.models.table import TableEstimator
 from survcli.outcomes import RIGHT_CENSORED
 
@@ -116,10 +116,18 @@ class Grower:
 class TreeModel(LossModel):
     estimator: "TreeEstimator"
     trees: list[Trees]  # of each cause
+    held_out: Floats | None = None  # each training row's outputs from the trees that left it out, not saved
 
     def outputs(self, x: Floats) -> Floats:
         by_cause = zip(self.trees, self.loss.of_each_cause, strict=True)
         return np.hstack([self.estimator.outputs_of(trees.total(x), loss) for trees, loss in by_cause])
+
+    def hazard_terms(self, x: Floats) -> tuple[list[str], Floats]:
+        """Give the training rows their held-out risks. Those that followed their own times would fail any test."""
+        if self.held_out is None or len(self.held_out) != len(x):
+            return super().hazard_terms(x)
+        risk = self.loss.hazard_risk(self.held_out)
+        return [RISK_SCORE], ((risk - risk.mean()) / (risk.std() or 1))[:, None]
 
     @property
     def work(self) -> int:

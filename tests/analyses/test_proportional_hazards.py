@@ -51,6 +51,13 @@ def test_a_reference_level_of_one_patient_raises_no_alarm():
     assert not section.claims
 
 
+@pytest.mark.parametrize("model", ["model=forest", "model=boosting"])
+def test_the_fit_of_trees_to_their_own_patients_is_not_taken_for_effects_that_change(model):
+    config = configured(model, "model.trees=30", "model.min_leaf=2", "model.depth=8", "model.splits=best")
+    assert not checked(config, 0, 400, [1, 1]).claims
+    assert "for arm" in checked(config, 0, 400, [0.75, 1.4]).findings[0].text
+
+
 def test_coefficients_that_are_only_near_their_estimates_give_nearly_rs_test():
     """A network's covariates are tested without being fitted again."""
     coef, outcome = 0.9 * np.array(R["plain"]["coef"]), cohort("plain")[0]
