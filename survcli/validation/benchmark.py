@@ -17,6 +17,7 @@ from survcli.analyses.drawing import BLUE, COLOURS, GREY, LABEL_LENGTH, WIDTH, s
 from survcli.errors import counted, listing
 from survcli.evaluation.metrics import METRICS
 from survcli.evaluation.section import Section
+from survcli.evaluation.standing import SMALLEST_IN_RANKING, SMALLEST_SHARE
 from survcli.findings import Finding, caveat, headline, note
 from survcli.stats.ranks import LEVEL, RankTest, clearly_worse, rank_test, win_rates
 
@@ -32,7 +33,8 @@ MARKERS = "osD^vP"
 
 WITHIN = (
     "Within a cohort, a method was called clearly worse than the best by a one-sided corrected resampled t-test "
-    "(Nadeau and Bengio 2003) at 5%, with Bonferroni's correction for the other methods."
+    "(Nadeau and Bengio 2003) at 5%, with Bonferroni's correction for the other methods, if it also trailed by "
+    f"{SMALLEST_IN_RANKING} in a concordance or by {SMALLEST_SHARE:.0%} in the Brier score."
 )
 OVER = (
     "Over the cohorts, which are taken as independent, the ranks of the mean {} were compared by Friedman's test, with "
@@ -78,6 +80,8 @@ class CohortScores:
         scores = self.standing.loc[:, self.means.notna()].groupby(level=0).mean()
         worse = clearly_worse(scores.to_numpy(), self.tested_per_trained)
         means = self.standing[scores.columns].mean()
+        smallest = SMALLEST_IN_RANKING if self.sign > 0 else SMALLEST_SHARE * abs(means.max())
+        worse &= (means.max() - means >= smallest).to_numpy()
         return pd.Series(np.select([means == means.max(), ~worse], [BEST, ALIKE], ""), scores.columns)
 
     def cell(self, method: str) -> str:

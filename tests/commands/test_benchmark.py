@@ -160,6 +160,13 @@ def test_one_test_set_gives_no_marks_and_claims_no_test():
     assert len(other.scoring_methods) == 1
 
 
+@pytest.mark.parametrize(("metric", "scores"), [("c_index", [0.7, 0.698, 0.69]), ("ibs", [0.2, 0.201, 0.21])])
+def test_a_steady_lead_is_clear_only_if_it_matters(metric, scores):
+    fits = pd.DataFrame({"method": list("ABCABC"), "repeat": [0] * 3 + [1] * 3, metric: scores * 2})
+    fits = fits.assign(cohort="one", status="finished", test_set=fits["repeat"], tested_per_trained=0.5, seconds=1)
+    assert "Clearly worse: C." in compare_methods(fits, metric).conclusion
+
+
 def test_means_that_leave_out_a_cohort_say_so():
     scores = {"cohort": ["plain", "late entry"], "c_index": 0.7, "ibs": [0.1, np.nan]}
     fits = pd.DataFrame(scores).assign(method="Cox", repeat=0, status="finished", test_set="a", seconds=1)
