@@ -118,7 +118,7 @@ class Model(ABC):
     def support(self, patients: Cohort, neighbours: int) -> pd.DataFrame:
         """Return any columns about the training patients behind each prediction, such as the nearest `neighbours`."""
         if neighbours:
-            raise InputError(f"{self.estimator.label} keeps no training patients.\nLeave out --neighbours.")
+            raise InputError(f"{self.estimator.label} does not predict from neighbours.\nLeave out --neighbours.")
         return pd.DataFrame(index=patients.covariates.index)
 
     def identify(self, cohort: Cohort) -> Iterable[bytes]:

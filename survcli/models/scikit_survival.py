@@ -89,7 +89,9 @@ class Refitted(SurvivalModel):
         return Curves(self, x)
 
     def arrays(self) -> Arrays:
-        return {"x": self.x, "time": self.time, "event": self.event, "risk": Curves(self, self.x[:ROWS_TRIED]).risk}
+        tried = Curves(self, self.x[:ROWS_TRIED])
+        answers = {"risk": tried.risk, "survival": tried.survival(np.quantile(self.time, [0.25, 0.5, 0.75]))}
+        return {"x": self.x, "time": self.time, "event": self.event} | answers
 
     def state(self) -> dict[str, Any]:
         return {"seed": self.seed}
@@ -163,10 +165,13 @@ class ScikitSurvival(Estimator):
 
     def load(self, inputs: Inputs, arrays: Arrays, state: dict[str, Any]) -> Refitted:
         model = Refitted(self, inputs, arrays["x"], arrays["time"], arrays["event"], state["seed"])
-        if not np.allclose(model.arrays()["risk"], arrays["risk"], atol=1e-4 * arrays["risk"].std()):
+        found, margins = model.arrays(), {"risk": 1e-4 * arrays["risk"].std(), "survival": 1e-4}
+        if not all(
+            np.allclose(found[at], arrays[at], atol=margins[at], equal_nan=True) for at in margins if at in arrays
+        ):
             raise InputError(
                 f"{self.label} was fitted again to the run's training rows, and gives other risks than it did.\n"
-                "Install the versions of scikit-survival and scikit-learn that trained it, or train a new run."
+                "Restore the code and the versions of scikit-survival and scikit-learn that trained it, or train again."
             )
         return model
 

@@ -39,6 +39,14 @@ def test_a_saved_model_is_fitted_again_and_refused_if_it_differs():
         estimator.load(model.inputs, model.arrays(), {"seed": 1})
 
 
+def test_a_saved_model_is_refused_if_only_its_curves_differ(monkeypatch):
+    model, curves = fitted(*FOREST), RandomSurvivalForest.predict_survival_function
+    arrays = model.arrays()
+    monkeypatch.setattr(RandomSurvivalForest, "predict_survival_function", lambda *x, **keys: curves(*x, **keys) ** 2)
+    with pytest.raises(InputError, match="gives other risks"):
+        model.estimator.load(model.inputs, arrays, model.state())
+
+
 @pytest.mark.parametrize(
     ("keys", "has_curves"),
     [
