@@ -202,6 +202,7 @@ def _result(summary: pd.DataFrame, ranked: dict[str, CohortScores], metric: str,
         return f"On {cohort}, {lead} mean {label}, {first[metric]:.3f}. {rest}"
     start = f"Over {cohorts}, {lead} mean rank by {label}, {first['mean_rank']:.2f} among {len(summary)} methods."
     p = "Friedman's p " + ("< 0.001" if test.p < 0.001 else f"= {test.p:.3f}")
+    p += ", with failures ranked last" * ("failed_fits" in summary)
     if test.p > LEVEL:
         return f"{start} These cohorts do not show that the methods differ ({p})."
     behind = summary["method"][summary["mean_rank"] - first["mean_rank"] > test.critical_difference]

@@ -47,5 +47,7 @@ def test_a_failed_split_leaves_no_mean_and_ranks_last():
     assert tables["ranks"]["method"].tolist() == ["best", "near", "far", "lucky"]
     assert np.isnan(tables["ranks"]["c_index"][3])
     assert tables["win_rates"]["lucky"].tolist()[1:] == ["1.00"] * 3
+    twice = compare_methods(pd.concat([fits, fits.assign(cohort="b")], ignore_index=True), "c_index")
+    assert "with failures ranked last" in twice.findings[0].text
     one_test_set = compare_methods(fits.assign(test_set=0), "c_index").tables["benchmark_c_index"]
     assert one_test_set["far"][0].endswith("†")
