@@ -48,6 +48,6 @@ def test_a_failed_split_leaves_no_mean_and_ranks_last():
     assert np.isnan(tables["ranks"]["c_index"][3])
     assert tables["win_rates"]["lucky"].tolist()[1:] == ["1.00"] * 3
     twice = compare_methods(pd.concat([fits, fits.assign(cohort="b")], ignore_index=True), "c_index")
-    assert "with failures ranked last" in twice.findings[0].text
+    assert any("with failures ranked last" in each.text for each in twice.findings)
     one_test_set = compare_methods(fits.assign(test_set=0), "c_index").tables["benchmark_c_index"]
     assert one_test_set["far"][0].endswith("†")

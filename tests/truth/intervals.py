@@ -45,7 +45,7 @@ def as_with_exact_times(metrics, truth):
             yield error(name, value, true, 0.02 if name in ("scaled_brier", "observed_expected") else 0.005)
 
 
-@study(FROM_ZERO, {Claim.WRONG_ON_AVERAGE, Claim.WRONG_SPREAD}, **NEEDS, cohorts=200, quick=1, slow=6)
+@study(FROM_ZERO, {Claim.WRONG_ON_AVERAGE, Claim.WRONG_SPREAD}, **NEEDS, cohorts=200, slow=6)
 def true_probabilities_at_visits(design, seed):
     _, rows, metrics, said = scored(design, seed)
     yield from (falsely(claim, said) for claim in (Claim.WRONG_ON_AVERAGE, Claim.WRONG_SPREAD))
