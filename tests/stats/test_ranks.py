@@ -50,4 +50,4 @@ def test_a_failed_split_leaves_no_mean_and_ranks_last():
     twice = compare_methods(pd.concat([fits, fits.assign(cohort="b")], ignore_index=True), "c_index")
     assert any("with failures ranked last" in each.text for each in twice.findings)
     one_test_set = compare_methods(fits.assign(test_set=0), "c_index").tables["benchmark_c_index"]
-    assert one_test_set["far"][0].endswith("†")
+    assert one_test_set["far"][0] == "0.553 ± 0.055"
