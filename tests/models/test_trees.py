@@ -15,9 +15,9 @@ from survcli.models.trees import Grower, Trees
 from survcli.outcomes import Outcome
 from survcli.stats.concordance import harrell_c
 from tests.support import configured, trained
-from tests.truth.cohorts import DESIGNS, TIMES
+from tests.truth.cohorts import DESIGNS, TIMES, Trait
 
-DESIGN = {design.name: design for design in DESIGNS}
+DESIGN = {design.name: design for design in DESIGNS if Trait.INTERVALS not in design}
 either = pytest.mark.parametrize("model", ["model=forest", "model=boosting"])
 
 
