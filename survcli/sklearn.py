@@ -41,8 +41,8 @@ from survcli.stats.concordance import harrell_c
 
 DATA_KEYS = ("data.strata", "data.categorical", "data.reference")
 RUN_SECTIONS = ("split", "select", "evaluation", "report", "tracking", "launcher")  # only a run has a use for them
-# The config asks for a file and its outcome columns. X and y take their place, so these are never read.
 STEPS_BETWEEN_VISITS = 240
+# The config asks for a file and its outcome columns. X and y take their place, so these are never read.
 PLACEHOLDERS = {"data": "table", "data.path": "X", "data.time": "time", "data.event": "event"}
 
 

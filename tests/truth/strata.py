@@ -103,9 +103,10 @@ def population(design):
 
 
 def band_covers(name, curves, group, risk):
-    """Observe the band at the first point from the last time on."""
+    """Observe the band at the first point from the last time on, unless too few were left for it to be drawn."""
     point = curves[(curves["group"] == group) & (curves["time"] >= TIMES[-1])].iloc[0]
-    return covers(name, point["lower"], point["upper"], risk if "incidence" in curves else 1 - risk)
+    if not np.isnan(point["lower"]):
+        yield covers(name, point["lower"], point["upper"], risk if "incidence" in curves else 1 - risk)
 
 
 @study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=100, quick=1, slow=8)
@@ -119,10 +120,10 @@ def curves_of_groups(design, seed):
     censoring = CensoringModel.fit(cohort, TIMES).columns(cohort.covariates)
     curves = describe_risk_groups(SurvivalPredictions(predictions.assign(**censoring)))[0].figures
     for number, name in enumerate(["low", "middle", "high"]):
-        yield band_covers("curve of a risk group", curves["risk_groups"], name, of_thirds[number])
+        yield from band_covers("curve of a risk group", curves["risk_groups"], name, of_thirds[number])
     curves = by_column(cohort, "x2", TIMES).figures["survival_by"]
     for half in (0, 1):
-        yield band_covers("curve of evaluation.by", curves, str(half), of_halves.iloc[half])
+        yield from band_covers("curve of evaluation.by", curves, str(half), of_halves.iloc[half])
     yield falsely("groups of evaluation.by differ", by_column(cohort, "x3", TIMES).metrics["by"]["p"] < 0.05)
 
 

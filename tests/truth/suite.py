@@ -21,6 +21,7 @@ from survcli.findings import Claim
 from tests.truth.cohorts import DESIGNS
 
 CHANCE = 0.001  # A rate fails if it is outside its target by more than chance explains this often.
+ENOUGH_SHARES = 10  # cohorts, to tell that intervals are too wide
 
 
 class Rate(Enum):
@@ -107,8 +108,9 @@ class Result(NamedTuple):
         if self.rate is None:
             return abs(self.values.mean()) <= self.tolerance + noise
         (lowest, highest), times = self.rate.value, self.values.sum()
-        if self.tolerance:  # each value is itself a share
-            return lowest - self.tolerance - noise <= self.values.mean() <= highest + noise
+        if self.tolerance:  # Each value is itself a share. Most are 1, so a few cohorts can show no noise at all.
+            is_too_wide = count >= ENOUGH_SHARES and self.values.mean() > highest + noise
+            return self.values.mean() >= lowest - self.tolerance - noise and not is_too_wide
         return min(binom.cdf(times, count, lowest), binom.sf(times - 1, count, highest)) > CHANCE
 
     def __str__(self):
