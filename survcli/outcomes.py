@@ -111,6 +111,11 @@ class Outcome:
         return self.free_until < self.time
 
     @property
+    def exact_event(self) -> Flags:
+        """Flag the events whose exact time is known."""
+        return self.event & ~self.in_interval
+
+    @property
     def left_censored(self) -> Flags:
         """Flag the events that had happened by the first visit."""
         return self.in_interval & (self.free_until == (0 if self.entry is None else self.entry))

@@ -79,6 +79,13 @@ def regression():
 
 
 @frozen
+def intervals():
+    train(*designed("intervals with weights"))
+    predict()
+    train(*designed("intervals with delayed entry"), "model=linear", out="entry")
+
+
+@frozen
 def validation():
     train(*designed("plain"), "model=linear", "loss=cox", "model.penalty=1")
     designed("plain", seed=1)

@@ -272,9 +272,13 @@ def _about_sample(training: dict[str, Any]) -> str:
 
 def _not_reported(estimand: Estimand, has_expected_events: bool) -> str:
     if estimand.first_entry is None:
-        return "Uno's C, Antolini's C and EMS are not reported: they need exact times." * estimand.has_intervals
-    reason = "censoring may depend on entry, so censoring weights cannot be trusted"
-    reason = "the patients have no common horizon" if estimand.has_intervals else reason
+        return (
+            "Uno's C, Antolini's C and EMS are not reported: they need exact times." if estimand.has_intervals else ""
+        )
+    if estimand.has_intervals:
+        reason = "the patients have no common horizon"
+    else:
+        reason = "censoring may depend on entry, so censoring weights cannot be trusted"
     text = f"With delayed entry or start/stop rows, the Brier score, AUC and Uno's C are not reported: {reason}."
     return text if has_expected_events else f"{text} Calibration needs a column expected_events."
 

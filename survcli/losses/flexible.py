@@ -14,7 +14,7 @@ from survcli.arrays import Flags, Floats
 from survcli.errors import InputError
 from survcli.losses.base import Assumption, Loss, Objective
 from survcli.losses.cox import Cox
-from survcli.losses.time_varying import TimeVarying, fading, polynomials
+from survcli.losses.time_varying import PolynomialInTime, TimeVarying, polynomials
 from survcli.outcomes import Feature, Outcome
 from survcli.stats.piecewise import LOG_HAZARD_RANGE, PIECES, STEP_SD, Pieces, PiecewiseRegression
 
@@ -66,7 +66,7 @@ class FlexibleCost(Objective):
         return logs.clamp(-LOG_HAZARD_RANGE, LOG_HAZARD_RANGE).exp()
 
 
-class Flexible(Loss):
+class Flexible(PolynomialInTime):
     """A patient's log hazard ratio is a polynomial of some `degree` over the pieces, as in `TimeVarying`.
 
     With a degree of 0 the hazards are proportional, and the steps of the baseline's random walk are shared outputs.
@@ -108,14 +108,6 @@ class Flexible(Loss):
         return [1.0] + [0.0] * min(self.degree, len(self.pieces_.cuts))
 
     @property
-    def linear_directions(self) -> Floats:
-        return np.eye(self.outputs)
-
-    @property
-    def fading_directions(self) -> Floats:
-        return fading(self.outputs)
-
-    @property
     def change_times(self) -> Floats:
         return np.array(self.pieces_.cuts if self.varies_with_time else ())
 
@@ -137,10 +129,8 @@ class Flexible(Loss):
         shares = (table.events @ outcome.weights / (outcome.event @ outcome.weights)).clip(LEAST_SHARE)
         pairs = shares * (((table.free + table.within + table.exact) > 0) @ outcome.weights)
         if self.varies_with_time:
-            basis, factors = (
-                polynomials(shares, self.degree),
-                PiecewiseRegression.fit(table, outcome.weights).parameters,
-            )
+            basis = polynomials(shares, self.degree)
+            factors = PiecewiseRegression.fit(table, outcome.weights).parameters
         else:
             steps = STEP_SD * np.tri(len(shares), k=-1)[:, :-1]
             basis, factors = np.column_stack([np.ones(len(shares)), steps - shares @ steps]), np.zeros(len(shares))

@@ -36,7 +36,7 @@ class Likelihood(Loss):
         return objective
 
     def _of_intervals(self, outcome: Outcome, rows: Flags) -> Objective:
-        free = Outcome(outcome.free_until, outcome.event & ~outcome.in_interval, outcome.strata)
+        free = Outcome(outcome.free_until, outcome.exact_event, outcome.strata)
         found, bounded = replace(free, time=outcome.time), rows & outcome.in_interval
         until_free = self.objective(free, rows & (free.event | (free.time > 0)))
         return IntervalCost(until_free, self.objective(found, bounded), bounded)

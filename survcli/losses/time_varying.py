@@ -74,7 +74,22 @@ class PiecewiseLikelihood(Objective):
         return values.new_zeros(*values.shape[:2], self.strata).scatter_add(2, stratum, values).gather(2, stratum)
 
 
-class TimeVarying(RankingLoss):
+class PolynomialInTime(Loss):
+    """The outputs are the coefficients of the `polynomials` that make up a patient's log hazard ratio."""
+
+    @property
+    def linear_directions(self) -> Floats:
+        return np.eye(self.outputs)
+
+    @property
+    def fading_directions(self) -> Floats:
+        """The first is an effect that fades, in place of a constant one."""
+        directions = self.linear_directions
+        directions[0, 1:2] = -FADING
+        return directions
+
+
+class TimeVarying(PolynomialInTime, RankingLoss):
     """Follow-up is cut into intervals with equal numbers of events. In each, a patient has one hazard ratio.
 
     Its logarithm is a polynomial in the share of events that have happened, and the outputs are the coefficients. With
@@ -100,14 +115,6 @@ class TimeVarying(RankingLoss):
     @property
     def direction(self) -> list[float]:
         return [1.0] + [0.0] * (len(self.basis_[0]) - 1)
-
-    @property
-    def linear_directions(self) -> Floats:
-        return np.eye(self.outputs)
-
-    @property
-    def fading_directions(self) -> Floats:
-        return fading(self.outputs)
 
     @property
     def change_times(self) -> Floats:
@@ -217,13 +224,6 @@ def _chances_of_failing(hazards: Floats) -> Floats:
     chances = -np.expm1(-hazards)
     chances[..., 1:] *= np.exp(-hazards[..., :-1].cumsum(-1))
     return chances
-
-
-def fading(outputs: int) -> Floats:
-    """Return a direction for each polynomial, of which the first is an effect that fades, and not a constant one."""
-    directions = np.eye(outputs)
-    directions[0, 1:2] = -FADING
-    return directions
 
 
 def polynomials(shares: Floats, degree: int) -> Floats:

@@ -245,7 +245,10 @@ class LossModel(SurvivalModel):
 
     def hazard_terms(self, x: Floats) -> tuple[list[str], Floats]:
         """Return the names and values of the terms to test for proportional hazards: by default, the risk score."""
-        risk = self.loss.hazard_risk(self.outputs(x))
+        return self._risk_term(self.outputs(x))
+
+    def _risk_term(self, outputs: Floats) -> tuple[list[str], Floats]:
+        risk = self.loss.hazard_risk(outputs)
         return [RISK_SCORE], ((risk - risk.mean()) / (risk.std() or 1))[:, None]
 
 

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from survcli.arrays import Floats, Indices
 from survcli.data.inputs import Inputs
 from survcli.losses.base import Loss
-from survcli.models.base import RISK_SCORE, Arrays, LossModel, prefixed, under
+from survcli.models.base import Arrays, LossModel, prefixed, under
 from survcli.models.table import TableEstimator
 from survcli.outcomes import RIGHT_CENSORED
 
@@ -126,8 +126,7 @@ class TreeModel(LossModel):
         """Give the training rows their held-out risks. Those that followed their own times would fail any test."""
         if self.held_out is None or len(self.held_out) != len(x):
             return super().hazard_terms(x)
-        risk = self.loss.hazard_risk(self.held_out)
-        return [RISK_SCORE], ((risk - risk.mean()) / (risk.std() or 1))[:, None]
+        return self._risk_term(self.held_out)
 
     @property
     def work(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from survcli.arrays import Flags, Floats, Indices
 from survcli.outcomes import Outcome
 from survcli.stats.censoring import CensoringCurves
-from survcli.stats.sums import column_dots, count_up_to, ratio, risk_ranks, running_total, sum_by
+from survcli.stats.sums import column_dots, count_up_to, ratio, risk_ranks, running_total, sum_over_ranges
 
 CANCELLED = 1e-12  # a weight of partners below this share of all rows' weight is the error of a subtraction
 MOST_ROWS_KEPT = 50_000  # up to which the ranges of partners are kept from one block of resamples to the next
@@ -33,7 +33,7 @@ class Concordance:
         groups = [everyone]
         if censoring is not None:
             groups = [np.flatnonzero(censoring.groups == group) for group in range(censoring.count)]
-        free, is_exact = outcome.free_until, outcome.event & ~outcome.in_interval
+        free, is_exact = outcome.free_until, outcome.exact_event
         self.outliving = [_Partners(outcome, rank, rows, free[rows], is_exact[rows]) for rows in groups]
         self.not_entered = self.competed = None
         if outcome.entry is not None:
@@ -130,14 +130,10 @@ class _Partners:
 
     def of_their_cases(self, weights: Floats) -> Floats:
         """Return, for each of the `rows`, the `weights` of its concordant cases and of all of them, [2, rows]."""
-
-        def covering(start: Indices, stop: Indices, values: Floats, count: int) -> Floats:
-            return (sum_by(start, values, count + 1) - sum_by(stop, values, count + 1)).cumsum()[:-1]
-
         pairs = np.zeros((2, len(self.rows)))
-        pairs[1] = covering(self.start, self.stop, weights, len(self.rows))
+        pairs[1] = sum_over_ranges(self.start, self.stop, weights, len(self.rows))
         for score, rows, cases, start, stop in self.ranges or self._ranges():
-            pairs[0, rows] += score * covering(start, stop, weights[cases], len(rows))
+            pairs[0, rows] += score * sum_over_ranges(start, stop, weights[cases], len(rows))
         return pairs
 
     def _ranges(self) -> Iterator[tuple[float, Indices, Indices, Indices, Indices]]:

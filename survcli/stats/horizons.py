@@ -149,7 +149,7 @@ class Horizons(AtHorizons):
         errors = np.where(self.is_case, survival, 1 - survival) ** 2
         sums, beyond = (errors * self.ended).T @ sample.case_weights, errors * self.goes_on
         for group in range(self.censoring.count):
-            rows = self.censoring.groups == group if self.censoring.count > 1 else slice(None)
+            rows = self.censoring.groups == group if self.weights_differ else slice(None)
             uncensored = sample.curves[self.censoring.horizon_step, group]
             sums += ratio(beyond[rows].T @ sample.weights[rows], uncensored, otherwise=0)
         return ratio(sums, sample.total)
@@ -191,7 +191,7 @@ class CumulativeAuc:
 
     def __init__(self, horizons: Horizons, risk: Floats | Indices) -> None:
         self.horizons, outcome = horizons, horizons.outcome
-        self.has_unequal_controls = outcome.competed.any() or horizons.censoring.count > 1
+        self.has_unequal_controls = outcome.competed.any() or horizons.weights_differ
         is_control = horizons.goes_on | (horizons.ended & outcome.competed[:, None])
         markers = risk.T if risk.ndim == 2 else [risk] * len(horizons.times)
         self.pairs = [

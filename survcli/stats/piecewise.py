@@ -67,7 +67,7 @@ class Pieces(Settings):
     def life_table(self, outcome: Outcome) -> LifeTable:
         last_free = self.until(outcome.free_until)
         free = last_free if outcome.entry is None else last_free - self.until(outcome.entry)
-        piece = np.where(outcome.event & ~outcome.in_interval, np.searchsorted(self.cuts, outcome.time), -1)
+        piece = np.where(outcome.exact_event, np.searchsorted(self.cuts, outcome.time), -1)
         return LifeTable(free, self.until(outcome.time) - last_free, 1.0 * (piece == np.arange(len(free))[:, None]))
 
 
@@ -78,7 +78,7 @@ def weibull_without_covariates(outcome: Outcome) -> tuple[float, float]:
     outcome = outcome[np.arange(0, len(outcome), outcome.event.sum() // EVENTS_FOR_SHAPE + 1)]
     positive = outcome.time[outcome.time > 0]
     typical, weights = float(np.median(positive)), _in_patients(outcome.weights)
-    bounded, exact = outcome.in_interval, outcome.event & ~outcome.in_interval
+    bounded, exact = outcome.in_interval, outcome.exact_event
     free, ends = outcome.free_until / typical, outcome.time[bounded] / typical
     entry = 0.0 if outcome.entry is None else outcome.entry / typical
     events, log_times = weights[exact].sum(), weights[exact] @ np.log(free[exact].clip(positive.min() / typical / 2))

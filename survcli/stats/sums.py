@@ -49,6 +49,11 @@ def sum_by(groups: Indices, values: Floats, count: int) -> Floats:
     return np.column_stack([sum_by(groups, column, count) for column in values.T])
 
 
+def sum_over_ranges(start: Indices, stop: Indices, values: Floats, count: int) -> Floats:
+    """Sum, for each of `count` places, the values whose range from `start` up to `stop` holds it."""
+    return (sum_by(start, values, count + 1) - sum_by(stop, values, count + 1)).cumsum()[:-1]
+
+
 def count_up_to(steps: np.ndarray, values: np.ndarray) -> Indices:
     """Count the sorted `steps` up to and including each value. Searching in order is many times faster at scale."""
     order, counts = np.argsort(values), np.empty(len(values), np.intp)

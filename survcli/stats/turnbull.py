@@ -1,7 +1,7 @@
-"""Turnbull's (1976) curve, and the log-rank test, for events that are known only within intervals.
+"""Turnbull's (1976) curve, for events that are known only within intervals.
 
 The curve is the maximum of the likelihood over all cumulative hazards. With exact times alone, it is Kaplan-Meier's.
-Each allows for weights, and for delayed entry (Frydman 1994).
+It allows for weights, and for delayed entry (Frydman 1994).
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ from survcli.outcomes import Outcome
 from survcli.stats.bootstrap import Z_95
 from survcli.stats.curves import FEW_AT_RISK, Curve, KaplanMeier
 from survcli.stats.risk_sets import needs_robust_variance, number_at_risk
-from survcli.stats.sums import ratio, running_total, sum_by
+from survcli.stats.sums import ratio, running_total, sum_by, sum_over_ranges
 
 MAX_STEPS = 1000
 MAX_HALVINGS = 20
@@ -33,8 +33,7 @@ class Turnbull:
     def __init__(self, outcome: Outcome, patients: Indices | None = None) -> None:
         self.outcome = outcome = replace(outcome, strata=None)
         self.patients = np.arange(len(outcome)) if patients is None else patients
-        is_exact = outcome.event & ~outcome.in_interval
-        free = np.where(is_exact, np.nextafter(outcome.time, -np.inf), outcome.free_until)
+        free = np.where(outcome.exact_event, np.nextafter(outcome.time, -np.inf), outcome.free_until)
         entry = np.full(len(outcome), -np.inf) if outcome.entry is None else outcome.entry
         lefts, rights = np.unique(np.append(free, -np.inf)), np.unique(np.append(outcome.time[outcome.event], entry))
         starts = lefts[np.searchsorted(lefts, rights[1:]) - 1]
@@ -84,8 +83,7 @@ class Turnbull:
 
     def _covering(self, first: Indices, stop: Indices, values: Floats) -> Floats:
         """Sum, for each gap, the values of the rows whose range holds it."""
-        count = len(self.ends) + 1
-        return (sum_by(first, values, count) - sum_by(stop, values, count)).cumsum()[:-1]
+        return sum_over_ranges(first, stop, values, len(self.ends))
 
     def _rise(self, hazard: Floats) -> Floats:
         return (hazard[self.right] - hazard[self.left]).clip(TINY, 200)

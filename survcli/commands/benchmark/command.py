@@ -16,6 +16,7 @@ from survcli.commands.train import announce_device
 from survcli.config.launcher import Slurm
 from survcli.config.load import Config, Request
 from survcli.console import warn
+from survcli.data.prepared import Prepared
 from survcli.errors import FitError, InputError, counted, listing
 from survcli.evaluation.section import Results, Section
 from survcli.findings import Severity
@@ -117,13 +118,10 @@ class Benchmark(Command):
         cohorts, methods, findings = dict[str, Row](), dict[str, Row](), []
         notes: dict[tuple[str, str], None] = {}  # in order, and each once
         for fit in (fit for fit in self.fits if not fit.repeat):
-            cohort, config, prepared = fit.prepared.cohort, fit.config, fit.prepared
-            sizes = {"patients": len(set(cohort.people)), "with_event": int(cohort.event.sum())}
-            tests = [prepared.fold(number + 1).test for number in range(prepared.fold_count)]
-            tested = [len(set(each.people)) for each in tests or [prepared.partition().test] if each is not None]
-            sizes |= {"in_a_test_set": round(mean(tested)), "columns": cohort.covariates.shape[1]}
-            about = {"time_unit": config.data.layout.time_unit, "split": config.names["split"]}
-            cohorts.setdefault(fit.cohort, {"cohort": fit.cohort, **sizes, **about})
+            config, prepared = fit.config, fit.prepared
+            if fit.cohort not in cohorts:
+                about = {"time_unit": config.data.layout.time_unit, "split": config.names["split"]}
+                cohorts[fit.cohort] = {"cohort": fit.cohort, **_sizes(prepared), **about}
             searched = about_space(config.select.space) if isinstance(config.select, Tuned) else "nothing"
             keys = as_line(self.plan.methods[fit.method]) or "the defaults"
             methods.setdefault(fit.method, {"method": fit.method, "keys": keys, "searched": searched})
@@ -146,6 +144,17 @@ def shares_of(plan: BenchmarkPlan, folder: Path) -> list[Share]:
     """Return a job's worth of work for each method on each cohort. One whose fits are stored ends at once."""
     pairs = [(cohort, method) for cohort in plan.cohorts for method in plan.methods]
     return [Share(partial(fit_plan, plan.only(*pair), folder), f"{pair[1]} on {pair[0]}") for pair in pairs]
+
+
+def _sizes(prepared: Prepared) -> Row:
+    cohort, tests = prepared.cohort, [prepared.fold(number + 1).test for number in range(prepared.fold_count)]
+    tested = [len(set(each.people)) for each in tests or [prepared.partition().test] if each is not None]
+    return {
+        "patients": len(set(cohort.people)),
+        "with_event": int(cohort.event.sum()),
+        "in_a_test_set": round(mean(tested)),
+        "columns": cohort.covariates.shape[1],
+    }
 
 
 def _methods(plan: BenchmarkPlan, configs: dict[tuple[str, str], Config]) -> list[str]:

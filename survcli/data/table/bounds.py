@@ -49,9 +49,9 @@ class Bounded(Endings):
 
 def read_endings(table: KeyedTable) -> Endings:
     """Read the statuses, as `Bounded` ones if the keys or the labels say that the times are bounds."""
-    layout, unstated = table.layout, np.full(len(table.frame), "")
+    layout, rows = table.layout, len(table.frame)
     if "event" not in table.names:
-        return Bounded(np.ones(len(unstated)), sides=unstated)
+        return Bounded(np.ones(rows), sides=np.full(rows, ""))
     if table.names["event"] not in table.trusted and (stated := _stated_sides(table)):
         return stated
     status = read_status(table)
@@ -60,7 +60,8 @@ def read_endings(table: KeyedTable) -> Endings:
     if status.competing is not None:
         found = f'column "{table.names["event"]}" has the competing events {listing(status.competing.categories)}'
         raise InputError(f"{found}, which cannot go with {Feature.INTERVAL}.\n{NO_COMPETING}")
-    return Bounded(status.event, sides=np.where(status.event == 1, LEFT, RIGHT) if layout.current_status else unstated)
+    sides = np.where(status.event == 1, LEFT, RIGHT) if layout.current_status else np.full(rows, "")
+    return Bounded(status.event, sides=sides)
 
 
 def _stated_sides(table: KeyedTable) -> Bounded | None:
@@ -226,7 +227,7 @@ def checked_bounds(table: KeyedTable, outcome: Outcome) -> Outcome:
     if not outcome.event.any():
         raise InputError(f"by {columns}, no row has an event with a time by which it happened.\nCheck those columns.")
     is_left = outcome.left_censored
-    rows = {EXACT: outcome.event & ~inexact, LEFT: is_left, INTERVAL: inexact & ~is_left, RIGHT: ~outcome.event}
+    rows = {EXACT: outcome.exact_event, LEFT: is_left, INTERVAL: inexact & ~is_left, RIGHT: ~outcome.event}
     counts = {side: flags.sum() for side, flags in rows.items() if flags.any()}
     told = listing(private(f"{n} {side}") if is_few(n) else f"{n:,} {side}" for side, n in counts.items())
     is_asked_for = table.layout.interval or table.layout.current_status
