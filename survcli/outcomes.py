@@ -90,7 +90,7 @@ class Outcome:
         self.require_support(RIGHT_CENSORED, subject, "It needs the exact time of each event.")
 
     def at_midpoints(self) -> Self:
-        """Return a rough outcome without intervals, for a starting value or a check. No result may rest on it."""
+        """Return a rough outcome without intervals, for a check or a description. No risk may rest on it."""
         return self if self.last_free is None else replace(self, time=(self.last_free + self.time) / 2, last_free=None)
 
     def without_events_at_zero(self) -> Self:

@@ -146,8 +146,13 @@ class KaplanMeier:
 
 
 def median_follow_up(outcome: Outcome, patients: Indices | None = None) -> float:
-    """Return the median of the reverse Kaplan-Meier curve of the patients' time at risk."""
+    """Return the median of the reverse Kaplan-Meier curve of the patients' time at risk.
+
+    An event in an interval ends that time at the middle. Had the event not come, the visit that found it might have
+    been the last, so counting the patient up to that visit would make the follow-up too long.
+    """
     if outcome.last_free is not None and (outcome.left_censored == outcome.event).all():
-        outcome = replace(outcome, event=np.zeros(len(outcome), bool))  # one inspection ends everyone's follow-up
-    followed = time_on_study(outcome, np.arange(len(outcome)) if patients is None else patients)
+        # One inspection ends everyone's follow-up, whatever it finds.
+        outcome = replace(outcome, event=np.zeros(len(outcome), bool), last_free=None)
+    followed = time_on_study(outcome.at_midpoints(), np.arange(len(outcome)) if patients is None else patients)
     return KaplanMeier(replace(followed, event=~followed.event)).median()
