@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from survcli import InputError
+from survcli.evaluation.compare import estimates, score
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.losses.base import Objective
 from survcli.losses.competing import learn_loss
@@ -24,7 +25,7 @@ from survcli.stats.horizons import Horizons
 from survcli.stats.imputed_horizons import ImputedHorizons
 from survcli.stats.turnbull import Turnbull
 from tests.support import QUICK, analysed, configured, read_json, refused, saved, shared, survcli, trained
-from tests.truth.cohorts import TIMES, Design, Trait
+from tests.truth.cohorts import INTERVALS, TIMES, Design, Trait
 
 VISITS = Design("visits", frozenset({Trait.INTERVALS}))
 SEEDS = st.integers(0, 10_000)
@@ -170,6 +171,18 @@ def test_a_prediction_between_rounds_has_a_note_and_no_interval(rounds):
 def test_each_round_of_visits_gives_one_horizon(unit):
     outcome = as_outcome(at_rounds(np.array([4, 16, 32]), jitter=0.1))
     assert configured().evaluation.horizons(outcome, unit) == approx([4, 16, 32], rel=0.05)
+
+
+def test_parts_of_a_large_cohort_give_the_intervals_of_the_whole():
+    design, names = Design("one visit", INTERVALS), ["brier"]
+    cohort, settings = design.cohort(40_000, 0), configured("evaluation.resamples=150").evaluation
+    rows = SurvivalPredictions(design.predictions(cohort, design.probabilities(cohort)))
+    assert rows.part_count(150) > 1
+    parts, whole = (
+        score(rows, settings, names)["brier"],
+        estimates(rows.statistics(names), rows.units, settings)["brier"],
+    )
+    assert parts.upper - parts.lower == approx(whole.upper - whole.lower, rel=0.17)
 
 
 def test_the_last_visit_alone_makes_no_median():

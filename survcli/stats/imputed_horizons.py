@@ -51,10 +51,16 @@ class ImputedStatus(Status):
 
 
 class ImputedHorizons(AtHorizons):
-    def __init__(self, outcome: Outcome, times: Floats, survival: Floats, survival_times: Floats) -> None:
-        """`survival` holds the predictions at the `survival_times`, which include the `times` to be scored."""
+    def __init__(
+        self, outcome: Outcome, times: Floats, survival: Floats, survival_times: Floats, share: float = 1.0
+    ) -> None:
+        """`survival` holds the predictions at the `survival_times`, which include the `times` to be scored.
+
+        Rows that stand for a larger cohort get their `share` of the prior. The whole of it would smooth them more than
+        it does the cohort, and so understate the variance of the cohort's scores.
+        """
         super().__init__(outcome, times)
-        self.predicted, self.predicted_times = survival, survival_times
+        self.predicted, self.predicted_times, self.share = survival, survival_times, share
 
     @cached_property
     def pieces(self) -> Pieces:
@@ -72,7 +78,8 @@ class ImputedHorizons(AtHorizons):
         z = (logs / max(logs.std(), 1e-6)).clip(-FARTHEST, FARTHEST)[np.arange(len(cuts) + 1).clip(max=len(logs) - 1)]
         bend = spline_basis(z.ravel(), KNOTS, 0).reshape(z.shape) - 3 / 4 * z
         terms = np.array([np.ones(z.shape), z, bend - bend.mean(1, keepdims=True)])
-        return PiecewiseRegression.fit(self.pieces.life_table(self.outcome), self.outcome.weights, terms, 0, STEP_SDS)
+        step_sds = tuple(sd / self.share**0.5 for sd in STEP_SDS)
+        return PiecewiseRegression.fit(self.pieces.life_table(self.outcome), self.outcome.weights, terms, 0, step_sds)
 
     @cached_property
     def chances(self) -> Floats:

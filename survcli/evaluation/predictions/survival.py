@@ -50,6 +50,7 @@ class SurvivalPredictions(Predictions):
     ems_horizon: float | None = None  # to which the predicted mean times are restricted
     fixed_times: Floats | None = None  # the horizons to score, in place of those that these patients reach
     fixed_tau: float | None = None  # the time up to which Uno's C counts events, in place of the last horizon
+    share: float = 1.0  # of the cohort that these rows stand for, if they are a `part` of it
 
     shown: ClassVar = tuple(SURVIVAL_METRICS)
     compared: ClassVar = ("c_index", "uno_c", "ibs", "cost")
@@ -147,7 +148,8 @@ class SurvivalPredictions(Predictions):
         """Return the `horizons`, or under interval censoring what takes the place of their censoring weights."""
         if self.outcome.last_free is None:
             return self.horizons
-        return ImputedHorizons(self.outcome, self.scored_times, 1 - self.probabilities(self.times), self.times)
+        survival = 1 - self.probabilities(self.times)
+        return ImputedHorizons(self.outcome, self.scored_times, survival, self.times, self.share)
 
     def probabilities(self, times: Floats) -> Floats:
         """Return the predicted probability of the event of interest by each time, [rows, times]."""
@@ -240,7 +242,7 @@ class SurvivalPredictions(Predictions):
         return min(cases, controls, per_stratum)
 
     def part(self, rows: Indices, count: float) -> Self:
-        part = self.scored_on(self.scored_times, self.fixed_tau)[rows]
+        part = replace(self.scored_on(self.scored_times, self.fixed_tau)[rows], share=self.share / count)
         return part if part.costs is None else part.assign(cost=count * part.costs)  # the cost is a sum
 
     @classmethod
