@@ -204,4 +204,5 @@ DESIGNS = [
     _design("intervals with crossing hazards", Trait.INTERVALS, Trait.CROSSING),
     _design("intervals with weights", Trait.INTERVALS, Trait.WEIGHTS),
     _design("intervals with delayed entry", Trait.INTERVALS, Trait.ENTRY),
+    _design("intervals with folds", Trait.INTERVALS, Trait.FOLDS),
 ]

@@ -25,11 +25,13 @@ def with_rivals(cohort, seed):
     return cohort.assign(score=rng.standard_normal(len(cohort)), centre=rng.choice(list("pqrstu"), len(cohort)))
 
 
-@study(EVERY_TRAIT, ON_NOISE, cohorts=100, slow=5)
+@study(EVERY_TRAIT | INTERVALS, ON_NOISE, cohorts=100, slow=5)
 def regression_on_noise(design, seed):
     cohort = with_rivals(design.cohort(400, seed, effect=0), seed)
     results = trained(*design.keys(cohort), "model=linear", "model.formula=x1+x2+x3", *KEYS)
     yield from (falsely(claim, results) for claim in ON_NOISE)
+    test = results.metrics["test"]
+    yield falsely("risk groups differ", test.get("log_rank", test.get("gray"))["p"] < 0.05)
 
 
 @study(EVERY_TRAIT | INTERVALS, cohorts=10, slow=1)

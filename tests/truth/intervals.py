@@ -1,13 +1,17 @@
 """Curves, scores and models for events that are found at visits."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from survcli.analyses.calibration import calibration_at_times
+from survcli.analyses.assumption import CLEAR_GAIN
+from survcli.analyses.calibration import calibration_at_times, calibration_of_counts
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.findings import Claim
+from survcli.losses.exponential import Exponential
+from survcli.losses.prediction import LossPrediction
 from survcli.stats.group_tests import interval_log_rank
 from survcli.stats.turnbull import Turnbull
 from tests.support import scores_of
@@ -31,6 +35,12 @@ def with_exact_times(design, **distortion):
     return _truths[key]
 
 
+@cache
+def of_known_pairs(design):
+    cohort = design.cohort(EVERYONE, 0)
+    return scores_of(design.predictions(cohort, design.probabilities(cohort)), np.empty(0))["c_index"].item()
+
+
 def scored(design, seed, **distortion):
     cohort = design.cohort(PATIENTS, seed)
     rows = design.predictions(cohort, distorted(design.probabilities(cohort), **distortion))
@@ -51,7 +61,10 @@ def true_probabilities_at_visits(design, seed):
     yield from (falsely(claim, said) for claim in (Claim.WRONG_ON_AVERAGE, Claim.WRONG_SPREAD))
     yield from as_with_exact_times(metrics, with_exact_times(design))
     yield covers("calibration_slope", *metrics["calibration_slope_ci"], 1)
-    yield covers("ici", *metrics["ici_ci"][LAST], 0)
+    for name in ("ici", "e50", "e90"):
+        yield covers(name, *estimate(metrics, name)[1:], 0)
+    yield covers("c_index", *metrics["c_index_ci"], of_known_pairs(design))
+    yield rightly("known pairs give a higher C", metrics["c_index"] > with_exact_times(design)["c_index"].item())
     points = calibration_at_times(SurvivalPredictions(rows).scored_on(TIMES[-1:])).dropna(subset="observed_lower")
     point = points.iloc[seed % len(points)]
     yield covers("calibration group", point["observed_lower"], point["observed_upper"], point["predicted"])
@@ -65,6 +78,35 @@ def wrong_probabilities_at_visits(design, seed):
     yield covers("calibration_slope", *metrics["calibration_slope_ci"], WRONG["slope"])
     gaps = np.abs(design.probabilities(cohort) - SurvivalPredictions(rows).probabilities(TIMES))[:, -1]
     yield covers("ici", *metrics["ici_ci"][LAST], np.average(gaps, weights=cohort.get("weight")))
+
+
+@study({Trait.INTERVALS, Trait.ENTRY}, needs={Trait.INTERVALS, Trait.ENTRY}, cohorts=200, quick=2, slow=10)
+def expected_events_at_visits(design, seed):
+    """After a delayed entry, calibration is by counts. The true hazards pass, and those two thirds as high do not."""
+    cohort = design.cohort(PATIENTS, seed)
+
+    def counted(factor):
+        hazards = LossPrediction(Exponential(rate_=factor / SCALE), design.log_hazard(cohort)[:, None], None)
+        rows = design.predictions(cohort, design.probabilities(cohort))
+        return rows.assign(expected_events=hazards.expected_events(cohort_of(cohort).outcome))
+
+    metrics, said = assessed(rows := counted(1), seed)
+    yield falsely(Claim.WRONG_ON_AVERAGE, said)
+    yield covers("observed_expected_events", *metrics["observed_expected_events_ci"], 1)
+    points = calibration_of_counts(SurvivalPredictions(rows))
+    point = points.iloc[seed % len(points)]
+    yield covers("calibration group", point["observed_lower"], point["observed_upper"], point["expected_events"])
+    metrics, said = assessed(counted(2 / 3), seed)
+    yield rightly(Claim.WRONG_ON_AVERAGE, said)
+    yield error("observed_expected_events", metrics["observed_expected_events"], 1.5, 0.05)
+
+
+@study({Trait.INTERVALS, Trait.CROSSING, Trait.WEIGHTS}, **NEEDS, cohorts=20)
+def gain_from_time_at_visits(design, seed):
+    config = config_of()
+    model = config.model.fit(cohort_of(design.cohort(1000, seed)), None, config.recipe)
+    observe = rightly if Trait.CROSSING in design else falsely
+    yield observe("effects that change gain clearly", model.metrics["time_varying_gain"] > CLEAR_GAIN)
 
 
 @study(INTERVALS | {Trait.WEIGHTS, Trait.ENTRY}, **NEEDS, cohorts=200, quick=3, slow=20)

@@ -8,7 +8,7 @@ import pandas as pd
 from survcli.evaluation.compare import MOST_PARTS, score
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from tests.support import scores_of
-from tests.truth.cohorts import EVERY_TRAIT, TIMES, Trait
+from tests.truth.cohorts import EVERY_TRAIT, INTERVALS, TIMES, Trait
 from tests.truth.scores import SETTINGS
 from tests.truth.suite import covers, study
 
@@ -55,7 +55,7 @@ def in_parts(design, seed, simulate):
     yield from coverage(rows, truth(design, simulate), seed)
 
 
-@study(EVERY_TRAIT - {Trait.CROSSING, Trait.TIES, Trait.FOLDS, Trait.DEPENDENT_CENSORING}, cohorts=100)
+@study(EVERY_TRAIT - {Trait.CROSSING, Trait.TIES, Trait.FOLDS, Trait.DEPENDENT_CENSORING} | INTERVALS, cohorts=100)
 def intervals_from_parts(design, seed):
     yield from in_parts(design, seed, plain)
 

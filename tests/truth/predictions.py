@@ -45,13 +45,21 @@ def default_models_intervals(design, seed):
     yield from of_design(design, seed)
 
 
-@study(PROPORTIONAL, cohorts=100, slow=3)
+@study({Trait.CROSSING, Trait.COMPETING, *INTERVALS}, cohorts=8)
+def default_model_of_a_large_cohort(design, seed):
+    new = design.patients(NEW, seed + 1)
+    table, truth = predicted(cohort_of(design.cohort(30_000, seed)), new), design.probabilities(new)
+    risk = table["F_5"] if Trait.COMPETING in design else 1 - table["S_5"]
+    yield error("each patient's risk", np.abs(risk - truth[:, -1]).mean(), 0, 0.02)
+
+
+@study(PROPORTIONAL | INTERVALS, cohorts=100, slow=3)
 def penalised_regressions_intervals(design, seed):
     """The penalties run from slight to one that halves the coefficients."""
     yield from of_design(design, seed, *LINEAR, f"model.penalty={(3, 30, 300)[seed % 3]}")
 
 
-@study({Trait.COMPETING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING}, cohorts=200)
+@study({Trait.COMPETING, Trait.WEIGHTS, Trait.TIES, Trait.DEPENDENT_CENSORING, *INTERVALS}, cohorts=200)
 def plain_regressions_intervals(design, seed):
     """Those under competing risks or weights come from refits."""
     yield from of_design(design, seed, *LINEAR)
@@ -69,7 +77,7 @@ def intervals_of_a_nonlinear_truth(design, seed):
     )
 
 
-@study(cohorts=12)
+@study({Trait.INTERVALS}, cohorts=12)
 def intervals_from_clusters(design, seed):
     """Each of 60 centres has its own x1, and its patients' times are so alike that they count as few."""
     rng, centre = np.random.default_rng(seed), np.arange(600) % 60
@@ -112,12 +120,12 @@ def from_now(design, seed, *keys):
         yield error("the median from now, as a ratio", ratio.median(), 1, 0.1)
 
 
-@study({Trait.COMPETING, Trait.ENTRY, Trait.STRATA}, cohorts=100, slow=3)
+@study({Trait.COMPETING, Trait.ENTRY, Trait.STRATA, *INTERVALS}, cohorts=100, slow=3)
 def a_regression_from_now(design, seed):
     """The hazards fall with time, so what lies ahead is not what lay ahead at the start."""
     yield from from_now(replace(design, shape=0.6), seed, *LINEAR)
 
 
-@study({Trait.CROSSING, Trait.COMPETING}, cohorts=20)
+@study({Trait.CROSSING, Trait.COMPETING, Trait.INTERVALS}, cohorts=20)
 def the_default_model_from_now(design, seed):
     yield from from_now(replace(design, shape=0.6), seed)

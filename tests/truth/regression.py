@@ -77,12 +77,12 @@ def curves_and_interactions(design, seed):
     yield rightly("there is an interaction", p["x2", "interactions"] < 0.05)
 
 
-@study(cohorts=300, quick=5, slow=40)
+@study({Trait.INTERVALS}, cohorts=300, quick=5, slow=40)
 def few_clusters(design, seed):
     """Fifteen centres differ in their risks, and each gives one treatment, which has no effect."""
     rng, centre = np.random.default_rng(seed), np.arange(300) % 15
     patients = design.patients(300, seed).assign(x1=rng.standard_normal(15)[centre])
-    rows = design.observed(design.lifetimes(patients, seed), seed).assign(id=centre, x1=1.0 * (centre % 2))
+    rows = design.observed(design.lifetimes(patients, seed).assign(id=centre, x1=1.0 * (centre % 2)), seed)
     row = fitted(cohort_of(rows)).tables["coefficients"].iloc[0]
     yield covers("a centre's treatment", row["hr_lower"], row["hr_upper"], 1)
 
@@ -137,6 +137,13 @@ def proportional_hazards(design, seed):
 @study(EVERY_TRAIT - {Trait.FOLDS}, {Claim.EFFECTS_CHANGE}, cohorts=10, slow=1)
 def default_models_effects_over_time(design, seed):
     cohort, config = cohort_of(design.cohort(400, seed)), config_of()
+    observe = rightly if Trait.CROSSING in design else falsely
+    yield observe(Claim.EFFECTS_CHANGE, check_assumption(config.model.fit(cohort, None, config.recipe), cohort))
+
+
+@study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=30)
+def proportional_hazards_of_trees(design, seed):
+    cohort, config = cohort_of(design.cohort(600, seed)), config_of("model=boosting")
     observe = rightly if Trait.CROSSING in design else falsely
     yield observe(Claim.EFFECTS_CHANGE, check_assumption(config.model.fit(cohort, None, config.recipe), cohort))
 

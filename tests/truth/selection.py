@@ -21,7 +21,7 @@ from survcli.selection.validation_choice import choose
 from survcli.stats.bootstrap import wald
 from survcli.training.population import train_population
 from tests.support import SMALL_GRID, configured, selected
-from tests.truth.cohorts import COEFFICIENTS, EVERY_TRAIT, Trait
+from tests.truth.cohorts import COEFFICIENTS, EVERY_TRAIT, INTERVALS, Trait
 from tests.truth.suite import covers, error, falsely, rightly, study
 
 NUISANCE = [f"z{number}" for number in range(12)]  # columns that a regression can overfit
@@ -40,7 +40,7 @@ def as_cohort(frame, treatment=None):
     """Return a design's table as survcli would read it."""
     competing = pd.Categorical(np.where(frame["event"] == 2, "2", None)) if (frame["event"] == 2).any() else None
     outcome = replace(Outcome.from_frame(frame), event=(frame["event"] == 1).to_numpy(), competing=competing)
-    covariates = frame.drop(columns=["time", "event", "entry", "weight"], errors="ignore")
+    covariates = frame.drop(columns=["time", "event", "entry", "weight", "last_free"], errors="ignore")
     if strata := "site" if "site" in frame else None:
         covariates = covariates.astype({"site": "category"})
         outcome = replace(outcome, strata=pd.Categorical(frame["site"]))
@@ -69,7 +69,7 @@ def judged(design, frame, seed, epochs):
     return fits, recipe, difference, finding.code
 
 
-@study(EVERY_TRAIT, [Claim.BEATS_BASELINE, Claim.WORSE_THAN_BASELINE], cohorts=20, slow=2)
+@study(EVERY_TRAIT | INTERVALS, [Claim.BEATS_BASELINE, Claim.WORSE_THAN_BASELINE], cohorts=20, slow=2)
 def a_network_with_no_bend_to_find(design, seed):
     """Half of the cohorts are noise, and half are linear. The true difference in cost is that on fresh patients.
 
@@ -89,7 +89,7 @@ def a_network_with_no_bend_to_find(design, seed):
             yield falsely(Claim.BEATS_BASELINE, claim is Claim.BEATS_BASELINE and truth > 0)
 
 
-@study(EVERY_TRAIT, cohorts=6)
+@study(EVERY_TRAIT | INTERVALS, cohorts=6)
 def a_network_with_a_bend_to_find(design, seed):
     frame = simulated(design, 2000, seed, bend=2.0).drop(columns=NUISANCE[2:])
     yield rightly(Claim.BEATS_BASELINE, judged(design, frame, seed, epochs=100)[-1] is Claim.BEATS_BASELINE)
@@ -155,7 +155,7 @@ def fresh_patients(design):
     return as_cohort(simulated(design, 20_000, 10**9, bend=1.0))
 
 
-@study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=20, slow=8)
+@study(EVERY_TRAIT - {Trait.FOLDS} | INTERVALS, cohorts=20, slow=8)
 def the_optimism_of_choosing_on_the_test_set(design, seed):
     """The true optimism is the shortcut's cost on fresh patients less its cost on Ts.
 
