@@ -17,28 +17,19 @@ from survcli.stats.turnbull import Turnbull
 from tests.support import scores_of
 from tests.truth.cohorts import INTERVALS, SCALE, TIMES, Trait
 from tests.truth.regression import cohort_of, config_of
-from tests.truth.scores import EVERYONE, LAST, PATIENTS, assessed, distorted, estimate
+from tests.truth.scores import EVERYONE, LAST, PATIENTS, assessed, distorted, estimate, with_censoring_as_it_is
 from tests.truth.suite import Observation, covers, error, falsely, rightly, study
 
 FROM_ZERO = INTERVALS | {Trait.CROSSING, Trait.WEIGHTS}
 NEEDS = {"needs": {Trait.INTERVALS}}
 WRONG = {"slope": 0.6, "shift": 0.5}
-_truths = {}
-
-
-def with_exact_times(design, **distortion):
-    """Return the scores on very many patients, whose events all have exact times."""
-    if (key := (design, *distortion)) not in _truths:
-        patients = design.lifetimes(design.patients(EVERYONE, 0), 0)
-        rows = design.predictions(patients, distorted(design.probabilities(patients), **distortion))
-        _truths[key] = scores_of(rows, TIMES)
-    return _truths[key]
 
 
 @cache
-def of_known_pairs(design):
-    cohort = design.cohort(EVERYONE, 0)
-    return scores_of(design.predictions(cohort, design.probabilities(cohort)), np.empty(0))["c_index"].item()
+def with_exact_times(design, **distortion):
+    """Return the scores on very many patients, whose events all have exact times."""
+    patients = design.lifetimes(design.patients(EVERYONE, 0), 0)
+    return scores_of(design.predictions(patients, distorted(design.probabilities(patients), **distortion)), TIMES)
 
 
 def scored(design, seed, **distortion):
@@ -63,7 +54,7 @@ def true_probabilities_at_visits(design, seed):
     yield covers("calibration_slope", *metrics["calibration_slope_ci"], 1)
     for name in ("ici", "e50", "e90"):
         yield covers(name, *estimate(metrics, name)[1:], 0)
-    yield covers("c_index", *metrics["c_index_ci"], of_known_pairs(design))
+    yield covers("c_index", *metrics["c_index_ci"], with_censoring_as_it_is(design)["c_index"])
     yield rightly("known pairs give a higher C", metrics["c_index"] > with_exact_times(design)["c_index"].item())
     points = calibration_at_times(SurvivalPredictions(rows).scored_on(TIMES[-1:])).dropna(subset="observed_lower")
     point = points.iloc[seed % len(points)]

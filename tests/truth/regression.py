@@ -127,25 +127,26 @@ def rare_levels(design, seed):
     yield error("the calibration slope", np.polyfit(predicted, truth, 1)[0], 1, tolerance=0.35)
 
 
+def effects_change(design, seed, size, *keys):
+    """Observe whether a model's effects are said to change with time, as they do only under crossing hazards."""
+    cohort, config = cohort_of(design.cohort(size, seed)), config_of(*keys)
+    observe = rightly if Trait.CROSSING in design else falsely
+    return observe(Claim.EFFECTS_CHANGE, check_assumption(config.model.fit(cohort, None, config.recipe), cohort))
+
+
 @study(EVERY_TRAIT - {Trait.FOLDS}, {Claim.EFFECTS_CHANGE}, cohorts=80, quick=1, slow=5)
 def proportional_hazards(design, seed):
-    cohort = cohort_of(design.cohort(400, seed))
-    observe = rightly if Trait.CROSSING in design else falsely
-    yield observe(Claim.EFFECTS_CHANGE, check_assumption(fitted(cohort), cohort))
+    yield effects_change(design, seed, 400, "model=linear", "loss=cox")
 
 
 @study(EVERY_TRAIT - {Trait.FOLDS}, {Claim.EFFECTS_CHANGE}, cohorts=10, slow=1)
 def default_models_effects_over_time(design, seed):
-    cohort, config = cohort_of(design.cohort(400, seed)), config_of()
-    observe = rightly if Trait.CROSSING in design else falsely
-    yield observe(Claim.EFFECTS_CHANGE, check_assumption(config.model.fit(cohort, None, config.recipe), cohort))
+    yield effects_change(design, seed, 400)
 
 
 @study(EVERY_TRAIT - {Trait.FOLDS}, cohorts=30)
 def proportional_hazards_of_trees(design, seed):
-    cohort, config = cohort_of(design.cohort(600, seed)), config_of("model=boosting")
-    observe = rightly if Trait.CROSSING in design else falsely
-    yield observe(Claim.EFFECTS_CHANGE, check_assumption(config.model.fit(cohort, None, config.recipe), cohort))
+    yield effects_change(design, seed, 600, "model=boosting")
 
 
 @study(PROPORTIONAL - {Trait.TIES}, {Claim.HAZARD_NOT_CONSTANT}, cohorts=40, quick=1, slow=4)

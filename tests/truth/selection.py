@@ -4,17 +4,14 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-import pandas as pd
 
 from survcli.analyses.spline_cox import paired_scores, verdict
-from survcli.cohort import Cohort
 from survcli.data.prepared import Partition
 from survcli.data.sampling import by_folds, set_aside
 from survcli.evaluation.predictions.survival import SurvivalPredictions
 from survcli.evaluation.section import Results
 from survcli.findings import Claim, headline
 from survcli.losses.prediction import LossPrediction
-from survcli.outcomes import Outcome
 from survcli.selection.against_regression import HeldOutFit, against_regression, costs, fair_regression, paired_error
 from survcli.selection.grid import choose_on_test
 from survcli.selection.validation_choice import choose
@@ -22,6 +19,7 @@ from survcli.stats.bootstrap import wald
 from survcli.training.population import train_population
 from tests.support import SMALL_GRID, configured, selected
 from tests.truth.cohorts import COEFFICIENTS, EVERY_TRAIT, INTERVALS, Trait
+from tests.truth.regression import cohort_of
 from tests.truth.suite import covers, error, falsely, rightly, study
 
 NUISANCE = [f"z{number}" for number in range(12)]  # columns that a regression can overfit
@@ -38,13 +36,7 @@ def widths(restarts):
 
 def as_cohort(frame, treatment=None):
     """Return a design's table as survcli would read it."""
-    competing = pd.Categorical(np.where(frame["event"] == 2, "2", None)) if (frame["event"] == 2).any() else None
-    outcome = replace(Outcome.from_frame(frame), event=(frame["event"] == 1).to_numpy(), competing=competing)
-    covariates = frame.drop(columns=["time", "event", "entry", "weight", "last_free"], errors="ignore")
-    if strata := "site" if "site" in frame else None:
-        covariates = covariates.astype({"site": "category"})
-        outcome = replace(outcome, strata=pd.Categorical(frame["site"]))
-    return Cohort(frame.index.astype(str), covariates, outcome, strata, treatment=treatment)
+    return replace(cohort_of(frame), ids=frame.index.astype(str), treatment=treatment)
 
 
 def simulated(design, size, seed, effect=1.0, bend=0.0):
